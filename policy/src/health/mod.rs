@@ -1,1 +1,66 @@
-//! health
+//! Whether an object is ready, as one pure function of the object, the rules and a few facts.
+
+mod builtin;
+mod condition;
+mod conventions;
+mod facts;
+mod generation;
+mod kro;
+mod matcher;
+mod path;
+mod rule;
+mod rules;
+mod verdict;
+
+pub use facts::{Facts, StatusPromise, VolumeBinding};
+pub use kro::{is_kro_instance, rgd_may_mend};
+pub use matcher::Match;
+pub use rule::{FatalMessage, Rule};
+pub use rules::Rules;
+pub use verdict::{Certainty, State, Verdict};
+
+use crate::identity::{GroupKind, JOB, RGD};
+use crate::object::{Fields, Object};
+
+/// Set to `"false"` on an object that a deploy must not wait for.
+pub const WAIT_ANNOTATION: &str = "slipway.dev/wait";
+
+/// A waiter is done at `Ready` and `Held`, and keeps waiting on `Progressing` and `Unknown`.
+pub fn assess(object: &Object, rules: &Rules, facts: &Facts) -> Verdict {
+    if is_terminating(object) {
+        return Verdict::progressing("TERMINATING", "it is being deleted");
+    }
+    let kind = object.group_kind();
+    let by_default = || {
+        if kind.is_built_in() {
+            builtin::assess(object, facts)
+        } else if kind.is(RGD) {
+            kro::assess_rgd(object)
+        } else if is_kro_instance(object) {
+            kro::assess_instance(object)
+        } else {
+            conventions::assess(object, facts.promise)
+        }
+    };
+    rules
+        .for_kind(&kind)
+        .find_map(|rule| rule.assess(object, by_default))
+        .unwrap_or_else(by_default)
+}
+
+/// False for the built-in kinds that never keep a waiter waiting, which therefore need no watch.
+pub fn has_readiness(kind: &GroupKind, rules: &Rules) -> bool {
+    !kind.is_built_in() || builtin::can_block(kind) || rules.for_kind(kind).next().is_some()
+}
+
+pub fn is_waited_for(object: &Object) -> bool {
+    object.annotation(WAIT_ANNOTATION) != Some("false")
+}
+
+/// A Job that its own TTL removes is judged by its outcome: a waiter may see it in no other state.
+fn is_terminating(object: &Object) -> bool {
+    let expired_job = object.is(JOB)
+        && object.number("/spec/ttlSecondsAfterFinished").is_some()
+        && builtin::job_has_ended(object);
+    object.text("/metadata/deletionTimestamp").is_some() && !expired_job
+}

@@ -1,0 +1,135 @@
+//! Kinds with no rule are read by the conventions that most controllers share.
+//!
+//! Each convention yields signs, and the gravest sign wins: one good sign never outweighs a bad one.
+
+mod conditions;
+mod counts;
+mod fields;
+mod vocabulary;
+
+pub use fields::tells_readiness;
+
+use super::condition::Condition;
+use super::matcher::is_empty;
+use super::{State, StatusPromise, Verdict, generation};
+use crate::object::{Fields, Object};
+use serde_json::Value;
+
+/// How far below `status` the states of an object's parts are looked for.
+const DEEPEST_PART: usize = 3;
+
+pub fn assess(object: &Object, promise: StatusPromise) -> Verdict {
+    let status = object.at("/status");
+    if promise == StatusPromise::NoStatus && is_empty(status) {
+        return Verdict::present();
+    }
+    if let Some(field) =
+        ["paused", "suspend", "suspended"].iter().find(|field| object.at("/spec")[**field] == true)
+    {
+        return Verdict::held("SUSPENDED", format!("spec.{field} is true"));
+    }
+    let of_conditions = conditions::signs(object, status);
+    if let Some(lag) = generation::status_lag(object) {
+        // A condition may be of this generation while the status as a whole is not.
+        return gravest(of_conditions).filter(|sign| sign.state == State::Failed).unwrap_or(lag);
+    }
+    if conditions::summary(object, status).is_some_and(|summary| !summary.is_current()) {
+        // The fields beside a stale summary are as old as it is.
+        return gravest(of_conditions).unwrap_or_else(Verdict::unobserved);
+    }
+    let mut signs = of_conditions;
+    signs.extend(fields::signs(object, status, "status"));
+    signs.extend(counts::signs(status, object.number("/spec/replicas")));
+    let has_summary = conditions::summary(object, status).is_some() || fields::has_summary(status);
+    if has_summary {
+        signs.retain(|sign| {
+            sign.state != State::Unknown || conditions::summary(object, status).is_none()
+        });
+    } else {
+        part_signs(object, status, "status", DEEPEST_PART, &mut signs);
+    }
+    match (gravest(signs), promise) {
+        (Some(sign), StatusPromise::Conditions)
+            if sign.state == State::Ready && !has_spoken(object) =>
+        {
+            Verdict::unobserved()
+        }
+        (Some(sign), _) => sign,
+        (None, _) => without_signs(object, promise),
+    }
+}
+
+/// A schema's defaults can fill a status in, so it takes more than any field to show a controller at work.
+/// Some controllers promise conditions and only ever write a phase.
+fn has_spoken(object: &Object) -> bool {
+    let status = object.at("/status");
+    !is_empty(status.at("/conditions"))
+        || generation::observed_by(status).is_some()
+        || fields::has_summary(status)
+}
+
+fn without_signs(object: &Object, promise: StatusPromise) -> Verdict {
+    let status = object.at("/status");
+    let has_conditions = Condition::all(object).next().is_some();
+    match promise {
+        _ if has_conditions => {
+            Verdict::unknown("none of its conditions tells readiness; add a rule for its kind")
+        }
+        StatusPromise::NoStatus => Verdict::present(),
+        StatusPromise::Conditions => Verdict::unobserved(),
+        StatusPromise::Status if is_empty(status) => Verdict::unobserved(),
+        StatusPromise::Status if generation::observed_by(status).is_some() => {
+            Verdict::ready("READY", "its controller has seen this generation and reports no fault")
+        }
+        StatusPromise::Unknown if is_empty(status) => {
+            Verdict::unknown("it has no status, and only its CRD can tell whether it will get one")
+        }
+        _ => Verdict::unknown("nothing in its status tells readiness; add a rule for its kind"),
+    }
+}
+
+/// An object that gives no summary is as ready as its parts are.
+fn part_signs(
+    object: &Object,
+    holder: &Value,
+    place: &str,
+    depth: usize,
+    signs: &mut Vec<Verdict>,
+) {
+    let Some(depth) = depth.checked_sub(1) else { return };
+    for (name, value) in holder.as_object().into_iter().flatten() {
+        if name == "conditions" || vocabulary::is_about_the_past(name) {
+            continue;
+        }
+        let place = format!("{place}.{name}");
+        for part in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+            let found = [
+                conditions::signs(object, part),
+                fields::signs(object, part, &place),
+                counts::signs(part, None),
+            ];
+            signs.extend(
+                found
+                    .into_iter()
+                    .flatten()
+                    .filter(|sign| !matches!(sign.state, State::Unknown | State::Held)),
+            );
+            part_signs(object, part, &place, depth, signs);
+        }
+    }
+}
+
+fn gravest(signs: Vec<Verdict>) -> Option<Verdict> {
+    signs.into_iter().min_by_key(|sign| match sign.state {
+        State::Failed => 0,
+        State::Held => 1,
+        State::Progressing => 2,
+        State::Unknown => 3,
+        State::Ready => 4,
+    })
+}
+
+/// No convention says that a failure is final, so each gets the grace period.
+fn tentative(sign: Verdict) -> Verdict {
+    if sign.state == State::Failed { sign.if_it_lasts() } else { sign }
+}

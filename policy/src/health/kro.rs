@@ -1,0 +1,127 @@
+//! kro's ResourceGraphDefinitions, and their instances in any group.
+
+use super::condition::Condition;
+use super::{State, StatusPromise, Verdict, conventions};
+use crate::identity::RGD;
+use crate::object::{Fields, Object};
+
+/// Why kro refused a graph.
+#[derive(PartialEq)]
+enum Refusal {
+    KindNotServed,
+    /// A typo, or a field that kro's cached schema of the kind does not have yet.
+    UnknownField,
+    BadGraph,
+}
+
+impl Refusal {
+    fn of(message: &str) -> Self {
+        const OF_A_FIELD: [&str; 3] =
+            ["schema not found for field", "not found in schema", "undefined field"];
+        if OF_A_FIELD.iter().any(|phrase| message.contains(phrase)) {
+            Self::UnknownField
+        } else if message.contains("schema not found") {
+            Self::KindNotServed
+        } else {
+            Self::BadGraph
+        }
+    }
+}
+
+/// Whether kro refused the graph for a kind or a field that it may simply not have seen yet.
+///
+/// An unknown field reads the same as a typo, so its verdict is a failure. A caller that has just
+/// changed another kind can wait instead: kro's schema cache expires after about 330 s.
+pub fn rgd_may_mend(rgd: &Object) -> bool {
+    Condition::current(rgd, "GraphAccepted", false)
+        .is_some_and(|refused| Refusal::of(refused.message()) != Refusal::BadGraph)
+}
+
+pub(super) fn assess_rgd(rgd: &Object) -> Verdict {
+    if let Some(refused) = Condition::current(rgd, "GraphAccepted", false) {
+        return match Refusal::of(refused.message()) {
+            Refusal::KindNotServed => {
+                Verdict::progressing("WaitingForKind", "it uses a kind that is not served yet")
+                    .adding(refused.message())
+            }
+            Refusal::UnknownField | Refusal::BadGraph => refused.verdict(State::Failed),
+        };
+    }
+    if let Some(refused) = Condition::current(rgd, "KindReady", false) {
+        return Verdict { word: "KindNotReady".into(), ..refused.verdict(State::Failed) };
+    }
+    if let Some(stopped) = Condition::current(rgd, "ControllerReady", false) {
+        return stopped.verdict(State::Failed).if_it_lasts();
+    }
+    by_ready_condition(rgd, "Active").unwrap_or_else(Verdict::unobserved)
+}
+
+/// Whether the object is an instance of an RGD. Outside kro's own group that shows only once kro has touched it.
+pub fn is_kro_instance(object: &Object) -> bool {
+    let kind = object.group_kind();
+    if kind.is_built_in() || kind.is(RGD) || kind.group == "internal.kro.run" {
+        return false;
+    }
+    let is_child = object.label("kro.run/node-id").is_some();
+    kind.group == "kro.run"
+        || object
+            .items("/metadata/finalizers")
+            .iter()
+            .any(|finalizer| finalizer == "kro.run/finalizer")
+        || (object.label("kro.run/resource-graph-definition-name").is_some() && !is_child)
+        || (object.condition("InstanceManaged").is_some()
+            && object.condition("GraphResolved").is_some())
+}
+
+pub(super) fn assess_instance(instance: &Object) -> Verdict {
+    let reconcile = instance.annotation("kro.run/reconcile").unwrap_or_default();
+    if ["suspended", "disabled"].iter().any(|value| reconcile.eq_ignore_ascii_case(value)) {
+        return Verdict::held(
+            "SUSPENDED",
+            format!("the annotation kro.run/reconcile is {reconcile}"),
+        );
+    }
+    let lag = match Condition::named(instance, "Ready") {
+        Some(ready) => ready.lag(),
+        None => Condition::all(instance).find_map(Condition::lag),
+    };
+    match (lag, instance.text_or_empty("/status/state")) {
+        (Some(lag), _) => lag,
+        (None, "ERROR") => {
+            Verdict::failed("ERROR", complaint(instance).unwrap_or("kro reports ERROR"))
+                .if_it_lasts()
+        }
+        // An RGD that declares conditions of its own replaces kro's, `Ready` included.
+        (None, state) => by_ready_condition(instance, "ACTIVE").unwrap_or_else(|| match state {
+            "" => Verdict::unobserved(),
+            _ => conventions::assess(instance, StatusPromise::Conditions),
+        }),
+    }
+}
+
+fn complaint(instance: &Object) -> Option<&str> {
+    let kros_own = ["InstanceManaged", "GraphResolved", "ResourcesReady", "Ready"];
+    let conditions = kros_own
+        .iter()
+        .filter_map(|name| Condition::named(instance, name))
+        .chain(Condition::all(instance));
+    conditions
+        .filter(|condition| condition.truth() == Some(false) && condition.is_current())
+        .map(Condition::message)
+        .find(|message| !message.is_empty())
+}
+
+fn by_ready_condition(object: &Object, active: &str) -> Option<Verdict> {
+    let ready = Condition::named(object, "Ready")?;
+    Some(ready.lag().unwrap_or_else(|| {
+        match (ready.truth(), object.text_or_empty("/status/state")) {
+            (Some(true), state) if state == active => {
+                Verdict::ready("READY", format!("kro reports {state} and Ready"))
+            }
+            (Some(true), state) => {
+                Verdict::waiting(format!("its state is {state:?}, not yet {active}"))
+            }
+            _ => ready.verdict(State::Progressing),
+        }
+    }))
+}
