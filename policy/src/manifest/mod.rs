@@ -1,1 +1,82 @@
-//! manifest
+//! Reads YAML and JSON manifests into exactly the values that kubectl would send.
+//!
+//! kubectl cuts its input at `---` lines and reads each piece as YAML 1.1, so `0644` is 420 and `on`
+//! is true. Where kubectl would silently drop text, this reader reports a fault instead: an object
+//! that goes unread would be pruned.
+//!
+//! A fault never quotes a value or a line of the source, because it may be a Secret's.
+
+mod encoding;
+mod json;
+pub mod limits;
+mod reader;
+mod scalar;
+mod shape;
+mod stream;
+mod syntax;
+mod yaml;
+
+pub use reader::{Reader, read_data};
+
+use crate::object::Object;
+use serde_json::Value;
+use std::fmt;
+
+/// Where something was written. Lines count from 1; 0 stands for the whole file.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin {
+    pub file: String,
+    pub line: usize,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            0 => f.write_str(&self.file),
+            line => write!(f, "{}:{line}", self.file),
+        }
+    }
+}
+
+/// Something wrong with the input.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{origin}: {cause}")]
+pub struct Fault {
+    pub origin: Origin,
+    pub cause: String,
+}
+
+/// An object that has an API version, a kind and a name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Document {
+    pub object: Object,
+    pub origin: Origin,
+}
+
+/// One document of a file, of any shape.
+struct Parsed {
+    value: Value,
+    line: usize,
+    /// The line of each entry under a top-level `items`.
+    item_lines: Vec<usize>,
+}
+
+/// A fault within the file being read.
+struct Flaw {
+    line: usize,
+    cause: String,
+}
+
+impl Flaw {
+    fn new(line: usize, cause: impl fmt::Display) -> Self {
+        Self { line, cause: cause.to_string() }
+    }
+
+    fn in_file(self, file: &str) -> Fault {
+        Fault { origin: Origin { file: file.to_owned(), line: self.line }, cause: self.cause }
+    }
+}
+
+fn count_line_breaks(text: &str) -> usize {
+    text.matches('\n').count()
+}

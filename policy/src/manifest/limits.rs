@@ -1,0 +1,82 @@
+//! Bounds on input, well above real use. All but [`DEPTH`] are totals over the files of one reader.
+
+/// Bytes of input, before decoding.
+pub const RAW_BYTES: usize = 128 * MIB;
+/// Objects, counting each item of a list and each document that cannot be read.
+pub const OBJECTS: usize = 100_000;
+/// Levels of mappings and sequences. serde_json reads back only 128, and a bundle adds its own.
+pub const DEPTH: usize = 120;
+/// Scalars, mappings and sequences, not counting keys. 100 MB of dense manifests hold about 6 million.
+pub const NODES: usize = 8_000_000;
+/// Nodes copied for YAML's anchors and aliases.
+pub const ALIAS_NODES: usize = 2_000_000;
+/// Bytes of text copied for YAML's anchors and aliases.
+pub const ALIAS_BYTES: usize = 64 * MIB;
+
+const MIB: usize = 1024 * 1024;
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum Exceeded {
+    #[error("the input is larger than the limit of {} MiB", RAW_BYTES / MIB)]
+    RawBytes,
+    #[error("the input has more than the limit of {OBJECTS} objects")]
+    Objects,
+    #[error("the document is nested deeper than the limit of {DEPTH} levels")]
+    Depth,
+    #[error("the input has more than the limit of {NODES} values")]
+    Nodes,
+    #[error("anchors and aliases expand to more than the limit of {ALIAS_NODES} values")]
+    AliasNodes,
+    #[error("anchors and aliases expand to more than the limit of {} MiB", ALIAS_BYTES / MIB)]
+    AliasBytes,
+}
+
+/// What has been used of each total. It is charged before the memory is taken.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Budget {
+    raw_bytes: usize,
+    objects: usize,
+    nodes: usize,
+    alias_nodes: usize,
+    alias_bytes: usize,
+}
+
+impl Budget {
+    pub fn charge_input(&mut self, bytes: usize) -> Result<(), Exceeded> {
+        self.raw_bytes += bytes;
+        self.check()
+    }
+
+    pub fn charge_object(&mut self) -> Result<(), Exceeded> {
+        self.objects += 1;
+        self.check()
+    }
+
+    pub fn charge_node(&mut self) -> Result<(), Exceeded> {
+        self.nodes += 1;
+        self.check()
+    }
+
+    pub fn charge_copy(&mut self, nodes: usize, bytes: usize) -> Result<(), Exceeded> {
+        self.nodes += nodes;
+        self.alias_nodes += nodes;
+        self.alias_bytes += bytes;
+        self.check()
+    }
+
+    /// Once it is, nothing more is read.
+    pub fn is_spent(&self) -> bool {
+        self.check().is_err()
+    }
+
+    fn check(&self) -> Result<(), Exceeded> {
+        match self {
+            _ if self.raw_bytes > RAW_BYTES => Err(Exceeded::RawBytes),
+            _ if self.objects > OBJECTS => Err(Exceeded::Objects),
+            _ if self.alias_nodes > ALIAS_NODES => Err(Exceeded::AliasNodes),
+            _ if self.alias_bytes > ALIAS_BYTES => Err(Exceeded::AliasBytes),
+            _ if self.nodes > NODES => Err(Exceeded::Nodes),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Gathers the objects and the faults of several files.
+
+use super::limits::Budget;
+use super::stream::Stream;
+use super::{Document, Fault, Flaw, Origin, Parsed, encoding, json, shape};
+use crate::object::Object;
+use serde_json::Value;
+use std::fmt::Display;
+
+/// Reads the files of one bundle, which share the [limits](super::limits). Passing a total is one
+/// fault, after which nothing more is read.
+#[derive(Default)]
+pub struct Reader {
+    documents: Vec<Document>,
+    faults: Vec<Fault>,
+    budget: Budget,
+}
+
+impl Reader {
+    pub fn read(&mut self, file: &str, bytes: &[u8]) {
+        if self.budget.is_spent() {
+            return;
+        }
+        if let Err(limit) = self.budget.charge_input(bytes.len()) {
+            return self.fault(file, limit);
+        }
+        let text = encoding::decode(bytes);
+        let mut stream = Stream::new(&text);
+        while let Some(outcome) = stream.next(&mut self.budget) {
+            self.accept(file, outcome);
+        }
+    }
+
+    /// Takes a document that is already parsed. Null is an empty document.
+    pub fn read_value(&mut self, file: &str, value: Value) {
+        if !self.budget.is_spent() && !value.is_null() {
+            let outcome = json::adopt(value, &mut self.budget);
+            self.accept(file, outcome);
+        }
+    }
+
+    /// Notes a fault of a whole file, such as that it cannot be opened.
+    pub fn fault(&mut self, file: &str, cause: impl Display) {
+        self.faults.push(Flaw::new(0, cause).in_file(file));
+    }
+
+    /// The sound objects and every fault, each in the order read.
+    pub fn finish(self) -> (Vec<Document>, Vec<Fault>) {
+        (self.documents, self.faults)
+    }
+
+    fn accept(&mut self, file: &str, outcome: Result<Parsed, Flaw>) {
+        match outcome {
+            Ok(Parsed { value, line, item_lines }) => self.flatten(file, value, line, &item_lines),
+            Err(flaw) => {
+                let line = flaw.line;
+                self.faults.push(flaw.in_file(file));
+                // Counting it bounds the list of faults.
+                self.count_object(file, line);
+            }
+        }
+    }
+
+    fn flatten(&mut self, file: &str, mut value: Value, line: usize, item_lines: &[usize]) {
+        if let Some(items) = shape::take_items(&mut value) {
+            for (index, item) in items.into_iter().enumerate() {
+                self.flatten(file, item, item_lines.get(index).copied().unwrap_or(line), &[]);
+            }
+        } else if self.count_object(file, line) {
+            let origin = Origin { file: file.to_owned(), line };
+            let causes = shape::faults(&value);
+            if causes.is_empty() {
+                self.documents.push(Document { object: Object(value), origin });
+            } else {
+                self.faults.extend(
+                    causes.into_iter().map(|cause| Fault { origin: origin.clone(), cause }),
+                );
+            }
+        }
+    }
+
+    /// Whether there is room for one more.
+    fn count_object(&mut self, file: &str, line: usize) -> bool {
+        if !self.budget.is_spent()
+            && let Err(limit) = self.budget.charge_object()
+        {
+            self.faults.push(Flaw::new(line, limit).in_file(file));
+        }
+        !self.budget.is_spent()
+    }
+}
+
+/// Reads a file that holds one document of any shape, by the same rules. An empty file is null.
+pub fn read_data(file: &str, bytes: &[u8]) -> Result<Value, Fault> {
+    only_document(bytes).map_err(|flaw| flaw.in_file(file))
+}
+
+fn only_document(bytes: &[u8]) -> Result<Value, Flaw> {
+    let mut budget = Budget::default();
+    budget.charge_input(bytes.len()).map_err(|limit| Flaw::new(0, limit))?;
+    let text = encoding::decode(bytes);
+    let mut stream = Stream::new(&text);
+    let first = stream.next(&mut budget).transpose()?;
+    match stream.next(&mut budget).transpose()? {
+        Some(second) => {
+            Err(Flaw::new(second.line, "expected one document, but a second begins here"))
+        }
+        None => Ok(first.map_or(Value::Null, |parsed| parsed.value)),
+    }
+}

@@ -1,0 +1,125 @@
+//! What makes a document an object, or a list of them.
+
+use serde_json::Value;
+
+/// How many keys one fault names.
+const KEYS_NAMED: usize = 5;
+
+/// Takes the items out of a list; `None` if the document is no list.
+pub(super) fn take_items(document: &mut Value) -> Option<Vec<Value>> {
+    let item_kind = document["kind"].as_str()?.strip_suffix("List")?.to_owned();
+    let mut items = match document.get_mut("items") {
+        Some(Value::Array(items)) => std::mem::take(items),
+        Some(Value::Null) => Vec::new(),
+        None if item_kind.is_empty() => Vec::new(),
+        _ => return None,
+    };
+    // The server leaves the type off the items of a typed list, such as a PodList.
+    let untyped =
+        items.iter_mut().filter(|item| is_blank(&item["kind"]) && is_blank(&item["apiVersion"]));
+    for item in untyped.filter_map(Value::as_object_mut).filter(|_| !item_kind.is_empty()) {
+        item.insert("apiVersion".to_owned(), document["apiVersion"].clone());
+        item.insert("kind".to_owned(), item_kind.clone().into());
+    }
+    Some(items)
+}
+
+/// Everything that keeps `document` from being an object.
+pub(super) fn faults(document: &Value) -> Vec<String> {
+    if !document.is_object() {
+        return vec![format!(
+            "expected a mapping with apiVersion, kind and metadata, but found {}",
+            sort_of(document)
+        )];
+    }
+    let mut faults =
+        vec![required("apiVersion", &document["apiVersion"]), required("kind", &document["kind"])];
+    match &document["metadata"] {
+        _ if document["kind"] == "List" => {
+            faults.push(Some(format!(
+                "items must be a sequence, but is {}",
+                sort_of(&document["items"])
+            )));
+        }
+        metadata @ (Value::Object(_) | Value::Null) => faults.extend([
+            name(metadata),
+            path_segment("metadata.namespace", &metadata["namespace"]),
+            text_map("metadata.labels", &metadata["labels"]),
+            text_map("metadata.annotations", &metadata["annotations"]),
+        ]),
+        other => {
+            faults.push(Some(format!("metadata must be a mapping, but is {}", sort_of(other))))
+        }
+    }
+    faults.into_iter().flatten().collect()
+}
+
+fn name(metadata: &Value) -> Option<String> {
+    let name = &metadata["name"];
+    if is_blank(name) && !is_blank(&metadata["generateName"]) {
+        return Some("metadata.name is missing; generateName will not do, as a deploy must find its objects again".into());
+    }
+    required("metadata.name", name).or_else(|| path_segment("metadata.name", name))
+}
+
+fn required(field: &str, value: &Value) -> Option<String> {
+    if is_blank(value) { Some(format!("{field} is missing")) } else { text(field, value) }
+}
+
+fn text(field: &str, value: &Value) -> Option<String> {
+    match value {
+        Value::Null | Value::String(_) => None,
+        Value::Bool(_) | Value::Number(_) => {
+            Some(format!("{field} must be a string, but is {}; quote it", sort_of(value)))
+        }
+        Value::Array(_) | Value::Object(_) => {
+            Some(format!("{field} must be a string, but is {}", sort_of(value)))
+        }
+    }
+}
+
+/// Names become part of a URL, where these would address something else.
+fn path_segment(field: &str, value: &Value) -> Option<String> {
+    match value.as_str() {
+        Some("." | "..") => Some(format!("{field} may not be '.' or '..'")),
+        Some(name) if name.contains(['/', '%']) => {
+            Some(format!("{field} may not contain '/' or '%'"))
+        }
+        _ => text(field, value),
+    }
+}
+
+fn text_map(field: &str, value: &Value) -> Option<String> {
+    let entries = match value {
+        Value::Null => return None,
+        Value::Object(entries) => entries,
+        other => {
+            return Some(format!("{field} must be a mapping of strings, but is {}", sort_of(other)));
+        }
+    };
+    let mut wrong = entries.iter().filter_map(|(key, value)| match value {
+        Value::Null | Value::String(_) => None,
+        _ => text(&format!("{field}[{key:?}]"), value),
+    });
+    let mut named: Vec<String> = wrong.by_ref().take(KEYS_NAMED).collect();
+    match wrong.count() {
+        0 => {}
+        more => named.push(format!("and so for {more} more")),
+    }
+    (!named.is_empty()).then(|| named.join("; "))
+}
+
+fn is_blank(value: &Value) -> bool {
+    value.is_null() || value == ""
+}
+
+fn sort_of(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "a boolean",
+        Value::Number(_) => "a number",
+        Value::String(_) => "a string",
+        Value::Array(_) => "a sequence",
+        Value::Object(_) => "a mapping",
+    }
+}

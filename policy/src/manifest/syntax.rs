@@ -1,0 +1,172 @@
+//! Fits the YAML 1.2 parser to what kubectl accepts, and words its errors without quoting the source.
+
+use super::limits::{Budget, Exceeded};
+use super::{Flaw, count_line_breaks};
+use granit_parser::{ErrorKind, Event, Parser, ScanError, StrInput};
+use std::borrow::Cow;
+
+pub(super) const MISSING_SEPARATOR: &str =
+    "a second document begins without a '---' line before it";
+
+/// Each repair parses the document again.
+const REPAIRS_PER_DOCUMENT: usize = 32;
+
+pub(super) struct Events<'text> {
+    parser: Parser<'text, StrInput<'text>>,
+    first_line: usize,
+    error: Option<ScanError>,
+}
+
+impl<'text> Events<'text> {
+    /// The next event, and its line in the file.
+    pub fn next(&mut self) -> Result<(Event<'text>, usize), Flaw> {
+        let in_file = |line: usize| self.first_line + line.saturating_sub(1);
+        match self.parser.next_event() {
+            Some(Ok((event, span))) => Ok((event, in_file(span.start.line()))),
+            Some(Err(error)) => {
+                let flaw = Flaw::new(in_file(error.marker().line()), describe(error.kind()));
+                self.error = Some(error);
+                Err(flaw)
+            }
+            None => Err(Flaw::new(self.first_line, "invalid YAML: the document ends too early")),
+        }
+    }
+}
+
+/// Runs `build` over the events of `text`, and again if a syntax error is one that kubectl forgives.
+pub(super) fn with_events<T>(
+    text: &str,
+    first_line: usize,
+    budget: &mut Budget,
+    build: impl Fn(&mut Events<'_>, &mut Budget) -> Result<T, Flaw>,
+) -> Result<T, Flaw> {
+    if let Some(at) = text.find(is_forbidden) {
+        let line = first_line + count_line_breaks(&text[..at]);
+        return Err(Flaw::new(line, "invalid YAML: a control character; is this a binary file?"));
+    }
+    let mut text = with_plain_line_ends(text);
+    let (unspent, mut repairs) = (budget.clone(), 0);
+    loop {
+        let options = granit_parser::options! { bom_inside_document_as_content: true };
+        let mut events = Events {
+            parser: Parser::new_from_str_with_options(&text, options),
+            first_line,
+            error: None,
+        };
+        let outcome = build(&mut events, budget);
+        let repaired = events
+            .error
+            .filter(|_| repairs < REPAIRS_PER_DOCUMENT)
+            .and_then(|error| repair(&text, &error));
+        drop(events.parser);
+        let Some(repaired) = repaired else { return outcome };
+        text = repaired.into();
+        repairs += 1;
+        *budget = unspent.clone();
+    }
+}
+
+fn is_forbidden(c: char) -> bool {
+    matches!(c, '\0'..='\x08' | '\x0B' | '\x0C' | '\x0E'..='\x1F' | '\x7F'..='\u{84}' | '\u{86}'..='\u{9F}' | '\u{FFFE}' | '\u{FFFF}')
+}
+
+/// YAML 1.1 takes U+0085 for a line break, and kubectl ends every line, the last one too.
+fn with_plain_line_ends(text: &str) -> Cow<'_, str> {
+    let mut text = if text.contains('\u{85}') {
+        text.replace('\u{85}', "\n").into()
+    } else {
+        Cow::Borrowed(text)
+    };
+    if !text.ends_with('\n') {
+        text.to_mut().push('\n');
+    }
+    text
+}
+
+/// The same document in YAML 1.2, if `error` is only a difference between the versions.
+fn repair(text: &str, error: &ScanError) -> Option<String> {
+    let (before, after) = text.split_at_checked(error.marker().byte_offset()?)?;
+    match error.kind() {
+        ErrorKind::CommentNotSeparated if after.starts_with('#') => {
+            Some(format!("{before} {after}"))
+        }
+        ErrorKind::UnknownQuotedScalarEscape => {
+            Some(format!("{before}{}", unescape_apostrophes(after)?))
+        }
+        _ => None,
+    }
+}
+
+/// Turns `\'` into `'` within the double-quoted scalar that `text` begins with.
+fn unescape_apostrophes(text: &str) -> Option<String> {
+    let mut rest = text.strip_prefix('"')?.chars();
+    let mut repaired = String::from('"');
+    while let Some(c) = rest.next() {
+        match c {
+            '"' => break,
+            '\\' => match rest.next()? {
+                '\'' => repaired.push('\''),
+                escaped => repaired.extend(['\\', escaped]),
+            },
+            _ => repaired.push(c),
+        }
+    }
+    repaired.extend(["\"", rest.as_str()]);
+    (repaired.len() < text.len()).then_some(repaired)
+}
+
+fn describe(kind: &ErrorKind) -> String {
+    use ErrorKind::*;
+    let cause = match kind {
+        RecursionLimitExceeded => return Exceeded::Depth.to_string(),
+        ExpectedDocumentStart => {
+            "unexpected text after the end of a document; check the indentation and the '---' lines"
+        }
+        ExpectedBlockMappingKey => "expected a key; check the indentation",
+        ExpectedBlockSequenceEntry => "expected '-'; check the indentation",
+        SimpleKeyExpected | InvalidSimpleKey => "expected ':' after a key",
+        MappingValueNotAllowed | InvalidColonPlacement => {
+            "unexpected ':'; check the indentation, or quote the value"
+        }
+        BlockSequenceEntryNotAllowed => "unexpected '-'; check the indentation, or quote the value",
+        TabNotAllowed
+        | TabInBlockIndentation
+        | TabInIndentation
+        | TabAtBlockScalarStart
+        | TabInPlainScalar => "a tab cannot indent; use spaces",
+        UnclosedQuotedScalar | DocumentIndicatorInQuotedScalar => "a quote is never closed",
+        InvalidTrailingSingleQuotedScalar | InvalidTrailingDoubleQuotedScalar => {
+            "text follows a closing quote"
+        }
+        UnknownQuotedScalarEscape => {
+            "an unknown escape within double quotes; double the backslash, or use single quotes"
+        }
+        UnclosedFlowCollection { .. } | UnexpectedEofFlowSequence | UnexpectedEofFlowMapping => {
+            "a bracket is never closed"
+        }
+        MismatchedFlowCollectionEnd { .. } | MisplacedFlowCollectionEnd => {
+            "a closing bracket matches no opening one"
+        }
+        ExpectedFlowMappingSeparator => "expected ',' or '}'",
+        ExpectedFlowSequenceSeparator => "expected ',' or ']'",
+        ExpectedNodeContent => "expected a value",
+        UnknownAnchor => {
+            "an alias names no anchor of its document; quote a value that begins with '*'"
+        }
+        UnexpectedCharacter { .. } => "a value begins with a reserved character; quote it",
+        other => return format!("invalid YAML: {}", name_in_words(other)),
+    };
+    format!("invalid YAML: {cause}")
+}
+
+/// `InvalidIndentation` becomes "invalid indentation". A variant's fields may hold source text, so they go.
+fn name_in_words(kind: &ErrorKind) -> String {
+    let mut words = String::new();
+    for letter in format!("{kind:?}").chars().take_while(char::is_ascii_alphanumeric) {
+        if letter.is_ascii_uppercase() && !words.is_empty() {
+            words.push(' ');
+        }
+        words.push(letter.to_ascii_lowercase());
+    }
+    words
+}

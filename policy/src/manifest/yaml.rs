@@ -1,0 +1,225 @@
+//! Builds one document's value from the parser's events: anchors, merge keys and limits.
+
+use super::limits::{Budget, DEPTH, Exceeded};
+use super::scalar::{Scalar, standard_name};
+use super::syntax::{self, Events};
+use super::{Flaw, Parsed};
+use granit_parser::{Event, ScalarKind};
+use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+
+/// Reads the text between two separators. An empty document is null.
+pub(super) fn parse(text: &str, first_line: usize, budget: &mut Budget) -> Result<Parsed, Flaw> {
+    syntax::with_events(text, first_line, budget, |events, budget| {
+        Builder { events, budget, anchors: BTreeMap::new(), item_lines: Vec::new() }.document()
+    })
+}
+
+/// A scalar stays unconverted until its place is known, since `1.0` differs as a key and as a value.
+#[derive(Clone)]
+enum Content {
+    Scalar(Scalar),
+    Collection(Value),
+}
+
+#[derive(Clone)]
+struct Node {
+    content: Content,
+    size: Size,
+}
+
+/// What a copy of a node costs.
+#[derive(Clone, Copy)]
+struct Size {
+    nodes: usize,
+    bytes: usize,
+    levels: usize,
+}
+
+impl Size {
+    const EMPTY_COLLECTION: Self = Self { nodes: 1, bytes: 0, levels: 1 };
+
+    fn include(&mut self, child: Self) {
+        self.nodes += child.nodes;
+        self.bytes += child.bytes;
+        self.levels = self.levels.max(child.levels + 1);
+    }
+}
+
+/// Where a node stands.
+#[derive(Clone, Copy)]
+struct Place {
+    /// How many collections enclose it.
+    depth: usize,
+    is_key: bool,
+    is_list_items: bool,
+}
+
+impl Place {
+    const ROOT: Self = Self { depth: 0, is_key: false, is_list_items: false };
+
+    fn child(self) -> Self {
+        Self { depth: self.depth + 1, ..Self::ROOT }
+    }
+}
+
+struct Builder<'a, 'text> {
+    events: &'a mut Events<'text>,
+    budget: &'a mut Budget,
+    anchors: BTreeMap<usize, Node>,
+    item_lines: Vec<usize>,
+}
+
+impl<'text> Builder<'_, 'text> {
+    fn document(mut self) -> Result<Parsed, Flaw> {
+        let mut root = None;
+        loop {
+            match self.events.next()? {
+                (Event::StreamEnd { .. }, line) => {
+                    let (value, line) = root.unwrap_or((Value::Null, line));
+                    return Ok(Parsed { value, line, item_lines: self.item_lines });
+                }
+                (
+                    Event::StreamStart { .. }
+                    | Event::DocumentStart { .. }
+                    | Event::DocumentEnd { .. },
+                    _,
+                ) => {}
+                (_, line) if root.is_some() => {
+                    return Err(Flaw::new(line, syntax::MISSING_SEPARATOR));
+                }
+                (event, line) => root = Some((self.value(event, line, Place::ROOT)?.0, line)),
+            }
+        }
+    }
+
+    fn value(
+        &mut self,
+        event: Event<'text>,
+        line: usize,
+        place: Place,
+    ) -> Result<(Value, Size), Flaw> {
+        let Node { content, size } = self.node(event, line, place)?;
+        match content {
+            Content::Scalar(scalar) => {
+                Ok((scalar.into_value().map_err(|cause| Flaw::new(line, cause))?, size))
+            }
+            Content::Collection(value) => Ok((value, size)),
+        }
+    }
+
+    fn key(&mut self, event: Event<'text>, line: usize, place: Place) -> Result<String, Flaw> {
+        match self.node(event, line, Place { is_key: true, ..place })?.content {
+            Content::Scalar(scalar) => scalar.into_key(),
+            Content::Collection(_) => {
+                Err("a key is a mapping or a sequence; is this an unrendered {{ template }}?")
+            }
+        }
+        .map_err(|cause| Flaw::new(line, cause))
+    }
+
+    fn node(&mut self, event: Event<'text>, line: usize, place: Place) -> Result<Node, Flaw> {
+        let past_limit = |limit: Exceeded| Flaw::new(line, limit);
+        if !place.is_key {
+            self.budget.charge_node().map_err(past_limit)?;
+        }
+        let anchor = event.anchor_id();
+        let node = match event {
+            Event::Alias { anchor_id, .. } => return self.alias(anchor_id, line, place),
+            Event::Scalar { value, style, tag, .. } => {
+                let scalar =
+                    Scalar::resolve(&value, style.kind() == ScalarKind::Plain, tag.as_deref());
+                let content = Content::Scalar(scalar.map_err(|cause| Flaw::new(line, cause))?);
+                Node { content, size: Size { nodes: 1, bytes: value.len(), levels: 0 } }
+            }
+            _ if place.depth >= DEPTH => return Err(past_limit(Exceeded::Depth)),
+            Event::SequenceStart { .. } => self.sequence(place)?,
+            Event::MappingStart { .. } => self.mapping(place)?,
+            _ => return Err(Flaw::new(line, "invalid YAML: expected a value")),
+        };
+        if let Some(anchor) = anchor {
+            self.budget.charge_copy(node.size.nodes, node.size.bytes).map_err(past_limit)?;
+            self.anchors.insert(anchor, node.clone());
+        }
+        Ok(node)
+    }
+
+    fn alias(&mut self, anchor: usize, line: usize, place: Place) -> Result<Node, Flaw> {
+        let node = self
+            .anchors
+            .get(&anchor)
+            .ok_or_else(|| Flaw::new(line, "an alias lies inside its own anchor"))?;
+        if place.depth + node.size.levels > DEPTH {
+            return Err(Flaw::new(line, Exceeded::Depth));
+        }
+        self.budget
+            .charge_copy(node.size.nodes, node.size.bytes)
+            .map_err(|limit| Flaw::new(line, limit))?;
+        Ok(node.clone())
+    }
+
+    fn sequence(&mut self, place: Place) -> Result<Node, Flaw> {
+        let (mut items, mut size) = (Vec::new(), Size::EMPTY_COLLECTION);
+        loop {
+            let (event, line) = self.events.next()?;
+            if matches!(event, Event::SequenceEnd { .. }) {
+                items.shrink_to_fit();
+                return Ok(Node { content: Content::Collection(items.into()), size });
+            }
+            if place.is_list_items {
+                self.item_lines.push(line);
+            }
+            let (item, item_size) = self.value(event, line, place.child())?;
+            size.include(item_size);
+            items.push(item);
+        }
+    }
+
+    /// Whatever comes last wins, be it a repeated key or a merge.
+    fn mapping(&mut self, place: Place) -> Result<Node, Flaw> {
+        let (mut entries, mut size) = (Map::new(), Size::EMPTY_COLLECTION);
+        loop {
+            let (event, key_line) = self.events.next()?;
+            if matches!(event, Event::MappingEnd { .. }) {
+                return Ok(Node { content: Content::Collection(entries.into()), size });
+            }
+            let is_merge = is_merge_key(&event);
+            let key = self.key(event, key_line, place.child())?;
+            let is_list_items = place.depth == 0 && key == "items";
+            if is_list_items {
+                self.item_lines.clear();
+            }
+            let (event, line) = self.events.next()?;
+            let (value, value_size) =
+                self.value(event, line, Place { is_list_items, ..place.child() })?;
+            size.include(Size { bytes: value_size.bytes + key.len(), ..value_size });
+            if is_merge {
+                merge(&mut entries, value).map_err(|cause| Flaw::new(key_line, cause))?;
+            } else {
+                entries.insert(key, value);
+            }
+        }
+    }
+}
+
+fn is_merge_key(event: &Event<'_>) -> bool {
+    let Some(("<<", style)) = event.scalar() else { return false };
+    event.tag().map_or(style.kind() == ScalarKind::Plain, |tag| {
+        standard_name(tag).as_deref() == Some("merge")
+    })
+}
+
+fn merge(entries: &mut Map<String, Value>, sources: Value) -> Result<(), &'static str> {
+    let sources = match sources {
+        Value::Array(several) => several,
+        one => vec![one],
+    };
+    // Within one merge, the earlier source wins.
+    for source in sources.into_iter().rev() {
+        let Value::Object(source) = source else {
+            return Err("'<<' takes a mapping or a sequence of mappings");
+        };
+        entries.extend(source);
+    }
+    Ok(())
+}
