@@ -93,6 +93,13 @@ fn stateful_sets_and_daemon_sets() {
     check([
         (set(json!({}), replicas(3, 3, 3)), "ready READY"),
         (set(json!({}), replicas(3, 2, 3)), "progressing PROGRESSING(2/3)"),
+        (
+            set(
+                json!({}),
+                with(with(replicas(3, 3, 3), "currentRevision", "a"), "updateRevision", "b"),
+            ),
+            "progressing PROGRESSING",
+        ),
         (set(partition(), replicas(3, 0, 3)), "progressing PROGRESSING(0/3)"),
         (set(partition(), replicas(3, 1, 2)), "progressing PROGRESSING(0/3)"),
         (set(partition(), replicas(3, 1, 3)), "held PARTITIONED"),
@@ -211,6 +218,9 @@ fn conventions() {
         (by(&["Ready=False", "Stalled=True/BadSpec"]), "failed BadSpec"),
         (by(&["Available=True", "Progressing=True/NewReplicaSetAvailable"]), "ready READY"),
         (by(&["DiskReady=True", "NetworkReady=False"]), "progressing PROGRESSING"),
+        (by(&["Complete=True/JobFailed"]), "failed? JobFailed"),
+        (by(&["Synced=True/ReconcileSuccess"]), "progressing PROGRESSING"),
+        (widget(json!({"tasksReady": "1/3"})), "progressing PROGRESSING(1/3)"),
         (by(&["Purple=True"]), "unknown UNKNOWN"),
         (
             widget(with(conditions(&["Ready=True"]), "observedGeneration", "1")),
@@ -286,7 +296,11 @@ fn shipped_rules() {
             conditions(written),
         )
     };
+    let mut retargeted = application("Degraded", "Synced");
+    retargeted.set(&["spec", "source", "targetRevision"], "v2");
+    retargeted.set(&["status", "sync", "comparedTo", "source", "targetRevision"], "v1");
     check([
+        (retargeted, "progressing PROGRESSING"),
         (never_observed(&["Ready=False/BuildFailed@2"]), "failed BuildFailed"),
         (never_observed(&["Ready=False/BuildFailed@1"]), "progressing PROGRESSING"),
         (never_observed(&["Ready=False/DependencyNotReady@2"]), "progressing DependencyNotReady"),

@@ -30,6 +30,7 @@ enum Expected {
     OneOf(Choices),
     NoneOf(Choices),
     SameAs(Path),
+    DiffersFrom(Path),
 }
 
 /// A test of a condition or of a path.
@@ -64,6 +65,9 @@ struct WrittenMatch {
     /// Another field, which must have the same value.
     #[serde(skip_serializing_if = "Option::is_none")]
     same_as: Option<Path>,
+    /// Another field; both must be set, to different values.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    differs_from: Option<Path>,
     /// Further matches that must hold too.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     and: Vec<Match>,
@@ -141,32 +145,25 @@ pub fn is_empty(value: &Value) -> bool {
 impl TryFrom<WrittenMatch> for Match {
     type Error = String;
     fn try_from(written: WrittenMatch) -> Result<Self, String> {
-        let WrittenMatch {
-            condition,
-            status,
-            reason,
-            under,
-            path,
-            value,
-            not,
-            same_as,
-            and,
-            message,
-            lasting,
-        } = written;
-        let expected = match (value, not, same_as) {
-            (None, None, None) => Expected::Anything,
-            (Some(choices), None, None) => Expected::OneOf(choices),
-            (None, Some(choices), None) => Expected::NoneOf(choices),
-            (None, None, Some(other)) => Expected::SameAs(other),
-            _ => return Err("a match takes only one of `value`, `not` and `sameAs`".into()),
+        let WrittenMatch { condition, status, reason, under, path, and, message, lasting, .. } =
+            written;
+        let expected = match (written.value, written.not, written.same_as, written.differs_from) {
+            (None, None, None, None) => Expected::Anything,
+            (Some(choices), None, None, None) => Expected::OneOf(choices),
+            (None, Some(choices), None, None) => Expected::NoneOf(choices),
+            (None, None, Some(other), None) => Expected::SameAs(other),
+            (None, None, None, Some(other)) => Expected::DiffersFrom(other),
+            _ => {
+                return Err(
+                    "a match takes only one of `value`, `not`, `sameAs` and `differsFrom`".into()
+                );
+            }
         };
         let test = match (condition, path) {
             (Some(name), None) if name.is_empty() => return Err("`condition` is empty".into()),
             (Some(_), None) if expected != Expected::Anything => {
                 return Err(
-                    "`value`, `not` and `sameAs` go with `path`; a `condition` takes `status`"
-                        .into(),
+                    "`value` and its like go with `path`; a `condition` takes `status`".into()
                 );
             }
             (Some(name), None) => {
@@ -200,6 +197,7 @@ impl From<Match> for WrittenMatch {
                     Expected::Anything => common,
                     Expected::OneOf(choices) => Self { value: Some(choices), ..common },
                     Expected::NoneOf(choices) => Self { not: Some(choices), ..common },
+                    Expected::DiffersFrom(other) => Self { differs_from: Some(other), ..common },
                     Expected::SameAs(other) => Self { same_as: Some(other), ..common },
                 }
             }
@@ -290,6 +288,11 @@ impl Expected {
                 text.as_ref().is_some_and(|text| !choices.include(text)),
                 format!("other than {}", choices.listed()),
             ),
+            Self::DiffersFrom(other) => {
+                let differs =
+                    other.values(&object.0).iter().any(|other| !other.is_null() && *other != value);
+                (!value.is_null() && differs, format!("different from {other}"))
+            }
             Self::SameAs(other) => (
                 !value.is_null() && other.values(&object.0) == [value],
                 format!("equal to {other}"),
@@ -300,7 +303,9 @@ impl Expected {
             Some(text) => text,
             None => "set".to_owned(),
         };
-        if holds {
+        if let (true, Self::DiffersFrom(other)) = (holds, self) {
+            Ok(Verdict::quoting(state, "", format!("{path} differs from {other}")))
+        } else if holds {
             Ok(Verdict::quoting(
                 state,
                 value.as_str().unwrap_or_default(),

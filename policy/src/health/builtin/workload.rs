@@ -109,7 +109,18 @@ pub fn stateful_set(set: &Object) -> Verdict {
     lag(set)
         .or_else(|| rollout.held_until_deleted(set))
         .or_else(|| partitioned(set, &rollout))
+        .or_else(|| revision_pending(set, &rollout))
         .unwrap_or_else(|| rollout.verdict())
+}
+
+/// A rolling update ends when the controller makes the new revision the current one.
+fn revision_pending(set: &Object, rollout: &Rollout) -> Option<Verdict> {
+    let (current, update) =
+        (set.text("/status/currentRevision")?, set.text("/status/updateRevision")?);
+    let is_rolling =
+        set.text("/spec/updateStrategy/type") != Some("OnDelete") && rollout.wanted > 0;
+    (is_rolling && current != update && rollout.verdict().state == State::Ready)
+        .then(|| Verdict::waiting(format!("waiting for revision {update} to become current")))
 }
 
 /// The pods from the partition up are rolled out as usual; only then is the rest held.

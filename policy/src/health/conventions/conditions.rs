@@ -32,6 +32,12 @@ pub fn signs(object: &Object, holder: &Value) -> Vec<Verdict> {
         return last.and_then(|entry| log_sign(entry)).into_iter().collect();
     }
     conditions.retain(|condition| condition.has_status());
+    // Crossplane's composites, in any group, report this before they first report `Ready`.
+    let is_only_synced =
+        |only: &Condition| only.name() == "Synced" && only.reason() == "ReconcileSuccess";
+    if conditions.iter().all(is_only_synced) {
+        return vec![Verdict::waiting("waiting for Ready=True")];
+    }
     let sign = |condition: Condition| {
         let is_decisive = Some(condition.name()) == summary.map(Condition::name)
             || VITAL.contains(&condition.name());
@@ -69,6 +75,7 @@ fn virtue(object: &Object, condition: Condition) -> Verdict {
         Some(true) if condition.name() == "Running" && is_still_running(object, &reason) => {
             State::Progressing
         }
+        Some(true) if reason.tell_failure() && reason.ends_with("failed") => State::Failed,
         Some(true) => State::Ready,
         Some(false) if condition.name() == "Running" && reason.tell_success() => State::Ready,
         Some(false) if reason.tell_failure() || condition.severity() == "Error" || is_final => {

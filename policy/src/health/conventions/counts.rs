@@ -1,15 +1,17 @@
 //! The signs in counts of replicas and nodes.
 
-use crate::health::Verdict;
+use super::vocabulary::Words;
+use crate::health::{State, Verdict};
 use serde_json::Value;
 
 /// The field that says how many are wanted, then those that must reach it.
-const COUNTS: [(&str, &[&str]); 6] = [
+const COUNTS: [(&str, &[&str]); 7] = [
     ("desiredReplicas", REPLICAS),
     ("replicas", REPLICAS),
     ("desiredNumberScheduled", &["numberReady", "numberAvailable", "updatedNumberScheduled"]),
     ("expectedNodes", &["availableNodes"]),
     ("instances", &["readyInstances"]),
+    ("members", &["readyMembers"]),
     ("size", &["ready"]),
 ];
 const REPLICAS: &[&str] =
@@ -22,17 +24,28 @@ pub fn signs(holder: &Value, declared: Option<i64>) -> Vec<Verdict> {
         let declared = declared.filter(|_| total == "replicas");
         let Some(want) = declared.or(holder[total].as_i64()) else { continue };
         for part in parts {
-            match holder[*part].as_i64() {
-                Some(have) if have < want => {
-                    signs.push(Verdict::counting(have, want, &format!("in {part}")))
-                }
-                // Being updated is no proof of being ready.
-                Some(have) if !matches!(*part, "updatedReplicas" | "updatedNumberScheduled") => {
-                    signs.push(Verdict::ready("READY", format!("{have} of {want} in {part}")));
-                }
-                _ => {}
-            }
+            let sign = holder[*part].as_i64().map(|have| reached(have, want, part));
+            // Being updated is no proof of being ready.
+            let is_proof = !matches!(*part, "updatedReplicas" | "updatedNumberScheduled");
+            signs.extend(sign.filter(|sign| is_proof || sign.state != State::Ready));
         }
     }
+    signs.extend(
+        holder.as_object().into_iter().flatten().filter_map(|(name, value)| fraction(name, value)),
+    );
     signs
+}
+
+/// A count written for display, as in `readyTasks: 1/3`.
+fn fraction(name: &str, value: &Value) -> Option<Verdict> {
+    let (have, want) = value.as_str()?.split_once('/')?;
+    let (have, want): (i64, i64) = (have.parse().ok()?, want.parse().ok()?);
+    Words::of(name).has("ready replicas available").then(|| reached(have, want, name))
+}
+
+fn reached(have: i64, want: i64, field: &str) -> Verdict {
+    if have < want {
+        return Verdict::counting(have, want, &format!("in {field}"));
+    }
+    Verdict::ready("READY", format!("{have} of {want} in {field}"))
 }

@@ -13,8 +13,15 @@ const SUMMARIES: [&str; 4] = ["phase", "state", "status", "health"];
 const ASPECTS: &str = "phase state status health compliant result";
 const FLAGS: [&str; 7] =
     ["ready", "readyToUse", "healthy", "available", "succeeded", "success", "provisioned"];
-const ERRORS: [&str; 6] =
-    ["error", "errors", "errorMessage", "failureMessage", "failureReason", "validationErrors"];
+const ERRORS: [&str; 7] = [
+    "errMsg",
+    "error",
+    "errors",
+    "errorMessage",
+    "failureMessage",
+    "failureReason",
+    "validationErrors",
+];
 const EXPLANATIONS: [&str; 5] = ["/message", "/error", "/errorMessage", "/reason", "/description"];
 
 /// Whether a status field of this name is one that a controller fills in to report on its work.
@@ -72,7 +79,7 @@ fn phase(object: &Object, field: &str, text: &str) -> Option<State> {
             Some(State::Progressing)
         }
         State::Unknown | State::Held if !is_summary => None,
-        State::Progressing if !is_summary && words.has("unknown") => None,
+        State::Progressing if (!is_summary || field == "health") && words.has("unknown") => None,
         state => Some(state),
     }
 }

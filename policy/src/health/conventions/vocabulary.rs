@@ -2,7 +2,7 @@
 
 use crate::health::State;
 
-const FAILURE: &str = "abort aborted backoff broken canceled cancelled crash crashed degraded denied err error errored \
+const FAILURE: &str = "abort aborted already backoff broken canceled cancelled crash crashed degraded denied err error errored \
     errors exceeded exception expired fail failed failing failure failures fatal forbidden invalid misconfigured \
     noncompliant red rejected stalled terminal timedout timeout unauthorized unhealthy unrecoverable";
 const PAUSE: &str = "hibernated paused suspended";
@@ -119,5 +119,7 @@ pub fn is_one_shot(kind: &str) -> bool {
 }
 
 pub fn is_about_the_past(field: &str) -> bool {
-    Words::of(field).has(PAST)
+    let words = Words::of(field);
+    // The last operation is the one that is under way, if any is.
+    words.has(PAST) && !words.has("operation")
 }
