@@ -180,7 +180,11 @@ impl GroupKind {
     }
 
     pub fn named(&self, namespace: Option<&str>, name: &str) -> ObjectKey {
-        ObjectKey { kind: self.clone(), namespace: namespace.map(str::to_owned), name: name.to_owned() }
+        ObjectKey {
+            kind: self.clone(),
+            namespace: namespace.map(str::to_owned),
+            name: name.to_owned(),
+        }
     }
 }
 
@@ -268,7 +272,10 @@ impl ObjectName {
     }
 
     /// The one object meant. An escape must never reach a second object through a short name.
-    pub fn resolve<'a>(&self, among: impl IntoIterator<Item = &'a ObjectKey>) -> Result<Option<&'a ObjectKey>, String> {
+    pub fn resolve<'a>(
+        &self,
+        among: impl IntoIterator<Item = &'a ObjectKey>,
+    ) -> Result<Option<&'a ObjectKey>, String> {
         let mut matching = among.into_iter().filter(|key| self.matches(key));
         let first = matching.next();
         match (first, matching.find(|other| Some(*other) != first)) {

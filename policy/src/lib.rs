@@ -1,8 +1,22 @@
 //! Slipway's decisions, as pure functions. No I/O and no async; time is an argument.
 
+pub mod apply;
+pub mod batch;
+pub mod bundle;
+pub mod catalog;
 pub mod diagnosis;
 pub mod health;
 pub mod identity;
+pub mod inventory;
+pub mod kro;
+pub mod lineage;
+pub mod live;
+mod macros;
 pub mod manifest;
+pub mod marks;
 pub mod object;
 pub mod period;
+pub mod record;
+pub mod refusal;
+pub mod removal;
+pub mod text;

@@ -115,7 +115,9 @@ impl Object {
             ("batch", "CronJob") => Some("/spec/jobTemplate/spec/template"),
             ("", "ReplicationController")
             | ("batch", "Job")
-            | ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet") => Some("/spec/template"),
+            | ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet") => {
+                Some("/spec/template")
+            }
             _ => None,
         }
     }

@@ -50,6 +50,7 @@ fn scalars_follow_go_yaml() {
             json!([true, false, "yEs", null, "on", "2001-12-14"]),
         ),
         ("[!!str 0644, !!int '0644', !!binary aGk=, !own 1]", json!(["0644", 420, "hi", "1"])),
+        ("[cut, -d:, -, it's:, {a: -}, -]", json!(["cut", "-d:", "-", "it's:", {"a": "-"}, "-"])),
         ("on: 1\n0644: 2\n1e6: 3\na: 4\na: 5", json!({"true": 1, "420": 2, "1e+06": 3, "a": 5})),
         ("a: \"it\\'s\"#comment\nb: |\n  end", json!({"a": "it's", "b": "end\n"})),
         (r#"{"a": [1.0, 1e3, 0.5], "b": 1, "b": 2}"#, json!({"a": [1, 1000, 0.5], "b": 2})),

@@ -1,1 +1,110 @@
-//! diagnosis
+//! Why a workload is not ready, and whether waiting can still help.
+//!
+//! Each look gathers findings from the pods of the current revision. An [`Observer`] adds what only
+//! time can tell: how long a cause has lasted, and whether a restarted container stays up.
+
+mod container;
+mod controller;
+mod events;
+mod finding;
+mod image;
+mod missing;
+mod observer;
+mod one_shot;
+mod pod;
+mod report;
+mod restarts;
+mod revision;
+
+pub use missing::needs;
+pub use observer::Observer;
+pub use one_shot::{is_one_shot, streamable};
+pub use revision::{current_pods, has_pods};
+
+use crate::{identity::ObjectKey, object::Object, period::Period};
+use jiff::Timestamp;
+
+/// One look at a workload.
+pub struct Scene<'a> {
+    /// A live Deployment, StatefulSet, DaemonSet, ReplicaSet, Job or Pod.
+    pub workload: &'a Object,
+    /// The Pods, ReplicaSets, ControllerRevisions and core Events of its namespace, as far as they can be read.
+    pub nearby: &'a [&'a Object],
+    /// Whether one of [`needs`] is there now. The kubelet goes on calling it missing until its next try.
+    pub present: &'a dyn Fn(&Need) -> bool,
+    pub now: Timestamp,
+    /// Whether another workload of the wave is progressing, and not [`Outlook::Crashing`].
+    pub others_progressing: bool,
+    pub patience: &'a Patience,
+    /// Parts of termination messages that fail the workload at once, each with the user's advice.
+    pub fatal: &'a [(String, String)],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Patience {
+    /// How long a cause that does not mend itself may last, from when it is first seen.
+    pub grace: Period,
+    /// How long a one-shot may take to start a main container, unless its `slipway.dev/start-timeout` says.
+    pub start: Option<Period>,
+    /// How long it may then run, retries included, unless its `slipway.dev/run-timeout` says.
+    pub run: Option<Period>,
+}
+
+/// A Secret or a ConfigMap, or one key of it, that the kubelet called missing.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Need {
+    pub object: ObjectKey,
+    pub key: Option<String>,
+}
+
+/// The log of one run of a container.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LogSource {
+    pub pod: ObjectKey,
+    pub container: String,
+    pub run: Run,
+    /// How many runs came before this one.
+    pub restart: i64,
+}
+
+/// Which of its two logs to ask the kubelet for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Run {
+    Current,
+    Previous,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Observation {
+    /// The reasons that this observer has not told before.
+    pub news: Vec<String>,
+    /// The worst current cause, terminal or not. Always there when the outlook is doomed.
+    pub trouble: Option<Trouble>,
+    pub outlook: Outlook,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outlook {
+    /// Nothing stands against the workload's own verdict.
+    Fine,
+    /// A container restarted during the wait, and has not yet stayed ready for long enough.
+    Settling,
+    /// A crash loop that is not terminal yet. The workload is not ready, and not worth waiting for.
+    Crashing,
+    /// Waiting cannot help.
+    Doomed,
+}
+
+/// A cause with its evidence. Each text is one bounded line without control characters.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trouble {
+    /// Such as `CrashLoopBackOff`.
+    pub word: String,
+    pub summary: String,
+    pub evidence: Vec<String>,
+    /// The crashed runs whose last lines belong to the evidence.
+    pub logs: Vec<LogSource>,
+    /// From the user's rule that made the cause fatal.
+    pub advice: Option<String>,
+}

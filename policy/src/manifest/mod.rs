@@ -10,6 +10,7 @@ mod encoding;
 mod json;
 pub mod limits;
 mod reader;
+mod repair;
 mod scalar;
 mod shape;
 mod stream;

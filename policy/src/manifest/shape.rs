@@ -94,7 +94,10 @@ fn text_map(field: &str, value: &Value) -> Option<String> {
         Value::Null => return None,
         Value::Object(entries) => entries,
         other => {
-            return Some(format!("{field} must be a mapping of strings, but is {}", sort_of(other)));
+            return Some(format!(
+                "{field} must be a mapping of strings, but is {}",
+                sort_of(other)
+            ));
         }
     };
     let mut wrong = entries.iter().filter_map(|(key, value)| match value {

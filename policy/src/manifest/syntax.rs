@@ -1,8 +1,8 @@
 //! Fits the YAML 1.2 parser to what kubectl accepts, and words its errors without quoting the source.
 
 use super::limits::{Budget, Exceeded};
-use super::{Flaw, count_line_breaks};
-use granit_parser::{ErrorKind, Event, Parser, ScanError, StrInput};
+use super::{Flaw, count_line_breaks, repair};
+use granit_parser::{ErrorKind, Event, Parser, StrInput};
 use std::borrow::Cow;
 
 pub(super) const MISSING_SEPARATOR: &str =
@@ -12,9 +12,11 @@ pub(super) const MISSING_SEPARATOR: &str =
 const REPAIRS_PER_DOCUMENT: usize = 32;
 
 pub(super) struct Events<'text> {
+    text: &'text str,
     parser: Parser<'text, StrInput<'text>>,
     first_line: usize,
-    error: Option<ScanError>,
+    /// The text to try next, if the last error was only a difference between the YAML versions.
+    repaired: Option<String>,
 }
 
 impl<'text> Events<'text> {
@@ -22,11 +24,20 @@ impl<'text> Events<'text> {
     pub fn next(&mut self) -> Result<(Event<'text>, usize), Flaw> {
         let in_file = |line: usize| self.first_line + line.saturating_sub(1);
         match self.parser.next_event() {
-            Some(Ok((event, span))) => Ok((event, in_file(span.start.line()))),
+            Some(Ok((event, span))) => {
+                let line = in_file(span.start.line());
+                self.repaired = repair::final_colon(self.text, &event, span);
+                match self.repaired {
+                    Some(_) => Err(Flaw::new(
+                        line,
+                        "invalid YAML: quote a value that ends in ':' within brackets",
+                    )),
+                    None => Ok((event, line)),
+                }
+            }
             Some(Err(error)) => {
-                let flaw = Flaw::new(in_file(error.marker().line()), describe(error.kind()));
-                self.error = Some(error);
-                Err(flaw)
+                self.repaired = repair::after_error(self.text, &error);
+                Err(Flaw::new(in_file(error.marker().line()), describe(error.kind())))
             }
             None => Err(Flaw::new(self.first_line, "invalid YAML: the document ends too early")),
         }
@@ -48,17 +59,11 @@ pub(super) fn with_events<T>(
     let (unspent, mut repairs) = (budget.clone(), 0);
     loop {
         let options = granit_parser::options! { bom_inside_document_as_content: true };
-        let mut events = Events {
-            parser: Parser::new_from_str_with_options(&text, options),
-            first_line,
-            error: None,
-        };
+        let parser = Parser::new_from_str_with_options(&text, options);
+        let mut events = Events { text: &text, parser, first_line, repaired: None };
         let outcome = build(&mut events, budget);
-        let repaired = events
-            .error
-            .filter(|_| repairs < REPAIRS_PER_DOCUMENT)
-            .and_then(|error| repair(&text, &error));
-        drop(events.parser);
+        let repaired = events.repaired.take().filter(|_| repairs < REPAIRS_PER_DOCUMENT);
+        drop(events);
         let Some(repaired) = repaired else { return outcome };
         text = repaired.into();
         repairs += 1;
@@ -81,38 +86,6 @@ fn with_plain_line_ends(text: &str) -> Cow<'_, str> {
         text.to_mut().push('\n');
     }
     text
-}
-
-/// The same document in YAML 1.2, if `error` is only a difference between the versions.
-fn repair(text: &str, error: &ScanError) -> Option<String> {
-    let (before, after) = text.split_at_checked(error.marker().byte_offset()?)?;
-    match error.kind() {
-        ErrorKind::CommentNotSeparated if after.starts_with('#') => {
-            Some(format!("{before} {after}"))
-        }
-        ErrorKind::UnknownQuotedScalarEscape => {
-            Some(format!("{before}{}", unescape_apostrophes(after)?))
-        }
-        _ => None,
-    }
-}
-
-/// Turns `\'` into `'` within the double-quoted scalar that `text` begins with.
-fn unescape_apostrophes(text: &str) -> Option<String> {
-    let mut rest = text.strip_prefix('"')?.chars();
-    let mut repaired = String::from('"');
-    while let Some(c) = rest.next() {
-        match c {
-            '"' => break,
-            '\\' => match rest.next()? {
-                '\'' => repaired.push('\''),
-                escaped => repaired.extend(['\\', escaped]),
-            },
-            _ => repaired.push(c),
-        }
-    }
-    repaired.extend(["\"", rest.as_str()]);
-    (repaired.len() < text.len()).then_some(repaired)
 }
 
 fn describe(kind: &ErrorKind) -> String {

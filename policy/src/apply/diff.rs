@@ -1,0 +1,132 @@
+//! The field-level difference between a live object and what an apply would make of it.
+
+use crate::identity::SECRET;
+use crate::live::Live;
+use crate::marks;
+use crate::object::Object;
+use crate::text::{MASK, shortened};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::BTreeSet;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FieldChange {
+    pub path: String,
+    /// Absent when the field is added.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<Value>,
+    /// Absent when the field is removed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<Value>,
+}
+
+/// The object without what the server keeps for itself.
+fn contents(object: &Object) -> Object {
+    let mut object = object.clone();
+    object.remove("", "status");
+    for field in ["managedFields", "resourceVersion", "generation", "uid", "creationTimestamp"] {
+        object.remove("/metadata", field);
+    }
+    object
+}
+
+/// Whether the write would change nothing, neither a value nor who owns it.
+pub fn is_no_op(current: &Object, result: &Object, manager: &str) -> bool {
+    let owned = |object| Live::of(object).applied_by(manager).map(|entry| entry.fields());
+    contents(current) == contents(result) && owned(current) == owned(result)
+}
+
+/// What a person would call a change. A Secret's keys show; its values never do.
+pub fn changes(current: &Object, result: &Object) -> Vec<FieldChange> {
+    let shown = |object| {
+        let mut object = contents(object);
+        for map in ["labels", "annotations"] {
+            let mut entries = object
+                .remove("/metadata", map)
+                .and_then(|map| map.as_object().cloned())
+                .unwrap_or_default();
+            entries.retain(|name, _| {
+                !marks::is_reserved(name)
+                    && ![marks::LAST_APPLIED, marks::MANAGED_BY].contains(&name.as_str())
+            });
+            object.set(&["metadata", map], entries);
+        }
+        object.0
+    };
+    let mut found = Vec::new();
+    compare("", &shown(current), &shown(result), &mut found);
+    for change in &mut found {
+        let hidden = current.is(SECRET)
+            && !change.path.starts_with(".metadata.labels")
+            && change.path != ".type";
+        for value in [&mut change.from, &mut change.to].into_iter().flatten() {
+            if hidden {
+                *value = MASK.into();
+            }
+        }
+        narrow_texts(change);
+    }
+    found
+}
+
+/// Of two long texts, keeps the part where they begin to differ.
+fn narrow_texts(change: &mut FieldChange) {
+    const SHOWN: usize = 400;
+    let same = match (&change.from, &change.to) {
+        (Some(Value::String(from)), Some(Value::String(to))) => {
+            from.bytes().zip(to.bytes()).take_while(|(a, b)| a == b).count()
+        }
+        _ => 0,
+    };
+    for value in [&mut change.from, &mut change.to].into_iter().flatten() {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        if text.len() > SHOWN {
+            let start = text.floor_char_boundary(same.saturating_sub(SHOWN / 8));
+            *value =
+                format!("{}{}", if start > 0 { "…" } else { "" }, shortened(&text[start..], SHOWN))
+                    .into();
+        }
+    }
+}
+
+fn compare(path: &str, from: &Value, to: &Value, found: &mut Vec<FieldChange>) {
+    let is_map = |value: &Value| value.is_object() || value.is_null();
+    if from == to {
+        return;
+    }
+    if is_map(from) && is_map(to) {
+        let names: BTreeSet<&String> = [from, to]
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flat_map(|map| map.keys())
+            .collect();
+        if !names.is_empty() {
+            return names.into_iter().for_each(|name| {
+                compare(&format!("{path}.{name}"), &from[name], &to[name], found)
+            });
+        }
+    }
+    if let (Some(old), Some(new)) = (by_name(from), by_name(to)) {
+        let before = found.len();
+        let item = |items: &[(&str, &Value)], name| {
+            items
+                .iter()
+                .find(|(own, _)| *own == name)
+                .map_or(Value::Null, |(_, item)| (*item).clone())
+        };
+        for name in old.iter().chain(&new).map(|(name, _)| *name).collect::<BTreeSet<_>>() {
+            compare(&format!("{path}[{name}]"), &item(&old, name), &item(&new, name), found);
+        }
+        // With no item changed, the order is what differs.
+        if found.len() > before {
+            return;
+        }
+    }
+    let present = |value: &Value| (!value.is_null()).then(|| value.clone());
+    found.push(FieldChange { path: path.to_owned(), from: present(from), to: present(to) });
+}
+
+fn by_name(list: &Value) -> Option<Vec<(&str, &Value)>> {
+    list.as_array()?.iter().map(|item| Some((item["name"].as_str()?, item))).collect()
+}

@@ -1,0 +1,200 @@
+//! Changes of field ownership that must come before an apply, or follow a stack's departure.
+
+use super::{Applier, Standing};
+use crate::identity::{DEPLOYMENT, NAMESPACE, StackId};
+use crate::live::{FieldsEntry, Live};
+use crate::marks;
+use crate::object::{Fields, Object};
+use serde_json::{Value, json};
+
+const HELM: &str = "helm";
+const CLIENT_SIDE_APPLY: &str = "kubectl-client-side-apply";
+
+/// Whether Helm has the object in a release, and so would delete it on uninstall.
+pub fn helm_release(live: &Live) -> Option<&str> {
+    live.annotation("meta.helm.sh/release-name")
+}
+
+/// The managers whose fields become ours, so that what the manifest drops really goes.
+pub fn inherited_managers(applier: &Applier, live: &Live) -> Vec<String> {
+    let mut managers = match applier.standing(live) {
+        // An adopted namespace stays its owner's, labels and all.
+        _ if live.key.is(NAMESPACE) => Vec::new(),
+        Standing::Ours => vec![marks::manager_on(live, &applier.stack)],
+        Standing::Foreign(other) => vec![marks::manager_on(live, &other)],
+        Standing::Unclaimed => vec![CLIENT_SIDE_APPLY.to_owned(), HELM.to_owned()],
+    };
+    let present =
+        |name: &String| live.meta.managed_fields.iter().any(|entry| entry.manager == *name);
+    managers.retain(|name| *name != applier.manager && present(name));
+    managers
+}
+
+fn drops_replicas(manifest: &Object) -> bool {
+    manifest.at("/spec/replicas").is_null()
+}
+
+/// The server defaulted `rollingUpdate`, nobody owns it, and beside `Recreate` it is invalid.
+fn switches_to_recreate(manifest: &Object, current: &Object) -> bool {
+    manifest.is(DEPLOYMENT)
+        && manifest.text("/spec/strategy/type") == Some("Recreate")
+        && current.at("/spec/strategy/rollingUpdate").is_object()
+}
+
+/// The `managedFields` to put in place before the apply, if they must change.
+pub fn managed_fields(
+    applier: &Applier,
+    manifest: &Object,
+    current: &Object,
+) -> Option<Vec<FieldsEntry>> {
+    let live = Live::of(current);
+    let inherited = inherited_managers(applier, &live);
+    let is_merged = |entry: &FieldsEntry| {
+        entry.is_apply_by(&applier.manager)
+            || (inherited.contains(&entry.manager) && entry.subresource.is_empty())
+    };
+    let (merged, mut entries): (Vec<_>, Vec<_>) =
+        live.meta.managed_fields.iter().cloned().partition(is_merged);
+    let mut fields = json!({});
+    merged.iter().for_each(|entry| unite(&mut fields, &entry.fields()));
+    let before = fields.clone();
+    // Disowned, the live count stays for the autoscaler. Merely dropped, it would fall to one.
+    if drops_replicas(manifest) && manifest.pod_spec().is_some() {
+        fields
+            .get_mut("f:spec")
+            .and_then(Value::as_object_mut)
+            .map(|spec| spec.remove("f:replicas"));
+    }
+    if switches_to_recreate(manifest, current) {
+        let strategy =
+            json!({"f:type": {}, "f:rollingUpdate": {"f:maxSurge": {}, "f:maxUnavailable": {}}});
+        unite(&mut fields, &json!({"f:spec": {"f:strategy": strategy}}));
+    }
+    if inherited.is_empty() && fields == before {
+        return None;
+    }
+    entries.push(FieldsEntry {
+        manager: applier.manager.clone(),
+        operation: "Apply".to_owned(),
+        api_version: merged
+            .first()
+            .map_or(manifest.api_version(), |entry| &entry.api_version)
+            .to_owned(),
+        fields_type: "FieldsV1".to_owned(),
+        fields_v1: serde_json::value::to_raw_value(&fields).ok(),
+        ..FieldsEntry::default()
+    });
+    Some(entries)
+}
+
+fn unite(into: &mut Value, from: &Value) {
+    if let (Some(into), Some(from)) = (into.as_object_mut(), from.as_object()) {
+        for (name, inner) in from {
+            unite(into.entry(name).or_insert_with(|| json!({})), inner);
+        }
+    }
+}
+
+/// A dry run cannot follow a change of ownership, so it is sent this instead of `body`.
+pub fn rehearsal_body(body: &Object, current: &Object) -> Object {
+    let mut body = body.clone();
+    if switches_to_recreate(&body, current) {
+        body.remove("/spec", "strategy");
+    }
+    body
+}
+
+/// Corrects a dry run's result for the change of ownership that it could not see.
+pub fn foresee(applier: &Applier, manifest: &Object, current: &Object, result: &mut Object) {
+    let inherited = inherited_managers(applier, &Live::of(current));
+    let last_applied =
+        current.annotation(marks::LAST_APPLIED).and_then(|text| serde_json::from_str(text).ok());
+    let (mut exact, mut loose, mut kept) = (json!({}), json!({}), json!({}));
+    for entry in Live::of(result).meta.managed_fields {
+        let set = match (inherited.contains(&entry.manager), entry.operation.as_str()) {
+            (true, "Apply") => &mut exact,
+            (true, _) => &mut loose,
+            (false, _) => &mut kept,
+        };
+        unite(set, &entry.fields());
+    }
+    let declared = result.0.clone();
+    remove_unkept(&mut result.0, &exact, &kept, &declared);
+    // An update's entry also holds the server's defaults, which would come straight back.
+    let never_defaulted = json!({"data": declared["data"], "metadata": declared["metadata"]});
+    remove_unkept(&mut result.0, &loose, &kept, &last_applied.unwrap_or(never_defaulted));
+    if switches_to_recreate(manifest, current) {
+        result.set(&["spec", "strategy"], manifest.at("/spec/strategy").clone());
+    }
+    if let Some(replicas) = current
+        .number("/spec/replicas")
+        .filter(|_| drops_replicas(manifest) && manifest.pod_spec().is_some())
+    {
+        result.set(&["spec", "replicas"], replicas);
+    }
+}
+
+/// Removes from `value` what `dropped` owns, `kept` does not, and someone had `declared`.
+fn remove_unkept(value: &mut Value, dropped: &Value, kept: &Value, declared: &Value) {
+    for (step, inner) in dropped.as_object().into_iter().flatten() {
+        let is_leaf = inner.as_object().is_some_and(|inner| inner.is_empty());
+        if let Some(name) = step.strip_prefix("f:").filter(|name| !declared[*name].is_null()) {
+            if is_leaf && kept[step].is_null() {
+                value.as_object_mut().map(|map| map.remove(name));
+            } else if let Some(field) = value.get_mut(name) {
+                remove_unkept(field, inner, &kept[step], &declared[name]);
+            }
+        } else if let (Some(key), Some(items)) = (step.strip_prefix("k:"), value.as_array_mut()) {
+            let key: serde_json::Map<String, Value> = serde_json::from_str(key).unwrap_or_default();
+            let fits = |item: &Value| {
+                key.iter().all(|(name, part)| item[name] == *part || item[name].is_null())
+            };
+            let was = declared.items("").iter().find(|item| fits(item)).unwrap_or(&Value::Null);
+            if kept[step].is_null() {
+                items.retain(|item| !fits(item));
+            } else if let Some(item) = items.iter_mut().find(|item| fits(item)) {
+                remove_unkept(item, inner, &kept[step], was);
+            }
+        }
+    }
+}
+
+/// One merge patch that takes the stack's marks off an object and leaves all else as it is.
+/// An empty apply would not do: it strips the fields, or creates the object.
+pub struct Departure {
+    pub patch: Value,
+    /// The manager to send it as, so that the one which leaves gains no new entry.
+    pub manager: String,
+}
+
+pub fn departure(stack: &StackId, live: &Live) -> Departure {
+    let others = marks::other_holders(live, stack);
+    let mut patch = Object(json!({"metadata": {"resourceVersion": live.meta.resource_version}}));
+    let mut unlabel = |name: &str| patch.set(&["metadata", "labels", name], Value::Null);
+    [marks::STACK, marks::RECORD_NAMESPACE, &marks::holder_label(stack)]
+        .into_iter()
+        .for_each(&mut unlabel);
+    if others.is_empty() && live.label(marks::MANAGED_BY) == Some("slipway") {
+        unlabel(marks::MANAGED_BY);
+    }
+    let mut annotate =
+        |name: &str, value: Value| patch.set(&["metadata", "annotations", name], value);
+    annotate(marks::FIELD_MANAGER, Value::Null);
+    if marks::custodian(live).as_ref() == Some(stack) {
+        annotate(marks::INHERITED_BY, json!(others.first().map(StackId::to_string)));
+        if others.is_empty() {
+            annotate(marks::CREATED_BY, Value::Null);
+        }
+    }
+    let manager = marks::manager_on(live, stack);
+    if !others.iter().any(|other| other.manager() == manager) {
+        let rest: Vec<_> =
+            live.meta.managed_fields.iter().filter(|entry| entry.manager != manager).collect();
+        // An empty list means "leave as it is"; a list of one empty entry means "clear".
+        patch.set(
+            &["metadata", "managedFields"],
+            if rest.is_empty() { json!([{}]) } else { json!(rest) },
+        );
+    }
+    Departure { patch: patch.0, manager: others.first().map_or(manager, StackId::manager) }
+}

@@ -1,0 +1,173 @@
+//! What an apply may do to one object, and what it must send.
+
+pub mod diff;
+pub mod excuse;
+pub mod handover;
+
+use crate::identity::{Digest, NAMESPACE, StackId, VOLUME_CLAIM};
+use crate::inventory::{Entry, Fingerprint};
+use crate::kro;
+use crate::live::Live;
+use crate::marks;
+use crate::object::{Fields, Object};
+use crate::refusal::Contested;
+use crate::text::some_of;
+use std::collections::BTreeMap;
+
+/// Who applies, and with which permissions from the user.
+#[derive(Clone, Debug)]
+pub struct Applier {
+    pub stack: StackId,
+    pub manager: String,
+    pub force_conflicts: bool,
+    pub take_over: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Standing {
+    Ours,
+    /// No stack's, or a definition that this stack does not hold yet.
+    Unclaimed,
+    Foreign(StackId),
+}
+
+impl Applier {
+    pub fn standing(&self, live: &Live) -> Standing {
+        match marks::member_of(live) {
+            _ if marks::belongs_to(live, &self.stack) => Standing::Ours,
+            Some(other) if !live.key.kind.is_definition() => Standing::Foreign(other),
+            _ => Standing::Unclaimed,
+        }
+    }
+
+    /// Whether metadata alone proves that there is nothing to write.
+    pub fn is_unchanged(&self, entry: &Entry, manifest: &Digest, live: &Live) -> bool {
+        let now = Fingerprint::of(manifest, live, &self.manager);
+        entry.uid.as_deref() == Some(live.uid())
+            && self.standing(live) == Standing::Ours
+            && entry.applied.as_ref().is_some_and(|then| then.still_holds(&now))
+    }
+
+    /// The manifest with the stack's marks. Without `live`, this is the request that creates it.
+    pub fn marked(&self, manifest: &Object, live: Option<&Live>) -> Object {
+        let mut body = manifest.clone();
+        let mut label = |name: &str, value: &str| body.set(&["metadata", "labels", name], value);
+        // kro, for one, takes this label on its children. It is not worth a conflict.
+        let claimed = live.and_then(|live| live.label(marks::MANAGED_BY));
+        let from_helm = claimed == Some("Helm") && !manifest.is(NAMESPACE);
+        if manifest.label(marks::MANAGED_BY).is_none()
+            && (from_helm || claimed.is_none_or(|by| by == "slipway"))
+        {
+            label(marks::MANAGED_BY, "slipway");
+        }
+        if !manifest.group_kind().is_definition() {
+            label(marks::STACK, self.stack.name.as_str());
+            label(marks::RECORD_NAMESPACE, self.stack.record_namespace.as_str());
+            if self.manager != self.stack.manager() {
+                body.set(&["metadata", "annotations", marks::FIELD_MANAGER], self.manager.as_str());
+            }
+            return body;
+        }
+        // A namesake under another record namespace shares our field manager, so whatever we
+        // leave out of its marks would go.
+        for (holder, contents) in live.into_iter().flat_map(marks::holders) {
+            if live.is_some_and(|live| self.owns_label(live, &marks::holder_label(&holder))) {
+                label(&marks::holder_label(&holder), contents);
+            }
+        }
+        label(&marks::holder_label(&self.stack), &declared_contents(manifest));
+        if let Some(creator) = live.map_or(Some(self.stack.clone()), marks::creator) {
+            body.set(&["metadata", "annotations", marks::CREATED_BY], creator.to_string());
+        }
+        body
+    }
+
+    fn owns_label(&self, live: &Live, label: &str) -> bool {
+        let owns = |entry: &crate::live::FieldsEntry| {
+            entry.fields()["f:metadata"]["f:labels"].get(format!("f:{label}")).is_some()
+        };
+        live.applied_by(&self.manager).is_some_and(owns)
+    }
+
+    /// The stacks that hold this definition with other contents. The server would merge some
+    /// differences silently, so they are compared here. Contents that any holder already
+    /// declares pass, which lets the holders of an upgraded definition follow one by one.
+    pub fn dissenting_holders(&self, manifest: &Object, live: &Live) -> Vec<StackId> {
+        let ours = declared_contents(manifest);
+        if self.force_conflicts || marks::holders(live).any(|(_, theirs)| theirs == ours) {
+            return Vec::new();
+        }
+        marks::other_holders(live, &self.stack)
+    }
+
+    /// Whether these conflicts may be forced. `inherited` are the managers being taken over.
+    pub fn may_force(&self, contested: &[Contested], inherited: &[String]) -> bool {
+        let retakeable = |one: &Contested| {
+            let own_mark = [".metadata.labels.", ".metadata.annotations."]
+                .iter()
+                .filter_map(|map| one.field.strip_prefix(map))
+                .any(|name| {
+                    name.starts_with("slipway.dev/") || name == marks::holder_label(&self.stack)
+                });
+            one.manager == self.manager
+                || one.manager == self.stack.manager()
+                || inherited.contains(&one.manager)
+                || (own_mark && !one.manager.starts_with("slipway:"))
+        };
+        !contested.is_empty() && (self.force_conflicts || contested.iter().all(retakeable))
+    }
+
+    /// Why an object with an immutable change cannot be deleted and made again, if it cannot.
+    pub fn bar_to_replacing(
+        &self,
+        manifest: &Object,
+        entry: Option<&Entry>,
+        live: &Live,
+    ) -> Option<String> {
+        let proven = entry.is_some_and(|entry| entry.is_same_object(live))
+            && self.standing(live) == Standing::Ours;
+        if live.key.kind.is_definition()
+            || live.key.is(VOLUME_CLAIM)
+            || live.key.is(("", "PersistentVolume"))
+            || kro::is_instance(live)
+        {
+            Some("an object of this kind is never replaced".to_owned())
+        } else if manifest.annotation(marks::REPLACE).is_none() {
+            Some(format!(
+                "to have it deleted and made again, annotate it {}: on-immutable",
+                marks::REPLACE
+            ))
+        } else if let Some(mark) = marks::keep_mark(live) {
+            Some(format!("it is not replaced, since it has the keep mark {mark}"))
+        } else {
+            (!proven).then(|| {
+                "it is not replaced, since it is not this stack's yet; adopt it unchanged first"
+                    .to_owned()
+            })
+        }
+    }
+}
+
+/// Stacks share a Namespace field by field, and a CRD or RGD only whole.
+fn declared_contents(definition: &Object) -> String {
+    if definition.is(NAMESPACE) {
+        return "held".to_owned();
+    }
+    Digest::of(definition.at("/spec").to_string().as_bytes()).short(16).to_owned()
+}
+
+/// Names each manager with the fields that it contests.
+pub fn describe_conflicts(contested: &[Contested]) -> String {
+    let mut fields: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for one in contested {
+        fields.entry(&one.manager).or_default().push(&one.field);
+    }
+    let describe = |(manager, fields): (&str, Vec<&str>)| {
+        let stack = manager
+            .strip_prefix("slipway:")
+            .map(|name| format!(" (stack {name})"))
+            .unwrap_or_default();
+        format!("conflict with {manager:?}{stack} over {}", some_of(fields))
+    };
+    fields.into_iter().map(describe).collect::<Vec<_>>().join("; ")
+}

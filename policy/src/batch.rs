@@ -1,0 +1,118 @@
+//! Which stack of a batch may start.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Standing {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Skipped,
+}
+crate::display_as_serialized!(Standing);
+
+pub struct Member<'a> {
+    pub name: &'a str,
+    pub context: Option<&'a str>,
+    pub depends_on: Vec<&'a str>,
+}
+
+/// For each stack, by position, the stacks that must succeed before it.
+#[derive(Debug)]
+pub struct Graph(Vec<Vec<usize>>);
+
+impl Graph {
+    /// A dependency means the stack of that name in the same context or, failing that, in every one.
+    pub fn new(members: &[Member]) -> Result<Self, String> {
+        let mut needs = Vec::new();
+        for (index, member) in members.iter().enumerate() {
+            if members[..index]
+                .iter()
+                .any(|other| (other.name, other.context) == (member.name, member.context))
+            {
+                return Err(format!(
+                    "stacks[{index}]: {} is listed twice for one context",
+                    member.name
+                ));
+            }
+            let mut own = Vec::new();
+            for name in &member.depends_on {
+                let named: Vec<usize> =
+                    (0..members.len()).filter(|other| members[*other].name == *name).collect();
+                if named.is_empty() {
+                    return Err(format!(
+                        "stacks[{index}].dependsOn: the batch has no stack {name}"
+                    ));
+                }
+                let near =
+                    named.iter().copied().find(|other| members[*other].context == member.context);
+                own.extend(near.map_or(named, |near| vec![near]));
+            }
+            needs.push(own);
+        }
+        let graph = Self(needs);
+        match graph.cycle() {
+            Some(path) => Err(format!(
+                "dependsOn has a cycle: {}",
+                path.iter().map(|index| members[*index].name).collect::<Vec<_>>().join(" -> ")
+            )),
+            None => Ok(graph),
+        }
+    }
+
+    fn cycle(&self) -> Option<Vec<usize>> {
+        let mut settled = vec![false; self.0.len()];
+        while let Some(free) = (0..self.0.len())
+            .find(|at| !settled[*at] && self.0[*at].iter().all(|need| settled[*need]))
+        {
+            settled[free] = true;
+        }
+        // Each stack that is left needs another that is left, so following them must come round.
+        let mut path = vec![settled.iter().position(|settled| !settled)?];
+        loop {
+            let next = *self.0[*path.last()?].iter().find(|need| !settled[**need])?;
+            let start = path.iter().position(|seen| *seen == next);
+            path.push(next);
+            if let Some(start) = start {
+                return Some(path.split_off(start));
+            }
+        }
+    }
+
+    /// For teardown: dependants first.
+    pub fn reversed(&self) -> Self {
+        let mut needs = vec![Vec::new(); self.0.len()];
+        for (user, needed) in self.0.iter().enumerate() {
+            needed.iter().for_each(|needed| needs[*needed].push(user));
+        }
+        Self(needs)
+    }
+
+    /// With no order: a plan changes nothing that another could depend on.
+    pub fn flattened(&self) -> Self {
+        Self(vec![Vec::new(); self.0.len()])
+    }
+
+    pub fn next_to_start(
+        &self,
+        standings: &[Standing],
+        concurrency: usize,
+        max_failures: usize,
+    ) -> Option<usize> {
+        let count = |wanted| standings.iter().filter(|standing| **standing == wanted).count();
+        if count(Standing::Running) >= concurrency || count(Standing::Failed) > max_failures {
+            return None;
+        }
+        (0..standings.len())
+            .find(|at| standings[*at] == Standing::Pending && self.unmet(*at, standings).is_none())
+    }
+
+    /// A stack that had to succeed first, and has not.
+    pub fn unmet(&self, stack: usize, standings: &[Standing]) -> Option<usize> {
+        self.0[stack].iter().copied().find(|need| standings[*need] != Standing::Succeeded)
+    }
+}

@@ -1,0 +1,159 @@
+//! A stack's manifests at one moment: checked, normalised and pinned by SHA-256.
+
+mod normalize;
+mod order;
+mod rollout;
+
+pub use normalize::ImageRewrite;
+pub use order::{Place, Stage, defined_kind, is_hook};
+
+use crate::catalog::{Catalog, Scope};
+use crate::identity::{CRD, Digest, GroupKind, KnownKind, Label, NAMESPACE, ObjectKey, RGD};
+use crate::manifest::{Document, Fault, Origin};
+use crate::object::{Fields, Object};
+use crate::record::{Unreadable, decode_lines, encode_lines};
+use serde_json::json;
+use std::collections::BTreeMap;
+
+pub const API_SERVICE: KnownKind = ("apiregistration.k8s.io", "APIService");
+
+#[derive(Clone, Debug, Default)]
+pub struct Bundle {
+    pub objects: BTreeMap<ObjectKey, Object>,
+    /// Where each object was read. Not stored: a moved file is no new bundle.
+    pub origins: BTreeMap<ObjectKey, Origin>,
+    pub notices: Vec<String>,
+}
+
+pub struct Shaping<'a> {
+    /// For objects that name none.
+    pub namespace: &'a str,
+    /// A Namespace to add, unless the manifests declare it.
+    pub create_namespace: Option<&'a Label>,
+    pub images: &'a [ImageRewrite],
+}
+
+impl Bundle {
+    /// Builds the bundle, or lists everything that is wrong with the documents.
+    pub fn build(
+        documents: Vec<Document>,
+        shaping: &Shaping,
+        catalog: &Catalog,
+    ) -> Result<Self, Vec<Fault>> {
+        let brought = Brought::by(documents.iter().map(|document| &document.object));
+        let (mut bundle, mut faults) = (Self::default(), Vec::new());
+        for Document { mut object, origin } in documents {
+            if let Some(hook) = normalize::skipped_hook(&object) {
+                bundle.notices.push(format!("skipped {}: it is a Helm {hook} hook", object.key()));
+                continue;
+            }
+            let mut causes = normalize::normalize(&mut object, shaping.images);
+            match brought.scope_of(&object, catalog) {
+                Ok(Scope::Cluster) => drop(object.remove("/metadata", "namespace")),
+                Ok(Scope::Namespaced) if object.namespace().is_none() => {
+                    object.set(&["metadata", "namespace"], shaping.namespace);
+                }
+                Ok(Scope::Namespaced) => {}
+                Err(cause) => causes.push(cause),
+            }
+            causes.extend(order::wave_of(&object).err());
+            let key = object.key();
+            if let Some(first) = bundle.origins.get(&key) {
+                causes.push(format!("it is declared twice, first at {first}"));
+            }
+            let fault = |cause| Fault { origin: origin.clone(), cause: format!("{key}: {cause}") };
+            faults.extend(causes.into_iter().map(fault));
+            bundle.origins.entry(key.clone()).or_insert(origin);
+            bundle.objects.insert(key, object);
+        }
+        if let Some(name) = shaping.create_namespace.filter(|_| !bundle.objects.is_empty()) {
+            let namespace = Object(
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+            );
+            bundle.objects.entry(namespace.key()).or_insert(namespace);
+        }
+        rollout::stamp_config_digests(&mut bundle.objects);
+        if faults.is_empty() { Ok(bundle) } else { Err(faults) }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        encode_lines(self.objects.values())
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
+        let objects =
+            decode_lines::<Object>(bytes)?.into_iter().map(|object| (object.key(), object));
+        Ok(Self { objects: objects.collect(), ..Self::default() })
+    }
+
+    /// The definitions of this bundle that must exist before `key` can.
+    pub fn definitions_for<'a>(
+        &'a self,
+        key: &ObjectKey,
+        definers: &Definers<'a>,
+    ) -> Vec<&'a ObjectKey> {
+        let namespace = key.namespace().map(|name| ObjectKey::of(NAMESPACE, None, name));
+        let namespace =
+            namespace.and_then(|key| self.objects.get_key_value(&key)).map(|(key, _)| key);
+        let served_by = || definers.get(&GroupKind::new(&key.kind.group, ""));
+        namespace.into_iter().chain(definers.get(&key.kind).or_else(served_by).copied()).collect()
+    }
+
+    pub fn definers(&self) -> Definers<'_> {
+        self.objects.iter().filter_map(|(key, object)| Some((defined_kind(object)?, key))).collect()
+    }
+}
+
+/// Which object brings each kind. An APIService brings a whole group, filed under an empty kind.
+pub type Definers<'a> = BTreeMap<GroupKind, &'a ObjectKey>;
+
+pub fn digest_of(object: &Object) -> Digest {
+    Digest::of(object.0.to_string().as_bytes())
+}
+
+/// The kinds that the documents themselves define, with their scopes and versions.
+struct Brought(BTreeMap<GroupKind, (Scope, Vec<String>)>);
+
+impl Brought {
+    fn by<'a>(objects: impl Iterator<Item = &'a Object>) -> Self {
+        let definition = |object: &Object| {
+            let (scope, versions) = if object.is(CRD) {
+                let names = object.items("/spec/versions").iter().filter_map(|v| v.text("/name"));
+                ("/spec/scope", names.collect())
+            } else if object.is(RGD) {
+                ("/spec/schema/scope", vec![object.text_or_empty("/spec/schema/apiVersion")])
+            } else {
+                ("/spec/scope", vec![object.text_or_empty("/spec/version")])
+            };
+            let versions = versions.into_iter().map(str::to_owned).collect();
+            Some((defined_kind(object)?, (Scope::named(object.text_or_empty(scope)), versions)))
+        };
+        Self(objects.filter_map(definition).collect())
+    }
+
+    fn scope_of(&self, object: &Object, catalog: &Catalog) -> Result<Scope, String> {
+        let (kind, version) = (object.group_kind(), object.version());
+        let served = catalog.get(&kind).map(|resource| (resource.scope, &resource.versions));
+        let known = self.0.get(&kind).map(|(scope, versions)| (*scope, versions)).or(served);
+        match known {
+            Some((scope, versions)) if versions.iter().any(|known| known == version) => Ok(scope),
+            Some((_, versions)) => Err(format!(
+                "version {version} of this kind is not served; use {}",
+                versions.join(" or ")
+            )),
+            // An aggregated API tells its scopes only once it runs, so the manifest must.
+            None if self.0.contains_key(&GroupKind::new(&kind.group, "")) => {
+                Ok(object.namespace().map_or(Scope::Cluster, |_| Scope::Namespaced))
+            }
+            None if catalog.stale_groups.contains(&kind.group) => Err(format!(
+                "the server of API group {} is not answering, so its kinds are unknown",
+                kind.group
+            )),
+            None => Err(format!(
+                "unknown kind: the cluster does not serve {} in {}, and no CRD or RGD here defines it",
+                kind.kind,
+                object.api_version()
+            )),
+        }
+    }
+}

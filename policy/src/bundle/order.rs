@@ -1,0 +1,117 @@
+//! The order in which a bundle is applied: by wave, and within a wave by stage.
+
+use super::{API_SERVICE, Bundle};
+use crate::identity::{CRD, GroupKind, NAMESPACE, ObjectKey, RGD};
+use crate::kro::graph;
+use crate::marks;
+use crate::object::{Fields, Object};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub wave: i32,
+    pub stage: Stage,
+}
+
+/// Objects of one stage are independent, and go concurrently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Foundations,
+    /// What pods and admission look up: accounts, roles, configuration, classes, quotas.
+    Prerequisites,
+    Bindings,
+    Workloads,
+    ApiServices,
+    /// After workloads, since kro may be one. The number is how many RGDs it builds on.
+    Graphs(usize),
+    CustomResources,
+    /// Last, so that a webhook whose backend is still starting cannot refuse the rest.
+    Admission,
+}
+
+/// Webhook configurations and admission policy bindings.
+pub fn is_hook(kind: &GroupKind) -> bool {
+    kind.group == "admissionregistration.k8s.io" && !kind.kind.ends_with("Policy")
+}
+
+/// The kind that a CRD or RGD defines. For an APIService with a backend, its group and no kind.
+pub fn defined_kind(object: &Object) -> Option<GroupKind> {
+    if object.is(CRD) {
+        Some(GroupKind::new(object.text("/spec/group")?, object.text("/spec/names/kind")?))
+    } else if object.is(RGD) {
+        graph::generated_kind(object)
+    } else if object.is(API_SERVICE) && object.at("/spec/service").is_object() {
+        Some(GroupKind::new(object.text("/spec/group")?, ""))
+    } else {
+        None
+    }
+}
+
+pub(super) fn wave_of(object: &Object) -> Result<i32, String> {
+    let named = |name: &'static str| Some((name, object.annotation(name)?));
+    match named(marks::WAVE).or_else(|| named("argocd.argoproj.io/sync-wave")) {
+        Some((name, text)) => {
+            text.trim().parse().map_err(|_| format!("{name} must be an integer, not {text:?}"))
+        }
+        None => Ok(0),
+    }
+}
+
+fn stage_of(kind: &GroupKind) -> Stage {
+    match kind.kind.as_str() {
+        _ if kind.is(NAMESPACE) || kind.is(CRD) => Stage::Foundations,
+        _ if kind.is(RGD) => Stage::Graphs(0),
+        _ if kind.is(API_SERVICE) => Stage::ApiServices,
+        _ if is_hook(kind) => Stage::Admission,
+        _ if !kind.is_built_in() => Stage::CustomResources,
+        "ServiceAccount" | "Role" | "ClusterRole" | "ConfigMap" | "PriorityClass"
+        | "RuntimeClass" | "StorageClass" | "IngressClass" | "ResourceQuota" | "LimitRange"
+        | "PersistentVolume" | "NetworkPolicy" => Stage::Prerequisites,
+        // A token Secret whose account is missing is deleted at once.
+        "RoleBinding" | "ClusterRoleBinding" | "Secret" | "PersistentVolumeClaim" | "Service" => {
+            Stage::Bindings
+        }
+        _ => Stage::Workloads,
+    }
+}
+
+impl Bundle {
+    /// Each object's place. A definition moves up to the earliest wave that needs it.
+    pub fn places(&self) -> BTreeMap<&ObjectKey, Place> {
+        let place = |key: &ObjectKey, object| Place {
+            wave: wave_of(object).unwrap_or(0),
+            stage: stage_of(&key.kind),
+        };
+        let mut places: BTreeMap<_, _> =
+            self.objects.iter().map(|(key, object)| (key, place(key, object))).collect();
+        let definers = self.definers();
+        let mut needs: Vec<(&ObjectKey, &ObjectKey)> = Vec::new();
+        for (key, object) in &self.objects {
+            let used = if key.is(RGD) { graph::used_kinds(object) } else { Vec::new() };
+            let used = used.iter().filter_map(|kind| definers.get(kind).copied());
+            let needed = self.definitions_for(key, &definers).into_iter().chain(used);
+            needs.extend(needed.filter(|needed| *needed != key).map(|needed| (key, needed)));
+        }
+        // RGDs that build on each other in a circle never settle; kro then says what is missing.
+        for _ in 0..definers.len() + 2 {
+            let mut moved = false;
+            for (user, needed) in &needs {
+                let (of_user, of_needed) = (places[user], places[needed]);
+                if let Some(place) =
+                    places.get_mut(needed).filter(|_| of_needed.wave > of_user.wave)
+                {
+                    (place.wave, moved) = (of_user.wave, true);
+                }
+                if let (Stage::Graphs(own), Stage::Graphs(below)) = (of_user.stage, of_needed.stage)
+                    && let Some(place) = places.get_mut(user).filter(|_| own <= below)
+                {
+                    (place.stage, moved) = (Stage::Graphs(below + 1), true);
+                }
+            }
+            if !moved {
+                break;
+            }
+        }
+        places
+    }
+}

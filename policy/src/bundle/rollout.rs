@@ -1,0 +1,56 @@
+//! `slipway.dev/roll-on-config`: a workload rolls when the configuration that it uses changes.
+
+use crate::identity::{CONFIG_MAP, Digest, KnownKind, ObjectKey, SECRET};
+use crate::marks;
+use crate::object::{Fields, Object};
+use serde_json::{Value, json};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Puts a digest of that configuration on the pod template of each workload that asks for it.
+pub fn stamp_config_digests(objects: &mut BTreeMap<ObjectKey, Object>) {
+    let mut stamps = Vec::new();
+    for (key, object) in objects
+        .iter()
+        .filter(|(_, object)| object.annotation(marks::ROLL_ON_CONFIG) == Some("true"))
+    {
+        let (Some(spec), Some(template)) = (object.pod_spec(), object.pod_template_pointer())
+        else {
+            continue;
+        };
+        let mut used = BTreeSet::new();
+        collect_references(spec, &mut used);
+        let declared = used
+            .iter()
+            .filter_map(|(kind, name)| objects.get(&ObjectKey::of(*kind, key.namespace(), name)));
+        let contents: Vec<Value> = declared
+            .map(|config| json!([config.key(), config.at("/data"), config.at("/binaryData")]))
+            .collect();
+        stamps.push((key.clone(), template, Digest::of(json!(contents).to_string().as_bytes())));
+    }
+    for (key, template, digest) in stamps {
+        let path: Vec<&str> = template
+            .split('/')
+            .skip(1)
+            .chain(["metadata", "annotations", marks::CONFIG_DIGEST])
+            .collect();
+        objects.entry(key).and_modify(|object| object.set(&path, digest.short(16)));
+    }
+}
+
+fn collect_references<'a>(value: &'a Value, used: &mut BTreeSet<(KnownKind, &'a str)>) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| collect_references(item, used)),
+        Value::Object(map) => {
+            for (field, inner) in map {
+                let kind = match field.as_str() {
+                    "configMap" | "configMapRef" | "configMapKeyRef" => Some(CONFIG_MAP),
+                    "secret" | "secretRef" | "secretKeyRef" => Some(SECRET),
+                    _ => None,
+                };
+                used.extend(kind.zip(inner.text("/name").or(inner.text("/secretName"))));
+                collect_references(inner, used);
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,95 @@
+//! The kinds that a cluster serves, as aggregated discovery reports them.
+
+use crate::identity::GroupKind;
+use crate::object::Fields;
+use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Namespaced,
+    Cluster,
+}
+
+impl Scope {
+    pub fn named(name: &str) -> Self {
+        if name == "Cluster" { Self::Cluster } else { Self::Namespaced }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Resource {
+    pub kind: GroupKind,
+    pub plural: String,
+    pub scope: Scope,
+    /// The preferred version first.
+    pub versions: Vec<String>,
+    pub listable: bool,
+}
+
+impl Resource {
+    pub fn serves(&self, version: &str) -> bool {
+        self.versions.iter().any(|served| served == version)
+    }
+
+    pub fn crd_name(&self) -> String {
+        format!("{}.{}", self.plural, self.kind.group)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    resources: BTreeMap<GroupKind, Resource>,
+    /// Groups whose server did not answer: their kinds are unknown, not absent.
+    pub stale_groups: BTreeSet<String>,
+}
+
+impl Catalog {
+    /// Takes the `APIGroupDiscoveryList`s of `/api` and `/apis`.
+    pub fn from_discovery(lists: &[Value]) -> Self {
+        let mut catalog = Self::default();
+        for group in lists.iter().flat_map(|list| list.items("/items")) {
+            let name = group.text_or_empty("/metadata/name");
+            for version in group.items("/versions") {
+                if version["freshness"] == "Stale" {
+                    catalog.stale_groups.insert(name.to_owned());
+                }
+                for resource in version.items("/resources") {
+                    catalog.add(name, version.text_or_empty("/version"), resource);
+                }
+            }
+        }
+        catalog
+    }
+
+    fn add(&mut self, group: &str, version: &str, resource: &Value) {
+        let Some(kind) = resource.text("/responseKind/kind").filter(|kind| !kind.is_empty()) else {
+            return;
+        };
+        let kind = GroupKind::new(group, kind);
+        let known = self.resources.entry(kind.clone()).or_insert_with(|| Resource {
+            kind,
+            plural: resource.text_or_empty("/resource").to_owned(),
+            scope: Scope::named(resource.text_or_empty("/scope")),
+            versions: Vec::new(),
+            listable: resource.items("/verbs").iter().any(|verb| verb == "list"),
+        });
+        known.versions.push(version.to_owned());
+    }
+
+    pub fn get(&self, kind: &GroupKind) -> Option<&Resource> {
+        self.resources.get(kind)
+    }
+
+    pub fn serves(&self, kind: &GroupKind, version: &str) -> bool {
+        self.get(kind).is_some_and(|resource| resource.serves(version))
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = &Resource> {
+        self.resources.values()
+    }
+
+    pub fn has_group(&self, group: &str) -> bool {
+        self.resources.keys().any(|kind| kind.group == group)
+    }
+}

@@ -1,0 +1,162 @@
+//! One container's status, read together with its spec.
+
+use super::{LogSource, Run};
+use crate::object::{Fields, Object};
+use serde_json::Value;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Init,
+    Sidecar,
+    Main,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Container<'a> {
+    pub pod: &'a Object,
+    pub role: Role,
+    status: &'a Value,
+}
+
+/// A run that has ended.
+pub(super) struct Exit<'a> {
+    pub state: &'a Value,
+    pub log: LogSource,
+}
+
+/// In the order in which they start.
+pub(super) fn containers(pod: &Object) -> impl Iterator<Item = Container<'_>> {
+    let early = pod.items("/status/initContainerStatuses").iter().map(move |status| {
+        let spec =
+            pod.items("/spec/initContainers").iter().find(|spec| spec["name"] == status["name"]);
+        let is_sidecar = spec.is_some_and(|spec| spec["restartPolicy"] == "Always");
+        Container { pod, status, role: if is_sidecar { Role::Sidecar } else { Role::Init } }
+    });
+    early.chain(pod.items("/status/containerStatuses").iter().map(move |status| Container {
+        pod,
+        status,
+        role: Role::Main,
+    }))
+}
+
+pub(super) fn runs_to_completion(pod: &Object) -> bool {
+    matches!(pod.text("/spec/restartPolicy"), Some("Never" | "OnFailure"))
+}
+
+pub(super) fn has_ended(pod: &Object) -> bool {
+    matches!(pod.text("/status/phase"), Some("Succeeded" | "Failed"))
+}
+
+impl<'a> Container<'a> {
+    pub fn name(self) -> &'a str {
+        self.status.text_or_empty("/name")
+    }
+
+    pub fn title(self) -> String {
+        match self.role {
+            Role::Init => format!("init container {}", self.name()),
+            Role::Sidecar => format!("sidecar {}", self.name()),
+            Role::Main => format!("container {}", self.name()),
+        }
+    }
+
+    pub fn image(self) -> &'a str {
+        self.status.text_or_empty("/image")
+    }
+
+    pub fn restarts(self) -> i64 {
+        self.status.number("/restartCount").unwrap_or_default()
+    }
+
+    pub fn is_running(self) -> bool {
+        self.status["state"]["running"].is_object()
+    }
+
+    pub fn is_ready(self) -> bool {
+        self.status.is_true("/ready")
+    }
+
+    pub fn has_started(self) -> bool {
+        self.is_running() || self.last_exit().is_some()
+    }
+
+    /// The reason and the message.
+    pub fn waiting(self) -> Option<(&'a str, &'a str)> {
+        let waiting = self.status["state"].get("waiting")?;
+        Some((waiting.text_or_empty("/reason"), waiting.text_or_empty("/message")))
+    }
+
+    /// The log of the run in the container's present state, unless it is waiting.
+    pub fn current_log(self) -> Option<LogSource> {
+        let has_run = self.is_running() || self.status["state"]["terminated"].is_object();
+        has_run.then(|| self.log(Run::Current, self.restarts()))
+    }
+
+    pub fn last_exit(self) -> Option<Exit<'a>> {
+        self.current_exit().or_else(|| self.previous_exit())
+    }
+
+    pub fn previous_exit(self) -> Option<Exit<'a>> {
+        // The count goes up only when the next run begins.
+        let restart = if self.waiting().is_some() {
+            self.restarts()
+        } else {
+            self.restarts().saturating_sub(1)
+        };
+        let state = self.status["lastState"].get("terminated")?;
+        Some(Exit { state, log: self.log(Run::Previous, restart.max(0)) })
+    }
+
+    /// Whether it has done its work and is not meant to run again.
+    pub fn is_finished(self) -> bool {
+        let Some(exit) = self.current_exit() else { return false };
+        match self.role {
+            Role::Init => exit.code() == 0,
+            Role::Main => exit.code() == 0 && runs_to_completion(self.pod),
+            // The kubelet kills a sidecar, often with code 137, once the main containers are done.
+            Role::Sidecar => has_ended(self.pod) || self.has_outlived_main_containers(),
+        }
+    }
+
+    /// Whether it has crashed and is not running again yet.
+    pub fn is_down(self) -> bool {
+        match self.waiting() {
+            Some(("CrashLoopBackOff" | "RunContainerError" | "PostStartHookError", _)) => {
+                self.has_started()
+            }
+            Some(_) => false,
+            None => self.current_exit().is_some() && !self.is_finished(),
+        }
+    }
+
+    fn has_outlived_main_containers(self) -> bool {
+        let mut main = containers(self.pod).filter(|other| other.role == Role::Main);
+        runs_to_completion(self.pod) && main.all(|other| other.current_exit().is_some())
+    }
+
+    fn current_exit(self) -> Option<Exit<'a>> {
+        Some(Exit {
+            state: self.status["state"].get("terminated")?,
+            log: self.log(Run::Current, self.restarts()),
+        })
+    }
+
+    fn log(self, run: Run, restart: i64) -> LogSource {
+        LogSource { pod: self.pod.key(), container: self.name().to_owned(), run, restart }
+    }
+}
+
+impl<'a> Exit<'a> {
+    pub fn code(&self) -> i64 {
+        self.state.number("/exitCode").unwrap_or_default()
+    }
+
+    /// Such as `OOMKilled`.
+    pub fn reason(&self) -> &'a str {
+        self.state.text("/reason").unwrap_or("Error")
+    }
+
+    pub fn message(&self) -> &'a str {
+        self.state.text_or_empty("/message").trim()
+    }
+}

@@ -1,0 +1,89 @@
+//! One thing that is wrong with one pod, or with the workload itself.
+
+use super::LogSource;
+use super::container::{Container, Exit};
+use crate::object::Object;
+
+/// From lightest to gravest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Gravity {
+    /// Ordinary, and worth telling only once it has gone on for a while.
+    Slow,
+    /// A pod or a run that failed, and has been replaced.
+    Past,
+    /// May mend itself.
+    Passing,
+    /// A crash, with a restart or a retry to come.
+    Crash,
+    /// Does not mend itself, so it is fatal once the grace period is over.
+    Lasting,
+    Fatal,
+    /// The workload as a whole has failed; the other findings say why.
+    Verdict,
+}
+
+#[derive(Clone)]
+pub(super) struct Finding<'a> {
+    pub gravity: Gravity,
+    pub word: String,
+    /// The cause in the cluster's words. It does not name the pod, so that pods can share it.
+    pub message: String,
+    /// What makes two findings one cause, however the wording varies between looks and pods.
+    pub topic: String,
+    pub pod: Option<&'a Object>,
+    pub details: Vec<String>,
+    pub log: Option<LogSource>,
+    pub advice: Option<String>,
+}
+
+impl<'a> Finding<'a> {
+    pub fn new(gravity: Gravity, word: &str, message: impl Into<String>) -> Self {
+        let message = message.into();
+        let topic = format!("{word} {message}");
+        Self {
+            gravity,
+            word: word.to_owned(),
+            message,
+            topic,
+            pod: None,
+            details: Vec::new(),
+            log: None,
+            advice: None,
+        }
+    }
+
+    pub fn in_container(
+        container: Container<'a>,
+        gravity: Gravity,
+        word: &str,
+        cause: &str,
+    ) -> Self {
+        Self::new(gravity, word, format!("{}: {cause}", container.title())).in_pod(container.pod)
+    }
+
+    pub fn exited(container: Container<'a>, exit: Exit<'_>, gravity: Gravity, word: &str) -> Self {
+        let message =
+            format!("{} exited with code {} ({})", container.title(), exit.code(), exit.reason());
+        let mut finding = Self::new(gravity, word, message).in_pod(container.pod);
+        if !exit.message().is_empty() {
+            finding.details.push(format!("termination message: {}", exit.message()));
+        }
+        if container.restarts() > 0 {
+            finding.details.push(format!("restarts: {}", container.restarts()));
+        }
+        Self { log: Some(exit.log), ..finding }
+    }
+
+    pub fn in_pod(self, pod: &'a Object) -> Self {
+        Self { pod: Some(pod), ..self }
+    }
+
+    pub fn with_topic(self, topic: String) -> Self {
+        Self { topic, ..self }
+    }
+
+    /// For messages that count nodes or quota, where a new number is no new reason.
+    pub fn whatever_the_numbers(self) -> Self {
+        Self { topic: self.topic.replace(|c: char| c.is_ascii_digit(), ""), ..self }
+    }
+}

@@ -1,0 +1,88 @@
+//! Tells an image that is missing or denied from a pull that may yet succeed.
+
+use super::container::Container;
+use super::events::Event;
+use super::finding::{Finding, Gravity};
+
+/// These win, as registries also answer "denied" to a client that is over its quota.
+const PASSING: [&str; 9] = [
+    "too many requests",
+    "toomanyrequests",
+    "rate limit",
+    "rate exceeded",
+    "quota",
+    "timeout",
+    "deadline exceeded",
+    "connection re",
+    "service unavailable",
+];
+
+const LASTING: [&str; 12] = [
+    "not found",
+    "manifest unknown",
+    "name unknown",
+    "does not exist",
+    "no match for platform",
+    "no matching manifest",
+    "unauthorized",
+    "forbidden",
+    "denied",
+    "authentication required",
+    "authorization failed",
+    "no basic auth credentials",
+];
+
+/// `events` are the container's own, newest first.
+pub(super) fn finding<'a>(container: Container<'a>, events: &[Event<'_>]) -> Option<Finding<'a>> {
+    let (reason, message) = container.waiting()?;
+    match reason {
+        "InvalidImageName" => {
+            Some(Finding::in_container(container, Gravity::Fatal, reason, message))
+        }
+        "ErrImageNeverPull" => {
+            Some(Finding::in_container(container, Gravity::Lasting, reason, message))
+        }
+        "ErrImagePull" | "ImagePullBackOff" => {
+            Some(failed_pull(container, reason, message, events))
+        }
+        "ContainerCreating" | "PodInitializing" => {
+            let latest =
+                events.iter().find(|event| matches!(event.reason(), "Pulling" | "Pulled"))?;
+            let cause = format!("still pulling image {}", container.image());
+            (latest.reason() == "Pulling")
+                .then(|| Finding::in_container(container, Gravity::Slow, "Pulling", &cause))
+        }
+        _ => None,
+    }
+}
+
+fn failed_pull<'a>(
+    container: Container<'a>,
+    reason: &str,
+    message: &str,
+    events: &[Event<'_>],
+) -> Finding<'a> {
+    let cause = match reason {
+        "ErrImagePull" => Some(message),
+        // While it backs off, an older kubelet gives the cause only in an event.
+        _ => message.split_once("\": ErrImagePull: ").map(|(_, cause)| cause).or_else(|| {
+            events
+                .iter()
+                .map(|event| event.message())
+                .find(|message| message.starts_with("Failed to pull image"))
+        }),
+    }
+    .unwrap_or(message);
+    let gravity = if is_lasting(cause) { Gravity::Lasting } else { Gravity::Passing };
+    Finding::in_container(container, gravity, reason, cause)
+        .with_topic(format!("pull {} {gravity:?}", container.image()))
+}
+
+fn is_lasting(cause: &str) -> bool {
+    // An image's own name, which is quoted or holds a slash, may contain any of the signs.
+    let words: Vec<&str> =
+        cause.split_whitespace().filter(|word| !word.contains(['/', '"'])).collect();
+    let prose = words.join(" ").to_lowercase();
+    !PASSING.iter().any(|sign| prose.contains(sign))
+        && LASTING.iter().any(|sign| prose.contains(sign))
+}

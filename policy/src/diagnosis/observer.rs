@@ -1,0 +1,127 @@
+//! Watches one workload through one wait.
+
+use super::container::containers;
+use super::events::Events;
+use super::finding::{Finding, Gravity};
+use super::one_shot::{Stopwatch, is_one_shot};
+use super::report::{self, Cause};
+use super::restarts::History;
+use super::revision::pods_of;
+use super::{Observation, Outlook, Scene, Trouble, controller, pod};
+use crate::{object::Object, period::Period};
+use jiff::Timestamp;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// How long an ordinary step may take before it is worth telling.
+const SLOW: Period = Period::seconds(10);
+/// Bounds the news of a workload whose messages never repeat.
+const NEWS: usize = 50;
+
+/// Call [`Observer::observe`] on every change, at least once a second, and once more when the workload
+/// looks ready. Periods are measured by [`Scene::now`] alone, so the cluster's clock may differ.
+pub struct Observer {
+    wait_began: Timestamp,
+    /// By the pod's UID and the container's name.
+    histories: BTreeMap<(String, String), History>,
+    /// By the pod's UID and the topic. An entry outlives its finding, as the kubelet's reports flicker.
+    first_seen: BTreeMap<(String, String), Timestamp>,
+    told: BTreeSet<String>,
+    stopwatch: Stopwatch,
+    /// A Job that gives up deletes its running pods, and the evidence with them.
+    last_evidence: Vec<String>,
+}
+
+impl Observer {
+    pub fn new(wait_began: Timestamp) -> Self {
+        Self {
+            wait_began,
+            histories: BTreeMap::new(),
+            first_seen: BTreeMap::new(),
+            told: BTreeSet::new(),
+            stopwatch: Stopwatch::new(wait_began),
+            last_evidence: Vec::new(),
+        }
+    }
+
+    pub fn observe(&mut self, scene: &Scene<'_>) -> Observation {
+        let Scene { workload, nearby, .. } = *scene;
+        let pods = pods_of(workload, nearby);
+        let events = Events::among(nearby);
+        let (mut findings, mut outlook) = self.crashes(&pods, scene);
+        if !controller::has_succeeded(workload) {
+            findings.extend(controller::verdict(workload, nearby));
+            findings.extend(controller::refusal(workload, nearby, &pods, &events));
+            findings
+                .extend(pods.iter().flat_map(|pod| pod::findings(pod, &events.about(pod), scene)));
+            if is_one_shot(workload) {
+                findings.extend(self.stopwatch.check(scene, &pods));
+            }
+        }
+        let causes = report::group(
+            findings.into_iter().filter_map(|finding| self.aged(finding, scene)).collect(),
+        );
+        if causes.first().is_some_and(|worst| worst.lead.gravity >= Gravity::Fatal) {
+            outlook = Outlook::Doomed;
+        }
+        let mut trouble = report::trouble(workload, &causes, &events);
+        if let Some(trouble) = trouble.as_mut().filter(|_| is_one_shot(workload)) {
+            self.keep_or_restore_evidence(trouble, &causes, &pods);
+        }
+        Observation { news: self.news(&causes), trouble, outlook }
+    }
+
+    fn crashes<'a>(
+        &mut self,
+        pods: &[&'a Object],
+        scene: &Scene<'_>,
+    ) -> (Vec<Finding<'a>>, Outlook) {
+        let (mut findings, mut worst) = (Vec::new(), Outlook::Fine);
+        for container in pods.iter().copied().flat_map(containers) {
+            let key = (container.pod.uid().to_owned(), container.name().to_owned());
+            let history = self
+                .histories
+                .entry(key)
+                .or_insert_with(|| History::begin(container, self.wait_began, scene.now));
+            history.update(container, scene);
+            if let Some((finding, outlook)) = history.judge(container, scene) {
+                findings.push(finding);
+                worst = worst.max(outlook);
+            }
+        }
+        (findings, worst)
+    }
+
+    /// Weighs a finding by how long it has lasted.
+    fn aged<'a>(&mut self, finding: Finding<'a>, scene: &Scene<'_>) -> Option<Finding<'a>> {
+        let key = (finding.pod.map_or("", Object::uid).to_owned(), finding.topic.clone());
+        let age = Period::between(*self.first_seen.entry(key).or_insert(scene.now), scene.now);
+        match finding.gravity {
+            Gravity::Slow if age < SLOW => None,
+            Gravity::Lasting if age >= scene.patience.grace => {
+                Some(Finding { gravity: Gravity::Fatal, ..finding })
+            }
+            _ => Some(finding),
+        }
+    }
+
+    fn keep_or_restore_evidence(
+        &mut self,
+        trouble: &mut Trouble,
+        causes: &[Cause<'_>],
+        pods: &[&Object],
+    ) {
+        if causes.iter().any(|cause| cause.lead.pod.is_some()) {
+            self.last_evidence.clone_from(&trouble.evidence);
+        } else if pods.is_empty()
+            && causes.iter().any(|cause| cause.lead.gravity == Gravity::Verdict)
+        {
+            trouble.evidence.splice(..0, self.last_evidence.iter().cloned());
+        }
+    }
+
+    fn news(&mut self, causes: &[Cause<'_>]) -> Vec<String> {
+        let is_new =
+            |cause: &&Cause| self.told.len() < NEWS && self.told.insert(cause.lead.topic.clone());
+        causes.iter().filter(is_new).map(Cause::news).collect()
+    }
+}

@@ -1,0 +1,89 @@
+//! Jobs, and Pods that run to completion: their logs and their two bounds.
+
+use super::container::{Container, Role, containers, runs_to_completion};
+use super::finding::{Finding, Gravity};
+use super::revision::pods_of;
+use super::{LogSource, Scene};
+use crate::identity::{JOB, POD};
+use crate::object::{Fields, Object};
+use crate::period::Period;
+use jiff::Timestamp;
+
+const START_TIMEOUT: &str = "slipway.dev/start-timeout";
+const RUN_TIMEOUT: &str = "slipway.dev/run-timeout";
+
+pub fn is_one_shot(workload: &Object) -> bool {
+    workload.is(JOB) || (workload.is(POD) && runs_to_completion(workload))
+}
+
+/// The runs of a one-shot that have a log, ended ones included. Each keeps its value from look to look.
+pub fn streamable(workload: &Object, nearby: &[&Object]) -> Vec<LogSource> {
+    if !is_one_shot(workload) {
+        return Vec::new();
+    }
+    pods_of(workload, nearby)
+        .into_iter()
+        .flat_map(containers)
+        .filter_map(Container::current_log)
+        .collect()
+}
+
+/// Times a one-shot's start, and then its run.
+pub(super) struct Stopwatch {
+    waiting_since: Timestamp,
+    running_since: Option<Timestamp>,
+}
+
+impl Stopwatch {
+    pub fn new(wait_began: Timestamp) -> Self {
+        Self { waiting_since: wait_began, running_since: None }
+    }
+
+    /// A bound that has passed, and any annotation that cannot be read.
+    pub fn check(&mut self, scene: &Scene<'_>, pods: &[&Object]) -> Vec<Finding<'static>> {
+        if scene.workload.is_true("/spec/suspend") {
+            *self = Self::new(scene.now);
+        } else if has_started(scene.workload, pods) {
+            self.running_since.get_or_insert(scene.now);
+        }
+        let mut findings = Vec::new();
+        let mut bound = |annotation: &str, default| match scene
+            .workload
+            .annotation(annotation)
+            .map(str::parse::<Period>)
+        {
+            Some(Ok(period)) => Some(period),
+            Some(Err(fault)) => {
+                findings.push(Finding::new(
+                    Gravity::Past,
+                    "InvalidAnnotation",
+                    format!("{annotation} is ignored: {fault}"),
+                ));
+                default
+            }
+            None => default,
+        };
+        let (start, run) =
+            (bound(START_TIMEOUT, scene.patience.start), bound(RUN_TIMEOUT, scene.patience.run));
+        let (since, bound, word, verb) = match self.running_since {
+            None => (self.waiting_since, start, "StartTimeout", "start"),
+            Some(since) => (since, run, "RunTimeout", "finish"),
+        };
+        if let Some(bound) = bound.filter(|bound| Period::between(since, scene.now) > *bound) {
+            let message = format!("the {} did not {verb} within {bound}", scene.workload.kind());
+            findings.push(Finding::new(Gravity::Verdict, word, message));
+        }
+        findings
+    }
+}
+
+/// A Job's own counts stand in for pods that cannot be read.
+fn has_started(workload: &Object, pods: &[&Object]) -> bool {
+    pods.iter()
+        .copied()
+        .flat_map(containers)
+        .any(|container| container.role == Role::Main && container.has_started())
+        || ["/status/ready", "/status/succeeded"]
+            .iter()
+            .any(|count| workload.number(count) > Some(0))
+}

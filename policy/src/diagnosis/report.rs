@@ -1,0 +1,145 @@
+//! Words findings for a person: grouped by cause, gravest first, and bounded.
+
+use super::Trouble;
+use super::events::Events;
+use super::finding::{Finding, Gravity};
+use super::revision::DAEMON_SET;
+use crate::object::{Fields, Object};
+use std::{cmp::Reverse, collections::BTreeMap};
+
+const CAUSES: usize = 5;
+const PODS_NAMED: usize = 3;
+const NODES_NAMED: usize = 30;
+const WARNINGS: usize = 5;
+const LOGS: usize = 3;
+const LINE_CHARS: usize = 1000;
+
+/// The findings that share a topic.
+pub(super) struct Cause<'a> {
+    /// The gravest and newest, which speaks for the rest.
+    pub lead: Finding<'a>,
+    pods: Vec<&'a Object>,
+}
+
+/// Gravest first.
+pub(super) fn group(mut findings: Vec<Finding<'_>>) -> Vec<Cause<'_>> {
+    findings.sort_by_cached_key(|finding| {
+        Reverse((
+            finding.gravity,
+            finding.pod.and_then(|pod| pod.time("/metadata/creationTimestamp")),
+        ))
+    });
+    let (mut causes, mut places) = (Vec::<Cause>::new(), BTreeMap::new());
+    for finding in findings {
+        let pod = finding.pod;
+        let place = *places.entry(finding.topic.clone()).or_insert_with(|| {
+            causes.push(Cause { lead: finding, pods: Vec::new() });
+            causes.len() - 1
+        });
+        causes[place].pods.extend(pod);
+    }
+    for cause in &mut causes {
+        cause.pods.sort_by_key(|pod| pod.name());
+        cause.pods.dedup_by_key(|pod| pod.name());
+    }
+    causes
+}
+
+impl Cause<'_> {
+    pub fn news(&self) -> String {
+        line(&format!("{}: {}", self.lead.word, self.lead.message))
+    }
+
+    /// The cause and its details. Names have a line to themselves, so that a long message cuts none off.
+    fn evidence(&self, workload: &Object) -> impl Iterator<Item = String> {
+        let cause = format!("{}: {}", self.lead.word, self.lead.message);
+        let details = self.lead.details.iter().cloned().chain(self.places(workload));
+        std::iter::once(line(&cause)).chain(details.map(|detail| format!("  {}", line(&detail))))
+    }
+
+    fn places(&self, workload: &Object) -> Option<String> {
+        let (noun, names, most) =
+            match self.pods.iter().map(|pod| node(pod)).collect::<Option<Vec<_>>>() {
+                Some(nodes) if workload.is(DAEMON_SET) => ("node", nodes, NODES_NAMED),
+                _ => ("pod", self.pods.iter().map(|pod| pod.name()).collect(), PODS_NAMED),
+            };
+        match names.len() {
+            0 => None,
+            1 => Some(format!("{noun}: {}", names[0])),
+            count if count <= most => Some(format!("{noun}s: {}", names.join(", "))),
+            count => Some(format!("{count} {noun}s, among them: {}", names[..most].join(", "))),
+        }
+    }
+}
+
+pub(super) fn trouble(
+    workload: &Object,
+    causes: &[Cause<'_>],
+    events: &Events<'_>,
+) -> Option<Trouble> {
+    let shown = &causes[..causes.len().min(CAUSES)];
+    let worst = &shown.first()?.lead;
+    // A verdict is the summary; its evidence is what lies behind it.
+    let behind: Vec<&Cause> =
+        shown.iter().filter(|cause| cause.lead.gravity != Gravity::Verdict).collect();
+    let mut evidence: Vec<String> =
+        behind.iter().flat_map(|cause| cause.evidence(workload)).collect();
+    if causes.len() > shown.len() {
+        evidence.push(format!("and {} more causes", causes.len() - shown.len()));
+    }
+    let witness = behind.iter().find_map(|cause| cause.lead.pod).unwrap_or(workload);
+    evidence.extend(warnings(witness, shown, events));
+    Some(Trouble {
+        word: line(&worst.word),
+        summary: line(&worst.message),
+        evidence,
+        logs: shown.iter().filter_map(|cause| cause.lead.log.clone()).take(LOGS).collect(),
+        advice: shown.iter().find_map(|cause| cause.lead.advice.clone()),
+    })
+}
+
+/// The newest warning events that add something to the causes.
+fn warnings(witness: &Object, causes: &[Cause<'_>], events: &Events<'_>) -> Vec<String> {
+    let is_told = |message: &str| {
+        causes.iter().any(|cause| {
+            let told = cause
+                .lead
+                .message
+                .split_once(": ")
+                .map_or(cause.lead.message.as_str(), |(_, told)| told);
+            !told.is_empty() && message.contains(told)
+        })
+    };
+    // "Error: ImagePullBackOff" and its like repeat the container's state.
+    let is_bare_state =
+        |message: &str| message.strip_prefix("Error: ").is_some_and(|state| !state.contains(' '));
+    let events = events.about(witness).into_iter();
+    let telling = events.filter(|event| {
+        event.is_warning() && !is_told(event.message()) && !is_bare_state(event.message())
+    });
+    let worded = telling.map(|event| match event.count() {
+        ..=1 => format!("event {}: {}", event.reason(), event.message()),
+        count => format!("event {} (x{count}): {}", event.reason(), event.message()),
+    });
+    worded.take(WARNINGS).map(|text| line(&text)).collect()
+}
+
+/// A DaemonSet's pod that is not scheduled yet is pinned to its node by affinity.
+fn node(pod: &Object) -> Option<&str> {
+    const PINNED: &str = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution\
+                          /nodeSelectorTerms/0/matchFields/0/values/0";
+    pod.text("/spec/nodeName").or(pod.text(PINNED))
+}
+
+/// Text from a pod must not drive the terminal. A long one loses its middle, since errors end in their cause.
+fn line(text: &str) -> String {
+    let is_direction_mark = |c| matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control() || is_direction_mark(c));
+    let chars: Vec<char> =
+        words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ").chars().collect();
+    if chars.len() <= LINE_CHARS {
+        return chars.into_iter().collect();
+    }
+    let kept = LINE_CHARS / 2 - 1;
+    chars[..kept].iter().chain(&['…']).chain(&chars[chars.len() - kept..]).collect()
+}

@@ -1,0 +1,129 @@
+//! Follows one container through a wait, to tell a crash loop from a start that took a few tries.
+
+use super::container::{Container, Exit, Role, has_ended};
+use super::finding::{Finding, Gravity};
+use super::one_shot::is_one_shot;
+use super::{Outlook, Scene, controller};
+use crate::identity::JOB;
+use crate::object::Fields;
+use crate::period::Period;
+use jiff::Timestamp;
+
+/// How long a restarted container must stay ready to count.
+const SETTLE: Period = Period::seconds(10);
+
+pub(super) struct History {
+    restarts: i64,
+    /// When the first crash was seen that the container has not got over.
+    troubled_since: Option<Timestamp>,
+    running_since: Option<Timestamp>,
+    ready_since: Option<Timestamp>,
+    /// The last run that began while another workload, which it may need, was still coming up.
+    excused_run: i64,
+}
+
+impl History {
+    pub fn begin(container: Container<'_>, wait_began: Timestamp, now: Timestamp) -> Self {
+        // Before the first look only the cluster's clock can tell. It gives whole seconds.
+        let ended = container.previous_exit().and_then(|exit| exit.state.time("/finishedAt"));
+        let has_restarted = ended.is_some_and(|ended| ended.as_second() >= wait_began.as_second());
+        Self {
+            restarts: container.restarts(),
+            troubled_since: has_restarted.then_some(now),
+            running_since: None,
+            ready_since: None,
+            // One crash is no loop.
+            excused_run: 0,
+        }
+    }
+
+    pub fn update(&mut self, container: Container<'_>, scene: &Scene<'_>) {
+        let has_restarted = container.restarts() > self.restarts;
+        self.restarts = container.restarts();
+        if has_restarted || container.is_down() {
+            self.troubled_since.get_or_insert(scene.now);
+        }
+        let unbroken =
+            |since: Option<Timestamp>| since.filter(|_| !has_restarted).unwrap_or(scene.now);
+        self.running_since = container.is_running().then(|| unbroken(self.running_since));
+        self.ready_since = container.is_ready().then(|| unbroken(self.ready_since));
+        if scene.others_progressing {
+            self.excused_run = self.restarts;
+        }
+        let has_settled = has_lasted(self.ready_since, SETTLE, scene.now);
+        if has_settled || (container.is_finished() && container.role != Role::Sidecar) {
+            self.troubled_since = None;
+        }
+    }
+
+    /// What the container's crashes mean now, if anything.
+    pub fn judge<'a>(
+        &self,
+        container: Container<'a>,
+        scene: &Scene<'_>,
+    ) -> Option<(Finding<'a>, Outlook)> {
+        let has_succeeded = controller::has_succeeded(scene.workload);
+        let is_troubled = self.troubled_since.is_some();
+        let is_vital_sidecar = container.role == Role::Sidecar && is_one_shot(scene.workload);
+        let has_lost_sidecar =
+            is_vital_sidecar && self.restarts > 0 && (is_troubled || !has_succeeded);
+        if !has_lost_sidecar && (!is_troubled || has_succeeded) {
+            return None;
+        }
+        let exit =
+            if container.is_finished() { container.previous_exit() } else { container.last_exit() };
+        let message = exit.as_ref().map_or("", Exit::message);
+        let rule = scene.fatal.iter().find(|(sign, _)| !sign.is_empty() && message.contains(sign));
+        let outlook = if has_lost_sidecar || rule.is_some() {
+            Outlook::Doomed
+        } else {
+            self.outlook(container, scene)
+        };
+        let (gravity, word) = match outlook {
+            Outlook::Doomed if has_lost_sidecar => (Gravity::Fatal, "SidecarRestarted"),
+            Outlook::Doomed if rule.is_some() => (Gravity::Fatal, "FatalMessage"),
+            Outlook::Doomed => (Gravity::Fatal, "CrashLoopBackOff"),
+            Outlook::Crashing => (Gravity::Crash, "CrashLoopBackOff"),
+            _ if container.is_down() => {
+                let is_replaced = has_ended(container.pod) && !is_one_shot(scene.workload);
+                (
+                    if is_replaced { Gravity::Past } else { Gravity::Crash },
+                    exit.as_ref().map_or("Error", Exit::reason),
+                )
+            }
+            _ => (Gravity::Past, "Restarted"),
+        };
+        let mut finding = match exit {
+            Some(exit) => Finding::exited(container, exit, gravity, word),
+            // The kubelet forgets a run once its container is collected.
+            None => Finding::in_container(container, gravity, word, "restarted"),
+        };
+        if outlook <= Outlook::Settling {
+            // A crash and the restart after it are one piece of news.
+            finding.topic = finding.message.clone();
+        }
+        finding.advice = rule.map(|(_, advice)| advice.clone()).filter(|advice| !advice.is_empty());
+        Some((finding, outlook))
+    }
+
+    fn outlook(&self, container: Container<'_>, scene: &Scene<'_>) -> Outlook {
+        // A Job counts its own retries, and a pod that has ended will not restart.
+        if scene.workload.is(JOB) || has_ended(container.pod) {
+            return Outlook::Fine;
+        }
+        let is_overdue = has_lasted(self.troubled_since, scene.patience.grace, scene.now);
+        // A loop's brief runs are part of it. Were they progress, two loops would excuse each other for ever.
+        let is_brief_run =
+            container.is_running() && !has_lasted(self.running_since, SETTLE, scene.now);
+        match container.is_down() {
+            true if is_overdue && self.restarts > self.excused_run => Outlook::Doomed,
+            true if self.restarts > 0 => Outlook::Crashing,
+            false if is_brief_run && self.restarts > 1 => Outlook::Crashing,
+            _ => Outlook::Settling,
+        }
+    }
+}
+
+fn has_lasted(since: Option<Timestamp>, period: Period, now: Timestamp) -> bool {
+    since.is_some_and(|since| Period::between(since, now) >= period)
+}

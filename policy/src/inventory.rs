@@ -1,0 +1,136 @@
+//! What a stack has written, or is about to.
+
+use crate::identity::{Digest, GroupKind, ObjectKey, RGD, StackId, VOLUME_CLAIM};
+use crate::live::Live;
+use crate::marks;
+use crate::removal::Phase;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+pub type Inventory = BTreeMap<ObjectKey, Entry>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    #[serde(flatten)]
+    pub key: ObjectKey,
+    /// Unknown from the intent to create until the write is recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    pub origin: Origin,
+    pub listing: Listing,
+    #[serde(default)]
+    pub wave: i32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applied: Option<Fingerprint>,
+    /// The kind that a CRD or an RGD brings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub defines: Option<GroupKind>,
+    /// A kro instance's descendants, noted before it is deleted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<Known>,
+    /// Its place in the removal under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Origin {
+    Created,
+    Adopted,
+    /// A CRD that kro made for the RGD of this name.
+    GeneratedBy(String),
+}
+
+/// Whether the latest revision has the object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Listing {
+    Declared,
+    Dropped,
+}
+
+/// One particular object, not its later namesake.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Known {
+    #[serde(flatten)]
+    pub key: ObjectKey,
+    pub uid: String,
+}
+
+impl From<&Live> for Known {
+    fn from(live: &Live) -> Self {
+        Self { key: live.key.clone(), uid: live.uid().to_owned() }
+    }
+}
+
+/// Enough to tell from metadata alone that neither the manifest nor the object has changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Fingerprint {
+    pub manifest: String,
+    /// Of the set of fields that we own, which shrinks when someone edits or removes one.
+    pub fields: String,
+    pub resource_version: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generation: Option<i64>,
+}
+
+impl Fingerprint {
+    pub fn of(manifest: &Digest, live: &Live, manager: &str) -> Self {
+        let fields = live.applied_by(manager).map(|entry| entry.fields().to_string());
+        Self {
+            manifest: manifest.short(24).to_owned(),
+            fields: Digest::of(fields.unwrap_or_default().as_bytes()).short(16).to_owned(),
+            resource_version: live.meta.resource_version.clone(),
+            generation: live.meta.generation,
+        }
+    }
+
+    /// A status update moves the resourceVersion but not the generation. A reordered list, or a
+    /// write under our manager's name, moves the generation but not the set of fields.
+    pub fn still_holds(&self, now: &Self) -> bool {
+        let untouched = self.resource_version == now.resource_version
+            || (self.generation.is_some() && self.generation == now.generation);
+        untouched && self.manifest == now.manifest && self.fields == now.fields
+    }
+}
+
+impl Entry {
+    pub fn new(key: ObjectKey, origin: Origin) -> Self {
+        Self {
+            key,
+            uid: None,
+            origin,
+            listing: Listing::Dropped,
+            wave: 0,
+            applied: None,
+            defines: None,
+            children: Vec::new(),
+            phase: None,
+        }
+    }
+
+    /// An entry for an object found by its marks alone. Whether a volume claim was adopted
+    /// cannot be told from it, so it counts as adopted and stays.
+    pub fn recovered(live: &Live, stack: &StackId) -> Option<Self> {
+        let created = if live.key.kind.is_definition() {
+            marks::custodian(live).as_ref() == Some(stack)
+        } else {
+            !live.key.is(VOLUME_CLAIM)
+        };
+        let origin = if created { Origin::Created } else { Origin::Adopted };
+        let entry =
+            Self { uid: Some(live.uid().to_owned()), ..Self::new(live.key.clone(), origin) };
+        marks::belongs_to(live, stack).then_some(entry)
+    }
+
+    pub fn is_same_object(&self, live: &Live) -> bool {
+        self.uid.as_deref().is_none_or(|uid| uid == live.uid())
+    }
+
+    pub fn generated_kind(&self) -> Option<&GroupKind> {
+        self.defines.as_ref().filter(|_| self.key.is(RGD))
+    }
+}

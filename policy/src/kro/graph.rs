@@ -1,0 +1,147 @@
+//! Reading a ResourceGraphDefinition: what it defines, what it uses, and which edits drop a Namespace.
+
+use crate::identity::{GroupKind, NAMESPACE};
+use crate::object::{Fields, Object};
+use serde_json::Value;
+use std::collections::BTreeSet;
+
+/// Deeper nesting than this is a circle, which kro refuses.
+const DEEPEST: usize = 8;
+
+pub fn generated_kind(rgd: &Object) -> Option<GroupKind> {
+    let group =
+        rgd.text("/spec/schema/group").filter(|group| !group.is_empty()).unwrap_or("kro.run");
+    Some(GroupKind::new(group, rgd.text("/spec/schema/kind")?))
+}
+
+pub fn defining<'a>(rgds: &'a [Object], kind: &GroupKind) -> Option<&'a Object> {
+    rgds.iter().find(|rgd| generated_kind(rgd).as_ref() == Some(kind))
+}
+
+fn kind_of(reference: &Value) -> Option<GroupKind> {
+    let group = reference.text("/apiVersion")?.split_once('/').map_or("", |(group, _)| group);
+    Some(GroupKind::new(group, reference.text("/kind")?))
+}
+
+pub fn nodes(rgd: &Object) -> &[Value] {
+    rgd.items("/spec/resources")
+}
+
+pub fn node_kind(node: &Value) -> Option<GroupKind> {
+    kind_of(&node["template"])
+}
+
+/// The kinds of its templates and of its external references.
+pub fn used_kinds(rgd: &Object) -> Vec<GroupKind> {
+    nodes(rgd)
+        .iter()
+        .filter_map(|node| node_kind(node).or_else(|| kind_of(&node["externalRef"])))
+        .collect()
+}
+
+/// What decides whether a node's Namespaces exist, and under which names. None if it has none,
+/// of its own or through a nested instance.
+fn deciders<'a>(node: &'a Value, rgds: &[Object], depth: usize) -> Option<Vec<&'a Value>> {
+    let kind = node_kind(node)?;
+    let places = [
+        "/template/kind",
+        "/template/metadata/name",
+        "/template/metadata/namespace",
+        "/includeWhen",
+        "/forEach",
+    ];
+    let mut own: Vec<&Value> = places.iter().map(|at| node.at(at)).collect();
+    if kind.is(NAMESPACE) {
+        return Some(own);
+    }
+    let inner = defining(rgds, &kind).filter(|_| depth < DEEPEST)?;
+    let fields: Vec<_> = nodes(inner)
+        .iter()
+        .filter_map(|node| mentioned_fields(inner, node, rgds, depth + 1))
+        .collect();
+    own.extend(fields.iter().flatten().map(|field| nearest(&node["template"], field)));
+    (!fields.is_empty()).then_some(own)
+}
+
+/// The value at `pointer`, or the expression that stands in for one of its ancestors.
+fn nearest<'a>(value: &'a Value, pointer: &str) -> &'a Value {
+    pointer
+        .split('/')
+        .skip(1)
+        .fold(value, |value, step| if value.is_object() { &value[step] } else { value })
+}
+
+/// The instance's fields, as pointers, that decide a node's Namespaces: also through siblings.
+fn mentioned_fields(
+    rgd: &Object,
+    node: &Value,
+    rgds: &[Object],
+    depth: usize,
+) -> Option<BTreeSet<String>> {
+    let mut texts: Vec<String> =
+        deciders(node, rgds, depth)?.iter().map(|value| value.to_string()).collect();
+    let (mut fields, mut followed) = (BTreeSet::new(), BTreeSet::new());
+    while let Some(text) = texts.pop() {
+        for (root, pointer) in references(&text) {
+            if root == "schema" {
+                fields.insert(pointer);
+            } else if let Some(sibling) =
+                nodes(rgd).iter().find(|other| other["id"] == root.as_str())
+                && followed.insert((root, pointer.clone()))
+            {
+                let source = if sibling["template"].is_object() {
+                    nearest(&sibling["template"], &pointer)
+                } else {
+                    &sibling["externalRef"]
+                };
+                texts.extend([source.to_string(), sibling["includeWhen"].to_string()]);
+            }
+        }
+    }
+    Some(fields)
+}
+
+/// The dotted names in a text's `${…}` expressions: each one's root, and the rest as a pointer.
+pub fn references(text: &str) -> Vec<(String, String)> {
+    let in_name = |c: char| c.is_ascii_alphanumeric() || "_.?(".contains(c);
+    let expressions = text.split_once("${").map_or("", |(_, rest)| rest);
+    let names = expressions.split_inclusive('(').flat_map(|piece| piece.split(|c| !in_name(c)));
+    let reference = |name: &str| {
+        let mut steps = name
+            .split('.')
+            .filter(|step| !step.is_empty() && !step.ends_with('('))
+            .map(|step| step.trim_matches('?'));
+        Some((steps.next()?.to_owned(), steps.map(|step| format!("/{step}")).collect()))
+    };
+    names.filter_map(reference).collect()
+}
+
+/// The nodes whose Namespaces kro may delete when the RGD changes from `old` to `new`.
+pub fn nodes_upset_by_graph(old: &Object, new: &Object, rgds: &[Object]) -> Vec<String> {
+    let upset = |node: &&Value| {
+        let Some(fields) = mentioned_fields(old, node, rgds, 0) else { return false };
+        let default_of =
+            |rgd: &'_ Object, field: &str| nearest(rgd.at("/spec/schema"), field).clone();
+        let same = |other: &Value| {
+            deciders(other, rgds, 0) == deciders(node, rgds, 0)
+                && mentioned_fields(new, other, rgds, 0).as_ref() == Some(&fields)
+        };
+        !nodes(new).iter().any(same)
+            || fields.iter().any(|field| default_of(old, field) != default_of(new, field))
+    };
+    nodes(old).iter().filter(upset).map(|node| node.text_or_empty("/id").to_owned()).collect()
+}
+
+/// The nodes whose Namespaces kro may delete when an instance changes from `old` to `new`.
+pub fn nodes_upset_by_instance(
+    rgd: &Object,
+    old: &Object,
+    new: &Object,
+    rgds: &[Object],
+) -> Vec<String> {
+    let changed = |field: &String| nearest(&old.0, field) != nearest(&new.0, field);
+    let upset = |node: &&Value| {
+        mentioned_fields(rgd, node, rgds, 0).is_some_and(|fields| fields.iter().any(changed))
+    };
+    nodes(rgd).iter().filter(upset).map(|node| node.text_or_empty("/id").to_owned()).collect()
+}

@@ -1,0 +1,94 @@
+//! Why an instance hangs on kro's finalizer, and what frees it.
+
+use super::{FINALIZER, graph};
+use crate::identity::{NAMESPACE, ObjectKey};
+use crate::inventory::Known;
+use crate::object::{Fields, Object};
+
+#[derive(Debug, PartialEq)]
+pub struct Hang {
+    pub cause: String,
+    pub cure: Cure,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Cure {
+    /// Deploy the stack's manifests again, with a good RGD, and then tear down.
+    RestoreRgd,
+    MendSpec,
+    ReleaseFinalizer,
+}
+
+/// `remaining` are the instance's children that still exist. None: a child is what holds it.
+pub fn diagnose(instance: &Object, rgd: Option<&Object>, remaining: &[Known]) -> Option<Hang> {
+    let hang = |cause: String, cure| Some(Hang { cause, cure });
+    let Some(rgd) = rgd else {
+        return hang(
+            "its RGD is gone, so kro no longer watches this kind; apply the RGD again".to_owned(),
+            Cure::RestoreRgd,
+        );
+    };
+    if rgd.text("/status/state") == Some("Inactive") {
+        let cause = format!(
+            "its RGD {} is Inactive, and a restarted kro does not watch its kind; restore a good RGD",
+            rgd.name()
+        );
+        return hang(cause, Cure::RestoreRgd);
+    }
+    let home = instance.namespace().map(|name| ObjectKey::of(NAMESPACE, None, name));
+    if remaining.iter().any(|child| Some(&child.key) == home.as_ref()) {
+        let cause = format!(
+            "its graph holds its own Namespace, so each waits for the other; release {FINALIZER}"
+        );
+        return hang(cause, Cure::ReleaseFinalizer);
+    }
+    let mut messages = instance
+        .items("/status/conditions")
+        .iter()
+        .filter_map(|condition| condition.text("/message"));
+    if let Some(message) = messages.find(|message| {
+        message.contains("invalid resource name") || message.contains("name may not be empty")
+    }) {
+        return hang(
+            format!("a child's name is invalid ({message}); mend the instance's spec"),
+            Cure::MendSpec,
+        );
+    }
+    if let Some(name) = invalid_child_name(instance, rgd) {
+        return hang(
+            format!("a child's name, {name:?}, is invalid; mend the instance's spec"),
+            Cure::MendSpec,
+        );
+    }
+    if !remaining.is_empty() {
+        return None;
+    }
+    let is_sibling = |name: &str| graph::nodes(rgd).iter().any(|node| node["id"] == name);
+    let refers_to_sibling = |node: &&serde_json::Value| {
+        graph::references(&node["includeWhen"].to_string()).iter().any(|(root, _)| is_sibling(root))
+    };
+    let cause = match graph::nodes(rgd).iter().find(refers_to_sibling) {
+        Some(node) => format!(
+            "the includeWhen of node {} refers to a sibling that is gone, which kro cannot evaluate",
+            node["id"]
+        ),
+        None => "kro has not finished with it; check that kro runs, and read its log".to_owned(),
+    };
+    hang(
+        format!("{cause}; its children are gone, so {FINALIZER} can be released"),
+        Cure::ReleaseFinalizer,
+    )
+}
+
+/// A name, taken from the instance, that kro's client cannot even put in a request.
+fn invalid_child_name(instance: &Object, rgd: &Object) -> Option<String> {
+    let names = graph::nodes(rgd).iter().filter_map(|node| node.text("/template/metadata/name"));
+    let value = |name: &str| {
+        let fields = graph::references(name).into_iter().filter(|(root, _)| root == "schema");
+        let whole = name.starts_with("${") && name.ends_with('}');
+        let mut values =
+            fields.filter_map(|(_, pointer)| instance.text(&pointer).map(str::to_owned));
+        values.find(|value| value.contains(['/', '%']) || (whole && value.is_empty()))
+    };
+    names.filter_map(value).next()
+}

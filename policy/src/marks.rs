@@ -1,0 +1,117 @@
+//! The labels and annotations by which an object says whose it is.
+
+use crate::identity::StackId;
+use crate::live::Live;
+
+pub const STACK: &str = "slipway.dev/stack";
+pub const RECORD_NAMESPACE: &str = "slipway.dev/record-namespace";
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const CREATED_BY: &str = "slipway.dev/created-by";
+/// Written when a definition's creator leaves it to another holder.
+pub const INHERITED_BY: &str = "slipway.dev/inherited-by";
+/// Present only where a caller chose a field manager of its own.
+pub const FIELD_MANAGER: &str = "slipway.dev/field-manager";
+pub const DISPOSABLE: &str = "slipway.dev/disposable";
+pub const KEEP: &str = "slipway.dev/keep";
+pub const WAVE: &str = "slipway.dev/wave";
+pub const REPLACE: &str = "slipway.dev/replace";
+pub const ROLL_ON_CONFIG: &str = "slipway.dev/roll-on-config";
+pub const CONFIG_DIGEST: &str = "slipway.dev/config-digest";
+/// On the Secrets that make up a stack's record.
+pub const RECORD_OF: &str = "slipway.dev/record-of";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+const HOLDER_DOMAIN: &str = ".slipway.dev/";
+
+/// The label by which a stack holds a definition. Its value stands for the contents it declared.
+pub fn holder_label(stack: &StackId) -> String {
+    format!("{}{HOLDER_DOMAIN}{}", stack.record_namespace, stack.name)
+}
+
+fn holder_in(label: &str) -> Option<StackId> {
+    let (namespace, name) = label.split_once(HOLDER_DOMAIN)?;
+    Some(StackId { name: name.parse().ok()?, record_namespace: namespace.parse().ok()? })
+}
+
+/// Marks that only Slipway may write. A manifest that carries one loses it.
+pub fn is_reserved(name: &str) -> bool {
+    [STACK, RECORD_NAMESPACE, CREATED_BY, INHERITED_BY, FIELD_MANAGER, RECORD_OF].contains(&name)
+        || holder_in(name).is_some()
+}
+
+pub fn member_selector(stack: &StackId) -> String {
+    format!("{STACK}={},{RECORD_NAMESPACE}={}", stack.name, stack.record_namespace)
+}
+
+/// The stack that the labels name. Controllers copy labels, so this alone is no proof.
+pub fn labelled_stack(live: &Live) -> Option<StackId> {
+    Some(StackId {
+        name: live.label(STACK)?.parse().ok()?,
+        record_namespace: live.label(RECORD_NAMESPACE)?.parse().ok()?,
+    })
+}
+
+/// The field manager under which `stack` last wrote the object, if it did.
+pub fn manager_on(live: &Live, stack: &StackId) -> String {
+    live.annotation(FIELD_MANAGER).map_or_else(|| stack.manager(), str::to_owned)
+}
+
+/// The stack whose labels the object carries and whose field manager applied it.
+pub fn member_of(live: &Live) -> Option<StackId> {
+    labelled_stack(live).filter(|stack| live.applied_by(&manager_on(live, stack)).is_some())
+}
+
+/// The stacks that hold a definition, each with what it declared.
+pub fn holders(live: &Live) -> impl Iterator<Item = (StackId, &str)> {
+    live.meta.labels.iter().filter_map(|(name, value)| Some((holder_in(name)?, value.as_str())))
+}
+
+pub fn other_holders(live: &Live, stack: &StackId) -> Vec<StackId> {
+    holders(live).map(|(holder, _)| holder).filter(|holder| holder != stack).collect()
+}
+
+/// Whether the object is a member of `stack`, or a definition that it holds.
+pub fn belongs_to(live: &Live, stack: &StackId) -> bool {
+    if live.key.kind.is_definition() {
+        live.label(&holder_label(stack)).is_some()
+    } else {
+        member_of(live).as_ref() == Some(stack)
+    }
+}
+
+/// Another stack with any claim on the object. For guards, which must err toward keeping.
+pub fn other_claimant(live: &Live, stack: &StackId) -> Option<StackId> {
+    let recorded = || {
+        let name = live.label(RECORD_OF)?.parse().ok()?;
+        Some(StackId { name, record_namespace: live.key.namespace()?.parse().ok()? })
+    };
+    let labelled = labelled_stack(live).filter(|other| other != stack);
+    labelled.or_else(|| other_holders(live, stack).pop()).or_else(recorded)
+}
+
+pub fn creator(live: &Live) -> Option<StackId> {
+    live.annotation(CREATED_BY)?.parse().ok()
+}
+
+/// The one stack that may delete a definition: its creator, or whoever that left it to.
+pub fn custodian(live: &Live) -> Option<StackId> {
+    let creator = creator(live)?;
+    live.annotation(INHERITED_BY).map_or(Some(creator), |heir| heir.parse().ok())
+}
+
+/// The keep mark on an object, ours or another deployer's.
+pub fn keep_mark(live: &Live) -> Option<String> {
+    let either = |name| live.label(name).or(live.annotation(name));
+    let argo = |options: &str| {
+        options.split(',').any(|one| matches!(one.trim(), "Prune=false" | "Delete=false"))
+    };
+    let marks: [(&str, &dyn Fn(&str) -> bool); 4] = [
+        (KEEP, &|_| true),
+        ("helm.sh/resource-policy", &|value| value.trim() == "keep"),
+        ("kustomize.toolkit.fluxcd.io/prune", &|value| value.eq_ignore_ascii_case("disabled")),
+        ("argocd.argoproj.io/sync-options", &argo),
+    ];
+    marks.iter().find_map(|(name, keeps)| {
+        Some(format!("{name}={}", either(name).filter(|value| keeps(value))?))
+    })
+}

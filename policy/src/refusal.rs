@@ -1,0 +1,124 @@
+//! What an API server's error means for us.
+
+use crate::object::Fields;
+use serde_json::Value;
+use std::fmt;
+
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub code: u16,
+    pub message: String,
+    causes: Vec<Value>,
+}
+
+/// A field that another manager owns with another value.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Contested {
+    pub manager: String,
+    pub field: String,
+}
+
+impl Refusal {
+    /// Takes a `Status`, or whatever a proxy sent in its place.
+    pub fn from_response(code: u16, body: &[u8]) -> Self {
+        let status: Value = serde_json::from_slice(body).unwrap_or_default();
+        let plain = || {
+            format!("HTTP {code} {}", String::from_utf8_lossy(&body[..body.len().min(200)]).trim())
+        };
+        Self {
+            code,
+            message: status.text("/message").map_or_else(plain, str::to_owned),
+            causes: status.items("/details/causes").to_vec(),
+        }
+    }
+
+    pub fn says(&self, words: &str) -> bool {
+        self.message.contains(words)
+    }
+
+    /// Whether the same request may succeed in a moment.
+    pub fn is_brief(&self) -> bool {
+        match self.code {
+            408 | 429 => true,
+            // A new namespace gets its default account a moment after it is made.
+            403 => {
+                self.says("serviceaccount \"default\" not found")
+                    || self.says("status unknown for quota")
+            }
+            500.. => !self.is_invalid() && !self.is_denial(),
+            _ => false,
+        }
+    }
+
+    /// Whether the object itself is at fault. An apply reports a schema error as a 500.
+    pub fn is_invalid(&self) -> bool {
+        let schema = [
+            "failed to create typed patch object",
+            "field not declared in schema",
+            "duplicate entries for key",
+        ];
+        (matches!(self.code, 400 | 413 | 415 | 422) && !self.is_denial())
+            || schema.iter().any(|words| self.says(words))
+            || self.says("request is too large")
+    }
+
+    pub fn is_denial(&self) -> bool {
+        matches!(self.code, 401 | 403)
+            || self.says("denied the request")
+            || self.says("denied request")
+    }
+
+    pub fn is_webhook_down(&self) -> bool {
+        self.says("failed calling webhook") || self.says("conversion webhook for")
+    }
+
+    /// Whether a UID or resourceVersion that we sent no longer holds.
+    pub fn is_stale(&self) -> bool {
+        self.code == 409 && self.contested().is_empty()
+    }
+
+    /// Whether every complaint is about changing what cannot change.
+    pub fn is_immutable(&self) -> bool {
+        const WORDS: [&str; 6] = [
+            "immutable",
+            "may not change once set",
+            "may not be changed in an update",
+            "updates to statefulset spec for fields other than",
+            "pod updates may not change fields other than",
+            "cannot change roleRef",
+        ];
+        let forbids = |text: &str| {
+            WORDS.iter().any(|words| text.contains(words)) || text.contains("Forbidden: updates to")
+        };
+        self.code == 422
+            && !self.is_denial()
+            && self.causes.iter().any(|cause| forbids(cause.text_or_empty("/message")))
+    }
+
+    pub fn fields(&self) -> Vec<&str> {
+        self.causes.iter().filter_map(|cause| cause.text("/field")).collect()
+    }
+
+    pub fn contested(&self) -> Vec<Contested> {
+        let conflicts =
+            self.causes.iter().filter(|cause| cause["reason"] == "FieldManagerConflict");
+        conflicts
+            .map(|cause| Contested {
+                // The manager is named only in prose: `conflict with "kubectl-edit" using v1`.
+                manager: cause
+                    .text_or_empty("/message")
+                    .split('"')
+                    .nth(1)
+                    .unwrap_or_default()
+                    .to_owned(),
+                field: cause.text_or_empty("/field").to_owned(),
+            })
+            .collect()
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}

@@ -1,0 +1,241 @@
+//! Whether a namespace is empty.
+
+use crate::catalog::{Catalog, Resource, Scope};
+use crate::identity::{GroupKind, KnownKind, ObjectKey, SECRET, SERVICE, StackId};
+use crate::live::Live;
+use crate::object::{Fields, Object};
+use crate::period::Period;
+use crate::{lineage, marks};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+const LEASE: KnownKind = ("coordination.k8s.io", "Lease");
+const RBAC: &str = super::rbac::GROUP;
+/// A Lease that could still be held after this long is not waited out.
+const LONGEST_LAPSE: Period = Period::seconds(180);
+
+/// Objects that a cluster puts into every namespace, and that do not keep one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Injected {
+    /// The core group is the empty string.
+    #[serde(default)]
+    pub group: String,
+    pub kind: String,
+    /// A name, or the start of one followed by `*`.
+    pub name: Option<String>,
+    /// `KEY` or `KEY=VALUE`.
+    pub label: Option<String>,
+}
+
+/// Group, kind and name.
+type Builtin = (&'static str, &'static str, &'static str);
+
+const EVERYWHERE: [Builtin; 20] = [
+    ("", "ServiceAccount", "default"),
+    ("", "ConfigMap", "kube-root-ca.crt"),
+    ("", "Event", "*"),
+    ("events.k8s.io", "Event", "*"),
+    ("metrics.k8s.io", "*", "*"),
+    ("custom.metrics.k8s.io", "*", "*"),
+    ("external.metrics.k8s.io", "*", "*"),
+    ("", "ConfigMap", "istio-ca-root-cert"),
+    ("", "ConfigMap", "istio-ca-crl"),
+    ("", "ConfigMap", "openshift-service-ca.crt"),
+    (RBAC, "RoleBinding", "system:image-pullers"),
+    (RBAC, "RoleBinding", "system:image-builders"),
+    (RBAC, "RoleBinding", "system:deployers"),
+    // A second view of the RBAC objects, which are counted under their own group.
+    ("authorization.openshift.io", "RoleBinding", "*"),
+    ("authorization.openshift.io", "Role", "*"),
+    ("packages.operators.coreos.com", "PackageManifest", "*"),
+    ("wgpolicyk8s.io", "PolicyReport", "*"),
+    ("openreports.io", "Report", "*"),
+    ("reports.kyverno.io", "EphemeralReport", "*"),
+    ("aquasecurity.github.io", "ConfigAuditReport", "*"),
+];
+
+/// Anywhere else these ordinary names would be someone's own.
+const ON_OPENSHIFT: [Builtin; 5] = [
+    ("", "ServiceAccount", "builder"),
+    ("", "ServiceAccount", "deployer"),
+    ("", "Secret", "builder-dockercfg-*"),
+    ("", "Secret", "default-dockercfg-*"),
+    ("", "Secret", "deployer-dockercfg-*"),
+];
+
+fn fits(pattern: &str, text: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == text, |start| text.starts_with(start))
+}
+
+/// The kinds that do not count at all need not be listed.
+pub struct Ignored(Vec<Injected>);
+
+impl Ignored {
+    pub fn new(extra: &[Injected], catalog: &Catalog) -> Self {
+        let openshift =
+            if catalog.has_group("project.openshift.io") { &ON_OPENSHIFT[..] } else { &[] };
+        let rule = |(group, kind, name): &Builtin| Injected {
+            group: (*group).to_owned(),
+            kind: (*kind).to_owned(),
+            name: Some((*name).to_owned()),
+            label: None,
+        };
+        Self(EVERYWHERE.iter().chain(openshift).map(rule).chain(extra.iter().cloned()).collect())
+    }
+
+    fn of_kind<'a>(&'a self, kind: &'a GroupKind) -> impl Iterator<Item = &'a Injected> {
+        self.0.iter().filter(|rule| rule.group == kind.group && fits(&rule.kind, &kind.kind))
+    }
+
+    pub fn must_list(&self, resource: &Resource) -> bool {
+        let covers_all = |rule: &Injected| {
+            rule.label.is_none() && rule.name.as_deref().is_none_or(|name| name == "*")
+        };
+        resource.scope == Scope::Namespaced
+            && resource.listable
+            && !self.of_kind(&resource.kind).any(covers_all)
+    }
+
+    fn covers(&self, live: &Live) -> bool {
+        let has_label = |label: &str| match label.split_once('=') {
+            Some((name, value)) => live.label(name) == Some(value),
+            None => live.label(label).is_some(),
+        };
+        self.of_kind(&live.key.kind).any(|rule| {
+            rule.name.as_deref().is_none_or(|name| fits(name, &live.key.name))
+                && rule.label.as_deref().is_none_or(has_label)
+        })
+    }
+}
+
+/// Whether metadata is too little to tell if the object counts.
+pub fn needs_body(live: &Live) -> bool {
+    live.key.is(LEASE)
+        || (live.key.is(SECRET) && live.annotation("kubernetes.io/service-account.name").is_some())
+}
+
+/// One look into a namespace.
+#[derive(Default)]
+pub struct Contents {
+    pub objects: Vec<Live>,
+    /// Those of them that `needs_body`, whole.
+    pub bodies: BTreeMap<ObjectKey, Object>,
+    /// The UIDs of owners that those objects name and that no longer exist.
+    pub vanished_owners: BTreeSet<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Census {
+    /// These keep the namespace.
+    pub occupants: Vec<Live>,
+    /// These are on their way out. They are waited for, never taken as gone.
+    pub departing: Vec<Live>,
+}
+
+pub struct Counting<'a> {
+    pub stack: &'a StackId,
+    pub ignored: &'a Ignored,
+    /// The UIDs of objects that are taken as deleted already.
+    pub going: &'a BTreeSet<String>,
+    /// The resourceVersion that each object had at an earlier look, by UID.
+    pub seen: &'a BTreeMap<String, String>,
+    pub now: Timestamp,
+}
+
+enum Presence {
+    Nobody,
+    Departing,
+    Occupant,
+}
+
+impl Counting<'_> {
+    pub fn census(&self, contents: Contents) -> Census {
+        let mut going: BTreeSet<String> =
+            self.going.union(&contents.vanished_owners).cloned().collect();
+        lineage::add_descendants(&mut going, &contents.objects);
+        let presences: Vec<Presence> =
+            contents.objects.iter().map(|live| self.presence(live, &contents, &going)).collect();
+        let mut census = Census::default();
+        for (live, presence) in contents.objects.into_iter().zip(presences) {
+            match presence {
+                Presence::Nobody => {}
+                Presence::Departing => census.departing.push(live),
+                Presence::Occupant => census.occupants.push(live),
+            }
+        }
+        census
+    }
+
+    fn presence(&self, live: &Live, contents: &Contents, going: &BTreeSet<String>) -> Presence {
+        let stays = |key: ObjectKey| {
+            contents.objects.iter().any(|other| other.key == key && !going.contains(other.uid()))
+        };
+        let sibling = |kind, name: &str| ObjectKey::of(kind, live.key.namespace(), name);
+        let body = contents.bodies.get(&live.key);
+        if self.going.contains(live.uid()) {
+            return Presence::Nobody;
+        }
+        if going.contains(live.uid()) || (live.is_terminating() && live.meta.finalizers.is_empty())
+        {
+            return Presence::Departing;
+        }
+        // Endpoints have no owner reference: their Service's name is the link.
+        let is_managed = live.label("endpoints.kubernetes.io/managed-by").is_some()
+            || live
+                .meta
+                .managed_fields
+                .iter()
+                .any(|entry| entry.manager == "kube-controller-manager");
+        if live.key.is(("", "Endpoints")) && is_managed && !stays(sibling(SERVICE, &live.key.name))
+        {
+            return Presence::Departing;
+        }
+        if marks::keep_mark(live).is_some() || marks::other_claimant(live, self.stack).is_some() {
+            return Presence::Occupant;
+        }
+        match body {
+            _ if self.ignored.covers(live) => Presence::Nobody,
+            Some(lease) if live.key.is(LEASE) => self.lease_presence(live, lease),
+            Some(secret) if secret.text("/type") == Some("kubernetes.io/service-account-token") => {
+                match live.annotation("kubernetes.io/service-account.name").unwrap_or_default() {
+                    "default" => Presence::Nobody,
+                    account if stays(sibling(crate::identity::SERVICE_ACCOUNT, account)) => {
+                        Presence::Occupant
+                    }
+                    _ => Presence::Departing,
+                }
+            }
+            _ => Presence::Occupant,
+        }
+    }
+
+    /// A Lease counts while somebody renews it. One that a deleted pod held is left to lapse.
+    fn lease_presence(&self, live: &Live, lease: &Object) -> Presence {
+        let duration = Period::seconds(
+            lease.number("/spec/leaseDurationSeconds").unwrap_or(15).unsigned_abs(),
+        );
+        let renewed = lease.time("/spec/renewTime").or(lease.time("/spec/acquireTime"));
+        let Some(lapses) = renewed.map(|renewed| duration.after(renewed)) else {
+            return Presence::Nobody;
+        };
+        if lease.text_or_empty("/spec/holderIdentity").is_empty() || lapses < self.now {
+            return Presence::Nobody;
+        }
+        let renewed_since =
+            self.seen.get(live.uid()).is_some_and(|version| *version != live.meta.resource_version);
+        if renewed_since || Period::between(self.now, lapses) > LONGEST_LAPSE {
+            Presence::Occupant
+        } else {
+            Presence::Departing
+        }
+    }
+}
+
+/// Why an occupant keeps even a namespace that may go with its occupants.
+pub fn anchors(occupant: &Live, stack: &StackId, is_recorded: bool) -> Option<String> {
+    crate::kro::marked_against_deletion(occupant, stack)
+        .or_else(|| is_recorded.then(|| "this stack keeps it".to_owned()))
+}

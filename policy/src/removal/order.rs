@@ -1,0 +1,270 @@
+//! The order of a removal. Whatever finalizes an object outlives it.
+
+use super::rbac::{self, Caller};
+use crate::bundle::{API_SERVICE, is_hook};
+use crate::catalog::{Catalog, Resource};
+use crate::identity::{CRD, GroupKind, NAMESPACE, ObjectKey, RGD, SERVICE_ACCOUNT};
+use crate::inventory::Inventory;
+use crate::kro;
+use crate::live::Live;
+use crate::object::{Fields, Object};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Each phase starts only when the one before is really gone.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    CustomResources,
+    Objects,
+    /// The controllers of the stack's custom kinds, with all that they run on.
+    Operators,
+    Namespaces,
+    Rgds,
+    /// Controllers that finalize definitions: kro, when the stack installed it.
+    DefinitionOperators,
+    OperatorNamespaces,
+    Crds,
+    /// The rights that the teardown itself runs with.
+    Access,
+}
+crate::display_as_serialized!(Phase);
+
+/// The order within a phase and wave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    /// Webhook configurations and APIServices go before their backends.
+    Hooks,
+    /// While every workload, and so whatever finalizes them, still runs.
+    Finalized,
+    Workloads,
+    Rest,
+}
+
+impl Tier {
+    pub fn of(live: &Live) -> Self {
+        match &live.key.kind {
+            kind if is_hook(kind) || kind.is(API_SERVICE) => Self::Hooks,
+            _ if live.awaits_operator() => Self::Finalized,
+            kind if is_workload(kind) => Self::Workloads,
+            _ => Self::Rest,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Propagation {
+    Foreground,
+    Background,
+}
+
+impl Propagation {
+    /// A workload's 404 must mean that its pods are gone, and an RGD's that its revisions are.
+    /// Elsewhere the foreground would take an object's children from under its finalizer.
+    pub fn of(kind: &GroupKind) -> Self {
+        if (is_workload(kind) && kind.kind != "Pod") || kind.is(RGD) {
+            Self::Foreground
+        } else {
+            Self::Background
+        }
+    }
+}
+
+fn is_workload(kind: &GroupKind) -> bool {
+    const KINDS: [&str; 8] = [
+        "CronJob",
+        "DaemonSet",
+        "Deployment",
+        "Job",
+        "Pod",
+        "ReplicaSet",
+        "ReplicationController",
+        "StatefulSet",
+    ];
+    kind.is_built_in() && KINDS.contains(&kind.kind.as_str())
+}
+
+/// Whether the order depends on more than the metadata of objects of this kind.
+pub fn is_structural(kind: &GroupKind) -> bool {
+    is_workload(kind) || is_hook(kind) || kind.is(API_SERVICE) || kind.group == rbac::GROUP
+}
+
+/// What the order is worked out from.
+pub struct Layout<'a> {
+    pub inventory: &'a Inventory,
+    pub leaving: &'a BTreeSet<ObjectKey>,
+    pub live: &'a BTreeMap<ObjectKey, Live>,
+    /// The stack's live objects of structural kinds, whole.
+    pub structure: &'a [Object],
+    pub catalog: &'a Catalog,
+    /// Who the removal runs as, where that is known.
+    pub caller: Option<&'a Caller>,
+}
+
+impl Layout<'_> {
+    pub fn phases(&self) -> BTreeMap<ObjectKey, Phase> {
+        let operators = self.support_of(&self.operators_of(&self.operated(Phase::Operators)));
+        let late = self.support_of(&self.operators_of(&self.operated(Phase::DefinitionOperators)));
+        let access = self.access();
+        let phase = |key: &ObjectKey| match &key.kind {
+            _ if access.contains(key) => Phase::Access,
+            kind if kind.is(CRD) => Phase::Crds,
+            kind if kind.is(RGD) => Phase::Rgds,
+            kind if kind.is(NAMESPACE) && late.contains(key) => Phase::OperatorNamespaces,
+            kind if kind.is(NAMESPACE) => Phase::Namespaces,
+            kind if !kind.is_built_in() => Phase::CustomResources,
+            kind if !is_workload(kind) && self.live.get(key).is_some_and(Live::awaits_operator) => {
+                Phase::Objects
+            }
+            _ if late.contains(key) => Phase::DefinitionOperators,
+            _ if operators.contains(key) => Phase::Operators,
+            _ => Phase::Objects,
+        };
+        self.leaving.iter().map(|key| (key.clone(), phase(key))).collect()
+    }
+
+    /// The kinds whose objects the operators of `phase` finalize.
+    pub fn operated(&self, phase: Phase) -> Vec<&Resource> {
+        let defined: BTreeSet<&GroupKind> = self
+            .inventory
+            .values()
+            .filter(|entry| entry.key.is(CRD))
+            .filter_map(|entry| entry.defines.as_ref())
+            .collect();
+        let is_ours = |resource: &Resource| {
+            let named = |role: &Object| {
+                rbac::names_finalizers_of(role, &resource.kind.group, &resource.plural)
+            };
+            defined.contains(&resource.kind)
+                || (!resource.kind.is_built_in() && self.structure.iter().any(named))
+        };
+        let finalized_here = |kind: &GroupKind| {
+            self.leaving.iter().any(|key| {
+                key.kind == *kind && self.live.get(key).is_some_and(Live::awaits_operator)
+            })
+        };
+        let wanted = |resource: &&Resource| {
+            let late = resource.kind.is_definition() || resource.kind.is(kro::GRAPH_REVISION);
+            match phase {
+                Phase::DefinitionOperators => {
+                    late && (is_ours(resource) || finalized_here(&resource.kind))
+                }
+                _ => !late && is_ours(resource),
+            }
+        };
+        self.catalog.resources().filter(wanted).collect()
+    }
+
+    /// The leaving workloads that finalize these kinds. The stack's RBAC tells which can. If it
+    /// names none, but the kind's CRD leaves too, any of them may be the one.
+    fn operators_of(&self, kinds: &[&Resource]) -> Vec<&Object> {
+        let workloads = || self.structure.iter().filter(|object| is_workload(&object.group_kind()));
+        let leaves = |workload: &&Object| self.leaving.contains(&workload.key());
+        let mut operators = Vec::new();
+        for resource in kinds {
+            let able: Vec<&Object> =
+                workloads().filter(|workload| self.can_finalize(workload, resource)).collect();
+            let named_kro = |workload: &&Object| {
+                resource.kind.is(RGD) && workload.name().split('-').any(|word| word == "kro")
+            };
+            let named: Vec<&Object> = workloads().filter(named_kro).collect();
+            let crd_leaves = self.leaving.contains(&ObjectKey::of(CRD, None, &resource.crd_name()));
+            match (able.is_empty(), named.is_empty()) {
+                // While one of them stays, as after a rename, the kind keeps its operator.
+                (false, _) if able.iter().all(leaves) => operators.extend(able),
+                (true, false) => operators.extend(named.into_iter().filter(leaves)),
+                (true, true) if crd_leaves && !resource.kind.is(kro::GRAPH_REVISION) => {
+                    operators.extend(workloads().filter(leaves))
+                }
+                _ => {}
+            }
+        }
+        operators
+    }
+
+    fn can_finalize(&self, workload: &Object, resource: &Resource) -> bool {
+        let Some(account) = Caller::of_workload(workload) else { return false };
+        let grants = |role: ObjectKey| match self
+            .structure
+            .iter()
+            .find(|object| object.name() == role.name && object.key() == role)
+        {
+            Some(role) => rbac::can_finalize(role, &resource.kind.group, &resource.plural),
+            None => !rbac::is_known_read_only(&role),
+        };
+        self.structure
+            .iter()
+            .filter(|binding| account.is_bound_by(binding))
+            .map(rbac::role_of)
+            .any(grants)
+    }
+
+    /// All that these workloads may run on: their namespaces with everything in them, the hooks
+    /// that call into those, and the stack's RBAC, since roles aggregate.
+    fn support_of(&self, operators: &[&Object]) -> BTreeSet<ObjectKey> {
+        let homes: BTreeSet<&str> =
+            operators.iter().filter_map(|workload| workload.namespace()).collect();
+        let accounts: Vec<Caller> =
+            operators.iter().filter_map(|workload| Caller::of_workload(workload)).collect();
+        let mut support = BTreeSet::new();
+        for object in self.structure {
+            let services = object
+                .items("/webhooks")
+                .iter()
+                .map(|hook| hook.at("/clientConfig"))
+                .chain([object.at("/spec")]);
+            if services
+                .filter_map(|config| config.text("/service/namespace"))
+                .any(|namespace| homes.contains(namespace))
+            {
+                support.insert(object.key());
+            }
+            if accounts.iter().any(|account| account.is_bound_by(object)) {
+                support.extend([object.key(), rbac::role_of(object)]);
+            }
+        }
+        let at_home = |key: &&ObjectKey| match key.namespace() {
+            Some(namespace) => homes.contains(namespace),
+            None if key.is(NAMESPACE) => homes.contains(key.name.as_str()),
+            None => {
+                !homes.is_empty()
+                    && (key.is((rbac::GROUP, "ClusterRole"))
+                        || key.is(("scheduling.k8s.io", "PriorityClass")))
+            }
+        };
+        support.extend(self.leaving.iter().filter(at_home).cloned());
+        support
+    }
+
+    /// The bindings, roles, account and workload of the caller itself, and their namespaces.
+    fn access(&self) -> BTreeSet<ObjectKey> {
+        let is_superuser =
+            |caller: &&Caller| caller.groups.iter().any(|group| group == "system:masters");
+        let Some(caller) = self.caller.filter(|caller| !is_superuser(caller)) else {
+            return BTreeSet::new();
+        };
+        let bindings = self.structure.iter().filter(|object| caller.is_bound_by(object));
+        let runs_as_us = |object: &&Object| {
+            Caller::of_workload(object).is_some_and(|account| account.user == caller.user)
+        };
+        let mut access: BTreeSet<ObjectKey> =
+            bindings.flat_map(|binding| [binding.key(), rbac::role_of(binding)]).collect();
+        access.extend(self.structure.iter().filter(runs_as_us).map(Object::key));
+        access.extend(
+            self.leaving
+                .iter()
+                .filter(|key| key.is(SERVICE_ACCOUNT) && caller.is_account(key))
+                .cloned(),
+        );
+        access.retain(|key| self.leaving.contains(key));
+        let homes: Vec<ObjectKey> = access
+            .iter()
+            .filter_map(|key| Some(ObjectKey::of(NAMESPACE, None, key.namespace()?)))
+            .collect();
+        access.extend(homes);
+        access
+    }
+}

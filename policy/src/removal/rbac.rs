@@ -1,0 +1,95 @@
+//! What a stack's own RBAC objects tell of who does what.
+
+use crate::identity::ObjectKey;
+use crate::object::{Fields, Object};
+use serde_json::Value;
+
+pub const GROUP: &str = "rbac.authorization.k8s.io";
+
+/// A user or ServiceAccount, as the API server sees it.
+#[derive(Clone, Debug, Default)]
+pub struct Caller {
+    pub user: String,
+    pub groups: Vec<String>,
+}
+
+impl Caller {
+    /// The account that a workload's pods run as.
+    pub fn of_workload(workload: &Object) -> Option<Self> {
+        let account = workload.pod_spec()?.text("/serviceAccountName").unwrap_or("default");
+        let namespace = workload.namespace()?;
+        Some(Self {
+            user: account_user(namespace, account),
+            groups: vec![format!("system:serviceaccounts:{namespace}")],
+        })
+    }
+
+    pub fn is_account(&self, account: &ObjectKey) -> bool {
+        account
+            .namespace()
+            .is_some_and(|namespace| self.user == account_user(namespace, &account.name))
+    }
+
+    pub fn is_bound_by(&self, binding: &Object) -> bool {
+        let names_us = |subject: &Value| {
+            let name = subject.text_or_empty("/name");
+            match subject.text_or_empty("/kind") {
+                "ServiceAccount" => {
+                    let namespace =
+                        subject.text("/namespace").or(binding.namespace()).unwrap_or_default();
+                    self.user == account_user(namespace, name)
+                }
+                "Group" => {
+                    name != "system:authenticated" && self.groups.iter().any(|group| group == name)
+                }
+                _ => self.user == name,
+            }
+        };
+        binding.group() == GROUP && binding.items("/subjects").iter().any(names_us)
+    }
+}
+
+fn account_user(namespace: &str, name: &str) -> String {
+    format!("system:serviceaccount:{namespace}:{name}")
+}
+
+pub fn role_of(binding: &Object) -> ObjectKey {
+    let name = binding.text_or_empty("/roleRef/name");
+    match binding.text_or_empty("/roleRef/kind") {
+        "Role" => ObjectKey::of((GROUP, "Role"), binding.namespace(), name),
+        _ => ObjectKey::of((GROUP, "ClusterRole"), None, name),
+    }
+}
+
+fn lists(rule: &Value, field: &str, wanted: &[&str]) -> bool {
+    rule.items(field)
+        .iter()
+        .filter_map(Value::as_str)
+        .any(|one| one == "*" || wanted.contains(&one))
+}
+
+/// Whether the role lets its holder take a finalizer off objects of this group and plural.
+pub fn can_finalize(role: &Object, group: &str, plural: &str) -> bool {
+    let resources = [plural, &format!("{plural}/finalizers")];
+    let grants = |rule: &Value| {
+        lists(rule, "/apiGroups", &[group])
+            && lists(rule, "/resources", &resources)
+            && lists(rule, "/verbs", &["update", "patch"])
+    };
+    role.at("/aggregationRule").is_object() || role.items("/rules").iter().any(grants)
+}
+
+/// Whether the role names this resource's `finalizers`, as only its controller's does.
+pub fn names_finalizers_of(role: &Object, group: &str, plural: &str) -> bool {
+    let has = |rule: &Value, field, wanted: &str| rule.items(field).iter().any(|one| one == wanted);
+    role.items("/rules").iter().any(|rule| {
+        has(rule, "/apiGroups", group) && has(rule, "/resources", &format!("{plural}/finalizers"))
+    })
+}
+
+/// For a role that is not the stack's, whose rules are therefore not at hand.
+pub fn is_known_read_only(role: &ObjectKey) -> bool {
+    role.name == "view"
+        || role.name.starts_with("system:")
+        || role.name.starts_with("extension-apiserver")
+}
