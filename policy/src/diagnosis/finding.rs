@@ -4,6 +4,8 @@ use super::LogSource;
 use super::container::{Container, Exit};
 use crate::object::Object;
 
+const LAST_WORDS: &str = "termination message: ";
+
 /// From lightest to gravest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Gravity {
@@ -66,12 +68,21 @@ impl<'a> Finding<'a> {
             format!("{} exited with code {} ({})", container.title(), exit.code(), exit.reason());
         let mut finding = Self::new(gravity, word, message).in_pod(container.pod);
         if !exit.message().is_empty() {
-            finding.details.push(format!("termination message: {}", exit.message()));
+            finding.details.push(format!("{LAST_WORDS}{}", exit.message()));
         }
         if container.restarts() > 0 {
             finding.details.push(format!("restarts: {}", container.restarts()));
         }
         Self { log: Some(exit.log), ..finding }
+    }
+
+    /// What it quotes of the cluster, which an event need not say again.
+    pub fn quotes(&self) -> impl Iterator<Item = &str> {
+        let cause = self.message.split_once(": ").map_or(self.message.as_str(), |(_, cause)| cause);
+        // Only the runtime's own words: a program's "failed" would match any event.
+        let last_words = self.details.iter().filter_map(|detail| detail.strip_prefix(LAST_WORDS));
+        let from_runtime = last_words.filter(|_| self.message.ends_with("(StartError)"));
+        from_runtime.chain([cause]).filter(|quote| !quote.is_empty())
     }
 
     pub fn in_pod(self, pod: &'a Object) -> Self {

@@ -24,7 +24,7 @@ pub struct Observer {
     /// By the pod's UID and the container's name.
     histories: BTreeMap<(String, String), History>,
     /// By the pod's UID and the topic. An entry outlives its finding, as the kubelet's reports flicker.
-    first_seen: BTreeMap<(String, String), Timestamp>,
+    first_seen: BTreeMap<(String, String), (Gravity, Timestamp)>,
     told: BTreeSet<String>,
     stopwatch: Stopwatch,
     /// A Job that gives up deletes its running pods, and the evidence with them.
@@ -91,10 +91,15 @@ impl Observer {
         (findings, worst)
     }
 
-    /// Weighs a finding by how long it has lasted.
+    /// Weighs a finding by how long it has lasted. Time in which it could still mend uses up no grace.
     fn aged<'a>(&mut self, finding: Finding<'a>, scene: &Scene<'_>) -> Option<Finding<'a>> {
         let key = (finding.pod.map_or("", Object::uid).to_owned(), finding.topic.clone());
-        let age = Period::between(*self.first_seen.entry(key).or_insert(scene.now), scene.now);
+        let fresh = (finding.gravity, scene.now);
+        let seen = self.first_seen.entry(key).or_insert(fresh);
+        if seen.0 != finding.gravity {
+            *seen = fresh;
+        }
+        let age = Period::between(seen.1, scene.now);
         match finding.gravity {
             Gravity::Slow if age < SLOW => None,
             Gravity::Lasting if age >= scene.patience.grace => {

@@ -101,14 +101,7 @@ pub(super) fn trouble(
 /// The newest warning events that add something to the causes.
 fn warnings(witness: &Object, causes: &[Cause<'_>], events: &Events<'_>) -> Vec<String> {
     let is_told = |message: &str| {
-        causes.iter().any(|cause| {
-            let told = cause
-                .lead
-                .message
-                .split_once(": ")
-                .map_or(cause.lead.message.as_str(), |(_, told)| told);
-            !told.is_empty() && message.contains(told)
-        })
+        causes.iter().flat_map(|cause| cause.lead.quotes()).any(|told| message.contains(told))
     };
     // "Error: ImagePullBackOff" and its like repeat the container's state.
     let is_bare_state =
