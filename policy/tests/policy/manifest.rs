@@ -29,7 +29,7 @@ fn places(documents: &[Document]) -> Vec<String> {
 
 macro_rules! fixture {
     ($file:literal) => {{
-        let (documents, faults) = read(include_bytes!(concat!("fixtures/yaml/", $file)));
+        let (documents, faults) = read(include_bytes!(concat!("../fixtures/yaml/", $file)));
         assert_eq!(faults, [""; 0], $file);
         documents
     }};

@@ -1,0 +1,17 @@
+//! The crate's tests, in one binary because each one more costs a link.
+
+#![allow(clippy::unwrap_used, reason = "helpers may panic as the tests that call them do")]
+
+mod batch;
+mod diagnosis;
+mod health;
+mod kro_graph;
+mod lineage;
+mod manifest;
+mod occupancy;
+mod ordering;
+mod ownership;
+mod record;
+mod redaction;
+mod replay;
+mod support;
