@@ -1,1 +1,35 @@
+//! Slipway's test bed: a real control plane and a real Temporal server on loopback, and the means
+//! to drive the `slipway` binary against them.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `SLIPWAY_TEST_KRO=real` | Runs the real kro controller in place of the stand-in. Needs Go. |
+//! | `SLIPWAY_TEST_KUBECONFIG`, `SLIPWAY_TEST_TEMPORAL` | Tests attach to this cluster and server. |
+//! | `SLIPWAY_TEST_KEEP=1` | Scratch folders, with every log, stay afterwards. |
+//! | `SLIPWAY_BIN` | The binary to test, in place of a fresh build. |
 
+pub mod api;
+pub mod harness;
+pub mod process;
+pub mod product;
+pub mod proxy;
+pub mod sandbox;
+pub mod scratch;
+pub mod stand_in;
+pub mod tools;
+pub mod wait;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// The root of the checkout.
+pub fn repository() -> PathBuf {
+    let mut root = Path::new(env!("CARGO_MANIFEST_DIR")).to_owned();
+    root.pop();
+    root
+}
+
+/// Ignores poisoning, so that one failed test does not fail those that share its sandbox.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

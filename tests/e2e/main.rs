@@ -1,0 +1,6 @@
+//! End-to-end tests, against a real API server and a real Temporal server.
+//!
+//! A test with `kro` in its path also runs against the real controller in CI. Modules named
+//! `kro_real` and `kubelet_real` hold ignored tests that need the real thing.
+
+mod test_bed;

@@ -1,0 +1,18 @@
+//! What an end-to-end test is written with. Everything here blocks, and fails the test on an error.
+
+mod case;
+mod commands;
+mod invocation;
+mod names;
+mod objects;
+mod run;
+mod stage;
+
+pub use crate::process::Signal;
+pub use crate::wait::{OrFail, eventually};
+pub use case::Case;
+pub use invocation::{Invocation, Running};
+pub use names::{IMAGE, Names};
+pub use run::Run;
+pub use serde_json::{Value, json};
+pub use slipway_policy::object::{Fields, Object};

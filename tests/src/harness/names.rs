@@ -1,0 +1,38 @@
+//! The names that keep one test's objects apart from another's.
+
+/// The only image that a cluster with a real kubelet is expected to have.
+pub const IMAGE: &str = "127.0.0.1:5000/busybox:1";
+
+#[derive(Clone)]
+pub struct Names {
+    /// `$STACK`. The other two begin with it.
+    pub stack: String,
+    /// `$NS`
+    pub namespace: String,
+    /// `$GROUP`, for CRDs and RGDs.
+    pub group: String,
+}
+
+impl Names {
+    pub(super) fn unique(stem: &str) -> Self {
+        let suffix: String = (0..5).map(|_| fastrand::digit(36)).collect();
+        let stack = format!("{stem}-{suffix}");
+        Self { namespace: format!("{stack}-ns"), group: format!("{stack}.test"), stack }
+    }
+
+    /// Replaces `$STACK`, `$NS`, `$GROUP` and `$IMAGE`.
+    pub fn expand(&self, text: &str) -> String {
+        text.replace("$STACK", &self.stack)
+            .replace("$NS", &self.namespace)
+            .replace("$GROUP", &self.group)
+            .replace("$IMAGE", IMAGE)
+    }
+
+    /// [`expand`](Self::expand), for a text that is indented to suit the code around it.
+    pub fn expand_block(&self, text: &str) -> String {
+        let lines = || text.strip_prefix('\n').unwrap_or(text).split_inclusive('\n');
+        let indent = |line: &str| line.len() - line.trim_start_matches(' ').len();
+        let margin = lines().filter(|line| !line.trim().is_empty()).map(indent).min().unwrap_or(0);
+        self.expand(&lines().map(|line| &line[margin.min(indent(line))..]).collect::<String>())
+    }
+}

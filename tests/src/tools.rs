@@ -1,0 +1,91 @@
+//! Installs the pinned programs into `.tools/`, on first use.
+
+use crate::process::Process;
+use crate::repository;
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const CONDA_CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
+const CONDA_PACKAGES: [&str; 6] = [
+    "etcd=3.4.16",
+    "kubernetes-server=1.34.3",
+    "kubernetes-client=1.34.3",
+    "kubernetes-helm=4.2.0",
+    "kustomize=5.8.1",
+    "temporalio-cli=1.7.0",
+];
+const KRO_MODULE: &str = "github.com/kubernetes-sigs/kro";
+const KRO_VERSION: &str = "v0.9.3";
+
+/// The folder with etcd, the control plane, kubectl, helm, kustomize and temporal.
+pub fn folder() -> Result<PathBuf> {
+    let prefix = install_once("conda", &CONDA_PACKAGES.join(" "), |prefix| {
+        let client = CONDA_CLIENTS.iter().find_map(|name| which::which(name).ok()).context(
+            "install micromamba, mamba or conda: the sandbox gets its programs from conda-forge",
+        )?;
+        let mut create = Command::new(client);
+        create.args(["create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge"]);
+        Process::run(create.arg("--prefix").arg(prefix).args(CONDA_PACKAGES).stdout(io::stderr()))
+    })?;
+    Ok(prefix.join("bin"))
+}
+
+/// The real kro.
+pub struct KroRelease {
+    pub controller: PathBuf,
+    /// Its CRDs, as YAML.
+    pub crds: String,
+}
+
+pub fn kro() -> Result<KroRelease> {
+    let prefix = install_once("kro", KRO_VERSION, |prefix| {
+        let go = which::which("go").context("install Go: the real kro is built from source")?;
+        let package = format!("{KRO_MODULE}/cmd/controller@{KRO_VERSION}");
+        Process::run(Command::new(&go).args(["install", &package]).env("GOBIN", prefix))?;
+        Ok(fs::write(prefix.join("crds.yaml"), read_kro_crds(&go)?)?)
+    })?;
+    let crds = fs::read_to_string(prefix.join("crds.yaml"))?;
+    Ok(KroRelease { controller: prefix.join("controller"), crds })
+}
+
+fn read_kro_crds(go: &Path) -> Result<String> {
+    let module = format!("{KRO_MODULE}@{KRO_VERSION}");
+    let download = Command::new(go).args(["mod", "download", "-json", &module]).output()?;
+    ensure!(download.status.success(), "{}", String::from_utf8_lossy(&download.stdout));
+    let download: Value = serde_json::from_slice(&download.stdout)?;
+    let source = download["Dir"].as_str().context("Go did not say where kro's source is")?;
+    let files = fs::read_dir(Path::new(source).join("helm/crds"))?;
+    let crds = files.map(|file| fs::read_to_string(file?.path()));
+    Ok(crds.collect::<io::Result<Vec<_>>>()?.join("\n---\n"))
+}
+
+/// The receipt is written last, so an interrupted install is redone, as is one of other pins.
+fn install_once(
+    name: &str,
+    pins: &str,
+    install: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let tools = repository().join(".tools");
+    let prefix = tools.join(name);
+    let receipt = prefix.join("receipt");
+    let is_installed = || fs::read_to_string(&receipt).is_ok_and(|installed| installed == pins);
+    if is_installed() {
+        return Ok(prefix);
+    }
+    fs::create_dir_all(&tools)?;
+    let turn = File::create(tools.join(format!("{name}.lock")))?;
+    turn.lock()?;
+    if !is_installed() {
+        eprintln!("Installing {pins} into {}", prefix.display());
+        if prefix.exists() {
+            fs::remove_dir_all(&prefix)?;
+        }
+        install(&prefix)?;
+        fs::write(&receipt, pins)?;
+    }
+    Ok(prefix)
+}
