@@ -1,1 +1,20 @@
+//! Everything in Slipway that touches a cluster: it observes, asks `policy` for a verdict, and acts.
 
+pub mod apply;
+pub mod cluster;
+mod concurrently;
+mod family;
+pub mod inspect;
+pub mod journal;
+pub mod metrics;
+pub mod removal;
+mod session;
+pub mod source;
+pub mod store;
+mod survey;
+mod task;
+pub mod temporal;
+mod wait;
+
+pub use concurrently::concurrently;
+pub use task::{Engine, Site, Task};

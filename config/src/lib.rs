@@ -1,1 +1,95 @@
+//! Loads and checks the settings file. Flags and `SLIPWAY_*` variables are laid over it by the CLI.
 
+use slipway_contract::settings::Settings;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+#[derive(Debug, thiserror::Error)]
+#[error("settings file {}: {cause}", path.display())]
+pub struct Error {
+    path: PathBuf,
+    cause: String,
+}
+
+/// Reads the file that was named or, failing that, the one in the user's config folder if it is there.
+pub fn load(named: Option<&Path>) -> Result<Settings, Error> {
+    let usual = || Some(dirs::config_dir()?.join("slipway").join("config.toml"));
+    let Some(path) = named.map(Path::to_owned).or_else(usual) else {
+        return Ok(Settings::default());
+    };
+    let settings = match fs::read_to_string(&path) {
+        Ok(text) => parse(&text, path.parent().unwrap_or(Path::new(""))),
+        Err(error) if error.kind() == io::ErrorKind::NotFound && named.is_none() => {
+            Ok(Settings::default())
+        }
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            Err("it is not UTF-8 text".to_owned())
+        }
+        Err(error) => Err(error.to_string()),
+    };
+    settings.map_err(|cause| Error { path, cause })
+}
+
+/// Relative roots are taken from `folder`.
+fn parse(text: &str, folder: &Path) -> Result<Settings, String> {
+    let mut settings: Settings =
+        toml::from_str(text).map_err(|error| error.to_string().trim_end().to_owned())?;
+    settings
+        .profiles
+        .long_infra
+        .check()
+        .map_err(|fault| format!("profiles.long-infra: {fault}"))?;
+    if settings.task_queue.is_empty() {
+        return Err("task-queue is empty".to_owned());
+    }
+    let is_web = |text: &&String| {
+        url::Url::parse(text).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
+    };
+    if let Some(bad) = settings.sources.urls.iter().find(|text| !is_web(text)) {
+        return Err(format!("sources.urls: {bad:?} is not an http or https URL"));
+    }
+    let lacks_user = |(_, context): &(&String, &slipway_contract::settings::Context)| {
+        context.impersonate.is_none() && !context.impersonate_groups.is_empty()
+    };
+    if let Some((name, _)) = settings.contexts.iter().find(lacks_user) {
+        return Err(format!("contexts.{name}: impersonate-groups needs impersonate"));
+    }
+    settings.sources.roots.iter_mut().for_each(|root| *root = folder.join(&root));
+    Ok(settings)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_example_holds_the_defaults_and_its_comments_are_valid() {
+        let example = include_str!("../slipway.example.toml");
+        assert_eq!(parse(example, Path::new("")), Ok(Settings::default()));
+        let uncommented = parse(&example.replace("\n#: ", "\n"), Path::new("")).unwrap();
+        assert_eq!(
+            (uncommented.rules.len(), uncommented.injected.len(), uncommented.contexts.len()),
+            (1, 1, 1)
+        );
+    }
+
+    #[test]
+    fn a_bad_file_names_its_key() {
+        for (text, key) in [
+            ("task-qeue = 'x'", "task-qeue"),
+            ("[profiles.long-infra]\nattempts = 0", "attempts"),
+            ("[profiles.long-infra]\nstart-to-close = 'soon'", "start-to-close"),
+            ("[profiles.other]", "other"),
+            ("[sources]\nurls = ['example.com']", "sources.urls"),
+        ] {
+            let fault = parse(text, Path::new("")).unwrap_err();
+            assert!(fault.contains(key), "{fault}");
+        }
+    }
+
+    #[test]
+    fn a_named_file_must_exist() {
+        let folder = tempfile::tempdir().unwrap();
+        assert!(load(Some(&folder.path().join("absent.toml"))).is_err());
+    }
+}

@@ -1,7 +1,7 @@
 //! The kinds that a cluster serves, as aggregated discovery reports them.
 
 use crate::identity::GroupKind;
-use crate::object::Fields;
+use crate::object::{Fields, Object};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -75,6 +75,20 @@ impl Catalog {
             listable: resource.items("/verbs").iter().any(|verb| verb == "list"),
         });
         known.versions.push(version.to_owned());
+    }
+
+    /// Takes a kind as served that a CRD or RGD will bring before it is needed.
+    pub fn expect(&mut self, definition: &Object) {
+        if let Some((kind, (scope, versions))) = crate::bundle::brought_by(definition) {
+            let resource = Resource {
+                kind: kind.clone(),
+                plural: String::new(),
+                scope,
+                versions,
+                listable: false,
+            };
+            self.resources.insert(kind, resource);
+        }
     }
 
     pub fn get(&self, kind: &GroupKind) -> Option<&Resource> {

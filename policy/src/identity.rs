@@ -261,10 +261,16 @@ impl From<&ObjectKey> for ObjectName {
 }
 
 impl ObjectName {
-    pub fn matches(&self, key: &ObjectKey) -> bool {
+    /// Its kind, group, namespace and name.
+    pub fn parts(&self) -> (&str, Option<&str>, Option<&str>, &str) {
         let (kind, rest) = self.0.split_once('/').unwrap_or_default();
         let (kind, group) = kind.split_once('.').map_or((kind, None), |(k, g)| (k, Some(g)));
         let (namespace, name) = rest.split_once('/').map_or((None, rest), |(n, r)| (Some(n), r));
+        (kind, group, namespace, name)
+    }
+
+    pub fn matches(&self, key: &ObjectKey) -> bool {
+        let (kind, group, namespace, name) = self.parts();
         kind.eq_ignore_ascii_case(&key.kind.kind)
             && group.is_none_or(|group| group == key.kind.group)
             && namespace.is_none_or(|namespace| Some(namespace) == key.namespace())

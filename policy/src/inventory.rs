@@ -126,6 +126,28 @@ impl Entry {
         marks::belongs_to(live, stack).then_some(entry)
     }
 
+    /// The entry that must be in the record before a declared object is written. `live` is the
+    /// object that will be written to, and none if one is to be created.
+    pub fn intended(
+        earlier: Option<&Self>,
+        key: &ObjectKey,
+        live: Option<&Live>,
+        stack: &StackId,
+    ) -> Self {
+        let Some(live) = live else {
+            // A kro instance's recorded children outlive it.
+            let children = earlier.map(|entry| entry.children.clone()).unwrap_or_default();
+            return Self { children, ..Self::new(key.clone(), Origin::Created) };
+        };
+        let same = earlier
+            .filter(|entry| entry.is_same_object(live) && marks::belongs_to(live, stack))
+            .cloned();
+        let entry = same
+            .or_else(|| Self::recovered(live, stack))
+            .unwrap_or_else(|| Self::new(key.clone(), Origin::Adopted));
+        Self { uid: Some(live.uid().to_owned()), ..entry }
+    }
+
     pub fn is_same_object(&self, live: &Live) -> bool {
         self.uid.as_deref().is_none_or(|uid| uid == live.uid())
     }

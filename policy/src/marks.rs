@@ -66,6 +66,21 @@ pub fn holders(live: &Live) -> impl Iterator<Item = (StackId, &str)> {
     live.meta.labels.iter().filter_map(|(name, value)| Some((holder_in(name)?, value.as_str())))
 }
 
+/// Whether the stack's label on a definition came by an apply of its own, and not with a copy.
+/// A holder may have chosen any field manager, so any apply but kubectl's counts.
+pub fn was_applied_as_holder(live: &Live, stack: &StackId) -> bool {
+    let label = format!("f:{}", holder_label(stack));
+    let others = live
+        .meta
+        .managed_fields
+        .iter()
+        .filter(|entry| entry.operation == "Apply" && entry.manager != "kubectl");
+    live.applied_by(&stack.manager()).is_some()
+        || others
+            .into_iter()
+            .any(|entry| entry.fields()["f:metadata"]["f:labels"].get(&label).is_some())
+}
+
 pub fn other_holders(live: &Live, stack: &StackId) -> Vec<StackId> {
     holders(live).map(|(holder, _)| holder).filter(|holder| holder != stack).collect()
 }
@@ -101,17 +116,15 @@ pub fn custodian(live: &Live) -> Option<StackId> {
 
 /// The keep mark on an object, ours or another deployer's.
 pub fn keep_mark(live: &Live) -> Option<String> {
-    let either = |name| live.label(name).or(live.annotation(name));
-    let argo = |options: &str| {
-        options.split(',').any(|one| matches!(one.trim(), "Prune=false" | "Delete=false"))
+    let keeps = |(name, value): &(&String, &String)| match name.as_str() {
+        KEEP => true,
+        "helm.sh/resource-policy" => value.trim() == "keep",
+        "kustomize.toolkit.fluxcd.io/prune" => value.eq_ignore_ascii_case("disabled"),
+        "argocd.argoproj.io/sync-options" => {
+            value.split(',').any(|one| matches!(one.trim(), "Prune=false" | "Delete=false"))
+        }
+        _ => false,
     };
-    let marks: [(&str, &dyn Fn(&str) -> bool); 4] = [
-        (KEEP, &|_| true),
-        ("helm.sh/resource-policy", &|value| value.trim() == "keep"),
-        ("kustomize.toolkit.fluxcd.io/prune", &|value| value.eq_ignore_ascii_case("disabled")),
-        ("argocd.argoproj.io/sync-options", &argo),
-    ];
-    marks.iter().find_map(|(name, keeps)| {
-        Some(format!("{name}={}", either(name).filter(|value| keeps(value))?))
-    })
+    let (name, value) = live.meta.labels.iter().chain(&live.meta.annotations).find(keeps)?;
+    Some(format!("{name}={value}"))
 }

@@ -29,6 +29,8 @@ pub struct Head {
     pub gate: Option<Digest>,
     pub expiry: Option<Expiry>,
     pub events: Vec<Event>,
+    /// Bundles that the head has let go of, and that are still to be deleted.
+    pub discarded: BTreeSet<Digest>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -172,7 +174,20 @@ pub fn check_format(header: &Value) -> Result<(), Unreadable> {
 
 /// A blob's contents: a line with the format, then a line of JSON for each item.
 pub fn encode_lines<T: Serialize>(items: impl IntoIterator<Item = T>) -> Vec<u8> {
-    let mut bytes = format!("{{\"format\":{FORMAT}}}\n").into_bytes();
+    encode_after(format!("{{\"format\":{FORMAT}}}\n"), items)
+}
+
+/// As [`encode_lines`], but never equal to a blob of another epoch. So a blob that the head has
+/// let go of is never pointed to again, and is safe to delete.
+pub fn encode_lines_of_epoch<T: Serialize>(
+    epoch: u64,
+    items: impl IntoIterator<Item = T>,
+) -> Vec<u8> {
+    encode_after(format!("{{\"format\":{FORMAT},\"epoch\":{epoch}}}\n"), items)
+}
+
+fn encode_after<T: Serialize>(header: String, items: impl IntoIterator<Item = T>) -> Vec<u8> {
+    let mut bytes = header.into_bytes();
     for item in items {
         serde_json::to_writer(&mut bytes, &item).expect("record items have only text keys");
         bytes.push(b'\n');
@@ -209,6 +224,7 @@ impl Head {
             gate: None,
             expiry: None,
             events: Vec::new(),
+            discarded: BTreeSet::new(),
         }
     }
 
@@ -258,6 +274,14 @@ impl Head {
         }
     }
 
+    /// A gate holds no lock. The operation takes it again when it is approved.
+    pub fn hold_at_gate(&mut self, gate: Digest, report: Value) {
+        (self.gate, self.lock.renewed) = (Some(gate), None);
+        if let Some(last) = &mut self.last {
+            (last.outcome, last.report) = (Outcome::AwaitingApproval, report);
+        }
+    }
+
     /// Gives the latest revision its outcome, unless it has one.
     pub fn settle_revision(&mut self, outcome: Outcome) {
         if let Some(open) = self.revisions.last_mut().filter(|latest| latest.outcome.is_open()) {
@@ -301,19 +325,23 @@ impl Head {
         self.revisions.iter().rfind(|r| r.outcome == Outcome::Succeeded && r.bundle != *current)
     }
 
+    /// The bundles of its revisions, and the one that a retry would deploy.
+    pub fn bundles(&self) -> BTreeSet<Digest> {
+        let retried = |last: &Operation| last.input["source"]["bundle"].as_str()?.parse().ok();
+        self.revisions
+            .iter()
+            .map(|revision| revision.bundle.clone())
+            .chain(self.last.as_ref().and_then(retried))
+            .collect()
+    }
+
     /// Every blob that the head points to.
     pub fn blobs(&self) -> BTreeSet<Digest> {
         let inventory = match &self.inventory {
             InventoryState::Stored(digest) => Some(digest.clone()),
             _ => None,
         };
-        let bundle = |last: &Operation| last.input["source"]["bundle"].as_str()?.parse().ok();
-        let bundles = self.revisions.iter().map(|revision| revision.bundle.clone());
-        bundles
-            .chain(inventory)
-            .chain(self.gate.clone())
-            .chain(self.last.as_ref().and_then(bundle))
-            .collect()
+        self.bundles().into_iter().chain(inventory).chain(self.gate.clone()).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use std::fmt::Display;
 pub const MASK: &str = "<redacted>";
 
 /// Removes the values of Secrets from text that came from the cluster.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Redactor {
     /// Longest first, so that a value which contains another goes whole.
     values: Vec<String>,
@@ -41,10 +41,13 @@ impl Redactor {
             // Logs come a line at a time, and Go quotes what it echoes.
             let quoted = serde_json::Value::from(plain.as_ref()).to_string();
             let lines = plain.lines().map(str::trim).filter(|line| line.len() >= shortest);
+            // A diagnosis puts its texts on one line.
+            values.push(plain.split_whitespace().collect::<Vec<_>>().join(" "));
             values.extend(
                 lines.chain([&plain, encoded, &quoted[1..quoted.len() - 1]]).map(str::to_owned),
             );
         }
+        values.retain(|value| value.len() >= shortest);
         values.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
         values.dedup();
         Self { values }

@@ -57,7 +57,7 @@ pub fn changes(current: &Object, result: &Object) -> Vec<FieldChange> {
     let mut found = Vec::new();
     compare("", &shown(current), &shown(result), &mut found);
     for change in &mut found {
-        let hidden = current.is(SECRET)
+        let hidden = result.is(SECRET)
             && !change.path.starts_with(".metadata.labels")
             && change.path != ".type";
         for value in [&mut change.from, &mut change.to].into_iter().flatten() {

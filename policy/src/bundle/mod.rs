@@ -40,7 +40,8 @@ impl Bundle {
         shaping: &Shaping,
         catalog: &Catalog,
     ) -> Result<Self, Vec<Fault>> {
-        let brought = Brought::by(documents.iter().map(|document| &document.object));
+        let brought =
+            Brought(documents.iter().filter_map(|document| brought_by(&document.object)).collect());
         let (mut bundle, mut faults) = (Self::default(), Vec::new());
         for Document { mut object, origin } in documents {
             if let Some(hook) = normalize::skipped_hook(&object) {
@@ -114,23 +115,29 @@ pub fn digest_of(object: &Object) -> Digest {
 /// The kinds that the documents themselves define, with their scopes and versions.
 struct Brought(BTreeMap<GroupKind, (Scope, Vec<String>)>);
 
-impl Brought {
-    fn by<'a>(objects: impl Iterator<Item = &'a Object>) -> Self {
-        let definition = |object: &Object| {
-            let (scope, versions) = if object.is(CRD) {
-                let names = object.items("/spec/versions").iter().filter_map(|v| v.text("/name"));
-                ("/spec/scope", names.collect())
-            } else if object.is(RGD) {
-                ("/spec/schema/scope", vec![object.text_or_empty("/spec/schema/apiVersion")])
-            } else {
-                ("/spec/scope", vec![object.text_or_empty("/spec/version")])
-            };
-            let versions = versions.into_iter().map(str::to_owned).collect();
-            Some((defined_kind(object)?, (Scope::named(object.text_or_empty(scope)), versions)))
-        };
-        Self(objects.filter_map(definition).collect())
-    }
+/// The kind that an object defines, with its scope and versions.
+pub(crate) fn brought_by(object: &Object) -> Option<(GroupKind, (Scope, Vec<String>))> {
+    let kind = defined_kind(object)?;
+    let (scope, versions) = if object.is(CRD) {
+        (
+            "/spec/scope",
+            object.items("/spec/versions").iter().filter_map(|v| v.text("/name")).collect(),
+        )
+    } else if object.is(RGD) {
+        ("/spec/schema/scope", vec![object.text_or_empty("/spec/schema/apiVersion")])
+    } else {
+        ("/spec/scope", vec![object.text_or_empty("/spec/version")])
+    };
+    Some((
+        kind,
+        (
+            Scope::named(object.text_or_empty(scope)),
+            versions.into_iter().map(str::to_owned).collect(),
+        ),
+    ))
+}
 
+impl Brought {
     fn scope_of(&self, object: &Object, catalog: &Catalog) -> Result<Scope, String> {
         let (kind, version) = (object.group_kind(), object.version());
         let served = catalog.get(&kind).map(|resource| (resource.scope, &resource.versions));

@@ -15,6 +15,7 @@ mod verdict;
 pub use facts::{Facts, StatusPromise, VolumeBinding};
 pub use kro::{is_kro_instance, rgd_may_mend};
 pub use matcher::Match;
+pub use path::Path;
 pub use rule::{FatalMessage, Rule};
 pub use rules::Rules;
 pub use verdict::{Certainty, State, Verdict};

@@ -71,20 +71,23 @@ fn nearest<'a>(value: &'a Value, pointer: &str) -> &'a Value {
         .fold(value, |value, step| if value.is_object() { &value[step] } else { value })
 }
 
-/// The instance's fields, as pointers, that decide a node's Namespaces: also through siblings.
-fn mentioned_fields(
-    rgd: &Object,
-    node: &Value,
-    rgds: &[Object],
-    depth: usize,
-) -> Option<BTreeSet<String>> {
-    let mut texts: Vec<String> =
+/// All that a node's Namespaces depend on, also through siblings.
+#[derive(Default, PartialEq)]
+struct Dependence {
+    /// The instance's fields, as pointers.
+    fields: BTreeSet<String>,
+    /// The parts of the graph.
+    texts: Vec<String>,
+}
+
+fn dependence(rgd: &Object, node: &Value, rgds: &[Object], depth: usize) -> Option<Dependence> {
+    let mut unread: Vec<String> =
         deciders(node, rgds, depth)?.iter().map(|value| value.to_string()).collect();
-    let (mut fields, mut followed) = (BTreeSet::new(), BTreeSet::new());
-    while let Some(text) = texts.pop() {
+    let (mut found, mut followed) = (Dependence::default(), BTreeSet::new());
+    while let Some(text) = unread.pop() {
         for (root, pointer) in references(&text) {
             if root == "schema" {
-                fields.insert(pointer);
+                found.fields.insert(pointer);
             } else if let Some(sibling) =
                 nodes(rgd).iter().find(|other| other["id"] == root.as_str())
                 && followed.insert((root, pointer.clone()))
@@ -94,11 +97,21 @@ fn mentioned_fields(
                 } else {
                     &sibling["externalRef"]
                 };
-                texts.extend([source.to_string(), sibling["includeWhen"].to_string()]);
+                unread.extend([source.to_string(), sibling["includeWhen"].to_string()]);
             }
         }
+        found.texts.push(text);
     }
-    Some(fields)
+    Some(found)
+}
+
+fn mentioned_fields(
+    rgd: &Object,
+    node: &Value,
+    rgds: &[Object],
+    depth: usize,
+) -> Option<BTreeSet<String>> {
+    Some(dependence(rgd, node, rgds, depth)?.fields)
 }
 
 /// The dotted names in a text's `${…}` expressions: each one's root, and the rest as a pointer.
@@ -119,15 +132,12 @@ pub fn references(text: &str) -> Vec<(String, String)> {
 /// The nodes whose Namespaces kro may delete when the RGD changes from `old` to `new`.
 pub fn nodes_upset_by_graph(old: &Object, new: &Object, rgds: &[Object]) -> Vec<String> {
     let upset = |node: &&Value| {
-        let Some(fields) = mentioned_fields(old, node, rgds, 0) else { return false };
+        let Some(before) = dependence(old, node, rgds, 0) else { return false };
         let default_of =
             |rgd: &'_ Object, field: &str| nearest(rgd.at("/spec/schema"), field).clone();
-        let same = |other: &Value| {
-            deciders(other, rgds, 0) == deciders(node, rgds, 0)
-                && mentioned_fields(new, other, rgds, 0).as_ref() == Some(&fields)
-        };
+        let same = |other: &Value| dependence(new, other, rgds, 0).as_ref() == Some(&before);
         !nodes(new).iter().any(same)
-            || fields.iter().any(|field| default_of(old, field) != default_of(new, field))
+            || before.fields.iter().any(|field| default_of(old, field) != default_of(new, field))
     };
     nodes(old).iter().filter(upset).map(|node| node.text_or_empty("/id").to_owned()).collect()
 }

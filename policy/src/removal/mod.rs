@@ -7,11 +7,14 @@ mod rbac;
 pub use order::{Layout, Phase, Propagation, Tier, is_structural};
 pub use rbac::Caller;
 
+use crate::identity::GroupKind;
 use crate::identity::{NAMESPACE, ObjectKey, StackId, VOLUME_CLAIM};
-use crate::inventory::{Entry, Origin};
+use crate::inventory::{Entry, Inventory, Origin};
 use crate::kro;
 use crate::live::Live;
 use crate::marks;
+use crate::object::{Fields, Object};
+use crate::record::Verb;
 use crate::text::some_of;
 use std::fmt;
 
@@ -33,6 +36,8 @@ pub enum Hold {
     /// Something that must go first has stayed.
     After(ObjectKey),
     Finalizes(ObjectKey),
+    /// A kro instance whose deletion would destroy this.
+    Protects(String),
     KeepCrds,
     NotApproved,
     Doubt(String),
@@ -78,10 +83,25 @@ impl fmt::Display for Hold {
             Self::Finalizes(object) => {
                 write!(f, "it is part of the operator that must finalize {object}")
             }
+            Self::Protects(child) => write!(f, "{child}"),
             Self::KeepCrds => write!(f, "--keep-crds was given"),
             Self::NotApproved => write!(f, "it was not among the objects that were approved"),
             Self::Doubt(why) => write!(f, "it could not be checked: {why}"),
         }
+    }
+}
+
+/// Whether a retained object leaves the record, with the stack's marks taken off it.
+pub fn lets_go(hold: &Hold, entry: &Entry, inventory: &Inventory, verb: Verb) -> bool {
+    let home =
+        entry.key.namespace().and_then(|name| inventory.get(&ObjectKey::of(NAMESPACE, None, name)));
+    match hold {
+        // Its entry is all that saves it from going with a disposable namespace.
+        Hold::AdoptedClaim => home.is_none_or(|home| home.origin == Origin::Adopted),
+        Hold::KeepMark(_) | Hold::Unproven(_) => {
+            verb == Verb::Teardown && entry.origin == Origin::Adopted
+        }
+        _ => hold.ends_our_claim(),
     }
 }
 
@@ -132,6 +152,8 @@ fn definition_proof(stack: &StackId, live: &Live) -> Result<(), Hold> {
         Err(Hold::Adopted)
     } else if !marks::belongs_to(live, stack) {
         Err(Hold::Unproven("it no longer carries this stack's label"))
+    } else if !marks::was_applied_as_holder(live, stack) {
+        Err(Hold::Unproven("this stack's field manager no longer owns any of it"))
     } else if live.key.is(NAMESPACE) && live.label(kro::INSTANCE_ID).is_some() {
         Err(Hold::KroChild(kro::owner_in_words(live)))
     } else {
@@ -147,4 +169,12 @@ fn generated_proof(stack: &StackId, rgd: &str, live: &Live) -> Result<(), Hold> 
         Some(name) => Err(Hold::ClaimedBy(ObjectKey::of(crate::identity::RGD, None, name))),
         None => Err(Hold::Adopted),
     }
+}
+
+/// Whether a CRD that discovery does not list may still have objects of this kind in storage.
+pub fn hides_objects(crd: &Object, kind: &GroupKind) -> bool {
+    let is_established =
+        crd.condition("Established").is_some_and(|condition| condition["status"] == "True");
+    let is_served = crd.items("/spec/versions").iter().any(|version| version.is_true("/served"));
+    crate::bundle::defined_kind(crd).as_ref() == Some(kind) && is_established && !is_served
 }

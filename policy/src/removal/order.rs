@@ -33,6 +33,22 @@ pub enum Phase {
 }
 crate::display_as_serialized!(Phase);
 
+impl Phase {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::CustomResources => "custom resources",
+            Self::Objects => "objects",
+            Self::Operators => "operators",
+            Self::Namespaces => "namespaces",
+            Self::Rgds => "RGDs",
+            Self::DefinitionOperators => "the operators of definitions",
+            Self::OperatorNamespaces => "the operators' namespaces",
+            Self::Crds => "CRDs",
+            Self::Access => "the teardown's own access",
+        }
+    }
+}
+
 /// The order within a phase and wave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tier {
@@ -45,6 +61,12 @@ pub enum Tier {
 }
 
 impl Tier {
+    /// Sorts a phase into the groups that go together. Among ordinary objects, later waves go first.
+    pub fn turn(live: &Live, wave: i32) -> (Self, std::cmp::Reverse<i32>, Self) {
+        let tier = Self::of(live);
+        (tier.min(Self::Workloads), std::cmp::Reverse(wave), tier)
+    }
+
     pub fn of(live: &Live) -> Self {
         match &live.key.kind {
             kind if is_hook(kind) || kind.is(API_SERVICE) => Self::Hooks,

@@ -1,0 +1,120 @@
+//! Server-side apply of a bundle: judge every object, record the intent, and only then write.
+
+mod change;
+mod intent;
+mod judge;
+mod kro_edit;
+mod pinned;
+mod preflight;
+mod stages;
+mod waves;
+mod write;
+
+pub use pinned::{Pinned, revision_bundle};
+
+use crate::removal;
+use crate::session::{Claim, Session, read_pinned};
+use crate::task::Task;
+use preflight::Preflight;
+use serde_json::{Value, json};
+use slipway_contract::Input;
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::{ApplyInput, Applying, DeployInput, DeployOptions, PruneMode};
+use slipway_contract::source::Source;
+use slipway_policy::identity::{Digest, ObjectKey};
+use slipway_policy::inventory::Inventory;
+use slipway_policy::record::InventoryState;
+use std::collections::BTreeSet;
+
+/// A pass starts over when an object changes hands under it. More than a few times is a fight.
+const MOST_PASSES: usize = 8;
+
+/// Says what a deploy would do, and writes nothing. `expected` are definitions that other stacks
+/// of a batch will have brought by then.
+pub async fn plan(
+    task: &Task,
+    pinned: &Pinned,
+    applying: &Applying,
+    prune: PruneMode,
+    expected: &BTreeSet<ObjectKey>,
+) -> Result<(), Failure> {
+    task.journal.report(|report| report.preview = true);
+    pinned.introduce(task);
+    let inventory = match read_pinned(task).await? {
+        Some(stored) => {
+            known_inventory(task.store().inventory(&stored.head).await?, &stored.head.inventory)
+        }
+        None => Some(Inventory::new()),
+    };
+    let preflight = Preflight::new(task, &pinned.bundle, applying, expected)?;
+    let (mut is_lost, mut inventory) = (inventory.is_none(), inventory.unwrap_or_default());
+    for _ in 0..MOST_PASSES {
+        let Some(pass) = preflight.run(&mut inventory, None, &mut is_lost).await? else { continue };
+        pass.changes.iter().for_each(|change| task.journal.add(change.item()));
+        let verdict = pass.verdict(&pinned.bundle, true);
+        intent::record(task, &pass, &mut inventory);
+        let pruned = match prune {
+            PruneMode::Never => {
+                intent::report_dropped(task, &pass.dropped, &inventory);
+                Ok(())
+            }
+            _ => removal::preview_prune(task, inventory, &applying.let_kro_delete).await,
+        };
+        return verdict.and(pruned);
+    }
+    Err(contended())
+}
+
+/// A head that never had an inventory has an empty one. None: it had one, which is lost.
+fn known_inventory(read: Option<Inventory>, state: &InventoryState) -> Option<Inventory> {
+    read.or_else(|| (*state == InventoryState::Unwritten).then(Inventory::new))
+}
+
+fn contended() -> Failure {
+    Code::Unavailable
+        .because("objects of the bundle keep being made, deleted or claimed by someone else")
+}
+
+/// The `slipway.Apply` activity.
+pub(crate) async fn activity(
+    task: &Task,
+    claim: &Claim,
+    input: &ApplyInput,
+) -> Result<(), Failure> {
+    task.journal.begin("reading the manifests", 0);
+    let (pinned, stored) = pinned::load(task, &input.manifests).await?;
+    if input.options.dry_run {
+        return plan(task, &pinned, &input.applying, input.options.prune, &BTreeSet::new()).await;
+    }
+    pinned.introduce(task);
+    let stored = pinned.stage(task, stored).await?;
+    let session =
+        Session::open(task, claim, stored, repeatable(claim, input, &pinned.digest)).await?;
+    let none = BTreeSet::new();
+    let preflight = Preflight::new(&session.task, &pinned.bundle, &input.applying, &none)?;
+    waves::apply(&session, claim, input, &pinned, preflight).await
+}
+
+/// The deploy that `retry` will run: this one, from the stored bundle.
+fn repeatable(claim: &Claim, input: &ApplyInput, digest: &Digest) -> Value {
+    let standalone = || {
+        let applying = Applying { let_kro_delete: Vec::new(), ..input.applying.clone() };
+        let target = slipway_contract::input::Target { record_uid: None, ..input.target.clone() };
+        let manifests = Source::Bundle(digest.clone()).into();
+        DeployInput {
+            target,
+            manifests,
+            applying,
+            patience: input.patience.clone(),
+            options: DeployOptions::default(),
+        }
+        .to_json()
+    };
+    let mut repeated =
+        if claim.step.input.is_object() { claim.step.input.clone() } else { standalone() };
+    repeated["source"] = match &input.manifests.source {
+        revision @ Source::Revision(_) => json!(revision),
+        _ => json!(Source::Bundle(digest.clone())),
+    };
+    repeated
+}

@@ -1,0 +1,105 @@
+//! A bundle on its way into the record, or out of it.
+
+use crate::concurrently::off_thread;
+use crate::session::read_pinned;
+use crate::source::{self, Access, Reading};
+use crate::store::{Contents, Stored};
+use crate::task::Task;
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::Manifests;
+use slipway_contract::source::Source;
+use slipway_policy::bundle::Bundle;
+use slipway_policy::identity::Digest;
+use slipway_policy::record::{InventoryState, Outcome};
+use slipway_policy::text::Redactor;
+
+/// A bundle with its digest.
+pub struct Pinned {
+    pub bundle: Bundle,
+    pub digest: Digest,
+    encoded: Vec<u8>,
+}
+
+impl Pinned {
+    pub async fn new(bundle: Bundle) -> Self {
+        off_thread(move || {
+            let encoded = bundle.encode();
+            Self { digest: Digest::of(&encoded), bundle, encoded }
+        })
+        .await
+    }
+
+    pub async fn stored(task: &Task, digest: &Digest) -> Result<Self, Failure> {
+        Ok(Self {
+            bundle: task.store().bundle(digest).await?,
+            digest: digest.clone(),
+            encoded: Vec::new(),
+        })
+    }
+
+    /// Puts the bundle into the stack's record, which is made if `stored` says that there is none.
+    pub async fn stage(&self, task: &Task, stored: Option<Stored>) -> Result<Stored, Failure> {
+        let store = task.store();
+        let stored = match stored {
+            Some(stored) => stored,
+            None => store.create(InventoryState::Unwritten).await?,
+        };
+        let is_there = stored.head.revisions.last().is_some_and(|latest| {
+            latest.bundle == self.digest && latest.outcome == Outcome::Succeeded
+        });
+        if !self.encoded.is_empty() && !is_there {
+            store.put(Contents::Bundle, self.encoded.clone()).await?;
+        }
+        Ok(stored)
+    }
+
+    /// For a bundle that the record should have had, and has lost.
+    pub async fn store_again(&self, task: &Task) -> Result<(), Failure> {
+        task.store().put(Contents::Bundle, self.encoded.clone()).await.map(drop)
+    }
+
+    pub(super) fn introduce(&self, task: &Task) {
+        task.journal.hide(Redactor::of(self.bundle.objects.values()));
+        task.journal.report(|report| report.bundle = Some(self.digest.clone()));
+        self.bundle.notices.iter().for_each(|notice| task.journal.warn(notice));
+    }
+}
+
+/// The digest of one of the stack's revisions.
+pub fn revision_bundle(stored: Option<&Stored>, number: u32) -> Result<&Digest, Failure> {
+    let revisions = stored.map_or(&[][..], |stored| &stored.head.revisions);
+    let kept =
+        || slipway_policy::text::some_of(revisions.iter().rev().map(|revision| revision.number));
+    let found = revisions.iter().find(|revision| revision.number == number);
+    found.map(|revision| &revision.bundle).ok_or_else(|| {
+        Code::InvalidInput
+            .because(format!("the record has no revision {number}; it has: {}", kept()))
+    })
+}
+
+pub(super) async fn load(
+    task: &Task,
+    manifests: &Manifests,
+) -> Result<(Pinned, Option<Stored>), Failure> {
+    manifests.check_inline_secrets()?;
+    if let Source::Bundle(digest) = &manifests.source {
+        let (stored, pinned) = tokio::join!(read_pinned(task), Pinned::stored(task, digest));
+        let stored = stored?;
+        return Ok((pinned?, stored));
+    }
+    let stored = read_pinned(task).await?;
+    if let Source::Revision(number) = manifests.source {
+        return Ok((
+            Pinned::stored(task, revision_bundle(stored.as_ref(), number)?).await?,
+            stored,
+        ));
+    }
+    let mut reading = Reading::default();
+    reading
+        .add(&manifests.source, manifests.recursive, Access::Confined(&task.settings.sources))
+        .await?;
+    let catalog = task.cluster.catalog().await?;
+    let bundle =
+        source::bundle(reading.finish(), manifests, task.cluster.default_namespace(), &catalog)?;
+    Ok((Pinned::new(bundle).await, stored))
+}

@@ -1,0 +1,121 @@
+//! A client with valid credentials. Exec plugins are run here, because kube cannot cut one off.
+
+use super::{Error, with_causes};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::{SignedDuration, Timestamp};
+use kube::config::{Config, ExecConfig};
+use serde_json::{Value, json};
+use slipway_contract::failure::Code;
+use slipway_policy::object::Fields;
+use slipway_policy::text::shortened;
+use std::io::IsTerminal;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+const PLUGIN_PATIENCE: Duration = Duration::from_secs(20);
+/// Long enough to sign in through a browser.
+const PERSON_PATIENCE: Duration = Duration::from_secs(180);
+const RENEW_EARLY: SignedDuration = SignedDuration::from_secs(10);
+/// Requests that were queued behind one run of a plugin share its outcome.
+const SHARED: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Client(tokio::sync::Mutex<Option<Issued>>);
+
+struct Issued {
+    client: Result<kube::Client, Error>,
+    at: Instant,
+    expires: Option<Timestamp>,
+}
+
+impl Client {
+    pub async fn get(&self, config: &Config) -> Result<kube::Client, Error> {
+        let mut issued = self.0.lock().await;
+        let is_good = |issued: &&Issued| {
+            let is_fresh = issued
+                .expires
+                .is_none_or(|expires| Timestamp::now().duration_until(expires) > RENEW_EARLY);
+            issued.at.elapsed() < SHARED || (issued.client.is_ok() && is_fresh)
+        };
+        if let Some(good) = issued.as_ref().filter(is_good) {
+            return good.client.clone();
+        }
+        let (client, expires) = match issue(config.clone()).await {
+            Ok((client, expires)) => (Ok(client), expires),
+            Err(error) => (Err(error), None),
+        };
+        issued.insert(Issued { client, at: Instant::now(), expires }).client.clone()
+    }
+
+    /// After a 401 to a request that began at `sent`: the next one gets credentials afresh.
+    pub async fn forget(&self, sent: Instant) {
+        self.0.lock().await.take_if(|issued| issued.at <= sent);
+    }
+}
+
+async fn issue(mut config: Config) -> Result<(kube::Client, Option<Timestamp>), Error> {
+    let mut expires = None;
+    if let Some(plugin) = config.auth_info.exec.take() {
+        let name = plugin.command.clone().unwrap_or_default();
+        let failed = |cause| {
+            Error::Halted(
+                Code::Unavailable.because(format!("the credential plugin {name} {cause}")),
+            )
+        };
+        let status = run(&plugin).await.map_err(failed)?;
+        let encoded = |pointer| status.text(pointer).map(|pem| BASE64_STANDARD.encode(pem));
+        let user = &mut config.auth_info;
+        user.token = status.text("/token").map(|token| token.to_owned().into());
+        if let Some((certificate, key)) =
+            encoded("/clientCertificateData").zip(encoded("/clientKeyData"))
+        {
+            (user.client_certificate_data, user.client_key_data) =
+                (Some(certificate), Some(key.into()));
+        }
+        expires = status.time("/expirationTimestamp");
+    }
+    let unusable = |error: kube::Error| {
+        Error::Halted(Code::InvalidInput.because(format!("kubeconfig: {}", with_causes(&error))))
+    };
+    Ok((kube::Client::try_from(config).map_err(unusable)?, expires))
+}
+
+/// Returns the `status` of the plugin's ExecCredential.
+async fn run(plugin: &ExecConfig) -> Result<Value, String> {
+    let interactive = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+    let cluster = plugin.cluster.as_ref().filter(|_| plugin.provide_cluster_info);
+    let info = json!({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": {"interactive": interactive, "cluster": cluster}});
+    let variables = plugin
+        .env
+        .iter()
+        .flatten()
+        .filter_map(|variable| variable.get("name").zip(variable.get("value")));
+    let mut command = tokio::process::Command::new(plugin.command.as_deref().unwrap_or_default());
+    command
+        .args(plugin.args.iter().flatten())
+        .envs(variables)
+        .env("KUBERNETES_EXEC_INFO", info.to_string());
+    let (stdin, stderr, patience) = if interactive {
+        (Stdio::inherit(), Stdio::inherit(), PERSON_PATIENCE)
+    } else {
+        (Stdio::null(), Stdio::piped(), PLUGIN_PATIENCE)
+    };
+    let child =
+        command.stdin(stdin).stdout(Stdio::piped()).stderr(stderr).kill_on_drop(true).spawn();
+    let child = child.map_err(|error| {
+        format!("could not be run: {error}. {}", plugin.install_hint.as_deref().unwrap_or_default())
+    })?;
+    let ended = tokio::time::timeout(patience, child.wait_with_output()).await;
+    let output = ended
+        .map_err(|_| format!("gave no answer within {}s, and was stopped", patience.as_secs()))?
+        .map_err(|error| error.to_string())?;
+    if !output.status.success() {
+        return Err(format!(
+            "failed ({}): {}",
+            output.status,
+            shortened(String::from_utf8_lossy(&output.stderr).trim(), 500)
+        ));
+    }
+    let mut credential: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+    credential.get_mut("status").map(Value::take).ok_or("printed no ExecCredential".to_owned())
+}

@@ -1,0 +1,101 @@
+//! Which kinds a cluster serves, and what their schemas promise.
+
+use super::{Api, Cluster, Error, Request};
+use serde_json::Value;
+use slipway_contract::failure::{Code, Failure};
+use slipway_policy::catalog::{Catalog, Resource};
+use slipway_policy::health::StatusPromise;
+use slipway_policy::identity::CRD;
+use slipway_policy::object::Fields;
+use std::sync::Arc;
+use std::time::Instant;
+
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
+
+pub struct Discovered {
+    catalog: Arc<Catalog>,
+    asked: Instant,
+}
+
+impl Cluster {
+    /// As of now. Callers that ask at the same time share one answer.
+    pub async fn catalog(&self) -> Result<Arc<Catalog>, Failure> {
+        let now = Instant::now();
+        self.catalog_that(|known| known.asked >= now).await
+    }
+
+    /// An earlier answer will do for built-in kinds, which never change under a running server.
+    pub(crate) async fn catalog_for(
+        &self,
+        kinds: Vec<&slipway_policy::identity::GroupKind>,
+    ) -> Result<Arc<Catalog>, Failure> {
+        let now = Instant::now();
+        self.catalog_that(|known| {
+            known.asked >= now
+                || kinds.iter().all(|kind| kind.is_built_in() && known.catalog.get(kind).is_some())
+        })
+        .await
+    }
+
+    async fn catalog_that(
+        &self,
+        will_do: impl Fn(&Discovered) -> bool,
+    ) -> Result<Arc<Catalog>, Failure> {
+        let mut discovered = self.connection.discovered.lock().await;
+        if let Some(known) = discovered.as_ref().filter(|known| will_do(known)) {
+            return Ok(known.catalog.clone());
+        }
+        let asked = Instant::now();
+        let list =
+            async |path| self.send(Request::get(path).accepting(AGGREGATED)).await?.json::<Value>();
+        let lists = tokio::try_join!(list("/api"), list("/apis"))
+            .map_err(|error: Error| error.during("discover the cluster's kinds"))?;
+        if lists.0["kind"] != "APIGroupDiscoveryList" {
+            return Err(Code::Rejected.because(
+                "the cluster has no aggregated discovery; Slipway needs Kubernetes 1.27 or later",
+            ));
+        }
+        let catalog = Arc::new(Catalog::from_discovery(&[lists.0, lists.1]));
+        *discovered = Some(Discovered { catalog: catalog.clone(), asked });
+        Ok(catalog)
+    }
+
+    /// From the kind's CRD or, where that cannot be read, from OpenAPI.
+    pub(crate) async fn promise(&self, resource: &Resource) -> StatusPromise {
+        let Some(version) = resource.versions.first().filter(|_| !resource.kind.is_built_in())
+        else {
+            return StatusPromise::Unknown;
+        };
+        if let Ok(Some(crd)) = self.get(&Api::known(CRD), None, &resource.crd_name()).await {
+            return StatusPromise::of_crd(&crd, version);
+        }
+        let request =
+            Request::get(format!("/openapi/v3/apis/{}/{version}", resource.kind.group)).impatient();
+        let document: Value =
+            self.send(request).await.and_then(|reply| reply.json()).unwrap_or_default();
+        let is_ours = |schema: &&Value| {
+            schema
+                .items("/x-kubernetes-group-version-kind")
+                .iter()
+                .any(|named| named["kind"] == resource.kind.kind)
+        };
+        let mut schemas = document
+            .at("/components/schemas")
+            .as_object()
+            .into_iter()
+            .flat_map(|schemas| schemas.values());
+        let Some(mut schema) = schemas.find(is_ours).cloned() else {
+            return StatusPromise::Unknown;
+        };
+        let reference = ["/properties/status/$ref", "/properties/status/allOf/0/$ref"]
+            .iter()
+            .find_map(|at| schema.text(at));
+        if let Some(status) =
+            reference.map(|reference| document.at(reference.trim_start_matches('#')).clone())
+        {
+            schema["properties"]["status"] = status;
+        }
+        StatusPromise::of_schema(&schema)
+    }
+}

@@ -1,0 +1,78 @@
+//! Why a request did not succeed.
+
+use slipway_contract::failure::{Code, Failure};
+use slipway_policy::refusal::Refusal;
+use std::fmt::Display;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Refused(Refusal),
+    #[error("{0}")]
+    Unreachable(String),
+    /// The request was not sent, and trying again will not help.
+    #[error("{}", .0.message)]
+    Halted(Failure),
+}
+
+impl Error {
+    /// Stands for a read that was not even tried, because its answer could not be trusted.
+    pub fn doubt(why: String) -> Self {
+        Self::Refused(Refusal::from_response(
+            503,
+            serde_json::json!({"message": why}).to_string().as_bytes(),
+        ))
+    }
+
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match self {
+            Self::Refused(refusal) => Some(refusal),
+            _ => None,
+        }
+    }
+
+    pub fn has_code(&self, code: u16) -> bool {
+        self.refusal().is_some_and(|refusal| refusal.code == code)
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.refusal().is_some_and(Refusal::is_stale)
+    }
+
+    /// Whether the cluster as a whole is out of reach, which tells nothing about the object.
+    pub fn is_outage(&self) -> bool {
+        self.refusal().is_none_or(|refusal| refusal.code == 429)
+    }
+
+    /// `what` completes "could not …".
+    pub fn during(self, what: impl Display) -> Failure {
+        let code = match &self {
+            Self::Halted(failure) => return failure.clone(),
+            Self::Unreachable(_) => Code::Unavailable,
+            Self::Refused(refusal) if refusal.is_brief() || refusal.is_stale() => Code::Unavailable,
+            Self::Refused(refusal) if refusal.is_denial() => Code::Denied,
+            Self::Refused(_) => Code::Rejected,
+        };
+        code.because(format!("could not {what}")).showing([self])
+    }
+}
+
+/// Turns a 404 into `None`.
+pub fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.has_code(404) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// An error with all its causes, which is where TLS and connection errors say anything.
+pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = String::new();
+    for cause in std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string)
+    {
+        if !text.contains(&cause) {
+            text = if text.is_empty() { cause } else { format!("{text}: {cause}") };
+        }
+    }
+    text
+}

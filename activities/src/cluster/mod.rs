@@ -1,0 +1,74 @@
+//! Talking to an API server.
+
+mod connect;
+mod credentials;
+mod discovery;
+mod error;
+mod mirror;
+mod objects;
+mod transport;
+
+pub(crate) use connect::Clusters;
+pub(crate) use error::found;
+pub use error::{Error, with_causes};
+pub(crate) use mirror::{Mirror, Watched};
+pub(crate) use objects::{Api, ApplyMode, Deletion, Filter};
+pub(crate) use transport::Request;
+
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use slipway_contract::failure::Failure;
+use std::sync::Arc;
+
+/// Asked right before each write, whether the writer still holds its lock.
+pub(crate) type Fence = Arc<dyn Fn() -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
+
+/// A cheap handle on a connection.
+#[derive(Clone)]
+pub struct Cluster {
+    connection: Arc<connect::Connection>,
+    lane: Lane,
+    fence: Option<Fence>,
+}
+
+/// The record has an allowance of its own, so that a busy worker still renews its locks.
+#[derive(Clone, Copy)]
+enum Lane {
+    Objects,
+    Record,
+}
+
+impl Cluster {
+    pub fn context(&self) -> &str {
+        &self.connection.context
+    }
+
+    /// Without any user name or password in it.
+    pub fn server(&self) -> String {
+        let url = &self.connection.config.cluster_url;
+        let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
+        format!(
+            "{}://{}{}",
+            url.scheme_str().unwrap_or("https"),
+            host.unwrap_or_default(),
+            url.path().trim_end_matches('/')
+        )
+    }
+
+    pub fn default_namespace(&self) -> &str {
+        &self.connection.config.default_namespace
+    }
+
+    /// By the API server's clock, which every worker shares.
+    pub fn now(&self) -> Timestamp {
+        self.connection.server.now()
+    }
+
+    pub(crate) fn fenced(&self, fence: Fence) -> Self {
+        Self { fence: Some(fence), ..self.clone() }
+    }
+
+    pub(crate) fn for_record(&self) -> Self {
+        Self { connection: self.connection.clone(), lane: Lane::Record, fence: None }
+    }
+}

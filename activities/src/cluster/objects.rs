@@ -1,0 +1,295 @@
+//! Reading and writing objects of any kind.
+
+use super::transport::Reply;
+use super::{Cluster, Error, Request, found};
+use http::Method;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use slipway_policy::catalog::{Catalog, Resource, Scope};
+use slipway_policy::identity::{GroupKind, KnownKind, ObjectKey};
+use slipway_policy::live::{Live, Meta};
+use slipway_policy::object::{Fields, Object};
+use slipway_policy::removal::Propagation;
+
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA_LIST: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const PAGE: usize = 500;
+
+/// Where a kind is served, in one version.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Api {
+    pub kind: GroupKind,
+    version: String,
+    plural: String,
+    pub is_namespaced: bool,
+}
+
+impl Api {
+    /// In its preferred version.
+    pub fn of(resource: &Resource) -> Self {
+        Self {
+            kind: resource.kind.clone(),
+            version: resource.versions.first().cloned().unwrap_or_default(),
+            plural: resource.plural.clone(),
+            is_namespaced: resource.scope == Scope::Namespaced,
+        }
+    }
+
+    pub fn find(catalog: &Catalog, kind: &GroupKind) -> Option<Self> {
+        catalog.get(kind).map(Self::of)
+    }
+
+    /// In the version of the manifest, if that is served.
+    pub fn for_manifest(catalog: &Catalog, manifest: &Object) -> Option<Self> {
+        let resource = catalog
+            .get(&manifest.group_kind())
+            .filter(|resource| resource.serves(manifest.version()))?;
+        Some(Self { version: manifest.version().to_owned(), ..Self::of(resource) })
+    }
+
+    /// For the few built-in kinds that are used without discovery. All are `v1`, with a plain plural.
+    pub fn known(kind: KnownKind) -> Self {
+        let kind = GroupKind::from(kind);
+        let plural = format!(
+            "{}{}",
+            kind.kind.to_lowercase(),
+            if kind.kind.ends_with('s') { "es" } else { "s" }
+        );
+        let is_namespaced = !kind.is_definition() && kind.kind != "StorageClass";
+        Self { kind, version: "v1".to_owned(), plural, is_namespaced }
+    }
+
+    fn api_version(&self) -> String {
+        if self.kind.group.is_empty() {
+            self.version.clone()
+        } else {
+            format!("{}/{}", self.kind.group, self.version)
+        }
+    }
+
+    pub fn collection(&self, namespace: Option<&str>) -> String {
+        let root = if self.kind.group.is_empty() { "api" } else { "apis" };
+        let scope = namespace
+            .filter(|_| self.is_namespaced)
+            .map(|name| format!("/namespaces/{}", segment(name)));
+        format!("/{root}/{}{}/{}", self.api_version(), scope.unwrap_or_default(), self.plural)
+    }
+
+    pub fn path(&self, namespace: Option<&str>, name: &str) -> String {
+        format!("{}/{}", self.collection(namespace), segment(name))
+    }
+
+    fn path_of(&self, key: &ObjectKey) -> String {
+        self.path(key.namespace(), &key.name)
+    }
+
+    /// The items of a built-in kind's list come without their kind.
+    pub(super) fn typed(&self, mut object: Object) -> Object {
+        object.set(&["apiVersion"], self.api_version());
+        object.set(&["kind"], self.kind.kind.as_str());
+        object
+    }
+}
+
+/// A name as one segment of a path, whatever is in it.
+fn segment(name: &str) -> String {
+    form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
+/// Which objects of a kind.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Filter {
+    pub namespace: Option<String>,
+    pub labels: Option<String>,
+    pub fields: Option<String>,
+}
+
+impl Filter {
+    pub fn within(namespace: Option<&str>) -> Self {
+        Self { namespace: namespace.map(str::to_owned), ..Self::default() }
+    }
+
+    pub fn labelled(self, selector: impl Into<String>) -> Self {
+        Self { labels: Some(selector.into()), ..self }
+    }
+
+    pub fn with_field(self, field: &str, value: &str) -> Self {
+        let escaped = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        Self { fields: Some(format!("{field}={escaped}")), ..self }
+    }
+
+    pub(super) fn request(&self, api: &Api) -> Request {
+        Request::get(api.collection(self.namespace.as_deref()))
+            .with_some("labelSelector", self.labels.as_ref())
+            .with_some("fieldSelector", self.fields.as_ref())
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct ApplyMode {
+    pub force: bool,
+    pub dry_run: bool,
+}
+
+#[derive(PartialEq)]
+pub enum Deletion {
+    Gone,
+    /// Accepted, but the object is still there.
+    Begun,
+}
+
+#[derive(Deserialize)]
+struct WithMeta {
+    metadata: Meta,
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    #[serde(default)]
+    metadata: Value,
+    items: Option<Vec<T>>,
+}
+
+impl Cluster {
+    pub(crate) async fn get(
+        &self,
+        api: &Api,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Result<Option<Object>, Error> {
+        found(self.send(Request::get(api.path(namespace, name))).await)?
+            .map(|reply| reply.json())
+            .transpose()
+    }
+
+    pub(crate) async fn get_key(
+        &self,
+        api: &Api,
+        key: &ObjectKey,
+    ) -> Result<Option<Object>, Error> {
+        self.get(api, key.namespace(), &key.name).await
+    }
+
+    pub(crate) async fn get_live(&self, api: &Api, key: &ObjectKey) -> Result<Option<Live>, Error> {
+        let reply = found(self.send(Request::get(api.path_of(key)).accepting(METADATA)).await)?;
+        reply.map(|reply| Ok(Live::new(&api.kind, reply.json::<WithMeta>()?.metadata))).transpose()
+    }
+
+    pub(crate) async fn list(&self, api: &Api, filter: &Filter) -> Result<Vec<Object>, Error> {
+        Ok(self.list_with_version(api, filter).await?.0)
+    }
+
+    pub(super) async fn list_with_version(
+        &self,
+        api: &Api,
+        filter: &Filter,
+    ) -> Result<(Vec<Object>, String), Error> {
+        let (objects, version) = self.pages::<Object>(filter.request(api)).await?;
+        Ok((objects.into_iter().map(|object| api.typed(object)).collect(), version))
+    }
+
+    pub(crate) async fn list_live(&self, api: &Api, filter: &Filter) -> Result<Vec<Live>, Error> {
+        let (items, _) =
+            self.pages::<WithMeta>(filter.request(api).accepting(METADATA_LIST)).await?;
+        Ok(items.into_iter().map(|item| Live::new(&api.kind, item.metadata)).collect())
+    }
+
+    async fn pages<T: DeserializeOwned>(
+        &self,
+        request: Request,
+    ) -> Result<(Vec<T>, String), Error> {
+        let (mut items, mut token) = (Vec::new(), None::<String>);
+        loop {
+            let page: Page<T> = self
+                .send(request.clone().with("limit", PAGE).with_some("continue", token))
+                .await?
+                .json()?;
+            items.extend(page.items.unwrap_or_default());
+            token = page
+                .metadata
+                .text("/continue")
+                .filter(|token| !token.is_empty())
+                .map(str::to_owned);
+            if token.is_none() {
+                return Ok((items, page.metadata.text_or_empty("/resourceVersion").to_owned()));
+            }
+        }
+    }
+
+    /// Server-side.
+    pub(crate) async fn apply(
+        &self,
+        api: &Api,
+        body: &Object,
+        manager: &str,
+        mode: ApplyMode,
+    ) -> Result<Reply, Error> {
+        let request = Request::new(Method::PATCH, api.path(body.namespace(), body.name()))
+            .sending("application/apply-patch+yaml", &body.0)
+            .with("fieldManager", manager)
+            .with_some("force", mode.force.then_some(true));
+        self.send(if mode.dry_run { request.dry_run() } else { request }).await
+    }
+
+    pub(crate) async fn create(&self, api: &Api, body: &Object) -> Result<Live, Error> {
+        self.write(api, Request::new(Method::POST, api.collection(body.namespace())), body).await
+    }
+
+    pub(crate) async fn replace(&self, api: &Api, body: &Object) -> Result<Live, Error> {
+        self.write(api, Request::new(Method::PUT, api.path(body.namespace(), body.name())), body)
+            .await
+    }
+
+    async fn write(&self, api: &Api, request: Request, body: &Object) -> Result<Live, Error> {
+        self.send(request.sending("application/json", &body.0).accepting(METADATA)).await?.live(api)
+    }
+
+    pub(crate) async fn merge(
+        &self,
+        api: &Api,
+        key: &ObjectKey,
+        patch: &Value,
+        manager: &str,
+    ) -> Result<Live, Error> {
+        let request = Request::new(Method::PATCH, api.path_of(key))
+            .sending("application/merge-patch+json", patch);
+        self.send(request.with("fieldManager", manager).accepting(METADATA)).await?.live(api)
+    }
+
+    /// Deletes this very object, as it was when it was judged.
+    pub(crate) async fn delete(&self, api: &Api, live: &Live) -> Result<Deletion, Error> {
+        let Some(reply) = found(self.send(deletion(api, live, false)).await)? else {
+            return Ok(Deletion::Gone);
+        };
+        let answer: Value = reply.json()?;
+        Ok(if answer.at("/metadata/deletionTimestamp").is_null() {
+            Deletion::Gone
+        } else {
+            Deletion::Begun
+        })
+    }
+
+    pub(crate) async fn rehearse_delete(&self, api: &Api, live: &Live) -> Result<(), Error> {
+        found(self.send(deletion(api, live, true).dry_run()).await).map(drop)
+    }
+}
+
+fn deletion(api: &Api, live: &Live, dry_run: bool) -> Request {
+    let options = json!({
+        "apiVersion": "v1",
+        "kind": "DeleteOptions",
+        "preconditions": {"uid": live.uid(), "resourceVersion": live.meta.resource_version},
+        "propagationPolicy": Propagation::of(&api.kind),
+        // With a body, the server ignores the query's options.
+        "dryRun": dry_run.then_some(["All"]),
+    });
+    Request::new(Method::DELETE, api.path_of(&live.key)).sending("application/json", &options)
+}
+
+impl Reply {
+    pub(crate) fn live(&self, api: &Api) -> Result<Live, Error> {
+        Ok(Live::new(&api.kind, self.json::<WithMeta>()?.metadata))
+    }
+}

@@ -1,0 +1,326 @@
+//! One request: bounded in number and in time, retried through brief faults, traced and counted.
+
+use super::{Cluster, Error, Lane, with_causes};
+use crate::concurrently::locked;
+use crate::metrics;
+use backon::{BackoffBuilder, ExponentialBuilder};
+use bytes::Bytes;
+use futures::future::{BoxFuture, FutureExt};
+use http::{HeaderMap, Method, header};
+use jiff::{SignedDuration, Timestamp};
+use kube::client::Body;
+use serde::de::DeserializeOwned;
+use slipway_policy::refusal::Refusal;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use tokio::sync::Semaphore;
+use tracing::{Instrument, field::Empty};
+
+/// Just above the longest time that a webhook may take.
+const DEADLINE: Duration = Duration::from_secs(35);
+/// Faults that last longer are outages, and are left to Temporal's attempts.
+const RETRY_BUDGET: Duration = Duration::from_secs(30);
+const TRIES_OF_A_SILENT_SERVER: usize = 3;
+const RECORD_ALLOWANCE: usize = 8;
+const LONGEST_THROTTLE: Duration = Duration::from_secs(30);
+
+/// What all requests to one API server share.
+pub struct Server {
+    objects: Semaphore,
+    record: Semaphore,
+    /// Set by a 429. Every request for an object waits, not only the one that was turned away.
+    quiet_until: Mutex<Instant>,
+    clock_offset: Mutex<SignedDuration>,
+}
+
+impl Server {
+    pub fn new(allowance: usize) -> Self {
+        Self {
+            objects: Semaphore::new(allowance),
+            record: Semaphore::new(RECORD_ALLOWANCE.min(allowance)),
+            quiet_until: Mutex::new(Instant::now()),
+            clock_offset: Mutex::new(SignedDuration::ZERO),
+        }
+    }
+
+    pub fn now(&self) -> Timestamp {
+        Timestamp::now().saturating_add(*locked(&self.clock_offset)).unwrap_or_default()
+    }
+
+    /// `Date` has whole seconds and arrives late, so a small difference is no difference.
+    fn note_clock(&self, headers: &HeaderMap) {
+        let date = headers
+            .get(header::DATE)
+            .and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok());
+        if let Some(offset) = date.map(|date| Timestamp::now().duration_until(date)) {
+            *locked(&self.clock_offset) =
+                if offset.abs().as_secs() < 3 { SignedDuration::ZERO } else { offset };
+        }
+    }
+
+    fn throttle(&self, headers: &HeaderMap) {
+        let asked = headers
+            .get(header::RETRY_AFTER)
+            .and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+        let until = Instant::now()
+            + asked.map_or(Duration::from_millis(200), Duration::from_secs).min(LONGEST_THROTTLE);
+        let mut quiet = locked(&self.quiet_until);
+        *quiet = until.max(*quiet);
+    }
+}
+
+#[derive(Clone)]
+pub struct Request {
+    method: Method,
+    path: String,
+    query: Vec<(&'static str, String)>,
+    accept: &'static str,
+    content_type: &'static str,
+    body: Bytes,
+    retry_budget: Duration,
+}
+
+impl Request {
+    pub fn new(method: Method, path: impl Into<String>) -> Self {
+        let json = "application/json";
+        Self {
+            method,
+            path: path.into(),
+            query: Vec::new(),
+            accept: json,
+            content_type: json,
+            body: Bytes::new(),
+            retry_budget: RETRY_BUDGET,
+        }
+    }
+
+    pub fn get(path: impl Into<String>) -> Self {
+        Self::new(Method::GET, path)
+    }
+
+    pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.query.push((name, value.to_string()));
+        self
+    }
+
+    pub fn with_some(self, name: &'static str, value: Option<impl ToString>) -> Self {
+        value.into_iter().fold(self, |request, value| request.with(name, value))
+    }
+
+    pub fn accepting(self, accept: &'static str) -> Self {
+        Self { accept, ..self }
+    }
+
+    pub fn sending(self, content_type: &'static str, body: &serde_json::Value) -> Self {
+        Self { content_type, body: body.to_string().into(), ..self }
+    }
+
+    pub fn dry_run(self) -> Self {
+        self.with("dryRun", "All")
+    }
+
+    /// For reads whose failure is itself an answer.
+    pub fn impatient(self) -> Self {
+        Self { retry_budget: Duration::from_secs(2), ..self }
+    }
+
+    fn is_dry_run(&self) -> bool {
+        self.query.iter().any(|(name, _)| *name == "dryRun")
+    }
+
+    fn to_http(&self) -> Result<http::Request<Body>, Error> {
+        let query =
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).finish();
+        let request = http::Request::builder()
+            .method(self.method.clone())
+            .uri(if query.is_empty() {
+                self.path.clone()
+            } else {
+                format!("{}?{query}", self.path)
+            })
+            .header(header::ACCEPT, self.accept)
+            .header(header::CONTENT_TYPE, self.content_type)
+            .header(header::USER_AGENT, concat!("slipway/", env!("CARGO_PKG_VERSION")));
+        request
+            .body(self.body.clone().into())
+            .map_err(|error| Error::Unreachable(error.to_string()))
+    }
+}
+
+pub struct Reply {
+    pub body: Bytes,
+    pub warnings: Vec<String>,
+}
+
+impl Reply {
+    /// The parser's complaint is left out: it could quote a Secret.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_json::from_slice(&self.body).map_err(|_| {
+            Error::Unreachable("the server's answer is not the JSON that was asked for".to_owned())
+        })
+    }
+}
+
+/// What a response's body becomes: all its bytes, or a stream.
+trait Reading: Sized + Send {
+    fn read(
+        response: http::Response<Body>,
+    ) -> impl Future<Output = Result<Self, kube::Error>> + Send;
+}
+
+impl Reading for Reply {
+    async fn read(response: http::Response<Body>) -> Result<Self, kube::Error> {
+        let texts = response
+            .headers()
+            .get_all(header::WARNING)
+            .iter()
+            .map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let unquoted = |text: &str| {
+            serde_json::from_str(text.trim_start_matches("299 - "))
+                .unwrap_or_else(|_| text.to_owned())
+        };
+        let warnings = texts.map(|text| unquoted(&text)).collect();
+        Ok(Self { warnings, body: response.into_body().collect_bytes().await? })
+    }
+}
+
+impl Reading for Body {
+    async fn read(response: http::Response<Body>) -> Result<Self, kube::Error> {
+        Ok(response.into_body())
+    }
+}
+
+impl Cluster {
+    /// Boxed, to keep small the futures of which there is one for each object.
+    pub(crate) fn send(&self, request: Request) -> BoxFuture<'_, Result<Reply, Error>> {
+        self.with_retries(request).boxed()
+    }
+
+    /// For watches and logs. Only the opening counts against the allowance and the deadline.
+    pub(crate) fn open(&self, request: Request) -> BoxFuture<'_, Result<Body, Error>> {
+        self.with_retries(request).boxed()
+    }
+
+    async fn with_retries<T: Reading>(&self, request: Request) -> Result<T, Error> {
+        let backoff = ExponentialBuilder::new()
+            .with_jitter()
+            .with_min_delay(Duration::from_millis(50))
+            .with_max_delay(Duration::from_secs(2));
+        let mut delays = backoff.without_max_times().build();
+        let (mut first_fault, mut tries) = (None, 0);
+        loop {
+            let sent = Instant::now();
+            let error = match self.once(&request, tries).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            tries += 1;
+            let cause = match &error {
+                Error::Refused(refusal) if refusal.code == 401 && tries == 1 => {
+                    self.connection.client.forget(sent).await;
+                    "credentials"
+                }
+                // The caller knows whether the bundle brings that webhook, and so whether to wait.
+                Error::Refused(refusal) if refusal.is_webhook_down() && request.is_dry_run() => {
+                    return Err(error);
+                }
+                Error::Refused(refusal) if refusal.code == 429 => "throttled",
+                Error::Refused(refusal) if refusal.is_brief() => "server",
+                Error::Unreachable(_)
+                    if self.connection.has_answered.load(Relaxed)
+                        || tries < TRIES_OF_A_SILENT_SERVER =>
+                {
+                    "connection"
+                }
+                _ => return Err(error),
+            };
+            if first_fault.get_or_insert_with(Instant::now).elapsed() > request.retry_budget {
+                return Err(error);
+            }
+            metrics::RETRIES.with_label_values(&[cause]).inc();
+            tokio::time::sleep(delays.next().unwrap_or_default()).await;
+        }
+    }
+
+    async fn once<T: Reading>(&self, request: &Request, resends: usize) -> Result<T, Error> {
+        let (connection, server) = (&self.connection, &self.connection.server);
+        let client = connection.client.get(&connection.config).await?;
+        let _permit = match self.lane {
+            Lane::Objects => server.objects.acquire().await,
+            Lane::Record => server.record.acquire().await,
+        };
+        let quiet_until = *locked(&server.quiet_until);
+        if quiet_until > Instant::now() {
+            tokio::time::sleep_until(quiet_until.into()).await;
+        }
+        if let Some(fence) =
+            self.fence.as_ref().filter(|_| request.method != Method::GET && !request.is_dry_run())
+        {
+            fence().await.map_err(Error::Halted)?;
+        }
+        let span = self.span(request, resends);
+        let exchange = async {
+            let lost = |error: kube::Error| {
+                Error::Unreachable(format!("{}: {}", self.server(), with_causes(&error)))
+            };
+            let response = client.send(request.to_http()?).await.map_err(lost)?;
+            let status = response.status();
+            connection.has_answered.store(true, Relaxed);
+            server.note_clock(response.headers());
+            span.record("http.response.status_code", i64::from(status.as_u16()));
+            metrics::REQUESTS.with_label_values(&[request.method.as_str(), status.as_str()]).inc();
+            if status.is_success() {
+                return T::read(response).await.map_err(lost);
+            }
+            if status == 429 {
+                server.throttle(response.headers());
+            }
+            Err(Error::Refused(Refusal::from_response(
+                status.as_u16(),
+                &Reply::read(response).await.map_err(lost)?.body,
+            )))
+        };
+        let silent = |_| {
+            Err(Error::Unreachable(format!(
+                "{} gave no answer within {}s",
+                self.server(),
+                DEADLINE.as_secs()
+            )))
+        };
+        let result = tokio::time::timeout(DEADLINE, exchange.instrument(span.clone()))
+            .await
+            .unwrap_or_else(silent);
+        match &result {
+            // An absent object and a lost race are ordinary answers.
+            Err(Error::Refused(refusal)) if !matches!(refusal.code, 404 | 409) => {
+                span.record("otel.status_code", "ERROR")
+                    .record("error.type", refusal.code.to_string());
+            }
+            Err(Error::Unreachable(_)) => {
+                metrics::REQUESTS.with_label_values(&[request.method.as_str(), "0"]).inc();
+                span.record("otel.status_code", "ERROR").record("error.type", "no_answer");
+            }
+            _ => {}
+        }
+        result
+    }
+
+    fn span(&self, request: &Request, resends: usize) -> tracing::Span {
+        let url = &self.connection.config.cluster_url;
+        tracing::debug_span!(
+            "request",
+            otel.name = request.method.as_str(),
+            otel.kind = "client",
+            otel.status_code = Empty,
+            http.request.method = request.method.as_str(),
+            http.request.resend_count = (resends > 0).then_some(resends as i64),
+            http.response.status_code = Empty,
+            url.full = format!("{}{}", self.server(), request.path),
+            server.address = url.host(),
+            server.port = i64::from(url.port_u16().unwrap_or(443)),
+            slipway.dry_run = request.is_dry_run().then_some(true),
+            "error.type" = Empty,
+        )
+    }
+}

@@ -1,0 +1,50 @@
+//! Running many requests at once.
+
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use std::collections::BTreeMap;
+
+/// Enough to keep a cluster's whole allowance of requests in use.
+const AT_ONCE: usize = 48;
+
+/// Returns the results in the order given.
+pub fn concurrently<'a, F>(futures: impl IntoIterator<Item = F>) -> BoxFuture<'a, Vec<F::Output>>
+where
+    F: Future<Output: Send> + Send + 'a,
+{
+    let number = |(index, future): (usize, F)| future.map(move |result| (index, result));
+    let numbered: Vec<_> = futures.into_iter().enumerate().map(number).collect();
+    // Unordered, so that one slow request holds up none behind it.
+    let results = stream::iter(numbered).buffer_unordered(AT_ONCE).collect::<BTreeMap<_, _>>();
+    results.map(|results| results.into_values().collect()).boxed()
+}
+
+/// A background task that ends with its owner.
+pub struct Background(tokio::task::JoinHandle<()>);
+
+impl Background {
+    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(tracing::Instrument::in_current_span(work)))
+    }
+
+    pub async fn finished(mut self) {
+        let _ = (&mut self.0).await;
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// Runs work that is heavy on the processor without holding up heartbeats.
+pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work)
+        .await
+        .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+/// No lock here guards an invariant that a panic could leave broken.
+pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,230 @@
+//! What one attempt has done so far: the source of its heartbeats and of its report.
+//!
+//! Every text leaves through here, so this is where Secret values and terminal controls are removed.
+
+use crate::concurrently::locked;
+use jiff::Timestamp;
+use slipway_contract::failure::Failure;
+use slipway_contract::item::Item;
+use slipway_contract::progress::{Progress, Waits};
+use slipway_contract::report::{Report, keep_latest, push_new};
+use slipway_contract::step::Carry;
+use slipway_policy::period::Period;
+use slipway_policy::record::Event;
+use slipway_policy::text::{Redactor, printable, shortened};
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use tokio::sync::watch;
+
+const EVENTS_HELD: usize = 400;
+const LINE_BYTES: usize = 1000;
+const WAITING_SHOWN: usize = 10;
+const WARNINGS_HELD: usize = 200;
+
+#[derive(Clone)]
+pub struct Journal {
+    state: Arc<Mutex<State>>,
+    halt: Arc<watch::Sender<Option<Failure>>>,
+}
+
+#[derive(Default)]
+struct State {
+    report: Report,
+    progress: Progress,
+    /// What earlier attempts spent on each wait.
+    carried: Waits,
+    /// When each wait that is under way began in this attempt.
+    waits: BTreeMap<String, Instant>,
+    redactor: Option<Redactor>,
+}
+
+impl State {
+    fn clean(&self, text: &str) -> String {
+        printable(
+            &self
+                .redactor
+                .as_ref()
+                .map_or_else(|| text.to_owned(), |redactor| redactor.clean(text)),
+        )
+    }
+
+    fn waited(&self) -> Waits {
+        let mut waited = self.carried.clone();
+        for (name, began) in &self.waits {
+            waited.entry(name.clone()).or_insert(Period::seconds(0)).0 +=
+                Duration::from_millis(began.elapsed().as_millis() as u64);
+        }
+        waited
+    }
+}
+
+impl Journal {
+    pub fn new(report: Report, carried: Waits) -> Self {
+        let state = State { report, carried, ..State::default() };
+        Self { state: Arc::new(Mutex::new(state)), halt: Arc::new(watch::Sender::new(None)) }
+    }
+
+    pub fn report<R>(&self, change: impl FnOnce(&mut Report) -> R) -> R {
+        change(&mut locked(&self.state).report)
+    }
+
+    pub(crate) fn carry(&self, change: impl FnOnce(&mut Carry)) {
+        self.report(|report| change(report.carry.get_or_insert_default()));
+    }
+
+    pub(crate) fn hide(&self, redactor: Redactor) {
+        locked(&self.state).redactor = Some(redactor);
+    }
+
+    pub(crate) fn knows_secrets(&self) -> bool {
+        locked(&self.state).redactor.is_some()
+    }
+
+    pub(crate) fn clean(&self, text: &str) -> String {
+        locked(&self.state).clean(text)
+    }
+
+    pub(crate) fn note(&self, text: impl Display) {
+        let mut state = locked(&self.state);
+        let text = shortened(&state.clean(&text.to_string()), LINE_BYTES);
+        tracing::info!("{text}");
+        let events = &mut state.report.events;
+        // Events are ordered, and told apart, by their times.
+        let after_last = events.last().map(|last| Period(Duration::from_nanos(1)).after(last.at));
+        events.push(Event { at: Timestamp::now().max(after_last.unwrap_or_default()), text });
+        events.drain(..events.len().saturating_sub(EVENTS_HELD));
+    }
+
+    pub(crate) fn warn(&self, text: impl Display) {
+        self.report(|report| {
+            if report.warnings.len() < WARNINGS_HELD {
+                push_new(&mut report.warnings, text.to_string());
+            }
+        });
+    }
+
+    pub(crate) fn suggest(&self, command: String) {
+        const MOST: usize = 12;
+        self.report(|report| {
+            push_new(&mut report.next, command);
+            report.next.truncate(MOST);
+        });
+    }
+
+    pub(crate) fn escaped(&self, flag: impl Display, effect: impl Display) {
+        self.report(|report| push_new(&mut report.escapes, format!("{flag}: {effect}")));
+    }
+
+    pub(crate) fn add(&self, item: Item) {
+        self.report(|report| report.add(item));
+    }
+
+    pub(crate) fn begin(&self, phase: impl Display, total: usize) {
+        locked(&self.state).progress =
+            Progress { phase: phase.to_string(), total, ..Progress::default() };
+    }
+
+    pub(crate) fn advance(&self, by: usize) {
+        locked(&self.state).progress.done += by;
+    }
+
+    pub(crate) fn count(&self, done: usize, total: usize) {
+        let progress = &mut locked(&self.state).progress;
+        (progress.done, progress.total) = (done, total);
+    }
+
+    pub(crate) fn waiting_for(&self, lines: impl IntoIterator<Item = impl Display>) {
+        let mut state = locked(&self.state);
+        let shown = lines
+            .into_iter()
+            .take(WAITING_SHOWN)
+            .map(|line| shortened(&state.clean(&line.to_string()), LINE_BYTES));
+        state.progress.waiting_for = shown.collect();
+    }
+
+    /// Starts the clock of a wait, or lets it run on from where an earlier attempt left it.
+    pub(crate) fn wait(&self, name: impl Into<String>, limit: Period) -> Wait {
+        let (name, began) = (name.into(), Instant::now());
+        let mut state = locked(&self.state);
+        let left = limit
+            .0
+            .saturating_sub(state.carried.get(&name).map_or(Duration::ZERO, |period| period.0));
+        state.waits.insert(name.clone(), began);
+        Wait { journal: self.clone(), name, began, left }
+    }
+
+    pub(crate) fn is_waiting(&self) -> bool {
+        !locked(&self.state).waits.is_empty()
+    }
+
+    pub(crate) fn events(&self) -> Vec<Event> {
+        let mut events = self.report(|report| report.events.clone());
+        keep_latest(&mut events);
+        events
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        let events = self.events();
+        let state = locked(&self.state);
+        Progress { events, waited: state.waited(), ..state.progress.clone() }
+    }
+
+    /// Ends the attempt from a task beside it.
+    pub(crate) fn halt(&self, failure: Failure) {
+        self.halt.send_replace(Some(failure));
+    }
+
+    pub(crate) async fn halted(&self) -> Failure {
+        let mut halt = self.halt.subscribe();
+        loop {
+            if let Some(failure) = halt.borrow_and_update().clone() {
+                return failure;
+            }
+            // The journal holds the sender, so this never fails.
+            let _ = halt.changed().await;
+        }
+    }
+
+    /// The report as it stands, with this verdict, safe to show.
+    pub fn conclude(&self, result: Result<(), Failure>) -> Report {
+        let state = locked(&self.state);
+        let mut report = state.report.clone();
+        report.conclude(result);
+        report.clean_texts(|text| state.clean(text));
+        report
+    }
+}
+
+/// One wait on the cluster, with its deadline.
+pub(crate) struct Wait {
+    journal: Journal,
+    name: String,
+    began: Instant,
+    left: Duration,
+}
+
+impl Wait {
+    pub fn elapsed(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.elapsed() >= self.left
+    }
+
+    /// Sleeps before the next look: briefly at first, when most waits end, and longer later.
+    pub async fn pause(&self) {
+        let pause = (self.elapsed() / 40).clamp(Duration::from_millis(25), Duration::from_secs(2));
+        tokio::time::sleep(pause.min(self.left.saturating_sub(self.elapsed()))).await;
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        let mut state = locked(&self.journal.state);
+        state.waits.remove(&self.name);
+        state.progress.waiting_for.clear();
+    }
+}

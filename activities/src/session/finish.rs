@@ -1,0 +1,59 @@
+//! The end of an operation.
+
+use crate::metrics;
+use crate::task::Task;
+use serde_json::json;
+use slipway_contract::failure::Failure;
+use slipway_contract::report::Report;
+use slipway_policy::record::{Event, Head, Outcome, Verb, merge_events};
+
+pub fn count(report: &Report) {
+    metrics::OPERATIONS
+        .with_label_values(&[&report.operation.to_string(), &report.outcome.to_string()])
+        .inc();
+    if (report.operation, report.outcome) == (Verb::Teardown, Outcome::Blocked) {
+        metrics::BLOCKED_TEARDOWNS.inc();
+    }
+}
+
+/// Writes the outcome, frees the lock, and deletes the blobs that are no longer needed.
+/// It does nothing if another operation has taken the stack.
+pub async fn finish(task: &Task, operation: &str, report: &Report) -> Result<(), Failure> {
+    let store = task.store();
+    loop {
+        let (stored, chunks) = tokio::join!(store.read(), store.chunks());
+        let is_ours = |head: &Head| {
+            head.last.as_ref().is_some_and(|last| last.id == operation && last.outcome.is_open())
+        };
+        let Some(stored) = stored?.filter(|stored| is_ours(&stored.head)) else { return Ok(()) };
+        let mut head = stored.head.clone();
+        close(&mut head, report, task.cluster.now());
+        // The swap proves that these were listed while the stack was still ours.
+        let garbage = store.garbage(&head, chunks.unwrap_or_default());
+        head.discarded.clear();
+        if store.swap(&stored, head).await?.is_some() {
+            // What stays now goes after a later operation.
+            let _ = store.delete_chunks(&garbage).await;
+            return Ok(());
+        }
+    }
+}
+
+fn close(head: &mut Head, report: &Report, now: jiff::Timestamp) {
+    let verdict =
+        report.error.as_ref().map(|error| format!(": {}", error.message)).unwrap_or_default();
+    let at = report.events.last().map_or(now, |last| last.at.max(now));
+    merge_events(&mut head.events, &report.events);
+    merge_events(
+        &mut head.events,
+        &[Event { at, text: format!("{} {}{verdict}", report.operation, report.outcome) }],
+    );
+    // After an automatic rollback, the open revision is the rollback's.
+    let rolled_back = report.rollback.as_ref().filter(|rollback| rollback.revision.is_some());
+    head.settle_revision(rolled_back.map_or(report.outcome, |rollback| rollback.outcome));
+    head.gate = None;
+    head.release(
+        report.outcome,
+        json!(Report { events: Vec::new(), carry: None, ..report.clone() }),
+    );
+}

@@ -1,0 +1,103 @@
+//! Files and folders.
+
+use super::Access;
+use slipway_contract::failure::{Code, Failure};
+use slipway_policy::manifest::limits::RAW_BYTES;
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+/// A file as it was named, and where it really is or why it cannot be had.
+type Found = (PathBuf, Result<PathBuf, String>);
+
+/// Where a path really leads, if it may be read. A confined caller does not learn what exists elsewhere.
+pub fn resolve(path: &Path, access: Access<'_>) -> Result<Result<PathBuf, String>, Failure> {
+    let Access::Confined(sources) = access else {
+        // A pipe, as from `<(helm template …)`, has no real path.
+        return Ok(path
+            .metadata()
+            .map(|_| path.canonicalize().unwrap_or_else(|_| path.to_owned()))
+            .map_err(|error| error.to_string()));
+    };
+    let roots: Vec<PathBuf> =
+        sources.roots.iter().filter_map(|root| root.canonicalize().ok()).collect();
+    let absolute = roots
+        .iter()
+        .map(|root| root.join(path))
+        .find(|joined| joined.exists())
+        .or_else(|| Some(roots.first()?.join(path)));
+    let nearest = absolute
+        .iter()
+        .flat_map(|path| path.ancestors())
+        .find_map(|place| place.canonicalize().ok());
+    match absolute
+        .filter(|_| nearest.is_some_and(|real| roots.iter().any(|root| real.starts_with(root))))
+    {
+        Some(absolute) => Ok(absolute.canonicalize().map_err(|error| error.to_string())),
+        None => Err(Code::NotAllowed.because(format!(
+            "{} is not under one of the worker's `sources.roots`",
+            path.display()
+        ))),
+    }
+}
+
+/// The file itself, or the manifests in the folder, sorted.
+pub fn beneath(path: &Path, recursive: bool, access: Access<'_>) -> Result<Vec<Found>, Failure> {
+    let mut found = Vec::new();
+    match resolve(path, access)? {
+        Ok(real) if real.is_dir() => {
+            walk(path, &real, recursive, access, &mut BTreeSet::new(), &mut found)?
+        }
+        real => found.push((path.to_owned(), real)),
+    }
+    Ok(found)
+}
+
+fn walk(
+    named: &Path,
+    real: &Path,
+    recursive: bool,
+    access: Access<'_>,
+    seen: &mut BTreeSet<PathBuf>,
+    found: &mut Vec<Found>,
+) -> Result<(), Failure> {
+    let names = real.read_dir().and_then(|entries| {
+        entries.map(|entry| Ok(entry?.file_name())).collect::<Result<BTreeSet<_>, _>>()
+    });
+    let names = match names {
+        Ok(names) if seen.insert(real.to_owned()) => names,
+        Ok(_) => return Ok(()),
+        Err(error) => {
+            found.push((named.to_owned(), Err(error.to_string())));
+            return Ok(());
+        }
+    };
+    // Hidden entries are an editor's, a version control system's, or a mounted ConfigMap's second copy.
+    for name in names.iter().filter(|name| !name.to_string_lossy().starts_with('.')) {
+        let is_manifest = Path::new(name).extension().is_some_and(|ending| {
+            ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known))
+        });
+        let is_folder = real.join(name).is_dir();
+        if (is_folder && !recursive) || (!is_folder && !is_manifest) {
+            continue;
+        }
+        match resolve(&real.join(name), access)? {
+            Ok(inner) if is_folder => {
+                walk(&named.join(name), &inner, recursive, access, seen, found)?
+            }
+            inner => found.push((named.join(name), inner)),
+        }
+    }
+    Ok(())
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>, String> {
+    bounded(std::fs::File::open(path).map_err(|error| error.to_string())?)
+}
+
+/// Reads one byte past the limit, which is enough for the manifest reader to refuse it.
+pub fn bounded(input: impl Read) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    input.take(RAW_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    Ok(bytes)
+}

@@ -1,0 +1,121 @@
+//! Kustomizations, through the `kustomize` or the `kubectl` program.
+
+use super::{Access, files};
+use serde_json::Value;
+use slipway_contract::failure::{Code, Failure};
+use slipway_policy::manifest::{limits::RAW_BYTES, read_data};
+use slipway_policy::object::Fields;
+use slipway_policy::text::shortened;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+use tokio::io::AsyncReadExt;
+
+const PATIENCE: Duration = Duration::from_secs(300);
+const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+/// The lists whose entries may be folders anywhere, or remote.
+const INCLUDES: [&str; 8] = [
+    "resources",
+    "bases",
+    "components",
+    "generators",
+    "transformers",
+    "validators",
+    "crds",
+    "configurations",
+];
+
+pub async fn build(folder: &Path, access: Access<'_>) -> Result<Result<Vec<u8>, String>, Failure> {
+    let real = match files::resolve(folder, access)? {
+        Ok(real) => real,
+        Err(cause) => return Ok(Err(cause)),
+    };
+    if matches!(access, Access::Confined(_)) {
+        confine(&real, access, &mut BTreeSet::new())?;
+    }
+    Ok(tokio::time::timeout(PATIENCE, run(&real))
+        .await
+        .unwrap_or_else(|_| Err("kustomize did not finish within 5m".to_owned())))
+}
+
+async fn run(folder: &Path) -> Result<Vec<u8>, String> {
+    let found = [("kustomize", "build"), ("kubectl", "kustomize")]
+        .into_iter()
+        .find_map(|(name, verb)| Some((which::which(name).ok()?, verb)));
+    let (program, verb) =
+        found.ok_or("a kustomization needs the kustomize or the kubectl program on PATH")?;
+    let mut command = tokio::process::Command::new(program);
+    command
+        .arg(verb)
+        .arg(folder)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true);
+    let mut child = command.spawn().map_err(|error| error.to_string())?;
+    let stdout = child.stdout.take().ok_or("kustomize has no output")?;
+    let read = async move {
+        let mut bytes = Vec::new();
+        stdout.take(RAW_BYTES as u64 + 1).read_to_end(&mut bytes).await.map(|_| bytes)
+    };
+    let (bytes, output) =
+        tokio::try_join!(read, child.wait_with_output()).map_err(|error| error.to_string())?;
+    if output.status.success() || bytes.len() > RAW_BYTES {
+        return Ok(bytes);
+    }
+    Err(shortened(String::from_utf8_lossy(&output.stderr).trim(), 2000))
+}
+
+/// kustomize keeps a kustomization's files within its own folder, but follows bases anywhere.
+fn confine(folder: &Path, access: Access<'_>, seen: &mut BTreeSet<PathBuf>) -> Result<(), Failure> {
+    let refused = |what: &str| {
+        Code::NotAllowed.because(format!(
+            "the kustomization in {} uses {what}, which is not under the worker's `sources.roots`",
+            folder.display()
+        ))
+    };
+    for file in FILE_NAMES.iter().map(|name| folder.join(name)).filter(|file| file.exists()) {
+        let bytes = files::resolve(&file, access)?
+            .and_then(|real| files::read(&real))
+            .map_err(|cause| Code::InvalidInput.because(cause))?;
+        let kustomization = read_data(&file.display().to_string(), &bytes)
+            .map_err(|fault| Code::InvalidInput.because(fault))?;
+        if let Some(url) = remote_file(&kustomization, "") {
+            return Err(refused(url));
+        }
+        // kustomize matches the names of its fields in any case.
+        let lists = kustomization
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| INCLUDES.contains(&name.to_lowercase().as_str()));
+        for entry in lists
+            .flat_map(|(_, list)| list.items(""))
+            .filter_map(Value::as_str)
+            .filter(|entry| !entry.contains('\n'))
+        {
+            let real = files::resolve(&folder.join(entry), access)?.map_err(|_| refused(entry))?;
+            if real.is_dir() && seen.insert(real.clone()) {
+                confine(&real, access, seen)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A URL in a place where kustomize would fetch it.
+fn remote_file<'a>(value: &'a Value, field: &str) -> Option<&'a str> {
+    let names_a_file = INCLUDES
+        .iter()
+        .chain(&["path", "files", "envs", "env", "patchesstrategicmerge"])
+        .any(|name| field.eq_ignore_ascii_case(name));
+    match value {
+        Value::String(text) => {
+            (names_a_file && text.contains("://") && !text.contains('\n')).then_some(text)
+        }
+        Value::Array(items) => items.iter().find_map(|item| remote_file(item, field)),
+        Value::Object(map) => map.iter().find_map(|(name, inner)| remote_file(inner, name)),
+        _ => None,
+    }
+}

@@ -1,0 +1,198 @@
+//! Bundles, inventories and gates: compressed, cut into Secrets, and named by their digest.
+
+use super::{HEAD, PART, Store};
+use crate::cluster::{Api, Filter};
+use crate::concurrently::{concurrently, off_thread};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::de::DeserializeOwned;
+use slipway_contract::failure::{Code, Failure};
+use slipway_policy::bundle::Bundle;
+use slipway_policy::identity::{Digest, SECRET};
+use slipway_policy::inventory::{Entry, Inventory, Known};
+use slipway_policy::live::Live;
+use slipway_policy::manifest::limits::RAW_BYTES;
+use slipway_policy::marks;
+use slipway_policy::object::{Fields, Object};
+use slipway_policy::period::Period;
+use slipway_policy::record::{Head, InventoryState, Unreadable, decode_lines};
+use std::io::Read;
+
+const CHUNK_BYTES: usize = 900 * 1024;
+const MOST_CHUNKS: usize = 40;
+const CHUNKS: &str = "slipway.dev/chunks";
+const NAME_DIGITS: usize = 32;
+/// A bundle that nothing points to may be waiting in a queue for its deploy.
+const STAGED_FOR: Period = Period::seconds(24 * 3600);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Contents {
+    Bundle,
+    Inventory,
+    Gate,
+}
+
+impl Contents {
+    fn part(self) -> &'static str {
+        match self {
+            Self::Bundle => "bundle",
+            Self::Inventory => "inventory",
+            Self::Gate => "gate",
+        }
+    }
+}
+
+impl Store {
+    fn chunk_name(&self, digest: &Digest, index: usize) -> String {
+        format!("{}.{}.{index}", self.head_name(), digest.short(NAME_DIGITS))
+    }
+
+    pub async fn put(&self, contents: Contents, bytes: Vec<u8>) -> Result<Digest, Failure> {
+        let (digest, packed) = off_thread(move || {
+            (Digest::of(&bytes), zstd::bulk::compress(&bytes, 3).unwrap_or_default())
+        })
+        .await;
+        let chunks: Vec<&[u8]> = packed.chunks(CHUNK_BYTES).collect();
+        if chunks.len() > MOST_CHUNKS {
+            let limit = (MOST_CHUNKS * CHUNK_BYTES) >> 20;
+            return Err(Code::InvalidInput.because(format!(
+                "the {} is larger than the limit of {limit} MiB compressed",
+                contents.part()
+            )));
+        }
+        // The first chunk goes last, so where it exists the blob is whole.
+        for (index, chunk) in chunks.iter().enumerate().rev() {
+            let mut secret =
+                self.secret(&self.chunk_name(&digest, index), contents.part(), "chunk", chunk);
+            secret.set(&["immutable"], true);
+            secret.set(&["metadata", "annotations", CHUNKS], chunks.len().to_string());
+            match self.cluster.create(&Api::known(SECRET), &secret).await {
+                Err(error) if !error.has_code(409) => return Err(self.failed("write", error)),
+                _ => {}
+            }
+        }
+        Ok(digest)
+    }
+
+    async fn chunk(&self, digest: &Digest, index: usize) -> Result<Option<Object>, Failure> {
+        self.cluster
+            .get(&Api::known(SECRET), self.namespace(), &self.chunk_name(digest, index))
+            .await
+            .map_err(|error| self.failed("read", error))
+    }
+
+    /// None if it is absent, or is not what its digest says.
+    async fn get<T: Send + 'static>(
+        &self,
+        digest: &Digest,
+        decode: fn(&[u8]) -> Result<T, Unreadable>,
+    ) -> Result<Option<T>, Failure> {
+        let Some(first) = self.chunk(digest, 0).await? else { return Ok(None) };
+        let count = first
+            .annotation(CHUNKS)
+            .and_then(|count| count.parse().ok())
+            .unwrap_or(1)
+            .min(MOST_CHUNKS);
+        let rest = concurrently((1..count).map(|index| self.chunk(digest, index)))
+            .await
+            .into_iter()
+            .collect::<Result<Vec<_>, _>>()?;
+        let expected = digest.clone();
+        let decoded = off_thread(move || {
+            let chunks = std::iter::once(first).chain(rest.into_iter().flatten());
+            let packed: Vec<u8> = chunks
+                .flat_map(|chunk| {
+                    BASE64_STANDARD.decode(chunk.text_or_empty("/data/chunk")).unwrap_or_default()
+                })
+                .collect();
+            let mut bytes = Vec::new();
+            let unpacked = zstd::Decoder::new(packed.as_slice())
+                .and_then(|decoder| decoder.take(4 * RAW_BYTES as u64).read_to_end(&mut bytes));
+            if unpacked.is_ok() && Digest::of(&bytes) == expected {
+                decode(&bytes)
+            } else {
+                Err(Unreadable::Malformed)
+            }
+        });
+        match decoded.await {
+            Ok(value) => Ok(Some(value)),
+            Err(Unreadable::Malformed) => Ok(None),
+            Err(newer) => Err(Code::NewerFormat.because(format!(
+                "{digest} in the record of stack {} cannot be read: {newer}",
+                self.stack.name
+            ))),
+        }
+    }
+
+    async fn lines<T: DeserializeOwned + Send + 'static>(
+        &self,
+        digest: &Digest,
+    ) -> Result<Option<Vec<T>>, Failure> {
+        self.get(digest, decode_lines::<T>).await
+    }
+
+    pub async fn bundle(&self, digest: &Digest) -> Result<Bundle, Failure> {
+        let absent = || {
+            Code::StaleBundle.because(format!(
+                "bundle {digest} is not in the record of stack {}",
+                self.stack.name
+            ))
+        };
+        self.get(digest, Bundle::decode).await?.ok_or_else(absent)
+    }
+
+    /// None if it has been lost, or was never written.
+    pub async fn inventory(&self, head: &Head) -> Result<Option<Inventory>, Failure> {
+        let entries = match &head.inventory {
+            InventoryState::Unwritten | InventoryState::Lost => None,
+            InventoryState::Empty => Some(Vec::new()),
+            InventoryState::Stored(digest) => self.lines::<Entry>(digest).await?,
+        };
+        Ok(entries
+            .map(|entries| entries.into_iter().map(|entry| (entry.key.clone(), entry)).collect()))
+    }
+
+    /// The objects that a gate asks about. A list that is lost approves nothing.
+    pub async fn gate(&self, digest: &Digest) -> Result<Vec<Known>, Failure> {
+        Ok(self.lines(digest).await?.unwrap_or_default())
+    }
+
+    pub(crate) async fn chunks(&self) -> Result<Vec<Live>, Failure> {
+        let filter = Filter::within(self.namespace()).labelled(format!(
+            "{}={},{PART},{PART}!={HEAD}",
+            marks::RECORD_OF,
+            self.stack.name
+        ));
+        self.cluster
+            .list_live(&Api::known(SECRET), &filter)
+            .await
+            .map_err(|error| self.failed("list", error))
+    }
+
+    /// Those of `chunks` that `head` has no more use for.
+    pub(crate) fn garbage(&self, head: &Head, mut chunks: Vec<Live>) -> Vec<Live> {
+        let (kept, now) = (head.blobs(), self.cluster.now());
+        chunks.retain(|chunk| {
+            let is_among = |digests: &std::collections::BTreeSet<Digest>| {
+                digests.iter().any(|digest| chunk.key.name.contains(digest.short(NAME_DIGITS)))
+            };
+            let is_old = chunk
+                .meta
+                .creation_timestamp
+                .is_some_and(|born| Period::between(born, now) > STAGED_FOR);
+            !is_among(&kept)
+                && (chunk.label(PART) != Some(Contents::Bundle.part())
+                    || is_among(&head.discarded)
+                    || is_old)
+        });
+        chunks
+    }
+
+    pub(crate) async fn delete_chunks(&self, chunks: &[Live]) -> Result<(), Failure> {
+        let api = Api::known(SECRET);
+        let results =
+            concurrently(chunks.iter().map(|chunk| self.cluster.delete(&api, chunk))).await;
+        results
+            .into_iter()
+            .try_for_each(|result| result.map(drop).map_err(|error| self.failed("tidy", error)))
+    }
+}

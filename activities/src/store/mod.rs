@@ -1,0 +1,175 @@
+//! A stack's record in the cluster: one head, changed by compare-and-swap, and immutable blobs.
+
+mod blobs;
+
+pub use blobs::Contents;
+
+use crate::cluster::{Api, Cluster, Error, Filter};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::json;
+use slipway_contract::failure::{Code, Failure};
+use slipway_policy::identity::{Label, NAMESPACE, SECRET, StackId};
+use slipway_policy::live::Live;
+use slipway_policy::marks;
+use slipway_policy::object::{Fields, Object};
+use slipway_policy::record::{Head, InventoryState, Unreadable};
+
+const PART: &str = "slipway.dev/record-part";
+const HEAD: &str = "head";
+
+#[derive(Clone)]
+pub struct Store {
+    cluster: Cluster,
+    stack: StackId,
+}
+
+/// A head as it was read.
+#[derive(Clone)]
+pub struct Stored {
+    pub head: Head,
+    live: Live,
+}
+
+impl Stored {
+    pub fn uid(&self) -> &str {
+        self.live.uid()
+    }
+
+    /// A malformed head reads as a new one whose inventory is lost.
+    fn from_secret(secret: &Object) -> Result<Self, Failure> {
+        let bytes = BASE64_STANDARD.decode(secret.text_or_empty("/data/head")).unwrap_or_default();
+        let head = match Head::decode(&bytes) {
+            Ok(head) => head,
+            Err(Unreadable::Malformed) => Head::new(InventoryState::Lost),
+            Err(newer) => {
+                return Err(Code::NewerFormat
+                    .because(format!("the record {} cannot be read: {newer}", secret.key())));
+            }
+        };
+        Ok(Self { head, live: Live::of(secret) })
+    }
+}
+
+impl Store {
+    pub fn new(cluster: &Cluster, stack: &StackId) -> Self {
+        Self { cluster: cluster.for_record(), stack: stack.clone() }
+    }
+
+    /// Every stack in a record namespace, each with its head or with why that cannot be read.
+    pub async fn all(
+        cluster: &Cluster,
+        namespace: &Label,
+    ) -> Result<Vec<(String, Result<Stored, Failure>)>, Failure> {
+        let filter = Filter::within(Some(namespace.as_str())).labelled(format!("{PART}={HEAD}"));
+        let secrets = cluster
+            .list(&Api::known(SECRET), &filter)
+            .await
+            .map_err(|error| error.during(format!("list the records in {namespace}")))?;
+        Ok(secrets
+            .iter()
+            .map(|secret| {
+                (
+                    secret.label(marks::RECORD_OF).unwrap_or_default().to_owned(),
+                    Stored::from_secret(secret),
+                )
+            })
+            .collect())
+    }
+
+    fn namespace(&self) -> Option<&str> {
+        Some(self.stack.record_namespace.as_str())
+    }
+
+    fn head_name(&self) -> String {
+        format!("slipway.{}", self.stack.name)
+    }
+
+    pub(crate) fn failed(&self, verb: &str, error: Error) -> Failure {
+        let hint = if error.has_code(403) {
+            "; --record-namespace names another place for it"
+        } else {
+            ""
+        };
+        error.during(format!(
+            "{verb} the record of stack {} in namespace {}{hint}",
+            self.stack.name, self.stack.record_namespace
+        ))
+    }
+
+    fn secret(&self, name: &str, part: &str, key: &str, bytes: &[u8]) -> Object {
+        Object(json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": name, "namespace": self.namespace(), "labels": {marks::RECORD_OF: self.stack.name, PART: part}},
+            "type": "slipway.dev/record",
+            "data": {key: BASE64_STANDARD.encode(bytes)},
+        }))
+    }
+
+    fn head_secret(&self, head: &Head) -> Object {
+        self.secret(&self.head_name(), HEAD, HEAD, json!(head).to_string().as_bytes())
+    }
+
+    pub async fn read(&self) -> Result<Option<Stored>, Failure> {
+        let secret =
+            self.cluster.get(&Api::known(SECRET), self.namespace(), &self.head_name()).await;
+        secret
+            .map_err(|error| self.failed("read", error))?
+            .as_ref()
+            .map(Stored::from_secret)
+            .transpose()
+    }
+
+    /// Makes the head, and the record namespace, unless someone else just has.
+    pub async fn create(&self, inventory: InventoryState) -> Result<Stored, Failure> {
+        let head = Head::new(inventory);
+        loop {
+            match self.cluster.create(&Api::known(SECRET), &self.head_secret(&head)).await {
+                Ok(live) => return Ok(Stored { head, live }),
+                Err(error) if error.has_code(409) => {}
+                Err(error) if error.has_code(404) => self.create_namespace().await?,
+                Err(error) => return Err(self.failed("create", error)),
+            }
+            if let Some(stored) = self.read().await? {
+                return Ok(stored);
+            }
+        }
+    }
+
+    async fn create_namespace(&self) -> Result<(), Failure> {
+        let namespace = Object(
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace()}}),
+        );
+        match self.cluster.create(&Api::known(NAMESPACE), &namespace).await {
+            Err(error) if !error.has_code(409) => Err(self.failed("create", error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Replaces the head, if it is still as it was read. None: it is not.
+    pub(crate) async fn swap(
+        &self,
+        read: &Stored,
+        mut head: Head,
+    ) -> Result<Option<Stored>, Failure> {
+        let kept = head.blobs();
+        head.discarded.extend(read.head.bundles());
+        head.discarded.retain(|digest| !kept.contains(digest));
+        let mut secret = self.head_secret(&head);
+        secret.set(&["metadata", "uid"], read.uid());
+        secret.set(&["metadata", "resourceVersion"], read.live.meta.resource_version.as_str());
+        match self.cluster.replace(&Api::known(SECRET), &secret).await {
+            Ok(live) => Ok(Some(Stored { head, live })),
+            Err(error) if error.has_code(409) || error.has_code(404) => Ok(None),
+            Err(error) => Err(self.failed("write", error)),
+        }
+    }
+
+    /// Returns false if the head has changed since it was read.
+    pub(crate) async fn delete_head(&self, read: &Stored) -> Result<bool, Failure> {
+        match self.cluster.delete(&Api::known(SECRET), &read.live).await {
+            Err(error) if error.has_code(409) => Ok(false),
+            other => other.map(|_| true).map_err(|error| self.failed("remove", error)),
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! Reading the metadata of many objects with few requests.
+
+use crate::cluster::{Api, Cluster, Error, Filter};
+use crate::concurrently::concurrently;
+use crate::task::Task;
+use slipway_contract::failure::Failure;
+use slipway_policy::catalog::Catalog;
+use slipway_policy::identity::{CRD, GroupKind, NAMESPACE, ObjectKey, StackId};
+use slipway_policy::inventory::{Entry, Inventory};
+use slipway_policy::live::Live;
+use slipway_policy::marks;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Up to this many objects of one kind are read one by one.
+const FEW: usize = 4;
+/// In more namespaces than this, one list across the cluster is cheaper than a list in each.
+const FEW_NAMESPACES: usize = 3;
+
+/// An object that is in neither map does not exist.
+#[derive(Default)]
+pub struct Survey {
+    pub live: BTreeMap<ObjectKey, Live>,
+    /// Why an object could not be read.
+    pub doubts: BTreeMap<ObjectKey, Error>,
+}
+
+/// Selects the stack's objects of one kind.
+pub fn selector(stack: &StackId, kind: &GroupKind) -> String {
+    if kind.is_definition() { marks::holder_label(stack) } else { marks::member_selector(stack) }
+}
+
+/// The filters that cover objects of the stack in these namespaces, the cheapest first.
+pub fn filters(
+    stack: &StackId,
+    kind: &GroupKind,
+    namespaces: &BTreeSet<Option<&str>>,
+) -> (Option<Filter>, Vec<Filter>) {
+    let filter = |namespace| Filter::within(namespace).labelled(selector(stack, kind));
+    (
+        (namespaces.len() > FEW_NAMESPACES).then(|| filter(None)),
+        namespaces.iter().copied().map(filter).collect(),
+    )
+}
+
+pub fn by_kind<'a>(
+    keys: impl IntoIterator<Item = &'a ObjectKey>,
+) -> BTreeMap<&'a GroupKind, Vec<&'a ObjectKey>> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    keys.into_iter().for_each(|key| groups.entry(&key.kind).or_default().push(key));
+    groups
+}
+
+/// Runs `list` across the cluster where that is cheaper and allowed, and otherwise in each namespace.
+pub async fn list_own<T: Send, F>(
+    stack: &StackId,
+    kind: &GroupKind,
+    keys: &[&ObjectKey],
+    list: impl Fn(Filter) -> F + Send + Sync,
+) -> Result<Vec<T>, Error>
+where
+    F: Future<Output = Result<Vec<T>, Error>> + Send,
+{
+    let (everywhere, each) =
+        filters(stack, kind, &keys.iter().map(|key| key.namespace()).collect());
+    if let Some(filter) = everywhere {
+        match list(filter).await {
+            Err(error) if error.has_code(403) => {}
+            listed => return listed,
+        }
+    }
+    let lists = concurrently(each.into_iter().map(list))
+        .await
+        .into_iter()
+        .collect::<Result<Vec<_>, _>>()?;
+    Ok(lists.into_iter().flatten().collect())
+}
+
+/// First lists what carries the stack's labels, and then looks for the rest by name.
+pub async fn survey(
+    task: &Task,
+    catalog: &Catalog,
+    keys: BTreeSet<&ObjectKey>,
+) -> Result<Survey, Failure> {
+    let mut survey = Survey::default();
+    let mut served = Vec::new();
+    for (kind, keys) in by_kind(keys.iter().copied()) {
+        match Api::find(catalog, kind) {
+            Some(api) => served.push((api, keys)),
+            None => {
+                let doubt = unserved_doubt(&task.cluster, catalog, kind).await;
+                survey
+                    .doubts
+                    .extend(keys.into_iter().filter_map(|key| Some((key.clone(), doubt.clone()?))));
+            }
+        }
+    }
+    let glances = concurrently(served.iter().map(|(api, keys)| glance(task, api, keys))).await;
+    let mut unsettled: Vec<(&Api, &ObjectKey)> = Vec::new();
+    for ((api, keys), (seen, is_complete)) in served.iter().zip(glances) {
+        unsettled.extend(
+            keys.iter()
+                .filter(|key| !is_complete && !seen.live.contains_key(**key))
+                .map(|key| (api, *key)),
+        );
+        survey.extend(seen);
+    }
+    let is_absent = |survey: &Survey, name: &str| {
+        let namespace = ObjectKey::of(NAMESPACE, None, name);
+        keys.contains(&namespace)
+            && !survey.live.contains_key(&namespace)
+            && !survey.doubts.contains_key(&namespace)
+    };
+    let mut groups: BTreeMap<(&Api, Option<&str>), Vec<&ObjectKey>> = BTreeMap::new();
+    for (api, key) in unsettled
+        .into_iter()
+        .filter(|(_, key)| !key.namespace().is_some_and(|name| is_absent(&survey, name)))
+    {
+        groups.entry((api, key.namespace())).or_default().push(key);
+    }
+    for seen in
+        concurrently(groups.iter().map(|((api, _), keys)| by_name(&task.cluster, api, keys))).await
+    {
+        survey.extend(seen);
+    }
+    survey.live.retain(|key, _| keys.contains(key));
+    match survey.doubts.iter().find(|(_, error)| error.is_outage()) {
+        Some((key, error)) => Err(error.clone().during(format!("read {key}"))),
+        None => Ok(survey),
+    }
+}
+
+impl Survey {
+    fn extend(&mut self, other: Self) {
+        self.live.extend(other.live);
+        self.doubts.extend(other.doubts);
+    }
+}
+
+/// The first look at one kind, and whether it has settled every key.
+async fn glance(task: &Task, api: &Api, keys: &[&ObjectKey]) -> (Survey, bool) {
+    if keys.len() <= FEW {
+        return (by_name(&task.cluster, api, keys).await, true);
+    }
+    let list = async |filter| task.cluster.list_live(api, &filter).await;
+    let mut seen = Survey::default();
+    match list_own(&task.stack, &api.kind, keys, list).await {
+        Err(error) if error.is_outage() => {
+            seen.doubts.extend(keys.iter().map(|key| ((*key).clone(), error.clone())));
+            return (seen, true);
+        }
+        listed => seen
+            .live
+            .extend(listed.unwrap_or_default().into_iter().map(|live| (live.key.clone(), live))),
+    }
+    if !api.kind.is(NAMESPACE) {
+        return (seen, false);
+    }
+    // Nothing need be looked for in a namespace that is absent, so these are settled first.
+    let rest: Vec<&ObjectKey> =
+        keys.iter().copied().filter(|key| !seen.live.contains_key(key)).collect();
+    seen.extend(by_name(&task.cluster, api, &rest).await);
+    (seen, true)
+}
+
+/// Reads objects of one kind, whoever's they are. Many are taken to be in one namespace.
+async fn by_name(cluster: &Cluster, api: &Api, keys: &[&ObjectKey]) -> Survey {
+    let mut seen = Survey::default();
+    if keys.len() > FEW
+        && let Ok(all) = cluster.list_live(api, &Filter::within(keys[0].namespace())).await
+    {
+        let wanted: BTreeSet<&ObjectKey> = keys.iter().copied().collect();
+        seen.live.extend(
+            all.into_iter()
+                .filter(|live| wanted.contains(&live.key))
+                .map(|live| (live.key.clone(), live)),
+        );
+        return seen;
+    }
+    for (key, result) in
+        keys.iter().zip(concurrently(keys.iter().map(|key| cluster.get_live(api, key))).await)
+    {
+        match result {
+            Ok(live) => seen.live.extend(live.map(|live| ((*key).clone(), live))),
+            Err(error) => drop(seen.doubts.insert((*key).clone(), error)),
+        }
+    }
+    seen
+}
+
+/// Why objects of a kind that discovery does not list may exist all the same.
+pub async fn unserved_doubt(
+    cluster: &Cluster,
+    catalog: &Catalog,
+    kind: &GroupKind,
+) -> Option<Error> {
+    if catalog.stale_groups.contains(&kind.group) {
+        return Some(Error::doubt(format!(
+            "the server of API group {} is not answering",
+            kind.group
+        )));
+    }
+    let api = Api::known(CRD);
+    let crds = match cluster.list_live(&api, &Filter::default()).await {
+        Ok(crds) => crds,
+        // Whoever may not read CRDs has only discovery to go by.
+        Err(error) if error.has_code(403) => return None,
+        Err(error) => return Some(error),
+    };
+    let is_unlisted = |name: &str| {
+        name.split_once('.').is_some_and(|(_, group)| group == kind.group)
+            && !catalog.resources().any(|served| served.crd_name() == name)
+    };
+    for crd in crds.iter().filter(|crd| is_unlisted(&crd.key.name)) {
+        match cluster.get_key(&api, &crd.key).await {
+            Ok(Some(crd)) if slipway_policy::removal::hides_objects(&crd, kind) => {
+                return Some(Error::doubt(format!("its CRD {} serves no version", crd.name())));
+            }
+            Ok(_) => {}
+            Err(error) => return Some(error),
+        }
+    }
+    None
+}
+
+/// Finds a stack's objects by their marks alone. `hints` are namespaces to look in where the
+/// whole cluster may not be listed.
+pub async fn recover(
+    task: &Task,
+    catalog: &Catalog,
+    hints: BTreeSet<&str>,
+) -> Result<Inventory, Failure> {
+    let mut namespaces = hints;
+    namespaces.extend([task.stack.record_namespace.as_str(), task.cluster.default_namespace()]);
+    let is_derived = |kind: &GroupKind| {
+        kind.kind == "Event" && kind.is_built_in() || kind.group.ends_with("metrics.k8s.io")
+    };
+    let apis: Vec<Api> = catalog
+        .resources()
+        .filter(|resource| resource.listable && !is_derived(&resource.kind))
+        .map(Api::of)
+        .collect();
+    let mut inventory = Inventory::new();
+    let mut unseen: Vec<String> =
+        catalog.stale_groups.iter().map(|group| format!("API group {group}")).collect();
+    for (api, found) in
+        apis.iter().zip(concurrently(apis.iter().map(|api| marked(task, api, &namespaces))).await)
+    {
+        let (found, is_complete) =
+            found.map_err(|error| error.during("look for the stack's objects by their marks"))?;
+        inventory.extend(
+            found
+                .iter()
+                .filter_map(|live| Entry::recovered(live, &task.stack))
+                .map(|entry| (entry.key.clone(), entry)),
+        );
+        unseen.extend((!is_complete).then(|| api.kind.to_string()));
+    }
+    if !unseen.is_empty() {
+        let unseen = slipway_policy::text::some_of(unseen);
+        task.journal.warn(format!("while looking for the stack by its marks, these could not be listed everywhere: {unseen}"));
+    }
+    Ok(inventory)
+}
+
+/// The objects of one kind that carry the stack's labels, and whether the whole cluster was seen.
+async fn marked(
+    task: &Task,
+    api: &Api,
+    namespaces: &BTreeSet<&str>,
+) -> Result<(Vec<Live>, bool), Error> {
+    let filter = |namespace| Filter::within(namespace).labelled(selector(&task.stack, &api.kind));
+    let mut found = Vec::new();
+    match task.cluster.list_live(api, &filter(None)).await {
+        Ok(all) => return Ok((all, true)),
+        Err(error) if error.is_outage() => return Err(error),
+        Err(error) if error.has_code(403) && api.is_namespaced => {
+            for namespace in namespaces {
+                found.extend(
+                    task.cluster.list_live(api, &filter(Some(namespace))).await.unwrap_or_default(),
+                );
+            }
+        }
+        // Its CRD went a moment ago.
+        Err(error) if error.has_code(404) => return Ok((found, true)),
+        Err(_) => {}
+    }
+    Ok((found, false))
+}

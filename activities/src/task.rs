@@ -1,0 +1,128 @@
+//! What every piece of work has at hand.
+
+use crate::cluster::{Cluster, Clusters};
+use crate::journal::{Journal, Wait};
+use crate::store::Store;
+use slipway_contract::failure::Failure;
+use slipway_contract::input::Target;
+use slipway_contract::settings::Settings;
+use slipway_policy::identity::StackId;
+use slipway_policy::period::Period;
+use std::{ops::Deref, path::PathBuf, sync::Arc};
+
+/// One for the process: the settings, and the connections to clusters.
+#[derive(Clone)]
+pub struct Engine {
+    pub settings: Arc<Settings>,
+    clusters: Arc<Clusters>,
+}
+
+/// Work in one cluster.
+#[derive(Clone)]
+pub struct Site {
+    pub settings: Arc<Settings>,
+    pub cluster: Cluster,
+    pub journal: Journal,
+    pub timeout: Period,
+}
+
+/// Work on one stack.
+#[derive(Clone)]
+pub struct Task {
+    pub site: Site,
+    pub target: Target,
+    pub stack: StackId,
+}
+
+impl Engine {
+    /// Without a `kubeconfig`, clusters are found in Kubernetes's standard ways.
+    pub fn new(settings: Settings, kubeconfig: Option<PathBuf>) -> Self {
+        let settings = Arc::new(settings);
+        Self { clusters: Arc::new(Clusters::new(settings.clone(), kubeconfig)), settings }
+    }
+
+    pub async fn cluster(&self, context: Option<&str>) -> Result<Cluster, Failure> {
+        self.clusters.get(context).await
+    }
+
+    pub async fn site<Name>(
+        &self,
+        target: &Target<Name>,
+        journal: Journal,
+    ) -> Result<Site, Failure> {
+        let cluster = self.cluster(target.context.as_deref()).await?;
+        journal.report(|report| {
+            (report.context, report.server) =
+                (Some(cluster.context().to_owned()), Some(cluster.server()));
+        });
+        Ok(Site {
+            settings: self.settings.clone(),
+            cluster,
+            journal,
+            timeout: target.timeout.unwrap_or(self.settings.timeout),
+        })
+    }
+
+    pub async fn task(&self, target: &Target, journal: Journal) -> Result<Task, Failure> {
+        Ok(self.site(target, journal).await?.for_stack(target))
+    }
+}
+
+impl Site {
+    pub fn for_stack(self, target: &Target) -> Task {
+        let record_namespace = target
+            .record_namespace
+            .clone()
+            .unwrap_or_else(|| self.settings.record_namespace.clone());
+        self.journal.report(|report| report.stack = Some(target.stack.clone()));
+        Task {
+            stack: StackId {
+                name: target.stack.clone(),
+                record_namespace: record_namespace.clone(),
+            },
+            target: Target { record_namespace: Some(record_namespace), ..target.clone() },
+            site: self,
+        }
+    }
+
+    pub(crate) fn wait(&self, name: impl Into<String>) -> Wait {
+        self.journal.wait(name, self.timeout)
+    }
+}
+
+impl Task {
+    /// Says that the stack is not there, and where it was looked for.
+    pub fn absence(&self) -> String {
+        let (stack, cluster) = (&self.stack, &self.cluster);
+        format!(
+            "there is no stack {} in record namespace {} of context {} ({})",
+            stack.name,
+            stack.record_namespace,
+            cluster.context(),
+            cluster.server()
+        )
+    }
+
+    pub fn store(&self) -> Store {
+        Store::new(&self.cluster, &self.stack)
+    }
+}
+
+impl Deref for Task {
+    type Target = Site;
+    fn deref(&self) -> &Site {
+        &self.site
+    }
+}
+
+/// The span of one thing done to one object.
+pub(crate) fn object_span(verb: &str, key: &slipway_policy::identity::ObjectKey) -> tracing::Span {
+    tracing::debug_span!(
+        "object",
+        otel.name = format!("{verb} {}", key.kind),
+        otel.status_code = tracing::field::Empty,
+        k8s.namespace.name = key.namespace(),
+        k8s.object.kind = key.kind.kind,
+        k8s.object.name = key.name,
+    )
+}

@@ -1,0 +1,106 @@
+//! The objects that a caller names, and the fields that it wants back.
+
+use crate::cluster::Api;
+use crate::task::Site;
+use serde_json::{Value, json};
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::{Reference, Subjects};
+use slipway_policy::catalog::{Catalog, Scope};
+use slipway_policy::identity::{GroupKind, ObjectKey, SECRET};
+use slipway_policy::text::some_of;
+
+const OUTPUT_BYTES: usize = 32 * 1024;
+
+fn resolve(
+    site: &Site,
+    catalog: &Catalog,
+    subjects: &Subjects,
+    reference: &Reference,
+) -> Result<ObjectKey, String> {
+    let (kind, group, namespace, name) = match reference {
+        Reference::Named(name) => name.parts(),
+        Reference::Spelled { api_version, group, kind, namespace, name } => {
+            let of_version = api_version
+                .as_deref()
+                .map(|version| version.split_once('/').map_or("", |(group, _)| group));
+            (kind.as_str(), group.as_deref().or(of_version), namespace.as_deref(), name.as_str())
+        }
+    };
+    let fits = |served: &GroupKind| {
+        served.kind.eq_ignore_ascii_case(kind) && group.is_none_or(|group| group == served.group)
+    };
+    let fitting: Vec<_> = catalog.resources().filter(|resource| fits(&resource.kind)).collect();
+    let default =
+        subjects.namespace.as_ref().map_or(site.cluster.default_namespace(), |name| name.as_str());
+    match (fitting.as_slice(), group) {
+        // Its CRD may be on its way.
+        ([], Some(group)) if !GroupKind::new(group, kind).is_built_in() => {
+            Ok(GroupKind::new(group, kind).named(namespace, name))
+        }
+        ([], _) => Err(format!("the cluster serves no kind {kind}")),
+        ([first, rest @ ..], _) if rest.is_empty() || first.kind.group.is_empty() => Ok(first
+            .kind
+            .named((first.scope == Scope::Namespaced).then(|| namespace.unwrap_or(default)), name)),
+        (several, _) => Err(format!(
+            "{kind} could mean {}; give its group",
+            some_of(several.iter().map(|resource| &resource.kind))
+        )),
+    }
+}
+
+/// Also checks the outputs, so that a mistake in one does not cost the whole wait.
+pub async fn resolve_all(site: &Site, subjects: &Subjects) -> Result<Vec<ObjectKey>, Failure> {
+    if subjects.objects.is_empty() && subjects.outputs.is_empty() {
+        return Ok(Vec::new());
+    }
+    let catalog = site.cluster.catalog().await?;
+    for (name, output) in &subjects.outputs {
+        let invalid = |why: &str| Code::InvalidInput.because(format!("outputs.{name}: {why}"));
+        if resolve(site, &catalog, subjects, &output.object)
+            .map_err(|why| invalid(&why))?
+            .is(SECRET)
+        {
+            return Err(invalid(
+                "a result is stored in Temporal's history, so it cannot come from a Secret",
+            ));
+        }
+    }
+    let key = |(index, reference)| {
+        resolve(site, &catalog, subjects, reference)
+            .map_err(|why| Code::InvalidInput.because(format!("objects[{index}]: {why}")))
+    };
+    subjects.objects.iter().enumerate().map(key).collect()
+}
+
+pub async fn read_outputs(site: &Site, subjects: &Subjects) -> Result<(), Failure> {
+    if subjects.outputs.is_empty() {
+        return Ok(());
+    }
+    let (catalog, mut bytes) = (site.cluster.catalog().await?, 0);
+    for (name, output) in &subjects.outputs {
+        let invalid = |why: String| Code::InvalidInput.because(format!("outputs.{name}: {why}"));
+        let key = resolve(site, &catalog, subjects, &output.object).map_err(invalid)?;
+        let api = Api::find(&catalog, &key.kind)
+            .ok_or_else(|| invalid(format!("the kind of {key} is not served")))?;
+        let object = site
+            .cluster
+            .get_key(&api, &key)
+            .await
+            .map_err(|error| error.during(format!("read {key}")))?;
+        let object = object.ok_or_else(|| invalid(format!("{key} does not exist")))?;
+        let value = match output.path.values(&object.0).as_slice() {
+            [Value::Null] => return Err(invalid(format!("{key} has no {}", output.path))),
+            [one] if !output.path.to_string().contains('*') => (*one).clone(),
+            several => json!(several),
+        };
+        bytes += value.to_string().len();
+        if bytes > OUTPUT_BYTES {
+            return Err(invalid(format!(
+                "the outputs are larger than the limit of {} KiB",
+                OUTPUT_BYTES / 1024
+            )));
+        }
+        site.journal.report(|report| report.outputs.insert(name.clone(), value));
+    }
+    Ok(())
+}

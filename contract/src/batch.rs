@@ -1,0 +1,167 @@
+//! Many stacks as one operation.
+
+use crate::failure::{Code, Failure};
+use crate::input::{DeployInput, Escapes, TeardownInput, TeardownOptions};
+use crate::item::Action;
+use crate::{Input, parse};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use slipway_policy::batch::{Graph, Member, Standing};
+use slipway_policy::identity::Label;
+use std::{collections::BTreeMap, num::NonZeroUsize};
+
+/// With more, the input and the result could outgrow a payload.
+const MOST_STACKS: usize = 2000;
+
+/// The batch file, and the input of `slipway.Batch`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct BatchInput {
+    #[serde(default = "default_concurrency")]
+    pub concurrency: NonZeroUsize,
+    /// Once more than this many have failed, nothing new starts.
+    #[serde(default)]
+    pub max_failures: usize,
+    pub stacks: Vec<BatchStack>,
+    /// Takes the stacks down, dependants first.
+    #[serde(default)]
+    pub teardown: bool,
+    /// Previews a deploy of each.
+    #[serde(default)]
+    pub plan: bool,
+    /// The `stacks` of an earlier result. Those that succeeded are not run again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resume: Vec<StackResult>,
+    /// The standings so far, when the workflow continues as new.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    pub continued: Vec<StackResult>,
+}
+
+fn default_concurrency() -> NonZeroUsize {
+    NonZeroUsize::MIN.saturating_add(9)
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BatchStack {
+    pub name: Label,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub depends_on: Vec<Label>,
+    /// Files or folders. Short for `source: {path: …}`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
+    /// Short for `source: {kustomize: …}`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kustomize: Option<String>,
+    /// For a teardown.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keep_crds: bool,
+    /// Any other field of `slipway.Deploy`.
+    #[serde(flatten)]
+    pub fields: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StackResult {
+    pub name: Label,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<String>,
+    pub standing: Standing,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workflow_id: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub counts: BTreeMap<Action, usize>,
+    /// Its teardown kept something that it created.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub kept_something: bool,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+}
+
+impl BatchStack {
+    pub fn deploy(&self) -> Result<DeployInput, Failure> {
+        let mut fields = self.fields.clone();
+        fields.extend([
+            ("stack".to_owned(), json!(self.name)),
+            ("context".to_owned(), json!(self.context)),
+        ]);
+        let files = (!self.files.is_empty()).then(|| json!({"path": self.files}));
+        for source in files
+            .into_iter()
+            .chain(self.kustomize.as_ref().map(|folder| json!({"kustomize": folder})))
+        {
+            if fields.insert("source".to_owned(), source).is_some() {
+                return Err(
+                    Code::InvalidInput.because("give only one of files, kustomize and source")
+                );
+            }
+        }
+        let input = DeployInput::parse(&Value::Object(fields))?;
+        input.manifests.check_inline_secrets()?;
+        Ok(input)
+    }
+
+    /// Needs no manifests, but the other fields are checked as for a deploy.
+    pub fn teardown(&self) -> Result<TeardownInput, Failure> {
+        let mut bare = Self { files: Vec::new(), kustomize: None, ..self.clone() };
+        bare.fields.insert("source".to_owned(), json!({"documents": []}));
+        let options = TeardownOptions { keep_crds: self.keep_crds, ..TeardownOptions::default() };
+        Ok(TeardownInput { target: bare.deploy()?.target, options, escapes: Escapes::default() })
+    }
+
+    pub fn result(&self, standing: Standing) -> StackResult {
+        StackResult {
+            name: self.name.clone(),
+            context: self.context.clone(),
+            standing,
+            workflow_id: None,
+            counts: BTreeMap::new(),
+            kept_something: false,
+            reason: String::new(),
+        }
+    }
+}
+
+impl BatchInput {
+    pub fn parse(json: &Value) -> Result<Self, Failure> {
+        let batch: Self = parse(json)?;
+        if !(1..=MOST_STACKS).contains(&batch.stacks.len()) {
+            return Err(Code::InvalidInput
+                .because(format!("stacks: a batch has from 1 to {MOST_STACKS} stacks")));
+        }
+        Ok(batch)
+    }
+
+    /// The input of each stack's own workflow.
+    pub fn inputs(&self) -> Result<Vec<Value>, Failure> {
+        let input = |(index, stack): (usize, &BatchStack)| {
+            let json = if self.teardown {
+                stack.teardown().map(|input| input.to_json())
+            } else {
+                stack.deploy().map(|input| input.to_json())
+            };
+            json.map_err(|failure| failure.about(format!("stacks[{index}]")))
+        };
+        self.stacks.iter().enumerate().map(input).collect()
+    }
+
+    pub fn graph(&self) -> Result<Graph, Failure> {
+        let members = self.stacks.iter().map(|stack| Member {
+            name: stack.name.as_str(),
+            context: stack.context.as_deref(),
+            depends_on: stack.depends_on.iter().map(Label::as_str).collect(),
+        });
+        let graph = Graph::new(&members.collect::<Vec<_>>())
+            .map_err(|fault| Code::InvalidInput.because(fault))?;
+        Ok(match self {
+            Self { plan: true, .. } => graph.flattened(),
+            Self { teardown: true, .. } => graph.reversed(),
+            _ => graph,
+        })
+    }
+}

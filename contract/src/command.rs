@@ -1,0 +1,25 @@
+//! The commands that results suggest.
+
+use crate::input::Target;
+use slipway_policy::identity::Label;
+use slipway_policy::text::quoted;
+use std::fmt::Display;
+
+impl Target {
+    /// `slipway VERB STACK ARGUMENTS`, for this very cluster and record, safe to paste into a shell.
+    pub fn command(&self, verb: &str, arguments: &[&dyn Display]) -> String {
+        let mut words = vec!["slipway".to_owned(), verb.to_owned(), self.stack.to_string()];
+        words.extend(arguments.iter().map(quoted));
+        if let Some(context) = &self.context {
+            words.extend(["--context".to_owned(), quoted(context)]);
+        }
+        if let Some(namespace) = self
+            .record_namespace
+            .as_ref()
+            .filter(|name| **name != Label::default_record_namespace())
+        {
+            words.extend(["--record-namespace".to_owned(), namespace.to_string()]);
+        }
+        words.join(" ")
+    }
+}

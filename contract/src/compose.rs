@@ -1,0 +1,82 @@
+//! Inputs are flat JSON objects made of shared groups of fields.
+//!
+//! They arrive as plain JSON and are checked here: an input that the SDK fails to deserialise leaves
+//! its workflow running for ever. Each group is read on its own, because `serde(flatten)` forgets
+//! which field was at fault.
+
+use crate::failure::{Code, Failure};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+
+pub trait Input: Serialize + Sized {
+    /// Reads the known fields. Every one of them must serialise, if only as null.
+    fn from_fields(fields: &Value) -> Result<Self, Failure>;
+
+    fn parse(json: &Value) -> Result<Self, Failure> {
+        let Value::Object(given) = json else {
+            return Err(Code::InvalidInput.because("the input must be a JSON object"));
+        };
+        let name = |name: &str| if name == "force" { "forceConflicts" } else { name }.to_owned();
+        let present = given.iter().filter(|(_, value)| !value.is_null());
+        let fields: Map<_, _> = present.map(|(key, value)| (name(key), value.clone())).collect();
+        let names: Vec<String> = fields.keys().cloned().collect();
+        let input = Self::from_fields(&Value::Object(fields))?;
+        let known = fields_of(&input);
+        match names.iter().find(|name| !known.contains_key(*name)) {
+            Some(unknown) => {
+                let expected =
+                    known.keys().filter(|name| *name != "step").cloned().collect::<Vec<_>>();
+                Err(Code::InvalidInput.because(format!(
+                    "unknown field `{unknown}`, expected one of {}",
+                    expected.join(", ")
+                )))
+            }
+            None => Ok(input),
+        }
+    }
+
+    /// Without the fields that say nothing, so that a history is easy to read.
+    fn to_json(&self) -> Value {
+        let says_something = |value: &Value| {
+            !matches!(value, Value::Null | Value::Bool(false))
+                && value.as_array().is_none_or(|items| !items.is_empty())
+        };
+        fields_of(self).into_iter().filter(|(_, value)| says_something(value)).collect()
+    }
+}
+
+fn fields_of(input: &impl Serialize) -> Map<String, Value> {
+    match serde_json::to_value(input) {
+        Ok(Value::Object(fields)) => fields,
+        _ => Map::new(),
+    }
+}
+
+/// Deserialises, and names the field that is at fault.
+pub fn parse<T: DeserializeOwned>(json: &Value) -> Result<T, Failure> {
+    serde_path_to_error::deserialize(json).map_err(|error| {
+        Code::InvalidInput.because(match error.path().to_string().as_str() {
+            "." => error.inner().to_string(),
+            path => format!("{path}: {}", error.inner()),
+        })
+    })
+}
+
+/// Declares an input as the sum of its groups.
+macro_rules! compose {
+    ($(#[$doc:meta])* $name:ident { $($field:ident: $group:ty),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, serde::Serialize, schemars::JsonSchema)]
+        #[schemars(deny_unknown_fields)]
+        pub struct $name {
+            $(#[serde(flatten)] pub $field: $group),+
+        }
+
+        impl $crate::Input for $name {
+            fn from_fields(fields: &serde_json::Value) -> Result<Self, $crate::failure::Failure> {
+                Ok(Self { $($field: $crate::parse(fields)?),+ })
+            }
+        }
+    };
+}
+pub(crate) use compose;

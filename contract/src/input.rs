@@ -1,0 +1,355 @@
+//! The inputs of workflows and activities. A field has the name of its flag, in camel case.
+
+use crate::compose::compose;
+use crate::failure::{Code, Failure};
+use crate::source::Source;
+use crate::step::Step;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use slipway_policy::bundle::ImageRewrite;
+use slipway_policy::health::Rule;
+use slipway_policy::identity::{Digest, Label, ObjectName};
+use slipway_policy::object::Fields;
+use slipway_policy::period::Period;
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+pub const DEFAULT_TIMEOUT: Period = Period::seconds(600);
+pub const DEFAULT_GATE_TIMEOUT: Period = Period::seconds(48 * 3600);
+
+compose! {
+    /// The input of `slipway.Deploy` and of `slipway.Plan`.
+    DeployInput { target: Target, manifests: Manifests, applying: Applying, patience: Patience, options: DeployOptions }
+}
+compose! {
+    /// The input of `slipway.Teardown`.
+    TeardownInput { target: Target, options: TeardownOptions, escapes: Escapes }
+}
+compose! {
+    /// The input of `slipway.Apply`.
+    ApplyInput { target: Target, manifests: Manifests, applying: Applying, patience: Patience, options: ApplyOptions, within: Within }
+}
+compose! {
+    /// The input of `slipway.WaitForReady`.
+    WaitInput { target: Target<Option<Label>>, subjects: Subjects, patience: Patience, within: Within }
+}
+compose! {
+    /// The input of `slipway.Prune`.
+    PruneInput { target: Target, options: PruneOptions, within: Within }
+}
+compose! {
+    /// The input of `slipway.TeardownNamespace`, and of the other steps of a teardown.
+    RemovalInput { target: Target, options: RemovalOptions, escapes: Escapes, within: Within }
+}
+
+/// Which stack, in which cluster.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Target<Name = Label> {
+    pub stack: Name,
+    /// A context of the worker's kubeconfig. Default: its current one.
+    pub context: Option<String>,
+    /// Default: the worker's setting, or slipway-system.
+    pub record_namespace: Option<Label>,
+    /// Pins the operation to the cluster whose record has this UID.
+    pub record_uid: Option<String>,
+    /// Who asks, for the stack's history.
+    pub by: Option<String>,
+    /// Bounds each wait on the cluster. Default: 10m.
+    pub timeout: Option<Period>,
+}
+
+impl<Name> Target<Name> {
+    pub fn renamed<Other>(&self, stack: Other) -> Target<Other> {
+        Target {
+            stack,
+            context: self.context.clone(),
+            record_namespace: self.record_namespace.clone(),
+            record_uid: self.record_uid.clone(),
+            by: self.by.clone(),
+            timeout: self.timeout,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Manifests {
+    pub source: Source,
+    /// For objects that name none. Default: the context's.
+    pub namespace: Option<Label>,
+    /// Adds that namespace to the stack.
+    #[serde(default)]
+    pub create_namespace: bool,
+    /// Rewrites images: `FROM=TO`.
+    #[serde(default)]
+    pub image: Vec<ImageRewrite>,
+    /// Reads folders within folders.
+    #[serde(default)]
+    pub recursive: bool,
+    #[serde(default)]
+    pub allow_empty: bool,
+    /// Accepts that Secrets among inline documents are stored in Temporal's history.
+    #[serde(default)]
+    pub allow_inline_secrets: bool,
+}
+
+impl Manifests {
+    pub fn check_inline_secrets(&self) -> Result<(), Failure> {
+        fn holds_secret(document: &Value) -> bool {
+            let kind = document["kind"].as_str().unwrap_or_default();
+            (document["apiVersion"] == "v1" && ["Secret", "SecretList"].contains(&kind))
+                || document.items("/items").iter().any(holds_secret)
+        }
+        let Source::Documents(documents) = &self.source else { return Ok(()) };
+        match documents.iter().position(holds_secret).filter(|_| !self.allow_inline_secrets) {
+            Some(index) => Err(Code::InvalidInput.because(format!(
+                "source.documents[{index}] holds a Secret, and inline documents are stored in Temporal's history. \
+                 Use a path, kustomize, url or bundle source, or set allowInlineSecrets"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+impl From<Source> for Manifests {
+    fn from(source: Source) -> Self {
+        Self {
+            source,
+            namespace: None,
+            create_namespace: false,
+            image: Vec::new(),
+            recursive: false,
+            allow_empty: false,
+            allow_inline_secrets: false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Applying {
+    /// Takes fields from other managers. Also accepted as `force`.
+    pub force_conflicts: bool,
+    /// Takes objects from other stacks.
+    pub take_over: bool,
+    /// Default: `slipway:<stack>`.
+    pub field_manager: Option<String>,
+    /// An escape: protected children that kro may delete.
+    pub let_kro_delete: Vec<ObjectName>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Patience {
+    /// Readiness rules, which win over the worker's and the shipped ones.
+    pub rules: Vec<Rule>,
+    /// How long a cause that does not mend itself may last. Default: the worker's setting, or 20s.
+    pub grace: Option<Period>,
+    /// How long a Job or one-shot Pod may take to start.
+    pub start_timeout: Option<Period>,
+    /// How long it may then run.
+    pub run_timeout: Option<Period>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum PruneMode {
+    #[default]
+    Never,
+    OwnedOnly,
+    Gated,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DeployOptions {
+    pub prune: PruneMode,
+    pub no_wait: bool,
+    /// Tears the stack down after this long.
+    pub ttl: Option<Period>,
+    pub rollback_on_failure: bool,
+    /// Default: 48h.
+    pub gate_timeout: Option<Period>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TeardownOptions {
+    pub keep_crds: bool,
+    /// Holds for an `approve` update before any delete.
+    pub gated: bool,
+    /// Default: 48h.
+    pub gate_timeout: Option<Period>,
+    /// Has no effect: starting the workflow is the confirmation.
+    pub yes: bool,
+    /// Set by an expiry timer, to its own id: tears down only if that timer is still the stack's.
+    pub expiry_timer: Option<String>,
+}
+
+/// Ways past a guard. They hold for one operation, and a retry never repeats them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Escapes {
+    /// `OBJECT=FINALIZER`.
+    pub release_finalizer: Vec<Release>,
+    /// Namespaces of the stack's own that go with their occupants.
+    pub delete_occupants: Vec<Label>,
+    /// The UIDs that a preview listed. If given, any other occupant still keeps its namespace.
+    pub listed_occupants: Option<Vec<String>>,
+    /// Lets go of whatever is retained.
+    pub forget: bool,
+    /// Protected children that kro may delete.
+    pub let_kro_delete: Vec<ObjectName>,
+}
+
+impl Escapes {
+    /// Each escape that names its object, as a flag. A line of a report's `escapes` begins with one.
+    pub fn flags(&self) -> Vec<String> {
+        let releases =
+            self.release_finalizer.iter().map(|release| format!("--release-finalizer {release}"));
+        let occupants =
+            self.delete_occupants.iter().map(|name| format!("--delete-occupants {name}"));
+        releases
+            .chain(occupants)
+            .chain(self.let_kro_delete.iter().map(|name| format!("--let-kro-delete {name}")))
+            .collect()
+    }
+}
+
+/// One finalizer on one object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schemars(with = "String")]
+pub struct Release {
+    pub object: ObjectName,
+    pub finalizer: String,
+}
+slipway_policy::serde_as_text!(Release, |release| release.to_string());
+
+impl FromStr for Release {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let sides = text.rsplit_once('=').filter(|(_, finalizer)| !finalizer.is_empty());
+        let (object, finalizer) = sides.ok_or(format!("{text:?} is not OBJECT=FINALIZER"))?;
+        Ok(Self { object: object.parse()?, finalizer: finalizer.to_owned() })
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.object, self.finalizer)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ApplyOptions {
+    /// Plans, and writes nothing.
+    pub dry_run: bool,
+    /// Does not wait for one wave to be ready before the next.
+    pub no_wait: bool,
+    /// With `dryRun`: plans the prune too.
+    pub prune: PruneMode,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PruneOptions {
+    /// Must be the record's latest.
+    pub bundle: Digest,
+    /// An escape: protected children that kro may delete.
+    #[serde(default)]
+    pub let_kro_delete: Vec<ObjectName>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RemovalOptions {
+    /// Required by `slipway.TeardownNamespace`.
+    pub namespace: Option<Label>,
+    pub keep_crds: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Subjects {
+    /// Anyone's objects, to wait for in place of the stack's.
+    pub objects: Vec<Reference>,
+    /// For references that name none. Default: the context's.
+    pub namespace: Option<Label>,
+    /// Live fields to return, by a name of the caller's choice.
+    pub outputs: BTreeMap<String, Output>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "\"KIND[.GROUP]/[NAMESPACE/]NAME\", or an object with kind and name")]
+pub enum Reference {
+    Named(ObjectName),
+    #[serde(rename_all = "camelCase")]
+    Spelled {
+        api_version: Option<String>,
+        group: Option<String>,
+        kind: String,
+        namespace: Option<String>,
+        name: String,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Output {
+    pub object: Reference,
+    /// Such as `status.loadBalancer.ingress.0.ip`.
+    pub path: slipway_policy::health::Path,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Within {
+    /// Set by Slipway's own workflows. Without it, the activity is an operation of its own.
+    #[schemars(skip)]
+    pub step: Option<Step>,
+}
+
+/// The argument of the `approve` and `reject` updates.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Answer {
+    pub by: Option<String>,
+    pub reason: Option<String>,
+    /// The `gate` that was shown. If given, the answer counts for no other.
+    pub gate: Option<Digest>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Input;
+    use serde_json::json;
+
+    #[test]
+    fn a_bad_input_names_its_field() {
+        let source = json!({"documents": []});
+        for (input, expected) in [
+            (json!({"source": source}), "missing field `stack`"),
+            (json!({"stack": "Web", "source": source}), "stack: \"Web\" is not a DNS label"),
+            (json!({"stack": "web", "source": {}}), "source: give exactly one"),
+            (json!({"stack": "web", "source": {"bundle": "x"}}), "source.bundle: "),
+            (json!({"stack": "web", "source": source, "prune": "all"}), "prune: unknown variant"),
+            (json!({"stack": "web", "source": source, "prnue": "never"}), "unknown field `prnue`"),
+            (json!("web"), "must be a JSON object"),
+        ] {
+            let message = DeployInput::parse(&input).unwrap_err().message;
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+
+    #[test]
+    fn an_input_survives_its_own_json() {
+        let given = json!({"stack": "web", "source": {"revision": 2}, "force": true, "ttl": null});
+        let json = DeployInput::parse(&given).unwrap().to_json();
+        let expected = json!({"stack": "web", "source": {"revision": 2}, "forceConflicts": true, "prune": "never"});
+        assert_eq!(json, expected);
+        assert_eq!(DeployInput::parse(&json).unwrap().to_json(), expected);
+    }
+}

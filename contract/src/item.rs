@@ -1,0 +1,102 @@
+//! What happened, or would happen, to one object.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use slipway_policy::apply::diff::FieldChange;
+use slipway_policy::identity::ObjectKey;
+use slipway_policy::live::Live;
+use std::fmt::Display;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    Create,
+    Update,
+    Adopt,
+    Replace,
+    Unchanged,
+    Refused,
+    Delete,
+    Retained,
+    Blocked,
+    /// No longer declared, and left in place because pruning was not asked for.
+    WouldPrune,
+}
+slipway_policy::display_as_serialized!(Action);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Item {
+    #[serde(flatten)]
+    pub key: ObjectKey,
+    pub action: Action,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// The server could not check it yet, because it needs something else in the bundle.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unverified: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<FieldChange>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub finalizers: Vec<Finalizer>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terminating_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Finalizer {
+    pub name: String,
+    /// Field managers.
+    pub set_by: Vec<String>,
+}
+
+impl Action {
+    pub fn on(self, key: &ObjectKey) -> Item {
+        Item {
+            key: key.clone(),
+            action: self,
+            uid: None,
+            reason: String::new(),
+            unverified: false,
+            changes: Vec::new(),
+            finalizers: Vec::new(),
+            terminating_since: None,
+        }
+    }
+
+    pub fn on_live(self, live: &Live) -> Item {
+        Item { uid: Some(live.uid().to_owned()), ..self.on(&live.key) }
+    }
+
+    pub fn changes_something(self) -> bool {
+        matches!(self, Self::Create | Self::Update | Self::Adopt | Self::Replace | Self::Delete)
+    }
+
+    /// For a result, where `Display` is for a preview.
+    pub fn past_tense(self) -> &'static str {
+        match self {
+            Self::Create => "created",
+            Self::Update => "updated",
+            Self::Adopt => "adopted",
+            Self::Replace => "replaced",
+            Self::Unchanged => "unchanged",
+            Self::Refused => "refused",
+            Self::Delete => "deleted",
+            Self::Retained => "retained",
+            Self::Blocked => "blocked",
+            Self::WouldPrune => "would prune",
+        }
+    }
+}
+
+impl Item {
+    pub fn because(self, reason: impl Display) -> Self {
+        Self { reason: reason.to_string(), ..self }
+    }
+}

@@ -1,0 +1,33 @@
+//! A heartbeat, and the answer to the `progress` query.
+
+use crate::batch::StackResult;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use slipway_policy::identity::Digest;
+use slipway_policy::period::Period;
+use slipway_policy::record::Event;
+use std::collections::BTreeMap;
+
+/// How long each wait has lasted, by name, so that a new attempt keeps the old deadline.
+pub type Waits = BTreeMap<String, Period>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Progress {
+    pub phase: String,
+    pub done: usize,
+    pub total: usize,
+    /// What is being waited for, and why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waiting_for: Vec<String>,
+    /// Set while the operation waits for approval.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gate: Option<Digest>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stacks: Vec<StackResult>,
+    /// The latest ones.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<Event>,
+    #[serde(skip_serializing_if = "Waits::is_empty")]
+    pub waited: Waits,
+}

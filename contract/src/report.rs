@@ -1,0 +1,319 @@
+//! The result of every workflow and activity, the details of every failure, and the CLI's JSON.
+
+use crate::batch::StackResult;
+use crate::failure::Failure;
+use crate::input::Escapes;
+use crate::item::{Action, Item};
+use crate::step::Carry;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use slipway_policy::identity::{Digest, Label};
+use slipway_policy::record::{Event, Outcome, Verb, merge_events};
+use slipway_policy::text::shortened;
+use std::collections::BTreeMap;
+use temporalio_workflow::common::error::ApplicationFailure;
+
+/// Bytes of JSON for each list. With all of them full, a report stays under Temporal's warning size.
+const LIST_BYTES: usize = 32 * 1024;
+const TEXT_BYTES: usize = 4 * 1024;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Report {
+    pub ok: bool,
+    pub operation: Verb,
+    pub outcome: Outcome,
+    /// Nothing was written: the lists say what would happen.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub preview: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Label>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workflow_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Timestamp>,
+    /// The digest of the list that an approval is asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gate: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Approval>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+    /// Complete, even where a list is cut short.
+    pub counts: BTreeMap<Action, usize>,
+    /// What was applied or refused. Only a plan lists the unchanged.
+    pub objects: Vec<Item>,
+    pub deleted: Vec<Item>,
+    pub retained: Vec<Item>,
+    pub blocked: Vec<Item>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub would_prune: Vec<Item>,
+    /// The escapes that were used.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub escapes: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub outputs: BTreeMap<String, Value>,
+    /// How the return to the last good revision went.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<Box<Report>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stacks: Vec<StackResult>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<Event>,
+    /// The commands that a person would run next.
+    pub next: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub carry: Option<Carry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Approval {
+    pub approved: bool,
+    pub by: String,
+    pub reason: String,
+}
+
+impl Report {
+    pub fn new(operation: Verb, stack: Option<&Label>) -> Self {
+        Self { operation, stack: stack.cloned(), ..Self::default() }
+    }
+
+    pub fn add(&mut self, item: Item) {
+        *self.counts.entry(item.action).or_default() += 1;
+        match item.action {
+            Action::Unchanged if !self.preview => {}
+            Action::Delete => self.deleted.push(item),
+            Action::Retained => self.retained.push(item),
+            Action::Blocked => self.blocked.push(item),
+            Action::WouldPrune => self.would_prune.push(item),
+            _ => self.objects.push(item),
+        }
+    }
+
+    pub fn count(&self, action: Action) -> usize {
+        self.counts.get(&action).copied().unwrap_or_default()
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        [&self.objects, &self.deleted, &self.would_prune, &self.retained, &self.blocked]
+            .into_iter()
+            .flatten()
+    }
+
+    fn lists(&mut self) -> [&mut Vec<Item>; 5] {
+        [
+            &mut self.objects,
+            &mut self.deleted,
+            &mut self.would_prune,
+            &mut self.retained,
+            &mut self.blocked,
+        ]
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.counts.keys().any(|action| action.changes_something())
+    }
+
+    /// Forgets what was said of objects, before they are judged afresh.
+    pub fn clear_items(&mut self) {
+        self.lists().into_iter().for_each(Vec::clear);
+        self.counts.clear();
+    }
+
+    /// Gives the report its verdict. A success keeps an outcome that says more than that.
+    pub fn conclude(&mut self, result: Result<(), Failure>) {
+        self.ok = result.is_ok();
+        self.outcome = match &result {
+            Err(failure) => failure.code.outcome(),
+            Ok(()) if self.outcome == Outcome::Running => Outcome::Succeeded,
+            Ok(()) => self.outcome,
+        };
+        self.error = result.err();
+    }
+
+    /// Says so where an escape that was given met nothing to act on.
+    pub fn warn_of_unused(&mut self, escapes: &Escapes) {
+        for escape in escapes.flags() {
+            if !self.escapes.iter().any(|used| used.starts_with(&format!("{escape}:"))) {
+                self.warnings.push(format!(
+                    "{escape} was not used: it matched nothing that stood in the way"
+                ));
+            }
+        }
+    }
+
+    /// Takes in the report of one step.
+    pub fn absorb(&mut self, mut step: Self) {
+        for (own, more) in self.lists().into_iter().zip(step.lists()) {
+            own.append(more);
+        }
+        for (action, count) in step.counts {
+            *self.counts.entry(action).or_default() += count;
+        }
+        for (own, more) in [
+            (&mut self.escapes, step.escapes),
+            (&mut self.warnings, step.warnings),
+            (&mut self.next, step.next),
+        ] {
+            more.into_iter().for_each(|line| push_new(own, line));
+        }
+        merge_events(&mut self.events, &step.events);
+        self.preview |= step.preview;
+        self.context = step.context.or(self.context.take());
+        self.server = step.server.or(self.server.take());
+        self.trace_id = step.trace_id.or(self.trace_id.take());
+        self.bundle = step.bundle.or(self.bundle.take());
+        self.revision = step.revision.or(self.revision);
+        self.expires = step.expires.or(self.expires);
+        if matches!(step.outcome, Outcome::Absent | Outcome::Retained) {
+            self.outcome = step.outcome;
+        }
+        self.cap();
+    }
+
+    /// Passes every text that may have come from outside through `clean`.
+    pub fn clean_texts(&mut self, clean: impl Fn(&str) -> String) {
+        for item in self.lists().into_iter().flatten() {
+            item.reason = clean(&item.reason);
+            for value in item
+                .changes
+                .iter_mut()
+                .flat_map(|change| [&mut change.from, &mut change.to])
+                .flatten()
+            {
+                clean_json(value, &clean);
+            }
+        }
+        self.outputs.values_mut().for_each(|value| clean_json(value, &clean));
+        let failure = self
+            .error
+            .iter_mut()
+            .flat_map(|error| error.evidence.iter_mut().chain([&mut error.message]));
+        failure.chain(&mut self.warnings).for_each(|text| *text = clean(text));
+    }
+
+    /// Cuts the report down to what a payload and the record can hold.
+    pub fn cap(&mut self) {
+        for list in self.lists() {
+            for item in list.iter_mut() {
+                item.reason = shortened(&item.reason, TEXT_BYTES);
+                keep_first(&mut item.changes, TEXT_BYTES);
+            }
+            if !fits(list, LIST_BYTES) {
+                list.sort_by_key(|item| {
+                    (item.action != Action::Refused, item.action == Action::Unchanged)
+                });
+                keep_first(list, LIST_BYTES);
+            }
+        }
+        if let Some(error) = &mut self.error {
+            error.message = shortened(&error.message, TEXT_BYTES);
+            cap_lines(&mut error.evidence, LIST_BYTES / 2);
+        }
+        for lines in [&mut self.escapes, &mut self.warnings, &mut self.next] {
+            cap_lines(lines, LIST_BYTES / 4);
+        }
+        keep_latest(&mut self.events);
+    }
+
+    /// The application failure that carries this report.
+    pub fn into_failure(self, failure: Failure) -> ApplicationFailure {
+        ApplicationFailure::builder(failure.to_string())
+            .type_name(failure.code.to_string())
+            .non_retryable(!failure.code.is_retryable())
+            .maybe_next_retry_delay(
+                (failure.code == crate::failure::Code::Interrupted)
+                    .then_some(std::time::Duration::from_secs(1)),
+            )
+            .details(self)
+            .build()
+    }
+}
+
+fn clean_json(value: &mut Value, clean: &impl Fn(&str) -> String) {
+    match value {
+        Value::String(text) => *text = clean(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| clean_json(item, clean)),
+        Value::Object(map) => map.values_mut().for_each(|item| clean_json(item, clean)),
+        _ => {}
+    }
+}
+
+pub fn push_new(lines: &mut Vec<String>, line: String) {
+    if !lines.contains(&line) {
+        lines.push(line);
+    }
+}
+
+/// How many of the first items fit in `bytes` of JSON.
+fn fitting<'a, T: Serialize + 'a>(items: impl Iterator<Item = &'a T>, bytes: usize) -> usize {
+    let sizes = items.map(|item| serde_json::to_vec(item).map_or(0, |json| json.len()));
+    let totals = sizes.scan(0, |total, size| {
+        *total += size;
+        Some(*total)
+    });
+    totals.take_while(|total| *total <= bytes).count()
+}
+
+fn fits<T: Serialize>(items: &[T], bytes: usize) -> bool {
+    fitting(items.iter(), bytes) == items.len()
+}
+
+fn keep_first<T: Serialize>(items: &mut Vec<T>, bytes: usize) {
+    items.truncate(fitting(items.iter(), bytes));
+}
+
+pub fn keep_latest(events: &mut Vec<Event>) {
+    events.drain(..events.len() - fitting(events.iter().rev(), LIST_BYTES));
+}
+
+fn cap_lines(lines: &mut Vec<String>, bytes: usize) {
+    lines.iter_mut().for_each(|line| *line = shortened(line, TEXT_BYTES));
+    keep_first(lines, bytes);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::failure::Code;
+    use slipway_policy::identity::{CONFIG_MAP, ObjectKey};
+
+    #[test]
+    fn no_report_outgrows_a_payload() {
+        let long = "\u{1}é".repeat(3000);
+        let mut report = Report::default();
+        for index in 0..500 {
+            let key = ObjectKey::of(CONFIG_MAP, Some("ns"), &index.to_string());
+            for action in [
+                Action::Create,
+                Action::Delete,
+                Action::Retained,
+                Action::Blocked,
+                Action::WouldPrune,
+            ] {
+                report.add(action.on(&key).because(&long));
+            }
+            report.warnings.push(long.clone());
+            report.events.push(Event { at: Timestamp::UNIX_EPOCH, text: long.clone() });
+        }
+        report.conclude(Err(Code::Blocked.because(&long).showing(vec![&long; 500])));
+        report.cap();
+        assert!(serde_json::to_vec(&report).unwrap().len() < 256 * 1024);
+        assert_eq!(report.count(Action::Delete), 500);
+    }
+}

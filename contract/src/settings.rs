@@ -1,0 +1,89 @@
+//! The settings file. It lies here because workflows and activities both act on it.
+
+use crate::profile::Profiles;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use slipway_policy::health::Rule;
+use slipway_policy::identity::Label;
+use slipway_policy::period::Period;
+use slipway_policy::removal::occupancy::Injected;
+use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroU16, path::PathBuf};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Settings {
+    pub task_queue: String,
+    pub record_namespace: Label,
+    /// Bounds each wait on the cluster.
+    pub timeout: Period,
+    /// How long a cause of failure that does not mend itself may last.
+    pub grace: Period,
+    pub log_format: LogFormat,
+    pub profiles: Profiles,
+    pub worker: Worker,
+    pub sources: Sources,
+    /// If any is listed, the worker serves only these contexts.
+    pub contexts: BTreeMap<String, Context>,
+    /// Readiness rules, which win over the shipped ones.
+    pub rules: Vec<Rule>,
+    /// More objects that do not keep a namespace.
+    pub injected: Vec<Injected>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            task_queue: "slipway".to_owned(),
+            record_namespace: Label::default_record_namespace(),
+            timeout: crate::input::DEFAULT_TIMEOUT,
+            grace: Period::seconds(20),
+            log_format: LogFormat::Text,
+            profiles: Profiles::default(),
+            worker: Worker::default(),
+            sources: Sources::default(),
+            contexts: BTreeMap::new(),
+            rules: Vec::new(),
+            injected: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Worker {
+    /// Where to serve `/metrics`, `/livez` and `/readyz`. Default: nowhere.
+    pub listen: Option<SocketAddr>,
+    /// Requests in flight to one cluster, across all operations.
+    pub requests_per_cluster: NonZeroU16,
+}
+
+impl Default for Worker {
+    fn default() -> Self {
+        Self { listen: None, requests_per_cluster: NonZeroU16::MIN.saturating_add(31) }
+    }
+}
+
+/// What a workflow may make the worker read. Both are empty by default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sources {
+    /// Folders for `path` and `kustomize` sources.
+    pub roots: Vec<PathBuf>,
+    /// URLs, each of which allows the paths beneath it.
+    pub urls: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Context {
+    /// The user to act as.
+    pub impersonate: Option<String>,
+    pub impersonate_groups: Vec<String>,
+}

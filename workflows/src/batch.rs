@@ -1,0 +1,217 @@
+//! Many stacks as child workflows, in dependency order.
+
+use crate::run::{cancelled, end, refuse, report_in};
+use futures::future::{FutureExt, LocalBoxFuture, select_all};
+use serde_json::{Value, json};
+use slipway_contract::batch::{BatchInput, StackResult};
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::progress::Progress;
+use slipway_contract::report::Report;
+use slipway_contract::{Argument, NamedWorkflow, workflow};
+use slipway_policy::batch::{Graph, Standing};
+use slipway_policy::record::{Outcome, Verb};
+use slipway_policy::text::{counted, shortened};
+use temporalio_macros::{workflow, workflow_methods};
+use temporalio_workflow::{
+    ChildWorkflowOptions, ContinueAsNewOptions, WorkflowContext, WorkflowContextView,
+    WorkflowResult,
+};
+
+/// A run starts this many children, lets them end, and continues as new. That bounds its history.
+const CHILDREN_PER_RUN: usize = 200;
+
+#[workflow]
+#[derive(Default)]
+pub struct Batch {
+    stacks: Vec<StackResult>,
+}
+
+#[workflow_methods]
+impl Batch {
+    #[run(name = "slipway.Batch")]
+    pub async fn run(ctx: &mut WorkflowContext<Self>, input: Argument) -> WorkflowResult<Report> {
+        let (mut batch, inputs, graph) = match parse(&input.0) {
+            Ok(parsed) => parsed,
+            Err(failure) => return refuse(Verb::Batch, failure),
+        };
+        ctx.state_mut(|state| state.stacks = opening_standings(&batch));
+        run_children(ctx, &batch, &inputs, &graph).await;
+        if next(ctx, &batch, &graph).is_some() {
+            (batch.continued, batch.resume) = (ctx.state(|state| state.stacks.clone()), Vec::new());
+            ctx.continue_as_new(Argument(json!(batch)), ContinueAsNewOptions::default())?;
+        }
+        end(conclude(ctx, &batch, &graph))
+    }
+
+    #[query(name = "progress")]
+    pub fn progress(&self, _ctx: &WorkflowContextView) -> Progress {
+        self.standing()
+    }
+}
+
+impl Batch {
+    fn standing(&self) -> Progress {
+        let done = self
+            .stacks
+            .iter()
+            .filter(|stack| !matches!(stack.standing, Standing::Pending | Standing::Running))
+            .count();
+        Progress {
+            phase: "batch".to_owned(),
+            done,
+            total: self.stacks.len(),
+            stacks: self.stacks.clone(),
+            ..Progress::default()
+        }
+    }
+}
+
+fn parse(json: &Value) -> Result<(BatchInput, Vec<Value>, Graph), Failure> {
+    let batch = BatchInput::parse(json)?;
+    if batch.plan && batch.teardown {
+        return Err(Code::InvalidInput.because("plan: only the CLI previews a teardown"));
+    }
+    let (graph, inputs) = (batch.graph()?, batch.inputs()?);
+    Ok((batch, inputs, graph))
+}
+
+fn opening_standings(batch: &BatchInput) -> Vec<StackResult> {
+    if batch.continued.len() == batch.stacks.len() {
+        return batch.continued.clone();
+    }
+    let opening = batch.stacks.iter().map(|stack| {
+        let is_done = |earlier: &StackResult| {
+            earlier.standing == Standing::Succeeded
+                && (&earlier.name, &earlier.context) == (&stack.name, &stack.context)
+        };
+        match batch.resume.iter().any(is_done) {
+            true => StackResult {
+                reason: "done earlier".to_owned(),
+                ..stack.result(Standing::Succeeded)
+            },
+            false => stack.result(Standing::Pending),
+        }
+    });
+    opening.collect()
+}
+
+fn standings(ctx: &WorkflowContext<Batch>) -> Vec<Standing> {
+    ctx.state(|state| state.stacks.iter().map(|stack| stack.standing).collect())
+}
+
+fn next(ctx: &WorkflowContext<Batch>, batch: &BatchInput, graph: &Graph) -> Option<usize> {
+    let budget = if batch.plan { usize::MAX } else { batch.max_failures };
+    graph
+        .next_to_start(&standings(ctx), batch.concurrency.get(), budget)
+        .filter(|_| !ctx.cancellation_token().is_cancelled())
+}
+
+async fn run_children(
+    ctx: &WorkflowContext<Batch>,
+    batch: &BatchInput,
+    inputs: &[Value],
+    graph: &Graph,
+) {
+    let (name, verb) = match batch {
+        BatchInput { plan: true, .. } => (workflow::PLAN, Verb::Plan),
+        BatchInput { teardown: true, .. } => (workflow::TEARDOWN, Verb::Teardown),
+        _ => (workflow::DEPLOY, Verb::Deploy),
+    };
+    let mut running: Vec<LocalBoxFuture<(usize, Report)>> = Vec::new();
+    let mut started = 0;
+    loop {
+        while let Some(index) = next(ctx, batch, graph).filter(|_| started < CHILDREN_PER_RUN) {
+            let stack = &batch.stacks[index].name;
+            let id = format!("{stack}-{verb}-{}-{index}", shortened_run_id(ctx));
+            ctx.state_mut(|state| {
+                (state.stacks[index].standing, state.stacks[index].workflow_id) =
+                    (Standing::Running, Some(id.clone()))
+            });
+            let options = ChildWorkflowOptions::builder()
+                .workflow_id(id)
+                .static_summary(format!("{verb} {stack}"))
+                .build();
+            running.push(
+                child(ctx, NamedWorkflow(name), &inputs[index], options)
+                    .map(move |report| (index, report))
+                    .boxed_local(),
+            );
+            started += 1;
+        }
+        let progress = ctx.state(Batch::standing);
+        ctx.set_current_details(format!(
+            "{} of {} stacks done, {} running",
+            progress.done,
+            progress.total,
+            running.len()
+        ));
+        if running.is_empty() {
+            return;
+        }
+        let ((index, report), _, rest) = select_all(running).await;
+        running = rest;
+        ctx.state_mut(|state| {
+            let stack = &mut state.stacks[index];
+            stack.standing = if report.ok { Standing::Succeeded } else { Standing::Failed };
+            (stack.counts, stack.kept_something) =
+                (report.counts, report.outcome == Outcome::Retained);
+            stack.reason = report
+                .error
+                .map(|error| shortened(error.evidence.first().unwrap_or(&error.message), 200))
+                .unwrap_or_default();
+        });
+    }
+}
+
+/// The end of a run id is its random part.
+fn shortened_run_id(ctx: &WorkflowContext<Batch>) -> &str {
+    ctx.run_id().rsplit('-').next().unwrap_or_default()
+}
+
+async fn child(
+    ctx: &WorkflowContext<Batch>,
+    workflow: NamedWorkflow,
+    input: &Value,
+    options: ChildWorkflowOptions,
+) -> Report {
+    match ctx.start_child_workflow(workflow, input.clone(), options).await {
+        Ok(child) => child.result().await.unwrap_or_else(|error| report_in(error.cause(), &error)),
+        Err(error) => report_in(error.cause(), &error),
+    }
+}
+
+fn conclude(ctx: &WorkflowContext<Batch>, batch: &BatchInput, graph: &Graph) -> Report {
+    let is_cancelled = ctx.cancellation_token().is_cancelled();
+    let (standings, mut stacks) = (standings(ctx), ctx.state(|state| state.stacks.clone()));
+    for (index, stack) in
+        stacks.iter_mut().enumerate().filter(|(_, stack)| stack.standing == Standing::Pending)
+    {
+        stack.standing = Standing::Skipped;
+        stack.reason = match graph.unmet(index, &standings) {
+            Some(first) => format!("{} had to succeed first", batch.stacks[first].name),
+            None if is_cancelled => "the batch was cancelled".to_owned(),
+            None => format!("more than {} failed", counted(batch.max_failures, "stack")),
+        };
+    }
+    ctx.state_mut(|state| state.stacks.clone_from(&stacks));
+    let count = |wanted| stacks.iter().filter(|stack| stack.standing == wanted).count();
+    let result = match (count(Standing::Failed), count(Standing::Skipped)) {
+        (0, 0) => Ok(()),
+        _ if is_cancelled => Err(cancelled()),
+        (failed, skipped) => Err(Code::BatchFailed.because(format!(
+            "{} succeeded, {failed} failed, {skipped} skipped",
+            count(Standing::Succeeded)
+        ))),
+    };
+    let mut report = Report {
+        preview: batch.plan,
+        workflow_id: Some(ctx.workflow_id().to_owned()),
+        ..Report::new(Verb::Batch, None)
+    };
+    if stacks.iter().any(|stack| stack.kept_something) {
+        report.outcome = Outcome::Retained;
+    }
+    report.stacks = stacks;
+    report.conclude(result);
+    report
+}

@@ -1,0 +1,194 @@
+//! Per wave, apply and wait; then prune. On failure, perhaps the same for the last good revision.
+
+use crate::expire;
+use crate::operation::Operation;
+use crate::run::{Run, refuse};
+use serde_json::Value;
+use slipway_contract::Input;
+use slipway_contract::activity::{Apply, Prune, WaitForReady};
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::{
+    ApplyInput, ApplyOptions, DeployInput, PruneInput, PruneMode, PruneOptions, Subjects, WaitInput,
+};
+use slipway_contract::report::Report;
+use slipway_contract::source::Source;
+use slipway_contract::step::{Gating, Step};
+use slipway_policy::record::Verb;
+use temporalio_workflow::{WorkflowContext, WorkflowResult};
+
+pub async fn plan<W: Operation>(ctx: &WorkflowContext<W>, json: Value) -> WorkflowResult<Report> {
+    let input = match parse(&json) {
+        Ok(input) => input,
+        Err(failure) => return refuse(Verb::Plan, failure),
+    };
+    let mut run = Run::new(ctx, Verb::Plan, input.target.clone());
+    run.report.preview = true;
+    let result = apply(&mut run, &input, "plan", Step::default()).await;
+    run.finish(result).await
+}
+
+pub async fn deploy<W: Operation>(ctx: &WorkflowContext<W>, json: Value) -> WorkflowResult<Report> {
+    let input = match parse(&json) {
+        Ok(input) => input,
+        Err(failure) => return refuse(Verb::Deploy, failure),
+    };
+    let mut run = Run::new(ctx, Verb::Deploy, input.target.clone());
+    let expiry = input.options.ttl.map(|ttl| expire::timer_for(&run, ttl));
+    let first = Step { input: repeatable(&input), expiry: expiry.clone(), ..Step::default() };
+    let applied = apply(&mut run, &input, "apply", first).await;
+    let last_good = run.carry.last_good_revision;
+    // A deploy that failed halfway has left objects too, so it expires as well.
+    if let Some(expiry) = expiry.filter(|_| run.report.expires.is_some()) {
+        expire::start(&mut run, &expiry).await;
+    }
+    let ready = match applied {
+        Ok(()) => later_waves(&mut run, &input).await,
+        Err(failure) => Err(failure),
+    };
+    let result = match ready {
+        Ok(has_dropped) => prune(&mut run, &input, has_dropped).await,
+        Err(failure) => {
+            if input.options.rollback_on_failure {
+                roll_back(&mut run, &input, &failure, last_good).await;
+            }
+            Err(failure)
+        }
+    };
+    run.finish(result).await
+}
+
+/// Refused here, an inline Secret is at least not copied into an activity's input as well.
+fn parse(json: &Value) -> Result<DeployInput, Failure> {
+    let input = DeployInput::parse(json)?;
+    input.manifests.check_inline_secrets()?;
+    Ok(input)
+}
+
+/// The input without its escape and pin. Apply fills in the bundle once that is stored.
+fn repeatable(input: &DeployInput) -> Value {
+    let mut input = input.clone();
+    input.applying.let_kro_delete.clear();
+    input.target.record_uid = None;
+    input.manifests = Source::Documents(Vec::new()).into();
+    input.to_json()
+}
+
+async fn apply<W: Operation>(
+    run: &mut Run<'_, W>,
+    input: &DeployInput,
+    summary: &str,
+    step: Step,
+) -> Result<(), Failure> {
+    let stored = run.report.bundle.clone().filter(|_| step.wave.is_some());
+    let manifests =
+        stored.map_or_else(|| input.manifests.clone(), |digest| Source::Bundle(digest).into());
+    let options = ApplyOptions {
+        dry_run: run.report.preview,
+        no_wait: input.options.no_wait,
+        prune: input.options.prune,
+    };
+    let input = |target, within| ApplyInput {
+        target,
+        manifests: manifests.clone(),
+        applying: input.applying.clone(),
+        patience: input.patience.clone(),
+        options: options.clone(),
+        within,
+    };
+    run.step(Apply, summary, step, input).await.map(drop)
+}
+
+/// Carries on after the first wave was applied. Returns whether there is anything to prune.
+async fn later_waves<W: Operation>(
+    run: &mut Run<'_, W>,
+    input: &DeployInput,
+) -> Result<bool, Failure> {
+    let has_dropped = run.carry.has_dropped;
+    loop {
+        let applied = run.carry.clone();
+        if let Some(wave) = applied.wave_to_await {
+            let wait = |target: slipway_contract::input::Target, within| WaitInput {
+                target: target.renamed(Some(target.stack.clone())),
+                subjects: Subjects::default(),
+                patience: input.patience.clone(),
+                within,
+            };
+            run.step(
+                WaitForReady,
+                "wait for readiness",
+                Step { wave: Some(wave), ..Step::default() },
+                wait,
+            )
+            .await?;
+        }
+        let Some(wave) = applied.next_wave else { return Ok(has_dropped) };
+        apply(
+            run,
+            input,
+            &format!("apply wave {wave}"),
+            Step { wave: Some(wave), ..Step::default() },
+        )
+        .await?;
+    }
+}
+
+async fn prune<W: Operation>(
+    run: &mut Run<'_, W>,
+    input: &DeployInput,
+    has_dropped: bool,
+) -> Result<(), Failure> {
+    let Some(bundle) = run.report.bundle.clone().filter(|_| has_dropped) else { return Ok(()) };
+    let options = PruneOptions { bundle, let_kro_delete: input.applying.let_kro_delete.clone() };
+    let prune = |target, within| PruneInput { target, options: options.clone(), within };
+    let gate = match input.options.prune {
+        PruneMode::Never => return Ok(()),
+        PruneMode::OwnedOnly => None,
+        PruneMode::Gated => {
+            let asking = Step { gate: Some(Gating::Ask), ..Step::default() };
+            let preview = run.step(Prune, "list what would be pruned", asking, prune).await?;
+            // With nothing to delete there is no gate, and the step has done all there was to do.
+            let Some(approval) = run.pass_gate(preview, input.options.gate_timeout).await? else {
+                return Ok(());
+            };
+            Some(approval)
+        }
+    };
+    run.step(Prune, "prune", Step { gate, ..Step::default() }, prune).await.map(drop)
+}
+
+async fn roll_back<W: Operation>(
+    run: &mut Run<'_, W>,
+    failed: &DeployInput,
+    failure: &Failure,
+    last_good: Option<u32>,
+) {
+    if run.report.revision.is_none() || matches!(failure.code, Code::Cancelled | Code::Superseded) {
+        return;
+    }
+    let Some(revision) = last_good else {
+        let warning = "there is no good revision to roll back to, so everything is left in place for diagnosis";
+        return run.report.warnings.push(warning.to_owned());
+    };
+    let mut input = failed.clone();
+    input.manifests = Source::Revision(revision).into();
+    // Nobody has approved any delete.
+    if input.options.prune == PruneMode::Gated {
+        input.options.prune = PruneMode::Never;
+    }
+    let fresh = Report {
+        events: std::mem::take(&mut run.report.events),
+        ..Report::new(Verb::Deploy, None)
+    };
+    let original = std::mem::replace(&mut run.report, fresh);
+    run.note(&format!("rolling back to revision {revision}: {}", failure.message));
+    let result = async {
+        apply(run, &input, &format!("roll back to revision {revision}"), Step::default()).await?;
+        let has_dropped = later_waves(run, &input).await?;
+        prune(run, &input, has_dropped).await
+    };
+    let result = result.await;
+    let mut rollback = std::mem::replace(&mut run.report, original);
+    rollback.conclude(result);
+    run.report.events = std::mem::take(&mut rollback.events);
+    run.report.rollback = Some(Box::new(rollback));
+}

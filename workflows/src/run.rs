@@ -1,0 +1,248 @@
+//! One operation on one stack: its steps, its report and its end.
+
+use crate::operation::Operation;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use slipway_contract::Input;
+use slipway_contract::activity::{Finish, FinishInput};
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::{Target, Within};
+use slipway_contract::report::{Report, push_new};
+use slipway_contract::step::{Carry, Step};
+use slipway_policy::record::{Event, Outcome, Verb, merge_events};
+use std::time::Duration;
+use temporalio_workflow::common::ActivityDefinition;
+use temporalio_workflow::common::error::{ActivityExecutionError, IncomingError};
+use temporalio_workflow::{
+    ActivityCancellationType, ActivityOptions, LocalActivityOptions, RetryPolicy,
+    WorkflowCancellationToken, WorkflowContext, WorkflowResult, WorkflowTermination,
+};
+
+pub struct Run<'a, W> {
+    pub ctx: &'a WorkflowContext<W>,
+    pub target: Target,
+    pub report: Report,
+    /// From the latest step, failed or not.
+    pub carry: Carry,
+    sequence: u32,
+    spent_timer: Option<String>,
+}
+
+impl<'a, W: Operation> Run<'a, W> {
+    pub fn new(ctx: &'a WorkflowContext<W>, verb: Verb, target: Target) -> Self {
+        let report = Report {
+            workflow_id: Some(ctx.workflow_id().to_owned()),
+            ..Report::new(verb, Some(&target.stack))
+        };
+        Self { ctx, target, report, carry: Carry::default(), sequence: 0, spent_timer: None }
+    }
+
+    pub fn now(&self) -> Timestamp {
+        now(self.ctx)
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.ctx.cancellation_token().is_cancelled()
+    }
+
+    pub fn note(&mut self, text: &str) {
+        let event = Event { at: self.now(), text: text.to_owned() };
+        merge_events(&mut self.report.events, &[event]);
+    }
+
+    /// Puts the phase into the `progress` query and into Temporal's UI.
+    pub fn show(&self, phase: &str, waiting_for: Vec<String>) {
+        let lines: String =
+            waiting_for.iter().map(|line| format!("\n- {}", line.replace('\n', " "))).collect();
+        self.ctx.set_current_details(format!("**{}**: {phase}\n{lines}", self.target.stack));
+        self.ctx.state_mut(|workflow| {
+            let progress = &mut workflow.as_mut().progress;
+            (progress.phase, progress.waiting_for) = (phase.to_owned(), waiting_for);
+            progress.events.clone_from(&self.report.events);
+        });
+    }
+
+    /// Runs an activity, again and again if it only gave way: that uses up none of its attempts.
+    /// A preview is returned whole; any other result is added to the operation's report.
+    pub async fn step<A, I>(
+        &mut self,
+        activity: A,
+        summary: &str,
+        mut step: Step,
+        input: impl Fn(Target, Within) -> I,
+    ) -> Result<Report, Failure>
+    where
+        A: ActivityDefinition<Input = Value, Output = Report> + Copy,
+        I: Input,
+    {
+        (step.operation, step.verb) = (self.ctx.run_id().to_owned(), self.report.operation);
+        step.server.clone_from(&self.report.server);
+        loop {
+            if self.is_cancelled() {
+                return Err(cancelled());
+            }
+            self.sequence += 1;
+            step.sequence = self.sequence;
+            self.show(summary, Vec::new());
+            let json = input(self.target.clone(), Within { step: Some(step.clone()) }).to_json();
+            let mut report = self
+                .ctx
+                .execute_activity(activity, json, self.options(summary))
+                .await
+                .unwrap_or_else(report_of);
+            self.carry = report.carry.take().unwrap_or_default();
+            self.target.record_uid =
+                self.carry.record_uid.clone().or(self.target.record_uid.take());
+            self.spent_timer = self.carry.spent_timer.clone().or(self.spent_timer.take());
+            match report.error.clone() {
+                Some(failure) if failure.code == Code::Interrupted => {
+                    (step.waited, step.is_repeat) = (self.carry.waited.clone(), true);
+                    // The next attempt finds deleted objects gone, and judges all others afresh.
+                    let deleted = std::mem::take(&mut report.deleted);
+                    report.clear_items();
+                    deleted.into_iter().for_each(|item| report.add(item));
+                    self.report.absorb(report);
+                }
+                None if report.gate.is_some() => {
+                    let Report { events, context, server, .. } = report.clone();
+                    self.report.absorb(Report { events, context, server, ..Report::default() });
+                    return Ok(report);
+                }
+                error => {
+                    self.report.absorb(report);
+                    return error.map_or(Ok(Report::default()), Err);
+                }
+            }
+        }
+    }
+
+    fn options(&self, summary: &str) -> ActivityOptions {
+        let profile = self.ctx.state(|workflow| workflow.as_ref().profile);
+        let retries = RetryPolicy::builder()
+            .initial_interval(profile.initial_interval.0)
+            .backoff_coefficient(profile.backoff)
+            .maximum_attempts(profile.attempts)
+            .non_retryable_error_types([Code::Interrupted.to_string()]);
+        ActivityOptions::with_start_to_close_timeout(profile.start_to_close.0)
+            .heartbeat_timeout(profile.heartbeat_timeout.0)
+            .retry_policy(retries.build())
+            .cancellation_type(ActivityCancellationType::WaitCancellationCompleted)
+            .summary(format!("{}: {summary}", self.target.stack))
+            .build()
+    }
+
+    /// Writes the outcome to the record, frees the lock, and ends the workflow.
+    pub async fn finish(mut self, result: Result<(), Failure>) -> WorkflowResult<Report> {
+        self.report.conclude(result);
+        self.suggest_next();
+        self.record_outcome().await;
+        if let Some(timer) = self.spent_timer.take().filter(|timer| timer != self.ctx.workflow_id())
+        {
+            // One that cannot be cancelled finds, when it fires, that it is no longer the stack's.
+            let _ = self.ctx.external_workflow(timer, None).cancel(None).await;
+        }
+        let blockers =
+            self.report.blocked.iter().map(|item| format!("{}: {}", item.key, item.reason));
+        self.show(&self.report.outcome.to_string(), blockers.collect());
+        end(self.report)
+    }
+
+    fn suggest_next(&mut self) {
+        let verbs: &[&str] = match (self.report.outcome, self.report.operation) {
+            _ if self.report.error.as_ref().is_some_and(|error| error.code.is_bad_input()) => &[],
+            (_, Verb::Plan) => &[],
+            (Outcome::Succeeded, Verb::Deploy) | (Outcome::Superseded, _) => &["status"],
+            (outcome, _) if outcome.needs_a_person() => &["status", "retry"],
+            _ => &[],
+        };
+        verbs
+            .iter()
+            .for_each(|verb| push_new(&mut self.report.next, self.target.command(verb, &[])));
+    }
+
+    async fn record_outcome(&mut self) {
+        let has_record = !self.carry.record_is_gone && !self.report.preview;
+        let input = FinishInput {
+            has_record,
+            target: self.target.clone(),
+            operation: self.ctx.run_id().to_owned(),
+            report: self.report.clone(),
+        };
+        let options = LocalActivityOptions::builder()
+            .start_to_close_timeout(Duration::from_secs(120))
+            .retry_policy(
+                RetryPolicy::builder().maximum_attempts(if self.report.ok { 5 } else { 1 }).build(),
+            )
+            .cancellation_token(WorkflowCancellationToken::new())
+            .summary("record the outcome".to_owned());
+        let recorded = self.ctx.execute_local_activity(Finish, json!(input), options.build()).await;
+        match recorded.unwrap_or_else(report_of).error {
+            Some(failure) if self.report.ok => {
+                self.report.conclude(Err(
+                    failure.about("the work is done, but the record could not be told")
+                ));
+                self.suggest_next();
+            }
+            _ => {}
+        }
+    }
+}
+
+pub fn now<W>(ctx: &WorkflowContext<W>) -> Timestamp {
+    ctx.workflow_time().and_then(|time| time.try_into().ok()).unwrap_or_default()
+}
+
+pub fn cancelled() -> Failure {
+    Code::Cancelled.because("cancelled; all that was written is in the record, and the next deploy or teardown carries on from there")
+}
+
+/// Ends a workflow as its report says.
+pub fn end(mut report: Report) -> WorkflowResult<Report> {
+    report.cap();
+    match report.error.clone() {
+        None => Ok(report),
+        Some(failure) if failure.code == Code::Cancelled => {
+            Err(WorkflowTermination::cancelled_with_details(report))
+        }
+        Some(failure) => Err(report.into_failure(failure).into()),
+    }
+}
+
+pub fn refuse(verb: Verb, failure: Failure) -> WorkflowResult<Report> {
+    let mut report = Report::new(verb, None);
+    report.conclude(Err(failure));
+    end(report)
+}
+
+fn report_of(error: ActivityExecutionError) -> Report {
+    match error.as_cancelled() {
+        Some(cancellation) => failed(cancellation.details().ok().flatten(), cancelled()),
+        None => report_in(error.cause(), &error),
+    }
+}
+
+/// The report that a failure carries, or one that says why it has none.
+pub fn report_in(cause: Option<&IncomingError>, error: &dyn std::fmt::Display) -> Report {
+    match cause {
+        Some(IncomingError::Application(failure)) => {
+            failed(failure.details().ok().flatten(), Code::Unavailable.because(failure))
+        }
+        Some(IncomingError::Cancelled(cancellation)) => {
+            failed(cancellation.details().ok().flatten(), cancelled())
+        }
+        Some(IncomingError::Timeout(timeout)) => failed(
+            None,
+            Code::Unavailable
+                .because(format!("no worker finished the step in its last attempt: {timeout}")),
+        ),
+        Some(other) => failed(None, Code::Unavailable.because(other)),
+        None => failed(None, Code::Unavailable.because(error)),
+    }
+}
+
+fn failed(report: Option<Report>, otherwise: Failure) -> Report {
+    let mut report = report.unwrap_or_default();
+    let failure = report.error.take().unwrap_or(otherwise);
+    report.conclude(Err(failure));
+    report
+}

@@ -1,0 +1,75 @@
+//! Walks the phases of a teardown. Each starts only when the one before is really gone.
+
+use crate::operation::Operation;
+use crate::run::{Run, refuse};
+use serde_json::Value;
+use slipway_contract::Input;
+use slipway_contract::activity::{Delete, PrepareTeardown, TeardownNamespace};
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::{Escapes, RemovalInput, RemovalOptions, TeardownInput};
+use slipway_contract::report::Report;
+use slipway_contract::step::{Gating, Step};
+use slipway_policy::record::{Expiry, Outcome, Verb};
+use slipway_policy::removal::Phase;
+use temporalio_workflow::{WorkflowContext, WorkflowResult};
+
+pub async fn teardown<W: Operation>(
+    ctx: &WorkflowContext<W>,
+    json: Value,
+) -> WorkflowResult<Report> {
+    let input = match TeardownInput::parse(&json) {
+        Ok(input) => input,
+        Err(failure) => return refuse(Verb::Teardown, failure),
+    };
+    let mut run = Run::new(ctx, Verb::Teardown, input.target.clone());
+    let result = match walk(&mut run, &input).await {
+        // A timer that a redeploy has replaced has nothing to do, which is no failure.
+        Err(failure)
+            if failure.code == Code::Superseded && input.options.expiry_timer.is_some() =>
+        {
+            run.report.outcome = Outcome::Superseded;
+            Ok(())
+        }
+        result => result,
+    };
+    run.report.warn_of_unused(&input.escapes);
+    run.finish(result).await
+}
+
+async fn walk<W: Operation>(run: &mut Run<'_, W>, input: &TeardownInput) -> Result<(), Failure> {
+    let options = RemovalOptions { namespace: None, keep_crds: input.options.keep_crds };
+    let removal = |target, within| RemovalInput {
+        target,
+        options: options.clone(),
+        escapes: input.escapes.clone(),
+        within,
+    };
+    let first = Step {
+        input: repeatable(input),
+        gate: input.options.gated.then_some(Gating::Ask),
+        expiry: input.options.expiry_timer.clone().map(|timer| Expiry { at: run.now(), timer }),
+        ..Step::default()
+    };
+    let preview = run.step(PrepareTeardown, "work out the order", first, removal).await?;
+    let gate = run.pass_gate(preview, input.options.gate_timeout).await?;
+    let gate = gate.or(input.options.gated.then_some(Gating::NothingToApprove));
+    while let Some(phase) = run.carry.next_phase {
+        let (summary, step) = (
+            format!("delete {}", phase.noun()),
+            Step { phase: Some(phase), gate: gate.clone(), ..Step::default() },
+        );
+        match phase {
+            Phase::Namespaces | Phase::OperatorNamespaces => {
+                run.step(TeardownNamespace, &summary, step, removal).await?
+            }
+            _ => run.step(Delete, &summary, step, removal).await?,
+        };
+    }
+    Ok(())
+}
+
+fn repeatable(input: &TeardownInput) -> Value {
+    let mut input = TeardownInput { escapes: Escapes::default(), ..input.clone() };
+    (input.target.record_uid, input.options.expiry_timer) = (None, None);
+    input.to_json()
+}
