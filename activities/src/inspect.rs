@@ -37,13 +37,14 @@ pub struct Node {
     pub children: Vec<Node>,
 }
 
-/// Every object of the stack, missing ones included. None: the inventory is lost.
-pub async fn tree(task: &Task, head: &Head) -> Result<Option<Vec<Node>>, Failure> {
-    let Some(inventory) = task.store().inventory(head).await? else { return Ok(None) };
-    session::learn_secrets(task, head, &inventory).await?;
-    let patience = head
-        .last
-        .as_ref()
+/// Every object of the stack, missing ones included. Without a record, those that its marks reveal.
+pub async fn tree(task: &Task, head: Option<&Head>) -> Result<Vec<Node>, Failure> {
+    let inventory = crate::survey::inventory_of(task, head).await?;
+    if let Some(head) = head {
+        session::learn_secrets(task, head, &inventory).await?;
+    }
+    let last = head.and_then(|head| head.last.as_ref());
+    let patience = last
         .and_then(|last| slipway_contract::parse::<Patience>(&last.input).ok())
         .unwrap_or_default();
     let (catalog, rules) = (task.cluster.catalog().await?, wait::rules(task, &patience));
@@ -59,9 +60,9 @@ pub async fn tree(task: &Task, head: &Head) -> Result<Option<Vec<Node>>, Failure
             (None, Some(doubt)) => view.leaf(&entry.key, Verdict::unknown(doubt.to_string())),
             (None, None) => view.leaf(&entry.key, Verdict::failed("MISSING", "it does not exist")),
         };
-        Node { dropped: entry.listing == Listing::Dropped, ..node }
+        Node { dropped: entry.listing == Listing::Dropped && entry.applied.is_some(), ..node }
     };
-    Ok(Some(inventory.values().map(node).collect()))
+    Ok(inventory.values().map(node).collect())
 }
 
 /// Those of the stack's objects whose verdict needs more than their metadata.

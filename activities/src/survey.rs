@@ -286,3 +286,22 @@ async fn marked(
     }
     Ok((found, false))
 }
+
+/// The record's inventory or, where there is none, what the stack's marks tell.
+pub async fn inventory_of(
+    task: &Task,
+    head: Option<&slipway_policy::record::Head>,
+) -> Result<Inventory, Failure> {
+    if let Some(head) = head
+        && let Some(inventory) = task.store().inventory(head).await?
+    {
+        return Ok(inventory);
+    }
+    let found = recover(task, &*task.cluster.catalog().await?, BTreeSet::new()).await?;
+    if !found.is_empty() {
+        task.journal.warn(
+            "the stack's record was lost or malformed, so its objects were found by their marks",
+        );
+    }
+    Ok(found)
+}

@@ -15,6 +15,8 @@ use std::{ops::Deref, path::PathBuf, sync::Arc};
 pub struct Engine {
     pub settings: Arc<Settings>,
     clusters: Arc<Clusters>,
+    /// In place of the kubeconfig's current one.
+    default_context: Option<String>,
 }
 
 /// Work in one cluster.
@@ -36,13 +38,21 @@ pub struct Task {
 
 impl Engine {
     /// Without a `kubeconfig`, clusters are found in Kubernetes's standard ways.
-    pub fn new(settings: Settings, kubeconfig: Option<PathBuf>) -> Self {
+    pub fn new(
+        settings: Settings,
+        kubeconfig: Option<PathBuf>,
+        default_context: Option<String>,
+    ) -> Self {
         let settings = Arc::new(settings);
-        Self { clusters: Arc::new(Clusters::new(settings.clone(), kubeconfig)), settings }
+        Self {
+            clusters: Arc::new(Clusters::new(settings.clone(), kubeconfig)),
+            settings,
+            default_context,
+        }
     }
 
     pub async fn cluster(&self, context: Option<&str>) -> Result<Cluster, Failure> {
-        self.clusters.get(context).await
+        self.clusters.get(context.or(self.default_context.as_deref())).await
     }
 
     pub async fn site<Name>(

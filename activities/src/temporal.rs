@@ -150,7 +150,7 @@ impl Activities {
             Ok(())
         };
         let result = work.instrument(attempt_span(&ctx, &input["target"])).await;
-        answer(journal.conclude(result))
+        answer(&ctx, journal.conclude(result))
     }
 }
 
@@ -171,11 +171,12 @@ fn attempt_span(ctx: &ActivityContext, target: &Value) -> tracing::Span {
     span
 }
 
-fn answer(mut report: Report) -> Result<Report, ActivityError> {
+fn answer(ctx: &ActivityContext, mut report: Report) -> Result<Report, ActivityError> {
     report.cap();
     match report.error.clone() {
         None => Ok(report),
-        Some(failure) if failure.code == Code::Cancelled => {
+        // Temporal accepts a cancellation only if it asked for one.
+        Some(failure) if failure.code == Code::Cancelled && ctx.is_cancelled() => {
             Err(ActivityError::cancelled_with_details(report))
         }
         Some(failure) => Err(ActivityError::application(report.into_failure(failure))),
@@ -238,7 +239,7 @@ impl Activities {
             span.set_attribute("error.type", failure.code.to_string());
             span.set_status(Status::error(diagnosis));
         }
-        answer(report)
+        answer(ctx, report)
     }
 
     /// Heartbeats beside the work, and ends it early where it must give way.
@@ -270,7 +271,7 @@ impl Activities {
             biased;
             failure = journal.halted() => Err(failure),
             () = self.draining.cancelled() => Err(Code::Interrupted.because("the worker is shutting down; another carries on")),
-            () = ctx.cancelled() => Err(Code::Cancelled.because("cancelled; all that was written is in the record, and the next deploy or teardown carries on from there")),
+            () = ctx.cancelled() => Err(Failure::cancelled()),
             result = &mut work => result,
             failure = beating => Err(failure),
         };

@@ -24,6 +24,7 @@ pub enum Code {
     Timeout,
     /// A finalizer or a guard stands in the way.
     Blocked,
+    NoSuchStack,
     /// The record that the operation is pinned to is not there.
     WrongCluster,
     /// The record or bundle was written by a later version.
@@ -77,6 +78,10 @@ pub struct Failure {
 }
 
 impl Failure {
+    pub fn cancelled() -> Self {
+        Code::Cancelled.because("cancelled; all that was written is in the record, and the next deploy or teardown carries on from there")
+    }
+
     pub fn showing(mut self, evidence: impl IntoIterator<Item = impl fmt::Display>) -> Self {
         self.evidence.extend(evidence.into_iter().map(|line| line.to_string()));
         self

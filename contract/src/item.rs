@@ -42,6 +42,9 @@ pub struct Item {
     pub unverified: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<FieldChange>,
+    /// The other field managers whose changes this would undo.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub managers: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub finalizers: Vec<Finalizer>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -65,6 +68,7 @@ impl Action {
             reason: String::new(),
             unverified: false,
             changes: Vec::new(),
+            managers: Vec::new(),
             finalizers: Vec::new(),
             terminating_since: None,
         }

@@ -93,6 +93,14 @@ impl Report {
         Self { operation, stack: stack.cloned(), ..Self::default() }
     }
 
+    /// The details of a failure, if they could be had. `otherwise` stands in for a missing verdict.
+    pub fn failed(details: Option<Self>, otherwise: Failure) -> Self {
+        let mut report = details.unwrap_or_default();
+        let failure = report.error.take().unwrap_or(otherwise);
+        report.conclude(Err(failure));
+        report
+    }
+
     pub fn add(&mut self, item: Item) {
         *self.counts.entry(item.action).or_default() += 1;
         match item.action {

@@ -40,6 +40,8 @@ pub struct Lock {
     pub turn: Turn,
     /// When the last operation, which is the holder, was last heard from. None: the lock is free.
     pub renewed: Option<Timestamp>,
+    /// Asks the holder to stop. It is for those who cannot reach the holder's Temporal server.
+    pub is_cancelled: bool,
 }
 
 /// Orders the activity attempts of one operation.
@@ -210,6 +212,7 @@ pub enum Admission<'a> {
     Superseded,
     /// A later attempt of the same operation has the lock.
     Overtaken,
+    Cancelled,
 }
 
 impl Head {
@@ -242,6 +245,7 @@ impl Head {
         match &self.last {
             Some(last) if last.id == operation && !last.outcome.is_open() => Admission::Superseded,
             Some(last) if last.id == operation && self.lock.turn > turn => Admission::Overtaken,
+            Some(last) if last.id == operation && self.lock.is_cancelled => Admission::Cancelled,
             Some(last) if last.id == operation => Admission::Take,
             _ if self.earlier.iter().any(|id| id == operation) => Admission::Superseded,
             Some(last) if self.is_locked(now) => Admission::WaitFor(last),
@@ -252,7 +256,8 @@ impl Head {
     /// Takes the lock for `operation`. Returns the operation that this one displaces, if that
     /// had not ended.
     pub fn take(&mut self, operation: &Operation, turn: Turn, now: Timestamp) -> Option<Operation> {
-        self.lock = Lock { epoch: self.lock.epoch + 1, turn, renewed: Some(now) };
+        self.lock =
+            Lock { epoch: self.lock.epoch + 1, turn, renewed: Some(now), is_cancelled: false };
         if let Some(last) = self.last.as_mut().filter(|last| last.id == operation.id) {
             last.outcome = Outcome::Running;
             return None;

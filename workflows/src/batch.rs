@@ -1,6 +1,6 @@
 //! Many stacks as child workflows, in dependency order.
 
-use crate::run::{cancelled, end, refuse, report_in};
+use crate::run::{end, refuse, report_in};
 use futures::future::{FutureExt, LocalBoxFuture, select_all};
 use serde_json::{Value, json};
 use slipway_contract::batch::{BatchInput, StackResult};
@@ -197,7 +197,7 @@ fn conclude(ctx: &WorkflowContext<Batch>, batch: &BatchInput, graph: &Graph) -> 
     let count = |wanted| stacks.iter().filter(|stack| stack.standing == wanted).count();
     let result = match (count(Standing::Failed), count(Standing::Skipped)) {
         (0, 0) => Ok(()),
-        _ if is_cancelled => Err(cancelled()),
+        _ if is_cancelled => Err(Failure::cancelled()),
         (failed, skipped) => Err(Code::BatchFailed.because(format!(
             "{} succeeded, {failed} failed, {skipped} skipped",
             count(Standing::Succeeded)

@@ -79,7 +79,7 @@ impl<'a, W: Operation> Run<'a, W> {
         step.server.clone_from(&self.report.server);
         loop {
             if self.is_cancelled() {
-                return Err(cancelled());
+                return Err(Failure::cancelled());
             }
             self.sequence += 1;
             step.sequence = self.sequence;
@@ -192,10 +192,6 @@ pub fn now<W>(ctx: &WorkflowContext<W>) -> Timestamp {
     ctx.workflow_time().and_then(|time| time.try_into().ok()).unwrap_or_default()
 }
 
-pub fn cancelled() -> Failure {
-    Code::Cancelled.because("cancelled; all that was written is in the record, and the next deploy or teardown carries on from there")
-}
-
 /// Ends a workflow as its report says.
 pub fn end(mut report: Report) -> WorkflowResult<Report> {
     report.cap();
@@ -216,7 +212,9 @@ pub fn refuse(verb: Verb, failure: Failure) -> WorkflowResult<Report> {
 
 fn report_of(error: ActivityExecutionError) -> Report {
     match error.as_cancelled() {
-        Some(cancellation) => failed(cancellation.details().ok().flatten(), cancelled()),
+        Some(cancellation) => {
+            Report::failed(cancellation.details().ok().flatten(), Failure::cancelled())
+        }
         None => report_in(error.cause(), &error),
     }
 }
@@ -225,24 +223,17 @@ fn report_of(error: ActivityExecutionError) -> Report {
 pub fn report_in(cause: Option<&IncomingError>, error: &dyn std::fmt::Display) -> Report {
     match cause {
         Some(IncomingError::Application(failure)) => {
-            failed(failure.details().ok().flatten(), Code::Unavailable.because(failure))
+            Report::failed(failure.details().ok().flatten(), Code::Unavailable.because(failure))
         }
         Some(IncomingError::Cancelled(cancellation)) => {
-            failed(cancellation.details().ok().flatten(), cancelled())
+            Report::failed(cancellation.details().ok().flatten(), Failure::cancelled())
         }
-        Some(IncomingError::Timeout(timeout)) => failed(
+        Some(IncomingError::Timeout(timeout)) => Report::failed(
             None,
             Code::Unavailable
                 .because(format!("no worker finished the step in its last attempt: {timeout}")),
         ),
-        Some(other) => failed(None, Code::Unavailable.because(other)),
-        None => failed(None, Code::Unavailable.because(error)),
+        Some(other) => Report::failed(None, Code::Unavailable.because(other)),
+        None => Report::failed(None, Code::Unavailable.because(error)),
     }
-}
-
-fn failed(report: Option<Report>, otherwise: Failure) -> Report {
-    let mut report = report.unwrap_or_default();
-    let failure = report.error.take().unwrap_or(otherwise);
-    report.conclude(Err(failure));
-    report
 }

@@ -42,12 +42,19 @@ pub struct Write {
     pub action: Action,
     pub reason: String,
     pub changes: Vec<FieldChange>,
+    pub managers: Vec<String>,
     pub needs_handover: bool,
 }
 
 impl Write {
     pub fn plain(action: Action, reason: impl Into<String>) -> Self {
-        Self { action, reason: reason.into(), changes: Vec::new(), needs_handover: false }
+        Self {
+            action,
+            reason: reason.into(),
+            changes: Vec::new(),
+            managers: Vec::new(),
+            needs_handover: false,
+        }
     }
 }
 
@@ -70,9 +77,11 @@ impl Change<'_> {
     pub fn item(&self) -> Item {
         let item = self.action().on(self.key);
         match &self.ruling {
-            Ruling::Write(write) => {
-                Item { changes: write.changes.clone(), ..item.because(&write.reason) }
-            }
+            Ruling::Write(write) => Item {
+                changes: write.changes.clone(),
+                managers: write.managers.clone(),
+                ..item.because(&write.reason)
+            },
             Ruling::Unverified { why, .. } => Item { unverified: true, ..item.because(why) },
             Ruling::Refused(failure) => item.because(&failure.message),
             Ruling::Stale | Ruling::Unchanged(_) => item,

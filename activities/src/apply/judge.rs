@@ -257,7 +257,18 @@ impl<'j, 'a> Judge<'j, 'a> {
             .filter(|text| !text.is_empty())
             .collect::<Vec<_>>()
             .join("; ");
-        Ok(Ruling::Write(Write { action, reason, changes, needs_handover }))
+        Ok(Ruling::Write(Write {
+            action,
+            reason,
+            changes,
+            managers: contested
+                .into_iter()
+                .map(|one| one.manager)
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect(),
+            needs_handover,
+        }))
     }
 
     fn describe(&self, live: &Live, is_same: bool) -> (Action, String) {

@@ -4,7 +4,7 @@ use super::Removal;
 use crate::cluster::Api;
 use crate::session::{self, Claim, Session, read_pinned};
 use crate::store::{Contents, Stored};
-use crate::survey::recover;
+use crate::survey::inventory_of;
 use crate::task::Task;
 use serde_json::{Value, json};
 use slipway_contract::failure::{Code, Failure};
@@ -27,22 +27,6 @@ fn dropped(inventory: &Inventory) -> BTreeSet<ObjectKey> {
 
 fn everything(inventory: &Inventory) -> BTreeSet<ObjectKey> {
     inventory.keys().cloned().collect()
-}
-
-/// The record's inventory or, where there is none, what the stack's marks tell.
-async fn inventory_of(task: &Task, head: Option<&Head>) -> Result<Inventory, Failure> {
-    if let Some(head) = head
-        && let Some(inventory) = task.store().inventory(head).await?
-    {
-        return Ok(inventory);
-    }
-    let found = recover(task, &*task.cluster.catalog().await?, BTreeSet::new()).await?;
-    if !found.is_empty() {
-        task.journal.warn(
-            "the stack's record was lost or malformed, so its objects were found by their marks",
-        );
-    }
-    Ok(found)
 }
 
 pub async fn preview_prune(

@@ -41,7 +41,8 @@ impl Removal<'_> {
                     return Err(error.during(format!("look for objects of {kind}")));
                 }
                 Err(error) if self.escapes.forget => {
-                    return Ok(self.hold_all(present, Hold::Doubt(error.to_string())));
+                    hold = Some(Hold::Doubt(error.to_string()));
+                    continue;
                 }
                 Err(error) => {
                     let why = format!(

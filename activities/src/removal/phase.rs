@@ -156,7 +156,7 @@ impl Removal<'_> {
         for (first_seen, fate) in group.into_iter().zip(fates) {
             match fate {
                 Ok(Fate::Deleted { live, is_gone, occupants }) => {
-                    lingering.extend((!is_gone).then(|| live.clone()));
+                    lingering.extend((!is_gone).then(|| (*live).clone()));
                     doomed.push((live, occupants));
                 }
                 Ok(Fate::Vanished) => self.after_it_is_gone(&first_seen.key).await?,

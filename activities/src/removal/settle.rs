@@ -17,7 +17,7 @@ const MOST_TRIES: usize = 30;
 pub enum Fate {
     /// With the occupants that go with it, if it is a namespace.
     Deleted {
-        live: Live,
+        live: Box<Live>,
         is_gone: bool,
         occupants: Vec<Live>,
     },
@@ -62,7 +62,7 @@ impl Removal<'_> {
                     match denied.get(&(key.kind.clone(), key.namespace.clone())) {
                         Some(why) => return Ok(Fate::Denied(why.clone())),
                         None => self.delete(&api, &live).await.map(|is_gone| Fate::Deleted {
-                            live: live.clone(),
+                            live: Box::new(live.clone()),
                             is_gone,
                             occupants,
                         }),

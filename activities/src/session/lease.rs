@@ -59,7 +59,7 @@ impl Lease {
         loop {
             tokio::time::sleep(RENEWAL).await;
             match self.update(|_| {}).await {
-                Err(failure) if failure.code == Code::Superseded => {
+                Err(failure) if matches!(failure.code, Code::Superseded | Code::Cancelled) => {
                     return self.journal.halt(failure);
                 }
                 // Through an outage the work fails by itself, and each write asks the fence first.
@@ -92,9 +92,12 @@ impl Lease {
 
     async fn reread(&self, ours: &Stored) -> Result<Stored, Failure> {
         let current = self.store.read().await?;
-        current
+        match current
             .filter(|current| current.uid() == ours.uid() && current.head.lock.epoch == self.epoch)
-            .ok_or_else(lost)
+        {
+            Some(current) if current.head.lock.is_cancelled => Err(Failure::cancelled()),
+            current => current.ok_or_else(lost),
+        }
     }
 
     fn is_trusted(&self) -> bool {

@@ -69,7 +69,7 @@ pub async fn read_pinned(task: &Task) -> Result<Option<Stored>, Failure> {
 }
 
 pub async fn existing(task: &Task) -> Result<Stored, Failure> {
-    read_pinned(task).await?.ok_or_else(|| Code::InvalidInput.because(task.absence()))
+    read_pinned(task).await?.ok_or_else(|| Code::NoSuchStack.because(task.absence()))
 }
 
 impl Session {
@@ -104,6 +104,7 @@ impl Session {
                     return Err(Code::Superseded
                         .because("another operation has run on the stack since this one began"));
                 }
+                Admission::Cancelled => return Err(Failure::cancelled()),
                 Admission::Overtaken => return Err(lease::lost()),
                 Admission::WaitFor(holder) => {
                     if told != holder.id {

@@ -165,6 +165,25 @@ impl Store {
         }
     }
 
+    /// Asks the operation that holds the lock to stop, unless it has ended.
+    pub async fn request_cancel(&self, operation: &str) -> Result<(), Failure> {
+        let is_open = |stored: &Stored| {
+            stored
+                .head
+                .last
+                .as_ref()
+                .is_some_and(|last| last.id == operation && last.outcome.is_open())
+        };
+        while let Some(stored) = self.read().await?.filter(is_open) {
+            let mut head = stored.head.clone();
+            head.lock.is_cancelled = true;
+            if self.swap(&stored, head).await?.is_some() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// Returns false if the head has changed since it was read.
     pub(crate) async fn delete_head(&self, read: &Stored) -> Result<bool, Failure> {
         match self.cluster.delete(&Api::known(SECRET), &read.live).await {

@@ -1,0 +1,120 @@
+//! The command line.
+
+use crate::commands::{
+    answer, batch, cancel, deploy, health, list, logs, plan, retry, rollback, schema, teardown,
+    worker,
+};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use slipway_policy::identity::Label;
+use slipway_policy::period::Period;
+use std::path::PathBuf;
+
+const AFTER_HELP: &str = "\
+With TEMPORAL_ADDRESS set, `slipway worker` does the work. With none, each command starts a Temporal
+server and a worker of its own, and needs the `temporal` program.
+
+Exit codes: 0 done; 1 failed or blocked; 2 bad usage or input; 3 done, but look.";
+
+/// Deploys to Kubernetes, and takes down what it deployed
+#[derive(Parser)]
+#[command(name = "slipway", version, after_help = AFTER_HELP, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Apply manifests as a stack, and wait until it is ready
+    Deploy(deploy::Args),
+    /// Show what a deploy would do, and write nothing
+    Plan(plan::Args),
+    /// Delete a stack, and nothing that is not its own
+    Teardown(teardown::Args),
+    /// Repeat a stack's last operation, without its escapes
+    Retry(retry::Args),
+    /// Show a stack's last operation, and its objects with their children
+    Status(Named),
+    /// List the stacks of a record namespace
+    List(list::Args),
+    /// Show what has happened to a stack
+    Logs(logs::Args),
+    /// Stop a stack's running operation
+    Cancel(cancel::Args),
+    /// Let an operation that waits at a gate delete what it listed
+    Approve(answer::Args),
+    /// End an operation that waits at a gate, and delete nothing
+    Reject(answer::Args),
+    /// Compare the cluster with a stack's current revision
+    Drift(Named),
+    /// List a stack's revisions
+    History(Named),
+    /// Deploy an earlier revision again
+    Rollback(rollback::Args),
+    /// Deploy or tear down many stacks, across clusters
+    Batch(batch::Args),
+    /// Give readiness verdicts for objects in files, with no cluster
+    Health(health::Args),
+    /// Serve Slipway's workflows and activities
+    Worker(worker::Args),
+    /// Check Temporal, the worker, the cluster and the rights needed
+    Doctor,
+    /// Print JSON Schemas of the inputs, the results, and the batch and settings files
+    Schema(schema::Args),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Named {
+    /// The stack's name: a DNS label
+    pub stack: Label,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Global {
+    /// The kubeconfig file [default: KUBECONFIG, ~/.kube/config, or the pod's account]
+    #[arg(long, global = true, env = "SLIPWAY_KUBECONFIG", hide_env = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, global = true, env = "SLIPWAY_CONTEXT", hide_env = true, value_name = "NAME")]
+    pub context: Option<String>,
+    /// Where stacks' records are kept [default: slipway-system]
+    #[arg(
+        long,
+        global = true,
+        env = "SLIPWAY_RECORD_NAMESPACE",
+        hide_env = true,
+        value_name = "NAME"
+    )]
+    pub record_namespace: Option<Label>,
+    /// Bounds each wait on the cluster [default: 10m]
+    #[arg(long, global = true, env = "SLIPWAY_TIMEOUT", hide_env = true, value_name = "DURATION")]
+    pub timeout: Option<Period>,
+    /// The form of results
+    #[arg(
+        short,
+        long,
+        global = true,
+        env = "SLIPWAY_OUTPUT",
+        hide_env = true,
+        default_value = "text",
+        value_name = "FORM"
+    )]
+    pub output: Format,
+    /// The settings file [default: slipway/config.toml in the user's config folder]
+    #[arg(long, global = true, env = "SLIPWAY_CONFIG", hide_env = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Temporal's task queue [default: slipway]
+    #[arg(long, global = true, env = "SLIPWAY_TASK_QUEUE", hide_env = true, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub task_queue: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}

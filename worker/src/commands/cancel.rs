@@ -1,0 +1,96 @@
+//! `slipway cancel`
+
+use super::list::last_report;
+use super::{Ending, record};
+use crate::app::App;
+use crate::output::Shown;
+use crate::temporal::{Address, Temporal, ending, id_prefix};
+use serde_json::json;
+use slipway_activities::Task;
+use slipway_activities::store::Stored;
+use slipway_contract::failure::Failure;
+use slipway_contract::report::Report;
+use slipway_policy::identity::Label;
+use slipway_policy::record::{Outcome, Verb};
+use std::time::Duration;
+
+const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The stack's name: a DNS label
+    stack: Label,
+}
+
+pub async fn run(app: &App, args: Args) -> Ending {
+    let task = app.announced_task(Verb::Deploy, &args.stack).await?;
+    let stored = record(&task).await?;
+    let temporal = match Address::configured()? {
+        Some(address) => address
+            .connect(app)
+            .await
+            .inspect_err(|failure| crate::output::say(&failure.message))
+            .ok(),
+        None => None,
+    };
+    let holder = stored.head.last.as_ref().filter(|last| last.outcome.is_open());
+    let id = match (holder, &temporal) {
+        (Some(holder), _) => Some(holder.workflow_id.clone()),
+        (None, Some(temporal)) => queued(temporal, &task, &stored).await,
+        (None, None) => None,
+    };
+    let Some(id) = id else {
+        let text = format!("no operation is running on stack {}\n", args.stack);
+        return Ok(Shown::new(json!({"stack": args.stack, "cancelled": false}), text, Vec::new()));
+    };
+    // Someone else's workflow may have called an activity on its own. It is not ours to cancel whole.
+    let handle = temporal
+        .filter(|_| holder.is_none_or(|holder| !holder.id.contains('/')))
+        .map(|temporal| temporal.workflow(&id));
+    let ended = match (handle, holder) {
+        (Some(handle), _) if handle.cancel(Default::default()).await.is_ok() => {
+            tokio::time::timeout(PATIENCE, ending(&handle)).await.ok()
+        }
+        (_, Some(holder)) => tokio::time::timeout(PATIENCE, through_the_record(&task, &holder.id))
+            .await
+            .unwrap_or(Ok(None))?,
+        (_, None) => None,
+    };
+    let state = match &ended {
+        Some(report) if report.outcome == Outcome::Cancelled => Failure::cancelled().message,
+        Some(report) => format!("it had already ended: {}", report.outcome),
+        None => "it has been asked to stop, and no worker has answered yet; the lock frees itself after 30s of silence".to_owned(),
+    };
+    let next = ["status", "retry"].map(|verb| task.target.command(verb, &[])).into();
+    let json = json!({"stack": args.stack, "cancelled": ended.as_ref().is_none_or(|report| report.outcome == Outcome::Cancelled), "workflowId": id, "state": state, "last": ended});
+    Ok(Shown::new(json, format!("workflow {id}: {state}\n"), next))
+}
+
+/// An operation that has not taken the lock yet is known only to Temporal.
+async fn queued(temporal: &Temporal, task: &Task, stored: &Stored) -> Option<String> {
+    let is_over =
+        |id: &String| stored.head.last.as_ref().is_some_and(|last| last.workflow_id == *id);
+    for verb in [Verb::Deploy, Verb::Teardown] {
+        if let Some(id) = temporal
+            .running(&id_prefix(task.stack.name.as_str(), verb, stored.uid()))
+            .await
+            .into_iter()
+            .find(|id| !is_over(id))
+        {
+            return Some(id);
+        }
+    }
+    None
+}
+
+/// For an operation on a Temporal server that is out of our reach, such as an embedded one.
+async fn through_the_record(task: &Task, operation: &str) -> Result<Option<Report>, Failure> {
+    task.store().request_cancel(operation).await?;
+    while let Some(stored) = task.store().read().await? {
+        if stored.head.outcome(task.cluster.now()) != Outcome::Running {
+            return Ok(last_report(&stored).filter(|report| !report.outcome.is_open()));
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+    Ok(None)
+}

@@ -1,0 +1,103 @@
+//! `slipway deploy`
+
+use super::Ending;
+use crate::app::App;
+use crate::flags::{Detach, Permissions, Waiting};
+use crate::manifests::ManifestFlags;
+use crate::output::say;
+use crate::temporal::{Launch, Launcher};
+use slipway_activities::apply::Pinned;
+use slipway_contract::Input;
+use slipway_contract::failure::Code;
+use slipway_contract::input::{DeployInput, DeployOptions};
+use slipway_contract::item::Action;
+use slipway_contract::report::Report;
+use slipway_contract::source::Source;
+use slipway_policy::identity::Label;
+use slipway_policy::period::Period;
+use slipway_policy::record::Verb;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The stack's name: a DNS label
+    stack: Label,
+    #[command(flatten)]
+    permissions: Permissions,
+    #[command(flatten)]
+    waiting: Waiting,
+    /// Tear the stack down after this long; a later deploy resets or clears the timer
+    #[arg(long, value_name = "DURATION")]
+    ttl: Option<Period>,
+    /// If the deploy fails, return to the last good revision
+    #[arg(long)]
+    rollback_on_failure: bool,
+    #[command(flatten)]
+    detach: Detach,
+    #[command(flatten)]
+    manifests: ManifestFlags,
+}
+
+pub async fn run(app: &App, args: Args) -> Ending {
+    let options = DeployOptions {
+        ttl: args.ttl,
+        rollback_on_failure: args.rollback_on_failure,
+        ..args.waiting.options(args.permissions.prune().unwrap_or_default())
+    };
+    let launcher = Launcher::new(app, args.detach.detach)?;
+    launcher.check(&serde_json::json!(options))?;
+    let task = app.announced_task(Verb::Deploy, &args.stack).await?;
+    let store = task.store();
+    let (pinned, stored, reached) =
+        tokio::join!(args.manifests.pin(&task), store.read(), launcher.reach());
+    let (pinned, mut stored) = (pinned?, stored?);
+    reached?;
+    task.journal.report(|report| {
+        (report.warnings, report.bundle) =
+            (pinned.bundle.notices.clone(), Some(pinned.digest.clone()))
+    });
+    let mut input = DeployInput {
+        target: task.target.clone(),
+        manifests: Source::Bundle(pinned.digest.clone()).into(),
+        applying: args.permissions.applying(),
+        patience: args.waiting.patience(app),
+        options,
+    };
+    let mut may_start_over = true;
+    loop {
+        let pin = pinned.stage(&task, stored).await?.uid().to_owned();
+        input.target.record_uid = Some(pin.clone());
+        let mut report = launcher
+            .run(Launch { verb: Verb::Deploy, input: input.to_json(), task: Some(&task) })
+            .await?;
+        let code =
+            report.error.as_ref().map(|failure| failure.code).filter(|_| report.revision.is_none());
+        if !std::mem::take(&mut may_start_over)
+            || !matches!(code, Some(Code::WrongCluster | Code::StaleBundle))
+        {
+            locate(&mut report, &pinned);
+            return Ok(report.into());
+        }
+        // A teardown that was ahead in the queue has removed the record, and the bundle with it.
+        stored = store.read().await?;
+        match &stored {
+            Some(same) if same.uid() == pin && code == Some(Code::WrongCluster) => {
+                return Ok(report.into());
+            }
+            Some(_) => pinned.store_again(&task).await?,
+            None => {}
+        }
+        say("the stack's record changed while this deploy waited; starting it again");
+    }
+}
+
+/// Adds the file and line to each refusal. The worker has only the stored bundle, which knows neither.
+fn locate(report: &mut Report, pinned: &Pinned) {
+    let Some(failure) = &mut report.error else { return };
+    for item in report.objects.iter().filter(|item| item.action == Action::Refused) {
+        let line =
+            failure.evidence.iter_mut().find(|line| line.starts_with(&format!("{}: ", item.key)));
+        if let Some((line, origin)) = line.zip(pinned.bundle.origins.get(&item.key)) {
+            *line = format!("{origin}: {line}");
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! `slipway drift`
+
+use super::Ending;
+use crate::app::App;
+use crate::output::report::change_line;
+use crate::output::{Exit, Shown};
+use serde_json::json;
+use slipway_activities::inspect::drift;
+use slipway_contract::item::{Action, Item};
+use slipway_policy::apply::diff::FieldChange;
+use slipway_policy::identity::Label;
+use slipway_policy::record::Verb;
+use slipway_policy::text::counted;
+
+pub async fn run(app: &App, stack: Label) -> Ending {
+    let task = app.task(Verb::Plan, &app.target(&stack)).await?;
+    let report = task.journal.conclude(drift(&task).await);
+    if let Some(failure) = report.error {
+        return Err(failure.into());
+    }
+    let drifted: Vec<Item> = report
+        .objects
+        .into_iter()
+        .filter(|item| item.action != Action::Unchanged)
+        .map(as_drift)
+        .collect();
+    let lines = |item: &Item| {
+        format!(
+            "{}: {}\n{}",
+            item.key,
+            item.reason,
+            item.changes.iter().map(change_line).collect::<String>()
+        )
+    };
+    let revision = report.revision.unwrap_or_default();
+    let verdict = match drifted.len() {
+        0 => format!("no drift from revision {revision}\n"),
+        count => format!("{} drifted from revision {revision}\n", counted(count, "object")),
+    };
+    let next = (!drifted.is_empty())
+        .then(|| task.target.command("rollback", &[&revision, &"--force-conflicts"]))
+        .into_iter()
+        .collect();
+    let json =
+        json!({"stack": stack, "revision": revision, "bundle": report.bundle, "objects": drifted});
+    Ok(Shown::new(json, drifted.iter().map(lines).collect::<String>() + &verdict, next)
+        .exiting(if drifted.is_empty() { Exit::Done } else { Exit::Look }))
+}
+
+/// A plan leads from the cluster to the revision. Drift is the same change, read the other way.
+fn as_drift(item: Item) -> Item {
+    let changes = item
+        .changes
+        .into_iter()
+        .map(|change| FieldChange { from: change.to, to: change.from, ..change })
+        .collect();
+    let reason = match (item.action, item.managers.as_slice()) {
+        (Action::Create, _) => "it is missing".to_owned(),
+        (Action::Update, []) => "changed, by a writer that left no trace of its name".to_owned(),
+        (Action::Update, managers) => format!("changed by {}", managers.join(", ")),
+        (Action::Adopt, _) => "it is no longer this stack's".to_owned(),
+        _ => item.reason,
+    };
+    Item { changes, reason, ..item }
+}

@@ -1,0 +1,73 @@
+//! `slipway health`, which needs no cluster.
+
+use super::Ending;
+use crate::app::App;
+use crate::manifests::read_files;
+use crate::output::Shown;
+use crate::output::table::{heading, table};
+use serde_json::json;
+use slipway_activities::source::refusal;
+use slipway_policy::bundle::defined_kind;
+use slipway_policy::health::{Facts, Rules, StatusPromise, VolumeBinding, assess};
+use slipway_policy::identity::CRD;
+use slipway_policy::object::{Fields, Object};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file or folder of objects with their status, or - for standard input; may be repeated
+    #[arg(
+        short = 'f',
+        long = "filename",
+        visible_alias = "file",
+        value_name = "FILE",
+        required = true
+    )]
+    files: Vec<String>,
+    /// Read folders within folders
+    #[arg(short = 'R', long)]
+    recursive: bool,
+}
+
+pub async fn run(app: &App, args: Args) -> Ending {
+    let (documents, faults) = read_files(&args.files, &[], args.recursive).await?.finish();
+    if !faults.is_empty() {
+        return Err(refusal(faults).into());
+    }
+    let objects: Vec<Object> = documents.into_iter().map(|document| document.object).collect();
+    let context: Vec<&Object> =
+        objects.iter().filter(|object| object.is(CRD) || object.kind() == "StorageClass").collect();
+    let rules = Rules::with(app.engine.settings.rules.clone());
+    let (mut rows, mut verdicts) =
+        (vec![heading(&["OBJECT", "STATE", "WORD", "REASON"])], Vec::new());
+    for object in &objects {
+        let verdict = assess(object, &rules, &facts(object, &context));
+        verdicts.push(json!({
+            "group": object.group(), "kind": object.kind(), "namespace": object.namespace(), "name": object.name(),
+            "state": verdict.state, "word": verdict.word, "reason": verdict.reason,
+        }));
+        rows.push(vec![
+            object.key().to_string(),
+            verdict.state.to_string(),
+            verdict.word,
+            verdict.reason,
+        ]);
+    }
+    Ok(Shown::new(json!({"objects": verdicts}), table(&rows), Vec::new()))
+}
+
+/// CRDs and storage classes among the files tell what the cluster otherwise would.
+fn facts(object: &Object, context: &[&Object]) -> Facts {
+    let crd = context.iter().find(|crd| defined_kind(crd) == Some(object.group_kind()));
+    let binds_late = |class: &&Object| {
+        Some(class.name()) == object.text("/spec/storageClassName")
+            && class.text("/volumeBindingMode") == Some("WaitForFirstConsumer")
+    };
+    Facts {
+        promise: crd.map(|crd| StatusPromise::of_crd(crd, object.version())).unwrap_or_default(),
+        binding: if context.iter().any(binds_late) {
+            VolumeBinding::WaitForFirstConsumer
+        } else {
+            VolumeBinding::Unknown
+        },
+    }
+}

@@ -1,0 +1,182 @@
+//! `slipway retry`, which needs only the record.
+
+use super::{Ending, list, teardown};
+use crate::app::{App, announce};
+use crate::flags::Detach;
+use crate::output::{Exit, Shown, confirm, same_command, say};
+use crate::temporal::{Launch, Launcher};
+use serde_json::{Value, json};
+use slipway_activities::store::Stored;
+use slipway_activities::{Task, inspect};
+use slipway_contract::Input;
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::TeardownInput;
+use slipway_contract::report::Report;
+use slipway_policy::identity::Label;
+use slipway_policy::record::{Outcome, Verb};
+use slipway_policy::text::counted;
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("which").required(true).args(["stack", "all"])))]
+pub struct Args {
+    /// The stack's name: a DNS label
+    stack: Option<Label>,
+    /// Every stack that `list --failed` shows
+    #[arg(long)]
+    all: bool,
+    /// Only where the last operation was of this kind
+    #[arg(long, value_name = "OPERATION")]
+    only: Option<Only>,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    detach: Detach,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Only {
+    Deploy,
+    Teardown,
+}
+
+impl Args {
+    fn wants(&self, verb: Verb) -> bool {
+        matches!(
+            (self.only, verb),
+            (None, _) | (Some(Only::Deploy), Verb::Deploy) | (Some(Only::Teardown), Verb::Teardown)
+        )
+    }
+}
+
+/// The last operation's input, aimed where this command is aimed.
+fn repeated(task: &Task, stored: &Stored) -> Option<(Verb, Value)> {
+    let last = stored.head.last.as_ref().filter(|last| last.input.is_object())?;
+    let mut input = last.input.clone();
+    (input["context"], input["recordUid"]) = (json!(task.target.context), json!(stored.uid()));
+    (input["recordNamespace"], input["by"]) =
+        (json!(task.target.record_namespace), json!(task.target.by));
+    if let Some(timeout) = task.target.timeout {
+        input["timeout"] = json!(timeout);
+    }
+    Some((last.verb, input))
+}
+
+pub async fn run(app: &App, args: Args) -> Ending {
+    let launcher = Launcher::new(app, args.detach.detach)?;
+    let Some(stack) = &args.stack else { return all(app, &args, &launcher).await };
+    let task = app.announced_task(Verb::Teardown, stack).await?;
+    let stored = task.store().read().await?;
+    match stored.as_ref().and_then(|stored| repeated(&task, stored)) {
+        Some((verb, input)) if args.wants(verb) => {
+            Ok(launcher.run(Launch { verb, input, task: Some(&task) }).await?.into())
+        }
+        Some((verb, _)) => Err(Code::InvalidInput
+            .because(format!(
+                "the last operation of stack {stack} was a {verb}, so nothing is retried"
+            ))
+            .into()),
+        None => without_record(app, &args, &launcher, &task, stored).await,
+    }
+}
+
+/// Nothing says what the last operation was. Only a half-deleted stack shows that it was a teardown.
+async fn without_record(
+    app: &App,
+    args: &Args,
+    launcher: &Launcher<'_>,
+    task: &Task,
+    stored: Option<Stored>,
+) -> Ending {
+    let objects = inspect::tree(task, stored.as_ref().map(|stored| &stored.head)).await?;
+    let is_half_deleted = objects.iter().any(|node| node.word == "TERMINATING");
+    let input = TeardownInput {
+        target: task.target.clone(),
+        options: Default::default(),
+        escapes: Default::default(),
+    };
+    if objects.is_empty() && stored.is_none() {
+        return Ok(teardown::preview(app, &input).await?.into());
+    }
+    if !args.wants(Verb::Teardown) || !(is_half_deleted || args.only.is_some()) {
+        task.journal.report(|report| {
+            report.next = vec![
+                task.target.command("teardown", &[]),
+                task.target.command("deploy", &[&"-f", &"FILE"]),
+            ]
+        });
+        let why = format!(
+            "the record does not say what to repeat; the stack has {}, which a teardown or a deploy picks up",
+            counted(objects.len(), "object")
+        );
+        return Err(task.journal.conclude(Err(Code::Blocked.because(why))).into());
+    }
+    confirm(
+        teardown::preview(app, &input).await?.into(),
+        &format!("Tear down {}?", task.stack.name),
+        args.yes,
+        same_command(&["--yes"]),
+    )
+    .await?;
+    Ok(teardown::launch(launcher, task, input).await?.into())
+}
+
+async fn all(app: &App, args: &Args, launcher: &Launcher<'_>) -> Ending {
+    announce(&app.engine.cluster(app.global.context.as_deref()).await?);
+    let (mut due, mut previews, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+    for row in list::rows(app).await?.into_iter().filter(list::Row::needs_a_person) {
+        let (Ok(stack), Some(stored)) = (row.stack.parse::<Label>(), &row.stored) else { continue };
+        let task = app.task(Verb::Teardown, &app.target(&stack)).await?;
+        match repeated(&task, stored) {
+            Some((verb, _)) if !args.wants(verb) => {}
+            Some((verb, input)) => {
+                previews.push(match verb {
+                    Verb::Teardown => {
+                        teardown::preview(app, &TeardownInput::parse(&input)?).await?
+                    }
+                    _ => Report {
+                        ok: true,
+                        preview: true,
+                        bundle: input["source"]["bundle"]
+                            .as_str()
+                            .and_then(|digest| digest.parse().ok()),
+                        ..Report::new(verb, Some(&stack))
+                    },
+                });
+                due.push((verb, input, task));
+            }
+            None => warnings.push(format!(
+                "warning: the record of {stack} does not say what to repeat; see `{}`\n",
+                task.target.command("status", &[])
+            )),
+        }
+    }
+    warnings.iter().for_each(say);
+    if due.is_empty() {
+        return Ok(Shown::new(
+            json!({"results": []}),
+            "no stack needs a retry\n".to_owned(),
+            Vec::new(),
+        ));
+    }
+    confirm(
+        Shown::several(previews).exiting(Exit::Done),
+        &format!("Retry {}?", counted(due.len(), "stack")),
+        args.yes,
+        same_command(&["--yes"]),
+    )
+    .await?;
+    let mut reports: Vec<Report> = Vec::new();
+    for (verb, input, task) in due {
+        let failed = |failure: Failure| {
+            Report::failed(Some(Report::new(verb, Some(&task.stack.name))), failure)
+        };
+        reports.push(
+            launcher.run(Launch { verb, input, task: Some(&task) }).await.unwrap_or_else(failed),
+        );
+        if reports.last().is_some_and(|report| report.outcome == Outcome::Cancelled) {
+            break;
+        }
+    }
+    Ok(Shown::several(reports))
+}

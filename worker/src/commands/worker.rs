@@ -1,0 +1,91 @@
+//! `slipway worker`
+
+use super::Ending;
+use crate::app::App;
+use crate::cli::Format;
+use crate::endpoints::Endpoints;
+use crate::output::Shown;
+use crate::temporal::{Address, Temporal, serve::serve, stop_signal};
+use slipway_activities::temporal::Activities;
+use slipway_contract::settings::{LogFormat, Settings};
+use std::net::SocketAddr;
+use std::time::Duration;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+/// Activities give way at once. This bounds the rest, such as telling a Temporal that is down.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to serve /metrics, /livez and /readyz, such as 127.0.0.1:9464
+    #[arg(long, env = "SLIPWAY_LISTEN", hide_env = true, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    /// The form of log lines; SLIPWAY_LOG sets their level [default: text]
+    #[arg(long, env = "SLIPWAY_LOG_FORMAT", hide_env = true, value_name = "FORM")]
+    log_format: Option<Format>,
+}
+
+impl Args {
+    pub fn override_settings(&self, settings: &mut Settings) {
+        settings.worker.listen = self.listen.or(settings.worker.listen);
+        let format = self
+            .log_format
+            .map(|format| if format == Format::Json { LogFormat::Json } else { LogFormat::Text });
+        settings.log_format = format.unwrap_or(settings.log_format);
+    }
+}
+
+pub async fn run(app: &App) -> Ending {
+    let (address, settings) = (Address::required("a worker")?, &app.engine.settings);
+    let (draining, connected, stop) =
+        (CancellationToken::new(), watch::Sender::new(None), stop_signal());
+    let (endpoints, metrics) = match settings.worker.listen {
+        Some(listen) => {
+            Some(Endpoints::serve(listen, connected.subscribe(), draining.clone()).await?).unzip()
+        }
+        None => (None, None),
+    };
+    let serving = async {
+        let Some(temporal) = draining.run_until_cancelled(connect(app, &address)).await else {
+            return Ok(());
+        };
+        connected.send_replace(Some(temporal.clone()));
+        tracing::info!("serving task queue {} at {}", settings.task_queue, temporal.address);
+        serve(
+            &temporal,
+            Activities { engine: app.engine.clone(), draining: draining.clone(), permit: None },
+            metrics.unwrap_or_default(),
+        )
+        .await
+    };
+    let stopping = async {
+        stop.await;
+        tracing::info!("shutting down; running work is handed to other workers");
+        draining.cancel();
+        tokio::time::sleep(SHUTDOWN_PATIENCE).await;
+    };
+    tokio::select! {
+        result = serving => result?,
+        () = stopping => {}
+        Some(()) = futures::future::OptionFuture::from(endpoints.as_ref().map(Endpoints::pulse)) => {}
+    }
+    Ok(Shown::new(serde_json::json!({}), String::new(), Vec::new()))
+}
+
+/// Temporal may simply be starting too.
+async fn connect(app: &App, address: &Address) -> Temporal {
+    let mut pause = Duration::from_millis(250);
+    loop {
+        let checked = async {
+            let temporal = address.connect(app).await?;
+            temporal.check().await.map(|()| temporal)
+        };
+        match checked.await {
+            Ok(temporal) => return temporal,
+            Err(failure) => tracing::warn!("{}: {}", failure.message, failure.evidence.join("; ")),
+        }
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_secs(5));
+    }
+}

@@ -1,0 +1,113 @@
+//! The worker's `/metrics`, `/livez` and `/readyz`.
+
+use crate::temporal::Temporal;
+use axum::{Router, extract::State, http::StatusCode, routing::get};
+use slipway_contract::failure::{Code, Failure};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::{Duration, Instant};
+use temporalio_common::telemetry::{
+    PrometheusExporterOptions, TelemetryOptions, start_prometheus_metric_exporter,
+};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+const PULSE: Duration = Duration::from_secs(1);
+/// A loop that runs workflows and has been stuck for this long will not come back.
+const STUCK: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Endpoints {
+    /// Temporal's core serves its metrics only by an exporter of its own, which this one relays.
+    core_metrics: SocketAddr,
+    temporal: watch::Receiver<Option<Temporal>>,
+    draining: CancellationToken,
+    pulse: watch::Sender<Instant>,
+}
+
+impl Endpoints {
+    /// Returns them with the options that send the core's metrics their way.
+    pub async fn serve(
+        address: SocketAddr,
+        temporal: watch::Receiver<Option<Temporal>>,
+        draining: CancellationToken,
+    ) -> Result<(Self, TelemetryOptions), Failure> {
+        let failed = |error: &dyn std::fmt::Display| {
+            Code::InvalidInput.because(format!("could not listen on {address}: {error}"))
+        };
+        let listener =
+            tokio::net::TcpListener::bind(address).await.map_err(|error| failed(&error))?;
+        let options = PrometheusExporterOptions::builder()
+            .socket_addr((Ipv4Addr::LOCALHOST, 0).into())
+            .counters_total_suffix(true)
+            .unit_suffix(true)
+            .use_seconds_for_durations(true);
+        let core =
+            start_prometheus_metric_exporter(options.build()).map_err(|error| failed(&error))?;
+        let endpoints = Self {
+            core_metrics: core.bound_addr,
+            temporal,
+            draining,
+            pulse: watch::Sender::new(Instant::now()),
+        };
+        tracing::info!(
+            "serving /metrics, /livez and /readyz on {}",
+            listener.local_addr().unwrap_or(address)
+        );
+        let routes = Router::new()
+            .route("/metrics", get(metrics))
+            .route("/livez", get(live))
+            .route("/healthz", get(live))
+            .route("/readyz", get(ready));
+        tokio::spawn(axum::serve(listener, routes.with_state(endpoints.clone())).into_future());
+        Ok((
+            endpoints,
+            TelemetryOptions::builder()
+                .metrics(
+                    core.meter
+                        as std::sync::Arc<dyn temporalio_common::telemetry::metrics::CoreMeter>,
+                )
+                .build(),
+        ))
+    }
+
+    /// To be run on the thread that runs the workflows, which it vouches for.
+    pub async fn pulse(&self) {
+        loop {
+            self.pulse.send_replace(Instant::now());
+            tokio::time::sleep(PULSE).await;
+        }
+    }
+}
+
+async fn metrics(State(endpoints): State<Endpoints>) -> String {
+    let core = async {
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .timeout(Duration::from_secs(2))
+            .build()?;
+        client.get(format!("http://{}/metrics", endpoints.core_metrics)).send().await?.text().await
+    };
+    slipway_activities::metrics::render() + &core.await.unwrap_or_default()
+}
+
+/// A restart mends a stuck process. It does not mend Temporal, so that is not asked here.
+async fn live(State(endpoints): State<Endpoints>) -> (StatusCode, &'static str) {
+    match endpoints.pulse.borrow().elapsed() < STUCK {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "the loop that runs workflows is stuck\n"),
+    }
+}
+
+async fn ready(State(endpoints): State<Endpoints>) -> (StatusCode, String) {
+    let temporal = endpoints.temporal.borrow().clone();
+    let fault = match temporal {
+        _ if endpoints.draining.is_cancelled() => "the worker is shutting down".to_owned(),
+        None => "the worker has not reached Temporal yet".to_owned(),
+        Some(temporal) => match temporal.check().await {
+            Ok(()) => return (StatusCode::OK, "ok\n".to_owned()),
+            Err(failure) => failure.to_string(),
+        },
+    };
+    (StatusCode::SERVICE_UNAVAILABLE, fault + "\n")
+}

@@ -1,0 +1,99 @@
+//! Groups of flags that several commands share.
+
+use clap::{Args, ValueEnum};
+use slipway_contract::input::{Applying, DeployOptions, Patience, PruneMode};
+use slipway_policy::identity::ObjectName;
+use slipway_policy::period::Period;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Prune {
+    Never,
+    OwnedOnly,
+    Gated,
+}
+
+/// What a deploy may do. A plan takes the same.
+#[derive(Args)]
+pub struct Permissions {
+    /// Delete what the stack owns and no longer declares; if gated, only after an approval
+    #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "owned-only")]
+    prune: Option<Prune>,
+    /// Take fields from other managers, and upgrade a definition that other stacks share
+    #[arg(long)]
+    force_conflicts: bool,
+    /// Move other stacks' objects to this one
+    #[arg(long)]
+    take_over: bool,
+    /// An escape: let kro delete this protected child
+    #[arg(long, value_name = "OBJECT")]
+    let_kro_delete: Vec<ObjectName>,
+}
+
+impl Permissions {
+    pub fn prune(&self) -> Option<PruneMode> {
+        self.prune.map(|mode| match mode {
+            Prune::Never => PruneMode::Never,
+            Prune::OwnedOnly => PruneMode::OwnedOnly,
+            Prune::Gated => PruneMode::Gated,
+        })
+    }
+
+    pub fn applying(&self) -> Applying {
+        Applying {
+            force_conflicts: self.force_conflicts,
+            take_over: self.take_over,
+            field_manager: None,
+            let_kro_delete: self.let_kro_delete.clone(),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Waiting {
+    /// Do not wait for readiness, not even between waves
+    #[arg(long)]
+    no_wait: bool,
+    /// How long a cause of failure that does not mend itself may last [default: 20s]
+    #[arg(long, env = "SLIPWAY_GRACE", hide_env = true, value_name = "DURATION")]
+    grace: Option<Period>,
+    /// How long a Job or one-shot Pod may take to start
+    #[arg(long, value_name = "DURATION")]
+    start_timeout: Option<Period>,
+    /// How long it may then run
+    #[arg(long, value_name = "DURATION")]
+    run_timeout: Option<Period>,
+    /// How long a gate waits for an answer [default: 48h]
+    #[arg(long, value_name = "DURATION")]
+    gate_timeout: Option<Period>,
+}
+
+impl Waiting {
+    /// The caller's own settings travel with the call, so that they hold on any worker.
+    pub fn patience(&self, app: &crate::app::App) -> Patience {
+        let settings = &app.engine.settings;
+        let grace = Some(settings.grace)
+            .filter(|grace| *grace != slipway_contract::settings::Settings::default().grace);
+        Patience {
+            rules: settings.rules.clone(),
+            grace: self.grace.or(grace),
+            start_timeout: self.start_timeout,
+            run_timeout: self.run_timeout,
+        }
+    }
+
+    pub fn options(&self, prune: PruneMode) -> DeployOptions {
+        DeployOptions {
+            prune,
+            no_wait: self.no_wait,
+            gate_timeout: self.gate_timeout,
+            ..DeployOptions::default()
+        }
+    }
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Detach {
+    /// Start the workflow, and return at once
+    #[arg(long)]
+    pub detach: bool,
+}

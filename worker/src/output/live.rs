@@ -1,0 +1,89 @@
+//! Progress: one live line on a terminal, and plain lines elsewhere.
+
+use super::say;
+use indicatif::{ProgressBar, ProgressStyle};
+use slipway_contract::progress::Progress;
+use slipway_policy::batch::Standing;
+use slipway_policy::record::Event;
+use slipway_policy::text::printable;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+/// How often a log that is no terminal hears of a wait in which nothing happens.
+const REMINDER: Duration = Duration::from_secs(30);
+
+pub struct Live {
+    bar: ProgressBar,
+    told: BTreeSet<Event>,
+    standings: BTreeMap<usize, Standing>,
+    last_line: Instant,
+}
+
+impl Live {
+    pub fn new() -> Self {
+        let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")
+            .unwrap_or_else(|_| ProgressStyle::default_spinner());
+        let bar = ProgressBar::new_spinner()
+            .with_style(style)
+            .with_finish(indicatif::ProgressFinish::AndClear);
+        Self { bar, told: BTreeSet::new(), standings: BTreeMap::new(), last_line: Instant::now() }
+    }
+
+    pub fn line(&mut self, text: impl std::fmt::Display) {
+        self.last_line = Instant::now();
+        self.bar.suspend(|| say(text));
+    }
+
+    /// Takes the live line away, as before a question.
+    pub fn clear(&mut self) {
+        self.bar.finish_and_clear();
+        self.bar = Self::new().bar;
+    }
+
+    pub fn events(&mut self, events: &[Event]) {
+        for event in events {
+            if self.told.insert(event.clone()) {
+                self.line(format!("  {}", event.text));
+            }
+        }
+    }
+
+    pub fn show(&mut self, progress: &Progress) {
+        self.events(&progress.events);
+        for (index, stack) in progress
+            .stacks
+            .iter()
+            .enumerate()
+            .filter(|(_, stack)| stack.standing != Standing::Pending)
+        {
+            if self.standings.insert(index, stack.standing) != Some(stack.standing) {
+                let context =
+                    stack.context.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+                self.line(format!(
+                    "  {}{context}: {} {}",
+                    stack.name, stack.standing, stack.reason
+                ));
+            }
+        }
+        let count = if progress.total > 0 {
+            format!(" {}/{}", progress.done, progress.total)
+        } else {
+            String::new()
+        };
+        let detail = progress
+            .waiting_for
+            .first()
+            .filter(|_| progress.gate.is_none())
+            .map(|first| format!(": {first}"))
+            .unwrap_or_default();
+        let state = printable(&format!("{}{count}{detail}", progress.phase)).replace('\n', " ");
+        if !self.bar.is_hidden() {
+            self.bar.set_message(state);
+        } else if self.last_line.elapsed() > REMINDER
+            && progress.gate.is_none()
+            && !state.is_empty()
+        {
+            self.line(format!("  {state}"));
+        }
+    }
+}

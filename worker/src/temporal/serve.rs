@@ -1,0 +1,69 @@
+//! A worker with all of Slipway's workflows and activities.
+
+use super::Temporal;
+use slipway_activities::temporal::Activities;
+use slipway_contract::failure::{Code, Failure};
+use slipway_workflows::{Batch, Deploy, Expire, Plan, Teardown};
+use std::time::Duration;
+use temporalio_common::telemetry::TelemetryOptions;
+use temporalio_common::worker::WorkerDeploymentOptions;
+use temporalio_sdk::runtime::RuntimeOptions;
+use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
+use temporalio_sdk::{Runtime, Worker, WorkerOptions};
+
+/// A wait costs a few watches and no thread, so slots are many and waits never starve applies.
+/// What bounds the load on a cluster is its allowance of requests.
+const ACTIVITY_SLOTS: usize = 10_000;
+const WORKFLOW_SLOTS: usize = 200;
+/// Cancellation and progress travel only with heartbeats.
+const HEARTBEAT_THROTTLE: Duration = Duration::from_secs(1);
+/// How long a workflow waits for the worker that has it cached, which may have been killed.
+const STICKY_PATIENCE: Duration = Duration::from_secs(3);
+
+fn failed(error: impl std::fmt::Display) -> Failure {
+    Code::Unavailable.because("the worker could not run").showing([format!("{error:#}")])
+}
+
+/// Runs until `activities.draining` is cancelled. The future is not `Send`.
+pub async fn serve(
+    temporal: &Temporal,
+    activities: Activities,
+    metrics: TelemetryOptions,
+) -> Result<(), Failure> {
+    let runtime = Runtime::from_current_tokio(
+        RuntimeOptions::builder().telemetry_options(metrics).build().map_err(failed)?,
+    )
+    .map_err(failed)?;
+    let (settings, draining) = (activities.engine.settings.clone(), activities.draining.clone());
+    let profile = settings.profiles.long_infra;
+    let slots = TunerHolder::builder()
+        .workflow_task_slot_supplier(FixedSizeSlotSupplier::new(WORKFLOW_SLOTS))
+        .activity_task_slot_supplier(FixedSizeSlotSupplier::new(ACTIVITY_SLOTS))
+        .local_activity_task_slot_supplier(FixedSizeSlotSupplier::new(WORKFLOW_SLOTS))
+        .nexus_task_slot_supplier(FixedSizeSlotSupplier::new(1));
+    let options = WorkerOptions::new(&settings.task_queue)
+        // By default the SDK would checksum the executable, which takes a third of a second.
+        .deployment_options(WorkerDeploymentOptions::from_build_id(
+            env!("CARGO_PKG_VERSION").to_owned(),
+        ))
+        .max_heartbeat_throttle_interval(HEARTBEAT_THROTTLE)
+        .default_heartbeat_throttle_interval(HEARTBEAT_THROTTLE)
+        .sticky_queue_schedule_to_start_timeout(STICKY_PATIENCE)
+        .tuner(slots.build())
+        .register_activities(activities)
+        .register_workflow_with_factory(move || Deploy::new(profile))
+        .and_then(|options| options.register_workflow_with_factory(move || Plan::new(profile)))
+        .and_then(|options| options.register_workflow_with_factory(move || Teardown::new(profile)))
+        .and_then(|options| options.register_workflow::<Batch>())
+        .and_then(|options| options.register_workflow::<Expire>())
+        .map_err(failed)?;
+    let mut worker =
+        Worker::new(&runtime, temporal.client.clone(), options.build()).map_err(failed)?;
+    let shut_down = worker.shutdown_handle();
+    let mut running = std::pin::pin!(worker.run());
+    tokio::select! {
+        result = &mut running => return result.map_err(failed),
+        () = draining.cancelled() => shut_down(),
+    }
+    running.await.map_err(failed)
+}
