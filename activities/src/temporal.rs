@@ -171,6 +171,10 @@ fn attempt_span(ctx: &ActivityContext, target: &Value) -> tracing::Span {
     span
 }
 
+fn gave_way(failure: &Failure) -> bool {
+    matches!(failure.code, Code::Interrupted | Code::Cancelled)
+}
+
 fn answer(ctx: &ActivityContext, mut report: Report) -> Result<Report, ActivityError> {
     report.cap();
     match report.error.clone() {
@@ -229,15 +233,16 @@ impl Activities {
         {
             metrics::OBJECTS.with_label_values(&[action.to_string()]).inc_by(*count as u64);
         }
-        if let Some(failure) = report
-            .error
-            .as_ref()
-            .filter(|failure| !matches!(failure.code, Code::Interrupted | Code::Cancelled))
-        {
+        if let Some(failure) = report.error.as_ref().filter(|failure| !gave_way(failure)) {
             let diagnosis = slipway_policy::text::shortened(&failure.to_string(), 8 * 1024);
-            span.in_scope(|| tracing::warn!(code = %failure.code, "{diagnosis}"));
+            span.in_scope(
+                || tracing::warn!(code = %failure.code, "the attempt ended: {diagnosis}"),
+            );
             span.set_attribute("error.type", failure.code.to_string());
             span.set_status(Status::error(diagnosis));
+        }
+        if let Some(failure) = report.error.as_ref().filter(|failure| gave_way(failure)) {
+            span.in_scope(|| tracing::info!("the attempt ended: {failure}"));
         }
         answer(ctx, report)
     }

@@ -3,4 +3,5 @@
 //! A test with `kro` in its path also runs against the real controller in CI. Modules named
 //! `kro_real` and `kubelet_real` hold ignored tests that need the real thing.
 
+mod spine;
 mod test_bed;
