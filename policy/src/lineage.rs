@@ -2,6 +2,7 @@
 
 use crate::kro;
 use crate::live::Live;
+use crate::object::{Fields, Object};
 use std::collections::BTreeSet;
 
 /// A Job that is deleted without propagation leaves this label as its pods' only link.
@@ -71,8 +72,7 @@ pub fn parent_among<'a>(live: &Live, known: &[&'a Live]) -> Option<&'a Live> {
 }
 
 /// The namespaces, besides its own, in which an object puts its children.
-pub fn target_namespaces(object: &crate::object::Object) -> BTreeSet<String> {
-    use crate::object::Fields;
+pub fn target_namespaces(object: &Object) -> BTreeSet<String> {
     let named = ["/spec/targetNamespace", "/spec/destination/namespace"]
         .into_iter()
         .filter_map(|at| object.text(at));

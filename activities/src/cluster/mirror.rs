@@ -4,7 +4,7 @@ use super::{Api, Cluster, Error, Filter, Request};
 use crate::concurrently::Background;
 use futures::{Stream, StreamExt, TryStreamExt};
 use serde_json::Value;
-use slipway_policy::identity::ObjectKey;
+use slipway_policy::identity::{JOB, ObjectKey};
 use slipway_policy::object::{Fields, Object};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -98,7 +98,7 @@ impl Mirror {
                 Change::Put(object) => drop(objects.insert(object.key(), object)),
                 Change::Deleted(object) => {
                     objects.remove(&object.key());
-                    if object.is(slipway_policy::identity::JOB) {
+                    if object.is(JOB) {
                         self.tombstones.insert(object.key(), object);
                     }
                 }

@@ -93,12 +93,12 @@ impl Removal<'_> {
             .meta
             .creation_timestamp
             .is_some_and(|born| Period::between(born, self.task.cluster.now()) < NEW);
-        while is_new
-            && !self.is_preview()
-            && !kro::has_finalizer(&live)
-            && !live.is_terminating()
-            && began.elapsed() < FINALIZER_PATIENCE.min(self.task.timeout.0)
-        {
+        let is_bare = |live: &Live| !kro::has_finalizer(live) && !live.is_terminating();
+        if !is_new || self.is_preview() || !is_bare(&live) {
+            return Ok(live);
+        }
+        self.task.journal.note(format!("waiting for kro's finalizer on {}", live.key));
+        while is_bare(&live) && began.elapsed() < FINALIZER_PATIENCE.min(self.task.timeout.0) {
             tokio::time::sleep(Duration::from_millis(100)).await;
             match self
                 .task
@@ -152,12 +152,16 @@ impl Removal<'_> {
         }
         let is_held =
             self.holds.contains_key(&instance.key) || (!protected.is_empty() && !self.is_preview());
+        // What is recorded is swept later, so a child that passed no guard must be ours to take.
+        let is_sweepable = |Child { live, instance: parent }: &&Child| {
+            let entry = self.inventory.get(&live.key);
+            !instance.is_terminating()
+                || kro::protection(live, parent, &self.task.stack, entry).is_none()
+        };
+        let found: Vec<Known> =
+            children.iter().filter(is_sweepable).map(|child| Known::from(&child.live)).collect();
         if let Some(entry) = self.inventory.get_mut(&instance.key).filter(|_| !is_held) {
-            let all: BTreeSet<Known> = entry
-                .children
-                .drain(..)
-                .chain(children.iter().map(|child| Known::from(&child.live)))
-                .collect();
+            let all: BTreeSet<Known> = entry.children.drain(..).chain(found).collect();
             entry.children = all.into_iter().collect();
         }
         Ok(if instance.is_terminating() || is_held { Vec::new() } else { contested })

@@ -4,7 +4,7 @@ use super::Removal;
 use crate::cluster::{Api, Filter};
 use crate::survey::survey;
 use slipway_contract::failure::Failure;
-use slipway_contract::item::Action;
+use slipway_contract::item::{Action, Item};
 use slipway_policy::identity::{JOB, ObjectKey, POD};
 use slipway_policy::inventory::Known;
 use slipway_policy::kro;
@@ -83,7 +83,7 @@ impl Removal<'_> {
             if self.going.insert(known.uid.clone()) {
                 let item =
                     Action::Delete.on(&known.key).because(format!("it goes with {instance}"));
-                task.journal.add(slipway_contract::item::Item { uid: Some(known.uid), ..item });
+                task.journal.add(Item { uid: Some(known.uid), ..item });
             }
         }
         for (key, doubt) in seen.doubts.iter().filter(|_| !self.escapes.forget).collect::<Vec<_>>()

@@ -17,7 +17,7 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Patience, WaitInput};
 use slipway_policy::health::{Rules, has_readiness};
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::inventory::{Inventory, Listing};
+use slipway_policy::inventory::{Entry, Inventory, Listing};
 use slipway_policy::text::counted;
 use standing::{Stance, Standing};
 use std::collections::{BTreeMap, BTreeSet};
@@ -67,9 +67,7 @@ pub async fn for_stack(
         entry.listing == Listing::Declared && wave.is_none_or(|wave| entry.wave == wave)
     });
     // A namespace that the stack may not mark is only used, and cannot be watched by its marks.
-    let is_marked = |entry: &&slipway_policy::inventory::Entry| {
-        entry.applied.is_some() || !entry.key.kind.is_definition()
-    };
+    let is_marked = |entry: &&Entry| entry.applied.is_some() || !entry.key.kind.is_definition();
     let entries: Vec<_> =
         entries.filter(|entry| has_readiness(&entry.key.kind, &rules)).filter(is_marked).collect();
     let versions = entries.iter().filter_map(|entry| {

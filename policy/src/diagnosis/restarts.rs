@@ -11,6 +11,10 @@ use jiff::Timestamp;
 
 /// How long a restarted container must stay ready to count.
 const SETTLE: Period = Period::seconds(10);
+/// A pod that is older than this when a wait begins was there before the deploy.
+const FRESH_POD: Period = Period::seconds(15);
+/// The kubelet's longest back-off is five minutes.
+const RESTART_DUE: Period = Period::seconds(360);
 
 pub(super) struct History {
     restarts: i64,
@@ -32,8 +36,12 @@ impl History {
             troubled_since: has_restarted.then_some(now),
             running_since: None,
             ready_since: None,
-            // One crash is no loop.
-            excused_run: 0,
+            // One crash is no loop, and nor are those whose cause this deploy may have mended.
+            excused_run: if awaits_first_try(container, wait_began) {
+                container.restarts()
+            } else {
+                0
+            },
         }
     }
 
@@ -122,6 +130,16 @@ impl History {
             _ => Outlook::Settling,
         }
     }
+}
+
+/// Whether the container last crashed before the deploy, and is still due to run again.
+fn awaits_first_try(container: Container<'_>, wait_began: Timestamp) -> bool {
+    let created = container.pod.time("/metadata/creationTimestamp");
+    let ended = container.last_exit().and_then(|exit| exit.state.time("/finishedAt"));
+    container.is_down()
+        && has_lasted(created, FRESH_POD, wait_began)
+        && ended.is_some_and(|ended| ended < wait_began)
+        && !has_lasted(ended, RESTART_DUE, wait_began)
 }
 
 fn has_lasted(since: Option<Timestamp>, period: Period, now: Timestamp) -> bool {

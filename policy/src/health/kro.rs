@@ -121,6 +121,10 @@ fn by_ready_condition(object: &Object, active: &str) -> Option<Verdict> {
             (Some(true), state) => {
                 Verdict::waiting(format!("its state is {state:?}, not yet {active}"))
             }
+            // kro words its ordinary second pass as a failure.
+            _ if ready.message().ends_with("cluster mutated") => {
+                Verdict::waiting("kro has just written its children")
+            }
             _ => ready.verdict(State::Progressing),
         }
     }))

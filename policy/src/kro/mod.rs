@@ -3,7 +3,7 @@
 pub mod graph;
 pub mod hang;
 
-use crate::identity::{GroupKind, ObjectKey, RGD, StackId};
+use crate::identity::{GroupKind, KnownKind, ObjectKey, RGD, StackId};
 use crate::inventory::{Entry, Origin};
 use crate::live::{FieldsEntry, Live};
 use crate::marks;
@@ -14,7 +14,7 @@ pub const FINALIZER: &str = "kro.run/finalizer";
 pub const INSTANCE_ID: &str = "kro.run/instance-id";
 pub const NODE_ID: &str = "kro.run/node-id";
 pub const RGD_NAME: &str = "kro.run/resource-graph-definition-name";
-pub const GRAPH_REVISION: crate::identity::KnownKind = ("internal.kro.run", "GraphRevision");
+pub const GRAPH_REVISION: KnownKind = ("internal.kro.run", "GraphRevision");
 const CHILD_KINDS: &str = "applyset.kubernetes.io/contains-group-kinds";
 const CHILD_NAMESPACES: &str = "applyset.kubernetes.io/additional-namespaces";
 

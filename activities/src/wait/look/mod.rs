@@ -43,7 +43,7 @@ pub struct Memory {
     /// Since when each object has been in a state that counts only if it lasts, and which.
     lasting: BTreeMap<ObjectKey, (String, Timestamp)>,
     /// The workloads that may yet bring up what another one crashes without.
-    progressing: Option<BTreeSet<ObjectKey>>,
+    progressing: BTreeSet<ObjectKey>,
     /// A Job's outcome stands when the Job is gone.
     completed: BTreeSet<ObjectKey>,
 }
@@ -60,7 +60,7 @@ impl Memory {
             began: site.cluster.now(),
             observers: BTreeMap::new(),
             lasting: BTreeMap::new(),
-            progressing: None,
+            progressing: BTreeSet::new(),
             completed: BTreeSet::new(),
         }
     }
@@ -127,10 +127,12 @@ impl<'a> Look<'a> {
                 self.find(key, watched);
             }
         }
-        // Until every workload has been seen, any of them may be progressing.
-        let is_whole = self.seen.standings.iter().all(|standing| standing.stance != Stance::Unseen);
-        (self.memory.progressing, self.memory.lasting) =
-            (is_whole.then_some(self.progressing), self.lasting);
+        // A workload that has not been seen yet may be progressing.
+        let unseen = self.seen.standings.iter().filter(|standing| {
+            standing.stance == Stance::Unseen && diagnosis::has_pods(&standing.key.kind)
+        });
+        self.progressing.extend(unseen.map(|standing| standing.key.clone()));
+        (self.memory.progressing, self.memory.lasting) = (self.progressing, self.lasting);
         self.seen
     }
 

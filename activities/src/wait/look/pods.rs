@@ -66,10 +66,7 @@ impl<'a> Look<'a> {
             // What has not been looked up yet must not be taken as missing.
             present: &|need: &Need| known.holds(&Question::Present(need.clone())).unwrap_or(true),
             now: self.now,
-            others_progressing: memory
-                .progressing
-                .as_ref()
-                .is_none_or(|others| others.iter().any(|other| *other != standing.key)),
+            others_progressing: memory.progressing.iter().any(|other| *other != standing.key),
             patience: &memory.patience,
             fatal: &fatal,
         };

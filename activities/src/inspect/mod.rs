@@ -1,0 +1,71 @@
+//! Reading a stack as it stands, for `status`, `drift` and `doctor`.
+
+mod gather;
+mod tree;
+
+pub use tree::{Node, tree};
+
+use crate::apply::{Pinned, plan};
+use crate::cluster::{Cluster, Request};
+use crate::session;
+use crate::task::Task;
+use serde_json::{Value, json};
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::{Applying, PruneMode};
+use slipway_policy::object::Fields;
+use std::collections::BTreeSet;
+
+/// Plans the current revision as if all were forced: what that would change is what has drifted.
+pub async fn drift(task: &Task) -> Result<(), Failure> {
+    let head = session::existing(task).await?.head;
+    let current = head.revisions.last().ok_or_else(|| {
+        Code::InvalidInput.because(format!("stack {} has no revision yet", task.stack.name))
+    })?;
+    task.journal.report(|report| report.revision = Some(current.number));
+    let field_manager =
+        head.last.as_ref().and_then(|last| last.input.text("/fieldManager")).map(str::to_owned);
+    let applying = Applying {
+        force_conflicts: true,
+        take_over: true,
+        field_manager,
+        let_kro_delete: Vec::new(),
+    };
+    match plan(
+        task,
+        &Pinned::stored(task, &current.bundle).await?,
+        &applying,
+        PruneMode::Never,
+        &BTreeSet::new(),
+    )
+    .await
+    {
+        // An object that could not be put back has drifted all the same.
+        Err(failure)
+            if !failure.code.is_retryable()
+                && failure.code != Code::Denied
+                && task.journal.report(|report| !report.objects.is_empty()) =>
+        {
+            Ok(())
+        }
+        other => other,
+    }
+}
+
+/// Whether the caller may do `verb` to a resource, in a namespace or anywhere.
+pub async fn may(
+    cluster: &Cluster,
+    verb: &str,
+    (group, resource): (&str, &str),
+    namespace: Option<&str>,
+) -> Result<bool, Failure> {
+    let attributes =
+        json!({"verb": verb, "group": group, "resource": resource, "namespace": namespace});
+    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
+    let request =
+        Request::new(http::Method::POST, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews")
+            .sending("application/json", &review);
+    let answer = cluster.send(request).await.and_then(|reply| reply.json::<Value>());
+    Ok(answer
+        .map_err(|error| error.during("ask for the caller's rights"))?
+        .is_true("/status/allowed"))
+}

@@ -1,0 +1,183 @@
+//! A stack's objects with their verdicts, and their runtime children as a tree.
+
+use super::gather::{own_objects, surroundings};
+use crate::session;
+use crate::survey::{inventory_of, survey};
+use crate::task::Task;
+use crate::wait::{self, Known};
+use serde::Serialize;
+use slipway_contract::failure::Failure;
+use slipway_contract::input::Patience;
+use slipway_policy::diagnosis::{self, Observer, Outlook, Scene};
+use slipway_policy::health::{self, Rules, State, Verdict};
+use slipway_policy::identity::{ObjectKey, REPLICA_SET};
+use slipway_policy::inventory::{Entry, Listing};
+use slipway_policy::live::Live;
+use slipway_policy::object::{Fields, Object};
+use slipway_policy::record::Head;
+use slipway_policy::{kro, lineage};
+use std::collections::BTreeMap;
+
+/// An object, with its runtime children.
+#[derive(Serialize)]
+pub struct Node {
+    #[serde(flatten)]
+    pub key: ObjectKey,
+    pub state: State,
+    pub word: String,
+    pub reason: String,
+    /// The record tracks it, but the latest revision does not declare it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dropped: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<Node>,
+}
+
+/// Every object of the stack, missing ones included. Without a record, those that its marks reveal.
+pub async fn tree(task: &Task, head: Option<&Head>) -> Result<Vec<Node>, Failure> {
+    let inventory = inventory_of(task, head).await?;
+    if let Some(head) = head {
+        session::learn_secrets(task, head, &inventory).await?;
+    }
+    let last = head.and_then(|head| head.last.as_ref());
+    let patience = last
+        .and_then(|last| slipway_contract::parse::<Patience>(&last.input).ok())
+        .unwrap_or_default();
+    let (catalog, rules) = (task.cluster.catalog().await?, wait::rules(task, &patience));
+    let seen = survey(task, &catalog, inventory.keys().collect()).await?;
+    let mut whole = own_objects(task, &catalog, &inventory, &rules).await;
+    let others = surroundings(task, &catalog, &rules, &seen.live, &mut whole).await;
+    let mut known = Known::new(catalog);
+    known.learn(task, whole.values().filter_map(Known::question_about).collect()).await;
+    let view = View { task, rules, known, children: attribute(&seen.live, &others), whole: &whole };
+    let node = |entry: &Entry| {
+        let node = match (seen.live.get(&entry.key), seen.doubts.get(&entry.key)) {
+            (Some(live), _) => view.node(live),
+            (None, Some(doubt)) => view.leaf(&entry.key, Verdict::unknown(doubt.to_string())),
+            (None, None) => view.leaf(&entry.key, Verdict::failed("MISSING", "it does not exist")),
+        };
+        Node { dropped: entry.listing == Listing::Dropped && entry.applied.is_some(), ..node }
+    };
+    Ok(inventory.values().map(node).collect())
+}
+
+/// The children of each object, by its UID.
+fn attribute<'a>(
+    own: &'a BTreeMap<ObjectKey, Live>,
+    others: &'a [Live],
+) -> BTreeMap<&'a str, Vec<&'a Live>> {
+    let (mut family, mut strangers): (Vec<&Live>, Vec<&Live>) =
+        (own.values().collect(), others.iter().collect());
+    let mut children: BTreeMap<&str, Vec<&Live>> = BTreeMap::new();
+    loop {
+        let placed: Vec<&Live> = strangers
+            .extract_if(.., |live| {
+                lineage::parent_among(live, &family)
+                    .map(|parent| children.entry(parent.uid()).or_default().push(live))
+                    .is_some()
+            })
+            .collect();
+        if placed.is_empty() {
+            return children;
+        }
+        family.extend(placed);
+    }
+}
+
+struct View<'a> {
+    task: &'a Task,
+    rules: Rules,
+    known: Known,
+    whole: &'a BTreeMap<ObjectKey, Object>,
+    children: BTreeMap<&'a str, Vec<&'a Live>>,
+}
+
+impl View<'_> {
+    fn leaf(&self, key: &ObjectKey, verdict: Verdict) -> Node {
+        let clean = |text: &str| self.task.journal.clean(text);
+        Node {
+            key: key.clone(),
+            state: verdict.state,
+            word: clean(&verdict.word),
+            reason: clean(&verdict.reason),
+            dropped: false,
+            children: Vec::new(),
+        }
+    }
+
+    fn node(&self, live: &Live) -> Node {
+        let is_retired = |live: &&&Live| {
+            live.key.is(REPLICA_SET)
+                && !self.children.contains_key(live.uid())
+                && self
+                    .whole
+                    .get(&live.key)
+                    .is_some_and(|set| set.number("/spec/replicas") == Some(0))
+        };
+        let children: Vec<Node> = self
+            .children
+            .get(live.uid())
+            .into_iter()
+            .flatten()
+            .filter(|live| !is_retired(live))
+            .map(|child| self.node(child))
+            .collect();
+        let mut verdict = match self.whole.get(&live.key) {
+            Some(object) => self.verdict(object),
+            None if live.is_terminating() => {
+                Verdict::progressing("TERMINATING", "it is being deleted")
+            }
+            None if health::has_readiness(&live.key.kind, &self.rules)
+                && live.key.namespace.is_some() =>
+            {
+                Verdict::unknown("it could not be listed by the stack's labels")
+            }
+            None => Verdict::ready("PRESENT", "it is ready once it exists"),
+        };
+        let worst = [State::Failed, State::Progressing]
+            .into_iter()
+            .find_map(|state| children.iter().find(|child| child.state == state));
+        if let Some(child) =
+            worst.filter(|_| kro::is_instance(live) && verdict.state == State::Ready)
+        {
+            verdict = Verdict {
+                state: child.state,
+                word: child.word.clone(),
+                reason: format!("its child {} is not ready", child.key),
+                ..verdict
+            };
+        }
+        Node { children, ..self.leaf(&live.key, verdict) }
+    }
+
+    /// A workload that is not ready takes its word from its pods.
+    fn verdict(&self, object: &Object) -> Verdict {
+        let verdict =
+            health::assess(object, &self.rules, &self.known.facts(object).unwrap_or_default());
+        if verdict.state.is_done() || !diagnosis::has_pods(&object.group_kind()) {
+            return verdict;
+        }
+        let (now, grace) = (self.task.cluster.now(), self.task.settings.grace);
+        let nearby: Vec<&Object> =
+            self.whole.values().filter(|other| other.namespace() == object.namespace()).collect();
+        let patience = diagnosis::Patience { grace, start: None, run: None };
+        let scene = Scene {
+            workload: object,
+            nearby: &nearby,
+            present: &|_| false,
+            now,
+            others_progressing: false,
+            patience: &patience,
+            fatal: &[],
+        };
+        let observed = Observer::new(now).observe(&scene);
+        let state =
+            if observed.outlook >= Outlook::Crashing { State::Failed } else { verdict.state };
+        observed.trouble.map_or(verdict.clone(), |trouble| Verdict {
+            state,
+            word: trouble.word,
+            reason: trouble.summary,
+            ..verdict
+        })
+    }
+}
