@@ -7,11 +7,13 @@
 use super::Removal;
 use super::settle::Clearance;
 use crate::session::Session;
-use serde_json::json;
-use slipway_contract::failure::Failure;
-use slipway_policy::identity::NAMESPACE;
-use slipway_policy::live::Live;
-use slipway_policy::removal::Phase;
+use crate::survey::survey;
+use serde_json::{Value, json};
+use slipway_contract::failure::{Code, Failure};
+use slipway_policy::identity::{GroupKind, NAMESPACE, ObjectKey, SERVICE_ACCOUNT, StackId};
+use slipway_policy::live::{FieldsEntry, Live};
+use slipway_policy::removal::{Hold, Phase, is_structural};
+use std::collections::BTreeSet;
 
 /// The binding that can own `live`: a cluster-wide one, or else one in its namespace.
 fn anchor_for<'a>(live: &Live, objects: &'a [Live]) -> Option<&'a Live> {
@@ -24,6 +26,21 @@ fn anchor_for<'a>(live: &Live, objects: &'a [Live]) -> Option<&'a Live> {
         .or_else(|| objects.iter().find(local))
 }
 
+fn is_binding(kind: &GroupKind) -> bool {
+    kind.is_built_in() && kind.kind.ends_with("RoleBinding")
+}
+
+/// Whether its one owner is a binding that the stack put there by a patch, and not by a manifest.
+fn is_chained(live: &Live, stack: &StackId) -> bool {
+    let wrote_owners = |entry: &FieldsEntry| {
+        entry.manager == stack.manager()
+            && entry.operation == "Update"
+            && entry.fields()["f:metadata"].get("f:ownerReferences").is_some()
+    };
+    matches!(&live.meta.owner_references[..], [owner] if is_binding(&owner.group_kind()))
+        && live.meta.managed_fields.iter().any(wrote_owners)
+}
+
 impl Removal<'_> {
     /// Returns false, having changed nothing, if anything is to stay. The phase then runs as any other.
     pub(super) async fn give_up_access(&mut self, session: &Session) -> Result<bool, Failure> {
@@ -32,8 +49,7 @@ impl Removal<'_> {
             return Ok(false);
         }
         let task = self.task;
-        let seen =
-            crate::survey::survey(task, &self.catalog, self.inventory.keys().collect()).await?;
+        let seen = survey(task, &self.catalog, self.inventory.keys().collect()).await?;
         let (mut objects, mut staying) = (Vec::new(), Vec::new());
         for live in seen.live.into_values() {
             match self.clearance(&live, false).await? {
@@ -64,12 +80,11 @@ impl Removal<'_> {
             }
         }
         session.remove_record().await?;
-        anchors
-            .sort_by_key(|live| (live.key.kind.kind.ends_with("Binding"), live.key.is(NAMESPACE)));
-        for anchor in anchors {
+        anchors.sort_by_key(|live| (is_binding(&live.key.kind), live.key.is(NAMESPACE)));
+        for (deleted, anchor) in anchors.into_iter().enumerate() {
             match self.delete_unrecorded(anchor, |_| true).await {
-                // The dry run passed, so the rights have gone since, with the delete or the one before.
-                Err(failure) if failure.code == slipway_contract::failure::Code::Denied => {
+                // The dry run passed, so the rights have gone with an earlier one.
+                Err(failure) if deleted > 0 && failure.code == Code::Denied => {
                     task.journal.warn(format!("{} may remain: {failure}", anchor.key))
                 }
                 other => other?,
@@ -92,27 +107,54 @@ impl Removal<'_> {
             if matches!(self.clearance(live, false).await?, Clearance::Stay(hold) if !hold.ends_our_claim())
             {
                 let others = present.iter().filter(|other| other.key != live.key);
-                self.holds.extend(others.map(|other| {
-                    (other.key.clone(), slipway_policy::removal::Hold::After(live.key.clone()))
-                }));
+                self.holds
+                    .extend(others.map(|other| (other.key.clone(), Hold::After(live.key.clone()))));
                 break;
             }
         }
         Ok(())
     }
 
+    /// After a last step that was cut short, deleting a binding would take its dependants past
+    /// every gate, a namespace among them. So they are set free first.
+    pub(super) async fn undo_chains(&self, leaving: &BTreeSet<ObjectKey>) -> Result<(), Failure> {
+        if self.is_preview() || !leaving.iter().any(|key| is_binding(&key.kind)) {
+            return Ok(());
+        }
+        let chainable = |key: &&ObjectKey| {
+            key.is(NAMESPACE) || key.is(SERVICE_ACCOUNT) || is_structural(&key.kind)
+        };
+        let keys = self.inventory.keys().filter(chainable).collect();
+        let seen = survey(self.task, &self.catalog, keys).await?;
+        for live in seen.live.values() {
+            if is_chained(live, &self.task.stack) {
+                self.set_owners(live, Value::Null).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn chain(&self, live: &Live, anchor: &Live) -> Result<(), Failure> {
-        let owner = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": anchor.key.kind.kind, "name": anchor.key.name, "uid": anchor.uid()});
-        let patch = json!({"metadata": {"uid": live.uid(), "resourceVersion": live.meta.resource_version, "ownerReferences": [owner]}});
-        let chained = self
-            .task
-            .cluster
-            .merge(&self.api(&live.key.kind)?, &live.key, &patch, &self.task.stack.manager())
-            .await;
-        chained.map(drop).map_err(|error| match error.is_stale() {
-            true => slipway_contract::failure::Code::Interrupted
-                .because(format!("{} changed, and is judged again", live.key)),
-            false => error.during(format!("hand {} to the garbage collector", live.key)),
+        let owner = json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": anchor.key.kind.kind,
+            "name": anchor.key.name,
+            "uid": anchor.uid(),
+        });
+        self.set_owners(live, json!([owner])).await
+    }
+
+    async fn set_owners(&self, live: &Live, owners: Value) -> Result<(), Failure> {
+        let patch = json!({"metadata": {
+            "uid": live.uid(),
+            "resourceVersion": live.meta.resource_version,
+            "ownerReferences": owners,
+        }});
+        let (api, manager) = (self.api(&live.key.kind)?, self.task.stack.manager());
+        let patched = self.task.cluster.merge(&api, &live.key, &patch, &manager).await;
+        patched.map(drop).map_err(|error| match error.is_stale() {
+            true => Code::Interrupted.because(format!("{} changed, and is judged again", live.key)),
+            false => error.during(format!("set the owner of {}", live.key)),
         })
     }
 }

@@ -1,16 +1,11 @@
-//! Waiting for a real 404, and saying what is in the way when none comes.
+//! Saying what is in the way of an object that does not go.
 
 use super::Removal;
 use super::contents::list_all;
 use crate::cluster::{Api, Error, Filter};
-use crate::journal::Wait;
-use crate::survey::survey;
-use crate::task::Task;
-use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Release;
 use slipway_contract::item::{Action, Finalizer, Item};
-use slipway_policy::catalog::Catalog;
-use slipway_policy::identity::{CRD, NAMESPACE, POD, REPLICA_SET, RGD};
+use slipway_policy::identity::{CRD, JOB, NAMESPACE, POD, REPLICA_SET, RGD};
 use slipway_policy::inventory::Known;
 use slipway_policy::kro::hang::{self, Cure};
 use slipway_policy::kro::{self, graph};
@@ -21,100 +16,10 @@ use slipway_policy::period::Period;
 use slipway_policy::record::Verb;
 use slipway_policy::text::{quoted, some_of};
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 const MOST_BLOCKERS: usize = 40;
 
-/// Those that are still there, as they are now. A namesake with a new UID is not one of them.
-async fn still_there(
-    task: &Task,
-    catalog: &Catalog,
-    objects: &[Live],
-) -> Result<Vec<Live>, Failure> {
-    let mut seen = survey(task, catalog, objects.iter().map(|live| &live.key).collect()).await?;
-    let now = |before: &Live| match seen.live.remove(&before.key) {
-        Some(live) => Some(live).filter(|live| live.uid() == before.uid()),
-        None => seen.doubts.contains_key(&before.key).then(|| before.clone()),
-    };
-    Ok(objects.iter().filter_map(now).collect())
-}
-
-/// For an object that a deploy must wait out.
-pub async fn until_gone(task: &Task, catalog: &Catalog, live: &Live) -> Result<(), Failure> {
-    let wait = task.wait(format!("gone {}", live.key));
-    while let Some(live) = still_there(task, catalog, std::slice::from_ref(live)).await?.pop() {
-        let finalizers = some_of(&live.meta.finalizers);
-        if wait.is_over() {
-            let evidence =
-                format!("{} is terminating, with the finalizers [{finalizers}]", live.key);
-            return Err(Code::Timeout
-                .because(format!("{} did not go within {}", live.key, task.timeout))
-                .showing([evidence]));
-        }
-        task.journal.waiting_for([format!("{} to go", live.key)]);
-        wait.pause().await;
-    }
-    Ok(())
-}
-
 impl Removal<'_> {
-    pub(super) async fn poll_until_gone(
-        &self,
-        objects: &[Live],
-        wait: &Wait,
-    ) -> Result<(), Failure> {
-        while !still_there(self.task, &self.catalog, objects).await?.is_empty() && !wait.is_over() {
-            wait.pause().await;
-        }
-        Ok(())
-    }
-
-    /// Waits for the objects to go. Returns, and reports, those that have not when the time is up.
-    /// A preview reports those that hang already, and takes them as gone.
-    pub(super) async fn see_off(&mut self, mut objects: Vec<Live>) -> Result<Vec<Live>, Failure> {
-        let Some(first) = objects.first() else { return Ok(objects) };
-        let (task, has_releases) = (self.task, !self.escapes.release_finalizer.is_empty());
-        if self.is_preview() {
-            let mut hanging = self.with_their_blockers(&objects).await;
-            let released = self.release_finalizers(&hanging).await?;
-            hanging.retain(|live| live.awaits_operator() && !released.contains(live.uid()));
-            for live in hanging {
-                task.journal.add(self.blocker(&live, "").await);
-            }
-            return Ok(Vec::new());
-        }
-        let wait = task.wait(format!("gone {}", first.key.kind));
-        let (mut next_release, mut is_told) = (Duration::ZERO, false);
-        loop {
-            objects = still_there(task, &self.catalog, &objects).await?;
-            if objects.is_empty() {
-                return Ok(objects);
-            }
-            let lines = objects.iter().map(|live| {
-                format!("{} to go (finalizers: {})", live.key, some_of(&live.meta.finalizers))
-                    .replace(" (finalizers: )", "")
-            });
-            if wait.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut is_told, true) {
-                task.journal.note(format!("waiting for {}", some_of(lines.clone())));
-            }
-            task.journal.waiting_for(lines);
-            if has_releases && wait.elapsed() >= next_release {
-                let terminating: Vec<Live> = self
-                    .with_their_blockers(&objects)
-                    .await
-                    .into_iter()
-                    .filter(Live::is_terminating)
-                    .collect();
-                self.release_finalizers(&terminating).await?;
-                next_release = wait.elapsed() + Duration::from_secs(1);
-            } else if wait.is_over() {
-                self.report_stuck(objects.clone()).await;
-                return Ok(objects);
-            }
-            wait.pause().await;
-        }
-    }
-
     pub(super) async fn report_stuck(&mut self, objects: Vec<Live>) {
         for live in self.with_their_blockers(&objects).await.into_iter().take(MOST_BLOCKERS) {
             let item = self.blocker(&live, "").await;
@@ -123,7 +28,7 @@ impl Removal<'_> {
     }
 
     /// The objects, and whatever within or beneath them has yet to go.
-    async fn with_their_blockers(&self, objects: &[Live]) -> Vec<Live> {
+    pub(super) async fn with_their_blockers(&self, objects: &[Live]) -> Vec<Live> {
         let mut all = objects.to_vec();
         for live in objects.iter().take(MOST_BLOCKERS) {
             all.extend(
@@ -165,7 +70,7 @@ impl Removal<'_> {
                     .collect());
             }
             _ if live.meta.finalizers.iter().any(|name| name == "foregroundDeletion") => {
-                vec![REPLICA_SET, slipway_policy::identity::JOB, POD]
+                vec![REPLICA_SET, JOB, POD]
             }
             _ => Vec::new(),
         };

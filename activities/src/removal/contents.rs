@@ -8,6 +8,10 @@ use slipway_policy::live::{Live, Owner};
 use slipway_policy::removal::occupancy::{Census, Contents, Counting, Ignored, needs_body};
 use slipway_policy::text::some_of;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+/// In milliseconds.
+const DISCOVERY_PAUSES: [u64; 4] = [0, 250, 1000, 2000];
 
 /// As far as it can be listed, with the first reason why that is not all.
 pub async fn list_all(
@@ -35,6 +39,21 @@ pub async fn list_all(
     (objects, doubt)
 }
 
+/// A kind whose list answers 404 may have been deleted a moment ago. Discovery tells, once it has
+/// caught up.
+async fn list_whole(task: &Task, catalog: &Catalog, namespace: &str) -> Result<Vec<Live>, Error> {
+    let (mut objects, mut doubt) = list_all(task, catalog, namespace).await;
+    for pause in DISCOVERY_PAUSES {
+        if !doubt.as_ref().is_some_and(|error| error.has_code(404)) {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(pause)).await;
+        let fresh = task.cluster.catalog().await.map_err(Error::Halted)?;
+        (objects, doubt) = list_all(task, &fresh, namespace).await;
+    }
+    doubt.map_or(Ok(objects), Err)
+}
+
 /// Who is in a namespace, once the objects in `going` are taken as deleted.
 /// `seen` carries resourceVersions from one census to the next, to tell whether a Lease is renewed.
 pub async fn census(
@@ -45,15 +64,7 @@ pub async fn census(
     seen: &mut BTreeMap<String, String>,
     gone: &BTreeSet<String>,
 ) -> Result<Census, Error> {
-    let objects = match list_all(task, catalog, namespace).await {
-        // A kind that is no longer served may have been deleted a moment ago. Discovery tells.
-        (_, Some(error)) if error.has_code(404) => {
-            let fresh = task.cluster.catalog().await.map_err(Error::Halted)?;
-            let (objects, doubt) = list_all(task, &fresh, namespace).await;
-            doubt.map_or(Ok(objects), Err)?
-        }
-        (objects, doubt) => doubt.map_or(Ok(objects), Err)?,
-    };
+    let objects = list_whole(task, catalog, namespace).await?;
     let mut contents = Contents::default();
     for live in objects.iter().filter(|live| needs_body(live)) {
         let Some(api) = Api::find(catalog, &live.key.kind) else { continue };

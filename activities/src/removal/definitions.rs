@@ -1,6 +1,7 @@
 //! The gates of RGDs and CRDs: nothing of their kind may remain.
 
 use super::Removal;
+use super::contents::is_orphan;
 use super::namespaces::in_doubt;
 use super::settle::Clearance;
 use crate::cluster::{Api, Error, Filter, found};
@@ -11,6 +12,7 @@ use slipway_policy::inventory::{Entry, Origin};
 use slipway_policy::kro::{self, graph};
 use slipway_policy::lineage;
 use slipway_policy::live::Live;
+use slipway_policy::marks;
 use slipway_policy::object::Fields;
 use slipway_policy::removal::{Hold, Phase};
 use std::time::Duration;
@@ -31,9 +33,14 @@ impl Removal<'_> {
                 .get(key)
                 .is_some_and(|entry| entry.origin == Origin::Created && entry.uid.is_some())
         };
+        // Its other holders may leave at any moment, and then it is this stack that removes it.
+        let may_be_left_to_us = |live: &Live| {
+            let stack = &self.task.stack;
+            marks::creator(live).is_some() && !marks::other_holders(live, stack).is_empty()
+        };
         let rgds: Vec<ObjectKey> = present
             .iter()
-            .filter(|live| self.may_go(live))
+            .filter(|live| self.may_go(live) || may_be_left_to_us(live))
             .map(|live| &live.key)
             .chain(absent.iter().filter(was_ours))
             .cloned()
@@ -94,10 +101,11 @@ impl Removal<'_> {
         };
         let verdict = async {
             if definition.key.is(CRD)
-                && let Some(rgd) = self.claimant(kind).await?
+                && let Some(claimant) = self.claimant(kind).await?
             {
-                let is_ours = self.inventory.contains_key(&rgd);
-                return Ok(Clearance::Stay(if is_ours {
+                let rgd = claimant.key.clone();
+                let is_leaving = claimant.is_terminating() || self.inventory.contains_key(&rgd);
+                return Ok(Clearance::Stay(if is_leaving {
                     Hold::After(rgd)
                 } else {
                     Hold::ClaimedBy(rgd)
@@ -153,7 +161,7 @@ impl Removal<'_> {
             for live in objects.iter().filter(|live| !live.is_terminating()) {
                 is_leaving = is_leaving
                     && wait.elapsed() < COLLECTION
-                    && super::contents::is_orphan(task, &self.catalog, live).await?;
+                    && is_orphan(task, &self.catalog, live).await?;
             }
             if !is_leaving || wait.is_over() {
                 return Ok(objects);
@@ -165,7 +173,7 @@ impl Removal<'_> {
     }
 
     /// An RGD that would make the CRD again. One that is going is waited for, within bounds.
-    async fn claimant(&self, kind: &GroupKind) -> Result<Option<ObjectKey>, Error> {
+    async fn claimant(&self, kind: &GroupKind) -> Result<Option<Live>, Error> {
         let Some(api) = Api::find(&self.catalog, &RGD.into()) else { return Ok(None) };
         let wait = self.task.wait(format!("no RGD of {kind}"));
         loop {
@@ -174,14 +182,15 @@ impl Removal<'_> {
             rgds.retain(|rgd| {
                 graph::generated_kind(rgd).as_ref() == Some(kind) && !self.going.contains(rgd.uid())
             });
-            let staying = rgds.iter().find(|rgd| rgd.at("/metadata/deletionTimestamp").is_null());
-            if staying.is_some()
-                || rgds.is_empty()
-                || self.is_preview()
+            let first = rgds.iter().map(Live::of).min_by_key(Live::is_terminating);
+            if !first.as_ref().is_some_and(Live::is_terminating)
                 || wait.is_over()
                 || wait.elapsed() > COLLECTION
             {
-                return Ok(staying.map(|rgd| rgd.key()));
+                return Ok(first);
+            }
+            if self.is_preview() {
+                return Ok(None);
             }
             wait.pause().await;
         }

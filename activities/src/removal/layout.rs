@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 use slipway_contract::failure::Failure;
 use slipway_policy::bundle::defined_kind;
 use slipway_policy::identity::{CRD, NAMESPACE, ObjectKey, RGD};
+use slipway_policy::inventory::Origin;
 use slipway_policy::live::Live;
+use slipway_policy::marks;
 use slipway_policy::object::{Fields, Object};
 use slipway_policy::removal::{Caller, Layout, Phase, is_structural};
 use std::collections::{BTreeMap, BTreeSet};
@@ -37,7 +39,13 @@ impl Removal<'_> {
         let phases = self.layout(leaving, &live, &structure, caller.as_ref()).phases();
         for (key, entry) in &mut self.inventory {
             entry.phase = phases.get(key).copied();
+            // Its creator may have left it to this stack since the entry was made.
+            let is_ours = |live| marks::custodian(live).as_ref() == Some(&self.task.stack);
+            if key.is(NAMESPACE) && live.get(key).is_some_and(is_ours) {
+                entry.origin = Origin::Created;
+            }
         }
+        self.undo_chains(leaving).await?;
         let has_doomed_occupants =
             live.values().any(|live| live.key.is(NAMESPACE) && self.takes_occupants(live));
         Ok(if has_doomed_occupants { Some(Phase::CustomResources) } else { self.phase_after(None) })

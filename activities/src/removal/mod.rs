@@ -1,6 +1,7 @@
 //! Prune and teardown. One engine does both, and previews both, so a preview cannot differ.
 
 mod access;
+mod approval;
 mod blockers;
 mod contents;
 mod definitions;
@@ -8,19 +9,22 @@ mod guard;
 mod instances;
 mod layout;
 mod namespaces;
-mod operations;
+mod one_namespace;
 mod operators;
 mod phase;
+mod prune;
 mod release;
 mod settle;
 mod sweep;
+mod teardown;
+mod waiting;
 
-pub(crate) use blockers::until_gone;
 pub(crate) use guard::Guard;
-pub(crate) use operations::{
-    delete_phase, prepare_teardown, preview_prune, prune, teardown_namespace,
-};
-pub use operations::{preview_teardown, record_for_teardown};
+pub(crate) use one_namespace::teardown_namespace;
+pub(crate) use prune::{preview_prune, prune};
+pub(crate) use teardown::{delete_phase, prepare_teardown};
+pub use teardown::{preview_teardown, record_for_teardown};
+pub(crate) use waiting::until_gone;
 
 use crate::session::Session;
 use crate::task::Task;
@@ -29,8 +33,9 @@ use slipway_contract::input::Escapes;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::inventory::Inventory;
+use slipway_policy::live::Live;
 use slipway_policy::record::Verb;
-use slipway_policy::removal::Hold;
+use slipway_policy::removal::{Hold, Phase};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -49,7 +54,7 @@ struct Removal<'a> {
     saved: Inventory,
     /// The UIDs of what has been deleted, or would have been by now.
     going: BTreeSet<String>,
-    phase: Option<slipway_policy::removal::Phase>,
+    phase: Option<Phase>,
     /// Why objects of the current phase stay, for reasons beyond their own marks.
     holds: BTreeMap<ObjectKey, Hold>,
     /// What stands in the way of the current phase, a line each.
@@ -89,7 +94,7 @@ impl<'a> Removal<'a> {
         self.session.is_none()
     }
 
-    fn is_approved(&self, live: &slipway_policy::live::Live) -> bool {
+    fn is_approved(&self, live: &Live) -> bool {
         live.is_terminating()
             || self.approved.as_ref().is_none_or(|approved| approved.contains(live.uid()))
     }

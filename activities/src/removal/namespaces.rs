@@ -7,14 +7,15 @@ use crate::cluster::Error;
 use crate::family;
 use crate::survey::survey;
 use slipway_contract::failure::Failure;
-use slipway_policy::identity::NAMESPACE;
+use slipway_policy::identity::{NAMESPACE, ObjectKey};
+use slipway_policy::inventory::Origin;
 use slipway_policy::kro;
 use slipway_policy::lineage;
 use slipway_policy::live::Live;
 use slipway_policy::marks;
 use slipway_policy::removal::Hold;
 use slipway_policy::removal::occupancy::anchors;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// Doubt keeps the object. An outage says nothing about it, and fails the attempt.
@@ -31,7 +32,9 @@ impl Removal<'_> {
     }
 
     pub(super) fn takes_occupants(&self, namespace: &Live) -> bool {
-        namespace.label(marks::DISPOSABLE) == Some("true")
+        let is_created =
+            self.inventory.get(&namespace.key).is_some_and(|entry| entry.origin == Origin::Created);
+        (is_created && namespace.label(marks::DISPOSABLE) == Some("true"))
             || self.is_named_for_its_occupants(namespace)
     }
 
@@ -92,10 +95,11 @@ impl Removal<'_> {
     ) -> Result<Clearance, Failure> {
         let is_named = self.is_named_for_its_occupants(namespace);
         let listed = self.escapes.listed_occupants.as_ref().filter(|_| is_named);
+        let uids: BTreeSet<&str> = occupants.iter().map(Live::uid).collect();
         let mut anchored = Vec::new();
         for live in &occupants {
             // What a controller makes and remakes is covered by its owner's place on the list.
-            let is_unlisted = lineage::parents(live).is_empty()
+            let is_unlisted = !lineage::parents(live).iter().any(|uid| uids.contains(uid))
                 && !(self.is_approved(live)
                     && listed.is_none_or(|uids| uids.iter().any(|uid| uid == live.uid())));
             let why = anchors(
@@ -132,10 +136,7 @@ impl Removal<'_> {
         Ok(Clearance::Go(roots_first(occupants)))
     }
 
-    pub(super) fn guard<'g>(
-        &'g self,
-        staying: &'g std::collections::BTreeSet<slipway_policy::identity::ObjectKey>,
-    ) -> Guard<'g> {
+    pub(super) fn guard<'g>(&'g self, staying: &'g BTreeSet<ObjectKey>) -> Guard<'g> {
         Guard {
             task: self.task,
             catalog: &self.catalog,
@@ -146,9 +147,7 @@ impl Removal<'_> {
     }
 
     /// The stack's objects that are no part of this removal.
-    pub(super) fn staying(
-        &self,
-    ) -> std::collections::BTreeSet<slipway_policy::identity::ObjectKey> {
+    pub(super) fn staying(&self) -> BTreeSet<ObjectKey> {
         self.inventory
             .values()
             .filter(|entry| entry.phase.is_none())

@@ -3,7 +3,8 @@
 use super::Removal;
 use slipway_contract::failure::Failure;
 use slipway_contract::item::Action;
-use slipway_policy::identity::{GroupKind, ObjectKey};
+use slipway_policy::identity::{GroupKind, ObjectKey, RGD};
+use slipway_policy::kro::GRAPH_REVISION;
 use slipway_policy::live::Live;
 use slipway_policy::removal::{Hold, Phase};
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,10 +29,7 @@ impl Removal<'_> {
             .map(|resource| resource.kind.clone())
             .collect();
         if phase == Phase::DefinitionOperators {
-            kinds.extend(
-                [slipway_policy::identity::RGD, slipway_policy::kro::GRAPH_REVISION]
-                    .map(GroupKind::from),
-            );
+            kinds.extend([RGD, GRAPH_REVISION].map(GroupKind::from));
         }
         let mut hold = None;
         for kind in kinds {

@@ -3,11 +3,14 @@
 use super::Removal;
 use super::settle::Fate;
 use crate::concurrently::concurrently;
+use crate::session::learn_secrets;
 use crate::survey::survey;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::item::{Action, Item};
-use slipway_policy::identity::{NAMESPACE, ObjectKey};
+use slipway_policy::identity::{NAMESPACE, ObjectKey, RGD};
+use slipway_policy::inventory::{Entry, Origin};
 use slipway_policy::live::Live;
+use slipway_policy::record::Verb;
 use slipway_policy::removal::{Hold, Phase, Tier, may_delete};
 use slipway_policy::text::counted;
 use std::collections::{BTreeMap, BTreeSet};
@@ -41,7 +44,7 @@ impl Removal<'_> {
             return Ok(());
         }
         if let Some(session) = self.session {
-            crate::session::learn_secrets(self.task, &session.head().await, &self.saved).await?;
+            learn_secrets(self.task, &session.head().await, &self.saved).await?;
         }
         Err(Code::Blocked
             .because(format!(
@@ -68,7 +71,7 @@ impl Removal<'_> {
             }
             Phase::Rgds => self.record_generated_crds(&present, &absent).await?,
             Phase::Crds => self.hold_behind_what_stays(phase, &present),
-            Phase::Access if self.verb == slipway_policy::record::Verb::Teardown => {
+            Phase::Access if self.verb == Verb::Teardown => {
                 self.hold_access_together(&present).await?
             }
             _ => {}
@@ -108,7 +111,7 @@ impl Removal<'_> {
     fn cannot(&mut self, item: Item) {
         if self.escapes.forget {
             self.task.journal.escaped("--forget", format!("let go of {}", item.key));
-            self.inventory.remove(&item.key);
+            self.let_go(&item.key);
             return self.task.journal.add(Item { action: Action::Retained, ..item });
         }
         self.block(item);
@@ -142,8 +145,9 @@ impl Removal<'_> {
                 break;
             }
             let is_gone = self.remove_together(group).await?;
-            // A denied delete of an ordinary object holds up nothing else in its phase.
-            must_stop = !is_gone || (self.is_stopped() && tier < Tier::Workloads);
+            // Neither a slow CRD nor an ordinary object's denied delete holds up its phase.
+            must_stop = (!is_gone && !self.is_best_effort())
+                || (self.is_stopped() && tier < Tier::Workloads);
         }
         Ok(())
     }
@@ -167,6 +171,11 @@ impl Removal<'_> {
                 Ok(Fate::Awaiting(objects)) => self.report_stuck(objects).await,
                 Err(error) => failure = failure.and(Err(error)),
             }
+        }
+        if self.is_preview() {
+            let fresh =
+                doomed.iter().map(|(live, _)| &**live).filter(|live| !live.is_terminating());
+            self.release_finalizers(&fresh.cloned().collect::<Vec<_>>()).await?;
         }
         let stuck = if failure.is_ok() { self.see_off(lingering).await? } else { lingering };
         let is_quiet = doomed.len() > TOLD_SINGLY;
@@ -211,10 +220,25 @@ impl Removal<'_> {
         Ok(())
     }
 
+    /// What `--forget` leaves in place must not go with a disposable namespace a phase later, so
+    /// the stack gives up its right to that namespace's occupants too.
+    fn let_go(&mut self, key: &ObjectKey) -> Option<Entry> {
+        let home = key.namespace().filter(|_| self.escapes.forget);
+        let home = home.map(|name| ObjectKey::of(NAMESPACE, None, name));
+        if let Some(home) = home.and_then(|home| self.inventory.get_mut(&home)) {
+            home.origin = Origin::Adopted;
+        }
+        self.inventory.remove(key)
+    }
+
     fn retain(&mut self, live: &Live, hold: &Hold, is_let_go: bool) {
         let journal = &self.task.journal;
         if is_let_go {
-            let entry = self.inventory.remove(&live.key);
+            let entry = self.let_go(&live.key);
+            if live.key.is(RGD) && hold.ends_our_claim() {
+                let generated = Origin::GeneratedBy(live.key.name.clone());
+                self.inventory.retain(|_, entry| entry.origin != generated);
+            }
             // The entry was only an intent, and this object was never the stack's.
             if *hold == Hold::Namesake
                 && entry.is_some_and(|entry| entry.applied.is_none() && entry.uid.is_none())
@@ -224,9 +248,7 @@ impl Removal<'_> {
             if self.escapes.forget && !hold.ends_our_claim() {
                 journal.escaped("--forget", format!("let go of {}", live.key));
             }
-        } else if matches!(hold, Hold::Occupied(_))
-            && self.verb == slipway_policy::record::Verb::Teardown
-        {
+        } else if matches!(hold, Hold::Occupied(_)) && self.verb == Verb::Teardown {
             journal.suggest(
                 self.task.target.command("teardown", &[&"--delete-occupants", &live.key.name]),
             );

@@ -3,9 +3,11 @@
 use super::Removal;
 use crate::cluster::{Api, Deletion, Error};
 use crate::concurrently::concurrently;
+use crate::task::object_span;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::apply::handover::departure;
 use slipway_policy::identity::{CRD, GroupKind, NAMESPACE, RGD};
+use slipway_policy::kro::is_ghost;
 use slipway_policy::live::Live;
 use slipway_policy::marks;
 use slipway_policy::removal::{Hold, lets_go, may_delete};
@@ -45,7 +47,7 @@ pub type Denials = BTreeMap<(GroupKind, Option<String>), String>;
 impl Removal<'_> {
     pub(super) async fn settle(&self, live: &Live, denied: &Denials) -> Result<Fate, Failure> {
         let fate = Box::pin(self.settle_afresh(live.clone(), denied))
-            .instrument(crate::task::object_span("delete", &live.key))
+            .instrument(object_span("delete", &live.key))
             .await;
         self.task.journal.advance(1);
         fate
@@ -109,8 +111,7 @@ impl Removal<'_> {
             .inventory
             .get(&live.key)
             .map_or(Err(Hold::Namesake), |entry| may_delete(&self.task.stack, entry, live));
-        let approval = (!self.is_approved(live) && !slipway_policy::kro::is_ghost(live))
-            .then_some(Hold::NotApproved);
+        let approval = (!self.is_approved(live) && !is_ghost(live)).then_some(Hold::NotApproved);
         if let Some(hold) = proof
             .err()
             .or_else(|| self.holds.get(&live.key).filter(|_| !live.is_terminating()).cloned())

@@ -98,7 +98,12 @@ async fn without_record(
     if objects.is_empty() && stored.is_none() {
         return Ok(teardown::preview(app, &input).await?.into());
     }
-    if !args.wants(Verb::Teardown) || !(is_half_deleted || args.only.is_some()) {
+    // An activity that was called on its own leaves no input, and was not about the whole stack.
+    let was_something_else = stored.is_some_and(|stored| stored.head.last.is_some());
+    if was_something_else
+        || !args.wants(Verb::Teardown)
+        || !(is_half_deleted || args.only.is_some())
+    {
         task.journal.report(|report| {
             report.next = vec![
                 task.target.command("teardown", &[]),
