@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -111,8 +112,18 @@ impl Graph {
             .find(|at| standings[*at] == Standing::Pending && self.unmet(*at, standings).is_none())
     }
 
-    /// A stack that had to succeed first, and has not.
+    /// A stack that had to succeed first, and has not. It looks past those that have: one that was
+    /// done in an earlier run vouches for nothing behind it.
     pub fn unmet(&self, stack: usize, standings: &[Standing]) -> Option<usize> {
-        self.0[stack].iter().copied().find(|need| standings[*need] != Standing::Succeeded)
+        let (mut to_visit, mut seen) = (vec![stack], BTreeSet::new());
+        while let Some(at) = to_visit.pop() {
+            let needs = self.0[at].iter().copied();
+            if let Some(unmet) = needs.clone().find(|need| standings[*need] != Standing::Succeeded)
+            {
+                return Some(unmet);
+            }
+            to_visit.extend(needs.filter(|need| seen.insert(*need)));
+        }
+        None
     }
 }

@@ -10,7 +10,7 @@ use slipway_contract::report::Report;
 use slipway_contract::{Argument, NamedWorkflow, workflow};
 use slipway_policy::batch::{Graph, Standing};
 use slipway_policy::record::{Outcome, Verb};
-use slipway_policy::text::{counted, shortened};
+use slipway_policy::text::shortened;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_workflow::{
     ChildWorkflowOptions, ContinueAsNewOptions, WorkflowContext, WorkflowContextView,
@@ -19,6 +19,7 @@ use temporalio_workflow::{
 
 /// A run starts this many children, lets them end, and continues as new. That bounds its history.
 const CHILDREN_PER_RUN: usize = 200;
+const MOST_SUGGESTED: usize = 10;
 
 #[workflow]
 #[derive(Default)]
@@ -56,8 +57,10 @@ impl Batch {
             .iter()
             .filter(|stack| !matches!(stack.standing, Standing::Pending | Standing::Running))
             .count();
+        let running = self.stacks.iter().filter(|stack| stack.standing == Standing::Running);
         Progress {
             phase: "batch".to_owned(),
+            waiting_for: running.map(|stack| stack.name.to_string()).collect(),
             done,
             total: self.stacks.len(),
             stacks: self.stacks.clone(),
@@ -80,17 +83,15 @@ fn opening_standings(batch: &BatchInput) -> Vec<StackResult> {
         return batch.continued.clone();
     }
     let opening = batch.stacks.iter().map(|stack| {
-        let is_done = |earlier: &StackResult| {
+        let is_done = |earlier: &&StackResult| {
             earlier.standing == Standing::Succeeded
                 && (&earlier.name, &earlier.context) == (&stack.name, &stack.context)
         };
-        match batch.resume.iter().any(is_done) {
-            true => StackResult {
-                reason: "done earlier".to_owned(),
-                ..stack.result(Standing::Succeeded)
-            },
-            false => stack.result(Standing::Pending),
-        }
+        let Some(earlier) = batch.resume.iter().find(is_done) else {
+            return stack.result(Standing::Pending);
+        };
+        let reason = if earlier.reason.is_empty() { "done earlier" } else { &earlier.reason };
+        StackResult { reason: reason.to_owned(), ..stack.result(Standing::Succeeded) }
     });
     opening.collect()
 }
@@ -190,7 +191,7 @@ fn conclude(ctx: &WorkflowContext<Batch>, batch: &BatchInput, graph: &Graph) -> 
         stack.reason = match graph.unmet(index, &standings) {
             Some(first) => format!("{} had to succeed first", batch.stacks[first].name),
             None if is_cancelled => "the batch was cancelled".to_owned(),
-            None => format!("more than {} failed", counted(batch.max_failures, "stack")),
+            None => format!("not started: more failed than maxFailures ({})", batch.max_failures),
         };
     }
     ctx.state_mut(|state| state.stacks.clone_from(&stacks));
@@ -211,6 +212,13 @@ fn conclude(ctx: &WorkflowContext<Batch>, batch: &BatchInput, graph: &Graph) -> 
     if stacks.iter().any(|stack| stack.kept_something) {
         report.outcome = Outcome::Retained;
     }
+    let troubled = stacks
+        .iter()
+        .zip(&batch.stacks)
+        .filter(|(result, _)| result.standing == Standing::Failed || result.kept_something)
+        .filter_map(|(_, stack)| stack.teardown().ok().filter(|_| !batch.plan));
+    report.next =
+        troubled.take(MOST_SUGGESTED).map(|input| input.target.command("status", &[])).collect();
     report.stacks = stacks;
     report.conclude(result);
     report

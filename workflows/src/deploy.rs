@@ -8,12 +8,15 @@ use slipway_contract::Input;
 use slipway_contract::activity::{Apply, Prune, WaitForReady};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{
-    ApplyInput, ApplyOptions, DeployInput, PruneInput, PruneMode, PruneOptions, Subjects, WaitInput,
+    ApplyInput, ApplyOptions, DeployInput, PruneInput, PruneMode, PruneOptions, Subjects, Target,
+    WaitInput,
 };
+use slipway_contract::item::Action;
 use slipway_contract::report::Report;
 use slipway_contract::source::Source;
 use slipway_contract::step::{Gating, Step};
 use slipway_policy::record::Verb;
+use slipway_policy::text::some_of;
 use temporalio_workflow::{WorkflowContext, WorkflowResult};
 
 pub async fn plan<W: Operation>(ctx: &WorkflowContext<W>, json: Value) -> WorkflowResult<Report> {
@@ -107,7 +110,7 @@ async fn later_waves<W: Operation>(
     loop {
         let applied = run.carry.clone();
         if let Some(wave) = applied.wave_to_await {
-            let wait = |target: slipway_contract::input::Target, within| WaitInput {
+            let wait = |target: Target, within| WaitInput {
                 target: target.renamed(Some(target.stack.clone())),
                 subjects: Subjects::default(),
                 patience: input.patience.clone(),
@@ -153,7 +156,8 @@ async fn prune<W: Operation>(
             Some(approval)
         }
     };
-    run.step(Prune, "prune", Step { gate, ..Step::default() }, prune).await.map(drop)
+    run.step(Prune, "prune", Step { gate, ..Step::default() }, prune).await?;
+    run.check_all_was_approved()
 }
 
 async fn roll_back<W: Operation>(
@@ -190,5 +194,20 @@ async fn roll_back<W: Operation>(
     let mut rollback = std::mem::replace(&mut run.report, original);
     rollback.conclude(result);
     run.report.events = std::mem::take(&mut rollback.events);
+    if let Some(current) = rollback.revision {
+        tell_what_is_left(run, &rollback, current);
+    }
     run.report.rollback = Some(Box::new(rollback));
+}
+
+/// What the failed revision dropped is declared again. What it added stays, unless that was pruned.
+fn tell_what_is_left<W: Operation>(run: &mut Run<'_, W>, rollback: &Report, current: u32) {
+    run.report.would_prune.clear();
+    run.report.counts.remove(&Action::WouldPrune);
+    if rollback.would_prune.is_empty() {
+        return;
+    }
+    let left = some_of(rollback.would_prune.iter().map(|item| &item.key));
+    run.report.warnings.push(format!("the rollback does not prune, so it left in place: {left}"));
+    run.report.next.push(run.target.command("rollback", &[&current, &"--prune"]));
 }

@@ -5,7 +5,8 @@ use crate::run::{Run, now};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use slipway_contract::input::{Escapes, Target, TeardownInput, TeardownOptions};
-use slipway_contract::{Input, workflow::TEARDOWN};
+use slipway_contract::report::Report;
+use slipway_contract::{Input, parse, workflow::TEARDOWN};
 use slipway_policy::period::Period;
 use slipway_policy::record::Expiry;
 use temporalio_macros::{workflow, workflow_methods};
@@ -22,8 +23,8 @@ pub struct Expire;
 impl Expire {
     #[run(name = "slipway.Expire")]
     pub async fn run(ctx: &mut WorkflowContext<Self>, input: Value) -> WorkflowResult<()> {
-        let at: Timestamp = slipway_contract::parse(&input["at"])
-            .map_err(|failure| slipway_contract::report::Report::default().into_failure(failure))?;
+        let at: Timestamp =
+            parse(&input["at"]).map_err(|failure| Report::default().into_failure(failure))?;
         let left = Period::between(now(ctx), at).max(Period::seconds(1));
         if ctx.timer(left.0).await == TimerResult::Cancelled {
             return Err(WorkflowTermination::cancelled());

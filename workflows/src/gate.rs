@@ -10,6 +10,7 @@ use slipway_contract::report::{Approval, Report};
 use slipway_contract::step::Gating;
 use slipway_policy::identity::Digest;
 use slipway_policy::period::Period;
+use slipway_policy::removal::Hold;
 use slipway_policy::text::{counted, printable, shortened};
 use temporalio_workflow::{CancellableFuture, TimerOptions, select};
 
@@ -103,5 +104,20 @@ impl<W: Operation> Run<'_, W> {
             }
         };
         Err(code.because(format!("{why}; nothing was deleted")))
+    }
+
+    /// An operation that had to leave something for want of approval is not done.
+    pub fn check_all_was_approved(&mut self) -> Result<(), Failure> {
+        let reason = Hold::NotApproved.to_string();
+        let left = self.report.retained.iter().filter(|item| item.reason == reason).count();
+        if left == 0 {
+            return Ok(());
+        }
+        // The way on is a retry, which asks again, and not to let go of them.
+        self.report.next.clear();
+        Err(Code::Blocked.because(format!(
+            "{} stayed that the approval did not cover; a new approval is needed, and a retry asks for it",
+            counted(left, "object")
+        )))
     }
 }

@@ -65,7 +65,7 @@ async fn walk<W: Operation>(run: &mut Run<'_, W>, input: &TeardownInput) -> Resu
             _ => run.step(Delete, &summary, step, removal).await?,
         };
     }
-    Ok(())
+    run.check_all_was_approved()
 }
 
 fn repeatable(input: &TeardownInput) -> Value {

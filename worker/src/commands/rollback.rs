@@ -8,10 +8,10 @@ use crate::temporal::{Launch, Launcher};
 use slipway_activities::apply::revision_bundle;
 use slipway_contract::Input;
 use slipway_contract::failure::Code;
-use slipway_contract::input::{DeployInput, PruneMode, Target};
+use slipway_contract::input::{Applying, DeployInput, PruneMode, Target};
 use slipway_contract::source::Source;
 use slipway_policy::identity::Label;
-use slipway_policy::record::Verb;
+use slipway_policy::record::{Head, Verb};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,21 +40,27 @@ pub async fn run(app: &App, args: Args) -> Ending {
         "returning to revision {number}, bundle {}",
         revision_bundle(Some(&stored), number)?.short(12)
     ));
-    // Unless told otherwise, it prunes as the deploy that it undoes did.
-    let earlier = stored
-        .head
-        .last
-        .as_ref()
-        .and_then(|last| slipway_contract::parse::<PruneMode>(&last.input["prune"]).ok());
+    let undone = deploy_of_current_revision(&stored.head);
+    let inherited = undone.as_ref().map(|deploy| deploy.options.prune).unwrap_or_default();
+    if args.permissions.prune().is_none() && inherited != PruneMode::Never {
+        say("pruning as the deploy that this undoes did; --prune=never would not");
+    }
+    let field_manager = undone.and_then(|deploy| deploy.applying.field_manager);
     let input = DeployInput {
         target: Target { record_uid: Some(stored.uid().to_owned()), ..task.target.clone() },
         manifests: Source::Revision(number).into(),
-        applying: args.permissions.applying(),
+        applying: Applying { field_manager, ..args.permissions.applying() },
         patience: args.waiting.patience(app),
-        options: args.waiting.options(args.permissions.prune().or(earlier).unwrap_or_default()),
+        options: args.waiting.options(args.permissions.prune().unwrap_or(inherited)),
     };
     Ok(launcher
         .run(Launch { verb: Verb::Deploy, input: input.to_json(), task: Some(&task) })
         .await?
         .into())
+}
+
+/// None if anything has run since: a deploy that was refused says nothing of what may be deleted.
+fn deploy_of_current_revision(head: &Head) -> Option<DeployInput> {
+    let (last, current) = head.last.as_ref().zip(head.revisions.last())?;
+    DeployInput::parse(&last.input).ok().filter(|_| last.id == current.operation)
 }

@@ -1,0 +1,75 @@
+//! Getting a batch ready to be deployed.
+
+use super::manifests::{Bundles, pin_all};
+use super::{Args, replace};
+use crate::app::App;
+use crate::output::{Shown, say};
+use crate::temporal::{Address, Launcher};
+use slipway_activities::apply::plan;
+use slipway_activities::{Task, concurrently};
+use slipway_contract::Input;
+use slipway_contract::batch::{BatchInput, BatchStack};
+use slipway_contract::input::{DeployInput, PruneMode, Target};
+use slipway_contract::source::Source;
+use slipway_policy::batch::Standing;
+use slipway_policy::identity::Digest;
+use slipway_policy::record::{Head, Outcome};
+use std::path::Path;
+
+/// Stores each stack's bundle in its record, and pins the stack to both. A plan ends the command.
+pub async fn prepare<'a>(
+    app: &'a App,
+    args: &Args,
+    batch: &mut BatchInput,
+    tasks: &[Task],
+) -> Result<Launcher<'a>, Shown> {
+    let mut inputs = batch.stacks.iter().map(BatchStack::deploy).collect::<Result<Vec<_>, _>>()?;
+    let bundles = pin_all(args.file.parent().unwrap_or(Path::new("")), &inputs, tasks).await?;
+    if batch.plan {
+        return Err(preview(tasks, &inputs, &bundles).await);
+    }
+    let launcher = Launcher::new(app, args.detach.detach)?;
+    for (input, task) in inputs.iter().zip(tasks) {
+        if input.options.prune == PruneMode::Gated {
+            Address::required("a gate in a batch")?;
+            let approve = task.target.command("approve", &[]);
+            say(format!("if {} has anything to prune, it waits for `{approve}`", task.stack.name));
+        }
+        launcher.check(&input.to_json())?;
+    }
+    launcher.reach().await?;
+    let staging = tasks
+        .iter()
+        .zip(&bundles.pinned)
+        .map(|(task, pinned)| async move { pinned.stage(task, task.store().read().await?).await });
+    for (index, stored) in concurrently(staging).await.into_iter().enumerate() {
+        let (stack, input) = (&mut batch.stacks[index], &mut inputs[index]);
+        let digest = &bundles.pinned[index].digest;
+        let stored = stored.map_err(|failure| failure.about(&stack.name))?;
+        input.target =
+            Target { record_uid: Some(stored.uid().to_owned()), ..tasks[index].target.clone() };
+        input.manifests = Source::Bundle(digest.clone()).into();
+        input.patience.rules.extend(app.engine.settings.rules.iter().cloned());
+        replace(stack, input);
+        if args.resume && has_deployed(&stored.head, digest) {
+            batch.resume.push(stack.result(Standing::Succeeded));
+        }
+    }
+    Ok(launcher)
+}
+
+fn has_deployed(head: &Head, bundle: &Digest) -> bool {
+    head.last.as_ref().is_some_and(|last| {
+        last.outcome == Outcome::Succeeded && last.input["source"]["bundle"] == bundle.as_str()
+    })
+}
+
+async fn preview(tasks: &[Task], inputs: &[DeployInput], bundles: &Bundles) -> Shown {
+    let stacks = tasks.iter().zip(&bundles.pinned).zip(inputs);
+    let plans = stacks.map(|((task, pinned), input)| async move {
+        let expected = bundles.definitions_beside(task);
+        let planned = plan(task, pinned, &input.applying, input.options.prune, expected).await;
+        task.journal.conclude(planned)
+    });
+    Shown::several(concurrently(plans).await)
+}
