@@ -3,7 +3,9 @@
 //! A test with `kro` in its path also runs against the real controller in CI. Modules named
 //! `kro_real` and `kubelet_real` hold ignored tests that need the real thing.
 
+mod engine;
 mod kro;
 mod readiness;
 mod spine;
+mod teardown;
 mod test_bed;

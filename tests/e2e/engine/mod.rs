@@ -1,0 +1,9 @@
+//! What only a durable engine can offer: batches, gates, expiry, history, rollback and drift.
+
+mod batch;
+mod drift;
+mod expiry;
+mod gates;
+mod history;
+mod support;
+mod terminal;

@@ -1,0 +1,169 @@
+//! Manifests, a plain Temporal client, and workers that are meant to be killed.
+
+use slipway_tests::harness::*;
+use slipway_tests::proxy::{Request, Verdict};
+use std::sync::mpsc;
+
+/// So that a dead worker's step soon goes to the next.
+const QUICK_RETRIES: &str = r#"
+    [profiles.long-infra]
+    heartbeat-timeout = "5s"
+    initial-interval = "1s"
+    backoff = 1.0
+    attempts = 20"#;
+
+/// A case whose `$NS` is there already, and is not the stack's.
+pub fn case(stem: &str) -> Case {
+    let t = Case::new(stem);
+    t.create_namespace();
+    t
+}
+
+pub fn config_map(name: &str, value: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": "$NS"},
+           "data": {"value": value}})
+}
+
+/// A pod that is not ready until [`start_pod`] says so. The test stands in for its kubelet.
+pub fn held_pod(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Pod",
+           "metadata": {"name": name, "namespace": "$NS",
+                        "annotations": {"test.slipway.dev/manual": "true"}},
+           "spec": {"containers": [{"name": "main", "image": "$IMAGE"}]}})
+}
+
+pub fn start_pod(t: &Case, name: &str) {
+    let ready = json!([{"type": "Ready", "status": "True"}]);
+    set_pod_status(t, name, json!({"phase": "Running", "conditions": ready}));
+}
+
+pub fn fail_pod(t: &Case, name: &str) {
+    set_pod_status(t, name, json!({"phase": "Failed", "reason": "Evicted", "message": "no room"}));
+}
+
+fn set_pod_status(t: &Case, name: &str, status: Value) {
+    let pod = format!("Pod/{name}");
+    t.await_object(&pod, |_| true);
+    t.patch_status(&pod, status);
+}
+
+pub fn manifest(objects: &[Value]) -> String {
+    objects.iter().map(|object| format!("---\n{object}\n")).collect()
+}
+
+/// ConfigMaps with these names, all with one value.
+pub fn config_maps(names: &[&str], value: &str) -> String {
+    manifest(&names.iter().map(|name| config_map(name, value)).collect::<Vec<_>>())
+}
+
+#[track_caller]
+pub fn value_of(t: &Case, name: &str) -> String {
+    t.get(&format!("ConfigMap/{name}")).text_or_empty("/data/value").to_owned()
+}
+
+/// One text field of each item of a list.
+pub fn column<'a>(list: &'a Value, field: &str) -> Vec<&'a str> {
+    list.items("").iter().map(|item| item[field].as_str().unwrap_or_default()).collect()
+}
+
+/// `slipway VERB $STACK -o json`, which must succeed.
+#[track_caller]
+pub fn shown(t: &Case, verb: &str) -> Value {
+    t.slipway(&[verb, "$STACK", "-o", "json"]).succeeds().json()
+}
+
+/// Runs the suggested command that holds this text.
+#[track_caller]
+pub fn suggested<'a>(t: &'a Case, result: &Value, text: &str) -> Invocation<'a> {
+    let mut commands = result.items("/next").iter().filter_map(Value::as_str);
+    let command = commands.find(|command| command.contains(text));
+    let command = command.unwrap_or_else(|| panic!("no {text} is suggested in {result:#}"));
+    t.command(&command.split(' ').skip(1).collect::<Vec<_>>())
+}
+
+pub fn quick_worker(t: &Case) -> Running {
+    t.worker_with(|worker| worker.settings(QUICK_RETRIES))
+}
+
+/// Runs `begin`, kills the worker as it sends a request of this kind, and starts another worker.
+pub fn kill_worker_at<T>(
+    t: &Case,
+    is_fatal: fn(&Request) -> bool,
+    begin: impl FnOnce() -> T,
+) -> (T, Running) {
+    let (proxy, (reached, wait)) = (t.proxy(), mpsc::channel());
+    proxy.on_request(move |request| match request.is_write() && is_fatal(request) {
+        true => reached.send(()).map_or(Verdict::Disconnect, |()| Verdict::Hang),
+        false => Verdict::Pass,
+    });
+    let doomed = t.worker_with(|worker| worker.settings(QUICK_RETRIES).access(&proxy.access));
+    let begun = begin();
+    eventually("the worker sends the request", || wait.try_recv().is_ok());
+    doomed.kill();
+    (begun, quick_worker(t))
+}
+
+/// A workflow, driven by the `temporal` program alone.
+pub struct Workflow<'a> {
+    t: &'a Case,
+    id: String,
+}
+
+impl<'a> Workflow<'a> {
+    #[track_caller]
+    pub fn start(t: &'a Case, name: &str, input: &Value) -> Self {
+        let workflow = Self::named(t, &format!("$STACK-{:08x}", fastrand::u32(..)));
+        let (queue, input) = (t.task_queue(), input.to_string());
+        workflow.call(&["start", "--task-queue", queue, "--type", name, "-i", &input]).succeeds();
+        workflow
+    }
+
+    pub fn named(t: &'a Case, id: &str) -> Self {
+        Self { t, id: id.to_owned() }
+    }
+
+    pub fn call(&self, arguments: &[&str]) -> Run {
+        let command = self.t.program("temporal").args(&["workflow"]).args(arguments);
+        command.args(&["--workflow-id", &self.id, "--output=json"]).run()
+    }
+
+    /// Asks the `progress` query until the answer passes the check.
+    #[track_caller]
+    pub fn await_progress(&self, check: impl Fn(&Value) -> bool) -> Value {
+        eventually("the workflow has got that far", || {
+            let answer = self.call(&["query", "--name", "progress"]).stdout;
+            let answer: Value = serde_json::from_str(&answer).ok()?;
+            Some(answer["queryResult"][0].clone()).filter(&check)
+        })
+    }
+
+    #[track_caller]
+    pub fn await_gate(&self) -> Value {
+        self.await_progress(|progress| progress["gate"].is_string())
+    }
+
+    pub fn answer(&self, update: &str, answer: &Value) -> Run {
+        self.call(&["update", "execute", "--name", update, "--input", &answer.to_string()])
+    }
+
+    #[track_caller]
+    pub fn result(&self) -> Value {
+        self.call(&["result"]).succeeds().json()["result"].take()
+    }
+
+    /// The report in the details of its failure, which must be of this type.
+    #[track_caller]
+    pub fn failure(&self, code: &str) -> Value {
+        let history = self.call(&["show", "--follow"]).json();
+        let last = history.items("/events").last().cloned().unwrap_or_default();
+        let failure = last.at("/workflowExecutionFailedEventAttributes/failure");
+        assert_eq!(failure.at("/applicationFailureInfo/type"), code, "{last:#}");
+        let encoded = failure.text_or_empty("/applicationFailureInfo/details/payloads/0/data");
+        serde_json::from_slice(&decode(encoded)).or_fail()
+    }
+}
+
+fn decode(base64: &str) -> Vec<u8> {
+    use base64::Engine;
+    base64::engine::general_purpose::STANDARD.decode(base64).or_fail()
+}
