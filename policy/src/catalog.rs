@@ -25,6 +25,8 @@ pub struct Resource {
     /// The preferred version first.
     pub versions: Vec<String>,
     pub listable: bool,
+    /// Whether an autoscaler can set its replicas.
+    pub scalable: bool,
 }
 
 impl Resource {
@@ -73,7 +75,10 @@ impl Catalog {
             scope: Scope::named(resource.text_or_empty("/scope")),
             versions: Vec::new(),
             listable: resource.items("/verbs").iter().any(|verb| verb == "list"),
+            scalable: false,
         });
+        known.scalable |=
+            resource.items("/subresources").iter().any(|sub| sub["subresource"] == "scale");
         known.versions.push(version.to_owned());
     }
 
@@ -86,6 +91,7 @@ impl Catalog {
                 scope,
                 versions,
                 listable: false,
+                scalable: false,
             };
             self.resources.insert(kind, resource);
         }

@@ -77,7 +77,7 @@ impl Refusal {
         self.code == 409 && self.contested().is_empty()
     }
 
-    /// Whether every complaint is about changing what cannot change.
+    /// Whether a complaint is about changing what cannot change.
     pub fn is_immutable(&self) -> bool {
         const WORDS: [&str; 6] = [
             "immutable",

@@ -8,7 +8,7 @@ use slipway_contract::input::Manifests;
 use slipway_contract::source::Source;
 use slipway_policy::bundle::ImageRewrite;
 use slipway_policy::identity::{Digest, Label};
-use slipway_policy::manifest::{Document, Fault};
+use slipway_policy::manifest::{Document, Fault, Reader};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -82,6 +82,15 @@ pub async fn read_files(
     digests: &[Digest],
     recursive: bool,
 ) -> Result<Reading, Failure> {
+    read_files_with(Reader::default(), names, digests, recursive).await
+}
+
+pub async fn read_files_with(
+    reader: Reader,
+    names: &[String],
+    digests: &[Digest],
+    recursive: bool,
+) -> Result<Reading, Failure> {
     let invalid = |why: &str| Code::InvalidInput.because(why);
     if names.iter().filter(|name| is_url(name) && !name.contains("#sha256=")).count()
         != digests.len()
@@ -90,7 +99,7 @@ pub async fn read_files(
             "each URL needs its SHA-256: give --sha256 HEX once for each, or end the URL with #sha256=HEX",
         ));
     }
-    let (mut reading, mut digests) = (Reading::default(), digests.iter().cloned());
+    let (mut reading, mut digests) = (Reading(reader), digests.iter().cloned());
     for name in names {
         let source = match name.split_once("#sha256=") {
             _ if name == "-" => {

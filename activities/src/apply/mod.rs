@@ -6,6 +6,7 @@ mod judge;
 mod kro_edit;
 mod pinned;
 mod preflight;
+mod refusal;
 mod stages;
 mod waves;
 mod write;
@@ -19,7 +20,7 @@ use preflight::Preflight;
 use serde_json::{Value, json};
 use slipway_contract::Input;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{ApplyInput, Applying, DeployInput, DeployOptions, PruneMode};
+use slipway_contract::input::{ApplyInput, Applying, DeployInput, DeployOptions, PruneMode, Target};
 use slipway_contract::source::Source;
 use slipway_policy::identity::{Digest, ObjectKey};
 use slipway_policy::inventory::Inventory;
@@ -99,7 +100,7 @@ pub(crate) async fn activity(
 fn repeatable(claim: &Claim, input: &ApplyInput, digest: &Digest) -> Value {
     let standalone = || {
         let applying = Applying { let_kro_delete: Vec::new(), ..input.applying.clone() };
-        let target = slipway_contract::input::Target { record_uid: None, ..input.target.clone() };
+        let target = Target { record_uid: None, ..input.target.clone() };
         let manifests = Source::Bundle(digest.clone()).into();
         DeployInput {
             target,

@@ -11,7 +11,7 @@ use slipway_contract::source::Source;
 use slipway_policy::bundle::Bundle;
 use slipway_policy::identity::Digest;
 use slipway_policy::record::{InventoryState, Outcome};
-use slipway_policy::text::Redactor;
+use slipway_policy::text::{Redactor, some_of};
 
 /// A bundle with its digest.
 pub struct Pinned {
@@ -68,10 +68,11 @@ impl Pinned {
 /// The digest of one of the stack's revisions.
 pub fn revision_bundle(stored: Option<&Stored>, number: u32) -> Result<&Digest, Failure> {
     let revisions = stored.map_or(&[][..], |stored| &stored.head.revisions);
-    let kept =
-        || slipway_policy::text::some_of(revisions.iter().rev().map(|revision| revision.number));
+    let kept = || some_of(revisions.iter().rev().map(|revision| revision.number));
     let found = revisions.iter().find(|revision| revision.number == number);
-    found.map(|revision| &revision.bundle).ok_or_else(|| {
+    // A rollback to the oldest revision pushes that one out, and may have to be tried again.
+    let begun = revisions.last().filter(|latest| latest.rollback_to == Some(number));
+    found.or(begun).map(|revision| &revision.bundle).ok_or_else(|| {
         Code::InvalidInput
             .because(format!("the record has no revision {number}; it has: {}", kept()))
     })

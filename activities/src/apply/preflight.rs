@@ -10,8 +10,8 @@ use slipway_contract::input::Applying;
 use slipway_policy::apply::{Applier, Standing};
 use slipway_policy::bundle::{Bundle, Definers, Place, digest_of};
 use slipway_policy::catalog::Catalog;
-use slipway_policy::identity::{ObjectKey, ObjectName};
-use slipway_policy::inventory::Inventory;
+use slipway_policy::identity::{ObjectKey, ObjectName, RGD};
+use slipway_policy::inventory::{Entry, Inventory};
 use slipway_policy::live::Live;
 use slipway_policy::text::counted;
 use std::collections::{BTreeMap, BTreeSet};
@@ -103,12 +103,11 @@ impl<'a> Preflight<'a> {
                 declared.iter().filter_map(|key| key.namespace()).collect(),
             )
             .await?;
-            found.extend(seen.live.values().filter_map(|live| {
-                Some((
-                    live.key.clone(),
-                    slipway_policy::inventory::Entry::recovered(live, &task.stack)?,
-                ))
-            }));
+            found.extend(
+                seen.live.values().filter_map(|live| {
+                    Some((live.key.clone(), Entry::recovered(live, &task.stack)?))
+                }),
+            );
             found.append(inventory);
             *inventory = found;
             return Ok(None);
@@ -116,16 +115,7 @@ impl<'a> Preflight<'a> {
         let mut changes: Vec<Change> =
             declared.into_iter().map(|key| self.first_sight(key, &mut seen, inventory)).collect();
         forget_the_doomed(self, &mut changes);
-        let judge = Judge::new(self, &catalog, inventory, &changes);
-        let open: Vec<&mut Change> = changes
-            .iter_mut()
-            .filter(|change| !matches!(change.ruling, Ruling::Unchanged(_)))
-            .collect();
-        task.journal.count(0, open.len());
-        concurrently(open.into_iter().map(|change| judge.rule(change)))
-            .await
-            .into_iter()
-            .collect::<Result<(), _>>()?;
+        self.judge(&mut changes, &catalog, inventory).await?;
         if changes.iter().any(|change| matches!(change.ruling, Ruling::Stale)) {
             return Ok(None);
         }
@@ -141,6 +131,36 @@ impl<'a> Preflight<'a> {
             dropped: seen.live.into_values().collect(),
             vanished,
         }))
+    }
+
+    /// Rules on all that may change. An object is excused only by what does change, so one that
+    /// awaited something which proved unchanged is judged once more.
+    async fn judge(
+        &self,
+        changes: &mut [Change<'a>],
+        catalog: &Catalog,
+        inventory: &Inventory,
+    ) -> Result<(), Failure> {
+        let open = |changes: &[Change<'a>]| -> BTreeSet<&'a ObjectKey> {
+            let open =
+                changes.iter().filter(|change| !matches!(change.ruling, Ruling::Unchanged(_)));
+            open.map(|change| change.key).collect()
+        };
+        let mut due = open(changes);
+        while !due.is_empty() {
+            self.task.journal.count(0, due.len());
+            let judge = Judge::new(self, catalog, inventory, changes);
+            let rulings = changes
+                .iter_mut()
+                .filter(|change| due.contains(change.key))
+                .map(|change| judge.rule(change));
+            concurrently(rulings).await.into_iter().collect::<Result<(), _>>()?;
+            let (judged, open) = (due, open(changes));
+            let has_settled = |key: &&ObjectKey| judged.contains(key) && !open.contains(key);
+            let lost_excuse = |change: &&Change<'a>| matches!(&change.ruling, Ruling::Unverified { awaits, .. } if awaits.iter().any(has_settled));
+            due = changes.iter().filter(lost_excuse).map(|change| change.key).collect();
+        }
+        Ok(())
     }
 
     /// What metadata alone tells. Most objects of most deploys need nothing more.
@@ -182,10 +202,7 @@ fn forget_the_doomed(preflight: &Preflight<'_>, changes: &mut [Change<'_>]) {
         changes.iter().filter(|change| change.leaving.is_some()).map(|change| change.key).collect();
     for change in changes.iter_mut().filter(|_| !terminating.is_empty()) {
         let needs = preflight.bundle.definitions_for(change.key, &preflight.definers);
-        if needs
-            .iter()
-            .any(|key| terminating.contains(key) && !key.is(slipway_policy::identity::RGD))
-        {
+        if needs.iter().any(|key| terminating.contains(key) && !key.is(RGD)) {
             (change.live, change.ruling) = (None, Ruling::Stale);
         }
     }

@@ -8,7 +8,8 @@ use slipway_contract::failure::Failure;
 use slipway_contract::input::{ApplyInput, PruneMode};
 use slipway_policy::health::{has_readiness, is_waited_for};
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::inventory::Inventory;
+use slipway_policy::inventory::{Inventory, Listing};
+use slipway_policy::record::Outcome;
 use std::collections::BTreeSet;
 
 pub async fn apply<'a>(
@@ -142,11 +143,10 @@ impl Deployment<'_> {
             report.expires = head.expiry.as_ref().map(|expiry| expiry.at);
         });
         task.journal.carry(|carry| {
-            carry.has_dropped = self
-                .inventory
-                .values()
-                .any(|entry| entry.listing == slipway_policy::inventory::Listing::Dropped);
-            carry.last_good_revision = head.previous_good().map(|revision| revision.number);
+            carry.has_dropped =
+                self.inventory.values().any(|entry| entry.listing == Listing::Dropped);
+            let last_good = head.revisions.iter().rfind(|one| one.outcome == Outcome::Succeeded);
+            carry.last_good_revision = last_good.map(|revision| revision.number);
             let replaced = before.expiry.filter(|old| Some(old) != head.expiry.as_ref());
             carry.spent_timer = replaced.map(|old| old.timer).or(carry.spent_timer.take());
         });

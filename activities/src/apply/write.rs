@@ -1,7 +1,7 @@
 //! Writing one object.
 
 use super::change::{Change, Ruling};
-use super::judge::refused;
+use super::refusal::refused;
 use crate::cluster::{Api, ApplyMode, Error};
 use crate::removal::until_gone;
 use crate::task::Task;
@@ -136,7 +136,9 @@ impl Writer<'_> {
                 if !is_as_seen(self.applier, seen, &live) && !self.is_ours_by_now(seen, &live) {
                     return Ok(None);
                 }
-                if let Some(entries) = handover::managed_fields(self.applier, manifest, &current) {
+                if let Some(entries) =
+                    handover::managed_fields(self.applier, self.catalog, manifest, &current)
+                {
                     let patch = json!({"metadata": {"resourceVersion": live.meta.resource_version, "managedFields": entries}});
                     attempt = self
                         .task

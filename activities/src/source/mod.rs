@@ -28,7 +28,7 @@ pub enum Access<'a> {
 
 /// The documents of one bundle, and all that is wrong with them so far.
 #[derive(Default)]
-pub struct Reading(Reader);
+pub struct Reading(pub Reader);
 
 impl Reading {
     pub async fn add_bytes(&mut self, name: String, bytes: Result<Vec<u8>, String>) {

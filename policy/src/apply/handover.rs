@@ -1,11 +1,12 @@
 //! Changes of field ownership that must come before an apply, or follow a stack's departure.
 
 use super::{Applier, Standing};
+use crate::catalog::Catalog;
 use crate::identity::{DEPLOYMENT, NAMESPACE, StackId};
 use crate::live::{FieldsEntry, Live};
 use crate::marks;
 use crate::object::{Fields, Object};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 const HELM: &str = "helm";
 const CLIENT_SIDE_APPLY: &str = "kubectl-client-side-apply";
@@ -30,8 +31,10 @@ pub fn inherited_managers(applier: &Applier, live: &Live) -> Vec<String> {
     managers
 }
 
-fn drops_replicas(manifest: &Object) -> bool {
+/// Whether the manifest leaves the count to an autoscaler.
+fn drops_replicas(manifest: &Object, catalog: &Catalog) -> bool {
     manifest.at("/spec/replicas").is_null()
+        && catalog.get(&manifest.group_kind()).is_some_and(|resource| resource.scalable)
 }
 
 /// The server defaulted `rollingUpdate`, nobody owns it, and beside `Recreate` it is invalid.
@@ -44,6 +47,7 @@ fn switches_to_recreate(manifest: &Object, current: &Object) -> bool {
 /// The `managedFields` to put in place before the apply, if they must change.
 pub fn managed_fields(
     applier: &Applier,
+    catalog: &Catalog,
     manifest: &Object,
     current: &Object,
 ) -> Option<Vec<FieldsEntry>> {
@@ -59,7 +63,7 @@ pub fn managed_fields(
     merged.iter().for_each(|entry| unite(&mut fields, &entry.fields()));
     let before = fields.clone();
     // Disowned, the live count stays for the autoscaler. Merely dropped, it would fall to one.
-    if drops_replicas(manifest) && manifest.pod_spec().is_some() {
+    if drops_replicas(manifest, catalog) {
         fields
             .get_mut("f:spec")
             .and_then(Value::as_object_mut)
@@ -104,57 +108,55 @@ pub fn rehearsal_body(body: &Object, current: &Object) -> Object {
     body
 }
 
-/// Corrects a dry run's result for the change of ownership that it could not see.
-pub fn foresee(applier: &Applier, manifest: &Object, current: &Object, result: &mut Object) {
+/// Corrects a dry run's result for the change of ownership that it could not see. What the
+/// earlier managers held includes the server's defaults, which the result lacks afterwards.
+pub fn foresee(
+    applier: &Applier,
+    catalog: &Catalog,
+    manifest: &Object,
+    current: &Object,
+    result: &mut Object,
+) {
     let inherited = inherited_managers(applier, &Live::of(current));
-    let last_applied =
-        current.annotation(marks::LAST_APPLIED).and_then(|text| serde_json::from_str(text).ok());
-    let (mut exact, mut loose, mut kept) = (json!({}), json!({}), json!({}));
+    let (mut dropped, mut kept) = (json!({}), json!({}));
     for entry in Live::of(result).meta.managed_fields {
-        let set = match (inherited.contains(&entry.manager), entry.operation.as_str()) {
-            (true, "Apply") => &mut exact,
-            (true, _) => &mut loose,
-            (false, _) => &mut kept,
-        };
-        unite(set, &entry.fields());
+        let is_inherited = inherited.contains(&entry.manager) && entry.subresource.is_empty();
+        unite(if is_inherited { &mut dropped } else { &mut kept }, &entry.fields());
     }
-    let declared = result.0.clone();
-    remove_unkept(&mut result.0, &exact, &kept, &declared);
-    // An update's entry also holds the server's defaults, which would come straight back.
-    let never_defaulted = json!({"data": declared["data"], "metadata": declared["metadata"]});
-    remove_unkept(&mut result.0, &loose, &kept, &last_applied.unwrap_or(never_defaulted));
+    remove_unkept(&mut result.0, &dropped, &kept);
     if switches_to_recreate(manifest, current) {
         result.set(&["spec", "strategy"], manifest.at("/spec/strategy").clone());
     }
-    if let Some(replicas) = current
-        .number("/spec/replicas")
-        .filter(|_| drops_replicas(manifest) && manifest.pod_spec().is_some())
+    if let Some(replicas) =
+        current.number("/spec/replicas").filter(|_| drops_replicas(manifest, catalog))
     {
         result.set(&["spec", "replicas"], replicas);
     }
 }
 
-/// Removes from `value` what `dropped` owns, `kept` does not, and someone had `declared`.
-fn remove_unkept(value: &mut Value, dropped: &Value, kept: &Value, declared: &Value) {
+/// Removes from `value` what `dropped` owns and `kept` does not.
+fn remove_unkept(value: &mut Value, dropped: &Value, kept: &Value) {
     for (step, inner) in dropped.as_object().into_iter().flatten() {
-        let is_leaf = inner.as_object().is_some_and(|inner| inner.is_empty());
-        if let Some(name) = step.strip_prefix("f:").filter(|name| !declared[*name].is_null()) {
-            if is_leaf && kept[step].is_null() {
-                value.as_object_mut().map(|map| map.remove(name));
-            } else if let Some(field) = value.get_mut(name) {
-                remove_unkept(field, inner, &kept[step], &declared[name]);
+        let kept = &kept[step];
+        match (step.split_once(':'), &mut *value) {
+            (Some(("f", name)), Value::Object(map)) if kept.is_null() => drop(map.remove(name)),
+            (Some(("f", name)), Value::Object(map)) => {
+                map.get_mut(name).into_iter().for_each(|field| remove_unkept(field, inner, kept));
             }
-        } else if let (Some(key), Some(items)) = (step.strip_prefix("k:"), value.as_array_mut()) {
-            let key: serde_json::Map<String, Value> = serde_json::from_str(key).unwrap_or_default();
-            let fits = |item: &Value| {
-                key.iter().all(|(name, part)| item[name] == *part || item[name].is_null())
-            };
-            let was = declared.items("").iter().find(|item| fits(item)).unwrap_or(&Value::Null);
-            if kept[step].is_null() {
-                items.retain(|item| !fits(item));
-            } else if let Some(item) = items.iter_mut().find(|item| fits(item)) {
-                remove_unkept(item, inner, &kept[step], was);
+            (Some(("k", key)), Value::Array(items)) => {
+                let key: Map<String, Value> = serde_json::from_str(key).unwrap_or_default();
+                let fits = |item: &Value| key.iter().all(|(name, part)| item[name] == *part);
+                items.retain(|item| !(fits(item) && kept.is_null()));
+                items
+                    .iter_mut()
+                    .filter(|item| fits(item))
+                    .for_each(|item| remove_unkept(item, inner, kept));
             }
+            (Some(("v", member)), Value::Array(items)) if kept.is_null() => {
+                let member: Value = serde_json::from_str(member).unwrap_or_default();
+                items.retain(|item| *item != member);
+            }
+            _ => {}
         }
     }
 }

@@ -7,7 +7,7 @@ pub mod handover;
 use crate::identity::{Digest, NAMESPACE, StackId, VOLUME_CLAIM};
 use crate::inventory::{Entry, Fingerprint};
 use crate::kro;
-use crate::live::Live;
+use crate::live::{FieldsEntry, Live};
 use crate::marks;
 use crate::object::{Fields, Object};
 use crate::refusal::Contested;
@@ -83,7 +83,7 @@ impl Applier {
     }
 
     fn owns_label(&self, live: &Live, label: &str) -> bool {
-        let owns = |entry: &crate::live::FieldsEntry| {
+        let owns = |entry: &FieldsEntry| {
             entry.fields()["f:metadata"]["f:labels"].get(format!("f:{label}")).is_some()
         };
         live.applied_by(&self.manager).is_some_and(owns)

@@ -1,10 +1,12 @@
 //! A stack's manifests at one moment: checked, normalised and pinned by SHA-256.
 
+mod images;
 mod normalize;
 mod order;
 mod rollout;
 
-pub use normalize::ImageRewrite;
+pub use images::ImageRewrite;
+pub(crate) use normalize::skipped_hook;
 pub use order::{Place, Stage, defined_kind, is_hook};
 
 use crate::catalog::{Catalog, Scope};
@@ -43,12 +45,16 @@ impl Bundle {
         let brought =
             Brought(documents.iter().filter_map(|document| brought_by(&document.object)).collect());
         let (mut bundle, mut faults) = (Self::default(), Vec::new());
+        let mut unused_rules = shaping.images.to_vec();
         for Document { mut object, origin } in documents {
-            if let Some(hook) = normalize::skipped_hook(&object) {
-                bundle.notices.push(format!("skipped {}: it is a Helm {hook} hook", object.key()));
+            if let Some(hook) = skipped_hook(&object.0) {
+                let (key, stem) = (object.key(), object.text_or_empty("/metadata/generateName"));
+                bundle.notices.push(format!("skipped {key}{stem}: it is a Helm {hook} hook"));
                 continue;
             }
-            let mut causes = normalize::normalize(&mut object, shaping.images);
+            let fitted = images::rewrite(&mut object, shaping.images);
+            unused_rules.retain(|rule| !fitted.contains(&rule));
+            let mut causes = normalize::normalize(&mut object);
             match brought.scope_of(&object, catalog) {
                 Ok(Scope::Cluster) => drop(object.remove("/metadata", "namespace")),
                 Ok(Scope::Namespaced) if object.namespace().is_none() => {
@@ -67,6 +73,8 @@ impl Bundle {
             bundle.origins.entry(key.clone()).or_insert(origin);
             bundle.objects.insert(key, object);
         }
+        let unused = |rule| format!("--image {} matched no image", String::from(rule));
+        bundle.notices.extend(unused_rules.into_iter().map(unused));
         if let Some(name) = shaping.create_namespace.filter(|_| !bundle.objects.is_empty()) {
             let namespace = Object(
                 json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),

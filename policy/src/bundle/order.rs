@@ -1,7 +1,7 @@
 //! The order in which a bundle is applied: by wave, and within a wave by stage.
 
 use super::{API_SERVICE, Bundle};
-use crate::identity::{CRD, GroupKind, NAMESPACE, ObjectKey, RGD};
+use crate::identity::{CRD, GroupKind, NAMESPACE, ObjectKey, RGD, SERVICE};
 use crate::kro::graph;
 use crate::marks;
 use crate::object::{Fields, Object};
@@ -75,12 +75,42 @@ fn stage_of(kind: &GroupKind) -> Stage {
     }
 }
 
+fn selects(service: &Object, workload: &Object) -> bool {
+    let (Some(selector), Some(template)) =
+        (service.at("/spec/selector").as_object(), workload.pod_template_pointer())
+    else {
+        return false;
+    };
+    let labels = workload.at(template).at("/metadata/labels");
+    workload.namespace() == service.namespace()
+        && !selector.is_empty()
+        && selector.iter().all(|(name, value)| labels[name] == *value)
+}
+
 impl Bundle {
-    /// Each object's place. A definition moves up to the earliest wave that needs it.
+    /// The Services of the bundle that a webhook configuration calls, and the workloads behind them.
+    fn backends_of<'a>(&'a self, hook: &'a Object) -> impl Iterator<Item = &'a Object> {
+        let services = hook.items("/webhooks").iter().filter_map(|webhook| {
+            let called = webhook.at("/clientConfig/service");
+            self.objects.get(&ObjectKey::of(
+                SERVICE,
+                called.text("/namespace"),
+                called.text("/name")?,
+            ))
+        });
+        services.flat_map(|service| {
+            self.objects.values().filter(move |other| selects(service, other)).chain([service])
+        })
+    }
+
+    /// Each object's place. A definition moves up to the earliest wave that needs it, and a webhook
+    /// down to the wave of its backend, which it could otherwise keep from ever being made.
     pub fn places(&self) -> BTreeMap<&ObjectKey, Place> {
-        let place = |key: &ObjectKey, object| Place {
-            wave: wave_of(object).unwrap_or(0),
-            stage: stage_of(&key.kind),
+        let place = |key: &ObjectKey, object| {
+            let backends =
+                is_hook(&key.kind).then(|| self.backends_of(object)).into_iter().flatten();
+            let wave = backends.chain([object]).map(|one| wave_of(one).unwrap_or(0)).max();
+            Place { wave: wave.unwrap_or(0), stage: stage_of(&key.kind) }
         };
         let mut places: BTreeMap<_, _> =
             self.objects.iter().map(|(key, object)| (key, place(key, object))).collect();

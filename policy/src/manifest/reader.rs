@@ -14,9 +14,15 @@ pub struct Reader {
     documents: Vec<Document>,
     faults: Vec<Fault>,
     budget: Budget,
+    names_the_nameless: bool,
 }
 
 impl Reader {
+    /// For objects that are only to be looked at, and so need no name of their own.
+    pub fn naming_the_nameless() -> Self {
+        Self { names_the_nameless: true, ..Self::default() }
+    }
+
     pub fn read(&mut self, file: &str, bytes: &[u8]) {
         if self.budget.is_spent() {
             return;
@@ -66,8 +72,13 @@ impl Reader {
             for (index, item) in items.into_iter().enumerate() {
                 self.flatten(file, item, item_lines.get(index).copied().unwrap_or(line), &[]);
             }
+        } else if shape::is_kustomization(file, &value) && self.count_object(file, line) {
+            self.fault(file, "it is a kustomization, not a manifest; give its folder with -k");
         } else if self.count_object(file, line) {
             let origin = Origin { file: file.to_owned(), line };
+            if self.names_the_nameless {
+                value = shape::named(value);
+            }
             let causes = shape::faults(&value);
             if causes.is_empty() {
                 self.documents.push(Document { object: Object(value), origin });

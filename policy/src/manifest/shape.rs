@@ -1,5 +1,7 @@
 //! What makes a document an object, or a list of them.
 
+use crate::bundle::skipped_hook;
+use crate::object::{Fields, Object};
 use serde_json::Value;
 
 /// How many keys one fault names.
@@ -24,6 +26,24 @@ pub(super) fn take_items(document: &mut Value) -> Option<Vec<Value>> {
     Some(items)
 }
 
+/// kustomize lets a kustomization go without a kind. Flux has a real kind of the same name.
+pub(super) fn is_kustomization(file: &str, document: &Value) -> bool {
+    let is_named_so = file.ends_with("kustomization.yaml") || file.ends_with("kustomization.yml");
+    document
+        .text("/apiVersion")
+        .map_or(is_named_so, |version| version.starts_with("kustomize.config.k8s.io/"))
+}
+
+pub(super) fn named(mut document: Value) -> Value {
+    if document.is_object() && document.text_or_empty("/metadata/name").is_empty() {
+        let name = document.text("/metadata/generateName").unwrap_or("unnamed").to_owned();
+        let mut object = Object(document);
+        object.set(&["metadata", "name"], name);
+        document = object.0;
+    }
+    document
+}
+
 /// Everything that keeps `document` from being an object.
 pub(super) fn faults(document: &Value) -> Vec<String> {
     if !document.is_object() {
@@ -42,7 +62,7 @@ pub(super) fn faults(document: &Value) -> Vec<String> {
             )));
         }
         metadata @ (Value::Object(_) | Value::Null) => faults.extend([
-            name(metadata),
+            name(metadata).filter(|_| skipped_hook(document).is_none()),
             path_segment("metadata.namespace", &metadata["namespace"]),
             text_map("metadata.labels", &metadata["labels"]),
             text_map("metadata.annotations", &metadata["annotations"]),

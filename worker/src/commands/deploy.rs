@@ -4,7 +4,7 @@ use super::Ending;
 use crate::app::App;
 use crate::flags::{Detach, Permissions, Waiting};
 use crate::manifests::ManifestFlags;
-use crate::output::say;
+use crate::output::{same_command, say};
 use crate::temporal::{Launch, Launcher};
 use slipway_activities::apply::Pinned;
 use slipway_contract::Input;
@@ -75,6 +75,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
             || !matches!(code, Some(Code::WrongCluster | Code::StaleBundle))
         {
             locate(&mut report, &pinned);
+            offer_permissions(&mut report);
             return Ok(report.into());
         }
         // A teardown that was ahead in the queue has removed the record, and the bundle with it.
@@ -99,5 +100,15 @@ fn locate(report: &mut Report, pinned: &Pinned) {
         if let Some((line, origin)) = line.zip(pinned.bundle.origins.get(&item.key)) {
             *line = format!("{origin}: {line}");
         }
+    }
+}
+
+/// A retry would meet the same conflicts, so offers the command with the flags that they name.
+pub(super) fn offer_permissions(report: &mut Report) {
+    let refused = || report.objects.iter().filter(|item| item.action == Action::Refused);
+    let mut flags = vec!["--take-over", "--force-conflicts"];
+    flags.retain(|flag| refused().any(|item| item.reason.contains(flag)));
+    if !flags.is_empty() {
+        report.next = vec![same_command(&flags)];
     }
 }

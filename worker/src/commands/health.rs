@@ -2,7 +2,7 @@
 
 use super::Ending;
 use crate::app::App;
-use crate::manifests::read_files;
+use crate::manifests::read_files_with;
 use crate::output::Shown;
 use crate::output::table::{heading, table};
 use serde_json::json;
@@ -10,6 +10,7 @@ use slipway_activities::source::refusal;
 use slipway_policy::bundle::defined_kind;
 use slipway_policy::health::{Facts, Rules, StatusPromise, VolumeBinding, assess};
 use slipway_policy::identity::CRD;
+use slipway_policy::manifest::Reader;
 use slipway_policy::object::{Fields, Object};
 
 #[derive(clap::Args)]
@@ -29,7 +30,10 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, args: Args) -> Ending {
-    let (documents, faults) = read_files(&args.files, &[], args.recursive).await?.finish();
+    let (documents, faults) =
+        read_files_with(Reader::naming_the_nameless(), &args.files, &[], args.recursive)
+            .await?
+            .finish();
     if !faults.is_empty() {
         return Err(refusal(faults).into());
     }

@@ -1,10 +1,11 @@
 //! `slipway plan`, which runs in this process and needs no Temporal.
 
 use super::Ending;
+use super::deploy::offer_permissions;
 use crate::app::App;
 use crate::flags::Permissions;
 use crate::manifests::ManifestFlags;
-use crate::output::{Exit, Shown};
+use crate::output::{Exit, Shown, same_command};
 use slipway_activities::apply::plan;
 use slipway_policy::identity::Label;
 use slipway_policy::record::Verb;
@@ -34,13 +35,12 @@ pub async fn run(app: &App, args: Args) -> Ending {
     )
     .await;
     let mut report = task.journal.conclude(result);
+    offer_permissions(&mut report);
     let has_changes = report.ok && report.has_changes();
     if has_changes {
-        report.next.push(
-            crate::output::same_command(&[])
-                .replacen(" plan ", " deploy ", 1)
-                .replace(" --exit-code", ""),
-        );
+        report
+            .next
+            .push(same_command(&[]).replacen(" plan ", " deploy ", 1).replace(" --exit-code", ""));
     }
     let shown = Shown::from(report);
     Ok(if has_changes && args.exit_code { shown.exiting(Exit::Look) } else { shown })

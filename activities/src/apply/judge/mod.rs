@@ -1,22 +1,22 @@
 //! What applying one object would do, by a server-side dry run.
 
+mod update;
+
 use super::change::{Change, Ruling, Write};
-use super::kro_edit;
 use super::preflight::Preflight;
-use super::write::{creating, updating};
-use crate::cluster::{Api, ApplyMode, Error, Request};
+use super::refusal::{quoting, refused};
+use super::write::{creating, pass_on_warnings};
+use crate::cluster::{Api, ApplyMode, Error};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::item::Action;
-use slipway_policy::apply::diff;
-use slipway_policy::apply::{Standing, describe_conflicts, excuse, handover};
+use slipway_policy::apply::{Standing, excuse};
 use slipway_policy::catalog::Catalog;
-use slipway_policy::identity::{NAMESPACE, ObjectKey, SECRET};
-use slipway_policy::inventory::{Fingerprint, Inventory, Origin};
+use slipway_policy::identity::{NAMESPACE, ObjectKey};
+use slipway_policy::inventory::{Inventory, Origin};
 use slipway_policy::live::Live;
-use slipway_policy::marks;
 use slipway_policy::object::{Fields, Object};
 use slipway_policy::refusal::Refusal;
-use slipway_policy::text::{Redactor, some_of};
+use slipway_policy::text::some_of;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 use tracing::Instrument;
@@ -182,163 +182,8 @@ impl<'j, 'a> Judge<'j, 'a> {
             .cluster
             .apply(api, body, &applier.manager, ApplyMode { force, dry_run: true })
             .await?;
-        super::write::pass_on_warnings(task, body, &reply.warnings);
+        pass_on_warnings(task, body, &reply.warnings);
         reply.json()
-    }
-
-    async fn rehearse_update(
-        &self,
-        api: &Api,
-        change: &mut Change<'a>,
-    ) -> Result<Ruling<'a>, Setback> {
-        let Preflight { task, applier, .. } = self.preflight;
-        let Some(current) = task.cluster.get_key(api, change.key).await? else {
-            return Ok(Ruling::Stale);
-        };
-        let live = Live::of(&current);
-        if !change.live.as_ref().is_some_and(|seen| super::write::is_as_seen(applier, seen, &live))
-        {
-            return Ok(Ruling::Stale);
-        }
-        change.live = Some(live.clone());
-        let needs_handover = handover::managed_fields(applier, change.manifest, &current).is_some();
-        let body =
-            handover::rehearsal_body(&updating(applier, change.manifest, &live, None), &current);
-        let (mut result, mut reason) = (self.dry_run(api, &body, false).await, String::new());
-        let contested = result
-            .as_ref()
-            .err()
-            .and_then(Error::refusal)
-            .map(Refusal::contested)
-            .unwrap_or_default();
-        if applier.may_force(&contested, &handover::inherited_managers(applier, &live)) {
-            result = self.dry_run(api, &body, true).await;
-            reason = if applier.force_conflicts {
-                format!("forced: {}", describe_conflicts(&contested))
-            } else {
-                reason
-            };
-        }
-        let mut result = match result {
-            Err(Error::Refused(refusal)) if refusal.is_immutable() => {
-                return self.rehearse_replace(api, change, &live, &refusal).await;
-            }
-            // The fields that clash may be the very ones which the handover lets go of.
-            Err(error) if error.has_code(422) && needs_handover => {
-                self.rehearse_overwrite(api, body, &live).await.map_err(|_| error)?
-            }
-            other => other?,
-        };
-        let holds_plain_text =
-            change.key.is(SECRET) && live.annotation(marks::LAST_APPLIED).is_some();
-        if !needs_handover && diff::is_no_op(&current, &result, &applier.manager) {
-            return Ok(match holds_plain_text {
-                true => Ruling::Write(Write::plain(
-                    Action::Update,
-                    "its last-applied annotation is removed",
-                )),
-                false => Ruling::Unchanged(Some(Fingerprint::of(
-                    &change.digest,
-                    &live,
-                    &applier.manager,
-                ))),
-            });
-        }
-        handover::foresee(applier, change.manifest, &current, &mut result);
-        if let Some(refusal) =
-            kro_edit::check(self, &current, &result).await.map_err(Setback::Failure)?
-        {
-            return Ok(Ruling::Refused(refusal));
-        }
-        let changes = diff::changes(&current, &result);
-        let (action, about) = self.describe(&live, changes.is_empty());
-        let reason = [about, reason]
-            .into_iter()
-            .filter(|text| !text.is_empty())
-            .collect::<Vec<_>>()
-            .join("; ");
-        Ok(Ruling::Write(Write {
-            action,
-            reason,
-            changes,
-            managers: contested
-                .into_iter()
-                .map(|one| one.manager)
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .collect(),
-            needs_handover,
-        }))
-    }
-
-    fn describe(&self, live: &Live, is_same: bool) -> (Action, String) {
-        let Preflight { task, applier, .. } = self.preflight;
-        let sharers = marks::other_holders(live, &task.stack);
-        match applier.standing(live) {
-            Standing::Ours => (
-                Action::Update,
-                if is_same { "only the ownership of fields changes" } else { "" }.to_owned(),
-            ),
-            Standing::Foreign(other) => {
-                (Action::Adopt, format!("taken over from stack {}", other.name))
-            }
-            Standing::Unclaimed if !sharers.is_empty() => (
-                Action::Adopt,
-                format!("shared with stack {}", some_of(sharers.iter().map(|stack| &stack.name))),
-            ),
-            Standing::Unclaimed => {
-                if let Some(release) = handover::helm_release(live) {
-                    task.journal.warn(format!("{} is part of the Helm release {release}: `helm uninstall` would still delete it", live.key));
-                }
-                (Action::Adopt, "it existed, and belonged to no stack".to_owned())
-            }
-        }
-    }
-
-    async fn rehearse_overwrite(
-        &self,
-        api: &Api,
-        mut body: Object,
-        live: &Live,
-    ) -> Result<Object, Error> {
-        body.set(&["metadata", "resourceVersion"], live.meta.resource_version.as_str());
-        let request = Request::new(http::Method::PUT, api.path(body.namespace(), body.name()))
-            .sending("application/json", &body.0);
-        self.preflight
-            .task
-            .cluster
-            .send(request.with("fieldManager", &self.preflight.applier.manager).dry_run())
-            .await?
-            .json()
-    }
-
-    /// The replacement is checked under another name, so that a bad one never costs the old object.
-    async fn rehearse_replace(
-        &self,
-        api: &Api,
-        change: &Change<'a>,
-        live: &Live,
-        refusal: &Refusal,
-    ) -> Result<Ruling<'a>, Setback> {
-        let applier = &self.preflight.applier;
-        let fields = some_of(refusal.fields().into_iter().collect::<BTreeSet<_>>());
-        if let Some(bar) =
-            applier.bar_to_replacing(change.manifest, self.inventory.get(change.key), live)
-        {
-            return Ok(Ruling::Refused(Code::Immutable.because(format!(
-                "{fields} is immutable; {bar}. The server said: {}",
-                quoting(change.manifest, refusal)
-            ))));
-        }
-        let mut stand_in = creating(applier, change.manifest);
-        stand_in.set(&["metadata", "name"], format!("s{}", change.digest.short(12)));
-        match self.dry_run(api, &stand_in, false).await {
-            // The old object still holds its share of the quota, and its ports.
-            Err(Error::Refused(other))
-                if other.says("exceeded quota") || other.says("already allocated") => {}
-            other => drop(other?),
-        }
-        Ok(Ruling::Write(Write::plain(Action::Replace, format!("{fields} is immutable"))))
     }
 
     /// Whether a refusal stands, or only shows that something else in the bundle must come first.
@@ -378,25 +223,5 @@ impl<'j, 'a> Judge<'j, 'a> {
             }
             _ => Ruling::Refused(refused(change.manifest, refusal)),
         }
-    }
-}
-
-/// The server's words, without any value of the Secret that they are about.
-pub fn quoting(manifest: &Object, refusal: &Refusal) -> String {
-    Redactor::strict(manifest).clean(&refusal.message)
-}
-
-pub fn refused(manifest: &Object, refusal: &Refusal) -> Failure {
-    let (contested, said) = (refusal.contested(), quoting(manifest, refusal));
-    match refusal {
-        _ if !contested.is_empty() => Code::Conflict.because(format!(
-            "{}; --force-conflicts takes the fields",
-            describe_conflicts(&contested)
-        )),
-        _ if refusal.is_denial() => Code::Denied.because(said),
-        _ if refusal.is_brief() => Code::Unavailable.because(said),
-        _ if refusal.code == 404 && refusal.says("namespaces \"") => Code::InvalidInput
-            .because(format!("{said}; declare it, or give -n with --create-namespace")),
-        _ => Code::InvalidInput.because(said),
     }
 }
