@@ -3,9 +3,11 @@
 //! A test with `kro` in its path also runs against the real controller in CI. Modules named
 //! `kro_real` and `kubelet_real` hold ignored tests that need the real thing.
 
+mod apply;
 mod engine;
 mod kro;
 mod readiness;
 mod spine;
 mod teardown;
+mod production;
 mod test_bed;
