@@ -1,0 +1,23 @@
+# promtool test rules config/monitoring/alerts.test.yaml
+rule_files: [alerts.yaml]
+tests:
+  # Twenty healthy minutes, and then everything goes wrong.
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="slipway"}', values: 1x20 0x20}
+      - {series: slipway_blocked_teardowns_total, values: 0x20 1x20}
+      - {series: 'slipway_operations_total{outcome="failed"}', values: 0x10 1x10 2+1x20}
+      - {series: 'slipway_operations_total{outcome="succeeded"}', values: 0+5x40}
+      - {series: 'slipway_api_requests_total{code="200"}', values: 0+100x40}
+      - {series: 'slipway_api_retries_total{cause="server"}', values: 0+1x20 70+50x20}
+    promql_expr_test:
+      - expr: ALERTS
+        eval_time: 20m
+        exp_samples: []
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="SlipwayNoWorker"}', value: 1}
+          - {labels: '{alertname="SlipwayTeardownBlocked"}', value: 1}
+          - {labels: '{alertname="SlipwayOperationsFailing"}', value: 1}
+          - {labels: '{alertname="SlipwayApiServerStruggling"}', value: 1}

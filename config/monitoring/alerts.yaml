@@ -1,0 +1,26 @@
+# Prometheus rules. They expect the workers to be scraped as the job "slipway".
+groups:
+  - name: slipway
+    rules:
+      - alert: SlipwayNoWorker
+        expr: absent(up{job="slipway"} == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No Slipway worker is up, so operations wait in their queue. Run `slipway doctor`.
+      - alert: SlipwayTeardownBlocked
+        expr: sum(increase(slipway_blocked_teardowns_total[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A teardown is blocked and needs a person. Run `slipway list --failed`.
+      - alert: SlipwayOperationsFailing
+        expr: sum(increase(slipway_operations_total{outcome="failed"}[30m])) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: Several operations have failed in half an hour. Run `slipway list --failed`.
+      - alert: SlipwayApiServerStruggling
+        expr: sum(rate(slipway_api_retries_total[5m])) / sum(rate(slipway_api_requests_total[5m])) > 0.2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: More than a fifth of the requests to Kubernetes have to be tried again.
