@@ -6,8 +6,8 @@
 mod apply;
 mod engine;
 mod kro;
+mod production;
 mod readiness;
 mod spine;
 mod teardown;
-mod production;
 mod test_bed;

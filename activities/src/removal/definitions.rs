@@ -13,7 +13,6 @@ use slipway_policy::kro::{self, graph};
 use slipway_policy::lineage;
 use slipway_policy::live::Live;
 use slipway_policy::marks;
-use slipway_policy::object::Fields;
 use slipway_policy::removal::{Hold, Phase};
 use std::time::Duration;
 

@@ -94,6 +94,7 @@ impl Removal<'_> {
                 task.journal.note(format!("waiting for {}", some_of(lines.clone())));
             }
             task.journal.waiting_for(lines);
+            let mut has_freed = false;
             if has_releases && wait.elapsed() >= next_release {
                 let terminating: Vec<Live> = self
                     .with_their_blockers(&objects)
@@ -101,8 +102,11 @@ impl Removal<'_> {
                     .into_iter()
                     .filter(Live::is_terminating)
                     .collect();
-                self.release_finalizers(&terminating).await?;
+                has_freed = !self.release_finalizers(&terminating).await?.is_empty();
                 next_release = wait.elapsed() + Duration::from_secs(1);
+            }
+            if has_freed {
+                // It deserves another look, even if the time is up.
             } else if self.is_best_effort() && (wait.is_over() || wait.elapsed() > CRD_PATIENCE) {
                 for live in &objects {
                     let item = self.blocker(live, "").await;

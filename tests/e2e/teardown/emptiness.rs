@@ -1,0 +1,230 @@
+//! The second gate of a namespace.
+
+use super::support::*;
+use jiff::Timestamp;
+use slipway_tests::harness::*;
+use slipway_tests::proxy::Verdict;
+use slipway_tests::sandbox::Options;
+
+fn deployed(stem: &str, documents: &[&str]) -> Case {
+    let t = Case::new(stem);
+    t.deploy(&bundle(documents), &[]).succeeds();
+    t.await_object("ServiceAccount/default", |_| true);
+    t
+}
+
+fn renew_lease(t: &Case, name: &str, renewed: Timestamp, seconds: u32) {
+    t.apply(&format!(
+        "{{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {{name: {name}}}, spec:
+          {{holderIdentity: pod, leaseDurationSeconds: {seconds}, renewTime: '{renewed:.6}'}}}}"
+    ));
+}
+
+#[test]
+fn what_every_namespace_has_and_the_stacks_descendants_do_not_keep_it() {
+    let web = workload("Deployment", "web", "$NS", "default");
+    let t = deployed("residue", &[NAMESPACE, &web, &service("web")]);
+    t.await_object("Endpoints/web", |_| true);
+    t.apply(&bundle(&[
+        "{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token,
+          metadata: {name: token, annotations: {kubernetes.io/service-account.name: default}}}",
+        "{apiVersion: v1, kind: Event, metadata: {name: e}, involvedObject: {namespace: $NS}}",
+        "{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding,
+          metadata: {name: 'system:image-pullers'}, roleRef: {kind: ClusterRole, name: view}}",
+        &bare("v1", "ConfigMap", "istio-ca-root-cert", ""),
+        &bare("v1", "ConfigMap", "openshift-service-ca.crt", ""),
+    ]));
+    renew_lease(&t, "lapsed", Timestamp::UNIX_EPOCH, 15);
+    renew_lease(&t, "lapsing", Timestamp::now(), 4);
+
+    foretold_teardown(&t, &[], 0)
+        .lists("deleted", &["Deployment/web", "Service/web", "Namespace/$NS"]);
+
+    assert_gone(&t, &["Namespace/$NS", RECORD]);
+}
+
+#[test]
+fn a_slow_descendant_is_waited_for() {
+    let t = deployed("slow-child", &[NAMESPACE, CONFIG]);
+    let owner = t.get("ConfigMap/config").uid().to_owned();
+    let owned = format!(
+        "ownerReferences: [{{apiVersion: v1, kind: ConfigMap, name: config, uid: {owner}}}]"
+    );
+    t.apply(&bare("v1", "Secret", "child", &owned));
+    hold(&t, "Secret/child");
+
+    teardown(&t, &["--timeout", "1s"], 1).lists("blocked", &["Secret/child"]);
+    assert_standing(&t, &["Namespace/$NS"]);
+
+    let retry = t.command(&["retry", "$STACK", "--timeout", "3m"]).spawn();
+    retry.await_line("deleting namespaces");
+    finalize(&t, "Secret/child");
+    retry.wait().succeeds();
+    assert_gone(&t, &["Namespace/$NS"]);
+}
+
+#[test]
+fn real_occupants_keep_it_and_are_named() {
+    let database = workload("StatefulSet", "db", "$NS", "default").replace(
+        "spec: {selector",
+        "spec: {volumeClaimTemplates: [{metadata: {name: data},
+    spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}], selector",
+    );
+    let t = Case::new("occupied");
+    t.deploy(&bundle(&[NAMESPACE, &database]), &["--no-wait"]).succeeds();
+    t.await_object("PersistentVolumeClaim/data-db-0", |_| true);
+    t.apply(&bundle(&[
+        STRANGER,
+        &crd("$GROUP", "Event"),
+        &crd("$GROUP", "Secret"),
+        &bare("$GROUP/v1", "Event", "e", ""),
+        &bare(
+            "$GROUP/v1",
+            "Secret",
+            "token",
+            "annotations: {kubernetes.io/service-account.name: default}",
+        ),
+        // Only OpenShift makes an account of this name.
+        &bare("v1", "ServiceAccount", "builder", ""),
+    ]));
+
+    let report = foretold_teardown(&t, &[], 3);
+
+    report.lists("deleted", &["StatefulSet/db"]).has_line("next", "--delete-occupants $NS");
+    for occupant in [
+        "PersistentVolumeClaim/$NS/data-db-0",
+        "Secret/$NS/theirs",
+        "Event.$GROUP/$NS/e",
+        "Secret.$GROUP/$NS/token",
+        "ServiceAccount/$NS/builder",
+    ] {
+        report.explains("retained", "Namespace/$NS", occupant);
+    }
+    assert_standing(&t, &["Namespace/$NS", "PersistentVolumeClaim/data-db-0"]);
+}
+
+#[test]
+fn a_lease_that_somebody_renews_keeps_it() {
+    let t = deployed("lease", &[NAMESPACE]);
+    renew_lease(&t, "leader", Timestamp::now(), 120);
+
+    let teardown = t.command(&["teardown", "$STACK", "--yes"]).spawn();
+    eventually("the teardown ends", || {
+        renew_lease(&t, "leader", Timestamp::now(), 120);
+        !teardown.is_running()
+    });
+
+    teardown.wait().exits(3).says("Lease/$NS/leader");
+    assert_standing(&t, &["Namespace/$NS"]);
+}
+
+#[test]
+fn settings_excuse_more_but_no_page_or_kind_goes_unread() {
+    const SETTINGS: &str = r#"
+        [[injected]]
+        kind = "ConfigMap"
+        label = "injected-by=mesh"
+        [[injected]]
+        kind = "Secret"
+        name = "company-ca-*"
+    "#;
+    let (t, page) = (Case::new("pages"), 500);
+    let proxy = t.proxy();
+    let _worker = t.worker_with(|worker| worker.access(&proxy.access).settings(SETTINGS));
+    t.deploy(NAMESPACE, &[]).succeeds();
+    let config_maps = t.expand("/api/v1/namespaces/$NS/configmaps");
+    for index in 0..page {
+        let metadata = json!({"name": format!("a{index}"), "labels": {"injected-by": "mesh"}});
+        t.api().post(&config_maps, &json!({"metadata": metadata})).or_fail();
+    }
+    t.apply(&bare("v1", "Secret", "company-ca-1", ""));
+    t.apply(&bare("v1", "ConfigMap", "z", "labels: {injected-by: hand}"));
+
+    let report = teardown(&t, &[], 3);
+    let reason = &report.item("retained", "Namespace/$NS")["reason"];
+    assert_eq!(*reason, t.expand("it is not empty: it holds ConfigMap/$NS/z"));
+    assert!(proxy.log().iter().any(|one| one.request.query.contains("continue=")));
+
+    t.delete("ConfigMap/z");
+    proxy.on_request(|request| match request.query.contains("continue=") {
+        true => Verdict::Refuse(403),
+        false => Verdict::Pass,
+    });
+    teardown(&t, &[], 3).explains("retained", "Namespace/$NS", "could not be checked");
+    assert_standing(&t, &["Namespace/$NS"]);
+
+    proxy.on_request(|_| Verdict::Pass);
+    teardown(&t, &[], 0).lists("deleted", &["Namespace/$NS"]);
+}
+
+/// In a sandbox of its own, since these groups change what counts for everyone.
+#[test]
+fn metrics_policy_reports_and_openshifts_accounts_do_not_keep_it() {
+    let t = Case::private_with("injected", Options { without_kro: true, ..Options::default() });
+    t.deploy(NAMESPACE, &[]).succeeds();
+    t.apply(&bundle(&[
+        &crd("project.openshift.io", "Project"),
+        &crd("wgpolicyk8s.io", "PolicyReport"),
+        &crd("metrics.k8s.io", "PodMetric"),
+        &bare("wgpolicyk8s.io/v1", "PolicyReport", "report", ""),
+        &bare("metrics.k8s.io/v1", "PodMetric", "usage", ""),
+        &bare("v1", "ServiceAccount", "builder", ""),
+        &bare("v1", "Secret", "builder-dockercfg-x1", ""),
+    ]));
+
+    foretold_teardown(&t, &[], 0).lists("deleted", &["Namespace/$NS"]);
+}
+
+#[test]
+fn a_disposable_namespace_goes_with_its_occupants_and_finalized_ones_go_first() {
+    let controller = workload("Deployment", "controller", "$NS", "default");
+    let t = deployed("disposable", &[DISPOSABLE, &controller]);
+    t.apply(&bundle(&[STRANGER, &bare("v1", "Secret", "finalized", "")]));
+    hold(&t, "Secret/finalized");
+    let all = ["Namespace/$NS", "Deployment/controller", "Secret/theirs", "Secret/finalized"];
+    preview(&t, &[]).lists("deleted", &all);
+
+    let teardown = t.command(&["teardown", "$STACK", "--yes", "-o", "json"]).spawn();
+    t.await_object("Secret/finalized", is_terminating);
+    assert_standing(&t, &all[..3]);
+    finalize(&t, "Secret/finalized");
+
+    Report::of(&t, &teardown.wait().succeeds()).lists("deleted", &all).explains(
+        "deleted",
+        "Secret/theirs",
+        "goes with Namespace/$NS",
+    );
+    assert_gone(&t, &all);
+}
+
+#[test]
+fn a_keep_mark_or_another_stacks_object_keeps_even_a_disposable_namespace() {
+    let t = deployed("anchored", &[DISPOSABLE]);
+    let other = t.sibling("tenant");
+    other.deploy(&t.expand(CONFIG), &[]).succeeds();
+    t.apply(&bare("v1", "Secret", "kept", "labels: {slipway.dev/keep: receipt}"));
+    t.apply(STRANGER);
+    hold(&t, "Secret/theirs");
+
+    for flags in [&[][..], &["--delete-occupants", "$NS"]] {
+        foretold_teardown(&t, flags, 3)
+            .lists("deleted", &[])
+            .explains("retained", "Namespace/$NS", "slipway.dev/keep=receipt")
+            .explains("retained", "Namespace/$NS", &other.names.stack);
+    }
+
+    assert_standing(&t, &["Namespace/$NS", "ConfigMap/config", "Secret/kept", "Secret/theirs"]);
+}
+
+#[test]
+fn an_adopted_claim_does_not_go_with_a_disposable_namespace_even_when_it_is_let_go() {
+    let t = deployed("claim", &[DISPOSABLE]);
+    t.apply(CLAIM);
+    t.deploy(&bundle(&[DISPOSABLE, CLAIM]), &["--no-wait"]).succeeds();
+    let both = ["Namespace/$NS", "PersistentVolumeClaim/data"];
+
+    foretold_teardown(&t, &[], 3).lists("retained", &both);
+    foretold_teardown(&t, &["--forget"], 0).lists("retained", &both).lists("deleted", &[]);
+
+    assert_standing(&t, &both);
+}

@@ -1,0 +1,12 @@
+//! A teardown never destroys what is not its own, and can always be finished.
+
+mod access;
+mod activity;
+mod blockers;
+mod crds;
+mod emptiness;
+mod kro;
+mod order;
+mod ownership;
+mod recovery;
+mod support;
