@@ -99,9 +99,10 @@ impl Removal<'_> {
         let mut anchored = Vec::new();
         for live in &occupants {
             // What a controller makes and remakes is covered by its owner's place on the list.
-            let is_unlisted = !lineage::parents(live).iter().any(|uid| uids.contains(uid))
-                && !(self.is_approved(live)
-                    && listed.is_none_or(|uids| uids.iter().any(|uid| uid == live.uid())));
+            let has_owner_here = lineage::parents(live).iter().any(|uid| uids.contains(uid));
+            let is_listed = self.is_approved(live)
+                && listed.is_none_or(|listed| listed.iter().any(|uid| uid == live.uid()));
+            let is_unlisted = !has_owner_here && !is_listed;
             let why = anchors(
                 live,
                 &self.task.stack,
