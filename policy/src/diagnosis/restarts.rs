@@ -30,7 +30,12 @@ impl History {
     pub fn begin(container: Container<'_>, wait_began: Timestamp, now: Timestamp) -> Self {
         // Before the first look only the cluster's clock can tell. It gives whole seconds.
         let ended = container.previous_exit().and_then(|exit| exit.state.time("/finishedAt"));
-        let has_restarted = ended.is_some_and(|ended| ended.as_second() >= wait_began.as_second());
+        let born = fresh_birth(container, wait_began);
+        let since = born.map_or(wait_began, |born| born.min(wait_began));
+        let has_restarted = match ended {
+            Some(ended) => ended.as_second() >= since.as_second(),
+            None => born.is_some() && container.restarts() > 0,
+        };
         Self {
             restarts: container.restarts(),
             troubled_since: has_restarted.then_some(now),
@@ -132,12 +137,17 @@ impl History {
     }
 }
 
+/// When the pod was made, if this deploy made it. Its restarts then count even before the first look.
+fn fresh_birth(container: Container<'_>, wait_began: Timestamp) -> Option<Timestamp> {
+    let born = container.pod.time("/metadata/creationTimestamp");
+    born.filter(|_| !has_lasted(born, FRESH_POD, wait_began))
+}
+
 /// Whether the container last crashed before the deploy, and is still due to run again.
 fn awaits_first_try(container: Container<'_>, wait_began: Timestamp) -> bool {
-    let created = container.pod.time("/metadata/creationTimestamp");
     let ended = container.last_exit().and_then(|exit| exit.state.time("/finishedAt"));
     container.is_down()
-        && has_lasted(created, FRESH_POD, wait_began)
+        && fresh_birth(container, wait_began).is_none()
         && ended.is_some_and(|ended| ended < wait_began)
         && !has_lasted(ended, RESTART_DUE, wait_began)
 }

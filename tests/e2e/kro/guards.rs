@@ -45,7 +45,7 @@ fn adopted_kept_and_other_stacks_children_block_and_forget_leaves_them_running()
         .says("ConfigMap/$NS/kept, but it has the keep mark")
         .says(&format!("ConfigMap/$NS/claimed, but it belongs to stack {}", other.names.stack));
 
-    t.teardown(&["--forget"]).exits(3);
+    t.teardown(&["--forget"]).succeeds().says("let go of App");
     for name in names {
         assert_untouched(&t, &[&format!("App/{name}"), &format!("ConfigMap/{name}")]);
         assert_eq!(t.get(&format!("App/{name}")).label("slipway.dev/stack"), None);

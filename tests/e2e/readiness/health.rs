@@ -52,5 +52,7 @@ fn health_gives_each_object_a_verdict_with_no_cluster() {
         assert!(!verdict.text_or_empty("/reason").is_empty(), "{verdict}");
     }
     health("text").says("PROGRESSING(1/3)");
+    let nameless = "apiVersion: v1\nkind: ConfigMap";
+    t.command(&["health", "-f", "-"]).stdin(nameless).run().succeeds().says("PRESENT");
     t.command(&["health", "-f", "-"]).stdin("kind: [").run().exits(2).says("stdin");
 }

@@ -99,8 +99,12 @@ pub fn replay(t: &Case, pod: &Object, case: &str) {
     for event in recorded.iter().filter(|object| object["kind"] == "Event") {
         let mut event = event.clone();
         event["metadata"] = json!({"name": format!("{}.{}", pod.name(), event["reason"].as_str().unwrap_or("any").to_lowercase())});
-        event["involvedObject"] =
-            json!({"kind": "Pod", "namespace": "$NS", "name": pod.name(), "uid": pod.uid()});
+        // With it, the server would ask for fields that the recording leaves out.
+        event["eventTime"] = Value::Null;
+        event["involvedObject"] = json!({
+            "kind": "Pod", "namespace": "$NS", "name": pod.name(), "uid": pod.uid(),
+            "fieldPath": event["involvedObject"]["fieldPath"],
+        });
         t.apply(&manifest(&[&event]));
     }
     let last = recorded.iter().rfind(|object| object["kind"] == "Pod").expect("a pod was recorded");
