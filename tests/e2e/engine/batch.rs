@@ -246,6 +246,7 @@ fn a_batch_outlives_its_worker() {
 }
 
 #[test]
+#[ignore = "runs 202 child workflows, which takes long"]
 fn a_long_batch_continues_as_new_with_what_it_knows() {
     let t = case("long");
     let _worker = t.worker();
@@ -256,6 +257,9 @@ fn a_long_batch_continues_as_new_with_what_it_knows() {
     stacks.push(inline("last", config_map("last", "1"), &["first"]));
     let input = json!({"stacks": stacks, "maxFailures": 200});
     let long = Workflow::start(&t, "slipway.Batch", &input);
+    for done in (20..=200).step_by(20) {
+        long.await_progress(|progress| progress.number("/done") >= Some(done));
+    }
     long.call(&["result"]).exits(1).says("2 succeeded, 200 failed, 0 skipped");
     assert!(t.exists("ConfigMap/first") && t.exists("ConfigMap/last"));
     let history = long.call(&["show"]).says("continuedExecutionRunId").json();

@@ -1,14 +1,15 @@
 //! The cluster against the current revision.
 
 use super::support::*;
+use base64::{Engine, engine::general_purpose::STANDARD};
 use slipway_tests::harness::*;
 
 #[test]
 fn drift_names_who_changed_what_and_shows_no_secret() {
     let t = case("drift");
-    let secret = |value| {
+    let secret = |value: &str| {
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login", "namespace": "$NS"},
-               "stringData": {"password": value}})
+               "data": {"password": STANDARD.encode(value)}})
     };
     t.slipway(&["drift", "$STACK"]).exits(1).says("$STACK");
     let maps = config_maps(&["edited", "emptied", "deleted", "annotated"], "declared");
@@ -27,7 +28,7 @@ fn drift_names_who_changed_what_and_shows_no_secret() {
     let text = text
         .says("ConfigMap/$NS/edited: changed by night-shift")
         .says(r#"data.value: "declared" -> "by hand""#)
-        .says(r#"- data.value: "declared""#)
+        .says(r#"- .data.value: "declared""#)
         .says("ConfigMap/$NS/deleted: it is missing")
         .says("Secret/$NS/login: changed by night-shift")
         .says("4 objects drifted")

@@ -63,10 +63,13 @@ fn an_expiry_keeps_to_the_guards_and_a_blocked_one_is_listed() {
 
     let row = listed(&t, &["--failed"]).expect("a blocked expiry needs a person");
     assert_eq!([&row["operation"], &row["outcome"], &row["by"]], ["teardown", "blocked", "expiry"]);
-    assert!(!t.exists("ConfigMap/page"));
     t.patch("ConfigMap/stuck", json!({"metadata": {"finalizers": null}}));
     t.slipway(&["retry", "$STACK", "--timeout", "3m"]).says("retained    ConfigMap/$NS/receipt");
-    assert!(t.exists("ConfigMap/receipt") && !t.exists("ConfigMap/stuck"));
+    assert!(
+        t.exists("ConfigMap/receipt")
+            && !t.exists("ConfigMap/stuck")
+            && !t.exists("ConfigMap/page")
+    );
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! Manifests, a plain Temporal client, and workers that are meant to be killed.
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use slipway_tests::harness::*;
 use slipway_tests::proxy::{Request, Verdict};
+use slipway_tests::stand_in::kubelet::MANUAL;
 use std::sync::mpsc;
 
 /// So that a dead worker's step soon goes to the next.
@@ -28,8 +30,9 @@ pub fn config_map(name: &str, value: &str) -> Value {
 pub fn held_pod(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod",
            "metadata": {"name": name, "namespace": "$NS",
-                        "annotations": {"test.slipway.dev/manual": "true"}},
-           "spec": {"containers": [{"name": "main", "image": "$IMAGE"}]}})
+                        "annotations": {MANUAL: "true"}},
+           "spec": {"containers": [{"name": "main", "image": "$IMAGE"}],
+                    "schedulingGates": [{"name": "example.com/held"}]}})
 }
 
 pub fn start_pod(t: &Case, name: &str) {
@@ -159,11 +162,6 @@ impl<'a> Workflow<'a> {
         let failure = last.at("/workflowExecutionFailedEventAttributes/failure");
         assert_eq!(failure.at("/applicationFailureInfo/type"), code, "{last:#}");
         let encoded = failure.text_or_empty("/applicationFailureInfo/details/payloads/0/data");
-        serde_json::from_slice(&decode(encoded)).or_fail()
+        serde_json::from_slice(&STANDARD.decode(encoded).or_fail()).or_fail()
     }
-}
-
-fn decode(base64: &str) -> Vec<u8> {
-    use base64::Engine;
-    base64::engine::general_purpose::STANDARD.decode(base64).or_fail()
 }

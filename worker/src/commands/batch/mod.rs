@@ -45,7 +45,7 @@ pub struct Args {
 pub async fn run(app: &App, args: Args) -> Ending {
     let mut batch = read(&args.file)?;
     (batch.teardown, batch.plan) = (batch.teardown || args.teardown, batch.plan || args.plan);
-    batch.graph().and(batch.inputs()).map_err(|failure| failure.about(args.file.display()))?;
+    check(&batch).map_err(|failure| failure.about(args.file.display()))?;
     let tasks = tasks(app, &batch).await?;
     let launcher = match batch.teardown {
         true => teardown::prepare(app, &args, &mut batch, &tasks).await?,
@@ -68,7 +68,22 @@ fn read(file: &Path) -> Result<BatchInput, Failure> {
         .map_err(|cause| invalid(&cause))?;
     let data = read_data(&file.display().to_string(), &bytes)
         .map_err(|fault| Code::InvalidInput.because(fault))?;
+    if !data.is_object() {
+        return Err(invalid(&"a batch file is a mapping with a list of `stacks`"));
+    }
     BatchInput::parse(&data).map_err(|failure| failure.about(file.display()))
+}
+
+fn check(batch: &BatchInput) -> Result<(), Failure> {
+    let is_bare = |stack: &BatchStack| {
+        stack.files.is_empty() && stack.kustomize.is_none() && !stack.fields.contains_key("source")
+    };
+    match batch.stacks.iter().position(is_bare).filter(|_| !batch.teardown) {
+        Some(index) => {
+            Err(Code::InvalidInput.because(format!("stacks[{index}]: give `files` or `kustomize`")))
+        }
+        None => batch.graph().and(batch.inputs()).map(drop),
+    }
 }
 
 /// One for each stack. Each cluster is announced once.
