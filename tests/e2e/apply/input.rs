@@ -7,6 +7,7 @@ use slipway_tests::harness::*;
 use slipway_tests::proxy::LoopbackServer;
 use slipway_tests::repository;
 use std::fs;
+use std::slice::from_ref;
 
 fn plan_of(t: &Case, source: &[&str]) -> Run {
     t.command(&["plan", "$STACK", "-n", "$NS", "-o", "json"]).args(source).run()
@@ -42,16 +43,15 @@ fn the_corpus_reaches_the_cluster_as_it_does_through_kubectl() {
     assert!(!files.is_empty());
     for file in files {
         let file = file.display().to_string();
-        // A dry run of a create has no namesake to meet, so the namespace stays empty for it.
         let create =
             ["create", "--dry-run=server", "--validate=false", "-n", "default", "-o", "json"];
         let printed = t.program("kubectl").args(&create).args(&["-f", &file]).run().succeeds();
         let theirs = serde_json::Deserializer::from_str(&printed.stdout).into_iter::<Object>();
         let theirs: Vec<Object> = theirs.map(Result::unwrap).collect();
-        t.slipway(&["deploy", "$STACK", "-n", "$NS", "--prune", "--no-wait", "-f", &file])
-            .succeeds();
+        t.slipway(&["deploy", "$STACK", "-n", "$NS", "--no-wait", "-f", &file]).succeeds();
         assert!(!theirs.is_empty(), "{file}");
         assert_eq!(specs(&t.list("Thing.example.com")), specs(&theirs), "{file}");
+        theirs.iter().for_each(|thing| t.delete(&format!("Thing.example.com/{}", thing.name())));
     }
 }
 
@@ -80,9 +80,9 @@ spec:
 fn files_folders_and_stdin_give_the_same_bundle() {
     let t = in_namespace("sources");
     let [a, b, c] = ["a", "b", "c"].map(plain);
-    t.file("app/a.yaml", &bundle(&[a.clone()]));
+    t.file("app/a.yaml", &bundle(from_ref(&a)));
     t.file("app/b.json", &b.to_string());
-    t.file("app/inner/c.yml", &bundle(&[c.clone()]));
+    t.file("app/inner/c.yml", &bundle(from_ref(&c)));
     t.file("app/README.md", "# Not a manifest");
     t.file("app/.a.yaml", "an editor's copy");
     let flat = plan_of(&t, &["-f", "app"]).succeeds().json();
@@ -207,7 +207,7 @@ fn images_are_rewritten_for_a_mirror() {
     assert_eq!(live.at("/spec/template/spec/containers/0/image"), IMAGE);
     assert_eq!(live.at("/spec/template/spec/initContainers/0/image"), IMAGE);
     assert_eq!(t.get("ConfigMap/note").at("/data/image"), "public.test/busybox:1");
-    t.on("plan", &[web.clone()], &["--image", "typo.test=x"])
+    t.on("plan", from_ref(&web), &["--image", "typo.test=x"])
         .succeeds()
         .says("--image typo.test=x matched no image");
     t.on("plan", &[web], &["--image", "nonsense"]).exits(2).says("FROM=TO");
