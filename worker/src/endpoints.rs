@@ -3,11 +3,15 @@
 use crate::temporal::Temporal;
 use axum::{Router, extract::State, http::StatusCode, routing::get};
 use slipway_contract::failure::{Code, Failure};
+use std::fmt::Display;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+use temporalio_common::telemetry::metrics::CoreMeter;
 use temporalio_common::telemetry::{
     PrometheusExporterOptions, TelemetryOptions, start_prometheus_metric_exporter,
 };
+use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -31,11 +35,10 @@ impl Endpoints {
         temporal: watch::Receiver<Option<Temporal>>,
         draining: CancellationToken,
     ) -> Result<(Self, TelemetryOptions), Failure> {
-        let failed = |error: &dyn std::fmt::Display| {
+        let failed = |error: &dyn Display| {
             Code::InvalidInput.because(format!("could not listen on {address}: {error}"))
         };
-        let listener =
-            tokio::net::TcpListener::bind(address).await.map_err(|error| failed(&error))?;
+        let listener = TcpListener::bind(address).await.map_err(|error| failed(&error))?;
         let options = PrometheusExporterOptions::builder()
             .socket_addr((Ipv4Addr::LOCALHOST, 0).into())
             .counters_total_suffix(true)
@@ -59,15 +62,8 @@ impl Endpoints {
             .route("/healthz", get(live))
             .route("/readyz", get(ready));
         tokio::spawn(axum::serve(listener, routes.with_state(endpoints.clone())).into_future());
-        Ok((
-            endpoints,
-            TelemetryOptions::builder()
-                .metrics(
-                    core.meter
-                        as std::sync::Arc<dyn temporalio_common::telemetry::metrics::CoreMeter>,
-                )
-                .build(),
-        ))
+        let meter: Arc<dyn CoreMeter> = core.meter;
+        Ok((endpoints, TelemetryOptions::builder().metrics(meter).build()))
     }
 
     /// To be run on the thread that runs the workflows, which it vouches for.

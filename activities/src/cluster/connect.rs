@@ -56,7 +56,9 @@ impl Clusters {
                 "context {name:?} is not among the `contexts` that the settings allow"
             )));
         }
-        let digest = Digest::of(&serde_json::to_vec(&kubeconfig).unwrap_or_default());
+        // A JSON value sorts its keys. A plugin's variables are otherwise in a new order each time.
+        let contents = serde_json::to_value(&kubeconfig).unwrap_or_default().to_string();
+        let digest = Digest::of(contents.as_bytes());
         let mut connections = self.connections.lock().await;
         let connection = match connections.get(&name).filter(|(from, _)| *from == digest) {
             Some((_, connection)) => connection.clone(),

@@ -3,7 +3,8 @@
 use super::{Error, with_causes};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::{SignedDuration, Timestamp};
-use kube::config::{Config, ExecConfig};
+use kube::config::{Config, ExecConfig, ExecInteractiveMode};
+use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 use slipway_contract::failure::Code;
 use slipway_policy::object::Fields;
@@ -11,6 +12,7 @@ use slipway_policy::text::shortened;
 use std::io::IsTerminal;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
+use tokio::process::Command;
 
 const PLUGIN_PATIENCE: Duration = Duration::from_secs(20);
 /// Long enough to sign in through a browser.
@@ -20,7 +22,13 @@ const RENEW_EARLY: SignedDuration = SignedDuration::from_secs(10);
 const SHARED: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Client(tokio::sync::Mutex<Option<Issued>>);
+pub struct Client(tokio::sync::Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    issued: Option<Issued>,
+    forgotten: Option<Instant>,
+}
 
 struct Issued {
     client: Result<kube::Client, Error>,
@@ -30,7 +38,7 @@ struct Issued {
 
 impl Client {
     pub async fn get(&self, config: &Config) -> Result<kube::Client, Error> {
-        let mut issued = self.0.lock().await;
+        let issued = &mut self.0.lock().await.issued;
         let is_good = |issued: &&Issued| {
             let is_fresh = issued
                 .expires
@@ -49,7 +57,11 @@ impl Client {
 
     /// After a 401 to a request that began at `sent`: the next one gets credentials afresh.
     pub async fn forget(&self, sent: Instant) {
-        self.0.lock().await.take_if(|issued| issued.at <= sent);
+        let mut state = self.0.lock().await;
+        // Requests that were refused together renew them only once.
+        if state.forgotten.is_none_or(|forgotten| forgotten <= sent) {
+            *state = State { issued: None, forgotten: Some(Instant::now()) };
+        }
     }
 }
 
@@ -80,41 +92,54 @@ async fn issue(mut config: Config) -> Result<(kube::Client, Option<Timestamp>), 
     Ok((kube::Client::try_from(config).map_err(unusable)?, expires))
 }
 
+/// Kills a plugin's helpers with it, unless it is defused.
+struct ProcessGroup(Option<Pid>);
+
+impl Drop for ProcessGroup {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0 {
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}
+
+fn command(plugin: &ExecConfig, interactive: bool) -> Command {
+    let cluster = plugin.cluster.as_ref().filter(|_| plugin.provide_cluster_info);
+    let spec = json!({"interactive": interactive, "cluster": cluster});
+    let info = json!({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec});
+    let variables = plugin.env.iter().flatten();
+    let mut command = Command::new(plugin.command.as_deref().unwrap_or_default());
+    command.args(plugin.args.iter().flatten()).stdout(Stdio::piped()).kill_on_drop(true);
+    command.envs(variables.filter_map(|variable| variable.get("name").zip(variable.get("value"))));
+    command.env("KUBERNETES_EXEC_INFO", info.to_string());
+    // One that asks a person must stay in the terminal's own process group.
+    if !interactive {
+        command.stdin(Stdio::null()).stderr(Stdio::piped()).process_group(0);
+    }
+    command
+}
+
 /// Returns the `status` of the plugin's ExecCredential.
 async fn run(plugin: &ExecConfig) -> Result<Value, String> {
-    let interactive = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
-    let cluster = plugin.cluster.as_ref().filter(|_| plugin.provide_cluster_info);
-    let info = json!({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": {"interactive": interactive, "cluster": cluster}});
-    let variables = plugin
-        .env
-        .iter()
-        .flatten()
-        .filter_map(|variable| variable.get("name").zip(variable.get("value")));
-    let mut command = tokio::process::Command::new(plugin.command.as_deref().unwrap_or_default());
-    command
-        .args(plugin.args.iter().flatten())
-        .envs(variables)
-        .env("KUBERNETES_EXEC_INFO", info.to_string());
-    let (stdin, stderr, patience) = if interactive {
-        (Stdio::inherit(), Stdio::inherit(), PERSON_PATIENCE)
-    } else {
-        (Stdio::null(), Stdio::piped(), PLUGIN_PATIENCE)
-    };
-    let child =
-        command.stdin(stdin).stdout(Stdio::piped()).stderr(stderr).kill_on_drop(true).spawn();
-    let child = child.map_err(|error| {
-        format!("could not be run: {error}. {}", plugin.install_hint.as_deref().unwrap_or_default())
+    let interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never)
+        && std::io::stdin().is_terminal()
+        && std::io::stderr().is_terminal();
+    let child = command(plugin, interactive).spawn().map_err(|error| {
+        let hint = plugin.install_hint.as_ref().map(|hint| format!(". {}", hint.trim()));
+        format!("could not be run: {error}{}", hint.unwrap_or_default())
     })?;
-    let ended = tokio::time::timeout(patience, child.wait_with_output()).await;
-    let output = ended
+    let leader = child.id().filter(|_| !interactive);
+    let mut group = ProcessGroup(leader.and_then(|id| Pid::from_raw(id.cast_signed())));
+    let patience = if interactive { PERSON_PATIENCE } else { PLUGIN_PATIENCE };
+    let output = tokio::time::timeout(patience, child.wait_with_output())
+        .await
         .map_err(|_| format!("gave no answer within {}s, and was stopped", patience.as_secs()))?
         .map_err(|error| error.to_string())?;
+    // It may have left an agent running on purpose.
+    group.0 = None;
     if !output.status.success() {
-        return Err(format!(
-            "failed ({}): {}",
-            output.status,
-            shortened(String::from_utf8_lossy(&output.stderr).trim(), 500)
-        ));
+        let complaint = shortened(String::from_utf8_lossy(&output.stderr).trim(), 500);
+        return Err(format!("failed ({}): {complaint}", output.status));
     }
     let mut credential: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
     credential.get_mut("status").map(Value::take).ok_or("printed no ExecCredential".to_owned())

@@ -3,7 +3,7 @@
 use super::Ending;
 use crate::app::App;
 use crate::output::{Exit, Shown};
-use crate::temporal::{Address, program};
+use crate::temporal::{Address, Temporal, program};
 use serde::Serialize;
 use serde_json::json;
 use slipway_activities::cluster::Cluster;
@@ -11,6 +11,12 @@ use slipway_activities::concurrently;
 use slipway_activities::inspect::may;
 use slipway_contract::failure::Failure;
 use slipway_policy::text::{quoted, some_of};
+use std::fmt;
+
+const TEMPORAL_REMEDY: &str = "check that the server runs, and TEMPORAL_ADDRESS, \
+    TEMPORAL_NAMESPACE, TEMPORAL_API_KEY and TEMPORAL_TLS_*";
+const CLUSTER_REMEDY: &str =
+    "check --kubeconfig or KUBECONFIG, --context, and the credentials in it";
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -27,202 +33,145 @@ struct Check {
     name: &'static str,
     level: Level,
     detail: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    remedy: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    remedy: Option<String>,
 }
 
-fn check(
-    name: &'static str,
-    level: Level,
-    detail: impl Into<String>,
-    remedy: impl Into<String>,
-) -> Check {
-    Check { name, level, detail: detail.into(), remedy: remedy.into() }
+impl Check {
+    fn ok(name: &'static str, detail: impl Into<String>) -> Self {
+        Self { name, level: Level::Ok, detail: detail.into(), remedy: None }
+    }
+
+    fn warning(name: &'static str, detail: String, remedy: &str) -> Self {
+        Self { name, level: Level::Warning, detail, remedy: Some(remedy.to_owned()) }
+    }
+
+    fn failed(name: &'static str, detail: String, remedy: &str) -> Self {
+        Self { level: Level::Failed, ..Self::warning(name, detail, remedy) }
+    }
 }
 
-fn failed(name: &'static str, failure: &Failure, remedy: &str) -> Check {
-    check(
-        name,
-        Level::Failed,
-        std::iter::once(&failure.message)
-            .chain(&failure.evidence)
-            .cloned()
-            .collect::<Vec<_>>()
-            .join(": "),
-        remedy,
-    )
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{:8} {:9} {}", self.level.to_string(), self.name, self.detail)?;
+        self.remedy.iter().try_for_each(|remedy| writeln!(f, "{:19}to mend: {remedy}", ""))
+    }
+}
+
+fn one_line(failure: Failure) -> String {
+    [vec![failure.message], failure.evidence].concat().join(": ")
 }
 
 pub async fn run(app: &App) -> Ending {
     let (temporal, cluster) = tokio::join!(temporal(app), cluster(app));
+    let temporal = temporal
+        .unwrap_or_else(|fault| vec![Check::failed("temporal", one_line(fault), TEMPORAL_REMEDY)]);
+    let cluster = cluster
+        .unwrap_or_else(|fault| vec![Check::failed("cluster", one_line(fault), CLUSTER_REMEDY)]);
     let checks: Vec<Check> = temporal.into_iter().chain(cluster).collect();
-    let lines = |check: &Check| {
-        let remedy = if check.remedy.is_empty() {
-            String::new()
-        } else {
-            format!("{:19}to mend: {}\n", "", check.remedy)
-        };
-        format!("{:8} {:9} {}\n{remedy}", check.level, check.name, check.detail)
-    };
-    let exit = if checks.iter().any(|check| check.level == Level::Failed) {
-        Exit::Failed
-    } else {
-        Exit::Done
-    };
-    let next = checks
-        .iter()
-        .filter(|check| {
-            check.remedy.starts_with("slipway ") || check.remedy.starts_with("kubectl ")
-        })
-        .map(|check| check.remedy.clone())
-        .collect();
-    Ok(Shown {
-        complaint: String::new(),
-        ..Shown::new(json!({"checks": checks}), checks.iter().map(lines).collect(), next)
-            .exiting(exit)
-    })
+    let has_failed = checks.iter().any(|check| check.level == Level::Failed);
+    let remedies = checks.iter().filter_map(|check| check.remedy.clone());
+    let next = remedies.filter(|remedy| remedy.starts_with("slipway ")).collect();
+    let text = checks.iter().map(Check::to_string).collect();
+    let shown = Shown::new(json!({"checks": checks}), text, next);
+    Ok(shown.exiting(if has_failed { Exit::Failed } else { Exit::Done }))
 }
 
-async fn temporal(app: &App) -> Vec<Check> {
-    const SETTINGS: &str = "check that the server runs, and TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE, TEMPORAL_API_KEY and TEMPORAL_TLS_*";
-    let reached = async {
-        let Some(address) = Address::configured()? else { return Ok(None) };
-        let temporal = address.connect(app).await?;
-        temporal.check().await.map(|()| Some(temporal))
-    };
-    let temporal = match reached.await {
-        Ok(Some(temporal)) => temporal,
-        Err(failure) => return vec![failed("temporal", &failure, SETTINGS)],
-        Ok(None) => {
-            return vec![match program() {
-                Ok(path) => check(
-                    "temporal",
-                    Level::Ok,
-                    format!("no address is set, so commands run embedded, with {}", path.display()),
-                    "",
-                ),
-                Err(failure) => check(
-                    "temporal",
-                    Level::Failed,
-                    "no address is set, and there is no `temporal` program",
-                    failure.message,
-                ),
-            }];
-        }
-    };
-    let queue = &app.engine.settings.task_queue;
-    let worker = match temporal.pollers(queue).await {
-        Ok(pollers) if pollers.is_empty() => check(
-            "worker",
-            Level::Failed,
-            format!("no worker is polling task queue {queue}"),
-            format!("slipway worker --task-queue {}", quoted(queue)),
-        ),
-        Ok(pollers) => check(
-            "worker",
-            Level::Ok,
-            format!("task queue {queue} is polled by {}", some_of(pollers)),
-            "",
-        ),
-        Err(failure) => failed("worker", &failure, SETTINGS),
-    };
-    vec![check("temporal", Level::Ok, format!("{} answers", temporal.address), ""), worker]
+async fn temporal(app: &App) -> Result<Vec<Check>, Failure> {
+    let Some(address) = Address::configured()? else { return Ok(vec![embedded()]) };
+    let temporal = address.connect(app).await?;
+    temporal.check().await?;
+    let worker = worker(&temporal, &app.engine.settings.task_queue).await;
+    Ok(vec![Check::ok("temporal", format!("{} answers", temporal.address)), worker])
 }
 
-async fn cluster(app: &App) -> Vec<Check> {
-    let reached = async {
-        let cluster = app.engine.cluster(app.global.context.as_deref()).await?;
-        Ok::<_, Failure>((cluster.catalog().await?, rights(app, &cluster).await?, cluster))
-    };
-    let (catalog, rights, cluster) = match reached.await {
-        Ok(reached) => reached,
+fn embedded() -> Check {
+    match program() {
+        Ok(path) => Check::ok(
+            "temporal",
+            format!("no address is set, so commands run embedded, with {}", path.display()),
+        ),
         Err(failure) => {
-            return vec![failed(
-                "cluster",
-                &failure,
-                "check --kubeconfig or KUBECONFIG, --context, and the credentials in it",
-            )];
+            let detail = "no address is set, and there is no `temporal` program";
+            Check::failed("temporal", detail.to_owned(), &failure.message)
         }
-    };
-    let mut checks = vec![check(
-        "cluster",
-        Level::Ok,
-        format!("context {} ({}) answers", cluster.context(), cluster.server()),
-        "",
-    )];
+    }
+}
+
+async fn worker(temporal: &Temporal, queue: &str) -> Check {
+    match temporal.pollers(queue).await {
+        Ok(pollers) if pollers.is_empty() => Check::failed(
+            "worker",
+            format!("no worker is polling task queue {queue}"),
+            &format!("slipway worker --task-queue {}", quoted(queue)),
+        ),
+        Ok(pollers) => {
+            Check::ok("worker", format!("task queue {queue} is polled by {}", some_of(pollers)))
+        }
+        Err(failure) => Check::failed("worker", one_line(failure), TEMPORAL_REMEDY),
+    }
+}
+
+/// The rights are those of this command's own identity. Run in the worker's pod, it checks the worker's.
+async fn cluster(app: &App) -> Result<Vec<Check>, Failure> {
+    let cluster = app.engine.cluster(app.global.context.as_deref()).await?;
+    let catalog = cluster.catalog().await?;
+    let answers = format!("context {} ({}) answers", cluster.context(), cluster.server());
+    let mut checks = vec![Check::ok("cluster", answers)];
     if !catalog.stale_groups.is_empty() {
-        let detail = format!(
-            "no answer from API group {}, so no namespace can be proved empty",
-            some_of(&catalog.stale_groups)
-        );
-        checks.push(check(
+        let groups = some_of(&catalog.stale_groups);
+        checks.push(Check::warning(
             "discovery",
-            Level::Warning,
-            detail,
+            format!("no answer from API group {groups}, so no namespace can be proved empty"),
             "mend or delete its APIService; `kubectl get apiservices` shows which",
         ));
     }
-    checks.extend(rights);
-    checks
+    checks.push(record_rights(&cluster, app.engine.settings.record_namespace.as_str()).await?);
+    checks.push(object_rights(&cluster).await?);
+    Ok(checks)
 }
 
-/// Of this command's own identity. Run it in the worker's pod to check the worker's.
-async fn rights(app: &App, cluster: &Cluster) -> Result<Vec<Check>, Failure> {
-    let lacking = async |verbs: &[&'static str], resource, namespace| {
-        let answers =
-            concurrently(verbs.iter().map(|verb| may(cluster, verb, resource, namespace)))
-                .await
-                .into_iter()
-                .collect::<Result<Vec<_>, _>>()?;
-        Ok::<_, Failure>(
-            verbs
-                .iter()
-                .zip(answers)
-                .filter(|(_, may)| !may)
-                .map(|(verb, _)| *verb)
-                .collect::<Vec<_>>()
-                .join(", "),
-        )
-    };
-    let records = app.engine.settings.record_namespace.as_str();
-    let record = match lacking(
-        &["get", "list", "create", "update", "delete"],
-        ("", "secrets"),
-        Some(records),
-    )
-    .await?
-    .as_str()
-    {
-        "" => check(
+async fn record_rights(cluster: &Cluster, namespace: &str) -> Result<Check, Failure> {
+    let verbs = ["get", "list", "create", "update", "delete"];
+    let secrets = format!("Secrets in namespace {namespace}");
+    Ok(match lacking(cluster, &verbs, ("", "secrets"), Some(namespace)).await? {
+        None => Check::ok("record", format!("{secrets} can be read and written")),
+        Some(verbs) => Check::failed(
             "record",
-            Level::Ok,
-            format!("Secrets in namespace {records} can be read and written"),
-            "",
-        ),
-        verbs => check(
-            "record",
-            Level::Failed,
-            format!("no right to {verbs} Secrets in namespace {records}"),
+            format!("no right to {verbs} {secrets}"),
             "grant that with a RoleBinding, or give --record-namespace with a namespace of your own",
         ),
-    };
-    let objects = match lacking(
-        &["get", "list", "watch", "create", "patch", "delete"],
-        ("*", "*"),
-        None,
-    )
-    .await?
-    .as_str()
-    {
-        "" => check("rights", Level::Ok, "objects of every kind can be read and written", ""),
-        verbs => check(
+    })
+}
+
+async fn object_rights(cluster: &Cluster) -> Result<Check, Failure> {
+    let verbs = ["get", "list", "watch", "create", "patch", "delete"];
+    Ok(match lacking(cluster, &verbs, ("*", "*"), None).await? {
+        None => Check::ok("rights", "objects of every kind can be read and written"),
+        Some(verbs) => Check::warning(
             "rights",
-            Level::Warning,
             format!(
-                "no right to {verbs} every kind everywhere: a stack can hold only what may be written, and a namespace is kept unless all of it can be listed"
+                "no right to {verbs} every kind everywhere: a stack can hold only what may be \
+                 written, and a namespace is kept unless all of it can be listed"
             ),
             "for more, bind a wider role, such as the one in config/cluster-wide",
         ),
-    };
-    Ok(vec![record, objects])
+    })
+}
+
+/// Those of the verbs that are not allowed, in words.
+async fn lacking(
+    cluster: &Cluster,
+    verbs: &[&str],
+    resource: (&str, &str),
+    namespace: Option<&str>,
+) -> Result<Option<String>, Failure> {
+    let answers = concurrently(verbs.iter().map(|verb| may(cluster, verb, resource, namespace)));
+    let mut denied = Vec::new();
+    for (verb, is_allowed) in verbs.iter().zip(answers.await) {
+        if !is_allowed? {
+            denied.push(*verb);
+        }
+    }
+    Ok((!denied.is_empty()).then(|| denied.join(", ")))
 }

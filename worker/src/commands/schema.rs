@@ -18,35 +18,66 @@ pub struct Args {
     name: Option<String>,
 }
 
+const DNS_LABEL: &str = "^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$";
+
+/// The derived schema, with what the parsers add to the types.
 fn of<T: JsonSchema>() -> Value {
-    SchemaSettings::draft2020_12().into_generator().into_root_schema_for::<T>().to_value()
+    let generator = SchemaSettings::draft2020_12().into_generator();
+    let mut schema = generator.into_root_schema_for::<T>().to_value();
+    if let Some(label) = schema.pointer_mut("/$defs/Label") {
+        label["pattern"] = json!(DNS_LABEL);
+    }
+    if schema["properties"]["forceConflicts"].is_object() {
+        schema["properties"]["force"] =
+            json!({"type": "boolean", "description": "The same as forceConflicts."});
+    }
+    schema
 }
 
-pub fn run(args: &Args) -> Ending {
-    let mut apply = of::<ApplyInput>();
-    apply["properties"]["force"] =
-        json!({"type": "boolean", "description": "The same as forceConflicts."});
-    let schemas = BTreeMap::from([
+fn requiring(fields: &[&str], mut schema: Value) -> Value {
+    schema["required"] = json!(fields);
+    schema
+}
+
+/// A batch's stack takes the fields of a deploy, and has `name` in place of `stack`.
+fn batch() -> Value {
+    let (mut batch, deploy) = (of::<BatchInput>(), of::<DeployInput>());
+    let entries = |key: &str| deploy[key].as_object().into_iter().flatten();
+    for (name, definition) in entries("$defs") {
+        batch["$defs"][name] = definition.clone();
+    }
+    let stack = &mut batch["$defs"]["BatchStack"];
+    for (name, field) in entries("properties").filter(|(name, _)| *name != "stack") {
+        stack["properties"][name] = field.clone();
+    }
+    stack["additionalProperties"] = json!(false);
+    batch
+}
+
+fn schemas() -> BTreeMap<&'static str, Value> {
+    BTreeMap::from([
         ("slipway.Deploy", of::<DeployInput>()),
         ("slipway.Plan", of::<DeployInput>()),
         ("slipway.Teardown", of::<TeardownInput>()),
-        ("slipway.Batch", of::<BatchInput>()),
-        ("slipway.Apply", apply),
+        ("slipway.Batch", batch()),
+        ("slipway.Apply", of::<ApplyInput>()),
         ("slipway.WaitForReady", of::<WaitInput>()),
         ("slipway.Prune", of::<PruneInput>()),
-        ("slipway.TeardownNamespace", of::<RemovalInput>()),
+        ("slipway.TeardownNamespace", requiring(&["stack", "namespace"], of::<RemovalInput>())),
         ("answer", of::<Answer>()),
         ("progress", of::<Progress>()),
-        ("result", of::<Report>()),
-        ("batch", of::<BatchInput>()),
+        ("result", requiring(&["ok", "outcome", "next"], of::<Report>())),
+        ("batch", batch()),
         ("settings", of::<Settings>()),
-    ]);
+    ])
+}
+
+pub fn run(args: &Args) -> Ending {
+    let schemas = schemas();
     let Some(name) = &args.name else {
-        return Ok(Shown::new(
-            json!({"schemas": schemas}),
-            format!("{:#}\n", json!({"schemas": schemas})),
-            Vec::new(),
-        ));
+        let all = json!({"schemas": schemas});
+        let text = format!("{all:#}\n");
+        return Ok(Shown::new(all, text, Vec::new()));
     };
     let names = || schemas.keys().copied().collect::<Vec<_>>().join(", ");
     let schema = schemas.get(name.as_str()).ok_or_else(|| {

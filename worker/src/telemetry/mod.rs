@@ -1,16 +1,17 @@
 //! Traces and logs. Traces are set up by the standard `OTEL_*` variables.
 
+mod export;
+mod workflow_spans;
+
 use crate::output::{Exit, Shown, say};
+use export::IsAnswering;
 use opentelemetry::context::FutureExt;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{Status, TraceContextExt, Tracer, TracerProvider};
 use opentelemetry::{Context, KeyValue};
-use opentelemetry_otlp::{SpanExporter, WithTonicConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::{
-    BatchConfigBuilder, BatchSpanProcessor, SdkTracer, SdkTracerProvider,
-};
+use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use slipway_contract::settings::LogFormat;
 use std::collections::HashMap;
 use std::io::IsTerminal;
@@ -18,11 +19,13 @@ use std::time::Duration;
 use temporalio_sdk::opentelemetry::{
     OpenTelemetryPlugin, WorkflowIdGenerator, WorkflowSpanProcessor,
 };
+use tokio::time::timeout;
 use tracing_subscriber::filter::{EnvFilter, LevelFilter, Targets};
 use tracing_subscriber::{Layer, layer::SubscriberExt, util::SubscriberInitExt};
+use workflow_spans::WorkflowSpans;
 
-/// Room for the spans of a large stack, which end faster than they are sent.
-const QUEUE: usize = 32 * 1024;
+const FIRST_ANSWER: Duration = Duration::from_millis(750);
+const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
 pub enum Role {
@@ -33,76 +36,37 @@ pub enum Role {
 pub struct Telemetry {
     provider: SdkTracerProvider,
     role: Role,
-    is_exporting: bool,
+    /// None if nothing is exported.
+    collector: Option<IsAnswering>,
 }
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// The variable for traces, or else the one for all signals.
-fn otlp(name: &str) -> Option<String> {
-    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
-        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
-}
-
-fn exporter() -> Result<Option<SpanExporter>, String> {
-    let is_off =
-        variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
-    let is_asked_for = variable("OTEL_TRACES_EXPORTER")
-        .map_or(otlp("ENDPOINT").is_some(), |names| {
-            names.split(',').any(|name| name.trim() == "otlp")
-        });
-    if is_off || !is_asked_for {
-        return Ok(None);
-    }
-    let built = match otlp("PROTOCOL").as_deref() {
-        Some("grpc") if otlp("ENDPOINT").is_some_and(|url| url.starts_with("https:")) => {
-            let tls = opentelemetry_otlp::tonic_types::transport::ClientTlsConfig::new()
-                .with_enabled_roots();
-            SpanExporter::builder().with_tonic().with_tls_config(tls).build()
-        }
-        Some("grpc") => SpanExporter::builder().with_tonic().build(),
-        Some("http/protobuf") | None => SpanExporter::builder().with_http().build(),
-        Some(other) => {
-            return Err(format!("the protocol {other} is not supported; use grpc or http/protobuf"));
-        }
-    };
-    built.map(Some).map_err(|error| error.to_string())
+fn resource() -> Resource {
+    let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
+    let resource = Resource::builder().with_attribute(version);
+    let is_named = variable("OTEL_SERVICE_NAME").is_some()
+        || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|all| all.contains("service.name="));
+    if is_named { resource } else { resource.with_service_name("slipway") }.build()
 }
 
 impl Telemetry {
     /// Trace ids are made and passed on even where nothing is exported, since logs carry them.
     pub fn start(role: Role) -> Self {
-        let mut resource = Resource::builder()
-            .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
-        if variable("OTEL_SERVICE_NAME").is_none()
-            && !variable("OTEL_RESOURCE_ATTRIBUTES")
-                .is_some_and(|pairs| pairs.contains("service.name="))
-        {
-            resource = resource.with_service_name("slipway");
-        }
+        let (processor, collector) = export::processor()
+            .inspect_err(|fault| say(format!("warning: traces are not exported: {fault}")))
+            .unwrap_or_default()
+            .unzip();
         let mut provider = SdkTracerProvider::builder()
-            .with_resource(resource.build())
+            .with_resource(resource())
             .with_id_generator(WorkflowIdGenerator::default());
-        let exporter = exporter().unwrap_or_else(|fault| {
-            say(format!("warning: traces are not exported: {fault}"));
-            None
-        });
-        let is_exporting = exporter.is_some();
-        if let Some(exporter) = exporter {
-            let mut batches = BatchConfigBuilder::default();
-            if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
-                batches = batches.with_max_queue_size(QUEUE);
-            }
-            if variable("OTEL_BSP_SCHEDULE_DELAY").is_none() {
-                batches = batches.with_scheduled_delay(Duration::from_secs(1));
-            }
-            provider = provider.with_span_processor(WorkflowSpanProcessor::new(
-                BatchSpanProcessor::builder(exporter).with_batch_config(batches.build()).build(),
-            ));
+        if let Some(processor) = processor {
+            let processor = WorkflowSpanProcessor::new(WorkflowSpans::new(processor));
+            provider = provider.with_span_processor(processor);
         }
-        let telemetry = Self { provider: provider.build(), role, is_exporting };
+        let telemetry = Self { provider: provider.build(), role, collector };
         telemetry.subscribe();
         telemetry
     }
@@ -116,7 +80,8 @@ impl Telemetry {
             .with_target(false)
             .with_tracked_inactivity(false);
         let spans = self
-            .is_exporting
+            .collector
+            .is_some()
             .then(|| spans.with_filter(Targets::new().with_target("slipway", LevelFilter::DEBUG)));
         let (format, default) = match self.role {
             Role::Worker(format) => (format, "warn,slipway=info,kube_client=off"),
@@ -143,7 +108,7 @@ impl Telemetry {
 
     /// The current trace's id, if anyone could look it up.
     pub fn trace_id(&self) -> Option<String> {
-        (self.is_exporting || variable("TRACEPARENT").is_some())
+        (self.collector.is_some() || variable("TRACEPARENT").is_some())
             .then(|| Context::current().span().span_context().trace_id().to_string())
     }
 
@@ -169,15 +134,15 @@ impl Telemetry {
         shown
     }
 
-    /// Waits only briefly, so that a dead collector costs next to nothing.
+    /// A command waits long only for a collector that takes spans, so a dead one costs next to nothing.
     pub async fn flush(&self) {
-        let patience =
-            Duration::from_millis(if matches!(self.role, Role::Command) { 750 } else { 3000 });
+        let Some(collector) = &self.collector else { return };
         let provider = self.provider.clone();
-        let _ = tokio::time::timeout(
-            patience,
-            tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(patience)),
-        )
-        .await;
+        let mut flushed =
+            tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(FLUSH_PATIENCE));
+        let is_late = timeout(FIRST_ANSWER, &mut flushed).await.is_err();
+        if is_late && (*collector.borrow() || matches!(self.role, Role::Worker(_))) {
+            let _ = timeout(FLUSH_PATIENCE, flushed).await;
+        }
     }
 }

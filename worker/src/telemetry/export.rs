@@ -1,0 +1,103 @@
+//! Sending spans to a collector, as the standard `OTEL_*` variables say.
+
+use super::variable;
+use opentelemetry_otlp::tonic_types::transport::{Certificate, ClientTlsConfig};
+use opentelemetry_otlp::{SpanExporter as OtlpExporter, WithHttpConfig, WithTonicConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SpanData, SpanExporter};
+use std::error::Error;
+use std::time::Duration;
+use tokio::sync::watch;
+
+/// Room for the spans of a large stack, which end faster than they are sent.
+const QUEUE: usize = 32 * 1024;
+const DELAY: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+type Fault = Box<dyn Error + Send + Sync>;
+
+/// Whether the collector took the latest batch.
+pub type IsAnswering = watch::Receiver<bool>;
+
+#[derive(Debug)]
+struct Watched {
+    exporter: OtlpExporter,
+    is_answering: watch::Sender<bool>,
+}
+
+impl SpanExporter for Watched {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let result = self.exporter.export(batch).await;
+        self.is_answering.send_replace(result.is_ok());
+        result
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
+    }
+}
+
+/// None: no export was asked for.
+pub fn processor() -> Result<Option<(BatchSpanProcessor, IsAnswering)>, Fault> {
+    if !is_asked_for() {
+        return Ok(None);
+    }
+    let mut batches = BatchConfigBuilder::default();
+    if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
+        batches = batches.with_max_queue_size(QUEUE);
+    }
+    if variable("OTEL_BSP_SCHEDULE_DELAY").is_none() {
+        batches = batches.with_scheduled_delay(DELAY);
+    }
+    let (is_answering, answers) = watch::channel(false);
+    let processor = BatchSpanProcessor::builder(Watched { exporter: exporter()?, is_answering });
+    Ok(Some((processor.with_batch_config(batches.build()).build(), answers)))
+}
+
+/// The variable for traces, or else the one for all signals.
+fn otlp(name: &str) -> Option<String> {
+    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
+        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+}
+
+fn is_asked_for() -> bool {
+    let is_off = variable("OTEL_SDK_DISABLED").is_some_and(|it| it.eq_ignore_ascii_case("true"));
+    let names_otlp = |names: String| names.split(',').any(|name| name.trim() == "otlp");
+    !is_off && variable("OTEL_TRACES_EXPORTER").map_or(otlp("ENDPOINT").is_some(), names_otlp)
+}
+
+fn exporter() -> Result<OtlpExporter, Fault> {
+    let read = |path| std::fs::read(&path).map_err(|error| format!("{path}: {error}"));
+    let authority = otlp("CERTIFICATE").map(read).transpose()?;
+    match otlp("PROTOCOL").as_deref() {
+        Some("grpc") => over_grpc(authority),
+        Some("http/protobuf") | None => over_http(authority),
+        Some(other) => {
+            Err(format!("the protocol {other} is not supported; use grpc or http/protobuf").into())
+        }
+    }
+}
+
+fn over_grpc(authority: Option<Vec<u8>>) -> Result<OtlpExporter, Fault> {
+    let mut exporter = OtlpExporter::builder().with_tonic();
+    if otlp("ENDPOINT").is_some_and(|url| url.starts_with("https:")) {
+        exporter = exporter.with_tls_config(match authority {
+            Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
+            None => ClientTlsConfig::new().with_enabled_roots(),
+        });
+    }
+    Ok(exporter.build()?)
+}
+
+fn over_http(authority: Option<Vec<u8>>) -> Result<OtlpExporter, Fault> {
+    let timeout = otlp("TIMEOUT").and_then(|milliseconds| milliseconds.parse().ok());
+    let mut client = reqwest::blocking::Client::builder()
+        .timeout(timeout.map_or(TIMEOUT, Duration::from_millis));
+    if let Some(pem) = authority {
+        client = client.tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem)?);
+    }
+    // The blocking client refuses to be built on an async thread.
+    let client = tokio::task::block_in_place(|| client.build())?;
+    Ok(OtlpExporter::builder().with_http().with_http_client(client).build()?)
+}
