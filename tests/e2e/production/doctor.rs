@@ -1,0 +1,52 @@
+use super::CONFIG_MAP;
+use slipway_tests::harness::*;
+use slipway_tests::sandbox::free_port;
+
+/// The names of the checks that failed. Each must say how to mend it.
+fn failures(doctor: Invocation<'_>) -> Vec<String> {
+    let run = doctor.args(&["-ojson"]).run();
+    let report = run.json();
+    let failed = report.items("/checks").iter().filter(|check| check["level"] == "failed");
+    let failed = failed.inspect(|check| assert!(check["remedy"].is_string(), "{check}"));
+    let names: Vec<_> = failed.map(|check| check.text_or_empty("/name").to_owned()).collect();
+    assert_eq!(report["ok"], names.is_empty());
+    run.exits(i32::from(!names.is_empty()));
+    names
+}
+
+#[test]
+fn doctor_names_each_fault_and_its_remedy() {
+    let t = Case::new("doctor");
+    let doctor = || t.command(&["doctor"]);
+    let closed = format!("127.0.0.1:{}", free_port().or_fail());
+    let access = &t.cluster().access;
+    assert!(failures(doctor()).is_empty());
+    assert!(failures(doctor().without_env("TEMPORAL_ADDRESS")).is_empty());
+    assert_eq!(failures(doctor().without_env("TEMPORAL_ADDRESS").env("PATH", "")), ["temporal"]);
+    assert_eq!(failures(doctor().env("TEMPORAL_NAMESPACE", "nonesuch")), ["temporal"]);
+    assert_eq!(failures(doctor().args(&["--context", "nonesuch"])), ["cluster"]);
+    assert_eq!(failures(doctor().access(&access.with_token("wrong"))), ["cluster"]);
+    let nothing_answers = doctor()
+        .env("TEMPORAL_ADDRESS", &closed)
+        .access(&access.with_server(format!("https://{closed}")));
+    assert_eq!(failures(nothing_answers), ["temporal", "cluster"]);
+    doctor()
+        .access(&t.control_plane().new_user().or_fail().access)
+        .run()
+        .exits(1)
+        .says("no right to get, list, create, update, delete Secrets in namespace slipway-system")
+        .says("to mend: grant that with a RoleBinding");
+}
+
+#[test]
+fn a_deploy_with_no_worker_says_so_and_goes_on_when_one_comes() {
+    let t = Case::new("no-worker").own_queue();
+    let report = t.slipway(&["doctor", "-ojson"]).exits(1).json();
+    assert_eq!(report["next"], json!([t.expand("slipway worker --task-queue $STACK")]));
+
+    let deploy = t.with_manifest("deploy", CONFIG_MAP, &[]).spawn();
+    deploy.await_line("no worker is polling task queue $STACK");
+    let _worker = t.worker();
+    deploy.wait().succeeds();
+    t.slipway(&["doctor"]).succeeds().says("task queue $STACK is polled by slipway");
+}
