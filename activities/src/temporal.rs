@@ -209,7 +209,7 @@ impl Activities {
         let trace = opentelemetry::Context::current().span().span_context().clone();
         let report = Report {
             trace_id: trace.is_valid().then(|| trace.trace_id().to_string()),
-            workflow_id: ctx.info().workflow_id.clone(),
+            workflow_id: workflow_id(ctx),
             ..Report::new(claim.step.verb, None)
         };
         let journal = Journal::new(report, waited);
@@ -339,6 +339,11 @@ impl Activities {
     }
 }
 
+/// None for an activity that a client started with no workflow.
+fn workflow_id(ctx: &ActivityContext) -> Option<String> {
+    ctx.info().workflow_id.clone().filter(|id| !id.is_empty())
+}
+
 fn claim(ctx: &ActivityContext, verb: Verb, json: &Value) -> Claim {
     let info = ctx.info();
     let step = parse::<Within>(json).ok().and_then(|within| within.step);
@@ -356,7 +361,7 @@ fn claim(ctx: &ActivityContext, verb: Verb, json: &Value) -> Claim {
             verb,
             ..Step::default()
         }),
-        workflow_id: info.workflow_id.clone().unwrap_or_else(|| info.activity_id.clone()),
+        workflow_id: workflow_id(ctx).unwrap_or_else(|| info.activity_id.clone()),
         attempt: info.attempt,
         taken: Default::default(),
     }

@@ -4,6 +4,7 @@
 //! `kro_real` and `kubelet_real` hold ignored tests that need the real thing.
 
 mod apply;
+mod durability;
 mod engine;
 mod kro;
 mod production;

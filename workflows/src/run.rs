@@ -110,6 +110,13 @@ impl<'a, W: Operation> Run<'a, W> {
                 }
                 error => {
                     self.report.absorb(report);
+                    // A worker that died before it heard of the cancellation shows as a timeout.
+                    if error
+                        .as_ref()
+                        .is_some_and(|failure| failure.code.is_retryable() && self.is_cancelled())
+                    {
+                        return Err(Failure::cancelled());
+                    }
                     return error.map_or(Ok(Report::default()), Err);
                 }
             }

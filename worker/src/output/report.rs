@@ -186,8 +186,13 @@ fn complaint(report: &Report) -> String {
 
 /// The cause in the cluster's own words, and then the verdict.
 pub fn failure_lines(failure: &Failure) -> String {
-    failure.evidence.iter().map(|line| format!("{line}\n")).collect::<String>()
-        + &format!("error: {}\n", failure.message)
+    const SHOWN: usize = 500;
+    let mut text: String =
+        failure.evidence.iter().take(SHOWN).map(|line| format!("{line}\n")).collect();
+    if failure.evidence.len() > SHOWN {
+        text += &format!("and {} more lines, which -o json has\n", failure.evidence.len() - SHOWN);
+    }
+    text + &format!("error: {}\n", failure.message)
 }
 
 pub fn next_lines(next: &[String]) -> String {

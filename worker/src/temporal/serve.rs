@@ -1,19 +1,21 @@
 //! A worker with all of Slipway's workflows and activities.
 
 use super::Temporal;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use slipway_activities::temporal::Activities;
 use slipway_contract::failure::{Code, Failure};
 use slipway_workflows::{Batch, Deploy, Expire, Plan, Teardown};
 use std::time::Duration;
 use temporalio_common::telemetry::TelemetryOptions;
 use temporalio_common::worker::WorkerDeploymentOptions;
-use temporalio_sdk::runtime::RuntimeOptions;
 use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
+use temporalio_sdk::runtime::{AutoscalingOptions, PollerBehavior, RuntimeOptions};
 use temporalio_sdk::{Runtime, Worker, WorkerOptions};
 
 /// A wait costs a few watches and no thread, so slots are many and waits never starve applies.
 /// What bounds the load on a cluster is its allowance of requests.
 const ACTIVITY_SLOTS: usize = 10_000;
+const MOST_POLLERS: usize = 10;
 const WORKFLOW_SLOTS: usize = 200;
 /// Cancellation and progress travel only with heartbeats.
 const HEARTBEAT_THROTTLE: Duration = Duration::from_secs(1);
@@ -30,6 +32,9 @@ pub async fn serve(
     activities: Activities,
     metrics: TelemetryOptions,
 ) -> Result<(), Failure> {
+    // Each watch holds a connection, and the usual soft limit is 1,024 files.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let runtime = Runtime::from_current_tokio(
         RuntimeOptions::builder().telemetry_options(metrics).build().map_err(failed)?,
     )
@@ -41,6 +46,8 @@ pub async fn serve(
         .activity_task_slot_supplier(FixedSizeSlotSupplier::new(ACTIVITY_SLOTS))
         .local_activity_task_slot_supplier(FixedSizeSlotSupplier::new(WORKFLOW_SLOTS))
         .nexus_task_slot_supplier(FixedSizeSlotSupplier::new(1));
+    // Each poll that a frozen worker has left open swallows one attempt, so it keeps few open.
+    let pollers = AutoscalingOptions::builder().minimum(1).initial(1).maximum(MOST_POLLERS);
     let options = WorkerOptions::new(&settings.task_queue)
         // By default the SDK would checksum the executable, which takes a third of a second.
         .deployment_options(WorkerDeploymentOptions::from_build_id(
@@ -49,6 +56,7 @@ pub async fn serve(
         .max_heartbeat_throttle_interval(HEARTBEAT_THROTTLE)
         .default_heartbeat_throttle_interval(HEARTBEAT_THROTTLE)
         .sticky_queue_schedule_to_start_timeout(STICKY_PATIENCE)
+        .activity_task_poller_behavior(PollerBehavior::Autoscaling(pollers.build()))
         .tuner(slots.build())
         .register_activities(activities)
         .register_workflow_with_factory(move || Deploy::new(profile))

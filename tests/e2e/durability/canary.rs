@@ -1,0 +1,122 @@
+//! Values planted in Secrets must turn up nowhere else.
+
+use axum::{Router, body::Bytes, routing::post};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use slipway_tests::harness::*;
+use slipway_tests::proxy::LoopbackServer;
+use slipway_tests::sandbox::free_port;
+use std::sync::{Arc, Mutex};
+
+const CANARIES: [&str; 4] = [
+    "canary-first-7f3a9c",
+    "canary-second-b81e44",
+    "canary-kubectl-5d20aa",
+    "canary-invalid-90c1ef",
+];
+
+fn secret(value: &str, rest: &str) -> String {
+    format!(
+        "{{apiVersion: v1, kind: Secret, metadata: {{name: s, namespace: $NS}}, stringData: {{k: {value}}}{rest}}}\n"
+    )
+}
+
+/// Plain, and in base64 at each of the three alignments that it can have within a longer text.
+fn forms(canary: &str) -> Vec<String> {
+    let shifted = |by: usize| {
+        let encoded = BASE64_STANDARD.encode(format!("{}{canary}", " ".repeat(by)));
+        encoded[4..encoded.len() - 4].to_owned()
+    };
+    (0..3).map(shifted).chain([canary.to_owned()]).collect()
+}
+
+#[test]
+fn no_secret_value_reaches_temporal_logs_spans_metrics_or_output() {
+    let t = Case::private("canary");
+    t.create_namespace();
+    let spans = Arc::new(Mutex::new(Vec::new()));
+    let received = spans.clone();
+    let collect =
+        post(move |body: Bytes| std::future::ready(received.lock().unwrap().extend(body)));
+    let collector = LoopbackServer::start(|listener| {
+        axum::serve(listener, Router::new().route("/v1/traces", collect)).into_future()
+    })
+    .or_fail();
+    let (endpoint, listen) =
+        (format!("http://{}", collector.address), format!("127.0.0.1:{}", free_port().or_fail()));
+    let traced = |command: Invocation<'_>| {
+        command
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint)
+            .env("SLIPWAY_LOG", "warn,slipway=trace")
+            .spawn()
+    };
+    let worker = t.worker_with(|worker| {
+        worker
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint)
+            .env("SLIPWAY_LOG", "info,slipway=trace")
+            .env("SLIPWAY_LISTEN", &listen)
+    });
+    let mut output = String::new();
+    let mut run = |verb: &str, yaml: &str, flags: &[&str], exit: i32| {
+        output += &traced(t.with_manifest(verb, yaml, flags)).wait().exits(exit).to_string()
+    };
+
+    t.kubectl(&["apply", "-f", &t.file("theirs.yaml", &secret(CANARIES[2], ""))]).succeeds();
+    run("plan", &secret(CANARIES[0], ""), &[], 0);
+    run("deploy", &secret(CANARIES[0], ""), &[], 0);
+    run("plan", &secret(CANARIES[1], ""), &["-o", "json"], 0);
+    run("deploy", &secret(CANARIES[1], ", type: other"), &["-o", "json"], 1);
+    run("deploy", &secret(CANARIES[3], &format!(", immutable: {}", CANARIES[3])), &[], 2);
+    run("deploy", &secret(&format!("[{}]", CANARIES[3]), ""), &[], 2);
+    run("deploy", &secret(&format!("\"{}", CANARIES[3]), ""), &[], 2);
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: p, namespace: $NS, annotations: {test.slipway.dev/manual: ''}}, spec: {restartPolicy: Never, containers: [{name: c, image: $IMAGE}]}}";
+    let deploy =
+        traced(t.with_manifest("deploy", &format!("{}---\n{pod}", secret(CANARIES[1], "")), &[]));
+    t.await_object("Pod/p", |_| true);
+    let leak =
+        format!("cannot sign in with {} or {}", CANARIES[1], BASE64_STANDARD.encode(CANARIES[0]));
+    let ended = json!({"name": "c", "image": IMAGE, "imageID": "", "ready": false, "restartCount": 0, "state": {"terminated": {"exitCode": 1, "message": leak}}});
+    t.patch_status("Pod/p", json!({"phase": "Failed", "containerStatuses": [ended]}));
+    output += &deploy.wait().exits(1).says("cannot sign in with <redacted>").to_string();
+    t.patch("Secret/s", json!({"stringData": {"k": CANARIES[2]}}));
+    for words in
+        [&["status"][..], &["logs"], &["history"], &["drift"], &["retry"], &["teardown", "--yes"]]
+    {
+        output += &traced(t.command(words).args(&["$STACK", "-o", "json"])).wait().to_string();
+    }
+    assert!(!t.exists("Secret/s"));
+
+    let metrics = t
+        .kubectl(&[
+            "--kubeconfig=/dev/null",
+            &format!("--server=http://{listen}"),
+            "get",
+            "--raw",
+            "/metrics",
+        ])
+        .succeeds()
+        .says("slipway_operations_total")
+        .stdout;
+    worker.signal(Signal::TERM);
+    let log = worker.wait().to_string();
+    let files = std::fs::read_dir(t.sandbox().temporal.folder().or_fail()).unwrap();
+    let database: Vec<u8> =
+        files.filter_map(|file| std::fs::read(file.ok()?.path()).ok()).flatten().collect();
+    let lossy = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let places = [
+        ("Temporal's database", lossy(&database)),
+        ("spans", lossy(&spans.lock().unwrap())),
+        ("the worker's log", log),
+        ("output", output),
+    ];
+    for (place, text) in &places {
+        assert!(
+            text.contains("cannot sign in with"),
+            "the search does not reach the failure in {place}"
+        );
+    }
+    for (place, text) in places.iter().chain([&("metrics", metrics)]) {
+        for form in CANARIES.iter().flat_map(|canary| forms(canary)) {
+            assert!(!text.contains(&form), "{form} is in {place}");
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Many objects, and many stacks.
+
+use crate::bed::{Bed, Route, megabytes, time};
+use crate::peers::settle;
+use crate::stack::{config_map, manifests};
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use slipway_policy::object::Fields;
+
+pub fn size(bed: &Bed) -> Result<()> {
+    println!(
+        "| Objects | First deploy | Nothing changed | The worker's peak memory | History events |\n|---|---|---|---|---|"
+    );
+    for count in [1000, 10_000] {
+        let (route, name) = (bed.direct()?, bed.fresh("size"));
+        let (worker, file) = (route.worker()?, bed.write(&name, &manifests(&name, count, 0))?);
+        let deploy = || {
+            time(route.slipway(&[
+                "deploy",
+                &name,
+                "-f",
+                &file,
+                "--prune",
+                "--no-wait",
+                "-o",
+                "json",
+            ])?)
+        };
+        let first = deploy()?;
+        settle(bed, &name, count)?;
+        let (again, events) =
+            (deploy()?, route.history(first.json()?.text_or_empty("/workflowId"), "")?.len());
+        println!(
+            "| {count} | {:.1} s | {:.2} s | {} MB | {events} |",
+            first.seconds,
+            again.seconds,
+            megabytes(&worker, "VmHWM")?
+        );
+    }
+    Ok(())
+}
+
+/// Deploys stacks of three ConfigMaps each as one batch. Returns its time and its report.
+fn run_batch(route: &Route, count: usize, concurrency: usize) -> Result<(f64, Value)> {
+    let (bed, prefix) = (route.bed, route.bed.fresh("batch"));
+    let stack = |index| {
+        let name = format!("{prefix}-{index}");
+        let maps: String = (0..3)
+            .map(|map| format!("{}\n", config_map("default", &format!("{name}-{map}"), "text")))
+            .collect();
+        Ok(json!({"name": name, "files": [bed.write(&format!("{prefix}/{index}.json"), &maps)?]}))
+    };
+    let batch = json!({"concurrency": concurrency, "stacks": (0..count).map(stack).collect::<Result<Vec<_>>>()?});
+    let ran = time(route.slipway(&[
+        "batch",
+        &bed.write(&format!("{prefix}.json"), &batch.to_string())?,
+        "-o",
+        "json",
+    ])?)?;
+    let report = ran.json()?;
+    ensure!(
+        report.items("/stacks").iter().filter(|stack| stack["standing"] == "succeeded").count()
+            == count,
+        "not every stack succeeded"
+    );
+    Ok((ran.seconds, report))
+}
+
+pub fn stacks(bed: &Bed) -> Result<()> {
+    let route = bed.direct()?;
+    let worker = route.worker()?;
+    let (seconds, _) = run_batch(&route, 200, 200)?;
+    println!(
+        "200 stacks at once on one worker: {seconds:.1} s, with a peak of {} MB.",
+        megabytes(&worker, "VmHWM")?
+    );
+    Ok(())
+}
+
+pub fn batch(bed: &Bed) -> Result<()> {
+    let route = bed.direct()?;
+    let _workers = [route.worker()?, route.worker()?];
+    let (seconds, report) = run_batch(&route, 1000, 50)?;
+    let (mut lengths, mut run) = (Vec::new(), Some(String::new()));
+    while let Some(id) = run {
+        let events = route.history(report.text_or_empty("/workflowId"), &id)?;
+        lengths.push(events.len());
+        run = events
+            .first()
+            .and_then(|first| {
+                first.text("/workflowExecutionStartedEventAttributes/continuedExecutionRunId")
+            })
+            .map(str::to_owned);
+    }
+    let longest = lengths.iter().max().unwrap_or(&0);
+    println!(
+        "A batch of 1,000 stacks over two workers: {seconds:.0} s, in {} runs of at most {longest} history events.",
+        lengths.len()
+    );
+    Ok(())
+}
