@@ -22,10 +22,13 @@ fn snapshot(t: &Case) -> Snapshot {
 }
 
 fn random_data(rng: &mut Rng) -> Value {
-    ["a", "b", "c"]
-        .into_iter()
-        .filter_map(|key| rng.bool().then(|| (key, rng.u8(..2).to_string())))
-        .collect()
+    let mut data = json!({});
+    for key in ["a", "b", "c"] {
+        if rng.bool() {
+            data[key] = rng.u8(..2).to_string().into();
+        }
+    }
+    data
 }
 
 fn random_object(rng: &mut Rng, slot: usize) -> Value {
