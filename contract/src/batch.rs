@@ -129,6 +129,7 @@ impl BatchStack {
 
 impl BatchInput {
     pub fn parse(json: &Value) -> Result<Self, Failure> {
+        crate::compose::check_size(json)?;
         let batch: Self = parse(json)?;
         if !(1..=MOST_STACKS).contains(&batch.stacks.len()) {
             return Err(Code::InvalidInput

@@ -16,6 +16,7 @@ pub trait Input: Serialize + Sized {
         let Value::Object(given) = json else {
             return Err(Code::InvalidInput.because("the input must be a JSON object"));
         };
+        check_size(json)?;
         let name = |name: &str| if name == "force" { "forceConflicts" } else { name }.to_owned();
         let present = given.iter().filter(|(_, value)| !value.is_null());
         let fields: Map<_, _> = present.map(|(key, value)| (name(key), value.clone())).collect();
@@ -43,6 +44,15 @@ pub trait Input: Serialize + Sized {
         };
         fields_of(self).into_iter().filter(|(_, value)| says_something(value)).collect()
     }
+}
+
+/// Temporal refuses a payload of 2 MiB, and a workflow whose activity needs one hangs.
+pub fn check_size(json: &Value) -> Result<(), Failure> {
+    const MOST_BYTES: usize = 1536 * 1024;
+    if json.to_string().len() <= MOST_BYTES {
+        return Ok(());
+    }
+    Err(Code::InvalidInput.because("the input is larger than the limit of 1.5 MiB; use a path, kustomize, url or bundle source"))
 }
 
 fn fields_of(input: &impl Serialize) -> Map<String, Value> {

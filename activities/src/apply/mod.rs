@@ -20,7 +20,9 @@ use preflight::Preflight;
 use serde_json::{Value, json};
 use slipway_contract::Input;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{ApplyInput, Applying, DeployInput, DeployOptions, PruneMode, Target};
+use slipway_contract::input::{
+    ApplyInput, Applying, DeployInput, DeployOptions, PruneMode, Target,
+};
 use slipway_contract::source::Source;
 use slipway_policy::identity::{Digest, ObjectKey};
 use slipway_policy::inventory::Inventory;

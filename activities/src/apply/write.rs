@@ -14,7 +14,6 @@ use slipway_policy::identity::SECRET;
 use slipway_policy::live::Live;
 use slipway_policy::marks;
 use slipway_policy::object::Object;
-use slipway_policy::refusal::Refusal;
 use slipway_policy::text::Redactor;
 
 /// After this many lost races, an object whose status never rests is written by its UID alone.
@@ -188,12 +187,7 @@ impl Writer<'_> {
                 false,
             )
             .await;
-        let contested = result
-            .as_ref()
-            .err()
-            .and_then(Error::refusal)
-            .map(Refusal::contested)
-            .unwrap_or_default();
+        let contested = result.as_ref().err().map(Error::contested).unwrap_or_default();
         if !self.applier.may_force(&contested, &handover::inherited_managers(self.applier, live)) {
             return result;
         }

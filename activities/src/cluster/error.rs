@@ -1,7 +1,7 @@
 //! Why a request did not succeed.
 
 use slipway_contract::failure::{Code, Failure};
-use slipway_policy::refusal::Refusal;
+use slipway_policy::refusal::{Contested, Refusal};
 use std::fmt::Display;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -33,6 +33,11 @@ impl Error {
 
     pub fn has_code(&self, code: u16) -> bool {
         self.refusal().is_some_and(|refusal| refusal.code == code)
+    }
+
+    /// The fields that other managers hold, if that is why an apply was refused.
+    pub fn contested(&self) -> Vec<Contested> {
+        self.refusal().map(Refusal::contested).unwrap_or_default()
     }
 
     pub fn is_stale(&self) -> bool {

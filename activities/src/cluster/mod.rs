@@ -6,6 +6,7 @@ mod discovery;
 mod error;
 mod mirror;
 mod objects;
+mod request;
 mod transport;
 
 pub(crate) use connect::Clusters;
@@ -13,7 +14,7 @@ pub(crate) use error::found;
 pub use error::{Error, with_causes};
 pub(crate) use mirror::{Mirror, Watched};
 pub(crate) use objects::{Api, ApplyMode, Deletion, Filter};
-pub(crate) use transport::Request;
+pub(crate) use request::Request;
 
 use futures::future::BoxFuture;
 use jiff::Timestamp;

@@ -1,6 +1,6 @@
 //! Reading and writing objects of any kind.
 
-use super::transport::Reply;
+use super::request::Reply;
 use super::{Cluster, Error, Request, found};
 use http::Method;
 use serde::{Deserialize, de::DeserializeOwned};

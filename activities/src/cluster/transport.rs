@@ -1,15 +1,14 @@
 //! One request: bounded in number and in time, retried through brief faults, traced and counted.
 
+use super::request::{Reply, Request};
 use super::{Cluster, Error, Lane, with_causes};
 use crate::concurrently::locked;
 use crate::metrics;
 use backon::{BackoffBuilder, ExponentialBuilder};
-use bytes::Bytes;
 use futures::future::{BoxFuture, FutureExt};
 use http::{HeaderMap, Method, header};
 use jiff::{SignedDuration, Timestamp};
 use kube::client::Body;
-use serde::de::DeserializeOwned;
 use slipway_policy::refusal::Refusal;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,8 +18,6 @@ use tracing::{Instrument, field::Empty};
 
 /// Just above the longest time that a webhook may take.
 const DEADLINE: Duration = Duration::from_secs(35);
-/// Faults that last longer are outages, and are left to Temporal's attempts.
-const RETRY_BUDGET: Duration = Duration::from_secs(30);
 const TRIES_OF_A_SILENT_SERVER: usize = 3;
 const RECORD_ALLOWANCE: usize = 8;
 const LONGEST_THROTTLE: Duration = Duration::from_secs(30);
@@ -67,98 +64,6 @@ impl Server {
             + asked.map_or(Duration::from_millis(200), Duration::from_secs).min(LONGEST_THROTTLE);
         let mut quiet = locked(&self.quiet_until);
         *quiet = until.max(*quiet);
-    }
-}
-
-#[derive(Clone)]
-pub struct Request {
-    method: Method,
-    path: String,
-    query: Vec<(&'static str, String)>,
-    accept: &'static str,
-    content_type: &'static str,
-    body: Bytes,
-    retry_budget: Duration,
-}
-
-impl Request {
-    pub fn new(method: Method, path: impl Into<String>) -> Self {
-        let json = "application/json";
-        Self {
-            method,
-            path: path.into(),
-            query: Vec::new(),
-            accept: json,
-            content_type: json,
-            body: Bytes::new(),
-            retry_budget: RETRY_BUDGET,
-        }
-    }
-
-    pub fn get(path: impl Into<String>) -> Self {
-        Self::new(Method::GET, path)
-    }
-
-    pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
-        self.query.push((name, value.to_string()));
-        self
-    }
-
-    pub fn with_some(self, name: &'static str, value: Option<impl ToString>) -> Self {
-        value.into_iter().fold(self, |request, value| request.with(name, value))
-    }
-
-    pub fn accepting(self, accept: &'static str) -> Self {
-        Self { accept, ..self }
-    }
-
-    pub fn sending(self, content_type: &'static str, body: &serde_json::Value) -> Self {
-        Self { content_type, body: body.to_string().into(), ..self }
-    }
-
-    pub fn dry_run(self) -> Self {
-        self.with("dryRun", "All")
-    }
-
-    /// For reads whose failure is itself an answer.
-    pub fn impatient(self) -> Self {
-        Self { retry_budget: Duration::from_secs(2), ..self }
-    }
-
-    fn is_dry_run(&self) -> bool {
-        self.query.iter().any(|(name, _)| *name == "dryRun")
-    }
-
-    fn to_http(&self) -> Result<http::Request<Body>, Error> {
-        let query =
-            form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).finish();
-        let request = http::Request::builder()
-            .method(self.method.clone())
-            .uri(if query.is_empty() {
-                self.path.clone()
-            } else {
-                format!("{}?{query}", self.path)
-            })
-            .header(header::ACCEPT, self.accept)
-            .header(header::CONTENT_TYPE, self.content_type)
-            .header(header::USER_AGENT, concat!("slipway/", env!("CARGO_PKG_VERSION")));
-        request
-            .body(self.body.clone().into())
-            .map_err(|error| Error::Unreachable(error.to_string()))
-    }
-}
-
-pub struct Reply {
-    pub body: Bytes,
-    pub warnings: Vec<String>,
-}
-
-impl Reply {
-    /// The parser's complaint is left out: it could quote a Secret.
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        serde_json::from_slice(&self.body).map_err(|_| {
-            Error::Unreachable("the server's answer is not the JSON that was asked for".to_owned())
-        })
     }
 }
 

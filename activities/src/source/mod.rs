@@ -104,7 +104,7 @@ pub fn bundle(
         images: &manifests.image,
     };
     match Bundle::build(documents, &shaping, catalog) {
-        Ok(bundle) if faults.is_empty() && bundle.objects.is_empty() && !manifests.allow_empty => {
+        Ok(bundle) if faults.is_empty() && bundle.origins.is_empty() && !manifests.allow_empty => {
             Err(Code::InvalidInput.because("the manifests hold no objects, so the bundle is empty; if that is meant, give --allow-empty"))
         }
         Ok(bundle) if faults.is_empty() => Ok(bundle),

@@ -75,7 +75,7 @@ impl Bundle {
         }
         let unused = |rule| format!("--image {} matched no image", String::from(rule));
         bundle.notices.extend(unused_rules.into_iter().map(unused));
-        if let Some(name) = shaping.create_namespace.filter(|_| !bundle.objects.is_empty()) {
+        if let Some(name) = shaping.create_namespace {
             let namespace = Object(
                 json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
             );

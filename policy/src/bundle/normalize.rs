@@ -40,7 +40,10 @@ pub fn normalize(object: &mut Object) -> Vec<String> {
     for field in ["labels", "annotations"] {
         if let Some(Value::Object(mut map)) = object.remove("/metadata", field) {
             map.retain(|name, _| {
-                !marks::is_reserved(name) && !SERVER_ANNOTATIONS.contains(&name.as_str())
+                // Holder marks are only ever labels.
+                let is_reserved = marks::is_reserved(name)
+                    && (field == "labels" || name.starts_with("slipway.dev/"));
+                !is_reserved && !SERVER_ANNOTATIONS.contains(&name.as_str())
             });
             if !map.is_empty() {
                 object.set(&["metadata", field], map);

@@ -2,6 +2,7 @@
 
 use super::{LogSource, Run};
 use crate::object::{Fields, Object};
+use jiff::Timestamp;
 use serde_json::Value;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,6 +75,16 @@ impl<'a> Container<'a> {
 
     pub fn is_ready(self) -> bool {
         self.status.is_true("/ready")
+    }
+
+    /// When a run began that the kubelet calls ready only because it has no probe to ask.
+    pub fn unprobed_start(self) -> Option<Timestamp> {
+        let spec =
+            self.pod.items("/spec/containers").iter().find(|spec| spec["name"] == self.name())?;
+        let has_probe = spec["readinessProbe"].is_object() || spec["startupProbe"].is_object();
+        // Only a container runtime gives an id, and without one there is no process that could die.
+        self.status.text("/containerID").filter(|_| !has_probe)?;
+        self.status.time("/state/running/startedAt")
     }
 
     pub fn has_started(self) -> bool {

@@ -88,7 +88,7 @@ pub struct Observation {
 pub enum Outlook {
     /// Nothing stands against the workload's own verdict.
     Fine,
-    /// A container restarted during the wait, and has not yet stayed ready for long enough.
+    /// A container restarted during the wait, or has just started with no probe, and has not yet stayed ready for long enough.
     Settling,
     /// A crash loop that is not terminal yet. The workload is not ready, and not worth waiting for.
     Crashing,

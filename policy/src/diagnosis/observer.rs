@@ -83,6 +83,9 @@ impl Observer {
                 .entry(key)
                 .or_insert_with(|| History::begin(container, self.wait_began, scene.now));
             history.update(container, scene);
+            if history.is_on_probation(container, scene) {
+                worst = worst.max(Outlook::Settling);
+            }
             if let Some((finding, outlook)) = history.judge(container, scene) {
                 findings.push(finding);
                 worst = worst.max(outlook);

@@ -11,6 +11,8 @@ use jiff::Timestamp;
 
 /// How long a restarted container must stay ready to count.
 const SETTLE: Period = Period::seconds(10);
+/// How long a container with no probe must have run to count. The kubelet reports whole seconds, late.
+const PROBATION: Period = Period::seconds(4);
 /// A pod that is older than this when a wait begins was there before the deploy.
 const FRESH_POD: Period = Period::seconds(15);
 /// The kubelet's longest back-off is five minutes.
@@ -67,6 +69,16 @@ impl History {
         if has_settled || (container.is_finished() && container.role != Role::Sidecar) {
             self.troubled_since = None;
         }
+    }
+
+    /// Whether it is too early to believe that the container is ready. Our own clock bounds that,
+    /// should the node's be ahead.
+    pub fn is_on_probation(&self, container: Container<'_>, scene: &Scene<'_>) -> bool {
+        let Some(started) = container.unprobed_start() else { return false };
+        let has_served = |since| has_lasted(since, PROBATION, scene.now);
+        !is_one_shot(scene.workload)
+            && !has_served(Some(started))
+            && !has_served(self.running_since)
     }
 
     /// What the container's crashes mean now, if anything.

@@ -23,6 +23,19 @@ fn input_past_a_limit_is_refused_by_name() {
     t.slipway(&["deploy", "$STACK", "-f", &many])
         .exits(2)
         .says("more than the limit of 100000 objects");
+    let inline = json!({"stack": t.names.stack, "source": {"documents": ["x".repeat(1_900_000)]}});
+    let place = [
+        "--task-queue",
+        t.task_queue(),
+        "--input-file",
+        &t.file("input.json", &inline.to_string()),
+    ];
+    t.program("temporal")
+        .args(&["workflow", "execute", "--type", "slipway.Deploy"])
+        .args(&place)
+        .run()
+        .exits(1)
+        .says("limit of 1.5 MiB");
     assert!(!t.exists("ConfigMap/c0"));
 }
 

@@ -23,8 +23,6 @@ fn sidecar(script: &str) -> Value {
 /// A Deployment whose container `app` has these further fields.
 fn app_with(script: &str, fields: &[(&str, Value)]) -> Value {
     let mut web = workload("Deployment", "web", script);
-    // With no probe, the kubelet may call a container ready in the moment before it crashes.
-    web["spec"]["minReadySeconds"] = 15.into();
     for (name, value) in fields {
         pod_spec(&mut web)["containers"][0][name] = value.clone();
     }

@@ -39,12 +39,7 @@ impl<'a> Judge<'_, 'a> {
         let body =
             handover::rehearsal_body(&updating(applier, change.manifest, &live, None), &current);
         let (mut result, mut reason) = (self.dry_run(api, &body, false).await, String::new());
-        let contested = result
-            .as_ref()
-            .err()
-            .and_then(Error::refusal)
-            .map(Refusal::contested)
-            .unwrap_or_default();
+        let contested = result.as_ref().err().map(Error::contested).unwrap_or_default();
         let inherited = handover::inherited_managers(applier, &live);
         if applier.may_force(&contested, &inherited) {
             result = self.dry_run(api, &body, true).await;

@@ -90,7 +90,7 @@ impl<'a> Look<'a> {
         } else if is_done && standing.stance == Stance::Waiting {
             (standing.word, standing.reason) = (
                 "SETTLING".to_owned(),
-                "a container restarted, and must now stay ready".to_owned(),
+                "a container has only just started, and must stay up".to_owned(),
             );
         }
     }

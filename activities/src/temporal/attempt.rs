@@ -1,30 +1,26 @@
-//! The activities as Temporal runs them: heartbeats, cancellation, shutdown and the report.
+//! One attempt of an activity: heartbeats, cancellation, shutdown and the report.
 
+use super::Activities;
 use crate::concurrently::locked;
 use crate::journal::Journal;
+use crate::metrics;
 use crate::session::{Claim, finish};
-use crate::task::{Engine, Site, Task};
-use crate::{apply, metrics, removal, wait};
-use futures::future::{BoxFuture, FutureExt};
+use crate::task::{Site, Task};
+use futures::future::BoxFuture;
 use opentelemetry::trace::{Status, TraceContextExt};
 use serde_json::Value;
-use slipway_contract::activity::{self, FinishInput};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{ApplyInput, PruneInput, RemovalInput, Target, WaitInput, Within};
+use slipway_contract::input::{Target, Within};
 use slipway_contract::progress::Progress;
 use slipway_contract::report::Report;
 use slipway_contract::step::Step;
 use slipway_contract::{Input, parse, workflow};
 use slipway_policy::identity::Label;
 use slipway_policy::record::Verb;
-use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 use temporalio_client::{UntypedSignal, UntypedWorkflow};
 use temporalio_common::data_converters::RawValue;
-use temporalio_macros::activities;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
@@ -32,129 +28,9 @@ const HEARTBEAT: Duration = Duration::from_millis(250);
 /// The time before an attempt's deadline at which a wait gives way.
 const MARGIN: Duration = Duration::from_secs(2);
 
-/// The one workflow that an embedded worker serves, with its children.
-#[derive(Clone, PartialEq)]
-pub struct Permit {
-    pub workflow_id: String,
-    pub run_id: String,
-}
-
-pub struct Activities {
-    pub engine: Engine,
-    /// Cancelled when the worker shuts down.
-    pub draining: CancellationToken,
-    /// For an embedded worker. It holds none while a workflow is being started.
-    pub permit: Option<watch::Receiver<Option<Permit>>>,
-}
-
 type Work<'a> = BoxFuture<'a, Result<(), Failure>>;
 
-#[activities]
-impl Activities {
-    #[activity(definition = activity::Apply)]
-    pub async fn apply(
-        self: Arc<Self>,
-        ctx: ActivityContext,
-        input: Value,
-    ) -> Result<Report, ActivityError> {
-        self.run(&ctx, Verb::Deploy, &input, |site, claim, input: &ApplyInput| {
-            async move { apply::activity(&site.for_stack(&input.target), claim, input).await }
-                .boxed()
-        })
-        .await
-    }
-
-    #[activity(definition = activity::WaitForReady)]
-    pub async fn wait_for_ready(
-        self: Arc<Self>,
-        ctx: ActivityContext,
-        input: Value,
-    ) -> Result<Report, ActivityError> {
-        self.run(&ctx, Verb::Wait, &input, |site, claim, input: &WaitInput| {
-            wait::activity(site, claim, input).boxed()
-        })
-        .await
-    }
-
-    #[activity(definition = activity::Prune)]
-    pub async fn prune(
-        self: Arc<Self>,
-        ctx: ActivityContext,
-        input: Value,
-    ) -> Result<Report, ActivityError> {
-        self.run(&ctx, Verb::Prune, &input, |site, claim, input: &PruneInput| {
-            async move { removal::prune(&site.for_stack(&input.target), claim, input).await }
-                .boxed()
-        })
-        .await
-    }
-
-    #[activity(definition = activity::TeardownNamespace)]
-    pub async fn teardown_namespace(
-        self: Arc<Self>,
-        ctx: ActivityContext,
-        input: Value,
-    ) -> Result<Report, ActivityError> {
-        self.run(&ctx, Verb::TeardownNamespace, &input, |site, claim, input: &RemovalInput| {
-            async move {
-                removal::teardown_namespace(&site.for_stack(&input.target), claim, input).await
-            }
-            .boxed()
-        })
-        .await
-    }
-
-    #[activity(definition = activity::PrepareTeardown)]
-    pub async fn prepare_teardown(
-        self: Arc<Self>,
-        ctx: ActivityContext,
-        input: Value,
-    ) -> Result<Report, ActivityError> {
-        self.run(&ctx, Verb::Teardown, &input, |site, claim, input: &RemovalInput| async move { removal::prepare_teardown(&site.for_stack(&input.target), claim, input).await }.boxed()).await
-    }
-
-    #[activity(definition = activity::Delete)]
-    pub async fn delete(
-        self: Arc<Self>,
-        ctx: ActivityContext,
-        input: Value,
-    ) -> Result<Report, ActivityError> {
-        self.run(&ctx, Verb::Teardown, &input, |site, claim, input: &RemovalInput| {
-            async move { removal::delete_phase(&site.for_stack(&input.target), claim, input).await }
-                .boxed()
-        })
-        .await
-    }
-
-    #[activity(definition = activity::Finish)]
-    pub async fn finish(
-        self: Arc<Self>,
-        ctx: ActivityContext,
-        input: Value,
-    ) -> Result<Report, ActivityError> {
-        let journal = Journal::new(Report::default(), Default::default());
-        let work = async {
-            self.check_permit(&ctx).await?;
-            let FinishInput { target, operation, report, has_record } = parse(&input)?;
-            if ctx.info().attempt == 1 {
-                finish::count(&report);
-            }
-            if has_record {
-                finish::finish(
-                    &self.engine.task(&target, journal.clone()).await?,
-                    &operation,
-                    &report,
-                )
-                .await?;
-            }
-            Ok(())
-        };
-        let result = work.instrument(attempt_span(&ctx, &input["target"])).await;
-        answer(&ctx, journal.conclude(result))
-    }
-}
-
-fn attempt_span(ctx: &ActivityContext, target: &Value) -> tracing::Span {
+pub fn attempt_span(ctx: &ActivityContext, target: &Value) -> tracing::Span {
     let (info, parent) = (ctx.info(), opentelemetry::Context::current());
     let trace = parent.span().span_context().clone();
     let span = tracing::info_span!(
@@ -175,7 +51,7 @@ fn gave_way(failure: &Failure) -> bool {
     matches!(failure.code, Code::Interrupted | Code::Cancelled)
 }
 
-fn answer(ctx: &ActivityContext, mut report: Report) -> Result<Report, ActivityError> {
+pub fn answer(ctx: &ActivityContext, mut report: Report) -> Result<Report, ActivityError> {
     report.cap();
     match report.error.clone() {
         None => Ok(report),
@@ -188,7 +64,7 @@ fn answer(ctx: &ActivityContext, mut report: Report) -> Result<Report, ActivityE
 }
 
 impl Activities {
-    async fn run<I: Input + Send + Sync>(
+    pub(super) async fn run<I: Input + Send + Sync>(
         &self,
         ctx: &ActivityContext,
         verb: Verb,
@@ -314,28 +190,6 @@ impl Activities {
                 report.conclude(Err(failure));
             }
         }
-    }
-
-    /// Anyone on this machine can reach an embedded server, and must not borrow its user's rights.
-    async fn check_permit(&self, ctx: &ActivityContext) -> Result<(), Failure> {
-        let Some(mut permit) = self.permit.clone() else { return Ok(()) };
-        let refused =
-            || Code::NotAllowed.because("this worker serves only the command that started it");
-        let permit = permit
-            .wait_for(Option::is_some)
-            .await
-            .ok()
-            .and_then(|permit| permit.clone())
-            .ok_or_else(refused)?;
-        if ctx.info().workflow_run_id.as_ref() == Some(&permit.run_id) {
-            return Ok(());
-        }
-        let handle = ctx.workflow_handle::<UntypedWorkflow>().ok_or_else(refused)?;
-        let described = handle
-            .describe(Default::default())
-            .await
-            .map_err(|error| Code::Unavailable.because(error))?;
-        (described.parent_id() == Some(&permit.workflow_id)).then_some(()).ok_or_else(refused)
     }
 }
 

@@ -1,0 +1,117 @@
+//! A request to an API server, and its answer.
+
+use super::Error;
+use bytes::Bytes;
+use http::{Method, header};
+use kube::client::Body;
+use serde::de::DeserializeOwned;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// Faults that last longer are outages, and are left to Temporal's attempts.
+const RETRY_BUDGET: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Request {
+    pub(super) method: Method,
+    pub(super) path: String,
+    query: Vec<(&'static str, String)>,
+    accept: &'static str,
+    content_type: &'static str,
+    body: Bytes,
+    pub(super) retry_budget: Duration,
+}
+
+impl Request {
+    pub fn new(method: Method, path: impl Into<String>) -> Self {
+        let json = "application/json";
+        Self {
+            method,
+            path: path.into(),
+            query: Vec::new(),
+            accept: json,
+            content_type: json,
+            body: Bytes::new(),
+            retry_budget: RETRY_BUDGET,
+        }
+    }
+
+    pub fn get(path: impl Into<String>) -> Self {
+        Self::new(Method::GET, path)
+    }
+
+    pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.query.push((name, value.to_string()));
+        self
+    }
+
+    pub fn with_some(self, name: &'static str, value: Option<impl ToString>) -> Self {
+        value.into_iter().fold(self, |request, value| request.with(name, value))
+    }
+
+    pub fn accepting(self, accept: &'static str) -> Self {
+        Self { accept, ..self }
+    }
+
+    pub fn sending(self, content_type: &'static str, body: &serde_json::Value) -> Self {
+        Self { content_type, body: encode(body).into(), ..self }
+    }
+
+    pub fn dry_run(self) -> Self {
+        self.with("dryRun", "All")
+    }
+
+    /// For reads whose failure is itself an answer.
+    pub fn impatient(self) -> Self {
+        Self { retry_budget: Duration::from_secs(2), ..self }
+    }
+
+    pub(super) fn is_dry_run(&self) -> bool {
+        self.query.iter().any(|(name, _)| *name == "dryRun")
+    }
+
+    pub(super) fn to_http(&self) -> Result<http::Request<Body>, Error> {
+        let query =
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).finish();
+        let request = http::Request::builder()
+            .method(self.method.clone())
+            .uri(if query.is_empty() {
+                self.path.clone()
+            } else {
+                format!("{}?{query}", self.path)
+            })
+            .header(header::ACCEPT, self.accept)
+            .header(header::CONTENT_TYPE, self.content_type)
+            .header(header::USER_AGENT, concat!("slipway/", env!("CARGO_PKG_VERSION")));
+        request
+            .body(self.body.clone().into())
+            .map_err(|error| Error::Unreachable(error.to_string()))
+    }
+}
+
+/// The server reads an apply as YAML, which would drop or refuse these characters if they came bare.
+fn encode(body: &serde_json::Value) -> String {
+    let is_awkward = |c: char| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
+    let json = body.to_string();
+    let awkward: BTreeSet<char> = json.chars().filter(|c| is_awkward(*c)).collect();
+    awkward.into_iter().fold(json, |json, c| json.replace(c, &format!("\\u{:04x}", u32::from(c))))
+}
+
+pub struct Reply {
+    pub body: Bytes,
+    pub warnings: Vec<String>,
+}
+
+impl Reply {
+    /// The parser's complaint is left out: it could quote a Secret.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_json::from_slice(&self.body).map_err(|_| {
+            Error::Unreachable("the server's answer is not the JSON that was asked for".to_owned())
+        })
+    }
+}

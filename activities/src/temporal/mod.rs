@@ -1,0 +1,138 @@
+//! Binds the activities' names to their work.
+
+mod attempt;
+mod permit;
+
+pub use permit::Permit;
+
+use crate::journal::Journal;
+use crate::session::finish;
+use crate::task::Engine;
+use crate::{apply, removal, wait};
+use attempt::{answer, attempt_span};
+use futures::future::FutureExt;
+use serde_json::Value;
+use slipway_contract::activity::{self, FinishInput};
+use slipway_contract::input::{ApplyInput, PruneInput, RemovalInput, WaitInput};
+use slipway_contract::parse;
+use slipway_contract::report::Report;
+use slipway_policy::record::Verb;
+use std::sync::Arc;
+use temporalio_macros::activities;
+use temporalio_sdk::activities::{ActivityContext, ActivityError};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+pub struct Activities {
+    pub engine: Engine,
+    /// Cancelled when the worker shuts down.
+    pub draining: CancellationToken,
+    /// For an embedded worker. It holds none while a workflow is being started.
+    pub permit: Option<watch::Receiver<Option<Permit>>>,
+}
+
+#[activities]
+impl Activities {
+    #[activity(definition = activity::Apply)]
+    pub async fn apply(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: Value,
+    ) -> Result<Report, ActivityError> {
+        self.run(&ctx, Verb::Deploy, &input, |site, claim, input: &ApplyInput| {
+            async move { apply::activity(&site.for_stack(&input.target), claim, input).await }
+                .boxed()
+        })
+        .await
+    }
+
+    #[activity(definition = activity::WaitForReady)]
+    pub async fn wait_for_ready(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: Value,
+    ) -> Result<Report, ActivityError> {
+        self.run(&ctx, Verb::Wait, &input, |site, claim, input: &WaitInput| {
+            wait::activity(site, claim, input).boxed()
+        })
+        .await
+    }
+
+    #[activity(definition = activity::Prune)]
+    pub async fn prune(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: Value,
+    ) -> Result<Report, ActivityError> {
+        self.run(&ctx, Verb::Prune, &input, |site, claim, input: &PruneInput| {
+            async move { removal::prune(&site.for_stack(&input.target), claim, input).await }
+                .boxed()
+        })
+        .await
+    }
+
+    #[activity(definition = activity::TeardownNamespace)]
+    pub async fn teardown_namespace(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: Value,
+    ) -> Result<Report, ActivityError> {
+        self.run(&ctx, Verb::TeardownNamespace, &input, |site, claim, input: &RemovalInput| {
+            async move {
+                removal::teardown_namespace(&site.for_stack(&input.target), claim, input).await
+            }
+            .boxed()
+        })
+        .await
+    }
+
+    #[activity(definition = activity::PrepareTeardown)]
+    pub async fn prepare_teardown(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: Value,
+    ) -> Result<Report, ActivityError> {
+        self.run(&ctx, Verb::Teardown, &input, |site, claim, input: &RemovalInput| async move { removal::prepare_teardown(&site.for_stack(&input.target), claim, input).await }.boxed()).await
+    }
+
+    #[activity(definition = activity::Delete)]
+    pub async fn delete(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: Value,
+    ) -> Result<Report, ActivityError> {
+        self.run(&ctx, Verb::Teardown, &input, |site, claim, input: &RemovalInput| {
+            async move { removal::delete_phase(&site.for_stack(&input.target), claim, input).await }
+                .boxed()
+        })
+        .await
+    }
+
+    #[activity(definition = activity::Finish)]
+    pub async fn finish(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: Value,
+    ) -> Result<Report, ActivityError> {
+        let journal = Journal::new(Report::default(), Default::default());
+        let work = async {
+            self.check_permit(&ctx).await?;
+            let FinishInput { target, operation, report, has_record } = parse(&input)?;
+            if ctx.info().attempt == 1 {
+                finish::count(&report);
+            }
+            if has_record {
+                finish::finish(
+                    &self.engine.task(&target, journal.clone()).await?,
+                    &operation,
+                    &report,
+                )
+                .await?;
+            }
+            Ok(())
+        };
+        let result = work.instrument(attempt_span(&ctx, &input["target"])).await;
+        answer(&ctx, journal.conclude(result))
+    }
+}

@@ -1,0 +1,37 @@
+//! What an embedded worker may serve.
+
+use super::Activities;
+use slipway_contract::failure::{Code, Failure};
+use temporalio_client::UntypedWorkflow;
+use temporalio_sdk::activities::ActivityContext;
+
+/// The one workflow that an embedded worker serves, with its children.
+#[derive(Clone, PartialEq)]
+pub struct Permit {
+    pub workflow_id: String,
+    pub run_id: String,
+}
+
+impl Activities {
+    /// Anyone on this machine can reach an embedded server, and must not borrow its user's rights.
+    pub(super) async fn check_permit(&self, ctx: &ActivityContext) -> Result<(), Failure> {
+        let Some(mut permit) = self.permit.clone() else { return Ok(()) };
+        let refused =
+            || Code::NotAllowed.because("this worker serves only the command that started it");
+        let permit = permit
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|permit| permit.clone())
+            .ok_or_else(refused)?;
+        if ctx.info().workflow_run_id.as_ref() == Some(&permit.run_id) {
+            return Ok(());
+        }
+        let handle = ctx.workflow_handle::<UntypedWorkflow>().ok_or_else(refused)?;
+        let described = handle
+            .describe(Default::default())
+            .await
+            .map_err(|error| Code::Unavailable.because(error))?;
+        (described.parent_id() == Some(&permit.workflow_id)).then_some(()).ok_or_else(refused)
+    }
+}
