@@ -260,7 +260,16 @@ impl Cluster {
 
     /// Deletes this very object, as it was when it was judged.
     pub(crate) async fn delete(&self, api: &Api, live: &Live) -> Result<Deletion, Error> {
-        let Some(reply) = found(self.send(deletion(api, live, false)).await)? else {
+        self.delete_with(api, live, Propagation::of(&api.kind)).await
+    }
+
+    pub(crate) async fn delete_with(
+        &self,
+        api: &Api,
+        live: &Live,
+        propagation: Propagation,
+    ) -> Result<Deletion, Error> {
+        let Some(reply) = found(self.send(deletion(api, live, propagation, false)).await)? else {
             return Ok(Deletion::Gone);
         };
         let answer: Value = reply.json()?;
@@ -272,16 +281,17 @@ impl Cluster {
     }
 
     pub(crate) async fn rehearse_delete(&self, api: &Api, live: &Live) -> Result<(), Error> {
-        found(self.send(deletion(api, live, true).dry_run()).await).map(drop)
+        found(self.send(deletion(api, live, Propagation::Background, true).dry_run()).await)
+            .map(drop)
     }
 }
 
-fn deletion(api: &Api, live: &Live, dry_run: bool) -> Request {
+fn deletion(api: &Api, live: &Live, propagation: Propagation, dry_run: bool) -> Request {
     let options = json!({
         "apiVersion": "v1",
         "kind": "DeleteOptions",
         "preconditions": {"uid": live.uid(), "resourceVersion": live.meta.resource_version},
-        "propagationPolicy": Propagation::of(&api.kind),
+        "propagationPolicy": propagation,
         // With a body, the server ignores the query's options.
         "dryRun": dry_run.then_some(["All"]),
     });

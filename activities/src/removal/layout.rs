@@ -7,12 +7,12 @@ use crate::survey::{by_kind, list_own, survey};
 use serde_json::{Value, json};
 use slipway_contract::failure::Failure;
 use slipway_policy::bundle::defined_kind;
-use slipway_policy::identity::{CRD, NAMESPACE, ObjectKey, RGD};
+use slipway_policy::identity::{CRD, DEPLOYMENT, NAMESPACE, ObjectKey, RGD};
 use slipway_policy::inventory::Origin;
 use slipway_policy::live::Live;
 use slipway_policy::marks;
 use slipway_policy::object::{Fields, Object};
-use slipway_policy::removal::{Caller, Layout, Phase, is_structural};
+use slipway_policy::removal::{Caller, Layout, Phase, is_podless, is_structural};
 use std::collections::{BTreeMap, BTreeSet};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -94,6 +94,20 @@ impl Removal<'_> {
             entry.defines = definition.as_ref().and_then(defined_kind);
         }
         Ok(())
+    }
+
+    /// A foreground delete costs the garbage collector several writes. Without pods it buys nothing.
+    pub(super) async fn find_podless(&mut self, present: &[Live]) {
+        let (task, api) = (self.task, &Api::known(DEPLOYMENT));
+        let keys: Vec<&ObjectKey> =
+            present.iter().map(|live| &live.key).filter(|key| key.is(DEPLOYMENT)).collect();
+        let list = move |filter| async move { task.cluster.list(api, &filter).await };
+        let deployments = list_own(&task.stack, &api.kind, &keys, list).await.unwrap_or_default();
+        let version = |object: &Object| {
+            (object.uid().to_owned(), object.text_or_empty("/metadata/resourceVersion").to_owned())
+        };
+        self.podless =
+            deployments.iter().filter(|object| is_podless(object)).map(version).collect();
     }
 
     /// The stack's workloads, hooks and RBAC, whole. What may not be read may not be deleted either.

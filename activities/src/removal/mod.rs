@@ -55,6 +55,8 @@ struct Removal<'a> {
     /// The UIDs of what has been deleted, or would have been by now.
     going: BTreeSet<String>,
     phase: Option<Phase>,
+    /// The resourceVersion, by UID, at which a Deployment was seen to have no pods.
+    podless: BTreeMap<String, String>,
     /// Why objects of the current phase stay, for reasons beyond their own marks.
     holds: BTreeMap<ObjectKey, Hold>,
     /// What stands in the way of the current phase, a line each.
@@ -85,6 +87,7 @@ impl<'a> Removal<'a> {
             inventory,
             going: BTreeSet::new(),
             phase: None,
+            podless: BTreeMap::new(),
             holds: BTreeMap::new(),
             obstacles: Vec::new(),
         })

@@ -69,6 +69,7 @@ impl Removal<'_> {
             Phase::Operators | Phase::DefinitionOperators => {
                 self.check_operators(phase, &present).await?
             }
+            Phase::Objects if !self.is_preview() => self.find_podless(&present).await,
             Phase::Rgds => self.record_generated_crds(&present, &absent).await?,
             Phase::Crds => self.hold_behind_what_stays(phase, &present),
             Phase::Access if self.verb == Verb::Teardown => {

@@ -10,7 +10,7 @@ use slipway_policy::identity::{CRD, GroupKind, NAMESPACE, RGD};
 use slipway_policy::kro::is_ghost;
 use slipway_policy::live::Live;
 use slipway_policy::marks;
-use slipway_policy::removal::{Hold, lets_go, may_delete};
+use slipway_policy::removal::{Hold, Propagation, lets_go, may_delete};
 use std::collections::BTreeMap;
 use tracing::Instrument;
 
@@ -137,7 +137,10 @@ impl Removal<'_> {
         if self.is_preview() {
             return Ok(true);
         }
-        let deletion = self.task.cluster.delete(api, live).await?;
+        let is_podless = self.podless.get(live.uid()) == Some(&live.meta.resource_version);
+        let propagation =
+            if is_podless { Propagation::Background } else { Propagation::of(&api.kind) };
+        let deletion = self.task.cluster.delete_with(api, live, propagation).await?;
         Ok(deletion == Deletion::Gone
             && live.key.kind.is_built_in()
             && !live.key.kind.is_definition())

@@ -4,7 +4,7 @@ pub mod occupancy;
 mod order;
 mod rbac;
 
-pub use order::{Layout, Phase, Propagation, Tier, is_structural};
+pub use order::{Layout, Phase, Propagation, Tier, is_podless, is_structural};
 pub use rbac::Caller;
 
 use crate::identity::GroupKind;

@@ -95,6 +95,16 @@ impl Propagation {
     }
 }
 
+/// Whether a Deployment wants no pods, and its controller has seen that it has none.
+pub fn is_podless(deployment: &Object) -> bool {
+    deployment.number("/spec/replicas") == Some(0)
+        && deployment.number("/status/observedGeneration")
+            == deployment.number("/metadata/generation")
+        && ["/status/replicas", "/status/terminatingReplicas"]
+            .iter()
+            .all(|count| deployment.number(count).unwrap_or(0) == 0)
+}
+
 fn is_workload(kind: &GroupKind) -> bool {
     const KINDS: [&str; 8] = [
         "CronJob",

@@ -112,17 +112,18 @@ pub struct EmbeddedServer {
 
 /// The server that an embedded command has started, from its child's command line.
 pub fn embedded_server(command: &Running) -> EmbeddedServer {
-    let threads = std::fs::read_dir(format!("/proc/{}/task", command.id())).unwrap();
+    let threads = std::fs::read_dir(format!("/proc/{}/task", command.id())).or_fail();
     let children: String = threads
         .filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("children")).ok())
         .collect();
     let line = std::fs::read_to_string(format!(
         "/proc/{}/cmdline",
-        children.split_whitespace().next().unwrap()
+        children.split_whitespace().next().expect("a child")
     ))
-    .unwrap();
-    let flag =
-        |name: &str| line.split('\0').skip_while(|word| *word != name).nth(1).unwrap().to_owned();
+    .or_fail();
+    let flag = |name: &str| {
+        line.split('\0').skip_while(|word| *word != name).nth(1).expect(name).to_owned()
+    };
     EmbeddedServer {
         address: format!("{}:{}", flag("--ip"), flag("--port")),
         namespace: flag("--namespace"),

@@ -35,8 +35,7 @@ fn no_secret_value_reaches_temporal_logs_spans_metrics_or_output() {
     t.create_namespace();
     let spans = Arc::new(Mutex::new(Vec::new()));
     let received = spans.clone();
-    let collect =
-        post(move |body: Bytes| std::future::ready(received.lock().unwrap().extend(body)));
+    let collect = post(async move |body: Bytes| received.lock().unwrap().extend(body));
     let collector = LoopbackServer::start(|listener| {
         axum::serve(listener, Router::new().route("/v1/traces", collect)).into_future()
     })

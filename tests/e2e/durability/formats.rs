@@ -30,7 +30,7 @@ fn a_record_and_its_bundles_of_format_1_open_whole() {
 /// A zstd frame with one raw block.
 fn uncompressed_frame(bytes: &[u8]) -> Vec<u8> {
     let (size, block) =
-        (u8::try_from(bytes.len()).unwrap(), ((bytes.len() << 3) | 1).to_le_bytes());
+        (u8::try_from(bytes.len()).or_fail(), ((bytes.len() << 3) | 1).to_le_bytes());
     [&[0x28, 0xb5, 0x2f, 0xfd, 0x20, size], &block[..3], bytes].concat()
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 const SEED: u64 = 7;
 const SAMPLE: usize = 8;
-const AT_ONCE: usize = 4;
+const AT_ONCE: usize = 8;
 
 const DEFINITIONS: &str = "
     {apiVersion: v1, kind: Namespace, metadata: {name: $NS}}
@@ -144,7 +144,7 @@ fn story(fault: Option<(Fault, usize)>) -> Story {
             let Some((fault, _)) = fault.filter(|(_, at)| number == Some(*at)) else {
                 return Verdict::Pass;
             };
-            *hitter.lock().unwrap() =
+            *hitter.lock().expect("no holder panics") =
                 Some(format!("{fault:?} at {} {}", request.method, request.path));
             match fault {
                 Fault::Refused => Verdict::Refuse(503),
@@ -173,7 +173,7 @@ fn story(fault: Option<(Fault, usize)>) -> Story {
             }
             !command.is_running()
         });
-        let (run, hit) = (command.wait(), hit.lock().unwrap().clone());
+        let (run, hit) = (command.wait(), hit.lock().expect("no holder panics").clone());
         proxy.on_request(|_| Verdict::Pass);
         let run = if matches!(fault, Some((Fault::Denied, _))) && !run.status.success() {
             begin().wait()
@@ -199,11 +199,11 @@ fn prove(choose: impl FnOnce(&mut Vec<(Fault, usize)>)) {
         clean.states[2].keys().collect::<Vec<_>>(),
         ["Namespace X-ns-shared", "Secret bystander"]
     );
-    let most = clean.requests.iter().copied().max().unwrap();
+    let most = clean.requests.iter().copied().max().expect("three operations");
     let mut cases: Vec<_> = (0..most).flat_map(|at| FAULTS.map(|fault| (fault, at))).collect();
     choose(&mut cases);
     let (runs, cases, faults) = (cases.len(), Mutex::new(cases), AtomicUsize::new(0));
-    let next = || cases.lock().unwrap().pop();
+    let next = || cases.lock().expect("no holder panics").pop();
     std::thread::scope(|scope| {
         for _ in 0..AT_ONCE {
             scope.spawn(|| {

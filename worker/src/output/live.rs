@@ -3,6 +3,7 @@
 use super::say;
 use indicatif::{ProgressBar, ProgressStyle};
 use slipway_contract::progress::Progress;
+use slipway_contract::report::Report;
 use slipway_policy::batch::Standing;
 use slipway_policy::record::Event;
 use slipway_policy::text::printable;
@@ -46,6 +47,17 @@ impl Live {
                 self.line(format!("  {}", event.text));
             }
         }
+    }
+
+    /// The events that came too late to be progress. A terminal is spared those that the result repeats.
+    pub fn conclude(&mut self, report: &Report) {
+        let listed: BTreeSet<String> = report
+            .items()
+            .map(|item| format!("{} {}", item.action.past_tense(), item.key))
+            .collect();
+        let is_news = |event: &&Event| self.bar.is_hidden() || !listed.contains(&event.text);
+        let events = report.events.iter().filter(is_news).cloned().collect();
+        self.show(&Progress { events, stacks: report.stacks.clone(), ..Progress::default() });
     }
 
     pub fn show(&mut self, progress: &Progress) {

@@ -115,11 +115,7 @@ impl<'a> Follower<'a> {
                 }
             }
         };
-        self.live.show(&Progress {
-            events: report.events.clone(),
-            stacks: report.stacks.clone(),
-            ..Progress::default()
-        });
+        self.live.conclude(&report);
         report
     }
 
