@@ -1,5 +1,6 @@
 //! Times Slipway beside its peers, on one sandbox, and prints the figures as Markdown.
 
+mod apply_set;
 mod bed;
 mod latency;
 mod peers;
@@ -39,6 +40,8 @@ enum Part {
     Size,
     /// A batch of 1,000 stacks over two workers
     Batch,
+    /// One object, on a worker that has 200 long waits
+    Waits,
 }
 
 fn main() -> Result<()> {
@@ -56,6 +59,7 @@ fn main() -> Result<()> {
             Part::Stacks => scale::stacks(&bed)?,
             Part::Size => scale::size(&bed)?,
             Part::Batch => scale::batch(&bed)?,
+            Part::Waits => scale::waits(&bed)?,
         }
     }
     Ok(())

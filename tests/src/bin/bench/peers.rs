@@ -1,8 +1,8 @@
 //! The same four steps with each tool.
 
-use crate::Arguments;
 use crate::bed::{Bed, Route, median, time};
 use crate::stack::{KINDS, NAMESPACES, manifests};
+use crate::{Arguments, apply_set};
 use anyhow::{Result, ensure};
 use slipway_policy::object::Fields;
 use slipway_tests::proxy::DelayProxy;
@@ -41,19 +41,10 @@ impl Tool {
                 route.command(program, &["deploy", "-a", name, "-f", file, "--yes", "--wait=false"])
             }
             Self::Kubectl => {
+                let parent = apply_set::parent(route.bed.api(), name)?;
                 let mut command = route.command(
                     "kubectl",
-                    &[
-                        "apply",
-                        "--server-side",
-                        "--prune",
-                        "--applyset",
-                        name,
-                        "-n",
-                        "default",
-                        "-f",
-                        file,
-                    ],
+                    &["apply", "--server-side", "--prune", "--applyset", &parent, "-f", file],
                 )?;
                 command.env("KUBECTL_APPLYSET", "true");
                 Ok(command)

@@ -4,8 +4,11 @@ use crate::bed::{Bed, Route, megabytes, time};
 use crate::peers::settle;
 use crate::stack::{config_map, manifests};
 use anyhow::{Result, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use slipway_policy::object::Fields;
+use slipway_tests::wait::until;
+use std::time::Duration;
 
 pub fn size(bed: &Bed) -> Result<()> {
     println!(
@@ -72,6 +75,44 @@ pub fn stacks(bed: &Bed) -> Result<()> {
     let (seconds, _) = run_batch(&route, 200, 200)?;
     println!(
         "200 stacks at once on one worker: {seconds:.1} s, with a peak of {} MB.",
+        megabytes(&worker, "VmHWM")?
+    );
+    Ok(())
+}
+
+/// Times a small deploy on a worker that is busy with long waits.
+pub fn waits(bed: &Bed) -> Result<()> {
+    const WAITING: usize = 200;
+    let (route, name) = (bed.direct()?, bed.fresh("waits"));
+    let worker = route.worker()?;
+    let spec = json!({"type": "LoadBalancer", "allocateLoadBalancerNodePorts": false, "ports": [{"port": 80}]});
+    let stack = |index| {
+        let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": format!("{name}-{index}")}, "spec": spec});
+        json!({"name": format!("{name}-{index}"), "source": {"documents": [service]}})
+    };
+    let batch =
+        json!({"concurrency": WAITING, "stacks": (0..WAITING).map(stack).collect::<Vec<_>>()});
+    time(route.slipway(&[
+        "batch",
+        &bed.write(&format!("{name}.json"), &batch.to_string())?,
+        "--detach",
+    ])?)?;
+    until("every stack to wait", || {
+        std::thread::sleep(Duration::from_secs(2));
+        let secrets = bed.api().list(
+            "/api/v1/namespaces/slipway-system/secrets?labelSelector=slipway.dev/record-part=head",
+        )?;
+        let heads = secrets
+            .iter()
+            .filter(|head| head.name().contains(&name))
+            .filter_map(|head| BASE64_STANDARD.decode(head.text("/data/head")?).ok());
+        Ok(heads.filter(|head| String::from_utf8_lossy(head).contains("NoAddress")).count()
+            == WAITING)
+    })?;
+    let file = bed.write(&name, &config_map("default", &name, "text").to_string())?;
+    let seconds = time(route.slipway(&["deploy", &name, "-f", &file])?)?.seconds;
+    println!(
+        "One object, beside {WAITING} long waits on its worker: {seconds:.2} s, with a peak of {} MB.",
         megabytes(&worker, "VmHWM")?
     );
     Ok(())
