@@ -17,6 +17,7 @@ use slipway_contract::step::Step;
 use slipway_contract::{Input, parse, workflow};
 use slipway_policy::identity::Label;
 use slipway_policy::record::Verb;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 use temporalio_client::{UntypedSignal, UntypedWorkflow};
 use temporalio_common::data_converters::RawValue;
@@ -25,6 +26,10 @@ use tracing::Instrument;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
+/// Between any two beats of the whole worker, on average.
+const BETWEEN_BEATS: Duration = Duration::from_millis(50);
+/// Each running attempt holds a clone, which counts it.
+static RUNNING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 /// The time before an attempt's deadline at which a wait gives way.
 const MARGIN: Duration = Duration::from_secs(2);
 
@@ -45,6 +50,12 @@ pub fn attempt_span(ctx: &ActivityContext, target: &Value) -> tracing::Span {
     // Fails only where tracing is off.
     let _ = span.set_parent(parent);
     span
+}
+
+/// Each beat is a write to Temporal's database, so the more attempts there are, the rarer each one's.
+fn heartbeat_interval(ctx: &ActivityContext) -> Duration {
+    let shared = BETWEEN_BEATS * u32::try_from(Arc::strong_count(&RUNNING)).unwrap_or(u32::MAX);
+    ctx.info().heartbeat_timeout.map_or(shared, |timeout| shared.min(timeout / 4))
 }
 
 fn gave_way(failure: &Failure) -> bool {
@@ -132,10 +143,14 @@ impl Activities {
         work: impl Future<Output = Result<(), Failure>>,
     ) -> Result<(), Failure> {
         let beating = async {
+            let (_counted, mut last_beat) = (RUNNING.clone(), Instant::now());
             loop {
                 // The first beat is sent at once and the next ones are throttled, so it should say something.
                 tokio::time::sleep(HEARTBEAT).await;
-                let _ = ctx.record_heartbeat(journal.progress()).await;
+                if last_beat.elapsed() >= heartbeat_interval(ctx) {
+                    last_beat = Instant::now();
+                    let _ = ctx.record_heartbeat(journal.progress()).await;
+                }
                 supersede_gate(ctx, claim).await;
                 let left = ctx
                     .info()

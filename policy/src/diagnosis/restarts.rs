@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 /// How long a restarted container must stay ready to count.
 const SETTLE: Period = Period::seconds(10);
-/// How long a container with no probe must have run to count. The kubelet reports whole seconds, late.
+/// How long a new container with no probe must be seen to run before it counts.
 const PROBATION: Period = Period::seconds(4);
 /// A pod that is older than this when a wait begins was there before the deploy.
 const FRESH_POD: Period = Period::seconds(15);
@@ -19,6 +19,7 @@ const FRESH_POD: Period = Period::seconds(15);
 const RESTART_DUE: Period = Period::seconds(360);
 
 pub(super) struct History {
+    wait_began: Timestamp,
     restarts: i64,
     /// When the first crash was seen that the container has not got over.
     troubled_since: Option<Timestamp>,
@@ -39,6 +40,7 @@ impl History {
             None => born.is_some() && container.restarts() > 0,
         };
         Self {
+            wait_began,
             restarts: container.restarts(),
             troubled_since: has_restarted.then_some(now),
             running_since: None,
@@ -71,14 +73,13 @@ impl History {
         }
     }
 
-    /// Whether it is too early to believe that the container is ready. Our own clock bounds that,
-    /// should the node's be ahead.
+    /// Whether it is too early to believe that the container is ready. Only the time for which we
+    /// have seen it run counts, since a busy kubelet reports a start, and a death, late.
     pub fn is_on_probation(&self, container: Container<'_>, scene: &Scene<'_>) -> bool {
-        let Some(started) = container.unprobed_start() else { return false };
-        let has_served = |since| has_lasted(since, PROBATION, scene.now);
-        !is_one_shot(scene.workload)
-            && !has_served(Some(started))
-            && !has_served(self.running_since)
+        let is_new = |started| !has_lasted(Some(started), PROBATION, self.wait_began);
+        container.unprobed_start().is_some_and(is_new)
+            && !is_one_shot(scene.workload)
+            && !has_lasted(self.running_since, PROBATION, scene.now)
     }
 
     /// What the container's crashes mean now, if anything.
