@@ -241,6 +241,11 @@ impl Head {
         self.lock.renewed.is_some_and(|renewed| Period::between(renewed, now) < SILENCE)
     }
 
+    /// Whether this is the last operation, and has not ended.
+    pub fn is_open_for(&self, operation: &str) -> bool {
+        self.last.as_ref().is_some_and(|last| last.id == operation && last.outcome.is_open())
+    }
+
     pub fn admits(&self, operation: &str, turn: Turn, now: Timestamp) -> Admission<'_> {
         match &self.last {
             Some(last) if last.id == operation && !last.outcome.is_open() => Admission::Superseded,

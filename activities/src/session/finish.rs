@@ -22,10 +22,9 @@ pub async fn finish(task: &Task, operation: &str, report: &Report) -> Result<(),
     let store = task.store();
     loop {
         let (stored, chunks) = tokio::join!(store.read(), store.chunks());
-        let is_ours = |head: &Head| {
-            head.last.as_ref().is_some_and(|last| last.id == operation && last.outcome.is_open())
+        let Some(stored) = stored?.filter(|stored| stored.head.is_open_for(operation)) else {
+            return Ok(());
         };
-        let Some(stored) = stored?.filter(|stored| is_ours(&stored.head)) else { return Ok(()) };
         let mut head = stored.head.clone();
         close(&mut head, report, task.cluster.now());
         // The swap proves that these were listed while the stack was still ours.

@@ -8,6 +8,7 @@ use crate::store::{Contents, Store, Stored};
 use crate::task::Task;
 use lease::Lease;
 use slipway_contract::failure::{Code, Failure};
+use slipway_contract::report::Report;
 use slipway_contract::step::Step;
 use slipway_policy::identity::SECRET;
 use slipway_policy::inventory::Inventory;
@@ -31,7 +32,8 @@ pub struct Claim {
 }
 
 pub struct Taken {
-    pub operation: String,
+    task: Task,
+    operation: String,
     lease: Arc<Lease>,
     /// The workflow that was waiting at a gate, and has now lost its turn.
     pub displaced_gate: Option<String>,
@@ -41,6 +43,10 @@ impl Taken {
     /// Lets a waiter in at once. The operation's own next attempt may come back too.
     pub async fn let_go(&self) {
         let _ = self.lease.update(|head| head.lock.renewed = None).await;
+    }
+
+    pub async fn finish(&self, report: &Report) -> Result<(), Failure> {
+        finish::finish(&self.task, &self.operation, report).await
     }
 }
 
@@ -145,8 +151,12 @@ impl Session {
             let displaced_gate = displaced
                 .filter(|other| other.outcome == Outcome::AwaitingApproval)
                 .map(|other| other.workflow_id);
-            *crate::concurrently::locked(&claim.taken) =
-                Some(Taken { operation: id, lease: lease.clone(), displaced_gate });
+            *crate::concurrently::locked(&claim.taken) = Some(Taken {
+                task: task.clone(),
+                operation: id,
+                lease: lease.clone(),
+                displaced_gate,
+            });
             let _renewal = Background::spawn(lease.clone().keep());
             // An earlier attempt may be alive, and may rely for a moment more on its last look.
             if claim.attempt > 1 && stored.head.is_locked(now) {

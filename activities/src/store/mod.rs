@@ -167,13 +167,7 @@ impl Store {
 
     /// Asks the operation that holds the lock to stop, unless it has ended.
     pub async fn request_cancel(&self, operation: &str) -> Result<(), Failure> {
-        let is_open = |stored: &Stored| {
-            stored
-                .head
-                .last
-                .as_ref()
-                .is_some_and(|last| last.id == operation && last.outcome.is_open())
-        };
+        let is_open = |stored: &Stored| stored.head.is_open_for(operation);
         while let Some(stored) = self.read().await?.filter(is_open) {
             let mut head = stored.head.clone();
             head.lock.is_cancelled = true;

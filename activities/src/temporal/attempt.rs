@@ -1,26 +1,24 @@
 //! One attempt of an activity: heartbeats, cancellation, shutdown and the report.
 
 use super::Activities;
+use super::claim::{claim, supersede_gate, workflow_id};
 use crate::concurrently::locked;
 use crate::journal::Journal;
 use crate::metrics;
 use crate::session::{Claim, finish};
-use crate::task::{Site, Task};
+use crate::task::Site;
 use futures::future::BoxFuture;
 use opentelemetry::trace::{Status, TraceContextExt};
 use serde_json::Value;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{Target, Within};
+use slipway_contract::input::Target;
 use slipway_contract::progress::Progress;
 use slipway_contract::report::Report;
-use slipway_contract::step::Step;
-use slipway_contract::{Input, parse, workflow};
+use slipway_contract::{Input, parse};
 use slipway_policy::identity::Label;
 use slipway_policy::record::Verb;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
-use temporalio_client::{UntypedSignal, UntypedWorkflow};
-use temporalio_common::data_converters::RawValue;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 use tracing::Instrument;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -30,25 +28,32 @@ const HEARTBEAT: Duration = Duration::from_millis(250);
 const BETWEEN_BEATS: Duration = Duration::from_millis(50);
 /// Each running attempt holds a clone, which counts it.
 static RUNNING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
-/// The time before an attempt's deadline at which a wait gives way.
-const MARGIN: Duration = Duration::from_secs(2);
+const LONGEST_MARGIN: Duration = Duration::from_secs(30);
 
 type Work<'a> = BoxFuture<'a, Result<(), Failure>>;
 
+fn short_name(ctx: &ActivityContext) -> &str {
+    ctx.info().activity_type.trim_start_matches("slipway.")
+}
+
+fn current_trace_id() -> Option<String> {
+    let trace = opentelemetry::Context::current().span().span_context().clone();
+    trace.is_valid().then(|| trace.trace_id().to_string())
+}
+
 pub fn attempt_span(ctx: &ActivityContext, target: &Value) -> tracing::Span {
-    let (info, parent) = (ctx.info(), opentelemetry::Context::current());
-    let trace = parent.span().span_context().clone();
+    let info = ctx.info();
     let span = tracing::info_span!(
         parent: None,
         "attempt",
-        otel.name = info.activity_type.trim_start_matches("slipway."),
-        trace_id = trace.is_valid().then(|| trace.trace_id().to_string()),
+        otel.name = short_name(ctx),
+        trace_id = current_trace_id(),
         workflow = info.workflow_id,
         stack = target["stack"].as_str().and_then(|name| name.parse::<Label>().ok()).map(|name| name.to_string()),
         attempt = i64::from(info.attempt),
     );
     // Fails only where tracing is off.
-    let _ = span.set_parent(parent);
+    let _ = span.set_parent(opentelemetry::Context::current());
     span
 }
 
@@ -58,8 +63,32 @@ fn heartbeat_interval(ctx: &ActivityContext) -> Duration {
     ctx.info().heartbeat_timeout.map_or(shared, |timeout| shared.min(timeout / 4))
 }
 
-fn gave_way(failure: &Failure) -> bool {
-    matches!(failure.code, Code::Interrupted | Code::Cancelled)
+/// Whether only as much time is left as it may take to tell Temporal that the attempt gives way.
+fn is_nearly_over(ctx: &ActivityContext) -> bool {
+    let (Some(began), Some(deadline)) = (ctx.info().started_time, ctx.info().deadline) else {
+        return false;
+    };
+    let margin = deadline.duration_since(began).unwrap_or_default() / 3;
+    SystemTime::now() + margin.min(LONGEST_MARGIN) > deadline
+}
+
+fn measure(phase: &str, took: Duration, report: &Report) {
+    metrics::PHASE_SECONDS.with_label_values(&[phase]).observe(took.as_secs_f64());
+    let has_acted = !report.preview && report.gate.is_none();
+    for (action, count) in report.counts.iter().filter(|_| has_acted) {
+        metrics::OBJECTS.with_label_values(&[action.to_string()]).inc_by(*count as u64);
+    }
+}
+
+/// An attempt that only gave way has not failed.
+fn tell_of(failure: &Failure, span: &tracing::Span) {
+    if matches!(failure.code, Code::Interrupted | Code::Cancelled) {
+        return span.in_scope(|| tracing::info!("the attempt ended: {failure}"));
+    }
+    let diagnosis = slipway_policy::text::shortened(&failure.to_string(), 8 * 1024);
+    span.in_scope(|| tracing::warn!(code = %failure.code, "the attempt ended: {diagnosis}"));
+    span.set_attribute("error.type", failure.code.to_string());
+    span.set_status(Status::error(diagnosis));
 }
 
 pub fn answer(ctx: &ActivityContext, mut report: Report) -> Result<Report, ActivityError> {
@@ -93,9 +122,8 @@ impl Activities {
                 .unwrap_or_default()
                 .waited,
         );
-        let trace = opentelemetry::Context::current().span().span_context().clone();
         let report = Report {
-            trace_id: trace.is_valid().then(|| trace.trace_id().to_string()),
+            trace_id: current_trace_id(),
             workflow_id: workflow_id(ctx),
             ..Report::new(claim.step.verb, None)
         };
@@ -109,28 +137,10 @@ impl Activities {
         };
         let result = self.supervise(ctx, &claim, &journal, attempt).instrument(span.clone()).await;
         let mut report = journal.conclude(result);
-        self.hand_back(&claim, json, &journal, &mut report).instrument(span.clone()).await;
-        let phase = claim.step.phase.map_or_else(
-            || ctx.info().activity_type.trim_start_matches("slipway.").to_owned(),
-            |phase| phase.to_string(),
-        );
-        metrics::PHASE_SECONDS.with_label_values(&[phase]).observe(began.elapsed().as_secs_f64());
-        for (action, count) in
-            report.counts.iter().filter(|_| !report.preview && report.gate.is_none())
-        {
-            metrics::OBJECTS.with_label_values(&[action.to_string()]).inc_by(*count as u64);
-        }
-        if let Some(failure) = report.error.as_ref().filter(|failure| !gave_way(failure)) {
-            let diagnosis = slipway_policy::text::shortened(&failure.to_string(), 8 * 1024);
-            span.in_scope(
-                || tracing::warn!(code = %failure.code, "the attempt ended: {diagnosis}"),
-            );
-            span.set_attribute("error.type", failure.code.to_string());
-            span.set_status(Status::error(diagnosis));
-        }
-        if let Some(failure) = report.error.as_ref().filter(|failure| gave_way(failure)) {
-            span.in_scope(|| tracing::info!("the attempt ended: {failure}"));
-        }
+        hand_back(&claim, &mut report).instrument(span.clone()).await;
+        let phase = claim.step.phase.map_or(short_name(ctx).to_owned(), |phase| phase.to_string());
+        measure(&phase, began.elapsed(), &report);
+        report.error.iter().for_each(|failure| tell_of(failure, &span));
         answer(ctx, report)
     }
 
@@ -152,11 +162,7 @@ impl Activities {
                     let _ = ctx.record_heartbeat(journal.progress()).await;
                 }
                 supersede_gate(ctx, claim).await;
-                let left = ctx
-                    .info()
-                    .deadline
-                    .map(|deadline| deadline.duration_since(SystemTime::now()).unwrap_or_default());
-                if journal.is_waiting() && left.is_some_and(|left| left < MARGIN) {
+                if journal.is_waiting() && is_nearly_over(ctx) {
                     return Code::Interrupted
                         .because("the wait outlasts this attempt, and goes on in the next");
                 }
@@ -180,77 +186,26 @@ impl Activities {
         supersede_gate(ctx, claim).await;
         result
     }
+}
 
-    /// Ends an operation that was this activity alone, and frees a lock that nobody will use.
-    async fn hand_back(&self, claim: &Claim, json: &Value, journal: &Journal, report: &mut Report) {
-        let (taken, code) =
-            (locked(&claim.taken).take(), report.error.as_ref().map(|failure| failure.code));
-        let has_record = report.carry.as_ref().is_some_and(|carry| !carry.record_is_gone);
-        if claim.is_standalone {
-            report.carry = None;
-        }
-        let Some(taken) = taken.filter(|_| has_record) else { return };
-        // A cancellation may only mean that this attempt timed out, so the operation stays open.
-        if code == Some(Code::Cancelled) {
-            let _ = tokio::time::timeout(Duration::from_secs(5), taken.let_go()).await;
-        } else if claim.is_standalone && code.is_none_or(|code| !code.is_retryable()) {
-            let mut capped = report.clone();
-            capped.cap();
-            finish::count(report);
-            let finished = async {
-                let task: Task = self.engine.task(&parse(json)?, journal.clone()).await?;
-                finish::finish(&task, &taken.operation, &capped).await
-            };
-            if let (Err(failure), None) = (finished.await, code) {
-                report.conclude(Err(failure));
-            }
+/// Ends an operation that was this activity alone, and frees a lock that nobody will use.
+async fn hand_back(claim: &Claim, report: &mut Report) {
+    let taken = locked(&claim.taken).take();
+    let code = report.error.as_ref().map(|failure| failure.code);
+    let has_record = report.carry.as_ref().is_some_and(|carry| !carry.record_is_gone);
+    if claim.is_standalone {
+        report.carry = None;
+    }
+    let Some(taken) = taken.filter(|_| has_record) else { return };
+    // A cancellation may only mean that this attempt timed out, so the operation stays open.
+    if code == Some(Code::Cancelled) {
+        let _ = tokio::time::timeout(Duration::from_secs(5), taken.let_go()).await;
+    } else if claim.is_standalone && code.is_none_or(|code| !code.is_retryable()) {
+        let mut capped = report.clone();
+        capped.cap();
+        finish::count(report);
+        if let (Err(failure), None) = (taken.finish(&capped).await, code) {
+            report.conclude(Err(failure));
         }
     }
-}
-
-/// None for an activity that a client started with no workflow.
-fn workflow_id(ctx: &ActivityContext) -> Option<String> {
-    ctx.info().workflow_id.clone().filter(|id| !id.is_empty())
-}
-
-fn claim(ctx: &ActivityContext, verb: Verb, json: &Value) -> Claim {
-    let info = ctx.info();
-    let step = parse::<Within>(json).ok().and_then(|within| within.step);
-    let run = info
-        .workflow_run_id
-        .as_ref()
-        .or(info.activity_run_id.as_ref())
-        .cloned()
-        .unwrap_or_default();
-    let verb = if json["dryRun"] == true { Verb::Plan } else { verb };
-    Claim {
-        is_standalone: step.is_none(),
-        step: step.unwrap_or_else(|| Step {
-            operation: format!("{run}/{}", info.activity_id),
-            verb,
-            ..Step::default()
-        }),
-        workflow_id: workflow_id(ctx).unwrap_or_else(|| info.activity_id.clone()),
-        attempt: info.attempt,
-        taken: Default::default(),
-    }
-}
-
-/// Tells a workflow at a gate that its turn is over. One that this cannot reach, on another
-/// Temporal server, learns it when it is approved.
-async fn supersede_gate(ctx: &ActivityContext, claim: &Claim) {
-    let Some(id) = locked(&claim.taken)
-        .as_mut()
-        .and_then(|taken| taken.displaced_gate.take())
-        .filter(|id| *id != claim.workflow_id)
-    else {
-        return;
-    };
-    let handle = ctx.client().get_workflow_handle::<UntypedWorkflow>(id);
-    let signal = handle.signal(
-        UntypedSignal::new(workflow::SUPERSEDE),
-        RawValue::new(Vec::new()),
-        Default::default(),
-    );
-    let _ = tokio::time::timeout(Duration::from_secs(5), signal).await;
 }

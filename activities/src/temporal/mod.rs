@@ -1,6 +1,7 @@
 //! Binds the activities' names to their work.
 
 mod attempt;
+mod claim;
 mod permit;
 
 pub use permit::Permit;

@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 fn a_retried_apply_does_not_write_again_what_it_applied() {
     let t = case("once");
     let proxy = t.proxy();
-    let one_at_a_time = format!("{QUICK_RETRIES}\n[worker]\nrequests-per-cluster = 1");
+    // A third attempt would count otherwise, so the second must not miss a heartbeat.
+    let retries = QUICK_RETRIES.replace("'4s'", "'15s'");
+    let one_at_a_time = format!("{retries}\n[worker]\nrequests-per-cluster = 1");
     let first = t.worker_with(|worker| worker.settings(&one_at_a_time).access(&proxy.access));
     let (victim, writes) = (first.clone(), AtomicUsize::new(0));
     proxy.on_request(move |request| {
@@ -50,9 +52,9 @@ fn rolling_restarts_use_up_no_attempt() {
 fn a_wait_that_outlasts_its_attempts_keeps_its_own_deadline() {
     let t = case("outlast");
     let worker = t.worker_with(|worker| {
-        worker.settings("[profiles.long-infra]\nattempts = 1\nstart-to-close = '8s'")
+        worker.settings("[profiles.long-infra]\nattempts = 1\nstart-to-close = '15s'")
     });
-    let report = t.deploy(HELD, &["--timeout", "14s", "-o", "json"]).exits(1).json();
+    let report = t.deploy(HELD, &["--timeout", "25s", "-o", "json"]).exits(1).json();
     assert_eq!(report["error"]["code"], "Timeout");
     assert!(worker.output().matches("outlasts this attempt").count() >= 2, "{}", worker.output());
 }

@@ -1,0 +1,61 @@
+//! Which operation an activity belongs to, and telling the one that it has displaced.
+
+use crate::concurrently::locked;
+use crate::session::Claim;
+use serde_json::Value;
+use slipway_contract::input::Within;
+use slipway_contract::step::Step;
+use slipway_contract::{parse, workflow};
+use slipway_policy::record::Verb;
+use std::time::Duration;
+use temporalio_client::{UntypedSignal, UntypedWorkflow};
+use temporalio_common::data_converters::RawValue;
+use temporalio_sdk::activities::ActivityContext;
+
+const SIGNAL_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Of an activity that a client started with no workflow, the workflow's ids may be empty.
+fn given(id: &Option<String>) -> Option<String> {
+    id.clone().filter(|id| !id.is_empty())
+}
+
+pub fn workflow_id(ctx: &ActivityContext) -> Option<String> {
+    given(&ctx.info().workflow_id)
+}
+
+pub fn claim(ctx: &ActivityContext, verb: Verb, json: &Value) -> Claim {
+    let info = ctx.info();
+    let step = parse::<Within>(json).ok().and_then(|within| within.step);
+    let run = given(&info.workflow_run_id).or(given(&info.activity_run_id)).unwrap_or_default();
+    let verb = if json["dryRun"] == true { Verb::Plan } else { verb };
+    Claim {
+        is_standalone: step.is_none(),
+        step: step.unwrap_or_else(|| Step {
+            operation: format!("{run}/{}", info.activity_id),
+            verb,
+            ..Step::default()
+        }),
+        workflow_id: workflow_id(ctx).unwrap_or_else(|| info.activity_id.clone()),
+        attempt: info.attempt,
+        taken: Default::default(),
+    }
+}
+
+/// Tells a workflow at a gate that its turn is over. One that this cannot reach, on another
+/// Temporal server, learns it when it is approved.
+///
+/// The gate is forgotten only after the call, so this may be dropped halfway and called again.
+pub async fn supersede_gate(ctx: &ActivityContext, claim: &Claim) {
+    let gate = locked(&claim.taken).as_ref().and_then(|taken| taken.displaced_gate.clone());
+    let Some(id) = gate.filter(|id| *id != claim.workflow_id) else { return };
+    let handle = ctx.client().get_workflow_handle::<UntypedWorkflow>(id);
+    let signal = handle.signal(
+        UntypedSignal::new(workflow::SUPERSEDE),
+        RawValue::new(Vec::new()),
+        Default::default(),
+    );
+    let _ = tokio::time::timeout(SIGNAL_PATIENCE, signal).await;
+    if let Some(taken) = locked(&claim.taken).as_mut() {
+        taken.displaced_gate = None;
+    }
+}
