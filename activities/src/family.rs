@@ -65,3 +65,27 @@ pub async fn children(
     }
     Ok(children)
 }
+
+/// Other instances' children that this one, or one nested in it, names too. kro would delete them.
+pub async fn contested(
+    cluster: &Cluster,
+    catalog: &Catalog,
+    instance: &Live,
+    children: &[Child],
+) -> Result<Vec<Live>, Error> {
+    let nested = children.iter().map(|child| &child.live).filter(|live| kro::is_instance(live));
+    let instances: Vec<&Live> = nested.chain([instance]).collect();
+    let is_anothers = |child: &Live| {
+        !instances.iter().any(|own| child.label(kro::INSTANCE_ID) == Some(own.uid()))
+    };
+    let mut contested = Vec::new();
+    for live in &instances {
+        let Some(api) = Api::find(catalog, &live.key.kind) else { continue };
+        let whole = cluster.get_key(&api, &live.key).await?;
+        for key in whole.as_ref().map(kro::contested_children).unwrap_or_default() {
+            let Some(api) = Api::find(catalog, &key.kind) else { continue };
+            contested.extend(cluster.get_live(&api, &key).await?.filter(is_anothers));
+        }
+    }
+    Ok(contested)
+}

@@ -18,6 +18,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
+/// Beyond this many, objects that are handled together get one event, and not one each.
+pub(crate) const TOLD_SINGLY: usize = 20;
 const EVENTS_HELD: usize = 400;
 const LINE_BYTES: usize = 1000;
 const WAITING_SHOWN: usize = 10;
@@ -75,7 +77,7 @@ impl Journal {
     }
 
     pub(crate) fn hide(&self, redactor: Redactor) {
-        locked(&self.state).redactor = Some(redactor);
+        locked(&self.state).redactor.get_or_insert_default().add(redactor);
     }
 
     pub(crate) fn knows_secrets(&self) -> bool {

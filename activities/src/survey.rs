@@ -231,9 +231,8 @@ pub async fn recover(
 ) -> Result<Inventory, Failure> {
     let mut namespaces = hints;
     namespaces.extend([task.stack.record_namespace.as_str(), task.cluster.default_namespace()]);
-    let is_derived = |kind: &GroupKind| {
-        kind.kind == "Event" && kind.is_built_in() || kind.group.ends_with("metrics.k8s.io")
-    };
+    let is_derived =
+        |kind: &GroupKind| kind.kind == "Event" && kind.is_built_in() || kind.is_metrics();
     let apis: Vec<Api> = catalog
         .resources()
         .filter(|resource| resource.listable && !is_derived(&resource.kind))

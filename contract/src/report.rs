@@ -198,13 +198,10 @@ impl Report {
     pub fn clean_texts(&mut self, clean: impl Fn(&str) -> String) {
         for item in self.lists().into_iter().flatten() {
             item.reason = clean(&item.reason);
-            for value in item
-                .changes
-                .iter_mut()
-                .flat_map(|change| [&mut change.from, &mut change.to])
-                .flatten()
-            {
-                clean_json(value, &clean);
+            for change in &mut item.changes {
+                let values = [&mut change.from, &mut change.to];
+                values.into_iter().flatten().for_each(|value| clean_json(value, &clean));
+                change.narrow();
             }
         }
         self.outputs.values_mut().for_each(|value| clean_json(value, &clean));

@@ -174,6 +174,11 @@ impl GroupKind {
         BUILT_IN_GROUPS.contains(&self.group.as_str())
     }
 
+    /// Whether its objects are readings of others, which carry those objects' labels.
+    pub fn is_metrics(&self) -> bool {
+        self.group.ends_with("metrics.k8s.io")
+    }
+
     /// Deleting a definition can destroy other people's objects.
     pub fn is_definition(&self) -> bool {
         self.is(NAMESPACE) || self.is(CRD) || self.is(RGD)

@@ -7,6 +7,8 @@ use crate::removal::Phase;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+const MANIFEST_DIGITS: usize = 24;
+
 pub type Inventory = BTreeMap<ObjectKey, Entry>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +31,9 @@ pub struct Entry {
     /// A kro instance's descendants, noted before it is deleted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<Known>,
+    /// A Namespace in which the stack has let go of something. It is no longer disposable.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spares_occupants: bool,
     /// Its place in the removal under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
@@ -81,11 +86,15 @@ impl Fingerprint {
     pub fn of(manifest: &Digest, live: &Live, manager: &str) -> Self {
         let fields = live.applied_by(manager).map(|entry| entry.fields().to_string());
         Self {
-            manifest: manifest.short(24).to_owned(),
+            manifest: manifest.short(MANIFEST_DIGITS).to_owned(),
             fields: Digest::of(fields.unwrap_or_default().as_bytes()).short(16).to_owned(),
             resource_version: live.meta.resource_version.clone(),
             generation: live.meta.generation,
         }
+    }
+
+    pub fn is_of(&self, manifest: &Digest) -> bool {
+        self.manifest == manifest.short(MANIFEST_DIGITS)
     }
 
     /// A status update moves the resourceVersion but not the generation. A reordered list, or a
@@ -108,6 +117,7 @@ impl Entry {
             applied: None,
             defines: None,
             children: Vec::new(),
+            spares_occupants: false,
             phase: None,
         }
     }
@@ -150,6 +160,11 @@ impl Entry {
 
     pub fn is_same_object(&self, live: &Live) -> bool {
         self.uid.as_deref().is_none_or(|uid| uid == live.uid())
+    }
+
+    /// For a Namespace: whether the disposable mark counts.
+    pub fn may_take_occupants(&self) -> bool {
+        self.origin == Origin::Created && !self.spares_occupants
     }
 
     pub fn generated_kind(&self) -> Option<&GroupKind> {

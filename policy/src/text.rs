@@ -48,9 +48,15 @@ impl Redactor {
             );
         }
         values.retain(|value| value.len() >= shortest);
-        values.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
-        values.dedup();
-        Self { values }
+        let mut redactor = Self::default();
+        redactor.add(Self { values });
+        redactor
+    }
+
+    pub fn add(&mut self, more: Self) {
+        self.values.extend(more.values);
+        self.values.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
+        self.values.dedup();
     }
 
     pub fn clean(&self, text: &str) -> String {

@@ -6,6 +6,7 @@ use super::preflight::{Preflight, verdict};
 use super::write::Writer;
 use crate::cluster::Api;
 use crate::concurrently::concurrently;
+use crate::journal::TOLD_SINGLY;
 use crate::removal::until_gone;
 use crate::wait;
 use slipway_contract::failure::{Code, Failure};
@@ -26,8 +27,8 @@ use tracing::Instrument;
 
 /// How long the API server's caches may take to learn of a new role, class or schema.
 const CACHE_LAG: Duration = Duration::from_secs(3);
-/// Beyond this many, objects are told by the stage and not one by one.
-const TOLD_SINGLY: usize = 20;
+/// Admission goes by a quota's status, which a controller must write first.
+const QUOTA_LAG: Duration = Duration::from_secs(45);
 
 #[derive(PartialEq)]
 pub enum Ending {
@@ -182,18 +183,8 @@ impl<'a> Stages<'_, 'a> {
                 .filter(|change| due.contains(change.key))
                 .map(|change| judge.rule(change));
             concurrently(rulings).await.into_iter().collect::<Result<(), _>>()?;
-            let may_pass = |change: &&Change<'a>| {
-                change.refusal().is_some_and(|refusal| {
-                    matches!(refusal.code, Code::InvalidInput | Code::Denied)
-                })
-            };
-            due = self
-                .changes
-                .iter()
-                .filter(may_pass)
-                .filter(|_| began.elapsed() < CACHE_LAG)
-                .map(|change| change.key)
-                .collect();
+            let may_pass = |change: &&Change<'a>| began.elapsed() < self.lag_behind(change);
+            due = self.changes.iter().filter(may_pass).map(|change| change.key).collect();
             if !due.is_empty() {
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
@@ -212,6 +203,23 @@ impl<'a> Stages<'_, 'a> {
             .changes
             .iter()
             .any(|change| matches!(change.ruling, Ruling::Stale) || is_unannounced(change)))
+    }
+
+    /// For how long a refusal may only show that the server has not caught up with our writes.
+    fn lag_behind(&self, change: &Change<'a>) -> Duration {
+        let is_its_quota = |key: &ObjectKey| {
+            key.is(("", "ResourceQuota")) && key.namespace == change.key.namespace
+        };
+        match change.refusal() {
+            Some(refusal)
+                if refusal.message.contains("exceeded quota")
+                    && self.written.iter().any(is_its_quota) =>
+            {
+                QUOTA_LAG
+            }
+            Some(refusal) if matches!(refusal.code, Code::InvalidInput | Code::Denied) => CACHE_LAG,
+            _ => Duration::ZERO,
+        }
     }
 
     /// Writes all that is verified, up to this stage. Returns false if an object changed hands.

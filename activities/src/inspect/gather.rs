@@ -75,8 +75,7 @@ pub async fn surroundings(
         .filter(|key| diagnosis::has_pods(&key.kind) || key.kind.kind == "CronJob")
         .filter_map(|key| key.namespace.clone())
         .collect();
-    let is_noise =
-        |kind: &GroupKind| kind.group == "events.k8s.io" || kind.group.ends_with("metrics.k8s.io");
+    let is_noise = |kind: &GroupKind| kind.group == "events.k8s.io" || kind.is_metrics();
     let any_kind = || {
         catalog
             .resources()

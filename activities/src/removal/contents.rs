@@ -10,8 +10,8 @@ use slipway_policy::text::some_of;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-/// In milliseconds.
-const DISCOVERY_PAUSES: [u64; 4] = [0, 250, 1000, 2000];
+/// In milliseconds. They are many because, where CRDs come and go, each listing may miss another.
+const DISCOVERY_PAUSES: [u64; 10] = [0, 100, 250, 250, 500, 500, 500, 1000, 1000, 2000];
 
 /// As far as it can be listed, with the first reason why that is not all.
 pub async fn list_all(

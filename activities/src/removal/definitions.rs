@@ -46,12 +46,13 @@ impl Removal<'_> {
             .collect();
         for rgd in rgds {
             let filter = Filter::default().labelled(format!("{}={}", kro::RGD_NAME, rgd.name));
-            let crds = self
-                .task
-                .cluster
-                .list_live(&Api::known(CRD), &filter)
-                .await
-                .map_err(|error| error.during(format!("find the CRD of {rgd}")))?;
+            let crds = match self.task.cluster.list_live(&Api::known(CRD), &filter).await {
+                Err(error) if error.has_code(403) => {
+                    self.task.journal.warn(format!("the CRD of {rgd} stays: {error}"));
+                    continue;
+                }
+                listed => listed.map_err(|error| error.during(format!("find the CRD of {rgd}")))?,
+            };
             let kind = self.inventory.get(&rgd).and_then(|entry| entry.defines.clone());
             let name = kind
                 .as_ref()

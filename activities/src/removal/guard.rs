@@ -2,124 +2,162 @@
 
 use super::contents::census;
 use crate::cluster::Error;
+use crate::concurrently::locked;
 use crate::family::{self, Child};
 use crate::survey::survey;
 use crate::task::Task;
+use futures::future::{BoxFuture, FutureExt};
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::catalog::Catalog;
-use slipway_policy::identity::{NAMESPACE, ObjectKey, ObjectName};
+use slipway_policy::identity::{NAMESPACE, ObjectKey};
 use slipway_policy::inventory::Inventory;
-use slipway_policy::kro;
+use slipway_policy::kro::{self, Waivers};
 use slipway_policy::live::Live;
 use slipway_policy::removal::may_delete;
 use slipway_policy::text::some_of;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
 
+#[derive(Clone)]
 pub struct Guard<'a> {
     pub task: &'a Task,
     pub catalog: &'a Catalog,
     pub inventory: &'a Inventory,
-    pub let_kro_delete: &'a [ObjectName],
+    pub waivers: &'a Mutex<Waivers>,
     /// Objects of the stack that must outlive this operation.
-    pub staying: &'a BTreeSet<ObjectKey>,
+    pub staying: BTreeSet<ObjectKey>,
+    /// The Namespaces that are being looked into. A graph may hold its instance's own.
+    pub entered: BTreeSet<ObjectKey>,
+}
+
+/// What goes with the stack's instances.
+#[derive(Default)]
+struct Kin {
+    uids: BTreeSet<String>,
+    /// The stack's own, and those nested in them.
+    instances: Vec<Live>,
 }
 
 impl Guard<'_> {
     /// Each protected child with the reason, less those that the user lets go.
     pub async fn protected(&self, children: &[Child]) -> Result<Vec<(Live, String)>, Failure> {
         let mut protected = Vec::new();
-        for Child { live, instance } in children.iter().filter(|child| !child.live.is_terminating())
-        {
-            let by_marks =
-                kro::protection(live, instance, &self.task.stack, self.inventory.get(&live.key));
+        for child in children.iter().filter(|child| !child.live.is_terminating()) {
+            let live = &child.live;
             let is_declared =
                 self.staying.contains(&live.key).then(|| "this stack still declares it".to_owned());
-            let reasons: Vec<String> =
-                by_marks.or(is_declared).into_iter().chain(self.occupancy(live).await?).collect();
-            protected.extend((!reasons.is_empty()).then(|| (live.clone(), reasons.join(", and "))));
-        }
-        for name in self.let_kro_delete {
-            let named = name
-                .resolve(protected.iter().map(|(live, _)| &live.key))
-                .map_err(|fault| Code::Blocked.because(format!("--let-kro-delete {fault}")))?
-                .cloned();
-            for (live, why) in
-                protected.extract_if(.., |(live, _)| Some(&live.key) == named.as_ref())
-            {
-                self.task.journal.escaped(
+            let own = self.protection(child).or(is_declared);
+            let reasons: Vec<String> = own.into_iter().chain(self.occupancy(live).await?).collect();
+            if reasons.is_empty() {
+                continue;
+            }
+            let why = reasons.join(", and ");
+            let waiver = locked(self.waivers)
+                .spend_on(&live.key)
+                .map_err(|fault| Code::Blocked.because(format!("--let-kro-delete {fault}")))?;
+            match waiver {
+                Some(name) => self.task.journal.escaped(
                     format!("--let-kro-delete {name}"),
                     format!("kro may delete {}, although {why}", live.key),
-                );
+                ),
+                None => protected.push((live.clone(), why)),
             }
         }
         Ok(protected)
     }
 
     /// Why a child that is a Namespace must stay for the sake of what is in it.
-    pub async fn occupancy(&self, child: &Live) -> Result<Option<String>, Failure> {
-        if !child.key.is(NAMESPACE) {
-            return Ok(None);
-        }
-        let is_expendable = |live: &Live| {
-            !self.staying.contains(&live.key)
-                && self
-                    .inventory
-                    .get(&live.key)
-                    .is_some_and(|entry| may_delete(&self.task.stack, entry, live).is_ok())
-        };
-        let counted = async {
-            let kin = self.kin().await?;
-            census(
-                self.task,
-                self.catalog,
-                &child.key.name,
-                is_expendable,
-                &mut BTreeMap::new(),
-                &kin,
-            )
-            .await
-        };
-        match counted.await {
-            Ok(census) if census.occupants.is_empty() => Ok(None),
-            Ok(census) => Ok(Some(format!(
-                "it holds {}",
-                some_of(census.occupants.iter().map(|live| &live.key))
-            ))),
-            Err(error) if error.is_outage() => {
-                Err(error.during(format!("look into {}", child.key)))
+    pub fn occupancy<'g>(
+        &'g self,
+        child: &'g Live,
+    ) -> BoxFuture<'g, Result<Option<String>, Failure>> {
+        let occupancy = async move {
+            let mut inside = self.clone();
+            if !child.key.is(NAMESPACE) || !inside.entered.insert(child.key.clone()) {
+                return Ok(None);
             }
-            Err(error) => Ok(Some(format!("what it holds could not be checked: {error}"))),
-        }
+            match inside.occupants(&child.key.name).await {
+                Ok(occupants) if occupants.is_empty() => Ok(None),
+                Ok(occupants) => Ok(Some(format!("it holds {}", some_of(occupants)))),
+                Err(error) if error.is_outage() => {
+                    Err(error.during(format!("look into {}", child.key)))
+                }
+                Err(error) => Ok(Some(format!("what it holds could not be checked: {error}"))),
+            }
+        };
+        occupancy.boxed()
     }
 
-    /// The UIDs of the children of the stack's instances, but for those that must stay.
-    async fn kin(&self) -> Result<BTreeSet<String>, Error> {
-        let custom = self
-            .inventory
-            .keys()
-            .filter(|key| !key.kind.is_built_in() && !self.staying.contains(key))
-            .collect();
-        let instances = survey(self.task, self.catalog, custom).await.map_err(Error::Halted)?.live;
-        let mut children: Vec<Child> = Vec::new();
-        for instance in instances.values().filter(|live| kro::is_instance(live)) {
-            children.extend(family::children(&self.task.cluster, self.catalog, instance).await?);
-        }
-        let is_ours = |child: &&Child| {
-            kro::protection(
-                &child.live,
-                &child.instance,
-                &self.task.stack,
-                self.inventory.get(&child.live.key),
-            )
-            .is_none()
+    /// What kro must not delete, and would if the instance went with its namespace: a line for
+    /// each of the children that `matter`.
+    pub async fn collateral(
+        &self,
+        instance: &Live,
+        matter: impl Fn(&ObjectKey) -> bool,
+    ) -> Result<Vec<String>, Error> {
+        let cluster = &self.task.cluster;
+        let mut children = family::children(cluster, self.catalog, instance).await?;
+        let contested = family::contested(cluster, self.catalog, instance, &children).await?;
+        children.retain(|child| matter(&child.live.key));
+        let mut doomed = self.protected(&children).await.map_err(Error::Halted)?;
+        doomed.extend(contested.into_iter().filter(|child| matter(&child.key)).map(|child| {
+            let why = format!("it is a child of {}", kro::owner_in_words(&child));
+            (child, why)
+        }));
+        let line = |(child, why): (Live, String)| {
+            format!("{} (kro would delete {}: {why})", instance.key, child.key)
         };
-        let is_let_go =
-            |child: &&Child| self.let_kro_delete.iter().any(|name| name.matches(&child.live.key));
-        let recorded = self.inventory.values().flat_map(|entry| &entry.children);
-        let kin = children
-            .iter()
-            .filter(|child| is_ours(child) || is_let_go(child))
-            .map(|child| child.live.uid().to_owned());
-        Ok(kin.chain(recorded.map(|known| known.uid.clone())).collect())
+        Ok(doomed.into_iter().map(line).collect())
+    }
+
+    async fn occupants(&self, namespace: &str) -> Result<Vec<String>, Error> {
+        let (kin, mut seen) = (self.kin().await?, BTreeMap::new());
+        let is_expendable = |live: &Live| self.is_expendable(live);
+        let census =
+            census(self.task, self.catalog, namespace, is_expendable, &mut seen, &kin.uids).await?;
+        let mut occupants: Vec<String> =
+            census.occupants.iter().map(|live| live.key.to_string()).collect();
+        for instance in &kin.instances {
+            if instance.key.namespace() == Some(namespace) && !instance.is_terminating() {
+                occupants.extend(self.collateral(instance, |_| true).await?);
+            }
+        }
+        Ok(occupants)
+    }
+
+    fn protection(&self, Child { live, instance }: &Child) -> Option<String> {
+        kro::protection(live, instance, &self.task.stack, self.inventory.get(&live.key))
+    }
+
+    fn is_expendable(&self, live: &Live) -> bool {
+        let entry = self.inventory.get(&live.key).filter(|_| !self.staying.contains(&live.key));
+        entry.is_some_and(|entry| may_delete(&self.task.stack, entry, live).is_ok())
+    }
+
+    /// An instance that stays, for whatever reason, keeps its children too.
+    async fn kin(&self) -> Result<Kin, Error> {
+        let leaving = || {
+            let custom = self.inventory.values().filter(|entry| !entry.key.kind.is_built_in());
+            custom.filter(|entry| !self.staying.contains(&entry.key))
+        };
+        let keys = leaving().map(|entry| &entry.key).collect();
+        let seen = survey(self.task, self.catalog, keys).await.map_err(Error::Halted)?;
+        let mut kin = Kin::default();
+        for entry in leaving().filter(|entry| !seen.doubts.contains_key(&entry.key)) {
+            let live = seen.live.get(&entry.key);
+            if live.is_some_and(|live| !self.is_expendable(live)) {
+                continue;
+            }
+            kin.uids.extend(entry.children.iter().map(|known| known.uid.clone()));
+            let Some(instance) = live.filter(|live| kro::is_instance(live)) else { continue };
+            kin.instances.push(instance.clone());
+            for child in family::children(&self.task.cluster, self.catalog, instance).await? {
+                if self.protection(&child).is_none() || locked(self.waivers).name(&child.live.key) {
+                    kin.uids.insert(child.live.uid().to_owned());
+                    kin.instances.extend(kro::is_instance(&child.live).then_some(child.live));
+                }
+            }
+        }
+        Ok(kin)
     }
 }

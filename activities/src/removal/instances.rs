@@ -41,12 +41,14 @@ impl Removal<'_> {
             // The rightful owner of a contested child may be leaving too. Then it goes first.
             if self.vet(&live).await?.is_empty() { first.push(live) } else { contesting.push(live) }
         }
+        self.spread_holds(&first).await?;
         self.save().await?;
         self.remove_in_order(first).await?;
         for live in contesting.iter().filter(|_| !self.is_stopped()).cloned().collect::<Vec<_>>() {
             let contested = self.vet(&live).await?;
             self.save().await?;
-            for (child, owner) in contested {
+            for child in contested {
+                let (owner, child) = (kro::owner_in_words(&child), child.key);
                 let why = format!(
                     "it contests {child} with {owner}, and kro would delete that child; first edit this instance so that it names another, or delete {owner}"
                 );
@@ -57,6 +59,24 @@ impl Removal<'_> {
         if !self.is_stopped() {
             self.lay_ghosts(&unfinalized).await?;
             self.remove_finalized_occupants().await?;
+        }
+        Ok(())
+    }
+
+    /// An instance that is held keeps the Namespace that it is in, and so the instance of which
+    /// that is a child, whichever of the two was vetted first.
+    async fn spread_holds(&mut self, objects: &[Live]) -> Result<(), Failure> {
+        let mut held = 0;
+        while held < self.holds.len() && self.obstacles.is_empty() {
+            held = self.holds.len();
+            for live in objects {
+                if kro::is_instance(live)
+                    && self.may_go(live)
+                    && !self.holds.contains_key(&live.key)
+                {
+                    self.vet(live).await?;
+                }
+            }
         }
         Ok(())
     }
@@ -114,13 +134,17 @@ impl Removal<'_> {
         Ok(live)
     }
 
-    /// Guards an instance and records its children. Returns the children that it contests, each with its owner.
-    async fn vet(&mut self, instance: &Live) -> Result<Vec<(ObjectKey, String)>, Failure> {
+    /// Guards an instance and records its children. Returns the children that it contests.
+    async fn vet(&mut self, instance: &Live) -> Result<Vec<Live>, Failure> {
         let read = async {
-            let children = family::children(&self.task.cluster, &self.catalog, instance).await?;
-            Ok::<_, Error>((self.contests(instance, &children).await?, children))
+            let (cluster, catalog) = (&self.task.cluster, &self.catalog);
+            let children = family::children(cluster, catalog, instance).await?;
+            Ok::<_, Error>((
+                family::contested(cluster, catalog, instance, &children).await?,
+                children,
+            ))
         };
-        let (contested, children) = match read.await {
+        let (mut contested, children) = match read.await {
             Ok(found) => found,
             Err(error) if error.is_outage() => {
                 return Err(error.during(format!("find the children of {}", instance.key)));
@@ -134,11 +158,12 @@ impl Removal<'_> {
                 return Ok(Vec::new());
             }
         };
+        contested.retain(|child| !self.going.contains(child.uid()));
         // Once it is terminating, kro is past stopping.
         let protected = if instance.is_terminating() {
             Vec::new()
         } else {
-            self.guard(&self.staying()).protected(&children).await?
+            self.guard().protected(&children).await?
         };
         for (child, why) in &protected {
             self.protect(
@@ -165,46 +190,6 @@ impl Removal<'_> {
             entry.children = all.into_iter().collect();
         }
         Ok(if instance.is_terminating() || is_held { Vec::new() } else { contested })
-    }
-
-    async fn contests(
-        &self,
-        instance: &Live,
-        children: &[Child],
-    ) -> Result<Vec<(ObjectKey, String)>, Error> {
-        let (cluster, mut contested) = (&self.task.cluster, Vec::new());
-        let nested: Vec<&Live> = children
-            .iter()
-            .map(|child| &child.live)
-            .filter(|live| kro::is_instance(live))
-            .chain([instance])
-            .collect();
-        for live in &nested {
-            let Some(api) = Api::find(&self.catalog, &live.key.kind) else { continue };
-            for key in cluster
-                .get_key(&api, &live.key)
-                .await?
-                .iter()
-                .flat_map(kro::contested_children)
-                .collect::<Vec<_>>()
-            {
-                let Some(api) = Api::find(&self.catalog, &key.kind) else { continue };
-                let is_anothers = |child: &Live| {
-                    !self.going.contains(child.uid())
-                        && !nested
-                            .iter()
-                            .any(|own| child.label(kro::INSTANCE_ID) == Some(own.uid()))
-                };
-                contested.extend(
-                    cluster
-                        .get_live(&api, &key)
-                        .await?
-                        .filter(is_anothers)
-                        .map(|child| (key, kro::owner_in_words(&child))),
-                );
-            }
-        }
-        Ok(contested)
     }
 
     /// Blocks at the instance or, with `--forget`, leaves it running.

@@ -12,10 +12,8 @@ use slipway_policy::inventory::Origin;
 use slipway_policy::live::Live;
 use slipway_policy::marks;
 use slipway_policy::object::{Fields, Object};
-use slipway_policy::removal::{Caller, Layout, Phase, is_podless, is_structural};
+use slipway_policy::removal::{Caller, Layout, Phase, is_podless, is_structural, rbac};
 use std::collections::{BTreeMap, BTreeSet};
-
-const RBAC: &str = "rbac.authorization.k8s.io";
 
 impl Removal<'_> {
     /// Returns the first phase.
@@ -26,12 +24,14 @@ impl Removal<'_> {
         self.task.journal.begin("working out the order", leaving.len());
         self.learn_defined_kinds(leaving).await?;
         // Without definitions or rights, a stack has no operator, and kinds alone give the order.
-        let is_plain =
-            !self.inventory.keys().any(|key| key.is(CRD) || key.is(RGD) || key.kind.group == RBAC);
+        let is_plain = !self
+            .inventory
+            .keys()
+            .any(|key| key.is(CRD) || key.is(RGD) || key.kind.group == rbac::GROUP);
         let wanted = leaving.iter().filter(|key| !is_plain || key.is(NAMESPACE)).collect();
         let live = survey(self.task, &self.catalog, wanted).await?.live;
         let structure = if is_plain { Vec::new() } else { self.structure().await? };
-        let caller = if leaving.iter().any(|key| key.kind.group == RBAC) {
+        let caller = if leaving.iter().any(|key| key.kind.group == rbac::GROUP) {
             self.caller().await
         } else {
             None

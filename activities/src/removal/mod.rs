@@ -33,11 +33,12 @@ use slipway_contract::input::Escapes;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::inventory::Inventory;
+use slipway_policy::kro::Waivers;
 use slipway_policy::live::Live;
 use slipway_policy::record::Verb;
 use slipway_policy::removal::{Hold, Phase};
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 struct Removal<'a> {
     task: &'a Task,
@@ -46,6 +47,7 @@ struct Removal<'a> {
     verb: Verb,
     keep_crds: bool,
     escapes: &'a Escapes,
+    waivers: Mutex<Waivers>,
     /// The UIDs that passed a gate, if there was one.
     approved: Option<BTreeSet<String>>,
     catalog: Arc<Catalog>,
@@ -78,6 +80,7 @@ impl<'a> Removal<'a> {
             verb,
             keep_crds: false,
             escapes,
+            waivers: Mutex::new(Waivers::new(&escapes.let_kro_delete)),
             approved: None,
             catalog: task
                 .cluster
@@ -100,6 +103,18 @@ impl<'a> Removal<'a> {
     fn is_approved(&self, live: &Live) -> bool {
         live.is_terminating()
             || self.approved.as_ref().is_none_or(|approved| approved.contains(live.uid()))
+    }
+
+    fn guard(&self) -> Guard<'_> {
+        let unmoved = self.inventory.values().filter(|entry| entry.phase.is_none());
+        Guard {
+            task: self.task,
+            catalog: &self.catalog,
+            inventory: &self.inventory,
+            waivers: &self.waivers,
+            staying: unmoved.map(|entry| &entry.key).chain(self.holds.keys()).cloned().collect(),
+            entered: BTreeSet::new(),
+        }
     }
 
     async fn save(&mut self) -> Result<(), Failure> {

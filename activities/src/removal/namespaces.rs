@@ -1,14 +1,13 @@
 //! The second gate of a namespace: it must be empty, or be one that goes with its occupants.
 
+use super::Removal;
 use super::contents::census;
 use super::settle::Clearance;
-use super::{Guard, Removal};
 use crate::cluster::Error;
-use crate::family;
 use crate::survey::survey;
 use slipway_contract::failure::Failure;
 use slipway_policy::identity::{NAMESPACE, ObjectKey};
-use slipway_policy::inventory::Origin;
+use slipway_policy::inventory::Entry;
 use slipway_policy::kro;
 use slipway_policy::lineage;
 use slipway_policy::live::Live;
@@ -32,9 +31,8 @@ impl Removal<'_> {
     }
 
     pub(super) fn takes_occupants(&self, namespace: &Live) -> bool {
-        let is_created =
-            self.inventory.get(&namespace.key).is_some_and(|entry| entry.origin == Origin::Created);
-        (is_created && namespace.label(marks::DISPOSABLE) == Some("true"))
+        let may_take = self.inventory.get(&namespace.key).is_some_and(Entry::may_take_occupants);
+        (may_take && namespace.label(marks::DISPOSABLE) == Some("true"))
             || self.is_named_for_its_occupants(namespace)
     }
 
@@ -113,16 +111,11 @@ impl Removal<'_> {
             });
             anchored.extend(why.map(|why| format!("{} ({why})", live.key)));
         }
+        let is_elsewhere = |child: &ObjectKey| child.namespace() != Some(&namespace.key.name);
         for instance in occupants.iter().filter(|live| kro::is_instance(live)) {
-            let mut children =
-                match family::children(&self.task.cluster, &self.catalog, instance).await {
-                    Ok(children) => children,
-                    Err(error) => return in_doubt(error, namespace),
-                };
-            children.retain(|child| child.live.key.namespace() != Some(&namespace.key.name));
-            let staying = self.staying();
-            for (child, why) in self.guard(&staying).protected(&children).await? {
-                anchored.push(format!("{} (kro would delete {}: {why})", instance.key, child.key));
+            match self.guard().collateral(instance, is_elsewhere).await {
+                Ok(lines) => anchored.extend(lines),
+                Err(error) => return in_doubt(error, namespace),
             }
         }
         if !anchored.is_empty() {
@@ -135,25 +128,6 @@ impl Removal<'_> {
             );
         }
         Ok(Clearance::Go(roots_first(occupants)))
-    }
-
-    pub(super) fn guard<'g>(&'g self, staying: &'g BTreeSet<ObjectKey>) -> Guard<'g> {
-        Guard {
-            task: self.task,
-            catalog: &self.catalog,
-            inventory: &self.inventory,
-            let_kro_delete: &self.escapes.let_kro_delete,
-            staying,
-        }
-    }
-
-    /// The stack's objects that are no part of this removal.
-    pub(super) fn staying(&self) -> BTreeSet<ObjectKey> {
-        self.inventory
-            .values()
-            .filter(|entry| entry.phase.is_none())
-            .map(|entry| entry.key.clone())
-            .collect()
     }
 
     /// Deletes the finalized occupants of namespaces that go with theirs, while the controllers

@@ -3,6 +3,7 @@
 use super::Removal;
 use super::settle::Fate;
 use crate::concurrently::concurrently;
+use crate::journal::TOLD_SINGLY;
 use crate::session::learn_secrets;
 use crate::survey::survey;
 use slipway_contract::failure::{Code, Failure};
@@ -14,9 +15,6 @@ use slipway_policy::record::Verb;
 use slipway_policy::removal::{Hold, Phase, Tier, may_delete};
 use slipway_policy::text::counted;
 use std::collections::{BTreeMap, BTreeSet};
-
-/// Beyond this many, objects are told by the group and not one by one.
-const TOLD_SINGLY: usize = 20;
 
 impl Removal<'_> {
     /// A preview goes on past a blocker, so that it shows all that a confirmation would cover.
@@ -208,8 +206,17 @@ impl Removal<'_> {
     async fn after_it_is_gone(&mut self, key: &ObjectKey) -> Result<(), Failure> {
         let children =
             self.inventory.get(key).map(|entry| entry.children.clone()).unwrap_or_default();
-        if children.is_empty() || self.sweep(key, &children).await? {
-            self.inventory.remove(key);
+        let swept = if children.is_empty() { Ok(true) } else { self.sweep(key, &children).await };
+        match swept {
+            Ok(true) => drop(self.inventory.remove(key)),
+            Ok(false) => {}
+            Err(failure) if matches!(failure.code, Code::Denied | Code::Rejected) => {
+                let why = format!("{}: {}", failure.message, failure.evidence.join("; "));
+                self.cannot(
+                    Action::Blocked.on(key).because(format!("it is gone, but Slipway {why}")),
+                );
+            }
+            Err(failure) => return Err(failure),
         }
         if key.is(NAMESPACE) {
             self.inventory.retain(|other, entry| {
@@ -227,7 +234,7 @@ impl Removal<'_> {
         let home = key.namespace().filter(|_| self.escapes.forget);
         let home = home.map(|name| ObjectKey::of(NAMESPACE, None, name));
         if let Some(home) = home.and_then(|home| self.inventory.get_mut(&home)) {
-            home.origin = Origin::Adopted;
+            home.spares_occupants = true;
         }
         self.inventory.remove(key)
     }

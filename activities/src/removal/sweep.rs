@@ -2,6 +2,7 @@
 
 use super::Removal;
 use crate::cluster::{Api, Filter};
+use crate::concurrently::locked;
 use crate::survey::survey;
 use slipway_contract::failure::Failure;
 use slipway_contract::item::{Action, Item};
@@ -95,14 +96,12 @@ impl Removal<'_> {
 
     /// Why a child that outlived its instance must stay.
     async fn objection(&self, child: &Live, is_still_its: bool) -> Result<Option<String>, Failure> {
-        if self.is_preview()
-            || self.escapes.let_kro_delete.iter().any(|name| name.matches(&child.key))
-        {
+        if self.is_preview() || locked(&self.waivers).name(&child.key) {
             return Ok(None);
         }
         let moved = (!is_still_its).then(|| "it is no longer that instance's child".to_owned());
         match moved.or_else(|| kro::marked_against_deletion(child, &self.task.stack)) {
-            None => self.guard(&self.staying()).occupancy(child).await,
+            None => self.guard().occupancy(child).await,
             objection => Ok(objection),
         }
     }

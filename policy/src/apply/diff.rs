@@ -21,6 +21,28 @@ pub struct FieldChange {
     pub to: Option<Value>,
 }
 
+impl FieldChange {
+    /// Of two long texts, keeps the part where they begin to differ. A secret that it cuts through
+    /// can no longer be found, so redact first.
+    pub fn narrow(&mut self) {
+        const SHOWN: usize = 400;
+        let same = match (&self.from, &self.to) {
+            (Some(Value::String(from)), Some(Value::String(to))) => {
+                from.bytes().zip(to.bytes()).take_while(|(a, b)| a == b).count()
+            }
+            _ => 0,
+        };
+        for value in [&mut self.from, &mut self.to].into_iter().flatten() {
+            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            if text.len() > SHOWN {
+                let start = text.floor_char_boundary(same.saturating_sub(SHOWN / 8));
+                let lead = if start > 0 { "…" } else { "" };
+                *value = format!("{lead}{}", shortened(&text[start..], SHOWN)).into();
+            }
+        }
+    }
+}
+
 /// The object without what the server keeps for itself.
 fn contents(object: &Object) -> Object {
     let mut object = object.clone();
@@ -65,29 +87,8 @@ pub fn changes(current: &Object, result: &Object) -> Vec<FieldChange> {
                 *value = MASK.into();
             }
         }
-        narrow_texts(change);
     }
     found
-}
-
-/// Of two long texts, keeps the part where they begin to differ.
-fn narrow_texts(change: &mut FieldChange) {
-    const SHOWN: usize = 400;
-    let same = match (&change.from, &change.to) {
-        (Some(Value::String(from)), Some(Value::String(to))) => {
-            from.bytes().zip(to.bytes()).take_while(|(a, b)| a == b).count()
-        }
-        _ => 0,
-    };
-    for value in [&mut change.from, &mut change.to].into_iter().flatten() {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        if text.len() > SHOWN {
-            let start = text.floor_char_boundary(same.saturating_sub(SHOWN / 8));
-            *value =
-                format!("{}{}", if start > 0 { "…" } else { "" }, shortened(&text[start..], SHOWN))
-                    .into();
-        }
-    }
 }
 
 fn compare(path: &str, from: &Value, to: &Value, found: &mut Vec<FieldChange>) {

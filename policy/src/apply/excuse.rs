@@ -16,11 +16,14 @@ pub fn awaited<'a>(
     let definers = bundle.definers();
     let nearby = |key: &ObjectKey| key.namespace.is_none() || key.namespace == own.namespace;
     let named = |key: &ObjectKey| refusal.says(&key.name);
+    let is_missed = |key: &ObjectKey| refusal.says(&format!("\"{}\" not found", key.name));
     let lifts = |key: &ObjectKey, other: &Object| match key.kind.kind.as_str() {
         _ if definers.get(&own.kind) == Some(&key) => !refusal.is_denial() && refusal.code != 409,
         _ if key.is(NAMESPACE) => {
             own.namespace() == Some(&key.name) && refusal.is_denial() && !refusal.says("cannot ")
         }
+        // A webhook may look up anything, as an ingress controller's does an IngressClass.
+        _ if refusal.says("denied the request") && is_missed(key) => nearby(key),
         _ if !key.kind.is_built_in() => false,
         "Role" | "ClusterRole" => {
             nearby(key)

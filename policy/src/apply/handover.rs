@@ -9,11 +9,23 @@ use crate::object::{Fields, Object};
 use serde_json::{Map, Value, json};
 
 const HELM: &str = "helm";
+const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 const CLIENT_SIDE_APPLY: &str = "kubectl-client-side-apply";
 
 /// Whether Helm has the object in a release, and so would delete it on uninstall.
 pub fn helm_release(live: &Live) -> Option<&str> {
-    live.annotation("meta.helm.sh/release-name")
+    live.annotation(HELM_RELEASE)
+}
+
+/// Helm's field manager is named after its program's file, and was once Go's default. Flux's
+/// controller is another tool, which goes on managing the object.
+fn is_helms(entry: &FieldsEntry) -> bool {
+    let name = entry.manager.to_lowercase();
+    let annotations = &entry.fields()["f:metadata"]["f:annotations"];
+    name == HELM
+        || ((name.contains(HELM) || name == "go-http-client")
+            && name != "helm-controller"
+            && annotations.get(format!("f:{HELM_RELEASE}")).is_some())
 }
 
 /// The managers whose fields become ours, so that what the manifest drops really goes.
@@ -23,7 +35,10 @@ pub fn inherited_managers(applier: &Applier, live: &Live) -> Vec<String> {
         _ if live.key.is(NAMESPACE) => Vec::new(),
         Standing::Ours => vec![marks::manager_on(live, &applier.stack)],
         Standing::Foreign(other) => vec![marks::manager_on(live, &other)],
-        Standing::Unclaimed => vec![CLIENT_SIDE_APPLY.to_owned(), HELM.to_owned()],
+        Standing::Unclaimed => {
+            let helms = live.meta.managed_fields.iter().filter(|entry| is_helms(entry));
+            helms.map(|entry| entry.manager.clone()).chain([CLIENT_SIDE_APPLY.to_owned()]).collect()
+        }
     };
     let present =
         |name: &String| live.meta.managed_fields.iter().any(|entry| entry.manager == *name);

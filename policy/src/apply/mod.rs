@@ -54,7 +54,12 @@ impl Applier {
         let mut label = |name: &str, value: &str| body.set(&["metadata", "labels", name], value);
         // kro, for one, takes this label on its children. It is not worth a conflict.
         let claimed = live.and_then(|live| live.label(marks::MANAGED_BY));
-        let from_helm = claimed == Some("Helm") && !manifest.is(NAMESPACE);
+        let from_helm = claimed == Some("Helm")
+            && !manifest.is(NAMESPACE)
+            && live.is_some_and(|live| {
+                self.owns_label(live, marks::MANAGED_BY)
+                    || !handover::inherited_managers(self, live).is_empty()
+            });
         if manifest.label(marks::MANAGED_BY).is_none()
             && (from_helm || claimed.is_none_or(|by| by == "slipway"))
         {

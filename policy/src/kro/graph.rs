@@ -117,6 +117,8 @@ fn mentioned_fields(
 /// The dotted names in a text's `${…}` expressions: each one's root, and the rest as a pointer.
 pub fn references(text: &str) -> Vec<(String, String)> {
     let in_name = |c: char| c.is_ascii_alphanumeric() || "_.?(".contains(c);
+    // The text may be JSON, where the letter of an escape would run into the next name.
+    let text = ["\\n", "\\r", "\\t"].iter().fold(text.to_owned(), |text, it| text.replace(it, " "));
     let expressions = text.split_once("${").map_or("", |(_, rest)| rest);
     let names = expressions.split_inclusive('(').flat_map(|piece| piece.split(|c| !in_name(c)));
     let reference = |name: &str| {

@@ -2,6 +2,9 @@
 
 pub mod graph;
 pub mod hang;
+mod waivers;
+
+pub use waivers::Waivers;
 
 use crate::identity::{GroupKind, KnownKind, ObjectKey, RGD, StackId};
 use crate::inventory::{Entry, Origin};

@@ -2,13 +2,12 @@
 
 pub mod occupancy;
 mod order;
-mod rbac;
+pub mod rbac;
 
 pub use order::{Layout, Phase, Propagation, Tier, is_podless, is_structural};
 pub use rbac::Caller;
 
-use crate::identity::GroupKind;
-use crate::identity::{NAMESPACE, ObjectKey, StackId, VOLUME_CLAIM};
+use crate::identity::{GroupKind, NAMESPACE, ObjectKey, StackId, VOLUME_CLAIM};
 use crate::inventory::{Entry, Inventory, Origin};
 use crate::kro;
 use crate::live::Live;
@@ -97,7 +96,7 @@ pub fn lets_go(hold: &Hold, entry: &Entry, inventory: &Inventory, verb: Verb) ->
         entry.key.namespace().and_then(|name| inventory.get(&ObjectKey::of(NAMESPACE, None, name)));
     match hold {
         // Its entry is all that saves it from going with a disposable namespace.
-        Hold::AdoptedClaim => home.is_none_or(|home| home.origin == Origin::Adopted),
+        Hold::AdoptedClaim => !home.is_some_and(Entry::may_take_occupants),
         Hold::KeepMark(_) | Hold::Unproven(_) => {
             verb == Verb::Teardown && entry.origin == Origin::Adopted
         }

@@ -18,7 +18,7 @@ fn rgd(kind: &str, nodes: &[Value]) -> Object {
 /// One Namespace is named by the instance, and the other through a sibling.
 fn app() -> Object {
     let mut home = node("home", "Namespace", "team-${schema.spec.team}", json!({}));
-    home["includeWhen"] = json!(["${schema.spec.isolated}"]);
+    home["includeWhen"] = json!(["${schema.spec.large &&\nschema.spec.isolated}"]);
     let data = json!({"data": {"zone": "${schema.spec.zone}", "size": "${schema.spec.size}"}});
     let annex = node("annex", "Namespace", "${config.data.zone}", json!({}));
     rgd("App", &[home, node("config", "ConfigMap", "c", data), annex])

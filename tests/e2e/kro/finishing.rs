@@ -71,6 +71,25 @@ fn a_retry_finds_a_jobs_pods_after_their_instance_is_gone() {
 }
 
 #[test]
+fn forget_gets_past_a_jobs_pod_that_may_not_be_deleted() {
+    let t = Case::new("denied-pod");
+    t.create_namespace();
+    let objects = [&rgd("Task", &[job()]), &instance("Task", "one", json!({}))];
+    t.deploy(&bundle(&objects), &[]).succeeds();
+    let proxy = t.proxy();
+    proxy.on_request(|request| {
+        if request.is_write() && request.path.contains("/pods/") { Refuse(403) } else { Pass }
+    });
+    let _worker = t.worker_with(|worker| worker.access(&proxy.access));
+    t.teardown(&[]).exits(1).says("could not delete Pod/$NS/one-");
+
+    t.teardown(&["--forget"]).succeeds().says("could not delete Pod/$NS/one-");
+
+    assert_gone(&t, &["RGD/$STACK-task"]);
+    t.slipway(&["list"]).succeeds().never_says("$STACK");
+}
+
+#[test]
 fn a_child_that_kro_forgot_is_deleted() {
     let t = Case::new("forgotten");
     t.create_namespace();

@@ -54,6 +54,85 @@ fn adopted_kept_and_other_stacks_children_block_and_forget_leaves_them_running()
     t.slipway(&["list"]).succeeds().never_says("$STACK");
 }
 
+/// An instance `one` of `Tenant` whose child is `$NS-child`, and the RGD `App`.
+fn tenant_beside(app: Value) -> [Value; 3] {
+    [rgd("Tenant", &[space()]), app, instance("Tenant", "one", json!({"target": "$NS-child"}))]
+}
+
+#[test]
+fn the_child_of_an_instance_that_stays_is_an_occupant() {
+    let t = Case::new("staying");
+    t.create_namespace();
+    let mut guest = config("guest");
+    guest["template"]["metadata"]["namespace"] = "${schema.spec.target}".into();
+    let [tenant, app, one] = tenant_beside(rgd("App", &[guest]));
+    t.deploy(&bundle(&[&tenant, &app, &one]), &[]).succeeds();
+    let mut kept = instance("App", "kept", json!({"target": "$NS-child"}));
+    kept["metadata"]["labels"] = json!({"slipway.dev/keep": "receipt"});
+    t.deploy(&bundle(&[&tenant, &app, &one, &kept]), &[]).succeeds();
+
+    t.teardown(&[]).exits(1).says("it holds ConfigMap/$NS-child/guest");
+
+    assert_untouched(&t, &["Tenant/one", "ConfigMap/$NS-child/guest"]);
+}
+
+#[test]
+fn an_instance_in_a_child_namespace_keeps_it_for_the_sake_of_its_own_children() {
+    let t = Case::new("within");
+    t.create_namespace();
+    let mut receipt = config("receipt");
+    receipt["template"]["metadata"]["namespace"] = "$NS".into();
+    receipt["template"]["metadata"]["labels"] = json!({"slipway.dev/keep": "receipt"});
+    let [tenant, app, one] = tenant_beside(rgd("App", &[receipt]));
+    t.deploy(&bundle(&[&tenant, &app, &one]), &[]).succeeds();
+    let mut inside = instance("App", "inside", json!({}));
+    inside["metadata"]["namespace"] = "$NS-child".into();
+    t.deploy(&bundle(&[&tenant, &app, &one, &inside]), &[]).succeeds();
+
+    let moved = instance("Tenant", "one", json!({"target": "$NS-moved"}));
+    let refused = t.deploy(&bundle(&[&tenant, &app, &moved, &inside]), &[]).exits(1);
+    refused.says("kro would delete ConfigMap/$NS/receipt");
+    t.teardown(&["--forget"]).succeeds();
+
+    assert_untouched(&t, &["Tenant/one", "App/$NS-child/inside", "ConfigMap/receipt"]);
+}
+
+#[test]
+fn one_short_name_does_not_let_the_children_of_two_instances_go() {
+    let t = Case::new("short-name");
+    t.create_namespace();
+    t.apply(&bundle(&[&core("Namespace", "$NS-other")]));
+    let mut receipt = config("receipt");
+    receipt["template"]["metadata"]["labels"] = json!({"slipway.dev/keep": "receipt"});
+    let (graph, here) = (rgd("App", &[receipt]), instance("App", "one", json!({})));
+    let mut there = here.clone();
+    there["metadata"]["namespace"] = "$NS-other".into();
+    t.deploy(&bundle(&[&graph, &here, &there]), &[]).succeeds();
+
+    let flags = ["--prune", "--let-kro-delete", "ConfigMap/receipt"];
+    t.deploy(&bundle(&[&graph]), &flags).exits(1).says("could mean");
+
+    assert_untouched(&t, &["App/one", "App/$NS-other/one"]);
+}
+
+#[test]
+fn instances_that_outlived_their_rgd_are_guarded_against_a_different_one() {
+    let t = Case::new("outlived");
+    t.create_namespace();
+    let [tenant, _, one] = tenant_beside(Value::Null);
+    t.deploy(&bundle(&[&tenant, &one]), &[]).succeeds();
+    move_in(&t, "$NS-child");
+    t.delete("RGD/$STACK-tenant");
+    t.await_gone("RGD/$STACK-tenant");
+
+    let without = rgd("Tenant", &[config(OWN_NAME)]);
+    t.deploy(&bundle(&[&without, &one]), &[]).exits(1).says("Secret/$NS-child/theirs");
+    assert_gone(&t, &["RGD/$STACK-tenant"]);
+
+    t.deploy(&bundle(&[&tenant, &one]), &[]).succeeds();
+    assert_untouched(&t, &["Namespace/$NS-child"]);
+}
+
 #[test]
 fn only_an_edit_that_would_drop_a_protected_namespace_is_refused() {
     let t = Case::new("edits");

@@ -35,6 +35,28 @@ fn an_instance_that_contests_a_child_is_not_deleted_until_they_are_parted() {
 
 #[test]
 #[ignore = "needs the real kro"]
+fn an_occupant_that_contests_a_child_keeps_even_a_disposable_namespace() {
+    let t = Case::with_real_kro("rival");
+    let mut disposable = home();
+    disposable["metadata"]["labels"] = json!({"slipway.dev/disposable": "true"});
+    t.deploy(&bundle(&[&disposable]), &[]).succeeds();
+    t.apply(&bundle(&[&core("Namespace", "$NS-other"), &rgd("Tenant", &[space()])]));
+    t.await_object("RGD/$STACK-tenant", |rgd| rgd.at("/status/state") == "Active");
+    let rival = instance("Tenant", "rival", json!({"target": "$NS-child"}));
+    let mut owner = rival.clone();
+    owner["metadata"] = json!({"name": "owner", "namespace": "$NS-other"});
+    t.apply(&bundle(&[&owner]));
+    t.await_object("Namespace/$NS-child", |_| true);
+    t.apply(&bundle(&[&rival]));
+    t.await_object("Tenant/rival", |rival| rival.0.to_string().contains("different ApplySet"));
+
+    t.teardown(&[]).exits(3).says("it is a child of Tenant/$NS-other/owner");
+
+    assert_untouched(&t, &["Tenant/rival", "Namespace/$NS-child"]);
+}
+
+#[test]
+#[ignore = "needs the real kro"]
 fn a_child_named_after_an_external_reference_that_is_gone_is_deleted() {
     let t = Case::with_real_kro("external");
     t.create_namespace();
@@ -113,7 +135,10 @@ fn a_field_that_a_kind_has_just_gained_is_not_taken_for_a_typo() {
     let crd = widget_crd(json!({"text": text, "more": text}));
     let second = bundle(&[&crd, &uses_widget(json!({"more": "${schema.spec.text}"}))]);
 
-    let waited = t.deploy(&second, &["--timeout", "15s"]).exits(1);
+    let deploy = t.with_manifest("deploy", &second, &[]).spawn();
+    deploy.await_line("WaitingForSchema");
+    t.slipway(&["cancel", "$STACK"]).succeeds();
+    let waited = t.deploy(&second, &["--timeout", "2s"]).exits(1);
     waited.says("WaitingForSchema").says("not ready within");
 }
 

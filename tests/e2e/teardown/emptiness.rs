@@ -5,6 +5,8 @@ use jiff::Timestamp;
 use slipway_tests::harness::*;
 use slipway_tests::proxy::Verdict;
 use slipway_tests::sandbox::Options;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::channel;
 
 fn deployed(stem: &str, documents: &[&str]) -> Case {
     let t = Case::new(stem);
@@ -227,4 +229,31 @@ fn an_adopted_claim_does_not_go_with_a_disposable_namespace_even_when_it_is_let_
     foretold_teardown(&t, &["--forget"], 0).lists("retained", &both).lists("deleted", &[]);
 
     assert_standing(&t, &both);
+}
+
+#[test]
+fn what_was_let_go_is_spared_by_the_retry_too() {
+    let t = deployed("spared", &[DISPOSABLE]);
+    t.apply(CLAIM);
+    t.deploy(&bundle(&[DISPOSABLE, CLAIM]), &["--no-wait"]).succeeds();
+    let (proxy, _worker) = proxied_worker(&t);
+    // The teardown lets go of the claim, and gets no further than its next look at the namespace.
+    let (claim, namespace) = (t.path("PersistentVolumeClaim/data"), t.path("Namespace/$NS"));
+    let (is_let_go, (reached, has_reached)) = (AtomicBool::new(false), channel());
+    proxy.on_request(move |request| {
+        is_let_go.fetch_or(request.is_write() && request.path == claim, SeqCst);
+        if !is_let_go.load(SeqCst) || request.path != namespace {
+            return Verdict::Pass;
+        }
+        let _ = reached.send(());
+        Verdict::Hang
+    });
+    let _forgetting = t.command(&["teardown", "$STACK", "--yes", "--forget"]).spawn();
+    eventually("the namespace's phase", || has_reached.try_recv().is_ok());
+    t.slipway(&["cancel", "$STACK"]).succeeds();
+    proxy.on_request(|_| Verdict::Pass);
+    assert_eq!(t.get("PersistentVolumeClaim/data").label("slipway.dev/stack"), None);
+
+    teardown(&t, &[], 3).explains("retained", "Namespace/$NS", "PersistentVolumeClaim/$NS/data");
+    assert_standing(&t, &["Namespace/$NS", "PersistentVolumeClaim/data"]);
 }

@@ -25,7 +25,9 @@ fn an_instance_and_its_children_go_then_the_namespace_the_rgd_and_its_crd() {
     let all = ["App/app", "ConfigMap/app", "Namespace/$NS", LISTED_RGD, LISTED_CRD];
     preview(&t, &[]).lists("deleted", &all);
 
-    teardown(&t, &["--timeout", "3s"], 1).explains("blocked", "ConfigMap/app", FINALIZER);
+    teardown(&t, &["--timeout", "1s"], 1);
+    t.await_object("ConfigMap/app", is_terminating);
+    teardown(&t, &["--timeout", "1s"], 1).explains("blocked", "ConfigMap/app", FINALIZER);
     assert_standing(&t, &["Namespace/$NS", "RGD/$STACK"]);
     finalize(&t, "ConfigMap/app");
     t.slipway(&["retry", "$STACK", "--timeout", "3m"]).succeeds();

@@ -3,6 +3,7 @@
 mod update;
 
 use super::change::{Change, Ruling, Write};
+use super::kro_edit;
 use super::preflight::Preflight;
 use super::refusal::{quoting, refused};
 use super::write::{creating, pass_on_warnings};
@@ -140,17 +141,21 @@ impl<'j, 'a> Judge<'j, 'a> {
                 change.manifest.api_version()
             )))),
             Some(api) if change.live.is_some() => self.rehearse_update(&api, change).await,
-            Some(api) => {
-                self.dry_run(&api, &creating(&self.preflight.applier, change.manifest), false)
-                    .await?;
-                let was_there =
-                    self.inventory.get(change.key).is_some_and(|entry| entry.applied.is_some());
-                Ok(Ruling::Write(Write::plain(
-                    Action::Create,
-                    if was_there { "it had been deleted" } else { "" },
-                )))
-            }
+            Some(api) => self.rehearse_create(&api, change).await,
         }
+    }
+
+    async fn rehearse_create(&self, api: &Api, change: &Change<'a>) -> Result<Ruling<'a>, Setback> {
+        self.dry_run(api, &creating(&self.preflight.applier, change.manifest), false).await?;
+        let applied = self.inventory.get(change.key).and_then(|entry| entry.applied.as_ref());
+        if !applied.is_some_and(|applied| applied.is_of(&change.digest))
+            && let Some(refusal) =
+                kro_edit::check(self, None, change.manifest).await.map_err(Setback::Failure)?
+        {
+            return Ok(Ruling::Refused(refusal));
+        }
+        let reason = if applied.is_some() { "it had been deleted" } else { "" };
+        Ok(Ruling::Write(Write::plain(Action::Create, reason)))
     }
 
     fn bar_to_claiming(&self, manifest: &Object, live: &Live) -> Option<Failure> {

@@ -14,10 +14,12 @@ use slipway_policy::identity::SECRET;
 use slipway_policy::inventory::Fingerprint;
 use slipway_policy::live::Live;
 use slipway_policy::marks;
-use slipway_policy::object::Object;
+use slipway_policy::object::{Fields, Object};
 use slipway_policy::refusal::Refusal;
-use slipway_policy::text::some_of;
+use slipway_policy::text::{Redactor, some_of};
 use std::collections::BTreeSet;
+
+const VERSION: &str = "/metadata/resourceVersion";
 
 impl<'a> Judge<'_, 'a> {
     pub(super) async fn rehearse_update(
@@ -34,6 +36,10 @@ impl<'a> Judge<'_, 'a> {
             return Ok(Ruling::Stale);
         }
         change.live = Some(live.clone());
+        if current.is(SECRET) {
+            // Its outgoing values are still in use, and other objects' diffs may quote them.
+            task.journal.hide(Redactor::of([&current]));
+        }
         let needs_handover =
             handover::managed_fields(applier, self.catalog, change.manifest, &current).is_some();
         let body =
@@ -59,6 +65,7 @@ impl<'a> Judge<'_, 'a> {
             }
             other => other?,
         };
+        let current = self.as_rehearsed(api, current, &result).await?;
         let holds_plain_text =
             change.key.is(SECRET) && live.annotation(marks::LAST_APPLIED).is_some();
         if !needs_handover && diff::is_no_op(&current, &result, &applier.manager) {
@@ -77,10 +84,16 @@ impl<'a> Judge<'_, 'a> {
         handover::foresee(applier, self.catalog, change.manifest, &current, &mut result);
         if !inherited.is_empty() {
             // The server puts its defaults back. If it will not, the diff errs toward showing more.
-            result = self.rehearse_overwrite(api, result.clone(), &live).await.unwrap_or(result);
+            match self.rehearse_overwrite(api, result.clone(), &live).await {
+                Ok(defaulted) => result = defaulted,
+                Err(Error::Refused(refusal)) if refusal.is_immutable() => {
+                    return self.rehearse_replace(api, change, &live, &refusal).await;
+                }
+                Err(_) => {}
+            }
         }
         if let Some(refusal) =
-            kro_edit::check(self, &current, &result).await.map_err(Setback::Failure)?
+            kro_edit::check(self, Some(&current), &result).await.map_err(Setback::Failure)?
         {
             return Ok(Ruling::Refused(refusal));
         }
@@ -103,6 +116,21 @@ impl<'a> Judge<'_, 'a> {
                 .collect(),
             needs_handover,
         }))
+    }
+
+    /// What a controller wrote between the read and the dry run is no change of ours.
+    async fn as_rehearsed(
+        &self,
+        api: &Api,
+        read: Object,
+        result: &Object,
+    ) -> Result<Object, Error> {
+        let is_rehearsed = |object: &Object| object.at(VERSION) == result.at(VERSION);
+        if is_rehearsed(&read) {
+            return Ok(read);
+        }
+        let again = self.preflight.task.cluster.get_key(api, &read.key()).await?;
+        Ok(again.filter(is_rehearsed).unwrap_or(read))
     }
 
     fn describe(&self, live: &Live, is_same: bool) -> (Action, String) {
