@@ -1,12 +1,12 @@
 //! A local copy of some objects, kept current by watches.
 
 use super::{Api, Cluster, Error, Filter, Request};
-use crate::concurrently::Background;
+use crate::concurrently::{Background, concurrently};
 use futures::{Stream, StreamExt, TryStreamExt};
 use serde_json::Value;
 use slipway_policy::identity::{JOB, ObjectKey};
 use slipway_policy::object::{Fields, Object};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
@@ -87,23 +87,36 @@ impl Mirror {
         let mut changes = Vec::new();
         let _ =
             tokio::time::timeout(patience, self.changes.recv_many(&mut changes, usize::MAX)).await;
-        for (watched, change) in changes {
-            let Some(copy) = self.copies.get_mut(&watched) else { continue };
-            let objects = copy.objects.get_or_insert_default();
-            match change {
-                Change::Listed(all) => {
-                    (*objects, copy.fault) =
-                        (all.into_iter().map(|object| (object.key(), object)).collect(), None)
-                }
-                Change::Put(object) => drop(objects.insert(object.key(), object)),
-                Change::Deleted(object) => {
-                    objects.remove(&object.key());
-                    if object.is(JOB) {
-                        self.tombstones.insert(object.key(), object);
-                    }
-                }
-                Change::Failed(error) => copy.fault = Some(error),
+        changes.into_iter().for_each(|(watched, change)| self.take_in(&watched, change));
+    }
+
+    /// Brings these copies up to now, however far behind their watches are. What those still
+    /// deliver may set a copy back for a moment.
+    pub async fn list_again(&mut self, copies: &BTreeSet<Watched>) {
+        let lists = copies.iter().map(|copy| self.cluster.list(&copy.api, &copy.filter));
+        for (watched, listed) in copies.iter().zip(concurrently(lists).await) {
+            if let Ok(objects) = listed {
+                self.take_in(watched, Change::Listed(objects.into_iter().map(slimmed).collect()));
             }
+        }
+    }
+
+    fn take_in(&mut self, watched: &Watched, change: Change) {
+        let Some(copy) = self.copies.get_mut(watched) else { return };
+        let objects = copy.objects.get_or_insert_default();
+        match change {
+            Change::Listed(all) => {
+                (*objects, copy.fault) =
+                    (all.into_iter().map(|object| (object.key(), object)).collect(), None)
+            }
+            Change::Put(object) => drop(objects.insert(object.key(), object)),
+            Change::Deleted(object) => {
+                objects.remove(&object.key());
+                if object.is(JOB) {
+                    self.tombstones.insert(object.key(), object);
+                }
+            }
+            Change::Failed(error) => copy.fault = Some(error),
         }
     }
 }

@@ -166,7 +166,8 @@ impl View<'_> {
             nearby: &nearby,
             present: &|_| false,
             now,
-            others_progressing: false,
+            wait_began: now,
+            others: diagnosis::Others::Still,
             patience: &patience,
             fatal: &[],
         };

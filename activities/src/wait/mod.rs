@@ -25,6 +25,8 @@ use std::time::{Duration, Instant};
 
 /// Grace periods run out between changes too.
 const TICK: Duration = Duration::from_millis(250);
+/// However short the timeout is, one whole look may take this long.
+const FIRST_LOOK: Duration = Duration::from_secs(30);
 
 pub fn rules(site: &Site, patience: &Patience) -> Rules {
     Rules::with(patience.rules.iter().chain(&site.settings.rules).cloned().collect())
@@ -105,7 +107,7 @@ async fn until_ready(site: &Site, sought: Sought, patience: &Patience) -> Result
     );
     let (mut mirror, mut logs) = (Mirror::new(&site.cluster), Logs::default());
     let mut memory = Memory::new(site, patience);
-    let mut told = BTreeMap::new();
+    let (mut told, mut is_fresh) = (BTreeMap::new(), false);
     loop {
         let began = Instant::now();
         let seen = Look::new(site, &sought, &mirror, &known, &mut memory).take();
@@ -115,6 +117,12 @@ async fn until_ready(site: &Site, sought: Sought, patience: &Patience) -> Result
         let standings = seen.standings;
         let open: Vec<_> =
             standings.iter().filter(|standing| standing.stance != Stance::Done).collect();
+        if open.is_empty() && !is_fresh && !seen.followed.is_empty() {
+            mirror.list_again(&seen.followed).await;
+            is_fresh = true;
+            continue;
+        }
+        is_fresh = false;
         tell(site, &standings, &mut told);
         site.journal.count(standings.len() - open.len(), standings.len());
         site.journal.waiting_for(open.iter().filter(|standing| standing.stance != Stance::Unseen));
@@ -123,9 +131,8 @@ async fn until_ready(site: &Site, sought: Sought, patience: &Patience) -> Result
             .copied()
             .filter(|standing| matches!(standing.stance, Stance::Failed(_)))
             .collect();
-        // A short timeout must still get one whole look.
         let is_seen = open.iter().all(|standing| standing.stance != Stance::Unseen)
-            || wait.elapsed() > Duration::from_secs(5);
+            || wait.elapsed() > FIRST_LOOK;
         if open.is_empty() || !failed.is_empty() || (wait.is_over() && is_seen) {
             logs.drain().await;
             return match (open.as_slice(), failed.as_slice()) {

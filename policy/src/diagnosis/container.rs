@@ -2,8 +2,14 @@
 
 use super::{LogSource, Run};
 use crate::object::{Fields, Object};
+use crate::period::Period;
 use jiff::Timestamp;
 use serde_json::Value;
+
+/// The kubelet's is five minutes, for a restart as for a pull.
+pub(super) const LONGEST_BACK_OFF: Period = Period::seconds(360);
+/// A pod that is older than this when a wait begins was there before the deploy.
+const FRESH_POD: Period = Period::seconds(15);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -49,6 +55,17 @@ pub(super) fn has_ended(pod: &Object) -> bool {
 }
 
 impl<'a> Container<'a> {
+    /// When the run that is under way began.
+    pub fn started(self) -> Option<Timestamp> {
+        self.status.time("/state/running/startedAt")
+    }
+
+    /// When its pod was made, if this deploy made it. What befell it then counts even before the first look.
+    pub fn fresh_birth(self, wait_began: Timestamp) -> Option<Timestamp> {
+        let born = self.pod.time("/metadata/creationTimestamp");
+        born.filter(|born| Period::between(*born, wait_began) < FRESH_POD)
+    }
+
     pub fn name(self) -> &'a str {
         self.status.text_or_empty("/name")
     }

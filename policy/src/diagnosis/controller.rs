@@ -1,36 +1,75 @@
 //! What a workload's controller says: that it has given up, or that it cannot create pods.
 
+use super::Scene;
+use super::container::{Container, containers};
 use super::events::Events;
 use super::finding::{Finding, Gravity};
 use super::revision::{current_replica_set, is_observed, reported_replica_set};
 use crate::identity::{DEPLOYMENT, JOB, POD, REPLICA_SET};
 use crate::object::{Fields, Object};
+use crate::period::Period;
+use jiff::Timestamp;
 use serde_json::Value;
+
+pub const DEADLINE_PASSED: &str = "ProgressDeadlineExceeded";
+/// What happened this long before a wait began was not this deploy's doing.
+const EARLIER: Period = Period::seconds(5);
 
 pub(super) fn has_succeeded(workload: &Object) -> bool {
     workload.text("/status/phase") == Some("Succeeded")
         || ["Complete", "SuccessCriteriaMet"].iter().any(|name| holding(workload, name).is_some())
 }
 
-pub(super) fn verdict(workload: &Object, nearby: &[&Object]) -> Option<Finding<'static>> {
-    let report = if workload.is(JOB) {
+/// Whether a custom resource's controller has spoken, and on this generation. Until then it may be
+/// the very workload that crashes.
+pub fn is_at_work(resource: &Object) -> bool {
+    let reports = resource.items("/status/conditions").iter().chain([resource.at("/status")]);
+    let observed = reports.filter_map(|report| report.number("/observedGeneration")).max();
+    resource.at("/status").as_object().is_some_and(|status| !status.is_empty())
+        && observed.is_none_or(|observed| Some(observed) >= resource.number("/metadata/generation"))
+}
+
+pub(super) fn verdict(scene: &Scene<'_>, pods: &[&Object]) -> Option<Finding<'static>> {
+    let workload = scene.workload;
+    let (report, gravity) = if workload.is(JOB) {
         // Failed follows only once the pods are gone, and their logs with them.
-        holding(workload, "Failed").or_else(|| holding(workload, "FailureTarget"))?
+        (
+            holding(workload, "Failed").or_else(|| holding(workload, "FailureTarget"))?,
+            Gravity::Verdict,
+        )
     } else if workload.is(POD) {
-        Some(workload.at("/status")).filter(|status| status["phase"] == "Failed")?
+        (
+            Some(workload.at("/status")).filter(|status| status["phase"] == "Failed")?,
+            Gravity::Verdict,
+        )
     } else {
-        passed_deadline(workload, nearby)?
+        let condition = passed_deadline(workload, scene.nearby)?;
+        (condition, weigh_deadline(condition, pods, scene.wait_began))
     };
     let message = report
         .text("/message")
         .map_or_else(|| format!("the {} has failed", workload.kind()), str::to_owned);
-    Some(Finding::new(Gravity::Verdict, report.text("/reason").unwrap_or("Failed"), message))
+    Some(Finding::new(gravity, report.text("/reason").unwrap_or("Failed"), message))
+}
+
+/// A deadline that passed before the deploy says nothing of what the deploy has mended.
+fn weigh_deadline(condition: &Value, pods: &[&Object], wait_began: Timestamp) -> Gravity {
+    let passed = condition.time("/lastUpdateTime").unwrap_or(wait_began);
+    let has_started_since = |container: Container<'_>| {
+        container.started().is_some_and(|started| started > passed) && container.restarts() == 0
+    };
+    if Period::between(passed, wait_began) < EARLIER {
+        Gravity::Verdict
+    } else if pods.iter().copied().flat_map(containers).any(has_started_since) {
+        Gravity::Passing
+    } else {
+        Gravity::Lasting
+    }
 }
 
 fn passed_deadline<'a>(deployment: &'a Object, nearby: &[&Object]) -> Option<&'a Value> {
-    let condition = deployment
-        .condition("Progressing")
-        .filter(|found| found["reason"] == "ProgressDeadlineExceeded")?;
+    let condition =
+        deployment.condition("Progressing").filter(|found| found["reason"] == DEADLINE_PASSED)?;
     // The condition can outlive the rollout that it was about.
     let is_stale = match (reported_replica_set(deployment), current_replica_set(deployment, nearby))
     {

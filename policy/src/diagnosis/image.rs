@@ -1,8 +1,10 @@
 //! Tells an image that is missing or denied from a pull that may yet succeed.
 
-use super::container::Container;
+use super::Scene;
+use super::container::{Container, LONGEST_BACK_OFF};
 use super::events::Event;
 use super::finding::{Finding, Gravity};
+use crate::period::Period;
 
 /// These win, as registries also answer "denied" to a client that is over its quota.
 const PASSING: [&str; 9] = [
@@ -33,7 +35,11 @@ const LASTING: [&str; 12] = [
 ];
 
 /// `events` are the container's own, newest first.
-pub(super) fn finding<'a>(container: Container<'a>, events: &[Event<'_>]) -> Option<Finding<'a>> {
+pub(super) fn finding<'a>(
+    container: Container<'a>,
+    events: &[Event<'_>],
+    scene: &Scene<'_>,
+) -> Option<Finding<'a>> {
     let (reason, message) = container.waiting()?;
     match reason {
         "InvalidImageName" => {
@@ -43,7 +49,7 @@ pub(super) fn finding<'a>(container: Container<'a>, events: &[Event<'_>]) -> Opt
             Some(Finding::in_container(container, Gravity::Lasting, reason, message))
         }
         "ErrImagePull" | "ImagePullBackOff" => {
-            Some(failed_pull(container, reason, message, events))
+            Some(failed_pull(container, reason, message, events, scene))
         }
         "ContainerCreating" | "PodInitializing" => {
             let latest =
@@ -61,19 +67,26 @@ fn failed_pull<'a>(
     reason: &str,
     message: &str,
     events: &[Event<'_>],
+    scene: &Scene<'_>,
 ) -> Finding<'a> {
+    let failure = events.iter().find(|event| event.message().starts_with("Failed to pull image"));
     let cause = match reason {
         "ErrImagePull" => Some(message),
         // While it backs off, an older kubelet gives the cause only in an event.
-        _ => message.split_once("\": ErrImagePull: ").map(|(_, cause)| cause).or_else(|| {
-            events
-                .iter()
-                .map(|event| event.message())
-                .find(|message| message.starts_with("Failed to pull image"))
-        }),
+        _ => message
+            .split_once("\": ErrImagePull: ")
+            .map(|(_, cause)| cause)
+            .or(failure.map(|event| event.message())),
     }
     .unwrap_or(message);
-    let gravity = if is_lasting(cause) { Gravity::Lasting } else { Gravity::Passing };
+    // The deploy may have mended the cause, which only the kubelet's next pull can tell.
+    let awaits_first_try = container.fresh_birth(scene.wait_began).is_none()
+        && failure.and_then(|event| event.last_seen()).is_some_and(|failed| {
+            failed.as_second() < scene.wait_began.as_second()
+                && Period::between(failed, scene.now) < LONGEST_BACK_OFF
+        });
+    let gravity =
+        if is_lasting(cause) && !awaits_first_try { Gravity::Lasting } else { Gravity::Passing };
     Finding::in_container(container, gravity, reason, cause)
         .with_topic(format!("pull {} {gravity:?}", container.image()))
 }

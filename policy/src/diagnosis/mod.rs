@@ -16,6 +16,7 @@ mod report;
 mod restarts;
 mod revision;
 
+pub use controller::{DEADLINE_PASSED, is_at_work};
 pub use missing::needs;
 pub use observer::Observer;
 pub use one_shot::{is_one_shot, streamable};
@@ -33,11 +34,22 @@ pub struct Scene<'a> {
     /// Whether one of [`needs`] is there now. The kubelet goes on calling it missing until its next try.
     pub present: &'a dyn Fn(&Need) -> bool,
     pub now: Timestamp,
-    /// Whether another workload of the wave is progressing, and not [`Outlook::Crashing`].
-    pub others_progressing: bool,
+    pub wait_began: Timestamp,
+    pub others: Others,
     pub patience: &'a Patience,
     /// Parts of termination messages that fail the workload at once, each with the user's advice.
     pub fatal: &'a [(String, String)],
+}
+
+/// Whether the rest of the wave may yet bring up what a workload crashes without.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Others {
+    #[default]
+    Still,
+    /// One is in a crash loop, but has a try left. That puts off a verdict and earns no further
+    /// try, or two loops would excuse each other for ever.
+    Retrying,
+    Progressing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +93,8 @@ pub struct Observation {
     /// The worst current cause, terminal or not. Always there when the outlook is doomed.
     pub trouble: Option<Trouble>,
     pub outlook: Outlook,
+    /// What the workload is to the others, for as long as it is not ready.
+    pub to_others: Others,
 }
 
 /// From best to worst.

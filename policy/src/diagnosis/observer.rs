@@ -1,13 +1,13 @@
 //! Watches one workload through one wait.
 
-use super::container::containers;
+use super::container::{Container, containers};
 use super::events::Events;
 use super::finding::{Finding, Gravity};
 use super::one_shot::{Stopwatch, is_one_shot};
 use super::report::{self, Cause};
 use super::restarts::History;
 use super::revision::pods_of;
-use super::{Observation, Outlook, Scene, Trouble, controller, pod};
+use super::{Observation, Others, Outlook, Scene, Trouble, controller, pod};
 use crate::{object::Object, period::Period};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,7 +20,6 @@ const NEWS: usize = 50;
 /// Call [`Observer::observe`] on every change, at least once a second, and once more when the workload
 /// looks ready. Periods are measured by [`Scene::now`] alone, so the cluster's clock may differ.
 pub struct Observer {
-    wait_began: Timestamp,
     /// By the pod's UID and the container's name.
     histories: BTreeMap<(String, String), History>,
     /// By the pod's UID and the topic. An entry outlives its finding, as the kubelet's reports flicker.
@@ -34,7 +33,6 @@ pub struct Observer {
 impl Observer {
     pub fn new(wait_began: Timestamp) -> Self {
         Self {
-            wait_began,
             histories: BTreeMap::new(),
             first_seen: BTreeMap::new(),
             told: BTreeSet::new(),
@@ -49,7 +47,7 @@ impl Observer {
         let events = Events::among(nearby);
         let (mut findings, mut outlook) = self.crashes(&pods, scene);
         if !controller::has_succeeded(workload) {
-            findings.extend(controller::verdict(workload, nearby));
+            findings.extend(controller::verdict(scene, &pods));
             findings.extend(controller::refusal(workload, nearby, &pods, &events));
             findings
                 .extend(pods.iter().flat_map(|pod| pod::findings(pod, &events.about(pod), scene)));
@@ -67,7 +65,18 @@ impl Observer {
         if let Some(trouble) = trouble.as_mut().filter(|_| is_one_shot(workload)) {
             self.keep_or_restore_evidence(trouble, &causes, &pods);
         }
-        Observation { news: self.news(&causes), trouble, outlook }
+        let to_others = match outlook {
+            Outlook::Fine | Outlook::Settling => Others::Progressing,
+            Outlook::Crashing if self.has_a_try_left(&pods) => Others::Retrying,
+            _ => Others::Still,
+        };
+        Observation { news: self.news(&causes), trouble, outlook, to_others }
+    }
+
+    fn has_a_try_left(&self, pods: &[&Object]) -> bool {
+        pods.iter().copied().flat_map(containers).any(|container| {
+            self.histories.get(&id(container)).is_some_and(|it| it.has_a_try_left(container))
+        })
     }
 
     fn crashes<'a>(
@@ -77,11 +86,10 @@ impl Observer {
     ) -> (Vec<Finding<'a>>, Outlook) {
         let (mut findings, mut worst) = (Vec::new(), Outlook::Fine);
         for container in pods.iter().copied().flat_map(containers) {
-            let key = (container.pod.uid().to_owned(), container.name().to_owned());
             let history = self
                 .histories
-                .entry(key)
-                .or_insert_with(|| History::begin(container, self.wait_began, scene.now));
+                .entry(id(container))
+                .or_insert_with(|| History::begin(container, scene.wait_began, scene.now));
             history.update(container, scene);
             if history.is_on_probation(container, scene) {
                 worst = worst.max(Outlook::Settling);
@@ -132,4 +140,8 @@ impl Observer {
             |cause: &&Cause| self.told.len() < NEWS && self.told.insert(cause.lead.topic.clone());
         causes.iter().filter(is_new).map(Cause::news).collect()
     }
+}
+
+fn id(container: Container<'_>) -> (String, String) {
+    (container.pod.uid().to_owned(), container.name().to_owned())
 }

@@ -3,7 +3,7 @@
 use super::container::{Container, containers, has_ended};
 use super::events::Event;
 use super::finding::{Finding, Gravity};
-use super::{Scene, image, missing};
+use super::{Others, Scene, image, missing};
 use crate::object::{Fields, Object};
 
 /// `events` are the pod's own, newest first.
@@ -29,7 +29,7 @@ pub(super) fn findings<'a>(
             .copied()
             .filter(|event| event.container() == Some(container.name()))
             .collect();
-        findings.extend(image::finding(container, &own));
+        findings.extend(image::finding(container, &own, scene));
         findings.extend(not_created(container, scene));
         findings.extend(failing_probe(container, &own));
     }
@@ -62,8 +62,8 @@ fn unscheduled(pod: &Object) -> Option<Finding<'_>> {
 
 fn failed_mount<'a>(pod: &'a Object, event: Event<'_>, scene: &Scene<'_>) -> Option<Finding<'a>> {
     // Another workload, such as a node agent, may be about to make the path.
-    let lacks_host_path =
-        event.message().contains("hostPath type check failed") && !scene.others_progressing;
+    let lacks_host_path = event.message().contains("hostPath type check failed")
+        && scene.others < Others::Progressing;
     let is_missing = lacks_object(event.message(), pod, scene)? || lacks_host_path;
     let gravity = if is_missing && event.count() > 1 { Gravity::Lasting } else { Gravity::Passing };
     Some(Finding::new(gravity, event.reason(), event.message()).in_pod(pod))

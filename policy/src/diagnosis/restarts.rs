@@ -1,9 +1,9 @@
 //! Follows one container through a wait, to tell a crash loop from a start that took a few tries.
 
-use super::container::{Container, Exit, Role, has_ended};
+use super::container::{Container, Exit, LONGEST_BACK_OFF, Role, has_ended};
 use super::finding::{Finding, Gravity};
 use super::one_shot::is_one_shot;
-use super::{Outlook, Scene, controller};
+use super::{Others, Outlook, Scene, controller};
 use crate::identity::JOB;
 use crate::object::Fields;
 use crate::period::Period;
@@ -13,10 +13,6 @@ use jiff::Timestamp;
 const SETTLE: Period = Period::seconds(10);
 /// How long a new container with no probe must be seen to run before it counts.
 const PROBATION: Period = Period::seconds(4);
-/// A pod that is older than this when a wait begins was there before the deploy.
-const FRESH_POD: Period = Period::seconds(15);
-/// The kubelet's longest back-off is five minutes.
-const RESTART_DUE: Period = Period::seconds(360);
 
 pub(super) struct History {
     wait_began: Timestamp,
@@ -33,7 +29,7 @@ impl History {
     pub fn begin(container: Container<'_>, wait_began: Timestamp, now: Timestamp) -> Self {
         // Before the first look only the cluster's clock can tell. It gives whole seconds.
         let ended = container.previous_exit().and_then(|exit| exit.state.time("/finishedAt"));
-        let born = fresh_birth(container, wait_began);
+        let born = container.fresh_birth(wait_began);
         let since = born.map_or(wait_began, |born| born.min(wait_began));
         let has_restarted = match ended {
             Some(ended) => ended.as_second() >= since.as_second(),
@@ -64,13 +60,19 @@ impl History {
             |since: Option<Timestamp>| since.filter(|_| !has_restarted).unwrap_or(scene.now);
         self.running_since = container.is_running().then(|| unbroken(self.running_since));
         self.ready_since = container.is_ready().then(|| unbroken(self.ready_since));
-        if scene.others_progressing {
+        if scene.others == Others::Progressing {
             self.excused_run = self.restarts;
         }
         let has_settled = has_lasted(self.ready_since, SETTLE, scene.now);
         if has_settled || (container.is_finished() && container.role != Role::Sidecar) {
             self.troubled_since = None;
         }
+    }
+
+    /// Whether the first run since the others came up is still to come, or is under way.
+    pub fn has_a_try_left(&self, container: Container<'_>) -> bool {
+        let ended_runs = self.restarts - i64::from(container.is_running());
+        self.troubled_since.is_some() && ended_runs <= self.excused_run
     }
 
     /// Whether it is too early to believe that the container is ready. Only the time for which we
@@ -142,7 +144,12 @@ impl History {
         let is_brief_run =
             container.is_running() && !has_lasted(self.running_since, SETTLE, scene.now);
         match container.is_down() {
-            true if is_overdue && self.restarts > self.excused_run => Outlook::Doomed,
+            true if is_overdue
+                && !self.has_a_try_left(container)
+                && scene.others == Others::Still =>
+            {
+                Outlook::Doomed
+            }
             true if self.restarts > 0 => Outlook::Crashing,
             false if is_brief_run && self.restarts > 1 => Outlook::Crashing,
             _ => Outlook::Settling,
@@ -150,19 +157,13 @@ impl History {
     }
 }
 
-/// When the pod was made, if this deploy made it. Its restarts then count even before the first look.
-fn fresh_birth(container: Container<'_>, wait_began: Timestamp) -> Option<Timestamp> {
-    let born = container.pod.time("/metadata/creationTimestamp");
-    born.filter(|_| !has_lasted(born, FRESH_POD, wait_began))
-}
-
 /// Whether the container last crashed before the deploy, and is still due to run again.
 fn awaits_first_try(container: Container<'_>, wait_began: Timestamp) -> bool {
     let ended = container.last_exit().and_then(|exit| exit.state.time("/finishedAt"));
     container.is_down()
-        && fresh_birth(container, wait_began).is_none()
+        && container.fresh_birth(wait_began).is_none()
         && ended.is_some_and(|ended| ended < wait_began)
-        && !has_lasted(ended, RESTART_DUE, wait_began)
+        && !has_lasted(ended, LONGEST_BACK_OFF, wait_began)
 }
 
 fn has_lasted(since: Option<Timestamp>, period: Period, now: Timestamp) -> bool {

@@ -156,7 +156,8 @@ fn a_daemon_sets_failure_names_each_node() {
         nearby: &nearby,
         present: &|_| false,
         now,
-        others_progressing: false,
+        wait_began: now,
+        others: Others::Still,
         patience: &replay.patience,
         fatal: &[],
     });
@@ -218,6 +219,45 @@ fn a_crash_loop_gets_one_more_run_once_the_other_workloads_are_up() {
         assert_eq!(looks.doomed_at(), doomed, "alone from {alone_from}");
         assert_eq!(looks.0[19].outlook, Outlook::Crashing);
     }
+}
+
+#[test]
+fn another_loop_with_a_try_left_puts_the_verdict_off_but_earns_no_further_run() {
+    let mut replay = Replay::of("crash");
+    (replay.others, replay.alone_from) = (Others::Retrying, 30);
+    assert_eq!(replay.play().doomed_at(), Some(30));
+
+    // Alone from second 13, it has the run that begins at second 34.
+    (replay.others, replay.alone_from) = (Others::Progressing, 13);
+    let looks = replay.play();
+    assert_eq!([30, 40].map(|second| looks.0[second].to_others), [Others::Retrying, Others::Still]);
+}
+
+#[test]
+fn a_pull_that_failed_before_the_deploy_gets_its_next_try() {
+    let mut replay = Replay::of("image-denied");
+    replay.late_by = 120;
+    assert_eq!(replay.play().doomed_at(), None);
+
+    // No back-off is this long, so the kubelet has tried again, and its event was dropped.
+    replay.late_by = 600;
+    assert_eq!(replay.play().doomed_at(), Some(20));
+}
+
+#[test]
+fn a_deadline_that_passed_before_the_deploy_gets_the_grace_period_and_a_pod_that_starts_more() {
+    let reason = r#""reason":"ProgressDeadlineExceeded""#;
+    let dated = format!(r#"{reason},"lastUpdateTime":"2026-12-25T07:48:57Z""#);
+    let mut replay = Replay::of("deadline").rewording(reason, &dated);
+    assert_eq!(replay.play().doomed_at(), Some(12));
+    replay.late_by = 600;
+    assert_eq!(replay.play().doomed_at(), Some(20));
+
+    let running =
+        json!([{"name": "app", "state": {"running": {"startedAt": "2100-01-01T00:00:00Z"}}}]);
+    let mended =
+        replay.editing("Pod", |pod| pod.set(&["status", "containerStatuses"], running.clone()));
+    assert_eq!(mended.play().doomed_at(), None);
 }
 
 #[test]

@@ -37,7 +37,10 @@ pub struct Replay {
     changes: Vec<Change>,
     pub patience: Patience,
     pub fatal: Vec<(String, String)>,
-    /// The second from which no other workload is progressing.
+    /// The second of the recording at which the wait begins.
+    pub late_by: i64,
+    pub others: Others,
+    /// The second from which the other workloads are still.
     pub alone_from: i64,
     /// The second from which every Secret and ConfigMap is there.
     pub supplied_from: i64,
@@ -50,6 +53,8 @@ impl Replay {
             changes: lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect(),
             patience: Patience { grace: Period::seconds(20), start: None, run: None },
             fatal: Vec::new(),
+            late_by: 0,
+            others: Others::Progressing,
             alone_from: 0,
             supplied_from: i64::MAX,
         }
@@ -89,16 +94,18 @@ impl Replay {
     }
 
     pub fn play(&self) -> Looks {
-        let began: Timestamp = self.state(0).0.time("/metadata/creationTimestamp").unwrap();
+        let made: Timestamp = self.state(0).0.time("/metadata/creationTimestamp").unwrap();
+        let began = made + SignedDuration::from_secs(self.late_by);
         let mut observer = Observer::new(began);
         let look = |second| {
-            let (workload, nearby) = self.state(second);
+            let (workload, nearby) = self.state(self.late_by + second);
             observer.observe(&Scene {
                 workload,
                 nearby: &nearby,
                 present: &|_| second >= self.supplied_from,
                 now: began + SignedDuration::from_secs(second),
-                others_progressing: second < self.alone_from,
+                wait_began: began,
+                others: if second < self.alone_from { self.others } else { Others::Still },
                 patience: &self.patience,
                 fatal: &self.fatal,
             })

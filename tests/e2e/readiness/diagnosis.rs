@@ -117,6 +117,31 @@ fn a_crash_loop_is_terminal_only_at_its_next_restart_after_the_others_are_up() {
 }
 
 #[test]
+fn a_crash_loop_waits_for_a_custom_resource_once_its_controller_is_at_work() {
+    let t = housed(Case::new("operated"));
+    serve(&t, "$GROUP", "Widget", true);
+    let objects = [&manual("Deployment", "web"), &widget("db", 1)];
+    deploy(&t, &objects, &["--no-wait"]).succeeds();
+    let web = pods_of(&t, "web", 1).remove(0);
+    pronounce(&t, "Widget/db", 1, "False", "Provisioning");
+    report(&t, &web, crashing(2));
+
+    let flags = ["--grace", "0s", "--timeout", "3s"];
+    deploy(&t, &objects, &flags).exits(1).says("not ready within");
+
+    // With no word from its controller, the crashing workload may be that controller.
+    t.patch_status("Widget/db", Value::Null);
+    let silent = start(&t, &objects, NO_GRACE);
+    let mut restarts = 2;
+    eventually("the loop is terminal", || {
+        restarts += 1;
+        report(&t, &web, crashing(restarts));
+        !silent.is_running()
+    });
+    silent.wait().exits(1).says("failed: CrashLoopBackOff");
+}
+
+#[test]
 fn a_restarted_container_must_stay_ready_and_an_old_revision_counts_for_nothing() {
     let t = housed(Case::new("settling"));
     let mut web = manual("Deployment", "web");

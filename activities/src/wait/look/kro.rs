@@ -62,6 +62,7 @@ impl<'a> Look<'a> {
                 }
                 _ => {}
             }
+            self.seen.followed.insert(watched.clone());
             let Some(objects) = self.watch(watched) else {
                 standing.stance = Stance::Unseen;
                 continue;

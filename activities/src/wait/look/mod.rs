@@ -11,7 +11,7 @@ use crate::task::Site;
 use jiff::Timestamp;
 use slipway_contract::failure::Code;
 use slipway_contract::input::Patience;
-use slipway_policy::diagnosis::{self, LogSource, Observer};
+use slipway_policy::diagnosis::{self, LogSource, Observer, Others};
 use slipway_policy::health::{self, Certainty, Rules, State, Verdict};
 use slipway_policy::identity::{JOB, ObjectKey, RGD, StackId};
 use slipway_policy::object::Object;
@@ -42,8 +42,8 @@ pub struct Memory {
     observers: BTreeMap<String, Observer>,
     /// Since when each object has been in a state that counts only if it lasts, and which.
     lasting: BTreeMap<ObjectKey, (String, Timestamp)>,
-    /// The workloads that may yet bring up what another one crashes without.
-    progressing: BTreeSet<ObjectKey>,
+    /// What may yet bring up something that a workload crashes without.
+    prospects: BTreeMap<ObjectKey, Others>,
     /// A Job's outcome stands when the Job is gone.
     completed: BTreeSet<ObjectKey>,
 }
@@ -60,7 +60,7 @@ impl Memory {
             began: site.cluster.now(),
             observers: BTreeMap::new(),
             lasting: BTreeMap::new(),
-            progressing: BTreeSet::new(),
+            prospects: BTreeMap::new(),
             completed: BTreeSet::new(),
         }
     }
@@ -70,6 +70,8 @@ impl Memory {
 pub struct Seen {
     pub standings: Vec<Standing>,
     pub wanted: BTreeSet<Watched>,
+    /// The watches on pods and children, which may lag behind what their parents say of them.
+    pub followed: BTreeSet<Watched>,
     pub questions: BTreeSet<Question>,
     pub streams: Vec<LogSource>,
 }
@@ -82,7 +84,7 @@ pub struct Look<'a> {
     memory: &'a mut Memory,
     now: Timestamp,
     seen: Seen,
-    progressing: BTreeSet<ObjectKey>,
+    prospects: BTreeMap<ObjectKey, Others>,
     lasting: BTreeMap<ObjectKey, (String, Timestamp)>,
     visited: BTreeSet<&'a str>,
 }
@@ -104,7 +106,7 @@ impl<'a> Look<'a> {
             memory,
             now,
             seen: Seen::default(),
-            progressing: BTreeSet::new(),
+            prospects: BTreeMap::new(),
             lasting: BTreeMap::new(),
             visited: BTreeSet::new(),
         }
@@ -127,12 +129,13 @@ impl<'a> Look<'a> {
                 self.find(key, watched);
             }
         }
-        // A workload that has not been seen yet may be progressing.
+        // What has not been seen yet may be progressing.
         let unseen = self.seen.standings.iter().filter(|standing| {
-            standing.stance == Stance::Unseen && diagnosis::has_pods(&standing.key.kind)
+            let kind = &standing.key.kind;
+            standing.stance == Stance::Unseen && (diagnosis::has_pods(kind) || !kind.is_built_in())
         });
-        self.progressing.extend(unseen.map(|standing| standing.key.clone()));
-        (self.memory.progressing, self.memory.lasting) = (self.progressing, self.lasting);
+        self.prospects.extend(unseen.map(|standing| (standing.key.clone(), Others::Progressing)));
+        (self.memory.prospects, self.memory.lasting) = (self.prospects, self.lasting);
         self.seen
     }
 
@@ -263,6 +266,12 @@ impl<'a> Look<'a> {
             self.follow_pods(object, &mut standing);
         } else if health::is_kro_instance(object) && verdict.state != State::Held {
             self.follow_children(object, &mut standing);
+        } else if verdict.state == State::Progressing
+            && !key.kind.is_built_in()
+            && diagnosis::is_at_work(object)
+        {
+            // A database is as often an operator's resource as a StatefulSet.
+            self.prospects.insert(key.clone(), Others::Progressing);
         }
         if key.is(JOB) && verdict.state == State::Ready {
             self.memory.completed.insert(key);

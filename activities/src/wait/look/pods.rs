@@ -5,7 +5,7 @@ use crate::cluster::{Api, Filter, Watched};
 use crate::wait::facts::Question;
 use crate::wait::standing::{Stance, Standing};
 use slipway_contract::failure::Code;
-use slipway_policy::diagnosis::{self, Need, Observer, Outlook, Scene};
+use slipway_policy::diagnosis::{self, Need, Observer, Others, Outlook, Scene};
 use slipway_policy::identity::{DEPLOYMENT, EVENT, GroupKind, KnownKind, POD, REPLICA_SET};
 use slipway_policy::object::{Fields, Object};
 use slipway_policy::period::Period;
@@ -14,7 +14,9 @@ use std::collections::BTreeMap;
 impl<'a> Look<'a> {
     fn nearby(&mut self, namespace: Option<&str>, kinds: &[KnownKind]) -> Option<Vec<&'a Object>> {
         let watch = |kind: &KnownKind| {
-            self.watch(Watched { api: Api::known(*kind), filter: Filter::within(namespace) })
+            let watched = Watched { api: Api::known(*kind), filter: Filter::within(namespace) };
+            self.seen.followed.extend((*kind == POD).then(|| watched.clone()));
+            self.watch(watched)
         };
         let copies: Vec<_> = kinds.iter().map(watch).collect();
         Some(
@@ -60,13 +62,15 @@ impl<'a> Look<'a> {
             .flat_map(|kind| memory.rules.fatal_messages(kind))
             .map(|fatal| (fatal.contains, fatal.advice))
             .collect();
+        let others = memory.prospects.iter().filter(|(other, _)| **other != standing.key);
         let scene = Scene {
             workload,
             nearby: &nearby,
             // What has not been looked up yet must not be taken as missing.
             present: &|need: &Need| known.holds(&Question::Present(need.clone())).unwrap_or(true),
             now: self.now,
-            others_progressing: memory.progressing.iter().any(|other| *other != standing.key),
+            wait_began: memory.began,
+            others: others.map(|(_, prospect)| *prospect).max().unwrap_or_default(),
             patience: &memory.patience,
             fatal: &fatal,
         };
@@ -78,10 +82,20 @@ impl<'a> Look<'a> {
         standing.stance = match (observed.outlook, standing.stance) {
             (Outlook::Doomed, _) => Stance::Failed(Code::NotReady),
             (Outlook::Settling | Outlook::Crashing, Stance::Done) => Stance::Waiting,
+            // Only the diagnosis knows whether that deadline was this rollout's.
+            (_, Stance::Failed(_)) if standing.word == diagnosis::DEADLINE_PASSED => {
+                Stance::Waiting
+            }
             (_, stance) => stance,
         };
-        if standing.stance == Stance::Waiting && observed.outlook != Outlook::Crashing {
-            self.progressing.insert(standing.key.clone());
+        let prospect = match (standing.stance, memory.prospects.get(&standing.key)) {
+            (Stance::Waiting, _) => observed.to_others,
+            // It has come up on its last try, so those that need it get one more.
+            (Stance::Done, Some(Others::Retrying)) => Others::Progressing,
+            _ => Others::Still,
+        };
+        if prospect != Others::Still {
+            self.prospects.insert(standing.key.clone(), prospect);
         }
         standing.news = observed.news;
         if let Some(trouble) = observed.trouble.filter(|_| standing.stance != Stance::Done) {
