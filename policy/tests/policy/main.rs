@@ -4,6 +4,7 @@
 
 mod batch;
 mod diagnosis;
+mod excuse;
 mod health;
 mod kro_graph;
 mod lineage;

@@ -69,7 +69,7 @@ fn platform() -> Vec<Object> {
     objects
 }
 
-fn bundle(objects: &[Object]) -> Bundle {
+pub fn bundle(objects: &[Object]) -> Bundle {
     let document = |(line, object): (usize, &Object)| Document {
         object: object.clone(),
         origin: manifest::Origin { file: "f".to_owned(), line },

@@ -96,3 +96,31 @@ fn another_stacks_object_moves_only_with_take_over_and_is_then_never_pruned_by_i
     assert_eq!((live.uid(), live.at("/data")), (uid.as_str(), &json!({"a": "2"})));
     assert_eq!(managers(&live), [heir.expand("slipway:$STACK")]);
 }
+
+#[test]
+fn helm_is_known_by_any_name_but_fluxs_controller_is_another_tool() {
+    let t = in_namespace("helm-names");
+    let released = |name| {
+        config(name, json!({"a": "1", "dropped": "x"}))
+            .annotated("meta.helm.sh/release-name", "shop")
+            .labelled("app.kubernetes.io/managed-by", "Helm")
+    };
+    t.apply_as("helm3.exe", &bundle(&[released("renamed")]));
+    t.apply_as("helm-controller", &bundle(&[released("fluxs")]));
+    let declared = ["renamed", "fluxs"].map(|name| config(name, json!({"a": "1"})));
+    t.deploy_as_planned(&declared, &[]);
+    assert_eq!(t.get("ConfigMap/renamed").at("/data"), &json!({"a": "1"}));
+    assert_eq!(t.get("ConfigMap/fluxs").at("/data/dropped"), "x");
+}
+
+#[test]
+fn dropping_an_immutable_field_while_adopting_is_refused_before_any_write() {
+    let t = in_namespace("frozen");
+    let frozen = |data| config("frozen", data).with("immutable", true);
+    let before = bundle(&[frozen(json!({"a": "1", "dropped": "x"}))]);
+    t.kubectl(&["apply", "-n", "$NS", "-f", &t.file("before.yaml", &before)]).succeeds();
+    for verb in ["plan", "deploy"] {
+        t.on(verb, &[plain("first"), frozen(json!({"a": "1"}))], &[]).exits(1).says("is immutable");
+    }
+    assert!(!t.exists("ConfigMap/first"));
+}

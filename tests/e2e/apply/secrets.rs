@@ -44,6 +44,22 @@ fn a_diff_shows_the_key_and_never_a_value() {
 }
 
 #[test]
+fn a_value_that_another_object_quotes_is_hidden_when_it_is_rotated() {
+    let t = in_namespace("rotated");
+    // At this length, the part of the text that is shown would end within the password.
+    let sharing = |password: &str, lead: &str| {
+        let long = format!("{}{password}{}", lead.repeat(390), "x".repeat(100));
+        let data = json!({"dsn": format!("postgres://app:{password}@db"), "long": long});
+        [secret("s", json!({"password": password})), config("c", data)]
+    };
+    t.on("deploy", &sharing("outgoing-hunter2", "a"), &[]).succeeds();
+    for verb in ["plan", "deploy"] {
+        let run = t.on(verb, &sharing("incoming-hunter2", "b"), &["-o", "json"]).succeeds();
+        run.says(".data.dsn").never_says("outgoing").never_says("incoming");
+    }
+}
+
+#[test]
 fn a_last_applied_annotation_is_removed_or_costs_one_warning() {
     let t = in_namespace("scrub");
     let declared = [secret("s", json!({"password": "hunter2!"}))];

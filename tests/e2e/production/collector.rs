@@ -50,6 +50,7 @@ impl Collector {
 
     pub fn receiving<'a>(&self, protocol: &str, command: Invocation<'a>) -> Invocation<'a> {
         exporting(&format!("http://{}", self.server.address), protocol, command)
+            .env(FLUSH_PATIENCE.0, FLUSH_PATIENCE.1)
     }
 
     pub fn all(&self) -> Vec<Span> {
@@ -157,3 +158,6 @@ fn convert(span: otlp::Span, resource: &[KeyValue], headers: &HeaderMap) -> Span
         headers: headers.clone(),
     }
 }
+
+/// By default a command gives a collector that has not answered yet less than a second.
+pub const FLUSH_PATIENCE: (&str, &str) = ("OTEL_BSP_EXPORT_TIMEOUT", "60000");

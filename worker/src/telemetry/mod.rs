@@ -137,11 +137,14 @@ impl Telemetry {
     /// A command waits long only for a collector that takes spans, so a dead one costs next to nothing.
     pub async fn flush(&self) {
         let Some(collector) = &self.collector else { return };
-        let provider = self.provider.clone();
+        let asked = variable("OTEL_BSP_EXPORT_TIMEOUT").and_then(|millis| millis.parse().ok());
+        let (provider, asked) = (self.provider.clone(), asked.map(Duration::from_millis));
+        let patience = asked.unwrap_or(FLUSH_PATIENCE);
         let mut flushed =
-            tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(FLUSH_PATIENCE));
-        let is_late = timeout(FIRST_ANSWER, &mut flushed).await.is_err();
-        if is_late && (*collector.borrow() || matches!(self.role, Role::Worker(_))) {
+            tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(patience));
+        let is_late = timeout(asked.unwrap_or(FIRST_ANSWER), &mut flushed).await.is_err();
+        let is_worth_more = *collector.borrow() || matches!(self.role, Role::Worker(_));
+        if is_late && is_worth_more && asked.is_none() {
             let _ = timeout(FLUSH_PATIENCE, flushed).await;
         }
     }

@@ -165,9 +165,7 @@ impl Temporal {
         let what =
             format!("find the namespace {} in Temporal at {}", request.namespace, self.address);
         let mut service = self.quiet.connection().workflow_service();
-        within(Duration::from_secs(3), &what, service.describe_namespace(request.into_request()))
-            .await
-            .map(drop)
+        within(PATIENCE, &what, service.describe_namespace(request.into_request())).await.map(drop)
     }
 
     /// The workers that have lately polled a task queue.
