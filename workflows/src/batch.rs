@@ -11,6 +11,7 @@ use slipway_contract::{Argument, NamedWorkflow, workflow};
 use slipway_policy::batch::{Graph, Standing};
 use slipway_policy::record::{Outcome, Verb};
 use slipway_policy::text::shortened;
+use std::collections::BTreeSet;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_workflow::{
     ChildWorkflowOptions, ContinueAsNewOptions, WorkflowContext, WorkflowContextView,
@@ -19,6 +20,9 @@ use temporalio_workflow::{
 
 /// A run starts this many children, lets them end, and continues as new. That bounds its history.
 const CHILDREN_PER_RUN: usize = 200;
+/// The server starts each child under its parent's lock. With many at once most miss that lock, and
+/// are tried again after ever longer pauses.
+const STARTING_AT_ONCE: usize = 8;
 const MOST_SUGGESTED: usize = 10;
 
 #[workflow]
@@ -118,10 +122,13 @@ async fn run_children(
         BatchInput { teardown: true, .. } => (workflow::TEARDOWN, Verb::Teardown),
         _ => (workflow::DEPLOY, Verb::Deploy),
     };
-    let mut running: Vec<LocalBoxFuture<(usize, Report)>> = Vec::new();
-    let mut started = 0;
+    let mut running: Vec<LocalBoxFuture<(usize, Child)>> = Vec::new();
+    let (mut started, mut starting) = (0, BTreeSet::new());
     loop {
-        while let Some(index) = next(ctx, batch, graph).filter(|_| started < CHILDREN_PER_RUN) {
+        while started < CHILDREN_PER_RUN
+            && starting.len() < STARTING_AT_ONCE
+            && let Some(index) = next(ctx, batch, graph)
+        {
             let stack = &batch.stacks[index].name;
             let id = format!("{stack}-{verb}-{}-{index}", shortened_run_id(ctx));
             ctx.state_mut(|state| {
@@ -133,10 +140,11 @@ async fn run_children(
                 .static_summary(format!("{verb} {stack}"))
                 .build();
             running.push(
-                child(ctx, NamedWorkflow(name), &inputs[index], options)
-                    .map(move |report| (index, report))
+                start_child(ctx, NamedWorkflow(name), &inputs[index], options)
+                    .map(move |child| (index, child))
                     .boxed_local(),
             );
+            starting.insert(index);
             started += 1;
         }
         let progress = ctx.state(Batch::standing);
@@ -149,8 +157,16 @@ async fn run_children(
         if running.is_empty() {
             return;
         }
-        let ((index, report), _, rest) = select_all(running).await;
+        let ((index, child), _, rest) = select_all(running).await;
         running = rest;
+        starting.remove(&index);
+        let report = match child {
+            Child::Started(result) => {
+                running.push(result.map(move |report| (index, Child::ended(report))).boxed_local());
+                continue;
+            }
+            Child::Ended(report) => *report,
+        };
         ctx.state_mut(|state| {
             let stack = &mut state.stacks[index];
             stack.standing = if report.ok { Standing::Succeeded } else { Standing::Failed };
@@ -169,15 +185,31 @@ fn shortened_run_id(ctx: &WorkflowContext<Batch>) -> &str {
     ctx.run_id().rsplit('-').next().unwrap_or_default()
 }
 
-async fn child(
+enum Child {
+    Started(LocalBoxFuture<'static, Report>),
+    Ended(Box<Report>),
+}
+
+impl Child {
+    fn ended(report: Report) -> Self {
+        Self::Ended(Box::new(report))
+    }
+}
+
+async fn start_child(
     ctx: &WorkflowContext<Batch>,
     workflow: NamedWorkflow,
     input: &Value,
     options: ChildWorkflowOptions,
-) -> Report {
+) -> Child {
     match ctx.start_child_workflow(workflow, input.clone(), options).await {
-        Ok(child) => child.result().await.unwrap_or_else(|error| report_in(error.cause(), &error)),
-        Err(error) => report_in(error.cause(), &error),
+        Ok(child) => {
+            let report = async move {
+                child.result().await.unwrap_or_else(|error| report_in(error.cause(), &error))
+            };
+            Child::Started(report.boxed_local())
+        }
+        Err(error) => Child::ended(report_in(error.cause(), &error)),
     }
 }
 

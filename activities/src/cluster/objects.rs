@@ -186,26 +186,43 @@ impl Cluster {
         api: &Api,
         filter: &Filter,
     ) -> Result<(Vec<Object>, String), Error> {
-        let (objects, version) = self.pages::<Object>(filter.request(api)).await?;
+        let (objects, version) = self.pages::<Object>(filter.request(api), None).await?;
         Ok((objects.into_iter().map(|object| api.typed(object)).collect(), version))
     }
 
     pub(crate) async fn list_live(&self, api: &Api, filter: &Filter) -> Result<Vec<Live>, Error> {
-        let (items, _) =
-            self.pages::<WithMeta>(filter.request(api).accepting(METADATA_LIST)).await?;
+        self.list_live_as_of(api, filter, None).await
+    }
+
+    /// With a `version`, the list need only be as new as that. The server can then answer from its
+    /// cache, where it would otherwise read every object of the namespace to find a few labels.
+    pub(crate) async fn list_live_as_of(
+        &self,
+        api: &Api,
+        filter: &Filter,
+        version: Option<&str>,
+    ) -> Result<Vec<Live>, Error> {
+        let request = filter.request(api).accepting(METADATA_LIST);
+        let (items, _) = self.pages::<WithMeta>(request, version).await?;
         Ok(items.into_iter().map(|item| Live::new(&api.kind, item.metadata)).collect())
     }
 
     async fn pages<T: DeserializeOwned>(
         &self,
         request: Request,
+        as_of: Option<&str>,
     ) -> Result<(Vec<T>, String), Error> {
         let (mut items, mut token) = (Vec::new(), None::<String>);
         loop {
-            let page: Page<T> = self
-                .send(request.clone().with("limit", PAGE).with_some("continue", token))
-                .await?
-                .json()?;
+            let request = request.clone().with("limit", PAGE);
+            let request = match (token, as_of) {
+                (Some(token), _) => request.with("continue", token),
+                (None, Some(version)) => request
+                    .with("resourceVersion", version)
+                    .with("resourceVersionMatch", "NotOlderThan"),
+                (None, None) => request,
+            };
+            let page: Page<T> = self.send(request).await?.json()?;
             items.extend(page.items.unwrap_or_default());
             token = page
                 .metadata

@@ -21,10 +21,11 @@ pub fn count(report: &Report) {
 pub async fn finish(task: &Task, operation: &str, report: &Report) -> Result<(), Failure> {
     let store = task.store();
     loop {
-        let (stored, chunks) = tokio::join!(store.read(), store.chunks());
-        let Some(stored) = stored?.filter(|stored| stored.head.is_open_for(operation)) else {
+        let Some(stored) = store.read().await?.filter(|stored| stored.head.is_open_for(operation))
+        else {
             return Ok(());
         };
+        let chunks = store.chunks(&stored).await;
         let mut head = stored.head.clone();
         close(&mut head, report, task.cluster.now());
         // The swap proves that these were listed while the stack was still ours.

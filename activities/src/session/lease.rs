@@ -7,6 +7,7 @@ use crate::store::{Store, Stored};
 use crate::task::Task;
 use futures::FutureExt;
 use slipway_contract::failure::{Code, Failure};
+use slipway_policy::live::Live;
 use slipway_policy::record::{Head, merge_events};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -52,6 +53,13 @@ impl Lease {
         match &*self.stored.lock().await {
             Held::Head(stored) => stored.head.clone(),
             Held::Removed(head) => (**head).clone(),
+        }
+    }
+
+    pub async fn chunks(&self) -> Result<Vec<Live>, Failure> {
+        match &*self.stored.lock().await {
+            Held::Head(stored) => self.store.chunks(stored).await,
+            Held::Removed(_) => Ok(Vec::new()),
         }
     }
 

@@ -219,7 +219,7 @@ impl Session {
                     (InventoryState::Empty, Vec::new(), None)
             })
             .await?;
-        let chunks = self.store.chunks().await?;
+        let chunks = self.lease.chunks().await?;
         self.lease.confirm().await?;
         self.store.delete_chunks(&chunks).await?;
         self.lease.delete_head().await?;

@@ -1,6 +1,6 @@
 //! Bundles, inventories and gates: compressed, cut into Secrets, and named by their digest.
 
-use super::{HEAD, PART, Store};
+use super::{HEAD, PART, Store, Stored};
 use crate::cluster::{Api, Filter};
 use crate::concurrently::{concurrently, off_thread};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -156,14 +156,15 @@ impl Store {
         Ok(self.lines(digest).await?.unwrap_or_default())
     }
 
-    pub(crate) async fn chunks(&self) -> Result<Vec<Live>, Failure> {
+    /// At least those that were written before this head.
+    pub(crate) async fn chunks(&self, head: &Stored) -> Result<Vec<Live>, Failure> {
         let filter = Filter::within(self.namespace()).labelled(format!(
             "{}={},{PART},{PART}!={HEAD}",
             marks::RECORD_OF,
             self.stack.name
         ));
         self.cluster
-            .list_live(&Api::known(SECRET), &filter)
+            .list_live_as_of(&Api::known(SECRET), &filter, Some(&head.live.meta.resource_version))
             .await
             .map_err(|error| self.failed("list", error))
     }
