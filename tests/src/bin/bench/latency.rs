@@ -6,12 +6,20 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use slipway_policy::object::Fields;
 use slipway_tests::wait::until;
+use std::process::Command;
 use std::time::Duration;
 
 const SAMPLES: usize = 5;
 
-fn sampled(mut sample: impl FnMut() -> Result<f64>) -> Result<f64> {
+pub fn sampled(mut sample: impl FnMut() -> Result<f64>) -> Result<f64> {
     Ok(median((0..SAMPLES).map(|_| sample()).collect::<Result<_>>()?))
+}
+
+/// The first deploy of a stack of one ConfigMap.
+pub fn one_object(route: &Route) -> Result<Command> {
+    let name = route.bed.fresh("one");
+    let file = route.bed.write(&name, &config_map("default", &name, "text").to_string())?;
+    route.slipway(&["deploy", &name, "-f", &file])
 }
 
 pub fn run(bed: &Bed) -> Result<()> {
@@ -21,13 +29,7 @@ pub fn run(bed: &Bed) -> Result<()> {
     println!("| An idle worker's memory | {} MB |", megabytes(&worker, "VmRSS")?);
     for (title, is_embedded) in [("with a running worker", false), ("embedded, from cold", true)] {
         let seconds = sampled(|| {
-            let name = bed.fresh("one");
-            let mut deploy = route.slipway(&[
-                "deploy",
-                &name,
-                "-f",
-                &bed.write(&name, &config_map("default", &name, "text").to_string())?,
-            ])?;
+            let mut deploy = one_object(&route)?;
             if is_embedded {
                 deploy.env_remove("TEMPORAL_ADDRESS");
             }

@@ -1,14 +1,15 @@
 //! Many objects, and many stacks.
 
 use crate::bed::{Bed, Route, megabytes, time};
+use crate::latency::{one_object, sampled};
 use crate::peers::settle;
 use crate::stack::{config_map, manifests};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use slipway_policy::object::Fields;
 use slipway_tests::wait::until;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub fn size(bed: &Bed) -> Result<()> {
     println!(
@@ -43,15 +44,18 @@ pub fn size(bed: &Bed) -> Result<()> {
     Ok(())
 }
 
-/// Deploys stacks of three ConfigMaps each as one batch. Returns its time and its report.
+/// The file of a stack of three ConfigMaps.
+fn small_stack(bed: &Bed, name: &str) -> Result<String> {
+    let map = |index| format!("{}\n", config_map("default", &format!("{name}-{index}"), "text"));
+    bed.write(&format!("small/{name}.json"), &(0..3).map(map).collect::<String>())
+}
+
+/// Deploys small stacks as one batch. Returns its time and its report.
 fn run_batch(route: &Route, count: usize, concurrency: usize) -> Result<(f64, Value)> {
     let (bed, prefix) = (route.bed, route.bed.fresh("batch"));
     let stack = |index| {
         let name = format!("{prefix}-{index}");
-        let maps: String = (0..3)
-            .map(|map| format!("{}\n", config_map("default", &format!("{name}-{map}"), "text")))
-            .collect();
-        Ok(json!({"name": name, "files": [bed.write(&format!("{prefix}/{index}.json"), &maps)?]}))
+        Ok(json!({"name": name, "files": [small_stack(bed, &name)?]}))
     };
     let batch = json!({"concurrency": concurrency, "stacks": (0..count).map(stack).collect::<Result<Vec<_>>>()?});
     let ran = time(route.slipway(&[
@@ -69,12 +73,31 @@ fn run_batch(route: &Route, count: usize, concurrency: usize) -> Result<(f64, Va
     Ok((ran.seconds, report))
 }
 
+/// Deploys small stacks, each with a command of its own, all at once.
+fn run_commands(route: &Route, count: usize) -> Result<f64> {
+    let command = |_| {
+        let name = route.bed.fresh("single");
+        route.slipway(&["deploy", &name, "-f", &small_stack(route.bed, &name)?])
+    };
+    let commands = (0..count).map(command).collect::<Result<Vec<_>>>()?;
+    let began = Instant::now();
+    let threads: Vec<_> =
+        commands.into_iter().map(|command| std::thread::spawn(|| time(command))).collect();
+    for thread in threads {
+        thread.join().ok().context("a command's thread panicked")??;
+    }
+    Ok(began.elapsed().as_secs_f64())
+}
+
 pub fn stacks(bed: &Bed) -> Result<()> {
+    const STACKS: usize = 200;
     let route = bed.direct()?;
     let worker = route.worker()?;
-    let (seconds, _) = run_batch(&route, 200, 200)?;
+    let (commands, (batch, _)) =
+        (run_commands(&route, STACKS)?, run_batch(&route, STACKS, STACKS)?);
     println!(
-        "200 stacks at once on one worker: {seconds:.1} s, with a peak of {} MB.",
+        "{STACKS} stacks at once on one worker: {commands:.1} s as commands of their own, and \
+         {batch:.1} s as a batch, with a peak of {} MB.",
         megabytes(&worker, "VmHWM")?
     );
     Ok(())
@@ -109,8 +132,7 @@ pub fn waits(bed: &Bed) -> Result<()> {
         Ok(heads.filter(|head| String::from_utf8_lossy(head).contains("NoAddress")).count()
             == WAITING)
     })?;
-    let file = bed.write(&name, &config_map("default", &name, "text").to_string())?;
-    let seconds = time(route.slipway(&["deploy", &name, "-f", &file])?)?.seconds;
+    let seconds = sampled(|| Ok(time(one_object(&route)?)?.seconds))?;
     println!(
         "One object, beside {WAITING} long waits on its worker: {seconds:.2} s, with a peak of {} MB.",
         megabytes(&worker, "VmHWM")?
