@@ -9,10 +9,12 @@ use slipway_contract::item::Item;
 use slipway_contract::progress::{Progress, Waits};
 use slipway_contract::report::{Report, keep_latest, push_new};
 use slipway_contract::step::Carry;
+use slipway_policy::bundle::Bundle;
+use slipway_policy::identity::Digest;
 use slipway_policy::period::Period;
 use slipway_policy::record::Event;
 use slipway_policy::text::{Redactor, printable, shortened};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -39,17 +41,14 @@ struct State {
     carried: Waits,
     /// When each wait that is under way began in this attempt.
     waits: BTreeMap<String, Instant>,
-    redactor: Option<Redactor>,
+    redactor: Redactor,
+    /// The bundles whose Secrets it has been given.
+    redacted: BTreeSet<Digest>,
 }
 
 impl State {
     fn clean(&self, text: &str) -> String {
-        printable(
-            &self
-                .redactor
-                .as_ref()
-                .map_or_else(|| text.to_owned(), |redactor| redactor.clean(text)),
-        )
+        printable(&self.redactor.clean(text))
     }
 
     fn waited(&self) -> Waits {
@@ -77,11 +76,16 @@ impl Journal {
     }
 
     pub(crate) fn hide(&self, redactor: Redactor) {
-        locked(&self.state).redactor.get_or_insert_default().add(redactor);
+        locked(&self.state).redactor.add(redactor);
     }
 
-    pub(crate) fn knows_secrets(&self) -> bool {
-        locked(&self.state).redactor.is_some()
+    pub(crate) fn hide_secrets_of(&self, digest: &Digest, bundle: &Bundle) {
+        self.hide(Redactor::of(bundle.objects.values()));
+        locked(&self.state).redacted.insert(digest.clone());
+    }
+
+    pub(crate) fn knows_secrets_of(&self, bundle: &Digest) -> bool {
+        locked(&self.state).redacted.contains(bundle)
     }
 
     pub(crate) fn clean(&self, text: &str) -> String {

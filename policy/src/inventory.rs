@@ -147,7 +147,9 @@ impl Entry {
         let Some(live) = live else {
             // A kro instance's recorded children outlive it.
             let children = earlier.map(|entry| entry.children.clone()).unwrap_or_default();
-            return Self { children, ..Self::new(key.clone(), Origin::Created) };
+            // So do an RGD's instances, which only the graph that they last had leaves as they are.
+            let applied = earlier.and_then(|entry| entry.applied.clone()).filter(|_| key.is(RGD));
+            return Self { children, applied, ..Self::new(key.clone(), Origin::Created) };
         };
         let same = earlier
             .filter(|entry| entry.is_same_object(live) && marks::belongs_to(live, stack))

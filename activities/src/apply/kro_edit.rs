@@ -62,6 +62,7 @@ pub async fn check(
         inventory: judge.inventory,
         waivers: &Mutex::new(Waivers::new(let_kro_delete)),
         staying: BTreeSet::new(),
+        gone: &BTreeSet::new(),
         entered: BTreeSet::new(),
     };
     let protected = guard.protected(&doomed).await?;

@@ -14,7 +14,8 @@ mod write;
 pub use pinned::{Pinned, revision_bundle};
 
 use crate::removal;
-use crate::session::{Claim, Session, read_pinned};
+use crate::session::{Claim, Session, learn_secrets, read_pinned};
+use crate::store::Stored;
 use crate::task::Task;
 use preflight::Preflight;
 use serde_json::{Value, json};
@@ -43,7 +44,8 @@ pub async fn plan(
 ) -> Result<(), Failure> {
     task.journal.report(|report| report.preview = true);
     pinned.introduce(task);
-    let inventory = match read_pinned(task).await? {
+    let stored = read_pinned(task).await?;
+    let inventory = match &stored {
         Some(stored) => {
             known_inventory(task.store().inventory(&stored.head).await?, &stored.head.inventory)
         }
@@ -53,6 +55,9 @@ pub async fn plan(
     let (mut is_lost, mut inventory) = (inventory.is_none(), inventory.unwrap_or_default());
     for _ in 0..MOST_PASSES {
         let Some(pass) = preflight.run(&mut inventory, None, &mut is_lost).await? else { continue };
+        if let Some(stored) = stored.as_ref().filter(|_| pass.shows_live_values()) {
+            learn_secrets(task, &stored.head, &inventory).await?;
+        }
         pass.changes.iter().for_each(|change| task.journal.add(change.item()));
         let verdict = pass.verdict(&pinned.bundle, true);
         intent::record(task, &pass, &mut inventory);
@@ -90,12 +95,42 @@ pub(crate) async fn activity(
         return plan(task, &pinned, &input.applying, input.options.prune, &BTreeSet::new()).await;
     }
     pinned.introduce(task);
-    let stored = pinned.stage(task, stored).await?;
-    let session =
-        Session::open(task, claim, stored, repeatable(claim, input, &pinned.digest)).await?;
+    let session = take_turn(task, claim, input, &pinned, stored).await?;
     let none = BTreeSet::new();
     let preflight = Preflight::new(&session.task, &pinned.bundle, &input.applying, &none)?;
     waves::apply(&session, claim, input, &pinned, preflight).await
+}
+
+/// Takes the lock, with the bundle in the record whatever has run while this deploy waited.
+async fn take_turn(
+    task: &Task,
+    claim: &Claim,
+    input: &ApplyInput,
+    pinned: &Pinned,
+    stored: Option<Stored>,
+) -> Result<Session, Failure> {
+    let (mut task, mut stored) = (task.clone(), pinned.stage(task, stored).await?);
+    let mut epoch = Some(stored.head.lock.epoch + 1);
+    loop {
+        match Session::open(&task, claim, stored, repeatable(claim, input, &pinned.digest)).await {
+            Ok(session) => {
+                if Some(session.head().await.lock.epoch) != epoch {
+                    pinned.store_again(&task).await?;
+                }
+                return Ok(session);
+            }
+            // The record was there a moment ago, so this is the right cluster, after a teardown.
+            Err(failure)
+                if matches!(failure.code, Code::WrongCluster | Code::Interrupted)
+                    && !matches!(input.manifests.source, Source::Revision(_)) =>
+            {
+                task.journal.note("the stack has been torn down meanwhile; starting it afresh");
+                (task.target.record_uid, epoch) = (None, None);
+                stored = task.store().create(InventoryState::Unwritten).await?;
+            }
+            Err(failure) => return Err(failure),
+        }
+    }
 }
 
 /// The deploy that `retry` will run: this one, from the stored bundle.

@@ -11,7 +11,7 @@ use slipway_contract::source::Source;
 use slipway_policy::bundle::Bundle;
 use slipway_policy::identity::Digest;
 use slipway_policy::record::{InventoryState, Outcome};
-use slipway_policy::text::{Redactor, some_of};
+use slipway_policy::text::some_of;
 
 /// A bundle with its digest.
 pub struct Pinned {
@@ -53,13 +53,15 @@ impl Pinned {
         Ok(stored)
     }
 
-    /// For a bundle that the record should have had, and has lost.
+    /// For a bundle that the record should have, and may have lost.
     pub async fn store_again(&self, task: &Task) -> Result<(), Failure> {
-        task.store().put(Contents::Bundle, self.encoded.clone()).await.map(drop)
+        let encoded =
+            if self.encoded.is_empty() { self.bundle.encode() } else { self.encoded.clone() };
+        task.store().put(Contents::Bundle, encoded).await.map(drop)
     }
 
     pub(super) fn introduce(&self, task: &Task) {
-        task.journal.hide(Redactor::of(self.bundle.objects.values()));
+        task.journal.hide_secrets_of(&self.digest, &self.bundle);
         task.journal.report(|report| report.bundle = Some(self.digest.clone()));
         self.bundle.notices.iter().for_each(|notice| task.journal.warn(notice));
     }

@@ -7,10 +7,11 @@ use crate::survey::{Survey, recover, survey};
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Applying;
+use slipway_contract::item::Action;
 use slipway_policy::apply::{Applier, Standing};
 use slipway_policy::bundle::{Bundle, Definers, Place, digest_of};
 use slipway_policy::catalog::Catalog;
-use slipway_policy::identity::{ObjectKey, ObjectName, RGD};
+use slipway_policy::identity::{ObjectKey, ObjectName, RGD, SECRET};
 use slipway_policy::inventory::{Entry, Inventory};
 use slipway_policy::live::Live;
 use slipway_policy::text::counted;
@@ -211,6 +212,13 @@ fn forget_the_doomed(preflight: &Preflight<'_>, changes: &mut [Change<'_>]) {
 impl<'a> Pass<'a> {
     pub fn refused(&self) -> impl Iterator<Item = &Change<'a>> {
         self.changes.iter().filter(|change| matches!(change.ruling, Ruling::Refused(_)))
+    }
+
+    /// Whether a diff will show values that the cluster has now.
+    pub fn shows_live_values(&self) -> bool {
+        self.changes.iter().any(|change| {
+            change.live.is_some() && !change.key.is(SECRET) && change.action() != Action::Unchanged
+        })
     }
 
     pub fn verdict(&self, bundle: &Bundle, is_untouched: bool) -> Result<(), Failure> {

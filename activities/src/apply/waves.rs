@@ -2,7 +2,7 @@
 
 use super::preflight::{Pass, Preflight};
 use super::{MOST_PASSES, Pinned, contended, intent, known_inventory, stages};
-use crate::session::{Claim, Session};
+use crate::session::{Claim, Session, learn_secrets};
 use crate::wait;
 use slipway_contract::failure::Failure;
 use slipway_contract::input::{ApplyInput, PruneMode};
@@ -90,6 +90,9 @@ impl Deployment<'_> {
             else {
                 continue;
             };
+            if pass.shows_live_values() {
+                learn_secrets(task, &self.session.head().await, &self.inventory).await?;
+            }
             if let Err(refused) =
                 pass.verdict(&self.pinned.bundle, only.is_none() && self.written.is_empty())
             {

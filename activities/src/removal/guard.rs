@@ -26,6 +26,8 @@ pub struct Guard<'a> {
     pub waivers: &'a Mutex<Waivers>,
     /// Objects of the stack that must outlive this operation.
     pub staying: BTreeSet<ObjectKey>,
+    /// The UIDs of what has been deleted, or would have been by now.
+    pub gone: &'a BTreeSet<String>,
     /// The Namespaces that are being looked into. A graph may hold its instance's own.
     pub entered: BTreeSet<ObjectKey>,
 }
@@ -97,10 +99,11 @@ impl Guard<'_> {
     ) -> Result<Vec<String>, Error> {
         let cluster = &self.task.cluster;
         let mut children = family::children(cluster, self.catalog, instance).await?;
-        let contested = family::contested(cluster, self.catalog, instance, &children).await?;
+        let mut contested = family::contested(cluster, self.catalog, instance, &children).await?;
+        contested.retain(|child| matter(&child.key) && !self.gone.contains(child.uid()));
         children.retain(|child| matter(&child.live.key));
         let mut doomed = self.protected(&children).await.map_err(Error::Halted)?;
-        doomed.extend(contested.into_iter().filter(|child| matter(&child.key)).map(|child| {
+        doomed.extend(contested.into_iter().map(|child| {
             let why = format!("it is a child of {}", kro::owner_in_words(&child));
             (child, why)
         }));

@@ -113,6 +113,7 @@ impl<'a> Removal<'a> {
             inventory: &self.inventory,
             waivers: &self.waivers,
             staying: unmoved.map(|entry| &entry.key).chain(self.holds.keys()).cloned().collect(),
+            gone: &self.going,
             entered: BTreeSet::new(),
         }
     }

@@ -107,7 +107,7 @@ impl Removal<'_> {
     }
 
     /// An object that cannot be read or deleted is in the way, unless it is to be let go.
-    fn cannot(&mut self, item: Item) {
+    pub(super) fn cannot(&mut self, item: Item) {
         if self.escapes.forget {
             self.task.journal.escaped("--forget", format!("let go of {}", item.key));
             self.let_go(&item.key);
@@ -206,17 +206,8 @@ impl Removal<'_> {
     async fn after_it_is_gone(&mut self, key: &ObjectKey) -> Result<(), Failure> {
         let children =
             self.inventory.get(key).map(|entry| entry.children.clone()).unwrap_or_default();
-        let swept = if children.is_empty() { Ok(true) } else { self.sweep(key, &children).await };
-        match swept {
-            Ok(true) => drop(self.inventory.remove(key)),
-            Ok(false) => {}
-            Err(failure) if matches!(failure.code, Code::Denied | Code::Rejected) => {
-                let why = format!("{}: {}", failure.message, failure.evidence.join("; "));
-                self.cannot(
-                    Action::Blocked.on(key).because(format!("it is gone, but Slipway {why}")),
-                );
-            }
-            Err(failure) => return Err(failure),
+        if children.is_empty() || self.sweep(key, &children).await? {
+            self.inventory.remove(key);
         }
         if key.is(NAMESPACE) {
             self.inventory.retain(|other, entry| {

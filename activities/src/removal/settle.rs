@@ -158,10 +158,12 @@ impl Removal<'_> {
         if is_let_go && is_marked && !self.is_preview() {
             let leaving = departure(stack, live);
             match self.task.cluster.merge(api, &live.key, &leaving.patch, &leaving.manager).await {
-                Err(Error::Refused(refusal)) if refusal.is_denial() => self
-                    .task
-                    .journal
-                    .warn(format!("{} keeps the stack's marks: {refusal}", live.key)),
+                Err(Error::Refused(refusal)) if refusal.is_denial() => {
+                    self.task.journal.warn(format!(
+                        "{} keeps the stack's marks, until a teardown may remove them: {refusal}",
+                        live.key
+                    ))
+                }
                 other => drop(other?),
             }
         }

@@ -4,7 +4,7 @@ use super::Removal;
 use crate::cluster::{Api, Filter};
 use crate::concurrently::locked;
 use crate::survey::survey;
-use slipway_contract::failure::Failure;
+use slipway_contract::failure::{Code, Failure};
 use slipway_contract::item::{Action, Item};
 use slipway_policy::identity::{JOB, ObjectKey, POD};
 use slipway_policy::inventory::Known;
@@ -30,7 +30,7 @@ impl Removal<'_> {
         parents.extend(self.inventory.get(instance).and_then(|entry| entry.uid.clone()));
         let is_still_its =
             |live: &Live| live.label(kro::INSTANCE_ID).is_some_and(|uid| parents.contains(uid));
-        let (mut left, mut kept) = (Vec::new(), BTreeSet::new());
+        let (mut left, mut kept, obstacles) = (Vec::new(), BTreeSet::new(), self.obstacles.len());
         for live in children
             .iter()
             .filter_map(|child| seen.live.get(&child.key).filter(|live| live.uid() == child.uid))
@@ -46,8 +46,11 @@ impl Removal<'_> {
                     kept.insert(live.uid());
                 }
                 _ => {
-                    self.delete_unrecorded(live, is_still_its).await?;
-                    left.push(live.clone());
+                    let deleted = self.delete_unrecorded(live, is_still_its).await;
+                    match self.unless_refused(&live.key, deleted)? {
+                        Some(()) => left.push(live.clone()),
+                        None => drop(kept.insert(live.uid())),
+                    }
                 }
             }
         }
@@ -59,18 +62,13 @@ impl Removal<'_> {
         for job in jobs {
             let filter =
                 Filter::within(job.key.namespace()).labelled(format!("{JOB_UID}={}", job.uid));
-            let listed = task
-                .cluster
-                .list_live(&Api::known(POD), &filter)
-                .await
-                .map_err(|error| error.during(format!("find the pods of {}", job.key)))?;
-            for pod in listed
-                .into_iter()
-                .filter(|pod| kro::marked_against_deletion(pod, &task.stack).is_none())
-                .collect::<Vec<_>>()
-            {
-                self.delete_unrecorded(&pod, |_| true).await?;
-                pods.push(pod);
+            let listed = task.cluster.list_live(&Api::known(POD), &filter).await;
+            let listed = listed.map_err(|error| error.during("find its pods"));
+            for pod in self.unless_refused(&job.key, listed)?.unwrap_or_default() {
+                if kro::marked_against_deletion(&pod, &task.stack).is_none() {
+                    let deleted = self.delete_unrecorded(&pod, |_| true).await;
+                    pods.extend(self.unless_refused(&pod.key, deleted)?.map(|()| pod));
+                }
             }
         }
         left.extend(pods.iter().cloned());
@@ -87,11 +85,26 @@ impl Removal<'_> {
                 task.journal.add(Item { uid: Some(known.uid), ..item });
             }
         }
-        for (key, doubt) in seen.doubts.iter().filter(|_| !self.escapes.forget).collect::<Vec<_>>()
-        {
-            self.block(Action::Blocked.on(key).because(Hold::Doubt(doubt.to_string())));
+        for (key, doubt) in &seen.doubts {
+            self.cannot(Action::Blocked.on(key).because(Hold::Doubt(doubt.to_string())));
         }
-        Ok(stuck.is_empty() && (seen.doubts.is_empty() || self.escapes.forget))
+        Ok(stuck.is_empty() && self.obstacles.len() == obstacles)
+    }
+
+    /// A refusal stands in the way of that one object, and the sweep goes on.
+    fn unless_refused<T>(
+        &mut self,
+        key: &ObjectKey,
+        result: Result<T, Failure>,
+    ) -> Result<Option<T>, Failure> {
+        match result {
+            Err(failure) if matches!(failure.code, Code::Denied | Code::Rejected) => {
+                let why = format!("{}: {}", failure.message, failure.evidence.join("; "));
+                self.cannot(Action::Blocked.on(key).because(why));
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
     }
 
     /// Why a child that outlived its instance must stay.

@@ -16,7 +16,6 @@ use slipway_policy::period::Period;
 use slipway_policy::record::{
     Admission, Head, InventoryState, Operation, Outcome, Turn, encode_lines_of_epoch,
 };
-use slipway_policy::text::Redactor;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -101,8 +100,10 @@ impl Session {
             let now = task.cluster.now();
             match stored.head.admits(&id, turn, now) {
                 Admission::Take => check_timer(&stored.head, claim)?,
-                // An earlier attempt finished, but Temporal never heard of it.
-                Admission::Superseded if claim.is_standalone => {
+                // An earlier attempt finished, but Temporal never heard of it. If it was a later
+                // one, and this one has been frozen, the pause lets a heartbeat find that out.
+                Admission::Superseded if claim.is_standalone && claim.attempt > 1 => {
+                    tokio::time::sleep(lease::TRUSTED_FOR).await;
                     id.push('+');
                     continue;
                 }
@@ -246,29 +247,21 @@ fn check_timer(head: &Head, claim: &Claim) -> Result<(), Failure> {
     }
 }
 
-/// Teaches the journal the stack's Secret values, before it is given text from pods or webhooks.
-/// The previous revision's count too: its pods may still be running.
+/// Teaches the journal the stack's Secret values, before it is given text from the cluster.
+/// The previous revision's count too: its pods may still be running, and its objects quote them.
 pub async fn learn_secrets(task: &Task, head: &Head, inventory: &Inventory) -> Result<(), Failure> {
-    if task.journal.knows_secrets() || !inventory.keys().any(|key| key.is(SECRET)) {
+    if !inventory.keys().any(|key| key.is(SECRET)) {
         return Ok(());
     }
-    let (store, mut secrets) = (task.store(), Vec::new());
-    let digests: std::collections::BTreeSet<_> = head
-        .revisions
-        .last()
-        .into_iter()
-        .chain(head.previous_good())
-        .map(|revision| &revision.bundle)
-        .collect();
-    for digest in digests {
-        match store.bundle(digest).await {
-            Ok(bundle) => {
-                secrets.extend(bundle.objects.into_values().filter(|object| object.is(SECRET)))
-            }
+    for revision in [head.revisions.last(), head.previous_good()].into_iter().flatten() {
+        if task.journal.knows_secrets_of(&revision.bundle) {
+            continue;
+        }
+        match task.store().bundle(&revision.bundle).await {
+            Ok(bundle) => task.journal.hide_secrets_of(&revision.bundle, &bundle),
             Err(failure) if failure.code == Code::StaleBundle => {}
             Err(failure) => return Err(failure),
         }
     }
-    task.journal.hide(Redactor::of(&secrets));
     Ok(())
 }

@@ -50,7 +50,8 @@ fn a_value_that_another_object_quotes_is_hidden_when_it_is_rotated() {
     let sharing = |password: &str, lead: &str| {
         let long = format!("{}{password}{}", lead.repeat(390), "x".repeat(100));
         let data = json!({"dsn": format!("postgres://app:{password}@db"), "long": long});
-        [secret("s", json!({"password": password})), config("c", data)]
+        // As kustomize does, each value gets a Secret of a new name.
+        [secret(lead, json!({"password": password})), config("c", data)]
     };
     t.on("deploy", &sharing("outgoing-hunter2", "a"), &[]).succeeds();
     for verb in ["plan", "deploy"] {

@@ -54,9 +54,9 @@ fn adopted_kept_and_other_stacks_children_block_and_forget_leaves_them_running()
     t.slipway(&["list"]).succeeds().never_says("$STACK");
 }
 
-/// An instance `one` of `Tenant` whose child is `$NS-child`, and the RGD `App`.
-fn tenant_beside(app: Value) -> [Value; 3] {
-    [rgd("Tenant", &[space()]), app, instance("Tenant", "one", json!({"target": "$NS-child"}))]
+/// The RGD `Tenant`, another object, and an instance `one` whose child is `$NS-child`.
+fn tenant_beside(other: Value) -> [Value; 3] {
+    [rgd("Tenant", &[space()]), other, instance("Tenant", "one", json!({"target": "$NS-child"}))]
 }
 
 #[test]
@@ -119,8 +119,12 @@ fn one_short_name_does_not_let_the_children_of_two_instances_go() {
 fn instances_that_outlived_their_rgd_are_guarded_against_a_different_one() {
     let t = Case::new("outlived");
     t.create_namespace();
-    let [tenant, _, one] = tenant_beside(Value::Null);
-    t.deploy(&bundle(&[&tenant, &one]), &[]).succeeds();
+    let [mut tenant, first, mut one] = tenant_beside(core("ConfigMap", "first"));
+    // An RGD of a later wave is judged a second time, after the record has been told of it.
+    for object in [&mut tenant, &mut one] {
+        object["metadata"]["annotations"] = json!({"slipway.dev/wave": "1"});
+    }
+    t.deploy(&bundle(&[&first, &tenant, &one]), &["-n", "$NS"]).succeeds();
     move_in(&t, "$NS-child");
     t.delete("RGD/$STACK-tenant");
     t.await_gone("RGD/$STACK-tenant");
@@ -129,7 +133,7 @@ fn instances_that_outlived_their_rgd_are_guarded_against_a_different_one() {
     t.deploy(&bundle(&[&without, &one]), &[]).exits(1).says("Secret/$NS-child/theirs");
     assert_gone(&t, &["RGD/$STACK-tenant"]);
 
-    t.deploy(&bundle(&[&tenant, &one]), &[]).succeeds();
+    t.deploy(&bundle(&[&first, &tenant, &one]), &["-n", "$NS"]).succeeds();
     assert_untouched(&t, &["Namespace/$NS-child"]);
 }
 
