@@ -17,4 +17,5 @@ pub mod temporal;
 mod wait;
 
 pub use concurrently::concurrently;
+pub use session::finish::finish;
 pub use task::{Engine, Site, Task};

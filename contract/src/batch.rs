@@ -13,6 +13,8 @@ use std::{collections::BTreeMap, num::NonZeroUsize};
 
 /// With more, the input and the result could outgrow a payload.
 const MOST_STACKS: usize = 2000;
+/// What is set aside for each stack's standing, which joins the input at a continue-as-new.
+const STANDING_BYTES: usize = 300;
 
 /// The batch file, and the input of `slipway.Batch`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -129,11 +131,13 @@ impl BatchStack {
 
 impl BatchInput {
     pub fn parse(json: &Value) -> Result<Self, Failure> {
-        crate::compose::check_size(json)?;
         let batch: Self = parse(json)?;
         if !(1..=MOST_STACKS).contains(&batch.stacks.len()) {
             return Err(Code::InvalidInput
                 .because(format!("stacks: a batch has from 1 to {MOST_STACKS} stacks")));
+        }
+        if batch.continued.is_empty() {
+            crate::compose::check_size(json, batch.stacks.len() * STANDING_BYTES)?;
         }
         Ok(batch)
     }

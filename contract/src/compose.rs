@@ -16,7 +16,7 @@ pub trait Input: Serialize + Sized {
         let Value::Object(given) = json else {
             return Err(Code::InvalidInput.because("the input must be a JSON object"));
         };
-        check_size(json)?;
+        check_size(json, 0)?;
         let name = |name: &str| if name == "force" { "forceConflicts" } else { name }.to_owned();
         let present = given.iter().filter(|(_, value)| !value.is_null());
         let fields: Map<_, _> = present.map(|(key, value)| (name(key), value.clone())).collect();
@@ -47,9 +47,10 @@ pub trait Input: Serialize + Sized {
 }
 
 /// Temporal refuses a payload of 2 MiB, and a workflow whose activity needs one hangs.
-pub fn check_size(json: &Value) -> Result<(), Failure> {
+/// `growth` is what the workflow will add.
+pub fn check_size(json: &Value, growth: usize) -> Result<(), Failure> {
     const MOST_BYTES: usize = 1536 * 1024;
-    if json.to_string().len() <= MOST_BYTES {
+    if json.to_string().len() + growth <= MOST_BYTES {
         return Ok(());
     }
     Err(Code::InvalidInput.because("the input is larger than the limit of 1.5 MiB; use a path, kustomize, url or bundle source"))

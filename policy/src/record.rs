@@ -248,6 +248,9 @@ impl Head {
 
     pub fn admits(&self, operation: &str, turn: Turn, now: Timestamp) -> Admission<'_> {
         match &self.last {
+            Some(last) if last.id == operation && last.outcome == Outcome::Cancelled => {
+                Admission::Cancelled
+            }
             Some(last) if last.id == operation && !last.outcome.is_open() => Admission::Superseded,
             Some(last) if last.id == operation && self.lock.turn > turn => Admission::Overtaken,
             Some(last) if last.id == operation && self.lock.is_cancelled => Admission::Cancelled,
@@ -305,6 +308,13 @@ impl Head {
             Some(Outcome::Running) | None => Outcome::Interrupted,
             Some(outcome) => outcome,
         }
+    }
+
+    /// Whether its time is up and no teardown has begun: the timer was lost, or no worker runs.
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
+        self.expiry.as_ref().is_some_and(|expiry| Period::between(expiry.at, now) > SILENCE)
+            && self.last.as_ref().is_some_and(|last| last.verb != Verb::Teardown)
+            && !self.is_locked(now)
     }
 
     /// Adds a revision and returns its number. Called again for the same one, it adds nothing.

@@ -40,8 +40,10 @@ pub async fn deploy<W: Operation>(ctx: &WorkflowContext<W>, json: Value) -> Work
     let first = Step { input: repeatable(&input), expiry: expiry.clone(), ..Step::default() };
     let applied = apply(&mut run, &input, "apply", first).await;
     let last_good = run.carry.last_good_revision;
-    // A deploy that failed halfway has left objects too, so it expires as well.
-    if let Some(expiry) = expiry.filter(|_| run.report.expires.is_some()) {
+    // A deploy that failed halfway has left objects too, so it expires as well. After an outage
+    // nobody knows whether it did, and a timer that the record does not name does nothing.
+    let is_unknown = applied.as_ref().is_err_and(|failure| failure.code.is_retryable());
+    if let Some(expiry) = expiry.filter(|_| run.report.expires.is_some() || is_unknown) {
         expire::start(&mut run, &expiry).await;
     }
     let ready = match applied {

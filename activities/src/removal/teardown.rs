@@ -142,7 +142,13 @@ impl Removal<'_> {
         match self.session.filter(|_| next.is_none()) {
             None => {}
             Some(session) if self.inventory.is_empty() => session.remove_record().await?,
-            Some(_) => {
+            Some(session) => {
+                // The timer would take what this teardown was told to keep.
+                let timer = session.head().await.expiry.filter(|_| self.verb == Verb::Teardown);
+                if let Some(expiry) = timer {
+                    session.update(|head| head.expiry = None).await?;
+                    journal.carry(|carry| carry.spent_timer = Some(expiry.timer));
+                }
                 journal.report(|report| report.outcome = Outcome::Retained);
                 journal.suggest(target.command("teardown", &[&"--forget"]));
             }

@@ -25,11 +25,23 @@ pub async fn finish(task: &Task, operation: &str, report: &Report) -> Result<(),
         else {
             return Ok(());
         };
-        let chunks = store.chunks(&stored).await;
-        let mut head = stored.head.clone();
-        close(&mut head, report, task.cluster.now());
-        // The swap proves that these were listed while the stack was still ours.
-        let garbage = store.garbage(&head, chunks.unwrap_or_default());
+        let chunks = store.chunks(&stored).await.unwrap_or_default();
+        let (mut head, now) = (stored.head.clone(), task.cluster.now());
+        close(&mut head, report, now);
+        // A swap proves that these were listed while the stack was still ours.
+        let mut garbage = store.garbage(&head, chunks);
+        // A deploy in the queue may want one of these bundles, and stores it again once it has the
+        // lock. So they go before the lock does.
+        let stored = match head.discarded.is_empty() {
+            true => stored,
+            false => {
+                let mut held = stored.head.clone();
+                held.lock.renewed = Some(now);
+                let Some(held) = store.swap(&stored, held).await? else { continue };
+                let _ = store.delete_chunks(&std::mem::take(&mut garbage)).await;
+                held
+            }
+        };
         head.discarded.clear();
         if store.swap(&stored, head).await?.is_some() {
             // What stays now goes after a later operation.

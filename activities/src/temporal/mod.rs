@@ -3,6 +3,7 @@
 mod attempt;
 mod claim;
 mod permit;
+mod supervise;
 
 pub use permit::Permit;
 

@@ -30,10 +30,27 @@ fn a_deploy_queued_behind_a_teardown_starts_the_stack_afresh() {
     teardown.await_line("waiting for ConfigMap");
     let deploy = t.with_manifest("deploy", &config_maps(1, "b"), &[]).spawn();
     deploy.await_line(WAITS);
+    // As if it had been detached: nobody is left to start it again.
+    deploy.kill();
     t.patch("ConfigMap/c0", json!({"metadata": {"finalizers": []}}));
     teardown.wait().succeeds();
-    deploy.wait().succeeds();
-    assert_eq!(t.get("ConfigMap/c0").text("/data/k"), Some("b"));
+    t.await_object("ConfigMap/c0", |map| map.text("/data/k") == Some("b"));
+    t.slipway(&["retry", "$STACK"]).succeeds().says("1 unchanged");
+}
+
+#[test]
+fn a_queued_deploy_keeps_a_bundle_that_the_one_before_it_discards() {
+    let t = case("discarded");
+    t.apply_as("other-tool", &config_maps(1, "theirs"));
+    t.deploy(&config_maps(1, "a"), &[]).exits(1);
+    let first = t.with_manifest("deploy", HELD, &[]).spawn();
+    first.await_line(IS_HELD);
+    let second = t.with_manifest("deploy", &config_maps(1, "a"), &["--force-conflicts"]).spawn();
+    second.await_line(WAITS);
+    let_through(&t);
+    first.wait().succeeds();
+    second.wait().succeeds();
+    t.slipway(&["drift", "$STACK"]).succeeds();
 }
 
 #[test]

@@ -40,7 +40,7 @@ const BYSTANDER: &str = "
 enum Fault {
     /// With a 503, which the operation must get past by itself.
     Refused,
-    /// With a 403, which may fail the operation. The same command is then run again.
+    /// With a 403, which may fail the operation or leave a mark, with a warning. The same command is then run again.
     Denied,
     ResponseLost,
     WorkerKilled,
@@ -175,7 +175,10 @@ fn story(fault: Option<(Fault, usize)>) -> Story {
         });
         let (run, hit) = (command.wait(), hit.lock().expect("no holder panics").clone());
         proxy.on_request(|_| Verdict::Pass);
-        let run = if matches!(fault, Some((Fault::Denied, _))) && !run.status.success() {
+        let is_unfinished = !run.status.success()
+            || run.stdout.contains("keeps the stack's marks")
+            || run.stderr.contains("keeps the stack's marks");
+        let run = if matches!(fault, Some((Fault::Denied, _))) && is_unfinished {
             begin().wait()
         } else {
             run
@@ -209,7 +212,11 @@ fn prove(choose: impl FnOnce(&mut Vec<(Fault, usize)>)) {
             scope.spawn(|| {
                 while let Some(case) = next() {
                     let story = story(Some(case));
-                    assert_eq!(story.states, clean.states, "with {case:?}");
+                    for (state, expected) in story.states.iter().zip(&clean.states) {
+                        for name in state.keys().chain(expected.keys()) {
+                            assert_eq!(state.get(name), expected.get(name), "{name} with {case:?}");
+                        }
+                    }
                     faults.fetch_add(story.faults, SeqCst);
                 }
             });

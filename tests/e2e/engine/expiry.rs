@@ -1,6 +1,7 @@
 //! `--ttl`
 
 use super::support::*;
+use base64::{Engine, engine::general_purpose::STANDARD};
 use slipway_tests::harness::*;
 
 /// The stack's row in `slipway list FLAGS`.
@@ -46,8 +47,30 @@ fn a_redeploy_resets_or_clears_the_timer_and_a_teardown_ends_it() {
     assert!(t.exists("ConfigMap/page"));
 
     let last = deploy(&["--ttl", "1h"]);
+    t.patch("ConfigMap/page", json!({"metadata": {"labels": {"slipway.dev/keep": "receipt"}}}));
+    t.teardown(&[]).exits(3);
+    is_cancelled(&last);
+
+    t.patch("ConfigMap/page", json!({"metadata": {"labels": {"slipway.dev/keep": null}}}));
+    let last = deploy(&["--ttl", "1h"]);
     t.teardown(&[]).succeeds();
     is_cancelled(&last);
+}
+
+#[test]
+fn a_stack_that_has_outlived_its_timer_needs_a_person() {
+    let t = case("overdue");
+    let deploy = t.with_manifest("deploy", &config_maps(&["page"], "1"), &["--ttl=1h", "-ojson"]);
+    timer(&t, &deploy.run().succeeds().json()).call(&["terminate"]).succeeds();
+    assert_eq!(listed(&t, &["--failed"]), None);
+
+    let stored = STANDARD.decode(t.get(HEAD).text_or_empty("/data/head")).or_fail();
+    let mut head: Value = serde_json::from_slice(&stored).or_fail();
+    head["expiry"]["at"] = "2020-01-01T00:00:00Z".into();
+    t.patch(HEAD, json!({"data": {"head": STANDARD.encode(head.to_string())}}));
+
+    let row = listed(&t, &["--failed"]).expect("an expiry that never came needs a person");
+    assert!(row.text_or_empty("/reason").contains("has expired"), "{row:#}");
 }
 
 #[test]

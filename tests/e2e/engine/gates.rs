@@ -83,6 +83,17 @@ fn a_gate_that_is_rejected_runs_out_or_is_cancelled_deletes_nothing() {
 }
 
 #[test]
+fn a_gate_whose_workflow_is_gone_can_still_be_cancelled() {
+    let t = deployed("orphan");
+    let _deploy = at_gate(&t, &[]);
+    let status = shown(&t, "status");
+    Workflow::named(&t, status.text_or_empty("/workflowId")).call(&["terminate"]).succeeds();
+    t.slipway(&["cancel", "$STACK"]).succeeds();
+    assert_eq!(shown(&t, "status")["outcome"], "cancelled");
+    assert!(t.exists("ConfigMap/goes"));
+}
+
+#[test]
 fn an_approval_does_not_cover_a_namesake() {
     let t = deployed("namesake");
     let deploy = at_gate(&t, &["-o", "json"]);

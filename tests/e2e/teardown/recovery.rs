@@ -131,3 +131,26 @@ fn a_lost_inventory_is_not_taken_for_an_empty_one() {
 
     assert_gone(&t, &["ConfigMap/config", RECORD]);
 }
+
+#[test]
+fn a_retry_of_all_passes_over_a_stack_that_was_deployed_again_meanwhile() {
+    let slow = Case::new("a-slow");
+    let (revived, records) = (slow.sibling("z-revived"), slow.expand("$NS-records"));
+    let place = ["--record-namespace", records.as_str()];
+    for t in [&slow, &revived] {
+        t.create_namespace();
+        t.deploy(CONFIG, &place).succeeds();
+        hold(t, "ConfigMap/config");
+        t.command(&["teardown", "$STACK", "--yes", "--timeout=1s"]).args(&place).run().exits(1);
+    }
+    let retry = slow.command(&["retry", "--all", "--yes", "--timeout=3m"]).args(&place).spawn();
+    retry.await_line("waiting for ConfigMap/$NS/config");
+    finalize(&revived, "ConfigMap/config");
+    revived.deploy(CONFIG, &place).succeeds();
+    finalize(&slow, "ConfigMap/config");
+
+    retry.wait().succeeds().says("so it was not retried");
+
+    assert_gone(&slow, &["ConfigMap/config"]);
+    assert_standing(&revived, &["ConfigMap/config"]);
+}

@@ -6,8 +6,8 @@ use crate::app::App;
 use crate::output::Shown;
 use crate::temporal::{Address, Temporal, ending, id_prefix};
 use serde_json::json;
-use slipway_activities::Task;
 use slipway_activities::store::Stored;
+use slipway_activities::{Task, finish};
 use slipway_contract::failure::Failure;
 use slipway_contract::report::Report;
 use slipway_policy::identity::Label;
@@ -47,15 +47,23 @@ pub async fn run(app: &App, args: Args) -> Ending {
     let handle = temporal
         .filter(|_| holder.is_none_or(|holder| !holder.id.contains('/')))
         .map(|temporal| temporal.workflow(&id));
-    let ended = match (handle, holder) {
-        (Some(handle), _) if handle.cancel(Default::default()).await.is_ok() => {
-            tokio::time::timeout(PATIENCE, ending(&handle)).await.ok()
+    let cancelling = async {
+        let told = match handle {
+            Some(handle) if handle.cancel(Default::default()).await.is_ok() => {
+                Some(ending(&handle).await)
+            }
+            _ => None,
+        };
+        // A workflow that was terminated has left its operation open.
+        let is_unsettled = |report: &Report| {
+            report.error.as_ref().is_some_and(|failure| failure.code.is_retryable())
+        };
+        match holder.filter(|_| told.as_ref().is_none_or(is_unsettled)) {
+            Some(holder) => through_the_record(&task, &holder.id).await,
+            None => Ok(told),
         }
-        (_, Some(holder)) => tokio::time::timeout(PATIENCE, through_the_record(&task, &holder.id))
-            .await
-            .unwrap_or(Ok(None))?,
-        (_, None) => None,
     };
+    let ended = tokio::time::timeout(PATIENCE, cancelling).await.unwrap_or(Ok(None))?;
     let state = match &ended {
         Some(report) if report.outcome == Outcome::Cancelled => Failure::cancelled().message,
         Some(report) => format!("it had already ended: {}", report.outcome),
@@ -87,8 +95,16 @@ async fn queued(temporal: &Temporal, task: &Task, stored: &Stored) -> Option<Str
 async fn through_the_record(task: &Task, operation: &str) -> Result<Option<Report>, Failure> {
     task.store().request_cancel(operation).await?;
     while let Some(stored) = task.store().read().await? {
-        if stored.head.outcome(task.cluster.now()) != Outcome::Running {
+        if !stored.head.is_open_for(operation) {
             return Ok(last_report(&stored).filter(|report| !report.outcome.is_open()));
+        }
+        // At a gate, or after its worker has died, nothing else would end it.
+        if let Some(last) =
+            stored.head.last.as_ref().filter(|_| !stored.head.is_locked(task.cluster.now()))
+        {
+            let begun = Report::new(last.verb, Some(&task.stack.name));
+            finish(task, operation, &Report::failed(Some(begun), Failure::cancelled())).await?;
+            continue;
         }
         tokio::time::sleep(Duration::from_millis(250)).await;
     }

@@ -34,6 +34,8 @@ pub struct Row {
     pub expires: Option<Timestamp>,
     pub reason: String,
     #[serde(skip)]
+    pub is_overdue: bool,
+    #[serde(skip)]
     pub stored: Option<Stored>,
 }
 
@@ -51,6 +53,9 @@ impl Row {
             _ if head.inventory == InventoryState::Lost && last.is_none() => Some(
                 "its record is malformed; a teardown or a deploy finds it by its marks".to_owned(),
             ),
+            _ if head.is_overdue(now) => {
+                Some("it has expired, and no teardown has begun; start one, or a worker".to_owned())
+            }
             Outcome::Interrupted => Some("its worker went silent".to_owned()),
             Outcome::Blocked | Outcome::Retained if blocker.is_some() => blocker,
             outcome if outcome.needs_a_person() => report.error.map(|error| error.message),
@@ -66,12 +71,13 @@ impl Row {
             workflow_id: last.map(|last| last.workflow_id.clone()),
             expires: head.expiry.as_ref().map(|expiry| expiry.at),
             reason: reason.unwrap_or_default(),
+            is_overdue: head.is_overdue(now),
             stored: Some(stored),
         }
     }
 
     pub fn needs_a_person(&self) -> bool {
-        self.outcome.needs_a_person()
+        self.outcome.needs_a_person() || self.is_overdue
     }
 }
 

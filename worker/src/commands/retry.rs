@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use slipway_activities::store::Stored;
 use slipway_activities::{Task, inspect};
 use slipway_contract::Input;
-use slipway_contract::failure::{Code, Failure};
+use slipway_contract::failure::Code;
 use slipway_contract::input::TeardownInput;
 use slipway_contract::report::Report;
 use slipway_policy::identity::Label;
@@ -21,7 +21,7 @@ use slipway_policy::text::counted;
 pub struct Args {
     /// The stack's name: a DNS label
     stack: Option<Label>,
-    /// Every stack that `list --failed` shows
+    /// Every stack whose last operation needs a person
     #[arg(long)]
     all: bool,
     /// Only where the last operation was of this kind
@@ -60,6 +60,10 @@ fn repeated(task: &Task, stored: &Stored) -> Option<(Verb, Value)> {
         input["timeout"] = json!(timeout);
     }
     Some((last.verb, input))
+}
+
+fn last_id(stored: &Stored) -> Option<String> {
+    stored.head.last.as_ref().map(|last| last.id.clone())
 }
 
 pub async fn run(app: &App, args: Args) -> Ending {
@@ -129,7 +133,7 @@ async fn without_record(
 async fn all(app: &App, args: &Args, launcher: &Launcher<'_>) -> Ending {
     announce(&app.engine.cluster(app.global.context.as_deref()).await?);
     let (mut due, mut previews, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
-    for row in list::rows(app).await?.into_iter().filter(list::Row::needs_a_person) {
+    for row in list::rows(app).await?.into_iter().filter(|row| row.outcome.needs_a_person()) {
         let (Ok(stack), Some(stored)) = (row.stack.parse::<Label>(), &row.stored) else { continue };
         let task = app.task(Verb::Teardown, &app.target(&stack)).await?;
         match repeated(&task, stored) {
@@ -148,7 +152,7 @@ async fn all(app: &App, args: &Args, launcher: &Launcher<'_>) -> Ending {
                         ..Report::new(verb, Some(&stack))
                     },
                 });
-                due.push((verb, input, task));
+                due.push((verb, input, task, last_id(stored)));
             }
             None => warnings.push(format!(
                 "warning: the record of {stack} does not say what to repeat; see `{}`\n",
@@ -172,13 +176,28 @@ async fn all(app: &App, args: &Args, launcher: &Launcher<'_>) -> Ending {
     )
     .await?;
     let mut reports: Vec<Report> = Vec::new();
-    for (verb, input, task) in due {
-        let failed = |failure: Failure| {
-            Report::failed(Some(Report::new(verb, Some(&task.stack.name))), failure)
+    for (verb, input, task, confirmed) in due {
+        let begun = Report::new(verb, Some(&task.stack.name));
+        // The question, and the stacks before this one, may have taken long.
+        let retried = match task.store().read().await {
+            Ok(now) if now.as_ref().and_then(last_id) == confirmed => {
+                launcher.run(Launch { verb, input, task: Some(&task) }).await
+            }
+            Ok(_) => {
+                let why = format!(
+                    "another operation has run on {} since, so it was not retried",
+                    task.stack.name
+                );
+                Ok(Report {
+                    ok: true,
+                    outcome: Outcome::Superseded,
+                    warnings: vec![why],
+                    ..begun.clone()
+                })
+            }
+            Err(failure) => Err(failure),
         };
-        reports.push(
-            launcher.run(Launch { verb, input, task: Some(&task) }).await.unwrap_or_else(failed),
-        );
+        reports.push(retried.unwrap_or_else(|failure| Report::failed(Some(begun), failure)));
         if reports.last().is_some_and(|report| report.outcome == Outcome::Cancelled) {
             break;
         }

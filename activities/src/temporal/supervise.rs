@@ -1,0 +1,76 @@
+//! What goes on beside an attempt's work: heartbeats, and the reasons to give way.
+
+use super::claim::supersede_gate;
+use crate::journal::Journal;
+use crate::session::Claim;
+use slipway_contract::failure::{Code, Failure};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant, SystemTime};
+use temporalio_sdk::activities::ActivityContext;
+use tokio_util::sync::CancellationToken;
+
+const HEARTBEAT: Duration = Duration::from_millis(250);
+/// Between any two beats of the whole worker, on average.
+const BETWEEN_BEATS: Duration = Duration::from_millis(50);
+/// Each running attempt holds a clone, which counts it.
+static RUNNING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+const LONGEST_MARGIN: Duration = Duration::from_secs(30);
+
+pub async fn supervise(
+    ctx: &ActivityContext,
+    claim: &Claim,
+    journal: &Journal,
+    draining: &CancellationToken,
+    work: impl Future<Output = Result<(), Failure>>,
+) -> Result<(), Failure> {
+    let mut work = std::pin::pin!(work);
+    let result = tokio::select! {
+        biased;
+        failure = journal.halted() => Err(failure),
+        () = draining.cancelled() => Err(Code::Interrupted.because("the worker is shutting down; another carries on")),
+        () = ctx.cancelled() => Err(Failure::cancelled()),
+        result = &mut work => result,
+        failure = beat(ctx, claim, journal) => Err(failure),
+    };
+    // While the work is still alive, so that its waits are still counted.
+    let progress = journal.progress();
+    journal.carry(|carry| carry.waited.clone_from(&progress.waited));
+    if result.as_ref().is_err_and(|failure| failure.code == Code::Interrupted) {
+        let _ = ctx.record_heartbeat(progress).await;
+    }
+    supersede_gate(ctx, claim).await;
+    result
+}
+
+/// Ends only for a wait that outlasts the attempt.
+async fn beat(ctx: &ActivityContext, claim: &Claim, journal: &Journal) -> Failure {
+    let (_counted, mut last_beat) = (RUNNING.clone(), Instant::now());
+    loop {
+        // The first beat is sent at once and the next ones are throttled, so it should say something.
+        tokio::time::sleep(HEARTBEAT).await;
+        if last_beat.elapsed() >= heartbeat_interval(ctx) {
+            last_beat = Instant::now();
+            let _ = ctx.record_heartbeat(journal.progress()).await;
+        }
+        supersede_gate(ctx, claim).await;
+        if journal.is_waiting() && is_nearly_over(ctx) {
+            return Code::Interrupted
+                .because("the wait outlasts this attempt, and goes on in the next");
+        }
+    }
+}
+
+/// Each beat is a write to Temporal's database, so the more attempts there are, the rarer each one's.
+fn heartbeat_interval(ctx: &ActivityContext) -> Duration {
+    let shared = BETWEEN_BEATS * u32::try_from(Arc::strong_count(&RUNNING)).unwrap_or(u32::MAX);
+    ctx.info().heartbeat_timeout.map_or(shared, |timeout| shared.min(timeout / 4))
+}
+
+/// Whether only as much time is left as it may take to tell Temporal that the attempt gives way.
+fn is_nearly_over(ctx: &ActivityContext) -> bool {
+    let (Some(began), Some(deadline)) = (ctx.info().started_time, ctx.info().deadline) else {
+        return false;
+    };
+    let margin = deadline.duration_since(began).unwrap_or_default() / 3;
+    SystemTime::now() + margin.min(LONGEST_MARGIN) > deadline
+}
