@@ -55,3 +55,23 @@ fn a_wait_outlives_a_restart_of_the_api_server() {
 
     deploy.wait().succeeds();
 }
+
+#[test]
+fn a_workload_is_not_ready_on_the_word_of_a_pod_watch_that_lags() {
+    let t = housed(Case::new("lagging"));
+    let (proxy, (opened, is_open)) = (t.proxy(), std::sync::mpsc::channel());
+    proxy.on_request(move |request| {
+        if !request.path.ends_with("/pods") || !request.is_watch() {
+            return Verdict::Pass;
+        }
+        let _ = opened.send(());
+        Verdict::Hang
+    });
+    let _worker = t.worker_with(|worker| worker.access(&proxy.access));
+    let deploy = start(&t, &[&manual("Deployment", "web")], &[]);
+    eventually("the pods have been listed", || is_open.try_recv().is_ok());
+
+    report(&t, &pods_of(&t, "web", 1)[0], running(1));
+
+    deploy.wait().succeeds().says("exited with code 3");
+}
