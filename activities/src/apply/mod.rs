@@ -8,24 +8,19 @@ mod pinned;
 mod preflight;
 mod refusal;
 mod stages;
+mod turn;
 mod waves;
 mod write;
 
 pub use pinned::{Pinned, revision_bundle};
 
 use crate::removal;
-use crate::session::{Claim, Session, learn_secrets, read_pinned};
-use crate::store::Stored;
+use crate::session::{Claim, learn_secrets, read_pinned};
 use crate::task::Task;
 use preflight::Preflight;
-use serde_json::{Value, json};
-use slipway_contract::Input;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{
-    ApplyInput, Applying, DeployInput, DeployOptions, PruneMode, Target,
-};
-use slipway_contract::source::Source;
-use slipway_policy::identity::{Digest, ObjectKey};
+use slipway_contract::input::{ApplyInput, Applying, PruneMode};
+use slipway_policy::identity::ObjectKey;
 use slipway_policy::inventory::Inventory;
 use slipway_policy::record::InventoryState;
 use std::collections::BTreeSet;
@@ -90,69 +85,14 @@ pub(crate) async fn activity(
     input: &ApplyInput,
 ) -> Result<(), Failure> {
     task.journal.begin("reading the manifests", 0);
+    let task = &turn::repinned(task, claim).await?;
     let (pinned, stored) = pinned::load(task, &input.manifests).await?;
     if input.options.dry_run {
         return plan(task, &pinned, &input.applying, input.options.prune, &BTreeSet::new()).await;
     }
     pinned.introduce(task);
-    let session = take_turn(task, claim, input, &pinned, stored).await?;
+    let session = turn::take(task, claim, input, &pinned, stored).await?;
     let none = BTreeSet::new();
     let preflight = Preflight::new(&session.task, &pinned.bundle, &input.applying, &none)?;
     waves::apply(&session, claim, input, &pinned, preflight).await
-}
-
-/// Takes the lock, with the bundle in the record whatever has run while this deploy waited.
-async fn take_turn(
-    task: &Task,
-    claim: &Claim,
-    input: &ApplyInput,
-    pinned: &Pinned,
-    stored: Option<Stored>,
-) -> Result<Session, Failure> {
-    let (mut task, mut stored) = (task.clone(), pinned.stage(task, stored).await?);
-    let mut epoch = Some(stored.head.lock.epoch + 1);
-    loop {
-        match Session::open(&task, claim, stored, repeatable(claim, input, &pinned.digest)).await {
-            Ok(session) => {
-                if Some(session.head().await.lock.epoch) != epoch {
-                    pinned.store_again(&task).await?;
-                }
-                return Ok(session);
-            }
-            // The record was there a moment ago, so this is the right cluster, after a teardown.
-            Err(failure)
-                if matches!(failure.code, Code::WrongCluster | Code::Interrupted)
-                    && !matches!(input.manifests.source, Source::Revision(_)) =>
-            {
-                task.journal.note("the stack has been torn down meanwhile; starting it afresh");
-                (task.target.record_uid, epoch) = (None, None);
-                stored = task.store().create(InventoryState::Unwritten).await?;
-            }
-            Err(failure) => return Err(failure),
-        }
-    }
-}
-
-/// The deploy that `retry` will run: this one, from the stored bundle.
-fn repeatable(claim: &Claim, input: &ApplyInput, digest: &Digest) -> Value {
-    let standalone = || {
-        let applying = Applying { let_kro_delete: Vec::new(), ..input.applying.clone() };
-        let target = Target { record_uid: None, ..input.target.clone() };
-        let manifests = Source::Bundle(digest.clone()).into();
-        DeployInput {
-            target,
-            manifests,
-            applying,
-            patience: input.patience.clone(),
-            options: DeployOptions::default(),
-        }
-        .to_json()
-    };
-    let mut repeated =
-        if claim.step.input.is_object() { claim.step.input.clone() } else { standalone() };
-    repeated["source"] = match &input.manifests.source {
-        revision @ Source::Revision(_) => json!(revision),
-        _ => json!(Source::Bundle(digest.clone())),
-    };
-    repeated
 }

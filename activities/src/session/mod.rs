@@ -73,6 +73,12 @@ pub async fn read_pinned(task: &Task) -> Result<Option<Stored>, Failure> {
     }
 }
 
+/// For where the record cannot tell this attempt from one that was frozen and has been replaced.
+/// Temporal can, and cancels that one at its next heartbeat.
+pub async fn let_a_heartbeat_object() {
+    tokio::time::sleep(lease::TRUSTED_FOR).await;
+}
+
 pub async fn existing(task: &Task) -> Result<Stored, Failure> {
     read_pinned(task).await?.ok_or_else(|| Code::NoSuchStack.because(task.absence()))
 }
@@ -100,10 +106,9 @@ impl Session {
             let now = task.cluster.now();
             match stored.head.admits(&id, turn, now) {
                 Admission::Take => check_timer(&stored.head, claim)?,
-                // An earlier attempt finished, but Temporal never heard of it. If it was a later
-                // one, and this one has been frozen, the pause lets a heartbeat find that out.
+                // An earlier attempt finished, but Temporal never heard of it.
                 Admission::Superseded if claim.is_standalone && claim.attempt > 1 => {
-                    tokio::time::sleep(lease::TRUSTED_FOR).await;
+                    let_a_heartbeat_object().await;
                     id.push('+');
                     continue;
                 }

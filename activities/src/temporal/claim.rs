@@ -7,7 +7,7 @@ use slipway_contract::input::Within;
 use slipway_contract::step::Step;
 use slipway_contract::{parse, workflow};
 use slipway_policy::record::Verb;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 use temporalio_client::{UntypedSignal, UntypedWorkflow};
 use temporalio_common::data_converters::RawValue;
 use temporalio_sdk::activities::ActivityContext;
@@ -27,11 +27,17 @@ pub fn claim(ctx: &ActivityContext, verb: Verb, json: &Value) -> Claim {
     let info = ctx.info();
     let step = parse::<Within>(json).ok().and_then(|within| within.step);
     let run = given(&info.workflow_run_id).or(given(&info.activity_run_id)).unwrap_or_default();
+    // The same for every attempt, but not for a later activity that is given the same id.
+    let scheduled = info.scheduled_time.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     let verb = if json["dryRun"] == true { Verb::Plan } else { verb };
     Claim {
         is_standalone: step.is_none(),
         step: step.unwrap_or_else(|| Step {
-            operation: format!("{run}/{}", info.activity_id),
+            operation: format!(
+                "{run}/{}/{}",
+                info.activity_id,
+                scheduled.unwrap_or_default().as_micros()
+            ),
             verb,
             ..Step::default()
         }),

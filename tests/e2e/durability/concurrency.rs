@@ -1,6 +1,7 @@
 //! One operation at a time for each stack, whichever Temporal server runs it.
 
 use super::*;
+use slipway_tests::proxy::Verdict;
 
 const WAITS: &str = "waiting for the stack's lock";
 
@@ -24,6 +25,8 @@ fn a_second_operation_waits_on_any_temporal_server_and_says_for_whom() {
 #[test]
 fn a_deploy_queued_behind_a_teardown_starts_the_stack_afresh() {
     let t = case("behind");
+    let proxy = t.proxy();
+    let worker = t.worker_with(|worker| worker.settings(PATIENT_RETRIES).access(&proxy.access));
     t.deploy(&config_maps(1, "a"), &[]).succeeds();
     t.patch("ConfigMap/c0", json!({"metadata": {"finalizers": ["test.slipway.dev/hold"]}}));
     let teardown = t.command(&["teardown", "$STACK", "--yes"]).spawn();
@@ -32,7 +35,18 @@ fn a_deploy_queued_behind_a_teardown_starts_the_stack_afresh() {
     deploy.await_line(WAITS);
     // As if it had been detached: nobody is left to start it again.
     deploy.kill();
+    // Its next attempt must know the new record too.
+    let victim = worker.clone();
+    proxy.on_request(move |request| match is_map_write(request) && request.method == "PATCH" {
+        true => {
+            victim.kill();
+            Verdict::Disconnect
+        }
+        false => Verdict::Pass,
+    });
     t.patch("ConfigMap/c0", json!({"metadata": {"finalizers": []}}));
+    eventually("the worker to be killed", || !worker.is_running());
+    let _worker = t.worker();
     teardown.wait().succeeds();
     t.await_object("ConfigMap/c0", |map| map.text("/data/k") == Some("b"));
     t.slipway(&["retry", "$STACK"]).succeeds().says("1 unchanged");

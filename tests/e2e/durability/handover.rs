@@ -8,9 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 fn a_retried_apply_does_not_write_again_what_it_applied() {
     let t = case("once");
     let proxy = t.proxy();
-    // A third attempt would count otherwise, so the second must not miss a heartbeat.
-    let retries = QUICK_RETRIES.replace("'4s'", "'15s'");
-    let one_at_a_time = format!("{retries}\n[worker]\nrequests-per-cluster = 1");
+    let one_at_a_time = format!("{PATIENT_RETRIES}\n[worker]\nrequests-per-cluster = 1");
     let first = t.worker_with(|worker| worker.settings(&one_at_a_time).access(&proxy.access));
     let (victim, writes) = (first.clone(), AtomicUsize::new(0));
     proxy.on_request(move |request| {
