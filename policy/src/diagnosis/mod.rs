@@ -46,9 +46,9 @@ pub struct Scene<'a> {
 pub enum Others {
     #[default]
     Still,
-    /// One is in a crash loop, but has a try left. That puts off a verdict and earns no further
-    /// try, or two loops would excuse each other for ever.
-    Retrying,
+    /// One has not been read yet, or is in a crash loop with a try left. That puts off a verdict
+    /// and earns no further try, or two loops would excuse each other for ever.
+    Undecided,
     Progressing,
 }
 

@@ -67,7 +67,7 @@ impl Observer {
         }
         let to_others = match outlook {
             Outlook::Fine | Outlook::Settling => Others::Progressing,
-            Outlook::Crashing if self.has_a_try_left(&pods) => Others::Retrying,
+            Outlook::Crashing if self.has_a_try_left(&pods) => Others::Undecided,
             _ => Others::Still,
         };
         Observation { news: self.news(&causes), trouble, outlook, to_others }

@@ -11,6 +11,7 @@ use crate::inventory::{Entry, Origin};
 use crate::live::{FieldsEntry, Live};
 use crate::marks;
 use crate::object::{Fields, Object};
+use serde_json::Value;
 use std::collections::BTreeSet;
 
 pub const FINALIZER: &str = "kro.run/finalizer";
@@ -102,9 +103,19 @@ fn is_older(child: &Live, instance: &Live) -> bool {
             && entry.subresource.is_empty()
             && entry.manager != "kube-controller-manager"
             && entry.time <= born
+            && !only_finalizes(entry)
     };
     let created = child.meta.creation_timestamp;
     created < born || (created == born && child.meta.managed_fields.iter().any(wrote_first))
+}
+
+/// A controller puts its finalizer on a new object within moments, and did not make it.
+fn only_finalizes(entry: &FieldsEntry) -> bool {
+    let has_only = |fields: &Value, name| {
+        fields.as_object().is_some_and(|all| all.len() == 1 && all.contains_key(name))
+    };
+    let fields = entry.fields();
+    has_only(&fields, "f:metadata") && has_only(&fields["f:metadata"], "f:finalizers")
 }
 
 /// The children that kro refuses to write for this instance because they are another's.

@@ -1,8 +1,8 @@
 //! Whose child an object is.
 
-use crate::support::live;
-use serde_json::json;
-use slipway_policy::kro::INSTANCE_ID;
+use crate::support::{at, live, stack};
+use serde_json::{Value, json};
+use slipway_policy::kro::{INSTANCE_ID, protection};
 use slipway_policy::lineage::parent_among;
 use slipway_policy::live::Live;
 
@@ -54,4 +54,23 @@ fn an_application_that_manages_itself_is_not_its_own_parent() {
     let root =
         live("Application/argo/root", json!({"labels": {"argocd.argoproj.io/instance": "root"}}));
     assert!(parent_among(&root, &[&root]).is_none());
+}
+
+#[test]
+fn within_its_instances_second_a_child_is_adopted_only_if_another_wrote_more_than_a_finalizer() {
+    let born = at(0);
+    let made =
+        |id, writers: Value| live(id, json!({"creationTimestamp": born, "managedFields": writers}));
+    for (manager, fields, is_adopted) in [
+        ("kubectl", json!({"f:data": {}}), true),
+        ("kubectl", json!({"f:metadata": {"f:finalizers": {}, "f:labels": {}}}), true),
+        ("operator", json!({"f:metadata": {"f:finalizers": {}}}), false),
+        ("kro.run/applyset", json!({"f:data": {}}), false),
+    ] {
+        let writer = json!({"manager": manager, "time": born, "fieldsV1": fields});
+        let (child, instance) =
+            (made("ConfigMap/n/c", json!([writer])), made("App/n/a", json!([])));
+        let protection = protection(&child, &instance, &stack("s"), None);
+        assert_eq!(protection.is_some(), is_adopted, "{manager} with {fields}");
+    }
 }

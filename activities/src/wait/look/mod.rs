@@ -129,12 +129,15 @@ impl<'a> Look<'a> {
                 self.find(key, watched);
             }
         }
-        // What has not been seen yet may be progressing.
-        let unseen = self.seen.standings.iter().filter(|standing| {
-            let kind = &standing.key.kind;
-            standing.stance == Stance::Unseen && (diagnosis::has_pods(kind) || !kind.is_built_in())
-        });
-        self.prospects.extend(unseen.map(|standing| (standing.key.clone(), Others::Progressing)));
+        // What has not been seen yet may be progressing. A kro instance is unseen for a moment
+        // whenever it gains a kind of child, which must earn that child no further try.
+        for Standing { key, stance, .. } in &self.seen.standings {
+            if *stance == Stance::Unseen && diagnosis::has_pods(&key.kind) {
+                self.prospects.insert(key.clone(), Others::Progressing);
+            } else if *stance == Stance::Unseen && !key.kind.is_built_in() {
+                self.prospects.insert(key.clone(), Others::Undecided);
+            }
+        }
         (self.memory.prospects, self.memory.lasting) = (self.prospects, self.lasting);
         self.seen
     }

@@ -91,7 +91,7 @@ impl<'a> Look<'a> {
         let prospect = match (standing.stance, memory.prospects.get(&standing.key)) {
             (Stance::Waiting, _) => observed.to_others,
             // It has come up on its last try, so those that need it get one more.
-            (Stance::Done, Some(Others::Retrying)) => Others::Progressing,
+            (Stance::Done, Some(Others::Undecided)) => Others::Progressing,
             _ => Others::Still,
         };
         if prospect != Others::Still {
