@@ -67,16 +67,19 @@ pub async fn children(
 }
 
 /// Other instances' children that this one, or one nested in it, names too. kro would delete them.
+/// `gone` are the UIDs of what has been deleted, or would have been by now.
 pub async fn contested(
     cluster: &Cluster,
     catalog: &Catalog,
     instance: &Live,
     children: &[Child],
+    gone: &BTreeSet<String>,
 ) -> Result<Vec<Live>, Error> {
     let nested = children.iter().map(|child| &child.live).filter(|live| kro::is_instance(live));
     let instances: Vec<&Live> = nested.chain([instance]).collect();
     let is_anothers = |child: &Live| {
-        !instances.iter().any(|own| child.label(kro::INSTANCE_ID) == Some(own.uid()))
+        !gone.contains(child.uid())
+            && !instances.iter().any(|own| child.label(kro::INSTANCE_ID) == Some(own.uid()))
     };
     let mut contested = Vec::new();
     for live in &instances {

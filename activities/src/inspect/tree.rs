@@ -171,7 +171,7 @@ impl View<'_> {
             patience: &patience,
             fatal: &[],
         };
-        let observed = Observer::new(now).observe(&scene);
+        let observed = Observer::default().observe(&scene);
         let state =
             if observed.outlook >= Outlook::Crashing { State::Failed } else { verdict.state };
         observed.trouble.map_or(verdict.clone(), |trouble| Verdict {

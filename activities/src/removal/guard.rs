@@ -74,10 +74,11 @@ impl Guard<'_> {
         child: &'g Live,
     ) -> BoxFuture<'g, Result<Option<String>, Failure>> {
         let occupancy = async move {
-            let mut inside = self.clone();
-            if !child.key.is(NAMESPACE) || !inside.entered.insert(child.key.clone()) {
+            if !child.key.is(NAMESPACE) || self.entered.contains(&child.key) {
                 return Ok(None);
             }
+            let mut inside = self.clone();
+            inside.entered.insert(child.key.clone());
             match inside.occupants(&child.key.name).await {
                 Ok(occupants) if occupants.is_empty() => Ok(None),
                 Ok(occupants) => Ok(Some(format!("it holds {}", some_of(occupants)))),
@@ -99,8 +100,9 @@ impl Guard<'_> {
     ) -> Result<Vec<String>, Error> {
         let cluster = &self.task.cluster;
         let mut children = family::children(cluster, self.catalog, instance).await?;
-        let mut contested = family::contested(cluster, self.catalog, instance, &children).await?;
-        contested.retain(|child| matter(&child.key) && !self.gone.contains(child.uid()));
+        let mut contested =
+            family::contested(cluster, self.catalog, instance, &children, self.gone).await?;
+        contested.retain(|child| matter(&child.key));
         children.retain(|child| matter(&child.live.key));
         let mut doomed = self.protected(&children).await.map_err(Error::Halted)?;
         doomed.extend(contested.into_iter().map(|child| {

@@ -139,12 +139,11 @@ impl Removal<'_> {
         let read = async {
             let (cluster, catalog) = (&self.task.cluster, &self.catalog);
             let children = family::children(cluster, catalog, instance).await?;
-            Ok::<_, Error>((
-                family::contested(cluster, catalog, instance, &children).await?,
-                children,
-            ))
+            let contested =
+                family::contested(cluster, catalog, instance, &children, &self.going).await?;
+            Ok::<_, Error>((contested, children))
         };
-        let (mut contested, children) = match read.await {
+        let (contested, children) = match read.await {
             Ok(found) => found,
             Err(error) if error.is_outage() => {
                 return Err(error.during(format!("find the children of {}", instance.key)));
@@ -158,7 +157,6 @@ impl Removal<'_> {
                 return Ok(Vec::new());
             }
         };
-        contested.retain(|child| !self.going.contains(child.uid()));
         // Once it is terminating, kro is past stopping.
         let protected = if instance.is_terminating() {
             Vec::new()

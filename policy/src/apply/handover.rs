@@ -21,11 +21,12 @@ pub fn helm_release(live: &Live) -> Option<&str> {
 /// controller is another tool, which goes on managing the object.
 fn is_helms(entry: &FieldsEntry) -> bool {
     let name = entry.manager.to_lowercase();
-    let annotations = &entry.fields()["f:metadata"]["f:annotations"];
     name == HELM
         || ((name.contains(HELM) || name == "go-http-client")
             && name != "helm-controller"
-            && annotations.get(format!("f:{HELM_RELEASE}")).is_some())
+            && entry.fields()["f:metadata"]["f:annotations"]
+                .get(format!("f:{HELM_RELEASE}"))
+                .is_some())
 }
 
 /// The managers whose fields become ours, so that what the manifest drops really goes.

@@ -101,7 +101,7 @@ impl<'a> Container<'a> {
         let has_probe = spec["readinessProbe"].is_object() || spec["startupProbe"].is_object();
         // Only a container runtime gives an id, and without one there is no process that could die.
         self.status.text("/containerID").filter(|_| !has_probe)?;
-        self.status.time("/state/running/startedAt")
+        self.started()
     }
 
     pub fn has_started(self) -> bool {

@@ -19,28 +19,19 @@ const NEWS: usize = 50;
 
 /// Call [`Observer::observe`] on every change, at least once a second, and once more when the workload
 /// looks ready. Periods are measured by [`Scene::now`] alone, so the cluster's clock may differ.
+#[derive(Default)]
 pub struct Observer {
     /// By the pod's UID and the container's name.
     histories: BTreeMap<(String, String), History>,
     /// By the pod's UID and the topic. An entry outlives its finding, as the kubelet's reports flicker.
     first_seen: BTreeMap<(String, String), (Gravity, Timestamp)>,
     told: BTreeSet<String>,
-    stopwatch: Stopwatch,
+    stopwatch: Option<Stopwatch>,
     /// A Job that gives up deletes its running pods, and the evidence with them.
     last_evidence: Vec<String>,
 }
 
 impl Observer {
-    pub fn new(wait_began: Timestamp) -> Self {
-        Self {
-            histories: BTreeMap::new(),
-            first_seen: BTreeMap::new(),
-            told: BTreeSet::new(),
-            stopwatch: Stopwatch::new(wait_began),
-            last_evidence: Vec::new(),
-        }
-    }
-
     pub fn observe(&mut self, scene: &Scene<'_>) -> Observation {
         let Scene { workload, nearby, .. } = *scene;
         let pods = pods_of(workload, nearby);
@@ -52,7 +43,9 @@ impl Observer {
             findings
                 .extend(pods.iter().flat_map(|pod| pod::findings(pod, &events.about(pod), scene)));
             if is_one_shot(workload) {
-                findings.extend(self.stopwatch.check(scene, &pods));
+                let stopwatch =
+                    self.stopwatch.get_or_insert_with(|| Stopwatch::new(scene.wait_began));
+                findings.extend(stopwatch.check(scene, &pods));
             }
         }
         let causes = report::group(

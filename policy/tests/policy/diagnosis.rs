@@ -151,7 +151,7 @@ fn a_daemon_sets_failure_names_each_node() {
     second.set(&["spec", "nodeName"], "other");
     nearby.push(&second);
     let now = crate::support::at(0);
-    let look = Observer::new(now).observe(&Scene {
+    let look = Observer::default().observe(&Scene {
         workload,
         nearby: &nearby,
         present: &|_| false,

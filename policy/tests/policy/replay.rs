@@ -96,7 +96,7 @@ impl Replay {
     pub fn play(&self) -> Looks {
         let made: Timestamp = self.state(0).0.time("/metadata/creationTimestamp").unwrap();
         let began = made + SignedDuration::from_secs(self.late_by);
-        let mut observer = Observer::new(began);
+        let mut observer = Observer::default();
         let look = |second| {
             let (workload, nearby) = self.state(self.late_by + second);
             observer.observe(&Scene {

@@ -2,7 +2,18 @@
 
 use super::graphs::*;
 use slipway_tests::harness::*;
+use slipway_tests::proxy::FaultProxy;
 use slipway_tests::proxy::Verdict::{Pass, Refuse};
+
+/// A worker that may write no pod.
+fn worker_denied_pods(t: &Case) -> (FaultProxy, Running) {
+    let proxy = t.proxy();
+    proxy.on_request(|request| {
+        if request.is_write() && request.path.contains("/pods/") { Refuse(403) } else { Pass }
+    });
+    let worker = t.worker_with(|worker| worker.access(&proxy.access));
+    (proxy, worker)
+}
 
 #[test]
 fn a_nested_bundle_in_the_worst_order_goes_up_changes_and_leaves_nothing() {
@@ -56,11 +67,7 @@ fn a_retry_finds_a_jobs_pods_after_their_instance_is_gone() {
     assert!(pod_of("two").is_none());
 
     let pod = format!("Pod/{}", pod_of("one").expect("the other Job's pod stays").name());
-    let proxy = t.proxy();
-    proxy.on_request(|request| {
-        if request.is_write() && request.path.contains("/pods/") { Refuse(403) } else { Pass }
-    });
-    let _worker = t.worker_with(|worker| worker.access(&proxy.access));
+    let (proxy, _worker) = worker_denied_pods(&t);
     t.teardown(&[]).exits(1).says("refused by the test's proxy");
     assert_gone(&t, &["Outer/one", "Job/one"]);
     assert_untouched(&t, &[&pod]);
@@ -76,11 +83,7 @@ fn forget_gets_past_a_jobs_pod_that_may_not_be_deleted() {
     t.create_namespace();
     let objects = [&rgd("Task", &[job()]), &instance("Task", "one", json!({}))];
     t.deploy(&bundle(&objects), &[]).succeeds();
-    let proxy = t.proxy();
-    proxy.on_request(|request| {
-        if request.is_write() && request.path.contains("/pods/") { Refuse(403) } else { Pass }
-    });
-    let _worker = t.worker_with(|worker| worker.access(&proxy.access));
+    let (_proxy, _worker) = worker_denied_pods(&t);
     t.teardown(&[]).exits(1).says("could not delete Pod/$NS/one-");
 
     t.teardown(&["--forget"]).succeeds().says("could not delete Pod/$NS/one-");

@@ -54,6 +54,13 @@ fn adopted_kept_and_other_stacks_children_block_and_forget_leaves_them_running()
     t.slipway(&["list"]).succeeds().never_says("$STACK");
 }
 
+/// A node whose ConfigMap has a keep mark.
+fn receipt() -> Value {
+    let mut node = config("receipt");
+    node["template"]["metadata"]["labels"] = json!({"slipway.dev/keep": "receipt"});
+    node
+}
+
 /// The RGD `Tenant`, another object, and an instance `one` whose child is `$NS-child`.
 fn tenant_beside(other: Value) -> [Value; 3] {
     [rgd("Tenant", &[space()]), other, instance("Tenant", "one", json!({"target": "$NS-child"}))]
@@ -80,9 +87,8 @@ fn the_child_of_an_instance_that_stays_is_an_occupant() {
 fn an_instance_in_a_child_namespace_keeps_it_for_the_sake_of_its_own_children() {
     let t = Case::new("within");
     t.create_namespace();
-    let mut receipt = config("receipt");
+    let mut receipt = receipt();
     receipt["template"]["metadata"]["namespace"] = "$NS".into();
-    receipt["template"]["metadata"]["labels"] = json!({"slipway.dev/keep": "receipt"});
     let [tenant, app, one] = tenant_beside(rgd("App", &[receipt]));
     t.deploy(&bundle(&[&tenant, &app, &one]), &[]).succeeds();
     let mut inside = instance("App", "inside", json!({}));
@@ -102,9 +108,7 @@ fn one_short_name_does_not_let_the_children_of_two_instances_go() {
     let t = Case::new("short-name");
     t.create_namespace();
     t.apply(&bundle(&[&core("Namespace", "$NS-other")]));
-    let mut receipt = config("receipt");
-    receipt["template"]["metadata"]["labels"] = json!({"slipway.dev/keep": "receipt"});
-    let (graph, here) = (rgd("App", &[receipt]), instance("App", "one", json!({})));
+    let (graph, here) = (rgd("App", &[receipt()]), instance("App", "one", json!({})));
     let mut there = here.clone();
     there["metadata"]["namespace"] = "$NS-other".into();
     t.deploy(&bundle(&[&graph, &here, &there]), &[]).succeeds();

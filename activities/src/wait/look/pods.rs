@@ -5,7 +5,7 @@ use crate::cluster::{Api, Filter, Watched};
 use crate::wait::facts::Question;
 use crate::wait::standing::{Stance, Standing};
 use slipway_contract::failure::Code;
-use slipway_policy::diagnosis::{self, Need, Observer, Others, Outlook, Scene};
+use slipway_policy::diagnosis::{self, Need, Others, Outlook, Scene};
 use slipway_policy::identity::{DEPLOYMENT, EVENT, GroupKind, KnownKind, POD, REPLICA_SET};
 use slipway_policy::object::{Fields, Object};
 use slipway_policy::period::Period;
@@ -74,11 +74,8 @@ impl<'a> Look<'a> {
             patience: &memory.patience,
             fatal: &fatal,
         };
-        let observed = memory
-            .observers
-            .entry(workload.uid().to_owned())
-            .or_insert_with(|| Observer::new(memory.began))
-            .observe(&scene);
+        let observed =
+            memory.observers.entry(workload.uid().to_owned()).or_default().observe(&scene);
         standing.stance = match (observed.outlook, standing.stance) {
             (Outlook::Doomed, _) => Stance::Failed(Code::NotReady),
             (Outlook::Settling | Outlook::Crashing, Stance::Done) => Stance::Waiting,
