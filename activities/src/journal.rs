@@ -22,6 +22,7 @@ use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use tokio::sync::watch;
+use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 /// Beyond this many, objects that are handled together get one event, and not one each.
 pub(crate) const TOLD_SINGLY: usize = 20;
@@ -44,8 +45,8 @@ struct State {
     progress: Progress,
     /// What earlier attempts spent on each wait.
     carried: Waits,
-    /// When each wait that is under way began in this attempt.
-    waits: BTreeMap<String, Instant>,
+    /// When each wait that is under way began in this attempt, and its span.
+    waits: BTreeMap<String, (Instant, tracing::Span)>,
     redactor: Redactor,
     /// The bundles whose Secrets it has been given.
     redacted: BTreeSet<Digest>,
@@ -78,7 +79,7 @@ impl State {
 
     fn waited(&self) -> Waits {
         let mut waited = self.carried.clone();
-        for (name, began) in &self.waits {
+        for (name, (began, _)) in &self.waits {
             waited.entry(name.clone()).or_insert(Period::seconds(0)).0 +=
                 Duration::from_millis(began.elapsed().as_millis() as u64);
         }
@@ -124,7 +125,8 @@ impl Journal {
         let events = &mut state.report.events;
         // Events are ordered, and told apart, by their times.
         let after_last = events.last().map(|last| Period(Duration::from_nanos(1)).after(last.at));
-        events.push(Event { at: Timestamp::now().max(after_last.unwrap_or_default()), text });
+        let at = Timestamp::now().max(after_last.unwrap_or_default());
+        events.push(Event { at, text, is_in_result: news.is_in_result() });
         let excess = events.len().saturating_sub(EVENTS_HELD);
         events.drain(..excess);
         state.report.omitted.events += excess;
@@ -209,18 +211,34 @@ impl Journal {
             .into_iter()
             .take(WAITING_SHOWN)
             .map(|line| shortened(&state.clean(&line.to_string()), LINE_BYTES));
-        state.progress.waiting_for = shown.collect();
+        let shown: Vec<String> = shown.collect();
+        if let Some((_, span)) = state.waits.values().max_by_key(|(began, _)| *began) {
+            for reason in shown.iter().filter(|it| !state.progress.waiting_for.contains(it)) {
+                span.add_event(reason.clone(), Vec::new());
+            }
+        }
+        state.progress.waiting_for = shown;
     }
 
     /// Starts the clock of a wait, or lets it run on from where an earlier attempt left it.
     pub(crate) fn wait(&self, name: impl Into<String>, limit: Period) -> Wait {
         let (name, began) = (name.into(), Instant::now());
+        let span = tracing::debug_span!(
+            "wait",
+            otel.name = format!("wait: {}", name.split(' ').next().unwrap_or_default()),
+            slipway.wait = name,
+            slipway.preview = self.is_preview().then_some(true),
+        );
         let mut state = locked(&self.state);
         let left = limit
             .0
             .saturating_sub(state.carried.get(&name).map_or(Duration::ZERO, |period| period.0));
-        state.waits.insert(name.clone(), began);
+        state.waits.insert(name.clone(), (began, span));
         Wait { journal: self.clone(), name, began, left }
+    }
+
+    pub(crate) fn is_preview(&self) -> bool {
+        self.report(|report| report.preview)
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
@@ -284,6 +302,11 @@ impl Wait {
         self.began.elapsed()
     }
 
+    /// With what earlier attempts spent of this `limit`.
+    pub fn spent_of(&self, limit: Period) -> Duration {
+        limit.0.saturating_sub(self.left) + self.elapsed()
+    }
+
     pub fn is_over(&self) -> bool {
         self.elapsed() >= self.left
     }
@@ -303,7 +326,13 @@ impl Wait {
 impl Drop for Wait {
     fn drop(&mut self) {
         let mut state = locked(&self.journal.state);
-        state.waits.remove(&self.name);
+        let reasons = state.progress.waiting_for.join("\n");
+        if let Some((_, span)) = state.waits.remove(&self.name)
+            && self.is_over()
+            && !reasons.is_empty()
+        {
+            crate::spans::fail(&span, &reasons);
+        }
         state.progress.waiting_for.clear();
     }
 }

@@ -1,6 +1,8 @@
 //! Everything in Slipway that touches a cluster: it observes, asks `policy` for a verdict, and acts.
 
 pub mod apply;
+pub mod batch;
+pub mod calls;
 pub mod cluster;
 mod concurrently;
 pub mod explain;
@@ -14,6 +16,7 @@ pub mod removal;
 pub mod rounds;
 mod session;
 pub mod source;
+mod spans;
 pub mod store;
 mod survey;
 mod task;
@@ -21,5 +24,4 @@ pub mod temporal;
 mod wait;
 
 pub use concurrently::concurrently;
-pub use session::finish::{finish, recount};
 pub use task::{Engine, Site, Task};

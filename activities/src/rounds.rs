@@ -4,6 +4,7 @@ use crate::store::Store;
 use crate::task::Engine;
 use crate::{concurrently, metrics};
 use slipway_contract::failure::Failure;
+use slipway_contract::view::is_listed;
 use slipway_policy::identity::StackId;
 use slipway_policy::record::Outcome;
 use std::time::Duration;
@@ -42,7 +43,8 @@ async fn visit(engine: &Engine, context: &str) -> Result<(), Failure> {
                     tracing::warn!("{}", failure.message);
                 }
             }
-            (_, Ok(stored)) if stored.head.is_unused() || !stored.head.needs_a_person(now) => {}
+            (_, Ok(stored))
+                if !is_listed(&stored.head, now) || !stored.head.needs_a_person(now) => {}
             (_, Ok(stored)) if stored.head.is_overdue(now) => waiting.push("overdue".to_owned()),
             (_, Ok(stored)) => waiting.push(stored.head.outcome(now).to_string()),
             (_, Err(_)) => waiting.push(Outcome::Failed.to_string()),

@@ -1,11 +1,12 @@
 //! What every piece of work has at hand.
 
-use crate::cluster::{Cluster, Clusters};
+use crate::cluster::{Cluster, Clusters, Owner};
 use crate::journal::{Journal, Wait};
 use crate::store::Store;
 use slipway_contract::failure::Failure;
 use slipway_contract::input::Target;
 use slipway_contract::remedy::Remedy;
+use slipway_contract::report::{Report, push_new};
 use slipway_contract::settings::Settings;
 use slipway_policy::identity::StackId;
 use slipway_policy::period::Period;
@@ -16,8 +17,6 @@ use std::{ops::Deref, path::PathBuf, sync::Arc};
 pub struct Engine {
     pub settings: Arc<Settings>,
     clusters: Arc<Clusters>,
-    /// In place of the kubeconfig's current one.
-    default_context: Option<String>,
 }
 
 /// Work in one cluster.
@@ -39,21 +38,18 @@ pub struct Task {
 
 impl Engine {
     /// Without a `kubeconfig`, clusters are found in Kubernetes's standard ways.
-    pub fn new(
-        settings: Settings,
-        kubeconfig: Option<PathBuf>,
-        default_context: Option<String>,
-    ) -> Self {
+    pub fn new(settings: Settings, kubeconfig: Option<PathBuf>, owner: Owner) -> Self {
         let settings = Arc::new(settings);
-        Self {
-            clusters: Arc::new(Clusters::new(settings.clone(), kubeconfig)),
-            settings,
-            default_context,
-        }
+        Self { clusters: Arc::new(Clusters::new(settings.clone(), kubeconfig, owner)), settings }
     }
 
     pub async fn cluster(&self, context: Option<&str>) -> Result<Cluster, Failure> {
-        self.clusters.get(context.or(self.default_context.as_deref())).await
+        self.clusters.get(context).await
+    }
+
+    /// The one for work that names none.
+    pub fn default_context(&self) -> Option<String> {
+        self.clusters.default_context()
     }
 
     /// Those that it may serve.
@@ -68,6 +64,7 @@ impl Engine {
     ) -> Result<Site, Failure> {
         let timeout = target.timeout.unwrap_or(self.settings.timeout);
         let cluster = self.cluster(target.context.as_deref()).await?.within(timeout.0);
+        let cluster = cluster.traced_for(&journal);
         journal.report(|report| {
             (report.context, report.server) =
                 (Some(cluster.context().to_owned()), Some(cluster.server()));
@@ -117,6 +114,16 @@ impl Task {
 
     pub fn suggest(&self, remedy: &Remedy) {
         self.journal.suggest(remedy.command(&self.target));
+        self.journal
+            .report(|report| push_new(&mut report.remedies, remedy.suggestion(&self.target)));
+    }
+
+    /// For a preview within an operation. What it finds goes into a report of its own.
+    pub(crate) fn apart(&self, begun: Report) -> Self {
+        let journal =
+            Journal::new(Report { preview: true, carry: None, ..begun }, Default::default());
+        let cluster = self.cluster.clone().traced_for(&journal);
+        Self { site: Site { journal, cluster, ..self.site.clone() }, ..self.clone() }
     }
 
     pub fn store(&self) -> Store {
@@ -129,16 +136,4 @@ impl Deref for Task {
     fn deref(&self) -> &Site {
         &self.site
     }
-}
-
-/// The span of one thing done to one object.
-pub(crate) fn object_span(verb: &str, key: &slipway_policy::identity::ObjectKey) -> tracing::Span {
-    tracing::debug_span!(
-        "object",
-        otel.name = format!("{verb} {}", key.kind),
-        otel.status_code = tracing::field::Empty,
-        k8s.namespace.name = key.namespace(),
-        k8s.object.kind = key.kind.kind,
-        k8s.object.name = key.name,
-    )
 }

@@ -42,6 +42,11 @@ fn parse(text: &str, folder: &Path) -> Result<Settings, String> {
     if settings.task_queue.is_empty() {
         return Err("task-queue is empty".to_owned());
     }
+    let is_blank =
+        |name: &&String| settings.task_queue_of(Some(name)).is_some_and(String::is_empty);
+    if let Some(name) = settings.contexts.keys().find(is_blank) {
+        return Err(format!("contexts.{name}: task-queue is empty"));
+    }
     let is_known = |text: &&String| {
         url::Url::parse(text)
             .is_ok_and(|url| ["http", "https", "oci", "ssh", "git", "file"].contains(&url.scheme()))
@@ -72,7 +77,7 @@ mod tests {
         let uncommented = parse(&example.replace("\n#: ", "\n"), Path::new("")).unwrap();
         assert_eq!(
             (uncommented.rules.len(), uncommented.injected.len(), uncommented.contexts.len()),
-            (1, 1, 1)
+            (1, 1, 2)
         );
     }
 

@@ -46,6 +46,51 @@ activities! {
     Resolve
 }
 
+/// Internal: carries out a [`Call`](crate::call::Call).
+#[derive(Clone, Copy)]
+pub struct Serve;
+
+impl ActivityDefinition for Serve {
+    type Input = ServeInput;
+    type Output = Value;
+
+    fn name(&self) -> &str {
+        "slipway.Serve"
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ServeInput {
+    pub call: String,
+    pub input: Value,
+}
+
+/// Internal: returns what a workflow may branch on of its worker's settings. On another task queue
+/// than the workflow's, it shows that a worker polls there.
+#[derive(Clone, Copy)]
+pub struct DescribeWorker;
+
+impl ActivityDefinition for DescribeWorker {
+    type Input = ();
+    type Output = WorkerDescription;
+
+    fn name(&self) -> &str {
+        "slipway.DescribeWorker"
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WorkerDescription {
+    /// The one that it uses for an input that names none.
+    pub context: Option<String>,
+    /// By context.
+    pub task_queues: std::collections::BTreeMap<String, String>,
+    pub queue_timeout: Option<slipway_policy::period::Period>,
+    /// The settings ask for search attributes, and all of them are registered.
+    pub is_searchable: bool,
+}
+
 /// An activity that Slipway's workflows run as a step of an operation.
 pub trait StepActivity: ActivityDefinition<Input = Value, Output = Report> + Copy {
     type StepInput: Input;

@@ -1,13 +1,40 @@
 //! A workflow's argument, taken as it comes.
 
+use crate::failure::{Code, Failure};
 use crate::report::Report;
 use serde_json::Value;
+use slipway_policy::text::{printable, shortened};
 use temporalio_protos::temporal::api::common::v1::Payload;
 use temporalio_workflow::common::data_converters::{
     GenericPayloadConverter, PayloadConversionError, SerializationContext, TemporalDeserializable,
     TemporalSerializable,
 };
 use temporalio_workflow::common::{HasWorkflowDefinition, WorkflowDefinition};
+
+/// The only field of an argument that was still encoded. Its value is the encoding.
+const ENCODED_AS: &str = "$encodedAs";
+
+/// The encoding of a payload that has been through a codec. None for a plain one.
+pub fn codec_encoding(payload: &Payload) -> Option<String> {
+    const PLAIN: [&str; 5] =
+        ["json/plain", "json/protobuf", "binary/null", "binary/plain", "binary/protobuf"];
+    let encoding = String::from_utf8_lossy(payload.metadata.get("encoding")?);
+    // A codec that stores payloads elsewhere may keep the encoding, and add a key of its own.
+    let is_marked = payload.metadata.keys().any(|key| key != "encoding" && key != "messageType");
+    (is_marked || !PLAIN.contains(&encoding.as_ref()))
+        .then(|| shortened(&printable(&encoding), 100))
+}
+
+pub fn missing_codec(encoding: &str) -> Failure {
+    Code::InvalidInput.because(format!(
+        "a payload is encoded as {encoding}, and Slipway has no codec to decode it; set \
+         TEMPORAL_CODEC_ENDPOINT for the worker and the CLI"
+    ))
+}
+
+pub(crate) fn check_decoded(argument: &Value) -> Result<(), Failure> {
+    argument[ENCODED_AS].as_str().map_or(Ok(()), |encoding| Err(missing_codec(encoding)))
+}
 
 /// Never fails to deserialise: a missing argument, or one that is not JSON, is null.
 #[derive(Clone, Debug)]
@@ -27,7 +54,10 @@ impl TemporalDeserializable for Argument {
         _: &SerializationContext<'_>,
         payload: Payload,
     ) -> Result<Self, PayloadConversionError> {
-        Ok(Self(serde_json::from_slice(&payload.data).unwrap_or_default()))
+        Ok(Self(match (serde_json::from_slice(&payload.data), codec_encoding(&payload)) {
+            (Err(_), Some(encoding)) => serde_json::json!({ENCODED_AS: encoding}),
+            (json, _) => json.unwrap_or_default(),
+        }))
     }
 
     fn from_payloads(
@@ -97,5 +127,22 @@ impl WorkflowDefinition for NamedWorkflow {
 }
 
 impl HasWorkflowDefinition for NamedWorkflow {
+    type Run = Self;
+}
+
+/// A workflow whose result is not a report: one of a [`Call`](crate::call::Call), or someone else's.
+#[derive(Clone)]
+pub struct JsonWorkflow(pub String);
+
+impl WorkflowDefinition for JsonWorkflow {
+    type Input = Value;
+    type Output = Argument;
+
+    fn name(&self) -> &str {
+        &self.0
+    }
+}
+
+impl HasWorkflowDefinition for JsonWorkflow {
     type Run = Self;
 }

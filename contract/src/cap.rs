@@ -11,6 +11,8 @@ use slipway_policy::text::{counted, shortened};
 
 /// Bytes of JSON for each list. With all of them full, a report stays under Temporal's warning size.
 const LIST_BYTES: usize = 32 * 1024;
+/// For the objects of a plan, which a person is to review.
+const PLAN_BYTES: usize = 320 * 1024;
 const TEXT_BYTES: usize = 4 * 1024;
 const MOST_LOGS: usize = 64;
 
@@ -50,16 +52,44 @@ impl Omitted {
 impl Report {
     /// Cuts the report down to what a payload and the record can hold.
     pub fn cap(&mut self) {
-        for list in self.lists() {
-            cap_items(list);
+        self.cap_lists(if self.preview { PLAN_BYTES } else { LIST_BYTES }, LIST_BYTES);
+    }
+
+    /// The record's head is written whole at every renewal of the lock, so a plan gets less room.
+    pub fn cap_for_record(&mut self) {
+        self.cap_lists(LIST_BYTES, LIST_BYTES);
+    }
+
+    /// For one of many plans that share a payload. Its counts and its verdict always stay.
+    pub fn cap_as_one_of(&mut self, count: usize) {
+        let share = PLAN_BYTES / count.max(1);
+        self.cap_lists(share, (share / 4).min(LIST_BYTES));
+        self.notes.clear();
+        self.remedies.clear();
+        self.omitted.events += std::mem::take(&mut self.events).len();
+        self.omitted.warnings += cap_lines(&mut self.warnings, share / 4);
+        let hooks = fitting(self.hooks.iter().map(json_bytes), share / 4);
+        self.omitted.hooks += self.hooks.split_off(hooks).len();
+        if let Some(error) = &mut self.error {
+            error.message = shortened(&error.message, share.max(200));
+            cap_evidence(&mut error.evidence, share.clamp(100, LIST_BYTES / 2));
+        }
+    }
+
+    fn cap_lists(&mut self, objects_bytes: usize, other_bytes: usize) {
+        let [objects, others @ ..] = self.lists();
+        cap_items(objects, objects_bytes);
+        for list in others {
+            cap_items(list, other_bytes);
         }
         if let Some(error) = &mut self.error {
             error.message = shortened(&error.message, TEXT_BYTES);
-            cap_evidence(&mut error.evidence);
+            cap_evidence(&mut error.evidence, LIST_BYTES / 2);
         }
         self.omitted.escapes += cap_lines(&mut self.escapes, LIST_BYTES / 4);
         self.omitted.warnings += cap_lines(&mut self.warnings, LIST_BYTES / 4);
         self.omitted.next += cap_lines(&mut self.next, LIST_BYTES / 4);
+        self.align_remedies();
         let hooks = fitting(self.hooks.iter().map(json_bytes), LIST_BYTES / 2);
         self.omitted.hooks += self.hooks.split_off(hooks).len();
         self.notes = shortened(&self.notes, LIST_BYTES / 2);
@@ -78,20 +108,29 @@ pub fn keep_latest(events: &mut Vec<Event>) {
 }
 
 /// Naming objects and fields matters most, so line diffs get only the room that is left over.
-fn cap_items(items: &mut Vec<Item>) {
+fn cap_items(items: &mut Vec<Item>, bytes: usize) {
     for item in items.iter_mut() {
         item.reason = shortened(&item.reason, TEXT_BYTES);
-        let kept = fitting(item.changes.iter().map(change_bytes), TEXT_BYTES);
+        let kept = fitting(item.changes.iter().map(change_bytes), (bytes / 8).max(TEXT_BYTES));
         item.omitted_changes += item.changes.len() - kept;
         item.changes.truncate(kept);
     }
-    if items.iter_mut().map(item_bytes).sum::<usize>() > LIST_BYTES {
+    let mut total = items.iter_mut().map(item_bytes).sum::<usize>();
+    // A new object's contents are in the caller's manifests, so they go before any name does.
+    for item in items.iter_mut().rev().filter(|item| item.action == Action::Create) {
+        if total > bytes {
+            total -= item_bytes(item);
+            item.omitted_changes += std::mem::take(&mut item.changes).len();
+            total += item_bytes(item);
+        }
+    }
+    if total > bytes {
         items
             .sort_by_key(|item| (item.action != Action::Refused, item.action == Action::Unchanged));
-        let kept = fitting(items.iter_mut().map(item_bytes), LIST_BYTES);
+        let kept = fitting(items.iter_mut().map(item_bytes), bytes);
         items.truncate(kept);
     }
-    let mut room = LIST_BYTES.saturating_sub(items.iter_mut().map(item_bytes).sum());
+    let mut room = bytes.saturating_sub(items.iter_mut().map(item_bytes).sum());
     for change in items.iter_mut().flat_map(|item| &mut item.changes) {
         let kept = fitting(change.diff.iter().map(json_bytes), room);
         change.omitted_lines += change.diff.len() - kept;
@@ -115,12 +154,11 @@ fn change_bytes(change: &FieldChange) -> usize {
 }
 
 /// A failure also travels without its report, so the cut is told in a last line.
-fn cap_evidence(lines: &mut Vec<String>) {
-    const BYTES: usize = LIST_BYTES / 2;
+fn cap_evidence(lines: &mut Vec<String>, bytes: usize) {
     const LAST_LINE_BYTES: usize = 64;
     let total = lines.len();
-    if cap_lines(lines, BYTES) > 0 {
-        cap_lines(lines, BYTES - LAST_LINE_BYTES);
+    if cap_lines(lines, bytes) > 0 {
+        cap_lines(lines, bytes - LAST_LINE_BYTES);
         lines.push(format!("… {} left out", counted(total - lines.len(), "more line")));
     }
 }
@@ -140,7 +178,7 @@ fn json_bytes<T: Serialize>(value: &T) -> usize {
 }
 
 /// How many of the first sizes fit in `bytes`.
-fn fitting(sizes: impl Iterator<Item = usize>, bytes: usize) -> usize {
+pub(crate) fn fitting(sizes: impl Iterator<Item = usize>, bytes: usize) -> usize {
     let totals = sizes.scan(0, |total, size| {
         *total += size;
         Some(*total)

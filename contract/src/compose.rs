@@ -13,6 +13,7 @@ pub trait Input: Serialize + Sized {
     fn from_fields(fields: &Value) -> Result<Self, Failure>;
 
     fn parse(json: &Value) -> Result<Self, Failure> {
+        crate::argument::check_decoded(json)?;
         let Value::Object(given) = json else {
             return Err(Code::InvalidInput.because("the input must be a JSON object"));
         };
@@ -41,6 +42,7 @@ pub trait Input: Serialize + Sized {
         let is_blank = |value: &Value| {
             matches!(value, Value::Null | Value::Bool(false))
                 || value.as_array().is_some_and(Vec::is_empty)
+                || value.as_object().is_some_and(Map::is_empty)
         };
         let (blank, filled): (Map<_, _>, Map<_, _>) =
             fields_of(self).into_iter().partition(|(_, value)| is_blank(value));

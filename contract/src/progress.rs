@@ -24,6 +24,12 @@ pub struct Progress {
     /// Set while the operation waits for approval.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gate: Option<Digest>,
+    /// What that approval would cover, with its diff.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Box<crate::report::Report>>,
+    /// Of a batch: the stage that it is in, or waits to begin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<slipway_policy::identity::Label>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stacks: Vec<StackResult>,
     /// The latest ones.

@@ -1,7 +1,11 @@
 //! What a person can do next, and the command that does it.
 
 use crate::input::{Release, Target};
-use slipway_policy::identity::ObjectName;
+use crate::workflow;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use slipway_policy::identity::{Label, ObjectName};
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +34,55 @@ pub enum Remedy {
     },
 }
 
+/// A remedy as a Temporal client takes it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Suggestion {
+    /// The workflow to start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workflow: Option<String>,
+    /// Its input. A deploy's lacks only the `source`.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub input: Map<String, Value>,
+    /// In place of those: fields to add to the same input, before it is sent again.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub add: Map<String, Value>,
+    /// Or the update to send to the workflow that waits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub update: Option<String>,
+    /// The line of `next` that does the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+}
+
+/// What a refused deploy lacked.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Permission {
+    TakeOver,
+    ForceConflicts,
+    AllowMove,
+}
+
+impl Permission {
+    pub const ALL: [Self; 3] = [Self::TakeOver, Self::ForceConflicts, Self::AllowMove];
+
+    /// As a field, and as a flag.
+    pub fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::TakeOver => ("takeOver", "--take-over"),
+            Self::ForceConflicts => ("forceConflicts", "--force-conflicts"),
+            Self::AllowMove => ("allowMove", "--allow-move"),
+        }
+    }
+}
+
+impl Suggestion {
+    pub fn adding(permissions: &[Permission]) -> Self {
+        let add = permissions.iter().map(|it| (it.names().0.to_owned(), json!(true)));
+        Self { add: add.collect(), ..Self::default() }
+    }
+}
+
 /// One way past one guard.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Escape {
@@ -38,9 +91,21 @@ pub enum Escape {
     DeleteOccupants(String),
     LetKroDelete(ObjectName),
     ReleaseFinalizer(Release),
+    IgnoreDependant(Label),
 }
 
 impl Escape {
+    fn fields(&self) -> Value {
+        match self {
+            Self::Forget => json!({"forget": true}),
+            Self::NoHooks => json!({"noHooks": true}),
+            Self::DeleteOccupants(namespace) => json!({"deleteOccupants": [namespace]}),
+            Self::LetKroDelete(child) => json!({"letKroDelete": [child]}),
+            Self::ReleaseFinalizer(release) => json!({"releaseFinalizer": [release]}),
+            Self::IgnoreDependant(stack) => json!({"ignoreDependant": [stack]}),
+        }
+    }
+
     fn words(&self) -> Vec<String> {
         let (flag, value) = match self {
             Self::Forget => ("--forget", None),
@@ -48,6 +113,7 @@ impl Escape {
             Self::DeleteOccupants(namespace) => ("--delete-occupants", Some(namespace.clone())),
             Self::LetKroDelete(child) => ("--let-kro-delete", Some(child.to_string())),
             Self::ReleaseFinalizer(release) => ("--release-finalizer", Some(release.to_string())),
+            Self::IgnoreDependant(stack) => ("--ignore-dependant", Some(stack.to_string())),
         };
         std::iter::once(flag.to_owned()).chain(value).collect()
     }
@@ -60,6 +126,45 @@ impl fmt::Display for Escape {
 }
 
 impl Remedy {
+    pub fn suggestion(&self, target: &Target) -> Suggestion {
+        use crate::call::{self, Call};
+        let command = Some(self.command(target));
+        let update = |name: &str| Suggestion {
+            update: Some(name.to_owned()),
+            command: command.clone(),
+            ..Suggestion::default()
+        };
+        let (workflow, fields) = match self {
+            Self::Approve => return update(workflow::APPROVE),
+            Self::Reject => return update(workflow::REJECT),
+            Self::Status => (call::Status::NAME, json!({})),
+            Self::History => (call::History::NAME, json!({})),
+            Self::FollowLogs => (call::Logs::NAME, json!({})),
+            Self::Unprotect => (call::Protect::NAME, json!({"off": true})),
+            Self::Retry => (workflow::RETRY, json!({})),
+            Self::Restore => (workflow::RESTORE, json!({})),
+            Self::Deploy => (workflow::DEPLOY, json!({})),
+            Self::Teardown => (workflow::TEARDOWN, json!({})),
+            Self::PreviewTeardown => (workflow::TEARDOWN, json!({"preview": true})),
+            Self::TeardownWith(escape) => (workflow::TEARDOWN, escape.fields()),
+            Self::Release(releases) => (workflow::TEARDOWN, json!({"releaseFinalizer": releases})),
+            Self::Prune { revision } => {
+                (workflow::ROLLBACK, json!({"revision": revision, "prune": "owned-only"}))
+            }
+            Self::UndoDrift { revision } => {
+                (workflow::ROLLBACK, json!({"revision": revision, "forceConflicts": true}))
+            }
+        };
+        let aim = json!({"stack": target.stack, "context": target.context, "recordNamespace": target.record_namespace});
+        let given = [aim, fields].into_iter().filter_map(|it| it.as_object().cloned()).flatten();
+        Suggestion {
+            workflow: Some(workflow.to_owned()),
+            input: given.filter(|(_, value)| !value.is_null()).collect(),
+            command,
+            ..Suggestion::default()
+        }
+    }
+
     pub fn command(&self, target: &Target) -> String {
         match self {
             Self::Status => target.command("status", &[]),

@@ -2,9 +2,10 @@
 
 use crate::batch::StackResult;
 use crate::failure::{Code, Failure};
-use crate::input::Escapes;
-use crate::item::{Action, Item};
-use crate::remedy::Escape;
+use crate::input::{Escapes, Target};
+use crate::item::{Action, CauseKind, Item};
+use crate::remedy::{Escape, Permission, Remedy, Suggestion};
+use crate::stage::StageResult;
 use crate::step::Carry;
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -13,7 +14,7 @@ use serde_json::Value;
 use slipway_policy::container_log::{ContainerLog, merge_logs};
 use slipway_policy::hook::HookItem;
 use slipway_policy::identity::{Digest, Label, NAMESPACE};
-use slipway_policy::record::{Event, Outcome, Verb, merge_events};
+use slipway_policy::record::{Event, Outcome, Undo, Verb, merge_events};
 use slipway_policy::text::clean_json;
 use std::collections::{BTreeMap, BTreeSet};
 use temporalio_workflow::common::error::ApplicationFailure;
@@ -89,6 +90,14 @@ pub struct Report {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stacks: Vec<StackResult>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<StageResult>,
+    /// Of a batch's plan or preview: each stack's own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub results: Vec<Report>,
+    /// Of a rollback with `undo`: why it left the stack as it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undo: Option<Undo>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<Event>,
     /// The ends of one-shots' logs. The record does not keep them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -97,6 +106,9 @@ pub struct Report {
     pub omitted: Omitted,
     /// The commands that a person would run next.
     pub next: Vec<String>,
+    /// The same for a program, as far as Slipway's own workflows do them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub remedies: Vec<Suggestion>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
     pub carry: Option<Carry>,
@@ -156,6 +168,24 @@ impl Report {
 
     pub fn has_changes(&self) -> bool {
         self.counts.keys().any(|action| action.changes_something()) || !self.hooks.is_empty()
+    }
+
+    /// Of what a gate holds back: whether that is a whole deploy, and not a prune or a teardown.
+    pub fn is_plan_of_deploy(&self) -> bool {
+        self.operation == Verb::Deploy && self.bundle.is_some()
+    }
+
+    /// Makes up for what was cut from a gate's report, from all that the record has of that gate.
+    pub fn fill_in(&mut self, shown: Vec<Item>) {
+        let (deleted, objects): (Vec<_>, Vec<_>) =
+            shown.into_iter().partition(|it| it.action == Action::Delete);
+        if !objects.is_empty() {
+            self.objects = objects;
+        }
+        if deleted.len() > self.deleted.len() {
+            self.counts.insert(Action::Delete, deleted.len());
+            self.deleted = deleted;
+        }
     }
 
     /// Moves what was written or deleted into a report of its own.
@@ -237,6 +267,37 @@ impl Report {
         self.next.sort_by_key(|command| command.starts_with("slipway teardown "));
     }
 
+    pub fn offer(&mut self, remedy: &Remedy, target: &Target) {
+        self.suggest(remedy.command(target));
+        push_new(&mut self.remedies, remedy.suggestion(target));
+    }
+
+    /// A retry would meet the same conflicts, so this offers what settles them in its place.
+    pub fn offer_permissions(&mut self) {
+        let permission = |item: &Item| match item.cause? {
+            CauseKind::OtherStack => Some(Permission::TakeOver),
+            CauseKind::FieldConflict | CauseKind::DissentingHolders => {
+                Some(Permission::ForceConflicts)
+            }
+            _ => None,
+        };
+        let lacking: Vec<Permission> = self.objects.iter().filter_map(permission).collect();
+        if !lacking.is_empty() {
+            self.remedies.retain(|it| it.workflow.as_deref() != Some(crate::workflow::RETRY));
+            push_new(&mut self.remedies, Suggestion::adding(&lacking));
+        }
+    }
+
+    /// Keeps `remedies` to what `next` still has, and in its order.
+    pub fn align_remedies(&mut self) {
+        let place = |remedy: &Suggestion| match &remedy.command {
+            Some(command) => self.next.iter().position(|it| it == command).map(|at| at + 1),
+            None => Some(0),
+        };
+        self.remedies.retain(|remedy| place(remedy).is_some());
+        self.remedies.sort_by_key(place);
+    }
+
     /// Takes in the report of one step.
     pub fn absorb(&mut self, mut step: Self) {
         for (own, more) in self.lists().into_iter().zip(step.lists()) {
@@ -252,6 +313,10 @@ impl Report {
         ] {
             more.into_iter().for_each(|line| push_new(own, line));
         }
+        for remedy in step.remedies {
+            push_new(&mut self.remedies, remedy);
+        }
+        self.outputs.extend(step.outputs);
         let new_events = step.events.iter().filter(|event| !self.events.contains(event)).count();
         let all_events = self.events.len() + new_events;
         merge_events(&mut self.events, &step.events);
@@ -303,6 +368,7 @@ impl Report {
         Self {
             logs: Vec::new(),
             notes: String::new(),
+            outputs: BTreeMap::new(),
             omitted: Omitted { logs: 0, ..self.omitted },
             rollback: self.rollback.as_ref().map(|rollback| Box::new(rollback.without_logs())),
             ..self.clone()
@@ -322,7 +388,7 @@ impl Report {
     }
 }
 
-pub fn push_new(lines: &mut Vec<String>, line: String) {
+pub fn push_new<T: PartialEq>(lines: &mut Vec<T>, line: T) {
     if !lines.contains(&line) {
         lines.push(line);
     }
@@ -349,7 +415,7 @@ mod tests {
                 report.add(action.on(&key).because(&long));
             }
             report.warnings.push(long.clone());
-            report.events.push(Event { at: Timestamp::UNIX_EPOCH, text: long.clone() });
+            report.events.push(Event::new(Timestamp::UNIX_EPOCH, &long));
         }
         report.conclude(Err(Code::Blocked.because(&long).showing(vec![&long; 500])));
         report.cap();

@@ -9,10 +9,26 @@ use slipway_policy::period::Period;
 use slipway_policy::removal::occupancy::Injected;
 use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroU16, path::PathBuf};
 
+pub const DEFAULT_QUEUE_TIMEOUT: Period = Period::seconds(60);
+
+/// Each is a keyword.
+pub mod search_attribute {
+    pub const STACK: &str = "SlipwayStack";
+    pub const CONTEXT: &str = "SlipwayContext";
+    pub const OPERATION: &str = "SlipwayOperation";
+    pub const CALLER: &str = "SlipwayCaller";
+    pub const OUTCOME: &str = "SlipwayOutcome";
+    pub const ALL: [&str; 5] = [STACK, CONTEXT, OPERATION, CALLER, OUTCOME];
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Settings {
     pub task_queue: String,
+    /// How long work may lie in a task queue that no worker polls.
+    pub queue_timeout: Period,
+    /// Sets the search attributes on each workflow, if they are registered.
+    pub search_attributes: bool,
     pub record_namespace: Label,
     /// Bounds each wait on the cluster.
     pub timeout: Period,
@@ -24,7 +40,7 @@ pub struct Settings {
     pub profiles: Profiles,
     pub worker: Worker,
     pub sources: Sources,
-    /// If any is listed, the worker serves only these contexts.
+    /// If any is listed for the worker's own task queue, or for none, it serves no unlisted context.
     pub contexts: BTreeMap<String, Context>,
     /// Readiness rules, which win over the shipped ones.
     pub rules: Vec<Rule>,
@@ -38,6 +54,8 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             task_queue: "slipway".to_owned(),
+            queue_timeout: DEFAULT_QUEUE_TIMEOUT,
+            search_attributes: false,
             record_namespace: Label::default_record_namespace(),
             timeout: crate::input::DEFAULT_TIMEOUT,
             grace: Period::seconds(20),
@@ -51,6 +69,25 @@ impl Default for Settings {
             injected: Vec::new(),
             ignore_fields: Vec::new(),
         }
+    }
+}
+
+impl Settings {
+    /// The task queue that a context has to itself.
+    pub fn task_queue_of(&self, context: Option<&str>) -> Option<&String> {
+        self.contexts.get(context?)?.task_queue.as_ref()
+    }
+
+    /// The listed contexts that are not another queue's. If there are none, any context is served.
+    pub fn own_contexts(&self) -> Vec<String> {
+        let is_own = |(_, context): &(&String, &Context)| {
+            context.task_queue.as_ref().is_none_or(|queue| *queue == self.task_queue)
+        };
+        self.contexts.iter().filter(is_own).map(|(name, _)| name.clone()).collect()
+    }
+
+    pub fn allows_context(&self, name: &str) -> bool {
+        self.contexts.contains_key(name) || self.own_contexts().is_empty()
     }
 }
 
@@ -89,6 +126,8 @@ pub struct Sources {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Context {
+    /// Where the workers poll that reach this cluster.
+    pub task_queue: Option<String>,
     /// The user to act as.
     pub impersonate: Option<String>,
     pub impersonate_groups: Vec<String>,

@@ -59,6 +59,18 @@ pub struct ApplyStep {
     /// As in the deploy's input.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record_namespace_uid: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consent: Option<Consent>,
+}
+
+/// What a deploy's first step must settle before any write.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Consent {
+    /// Write nothing: show the plan, and give up the lock if that would change anything.
+    /// With the plan that was expected, if one was.
+    Ask(Option<Digest>),
+    Given(Digest),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -77,6 +89,9 @@ pub struct ApplyOutput {
 #[serde(default)]
 pub struct WaitStep {
     pub wave: Option<i32>,
+    /// The deploy is done, and only its outputs are read.
+    #[serde(rename = "forOutputs", skip_serializing_if = "std::ops::Not::not")]
+    pub for_outputs: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -17,13 +17,15 @@ pub enum Standing {
 crate::display_as_serialized!(Standing);
 
 pub struct Member<'a> {
+    /// Its entry in the file, which may name several contexts.
+    pub entry: usize,
     pub name: &'a str,
     pub context: Option<&'a str>,
     pub depends_on: Vec<&'a str>,
 }
 
 /// For each stack, by position, the stacks that must succeed before it.
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Graph(Vec<Vec<usize>>);
 
 impl Graph {
@@ -31,12 +33,13 @@ impl Graph {
     pub fn new(members: &[Member]) -> Result<Self, String> {
         let mut needs = Vec::new();
         for (index, member) in members.iter().enumerate() {
+            let entry = member.entry;
             if members[..index]
                 .iter()
                 .any(|other| (other.name, other.context) == (member.name, member.context))
             {
                 return Err(format!(
-                    "stacks[{index}]: {} is listed twice for one context",
+                    "stacks[{entry}]: {} is listed twice for one context",
                     member.name
                 ));
             }
@@ -46,7 +49,7 @@ impl Graph {
                     (0..members.len()).filter(|other| members[*other].name == *name).collect();
                 if named.is_empty() {
                     return Err(format!(
-                        "stacks[{index}].dependsOn: the batch has no stack {name}"
+                        "stacks[{entry}].dependsOn: the batch has no stack {name}"
                     ));
                 }
                 let near =
@@ -98,18 +101,25 @@ impl Graph {
         Self(vec![Vec::new(); self.0.len()])
     }
 
-    pub fn next_to_start(
-        &self,
-        standings: &[Standing],
+    pub fn needs(&self, stack: usize) -> &[usize] {
+        &self.0[stack]
+    }
+
+    /// Those of `among` that may start now, in that order.
+    pub fn startable<'a>(
+        &'a self,
+        standings: &'a [Standing],
+        among: &'a [usize],
         concurrency: usize,
         max_failures: usize,
-    ) -> Option<usize> {
+    ) -> impl Iterator<Item = usize> + 'a {
         let count = |wanted| standings.iter().filter(|standing| **standing == wanted).count();
-        if count(Standing::Running) >= concurrency || count(Standing::Failed) > max_failures {
-            return None;
-        }
-        (0..standings.len())
-            .find(|at| standings[*at] == Standing::Pending && self.unmet(*at, standings).is_none())
+        let has_room =
+            count(Standing::Running) < concurrency && count(Standing::Failed) <= max_failures;
+        let is_due = move |at: &usize| {
+            has_room && standings[*at] == Standing::Pending && self.unmet(*at, standings).is_none()
+        };
+        among.iter().copied().filter(is_due)
     }
 
     /// A stack that had to succeed first, and has not. It looks past those that have: one that was

@@ -145,7 +145,23 @@ impl Action {
     }
 }
 
+const AGE: &str = "terminating for ";
+
+/// The part of a reason that gives an object's age.
+pub fn terminating_for(since: Timestamp, now: Timestamp) -> String {
+    format!("{AGE}{}", crate::period::Period::between(since, now).rounded())
+}
+
 impl Item {
+    /// Its reason, with the age that it has now. A stored one has the age that it had then.
+    pub fn reason_at(&self, now: Timestamp) -> String {
+        let current = |part: &str| match self.terminating_since.filter(|_| part.starts_with(AGE)) {
+            Some(since) => terminating_for(since, now),
+            None => part.to_owned(),
+        };
+        self.reason.split("; ").map(current).collect::<Vec<_>>().join("; ")
+    }
+
     pub fn because(self, reason: impl Display) -> Self {
         Self { reason: reason.to_string(), ..self }
     }

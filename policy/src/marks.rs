@@ -42,6 +42,30 @@ pub fn is_reserved(name: &str) -> bool {
         || holder_in(name).is_some()
 }
 
+/// A warning for an annotation that seems meant for Slipway, and means nothing to it.
+pub fn misspelt(name: &str) -> Option<String> {
+    const READ: [&str; 10] = [
+        "create-only",
+        "disposable",
+        "ignore-fields",
+        "keep",
+        "replace",
+        "roll-on-config",
+        "run-timeout",
+        "start-timeout",
+        "wait",
+        "wave",
+    ];
+    const WRITTEN: [&str; 2] = ["config-digest", "held"];
+    let (domain, word) =
+        name.split_once('/').filter(|(domain, _)| domain.starts_with("slipway."))?;
+    let is_known = domain == "slipway.dev" && (READ.contains(&word) || WRITTEN.contains(&word));
+    let hint =
+        crate::text::nearest(word, READ).map(|word| format!("; did you mean slipway.dev/{word}?"));
+    (!is_known && !is_reserved(name))
+        .then(|| format!("the annotation {name} has no effect{}", hint.unwrap_or_default()))
+}
+
 pub fn member_selector(stack: &StackId) -> String {
     format!("{STACK}={},{RECORD_NAMESPACE}={}", stack.name, stack.record_namespace)
 }

@@ -32,6 +32,15 @@ pub enum News<'a> {
     Readiness(&'a str),
 }
 
+impl News<'_> {
+    pub fn is_in_result(&self) -> bool {
+        matches!(
+            self,
+            Self::Changed(..) | Self::AppliedMany(_) | Self::DeletedMore(_) | Self::Retained(_)
+        )
+    }
+}
+
 /// An object that is being deleted, with what holds it up.
 pub fn awaited(live: &Live) -> String {
     match live.meta.finalizers.as_slice() {

@@ -116,6 +116,21 @@ pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
     }
 }
 
+/// `; did you mean X?`, if one of the names is a slip of the keys away from what was typed.
+pub fn did_you_mean(
+    typed: &str,
+    names: impl IntoIterator<Item = impl AsRef<str>>,
+) -> Option<String> {
+    nearest(typed, names).map(|name| format!("; did you mean {name}?"))
+}
+
+pub fn nearest(typed: &str, names: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
+    let distance = |name: &str| strsim::damerau_levenshtein(&typed.to_lowercase(), name);
+    let nearest = names.into_iter().map(|it| (distance(it.as_ref()), it.as_ref().to_owned())).min();
+    let is_near = |(distance, name): &(usize, String)| *distance <= (name.len() / 3).clamp(1, 2);
+    nearest.filter(is_near).map(|(_, name)| name)
+}
+
 /// `1 object`, `2 objects`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

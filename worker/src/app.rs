@@ -1,17 +1,19 @@
-//! From the arguments to an exit code, and what every command has at hand.
+//! What every command has at hand.
 
-use crate::cli::{Cli, Command, Format, Global};
-use crate::output::{Exit, Shown, check_written, exit_after, say};
+use crate::cli::{Command, Global};
+use crate::output::{Tone, say, was_typed};
 use crate::telemetry::{Role, Telemetry};
-use clap::Parser;
+use slipway_activities::cluster::{Cluster, Owner};
 use slipway_activities::journal::Journal;
-use slipway_activities::{Engine, Site, Task};
+use slipway_activities::{Engine, Task};
+use slipway_contract::call::Place;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
 use slipway_contract::report::Report;
 use slipway_contract::settings::Settings;
 use slipway_policy::identity::Label;
 use slipway_policy::record::Verb;
+use slipway_policy::text::quoted;
 
 pub struct App {
     pub engine: Engine,
@@ -19,142 +21,99 @@ pub struct App {
     pub telemetry: Telemetry,
 }
 
-pub fn main() -> Exit {
-    let cli = match Cli::try_parse() {
-        Ok(cli) => cli,
-        Err(error) => return usage_error(&error),
-    };
-    // Both kube and Temporal use the process's default. ring is the only provider that is built in.
-    #[expect(deprecated, reason = "only for its lack of post-quantum key exchange")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let format = cli.global.output;
-    let runtime = match tokio::runtime::Builder::new_multi_thread()
-        .enable_all()
-        .thread_stack_size(8 << 20)
-        .build()
-    {
-        Ok(runtime) => runtime,
-        Err(error) => return Shown::from(Code::Unavailable.because(error)).print(format),
-    };
-    let exit = runtime.block_on(async {
-        match App::new(cli.global, &cli.command) {
-            Ok(app) => {
-                let exit = app
-                    .telemetry
-                    .traced(crate::commands::run(&app, cli.command))
-                    .await
-                    .print(format);
-                app.telemetry.flush().await;
-                exit
-            }
-            Err(failure) => Shown::from(failure).print(format),
-        }
-    });
-    // A read of the terminal, or an export to a dead collector, must not hold up the exit.
-    runtime.shutdown_background();
-    exit
-}
-
-/// With `-o json`, even a usage error is one JSON document.
-fn usage_error(error: &clap::Error) -> Exit {
-    let printed = error.print();
-    if !error.use_stderr() {
-        return exit_after(check_written(printed), Exit::Done);
-    }
-    let words: Vec<_> = std::env::args_os().collect();
-    let is_flag = |pair: &[std::ffi::OsString]| {
-        (pair[0] == "-o" || pair[0] == "--output") && pair[1] == "json"
-    };
-    let is_joined = |word: &std::ffi::OsString| {
-        ["-ojson", "-o=json", "--output=json"].iter().any(|form| word == form)
-    };
-    if words.windows(2).any(is_flag)
-        || words.iter().any(is_joined)
-        || std::env::var_os("SLIPWAY_OUTPUT").is_some_and(|form| form == "json")
-    {
-        let text = error.to_string();
-        let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
-        Shown { complaint: String::new(), ..Shown::from(Code::InvalidInput.because(cause)) }
-            .print(Format::Json);
-    }
-    Exit::BadInput
-}
-
 impl App {
-    fn new(global: Global, command: &Command) -> Result<Self, Failure> {
+    pub fn new(global: Global, command: &Command) -> Result<Self, Failure> {
         let mut settings = slipway_config::load(global.config.as_deref())
             .map_err(|error| Code::InvalidInput.because(error))?;
-        settings.task_queue = global.task_queue.clone().unwrap_or(settings.task_queue);
         settings.record_namespace =
             global.record_namespace.clone().unwrap_or(settings.record_namespace);
         settings.timeout = global.timeout.unwrap_or(settings.timeout);
-        let role = match command {
+        let (role, owner, own_queue) = match command {
             Command::Worker(args) => {
                 args.override_settings(&mut settings);
-                Role::Worker(settings.log_format)
+                let own_queue = settings.task_queue_of(global.context.as_deref()).cloned();
+                (
+                    Role::Worker(settings.log_format),
+                    Owner::Worker { context: global.context.clone() },
+                    own_queue,
+                )
             }
-            _ => Role::Command,
+            _ => (Role::Command, Owner::Command, None),
         };
-        let default_context = global.context.clone().filter(|_| matches!(role, Role::Worker(_)));
+        settings.task_queue =
+            global.task_queue.clone().or(own_queue).unwrap_or(settings.task_queue);
         Ok(Self {
             telemetry: Telemetry::start(role),
-            engine: Engine::new(settings, global.kubeconfig.clone(), default_context),
+            engine: Engine::new(settings, global.kubeconfig.clone(), owner),
             global,
         })
     }
 
-    /// The stack as the flags name it. A worker has only these to go by.
-    pub fn target(&self, stack: &Label) -> Target {
-        let settings = &self.engine.settings;
-        Target {
-            stack: stack.clone(),
+    /// The cluster and the record as the flags name them. What is left out is the worker's to choose.
+    pub fn place(&self) -> Place {
+        let (settings, usual) = (&self.engine.settings, Settings::default());
+        let is_chosen = self.global.record_namespace.is_some()
+            || settings.record_namespace != usual.record_namespace;
+        Place {
             context: self.global.context.clone(),
-            record_namespace: Some(settings.record_namespace.clone()),
-            record_uid: None,
+            record_namespace: Some(settings.record_namespace.clone())
+                .filter(|_| is_chosen || !self.global.remote),
             by: Some(who()),
             timeout: self
                 .global
                 .timeout
-                .or(Some(settings.timeout)
-                    .filter(|timeout| *timeout != Settings::default().timeout)),
+                .or(Some(settings.timeout).filter(|it| *it != usual.timeout)),
         }
     }
 
+    pub fn target(&self, stack: &Label) -> Target {
+        self.place().target(stack.clone())
+    }
+
+    /// As far as this process can know it.
+    pub fn context_name(&self) -> Option<String> {
+        let current = || if self.global.remote { None } else { self.engine.default_context() };
+        self.global.context.clone().or_else(current)
+    }
+
+    /// Only a flag wins over a context's own queue. A variable stands for the setting `task-queue`.
+    pub fn task_queue(&self, context: Option<&str>) -> &str {
+        let settings = &self.engine.settings;
+        settings
+            .task_queue_of(context)
+            .filter(|_| !was_typed("--task-queue"))
+            .unwrap_or(&settings.task_queue)
+    }
+
     pub async fn task(&self, verb: Verb, target: &Target) -> Result<Task, Failure> {
-        self.engine
-            .task(target, Journal::new(Report::new(verb, Some(&target.stack)), Default::default()))
-            .await
+        let journal = Journal::new(Report::new(verb, Some(&target.stack)), Default::default());
+        self.engine.task(target, journal).await
     }
 
-    /// For work that concerns no stack.
-    pub async fn site(&self, context: Option<&str>) -> Result<Site, Failure> {
-        let target = Target {
-            context: context.map(str::to_owned),
-            ..self.target(&Label::default_record_namespace())
-        };
-        self.engine.site(&target, Journal::new(Report::default(), Default::default())).await
-    }
-
-    /// The flags that said where this command was to go, and that a suggested one needs too.
+    /// Adds to a suggested command the flags that said where this one was to go.
     /// What a variable or the settings said still holds for that.
-    pub fn typed_aim(&self) -> Vec<(&'static str, String)> {
-        let Global { kubeconfig, config, context, record_namespace, task_queue, .. } = &self.global;
+    pub fn aimed(&self, command: &str) -> String {
+        let Global { kubeconfig, config, context, record_namespace, task_queue, remote, .. } =
+            &self.global;
         let shown =
-            |path: &Option<std::path::PathBuf>| path.as_ref().map(|it| it.display().to_string());
+            |path: &Option<std::path::PathBuf>| path.as_ref().map(|it| quoted(it.display()));
         let flags = [
-            ("--context", context.clone()),
-            ("--record-namespace", record_namespace.as_ref().map(ToString::to_string)),
-            ("--task-queue", task_queue.clone()),
+            ("--context", context.as_ref().map(quoted)),
+            ("--record-namespace", record_namespace.as_ref().map(quoted)),
+            ("--task-queue", task_queue.as_ref().map(quoted)),
             ("--kubeconfig", shown(kubeconfig)),
             ("--config", shown(config)),
+            ("--remote", remote.then(String::new)),
         ];
-        let was_typed = |flag: &str| {
-            std::env::args_os().any(|it| it.to_string_lossy().split('=').next() == Some(flag))
+        let lacks = |flag: &str| {
+            was_typed(flag)
+                && (command.starts_with("slipway ") || flag == "--kubeconfig")
+                && !command.split([' ', '=']).any(|word| word == flag)
         };
-        flags
-            .into_iter()
-            .filter_map(|(flag, value)| Some((flag, value.filter(|_| was_typed(flag))?)))
-            .collect()
+        let more = flags.into_iter().filter(|(flag, _)| lacks(flag));
+        let more = more
+            .filter_map(|(flag, value)| Some(format!(" {flag} {}", value?).trim_end().to_owned()));
+        std::iter::once(command.to_owned()).chain(more).collect()
     }
 
     /// For a command that changes something: it first says where.
@@ -163,10 +122,18 @@ impl App {
         announce(&task.cluster);
         Ok(task)
     }
+
+    /// The same, for a command that needs no task. With `--remote`, only the worker knows where.
+    pub async fn announce(&self) -> Result<(), Failure> {
+        if !self.global.remote {
+            announce(&self.engine.cluster(self.global.context.as_deref()).await?);
+        }
+        Ok(())
+    }
 }
 
-pub fn announce(cluster: &slipway_activities::cluster::Cluster) {
-    say(format!("context {}, server {}", cluster.context(), cluster.server()));
+pub fn announce(cluster: &Cluster) {
+    say(Tone::Quiet.paint(format!("context {}, server {}", cluster.context(), cluster.server())));
 }
 
 pub fn who() -> String {

@@ -9,15 +9,9 @@ use slipway_policy::identity::Label;
 use slipway_policy::period::Period;
 use std::path::PathBuf;
 
-const AFTER_HELP: &str = "\
-With TEMPORAL_ADDRESS set, `slipway worker` does the work. With none, each command starts a Temporal
-server and a worker of its own, and needs the `temporal` program.
-
-Exit codes: 0 done; 1 failed or blocked; 2 bad usage or input; 3 done, but look.";
-
 /// Deploys to Kubernetes, and takes down what it deployed
 #[derive(Parser)]
-#[command(name = "slipway", version, after_help = AFTER_HELP, max_term_width = 110)]
+#[command(name = "slipway", version, max_term_width = 110)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -37,9 +31,9 @@ pub enum Command {
     Retry(retry::Args),
     /// Say why an object does not go, whoever made it
     Explain(explain::Args),
-    /// End a held teardown, or deploy a torn-down stack again from its kept record
+    /// Undo a held teardown, or deploy a torn-down stack again
     Restore(restore::Args),
-    /// Make a stack refuse a teardown, an expiry, and a prune that would empty it
+    /// Make a stack refuse any teardown
     Protect(protect::Args),
     /// Take a stack off the list of those that need a person
     Dismiss(Named),
@@ -47,7 +41,7 @@ pub enum Command {
     Disown(disown::Args),
     /// Show a stack's last operation, and its objects with their children
     Status(status::Args),
-    /// Wait until a stack's running operation has ended and its objects are ready
+    /// Wait until a stack's operation has ended and it is ready
     Wait(Named),
     /// List the stacks of a record namespace
     List(list::Args),
@@ -55,15 +49,15 @@ pub enum Command {
     Logs(logs::Args),
     /// Stop a stack's running operation
     Cancel(cancel::Args),
-    /// Let an operation that waits at a gate delete what it listed
+    /// Let an operation or a stage that waits at a gate go on
     Approve(answer::Args),
-    /// End an operation that waits at a gate, and delete nothing
+    /// End an operation or a batch that waits at a gate
     Reject(answer::Args),
     /// Compare the cluster with a stack's current revision
     Drift(Named),
     /// List a stack's revisions
     History(Named),
-    /// Print a revision's manifests, or its difference from another, with Secrets masked
+    /// Print a revision's manifests, or its difference from another
     Show(show::Args),
     /// Deploy an earlier revision again
     Rollback(rollback::Args),
@@ -75,7 +69,7 @@ pub enum Command {
     Worker(worker::Args),
     /// Check Temporal, the worker, the cluster and the rights needed
     Doctor,
-    /// Print JSON Schemas of the inputs, the results, and the batch and settings files
+    /// Print the JSON Schemas of inputs, results and files
     Schema(schema::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -108,7 +102,7 @@ pub struct Global {
     /// Bounds each wait on the cluster [default: 10m]
     #[arg(long, global = true, env = "SLIPWAY_TIMEOUT", hide_env = true, value_name = "DURATION")]
     pub timeout: Option<Period>,
-    /// The form of results
+    /// The form of results; markdown is for plans and previews
     #[arg(
         short,
         long,
@@ -125,10 +119,14 @@ pub struct Global {
     /// Temporal's task queue [default: slipway]
     #[arg(long, global = true, env = "SLIPWAY_TASK_QUEUE", hide_env = true, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub task_queue: Option<String>,
+    /// Go through Temporal alone, and read no kubeconfig
+    #[arg(long, global = true, env = "SLIPWAY_REMOTE", hide_env = true, value_parser = clap::builder::FalseyValueParser::new())]
+    pub remote: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
     Text,
     Json,
+    Markdown,
 }

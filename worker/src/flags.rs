@@ -1,8 +1,8 @@
 //! Groups of flags that several commands share.
 
 use clap::{Args, ValueEnum};
-use slipway_contract::input::{Applying, DeployOptions, Patience, PruneMode};
-use slipway_policy::identity::ObjectName;
+use slipway_contract::input::{Applying, Patience, PruneMode};
+use slipway_policy::identity::{Digest, ObjectName};
 use slipway_policy::period::Period;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -65,7 +65,7 @@ impl Permissions {
 pub struct Waiting {
     /// Do not wait for readiness, not even between waves
     #[arg(long)]
-    no_wait: bool,
+    pub no_wait: bool,
     /// How long a cause of failure that does not mend itself may last [default: 20s]
     #[arg(long, env = "SLIPWAY_GRACE", hide_env = true, value_name = "DURATION")]
     grace: Option<Period>,
@@ -77,7 +77,7 @@ pub struct Waiting {
     run_timeout: Option<Period>,
     /// How long a gate waits for an answer [default: 48h]
     #[arg(long, value_name = "DURATION")]
-    gate_timeout: Option<Period>,
+    pub gate_timeout: Option<Period>,
 }
 
 impl Waiting {
@@ -93,15 +93,17 @@ impl Waiting {
             run_timeout: self.run_timeout,
         }
     }
+}
 
-    pub fn options(&self, prune: PruneMode) -> DeployOptions {
-        DeployOptions {
-            prune,
-            no_wait: self.no_wait,
-            gate_timeout: self.gate_timeout,
-            ..DeployOptions::default()
-        }
-    }
+/// What binds a deploy to a plan.
+#[derive(Args)]
+pub struct Consent {
+    /// Show the plan, and hold before the first write until `slipway approve`
+    #[arg(long)]
+    pub gated: bool,
+    /// Do exactly what the plan with this digest showed, or nothing
+    #[arg(long, value_name = "PLAN")]
+    pub expect: Option<Digest>,
 }
 
 #[derive(Args, Clone, Copy)]

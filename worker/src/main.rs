@@ -1,15 +1,19 @@
 //! The `slipway` program: a Temporal worker, and the commands that drive it.
 
 mod app;
+mod calls;
 mod cli;
 mod commands;
 mod endpoints;
 mod flags;
+mod help;
+mod inline;
 mod manifests;
 mod output;
+mod start;
 mod telemetry;
 mod temporal;
 
 fn main() -> std::process::ExitCode {
-    app::main().into()
+    start::main().into()
 }

@@ -1,5 +1,6 @@
 //! The flags that name manifests, and reading what they name.
 
+use crate::inline::{Origins, inline};
 use slipway_activities::Task;
 use slipway_activities::apply::Pinned;
 use slipway_activities::source::{self, Access, Found, Reading, Terms};
@@ -61,6 +62,9 @@ pub struct ManifestFlags {
     /// Accept manifests that hold no object
     #[arg(long)]
     allow_empty: bool,
+    /// With --remote, accept that Secrets among the manifests are stored in Temporal's history
+    #[arg(long)]
+    allow_inline_secrets: bool,
 }
 
 impl ManifestFlags {
@@ -85,16 +89,38 @@ impl ManifestFlags {
         }
     }
 
-    pub async fn pin(&self, task: &Task) -> Result<Pinned, Failure> {
-        let manifests = Manifests {
+    fn manifests(&self) -> Manifests {
+        Manifests {
             namespace: self.namespace.clone(),
             create_namespace: self.create_namespace,
             disposable: self.disposable,
             image: self.image.clone(),
             recursive: self.recursive,
             allow_empty: self.allow_empty,
-            ..self.source().into()
-        };
+            allow_inline_secrets: self.allow_inline_secrets,
+            source: self.source(),
+        }
+    }
+
+    pub fn is_chart(&self) -> bool {
+        self.chart.is_some()
+    }
+
+    /// Standard input can be read only once.
+    pub fn can_render_again(&self) -> bool {
+        self.is_chart() && self.values.iter().all(|path| path.as_os_str() != "-")
+    }
+
+    /// For `--remote`.
+    pub async fn inlined(&self) -> Result<(Manifests, Origins), Failure> {
+        let mut manifests = self.manifests();
+        manifests.source = as_artifact(manifests.source);
+        let origins = inline(&mut manifests, &self.sha256, "--allow-inline-secrets").await?;
+        Ok((manifests, origins))
+    }
+
+    pub async fn pin(&self, task: &Task) -> Result<Pinned, Failure> {
+        let manifests = self.manifests();
         let (reading, found) = read(task, &manifests, &self.sha256).await?;
         let (read, mut catalog) = (reading.finish(), Arc::new(Catalog::stable()));
         if !read.0.iter().all(|document| document.object.is_served_by(&catalog)) {
@@ -125,6 +151,17 @@ pub async fn read(
         other => reading.add(other, Terms::of(task, manifests, Access::OWN)).await?,
     };
     Ok((reading, found))
+}
+
+/// A lone `oci://` path is a source of its own, which a worker can fetch and a batch can pin.
+pub fn as_artifact(source: Source) -> Source {
+    if let Source::Paths(paths) = &source
+        && let [only] = paths.as_slice()
+        && let Some(reference) = only.to_str().filter(|it| it.starts_with("oci://"))
+    {
+        return Source::Oci(reference.to_owned());
+    }
+    source
 }
 
 fn is_url(name: &str) -> bool {

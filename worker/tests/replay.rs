@@ -3,7 +3,7 @@
 //! The histories are never edited or replaced. To add one, run
 //! `cargo run --example record_history -- WORKFLOW_ID [RUN_ID] > worker/tests/histories/NAME.json`.
 
-use slipway_workflows::{Batch, Deploy, Expire, Plan, Teardown};
+use slipway_contract::profile::Profile;
 use std::collections::BTreeSet;
 use temporalio_client::WorkflowHistory;
 use temporalio_sdk::workflow_replayer::{WorkflowReplayer, WorkflowReplayerOptions};
@@ -13,12 +13,7 @@ const WORKFLOWS: [&str; 5] =
 
 #[tokio::test]
 async fn recorded_histories_of_every_workflow_replay() -> Result<(), Box<dyn std::error::Error>> {
-    let options = WorkflowReplayerOptions::new()
-        .register_workflow::<Batch>()?
-        .register_workflow::<Deploy>()?
-        .register_workflow::<Expire>()?
-        .register_workflow::<Plan>()?
-        .register_workflow::<Teardown>()?;
+    let options = slipway_workflows::register!(WorkflowReplayerOptions::new(), Profile::default())?;
     let replayer = WorkflowReplayer::new(options.build())?;
     let mut replayed = BTreeSet::new();
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/histories"))? {

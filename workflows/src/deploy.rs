@@ -2,20 +2,22 @@
 
 use crate::expire;
 use crate::operation::Operation;
-use crate::run::{Run, refuse};
+use crate::run::{Done, Run, refuse};
 use serde_json::Value;
 use slipway_contract::Input;
 use slipway_contract::activity::{Apply, Prune, WaitForReady};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{
-    ApplyInput, ApplyOptions, DeployInput, PruneInput, PruneMode, PruneOptions, Subjects, Target,
-    WaitInput,
+    ApplyInput, ApplyOptions, DeployInput, DeployOptions, Manifests, PruneInput, PruneMode,
+    PruneOptions, Subjects, Target, WaitInput,
 };
 use slipway_contract::item::Action;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_contract::source::Source;
-use slipway_contract::step::{ApplyOutput, ApplyStep, Gating, PruneStep, Requested, WaitStep};
+use slipway_contract::step::{
+    ApplyOutput, ApplyStep, Consent, Gating, PruneStep, Requested, WaitStep,
+};
 use slipway_policy::hook::Moment;
 use slipway_policy::record::{Timer, Verb};
 use slipway_policy::text::some_of;
@@ -24,7 +26,7 @@ use temporalio_workflow::{WorkflowContext, WorkflowResult};
 pub async fn plan<W: Operation>(ctx: &WorkflowContext<W>, json: Value) -> WorkflowResult<Report> {
     let input = match parse(&json) {
         Ok(input) => input,
-        Err(failure) => return refuse(Verb::Plan, failure),
+        Err(failure) => return refuse(ctx, Verb::Plan, failure),
     };
     let mut run = Run::new(ctx, Verb::Plan, input.target.clone());
     run.report.preview = true;
@@ -35,18 +37,40 @@ pub async fn plan<W: Operation>(ctx: &WorkflowContext<W>, json: Value) -> Workfl
 pub async fn deploy<W: Operation>(ctx: &WorkflowContext<W>, json: Value) -> WorkflowResult<Report> {
     let input = match parse(&json) {
         Ok(input) => input,
-        Err(failure) => return refuse(Verb::Deploy, failure),
+        Err(failure) => return refuse(ctx, Verb::Deploy, failure),
     };
-    let mut run = Run::new(ctx, Verb::Deploy, input.target.clone());
+    carry_out(Run::new(ctx, Verb::Deploy, input.target.clone()), input).await
+}
+
+pub async fn carry_out<W: Operation>(
+    mut run: Run<'_, W>,
+    input: DeployInput,
+) -> WorkflowResult<Report> {
+    let (ctx, DeployOptions { gated, expect, .. }) = (run.ctx, input.options.clone());
     run.requested = input.options.requested.map(Requested::ByClusterClock).or(run.requested);
-    let expiry = input.options.ttl.map(|ttl| expire::timer_for(&run, Timer::Ttl, ttl));
-    let first = ApplyStep {
-        input: repeatable(&input),
-        record_namespace_uid: input.options.record_namespace_uid.clone(),
-        expiry: expiry.clone(),
-        ..ApplyStep::default()
+    let mut consent = if gated { Some(Consent::Ask(expect)) } else { expect.map(Consent::Given) };
+    let (applied, expiry) = loop {
+        let expiry = input.options.ttl.map(|ttl| expire::timer_for(&run, Timer::Ttl, ttl));
+        let first = ApplyStep {
+            input: repeatable(&input),
+            record_namespace_uid: input.options.record_namespace_uid.clone(),
+            expiry: expiry.clone(),
+            consent,
+            ..ApplyStep::default()
+        };
+        match apply_or_hold(&mut run, &input, "apply", first).await {
+            Ok(Done { held: Some(plan), .. }) => {
+                // A gate that had no plan to show would have to ask again.
+                consent = Some(plan.plan.clone().map_or(Consent::Ask(None), Consent::Given));
+                if let Err(failure) = run.pass_gate(Some(plan), input.options.gate_timeout).await {
+                    return run.finish(Err(failure)).await;
+                }
+            }
+            applied => break (applied.map(|done| done.output), expiry),
+        }
     };
-    let applied = apply(&mut run, &input, "apply", first).await;
+    // Such a deploy may have ended before it had the lock, and a retry would then repeat another.
+    run.can_retry = input.options.expect.is_none() || run.report.revision.is_some();
     let (last_good, has_failure_hooks) =
         (run.carry.last_good_revision, run.carry.has_failure_hooks);
     // A deploy that failed halfway has left objects too, so it expires as well. After an outage or
@@ -65,7 +89,10 @@ pub async fn deploy<W: Operation>(ctx: &WorkflowContext<W>, json: Value) -> Work
         Err(failure) => Err(failure),
     };
     let result = match ready {
-        Ok(has_dropped) => prune(&mut run, &input, has_dropped).await,
+        Ok(has_dropped) => match prune(&mut run, &input, has_dropped).await {
+            Ok(()) => read_outputs(&mut run, &input).await,
+            Err(failure) => Err(failure),
+        },
         Err(failure) => {
             if has_failure_hooks && failure.code.calls_for_failure_hooks() {
                 let step = ApplyStep { hooks: Some(Moment::OnFailure), ..ApplyStep::default() };
@@ -95,7 +122,8 @@ fn repeatable(input: &DeployInput) -> Value {
     input.applying.rerun_failed_jobs = false;
     input.target.record_uid = None;
     (input.options.requested, input.options.record_namespace_uid) = (None, None);
-    input.manifests = Source::Documents(Vec::new()).into();
+    let namespace = input.manifests.namespace.take().filter(|_| !input.options.outputs.is_empty());
+    input.manifests = Manifests { namespace, ..Source::Documents(Vec::new()).into() };
     input.to_json()
 }
 
@@ -105,6 +133,15 @@ async fn apply<W: Operation>(
     summary: &str,
     step: ApplyStep,
 ) -> Result<ApplyOutput, Failure> {
+    apply_or_hold(run, input, summary, step).await.map(|done| done.output)
+}
+
+async fn apply_or_hold<W: Operation>(
+    run: &mut Run<'_, W>,
+    input: &DeployInput,
+    summary: &str,
+    step: ApplyStep,
+) -> Result<Done<ApplyOutput>, Failure> {
     let stored = run.report.bundle.clone().filter(|_| step.wave.is_some() || step.hooks.is_some());
     let manifests =
         stored.map_or_else(|| input.manifests.clone(), |digest| Source::Bundle(digest).into());
@@ -123,7 +160,7 @@ async fn apply<W: Operation>(
         options: options.clone(),
         within,
     };
-    run.step(Apply, summary, step, input).await.map(|done| done.output)
+    run.step(Apply, summary, step, input).await
 }
 
 /// Carries on after the first wave was applied. Returns whether there is anything to prune.
@@ -141,8 +178,13 @@ async fn later_waves<W: Operation>(
                 patience: input.patience.clone(),
                 within,
             };
-            run.step(WaitForReady, "wait for readiness", WaitStep { wave: Some(wave) }, wait)
-                .await?;
+            run.step(
+                WaitForReady,
+                "wait for readiness",
+                WaitStep { wave: Some(wave), for_outputs: false },
+                wait,
+            )
+            .await?;
         }
         let Some(wave) = applied.next_wave else { break };
         let step = ApplyStep { wave: Some(wave), ..ApplyStep::default() };
@@ -166,6 +208,8 @@ async fn prune<W: Operation>(
     let gate = match input.options.prune {
         PruneMode::Never => return Ok(()),
         PruneMode::OwnedOnly => None,
+        // The approval of the plan has covered it.
+        PruneMode::Gated if input.options.gated => None,
         PruneMode::Gated => {
             let asking = PruneStep { gate: Some(Gating::Ask) };
             let held = run.step(Prune, "list what would be pruned", asking, prune).await?.held;
@@ -177,7 +221,28 @@ async fn prune<W: Operation>(
         }
     };
     run.step(Prune, "prune", PruneStep { gate }, prune).await?;
-    run.check_all_was_approved(true)
+    run.check_all_was_approved(input.options.has_gate())
+}
+
+async fn read_outputs<W: Operation>(
+    run: &mut Run<'_, W>,
+    input: &DeployInput,
+) -> Result<(), Failure> {
+    if input.options.outputs.is_empty() {
+        return Ok(());
+    }
+    let read = |target: Target, within| WaitInput {
+        target: target.renamed(Some(target.stack.clone())),
+        subjects: Subjects {
+            outputs: input.options.outputs.clone(),
+            namespace: input.manifests.namespace.clone(),
+            objects: Vec::new(),
+        },
+        patience: Default::default(),
+        within,
+    };
+    let step = WaitStep { wave: None, for_outputs: true };
+    run.step(WaitForReady, "read the outputs", step, read).await.map(drop)
 }
 
 async fn roll_back<W: Operation>(
@@ -202,7 +267,7 @@ async fn roll_back<W: Operation>(
     input.applying.rerun_failed_jobs = false;
     (input.options.message, input.options.provenance) = (None, None);
     // Nobody has approved any delete.
-    if input.options.prune == PruneMode::Gated {
+    if input.options.has_gate() || input.options.expect.is_some() {
         input.options.prune = PruneMode::Never;
     }
     run.settle_unfinished();
@@ -238,5 +303,5 @@ fn tell_what_is_left<W: Operation>(run: &mut Run<'_, W>, rollback: &Report, curr
     }
     let left = some_of(rollback.would_prune.iter().map(|item| &item.key));
     run.report.warnings.push(format!("the rollback does not prune, so it left in place: {left}"));
-    run.report.next.push(Remedy::Prune { revision: current }.command(&run.target));
+    run.report.offer(&Remedy::Prune { revision: current }, &run.target);
 }

@@ -25,6 +25,7 @@ pub struct Expire;
 impl Expire {
     #[run(name = "slipway.Expire")]
     pub async fn run(ctx: &mut WorkflowContext<Self>, input: Value) -> WorkflowResult<()> {
+        crate::labels::introduce(ctx, "expire", &input["teardown"]).await;
         let at: Timestamp =
             parse(&input["at"]).map_err(|failure| Report::default().into_failure(failure))?;
         let left = Period::between(now(ctx), at).max(Period::seconds(1));

@@ -1,19 +1,21 @@
-//! Holding before a delete until a person answers.
+//! Holding until a person answers.
 
+use crate::labels::set_outcome;
 use crate::operation::Operation;
 use crate::run::Run;
 use serde_json::{Value, json};
 use slipway_contract::UpdateArgument;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{Answer, DEFAULT_GATE_TIMEOUT};
+use slipway_contract::input::{ANONYMOUS, Answer, DEFAULT_GATE_TIMEOUT};
 use slipway_contract::item::Action;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::{Approval, Report};
 use slipway_contract::step::Gating;
 use slipway_policy::identity::Digest;
 use slipway_policy::period::Period;
+use slipway_policy::record::{Outcome, Verb};
 use slipway_policy::text::{counted, printable, shortened};
-use temporalio_workflow::{CancellableFuture, TimerOptions, select};
+use temporalio_workflow::{CancellableFuture, TimerOptions, WorkflowContext, select};
 
 #[derive(Clone, Default)]
 pub enum Gate {
@@ -29,7 +31,7 @@ impl Gate {
         match answer {
             UpdateArgument::Json(answer) => self.check(answer).map(drop),
             UpdateArgument::Unreadable(what) => Err(Code::InvalidInput.because(format!(
-                "the answer cannot be read ({}): send one argument, as plain JSON and with no payload codec",
+                "the answer cannot be read ({}): send one argument, as JSON. If it is encoded, set TEMPORAL_CODEC_ENDPOINT for the worker",
                 shortened(&printable(what), 100)
             ))),
         }
@@ -53,10 +55,68 @@ impl Gate {
         let answer = if let UpdateArgument::Json(answer) = answer { answer } else { Value::Null };
         let Ok(answer) = self.check(&answer) else { return Value::Null };
         let tidy = |text: &str| shortened(&printable(text), 500);
-        let by = tidy(answer.by.as_deref().unwrap_or("a Temporal client"));
+        let by = tidy(answer.by.as_deref().unwrap_or(ANONYMOUS));
         let approval = Approval { approved, by, reason: tidy(&answer.reason.unwrap_or_default()) };
         *self = Self::Answered(approval.clone());
         json!(approval)
+    }
+}
+
+/// What was said at a gate, and the failure if that was not a yes.
+pub struct Ending {
+    pub approval: Option<Approval>,
+    pub said: String,
+    pub refusal: Option<Code>,
+}
+
+pub async fn await_answer<W: Operation>(
+    ctx: &WorkflowContext<W>,
+    gate: &Digest,
+    timeout: Option<Period>,
+) -> Ending {
+    ctx.state_mut(|workflow| {
+        let state = workflow.as_mut();
+        state.progress.gate = Some(gate.clone());
+        if matches!(state.gate, Gate::Shut) {
+            state.gate = Gate::Asking(gate.clone());
+        }
+    });
+    set_outcome(ctx, Outcome::AwaitingApproval);
+    let timeout = timeout.unwrap_or(DEFAULT_GATE_TIMEOUT);
+    let mut timer = std::pin::pin!(
+        ctx.timer(TimerOptions::builder(timeout.0).summary("gate".to_owned()).build())
+    );
+    select! {
+        _ = ctx.wait_condition(|workflow| !matches!(workflow.as_ref().gate, Gate::Asking(_))) => timer.cancel(),
+        _ = timer => {}
+    }
+    set_outcome(ctx, Outcome::Running);
+    let ended = ctx.state_mut(|workflow| {
+        let state = workflow.as_mut();
+        (state.progress.gate, state.progress.plan) = (None, None);
+        std::mem::take(&mut state.gate)
+    });
+    let unanswered = |code, said: String| Ending { approval: None, said, refusal: Some(code) };
+    match ended {
+        _ if ctx.cancellation_token().is_cancelled() => {
+            unanswered(Code::Cancelled, "cancelled at the gate".to_owned())
+        }
+        Gate::Answered(approval) => {
+            let verdict = if approval.approved { "approved" } else { "rejected" };
+            let colon = if approval.reason.is_empty() { "" } else { ": " };
+            Ending {
+                said: format!("{verdict} by {}{colon}{}", approval.by, approval.reason),
+                refusal: (!approval.approved).then_some(Code::GateRejected),
+                approval: Some(approval),
+            }
+        }
+        Gate::Superseded => unanswered(
+            Code::Superseded,
+            "a newer operation on the stack superseded the gate".to_owned(),
+        ),
+        Gate::Asking(_) | Gate::Shut => {
+            unanswered(Code::GateExpired, format!("nobody answered the gate within {timeout}"))
+        }
     }
 }
 
@@ -70,55 +130,31 @@ impl<W: Operation> Run<'_, W> {
         let Some((gate, preview)) = held.and_then(|it| Some((it.gate.clone()?, it))) else {
             return Ok(None);
         };
-        let asking = format!(
-            "waiting for approval to delete {}",
-            counted(preview.count(Action::Delete), "object")
-        );
-        self.note(&asking);
-        self.show(&asking, preview.deleted.iter().map(|item| item.key.to_string()).collect());
-        self.ctx.state_mut(|workflow| {
-            let state = workflow.as_mut();
-            state.progress.gate = Some(gate.clone());
-            if matches!(state.gate, Gate::Shut) {
-                state.gate = Gate::Asking(gate.clone());
+        let changes = || preview.items().filter(|item| item.action.changes_something());
+        let (asking, lines, undone) = match preview.is_plan_of_deploy() {
+            true => {
+                let lines = changes().map(|item| format!("{} {}", item.action, item.key));
+                ("waiting for approval of the plan".to_owned(), lines.collect(), "changed")
             }
-        });
-        let timeout = timeout.unwrap_or(DEFAULT_GATE_TIMEOUT);
-        let mut timer = std::pin::pin!(
-            self.ctx.timer(TimerOptions::builder(timeout.0).summary("gate".to_owned()).build())
-        );
-        select! {
-            _ = self.ctx.wait_condition(|workflow| !matches!(workflow.as_ref().gate, Gate::Asking(_))) => timer.cancel(),
-            _ = timer => {}
-        }
-        let ended = self.ctx.state_mut(|workflow| {
-            workflow.as_mut().progress.gate = None;
-            std::mem::take(&mut workflow.as_mut().gate)
-        });
-        let (code, why) = match ended {
-            _ if self.is_cancelled() => (Code::Cancelled, "cancelled at the gate".to_owned()),
-            Gate::Answered(approval) => {
-                let verdict = if approval.approved { "approved" } else { "rejected" };
-                let reason = if approval.reason.is_empty() {
-                    String::new()
-                } else {
-                    format!(": {}", approval.reason)
-                };
-                let said = format!("{verdict} by {}{reason}", approval.by);
-                self.note(&said);
-                if self.report.approval.insert(approval).approved {
-                    return Ok(Some(Gating::Approved(gate)));
-                }
-                (Code::GateRejected, said)
-            }
-            Gate::Superseded => {
-                (Code::Superseded, "a newer operation on the stack superseded the gate".to_owned())
-            }
-            Gate::Asking(_) | Gate::Shut => {
-                (Code::GateExpired, format!("nobody answered the gate within {timeout}"))
+            false => {
+                let count = counted(preview.count(Action::Delete), "object");
+                let lines = changes().map(|item| item.key.to_string());
+                (format!("waiting for approval to delete {count}"), lines.collect(), "deleted")
             }
         };
-        Err(code.because(format!("{why}; nothing was deleted")))
+        self.note(&asking);
+        self.show(&asking, lines);
+        let plan = Box::new(Report { events: Vec::new(), ..preview });
+        self.ctx.state_mut(|workflow| workflow.as_mut().progress.plan = Some(plan));
+        let Ending { approval, said, refusal } = await_answer(self.ctx, &gate, timeout).await;
+        if approval.is_some() {
+            self.note(&said);
+            self.report.approval = approval;
+        }
+        match refusal {
+            None => Ok(Some(Gating::Approved(gate))),
+            Some(code) => Err(code.because(format!("{said}; nothing was {undone}"))),
+        }
     }
 
     /// An operation that had to leave something for want of approval is not done.
@@ -128,11 +164,15 @@ impl<W: Operation> Run<'_, W> {
         }
         // The way on is to ask again, and not to let go of them.
         self.report.next.clear();
-        let asker = if is_gated { "a retry" } else { "another teardown" };
-        if !is_gated {
-            self.report.next.push(Remedy::Teardown.command(&self.target));
-            self.can_retry = false;
-        }
+        self.can_retry &= is_gated;
+        let asker = match (is_gated, self.report.operation) {
+            (true, _) => "a retry",
+            (false, Verb::Deploy) => "another plan",
+            (false, _) => {
+                self.report.offer(&Remedy::Teardown, &self.target);
+                "another teardown"
+            }
+        };
         Err(Code::Blocked.because(format!(
             "{} stayed that the approval did not cover; a new approval is needed, and {asker} asks for it",
             counted(self.unapproved, "object")

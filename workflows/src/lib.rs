@@ -3,15 +3,34 @@
 //! Recorded histories must go on replaying. A change to the order of commands needs `ctx.patched`.
 
 mod batch;
+pub mod call;
 mod deploy;
-mod discard;
 mod expire;
 mod gate;
+mod labels;
 mod operation;
-mod resolve;
+mod queue;
+mod repeat;
 mod run;
 mod teardown;
 
-pub use batch::Batch;
 pub use expire::Expire;
-pub use operation::{Deploy, Plan, Teardown};
+pub use operation::{Batch, Deploy, Plan, Restore, Retry, Rollback, Teardown};
+
+/// Registers every workflow with the options of a worker or of a replayer, whose types differ.
+#[macro_export]
+macro_rules! register {
+    ($options:expr, $profile:expr) => {
+        $crate::register!(
+            $options, $profile;
+            Deploy, Plan, Teardown, Batch, Retry, Rollback, Restore;
+            List, Status, History, Drift, Logs, Show, Explain, Wait, Protect, Dismiss, Cancel
+        )
+    };
+    ($options:expr, $profile:expr; $($operation:ident),+; $($call:ident),+) => {{
+        let profile = $profile;
+        $options.register_workflow::<$crate::Expire>()
+            $(.and_then(|it| it.register_workflow_with_factory(move || $crate::$operation::new(profile))))+
+            $(.and_then(|it| it.register_workflow::<$crate::call::$call>()))+
+    }};
+}

@@ -1,14 +1,16 @@
-//! The workflows that act on one stack, and the messages that they take.
+//! The workflows that change stacks, and the messages that they take.
 
+use crate::batch::Board;
 use crate::gate::Gate;
 use serde_json::Value;
 use slipway_contract::profile::Profile;
 use slipway_contract::progress::Progress;
 use slipway_contract::report::Report;
 use slipway_contract::{Argument, UpdateArgument};
+use slipway_policy::record::Verb;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_workflow::{
-    SyncWorkflowContext, WorkflowContext, WorkflowContextView, WorkflowResult,
+    ContinueAsNewOptions, SyncWorkflowContext, WorkflowContext, WorkflowContextView, WorkflowResult,
 };
 
 #[derive(Default)]
@@ -17,6 +19,8 @@ pub struct State {
     pub profile: Profile,
     pub progress: Progress,
     pub gate: Gate,
+    /// Empty, except in a batch.
+    pub board: Board,
 }
 
 pub trait Operation: AsRef<State> + AsMut<State> + 'static {}
@@ -24,7 +28,7 @@ pub trait Operation: AsRef<State> + AsMut<State> + 'static {}
 type Checked = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 macro_rules! operation {
-    ($type:ident, $name:literal, $body:path) => {
+    ($type:ident, $name:literal, |$ctx:ident, $input:ident| $body:expr) => {
         #[workflow]
         #[derive(Default)]
         pub struct $type(State);
@@ -56,12 +60,13 @@ macro_rules! operation {
                 ctx: &mut WorkflowContext<Self>,
                 input: Argument,
             ) -> WorkflowResult<Report> {
-                $body(ctx, input.0).await
+                let ($ctx, $input) = (&*ctx, input);
+                $body
             }
 
             #[query(name = "progress")]
             pub fn progress(&self, _ctx: &WorkflowContextView) -> Progress {
-                self.0.progress.clone()
+                self.0.board.add_to(self.0.progress.clone())
             }
 
             #[update_validator(approve)]
@@ -100,6 +105,29 @@ macro_rules! operation {
     };
 }
 
-operation!(Deploy, "slipway.Deploy", crate::deploy::deploy);
-operation!(Plan, "slipway.Plan", crate::deploy::plan);
-operation!(Teardown, "slipway.Teardown", crate::teardown::teardown);
+/// An operation on one stack, which first moves to its context's task queue.
+macro_rules! on_one_stack {
+    ($type:ident, $name:literal, $verb:ident, $body:path) => {
+        operation!($type, $name, |ctx, input| {
+            let operation = stringify!($type).to_lowercase();
+            if let Some(queue) =
+                crate::queue::begin(ctx, (&operation, Verb::$verb), &input.0, |it| {
+                    &mut it.0.progress
+                })
+                .await?
+            {
+                let options = ContinueAsNewOptions::builder().task_queue(queue).build();
+                match ctx.continue_as_new(input, options)? {}
+            }
+            $body(ctx, input.0).await
+        });
+    };
+}
+
+on_one_stack!(Deploy, "slipway.Deploy", Deploy, crate::deploy::deploy);
+on_one_stack!(Plan, "slipway.Plan", Plan, crate::deploy::plan);
+on_one_stack!(Teardown, "slipway.Teardown", Teardown, crate::teardown::teardown);
+on_one_stack!(Retry, "slipway.Retry", Deploy, crate::repeat::retry);
+on_one_stack!(Rollback, "slipway.Rollback", Deploy, crate::repeat::rollback);
+on_one_stack!(Restore, "slipway.Restore", Deploy, crate::repeat::restore);
+operation!(Batch, "slipway.Batch", |ctx, input| crate::batch::batch(ctx, input.0).await);

@@ -1,5 +1,6 @@
 //! One operation on one stack: its steps, its report and its end.
 
+use crate::labels::{set_diagnosis, set_outcome};
 use crate::operation::Operation;
 use jiff::Timestamp;
 use serde_json::json;
@@ -74,7 +75,7 @@ impl<'a, W: Operation> Run<'a, W> {
     }
 
     pub fn note(&mut self, text: &str) {
-        let event = Event { at: self.now(), text: text.to_owned() };
+        let event = Event::new(self.now(), text);
         merge_events(&mut self.report.events, &[event]);
     }
 
@@ -202,7 +203,7 @@ impl<'a, W: Operation> Run<'a, W> {
         let blockers =
             self.report.blocked.iter().map(|item| format!("{}: {}", item.key, item.reason));
         self.show(&self.report.outcome.to_string(), blockers.collect());
-        end(self.report)
+        end(self.ctx, self.report)
     }
 
     fn suggest_next(&mut self) {
@@ -222,8 +223,9 @@ impl<'a, W: Operation> Run<'a, W> {
             _ => &[],
         };
         for remedy in remedies {
-            self.report.suggest(remedy.command(&self.target));
+            self.report.offer(remedy, &self.target);
         }
+        self.report.offer_permissions();
     }
 
     async fn record_outcome(&mut self) {
@@ -274,8 +276,10 @@ pub fn now<W>(ctx: &WorkflowContext<W>) -> Timestamp {
 }
 
 /// Ends a workflow as its report says.
-pub fn end(mut report: Report) -> WorkflowResult<Report> {
+pub fn end<W>(ctx: &WorkflowContext<W>, mut report: Report) -> WorkflowResult<Report> {
     report.cap();
+    set_outcome(ctx, report.outcome);
+    report.error.iter().for_each(set_diagnosis);
     match report.error.clone() {
         None => Ok(report),
         Some(failure) if failure.code == Code::Cancelled => {
@@ -285,10 +289,10 @@ pub fn end(mut report: Report) -> WorkflowResult<Report> {
     }
 }
 
-pub fn refuse(verb: Verb, failure: Failure) -> WorkflowResult<Report> {
+pub fn refuse<W>(ctx: &WorkflowContext<W>, verb: Verb, failure: Failure) -> WorkflowResult<Report> {
     let mut report = Report::new(verb, None);
     report.conclude(Err(failure));
-    end(report)
+    end(ctx, report)
 }
 
 pub fn report_of(error: ActivityExecutionError) -> Report {

@@ -25,9 +25,15 @@ pub async fn teardown<W: Operation>(
 ) -> WorkflowResult<Report> {
     let input = match TeardownInput::parse(&json).and_then(|it| it.check().map(|()| it)) {
         Ok(input) => input,
-        Err(failure) => return refuse(Verb::Teardown, failure),
+        Err(failure) => return refuse(ctx, Verb::Teardown, failure),
     };
-    let mut run = Run::new(ctx, Verb::Teardown, input.target.clone());
+    carry_out(Run::new(ctx, Verb::Teardown, input.target.clone()), input).await
+}
+
+pub async fn carry_out<W: Operation>(
+    mut run: Run<'_, W>,
+    input: TeardownInput,
+) -> WorkflowResult<Report> {
     let (began, mut consent) = (run.now(), Consent::so_far(&input.options));
     let result = match walk(&mut run, &input, &mut consent).await {
         // A timer that a redeploy has replaced has nothing to do, which is no failure.
@@ -166,6 +172,14 @@ async fn walk<W: Operation>(
     run.can_retry = !prepared
         .as_ref()
         .is_err_and(|failure| matches!(failure.code, Code::StalePlan | Code::Protected));
+    // Only a dependant blocks this step, and may yet go.
+    if prepared.as_ref().is_err_and(|failure| failure.code == Code::Blocked) {
+        let is_bound = options.expect.is_some() || options.approved.is_some();
+        run.can_retry = !is_bound || input.options.expiry_timer.is_some();
+        if !gated && options.expect.is_none() && run.ctx.patched("labels-and-queues") {
+            *consent = Consent::Given(options.approved.clone());
+        }
+    }
     let Done { mut output, held } = prepared?;
     options.expect = None;
     options.approved = output.approved.take().or(options.approved);

@@ -4,14 +4,17 @@ use super::Pinned;
 use super::preflight::{Pass, Preflight, ignore_rules};
 use crate::session::{Claim, Session};
 use crate::task::Task;
+use slipway_contract::Input;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::ApplyInput;
+use slipway_contract::input::{ApplyInput, DeployInput};
 use slipway_contract::item::Action;
 use slipway_contract::record::Head;
+use slipway_contract::remedy::{Permission, Suggestion};
 use slipway_contract::source::Source;
 use slipway_policy::apply::change::Decision;
 use slipway_policy::apply::jobs;
 use slipway_policy::hook::Occasion;
+use slipway_policy::identity::Label;
 use slipway_policy::inventory::{Entry, Inventory, Listing};
 use slipway_policy::live::Live;
 use slipway_policy::record::{
@@ -104,6 +107,7 @@ pub fn refuse_move(task: &Task, dropped: &[Live], inventory: &Inventory) -> Resu
         some_of(from),
         some_of(to),
     );
+    task.journal.report(|it| it.remedies.push(Suggestion::adding(&[Permission::AllowMove])));
     let evidence = format!("it would delete {}", some_of(moved.iter().map(|(live, _)| &live.key)));
     Err(Code::InvalidInput.because(verdict).showing([evidence]))
 }
@@ -129,6 +133,8 @@ pub struct Opening {
     revision: Revision,
     expiry: Option<Expiry>,
     sets_expiry: bool,
+    /// None: as in the revision that it returns to, or else in the one before.
+    depends_on: Option<Vec<Label>>,
 }
 
 impl Opening {
@@ -145,6 +151,9 @@ impl Opening {
             outcome: Outcome::Running,
             state: RevisionState::Applying,
             operation: session.operation.id.clone(),
+            workflow_id: Some(session.operation.workflow_id.clone()),
+            depends_on: Vec::new(),
+            passed_stage: None,
             rollback_to,
             message: input
                 .options
@@ -166,9 +175,16 @@ impl Opening {
                 patience: input.patience.clone(),
             },
         };
-        let expiry = input.within.details().expiry;
+        let step = input.within.details();
+        let depends_on = DeployInput::parse(&step.input).ok().and_then(|it| it.options.depends_on);
+        let expiry = step.expiry;
         // A rollback leaves the timer alone. Any other deploy resets or clears it.
-        Self { revision, sets_expiry: rollback_to.is_none() || expiry.is_some(), expiry }
+        Self {
+            revision,
+            sets_expiry: rollback_to.is_none() || expiry.is_some(),
+            expiry,
+            depends_on,
+        }
     }
 
     /// Whether an earlier attempt has made these changes, and so may have written objects.
@@ -177,7 +193,14 @@ impl Opening {
     }
 
     pub fn apply_to(&self, head: &mut Head, occasion: Occasion) {
-        head.revisions.add(Revision { occasion: Some(occasion), ..self.revision.clone() });
+        let target = head.revisions.iter().find(|it| Some(it.number) == self.revision.rollback_to);
+        let inherited = target.or(head.revisions.last()).map(|it| it.depends_on.clone());
+        let depends_on = self.depends_on.clone().or(inherited).unwrap_or_default();
+        head.revisions.add(Revision {
+            occasion: Some(occasion),
+            depends_on,
+            ..self.revision.clone()
+        });
         head.kept_until = None;
         head.hooks = head.hooks.about(&self.revision.bundle, occasion);
         if self.sets_expiry {

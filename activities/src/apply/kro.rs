@@ -1,7 +1,9 @@
 //! Refuses an apply that would make kro delete something that must stay.
 
+use super::plan::Audience;
 use super::preflight::Preflight;
 use crate::cluster::{Api, Filter};
+use crate::concurrently::locked;
 use crate::observer::Observer;
 use crate::removal::report_waiver;
 use slipway_contract::failure::{Code, Failure};
@@ -49,6 +51,16 @@ impl<'a> KroGuard<'a> {
         let (task, removal) = (self.preflight.task, self.removal());
         let mut observer = Observer::new(task, self.catalog.clone());
         let losses = observer.decide(|facts| removal.kro_losses(facts, current, edited)).await?;
+        if let Some(current) = current.filter(|_| self.preflight.audience == Audience::Review) {
+            match observer.decide(|facts| removal.kro_would_delete(facts, current, edited)).await? {
+                Ok(items) => locked(&self.preflight.kro_deletes)
+                    .extend(items.into_iter().map(|item| (item.key.clone(), item))),
+                Err(unknown) => task.journal.warn(format!(
+                    "what kro would delete after the edit of {} is not known: {unknown}",
+                    edited.key()
+                )),
+            }
+        }
         for waiver in &losses.waived {
             report_waiver(task, waiver);
         }

@@ -1,15 +1,15 @@
 //! A bundle on its way into the record, or out of it.
 
+use super::Planning;
 use super::occasion::Direction;
 use crate::concurrently::off_thread;
-use crate::journal::Journal;
 use crate::removal::past_own_webhook_if;
 use crate::session::{Claim, read_pinned};
 use crate::source::{self, Access, Found, Reading, Terms};
 use crate::store::{BlobKind, Stored};
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{Applying, Manifests, PruneMode};
+use slipway_contract::input::{DeployInput, Manifests, PruneMode};
 use slipway_contract::record::Request;
 use slipway_contract::source::Source;
 use slipway_policy::apply::admission::{Lockout, is_mended_by};
@@ -17,7 +17,6 @@ use slipway_policy::bundle::Bundle;
 use slipway_policy::identity::Digest;
 use slipway_policy::record::{InventoryState, Provenance};
 use slipway_policy::text::some_of;
-use std::collections::BTreeSet;
 
 /// A bundle with its digest.
 pub struct Pinned {
@@ -90,20 +89,33 @@ impl Pinned {
         Ok(stored)
     }
 
-    /// Runs `work`, which writes to the record, past a dead webhook that this deploy would mend.
-    pub async fn past_own_webhook<T>(
+    /// [`stage`](Self::stage), ahead of this deploy's workflow.
+    pub async fn stage_for(
         &self,
         task: &Task,
-        applying: &Applying,
-        prune: PruneMode,
+        input: &DeployInput,
+        stored: Option<Stored>,
+    ) -> Result<Stored, Failure> {
+        let staging = self.stage(task, stored);
+        // Nothing is deleted ahead of an approval, not even a dead webhook.
+        match input.options.gated {
+            true => staging.await,
+            false => self.past_own_webhook(task, Planning::of(input), staging).await,
+        }
+    }
+
+    /// Runs `work`, which writes to the record, past a dead webhook that this deploy would mend.
+    pub(super) async fn past_own_webhook<T>(
+        &self,
+        task: &Task,
+        planning: Planning<'_>,
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        let may_go = |it: &Lockout| is_mended_by(&self.bundle, prune == PruneMode::OwnedOnly, it);
+        let prunes = planning.prune == PruneMode::OwnedOnly;
+        let may_go = |it: &Lockout| is_mended_by(&self.bundle, prunes, it);
         // A deploy that preflight refuses would not put the webhook back.
         let passes_preflight = async {
-            let mut apart = task.clone();
-            apart.site.journal = Journal::new(Default::default(), Default::default());
-            let planned = super::plan(&apart, self, applying, prune, &BTreeSet::new()).await;
+            let planned = super::plan(&task.apart(Default::default()), self, planning).await;
             planned.inspect_err(|failure| task.journal.warn(failure)).is_ok()
         };
         past_own_webhook_if(task, may_go, passes_preflight, work).await
@@ -163,10 +175,14 @@ pub(super) async fn load(
             }
         }
     }
+    Ok((read(task, manifests).await?, stored))
+}
+
+pub(super) async fn read(task: &Task, manifests: &Manifests) -> Result<Pinned, Failure> {
     let (mut reading, access) = (Reading::default(), Access::confined(&task.settings.sources));
     let found = reading.add(&manifests.source, Terms::of(task, manifests, access)).await?;
     let catalog = task.cluster.catalog().await?;
     let bundle =
         source::bundle(reading.finish(), manifests, task.cluster.default_namespace(), &catalog)?;
-    Ok((Pinned::new(bundle, found).await, stored))
+    Ok(Pinned::new(bundle, found).await)
 }

@@ -1,11 +1,13 @@
 //! One pass over a bundle that writes nothing. Plan and deploy share it, so they cannot differ.
 
 use super::judge::judge;
+use super::plan::Audience;
 use crate::recovery::recover;
 use crate::survey::{Survey, survey};
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Applying, IgnoreRule};
+use slipway_contract::item::Item;
 use slipway_policy::apply::change::Change;
 use slipway_policy::apply::preflight::{self, Past, Seen};
 use slipway_policy::apply::{Applier, TakeOver, is_valid_manager, jobs};
@@ -16,7 +18,7 @@ use slipway_policy::inventory::{Entry, Inventory};
 use slipway_policy::live::Live;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 /// A larger deploy makes its namespaces first, and saves a request for each object.
 const CHECKED_AHEAD: usize = 100;
@@ -33,6 +35,13 @@ pub struct Preflight<'a> {
     pub let_kro_delete: &'a [ObjectName],
     /// Definitions that other stacks of a batch bring.
     pub expected: &'a BTreeSet<ObjectKey>,
+    pub(super) audience: Audience,
+    /// False for a planner who may not read it.
+    pub sees_record: bool,
+    /// The UIDs of the plan that the deploy is bound to. It replaces no other.
+    pub replaceable: Option<BTreeSet<String>>,
+    /// For a review: what kro would delete after the edits that have been judged.
+    pub kro_deletes: Mutex<BTreeMap<ObjectKey, Item>>,
 }
 
 pub struct Pass<'a> {
@@ -89,6 +98,10 @@ impl<'a> Preflight<'a> {
             allows_move: applying.allow_move,
             let_kro_delete: &applying.let_kro_delete,
             expected,
+            audience: Audience::Deploy,
+            sees_record: true,
+            replaceable: None,
+            kro_deletes: Mutex::default(),
         })
     }
 
@@ -120,7 +133,9 @@ impl<'a> Preflight<'a> {
             if is_guess { Survey::default() } else { survey(task, &catalog, keys).await? };
         let is_unrecorded = |live: &Live| preflight::is_unrecorded(&self.applier, inventory, live);
         if past == Past::Lost || seen.live.values().any(is_unrecorded) {
-            task.journal.warn("the record's inventory was lost, so the stack's objects were found again by their marks");
+            if self.sees_record {
+                task.journal.warn("the record's inventory was lost, so the stack's objects were found again by their marks");
+            }
             let mut found = recover(
                 task,
                 &catalog,

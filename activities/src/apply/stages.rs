@@ -7,7 +7,7 @@ use crate::cluster::Api;
 use crate::concurrently::concurrently;
 use crate::journal::TOLD_SINGLY;
 use crate::removal::until_gone;
-use crate::task::object_span;
+use crate::spans::{self, object_span};
 use crate::wait;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Patience;
@@ -271,11 +271,11 @@ async fn write_unless(
     if has_failed.load(Relaxed) {
         return Ok(None);
     }
-    let span = object_span("apply", change.key);
+    let span = object_span(writer.task, "apply", change.key);
     let result = Box::pin(writer.write(change)).instrument(span.clone()).await;
-    if result.is_err() {
+    if let Err(failure) = &result {
         has_failed.store(true, Relaxed);
-        span.record("otel.status_code", "ERROR");
+        spans::fail(&span, &writer.task.journal.clean(&failure.to_string()));
     }
     writer.task.journal.advance(1);
     result

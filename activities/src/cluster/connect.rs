@@ -10,13 +10,25 @@ use kube::config::{Config, Kubeconfig};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::settings::Settings;
 use slipway_policy::identity::Digest;
+use slipway_policy::text::{did_you_mean, some_of};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, atomic::AtomicBool};
 
 const IN_CLUSTER: &str = "in-cluster";
 
+/// Whose kubeconfig it is.
+pub enum Owner {
+    Command,
+    /// With the context that it uses in place of the current one. In a pod that has no kubeconfig,
+    /// that is a name for the pod's own cluster.
+    Worker {
+        context: Option<String>,
+    },
+}
+
 pub struct Clusters {
+    owner: Owner,
     settings: Arc<Settings>,
     kubeconfig: Option<PathBuf>,
     /// By context, with the digest of the kubeconfig that each was made from.
@@ -35,21 +47,36 @@ pub(super) struct Connection {
 }
 
 impl Clusters {
-    pub fn new(settings: Arc<Settings>, kubeconfig: Option<PathBuf>) -> Self {
-        Self { settings, kubeconfig, connections: Default::default(), servers: Default::default() }
+    pub fn new(settings: Arc<Settings>, kubeconfig: Option<PathBuf>, owner: Owner) -> Self {
+        let (connections, servers) = Default::default();
+        Self { owner, settings, kubeconfig, connections, servers }
+    }
+
+    fn own_context(&self) -> Option<&str> {
+        match &self.owner {
+            Owner::Worker { context } => context.as_deref(),
+            Owner::Command => None,
+        }
+    }
+
+    fn default_in(&self, kubeconfig: Option<&Kubeconfig>) -> Option<String> {
+        let current = kubeconfig.map_or(Some(IN_CLUSTER), |it| it.current_context.as_deref());
+        self.own_context().or(current).map(str::to_owned)
+    }
+
+    pub fn default_context(&self) -> Option<String> {
+        self.default_in(self.read().ok()?.as_ref())
     }
 
     /// Reads the kubeconfig each time, so that a worker follows its changes.
     pub async fn get(&self, context: Option<&str>) -> Result<Cluster, Failure> {
-        let kubeconfig = self.read()?.filter(|_| context != Some(IN_CLUSTER) || !is_in_a_pod());
-        let current = kubeconfig
-            .as_ref()
-            .map_or(Some(IN_CLUSTER), |kubeconfig| kubeconfig.current_context.as_deref());
-        let name = context.or(current).filter(|name| !name.is_empty());
+        let is_own_cluster = context.or(self.own_context()) == Some(IN_CLUSTER) && is_in_a_pod();
+        let kubeconfig = self.read()?.filter(|_| !is_own_cluster);
+        let name = context.map(str::to_owned).or_else(|| self.default_in(kubeconfig.as_ref()));
         let name = name
-            .ok_or_else(|| unusable("it has no current context; name one with --context"))?
-            .to_owned();
-        if !self.settings.contexts.is_empty() && !self.settings.contexts.contains_key(&name) {
+            .filter(|name| !name.is_empty())
+            .ok_or_else(|| unusable("it has no current context; name one with --context"))?;
+        if !self.settings.allows_context(&name) {
             return Err(Code::NotAllowed.because(format!(
                 "context {name:?} is not among the `contexts` that the settings allow"
             )));
@@ -71,15 +98,36 @@ impl Clusters {
             lane: Lane::Objects,
             fence: None,
             timeout: self.settings.timeout.0,
+            traffic: super::Traffic::Other,
         })
     }
 
     pub fn contexts(&self) -> Result<Vec<String>, Failure> {
-        if !self.settings.contexts.is_empty() {
-            return Ok(self.settings.contexts.keys().cloned().collect());
+        let listed = self.settings.own_contexts();
+        if !listed.is_empty() {
+            return Ok(listed);
         }
-        let named = self.read()?.map(|it| it.contexts.into_iter().map(|it| it.name).collect());
-        Ok(named.unwrap_or(vec![IN_CLUSTER.to_owned()]))
+        Ok(self.contexts_in(self.read()?.as_ref()))
+    }
+
+    fn contexts_in(&self, kubeconfig: Option<&Kubeconfig>) -> Vec<String> {
+        match kubeconfig {
+            Some(kubeconfig) => kubeconfig.contexts.iter().map(|it| it.name.clone()).collect(),
+            None => vec![self.own_context().unwrap_or(IN_CLUSTER).to_owned()],
+        }
+    }
+
+    /// The CLI and each worker have a kubeconfig of their own, so this says which one is meant.
+    fn lacks(&self, context: &str, known: &[String]) -> Failure {
+        let whose = match &self.owner {
+            Owner::Command => "this command".to_owned(),
+            Owner::Worker { .. } => {
+                format!("the worker on task queue {}", self.settings.task_queue)
+            }
+        };
+        let hint = did_you_mean(context, known).unwrap_or(format!("; it has: {}", some_of(known)));
+        Code::InvalidInput
+            .because(format!("the kubeconfig of {whose} has no context {context:?}{hint}"))
     }
 
     /// None: there is no kubeconfig, but this is a pod.
@@ -100,13 +148,15 @@ impl Clusters {
         context: &str,
         kubeconfig: Option<Kubeconfig>,
     ) -> Result<Connection, Failure> {
-        let absent = || unusable(format!("it has no context {context:?}"));
+        let known = self.contexts_in(kubeconfig.as_ref());
         let mut config = match kubeconfig {
-            Some(kubeconfig) => kubeconfig::config(&kubeconfig, context)?,
-            None if context == IN_CLUSTER => {
+            None if context == IN_CLUSTER || known == [context] => {
                 Config::incluster().map_err(|error| unusable(with_causes(&error)))?
             }
-            None => return Err(absent()),
+            Some(kubeconfig) if known.iter().any(|name| name == context) => {
+                kubeconfig::config(&kubeconfig, context)?
+            }
+            _ => return Err(self.lacks(context, &known)),
         };
         // kube's own retries have no bound that a heartbeat could live with.
         config.default_retry = false;

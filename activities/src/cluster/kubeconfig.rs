@@ -121,7 +121,8 @@ pub fn config(kubeconfig: &Kubeconfig, name: &str) -> Result<Config, Failure> {
     Ok(config)
 }
 
-fn proxy_for(server: &http::Uri) -> Option<String> {
+/// The proxy that the environment names for this server.
+pub fn proxy_for(server: &http::Uri) -> Option<String> {
     let variable = |name: &str| {
         let values = [name.to_uppercase(), name.to_owned()].map(std::env::var);
         values.into_iter().flatten().find(|it| !it.is_empty()).unwrap_or_default()

@@ -12,12 +12,15 @@ mod request;
 mod transport;
 
 pub(crate) use connect::Clusters;
+pub use connect::Owner;
 pub(crate) use error::found;
 pub use error::{Error, with_causes};
+pub use kubeconfig::proxy_for;
 pub(crate) use mirror::{Mirror, Watched};
 pub(crate) use objects::{ANY_VERSION, Api, ApplyMode, Deletion, Filter};
 pub(crate) use request::Request;
 
+use crate::journal::Journal;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use slipway_contract::failure::Failure;
@@ -35,6 +38,17 @@ pub struct Cluster {
     fence: Option<Fence>,
     /// The operation's. It bounds the retries of what the server itself refuses.
     timeout: Duration,
+    traffic: Traffic,
+}
+
+/// What a trace makes of a handle's requests.
+#[derive(Clone)]
+enum Traffic {
+    /// Of this attempt, whose reads are polls for as long as it waits.
+    Work(Journal),
+    /// Polls and renewals, which only a fine trace shows.
+    Routine,
+    Other,
 }
 
 /// The record has an allowance of its own, so that a busy worker still renews its locks.
@@ -81,6 +95,14 @@ impl Cluster {
 
     pub(crate) fn for_record(&self) -> Self {
         Self { lane: Lane::Record, fence: None, ..self.clone() }
+    }
+
+    pub(crate) fn traced_for(self, journal: &Journal) -> Self {
+        Self { traffic: Traffic::Work(journal.clone()), ..self }
+    }
+
+    pub(crate) fn routine(&self) -> Self {
+        Self { traffic: Traffic::Routine, ..self.clone() }
     }
 
     pub(crate) fn within(self, timeout: Duration) -> Self {

@@ -243,12 +243,14 @@ impl Cluster {
         match &result {
             // An absent object and a lost race are ordinary answers.
             Err(Error::Refused(refusal)) if !matches!(refusal.code, 404 | 409) => {
-                span.record("otel.status_code", "ERROR")
-                    .record("error.type", refusal.code.to_string());
+                // The server's own words may quote a Secret. The object's span has them, masked.
+                crate::spans::fail(&span, &format!("the API server answered {}", refusal.code));
+                span.record("error.type", refusal.code.to_string());
             }
             Err(Error::Unreachable(_)) => {
                 metrics::REQUESTS.with_label_values(&[request.method.as_str(), "0"]).inc();
-                span.record("otel.status_code", "ERROR").record("error.type", "no_answer");
+                crate::spans::fail(&span, &format!("{} gave no usable answer", self.server()));
+                span.record("error.type", "no_answer");
             }
             _ => {}
         }
@@ -257,19 +259,33 @@ impl Cluster {
 
     fn span(&self, request: &Request, resends: usize) -> tracing::Span {
         let url = &self.connection.config.cluster_url;
-        tracing::debug_span!(
-            "request",
-            otel.name = request.method.as_str(),
-            otel.kind = "client",
-            otel.status_code = Empty,
-            http.request.method = request.method.as_str(),
-            http.request.resend_count = (resends > 0).then_some(resends as i64),
-            http.response.status_code = Empty,
-            url.full = format!("{}{}", self.server(), request.path),
-            server.address = url.host(),
-            server.port = i64::from(url.port_u16().unwrap_or(443)),
-            slipway.dry_run = request.is_dry_run().then_some(true),
-            "error.type" = Empty,
-        )
+        let (is_routine, is_preview) = match &self.traffic {
+            super::Traffic::Work(journal) => {
+                (request.method == Method::GET && journal.is_waiting(), journal.is_preview())
+            }
+            super::Traffic::Routine => (true, false),
+            super::Traffic::Other => (false, false),
+        };
+        // A span's level must be a constant.
+        macro_rules! span {
+            ($level:expr) => {
+                tracing::span!(
+                    $level,
+                    "request",
+                    otel.name = request.method.as_str(),
+                    otel.kind = "client",
+                    http.request.method = request.method.as_str(),
+                    http.request.resend_count = (resends > 0).then_some(resends as i64),
+                    http.response.status_code = Empty,
+                    url.full = format!("{}{}", self.server(), request.path),
+                    server.address = url.host(),
+                    server.port = i64::from(url.port_u16().unwrap_or(443)),
+                    slipway.dry_run = request.is_dry_run().then_some(true),
+                    slipway.preview = is_preview.then_some(true),
+                    "error.type" = Empty,
+                )
+            };
+        }
+        if is_routine { span!(tracing::Level::TRACE) } else { span!(tracing::Level::DEBUG) }
     }
 }

@@ -9,11 +9,11 @@ use slipway_policy::identity::{
     DEPLOYMENT, KnownKind, NAMESPACE, ObjectKey, POD, RGD, STATEFUL_SET, VOLUME_CLAIM,
 };
 use slipway_policy::inventory::ObjectRef;
+use slipway_policy::item::terminating_for;
 use slipway_policy::kro::hang::{self, Cure};
 use slipway_policy::kro::{self, graph};
 use slipway_policy::live::Live;
 use slipway_policy::object::{Fields, Object};
-use slipway_policy::period::Period;
 use slipway_policy::removal::{Hold, references};
 use slipway_policy::stuck::{Cause, Mend, WorkloadState, operators};
 use slipway_policy::text::some_of;
@@ -63,10 +63,8 @@ impl<'a> Diagnosis<'a> {
     pub fn item(&self, live: &Live, action: Action, hold: Option<&Hold>, cause: &Cause) -> Item {
         let mut parts: Vec<String> = hold.iter().map(ToString::to_string).collect();
         let terminating_since = live.meta.deletion_timestamp;
-        if let Some(since) = terminating_since {
-            let age = Period::between(since, self.site.cluster.now()).rounded();
-            parts.push(format!("terminating for {age}"));
-        }
+        parts
+            .extend(terminating_since.map(|since| terminating_for(since, self.site.cluster.now())));
         parts.extend(in_words(live).into_iter().chain(cause.lines.clone()));
         if parts.is_empty() {
             parts.push("its owner is gone, but it has not been collected".to_owned());

@@ -10,9 +10,10 @@ pub use diagnosis::Diagnosis;
 use crate::cluster::{Api, Filter};
 use crate::concurrently;
 use crate::task::Site;
-use serde::Serialize;
+use slipway_contract::call::Reply;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::item::{Action, Item};
+use slipway_contract::view::{Explanation, Group};
 use slipway_policy::catalog::{Catalog, Resource, Scope};
 use slipway_policy::identity::{ObjectKey, ObjectName};
 use slipway_policy::live::Live;
@@ -25,29 +26,14 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(crate) const MOST_DIAGNOSED: usize = 40;
 const MOST_COMMANDS: usize = 20;
 
-#[derive(Default, Serialize)]
-pub struct Explanation {
-    pub causes: Vec<Group>,
-    pub warnings: Vec<String>,
-    /// The safest first.
-    pub next: Vec<String>,
-}
-
-/// The objects that one thing holds up.
-#[derive(Serialize)]
-pub struct Group {
-    pub cause: String,
-    pub objects: Vec<Item>,
-}
-
-pub async fn object(site: &Site, name: &ObjectName) -> Result<Explanation, Failure> {
+pub async fn object(site: &Site, name: &ObjectName) -> Result<Reply<Explanation>, Failure> {
     let catalog = site.cluster.catalog().await?;
     let (resource, key) = resolve(&catalog, name, site.cluster.default_namespace())?;
     let live = match site.cluster.get_live(&Api::of(resource), &key).await {
         Ok(Some(live)) => live,
         Ok(None) => {
             let warnings = vec![format!("{key} does not exist")];
-            return Ok(Explanation { warnings, ..Explanation::default() });
+            return Ok(Reply::new(Explanation { warnings, ..Explanation::default() }));
         }
         Err(error) => {
             let cause = Diagnosis::new(site, &catalog)
@@ -64,7 +50,7 @@ pub async fn object(site: &Site, name: &ObjectName) -> Result<Explanation, Failu
 }
 
 /// All that is terminating in the cluster, past its grace period.
-pub async fn stuck(site: &Site) -> Result<Explanation, Failure> {
+pub async fn stuck(site: &Site) -> Result<Reply<Explanation>, Failure> {
     let catalog = site.cluster.catalog().await?;
     let is_stored = |it: &&Resource| it.listable && it.kind.kind != "Event";
     let apis: Vec<Api> = catalog.resources().filter(is_stored).map(Api::of).collect();
@@ -88,11 +74,11 @@ pub async fn stuck(site: &Site) -> Result<Explanation, Failure> {
     unread.extend(catalog.stale_groups.iter().cloned());
     let mut explanation = explain(site, &catalog, objects).await;
     let gap = (!unread.is_empty()).then(|| format!("could not look at {}", some_of(unread)));
-    explanation.warnings.extend(gap);
+    explanation.body.warnings.extend(gap);
     Ok(explanation)
 }
 
-async fn explain(site: &Site, catalog: &Catalog, objects: Vec<Live>) -> Explanation {
+async fn explain(site: &Site, catalog: &Catalog, objects: Vec<Live>) -> Reply<Explanation> {
     let (diagnosis, mut mends) = (Diagnosis::new(site, catalog), BTreeSet::new());
     let (mut causes, mut diagnosed) = (Vec::<Group>::new(), BTreeMap::<_, usize>::new());
     for live in &objects {
@@ -129,9 +115,10 @@ async fn explain(site: &Site, catalog: &Catalog, objects: Vec<Live>) -> Explanat
             None => causes.push(Group { cause, objects: vec![item] }),
         }
     }
+    // The safest first.
     let next =
         mends.iter().take(MOST_COMMANDS).map(|it| it.command(site.cluster.context())).collect();
-    Explanation { causes, warnings: Vec::new(), next }
+    Reply { next, ..Reply::new(Explanation { causes, warnings: Vec::new() }) }
 }
 
 fn resolve<'c>(

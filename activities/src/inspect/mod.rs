@@ -7,8 +7,8 @@ mod tree;
 
 pub use gather::Search;
 pub use ready::wait_until_ready;
-pub use revisions::{Comparison, RevisionManifests, compare, manifests};
-pub use tree::{Node, is_ready, tree};
+pub use revisions::{compare, manifests};
+pub use tree::tree;
 
 use crate::apply::plan_restoring;
 use crate::cluster::{Cluster, Request};
@@ -21,7 +21,7 @@ use slipway_contract::record::Head;
 use slipway_policy::object::Fields;
 
 /// The readiness rules and bounds that the stack was last deployed with.
-fn recorded_patience(head: Option<&Head>) -> Patience {
+pub(crate) fn recorded_patience(head: Option<&Head>) -> Patience {
     let current = head.and_then(|head| head.revisions.last());
     current.map(|revision| revision.options.patience.clone()).unwrap_or_default()
 }

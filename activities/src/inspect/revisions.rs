@@ -5,50 +5,34 @@ use crate::concurrently::concurrently;
 use crate::session;
 use crate::store::Stored;
 use crate::task::Task;
-use serde::Serialize;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::item::{Action, Item};
+use slipway_contract::view::Show;
 use slipway_policy::apply::diff::manifest_changes;
 use slipway_policy::bundle::{Bundle, Manifest};
 use slipway_policy::identity::{Digest, ObjectKey};
 use slipway_policy::masking::{mask_quotations, masked};
-use slipway_policy::object::Object;
 use slipway_policy::text::Redactor;
 use std::collections::{BTreeMap, BTreeSet};
 
-#[derive(Serialize)]
-pub struct RevisionManifests {
-    pub revision: u32,
-    pub bundle: Digest,
-    pub manifests: Vec<Object>,
-}
-
-#[derive(Serialize)]
-pub struct Comparison {
-    pub revision: u32,
-    pub against: u32,
-    pub counts: BTreeMap<Action, usize>,
-    /// What leads from `against` to `revision`.
-    pub objects: Vec<Item>,
-}
-
 /// With no `revision`, the latest.
-pub async fn manifests(task: &Task, revision: Option<u32>) -> Result<RevisionManifests, Failure> {
+pub async fn manifests(task: &Task, revision: Option<u32>) -> Result<Show, Failure> {
     let stored = session::existing(task).await?;
     let revision = revision.map_or_else(|| latest(task, &stored), Ok)?;
     let digest = revision_bundle(Some(&stored), revision)?;
     let (bundle, redactor) =
         tokio::try_join!(read(task, digest), secrets_of_every_revision(task, &stored))?;
     let manifests =
-        bundle.manifests().map(|(_, object)| masked(&object.parse(), &redactor)).collect();
-    Ok(RevisionManifests { revision, bundle: digest.clone(), manifests })
+        bundle.manifests().map(|(_, object)| masked(&object.parse(), &redactor).0).collect();
+    Ok(Show::Manifests {
+        stack: task.stack.name.clone(),
+        revision,
+        bundle: digest.clone(),
+        manifests,
+    })
 }
 
-pub async fn compare(
-    task: &Task,
-    revision: Option<u32>,
-    against: u32,
-) -> Result<Comparison, Failure> {
+pub async fn compare(task: &Task, revision: Option<u32>, against: u32) -> Result<Show, Failure> {
     let stored = session::existing(task).await?;
     let revision = revision.map_or_else(|| latest(task, &stored), Ok)?;
     let (old, new, redactor) = tokio::try_join!(
@@ -65,7 +49,7 @@ pub async fn compare(
     for item in &objects {
         *counts.entry(item.action).or_default() += 1;
     }
-    Ok(Comparison { revision, against, counts, objects })
+    Ok(Show::Comparison { stack: task.stack.name.clone(), revision, against, counts, objects })
 }
 
 /// Hooks may share a key with each other and with an object, so each also has its place among those.

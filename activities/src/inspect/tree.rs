@@ -7,9 +7,9 @@ use crate::session;
 use crate::survey::survey;
 use crate::task::Task;
 use crate::wait;
-use serde::Serialize;
 use slipway_contract::failure::Failure;
 use slipway_contract::record::Head;
+use slipway_contract::view::Node;
 use slipway_policy::apply::jobs;
 use slipway_policy::diagnosis::{self, Observer, Outlook, Scene};
 use slipway_policy::health::{self, Rules, State, Verdict};
@@ -20,26 +20,6 @@ use slipway_policy::object::{Fields, Object};
 use slipway_policy::wait::{Answers, Question};
 use slipway_policy::{kro, lineage};
 use std::collections::BTreeMap;
-
-/// An object, with its runtime children.
-#[derive(Serialize)]
-pub struct Node {
-    #[serde(flatten)]
-    pub key: ObjectKey,
-    pub state: State,
-    pub word: String,
-    pub reason: String,
-    /// The record tracks it, but the latest revision does not declare it.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub dropped: bool,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub children: Vec<Node>,
-}
-
-/// Whether every declared object is ready, or held. Each one's state covers its children.
-pub fn is_ready(objects: &[Node]) -> bool {
-    objects.iter().all(|node| node.dropped || node.state.is_done())
-}
 
 /// Every object of the stack, missing ones included. Without a record, those that its marks reveal.
 pub async fn tree(task: &Task, head: Option<&Head>, search: Search) -> Result<Vec<Node>, Failure> {
@@ -119,6 +99,7 @@ impl View<'_> {
             word: clean(&verdict.word),
             reason: clean(&verdict.reason),
             dropped: false,
+            terminating: false,
             children: Vec::new(),
         }
     }
@@ -165,7 +146,7 @@ impl View<'_> {
                 ..verdict
             };
         }
-        Node { children, ..self.leaf(&live.key, verdict) }
+        Node { children, terminating: live.is_terminating(), ..self.leaf(&live.key, verdict) }
     }
 
     fn own_verdict(&self, object: &Object) -> Verdict {

@@ -4,7 +4,6 @@ use super::delete_hooks::DeleteHooks;
 use super::executor::Simulated;
 use super::lockout::past_own_webhook;
 use super::run::Run;
-use crate::journal::Journal;
 use crate::session::Session;
 use crate::store::BlobKind;
 use crate::task::Task;
@@ -24,7 +23,7 @@ use slipway_policy::removal::{Approved, Request};
 use std::collections::BTreeSet;
 
 /// Of what a preview would do. What it would leave alone does not count.
-pub fn plan_digest(report: &Report) -> Digest {
+fn plan_digest(report: &Report) -> Digest {
     // Whoever carries the plan out may have the right that the previewer was denied.
     let action = |item: &Item| if item.denied { Action::Delete } else { item.action };
     let changes = report.items().filter(|item| action(item).changes_something());
@@ -38,7 +37,9 @@ pub fn plan_digest(report: &Report) -> Digest {
 /// What a yes to this preview covers. A delete that its dry run was denied is among that: the
 /// worker may have rights that the previewer lacks.
 pub fn covered(preview: &Report) -> Vec<Item> {
-    let deleted = preview.items().filter(|item| item.action == Action::Delete || item.denied);
+    let deleted = preview
+        .items()
+        .filter(|item| matches!(item.action, Action::Delete | Action::Replace) || item.denied);
     let mut seen = BTreeSet::new();
     deleted.chain(&preview.released).filter(|it| seen.insert((&it.key, &it.uid))).cloned().collect()
 }
@@ -108,34 +109,45 @@ pub(super) async fn preview_apart(
     escapes: &Escapes,
     inventory: Inventory,
 ) -> Result<Report, Failure> {
-    let mut apart = task.clone();
-    let begun = task.journal.report(|report| Report { carry: None, ..report.clone() });
-    apart.site.journal = Journal::new(begun, Default::default());
+    let apart = task.apart(task.journal.report(|report| report.clone()));
     preview(&apart, teardown_of, request, escapes, inventory).await?;
-    Ok(Report { preview: true, ..apart.journal.conclude(Ok(())) })
+    Ok(apart.journal.conclude(Ok(())))
 }
 
-pub(super) async fn store_list(session: &Session, preview: &Report) -> Result<Digest, Failure> {
+pub async fn store_list(session: &Session, preview: &Report) -> Result<Digest, Failure> {
     session.put(BlobKind::Gate, known(&covered(preview))).await
 }
 
 /// If the preview deletes anything, stores that list, gives up the lock, and returns true.
-pub(super) async fn hold_at_gate(session: &Session, mut preview: Report) -> Result<bool, Failure> {
+pub(super) async fn ask_about_deletes(session: &Session, preview: Report) -> Result<bool, Failure> {
     if covered(&preview).is_empty() {
         return Ok(false);
     }
-    let (task, gate) = (&session.task, store_list(session, &preview).await?);
+    hold_at_gate(session, store_list(session, &preview).await?, preview).await.map(|()| true)
+}
+
+/// `gate` is the blob that has all of what the preview asks about.
+pub async fn hold_at_gate(
+    session: &Session,
+    gate: Digest,
+    mut preview: Report,
+) -> Result<(), Failure> {
+    let task = &session.task;
     (preview.gate, preview.carry) = (Some(gate.clone()), None);
     task.journal.report(|report| {
         *report = Report { carry: report.carry.take(), outcome: report.outcome, ..preview.clone() }
     });
     preview.next = [Remedy::Approve, Remedy::Reject].map(|it| it.command(&task.target)).into();
+    preview.remedies =
+        [Remedy::Approve, Remedy::Reject].map(|it| it.suggestion(&task.target)).into();
     preview.outcome = Outcome::AwaitingApproval;
     preview.events.clear();
-    preview.cap();
+    preview.cap_for_record();
     let request = session.head().await.last.and_then(|last| last.request);
     let timeout = request.map_or(DEFAULT_GATE_TIMEOUT, |request| request.gate_timeout());
     let deadline = timeout.after(task.cluster.now());
-    session.update(|head| head.hold_at_gate(gate.clone(), deadline, preview.clone())).await?;
-    Ok(true)
+    session
+        .update(|head| head.hold_at_gate(gate.clone(), deadline, preview.clone()))
+        .await
+        .map(drop)
 }

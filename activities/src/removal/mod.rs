@@ -2,6 +2,7 @@
 
 mod approval;
 mod delete_hooks;
+mod dependants;
 mod disown;
 mod executor;
 mod hold;
@@ -14,15 +15,15 @@ mod run;
 mod teardown;
 mod waiting;
 
-pub(crate) use approval::plan_digest;
 pub use approval::{covered, store_approval};
+pub(crate) use approval::{hold_at_gate, store_list};
 pub(crate) use hold::restart_workloads;
 pub(crate) use lockout::past_own_webhook_if;
 pub(crate) use one_namespace::teardown_namespace;
-pub(crate) use prune::{preview_prune, prune, refuse_to_empty};
+pub(crate) use prune::{PrunePreview, preview_prune, prune, refuse_to_empty};
 pub(crate) use replace::Replacement;
 pub(crate) use reporter::report_waiver;
-pub(crate) use teardown::{delete_phase, prepare_teardown};
+pub(crate) use teardown::{delete_phase, prepare_teardown, preview_teardown_before};
 pub use teardown::{preview_teardown, record_for_teardown};
 pub(crate) use waiting::until_gone;
 

@@ -1,6 +1,6 @@
 //! Deleting what a stack no longer declares.
 
-use super::approval::{approved, hold_at_gate, preview_apart};
+use super::approval::{approved, ask_about_deletes, preview_apart};
 use super::executor::{Real, Simulated};
 use super::run::Run;
 use super::{recount_deletes, request};
@@ -8,7 +8,7 @@ use crate::session::{self, Claim, Session};
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Escapes, PruneInput};
-use slipway_contract::record::Head;
+use slipway_contract::record::{self, Head};
 use slipway_contract::step::Gating;
 use slipway_policy::bundle::Bundle;
 use slipway_policy::identity::{Digest, ObjectKey, ObjectName};
@@ -20,13 +20,19 @@ fn escapes(let_kro_delete: &[ObjectName]) -> Escapes {
     Escapes { let_kro_delete: let_kro_delete.to_vec(), ..Escapes::default() }
 }
 
-/// `rolling` are the workloads whose pods the deploy will have replaced by then.
+pub struct PrunePreview<'a> {
+    pub bundle: &'a Bundle,
+    /// The workloads whose pods the deploy will have replaced by then.
+    pub rolling: BTreeSet<ObjectKey>,
+    pub let_kro_delete: &'a [ObjectName],
+    /// The planner is not the one who deploys, so its own rights say nothing.
+    pub is_read_only: bool,
+}
+
 pub async fn preview_prune(
     task: &Task,
-    bundle: &Bundle,
-    rolling: BTreeSet<ObjectKey>,
+    PrunePreview { bundle, rolling, let_kro_delete, is_read_only }: PrunePreview<'_>,
     inventory: Inventory,
-    let_kro_delete: &[ObjectName],
 ) -> Result<(), Failure> {
     if inventory.values().all(|entry| entry.listing != Listing::Dropped) {
         return Ok(());
@@ -34,7 +40,13 @@ pub async fn preview_prune(
     let escapes = escapes(let_kro_delete);
     let request =
         Request { declared: &bundle.objects, rolling, ..request(task, Purpose::Prune, &escapes) };
-    Run::new(task, Simulated::new(task, &[]), request, inventory).await?.all_phases().await
+    let mut simulated = Simulated::new(task, &[]);
+    simulated.has_dry_runs = !is_read_only;
+    let result = Run::new(task, simulated, request, inventory).await?.all_phases().await;
+    if is_read_only {
+        task.journal.report(|it| it.deleted.iter_mut().for_each(|item| item.unverified = true));
+    }
+    result
 }
 
 /// The `slipway.Prune` activity.
@@ -59,21 +71,32 @@ pub async fn prune(task: &Task, claim: &Claim, input: &PruneInput) -> Result<(),
     task.journal.hide_secrets_of(digest, &bundle);
     let gate = input.within.details().gate;
     let escapes = escapes(&input.options.let_kro_delete);
+    let planned = session.head().await.last.and_then(|last| last.approved);
     let mut request = Request {
         declared: &bundle.objects,
-        approved: approved(task, gate.as_ref(), None, &escapes).await?,
+        approved: approved(task, gate.as_ref(), planned.as_ref(), &escapes).await?,
         ..request(task, Purpose::Prune, &escapes)
     };
     if matches!(gate, Some(Gating::Ask)) {
         let preview =
             preview_apart(task, None, request.clone(), &escapes, inventory.clone()).await?;
-        if hold_at_gate(&session, preview).await? {
+        if ask_about_deletes(&session, preview).await? {
             return Ok(());
         }
         request.approved = Approved::Only(BTreeSet::new());
     }
     let mut run = Run::new(task, Real::new(&session, &inventory, &[]), request, inventory).await?;
-    recount_deletes(&session, run.all_phases().await).await
+    let result = recount_deletes(&session, run.all_phases().await).await;
+    // Unless it has a gate to ask at, a retry would take what the plan did not show.
+    if task.journal.carry(|carry| carry.unapproved > 0) && !asks_again(&session.head().await) {
+        session.update(Head::forbid_retry).await?;
+    }
+    result
+}
+
+fn asks_again(head: &Head) -> bool {
+    let request = head.last.as_ref().and_then(|last| last.request.as_ref());
+    matches!(request, Some(record::Request::Deploy(input)) if input.options.has_gate())
 }
 
 /// For a prune of a protected stack.

@@ -1,7 +1,8 @@
 //! The steps of a teardown, and its preview.
 
 use super::approval::{
-    approved, covered, hold_at_gate, is_among, listed_occupants, preview, preview_apart, store_list,
+    approved, ask_about_deletes, covered, is_among, listed_occupants, preview, preview_apart,
+    store_list,
 };
 use super::delete_hooks::{self, DeleteHooks};
 use super::disown::disown;
@@ -9,7 +10,7 @@ use super::executor::Real;
 use super::hold::stop_workloads;
 use super::lockout::past_own_webhook;
 use super::run::Run;
-use super::{recount_deletes, request};
+use super::{dependants, recount_deletes, request};
 use crate::recovery::inventory_of;
 use crate::session::{self, Claim, Session, read_pinned};
 use crate::store::Stored;
@@ -22,7 +23,7 @@ use slipway_contract::remedy::{Escape, Remedy};
 use slipway_contract::report::Report;
 use slipway_contract::step::{Gating, Instead, TeardownOutput};
 use slipway_policy::apply::admission::Lockout;
-use slipway_policy::identity::Digest;
+use slipway_policy::identity::{Digest, Label};
 use slipway_policy::inventory::Inventory;
 use slipway_policy::record::{InventoryState, Outcome, Timer, TornDown};
 use slipway_policy::removal::{Approved, Phase, Purpose, Removal, Request};
@@ -42,6 +43,16 @@ pub async fn preview_teardown(
     keep_crds: bool,
     escapes: &Escapes,
 ) -> Result<(), Failure> {
+    preview_teardown_before(task, keep_crds, escapes, &[]).await
+}
+
+/// The same, as if these other stacks no longer depended on it.
+pub async fn preview_teardown_before(
+    task: &Task,
+    keep_crds: bool,
+    escapes: &Escapes,
+    going_first: &[Label],
+) -> Result<(), Failure> {
     task.journal.report(|report| report.preview = true);
     let stored = read_pinned(task).await?;
     let head = stored.as_ref().map(|stored| &stored.head);
@@ -54,11 +65,12 @@ pub async fn preview_teardown(
     let request = teardown_request(task, keep_crds, escapes, listed_occupants(escapes));
     preview(task, head, request, escapes, inventory).await?;
     if is_absent {
-        note_absence(task);
-    } else {
-        task.journal.report(|report| report.warn_of_unused(escapes));
+        note_absence(task).await;
+        return Ok(());
     }
-    Ok(())
+    let checked = dependants::check(task, escapes, going_first).await;
+    task.journal.report(|report| report.warn_of_unused(escapes));
+    checked
 }
 
 pub(super) fn check_unprotected(task: &Task, head: &Head) -> Result<(), Failure> {
@@ -79,8 +91,9 @@ fn note_if_kept(task: &Task, head: &Head) -> bool {
     true
 }
 
-fn note_absence(task: &Task) {
-    task.journal.warn(format!("{}, and no object there has its marks", task.absence()));
+async fn note_absence(task: &Task) {
+    let hint = task.store().similar_name().await;
+    task.journal.warn(format!("{}, and no object there has its marks{hint}", task.absence()));
     task.journal.report(|report| report.outcome = Outcome::Absent);
     task.journal.carry(|carry| carry.record_is_gone = true);
 }
@@ -89,7 +102,7 @@ fn note_absence(task: &Task) {
 pub async fn record_for_teardown(task: &Task) -> Result<Option<Stored>, Failure> {
     match read_pinned(task).await? {
         None if inventory_of(task, None).await?.is_empty() => {
-            note_absence(task);
+            note_absence(task).await;
             Ok(None)
         }
         None => task.store().create(InventoryState::Lost).await.map(Some),
@@ -193,6 +206,13 @@ pub async fn prepare_teardown(
     if is_disowning {
         return disown(&session, inventory).await.map(|()| output);
     }
+    if let Err(blocked) = dependants::check(task, escapes, &[]).await {
+        // What was agreed to has not been compared with what a retry would find.
+        if options.expect.is_some() || (options.approved.is_some() && timer.is_none()) {
+            session.update(Head::forbid_retry).await?;
+        }
+        return Err(blocked);
+    }
     DeleteHooks::plan(task, Some(&head), escapes, &inventory, &mut request).await?;
     let mut run = Run::new(task, Real::unrecorded(task), request.clone(), inventory).await?;
     let (first, inventory) = (run.lay_out().await?, &run.removal.inventory);
@@ -208,7 +228,7 @@ pub async fn prepare_teardown(
         if !is_gated && preview.carry.as_ref().is_some_and(|carry| carry.unapproved > 0) {
             session.update(Head::forbid_retry).await?;
         }
-        if is_gated && hold_at_gate(&session, preview).await? {
+        if is_gated && ask_about_deletes(&session, preview).await? {
             return Ok(output);
         }
     }
@@ -258,6 +278,10 @@ pub async fn delete_phase(
     let (mut inventory, head) =
         (session.inventory().await?.ok_or_else(lost)?, session.head().await);
     check_unprotected(task, &head)?;
+    // A gate may have waited for days.
+    if step.gate.is_some() && head.revisions.last().is_none_or(|it| it.torn_down.is_none()) {
+        dependants::check(task, escapes, &[]).await?;
+    }
     // From here on, `restore` could not bring it all back.
     if head.timer_at(Timer::Hold).is_some() {
         let tried =

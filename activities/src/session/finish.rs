@@ -76,7 +76,7 @@ fn close(head: &mut Head, report: &Report, now: jiff::Timestamp) {
     merge_events(&mut head.events, &report.events);
     merge_events(
         &mut head.events,
-        &[Event { at, text: format!("{} {}{by}{verdict}", report.operation, report.outcome) }],
+        &[Event::new(at, format!("{} {}{by}{verdict}", report.operation, report.outcome))],
     );
     // After an automatic rollback, the open revision is the rollback's.
     let rolled_back = report.rollback.as_ref().filter(|rollback| rollback.revision.is_some());

@@ -20,6 +20,8 @@ pub const TRUSTED_FOR: Duration = Duration::from_secs(2);
 pub struct Lease {
     pub epoch: u64,
     store: Store,
+    /// The same, for renewals and for looks at the lock.
+    routine: Store,
     cluster: Cluster,
     journal: Journal,
     stored: tokio::sync::Mutex<Held>,
@@ -43,6 +45,7 @@ impl Lease {
         Self {
             epoch: stored.head.lock.epoch,
             store,
+            routine: Store::new(&task.cluster.routine(), &task.stack).pinned(true),
             cluster: task.cluster.clone(),
             journal: task.journal.clone(),
             stored: tokio::sync::Mutex::new(Held::Head(Box::new(stored))),
@@ -67,7 +70,7 @@ impl Lease {
     pub async fn keep(self: Arc<Self>) {
         loop {
             tokio::time::sleep(RENEWAL).await;
-            match self.update(|_| {}).await {
+            match self.update_through(&self.routine, |_| {}).await {
                 Err(failure) if matches!(failure.code, Code::Superseded | Code::Cancelled) => {
                     return self.journal.halt(failure);
                 }
@@ -79,6 +82,14 @@ impl Lease {
 
     /// Changes the head, renews the lock, and passes on the journal's events.
     pub async fn update(&self, change: impl Fn(&mut Head)) -> Result<Head, Failure> {
+        self.update_through(&self.store, change).await
+    }
+
+    async fn update_through(
+        &self,
+        store: &Store,
+        change: impl Fn(&mut Head),
+    ) -> Result<Head, Failure> {
         let mut held = self.stored.lock().await;
         let stored = match &mut *held {
             Held::Head(stored) => stored,
@@ -90,7 +101,7 @@ impl Lease {
             head.lock.renewed = head.lock.renewed.map(|_| self.cluster.now());
             merge_events(&mut head.events, &self.journal.events());
             change(&mut head);
-            if let Some(swapped) = self.store.swap(stored, head).await? {
+            if let Some(swapped) = store.swap(stored, head).await? {
                 **stored = swapped;
                 *locked(&self.confirmed) = sent;
                 return Ok(stored.head.clone());
@@ -100,7 +111,7 @@ impl Lease {
     }
 
     async fn reread(&self, ours: &Stored) -> Result<Stored, Failure> {
-        let current = self.store.read().await?;
+        let current = self.routine.read().await?;
         match current
             .filter(|current| current.uid() == ours.uid() && current.head.lock.epoch == self.epoch)
         {

@@ -102,7 +102,14 @@ pub async fn let_a_heartbeat_object() {
 }
 
 pub async fn existing(task: &Task) -> Result<Stored, Failure> {
-    read_pinned(task).await?.ok_or_else(|| Code::NoSuchStack.because(task.absence()))
+    match read_pinned(task).await? {
+        Some(stored) => Ok(stored),
+        None => Err(no_such_stack(task).await),
+    }
+}
+
+pub async fn no_such_stack(task: &Task) -> Failure {
+    Code::NoSuchStack.because(task.absence() + &task.store().similar_name().await)
 }
 
 impl Session {

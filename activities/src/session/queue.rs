@@ -149,7 +149,7 @@ fn operation(
         id: ticket.operation.clone(),
         verb: claim.step.verb,
         workflow_id: claim.workflow_id.clone(),
-        by: task.target.by.clone().unwrap_or_else(|| "a Temporal client".to_owned()),
+        by: task.target.caller().to_owned(),
         requested: Some(ticket.requested),
         started: now,
         outcome: Outcome::Running,
@@ -157,6 +157,7 @@ fn operation(
         request,
         report: None,
         ledger: Default::default(),
+        approved: None,
         dismissed_by: None,
     }
 }

@@ -6,6 +6,7 @@ use crate::concurrently::{concurrently, off_thread};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::de::DeserializeOwned;
 use slipway_contract::failure::{Code, Failure};
+use slipway_contract::item::{Action, Item};
 use slipway_contract::record::Head;
 use slipway_policy::bundle::Bundle;
 use slipway_policy::identity::{Digest, SECRET};
@@ -175,6 +176,23 @@ impl Store {
     /// The objects that a gate asks about. A list that is lost approves nothing.
     pub async fn gate(&self, digest: &Digest) -> Result<Vec<ObjectRef>, Failure> {
         Ok(self.lines(digest).await?.unwrap_or_default())
+    }
+
+    /// All that a gate has shown: a deploy's plan, or else a list of deletes. None if it is lost.
+    pub async fn shown_at_gate(&self, digest: &Digest) -> Result<Option<Vec<Item>>, Failure> {
+        #[derive(serde::Deserialize)]
+        #[serde(untagged)]
+        enum Line {
+            Planned(Box<Item>),
+            Listed(ObjectRef),
+        }
+        let item = |line| match line {
+            Line::Planned(item) => *item,
+            Line::Listed(ObjectRef { key, uid }) => {
+                Item { uid: Some(uid), ..Action::Delete.on(&key) }
+            }
+        };
+        Ok(self.lines(digest).await?.map(|lines| lines.into_iter().map(item).collect()))
     }
 
     pub(crate) async fn intents(&self, ledger: &Ledger) -> Result<Vec<Intent>, Failure> {

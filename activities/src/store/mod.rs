@@ -16,9 +16,12 @@ use slipway_policy::marks;
 use slipway_policy::object::{Fields, Object};
 use slipway_policy::record::{Event, InventoryState, Unreadable, merge_events};
 use slipway_policy::refusal::Refusal;
+use slipway_policy::text::did_you_mean;
 
 const PART: &str = "slipway.dev/record-part";
 const HEAD: &str = "head";
+/// With a stack's name, a label on the head of each stack that depends on that one.
+const DEPENDS_ON: &str = "depends-on.slipway.dev/";
 
 #[derive(Clone)]
 pub struct Store {
@@ -69,7 +72,36 @@ impl Store {
         cluster: &Cluster,
         namespace: &Label,
     ) -> Result<Vec<(String, Result<Stored, Failure>)>, Failure> {
-        let filter = Filter::within(Some(namespace.as_str())).labelled(format!("{PART}={HEAD}"));
+        Self::labelled(cluster, namespace, format!("{PART}={HEAD}")).await
+    }
+
+    /// The stacks that are still there, and depend on this one.
+    pub(crate) async fn dependants(&self) -> Result<Vec<Label>, Failure> {
+        let StackId { name, record_namespace } = &self.stack;
+        let labels = format!("{PART}={HEAD},{DEPENDS_ON}{name}");
+        let found = Self::labelled(&self.cluster, record_namespace, labels).await?;
+        Ok(found
+            .into_iter()
+            .filter_map(|(it, _)| it.parse().ok())
+            .filter(|it| it != name)
+            .collect())
+    }
+
+    /// A "did you mean", or nothing.
+    pub(crate) async fn similar_name(&self) -> String {
+        let filter = Filter::within(self.namespace()).labelled(format!("{PART}={HEAD}"));
+        let heads = self.cluster.list_live_impatiently(&Api::known(SECRET), &filter).await;
+        let names = heads.iter().flatten().filter_map(|head| head.label(marks::RECORD_OF));
+        let own = self.stack.name.as_str();
+        did_you_mean(own, names.filter(|name| *name != own)).unwrap_or_default()
+    }
+
+    async fn labelled(
+        cluster: &Cluster,
+        namespace: &Label,
+        labels: String,
+    ) -> Result<Vec<(String, Result<Stored, Failure>)>, Failure> {
+        let filter = Filter::within(Some(namespace.as_str())).labelled(labels);
         let secrets = cluster
             .list(&Api::known(SECRET), &filter)
             .await
@@ -117,7 +149,12 @@ impl Store {
     }
 
     fn head_secret(&self, head: &Head) -> Object {
-        self.secret(&self.head_name(), HEAD, HEAD, json!(head).to_string().as_bytes())
+        let mut secret =
+            self.secret(&self.head_name(), HEAD, HEAD, json!(head).to_string().as_bytes());
+        for name in head.depends_on() {
+            secret.set(&["metadata", "labels", &format!("{DEPENDS_ON}{name}")], "true");
+        }
+        secret
     }
 
     pub async fn read(&self) -> Result<Option<Stored>, Failure> {

@@ -3,24 +3,29 @@
 use super::Activities;
 use super::claim::{claim, workflow_id};
 use super::supervise::supervise;
+use crate::calls;
 use crate::concurrently::locked;
 use crate::journal::Journal;
 use crate::metrics;
 use crate::session::{Claim, finish, note_totals};
+use crate::spans;
 use crate::task::Site;
-use futures::future::BoxFuture;
-use opentelemetry::trace::{Status, TraceContextExt};
+use futures::future::{BoxFuture, FutureExt};
+use opentelemetry::KeyValue;
+use opentelemetry::trace::TraceContextExt;
 use serde::Serialize;
 use serde_json::Value;
+use slipway_contract::activity::ServeInput;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Target, Within};
 use slipway_contract::progress::Progress;
 use slipway_contract::report::Report;
 use slipway_contract::step::TeardownStep;
-use slipway_contract::{Input, parse};
+use slipway_contract::{Input, parse, span_attribute};
 use slipway_policy::identity::Label;
 use slipway_policy::record::Verb;
 use std::time::{Duration, Instant};
+use temporalio_common::error::ApplicationFailure;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 use tracing::Instrument;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -46,6 +51,7 @@ pub fn attempt_span(ctx: &ActivityContext, target: &Value) -> tracing::Span {
         workflow = info.workflow_id,
         stack = target["stack"].as_str().and_then(|name| name.parse::<Label>().ok()).map(|name| name.to_string()),
         attempt = i64::from(info.attempt),
+        slipway.preview = (target["dryRun"] == true || target["preview"] == true).then_some(true),
     );
     // Fails only where tracing is off.
     let _ = span.set_parent(opentelemetry::Context::current());
@@ -70,13 +76,29 @@ fn tell_of(failure: &Failure, span: &tracing::Span) {
     let diagnosis = slipway_policy::text::shortened(&failure.to_string(), 8 * 1024);
     span.in_scope(|| tracing::warn!(code = %failure.code, "the attempt ended: {diagnosis}"));
     span.set_attribute("error.type", failure.code.to_string());
-    span.set_status(Status::error(diagnosis));
+    spans::fail(span, &diagnosis);
 }
 
 pub fn answer(ctx: &ActivityContext, mut report: Report) -> Result<Report, ActivityError> {
     report.cap();
+    for failure in
+        report.error.iter().filter(|it| !matches!(it.code, Code::Interrupted | Code::Cancelled))
+    {
+        let diagnosis = slipway_policy::text::shortened(&failure.to_string(), 8 * 1024);
+        opentelemetry::Context::current()
+            .span()
+            .set_attribute(KeyValue::new(span_attribute::DIAGNOSIS, diagnosis));
+    }
     match report.error.clone() {
         None => Ok(report),
+        // Under a type of its own, the server keeps the activity until it is unpaused. Our
+        // workflows would start a new one at once for `Interrupted`.
+        Some(failure) if failure.code == Code::Interrupted && ctx.is_cancelled() => {
+            let paused = ApplicationFailure::builder(failure.to_string())
+                .type_name("Paused".to_owned())
+                .next_retry_delay(Duration::from_secs(1));
+            Err(ActivityError::application(paused.details(report).build()))
+        }
         // Temporal accepts a cancellation only if it asked for one.
         Some(failure) if failure.code == Code::Cancelled && ctx.is_cancelled() => {
             Err(ActivityError::cancelled_with_details(report))
@@ -85,7 +107,46 @@ pub fn answer(ctx: &ActivityContext, mut report: Report) -> Result<Report, Activ
     }
 }
 
+fn journal_for(ctx: &ActivityContext, claim: &Claim) -> Journal {
+    let mut waited = claim.step.waited.clone();
+    let beat = ctx.heartbeat_details().deserialize::<Progress>().ok().flatten();
+    waited.extend(beat.unwrap_or_default().waited);
+    let report = Report {
+        trace_id: current_trace_id(),
+        workflow_id: workflow_id(ctx),
+        ..Report::new(claim.step.verb, None)
+    };
+    Journal::new(report, waited)
+}
+
 impl Activities {
+    pub(super) async fn serve_call(
+        &self,
+        ctx: &ActivityContext,
+        input: &ServeInput,
+    ) -> Result<Value, ActivityError> {
+        let (span, claim) =
+            (attempt_span(ctx, &input.input), claim(ctx, Verb::Deploy, &Value::Null));
+        span.context().span().update_name(input.call.trim_start_matches("slipway.").to_owned());
+        let client = ctx.client();
+        let context = calls::Context {
+            engine: self.engine.clone(),
+            journal: journal_for(ctx, &claim),
+            temporal: Box::new(move || std::future::ready(Some(client.clone())).boxed()),
+        };
+        let mut output = Value::Null;
+        let attempt = async {
+            self.check_permit(ctx).await?;
+            output = calls::serve(&context, input).await?;
+            Ok(())
+        };
+        let supervised = supervise(ctx, &claim, &context.journal, &self.draining, attempt);
+        let result = supervised.instrument(span.clone()).await;
+        let report = Report { carry: None, ..context.journal.conclude(result) };
+        report.error.iter().for_each(|failure| tell_of(failure, &span));
+        answer(ctx, report).map(|_| output)
+    }
+
     pub(super) async fn run<I: Input + Send + Sync, O: Serialize>(
         &self,
         ctx: &ActivityContext,
@@ -95,21 +156,7 @@ impl Activities {
     ) -> Result<Report, ActivityError> {
         let (span, began) = (attempt_span(ctx, json), Instant::now());
         let claim = claim(ctx, verb, json);
-        let mut waited = claim.step.waited.clone();
-        waited.extend(
-            ctx.heartbeat_details()
-                .deserialize::<Progress>()
-                .ok()
-                .flatten()
-                .unwrap_or_default()
-                .waited,
-        );
-        let report = Report {
-            trace_id: current_trace_id(),
-            workflow_id: workflow_id(ctx),
-            ..Report::new(claim.step.verb, None)
-        };
-        let journal = Journal::new(report, waited);
+        let journal = journal_for(ctx, &claim);
         let attempt = async {
             let input = I::parse(json)?;
             self.check_permit(ctx).await?;
@@ -126,6 +173,7 @@ impl Activities {
             span.in_scope(|| note_totals(&journal));
         }
         let mut report = journal.conclude(result);
+        report.offer_permissions();
         hand_back(ctx, &claim, &mut report).instrument(span.clone()).await;
         let phase = parse::<Within<TeardownStep>>(json).ok().and_then(|it| it.details().phase);
         let phase = phase.map_or(short_name(ctx).to_owned(), |phase| phase.to_string());
@@ -145,7 +193,7 @@ async fn hand_back(ctx: &ActivityContext, claim: &Claim, report: &mut Report) {
     }
     let Some(taken) = taken.filter(|_| has_record) else { return };
     // Temporal's cancellation may only mean that this attempt timed out, so the operation stays open.
-    if code == Some(Code::Cancelled) && ctx.is_cancelled() {
+    if matches!(code, Some(Code::Cancelled | Code::Interrupted)) && ctx.is_cancelled() {
         let _ = tokio::time::timeout(Duration::from_secs(5), taken.let_go()).await;
     } else if claim.is_standalone && code.is_none_or(|code| !code.is_retryable()) {
         let mut capped = report.clone();

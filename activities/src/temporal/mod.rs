@@ -2,9 +2,12 @@
 
 mod attempt;
 mod claim;
+pub mod client;
+mod description;
 mod permit;
 mod supervise;
 
+pub use description::check_search_attributes;
 pub use permit::Permit;
 
 use crate::journal::Journal;
@@ -15,7 +18,9 @@ use crate::{apply, concurrently, removal, wait};
 use attempt::{answer, attempt_span};
 use futures::future::FutureExt;
 use serde_json::{Value, json};
-use slipway_contract::activity::{self, FinishInput, StagedBundle, Unfinished};
+use slipway_contract::activity::{
+    self, FinishInput, ServeInput, StagedBundle, Unfinished, WorkerDescription,
+};
 use slipway_contract::input::{ApplyInput, PruneInput, RemovalInput, WaitInput};
 use slipway_contract::parse;
 use slipway_contract::report::Report;
@@ -32,7 +37,18 @@ pub struct Activities {
     /// Cancelled when the worker shuts down.
     pub draining: CancellationToken,
     /// For an embedded worker. It holds none while a workflow is being started.
-    pub permit: Option<watch::Receiver<Option<Permit>>>,
+    permit: Option<watch::Receiver<Option<Permit>>>,
+    registration: description::Registration,
+}
+
+impl Activities {
+    pub fn new(engine: Engine, draining: CancellationToken) -> Self {
+        Self { engine, draining, permit: None, registration: Default::default() }
+    }
+
+    pub fn embedded(engine: Engine, permit: watch::Receiver<Option<Permit>>) -> Self {
+        Self { permit: Some(permit), ..Self::new(engine, CancellationToken::new()) }
+    }
 }
 
 #[activities]
@@ -110,6 +126,23 @@ impl Activities {
                 .boxed()
         })
         .await
+    }
+
+    #[activity(definition = activity::Serve)]
+    pub async fn serve(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: ServeInput,
+    ) -> Result<Value, ActivityError> {
+        self.serve_call(&ctx, &input).await
+    }
+
+    #[activity(definition = activity::DescribeWorker)]
+    pub async fn describe_worker(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+    ) -> Result<WorkerDescription, ActivityError> {
+        Ok(self.description(&ctx.client()).await)
     }
 
     #[activity(definition = activity::Finish)]

@@ -32,6 +32,9 @@ impl Activities {
             .describe(Default::default())
             .await
             .map_err(|error| Code::Unavailable.because(error))?;
-        (described.parent_id() == Some(&permit.workflow_id)).then_some(()).ok_or_else(refused)
+        let info = described.raw().workflow_execution_info.as_ref();
+        let is_continued = info.is_some_and(|info| info.first_run_id == permit.run_id);
+        let is_child = described.parent_id() == Some(&permit.workflow_id);
+        (is_continued || is_child).then_some(()).ok_or_else(refused)
     }
 }

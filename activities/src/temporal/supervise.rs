@@ -1,12 +1,16 @@
 //! What goes on beside an attempt's work: heartbeats, and the reasons to yield.
 
 use super::claim::supersede_gate;
+use super::client::{PATIENCE, within};
 use crate::journal::Journal;
 use crate::session::{Claim, LOCK_WAIT};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::progress::Progress;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
+use temporalio_client::UntypedWorkflow;
+use temporalio_common::data_converters::RawValue;
+use temporalio_common::protos::temporal::api::enums::v1::PendingActivityState;
 use temporalio_sdk::activities::ActivityContext;
 use tokio_util::sync::CancellationToken;
 
@@ -17,6 +21,7 @@ const BETWEEN_BEATS: Duration = Duration::from_millis(50);
 static RUNNING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 /// Cancellation arrives only with a heartbeat.
 const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(10);
+const CODEC_PATIENCE: Duration = Duration::from_secs(2);
 const LONGEST_MARGIN: Duration = Duration::from_secs(30);
 
 pub async fn supervise(
@@ -31,7 +36,7 @@ pub async fn supervise(
         biased;
         failure = journal.halted() => Err(failure),
         () = draining.cancelled() => Err(Code::Interrupted.because("the worker is shutting down; another carries on")),
-        () = ctx.cancelled() => Err(Failure::cancelled()),
+        () = ctx.cancelled() => Err(why_stopped(ctx).await),
         result = &mut work => result,
         failure = beat(ctx, claim, journal) => Err(failure),
     };
@@ -39,10 +44,31 @@ pub async fn supervise(
     let progress = journal.progress();
     journal.carry(|carry| carry.waited.clone_from(&progress.waited));
     if result.as_ref().is_err_and(|failure| failure.code == Code::Interrupted) {
-        let _ = ctx.record_heartbeat(progress).await;
+        heartbeat(ctx, progress).await;
     }
     supersede_gate(ctx, claim).await;
     result
+}
+
+/// A pause and a reset reach an activity as a cancellation does. Only the server can tell them apart.
+async fn why_stopped(ctx: &ActivityContext) -> Failure {
+    let Some(workflow) = ctx.workflow_handle::<UntypedWorkflow>() else {
+        return Failure::cancelled();
+    };
+    let described = within(PATIENCE, "describe", workflow.describe(Default::default())).await;
+    let pending = described.map(|it| it.into_raw().pending_activities).unwrap_or_default();
+    match pending.iter().find(|it| it.activity_id == ctx.info().activity_id) {
+        Some(own) if own.state() != PendingActivityState::CancelRequested => Code::Interrupted
+            .because("Temporal stopped this attempt, as for a pause; the next carries on"),
+        _ => Failure::cancelled(),
+    }
+}
+
+/// While the codec is down, a beat with no details still shows that the attempt is alive.
+async fn heartbeat(ctx: &ActivityContext, progress: Progress) {
+    if tokio::time::timeout(CODEC_PATIENCE, ctx.record_heartbeat(progress)).await.is_err() {
+        let _ = ctx.record_heartbeat(RawValue::new(Vec::new())).await;
+    }
 }
 
 /// Ends only for a wait that outlasts the attempt.
@@ -61,7 +87,7 @@ async fn beat(ctx: &ActivityContext, claim: &Claim, journal: &Journal) -> Failur
             }
             if last_beat.elapsed() >= heartbeat_interval(ctx, told_at.elapsed()) {
                 last_beat = Instant::now();
-                let _ = ctx.record_heartbeat(progress).await;
+                heartbeat(ctx, progress).await;
             }
         }
         supersede_gate(ctx, claim).await;

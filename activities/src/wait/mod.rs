@@ -7,6 +7,7 @@ mod references;
 mod wait_loop;
 
 pub use answers::ask;
+pub use references::check_outputs;
 pub use wait_loop::WaitLoop;
 
 use crate::session::{self, Claim, Session};
@@ -28,6 +29,9 @@ pub fn rules(site: &Site, patience: &Patience) -> Rules {
 
 /// The `slipway.WaitForReady` activity. It writes no object, so on its own it needs no lock.
 pub async fn activity(site: Site, claim: &Claim, input: &WaitInput) -> Result<(), Failure> {
+    if input.within.details().for_outputs {
+        return for_outputs(site, claim, input).await;
+    }
     let keys = references::resolve_all(&site, &input.subjects).await?;
     let patience = &input.patience;
     match &input.target.stack {
@@ -69,6 +73,22 @@ pub async fn activity(site: Site, claim: &Claim, input: &WaitInput) -> Result<()
         }
     }
     references::read_outputs(&site, &input.subjects).await
+}
+
+/// The last step of a deploy that has outputs. Its revision is good, whatever becomes of them.
+async fn for_outputs(site: Site, claim: &Claim, input: &WaitInput) -> Result<(), Failure> {
+    let stack =
+        input.target.stack.clone().ok_or_else(|| Code::InvalidInput.because("give `stack`"))?;
+    let task = site.for_stack(&input.target.renamed(stack));
+    let session = Session::open(&task, claim, session::existing(&task).await?, None).await?;
+    let head = session.update(|head| head.revisions.rolled_out()).await?;
+    session::learn_secrets(&task, &head, &session.inventory().await?.unwrap_or_default()).await?;
+    references::read_outputs(&task, &input.subjects).await.map_err(|failure| match failure.code {
+        Code::InvalidInput => {
+            Code::NotReady.because(format!("the stack is deployed, but {}", failure.message))
+        }
+        _ => failure,
+    })
 }
 
 /// An Apply on its own does not know whether its revision works. The wait that follows it does.

@@ -4,11 +4,14 @@ use crate::cluster::Api;
 use crate::task::Site;
 use serde_json::{Value, json};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{Reference, Subjects};
+use slipway_contract::input::{DeployInput, Reference, Subjects};
+use slipway_policy::bundle::Bundle;
 use slipway_policy::catalog::{Catalog, Scope};
 use slipway_policy::identity::{GroupKind, ObjectKey, SECRET};
 use slipway_policy::text::some_of;
 
+const FROM_A_SECRET: &str =
+    "a result is stored in Temporal's history, so it cannot come from a Secret";
 const OUTPUT_BYTES: usize = 32 * 1024;
 
 fn resolve(
@@ -48,23 +51,42 @@ fn resolve(
     }
 }
 
+fn check_sources(site: &Site, catalog: &Catalog, subjects: &Subjects) -> Result<(), Failure> {
+    for (name, output) in &subjects.outputs {
+        let invalid = |why: &str| Code::InvalidInput.because(format!("outputs.{name}: {why}"));
+        if resolve(site, catalog, subjects, &output.object).map_err(|why| invalid(&why))?.is(SECRET)
+        {
+            return Err(invalid(FROM_A_SECRET));
+        }
+    }
+    Ok(())
+}
+
+/// Before a deploy's first write. Its bundle may bring the kind of an output.
+pub async fn check_outputs(
+    site: &Site,
+    deploy: &DeployInput,
+    bundle: &Bundle,
+) -> Result<(), Failure> {
+    if deploy.options.outputs.is_empty() {
+        return Ok(());
+    }
+    let mut catalog = (*site.cluster.catalog().await?).clone();
+    bundle.objects.values().for_each(|object| catalog.expect(object));
+    check_sources(
+        site,
+        &catalog,
+        &Subjects { outputs: deploy.options.outputs.clone(), ..Subjects::default() },
+    )
+}
+
 /// Also checks the outputs, so that a mistake in one does not cost the whole wait.
 pub async fn resolve_all(site: &Site, subjects: &Subjects) -> Result<Vec<ObjectKey>, Failure> {
     if subjects.objects.is_empty() && subjects.outputs.is_empty() {
         return Ok(Vec::new());
     }
     let catalog = site.cluster.catalog().await?;
-    for (name, output) in &subjects.outputs {
-        let invalid = |why: &str| Code::InvalidInput.because(format!("outputs.{name}: {why}"));
-        if resolve(site, &catalog, subjects, &output.object)
-            .map_err(|why| invalid(&why))?
-            .is(SECRET)
-        {
-            return Err(invalid(
-                "a result is stored in Temporal's history, so it cannot come from a Secret",
-            ));
-        }
-    }
+    check_sources(site, &catalog, subjects)?;
     let key = |(index, reference)| {
         resolve(site, &catalog, subjects, reference)
             .map_err(|why| Code::InvalidInput.because(format!("objects[{index}]: {why}")))
@@ -80,6 +102,9 @@ pub async fn read_outputs(site: &Site, subjects: &Subjects) -> Result<(), Failur
     for (name, output) in &subjects.outputs {
         let invalid = |why: String| Code::InvalidInput.because(format!("outputs.{name}: {why}"));
         let key = resolve(site, &catalog, subjects, &output.object).map_err(invalid)?;
+        if key.is(SECRET) {
+            return Err(invalid(FROM_A_SECRET.to_owned()));
+        }
         let api = Api::find(&catalog, &key.kind)
             .ok_or_else(|| invalid(format!("the kind of {key} is not served")))?;
         let object = site

@@ -135,6 +135,12 @@ impl Change<'_> {
         let item = self.action().on(self.key);
         match &self.decision {
             Decision::Write(write) => Item {
+                // What a replacement deletes.
+                uid: self
+                    .live
+                    .as_ref()
+                    .filter(|_| write.action == Action::Replace)
+                    .map(|it| it.uid().to_owned()),
                 changes: write.changes.clone(),
                 managers: write.managers.clone(),
                 ..item.because(&write.reason)

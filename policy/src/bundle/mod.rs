@@ -77,6 +77,9 @@ impl Bundle {
             causes.extend(order::wave_of(&object).err());
             let hook = Hook::of(&object);
             let key = hook.as_ref().map_or_else(|| object.key(), |hook| hook.key.clone());
+            let annotations = object.0["metadata"]["annotations"].as_object().into_iter().flatten();
+            let misspelt = annotations.filter_map(|(name, _)| crate::marks::misspelt(name));
+            bundle.notices.extend(misspelt.map(|warning| format!("{key}: {warning}")));
             match hook {
                 Some(hook) if hook.events.is_empty() => {
                     causes.clear();

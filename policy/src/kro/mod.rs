@@ -1,5 +1,6 @@
 //! What kro does to an instance's children, and which of them it must not be let at.
 
+pub mod dropped;
 pub mod graph;
 pub(crate) mod guard;
 pub mod hang;

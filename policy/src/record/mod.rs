@@ -10,6 +10,7 @@ mod lock;
 mod outcome;
 mod provenance;
 mod revision;
+mod undo;
 
 pub use attention::pause_before_try;
 pub use format::{
@@ -20,9 +21,10 @@ pub use lock::{Admission, Applicant, Lock, SILENCE, Ticket, Turn};
 pub use outcome::{Event, Outcome, Verb, merge_events};
 pub use provenance::Provenance;
 pub use revision::{Revision, RevisionOptions, RevisionState, Revisions, TornDown};
+pub use undo::Undo;
 
 use crate::hook::{HookLog, Occasion};
-use crate::identity::Digest;
+use crate::identity::{Digest, Label};
 use crate::period::Period;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -101,6 +103,9 @@ pub struct Operation<Request, Report> {
     pub report: Option<Report>,
     #[serde(default)]
     pub ledger: Ledger,
+    /// Of a deploy that is bound to a plan: the list of all that it may delete or replace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approved: Option<Digest>,
     /// Who has said that its outcome needs no more attention.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dismissed_by: Option<String>,
@@ -174,6 +179,18 @@ impl<Request, Report> Head<Request, Report> {
         self.last.is_none() && self.inventory == InventoryState::Unwritten
     }
 
+    /// The stacks that must outlast this one. There are none once its own teardown has run to its end.
+    pub fn depends_on(&self) -> &[Label] {
+        let has_gone = |last: &Operation<Request, Report>| {
+            last.verb == Verb::Teardown
+                && matches!(last.outcome, Outcome::Succeeded | Outcome::Retained)
+        };
+        match self.revisions.last() {
+            Some(latest) if !self.last.as_ref().is_some_and(has_gone) => &latest.depends_on,
+            _ => &[],
+        }
+    }
+
     /// Whether this is the last operation, and has not ended.
     pub fn is_open_for(&self, operation: &str) -> bool {
         self.last.as_ref().is_some_and(|last| last.id == operation && last.outcome.is_open())
@@ -238,7 +255,8 @@ impl<Request, Report> Head<Request, Report> {
             _ => None,
         };
         let ledger = self.last.iter().flat_map(|last| &last.ledger.blobs);
-        let approved = self.expiry.iter().flat_map(|expiry| &expiry.approved);
+        let planned = self.last.iter().flat_map(|last| &last.approved);
+        let approved = self.expiry.iter().flat_map(|expiry| &expiry.approved).chain(planned);
         let others = inventory.into_iter().chain(&self.gate).chain(approved).chain(ledger).cloned();
         self.bundles().into_iter().chain(others).collect()
     }

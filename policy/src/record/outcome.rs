@@ -58,6 +58,15 @@ impl Outcome {
 pub struct Event {
     pub at: Timestamp,
     pub text: String,
+    /// It tells of objects that the result lists too.
+    #[serde(default, rename = "inResult", skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_result: bool,
+}
+
+impl Event {
+    pub fn new(at: Timestamp, text: impl Into<String>) -> Self {
+        Self { at, text: text.into(), is_in_result: false }
+    }
 }
 
 /// Adds the events that `log` lacks, and forgets the oldest beyond the cap.

@@ -36,6 +36,13 @@ pub enum Provenance {
 }
 
 impl Provenance {
+    pub fn is_chart(&self) -> bool {
+        match self {
+            Self::Git { within, .. } => within.is_chart(),
+            other => matches!(other, Self::Chart { .. }),
+        }
+    }
+
     /// Short enough for the head, and without the parts of a URL that may hold a credential.
     pub fn fit_to_record(&self) -> Self {
         let tidy = |name: &String| {

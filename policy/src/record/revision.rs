@@ -3,7 +3,7 @@
 use super::{Outcome, Provenance};
 use crate::apply::fields::IgnoreRule;
 use crate::hook::Occasion;
-use crate::identity::Digest;
+use crate::identity::{Digest, Label};
 use crate::options::{Patience, PruneMode};
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -25,6 +25,14 @@ pub struct Revision {
     pub state: RevisionState,
     /// The run that made it.
     pub operation: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workflow_id: Option<String>,
+    /// Stacks of the same record namespace, whose teardown this one blocks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub depends_on: Vec<Label>,
+    /// The stage of a batch that it has passed, with its soak and its verification.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passed_stage: Option<Label>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollback_to: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -179,6 +187,12 @@ impl Revisions {
             _ => return false,
         };
         true
+    }
+
+    /// Returns whether the latest revision has this bundle, and so has been marked.
+    pub fn note_passed(&mut self, bundle: &Digest, stage: &Label) -> bool {
+        let latest = self.0.last_mut().filter(|latest| latest.bundle == *bundle);
+        latest.map(|latest| latest.passed_stage = Some(stage.clone())).is_some()
     }
 
     pub fn note_teardown(&mut self, so_far: TornDown) {

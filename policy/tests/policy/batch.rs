@@ -6,19 +6,28 @@ use slipway_policy::batch::{Graph, Member, Standing, Standing::*};
 
 /// Each is `NAME[@CONTEXT] [DEPENDENCY]...`.
 fn graph(written: &[impl AsRef<str>]) -> Result<Graph, String> {
-    fn member(text: &str) -> Member<'_> {
+    fn member((entry, text): (usize, &str)) -> Member<'_> {
         let mut words = text.split_whitespace();
         let id = words.next().unwrap();
         let (name, context) = id.split_once('@').map_or((id, None), |(a, b)| (a, Some(b)));
-        Member { name, context, depends_on: words.collect() }
+        Member { entry, name, context, depends_on: words.collect() }
     }
-    Graph::new(&written.iter().map(|text| member(text.as_ref())).collect::<Vec<_>>())
+    Graph::new(&written.iter().map(AsRef::as_ref).enumerate().map(member).collect::<Vec<_>>())
+}
+
+fn next_to_start(
+    graph: &Graph,
+    standings: &[Standing],
+    most: usize,
+    budget: usize,
+) -> Option<usize> {
+    graph.startable(standings, &Vec::from_iter(0..standings.len()), most, budget).next()
 }
 
 /// The order in which the stacks start, one at a time, if all succeed.
 fn order(graph: &Graph, count: usize) -> Vec<usize> {
     let mut standings = vec![Pending; count];
-    let start = || graph.next_to_start(&standings, 1, 0).inspect(|at| standings[*at] = Succeeded);
+    let start = || next_to_start(graph, &standings, 1, 0).inspect(|at| standings[*at] = Succeeded);
     std::iter::from_fn(start).collect()
 }
 
@@ -45,7 +54,7 @@ fn a_dependency_is_the_one_in_the_same_context_or_else_all() {
 fn concurrency_and_failures_hold_stacks_back() {
     let graph = graph(&["a", "b a", "c"]).unwrap();
     let next = |first: Standing, most, failures| {
-        graph.next_to_start(&[first, Pending, Pending], most, failures)
+        next_to_start(&graph, &[first, Pending, Pending], most, failures)
     };
     assert_eq!(next(Running, 1, 0), None);
     assert_eq!(next(Running, 2, 0), Some(2));

@@ -13,6 +13,7 @@ const TURN: Turn = Turn { step: 1, attempt: 2 };
 
 fn operation(id: &str, requested: i64) -> Operation<Value, String> {
     Operation {
+        approved: None,
         id: id.to_owned(),
         verb: Verb::Deploy,
         workflow_id: id.to_owned(),

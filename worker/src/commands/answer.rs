@@ -1,57 +1,165 @@
 //! `slipway approve` and `slipway reject`
 
-use super::{Ending, record};
+use super::Ending;
 use crate::app::{App, who};
-use crate::output::Shown;
-use crate::temporal::{Address, query};
+use crate::calls::call;
+use crate::output::report::item_lines;
+use crate::output::{Shown, Text};
+use crate::temporal::{Address, Temporal};
 use serde_json::json;
-use slipway_contract::failure::Code;
+use slipway_activities::concurrently;
+use slipway_activities::temporal::client::{query, running};
+use slipway_contract::call::{Status, StatusInput};
+use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Answer;
+use slipway_contract::item::Item;
+use slipway_contract::progress::Progress;
 use slipway_contract::remedy::Remedy;
-use slipway_contract::workflow::APPROVE;
+use slipway_contract::report::Report;
+use slipway_contract::workflow::{APPROVE, BATCH};
 use slipway_policy::identity::{Digest, Label};
-use slipway_policy::record::{Outcome, Verb};
-use slipway_policy::text::counted;
+use slipway_policy::record::Outcome;
+use slipway_policy::text::{counted, some_of};
 use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The stack's name: a DNS label
-    stack: Label,
+    /// The stack's name or, for a stage, its batch's workflow id
+    #[arg(value_name = "STACK")]
+    name: String,
     /// Why, for the record
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
-    /// Answer only if this list is the one that waits; `status -o json` has it as last.gate
+    /// Answer only if this is the gate that waits; `status -o json` has it as last.gate
     #[arg(long, value_name = "DIGEST")]
     gate: Option<Digest>,
 }
 
+struct Answering<'a> {
+    app: &'a App,
+    temporal: Temporal,
+    args: Args,
+    update: &'static str,
+}
+
 pub async fn run(app: &App, args: Args, update: &'static str) -> Ending {
-    let address = Address::required(update)?;
-    let task = app.announced_task(Verb::Deploy, &args.stack).await?;
-    let head = record(&task).await?.head;
-    let is_waiting = head.outcome(task.cluster.now()) == Outcome::AwaitingApproval;
-    let waiting = head.last.zip(head.gate).filter(|_| is_waiting);
-    let (operation, gate) = waiting.ok_or_else(|| {
-        Code::Rejected.because(format!("stack {} is not waiting at a gate", args.stack))
-    })?;
-    let (listed, temporal) = (task.store().gate(&gate).await?, address.connect(app).await?);
-    // The record shows the gate a moment before the workflow opens it.
-    for _ in 0..10 {
-        if query(&temporal.workflow(&operation.workflow_id))
-            .await
-            .is_none_or(|progress| progress.gate.is_some())
-        {
-            break;
-        }
-        tokio::time::sleep(Duration::from_millis(300)).await;
+    let temporal = Address::required(update)?.connect(&app.connector()).await?;
+    let answering = Answering { app, temporal, args, update };
+    let name = &answering.args.name;
+    if let Some(progress) =
+        query(&answering.temporal.workflow(name)).await.filter(|it| it.stage.is_some())
+    {
+        return answering.stage(name, progress).await;
     }
-    let answer = Answer { by: Some(who()), reason: args.reason, gate: args.gate.or(Some(gate)) };
-    temporal.answer(&operation.workflow_id, update, json!(answer)).await?;
-    let (word, verdict) =
-        if update == APPROVE { ("delete", "approved") } else { ("keep", "rejected") };
-    let lines: String = listed.iter().map(|known| format!("{word:11} {}\n", known.key)).collect();
-    let text = format!("{lines}{verdict} the deletion of {}\n", counted(listed.len(), "object"));
-    let json = json!({"stack": args.stack, "workflowId": operation.workflow_id, "approved": update == APPROVE, "answer": answer, "objects": listed});
-    Ok(Shown::new(json, text, vec![Remedy::FollowLogs.command(&task.target)]))
+    let stack: Label = name.parse().map_err(|_| {
+        Code::InvalidInput.because(format!(
+            "{name:?} is neither a stack's name nor a batch that has a stage to come"
+        ))
+    })?;
+    // A stack of a later stage may not be in this cluster, or in any as yet.
+    let refusal = match answering.gate_of(&stack).await {
+        Ok((id, held)) => return answering.stack(&stack, id, held).await,
+        Err(refusal) => refusal,
+    };
+    let mut batches = answering.batches_waiting_for(&stack).await;
+    if batches.len() > 1 {
+        let ids = some_of(batches.iter().map(|(id, _)| id));
+        return Err(Code::InvalidInput
+            .because(format!("several batches wait to deploy {stack}; name one: {ids}"))
+            .into());
+    }
+    let (id, progress) = batches.pop().ok_or(refusal)?;
+    answering.stage(&id, progress).await
+}
+
+impl Answering<'_> {
+    fn verdict(&self) -> &'static str {
+        if self.update == APPROVE { "approved" } else { "rejected" }
+    }
+
+    async fn send(&self, id: &str, gate: Option<Digest>) -> Result<serde_json::Value, Failure> {
+        let Args { reason, gate: named, .. } = &self.args;
+        let answer =
+            Answer { by: Some(who()), reason: reason.clone(), gate: named.clone().or(gate) };
+        self.temporal.answer(id, self.update, json!(answer)).await?;
+        Ok(json!({"workflowId": id, "approved": self.update == APPROVE, "answer": answer}))
+    }
+
+    /// The workflow that waits, and what it holds back.
+    async fn gate_of(&self, stack: &Label) -> Result<(String, Report), Shown> {
+        self.app.announce().await?;
+        let input = StatusInput {
+            target: self.app.target(stack),
+            options: Default::default(),
+            page: Default::default(),
+        };
+        let status = call::<Status>(self.app, input).await?.body;
+        let waiting = status
+            .row
+            .workflow_id
+            .zip(status.last)
+            .filter(|_| status.row.outcome == Outcome::AwaitingApproval);
+        Ok(waiting.ok_or_else(|| {
+            Code::Rejected.because(format!("stack {stack} is not waiting at a gate"))
+        })?)
+    }
+
+    async fn stack(&self, stack: &Label, id: String, held: Report) -> Ending {
+        // The record shows the gate a moment before the workflow opens it.
+        for _ in 0..10 {
+            if query(&self.temporal.workflow(&id))
+                .await
+                .is_none_or(|progress| progress.gate.is_some())
+            {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(300)).await;
+        }
+        let mut json = self.send(&id, held.gate.clone()).await?;
+        let listed: Vec<&Item> =
+            held.items().filter(|item| item.action.changes_something()).collect();
+        let word = |item: &Item| {
+            if self.update == APPROVE { item.action.to_string() } else { "keep".to_owned() }
+        };
+        let lines: Text =
+            listed.iter().map(|item| item_lines(item, &word(item), "", false)).collect();
+        let what = if held.is_plan_of_deploy() { "the plan for" } else { "the deletion of" };
+        let text =
+            lines + format!("{} {what} {}\n", self.verdict(), counted(listed.len(), "object"));
+        (json["stack"], json["objects"]) = (json!(stack), json!(listed));
+        Ok(Shown::new(json, text, vec![Remedy::FollowLogs.command(&self.app.target(stack))]))
+    }
+
+    async fn stage(&self, id: &str, progress: Progress) -> Ending {
+        let waiting = progress.stage.as_ref().filter(|_| progress.gate.is_some());
+        let stage = waiting.ok_or_else(|| {
+            Code::Rejected.because(format!("batch {id} is not waiting at a gate"))
+        })?;
+        let mut json = self.send(id, progress.gate.clone()).await?;
+        let stacks: Vec<_> =
+            progress.stacks.iter().filter(|it| it.stage == progress.stage).collect();
+        let text =
+            format!("{} stage {stage} of batch {id}: {}\n", self.verdict(), some_of(&stacks));
+        (json["stage"], json["stacks"]) = (json!(stage), json!(stacks));
+        Ok(Shown::new(json, text, Vec::new()))
+    }
+
+    /// Those of this task queue whose gated stage has the stack, in the context that was named.
+    async fn batches_waiting_for(&self, stack: &Label) -> Vec<(String, Progress)> {
+        let (queue, context) = (json!(self.app.task_queue(None)), &self.app.global.context);
+        let ids = running(
+            &self.temporal.quiet,
+            &format!("WorkflowType = '{BATCH}' AND TaskQueue = {queue}"),
+        )
+        .await;
+        let waits = |progress: &Progress| {
+            let mut members =
+                progress.stacks.iter().filter(|it| it.stage == progress.stage && it.name == *stack);
+            progress.gate.is_some() && members.any(|it| context.is_none() || it.context == *context)
+        };
+        let ask = async |id: String| {
+            Some((id.clone(), query(&self.temporal.workflow(&id)).await.filter(waits)?))
+        };
+        concurrently(ids.into_iter().map(&ask)).await.into_iter().flatten().collect()
+    }
 }

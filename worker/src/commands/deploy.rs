@@ -2,20 +2,22 @@
 
 use super::Ending;
 use crate::app::App;
-use crate::flags::{Detach, Permissions, Waiting};
+use crate::flags::{Consent, Detach, Permissions, Waiting};
 use crate::manifests::ManifestFlags;
 use crate::output::{same_command, say};
-use crate::temporal::{Launch, Launcher, id_prefix};
+use crate::temporal::{Launch, Launcher};
 use jiff::Timestamp;
 use slipway_activities::Task;
-use slipway_activities::apply::{Pinned, torn_down};
+use slipway_activities::apply::{Pinned, Planning, check_expected, torn_down, unstable_rendering};
 use slipway_activities::store::Stored;
-use slipway_contract::Input;
+use slipway_activities::temporal::client::id_prefix;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{DeployInput, DeployOptions};
-use slipway_contract::item::{Action, CauseKind};
+use slipway_contract::item::Action;
+use slipway_contract::remedy::Permission;
 use slipway_contract::report::Report;
 use slipway_contract::source::Source;
+use slipway_contract::{Input, workflow};
 use slipway_policy::identity::Label;
 use slipway_policy::period::Period;
 use slipway_policy::record::{Outcome, Ticket, Verb};
@@ -29,6 +31,11 @@ pub struct Args {
     permissions: Permissions,
     #[command(flatten)]
     waiting: Waiting,
+    #[command(flatten)]
+    consent: Consent,
+    /// A stack whose teardown is blocked while this one is there; may be repeated [default: as before]
+    #[arg(long, value_name = "STACK", num_args = 0..=1, value_delimiter = ',')]
+    depends_on: Option<Vec<Label>>,
     /// Tear the stack down after this long; a later deploy resets or clears the timer
     #[arg(long, value_name = "DURATION")]
     ttl: Option<Period>,
@@ -50,10 +57,69 @@ pub async fn run(app: &App, args: Args) -> Ending {
         message: args.message.clone(),
         ttl: args.ttl,
         rollback_on_failure: args.rollback_on_failure,
-        ..args.waiting.options(args.permissions.prune().unwrap_or_default())
+        prune: args.permissions.prune().unwrap_or_default(),
+        no_wait: args.waiting.no_wait,
+        gate_timeout: args.waiting.gate_timeout,
+        gated: args.consent.gated,
+        expect: args.consent.expect.clone(),
+        depends_on: args.depends_on.clone(),
+        ..DeployOptions::default()
     };
     let launcher = Launcher::new(app, args.detach.detach)?;
     launcher.check(&serde_json::json!(options))?;
+    let input = DeployInput {
+        target: app.target(&args.stack),
+        manifests: Source::Documents(Vec::new()).into(),
+        applying: args.permissions.applying(app),
+        patience: args.waiting.patience(app),
+        options,
+    };
+    let mut report = match app.global.remote {
+        true => remotely(&launcher, workflow::DEPLOY, &args.manifests, input).await?,
+        false => here(app, &args, &launcher, input, began).await?,
+    };
+    offer_permissions(&mut report);
+    Ok(report.into())
+}
+
+/// A deploy or a plan, of manifests that the worker reads or is sent.
+pub(super) async fn remotely(
+    launcher: &Launcher<'_>,
+    workflow: &'static str,
+    flags: &ManifestFlags,
+    mut input: DeployInput,
+) -> Result<Report, Failure> {
+    let (manifests, origins) = flags.inlined().await?;
+    (input.manifests, input.options.provenance) = (manifests, origins.provenance.clone());
+    let mut report = launcher.run(Launch::remote(workflow, &input, &input.target)?).await?;
+    origins.restore(&mut report);
+    Ok(report)
+}
+
+/// The worker checks the plan again under the lock. Here, a stale one leaves even the record untouched,
+/// and the chart is at hand to be rendered again.
+async fn check_plan(
+    task: &Task,
+    flags: &ManifestFlags,
+    pinned: &Pinned,
+    input: &DeployInput,
+) -> Result<(), Failure> {
+    match check_expected(task, pinned, Planning::of(input)).await {
+        Err(stale) if stale.code == Code::StalePlan && flags.can_render_again() => {
+            Err(stale.showing(unstable_rendering(pinned, &flags.pin(task).await?)))
+        }
+        checked => checked.map(drop),
+    }
+}
+
+/// Stores the bundle in the record, and starts a workflow with only its digest.
+async fn here(
+    app: &App,
+    args: &Args,
+    launcher: &Launcher<'_>,
+    mut input: DeployInput,
+    began: Instant,
+) -> Result<Report, Failure> {
     let task = app.announced_task(Verb::Deploy, &args.stack).await?;
     let store = task.store();
     let record = async {
@@ -71,54 +137,50 @@ pub async fn run(app: &App, args: Args) -> Ending {
             (pinned.bundle.notices.clone(), Some(pinned.digest.clone()))
     });
     let requested = task.cluster.time_of(began);
-    let mut input = DeployInput {
-        target: task.target.clone(),
-        manifests: Source::Bundle(pinned.digest.clone()).into(),
-        applying: args.permissions.applying(app),
-        patience: args.waiting.patience(app),
-        options: DeployOptions {
-            requested: Some(requested),
-            record_namespace_uid,
-            provenance: pinned.provenance(),
-            ..options
-        },
+    (input.target, input.manifests) =
+        (task.target.clone(), Source::Bundle(pinned.digest.clone()).into());
+    input.options = DeployOptions {
+        requested: Some(requested),
+        record_namespace_uid,
+        provenance: pinned.provenance(),
+        ..input.options
     };
+    if input.options.expect.is_some()
+        && let Err(failure) = check_plan(&task, &args.manifests, &pinned, &input).await
+    {
+        return Ok(task.journal.conclude(Err(failure)));
+    }
     let mut may_start_over = true;
     loop {
-        let staging = pinned.stage(&task, stored);
-        let staged =
-            pinned.past_own_webhook(&task, &input.applying, input.options.prune, staging).await?;
+        let staged = pinned.stage_for(&task, &input, stored).await?;
         if args.detach.detach && input.options.record_namespace_uid.is_none() {
             input.options.record_namespace_uid = store.namespace_uid().await;
         }
         let pin = staged.uid().to_owned();
         input.target.record_uid = Some(pin.clone());
-        let mut report = launcher
-            .run(Launch { verb: Verb::Deploy, input: input.to_json(), task: Some(&task) })
-            .await?;
+        let mut report = launcher.run(Launch::here(Verb::Deploy, input.to_json(), &task)).await?;
         let code =
             report.error.as_ref().map(|failure| failure.code).filter(|_| report.revision.is_none());
         if !std::mem::take(&mut may_start_over)
             || !matches!(code, Some(Code::WrongCluster | Code::StaleBundle | Code::Superseded))
         {
             locate(&mut report, &pinned);
-            offer_permissions(&mut report);
             if report.outcome == Outcome::Succeeded {
                 report.notes = pinned.notes();
             }
-            return Ok(report.into());
+            return Ok(report);
         }
         // A teardown that was ahead in the queue has removed the record, and the bundle with it.
         stored = store.read().await?;
         let is_gone = stored.as_ref().is_none_or(|now| now.uid() != pin);
-        if is_gone && !may_outlive_teardown(&launcher, &task, &staged, requested).await {
+        if is_gone && !may_outlive_teardown(launcher, &task, &staged, requested).await {
             report.conclude(Err(torn_down()));
             report.next.clear();
-            return Ok(report.into());
+            return Ok(report);
         }
         match &stored {
             Some(same) if same.uid() == pin && code != Some(Code::StaleBundle) => {
-                return Ok(report.into());
+                return Ok(report);
             }
             Some(_) => pinned.store_again(&task).await?,
             None => {}
@@ -155,14 +217,12 @@ fn locate(report: &mut Report, pinned: &Pinned) {
 
 /// A retry would meet the same conflicts, so offers the command with the flags that settle them.
 pub(super) fn offer_permissions(report: &mut Report) {
-    let has = |cause| report.objects.iter().any(|item| item.cause == Some(cause));
-    let mut flags = Vec::new();
-    if has(CauseKind::OtherStack) {
-        flags.push("--take-over");
-    }
-    if has(CauseKind::FieldConflict) || has(CauseKind::DissentingHolders) {
-        flags.push("--force-conflicts");
-    }
+    report.offer_permissions();
+    let is_offered =
+        |field: &str| report.remedies.iter().any(|remedy| remedy.add.contains_key(field));
+    let names = Permission::ALL.map(Permission::names).into_iter();
+    let flags: Vec<&str> =
+        names.filter(|(field, _)| is_offered(field)).map(|(_, flag)| flag).collect();
     if !flags.is_empty() {
         report.next = vec![same_command(&flags)];
     }

@@ -1,22 +1,18 @@
 //! `slipway dismiss`
 
-use super::{Ending, record};
-use crate::app::{App, who};
+use super::Ending;
+use crate::app::App;
+use crate::calls::call;
 use crate::output::Shown;
-use serde_json::json;
+use slipway_contract::call::{Dismiss, StackInput};
 use slipway_policy::identity::Label;
-use slipway_policy::record::{Event, Verb};
 
 pub async fn run(app: &App, stack: Label) -> Ending {
-    let (task, by) = (app.announced_task(Verb::Deploy, &stack).await?, who());
-    let news = Event { at: task.cluster.now(), text: format!("dismissed, by {by}") };
-    task.store().dismiss(&record(&task).await?, &by, news).await?;
-    let is_dismissed = record(&task).await?.head.is_dismissed();
-    let text = match is_dismissed {
-        true => format!(
-            "stack {stack} is off the list until its next operation; nothing else was changed\n"
-        ),
-        false => format!("stack {stack} has nothing to dismiss\n"),
+    app.announce().await?;
+    let reply = call::<Dismiss>(app, StackInput { target: app.target(&stack) }).await?;
+    let state = match reply.body.dismissed {
+        true => "is off the list until its next operation; nothing else was changed",
+        false => "has nothing to dismiss",
     };
-    Ok(Shown::new(json!({"stack": stack, "dismissed": is_dismissed}), text, Vec::new()))
+    Ok(Shown::reply(&reply, format!("stack {stack} {state}\n")))
 }

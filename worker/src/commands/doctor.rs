@@ -2,7 +2,7 @@
 
 use super::Ending;
 use crate::app::App;
-use crate::output::{Exit, Shown};
+use crate::output::{Exit, Shown, Stream, Text, Tone};
 use crate::temporal::{Address, Temporal, program};
 use serde::Serialize;
 use serde_json::json;
@@ -10,9 +10,11 @@ use slipway_activities::cluster::Cluster;
 use slipway_activities::concurrently;
 use slipway_activities::explain::Diagnosis;
 use slipway_activities::inspect::may;
+use slipway_activities::journal::Journal;
+use slipway_activities::temporal::check_search_attributes;
 use slipway_contract::failure::Failure;
 use slipway_policy::text::{quoted, some_of};
-use std::fmt;
+use std::collections::BTreeSet;
 
 const TEMPORAL_REMEDY: &str = "check that the server runs, and TEMPORAL_ADDRESS, \
     TEMPORAL_NAMESPACE, TEMPORAL_API_KEY and TEMPORAL_TLS_*";
@@ -50,12 +52,22 @@ impl Check {
     fn failed(name: &'static str, detail: String, remedy: &str) -> Self {
         Self { level: Level::Failed, ..Self::warning(name, detail, remedy) }
     }
-}
 
-impl fmt::Display for Check {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{:8} {:9} {}", self.level.to_string(), self.name, self.detail)?;
-        self.remedy.iter().try_for_each(|remedy| writeln!(f, "{:19}to mend: {remedy}", ""))
+    fn lines(&self) -> Text {
+        let tone = match self.level {
+            Level::Ok => Tone::Good,
+            Level::Warning => Tone::Notable,
+            Level::Failed => Tone::Bad,
+        };
+        let start =
+            tone.paint(format!("{:8}", self.level.to_string())) + format!(" {:9} ", self.name);
+        let mut text = start.line(&self.detail, Stream::Out);
+        text.extend(
+            self.remedy
+                .iter()
+                .map(|it| Text::from(format!("{:19}to mend: ", "")).line(it, Stream::Out)),
+        );
+        text
     }
 }
 
@@ -73,17 +85,49 @@ pub async fn run(app: &App) -> Ending {
     let has_failed = checks.iter().any(|check| check.level == Level::Failed);
     let remedies = checks.iter().filter_map(|check| check.remedy.clone());
     let next = remedies.filter(|remedy| remedy.starts_with("slipway ")).collect();
-    let text = checks.iter().map(Check::to_string).collect();
+    let text: Text = checks.iter().map(Check::lines).collect();
     let shown = Shown::new(json!({"checks": checks}), text, next);
     Ok(shown.exiting(if has_failed { Exit::Failed } else { Exit::Done }))
 }
 
 async fn temporal(app: &App) -> Result<Vec<Check>, Failure> {
     let Some(address) = Address::configured()? else { return Ok(vec![embedded()]) };
-    let temporal = address.connect(app).await?;
+    let (temporal, settings) = (address.connect(&app.connector()).await?, &app.engine.settings);
     temporal.check().await?;
-    let worker = worker(&temporal, &app.engine.settings.task_queue).await;
-    Ok(vec![Check::ok("temporal", format!("{} answers", temporal.address)), worker])
+    let mut checks = vec![Check::ok("temporal", format!("{} answers", temporal.address))];
+    let queues: BTreeSet<&str> = match &app.global.context {
+        Some(context) => [app.task_queue(Some(context))].into(),
+        None => settings
+            .contexts
+            .keys()
+            .map(|it| app.task_queue(Some(it)))
+            .chain([app.task_queue(None)])
+            .collect(),
+    };
+    for queue in queues {
+        checks.push(worker(&temporal, queue).await);
+    }
+    if let Some(codec) = &temporal.codec {
+        let remedy = "check the codec server, TEMPORAL_CODEC_ENDPOINT and TEMPORAL_CODEC_AUTH";
+        checks.push(match codec.round_trip().await {
+            Ok(Some(encoding)) => Check::ok(
+                "codec",
+                format!("{} encodes as {encoding}, and decodes that again", codec.address),
+            ),
+            Ok(None) => {
+                Check::warning("codec", format!("{} leaves a payload plain", codec.address), remedy)
+            }
+            Err(failure) => Check::failed("codec", one_line(failure), remedy),
+        });
+    }
+    if settings.search_attributes {
+        let remedy = "register each with `temporal operator search-attribute create --type Keyword --name NAME`";
+        checks.push(match check_search_attributes(&temporal.quiet).await {
+            Ok(()) => Check::ok("search", "the search attributes are registered"),
+            Err(why) => Check::warning("search", why, remedy),
+        });
+    }
+    Ok(checks)
 }
 
 fn embedded() -> Check {
@@ -115,6 +159,9 @@ async fn worker(temporal: &Temporal, queue: &str) -> Check {
 
 /// The rights are those of this command's own identity. Run in the worker's pod, it checks the worker's.
 async fn cluster(app: &App) -> Result<Vec<Check>, Failure> {
+    if app.global.remote {
+        return Ok(Vec::new());
+    }
     let cluster = app.engine.cluster(app.global.context.as_deref()).await?;
     let catalog = cluster.catalog().await?;
     let answers = format!("context {} ({}) answers", cluster.context(), cluster.server());
@@ -127,7 +174,10 @@ async fn cluster(app: &App) -> Result<Vec<Check>, Failure> {
             "mend or delete its APIService; `kubectl get apiservices` shows which",
         ));
     }
-    let site = app.site(app.global.context.as_deref()).await?;
+    let site = app
+        .engine
+        .site(&app.place().target(()), Journal::new(Default::default(), Default::default()))
+        .await?;
     for line in Diagnosis::new(&site, &catalog).dead_webhooks().await.lines {
         checks.push(Check::warning("webhook", line, "start its backend, or delete what calls it"));
     }

@@ -2,9 +2,11 @@
 
 use super::Ending;
 use crate::app::App;
-use crate::output::Shown;
-use serde_json::json;
-use slipway_activities::explain::{self, Group};
+use crate::calls::call;
+use crate::output::table::time;
+use crate::output::{Shown, Stream, Text, Tone};
+use slipway_contract::call::{Explain, ExplainInput, ExplainOptions};
+use slipway_contract::view::Group;
 use slipway_policy::identity::ObjectName;
 
 #[derive(clap::Args)]
@@ -17,24 +19,28 @@ pub struct Args {
     stuck: bool,
 }
 
-pub async fn run(app: &App, args: Args) -> Ending {
-    let site = app.site(app.global.context.as_deref()).await?;
-    let found = match &args.object {
-        Some(name) => explain::object(&site, name).await?,
-        None => explain::stuck(&site).await?,
+pub async fn run(app: &App, Args { object, stuck }: Args) -> Ending {
+    let input = ExplainInput {
+        place: app.place(),
+        options: ExplainOptions { object, stuck },
+        page: Default::default(),
     };
-    let group = |Group { cause, objects }: &Group| {
-        let since = |at| format!(", terminating since {}", crate::output::table::time(at));
-        let line = |it: &slipway_contract::item::Item| {
-            format!("{}{}\n", it.key, it.terminating_since.map(since).unwrap_or_default())
-        };
-        let reasons: String = cause.split("; ").map(|line| format!("    {line}\n")).collect();
-        objects.iter().map(line).collect::<String>() + &reasons
-    };
-    let mut text = found.causes.iter().map(group).collect::<Vec<_>>().join("\n");
-    if args.stuck && found.causes.is_empty() {
+    let reply = call::<Explain>(app, input).await?;
+    let mut text = Text::default();
+    for Group { cause, objects } in &reply.body.causes {
+        text += if text.is_empty() { "" } else { "\n" };
+        for item in objects {
+            let since =
+                item.terminating_since.map(|at| format!(", terminating since {}", time(at)));
+            text += Tone::Strong.paint(&item.key) + since.unwrap_or_default() + "\n";
+        }
+        text.extend(cause.split("; ").map(|line| Text::from("    ").line(line, Stream::Out)));
+    }
+    if stuck && reply.body.causes.is_empty() {
         text += "found nothing that is terminating\n";
     }
-    text.extend(found.warnings.iter().map(|warning| format!("{warning}\n")));
-    Ok(Shown::new(json!(found), text, found.next))
+    text.extend(
+        reply.body.warnings.iter().map(|warning| Text::default().line(warning, Stream::Out)),
+    );
+    Ok(Shown::reply(&reply, text))
 }

@@ -3,8 +3,8 @@
 use super::Ending;
 use crate::app::App;
 use crate::manifests::add_files;
-use crate::output::Shown;
-use crate::output::table::{heading, table};
+use crate::output::table::table;
+use crate::output::{Shown, Text, Tone};
 use serde_json::json;
 use slipway_activities::source::Reading;
 use slipway_activities::source::refusal;
@@ -42,8 +42,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
     let context: Vec<&Object> =
         objects.iter().filter(|object| object.is(CRD) || object.kind() == "StorageClass").collect();
     let rules = Rules::with(app.engine.settings.rules.clone());
-    let (mut rows, mut verdicts) =
-        (vec![heading(&["OBJECT", "STATE", "WORD", "REASON"])], Vec::new());
+    let (mut rows, mut verdicts) = (Vec::new(), Vec::new());
     for object in &objects {
         let verdict = assess(object, &rules, &facts(object, &context));
         verdicts.push(json!({
@@ -51,13 +50,17 @@ pub async fn run(app: &App, args: Args) -> Ending {
             "state": verdict.state, "word": verdict.word, "reason": verdict.reason,
         }));
         rows.push(vec![
-            object.key().to_string(),
-            verdict.state.to_string(),
-            verdict.word,
-            verdict.reason,
+            object.key().to_string().into(),
+            Text::of(verdict.state),
+            Tone::from(verdict.state).paint(verdict.word),
+            verdict.reason.into(),
         ]);
     }
-    Ok(Shown::new(json!({"objects": verdicts}), table(&rows), Vec::new()))
+    Ok(Shown::new(
+        json!({"objects": verdicts}),
+        table(&["OBJECT", "STATE", "WORD", "REASON"], rows),
+        Vec::new(),
+    ))
 }
 
 /// CRDs and storage classes among the files tell what the cluster otherwise would.

@@ -2,20 +2,16 @@
 
 use super::Ending;
 use crate::app::App;
+use crate::calls::{call, through_temporal};
 use crate::output::report::failure_lines;
-use crate::output::table::{heading, table, time};
-use crate::output::{Exit, Shown};
+use crate::output::table::{or_dash, table, time, when};
+use crate::output::{Exit, Shown, Text};
+use crate::temporal::{Address, Launcher};
 use futures::future::join_all;
-use jiff::Timestamp;
-use serde::Serialize;
-use serde_json::json;
-use slipway_activities::store::{Store, Stored};
-use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::Target;
-use slipway_contract::record::Head;
-use slipway_contract::remedy::Remedy;
+use slipway_contract::call::{List, ListInput, ListOptions, Place, Reply};
+use slipway_contract::failure::Code;
 use slipway_contract::report::Report;
-use slipway_policy::record::{InventoryState, Outcome, Timer, Verb};
+use slipway_contract::view::{Listing, Row};
 use slipway_policy::text::shortened;
 
 #[derive(clap::Args)]
@@ -31,196 +27,97 @@ pub struct Args {
     exit_code: bool,
 }
 
-/// A stack at a glance.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Row {
-    pub stack: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub context: Option<String>,
-    pub operation: Option<Verb>,
-    pub outcome: Outcome,
-    pub revision: Option<u32>,
-    /// The last deploy failed, and an automatic rollback returned to this revision.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rolled_back_to: Option<u32>,
-    pub by: Option<String>,
-    pub started: Option<Timestamp>,
-    pub workflow_id: Option<String>,
-    pub expires: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub next_try: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub protected_by: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub dismissed_by: Option<String>,
-    pub reason: String,
-    #[serde(skip)]
-    pub is_overdue: bool,
-    #[serde(skip)]
-    pub stored: Option<Stored>,
+/// What people have decided about a stack, and what it will do by itself.
+pub fn notes(row: &Row) -> Vec<String> {
+    let notes = [
+        row.next_try.map(|at| format!("next try {}", time(at))),
+        row.protected_by.as_ref().map(|by| format!("protected by {by}")),
+        row.dismissed_by.as_ref().map(|by| format!("dismissed by {by}")),
+    ];
+    notes.into_iter().flatten().collect()
 }
 
-impl Row {
-    pub fn new(stack: String, stored: Stored, now: Timestamp) -> Self {
-        let (head, last) = (&stored.head, stored.head.last.as_ref());
-        let report = last_report(head, now).unwrap_or_default();
-        let rolled_back_to =
-            report.rolled_back().and(head.revisions.last()).and_then(|it| it.rollback_to);
-        let blocker = report
-            .blocked
-            .iter()
-            .chain(&report.retained)
-            .next()
-            .map(|item| format!("{}: {}", item.key, item.reason));
-        let reason = match head.outcome(now) {
-            _ if head.inventory == InventoryState::Lost && last.is_none() => Some(
-                "its record is malformed; a teardown or a deploy finds it by its marks".to_owned(),
-            ),
-            _ if head.is_overdue(now) => {
-                Some("it has expired, and no teardown has begun; start one, or a worker".to_owned())
-            }
-            Outcome::Held => Some("its workloads are stopped until its teardown".to_owned()),
-            Outcome::Succeeded => {
-                head.kept_until.map(|until| format!("its record is kept until {}", time(until)))
-            }
-            Outcome::Interrupted => Some("its worker went silent".to_owned()),
-            Outcome::Blocked | Outcome::Retained if blocker.is_some() => blocker,
-            outcome if outcome.needs_a_person() => report.error.map(|error| match rolled_back_to {
-                Some(number) => format!("rolled back to revision {number}: {}", error.message),
-                None => error.message,
-            }),
-            _ => None,
+fn cells(row: &Row) -> Vec<Text> {
+    let reason = Some(shortened(&row.reason, 200)).filter(|it| !it.is_empty());
+    let notes: Vec<String> = notes(row).into_iter().chain(reason).collect();
+    let cells = [
+        row.stack.as_str().into(),
+        or_dash(row.operation),
+        Text::of(row.outcome),
+        or_dash(row.revision),
+        or_dash(row.started.map(when)),
+        or_dash(row.expires.map(when)),
+        notes.join("; ").into(),
+    ];
+    row.context.as_deref().map(Text::from).into_iter().chain(cells).collect()
+}
+
+/// Asks the workers of each context that has a task queue of its own.
+async fn add_those_elsewhere(app: &App, failed: bool, reply: &mut Reply<Listing>) {
+    let ask = async |context: &String| {
+        let place = Place { context: Some(context.clone()), ..app.place() };
+        let input = ListInput {
+            place,
+            options: ListOptions { failed, all_contexts: false },
+            page: Default::default(),
         };
-        Self {
-            stack,
-            operation: last.map(|last| last.verb),
-            outcome: head.outcome(now),
-            revision: head.revisions.last().map(|latest| latest.number),
-            rolled_back_to,
-            by: last.map(|last| last.by.clone()),
-            started: last.map(|last| last.started),
-            workflow_id: last.map(|last| last.workflow_id.clone()),
-            context: None,
-            expires: head.timer_at(Timer::Ttl).or(head.timer_at(Timer::Hold)),
-            next_try: head.timer_at(Timer::NextTry).filter(|_| !head.is_locked(now)),
-            protected_by: head.protected_by.clone(),
-            dismissed_by: last.and_then(|last| last.dismissed_by.clone()),
-            reason: reason.unwrap_or_default(),
-            is_overdue: head.is_overdue(now),
-            stored: Some(stored),
-        }
-    }
-
-    pub fn needs_a_person(&self) -> bool {
-        (self.outcome.needs_a_person() && self.dismissed_by.is_none()) || self.is_overdue
-    }
-
-    /// What people have decided about it, and what it will do by itself.
-    pub fn notes(&self) -> Vec<String> {
-        let notes = [
-            self.next_try.map(|at| format!("next try {}", time(at))),
-            self.protected_by.as_ref().map(|by| format!("protected by {by}")),
-            self.dismissed_by.as_ref().map(|by| format!("dismissed by {by}")),
-        ];
-        notes.into_iter().flatten().collect()
-    }
-}
-
-/// How the last operation ended, or what its gate holds back.
-pub fn last_report(head: &Head, now: Timestamp) -> Option<Report> {
-    let last = head.last.as_ref().filter(|last| last.outcome != Outcome::Running)?;
-    if !head.has_expired_gate(now) {
-        return last.report.clone();
-    }
-    let begun =
-        Report { workflow_id: Some(last.workflow_id.clone()), ..Report::new(last.verb, None) };
-    let why = "nobody answered the gate in time; nothing was deleted";
-    Some(Report::failed(Some(begun), Code::GateExpired.because(why)))
-}
-
-pub async fn rows(app: &App, context: Option<&str>) -> Result<Vec<Row>, Failure> {
-    let cluster = app.engine.cluster(context).await?;
-    let records = Store::all(&cluster, &app.engine.settings.record_namespace).await?;
-    let row = |(stack, stored): (String, Result<Stored, Failure>)| match stored {
-        Ok(stored) if stored.head.is_unused() || stored.head.is_spent(cluster.now()) => None,
-        Ok(stored) => Some(Row::new(stack, stored, cluster.now())),
-        Err(failure) => {
-            Some(Row { stack, outcome: Outcome::Failed, reason: failure.message, ..Row::default() })
-        }
+        let launcher = Address::required("its task queue").and_then(|_| Launcher::new(app, false));
+        through_temporal::<List>(
+            &launcher.map_err(|failure| Report::failed(None, failure))?,
+            &input,
+        )
+        .await
     };
-    Ok(records.into_iter().filter_map(row).collect())
-}
-
-/// Also returns a line for each context that could not be read.
-async fn rows_everywhere(app: &App) -> Result<(Vec<Row>, Vec<String>), Failure> {
-    let contexts = app.engine.contexts()?;
-    let lists = join_all(contexts.iter().map(|context| rows(app, Some(context)))).await;
-    let (mut all, mut unread) = (Vec::new(), Vec::new());
-    for (context, listed) in contexts.iter().zip(lists) {
+    let contexts = std::mem::take(&mut reply.body.elsewhere);
+    for (context, listed) in contexts.iter().zip(join_all(contexts.iter().map(&ask)).await) {
         match listed {
-            Ok(rows) => all
-                .extend(rows.into_iter().map(|row| Row { context: Some(context.clone()), ..row })),
-            Err(failure) => unread.push(format!("context {context}: {}", failure.message)),
+            Ok(Reply { body, next, remedies, .. }) => {
+                let rows = body
+                    .stacks
+                    .into_iter()
+                    .map(|row| Row { context: Some(context.clone()), ..row });
+                reply.body.stacks.extend(rows);
+                reply.next.extend(next);
+                reply.remedies.extend(remedies);
+            }
+            Err(report) => {
+                let failure = reply
+                    .body
+                    .error
+                    .get_or_insert(Code::Unavailable.because("the list is incomplete"));
+                failure
+                    .evidence
+                    .extend(report.error.map(|it| format!("context {context}: {}", it.message)));
+            }
         }
     }
-    Ok((all, unread))
 }
 
-pub async fn run(app: &App, args: Args) -> Ending {
-    let (mut rows, unread) = match args.all_contexts {
-        true => rows_everywhere(app).await?,
-        false => (rows(app, app.global.context.as_deref()).await?, Vec::new()),
+pub async fn run(app: &App, Args { failed, all_contexts, exit_code }: Args) -> Ending {
+    let input = ListInput {
+        place: app.place(),
+        options: ListOptions { failed, all_contexts },
+        page: Default::default(),
     };
-    rows.retain(|row| !args.failed || row.needs_a_person());
-    let cells = |row: &Row| {
-        let optional = [
-            row.operation.map(|verb| verb.to_string()),
-            Some(row.outcome.to_string()),
-            row.revision.map(|number| number.to_string()),
-            row.started.map(time),
-            row.expires.map(time),
-        ];
-        let middle = optional.into_iter().map(|cell| cell.unwrap_or_else(|| "-".to_owned()));
-        let reason = Some(shortened(&row.reason, 200)).filter(|it| !it.is_empty());
-        let notes: Vec<String> = row.notes().into_iter().chain(reason).collect();
-        row.context
-            .clone()
-            .into_iter()
-            .chain([row.stack.clone()])
-            .chain(middle)
-            .chain([notes.join("; ")])
-            .collect()
-    };
+    let mut reply = call::<List>(app, input).await?;
+    add_those_elsewhere(app, failed, &mut reply).await;
+    let Listing { stacks, error, .. } = &reply.body;
     let titles =
         ["CONTEXT", "STACK", "OPERATION", "OUTCOME", "REVISION", "STARTED", "EXPIRES", "REASON"];
-    let titles = heading(&titles[usize::from(!args.all_contexts)..]);
-    let lines: Vec<_> = std::iter::once(titles).chain(rows.iter().map(cells)).collect();
-    let none = format!(
-        "no stack {} record namespace {}\n",
-        if args.failed { "needs a person in" } else { "in" },
-        app.engine.settings.record_namespace
-    );
-    let status = |row: &Row| {
-        let target = app.target(&row.stack.parse().ok()?);
-        Some(
-            Remedy::Status
-                .command(&Target { context: row.context.clone().or(target.context), ..target }),
-        )
-    };
-    let troubled = || rows.iter().filter(|row| row.needs_a_person());
-    let text = if rows.is_empty() && unread.is_empty() { none } else { table(&lines) };
-    let mut shown =
-        Shown::new(json!({"stacks": rows}), text, troubled().filter_map(status).take(10).collect());
-    if !unread.is_empty() {
-        let failure = Code::Unavailable.because("the list is incomplete").showing(unread);
-        shown.complaint.insert_str(0, &failure_lines(&failure));
-        shown.json["error"] = json!(failure);
-        return Ok(shown.exiting(Exit::Failed));
-    }
-    Ok(shown.exiting(if args.exit_code && troubled().next().is_some() {
-        Exit::Look
+    let text = if stacks.is_empty() && error.is_none() {
+        let home = app.place().record_namespace;
+        let home = home.map_or("the worker's record namespace".to_owned(), |it| {
+            format!("record namespace {it}")
+        });
+        format!("no stack {} {home}\n", if failed { "needs a person in" } else { "in" }).into()
     } else {
-        Exit::Done
-    }))
+        table(&titles[usize::from(!all_contexts)..], stacks.iter().map(cells))
+    };
+    let exit = match error {
+        Some(_) => Exit::Failed,
+        None if exit_code && stacks.iter().any(|row| row.needs_a_person) => Exit::Look,
+        None => Exit::Done,
+    };
+    Ok(Shown { failure: error.iter().map(failure_lines).collect(), ..Shown::reply(&reply, text) }
+        .exiting(exit))
 }

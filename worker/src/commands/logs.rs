@@ -1,15 +1,16 @@
 //! `slipway logs`
 
-use super::{Ending, record};
+use super::Ending;
 use crate::app::App;
+use crate::calls::call;
 use crate::cli::Format;
 use crate::output::table::time;
-use crate::output::{Shown, say, write_out};
+use crate::output::{Shown, Stream, Text, Tone, say, write_out};
 use serde_json::json;
-use slipway_contract::remedy::Remedy;
+use slipway_contract::call::{Logs, StackInput};
+use slipway_contract::failure::Code;
 use slipway_policy::identity::Label;
-use slipway_policy::record::{Event, Outcome, Verb};
-use slipway_policy::text::printable;
+use slipway_policy::record::{Event, Outcome};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -23,37 +24,36 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, args: Args) -> Ending {
-    let task = app.task(Verb::Deploy, &app.target(&args.stack)).await?;
-    let (mut head, mut events) = (record(&task).await?.head, BTreeSet::<Event>::new());
+    let look = || call::<Logs>(app, StackInput { target: app.target(&args.stack) });
+    // Each remote look is a workflow.
+    let pause = Duration::from_millis(if app.global.remote { 2000 } else { 500 });
+    let (mut reply, mut events) = (look().await?, BTreeSet::<Event>::new());
     // An operation that was started a moment ago may not have taken the lock yet.
     let mut settling_looks = 2;
-    let outcome = loop {
-        let fresh = head.events.iter().filter(|event| events.insert((*event).clone()));
-        let lines: String =
-            fresh.map(|event| format!("{} {}\n", time(event.at), event.text)).collect();
+    loop {
+        let fresh = reply.body.events.iter().filter(|event| events.insert((*event).clone()));
+        let lines: Text = fresh
+            .map(|event| Tone::Quiet.paint(time(event.at)) + format!(" {}\n", event.text))
+            .collect();
         if app.global.output == Format::Text {
-            write_out(&printable(&lines))?;
+            write_out(&lines.for_stream(Stream::Out))?;
         }
-        let outcome = head.outcome(task.cluster.now());
-        settling_looks = if outcome.is_open() { 0 } else { settling_looks - 1 };
-        if !args.follow || (!outcome.is_open() && settling_looks < 0) {
-            break outcome;
+        let is_open = reply.body.outcome.is_open();
+        settling_looks = if is_open { 0 } else { settling_looks - 1 };
+        if !args.follow || (!is_open && settling_looks < 0) {
+            break;
         }
-        tokio::time::sleep(Duration::from_millis(500)).await;
-        let Some(stored) = task.store().read().await? else {
-            say("the stack has been torn down, and its record is gone");
-            break Outcome::Absent;
-        };
-        head = stored.head;
-    };
-    let next = outcome
-        .needs_a_person()
-        .then(|| Remedy::Status.command(&task.target))
-        .into_iter()
-        .collect();
-    Ok(Shown::new(
-        json!({"stack": args.stack, "outcome": outcome, "events": events}),
-        String::new(),
-        next,
-    ))
+        tokio::time::sleep(pause).await;
+        match look().await {
+            Err(refusal) if refusal.json["error"]["code"] == json!(Code::NoSuchStack) => {
+                say("the stack has been torn down, and its record is gone");
+                (reply.body.outcome, reply.next, reply.remedies) =
+                    (Outcome::Absent, Vec::new(), Vec::new());
+                break;
+            }
+            later => reply = later?,
+        }
+    }
+    reply.body.events = events.into_iter().collect();
+    Ok(Shown::reply(&reply, ""))
 }

@@ -1,12 +1,17 @@
-//! `slipway plan`, which runs in this process and needs no Temporal.
+//! `slipway plan`, which runs in this process and needs no Temporal, unless it is remote.
 
 use super::Ending;
-use super::deploy::offer_permissions;
+use super::deploy::{offer_permissions, remotely};
 use crate::app::App;
 use crate::flags::Permissions;
 use crate::manifests::ManifestFlags;
-use crate::output::{Exit, Shown, same_command};
-use slipway_activities::apply::plan;
+use crate::output::report::Unchanged;
+use crate::output::{Exit, Shown, command_after_preview};
+use crate::temporal::Launcher;
+use slipway_activities::apply::{Planning, plan};
+use slipway_contract::input::{DeployInput, DeployOptions};
+use slipway_contract::source::Source;
+use slipway_contract::workflow;
 use slipway_policy::identity::Label;
 use slipway_policy::record::Verb;
 
@@ -19,29 +24,44 @@ pub struct Args {
     /// Exit with 3 if anything would change
     #[arg(long)]
     exit_code: bool,
+    /// List the unchanged objects too
+    #[arg(long)]
+    all: bool,
     #[command(flatten)]
     manifests: ManifestFlags,
 }
 
 pub async fn run(app: &App, args: Args) -> Ending {
-    let task = app.task(Verb::Plan, &app.target(&args.stack)).await?;
-    let pinned = args.manifests.pin(&task).await?;
-    let result = plan(
-        &task,
-        &pinned,
-        &args.permissions.applying(app),
-        args.permissions.prune().unwrap_or_default(),
-        &Default::default(),
-    )
-    .await;
-    let mut report = task.journal.conclude(result);
+    let input = DeployInput {
+        target: app.target(&args.stack),
+        manifests: Source::Documents(Vec::new()).into(),
+        applying: args.permissions.applying(app),
+        patience: Default::default(),
+        options: DeployOptions {
+            prune: args.permissions.prune().unwrap_or_default(),
+            ..Default::default()
+        },
+    };
+    let mut report = if app.global.remote {
+        remotely(&Launcher::new(app, false)?, workflow::PLAN, &args.manifests, input).await?
+    } else {
+        let task = app.task(Verb::Plan, &input.target).await?;
+        let pinned = args.manifests.pin(&task).await?;
+        task.journal.conclude(plan(&task, &pinned, Planning::of(&input)).await)
+    };
     offer_permissions(&mut report);
     let has_changes = report.ok && report.has_changes();
     if has_changes {
+        let deploy =
+            |flags: &[&str]| command_after_preview(flags).replacen(" plan ", " deploy ", 1);
         report
             .next
-            .push(same_command(&[]).replacen(" plan ", " deploy ", 1).replace(" --exit-code", ""));
+            .extend(report.plan.as_ref().map(|plan| deploy(&["--expect", &plan.to_string()])));
+        // A chart may render differently each time.
+        if report.plan.is_none() || args.manifests.is_chart() {
+            report.next.push(deploy(&[]));
+        }
     }
-    let shown = Shown::from(report);
+    let shown = Shown::report(report, if args.all { Unchanged::Listed } else { Unchanged::Hidden });
     Ok(if has_changes && args.exit_code { shown.exiting(Exit::Look) } else { shown })
 }

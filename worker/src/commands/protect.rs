@@ -1,11 +1,11 @@
 //! `slipway protect`
 
-use super::{Ending, record};
-use crate::app::{App, who};
+use super::Ending;
+use crate::app::App;
+use crate::calls::call;
 use crate::output::Shown;
-use serde_json::json;
+use slipway_contract::call::{Protect, ProtectInput, ProtectOptions};
 use slipway_policy::identity::Label;
-use slipway_policy::record::{Event, Verb};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,16 +17,9 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, Args { stack, off }: Args) -> Ending {
-    let (task, by) = (app.announced_task(Verb::Deploy, &stack).await?, who());
-    record(&task).await?;
-    let state = if off { "no longer protected" } else { "protected" };
-    let news = Event { at: task.cluster.now(), text: format!("{state}, by {by}") };
-    task.store().protect((!off).then_some(&by), news).await?;
-    // A teardown may have ended in between.
-    record(&task).await?;
-    Ok(Shown::new(
-        json!({"stack": stack, "protected": !off}),
-        format!("stack {stack} is {state}\n"),
-        Vec::new(),
-    ))
+    app.announce().await?;
+    let input = ProtectInput { target: app.target(&stack), options: ProtectOptions { off } };
+    let reply = call::<Protect>(app, input).await?;
+    let state = if reply.body.protected { "protected" } else { "no longer protected" };
+    Ok(Shown::reply(&reply, format!("stack {stack} is {state}\n")))
 }

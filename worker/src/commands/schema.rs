@@ -5,10 +5,13 @@ use crate::output::Shown;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 use slipway_contract::batch::BatchInput;
+use slipway_contract::call::{self, Call};
 use slipway_contract::failure::Code;
 use slipway_contract::input::{
-    Answer, ApplyInput, DeployInput, PruneInput, RemovalInput, TeardownInput, WaitInput,
+    Answer, ApplyInput, DeployInput, PruneInput, RemovalInput, RestoreInput, RetryInput,
+    RollbackInput, TeardownInput, WaitInput,
 };
+use slipway_contract::stage::VerifyInput;
 use slipway_contract::{progress::Progress, report::Report, settings::Settings};
 use std::collections::BTreeMap;
 
@@ -54,8 +57,30 @@ fn batch() -> Value {
     batch
 }
 
-fn schemas() -> BTreeMap<&'static str, Value> {
-    BTreeMap::from([
+/// Its input under its name, and its result as `NAME.result`.
+fn of_call<C: Call<Input: JsonSchema, Output: JsonSchema>>() -> [(String, Value); 2] {
+    [(C::NAME.to_owned(), of::<C::Input>()), (format!("{}.result", C::NAME), of::<C::Output>())]
+}
+
+fn schemas() -> BTreeMap<String, Value> {
+    let calls = [
+        of_call::<call::List>(),
+        of_call::<call::Status>(),
+        of_call::<call::History>(),
+        of_call::<call::Drift>(),
+        of_call::<call::Logs>(),
+        of_call::<call::Show>(),
+        of_call::<call::Explain>(),
+        of_call::<call::Wait>(),
+        of_call::<call::Protect>(),
+        of_call::<call::Dismiss>(),
+        of_call::<call::Cancel>(),
+    ];
+    let others = [
+        ("slipway.Retry", of::<RetryInput>()),
+        ("slipway.Rollback", of::<RollbackInput>()),
+        ("slipway.Restore", of::<RestoreInput>()),
+        ("verify", of::<VerifyInput>()),
         ("slipway.Deploy", of::<DeployInput>()),
         ("slipway.Plan", of::<DeployInput>()),
         ("slipway.Teardown", of::<TeardownInput>()),
@@ -69,7 +94,9 @@ fn schemas() -> BTreeMap<&'static str, Value> {
         ("result", requiring(&["ok", "outcome", "next"], of::<Report>())),
         ("batch", batch()),
         ("settings", of::<Settings>()),
-    ])
+    ];
+    let others = others.into_iter().map(|(name, schema)| (name.to_owned(), schema));
+    others.chain(calls.into_iter().flatten()).collect()
 }
 
 pub fn run(args: &Args) -> Ending {
@@ -79,7 +106,7 @@ pub fn run(args: &Args) -> Ending {
         let text = format!("{all:#}\n");
         return Ok(Shown::new(all, text, Vec::new()));
     };
-    let names = || schemas.keys().copied().collect::<Vec<_>>().join(", ");
+    let names = || schemas.keys().cloned().collect::<Vec<_>>().join(", ");
     let schema = schemas.get(name.as_str()).ok_or_else(|| {
         Code::InvalidInput.because(format!("there is no schema {name}; there are: {}", names()))
     })?;

@@ -2,12 +2,13 @@
 
 use super::Ending;
 use crate::app::App;
+use crate::calls::call;
 use crate::output::report::{counts, item_lines};
-use crate::output::{Shown, yaml};
-use serde_json::json;
-use slipway_activities::inspect::{Comparison, compare, manifests};
+use crate::output::{Shown, Text, Tone, yaml};
+use slipway_contract::call::{self, ShowInput, ShowOptions};
+use slipway_contract::view::Show;
 use slipway_policy::identity::Label;
-use slipway_policy::record::Verb;
+use slipway_policy::object::Object;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,31 +21,29 @@ pub struct Args {
     against: Option<u32>,
 }
 
-pub async fn run(app: &App, args: Args) -> Ending {
-    let task = app.task(Verb::Plan, &app.target(&args.stack)).await?;
-    let (mut json, text) = match args.against {
-        Some(against) => {
-            let comparison = compare(&task, args.revision, against).await?;
-            (json!(comparison), comparison_lines(&comparison))
+pub async fn run(app: &App, Args { stack, revision, against }: Args) -> Ending {
+    let input = ShowInput {
+        target: app.target(&stack),
+        options: ShowOptions { revision, against },
+        page: Default::default(),
+    };
+    let reply = call::<call::Show>(app, input).await?;
+    let text = match &reply.body {
+        Show::Manifests { revision, manifests, .. } => {
+            let objects: Vec<Object> = manifests.iter().cloned().map(Object).collect();
+            Tone::Quiet.paint(format!("# stack {stack}, revision {revision}"))
+                + "\n"
+                + yaml::documents(&objects)
         }
-        None => {
-            let shown = manifests(&task, args.revision).await?;
-            let heading = format!("# stack {}, revision {}\n", args.stack, shown.revision);
-            (json!(shown), heading + &yaml::documents(&shown.manifests))
+        Show::Comparison { revision, against, objects, counts: all, .. } => {
+            let items: Text = objects
+                .iter()
+                .map(|it| item_lines(it, &it.action.to_string(), &it.reason, true))
+                .collect();
+            let summary =
+                if objects.is_empty() { "no difference".to_owned() } else { counts(all, false) };
+            items + format!("from revision {against} to revision {revision}: {summary}\n")
         }
     };
-    json["stack"] = json!(args.stack);
-    Ok(Shown::new(json, text, Vec::new()))
-}
-
-fn comparison_lines(comparison: &Comparison) -> String {
-    let Comparison { revision, against, objects, .. } = comparison;
-    let items: String =
-        objects.iter().map(|item| item_lines(item, &item.action.to_string(), true)).collect();
-    let summary = if objects.is_empty() {
-        "no difference".to_owned()
-    } else {
-        counts(&comparison.counts, false)
-    };
-    format!("{items}from revision {against} to revision {revision}: {summary}\n")
+    Ok(Shown::reply(&reply, text))
 }

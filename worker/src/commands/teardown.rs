@@ -3,15 +3,14 @@
 use super::Ending;
 use crate::app::App;
 use crate::flags::Detach;
-use crate::output::{Shown, confirm, same_command};
+use crate::output::{command_after_preview, confirm, same_command};
 use crate::temporal::{Launch, Launcher};
-use slipway_activities::Task;
 use slipway_activities::removal::{covered, preview_teardown, record_for_teardown, store_approval};
-use slipway_contract::Input;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Escapes, Release, TeardownInput, TeardownOptions};
 use slipway_contract::item::Item;
 use slipway_contract::report::Report;
+use slipway_contract::{Input, workflow};
 use slipway_policy::identity::{Digest, Label, ObjectName};
 use slipway_policy::period::Period;
 use slipway_policy::record::{Outcome, Verb};
@@ -58,43 +57,35 @@ pub struct Args {
     /// Run no delete hook
     #[arg(long, help_heading = "Escapes")]
     no_hooks: bool,
+    /// Tear the stack down although this one depends on it
+    #[arg(long, value_name = "STACK", help_heading = "Escapes")]
+    ignore_dependant: Vec<Label>,
     /// Let kro delete this protected child
     #[arg(long, value_name = "OBJECT", help_heading = "Escapes")]
     let_kro_delete: Vec<ObjectName>,
 }
 
 pub async fn run(app: &App, args: Args) -> Ending {
-    let task = app.announced_task(Verb::Teardown, &args.stack).await?;
-    let Args {
-        keep_crds,
-        gated,
-        gate_timeout,
-        expect,
-        release_finalizer,
-        delete_occupants,
-        forget,
-        no_hooks,
-        let_kro_delete,
-        ..
-    } = args;
+    app.announce().await?;
     let input = TeardownInput {
-        target: task.target.clone(),
+        target: app.target(&args.stack),
         options: TeardownOptions {
-            keep_crds,
-            gated,
-            gate_timeout,
-            expect,
+            keep_crds: args.keep_crds,
+            gated: args.gated,
+            gate_timeout: args.gate_timeout,
+            expect: args.expect,
             keep_trying: args.keep_trying,
             hold: args.hold,
             ..TeardownOptions::default()
         },
         escapes: Escapes {
-            release_finalizer,
-            delete_occupants,
+            release_finalizer: args.release_finalizer,
+            delete_occupants: args.delete_occupants,
             listed_occupants: None,
-            forget,
-            no_hooks,
-            let_kro_delete,
+            forget: args.forget,
+            no_hooks: args.no_hooks,
+            ignore_dependant: args.ignore_dependant,
+            let_kro_delete: args.let_kro_delete,
         },
     };
     input.check()?;
@@ -102,8 +93,8 @@ pub async fn run(app: &App, args: Args) -> Ending {
         let mut preview = preview(app, &input).await?;
         if let Some(plan) = preview.plan.as_ref().filter(|_| preview.has_changes()) {
             let consent =
-                if args.hold.is_some() { "--yes".to_owned() } else { format!("--expect {plan}") };
-            preview.next.insert(0, same_command(&[]).replacen("--preview", &consent, 1));
+                if args.hold.is_some() { &["--yes"][..] } else { &["--expect", &plan.to_string()] };
+            preview.next.insert(0, command_after_preview(consent));
         }
         return Ok(preview.into());
     }
@@ -111,53 +102,71 @@ pub async fn run(app: &App, args: Args) -> Ending {
     if args.detach.detach || args.hold.or(args.keep_trying).is_some() {
         launcher.as_ref().map_err(Failure::clone)?.check(&input.to_json())?;
     }
-    let has_escapes = forget || !input.escapes.flags().is_empty();
+    let has_escapes = args.forget || !input.escapes.flags().is_empty();
     if input.options.expect.is_some() || (args.yes && !has_escapes) {
-        return Ok(launch(&launcher?, &task, input, None).await?.into());
+        return Ok(launch(app, &launcher?, input, None).await?.into());
     }
+    if app.global.remote && args.hold.is_some() {
+        let why = "with --remote, a hold cannot be bound to its preview; look with --preview, and then give --yes";
+        return Err(Code::InvalidInput.because(why).into());
+    }
+    previewed_and_confirmed(app, launcher, input, args.yes).await
+}
+
+/// The teardown deletes only what its preview has shown. That needs no launcher until it is confirmed.
+pub async fn previewed_and_confirmed(
+    app: &App,
+    launcher: Result<Launcher<'_>, Failure>,
+    mut input: TeardownInput,
+    yes: bool,
+) -> Ending {
     let preview = preview(app, &input).await?;
     if !preview.ok || preview.outcome == Outcome::Absent {
         return Ok(preview.into());
     }
     // To keep trying is to delete what the preview retains, once the rules allow that.
-    let is_patient = args.keep_trying.or(args.hold).is_some();
-    let mut later: Vec<Item> =
-        preview.retained.iter().chain(&preview.blocked).filter(|_| is_patient).cloned().collect();
-    let mut shown = confirm_teardown(preview, &args.stack, args.yes).await?;
-    shown.append(&mut later);
-    Ok(launch(&launcher?, &task, input, Some(&shown)).await?.into())
-}
-
-/// Returns the objects that the yes covers.
-pub async fn confirm_teardown(
-    preview: Report,
-    stack: &Label,
-    yes: bool,
-) -> Result<Vec<Item>, Shown> {
-    let shown = covered(&preview);
-    confirm(preview.into(), &format!("Tear down {stack}?"), yes, same_command(&["--yes"])).await?;
-    Ok(shown)
+    let is_patient = input.options.keep_trying.or(input.options.hold).is_some();
+    let later = preview.retained.iter().chain(&preview.blocked).filter(|_| is_patient).cloned();
+    let shown: Vec<Item> = covered(&preview).into_iter().chain(later).collect();
+    if app.global.remote {
+        input.options.expect = Some(preview.plan.clone().ok_or_else(|| {
+            Code::Rejected.because("the worker's preview has no digest to confirm")
+        })?);
+    }
+    let question = format!("Tear down {}?", input.target.stack);
+    confirm(preview.into(), &question, yes, same_command(&["--yes"])).await?;
+    Ok(launch(app, &launcher?, input, Some(&shown)).await?.into())
 }
 
 pub async fn preview(app: &App, input: &TeardownInput) -> Result<Report, Failure> {
-    let task = app.task(Verb::Teardown, &input.target).await?;
-    let later = input
-        .options
-        .hold
-        .map(|hold| format!("the workloads stop now, and these deletes follow in {hold}"));
-    task.journal.report(|report| report.warnings.extend(later));
-    Ok(task
-        .journal
-        .conclude(preview_teardown(&task, input.options.keep_crds, &input.escapes).await))
+    let TeardownOptions { keep_crds, hold, .. } = input.options;
+    let mut preview = if app.global.remote {
+        let options = TeardownOptions { keep_crds, preview: true, ..TeardownOptions::default() };
+        let input = TeardownInput { options, ..input.clone() };
+        Launcher::new(app, false)?
+            .run(Launch::remote(workflow::TEARDOWN, &input, &input.target)?)
+            .await?
+    } else {
+        let task = app.task(Verb::Teardown, &input.target).await?;
+        task.journal.conclude(preview_teardown(&task, keep_crds, &input.escapes).await)
+    };
+    let later =
+        hold.map(|hold| format!("the workloads stop now, and these deletes follow in {hold}"));
+    preview.warnings.splice(..0, later);
+    Ok(preview)
 }
 
 pub async fn launch(
+    app: &App,
     launcher: &Launcher<'_>,
-    task: &Task,
     mut input: TeardownInput,
     confirmed: Option<&[Item]>,
 ) -> Result<Report, Failure> {
+    if app.global.remote {
+        return launcher.run(Launch::remote(workflow::TEARDOWN, &input, &input.target)?).await;
+    }
     launcher.check(&input.to_json())?;
+    let task = &app.task(Verb::Teardown, &input.target).await?;
     let (stored, reached) = tokio::join!(record_for_teardown(task), launcher.reach());
     let Some(stored) = stored? else { return Ok(task.journal.conclude(Ok(()))) };
     reached?;
@@ -166,9 +175,7 @@ pub async fn launch(
     if let Some(shown) = confirmed {
         input.options.approved = Some(store_approval(task, shown).await?);
     }
-    let report = launcher
-        .run(Launch { verb: Verb::Teardown, input: input.to_json(), task: Some(task) })
-        .await?;
+    let report = launcher.run(Launch::here(Verb::Teardown, input.to_json(), task)).await?;
     // Another teardown, ahead in the queue, may have done the job.
     if report.error.as_ref().is_some_and(|failure| failure.code == Code::WrongCluster)
         && record_for_teardown(task).await?.is_none()

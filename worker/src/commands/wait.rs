@@ -1,9 +1,13 @@
-//! `slipway wait`, which runs in this process and needs no Temporal.
+//! `slipway wait`
 
 use super::Ending;
 use crate::app::App;
+use crate::calls::{context, through_temporal};
 use crate::output::{Exit, LiveOutput, Shown};
-use slipway_activities::inspect::wait_until_ready;
+use crate::temporal::Launcher;
+use slipway_activities::calls::Served;
+use slipway_contract::call::{StackInput, Wait};
+use slipway_contract::report::Report;
 use slipway_policy::identity::Label;
 use slipway_policy::record::Verb;
 use std::time::Duration;
@@ -11,17 +15,30 @@ use std::time::Duration;
 const REDRAW: Duration = Duration::from_millis(200);
 
 pub async fn run(app: &App, stack: Label) -> Ending {
-    let task = app.task(Verb::Wait, &app.target(&stack)).await?;
-    let mut live = LiveOutput::new();
-    let mut waiting = std::pin::pin!(wait_until_ready(&task));
+    let input = StackInput { target: app.target(&stack) };
+    let report = match app.global.remote {
+        true => through_temporal::<Wait>(&Launcher::new(app, false)?, &input)
+            .await
+            .unwrap_or_else(|it| *it),
+        false => {
+            app.engine.cluster(input.target.context.as_deref()).await?;
+            here(app, input).await
+        }
+    };
+    let exit = if report.ok { Exit::Done } else { Exit::Failed };
+    Ok(Shown::from(Report { operation: Verb::Wait, stack: Some(stack), ..report }).exiting(exit))
+}
+
+async fn here(app: &App, input: StackInput) -> Report {
+    let (context, mut live) = (context(app), LiveOutput::new());
+    let mut waiting = Wait::serve(&context, input);
     let result = loop {
         tokio::select! {
             result = &mut waiting => break result,
-            () = tokio::time::sleep(REDRAW) => live.show(&task.journal.progress()),
+            () = tokio::time::sleep(REDRAW) => live.show(&context.journal.progress()),
         }
     };
-    let report = task.journal.conclude(result);
+    let report = context.journal.conclude(result.map(drop));
     live.conclude(&report);
-    let exit = if report.ok { Exit::Done } else { Exit::Failed };
-    Ok(Shown::from(report).exiting(exit))
+    report
 }

@@ -2,7 +2,6 @@
 
 use super::Ending;
 use crate::app::App;
-use crate::cli::Format;
 use crate::endpoints::Endpoints;
 use crate::output::Shown;
 use crate::temporal::{Address, Temporal, serve::serve, stop_signal};
@@ -27,6 +26,12 @@ pub struct Args {
     log_format: Option<Format>,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
 impl Args {
     pub fn override_settings(&self, settings: &mut Settings) {
         settings.worker.listen = self.listen.or(settings.worker.listen);
@@ -39,6 +44,7 @@ impl Args {
 
 pub async fn run(app: &App) -> Ending {
     let (address, settings) = (Address::required("a worker")?, &app.engine.settings);
+    address.codec(&app.connector())?;
     let (draining, connected, stop) =
         (CancellationToken::new(), watch::Sender::new(None), stop_signal());
     let (endpoints, metrics) = match settings.worker.listen {
@@ -58,7 +64,7 @@ pub async fn run(app: &App) -> Ending {
         tracing::info!("serving task queue {} at {}", settings.task_queue, temporal.address);
         serve(
             &temporal,
-            Activities { engine: app.engine.clone(), draining: draining.clone(), permit: None },
+            Activities::new(app.engine.clone(), draining.clone()),
             metrics.unwrap_or_default(),
         )
         .await
@@ -82,8 +88,10 @@ async fn connect(app: &App, address: &Address) -> Temporal {
     let mut pause = Duration::from_millis(250);
     loop {
         let checked = async {
-            let temporal = address.connect(app).await?;
-            temporal.check().await.map(|()| temporal)
+            let temporal = address.connect(&app.connector()).await?;
+            temporal.check().await?;
+            // A task that it took now could only time out.
+            temporal.await_codec().await.map(|()| temporal)
         };
         match checked.await {
             Ok(temporal) => return temporal,

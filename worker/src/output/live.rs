@@ -1,12 +1,12 @@
 //! Progress: one live line on a terminal, and plain lines elsewhere.
 
-use super::say;
+use super::{Stream, Text, Tone, say};
 use indicatif::{ProgressBar, ProgressStyle};
 use slipway_contract::progress::Progress;
 use slipway_contract::report::Report;
 use slipway_policy::batch::Standing;
 use slipway_policy::container_log::{ContainerLog, LogFollower, LogUpdate};
-use slipway_policy::record::Event;
+use slipway_policy::record::{Event, Undo};
 use slipway_policy::text::{counted, printable};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -18,7 +18,7 @@ pub struct LiveOutput {
     bar: ProgressBar,
     told: BTreeSet<Event>,
     logs: LogFollower,
-    standings: BTreeMap<usize, Standing>,
+    standings: BTreeMap<usize, (Standing, Option<Undo>)>,
     last_line: Instant,
 }
 
@@ -38,7 +38,7 @@ impl LiveOutput {
         }
     }
 
-    pub fn line(&mut self, text: impl std::fmt::Display) {
+    pub fn line(&mut self, text: impl Into<Text>) {
         self.last_line = Instant::now();
         self.bar.suspend(|| say(text));
     }
@@ -73,29 +73,24 @@ impl LiveOutput {
                     format!("… the log could not be read to its end: {why}")
                 }
             };
-            self.line(format!("  {}/{} {text}", log.id.pod, log.id.container));
+            self.line(Tone::Quiet.paint(format!("  {}/{} ", log.id.pod, log.id.container)) + text);
         }
     }
 
     fn events(&mut self, events: &[Event]) {
         for event in events {
-            if self.told.insert(event.clone()) {
-                self.line(format!("  {}", event.text));
+            if !event.is_in_result && self.told.insert(event.clone()) {
+                self.line(Text::from("  ").line(&event.text, Stream::Err));
             }
         }
     }
 
-    /// The events that came too late to be progress. A terminal is spared those that the result repeats.
+    /// The events that came too late to be progress.
     pub fn conclude(&mut self, report: &Report) {
-        let listed: BTreeSet<String> = report
-            .items()
-            .map(|item| format!("{} {}", item.action.past_tense(), item.key))
-            .collect();
-        let is_news = |event: &&Event| self.bar.is_hidden() || !listed.contains(&event.text);
-        let events = report.events.iter().filter(is_news).cloned().collect();
+        let events = report.events.clone();
         let reports = std::iter::once(report).chain(report.rollback.as_deref());
         let logs = reports.flat_map(|report| report.logs.clone()).collect();
-        self.show(&Progress { events, logs, stacks: report.stacks.clone(), ..Progress::default() });
+        self.show(&Progress { events, logs, ..Progress::default() });
     }
 
     pub fn show(&mut self, progress: &Progress) {
@@ -106,13 +101,15 @@ impl LiveOutput {
             .enumerate()
             .filter(|(_, stack)| stack.standing != Standing::Pending)
         {
-            if self.standings.insert(index, stack.standing) != Some(stack.standing) {
-                let context =
-                    stack.context.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
-                self.line(format!(
-                    "  {}{context}: {} {}",
-                    stack.name, stack.standing, stack.reason
-                ));
+            let now = (stack.standing, stack.rollback.filter(|undo| *undo != Undo::Pending));
+            if self.standings.insert(index, now) != Some(now) {
+                self.line(
+                    Text::from(format!("  {stack}: "))
+                        + match now {
+                            (standing, None) => Text::of(standing),
+                            (_, Some(undo)) => Tone::Notable.paint(format!("rollback: {undo}")),
+                        },
+                );
             }
         }
         let count = if progress.total > 0 {

@@ -2,17 +2,20 @@
 
 pub mod changes;
 mod live;
+mod markdown;
 pub mod report;
 pub mod table;
+mod text;
 pub mod yaml;
 
 pub use live::LiveOutput;
+pub use text::{Stream, Text, Tone};
 
 use crate::cli::Format;
 use serde_json::{Value, json};
+use slipway_contract::call::Reply;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::text::{printable, quoted};
-use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,21 +32,25 @@ impl From<Exit> for std::process::ExitCode {
     }
 }
 
-/// What a command ends with.
+/// What a command ends with. The commands to run next are in `json`.
 pub struct Shown {
     pub json: Value,
-    pub text: String,
-    /// Warnings and the failure, with the commands to run next.
-    pub complaint: String,
+    pub text: Text,
+    pub warnings: Text,
+    pub failure: Text,
     pub exit: Exit,
 }
 
 impl Shown {
     /// A success. `json` is an object, which gains `ok` and `next`.
-    pub fn new(mut json: Value, text: String, next: Vec<String>) -> Self {
-        let complaint = report::next_lines(&next);
+    pub fn new(mut json: Value, text: impl Into<Text>, next: Vec<String>) -> Self {
         (json["ok"], json["next"]) = (json!(true), json!(next));
-        Self { json, text, complaint, exit: Exit::Done }
+        let (warnings, failure) = Default::default();
+        Self { json, text: text.into(), warnings, failure, exit: Exit::Done }
+    }
+
+    pub fn reply(reply: &Reply<impl serde::Serialize>, text: impl Into<Text>) -> Self {
+        Self::new(json!(reply), text, reply.next.clone())
     }
 
     pub fn exiting(mut self, exit: Exit) -> Self {
@@ -51,24 +58,16 @@ impl Shown {
         Self { exit, ..self }
     }
 
-    /// Adds these flags to each suggested command that lacks them.
-    pub fn aimed(mut self, flags: &[(&str, String)]) -> Self {
-        let Some(next) = self.json.get_mut("next").and_then(Value::as_array_mut) else {
-            return self;
-        };
-        for command in next {
-            let Some(bare) = command.as_str().map(str::to_owned) else { continue };
-            let lacks = |(flag, _): &&(&str, String)| {
-                (bare.starts_with("slipway ") || *flag == "--kubeconfig")
-                    && !bare.split([' ', '=']).any(|word| word == *flag)
-            };
-            let more = flags
-                .iter()
-                .filter(lacks)
-                .map(|(flag, value)| format!(" {flag} {}", quoted(value)));
-            let aimed = bare.clone() + &more.collect::<String>();
-            self.complaint = self.complaint.replace(&format!(" {bare}\n"), &format!(" {aimed}\n"));
-            *command = aimed.into();
+    fn next(&self) -> Vec<String> {
+        serde_json::from_value(self.json["next"].clone()).unwrap_or_default()
+    }
+
+    /// Passes each suggested command through `aim`.
+    pub fn aimed(mut self, aim: impl Fn(&str) -> String) -> Self {
+        self.json["next"] = self.next().iter().map(|command| aim(command)).collect();
+        let remedies = self.json.get_mut("remedies").and_then(Value::as_array_mut);
+        for command in remedies.into_iter().flatten().filter_map(|it| it.get_mut("command")) {
+            *command = aim(command.as_str().unwrap_or_default()).into();
         }
         self
     }
@@ -76,9 +75,12 @@ impl Shown {
     pub fn print(&self, format: Format) -> Exit {
         let printed = match format {
             Format::Json => write_out(&format!("{:#}\n", self.json)),
-            Format::Text => write_out(&printable(&self.text)),
+            Format::Text => write_out(&self.text.for_stream(Stream::Out)),
+            Format::Markdown => write_out(&markdown::comment(&self.json)),
         };
-        let _ = std::io::stderr().write_all(printable(&self.complaint).as_bytes());
+        let complaint =
+            self.warnings.clone() + self.failure.clone() + report::next_lines(&self.next());
+        let _ = std::io::stderr().write_all(complaint.for_stream(Stream::Err).as_bytes());
         exit_after(printed, self.exit)
     }
 }
@@ -114,10 +116,12 @@ impl From<Failure> for Shown {
     fn from(failure: Failure) -> Self {
         let json =
             json!({"ok": false, "outcome": failure.code.outcome(), "error": failure, "next": []});
+        let (text, warnings) = Default::default();
         Self {
             json,
-            text: String::new(),
-            complaint: report::failure_lines(&failure),
+            text,
+            warnings,
+            failure: report::failure_lines(&failure),
             exit: exit_for(&failure),
         }
     }
@@ -128,8 +132,10 @@ fn exit_for(failure: &Failure) -> Exit {
 }
 
 /// A line of progress.
-pub fn say(line: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{}", printable(line.to_string().trim_end()));
+pub fn say(lines: impl Into<Text>) {
+    let lines: Text = lines.into();
+    let end = if lines.to_string().ends_with('\n') { "" } else { "\n" };
+    let _ = write!(std::io::stderr(), "{}{end}", lines.for_stream(Stream::Err));
 }
 
 pub fn has_terminal() -> bool {
@@ -155,16 +161,7 @@ pub async fn confirm(
     again: String,
 ) -> Result<(), Shown> {
     if yes || has_terminal() {
-        say(format!(
-            "{}{}",
-            preview.text,
-            preview
-                .complaint
-                .lines()
-                .filter(|line| line.starts_with("warning"))
-                .map(|line| format!("{line}\n"))
-                .collect::<String>()
-        ));
+        say(preview.text + preview.warnings);
         return if yes || ask(question).await {
             Ok(())
         } else {
@@ -173,24 +170,41 @@ pub async fn confirm(
     }
     let failure = Code::InvalidInput
         .because("nothing was changed: with no terminal to ask on, --yes confirms this");
-    let mut next: Vec<String> =
-        serde_json::from_value(preview.json["next"].take()).unwrap_or_default();
-    next.insert(0, again);
-    let warnings = preview.complaint.split("next:").next().unwrap_or_default();
-    preview.complaint =
-        format!("{warnings}{}{}", report::failure_lines(&failure), report::next_lines(&next));
+    let next = [vec![again], preview.next()].concat();
+    preview.failure += report::failure_lines(&failure);
     (preview.json["error"], preview.json["next"]) = (json!(failure), json!(next));
     Err(preview.exiting(Exit::BadInput))
 }
 
+fn typed() -> Vec<String> {
+    std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect()
+}
+
+pub fn was_typed(flag: &str) -> bool {
+    typed().iter().any(|word| word.split('=').next() == Some(flag))
+}
+
 /// The command as it was typed, with these flags added if it lacks them.
 pub fn same_command(flags: &[&str]) -> String {
-    let typed: Vec<String> =
-        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-    let added = flags
-        .iter()
-        .filter(|flag| !typed.iter().any(|word| word == *flag))
-        .map(ToString::to_string);
-    let words: Vec<String> = typed.iter().cloned().chain(added).map(quoted).collect();
+    command_of(typed(), flags)
+}
+
+/// The command as it was typed, for the real thing in place of its preview.
+pub fn command_after_preview(flags: &[&str]) -> String {
+    const PREVIEWING: [&str; 6] =
+        ["--preview", "--exit-code", "--all", "-omarkdown", "-o=markdown", "--output=markdown"];
+    let mut words = typed();
+    words.retain(|word| !PREVIEWING.contains(&word.as_str()));
+    let is_markdown =
+        |pair: &[String]| ["-o", "--output"].contains(&&*pair[0]) && pair[1] == "markdown";
+    if let Some(at) = words.windows(2).position(is_markdown) {
+        words.drain(at..at + 2);
+    }
+    command_of(words, flags)
+}
+
+fn command_of(typed: Vec<String>, flags: &[&str]) -> String {
+    let added = flags.iter().filter(|flag| !typed.iter().any(|word| word == *flag));
+    let words: Vec<String> = typed.iter().map(quoted).chain(added.map(quoted)).collect();
     format!("slipway {}", words.join(" "))
 }

@@ -1,96 +1,147 @@
 //! A report, for a person.
 
 use super::changes::change_lines;
-use super::table::{heading, table, time};
+use super::table::{or_dash, table, time};
+use super::text::{Stream, Text, Tone};
 use super::{Exit, Shown, exit_for};
 use serde_json::json;
 use slipway_contract::batch::StackResult;
 use slipway_contract::failure::Failure;
 use slipway_contract::item::{Action, Item};
 use slipway_contract::report::Report;
+use slipway_contract::stage::StageResult;
 use slipway_policy::hook::HookItem;
 use slipway_policy::record::{Outcome, Verb};
-use slipway_policy::text::{counted, printable};
+use slipway_policy::text::counted;
 use std::collections::BTreeMap;
 
+const DIGEST_DIGITS: usize = 12;
+
+/// Whether the text lists the objects that stay as they are. The JSON always does.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unchanged {
+    Hidden,
+    Listed,
+}
+
 impl From<Report> for Shown {
-    fn from(mut report: Report) -> Self {
+    fn from(report: Report) -> Self {
+        Self::report(report, Unchanged::Hidden)
+    }
+}
+
+impl Shown {
+    pub fn report(mut report: Report, unchanged: Unchanged) -> Self {
         report.carry = None;
+        report.align_remedies();
+        let json = json!(report);
+        report
+            .objects
+            .retain(|it| unchanged == Unchanged::Listed || it.action != Action::Unchanged);
         let exit = match &report.error {
             Some(failure) => exit_for(failure),
             None if report.outcome == Outcome::Retained => Exit::Look,
             None => Exit::Done,
         };
         Self {
-            json: json!(report),
-            text: body(&report) + &notes(&report) + &summary(&report),
-            complaint: complaint(&report),
+            json,
+            text: body(&report) + notes(&report) + summary(&report),
+            warnings: warnings(&report),
+            failure: failures(&report),
             exit,
         }
     }
-}
 
-impl Shown {
     /// The reports of several stacks, with the worst of their exits.
     pub fn several(reports: Vec<Report>) -> Self {
         let next: Vec<String> = reports.iter().flat_map(|report| report.next.clone()).collect();
-        let mut all = Self::new(json!({"results": reports}), String::new(), next);
-        let mut complaints = String::new();
+        let mut all = Self::new(json!({"results": reports}), Text::default(), next);
+        let spans_clusters = reports.iter().any(|report| report.context != reports[0].context);
         for report in reports {
-            let one = Self::from(Report { next: Vec::new(), ..report });
-            (all.text, complaints) = (all.text + &one.text, complaints + &one.complaint);
+            let context = report.context.clone().filter(|_| spans_clusters);
+            all.text.extend(
+                context.map(|name| Tone::Strong.paint(format!("in context {name}:")) + "\n"),
+            );
+            let one = Self::from(report);
+            all.text += one.text;
+            all.warnings += one.warnings;
+            all.failure += one.failure;
             all.exit = match (all.exit, one.exit) {
                 (Exit::Failed, _) | (_, Exit::Failed | Exit::BadInput) => Exit::Failed,
                 (Exit::Done, exit) | (exit, _) => exit,
             };
         }
-        all.complaint.insert_str(0, &complaints);
         let exit = all.exit;
         all.exiting(exit)
     }
 }
 
-pub fn body(report: &Report) -> String {
-    let word = |action: Action| {
-        if report.preview && action != Action::WouldPrune {
-            action.to_string()
-        } else {
-            action.past_tense().to_owned()
-        }
+fn word(action: Action, is_preview: bool) -> String {
+    match is_preview && action != Action::WouldPrune {
+        true => action.to_string(),
+        false => action.past_tense().to_owned(),
+    }
+}
+
+fn labelled(tone: Tone, word: &str) -> Text {
+    tone.paint(word) + " ".repeat(12usize.saturating_sub(word.len()).max(1))
+}
+
+/// A reason that the failure's evidence gives is left to that.
+pub fn body(report: &Report) -> Text {
+    let evidence = report.error.as_ref().map_or(&[][..], |failure| &failure.evidence);
+    let line = |item: &Item| {
+        let is_obstacle = matches!(item.action, Action::Refused | Action::Blocked);
+        let said = format!("{}: {}", item.key, item.reason);
+        let is_told =
+            is_obstacle && evidence.iter().take(EVIDENCE_SHOWN).any(|it| it.contains(&said));
+        let reason = if is_told { "" } else { &item.reason };
+        item_lines(item, &word(item.action, report.preview), reason, report.preview)
     };
-    let mut text: String =
-        report.items().map(|item| item_lines(item, &word(item.action), report.preview)).collect();
+    report.items().map(line).collect::<Text>()
+        + extras(report)
+        + stages(&report.stages)
+        + stacks(&report.stacks)
+}
+
+/// What follows the objects: those that were cut from their lists, the hooks and the escapes.
+pub fn extras(report: &Report) -> Text {
+    let mut text = Text::default();
     for (action, count) in report.counts.iter().filter(|(action, _)| **action != Action::Unchanged)
     {
         let omitted =
-            count.saturating_sub(report.items().filter(|item| item.action == *action).count());
+            count.saturating_sub(report.items().filter(|it| it.action == *action).count());
         if omitted > 0 {
-            text += &format!("{:11} and {omitted} more\n", word(*action));
+            text += labelled((*action).into(), &word(*action, report.preview))
+                + format!("and {omitted} more\n");
         }
     }
     for HookItem { key, event, state } in &report.hooks {
-        text += &format!("{:11} {key}: {event}, {}\n", "hook", state.to_string().replace('-', " "));
+        let state = state.to_string().replace('-', " ");
+        text += labelled(Tone::Notable, "hook") + format!("{key}: {event}, {state}\n");
     }
-    text += &left_out(report.omitted.hooks, "more hook");
-    text += &stacks(&report.stacks);
-    text.extend(report.escapes.iter().map(|escape| format!("{:11} {escape}\n", "escape")));
-    text + &left_out(report.omitted.escapes, "more escape")
+    text += left_out(report.omitted.hooks, "more hook");
+    text.extend(
+        report.escapes.iter().map(|escape| labelled(Tone::Bad, "escape").line(escape, Stream::Out)),
+    );
+    text + left_out(report.omitted.escapes, "more escape")
 }
 
 fn notes(report: &Report) -> String {
-    let lines: Vec<String> = report.notes.lines().filter(|_| report.ok).map(printable).collect();
-    if lines.is_empty() { String::new() } else { format!("\n{}\n\n", lines.join("\n")) }
+    if report.notes.is_empty() || !report.ok {
+        String::new()
+    } else {
+        format!("\n{}\n\n", report.notes)
+    }
 }
 
-pub fn item_lines(item: &Item, word: &str, with_changes: bool) -> String {
-    let notes = item
-        .unverified
-        .then_some("unverified")
-        .into_iter()
-        .chain(Some(item.reason.as_str()).filter(|reason| !reason.is_empty()));
+pub fn item_lines(item: &Item, word: &str, reason: &str, with_changes: bool) -> Text {
+    let notes = item.unverified.then_some("unverified").into_iter();
+    let notes = notes.chain(Some(reason).filter(|reason| !reason.is_empty()));
     let notes: String = notes.map(|note| format!(": {}", note.replace('\n', " "))).collect();
-    let changes = if with_changes { change_lines(item) } else { String::new() };
-    format!("{word:11} {}{notes}\n{changes}", item.key)
+    let line =
+        labelled(item.action.into(), word).line(&format!("{}{notes}", item.key), Stream::Out);
+    if with_changes { line + change_lines(item, "    ") } else { line }
 }
 
 fn left_out(count: usize, noun: &str) -> String {
@@ -105,34 +156,50 @@ pub fn counts(counts: &BTreeMap<Action, usize>, is_preview: bool) -> String {
     counts.iter().map(one).collect::<Vec<_>>().join(", ")
 }
 
-fn stacks(stacks: &[StackResult]) -> String {
+fn stages(stages: &[StageResult]) -> Text {
+    let row = |stage: &StageResult| {
+        let approval = stage
+            .approval
+            .iter()
+            .filter(|it| it.approved)
+            .map(|it| format!("approved by {}", it.by));
+        let detail: Vec<String> =
+            approval.chain(Some(stage.reason.clone()).filter(|it| !it.is_empty())).collect();
+        vec![stage.name.as_str().into(), Text::of(stage.standing), detail.join("; ").into()]
+    };
+    if stages.is_empty() {
+        Text::default()
+    } else {
+        table(&["STAGE", "RESULT", "DETAIL"], stages.iter().map(row)) + "\n"
+    }
+}
+
+fn stacks(stacks: &[StackResult]) -> Text {
     let row = |stack: &StackResult| {
-        let detail = if stack.reason.is_empty() {
+        let mut detail = if stack.reason.is_empty() {
             counts(&stack.counts, false)
         } else {
             stack.reason.clone()
         };
-        vec![
-            stack.name.to_string(),
-            stack.context.clone().unwrap_or_else(|| "-".to_owned()),
-            stack.standing.to_string(),
-            detail,
-        ]
+        if let Some(undo) = stack.rollback {
+            let colon = if stack.rollback_reason.is_empty() { "" } else { ": " };
+            detail += &format!("; rollback: {undo}{colon}{}", stack.rollback_reason);
+        }
+        let place = stack.context.as_ref().or(stack.task_queue.as_ref());
+        vec![stack.name.as_str().into(), or_dash(place), Text::of(stack.standing), detail.into()]
     };
-    let rows: Vec<_> = std::iter::once(heading(&["STACK", "CONTEXT", "RESULT", "DETAIL"]))
-        .chain(stacks.iter().map(row))
-        .collect();
-    if stacks.is_empty() { String::new() } else { table(&rows) }
+    if stacks.is_empty() {
+        return Text::default();
+    }
+    table(&["STACK", "CONTEXT", "RESULT", "DETAIL"], stacks.iter().map(row))
 }
 
-pub fn summary(report: &Report) -> String {
+fn summary(report: &Report) -> Text {
     let subject = report.stack.as_ref().map(|stack| format!(" of {stack}")).unwrap_or_default();
     let verdict = match report.outcome {
         Outcome::Absent => {
-            return format!(
-                "nothing to tear down: {}\n",
-                report.warnings.last().map_or("there is no such stack", String::as_str)
-            );
+            let why = report.warnings.last().map_or("there is no such stack", String::as_str);
+            return Text::from("nothing to tear down: ").line(why, Stream::Out);
         }
         _ if report.preview && report.operation == Verb::Plan => String::new(),
         _ if report.preview => ", previewed".to_owned(),
@@ -142,68 +209,73 @@ pub fn summary(report: &Report) -> String {
         Outcome::Succeeded | Outcome::Failed => format!(" {}", report.outcome),
         outcome => format!(" was {outcome}"),
     };
+    let approval = report.approval.as_ref().filter(|approval| approval.approved);
+    let running = report.workflow_id.as_ref().filter(|_| report.outcome == Outcome::Running);
     let facts = [
         Some(counts(&report.counts, report.preview)).filter(|counts| !counts.is_empty()),
         report.revision.map(|number| format!("revision {number}")),
-        report.bundle.as_ref().filter(|_| report.ok).map(|digest| format!("bundle {digest}")),
+        report
+            .bundle
+            .as_ref()
+            .filter(|_| report.ok)
+            .map(|it| format!("bundle {}", it.short(DIGEST_DIGITS))),
         report.expires.map(|at| format!("expires {}", time(at))),
         report.next_try.map(|at| format!("next try {}", time(at))),
-        report
-            .approval
-            .as_ref()
-            .filter(|approval| approval.approved)
-            .map(|approval| format!("approved by {}", approval.by)),
-        report
-            .workflow_id
-            .as_ref()
-            .filter(|_| report.outcome == Outcome::Running)
-            .map(|id| format!("workflow {id}")),
+        approval.map(|approval| format!("approved by {}", approval.by)),
+        running.map(|id| format!("workflow {id}")),
     ];
     let facts: Vec<String> = facts.into_iter().flatten().collect();
-    format!(
-        "{}{subject}{verdict}{}{}\n",
-        report.operation,
-        if facts.is_empty() { "" } else { ": " },
-        facts.join("; ")
-    )
+    let tone = if report.preview && report.ok { Tone::Strong } else { report.outcome.into() };
+    let colon = if facts.is_empty() { "" } else { ": " };
+    (tone.paint(format!("{}{subject}{verdict}", report.operation)) + colon)
+        .line(&facts.join("; "), Stream::Out)
 }
 
-fn complaint(report: &Report) -> String {
+pub fn warning_line(warning: &str) -> Text {
+    (Tone::Notable.paint("warning:") + " ").line(warning, Stream::Err)
+}
+
+fn warnings(report: &Report) -> Text {
     let told_already = usize::from(report.outcome == Outcome::Absent);
     let warnings = report.warnings.iter().take(report.warnings.len().saturating_sub(told_already));
-    let mut text: String = warnings.map(|warning| format!("warning: {warning}\n")).collect();
-    text += &left_out(report.omitted.warnings, "more warning");
-    text += &left_out(report.omitted.logs, "container log");
-    text.extend(report.error.as_ref().map(failure_lines));
-    if let Some(rollback) = &report.rollback {
-        text += &match &rollback.error {
-            None => format!(
+    warnings.map(|warning| warning_line(warning)).collect::<Text>()
+        + left_out(report.omitted.warnings, "more warning")
+        + left_out(report.omitted.logs, "container log")
+        + left_out(report.omitted.next, "more suggested command")
+}
+
+fn failures(report: &Report) -> Text {
+    let own: Text = report.error.iter().map(failure_lines).collect();
+    let Some(rollback) = &report.rollback else { return own };
+    match &rollback.error {
+        None => {
+            own + format!(
                 "rolled back to the last good revision, as revision {}: {}\n",
                 rollback.revision.unwrap_or_default(),
                 counts(&rollback.counts, false)
-            ),
-            Some(failure) => format!("the rollback failed too:\n{}", failure_lines(failure)),
-        };
+            )
+        }
+        Some(failure) => own + "the rollback failed too:\n" + failure_lines(failure),
     }
-    text + &next_lines(&report.next) + &left_out(report.omitted.next, "more command")
 }
+
+const EVIDENCE_SHOWN: usize = 500;
 
 /// The cause in the cluster's own words, and then the verdict.
-pub fn failure_lines(failure: &Failure) -> String {
-    const SHOWN: usize = 500;
-    let mut text: String =
-        failure.evidence.iter().take(SHOWN).map(|line| format!("{line}\n")).collect();
-    if failure.evidence.len() > SHOWN {
-        text += &format!("and {} more lines, which -o json has\n", failure.evidence.len() - SHOWN);
+pub fn failure_lines(failure: &Failure) -> Text {
+    let lines = failure.evidence.iter().take(EVIDENCE_SHOWN);
+    let mut text: Text = lines.map(|line| Text::default().line(line, Stream::Err)).collect();
+    if let more @ 1.. = failure.evidence.len().saturating_sub(EVIDENCE_SHOWN) {
+        text += format!("and {more} more lines, which -o json has\n");
     }
-    text + &format!("error: {}\n", failure.message)
+    text + (Tone::Bad.paint("error:") + " ").line(&failure.message, Stream::Err)
 }
 
-pub fn next_lines(next: &[String]) -> String {
-    next.iter()
-        .enumerate()
-        .map(|(index, command)| {
-            format!("{} {command}\n", if index == 0 { "next:" } else { "     " })
-        })
-        .collect()
+/// A command is never wrapped, so that it can be pasted.
+pub fn next_lines(next: &[String]) -> Text {
+    let line = |(index, command)| match index {
+        0 => Tone::Strong.paint("next:") + format!(" {command}\n"),
+        _ => format!("      {command}\n").into(),
+    };
+    next.iter().enumerate().map(line).collect()
 }

@@ -1,34 +1,116 @@
 //! Rows in aligned columns.
 
+use super::text::{Stream, Text, Tone, wrapped};
 use jiff::Timestamp;
+use slipway_policy::period::Period;
 
-/// A cell wider than this pushes the rest of its own row along, and no other.
+/// In a pipe, a cell wider than this pushes the rest of its own row along, and no other.
 const WIDEST: usize = 70;
+const GAP: usize = 2;
+/// With less room than this, a row's last cell goes beneath it.
+const LEAST_ROOM: usize = 24;
+const NARROWEST: usize = 12;
 
-pub fn table(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| {
-        rows.iter()
-            .filter_map(|row| row.get(column))
-            .map(|cell| cell.chars().count().min(WIDEST))
-            .max()
-            .unwrap_or(0)
-    };
-    let widths: Vec<usize> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells: Vec<String> = row
-            .iter()
-            .zip(&widths)
-            .map(|(cell, width)| format!("{:width$}", cell.replace('\n', " ")))
-            .collect();
-        format!("{}\n", cells.join("  ").trim_end())
-    };
-    rows.iter().map(line).collect()
+/// The last column is free text.
+pub fn table(titles: &[&str], rows: impl IntoIterator<Item = Vec<Text>>) -> Text {
+    let heading = titles.iter().map(|title| Tone::Strong.paint(title)).collect();
+    fitted(std::iter::once(heading).chain(rows).collect(), Stream::Out.width())
 }
 
-pub fn heading(names: &[&str]) -> Vec<String> {
-    names.iter().map(ToString::to_string).collect()
+fn fitted(rows: Vec<Vec<Text>>, screen: Option<usize>) -> Text {
+    let plain = |cell: &Text| cell.to_string().replace('\n', " ");
+    let last = rows[0].len() - 1;
+    let natural = |column: usize| {
+        rows.iter().map(|row| plain(&row[column]).chars().count().min(WIDEST)).max().unwrap_or(0)
+    };
+    let mut widths: Vec<usize> = (0..last).map(natural).collect();
+    let taken = |widths: &[usize]| widths.iter().map(|width| width + GAP).sum::<usize>();
+    while screen.is_some_and(|screen| taken(&widths) > screen + GAP)
+        && let Some(widest) = widths.iter_mut().filter(|width| **width > NARROWEST).max()
+    {
+        *widest -= 1;
+    }
+    let (mut text, taken) = (Text::default(), taken(&widths));
+    for (index, row) in rows.iter().enumerate() {
+        let mut padding = 0;
+        for (cell, width) in row.iter().zip(&widths) {
+            let shown = if screen.is_some() { elided(plain(cell), *width) } else { plain(cell) };
+            text += " ".repeat(padding);
+            padding = width.saturating_sub(shown.chars().count()) + GAP;
+            text += cell.tone().paint(shown);
+        }
+        let (rest, room) = (plain(&row[last]), screen.map(|screen| screen.saturating_sub(taken)));
+        let lines = match screen.zip(room).filter(|(_, room)| rest.chars().count() > *room) {
+            _ if rest.is_empty() => String::new(),
+            None => " ".repeat(padding) + &rest,
+            Some((_, room @ LEAST_ROOM..)) => {
+                " ".repeat(padding)
+                    + &wrapped(&rest, room, "", "").join(&format!("\n{:taken$}", ""))
+            }
+            Some(_) if index == 0 => String::new(),
+            Some((screen, _)) => format!("\n{}", wrapped(&rest, screen, "    ", "    ").join("\n")),
+        };
+        text += row[last].tone().paint(lines) + "\n";
+    }
+    text
+}
+
+/// Names differ most at their ends.
+fn elided(cell: String, width: usize) -> String {
+    let letters: Vec<char> = cell.chars().collect();
+    if letters.len() <= width {
+        return cell;
+    }
+    let (start, end) = (&letters[..width / 3], &letters[letters.len() - (width - width / 3 - 1)..]);
+    start.iter().chain(&['…']).chain(end).collect()
 }
 
 pub fn time(at: Timestamp) -> String {
     format!("{at:.0}")
+}
+
+/// For a table: an age on a terminal, and the time itself in a pipe, which may be read much later.
+pub fn when(at: Timestamp) -> String {
+    let now = Timestamp::now();
+    let largest_unit = |period: Period| match period.0.as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    };
+    match Stream::Out.width() {
+        None => time(at),
+        Some(_) if at > now => format!("in {}", largest_unit(Period::between(now, at))),
+        Some(_) => format!("{} ago", largest_unit(Period::between(at, now))),
+    }
+}
+
+pub fn or_dash(cell: Option<impl ToString>) -> Text {
+    cell.map_or_else(|| Tone::Quiet.paint("-"), |cell| cell.to_string().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_fits_any_usual_width_and_loses_no_word_of_a_reason() {
+        let reason =
+            "the claim is mounted by a pod that another team has started in this namespace";
+        let long = format!("PersistentVolumeClaim/shop/{}-0", "data".repeat(15));
+        let rows = [
+            ["OBJECT", "STATUS", "REASON"],
+            [&long, "TERMINATING", reason],
+            ["Pod/a", "READY", ""],
+        ];
+        for screen in [60, 80, 120, 200] {
+            let rows = rows.iter().map(|row| row.map(Text::from).into()).collect();
+            let text = fitted(rows, Some(screen)).to_string();
+            assert!(text.lines().all(|line| line.chars().count() <= screen), "{text}");
+            assert!(
+                text.split_whitespace().collect::<Vec<_>>().join(" ").contains(reason),
+                "{text}"
+            );
+        }
+    }
 }

@@ -11,14 +11,12 @@ use opentelemetry::trace::{Status, TraceContextExt, Tracer, TracerProvider};
 use opentelemetry::{Context, KeyValue};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::resource::{EnvResourceDetector, TelemetryResourceDetector};
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use slipway_contract::settings::LogFormat;
 use std::collections::HashMap;
-use std::io::IsTerminal;
 use std::time::Duration;
-use temporalio_sdk::opentelemetry::{
-    OpenTelemetryPlugin, WorkflowIdGenerator, WorkflowSpanProcessor,
-};
+use temporalio_sdk::opentelemetry::{WorkflowIdGenerator, WorkflowSpanProcessor};
 use tokio::time::timeout;
 use tracing_subscriber::filter::{EnvFilter, LevelFilter, Targets};
 use tracing_subscriber::{Layer, layer::SubscriberExt, util::SubscriberInitExt};
@@ -35,7 +33,7 @@ pub enum Role {
 
 pub struct Telemetry {
     provider: SdkTracerProvider,
-    role: Role,
+    pub role: Role,
     /// None if nothing is exported.
     collector: Option<IsAnswering>,
 }
@@ -44,12 +42,17 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// Each later part wins over the earlier.
 fn resource() -> Resource {
-    let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
-    let resource = Resource::builder().with_attribute(version);
-    let is_named = variable("OTEL_SERVICE_NAME").is_some()
-        || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|all| all.contains("service.name="));
-    if is_named { resource } else { resource.with_service_name("slipway") }.build()
+    let own = [("service.name", "slipway"), ("service.version", env!("CARGO_PKG_VERSION"))];
+    Resource::builder_empty()
+        .with_attributes(own.map(|(key, value)| KeyValue::new(key, value)))
+        .with_detector(Box::new(TelemetryResourceDetector))
+        .with_detector(Box::new(EnvResourceDetector::new()))
+        .with_attributes(
+            variable("OTEL_SERVICE_NAME").map(|name| KeyValue::new("service.name", name)),
+        )
+        .build()
 }
 
 impl Telemetry {
@@ -79,17 +82,20 @@ impl Telemetry {
             .with_threads(false)
             .with_target(false)
             .with_tracked_inactivity(false);
+        let with_polls =
+            variable("SLIPWAY_TRACE_POLLS").is_some_and(|it| it == "true" || it == "1");
+        let level = if with_polls { LevelFilter::TRACE } else { LevelFilter::DEBUG };
         let spans = self
             .collector
             .is_some()
-            .then(|| spans.with_filter(Targets::new().with_target("slipway", LevelFilter::DEBUG)));
+            .then(|| spans.with_filter(Targets::new().with_target("slipway", level)));
         let (format, default) = match self.role {
             Role::Worker(format) => (format, "warn,slipway=info,kube_client=off"),
             Role::Command => (LogFormat::Text, "off"),
         };
         let logs = tracing_subscriber::fmt::layer()
             .with_writer(std::io::stderr)
-            .with_ansi(std::io::stderr().is_terminal());
+            .with_ansi(console::colors_enabled_stderr());
         let logs = match format {
             LogFormat::Text => logs.with_target(false).boxed(),
             LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).boxed(),
@@ -98,12 +104,8 @@ impl Telemetry {
         tracing_subscriber::registry().with(spans).with(logs.with_filter(filter)).init();
     }
 
-    fn tracer(&self) -> SdkTracer {
+    pub fn tracer(&self) -> SdkTracer {
         self.provider.tracer("slipway")
-    }
-
-    pub fn plugin(&self) -> temporalio_sdk::SimplePlugin {
-        OpenTelemetryPlugin::builder().tracer(self.tracer()).build()
     }
 
     /// The current trace's id, if anyone could look it up.
@@ -113,8 +115,12 @@ impl Telemetry {
     }
 
     /// Runs a command in a span of its own, beneath a CI job's `TRACEPARENT`. A worker has none.
-    pub async fn traced(&self, command: (&str, impl Future<Output = Shown>)) -> Shown {
-        let (name, work) = command;
+    pub async fn traced(
+        &self,
+        name: &str,
+        attributes: impl FnOnce() -> Vec<KeyValue>,
+        work: impl Future<Output = Shown>,
+    ) -> Shown {
         if matches!(self.role, Role::Worker(_)) {
             return work.await;
         }
@@ -125,10 +131,15 @@ impl Telemetry {
         let parent = TraceContextPropagator::new().extract(&carrier);
         let context =
             parent.with_span(self.tracer().start_with_context(format!("slipway {name}"), &parent));
+        if self.collector.is_some() {
+            context.span().set_attributes(attributes());
+        }
         let shown = work.with_context(context.clone()).await;
         context.span().set_attribute(KeyValue::new("process.exit.code", shown.exit as i64));
         if matches!(shown.exit, Exit::Failed | Exit::BadInput) {
-            context.span().set_status(Status::error(shown.complaint.clone()));
+            context
+                .span()
+                .set_status(Status::error(shown.failure.to_string().trim_end().to_owned()));
         }
         context.span().end();
         shown

@@ -1,9 +1,11 @@
 //! Corrects what Temporal's plugin sends of a workflow.
 
-use opentelemetry::{Context, trace::SpanId};
+use opentelemetry::Context;
+use opentelemetry::trace::{SpanId, Status};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::{Span, SpanData, SpanProcessor};
+use slipway_contract::span_attribute::DIAGNOSIS;
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -24,6 +26,32 @@ impl<P> WorkflowSpans<P> {
     fn open(&self) -> MutexGuard<'_, HashMap<SpanId, SpanData>> {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
+
+    /// The plugin gives a failed span its error's debug text, and counts a cancellation or a
+    /// continue-as-new as a failure.
+    fn put_diagnosis_in_status(&self, span: &mut SpanData) {
+        let mut open = self.open();
+        let from_child = open.remove(&span.span_context.span_id()).map(|opened| opened.status);
+        let own = span.attributes.extract_if(.., |it| it.key.as_str() == DIAGNOSIS).last();
+        let is_plugins = span.events.iter().any(|event| event.name == "exception");
+        if !is_plugins {
+            return;
+        }
+        span.events.events.retain(|event| event.name != "exception");
+        span.status = match (own, from_child) {
+            (Some(diagnosis), _) => Status::error(diagnosis.value.to_string()),
+            _ if span.name.starts_with("Run") => Status::Unset,
+            (None, Some(failed @ Status::Error { .. })) => failed,
+            (None, _) => Status::error(
+                "it was cancelled or cut short, or it failed in another process, whose span has the cause",
+            ),
+        };
+        if let Some(parent) =
+            open.get_mut(&span.parent_span_id).filter(|it| it.name.starts_with("Start"))
+        {
+            parent.status = span.status.clone();
+        }
+    }
 }
 
 impl<P: SpanProcessor> SpanProcessor for WorkflowSpans<P> {
@@ -36,8 +64,8 @@ impl<P: SpanProcessor> SpanProcessor for WorkflowSpans<P> {
         self.inner.on_start(span, context);
     }
 
-    fn on_end(&self, span: SpanData) {
-        self.open().remove(&span.span_context.span_id());
+    fn on_end(&self, mut span: SpanData) {
+        self.put_diagnosis_in_status(&mut span);
         // The CLI asks for progress all the time, and a long gate would drown in the answers.
         if !span.name.starts_with("HandleQuery:") {
             self.inner.on_end(span);

@@ -8,10 +8,8 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
-use temporalio_client::ConnectionOptions;
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
 const STARTUP: Duration = Duration::from_secs(60);
 /// Another process may take the free port before the server does.
@@ -56,15 +54,11 @@ impl Embedded {
         }
         let (server, temporal) = started?;
         let permit = watch::Sender::new(None);
-        let activities = Activities {
-            engine: app.engine.clone(),
-            draining: CancellationToken::new(),
-            permit: Some(permit.subscribe()),
-        };
+        let activities = Activities::embedded(app.engine.clone(), permit.subscribe());
         let (runtime, client) = (tokio::runtime::Handle::current(), temporal.clone());
         let work = move || {
             if let Err(failure) = runtime.block_on(serve(&client, activities, Default::default())) {
-                crate::output::say(failure);
+                crate::output::say(failure.to_string());
             }
         };
         std::thread::Builder::new().stack_size(8 << 20).spawn(work).map_err(failed)?;
@@ -110,8 +104,7 @@ async fn start_server(app: &App, program: &Path) -> Result<(Child, Temporal), Fa
     let url =
         format!("http://127.0.0.1:{port}").parse::<temporalio_client::Url>().map_err(failed)?;
     // The namespace's name is ours alone, so finding it proves that the server on this port is too.
-    let (address, began) =
-        (Address { options: ConnectionOptions::new(url).build(), namespace: name }, Instant::now());
+    let (address, began) = (Address::local(url, name), Instant::now());
     while began.elapsed() < STARTUP {
         if server.try_wait().map_err(failed)?.is_some() {
             let output = server.wait_with_output().await.map_err(failed)?;
@@ -120,7 +113,7 @@ async fn start_server(app: &App, program: &Path) -> Result<(Child, Temporal), Fa
             ));
         }
         if tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.is_ok()
-            && let Ok(temporal) = address.connect(app).await
+            && let Ok(temporal) = address.connect(&app.connector()).await
             && temporal.check().await.is_ok()
         {
             return Ok((server, temporal));

@@ -1,21 +1,19 @@
 //! Following a running workflow: its progress, its gate, and Ctrl-C.
 
-use super::{Activity, Handle, Temporal, activity, query};
-use crate::app::who;
-use crate::output::{LiveOutput, ask, report::next_lines};
+use super::Temporal;
+use super::gate::Gate;
+use super::launch::Subject;
+use crate::app::{App, who};
+use crate::output::{LiveOutput, Stream, Text, ask};
 use serde_json::json;
-use slipway_activities::Task;
+use slipway_activities::temporal::client::{Activity, Handle, activity, query};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::progress::Progress;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_contract::workflow;
 use slipway_policy::identity::Digest;
-use slipway_policy::text::counted;
 use std::time::{Duration, Instant};
-use temporalio_client::errors::WorkflowGetResultError;
-use temporalio_client::tonic::Code::{InvalidArgument, PermissionDenied, Unauthenticated};
-use temporalio_common::error::IncomingError;
 use tokio::signal::unix::{SignalKind, signal};
 
 const POLL: Duration = Duration::from_millis(300);
@@ -25,14 +23,14 @@ const REMINDER: Duration = Duration::from_secs(30);
 const CANCEL_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Follower<'a> {
-    temporal: &'a Temporal,
-    handle: Handle,
-    id: &'a str,
-    queue: &'a str,
-    task: Option<&'a Task>,
+    pub app: &'a App,
+    pub temporal: &'a Temporal,
+    pub id: &'a str,
+    pub queue: &'a str,
+    pub subject: Subject<'a>,
     /// An embedded gate is answered here, since nobody else can reach it.
-    asks: bool,
-    live: LiveOutput,
+    pub asks: bool,
+    pub live: LiveOutput,
 }
 
 /// The next SIGINT or SIGTERM. From this call on, neither ends the process by itself.
@@ -49,113 +47,72 @@ pub fn stop_signal() -> impl Future<Output = ()> {
     }
 }
 
-/// The workflow's report, however it ends. An outage of Temporal is waited out.
-pub async fn ending(handle: &Handle) -> Report {
-    loop {
-        return match handle.get_result(Default::default()).await {
-            Ok(report) => report,
-            Err(WorkflowGetResultError::Failed(cause)) => match *cause {
-                IncomingError::Application(failure) => Report::failed(
-                    failure.details().ok().flatten(),
-                    Code::Unavailable.because(&failure),
-                ),
-                other => Report::failed(None, Code::Unavailable.because(other)),
-            },
-            Err(WorkflowGetResultError::Cancelled { details }) => {
-                Report::failed(details.deserialize().ok(), Failure::cancelled())
-            }
-            Err(WorkflowGetResultError::Rpc(status))
-                if !matches!(
-                    status.code(),
-                    InvalidArgument | PermissionDenied | Unauthenticated
-                ) =>
-            {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                continue;
-            }
-            Err(other) => Report::failed(
-                None,
-                Code::Unavailable.because(format!(
-                    "{other}; the next deploy or teardown carries on from the record"
-                )),
-            ),
-        };
+impl Follower<'_> {
+    fn handle(&self) -> Handle {
+        self.temporal.workflow(self.id)
     }
-}
 
-impl<'a> Follower<'a> {
-    pub fn new(
-        temporal: &'a Temporal,
-        id: &'a str,
-        queue: &'a str,
-        task: Option<&'a Task>,
-        asks: bool,
-    ) -> Self {
-        Self {
-            temporal,
-            handle: temporal.workflow(id),
-            id,
-            queue,
-            task,
-            asks,
-            live: LiveOutput::new(),
+    pub async fn until<T>(
+        &mut self,
+        ending: impl Future<Output = Result<T, Box<Report>>>,
+    ) -> Result<T, Box<Report>> {
+        let mut ending = std::pin::pin!(ending);
+        tokio::select! {
+            ended = &mut ending => return ended,
+            failure = self.watch() => return Err(Box::new(Report::failed(None, failure))),
+            () = stop_signal() => {}
+        }
+        self.live.line("cancelling; Ctrl-C again leaves at once");
+        let cancelled = async {
+            let _ = self.handle().cancel(Default::default()).await;
+            ending.await
+        };
+        tokio::select! {
+            ended = tokio::time::timeout(CANCEL_PATIENCE, cancelled) => ended.unwrap_or_else(|_| Err(self.abandoned())),
+            () = stop_signal() => Err(self.abandoned()),
         }
     }
 
-    pub async fn until_done(mut self) -> Report {
-        let handle = self.temporal.workflow(self.id);
-        let mut ending = std::pin::pin!(ending(&handle));
-        let ended = tokio::select! {
-            report = &mut ending => Some(report),
-            () = stop_signal() => None,
-            () = self.watch() => None,
-        };
-        let report = match ended {
-            Some(report) => report,
-            None => {
-                self.live.line("cancelling; Ctrl-C again leaves at once");
-                let cancelled = async {
-                    let _ = handle.cancel(Default::default()).await;
-                    ending.await
-                };
-                tokio::select! {
-                    ended = tokio::time::timeout(CANCEL_PATIENCE, cancelled) => ended.unwrap_or_else(|_| self.abandoned()),
-                    () = stop_signal() => self.abandoned(),
-                }
-            }
-        };
-        self.live.conclude(&report);
-        report
-    }
-
-    fn abandoned(&self) -> Report {
+    fn abandoned(&self) -> Box<Report> {
         let state = "left before the cancellation was confirmed; the record holds all that was written, and the lock frees itself within 30s";
-        let next = self.task.iter().map(|task| Remedy::Status.command(&task.target)).collect();
-        Report { next, ..Report::failed(None, Code::Cancelled.because(state)) }
+        let next = self
+            .subject
+            .target()
+            .map(|target| Remedy::Status.command(target))
+            .into_iter()
+            .collect();
+        Box::new(Report { next, ..Report::failed(None, Code::Cancelled.because(state)) })
     }
 
-    /// Never ends by itself.
-    async fn watch(&mut self) {
+    /// Ends only if no worker ever takes the workflow.
+    async fn watch(&mut self) -> Failure {
         let (mut step, mut gate, mut trouble) = (String::new(), None, String::new());
         let (began, mut tell_queue_at) = (Instant::now(), Instant::now() + QUEUE_PATIENCE);
-        let (mut queried_at, mut next_query) = (0, began);
+        let (mut queried_at, mut next_query, handle) = (0, began, self.handle());
         loop {
             tokio::time::sleep((began.elapsed() / 100).clamp(POLL, 10 * POLL)).await;
-            let seen = activity(&self.handle).await;
-            if !matches!(seen, Ok(Activity::Queued)) {
+            let seen = activity(&handle).await;
+            if !matches!(seen, Ok(Activity::Queued | Activity::Unstarted)) {
                 tell_queue_at = Instant::now() + QUEUE_PATIENCE;
             }
             let news = match seen {
-                Ok(Activity::Queued) if Instant::now() > tell_queue_at => {
-                    tell_queue_at = Instant::now() + REMINDER;
-                    self.tell_of_queue().await;
+                Ok(waiting @ (Activity::Queued | Activity::Unstarted)) => {
+                    let is_unstarted = matches!(waiting, Activity::Unstarted);
+                    if Instant::now() > tell_queue_at {
+                        tell_queue_at = Instant::now() + REMINDER;
+                        self.tell_of_queue(is_unstarted).await;
+                    }
+                    let is_late = began.elapsed() > self.app.engine.settings.queue_timeout.0;
+                    if is_unstarted && is_late && self.is_unpolled().await {
+                        return self.withdraw().await;
+                    }
                     continue;
                 }
-                Ok(Activity::Queued) => continue,
                 Ok(Activity::Running { id, progress }) => {
                     // Only the workflow has the last events and log lines of the step before.
-                    if std::mem::replace(&mut step, id) != step && step != "1" {
-                        self.live.catch_up(&query(&self.handle).await.unwrap_or_default());
+                    let is_first = step.is_empty() && id == "1";
+                    if std::mem::replace(&mut step, id) != step && !is_first {
+                        self.live.catch_up(&query(&handle).await.unwrap_or_default());
                     }
                     self.live.show(&progress);
                     continue;
@@ -168,7 +125,7 @@ impl<'a> Follower<'a> {
                 Ok(Activity::Between { .. }) if Instant::now() < next_query => continue,
                 Ok(Activity::Between { history_length }) => {
                     next_query = Instant::now() + (began.elapsed() / 20).min(REMINDER);
-                    let Some(progress) = query(&self.handle).await else { continue };
+                    let Some(progress) = query(&handle).await else { continue };
                     queried_at = history_length;
                     self.live.show(&progress);
                     if let Some(new) =
@@ -178,53 +135,70 @@ impl<'a> Follower<'a> {
                     }
                     continue;
                 }
+                Ok(Activity::Paused { id }) => format!(
+                    "someone has paused this step; `temporal activity unpause --workflow-id {} --activity-id {id}` lets it go on",
+                    self.id
+                ),
                 Ok(Activity::Retrying { attempt, after }) => {
                     format!("waiting for attempt {attempt}, after: {}", after.replace('\n', "; "))
                 }
-                Err(failure) => format!("{}; still following", failure.message),
+                Err(failure) => format!(
+                    "{} ({}); still following",
+                    failure.message,
+                    failure.evidence.join("; ")
+                ),
             };
             if std::mem::replace(&mut trouble, news) != trouble {
-                self.live.line(format!("  {trouble}"));
+                self.live.line(Text::from("  ").line(&trouble, Stream::Err));
             }
         }
     }
 
-    async fn tell_of_queue(&mut self) {
-        let (queue, address) = (self.queue, &self.temporal.address);
-        self.live.line(match self.temporal.pollers(queue).await {
-            Ok(pollers) if !pollers.is_empty() => format!("no worker has picked the work up from task queue {queue} at {address}; its workers are busy, or have just stopped"),
-            _ => format!("no worker is polling task queue {queue} at {address}; start one with `slipway worker`. The operation waits for it"),
-        });
+    async fn is_unpolled(&self) -> bool {
+        self.temporal.pollers(self.queue).await.is_ok_and(|pollers| pollers.is_empty())
     }
 
-    async fn at_gate(&mut self, gate: &Digest, progress: &Progress) {
-        let Some(task) = self.task else { return };
-        let listed: Vec<String> = match task.store().gate(gate).await {
-            Ok(listed) => listed.iter().map(|known| known.key.to_string()).collect(),
-            Err(_) => progress.waiting_for.clone(),
+    async fn tell_of_queue(&mut self, is_unstarted: bool) {
+        let (queue, address) = (self.queue, &self.temporal.address);
+        let bound = match is_unstarted {
+            true => format!("up to {}", self.app.engine.settings.queue_timeout),
+            false => "for it".to_owned(),
         };
-        listed.iter().for_each(|object| self.live.line(format!("delete      {object}")));
+        let news = match self.is_unpolled().await {
+            true => format!(
+                "no worker is polling task queue {queue} at {address}; start one with `slipway worker`. The operation waits {bound}"
+            ),
+            false => format!(
+                "no worker has picked the work up from task queue {queue} at {address}; its workers are busy, or have just stopped"
+            ),
+        };
+        self.live.line(Text::default().line(&news, Stream::Err));
+    }
+
+    /// Left in its queue, it would run whenever a worker came, long after anyone had expected it.
+    async fn withdraw(&self) -> Failure {
+        let (queue, timeout) = (self.queue, self.app.engine.settings.queue_timeout);
+        let state = match self.handle().terminate(Default::default()).await {
+            Ok(()) => "so the workflow was withdrawn".to_owned(),
+            Err(error) => format!("and workflow {} could not be withdrawn: {error}", self.id),
+        };
+        Code::Unavailable
+            .because(format!("no worker polled task queue {queue} within {timeout}, {state}"))
+    }
+
+    async fn at_gate(&mut self, digest: &Digest, progress: &Progress) {
+        let gate = Gate::of(self.subject, self.id, digest, progress).await;
         if !self.asks {
-            return self.live.line(next_lines(
-                &[Remedy::Approve, Remedy::Reject].map(|it| it.command(&task.target)),
-            ));
+            return self
+                .live
+                .line(gate.shown.clone() + gate.how_to_answer(|it| self.app.aimed(it)));
         }
+        self.live.line(gate.shown);
         self.live.clear();
-        let update = if ask(&format!("Delete {}?", counted(listed.len(), "object"))).await {
-            workflow::APPROVE
-        } else {
-            workflow::REJECT
-        };
-        if let Err(failure) = self
-            .temporal
-            .answer(
-                self.id,
-                update,
-                json!({"by": who(), "reason": "on the terminal", "gate": gate}),
-            )
-            .await
-        {
-            self.live.line(failure);
+        let update = if ask(&gate.question).await { workflow::APPROVE } else { workflow::REJECT };
+        let answer = json!({"by": who(), "reason": "on the terminal", "gate": digest});
+        if let Err(failure) = self.temporal.answer(self.id, update, answer).await {
+            self.live.line(failure.to_string());
         }
     }
 }

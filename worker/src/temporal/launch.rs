@@ -2,26 +2,73 @@
 
 use super::embedded::{Embedded, program};
 use super::follow::Follower;
-use super::{Address, PATIENCE, Temporal, within};
+use super::{Address, Temporal};
 use crate::app::App;
-use crate::output::{has_terminal, say};
+use crate::output::{LiveOutput, Tone, has_terminal, say};
 use serde_json::Value;
 use slipway_activities::Task;
 use slipway_activities::temporal::Permit;
+use slipway_activities::temporal::client::{PATIENCE, id_prefix, list, result, within};
 use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::Target;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
-use slipway_contract::{NamedWorkflow, workflow};
+use slipway_contract::{Input, JsonWorkflow, workflow};
 use slipway_policy::record::Verb;
 use std::path::PathBuf;
 use temporalio_client::WorkflowStartOptions;
 use tokio::sync::OnceCell;
 
+/// What a workflow is about.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    /// A stack in a cluster that this process reaches.
+    Here(&'a Task),
+    Remote(&'a Target),
+    NoOneStack,
+}
+
+impl<'a> Subject<'a> {
+    pub fn target(self) -> Option<&'a Target> {
+        match self {
+            Self::Here(task) => Some(&task.target),
+            Self::Remote(target) => Some(target),
+            Self::NoOneStack => None,
+        }
+    }
+}
+
 pub struct Launch<'a> {
-    pub verb: Verb,
-    pub input: Value,
-    /// None for a batch.
-    pub task: Option<&'a Task>,
+    workflow: &'static str,
+    verb: Verb,
+    input: Value,
+    subject: Subject<'a>,
+}
+
+impl<'a> Launch<'a> {
+    pub fn here(verb: Verb, input: Value, task: &'a Task) -> Self {
+        let workflow = if verb == Verb::Teardown { workflow::TEARDOWN } else { workflow::DEPLOY };
+        Self { workflow, verb, input, subject: Subject::Here(task) }
+    }
+
+    /// Fails if the input is too large to travel.
+    pub fn remote<I: Input>(
+        workflow: &'static str,
+        input: &I,
+        target: &'a Target,
+    ) -> Result<Self, Failure> {
+        let verb = match workflow {
+            workflow::PLAN => Verb::Plan,
+            workflow::TEARDOWN => Verb::Teardown,
+            _ => Verb::Deploy,
+        };
+        let input = input.to_json();
+        I::parse(&input).map(|_| Self { workflow, verb, input, subject: Subject::Remote(target) })
+    }
+
+    pub fn batch(input: Value) -> Self {
+        Self { workflow: workflow::BATCH, verb: Verb::Batch, input, subject: Subject::NoOneStack }
+    }
 }
 
 enum Mode {
@@ -37,15 +84,26 @@ pub struct Launcher<'a> {
     embedded: OnceCell<Embedded>,
 }
 
+fn unique(digits: usize) -> String {
+    uuid::Uuid::new_v4().simple().to_string()[..digits].to_owned()
+}
+
+/// As `web-rollback-1f2e3d4c`.
+fn id_of(workflow: &str, input: &Value) -> String {
+    let stack = input["stack"].as_str().map(|stack| format!("{stack}-")).unwrap_or_default();
+    format!("{stack}{}-{}", workflow.trim_start_matches("slipway.").to_lowercase(), unique(12))
+}
+
 impl<'a> Launcher<'a> {
     /// Starts nothing yet, but fails now if nothing could be started.
     pub fn new(app: &'a App, detach: bool) -> Result<Self, Failure> {
-        let address =
-            if detach { Some(Address::required("--detach")?) } else { Address::configured()? };
-        let mode = address.map_or_else(
-            || program().map(Mode::Embedded),
-            |address| Ok(Mode::Client(Box::new(address))),
-        )?;
+        let address = match (app.global.remote, detach) {
+            (true, _) => Some(Address::required("--remote")?),
+            (_, true) => Some(Address::required("--detach")?),
+            _ => Address::configured()?,
+        };
+        let mode = address
+            .map_or_else(|| program().map(Mode::Embedded), |it| Ok(Mode::Client(Box::new(it))))?;
         Ok(Self { app, mode, detach, remote: OnceCell::new(), embedded: OnceCell::new() })
     }
 
@@ -54,8 +112,12 @@ impl<'a> Launcher<'a> {
         if matches!(self.mode, Mode::Client(_)) {
             return Ok(());
         }
-        for (field, flag) in [("ttl", "--ttl"), ("hold", "--hold"), ("keepTrying", "--keep-trying")]
-        {
+        for (field, flag) in [
+            ("ttl", "--ttl"),
+            ("hold", "--hold"),
+            ("keepTrying", "--keep-trying"),
+            ("verify", "a stage's verify"),
+        ] {
             if !input[field].is_null() {
                 Address::required(flag)?;
             }
@@ -77,14 +139,19 @@ impl<'a> Launcher<'a> {
 
     /// When the latest workflow whose id begins so was started, if the server knows of one.
     pub async fn latest_start(&self, prefix: &str) -> Option<jiff::Timestamp> {
-        let workflows = self.remote.get()?.list(format!("WorkflowId STARTS_WITH '{prefix}'")).await;
+        let workflows =
+            list(&self.remote.get()?.quiet, format!("WorkflowId STARTS_WITH '{prefix}'")).await;
         workflows.iter().filter_map(|workflow| workflow.start_time()?.try_into().ok()).max()
     }
 
     async fn temporal(&self) -> Result<&Temporal, Failure> {
         match &self.mode {
             Mode::Client(address) => {
-                self.remote.get_or_try_init(|| address.connect(self.app)).await
+                let connect = async || {
+                    let temporal = address.connect(&self.app.connector()).await?;
+                    temporal.await_codec().await.map(|()| temporal)
+                };
+                self.remote.get_or_try_init(connect).await
             }
             Mode::Embedded(program) => Ok(&self
                 .embedded
@@ -94,65 +161,94 @@ impl<'a> Launcher<'a> {
         }
     }
 
-    pub async fn run(&self, Launch { verb, input, task }: Launch<'_>) -> Result<Report, Failure> {
-        self.check(&input)?;
-        let (temporal, queue) = (self.temporal().await?, &self.app.engine.settings.task_queue);
-        let name = match verb {
-            Verb::Batch => workflow::BATCH,
-            Verb::Teardown => workflow::TEARDOWN,
-            _ => workflow::DEPLOY,
+    async fn start<'b>(
+        &'b self,
+        workflow: &str,
+        (id, summary): (&'b str, String),
+        input: Value,
+        subject: Subject<'b>,
+    ) -> Result<Follower<'b>, Failure> {
+        let temporal = self.temporal().await?;
+        let context = match subject {
+            _ if self.is_embedded() => None,
+            Subject::Here(task) => Some(task.cluster.context()),
+            _ => input["context"].as_str(),
         };
-        let unique = uuid::Uuid::new_v4().simple().to_string();
-        let (id, summary) = match task {
-            Some(task) => (
-                format!(
-                    "{}{}",
-                    id_prefix(
-                        task.stack.name.as_str(),
-                        verb,
-                        input["recordUid"].as_str().unwrap_or_default()
-                    ),
-                    &unique[..8]
-                ),
-                format!("{verb} {} in {}", task.stack.name, task.cluster.context()),
-            ),
-            None => (
-                format!("batch-{}", &unique[..12]),
-                format!("batch of {} stacks", input["stacks"].as_array().map_or(0, Vec::len)),
-            ),
-        };
+        let queue = self.app.task_queue(context);
         let permit = self.embedded.get().map(|embedded| &embedded.permit);
         permit.inspect(|permit| drop(permit.send_replace(None)));
-        let options = WorkflowStartOptions::new(queue, &id).static_summary(summary).build();
-        let started = within(
-            3 * PATIENCE,
-            "start the workflow",
-            temporal.client.start_workflow(NamedWorkflow(name), input, options),
-        )
-        .await?;
+        // The SDK would not pass it through the codec.
+        let summary = Some(summary).filter(|_| temporal.codec.is_none());
+        let options = WorkflowStartOptions::new(queue, id).maybe_static_summary(summary).build();
+        let starting =
+            temporal.client.start_workflow(JsonWorkflow(workflow.to_owned()), input, options);
+        let started = within(3 * PATIENCE, "start the workflow", starting).await?;
         let run_id = started.run_id().unwrap_or_default().to_owned();
         permit.inspect(|permit| {
-            drop(permit.send_replace(Some(Permit { workflow_id: id.clone(), run_id })))
+            drop(permit.send_replace(Some(Permit { workflow_id: id.to_owned(), run_id })))
         });
+        Ok(Follower {
+            app: self.app,
+            temporal,
+            id,
+            queue,
+            subject,
+            asks: self.is_embedded(),
+            live: LiveOutput::new(),
+        })
+    }
+
+    /// Runs the workflow of a call.
+    pub async fn call(&self, workflow: &str, input: Value) -> Result<Value, Box<Report>> {
+        let id = id_of(workflow, &input);
+        let started =
+            self.start(workflow, (&id, workflow.to_owned()), input, Subject::NoOneStack).await;
+        let mut follower = started.map_err(|failure| Report::failed(None, failure))?;
+        let handle = follower.temporal.quiet.get_workflow_handle::<JsonWorkflow>(&id);
+        follower.until(result(&handle)).await.map(|output| output.0)
+    }
+
+    pub async fn run(
+        &self,
+        Launch { workflow, verb, input, subject }: Launch<'_>,
+    ) -> Result<Report, Failure> {
+        self.check(&input)?;
+        let (id, summary, begun) = match subject {
+            Subject::Here(task) => {
+                let (stack, pin) =
+                    (task.stack.name.as_str(), input["recordUid"].as_str().unwrap_or_default());
+                let summary = format!("{verb} {stack} in {}", task.cluster.context());
+                (
+                    id_prefix(stack, verb, pin) + &unique(8),
+                    summary,
+                    task.journal.report(|report| report.clone()),
+                )
+            }
+            Subject::Remote(Target { stack, .. }) => {
+                (id_of(workflow, &input), format!("{verb} {stack}"), Report::new(verb, Some(stack)))
+            }
+            Subject::NoOneStack => {
+                let summary =
+                    format!("batch of {} stacks", input["stacks"].as_array().map_or(0, Vec::len));
+                (id_of(workflow, &input), summary, Report::new(verb, None))
+            }
+        };
+        let mut follower = self.start(workflow, (&id, summary), input, subject).await?;
         let trace_id = self.app.telemetry.trace_id();
-        say(format!(
-            "workflow {id}{}",
-            trace_id.as_ref().map(|trace| format!(", trace {trace}")).unwrap_or_default()
-        ));
-        let begun = task.map_or_else(
-            || Report::new(verb, None),
-            |task| task.journal.report(|report| report.clone()),
-        );
+        let trace = trace_id.as_ref().map(|trace| format!(", trace {trace}")).unwrap_or_default();
+        say(Tone::Quiet.paint(format!("workflow {id}{trace}")));
         let mut report =
             Report { ok: true, workflow_id: Some(id.clone()), trace_id, operation: verb, ..begun };
         if self.detach {
-            report.next.extend(task.iter().flat_map(|task| {
-                [Remedy::Status.command(&task.target), Remedy::FollowLogs.command(&task.target)]
-            }));
+            for target in subject.target().iter() {
+                report.offer(&Remedy::Status, target);
+                report.offer(&Remedy::FollowLogs, target);
+            }
             return Ok(report);
         }
-        let ended =
-            Follower::new(temporal, &id, queue, task, self.is_embedded()).until_done().await;
+        let handle = follower.temporal.workflow(&id);
+        let ended = follower.until(result(&handle)).await.unwrap_or_else(|report| *report);
+        follower.live.conclude(&ended);
         Ok(Report {
             warnings: report.warnings.into_iter().chain(ended.warnings).collect(),
             trace_id: report.trace_id.or(ended.trace_id),
@@ -160,13 +256,9 @@ impl<'a> Launcher<'a> {
             server: ended.server.or(report.server),
             stack: report.stack,
             workflow_id: report.workflow_id,
-            operation: verb,
+            // Only the record knows what a retry repeats.
+            operation: if workflow == workflow::RETRY { ended.operation } else { verb },
             ..ended
         })
     }
-}
-
-/// The stack's name first, for Temporal's UI. The record's UID tells stacks of one name in other clusters apart.
-pub fn id_prefix(stack: &str, verb: Verb, record_uid: &str) -> String {
-    format!("{stack}-{verb}-{}-", record_uid.split('-').next().unwrap_or_default())
 }

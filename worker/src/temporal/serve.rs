@@ -4,7 +4,6 @@ use super::Temporal;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use slipway_activities::temporal::Activities;
 use slipway_contract::failure::{Code, Failure};
-use slipway_workflows::{Batch, Deploy, Expire, Plan, Teardown};
 use std::time::Duration;
 use temporalio_common::telemetry::TelemetryOptions;
 use temporalio_common::worker::WorkerDeploymentOptions;
@@ -58,13 +57,8 @@ pub async fn serve(
         .sticky_queue_schedule_to_start_timeout(STICKY_PATIENCE)
         .activity_task_poller_behavior(PollerBehavior::Autoscaling(pollers.build()))
         .tuner(slots.build())
-        .register_activities(activities)
-        .register_workflow_with_factory(move || Deploy::new(profile))
-        .and_then(|options| options.register_workflow_with_factory(move || Plan::new(profile)))
-        .and_then(|options| options.register_workflow_with_factory(move || Teardown::new(profile)))
-        .and_then(|options| options.register_workflow::<Batch>())
-        .and_then(|options| options.register_workflow::<Expire>())
-        .map_err(failed)?;
+        .register_activities(activities);
+    let options = slipway_workflows::register!(options, profile).map_err(failed)?;
     let mut worker =
         Worker::new(&runtime, temporal.client.clone(), options.build()).map_err(failed)?;
     let shut_down = worker.shutdown_handle();

@@ -8,7 +8,7 @@ use super::preflight::Preflight;
 use super::write::pass_on_warnings;
 use crate::cluster::{Api, ApplyMode, Error};
 use crate::concurrently::concurrently;
-use crate::task::object_span;
+use crate::spans::{self, object_span};
 use slipway_contract::failure::Failure;
 use slipway_policy::apply::cause::Cause;
 use slipway_policy::apply::change::{Change, Decision};
@@ -72,7 +72,7 @@ pub async fn judge<'a>(
 
 impl<'a> Judge<'_, 'a> {
     async fn decide(&self, change: &mut Change<'a>) -> Result<(), Failure> {
-        let span = object_span("check", change.key);
+        let span = object_span(self.preflight.task, "check", change.key);
         let began = Instant::now();
         change.decision = loop {
             let mut refusal = match Box::pin(self.check(change)).instrument(span.clone()).await {
@@ -87,6 +87,9 @@ impl<'a> Judge<'_, 'a> {
             }
             tokio::time::sleep(Duration::from_millis(500)).await;
         };
+        if let Some(cause) = change.refusal() {
+            spans::fail(&span, &self.preflight.task.journal.clean(&cause.to_string()));
+        }
         change.manifest.release();
         self.preflight.task.journal.advance(1);
         Ok(())

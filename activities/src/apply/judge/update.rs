@@ -242,7 +242,10 @@ impl<'a> Judge<'_, 'a> {
         change: &Change<'a>,
         live: &Live,
     ) -> Result<Result<Vec<ObjectKey>, Hold>, Setback> {
-        let Preflight { task, applier, bundle, .. } = self.preflight;
+        let Preflight { task, applier, bundle, replaceable, .. } = self.preflight;
+        if replaceable.as_ref().is_some_and(|uids| !uids.contains(live.uid())) {
+            return Ok(Err(Hold::NotApproved));
+        }
         match self.dry_run(api, &replace::stand_in(applier, change), false).await {
             Ok(_) => {}
             Err(Error::Refused(other)) if replace::excuses_stand_in(&other) => {}

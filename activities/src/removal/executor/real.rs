@@ -8,7 +8,8 @@ use crate::explain::with_their_blockers;
 use crate::journal::Wait as Clock;
 use crate::removal::waiting::{Sentinel, still_there};
 use crate::session::Session;
-use crate::task::{Task, object_span};
+use crate::spans::object_span;
+use crate::task::Task;
 use futures::future::{BoxFuture, FutureExt};
 use serde_json::json;
 use slipway_contract::failure::{Code, Failure};
@@ -75,7 +76,7 @@ impl Executor for Real<'_> {
     ) -> BoxFuture<'a, Result<Outcome, Failure>> {
         match step {
             Step::Delete(proof, _) => {
-                let span = object_span("delete", &proof.object().key);
+                let span = object_span(self.task, "delete", &proof.object().key);
                 self.delete(proof, catalog).instrument(span).boxed()
             }
             Step::LetGo(held) => self.remove_marks(held.live.as_ref(), catalog).boxed(),

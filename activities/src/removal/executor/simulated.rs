@@ -36,6 +36,7 @@ type Denial = Arc<OnceCell<Sample>>;
 pub struct Simulated<'a> {
     task: &'a Task,
     releases: &'a [Release],
+    pub has_dry_runs: bool,
     denials: Mutex<BTreeMap<(GroupKind, Option<String>), Denial>>,
     /// The UIDs of what has been found to hang.
     hanging: Mutex<BTreeSet<String>>,
@@ -48,6 +49,7 @@ impl<'a> Simulated<'a> {
         Self {
             task,
             releases,
+            has_dry_runs: true,
             denials: Mutex::default(),
             hanging: Mutex::default(),
             deleted_webhooks: Mutex::default(),
@@ -73,7 +75,7 @@ impl<'a> Simulated<'a> {
             _ => Sample::Passed,
         };
         // A descendant is for kro or the garbage collector to delete, with rights of their own.
-        if proof.basis() != Basis::Descendant {
+        if self.has_dry_runs && proof.basis() != Basis::Descendant {
             let words = match denial.get_or_init(sample).await {
                 Sample::Passed => None,
                 Sample::Forbidden(words) => Some(words.clone()),

@@ -2,23 +2,21 @@
 
 mod deploy;
 mod manifests;
+mod stacks;
 mod teardown;
 
 use super::Ending;
-use crate::app::{App, announce};
+use crate::app::App;
 use crate::flags::Detach;
 use crate::output::same_command;
 use crate::temporal::Launch;
-use serde_json::{Map, json};
-use slipway_activities::{Task, source};
-use slipway_contract::Input;
-use slipway_contract::batch::{BatchInput, BatchStack};
+use serde_json::json;
+use slipway_activities::source;
+use slipway_contract::batch::BatchInput;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::Target;
 use slipway_contract::remedy::Remedy;
 use slipway_policy::manifest::read_data;
-use slipway_policy::record::Verb;
-use std::collections::BTreeSet;
+use stacks::Stacks;
 use std::fmt::Display;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -33,7 +31,7 @@ pub struct Args {
     /// Preview every stack, and write nothing
     #[arg(long)]
     plan: bool,
-    /// Skip the stacks whose records show these very manifests deployed
+    /// Skip the stacks that have these very manifests deployed, and the stages that they have passed
     #[arg(long)]
     resume: bool,
     /// Do not ask before a teardown
@@ -47,18 +45,19 @@ pub async fn run(app: &App, args: Args) -> Ending {
     let mut batch = read(&args.file)?;
     (batch.teardown, batch.plan) = (batch.teardown || args.teardown, batch.plan || args.plan);
     check(&batch).map_err(|failure| failure.about(args.file.display()))?;
-    let tasks = tasks(app, &batch).await?;
+    let stacks = Stacks::aim(app, &mut batch).await?;
     let launcher = match batch.teardown {
-        true => teardown::prepare(app, &args, &mut batch, &tasks).await?,
-        false => deploy::prepare(app, &args, &mut batch, &tasks).await?,
+        true => teardown::prepare(app, &args, &mut batch, &stacks).await?,
+        false => deploy::prepare(app, &args, &mut batch, &stacks).await?,
     };
-    let mut report =
-        launcher.run(Launch { verb: Verb::Batch, input: json!(batch), task: None }).await?;
+    let input = json!(batch);
+    BatchInput::parse(&input)?;
+    let mut report = launcher.run(Launch::batch(input)).await?;
     if !report.ok {
         // A stack that is gone is skipped in any case.
         report.next.push(same_command(if batch.teardown { &[] } else { &["--resume"] }));
     } else if args.detach.detach {
-        report.next.extend(tasks.first().map(|first| Remedy::Status.command(&first.target)));
+        report.offer(&Remedy::Status, &batch.stacks[0].teardown()?.target);
     }
     Ok(report.into())
 }
@@ -81,43 +80,4 @@ fn check(batch: &BatchInput) -> Result<(), Failure> {
             .because(format!("stacks[{index}]: give `files` or `kustomize`, or `chart` or `oci`"))),
         None => batch.graph().and(batch.inputs()).map(drop),
     }
-}
-
-/// One for each stack. Each cluster is announced once.
-async fn tasks(app: &App, batch: &BatchInput) -> Result<Vec<Task>, Failure> {
-    let verb = match batch {
-        BatchInput { teardown: true, .. } => Verb::Teardown,
-        BatchInput { plan: true, .. } => Verb::Plan,
-        _ => Verb::Deploy,
-    };
-    let (mut tasks, mut announced) = (Vec::new(), BTreeSet::new());
-    for stack in &batch.stacks {
-        let target = target(app, stack.teardown()?.target);
-        let task = app.task(verb, &target).await.map_err(|failure| failure.about(&stack.name))?;
-        if announced.insert(task.cluster.context().to_owned()) {
-            announce(&task.cluster);
-        }
-        tasks.push(task);
-    }
-    Ok(tasks)
-}
-
-/// The flags stand in for what the file leaves out.
-fn target(app: &App, written: Target) -> Target {
-    let flags = app.target(&written.stack);
-    Target {
-        context: written.context.or(flags.context),
-        record_namespace: written.record_namespace.or(flags.record_namespace),
-        timeout: written.timeout.or(flags.timeout),
-        ..flags
-    }
-}
-
-/// Puts a workflow's whole input in place of what the file said.
-fn replace(stack: &mut BatchStack, input: &impl Input) {
-    let mut fields: Map<_, _> = serde_json::from_value(input.to_json()).unwrap_or_default();
-    stack.context =
-        fields.remove("context").and_then(|context| context.as_str().map(str::to_owned));
-    fields.retain(|name, _| name != "stack" && name != "keepCrds");
-    (stack.files, stack.kustomize, stack.fields) = (Vec::new(), None, fields);
 }

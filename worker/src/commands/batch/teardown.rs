@@ -1,82 +1,79 @@
 //! Getting a batch ready to be torn down.
 
-use super::{Args, replace};
+use super::Args;
+use super::stacks::Stacks;
 use crate::app::App;
-use crate::commands::teardown;
 use crate::output::{Shown, confirm, same_command};
 use crate::temporal::Launcher;
-use slipway_activities::removal::{covered, record_for_teardown, store_approval};
-use slipway_activities::{Task, concurrently};
+use serde_json::json;
+use slipway_activities::batch::{covered_in_batch, preview_teardowns};
+use slipway_activities::concurrently;
+use slipway_activities::removal::{record_for_teardown, store_approval};
 use slipway_contract::batch::{BatchInput, BatchStack, StackResult};
-use slipway_contract::failure::Failure;
-use slipway_contract::input::TeardownInput;
-use slipway_contract::item::Item;
 use slipway_contract::report::Report;
+use slipway_contract::source::Source;
 use slipway_policy::batch::Standing;
+use slipway_policy::record::Outcome;
 use slipway_policy::text::counted;
 
-/// Gets the teardown confirmed, and pins each stack to its record. A preview ends the command.
+/// Gets the teardown confirmed, and binds each stack to what was shown. A preview ends the command.
 pub async fn prepare<'a>(
     app: &'a App,
     args: &Args,
     batch: &mut BatchInput,
-    tasks: &[Task],
+    stacks: &Stacks,
 ) -> Result<Launcher<'a>, Shown> {
-    let mut inputs =
-        batch.stacks.iter().map(BatchStack::teardown).collect::<Result<Vec<_>, _>>()?;
-    inputs.iter_mut().zip(tasks).for_each(|(input, task)| input.target = task.target.clone());
-    let mut confirmed = Vec::new();
-    if batch.plan || !args.yes {
-        let previews = previews(app, &inputs).await?;
-        confirmed =
-            previews.iter().map(|preview| covered_in_batch(preview, inputs.len() > 1)).collect();
-        let preview = Shown::several(previews);
-        if batch.plan {
-            return Err(preview);
-        }
-        let question = format!("Tear down {}?", counted(tasks.len(), "stack"));
-        confirm(preview, &question, false, same_command(&["--yes"])).await?;
+    for stack in &mut batch.stacks {
+        *stack = stack.with_source(&Source::Documents(Vec::new()));
     }
+    let confirmed =
+        if batch.plan || !args.yes { confirmed(app, batch, stacks).await? } else { Vec::new() };
     let launcher = Launcher::new(app, args.detach.detach)?;
+    batch
+        .stacks
+        .iter()
+        .try_for_each(|stack| launcher.check(&json!({"gated": stack.fields.get("gated")})))?;
     launcher.reach().await?;
-    let records = concurrently(tasks.iter().map(record_for_teardown)).await;
-    for (index, (mut input, record)) in inputs.into_iter().zip(records).enumerate() {
-        let stack = &mut batch.stacks[index];
-        let record = record.map_err(|failure| failure.about(&stack.name))?;
-        input.target.record_uid = record.as_ref().map(|stored| stored.uid().to_owned());
-        if let Some(shown) = confirmed.get(index).filter(|_| record.is_some()) {
-            input.options.approved = Some(store_approval(&tasks[index], shown).await?);
+    let (records, has_others) =
+        (concurrently(stacks.tasks.iter().map(record_for_teardown)).await, batch.stacks.len() > 1);
+    for ((at, task), record) in stacks.here.iter().zip(&stacks.tasks).zip(records) {
+        let stack = &mut batch.stacks[*at];
+        let Some(record) = record.map_err(|failure| failure.about(&stack.name))? else {
+            batch.resume.push(absent(stack));
+            continue;
+        };
+        stack.fields.insert("recordUid".to_owned(), json!(record.uid()));
+        if let Some(preview) = confirmed.get(*at) {
+            let approved = store_approval(task, &covered_in_batch(preview, has_others)).await?;
+            stack.fields.insert("approved".to_owned(), json!(approved));
         }
-        replace(stack, &input);
-        if record.is_none() {
-            let reason = "there is no such stack".to_owned();
-            batch.resume.push(StackResult { reason, ..stack.result(Standing::Succeeded) });
+    }
+    for (at, preview) in stacks.elsewhere.iter().filter_map(|at| Some((*at, confirmed.get(*at)?))) {
+        match &preview.plan {
+            _ if preview.outcome == Outcome::Absent => batch.resume.push(absent(&batch.stacks[at])),
+            plan => drop(batch.stacks[at].fields.insert("expect".to_owned(), json!(plan))),
         }
     }
     Ok(launcher)
 }
 
-/// What a yes covers. In a batch of several, the preview warns that its retained definitions may go.
-fn covered_in_batch(preview: &Report, has_others: bool) -> Vec<Item> {
-    let held = preview.retained.iter().chain(&preview.blocked);
-    let definitions = held.filter(|item| has_others && item.key.kind.is_definition());
-    covered(preview).into_iter().chain(definitions.cloned()).collect()
+fn absent(stack: &BatchStack) -> StackResult {
+    StackResult { reason: "there is no such stack".to_owned(), ..stack.result(Standing::Succeeded) }
 }
 
-async fn previews(app: &App, inputs: &[TeardownInput]) -> Result<Vec<Report>, Failure> {
-    let previews = concurrently(inputs.iter().map(|input| teardown::preview(app, input))).await;
-    let mut previews = previews.into_iter().collect::<Result<Vec<_>, _>>()?;
-    for preview in previews.iter_mut().filter(|_| inputs.len() > 1) {
-        let mut held = preview.retained.iter().chain(&preview.blocked);
-        if held.any(|item| item.key.kind.is_definition()) {
-            preview.warnings.push(
-                "each stack is previewed on its own: a namespace or definition that only this \
-                 batch's other stacks use will go too, once they have gone"
-                    .to_owned(),
-            );
-            // Escapes are no way past what the batch itself will clear.
-            preview.next.clear();
-        }
+/// Every stack's preview, once a person has said yes to them.
+async fn confirmed(app: &App, batch: &BatchInput, stacks: &Stacks) -> Result<Vec<Report>, Shown> {
+    let inputs =
+        stacks.here.iter().map(|at| batch.stacks[*at].teardown()).collect::<Result<Vec<_>, _>>()?;
+    let previews =
+        stacks.previews(app, batch, preview_teardowns(&stacks.tasks, &inputs).await).await?;
+    // Nothing could hold such a teardown to its preview.
+    let is_unbound =
+        |at: &usize| previews[*at].plan.is_none() && previews[*at].outcome != Outcome::Absent;
+    let shown = Shown::several(previews.clone());
+    if batch.plan || stacks.elsewhere.iter().any(is_unbound) {
+        return Err(shown);
     }
-    Ok(previews)
+    let question = format!("Tear down {}?", counted(previews.len(), "stack"));
+    confirm(shown, &question, false, same_command(&["--yes"])).await.map(|()| previews)
 }

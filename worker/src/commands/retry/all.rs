@@ -1,26 +1,28 @@
 //! `slipway retry --all`, which leaves alone what a person has decided.
 
-use super::{Args, launch, repeated};
+use super::Args;
 use crate::app::{App, announce};
-use crate::commands::list::{self, Row, last_report};
+use crate::commands::chosen::launch;
 use crate::commands::{Ending, teardown};
+use crate::output::report::warning_line;
 use crate::output::{Exit, Shown, confirm, same_command, say};
 use crate::temporal::Launcher;
 use futures::StreamExt;
 use serde_json::json;
 use slipway_activities::Task;
-use slipway_activities::apply::{Pinned, plan};
+use slipway_activities::apply::{Pinned, Planning, plan};
+use slipway_activities::calls::choose::{decision, lost_expiry, repeated};
 use slipway_activities::removal::{covered, store_approval};
-use slipway_activities::store::Stored;
+use slipway_activities::store::{Store, Stored};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{PruneMode, Target, TeardownInput, TeardownOptions};
 use slipway_contract::item::Item;
 use slipway_contract::record::Request;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_contract::source::Source;
+use slipway_contract::view::is_listed;
 use slipway_policy::identity::Label;
-use slipway_policy::record::{Expiry, Outcome, Timer, Verb};
+use slipway_policy::record::{Outcome, Verb};
 use slipway_policy::text::counted;
 use std::cell::Cell;
 
@@ -35,40 +37,8 @@ struct Due {
     shown: Option<Vec<Item>>,
 }
 
-/// The teardown that the stack's timer should have started. A redeploy meanwhile disarms it too.
-fn lost_expiry(task: &Task, stored: &Stored) -> Option<Request> {
-    let Expiry { timer, approved, kind, .. } = stored.head.expiry.clone()?;
-    let held = repeated(task, stored).filter(|_| kind == Timer::Hold);
-    let keep_crds = matches!(held, Some(Request::Teardown(held)) if held.options.keep_crds);
-    Some(Request::Teardown(Box::new(TeardownInput {
-        target: Target { record_uid: Some(stored.uid().to_owned()), ..task.target.clone() },
-        options: TeardownOptions {
-            expiry_timer: Some(timer),
-            approved,
-            keep_crds,
-            ..TeardownOptions::default()
-        },
-        escapes: Default::default(),
-    })))
-}
-
 fn last_id(stored: &Stored) -> Option<String> {
     stored.head.last.as_ref().map(|last| last.id.clone())
-}
-
-/// Why a repeat would undo a decision.
-fn decision(row: &Row, task: &Task, stored: &Stored) -> Option<&'static str> {
-    let failure = last_report(&stored.head, task.cluster.now()).and_then(|report| report.error);
-    match failure.map(|failure| failure.code) {
-        _ if row.is_overdue => None,
-        _ if row.outcome == Outcome::Cancelled => Some("was cancelled"),
-        _ if row.rolled_back_to.is_some() => Some("was rolled back"),
-        Some(Code::GateRejected) => Some("was rejected at its gate"),
-        _ if row.protected_by.is_some() && row.operation == Some(Verb::Teardown) => {
-            Some("is protected")
-        }
-        _ => None,
-    }
 }
 
 async fn preview(
@@ -97,26 +67,37 @@ async fn preview(
             Source::Bundle(digest) => Pinned::stored(&task, digest).await?,
             _ => return Ok(()),
         };
-        let applying =
-            slipway_contract::input::Applying { rerun_failed_jobs: true, ..input.applying.clone() };
-        plan(&task, &pinned, &applying, input.options.prune, &Default::default()).await
+        plan(&task, &pinned, Planning::of(input)).await
     };
     let mut report = task.journal.conclude(planned.await);
     report.objects.retain(|item| item.action != slipway_contract::item::Action::Unchanged);
     Ok(report)
 }
 
-pub async fn run(app: &App, args: &Args, launcher: &Launcher<'_>) -> Ending {
-    let context = app.global.context.as_deref();
-    announce(&app.engine.cluster(context).await?);
+pub async fn run(app: &App, args: &Args) -> Ending {
+    if app.global.remote {
+        let why = "--all previews each stack in this process; with --remote, use `list --failed` and retry them by name";
+        return Err(Code::InvalidInput.because(why).into());
+    }
+    let launcher = &Launcher::new(app, args.detach.detach)?;
+    let cluster = app.engine.cluster(app.global.context.as_deref()).await?;
+    announce(&cluster);
     let (mut due, mut previews, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
-    for row in list::rows(app, context).await?.into_iter().filter(Row::needs_a_person) {
-        let (Ok(stack), Some(stored)) = (row.stack.parse::<Label>(), &row.stored) else { continue };
+    for (stack, stored) in Store::all(&cluster, &app.engine.settings.record_namespace).await? {
+        let (Ok(stack), Ok(stored), now) = (stack.parse::<Label>(), &stored, cluster.now()) else {
+            continue;
+        };
+        if !is_listed(&stored.head, now) || !stored.head.needs_a_person(now) {
+            continue;
+        }
         let task = app.task(Verb::Teardown, &app.target(&stack)).await?;
-        let request =
-            if row.is_overdue { lost_expiry(&task, stored) } else { repeated(&task, stored) };
-        match (request, decision(&row, &task, stored)) {
-            (Some(request), _) if !args.wants(request.verb()) => {}
+        let request = if stored.head.is_overdue(now) {
+            lost_expiry(&task, stored)
+        } else {
+            repeated(&task, stored)
+        };
+        match (request, decision(&task, &stored.head)) {
+            (Some(request), _) if args.only().is_some_and(|only| only != request.verb()) => {}
             (_, Some(why)) => warnings.push(format!("{stack} {why}, so it is passed over")),
             (Some(request), None) => {
                 let preview = preview(app, &request, &task, stored).await?;
@@ -130,7 +111,7 @@ pub async fn run(app: &App, args: &Args, launcher: &Launcher<'_>) -> Ending {
             )),
         }
     }
-    warnings.iter().for_each(|warning| say(format!("warning: {warning}")));
+    warnings.iter().for_each(|warning| say(warning_line(warning)));
     if due.is_empty() {
         let json = json!({"results": [], "warnings": warnings});
         return Ok(Shown::new(json, "no stack needs a retry\n".to_owned(), Vec::new()));
@@ -180,7 +161,10 @@ async fn retry(
             });
         }
         let is_gated = match &mut request {
-            Request::Deploy(input) => input.options.prune == PruneMode::Gated,
+            Request::Deploy(input) => {
+                input.options.requested = Some(task.cluster.now());
+                input.options.has_gate()
+            }
             Request::Teardown(input) => {
                 if let Some(shown) = shown {
                     input.options.approved = Some(store_approval(&task, &shown).await?);
@@ -189,10 +173,10 @@ async fn retry(
             }
         };
         if !is_gated || launcher.is_embedded() {
-            return launch(launcher, &task, &request).await;
+            return launch(launcher, &task, request).await;
         }
         // Its gate may wait for days.
-        let mut report = launch(&Launcher::new(app, true)?, &task, &request).await?;
+        let mut report = launch(&Launcher::new(app, true)?, &task, request).await?;
         report.warnings.push(format!("{} has a gate, so it was only started", task.stack.name));
         Ok(report)
     };

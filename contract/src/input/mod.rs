@@ -1,8 +1,15 @@
 //! The inputs of workflows and activities. A field has the name of its flag, in camel case.
 
+mod repeat;
+mod teardown;
+
+pub use repeat::{
+    RestoreInput, RestoreOptions, RetryInput, RetryOptions, RollbackInput, RollbackOptions,
+};
+pub use teardown::{Escapes, Release, TeardownOptions};
+
 use crate::compose::compose;
 use crate::failure::{Code, Failure};
-use crate::remedy::Escape;
 use crate::source::Source;
 use crate::step::{ApplyStep, NoDetails, PruneStep, Step, TeardownStep, WaitStep};
 use jiff::Timestamp;
@@ -14,11 +21,13 @@ use slipway_policy::identity::{Digest, Label, ObjectName};
 use slipway_policy::object::Fields;
 use slipway_policy::period::Period;
 use slipway_policy::record::Provenance;
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::collections::BTreeMap;
 
 pub use slipway_policy::apply::fields::IgnoreRule;
 pub use slipway_policy::options::{Patience, PruneMode};
 
+/// The caller of an input that has no `by`.
+pub const ANONYMOUS: &str = "a Temporal client";
 pub const DEFAULT_TIMEOUT: Period = Period::seconds(600);
 /// For a teardown that a timer starts, with nobody at hand.
 pub const DEFAULT_KEEP_TRYING: Period = Period::seconds(24 * 3600);
@@ -67,6 +76,21 @@ pub struct Target<Name = Label> {
 }
 
 impl<Name> Target<Name> {
+    pub fn of(stack: Name) -> Self {
+        Self {
+            stack,
+            context: None,
+            record_namespace: None,
+            record_uid: None,
+            by: None,
+            timeout: None,
+        }
+    }
+
+    pub fn caller(&self) -> &str {
+        self.by.as_deref().unwrap_or(ANONYMOUS)
+    }
+
     pub fn renamed<Other>(&self, stack: Other) -> Target<Other> {
         Target {
             stack,
@@ -104,13 +128,14 @@ pub struct Manifests {
     pub allow_inline_secrets: bool,
 }
 
+pub fn holds_secret(document: &Value) -> bool {
+    let kind = document["kind"].as_str().unwrap_or_default();
+    (document["apiVersion"] == "v1" && ["Secret", "SecretList"].contains(&kind))
+        || document.items("/items").iter().any(holds_secret)
+}
+
 impl Manifests {
     pub fn check_inline_secrets(&self) -> Result<(), Failure> {
-        fn holds_secret(document: &Value) -> bool {
-            let kind = document["kind"].as_str().unwrap_or_default();
-            (document["apiVersion"] == "v1" && ["Secret", "SecretList"].contains(&kind))
-                || document.items("/items").iter().any(holds_secret)
-        }
         let Source::Documents(documents) = &self.source else { return Ok(()) };
         match documents.iter().position(holds_secret).filter(|_| !self.allow_inline_secrets) {
             Some(index) => Err(Code::InvalidInput.because(format!(
@@ -170,6 +195,14 @@ pub struct DeployOptions {
     pub gate_timeout: Option<Period>,
     /// A note for the revision, which `history` shows.
     pub message: Option<String>,
+    /// Live fields to return once the stack is ready, by a name of the caller's choice.
+    pub outputs: BTreeMap<String, Output>,
+    /// The `plan` of a plan. The deploy does what that showed, or fails as `StalePlan`.
+    pub expect: Option<Digest>,
+    /// Holds for an `approve` update before the first write.
+    pub gated: bool,
+    /// Stacks whose teardown is blocked while this one is there. Default: as in the last revision.
+    pub depends_on: Option<Vec<Label>>,
     /// Set by the CLI: what it read the stored bundle from.
     #[schemars(skip)]
     pub provenance: Option<Provenance>,
@@ -181,101 +214,9 @@ pub struct DeployOptions {
     pub record_namespace_uid: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct TeardownOptions {
-    pub keep_crds: bool,
-    /// Holds for an `approve` update before any delete.
-    pub gated: bool,
-    /// Default: 48h.
-    pub gate_timeout: Option<Period>,
-    /// Returns what the teardown would do, and writes nothing.
-    pub preview: bool,
-    /// The `plan` of a preview. The teardown deletes what that showed, or fails as `StalePlan`.
-    pub expect: Option<Digest>,
-    /// Set by the CLI after a prompt: the digest of the list that was confirmed, which is in the record.
-    pub approved: Option<Digest>,
-    /// Has no effect: starting the workflow is the confirmation.
-    pub yes: bool,
-    /// Set by an expiry timer, to its own id: tears down only if that timer is still the stack's.
-    pub expiry_timer: Option<String>,
-    /// If it is blocked or keeps something, it tries again by itself for this long.
-    pub keep_trying: Option<Period>,
-    /// Set by that timer: how many tries there have been.
-    #[schemars(skip)]
-    pub tries: Option<u32>,
-    /// Stops the stack's workloads now, and tears down after this long.
-    pub hold: Option<Period>,
-    /// Deletes nothing: takes the stack's marks off its objects, and removes its record.
-    pub disown: bool,
-}
-
-/// Ways past a guard. They hold for one operation, and a retry never repeats them.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Escapes {
-    /// `OBJECT=FINALIZER`. A part of `OBJECT` may end in `*`.
-    pub release_finalizer: Vec<Release>,
-    /// Namespaces of the stack's own that go with their occupants.
-    pub delete_occupants: Vec<Label>,
-    /// The UIDs that a preview listed. If given, any other occupant still keeps its namespace,
-    /// so an empty list allows none.
-    pub listed_occupants: Option<Vec<String>>,
-    /// Lets go of whatever is retained.
-    pub forget: bool,
-    /// Runs no delete hook.
-    pub no_hooks: bool,
-    /// Protected children that kro may delete.
-    pub let_kro_delete: Vec<ObjectName>,
-}
-
-impl TeardownInput {
-    pub fn check(&self) -> Result<(), Failure> {
-        let TeardownOptions { hold, disown, gated, expect, .. } = &self.options;
-        let deletes_now =
-            *gated || expect.is_some() || self.escapes.forget || !self.escapes.flags().is_empty();
-        match (hold.is_some(), disown) {
-            (true, true) => Err(Code::InvalidInput.because("give only one of hold and disown")),
-            (true, _) | (_, true) if deletes_now => Err(Code::InvalidInput
-                .because("hold and disown go with no gate, no expect and no escape")),
-            _ => Ok(()),
-        }
-    }
-}
-
-impl Escapes {
-    /// Each escape that names its object, as a flag. A line of a report's `escapes` begins with one.
-    pub fn flags(&self) -> Vec<String> {
-        let releases = self.release_finalizer.iter().cloned().map(Escape::ReleaseFinalizer);
-        let occupants =
-            self.delete_occupants.iter().map(|it| Escape::DeleteOccupants(it.to_string()));
-        let children = self.let_kro_delete.iter().cloned().map(Escape::LetKroDelete);
-        releases.chain(occupants).chain(children).map(|escape| escape.to_string()).collect()
-    }
-}
-
-/// One finalizer on one object, or on each that a pattern such as `Widget/shop/*` fits.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "String", into = "String")]
-#[schemars(with = "String")]
-pub struct Release {
-    pub object: ObjectName,
-    pub finalizer: String,
-}
-slipway_policy::serde_as_text!(Release, |release| release.to_string());
-
-impl FromStr for Release {
-    type Err = String;
-    fn from_str(text: &str) -> Result<Self, String> {
-        let sides = text.rsplit_once('=').filter(|(_, finalizer)| !finalizer.is_empty());
-        let (object, finalizer) = sides.ok_or(format!("{text:?} is not OBJECT=FINALIZER"))?;
-        Ok(Self { object: object.parse()?, finalizer: finalizer.to_owned() })
-    }
-}
-
-impl fmt::Display for Release {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={}", self.object, self.finalizer)
+impl DeployOptions {
+    pub fn has_gate(&self) -> bool {
+        self.gated || self.prune == PruneMode::Gated
     }
 }
 

@@ -1,50 +1,18 @@
-//! Many stacks as one operation.
+//! One stack of a batch, and its result.
 
 use crate::failure::{Code, Failure};
 use crate::input::{DeployInput, Escapes, TeardownInput, TeardownOptions};
 use crate::item::Action;
-use crate::source::{Remote, Source};
+use crate::preparation::Pin;
+use crate::source::Source;
 use crate::{Input, parse};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use slipway_policy::batch::{Graph, Member, Standing};
-use slipway_policy::identity::Label;
-use std::{collections::BTreeMap, num::NonZeroUsize};
-
-/// With more, the input and the result could outgrow a payload.
-const MOST_STACKS: usize = 2000;
-/// What is set aside for each stack's standing, which joins the input at a continue-as-new.
-const STANDING_BYTES: usize = 300;
-
-/// The batch file, and the input of `slipway.Batch`.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct BatchInput {
-    #[serde(default = "default_concurrency")]
-    pub concurrency: NonZeroUsize,
-    /// Once more than this many have failed, nothing new starts.
-    #[serde(default)]
-    pub max_failures: usize,
-    pub stacks: Vec<BatchStack>,
-    /// Takes the stacks down, dependants first.
-    #[serde(default)]
-    pub teardown: bool,
-    /// Previews a deploy of each.
-    #[serde(default)]
-    pub plan: bool,
-    /// The `stacks` of an earlier result. Those that succeeded are not run again.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub resume: Vec<StackResult>,
-    /// The standings so far, when the workflow continues as new.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(skip)]
-    pub continued: Vec<StackResult>,
-}
-
-fn default_concurrency() -> NonZeroUsize {
-    NonZeroUsize::MIN.saturating_add(9)
-}
+use slipway_policy::batch::Standing;
+use slipway_policy::identity::{Digest, Label};
+use slipway_policy::record::Undo;
+use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -52,6 +20,17 @@ pub struct BatchStack {
     pub name: Label,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<String>,
+    /// In place of `context`: the same stack in each of these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub contexts: Vec<String>,
+    /// Where the workers poll that reach its cluster. Default: its context's, or else the batch's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task_queue: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<Label>,
+    /// Its place in the file, for messages.
+    #[serde(skip)]
+    pub entry: usize,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<Label>,
     /// Files or folders. Short for `source: {path: …}`.
@@ -74,9 +53,31 @@ pub struct StackResult {
     pub name: Label,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task_queue: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<Label>,
     pub standing: Standing,
+    /// Its stage has passed, with its soak and its verification.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub passed: bool,
+    /// No worker polled its task queue.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unreachable: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub outputs: BTreeMap<String, Value>,
+    /// With `onFailure: rollback`: what became of it on the way back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<Undo>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub rollback_reason: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workflow_id: Option<String>,
+    /// Until it starts, those of its plan.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub counts: BTreeMap<Action, usize>,
     /// Its teardown kept something that it created.
@@ -86,12 +87,60 @@ pub struct StackResult {
     pub reason: String,
 }
 
+impl std::fmt::Display for StackResult {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.context.as_ref().or(self.task_queue.as_ref()) {
+            Some(place) => write!(f, "{} ({place})", self.name),
+            None => write!(f, "{}", self.name),
+        }
+    }
+}
+
 impl BatchStack {
+    /// What tells its cluster from the others of the batch.
+    pub(super) fn place(&self) -> Option<&str> {
+        self.context.as_deref().or(self.task_queue.as_deref())
+    }
+
+    pub fn is(&self, result: &StackResult) -> bool {
+        let place = result.context.as_deref().or(result.task_queue.as_deref());
+        (&self.name, self.place()) == (&result.name, place)
+    }
+
+    /// Has it deploy the bundle that is stored for it. Returns its result if that is deployed already.
+    pub fn pin(&mut self, pin: Pin) -> Option<StackResult> {
+        const READING: [&str; 7] = [
+            "createNamespace",
+            "disposable",
+            "image",
+            "recursive",
+            "allowEmpty",
+            "allowInlineSecrets",
+            "provenance",
+        ];
+        *self = self.with_source(&Source::Bundle(pin.bundle.clone()));
+        self.fields.retain(|name, _| !READING.contains(&name.as_str()));
+        self.fields.insert("recordUid".to_owned(), json!(pin.record_uid));
+        self.fields.insert("requested".to_owned(), json!(pin.requested));
+        self.fields.extend(pin.provenance.map(|it| ("provenance".to_owned(), json!(it))));
+        let passed = pin.passed_stage.is_some() && pin.passed_stage == self.stage;
+        let done =
+            StackResult { passed, bundle: Some(pin.bundle), ..self.result(Standing::Succeeded) };
+        pin.is_deployed.then_some(done)
+    }
+
+    /// Whether its manifests are in its record, and so need no reading.
+    pub fn is_stored(&self) -> bool {
+        let source = self.fields.get("source");
+        source.is_some_and(|source| source["bundle"].is_string() || source["revision"].is_number())
+    }
+
     pub fn deploy(&self) -> Result<DeployInput, Failure> {
         let mut fields = self.fields.clone();
         fields.extend([
             ("stack".to_owned(), json!(self.name)),
             ("context".to_owned(), json!(self.context)),
+            ("dependsOn".to_owned(), json!(self.depends_on)),
         ]);
         if let Some(source) = self.short_source(&mut fields)
             && fields.insert("source".to_owned(), source).is_some()
@@ -142,9 +191,15 @@ impl BatchStack {
     pub fn teardown(&self) -> Result<TeardownInput, Failure> {
         let mut bare = self.with_source(&Source::Documents(Vec::new()));
         let approved = parse(&bare.fields.remove("approved").unwrap_or_default())?;
-        let options =
-            TeardownOptions { keep_crds: self.keep_crds, approved, ..TeardownOptions::default() };
-        let DeployInput { target, applying, .. } = bare.deploy()?;
+        let DeployInput { target, applying, options, .. } = bare.deploy()?;
+        let options = TeardownOptions {
+            keep_crds: self.keep_crds,
+            approved,
+            expect: options.expect,
+            gated: options.gated,
+            gate_timeout: options.gate_timeout,
+            ..TeardownOptions::default()
+        };
         let escapes = Escapes { no_hooks: applying.no_hooks, ..Escapes::default() };
         Ok(TeardownInput { target, options, escapes })
     }
@@ -153,77 +208,20 @@ impl BatchStack {
         StackResult {
             name: self.name.clone(),
             context: self.context.clone(),
+            task_queue: self.task_queue.clone(),
+            stage: self.stage.clone(),
             standing,
+            passed: false,
+            unreachable: false,
+            bundle: None,
+            revision: None,
+            outputs: BTreeMap::new(),
+            rollback: None,
+            rollback_reason: String::new(),
             workflow_id: None,
             counts: BTreeMap::new(),
             kept_something: false,
             reason: String::new(),
         }
-    }
-}
-
-impl BatchInput {
-    pub fn parse(json: &Value) -> Result<Self, Failure> {
-        let batch: Self = parse(json)?;
-        if !(1..=MOST_STACKS).contains(&batch.stacks.len()) {
-            return Err(Code::InvalidInput
-                .because(format!("stacks: a batch has from 1 to {MOST_STACKS} stacks")));
-        }
-        if batch.continued.is_empty() {
-            crate::compose::check_size(json, batch.stacks.len() * STANDING_BYTES)?;
-        }
-        Ok(batch)
-    }
-
-    /// The input of each stack's own workflow.
-    pub fn inputs(&self) -> Result<Vec<Value>, Failure> {
-        let input = |(index, stack): (usize, &BatchStack)| {
-            let json = if self.teardown {
-                stack.teardown().map(|input| input.to_json())
-            } else {
-                stack.deploy().map(|input| input.to_json())
-            };
-            json.map_err(|failure| failure.about(format!("stacks[{index}]")))
-        };
-        self.stacks.iter().enumerate().map(input).collect()
-    }
-
-    /// What several stacks would each resolve for themselves, perhaps with different results.
-    pub fn shared_remotes(&self) -> Vec<Remote> {
-        let (mut seen, mut shared) = (Vec::new(), Vec::new());
-        let stacks = self.stacks.iter().filter(|_| !self.teardown);
-        for remote in stacks.filter_map(|stack| stack.deploy().ok()?.manifests.source.remote()) {
-            let list = if seen.contains(&remote) { &mut shared } else { &mut seen };
-            if !list.contains(&remote) {
-                list.push(remote);
-            }
-        }
-        shared
-    }
-
-    pub fn pin(&mut self, remote: &Remote, resolved: &Remote) {
-        for stack in &mut self.stacks {
-            if let Ok(mut source) = stack.deploy().map(|input| input.manifests.source)
-                && source.remote().as_ref() == Some(remote)
-            {
-                source.pin(resolved.clone());
-                *stack = stack.with_source(&source);
-            }
-        }
-    }
-
-    pub fn graph(&self) -> Result<Graph, Failure> {
-        let members = self.stacks.iter().map(|stack| Member {
-            name: stack.name.as_str(),
-            context: stack.context.as_deref(),
-            depends_on: stack.depends_on.iter().map(Label::as_str).collect(),
-        });
-        let graph = Graph::new(&members.collect::<Vec<_>>())
-            .map_err(|fault| Code::InvalidInput.because(fault))?;
-        Ok(match self {
-            Self { plan: true, .. } => graph.flattened(),
-            Self { teardown: true, .. } => graph.reversed(),
-            _ => graph,
-        })
     }
 }

@@ -1,0 +1,195 @@
+//! Binding a deploy to a plan that a person has seen: by its digest, or at a gate.
+//!
+//! # Guarantees
+//!
+//! - The plan is made again under the stack's lock, before the first write, and must be the same.
+//! - From then on, the deploy replaces and prunes only the UIDs that the plan listed.
+//!
+//! # Caveats
+//!
+//! A declared object that someone edits during the deploy is still written when its wave comes.
+
+use super::{Pinned, Planning, pinned, plan};
+use crate::removal::{hold_at_gate, store_list};
+use crate::session::{Claim, Session};
+use crate::store::{BlobKind, Stored};
+use crate::task::Task;
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::ApplyInput;
+use slipway_contract::item::{Action, Item};
+use slipway_contract::record::{Head, Request};
+use slipway_contract::report::Report;
+use slipway_contract::step::Consent;
+use slipway_policy::identity::Digest;
+use slipway_policy::plan::{Part, Plan};
+use slipway_policy::record::Revision;
+use slipway_policy::text::some_of;
+use std::collections::BTreeSet;
+
+/// A plan that was found to be the expected one, while the lock had this epoch.
+pub struct Checked {
+    plan: Report,
+    epoch: u64,
+}
+
+#[derive(PartialEq)]
+pub enum Settled {
+    GoOn,
+    AtTheGate,
+}
+
+/// Says what differs, unless nothing does.
+pub fn stale(plan: &Plan, expected: &Digest, latest: Option<&Revision>) -> Option<Failure> {
+    let now = |items: Vec<&Item>| match items.as_slice() {
+        [] => "none".to_owned(),
+        _ => some_of(items.iter().map(|item| format!("{} {}", item.action, item.key))),
+    };
+    let parts = plan.differences(expected)?;
+    if parts.contains(&Part::Stack) {
+        let verdict =
+            format!("{expected} is not a plan of stack {}; nothing was changed", plan.stack.name);
+        return Some(Code::StalePlan.because(verdict));
+    }
+    let line = |part: Part| match (part, latest) {
+        (Part::Stack | Part::Manifests, _) => {
+            "the manifests differ from those that were planned".to_owned()
+        }
+        (Part::Base, Some(Revision { by, number, .. })) => {
+            format!("the stack has changed since: {by} has deployed revision {number}")
+        }
+        (Part::Base, None) => "the stack has been torn down since".to_owned(),
+        (Part::Writes, _) => {
+            format!("the writes differ, and are now: {}", now(plan.writes().collect()))
+        }
+        (Part::Deletes, _) => {
+            format!("the deletes differ, and are now: {}", now(plan.deletes().collect()))
+        }
+        (Part::Hooks, _) => {
+            format!(
+                "the hooks differ, and are now: [{}]",
+                some_of(plan.hooks.iter().map(|it| &it.key))
+            )
+        }
+    };
+    let verdict = format!("the deploy is no longer that of plan {expected}; nothing was changed");
+    Some(Code::StalePlan.because(verdict).showing(parts.into_iter().map(line)))
+}
+
+/// For a stale plan: names the cause, if a chart has given two results for the same input.
+pub fn unstable_rendering(first: &Pinned, again: &Pinned) -> Option<String> {
+    let others: BTreeSet<_> = again.bundle.manifests().map(|(_, it)| it.digest()).collect();
+    let unstable = first.bundle.manifests().filter(|(_, it)| !others.contains(&it.digest()));
+    (first.digest != again.digest).then(|| {
+        format!(
+            "the chart renders differently each time, in {}, so no plan of it can be expected; give \
+             its random or timed values yourself, or use a gated deploy, which renders once",
+            some_of(unstable.map(|(key, _)| key))
+        )
+    })
+}
+
+/// The plan, in a report of its own. What it refuses is put into the task's too.
+pub async fn check_expected(
+    task: &Task,
+    pinned: &Pinned,
+    planning: Planning<'_>,
+) -> Result<Report, Failure> {
+    let apart = task.apart(task.journal.report(|report| report.clone()));
+    let mut report = apart.journal.conclude(plan(&apart, pinned, planning).await);
+    let Some(failure) = report.error.take() else { return Ok(report) };
+    let is_obstacle = |item: &&Item| matches!(item.action, Action::Refused | Action::Blocked);
+    report.items().filter(is_obstacle).for_each(|item| task.journal.add(item.clone()));
+    task.journal.report(|own| (own.next, own.remedies) = (report.next, report.remedies));
+    Err(failure)
+}
+
+async fn planned(task: &Task, input: &ApplyInput, pinned: &Pinned) -> Result<Report, Failure> {
+    let expect = match input.within.details().consent {
+        Some(Consent::Given(plan) | Consent::Ask(Some(plan))) => Some(plan),
+        _ => None,
+    };
+    let planning =
+        Planning { expect: expect.as_ref(), ..Planning::new(&input.applying, input.options.prune) };
+    match check_expected(task, pinned, planning).await {
+        Err(stale)
+            if stale.code == Code::StalePlan
+                && pinned.provenance().is_some_and(|it| it.is_chart()) =>
+        {
+            let again = pinned::read(task, &input.manifests).await?;
+            Err(stale.showing(unstable_rendering(pinned, &again)))
+        }
+        other => other,
+    }
+}
+
+fn is_settled(head: &Head, operation: &str) -> bool {
+    head.is_open_for(operation) && head.last.as_ref().is_some_and(|last| last.approved.is_some())
+}
+
+/// A stale plan that is found here leaves the record as it was.
+pub async fn before_the_lock(
+    task: &Task,
+    claim: &Claim,
+    input: &ApplyInput,
+    pinned: &Pinned,
+    stored: Option<&Stored>,
+) -> Result<Option<Checked>, Failure> {
+    let head = stored.map(|stored| &stored.head);
+    let is_pointless = head.is_some_and(|head| {
+        head.is_locked(task.cluster.now()) || is_settled(head, &claim.step.operation)
+    });
+    match input.within.details().consent {
+        Some(Consent::Given(_) | Consent::Ask(Some(_))) if !is_pointless => {
+            let epoch = head.map_or(0, |head| head.lock.epoch);
+            Ok(Some(Checked { plan: planned(task, input, pinned).await?, epoch }))
+        }
+        _ => Ok(None),
+    }
+}
+
+pub async fn settle(
+    session: &Session,
+    input: &ApplyInput,
+    pinned: &Pinned,
+    checked: Option<Checked>,
+) -> Result<Settled, Failure> {
+    let (step, head) = (input.within.details(), session.head().await);
+    let is_settled = is_settled(&head, &session.operation.id);
+    let Some(consent) = step.consent.filter(|_| !is_settled) else {
+        // An automatic rollback follows the deploy in the same operation, and is no part of its plan.
+        if is_settled && step.input.is_null() && step.wave.is_none() && step.hooks.is_none() {
+            session.update(|head| bind(head, None)).await?;
+        }
+        return Ok(Settled::GoOn);
+    };
+    // A look from before the lock holds only if nobody has had the lock in between.
+    let plan = match checked.filter(|checked| checked.epoch + 1 == head.lock.epoch) {
+        Some(checked) => checked.plan,
+        None => planned(&session.task, input, pinned).await?,
+    };
+    if matches!(consent, Consent::Ask(_)) && plan.has_changes() {
+        let shown = plan.items().filter(|item| item.action.changes_something());
+        let gate = session.put(BlobKind::Gate, shown.cloned().collect::<Vec<_>>()).await?;
+        return hold_at_gate(session, gate, plan).await.map(|()| Settled::AtTheGate);
+    }
+    let list = store_list(session, &plan).await?;
+    session.update(|head| bind(head, Some(list.clone()))).await?;
+    Ok(Settled::GoOn)
+}
+
+/// Once the deploy has begun, a retry can no longer find the plan that it began with.
+fn bind(head: &mut Head, list: Option<Digest>) {
+    let Some(last) = &mut head.last else { return };
+    last.approved = list;
+    if let Some(Request::Deploy(input)) = &mut last.request {
+        input.options.expect = None;
+    }
+}
+
+/// None if the deploy is not bound to a plan.
+pub async fn approved_uids(session: &Session) -> Result<Option<BTreeSet<String>>, Failure> {
+    let Some(list) = session.head().await.last.and_then(|last| last.approved) else {
+        return Ok(None);
+    };
+    Ok(Some(session.task.store().gate(&list).await?.into_iter().map(|known| known.uid).collect()))
+}

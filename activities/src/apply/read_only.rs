@@ -1,0 +1,96 @@
+//! A plan for someone who may only read. A dry run needs the right to write, so the diff is worked
+//! out here, without the server's defaults and its admission.
+
+use super::plan::Audience;
+use super::preflight::{Pass, Preflight};
+use crate::cluster::Api;
+use crate::concurrently;
+use crate::inspect::may;
+use crate::task::Task;
+use slipway_contract::failure::Failure;
+use slipway_contract::item::{Action, CauseKind};
+use slipway_policy::apply::change::{Change, Decision, Method, Write};
+use slipway_policy::apply::edit::{Edit, Findings};
+use slipway_policy::apply::{Ownership, diff, update};
+use slipway_policy::catalog::Catalog;
+use slipway_policy::identity::{ObjectKey, SECRET};
+use slipway_policy::live::Live;
+use slipway_policy::text::Redactor;
+use std::collections::BTreeSet;
+use tokio::sync::OnceCell;
+
+pub struct Rights<'a> {
+    task: &'a Task,
+    are_read_only: OnceCell<bool>,
+}
+
+impl<'a> Rights<'a> {
+    pub fn new(task: &'a Task) -> Self {
+        Self { task, are_read_only: OnceCell::new() }
+    }
+
+    /// Whoever may not write the record is not the one who deploys. Anyone else's denial is real.
+    pub async fn are_read_only(&self) -> bool {
+        let Task { site, stack, .. } = self.task;
+        let home = Some(stack.record_namespace.as_str());
+        let ask = async || may(&site.cluster, "update", ("", "secrets"), home).await == Ok(false);
+        *self.are_read_only.get_or_init(ask).await
+    }
+}
+
+/// Decides anew on the changes whose dry run was denied, and returns which those were.
+pub async fn foresee_denied<'a>(
+    preflight: &Preflight<'a>,
+    rights: &Rights<'_>,
+    pass: &mut Pass<'a>,
+) -> Result<BTreeSet<&'a ObjectKey>, Failure> {
+    let is_denied =
+        |change: &Change| change.refusal().is_some_and(|it| it.kind() == CauseKind::Denied);
+    let denied: BTreeSet<_> =
+        pass.changes.iter().filter(|it| is_denied(it)).map(|it| it.key).collect();
+    if denied.is_empty() || preflight.audience != Audience::Review || !rights.are_read_only().await
+    {
+        return Ok(BTreeSet::new());
+    }
+    preflight.task.journal.warn(
+        "you may only read, so the server has checked nothing: defaults, conflicts, immutable \
+         fields and admission may change what is marked as unverified",
+    );
+    let changes = pass.changes.iter_mut().filter(|change| denied.contains(change.key));
+    let foreseen =
+        concurrently(changes.map(|change| foresee(preflight, &pass.catalog, change))).await;
+    foreseen.into_iter().collect::<Result<(), _>>().map(|()| denied)
+}
+
+async fn foresee(
+    Preflight { task, applier, .. }: &Preflight<'_>,
+    catalog: &Catalog,
+    change: &mut Change<'_>,
+) -> Result<(), Failure> {
+    let manifest = change.manifest.parse();
+    let current = match Api::for_manifest(catalog, &manifest).filter(|_| change.live.is_some()) {
+        Some(api) => task.cluster.get_key(&api, change.key).await,
+        None => Ok(None),
+    };
+    change.decision = match current {
+        Err(error) if error.is_outage() => return Err(error.during(format!("read {}", change.key))),
+        Ok(None) if change.doubt.is_none() => Write::plain(Action::Create, "").into(),
+        Err(_) | Ok(None) => {
+            Write::plain(Action::Update, "it may not be read, and may not exist").into()
+        }
+        Ok(Some(current)) => {
+            if current.is(SECRET) {
+                task.journal.hide(Redactor::of([&current]));
+            }
+            let edit = Edit::new(applier, catalog, &manifest, &current, Findings::default());
+            let (body, live) = (edit.body(), Live::of(&current));
+            let changes =
+                diff::changes(&current, &edit.handover(&body).foresee(&body, &current, None));
+            match changes.is_empty() && applier.ownership(&live) == Ownership::Ours {
+                true => Decision::Unchanged(None),
+                false => update::describe(applier, &live, changes, &[], Method::default()).into(),
+            }
+        }
+    };
+    Ok(())
+}

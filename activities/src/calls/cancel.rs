@@ -1,0 +1,132 @@
+//! Stopping a stack's operation: through Temporal where that is at hand, or else through the record.
+
+use super::Context;
+use crate::session::existing;
+use crate::session::finish::{finish, recount};
+use crate::store::Stored;
+use crate::task::Task;
+use crate::temporal::client::{Handle, ending, id_prefix, running};
+use slipway_contract::call::{Reply, StackInput};
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::remedy::Remedy;
+use slipway_contract::report::Report;
+use slipway_contract::view::{Cancellation, last_report};
+use slipway_policy::record::{Outcome, Timer, Verb};
+use std::time::Duration;
+use temporalio_client::Client;
+
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub async fn cancel(context: &Context, input: StackInput) -> Result<Reply<Cancellation>, Failure> {
+    let task = context.task(&input.target).await?;
+    let (stored, temporal) = (existing(&task).await?, (context.temporal)().await);
+    let holder = stored.head.last.as_ref().filter(|last| last.outcome.is_open());
+    let id = match (holder, &temporal) {
+        (Some(holder), _) => Some(holder.workflow_id.clone()),
+        (None, Some(temporal)) => queued(temporal, &task, &stored).await,
+        (None, None) => None,
+    };
+    let Some(id) = id else { return between_operations(&task, &stored).await };
+    // Someone else's workflow may have called an activity on its own. It is not ours to cancel whole.
+    let handle: Option<Handle> = temporal
+        .filter(|_| holder.is_none_or(|holder| !holder.id.contains('/')))
+        .map(|temporal| temporal.get_workflow_handle(&id));
+    let cancelling = async {
+        let told = match handle {
+            Some(handle) if handle.cancel(Default::default()).await.is_ok() => {
+                Some(ending(&handle).await)
+            }
+            _ => None,
+        };
+        // A workflow that was terminated has left its operation open.
+        let is_unsettled = |report: &Report| {
+            report.error.as_ref().is_some_and(|failure| failure.code.is_retryable())
+        };
+        match holder.filter(|_| told.as_ref().is_none_or(is_unsettled)) {
+            Some(holder) => through_the_record(&task, &holder.id).await,
+            None => Ok(told),
+        }
+    };
+    let ended = tokio::time::timeout(PATIENCE, cancelling).await.unwrap_or(Ok(None))?;
+    let state = match &ended {
+        Some(report) if report.outcome == Outcome::Cancelled => Failure::cancelled().message,
+        Some(report) => format!("it had already ended: {}", report.outcome),
+        None => "it has been asked to stop, and no worker has answered yet; the lock frees itself after 30s of silence".to_owned(),
+    };
+    let mut reply = Reply::new(Cancellation {
+        stack: input.target.stack,
+        cancelled: ended.as_ref().is_none_or(|report| report.outcome == Outcome::Cancelled),
+        workflow_id: Some(id),
+        state,
+        last: ended,
+    });
+    reply.offer(&Remedy::Status, &task.target);
+    reply.offer(&Remedy::Retry, &task.target);
+    Ok(reply)
+}
+
+async fn between_operations(task: &Task, stored: &Stored) -> Result<Reply<Cancellation>, Failure> {
+    let (stack, cancelled) =
+        (task.stack.name.clone(), stored.head.timer_at(Timer::NextTry).is_some());
+    if cancelled {
+        task.store().cancel_next_try().await?;
+        if existing(task).await?.head.outcome(task.cluster.now()) != Outcome::Cancelled {
+            return Err(Code::Blocked.because("an operation has just begun; cancel again"));
+        }
+    }
+    let held_until = stored.head.timer_at(Timer::Hold);
+    let state = match held_until {
+        Some(at) => format!(
+            "no operation is running on stack {stack}, but it is held, and goes at {at:.0} unless it is restored"
+        ),
+        None if cancelled => format!("the teardown of stack {stack} will not try again"),
+        None => format!("no operation is running on stack {stack}"),
+    };
+    let mut reply =
+        Reply::new(Cancellation { stack, cancelled, workflow_id: None, state, last: None });
+    if held_until.is_some() {
+        reply.offer(&Remedy::Restore, &task.target);
+    }
+    Ok(reply)
+}
+
+/// An operation that has not taken the lock yet is known only to Temporal.
+async fn queued(temporal: &Client, task: &Task, stored: &Stored) -> Option<String> {
+    let is_over =
+        |id: &String| stored.head.last.as_ref().is_some_and(|last| last.workflow_id == *id);
+    for verb in [Verb::Deploy, Verb::Teardown] {
+        let prefix = id_prefix(task.stack.name.as_str(), verb, stored.uid());
+        let ids = running(temporal, &format!("WorkflowId STARTS_WITH '{prefix}'")).await;
+        if let Some(id) = ids.into_iter().find(|id| !is_over(id)) {
+            return Some(id);
+        }
+    }
+    None
+}
+
+/// For an operation on a Temporal server that is out of our reach, such as an embedded one.
+async fn through_the_record(task: &Task, operation: &str) -> Result<Option<Report>, Failure> {
+    task.store().request_cancel(operation).await?;
+    while let Some(stored) = task.store().read().await? {
+        if !stored.head.is_open_for(operation) {
+            return Ok(last_report(&stored.head, task.cluster.now())
+                .filter(|report| !report.outcome.is_open()));
+        }
+        // At a gate, or after its worker has died, nothing else would end it.
+        if let Some(last) =
+            stored.head.last.as_ref().filter(|_| !stored.head.is_locked(task.cluster.now()))
+        {
+            let mut begun = Report::new(last.verb, Some(&task.stack.name));
+            if let Some(changes) = recount(task, operation, last.ledger.step).await {
+                begun.absorb(changes);
+                begun
+                    .warnings
+                    .push("only the last step that changed anything is counted".to_owned());
+            }
+            finish(task, operation, &Report::failed(Some(begun), Failure::cancelled())).await?;
+            continue;
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+    Ok(None)
+}

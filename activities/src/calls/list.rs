@@ -1,0 +1,91 @@
+//! The calls that concern a whole cluster.
+
+use super::Context;
+use crate::explain;
+use crate::store::{Store, Stored};
+use futures::future::join_all;
+use slipway_contract::call::{ExplainInput, ListInput, Place, Reply};
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::Target;
+use slipway_contract::remedy::Remedy;
+use slipway_contract::view::{Explanation, Listing, Row, is_listed};
+use slipway_policy::record::Outcome;
+
+const MOST_SUGGESTED: usize = 10;
+
+async fn rows(context: &Context, place: &Place) -> Result<Vec<Row>, Failure> {
+    let site = context.engine.site(&place.target(()), context.journal.clone()).await?;
+    let home = place.record_namespace.as_ref().unwrap_or(&site.settings.record_namespace);
+    let records = Store::all(&site.cluster, home).await?;
+    let now = site.cluster.now();
+    let row = |(stack, stored): (String, Result<Stored, Failure>)| match stored {
+        Ok(stored) if !is_listed(&stored.head, now) => None,
+        Ok(stored) => Some(Row::new(stack, &stored.head, now)),
+        Err(failure) => Some(Row::in_trouble(stack, Outcome::Failed, failure.message)),
+    };
+    Ok(records.into_iter().filter_map(row).collect())
+}
+
+async fn everywhere(context: &Context, place: &Place) -> Result<Listing, Failure> {
+    let within = |name| Place { context: Some(name), ..place.clone() };
+    let settings = &context.engine.settings;
+    let mut served = context.engine.contexts()?;
+    served.retain(|name| {
+        settings.task_queue_of(Some(name)).is_none_or(|it| *it == settings.task_queue)
+    });
+    let places: Vec<Place> = served.iter().cloned().map(within).collect();
+    let lists = join_all(places.iter().map(|place| rows(context, place))).await;
+    let (mut stacks, mut unread) = (Vec::new(), Vec::new());
+    for (Place { context, .. }, listed) in places.into_iter().zip(lists) {
+        match listed {
+            Ok(rows) => {
+                stacks.extend(rows.into_iter().map(|row| Row { context: context.clone(), ..row }))
+            }
+            Err(failure) => {
+                unread.push(format!("context {}: {}", context.unwrap_or_default(), failure.message))
+            }
+        }
+    }
+    let is_incomplete = !unread.is_empty();
+    let failure = Code::Unavailable.because("the list is incomplete").showing(unread);
+    let elsewhere = settings.contexts.keys().filter(|name| !served.contains(name));
+    Ok(Listing {
+        stacks,
+        elsewhere: elsewhere.cloned().collect(),
+        error: is_incomplete.then_some(failure),
+    })
+}
+
+pub async fn list(context: &Context, input: ListInput) -> Result<Reply<Listing>, Failure> {
+    let ListInput { place, options, .. } = input;
+    let mut listing = match options.all_contexts {
+        true => everywhere(context, &place).await?,
+        false => {
+            Listing { stacks: rows(context, &place).await?, elsewhere: Vec::new(), error: None }
+        }
+    };
+    listing.stacks.retain(|row| !options.failed || row.needs_a_person);
+    let target = |row: &Row| {
+        let target = place.target(row.stack.parse().ok()?);
+        Some(Target { context: row.context.clone().or(target.context), ..target })
+    };
+    let troubled = listing.stacks.iter().filter(|row| row.needs_a_person).filter_map(target);
+    let troubled: Vec<Target> = troubled.take(MOST_SUGGESTED).collect();
+    let mut reply = Reply { ok: listing.error.is_none(), ..Reply::new(listing) };
+    for target in &troubled {
+        reply.offer(&Remedy::Status, target);
+    }
+    Ok(reply)
+}
+
+pub async fn explain(
+    context: &Context,
+    input: ExplainInput,
+) -> Result<Reply<Explanation>, Failure> {
+    let site = context.engine.site(&input.place.target(()), context.journal.clone()).await?;
+    match (&input.options.object, input.options.stuck) {
+        (Some(name), false) => explain::object(&site, name).await,
+        (None, true) => explain::stuck(&site).await,
+        _ => Err(Code::InvalidInput.because("give exactly one of object and stuck")),
+    }
+}

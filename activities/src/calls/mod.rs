@@ -1,0 +1,96 @@
+//! The work behind each [`Call`], for the CLI's own process and for the `slipway.Serve` activity alike.
+
+mod cancel;
+pub mod choose;
+mod list;
+mod prepare;
+mod soak;
+mod stack;
+mod status;
+
+use crate::journal::Journal;
+use crate::task::{Engine, Task};
+use futures::future::{BoxFuture, FutureExt};
+use serde_json::{Value, json};
+use slipway_contract::activity::ServeInput;
+use slipway_contract::call::{self, Call, Page};
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::Target;
+use slipway_contract::{Input, parse, preparation, stage};
+use temporalio_client::Client;
+
+/// With room for a codec's own bytes. Temporal refuses a payload of 2 MiB.
+const MOST_BYTES: usize = 1792 * 1024;
+
+/// What a call has at hand.
+pub struct Context {
+    pub engine: Engine,
+    pub journal: Journal,
+    /// Connects only if a call needs that. None: no server is configured, or it is out of reach.
+    pub temporal: Box<dyn Fn() -> BoxFuture<'static, Option<Client>> + Send + Sync>,
+}
+
+impl Context {
+    async fn task(&self, target: &Target) -> Result<Task, Failure> {
+        self.engine.task(target, self.journal.clone()).await
+    }
+}
+
+pub trait Served: Call {
+    fn serve(context: &Context, input: Self::Input)
+    -> BoxFuture<'_, Result<Self::Output, Failure>>;
+}
+
+macro_rules! served {
+    ($($call:ty => $work:path,)+) => {
+        $(impl Served for $call {
+            fn serve(
+                context: &Context,
+                input: Self::Input,
+            ) -> BoxFuture<'_, Result<Self::Output, Failure>> {
+                $work(context, input).boxed()
+            }
+        })+
+
+        async fn by_name(context: &Context, name: &str, input: &Value) -> Result<Value, Failure> {
+            match name {
+                $(<$call>::NAME => Ok(json!(<$call>::serve(context, Input::parse(input)?).await?)),)+
+                _ => Err(Code::InvalidInput.because(format!("this worker has no {name}"))),
+            }
+        }
+    };
+}
+
+served! {
+    call::List => list::list,
+    call::Status => status::status,
+    call::History => stack::history,
+    call::Drift => stack::drift,
+    call::Logs => stack::logs,
+    call::Show => stack::show,
+    call::Explain => list::explain,
+    call::Wait => stack::wait,
+    call::Protect => stack::protect,
+    call::Dismiss => stack::dismiss,
+    call::Cancel => cancel::cancel,
+    call::ChooseRetry => choose::retry,
+    call::ChooseRollback => choose::rollback,
+    call::ChooseRestore => choose::restore,
+    preparation::PrepareBatch => prepare::prepare,
+    stage::Soak => soak::soak,
+    stage::PassStage => soak::pass,
+}
+
+/// One page of a call's result.
+pub(crate) async fn serve(context: &Context, input: &ServeInput) -> Result<Value, Failure> {
+    let mut output = by_name(context, &input.call, &input.input).await?;
+    if call::PAGED.contains(&input.call.as_str()) {
+        parse::<Page>(&input.input)?.cut(&mut output);
+    }
+    match output.to_string().len() {
+        ..=MOST_BYTES => Ok(output),
+        _ => Err(Code::Rejected.because(
+            "even one page of the result is too large for a payload; run the command with a kubeconfig",
+        )),
+    }
+}

@@ -1,0 +1,148 @@
+//! A batch's checks on a worker. The CLI does the same for the clusters that it reaches itself.
+
+use super::Context;
+use crate::apply::Pinned;
+use crate::batch::{Bundles, Read, covered_in_batch, preview_teardowns};
+use crate::concurrently;
+use crate::journal::Journal;
+use crate::removal::{record_for_teardown, store_approval};
+use crate::source::{Access, Reading, Terms};
+use crate::task::Task;
+use slipway_contract::batch::BatchStack;
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::{DeployInput, Target};
+use slipway_contract::preparation::{Preparation, PrepareInput, Prepared, Work};
+use slipway_contract::report::Report;
+use slipway_contract::source::Source;
+use slipway_policy::record::Verb;
+use std::time::Instant;
+
+pub async fn prepare(context: &Context, input: PrepareInput) -> Result<Vec<Prepared>, Failure> {
+    let work = &input.work;
+    let mut prepared: Vec<Prepared> = work.stacks.iter().map(|_| Prepared::default()).collect();
+    context.journal.begin("checking the batch", 0);
+    match work.steps.first() {
+        Some(Preparation::PreviewTeardown | Preparation::ConfirmTeardown) => {
+            for_teardown(context, work, &mut prepared).await?
+        }
+        _ => for_deploy(context, work, &mut prepared).await?,
+    }
+    for preview in prepared.iter_mut().flat_map(|it| &mut it.preview) {
+        preview.cap_as_one_of(work.batch_size);
+    }
+    Ok(prepared)
+}
+
+/// Each has a journal of its own.
+async fn tasks(context: &Context, verb: Verb, targets: Vec<Target>) -> Result<Vec<Task>, Failure> {
+    let mut tasks = Vec::new();
+    for target in targets {
+        let journal = Journal::new(Report::new(verb, None), Default::default());
+        let task = context.engine.task(&target, journal).await;
+        tasks.push(task.map_err(|failure| failure.about(&target.stack))?);
+    }
+    Ok(tasks)
+}
+
+async fn read(task: &Task, input: &DeployInput) -> Result<Read, Failure> {
+    Ok(match &input.manifests.source {
+        Source::Bundle(digest) => Read::Stored(Pinned::stored(task, digest).await?),
+        Source::Revision(number) => {
+            let stored = task.store().read().await?;
+            Read::Stored(Pinned::of_revision(task, stored.as_ref(), *number).await?)
+        }
+        source => {
+            let terms = Terms::of(task, &input.manifests, Access::confined(&task.settings.sources));
+            let mut reading = Reading::default();
+            let found = reading.add(source, terms).await?;
+            Read::Fresh(reading, found)
+        }
+    })
+}
+
+async fn for_deploy(
+    context: &Context,
+    work: &Work,
+    prepared: &mut [Prepared],
+) -> Result<(), Failure> {
+    let began = Instant::now();
+    let inputs = work.stacks.iter().map(BatchStack::deploy).collect::<Result<Vec<_>, _>>()?;
+    let tasks =
+        tasks(context, Verb::Plan, inputs.iter().map(|it| it.target.clone()).collect()).await?;
+    let mut reads = Vec::new();
+    for (task, input) in tasks.iter().zip(&inputs) {
+        reads.push(read(task, input).await.map_err(|failure| failure.about(&task.stack.name))?);
+    }
+    let bundles = Bundles::build(reads, &inputs, &tasks).await?;
+    for step in &work.steps {
+        if *step == Preparation::Pin {
+            for (one, pin) in prepared.iter_mut().zip(bundles.store(began).await?) {
+                one.pin = pin;
+            }
+            continue;
+        }
+        let plans = bundles.plan().await;
+        if *step == Preparation::RequirePlan {
+            require_success(&plans)?;
+        }
+        for (one, plan) in prepared.iter_mut().zip(plans) {
+            one.counts = plan.counts.clone();
+            one.preview = Some(plan).filter(|_| *step == Preparation::Plan);
+        }
+    }
+    Ok(())
+}
+
+fn require_success(previews: &[Report]) -> Result<(), Failure> {
+    let lines = |preview: &Report| {
+        let (failure, stack) = (preview.error.clone()?, preview.stack.as_ref()?);
+        let place = format!("{stack} ({})", preview.context.as_deref().unwrap_or_default());
+        let said =
+            if failure.evidence.is_empty() { vec![failure.message] } else { failure.evidence };
+        Some(said.iter().map(|line| format!("{place}: {line}")).collect::<Vec<_>>())
+    };
+    match previews.iter().find_map(|preview| preview.error.as_ref()) {
+        None => Ok(()),
+        Some(first) => Err(first
+            .code
+            .because("a stack of the batch would fail, so none was started")
+            .showing(previews.iter().filter_map(lines).flatten())),
+    }
+}
+
+async fn for_teardown(
+    context: &Context,
+    work: &Work,
+    prepared: &mut [Prepared],
+) -> Result<(), Failure> {
+    let inputs = work.stacks.iter().map(BatchStack::teardown).collect::<Result<Vec<_>, _>>()?;
+    let targets = || inputs.iter().map(|it| it.target.clone()).collect();
+    let previewing = tasks(context, Verb::Teardown, targets()).await?;
+    let previews = preview_teardowns(&previewing, &inputs).await;
+    if work.steps == [Preparation::PreviewTeardown] {
+        for (one, preview) in prepared.iter_mut().zip(previews) {
+            one.preview = Some(preview);
+        }
+        return Ok(());
+    }
+    for (input, preview) in inputs.iter().zip(&previews) {
+        if input.options.expect.is_some() && input.options.expect != preview.plan {
+            let verdict =
+                "its teardown is no longer the one that was previewed; nothing was deleted";
+            return Err(Code::StalePlan.because(verdict).about(&input.target.stack));
+        }
+    }
+    let tasks = tasks(context, Verb::Teardown, targets()).await?;
+    let confirm = async |at: usize| {
+        let task = &tasks[at];
+        if inputs[at].options.expect.is_none() || record_for_teardown(task).await?.is_none() {
+            return Ok(None);
+        }
+        store_approval(task, &covered_in_batch(&previews[at], tasks.len() > 1)).await.map(Some)
+    };
+    let confirming: Vec<_> = (0..tasks.len()).map(&confirm).collect();
+    for (one, approved) in prepared.iter_mut().zip(concurrently(confirming).await) {
+        one.approved = approved?;
+    }
+    Ok(())
+}

@@ -1,0 +1,24 @@
+//! The spans that Slipway adds to an activity's.
+
+use crate::task::Site;
+use opentelemetry::trace::Status;
+use slipway_policy::identity::ObjectKey;
+use slipway_policy::text::shortened;
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+/// The span of one thing done to one object.
+pub fn object_span(site: &Site, verb: &str, key: &ObjectKey) -> tracing::Span {
+    tracing::debug_span!(
+        "object",
+        otel.name = format!("{verb} {}", key.kind),
+        k8s.namespace.name = key.namespace(),
+        k8s.object.kind = key.kind.kind,
+        k8s.object.name = key.name,
+        slipway.preview = site.journal.is_preview().then_some(true),
+    )
+}
+
+/// `diagnosis` must be free of Secret values already.
+pub fn fail(span: &tracing::Span, diagnosis: &str) {
+    span.set_status(Status::error(shortened(diagnosis, 8 * 1024)));
+}

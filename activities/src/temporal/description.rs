@@ -1,0 +1,55 @@
+//! What a workflow learns of its worker's settings.
+
+use super::Activities;
+use super::client::{PATIENCE, within};
+use slipway_contract::activity::WorkerDescription;
+use slipway_contract::settings::search_attribute::ALL;
+use std::time::{Duration, Instant};
+use temporalio_client::Client;
+
+const ASKED_AGAIN_AFTER: Duration = Duration::from_secs(30);
+
+/// The last answer to whether the search attributes are registered, and its time.
+pub type Registration = tokio::sync::Mutex<Option<(bool, Instant)>>;
+
+/// Temporal Cloud has no operator API, but any server refuses a query that names an unknown attribute.
+pub async fn check_search_attributes(client: &Client) -> Result<(), String> {
+    let query = ALL.map(|name| format!("{name} = 'none'")).join(" AND ");
+    let counted =
+        within(PATIENCE, "search", client.count_workflows(query, Default::default())).await;
+    counted.map(drop).map_err(|_| {
+        format!(
+            "search attributes are not set, since not all of {} are registered as keywords",
+            ALL.join(", ")
+        )
+    })
+}
+
+impl Activities {
+    pub(super) async fn description(&self, client: &Client) -> WorkerDescription {
+        let settings = &self.engine.settings;
+        // An embedded worker is the only one of its server.
+        if self.permit.is_some() {
+            return WorkerDescription::default();
+        }
+        let queue_of =
+            |name: &String| Some((name.clone(), settings.task_queue_of(Some(name))?.clone()));
+        WorkerDescription {
+            context: self.engine.default_context(),
+            task_queues: settings.contexts.keys().filter_map(queue_of).collect(),
+            queue_timeout: Some(settings.queue_timeout),
+            is_searchable: settings.search_attributes && self.is_registered(client).await,
+        }
+    }
+
+    /// A workflow that sets an attribute which is not registered can never go on.
+    async fn is_registered(&self, client: &Client) -> bool {
+        let mut known = self.registration.lock().await;
+        if let Some((answer, _)) = known.filter(|(_, at)| at.elapsed() < ASKED_AGAIN_AFTER) {
+            return answer;
+        }
+        let checked =
+            check_search_attributes(client).await.inspect_err(|why| tracing::warn!("{why}"));
+        known.insert((checked.is_ok(), Instant::now())).0
+    }
+}

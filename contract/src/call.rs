@@ -1,0 +1,281 @@
+//! The workflows that are one activity each: reads, and small changes to a record.
+//!
+//! The CLI does the same work in its own process, unless it is given `--remote`.
+
+use crate::Input;
+use crate::compose::compose;
+use crate::input::Target;
+use crate::remedy::{Remedy, Suggestion};
+use crate::view;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use slipway_policy::identity::{Label, ObjectName};
+use slipway_policy::period::Period;
+
+pub trait Call: 'static {
+    const NAME: &'static str;
+    type Input: Input + Send + Sync;
+    type Output: Serialize + DeserializeOwned + Send;
+}
+
+macro_rules! calls {
+    ($($(#[$doc:meta])* $name:ident($input:ty) -> $output:ty;)+) => {$(
+        $(#[$doc])*
+        pub struct $name;
+
+        impl $crate::call::Call for $name {
+            const NAME: &'static str = concat!("slipway.", stringify!($name));
+            type Input = $input;
+            type Output = $output;
+        }
+    )+};
+}
+pub(crate) use calls;
+
+calls! {
+    List(ListInput) -> Reply<view::Listing>;
+    Status(StatusInput) -> Reply<view::Status>;
+    History(StackInput) -> Reply<view::History>;
+    Drift(DriftInput) -> Reply<view::Drift>;
+    Logs(StackInput) -> Reply<view::Logs>;
+    Show(ShowInput) -> Reply<view::Show>;
+    Explain(ExplainInput) -> Reply<view::Explanation>;
+    Wait(StackInput) -> crate::report::Report;
+    Protect(ProtectInput) -> Reply<view::Protection>;
+    Dismiss(StackInput) -> Reply<view::Dismissal>;
+    Cancel(StackInput) -> Reply<view::Cancellation>;
+    /// Internal: what `slipway.Retry` is to run.
+    ChooseRetry(crate::input::RetryInput) -> Choice;
+    /// Internal: what `slipway.Rollback` is to run.
+    ChooseRollback(crate::input::RollbackInput) -> Choice;
+    /// Internal: what `slipway.Restore` is to run.
+    ChooseRestore(crate::input::RestoreInput) -> Choice;
+}
+
+/// What the record says that an operation is to do.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Choice {
+    Run {
+        request: crate::record::Request,
+        notes: Vec<String>,
+        warnings: Vec<String>,
+    },
+    /// The record is lost, and the stack is half deleted. This needs a person's yes.
+    Confirm(Target),
+    /// There is nothing to do, as this says.
+    Done(Box<crate::report::Report>),
+}
+
+/// The result of a call, and the JSON of the command of that name.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Reply<Body> {
+    pub ok: bool,
+    #[serde(flatten)]
+    pub body: Body,
+    /// The commands that a person would run next.
+    pub next: Vec<String>,
+    /// The same for a program, as far as Slipway's own workflows do them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remedies: Vec<Suggestion>,
+    /// The list was cut short. This `pageToken` gets the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_page_token: Option<String>,
+}
+
+impl<Body> Reply<Body> {
+    pub fn new(body: Body) -> Self {
+        Self { ok: true, body, next: Vec::new(), remedies: Vec::new(), next_page_token: None }
+    }
+
+    pub fn offer(&mut self, remedy: &Remedy, target: &Target) {
+        let command = remedy.command(target);
+        if !self.next.contains(&command) {
+            self.next.push(command);
+            self.remedies.push(remedy.suggestion(target));
+        }
+    }
+}
+
+compose! {
+    /// The input of a workflow that needs only the stack.
+    StackInput { target: Target }
+}
+compose! {
+    /// The input of `slipway.List`.
+    ListInput { place: Place, options: ListOptions, page: Page }
+}
+compose! {
+    /// The input of `slipway.Status`.
+    StatusInput { target: Target, options: StatusOptions, page: Page }
+}
+compose! {
+    /// The input of `slipway.Drift`.
+    DriftInput { target: Target, page: Page }
+}
+compose! {
+    /// The input of `slipway.Show`.
+    ShowInput { target: Target, options: ShowOptions, page: Page }
+}
+compose! {
+    /// The input of `slipway.Explain`.
+    ExplainInput { place: Place, options: ExplainOptions, page: Page }
+}
+compose! {
+    /// The input of `slipway.Protect`.
+    ProtectInput { target: Target, options: ProtectOptions }
+}
+
+/// A [`Target`] without a stack.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Place {
+    /// A context of the worker's kubeconfig. Default: its current one.
+    pub context: Option<String>,
+    /// Default: the worker's setting, or slipway-system.
+    pub record_namespace: Option<Label>,
+    /// Who asks.
+    pub by: Option<String>,
+    /// Bounds each wait on the cluster. Default: 10m.
+    pub timeout: Option<Period>,
+}
+
+impl Place {
+    pub fn target<Name>(&self, stack: Name) -> Target<Name> {
+        let Self { context, record_namespace, by, timeout } = self.clone();
+        Target { context, record_namespace, by, timeout, ..Target::of(stack) }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ListOptions {
+    /// Only the stacks that need a person.
+    pub failed: bool,
+    /// In every context that the worker serves.
+    pub all_contexts: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StatusOptions {
+    /// Searches every kind for the children of custom resources, not only the likeliest.
+    pub all_kinds: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ShowOptions {
+    /// Default: the latest.
+    pub revision: Option<u32>,
+    /// Shows only what has changed from this revision.
+    pub against: Option<u32>,
+}
+
+/// Exactly one of these.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ExplainOptions {
+    /// `KIND[.GROUP]/[NAMESPACE/]NAME`
+    pub object: Option<ObjectName>,
+    /// All that is terminating in the cluster, grouped by cause.
+    pub stuck: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ProtectOptions {
+    /// Lifts the protection.
+    pub off: bool,
+}
+
+/// Which part of a long list to return. Each page is read afresh.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Page {
+    /// The most entries to return. Default: as many as fit a payload.
+    pub page_size: Option<std::num::NonZeroUsize>,
+    /// The `nextPageToken` of the page before.
+    pub page_token: Option<String>,
+}
+
+pub const PAGED: [&str; 5] = [List::NAME, Status::NAME, Drift::NAME, Show::NAME, Explain::NAME];
+/// The fields of a reply that hold its list. No reply has more than one.
+const LISTS: [&str; 4] = ["stacks", "objects", "manifests", "causes"];
+const PAGE_BYTES: usize = 400 * 1024;
+
+impl Page {
+    /// Cuts the list of a reply down to this page.
+    pub fn cut(&self, reply: &mut Value) {
+        let Some(name) = LISTS.into_iter().find(|name| reply[name].is_array()) else { return };
+        let Value::Array(entries) = reply[name].take() else { return };
+        // Stacks come and go between pages, so their token is a name and not a position.
+        let token = |(index, entry): (usize, Value)| match entry["stack"].as_str() {
+            Some(stack) => {
+                (format!("{}\t{stack}", entry["context"].as_str().unwrap_or_default()), entry)
+            }
+            None => (format!("{index:010}"), entry),
+        };
+        let mut entries: Vec<(String, Value)> =
+            entries.into_iter().enumerate().map(token).collect();
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        entries.retain(|(token, _)| Some(token) > self.page_token.as_ref());
+        let fitting = crate::cap::fitting(
+            entries.iter().map(|(_, entry)| entry.to_string().len()),
+            PAGE_BYTES,
+        );
+        let kept = fitting.max(1).min(self.page_size.map_or(usize::MAX, Into::into));
+        if kept < entries.len() {
+            entries.truncate(kept);
+            reply["nextPageToken"] = entries[kept - 1].0.clone().into();
+        }
+        reply[name] = entries.into_iter().map(|(_, entry)| entry).collect();
+    }
+
+    /// Adds the next page to a reply.
+    pub fn join(reply: &mut Value, mut page: Value) {
+        for name in LISTS {
+            if let (Some(Value::Array(all)), Some(Value::Array(more))) =
+                (reply.get_mut(name), page.get_mut(name))
+            {
+                all.append(more);
+            }
+        }
+        reply["nextPageToken"] = page["nextPageToken"].take();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn page_of(mut reply: Value, size: usize, earlier: &Value) -> Value {
+        let page_token = earlier["nextPageToken"].as_str().map(str::to_owned);
+        Page { page_size: size.try_into().ok(), page_token }.cut(&mut reply);
+        reply
+    }
+
+    #[test]
+    fn pages_fit_a_payload_and_add_up_to_the_whole() {
+        let objects: Vec<Value> = (0..900).map(|n| json!({"n": n, "x": "x".repeat(999)})).collect();
+        let whole = json!({"objects": objects});
+        let mut joined = page_of(whole.clone(), 0, &Value::Null);
+        while joined["nextPageToken"].is_string() {
+            let page = page_of(whole.clone(), 0, &joined);
+            assert!(page.to_string().len() < 512 * 1024);
+            Page::join(&mut joined, page);
+        }
+        assert_eq!(joined["objects"], whole["objects"]);
+    }
+
+    #[test]
+    fn a_stack_that_goes_between_pages_hides_no_other() {
+        let listing = |names: &[&str]| json!({"stacks": names.iter().map(|name| json!({"stack": name})).collect::<Vec<_>>()});
+        let first = page_of(listing(&["a", "b", "c"]), 2, &Value::Null);
+        assert_eq!(page_of(listing(&["b", "c"]), 2, &first), listing(&["c"]));
+    }
+}

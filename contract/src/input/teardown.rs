@@ -1,0 +1,112 @@
+//! The options of a teardown, and its escapes.
+
+use super::TeardownInput;
+use crate::failure::{Code, Failure};
+use crate::remedy::Escape;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use slipway_policy::identity::{Digest, Label, ObjectName};
+use slipway_policy::period::Period;
+use std::{fmt, str::FromStr};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TeardownOptions {
+    pub keep_crds: bool,
+    /// Holds for an `approve` update before any delete.
+    pub gated: bool,
+    /// Default: 48h.
+    pub gate_timeout: Option<Period>,
+    /// Returns what the teardown would do, and writes nothing.
+    pub preview: bool,
+    /// The `plan` of a preview. The teardown deletes what that showed, or fails as `StalePlan`.
+    pub expect: Option<Digest>,
+    /// Set by the CLI after a prompt: the digest of the list that was confirmed, which is in the record.
+    pub approved: Option<Digest>,
+    /// Has no effect: starting the workflow is the confirmation.
+    pub yes: bool,
+    /// Set by an expiry timer, to its own id: tears down only if that timer is still the stack's.
+    pub expiry_timer: Option<String>,
+    /// If it is blocked or keeps something, it tries again by itself for this long.
+    pub keep_trying: Option<Period>,
+    /// Set by that timer: how many tries there have been.
+    #[schemars(skip)]
+    pub tries: Option<u32>,
+    /// Stops the stack's workloads now, and tears down after this long.
+    pub hold: Option<Period>,
+    /// Deletes nothing: takes the stack's marks off its objects, and removes its record.
+    pub disown: bool,
+}
+
+/// Ways past a guard. They hold for one operation, and a retry never repeats them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Escapes {
+    /// `OBJECT=FINALIZER`. A part of `OBJECT` may end in `*`.
+    pub release_finalizer: Vec<Release>,
+    /// Namespaces of the stack's own that go with their occupants.
+    pub delete_occupants: Vec<Label>,
+    /// The UIDs that a preview listed. If given, any other occupant still keeps its namespace,
+    /// so an empty list allows none.
+    pub listed_occupants: Option<Vec<String>>,
+    /// Lets go of whatever is retained.
+    pub forget: bool,
+    /// Runs no delete hook.
+    pub no_hooks: bool,
+    /// Stacks that depend on this one, and are left without it.
+    pub ignore_dependant: Vec<Label>,
+    /// Protected children that kro may delete.
+    pub let_kro_delete: Vec<ObjectName>,
+}
+
+impl TeardownInput {
+    pub fn check(&self) -> Result<(), Failure> {
+        let TeardownOptions { hold, disown, gated, expect, .. } = &self.options;
+        let deletes_now =
+            *gated || expect.is_some() || self.escapes.forget || !self.escapes.flags().is_empty();
+        match (hold.is_some(), disown) {
+            (true, true) => Err(Code::InvalidInput.because("give only one of hold and disown")),
+            (true, _) | (_, true) if deletes_now => Err(Code::InvalidInput
+                .because("hold and disown go with no gate, no expect and no escape")),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Escapes {
+    /// Each escape that names its object, as a flag. A line of a report's `escapes` begins with one.
+    pub fn flags(&self) -> Vec<String> {
+        let releases = self.release_finalizer.iter().cloned().map(Escape::ReleaseFinalizer);
+        let occupants =
+            self.delete_occupants.iter().map(|it| Escape::DeleteOccupants(it.to_string()));
+        let children = self.let_kro_delete.iter().cloned().map(Escape::LetKroDelete);
+        let dependants = self.ignore_dependant.iter().cloned().map(Escape::IgnoreDependant);
+        let all = releases.chain(occupants).chain(children).chain(dependants);
+        all.map(|escape| escape.to_string()).collect()
+    }
+}
+
+/// One finalizer on one object, or on each that a pattern such as `Widget/shop/*` fits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schemars(with = "String")]
+pub struct Release {
+    pub object: ObjectName,
+    pub finalizer: String,
+}
+slipway_policy::serde_as_text!(Release, |release| release.to_string());
+
+impl FromStr for Release {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let sides = text.rsplit_once('=').filter(|(_, finalizer)| !finalizer.is_empty());
+        let (object, finalizer) = sides.ok_or(format!("{text:?} is not OBJECT=FINALIZER"))?;
+        Ok(Self { object: object.parse()?, finalizer: finalizer.to_owned() })
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.object, self.finalizer)
+    }
+}

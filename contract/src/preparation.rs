@@ -1,0 +1,70 @@
+//! What a batch has done for the stacks of one task queue, before any of them starts.
+
+use crate::batch::BatchStack;
+use crate::call::calls;
+use crate::compose::compose;
+use crate::report::Report;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use slipway_policy::identity::{Digest, Label};
+use slipway_policy::record::Provenance;
+
+calls! {
+    /// Internal. Its result has an entry for each stack, in order.
+    PrepareBatch(PrepareInput) -> Vec<Prepared>;
+}
+
+compose! {
+    PrepareInput { work: Work }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Work {
+    pub stacks: Vec<BatchStack>,
+    pub steps: Vec<Preparation>,
+    /// Of the whole batch, whose previews share one payload.
+    pub batch_size: usize,
+}
+
+/// Every stack's manifests are read first, unless it is to be torn down.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Preparation {
+    /// Returns each plan, whatever its verdict.
+    Plan,
+    /// Fails if a plan does.
+    RequirePlan,
+    /// Stores each bundle in its stack's record.
+    Pin,
+    PreviewTeardown,
+    /// Fails unless each stack's `expect` is its preview, and stores what that covers.
+    ConfirmTeardown,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Prepared {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<Report>,
+    #[serde(skip_serializing_if = "std::collections::BTreeMap::is_empty")]
+    pub counts: std::collections::BTreeMap<crate::item::Action, usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pin: Option<Pin>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approved: Option<Digest>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pin {
+    pub bundle: Digest,
+    pub record_uid: String,
+    pub provenance: Option<Provenance>,
+    /// By the cluster's clock. A deploy that is started later supersedes this one.
+    pub requested: Timestamp,
+    /// The last operation succeeded with this very bundle.
+    pub is_deployed: bool,
+    pub passed_stage: Option<Label>,
+}

@@ -1,0 +1,108 @@
+//! The children that kro would delete after an edit of an RGD or of an instance, for a plan.
+//!
+//! Only plain `${schema.…}` expressions are worked out. Where other CEL decides, a child may go.
+
+use super::graph::{self, filled_in, has_expression};
+use super::{NODE_ID, guard};
+use crate::identity::{ObjectKey, RGD};
+use crate::item::{Action, Item};
+use crate::live::Live;
+use crate::object::{Fields, Object};
+use crate::removal::{Fact, Facts, Queries, Removal, Selector, View, all};
+use serde_json::{Value, json};
+
+/// A graph, and an instance of it.
+pub type Rendering<'a> = (&'a Object, &'a Object);
+
+#[derive(Debug, PartialEq)]
+pub enum Fate {
+    Stays,
+    MayGo,
+    Goes,
+}
+
+/// All that decides whether a node has objects, and under which names.
+fn deciders(node: &Value, instance: &Object) -> (Value, Vec<Value>) {
+    let (template, metadata) = (&node["template"], &node["template"]["metadata"]);
+    let written = json!([
+        template["kind"],
+        metadata["name"],
+        metadata["namespace"],
+        node["includeWhen"],
+        node["forEach"]
+    ]);
+    let references = graph::references(&written.to_string()).into_iter();
+    let fields = references.filter(|(root, _)| root == "schema");
+    (written, fields.map(|(_, pointer)| instance.at(&pointer).clone()).collect())
+}
+
+/// What becomes of the child that this node has made.
+pub fn fate(child: &ObjectKey, node_id: &str, old: Rendering, new: Rendering) -> Fate {
+    let before = graph::nodes(old.0).iter().find(|node| node["id"] == node_id);
+    let before = before.map(|node| deciders(node, old.1));
+    let by_node = |node: &Value| {
+        let name = filled_in(node.at("/template/metadata/name"), new.1);
+        let home = filled_in(node.at("/template/metadata/namespace"), new.1);
+        let is_open = |text: &Value| text.as_str().is_some_and(has_expression);
+        let is_other = |text: &Value, own: Option<&str>| {
+            text.is_string() && !is_open(text) && own.is_some() && text.as_str() != own
+        };
+        let is_excluded = |condition: &Value| filled_in(condition, new.1) == false;
+        match () {
+            _ if graph::node_kind(node).as_ref() != Some(&child.kind) => Fate::Goes,
+            _ if before.as_ref() == Some(&deciders(node, new.1)) => Fate::Stays,
+            _ if is_other(&name, Some(&child.name)) || is_other(&home, child.namespace()) => {
+                Fate::Goes
+            }
+            _ if node.items("/includeWhen").iter().any(is_excluded) => Fate::Goes,
+            _ if is_open(&name) && node["id"] != node_id => Fate::Goes,
+            _ if is_open(&name) || is_open(&home) || !graph::is_surely_included(node, new.1) => {
+                Fate::MayGo
+            }
+            _ => Fate::Stays,
+        }
+    };
+    let fates: Vec<Fate> = graph::nodes(new.0).iter().map(by_node).collect();
+    [Fate::Stays, Fate::MayGo].into_iter().find(|it| fates.contains(it)).unwrap_or(Fate::Goes)
+}
+
+impl Removal<'_> {
+    /// `edited` is the object as the server would store it.
+    pub fn kro_would_delete(
+        &self,
+        facts: &Facts,
+        current: &Object,
+        edited: &Object,
+    ) -> Result<Fact<Vec<Item>>, Box<Queries>> {
+        self.decide(facts, |view| {
+            if current.0["spec"] == edited.0["spec"] || view.catalog.get(&RGD.into()).is_none() {
+                return Ok(Vec::new());
+            }
+            if !edited.is(RGD) {
+                let rgds = view.list_bodies(&Selector::of(RGD, None))?;
+                let Some(rgd) = graph::defining(rgds, &edited.group_kind()) else {
+                    return Ok(Vec::new());
+                };
+                return dropped(view, edited, (rgd, current), (rgd, edited));
+            }
+            let kind = graph::generated_kind(current).filter(|it| view.catalog.get(it).is_some());
+            let Some(kind) = kind else { return Ok(Vec::new()) };
+            let instances = view.list_bodies(&Selector::of(kind, None))?.into_iter();
+            let lists = instances.map(|it| dropped(view, edited, (current, it), (edited, it)));
+            Ok(all(lists)?.concat())
+        })
+    }
+}
+
+fn dropped(view: &View, edited: &Object, old: Rendering, new: Rendering) -> Fact<Vec<Item>> {
+    let item = |child: &Live| {
+        let (verb, unverified) = match fate(&child.key, child.label(NODE_ID)?, old, new) {
+            Fate::Stays => return None,
+            Fate::MayGo => ("may delete", true),
+            Fate::Goes => ("deletes", false),
+        };
+        let reason = format!("kro {verb} it after the edit of {}", edited.key());
+        Some(Item { unverified, ..Action::Delete.on_live(child).because(reason) })
+    };
+    Ok(guard::children(view, &Live::of(old.1))?.into_iter().filter_map(item).collect())
+}

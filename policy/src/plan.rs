@@ -1,0 +1,97 @@
+//! The digest of a deploy's plan.
+//!
+//! A plan is stored nowhere, yet a stale one must say what differs. So its digest begins with a
+//! short tag for each [`Part`]. The other 160 bits cover them all, and are what binds.
+
+use crate::hook::HookItem;
+use crate::identity::{Digest, StackId};
+use crate::item::{Action, Item};
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+const TAG_DIGITS: usize = 4;
+const PARTS: [Part; 6] =
+    [Part::Stack, Part::Manifests, Part::Base, Part::Writes, Part::Deletes, Part::Hooks];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part {
+    Stack,
+    Manifests,
+    /// The bundle that the stack has now.
+    Base,
+    Writes,
+    /// Prunes, replacements and escapes.
+    Deletes,
+    Hooks,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    /// Each write counts with the fields that it changes.
+    Fields,
+    /// Only with its object. Without a dry run, the server's defaults are not known.
+    Objects,
+}
+
+pub struct Plan<'a> {
+    pub stack: &'a StackId,
+    pub bundle: &'a Digest,
+    pub base: Option<&'a Digest>,
+    pub items: Vec<&'a Item>,
+    pub hooks: &'a [HookItem],
+    pub escapes: &'a [String],
+}
+
+impl Plan<'_> {
+    pub fn digest(&self, detail: Detail) -> Digest {
+        let parts = PARTS.map(|part| Digest::of(self.part(part, detail).to_string().as_bytes()));
+        let whole = Digest::of(json!(parts).to_string().as_bytes());
+        let tags: String = parts.iter().map(|part| part.short(TAG_DIGITS)).collect();
+        format!("{tags}{}", whole.short(64 - tags.len())).parse().unwrap_or(whole)
+    }
+
+    /// None if this is the plan that was expected.
+    pub fn differences(&self, expected: &Digest) -> Option<Vec<Part>> {
+        let own = [Detail::Fields, Detail::Objects].map(|detail| self.digest(detail));
+        let tag = |digest: &Digest, at: usize| {
+            digest.short((at + 1) * TAG_DIGITS)[at * TAG_DIGITS..].to_owned()
+        };
+        let differs = |at: &usize| own.iter().all(|it| tag(it, *at) != tag(expected, *at));
+        let parts = (0..PARTS.len()).filter(differs).map(|at| PARTS[at]);
+        (!own.contains(expected)).then(|| parts.collect())
+    }
+
+    pub fn writes(&self) -> impl Iterator<Item = &Item> {
+        let is_write = |it: &&Item| it.action.changes_something() && it.action != Action::Delete;
+        self.items.iter().copied().filter(is_write)
+    }
+
+    /// Whoever carries the plan out may have the right to delete that the planner was denied.
+    pub fn deletes(&self) -> impl Iterator<Item = &Item> {
+        let is_delete =
+            |it: &&Item| it.denied || matches!(it.action, Action::Delete | Action::Replace);
+        self.items.iter().copied().filter(is_delete)
+    }
+
+    fn part(&self, part: Part, detail: Detail) -> Value {
+        // A new object's fields are the manifest's, which the bundle's digest covers.
+        let write = |item: &Item| match detail {
+            Detail::Fields if item.action != Action::Create => {
+                json!([item.action, item.key, item.changes]).to_string()
+            }
+            _ => json!([item.action, item.key]).to_string(),
+        };
+        let delete = |item: &Item| json!([item.key, item.uid]).to_string();
+        let sorted = |lines: BTreeSet<String>| json!(lines);
+        match part {
+            Part::Stack => json!(self.stack.to_string()),
+            Part::Manifests => json!(self.bundle),
+            Part::Base => json!(self.base),
+            Part::Writes => sorted(self.writes().map(write).collect()),
+            Part::Deletes => {
+                sorted(self.deletes().map(delete).chain(self.escapes.iter().cloned()).collect())
+            }
+            Part::Hooks => json!(self.hooks),
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Whether one deploy can be taken back, and to which revision.
+
+use super::{Head, Revision, Verb};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// How far one stack has come on the way back from a failed release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Undo {
+    Pending,
+    Running,
+    /// It has the revision again that it had before.
+    RolledBack,
+    /// It has the same manifests as before.
+    Unchanged,
+    /// Someone has deployed it or torn it down since.
+    PassedOver,
+    /// It has no revision to return to, and is left in place.
+    FirstDeploy,
+    Unreachable,
+    Failed,
+}
+crate::display_as_serialized!(Undo);
+
+impl<Request, Report> Head<Request, Report> {
+    /// The revision that the stack had before this workflow deployed it, or why it stays as it is.
+    pub fn revision_before(&self, workflow_id: &str) -> Result<&Revision, Undo> {
+        let is_own = |revision: &Revision| revision.workflow_id.as_deref() == Some(workflow_id);
+        let first = self.revisions.iter().position(is_own).ok_or(Undo::Unchanged)?;
+        let latest = self.revisions.last().filter(|it| is_own(it) && it.torn_down.is_none());
+        // A deploy that was refused has changed nothing. One that is still open may be about to.
+        let is_taken = self.last.as_ref().is_some_and(|last| {
+            last.workflow_id != workflow_id && (last.outcome.is_open() || last.verb != Verb::Deploy)
+        });
+        let latest = latest.filter(|_| !is_taken).ok_or(Undo::PassedOver)?;
+        let before = self.revisions[..first].last().filter(|before| before.torn_down.is_none());
+        match before.ok_or(Undo::FirstDeploy)? {
+            before if before.bundle == latest.bundle && latest.is_good() => Err(Undo::Unchanged),
+            before => Ok(before),
+        }
+    }
+}

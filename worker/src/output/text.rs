@@ -1,0 +1,236 @@
+//! Text for a person. A terminal gets it in colour and fitted to its width; a pipe gets it plain.
+
+use console::{Style, Term};
+use slipway_contract::item::Action;
+use slipway_policy::batch::Standing;
+use slipway_policy::health::State;
+use slipway_policy::record::Outcome;
+use slipway_policy::text::printable;
+use std::fmt::{self, Display};
+use std::ops::{Add, AddAssign};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tone {
+    Plain,
+    Good,
+    Notable,
+    Bad,
+    Quiet,
+    Strong,
+}
+
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+/// Colour is kept apart from the words, so that no text from a cluster can bring its own.
+#[derive(Clone, Debug, Default)]
+pub struct Text(Vec<(Tone, String)>);
+
+impl Stream {
+    /// None unless it is a terminal.
+    pub fn width(self) -> Option<usize> {
+        let term = match self {
+            Self::Out => Term::stdout(),
+            Self::Err => Term::stderr(),
+        };
+        term.size_checked().map(|(_, columns)| usize::from(columns))
+    }
+
+    fn has_colour(self) -> bool {
+        match self {
+            Self::Out => console::colors_enabled(),
+            Self::Err => console::colors_enabled_stderr(),
+        }
+    }
+}
+
+impl Tone {
+    pub fn paint(self, text: impl Display) -> Text {
+        Text(vec![(self, text.to_string())])
+    }
+
+    fn style(self) -> Style {
+        let style = Style::new().force_styling(true);
+        match self {
+            Self::Plain => style,
+            Self::Good => style.green(),
+            Self::Notable => style.yellow(),
+            Self::Bad => style.red(),
+            Self::Quiet => style.dim(),
+            Self::Strong => style.bold(),
+        }
+    }
+}
+
+impl From<Action> for Tone {
+    fn from(action: Action) -> Self {
+        match action {
+            Action::Create => Self::Good,
+            Action::Update | Action::Adopt | Action::Retained | Action::WouldPrune => Self::Notable,
+            Action::Replace | Action::Delete | Action::Refused | Action::Blocked => Self::Bad,
+            Action::Unchanged => Self::Quiet,
+        }
+    }
+}
+
+impl From<Outcome> for Tone {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Succeeded | Outcome::Absent => Self::Good,
+            Outcome::Failed | Outcome::Blocked | Outcome::Interrupted => Self::Bad,
+            _ => Self::Notable,
+        }
+    }
+}
+
+impl From<Standing> for Tone {
+    fn from(standing: Standing) -> Self {
+        match standing {
+            Standing::Succeeded => Self::Good,
+            Standing::Failed => Self::Bad,
+            Standing::Running => Self::Notable,
+            Standing::Pending | Standing::Skipped => Self::Quiet,
+        }
+    }
+}
+
+impl From<State> for Tone {
+    fn from(state: State) -> Self {
+        match state {
+            State::Ready => Self::Good,
+            State::Failed => Self::Bad,
+            _ => Self::Notable,
+        }
+    }
+}
+
+impl Text {
+    /// A word in the colour of its own meaning.
+    pub fn of(word: impl Display + Into<Tone> + Copy) -> Self {
+        word.into().paint(word)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(|(_, text)| text.is_empty())
+    }
+
+    pub fn tone(&self) -> Tone {
+        self.0.first().map_or(Tone::Plain, |(tone, _)| *tone)
+    }
+
+    /// Safe to write to that stream.
+    pub fn for_stream(&self, stream: Stream) -> String {
+        let span = |(tone, text): &(Tone, String)| match stream.has_colour() {
+            true => tone.style().apply_to(printable(text)).to_string(),
+            false => printable(text),
+        };
+        self.0.iter().map(span).collect()
+    }
+
+    /// Ends the line with `rest`. What goes beyond a terminal's width continues beneath, indented.
+    pub fn line(self, rest: &str, stream: Stream) -> Self {
+        const INDENT: &str = "    ";
+        let (rest, taken) = (bounded(rest), " ".repeat(self.to_string().chars().count()));
+        let Some(width) = stream.width() else { return self + rest.join("\n    ") + "\n" };
+        let mut lines = Vec::new();
+        for (index, part) in rest.iter().enumerate() {
+            let first = if index == 0 { &taken } else { INDENT };
+            lines.extend(wrapped(part, width, first, INDENT));
+        }
+        let joined = lines.join("\n");
+        self + joined.strip_prefix(&taken).unwrap_or(&joined) + "\n"
+    }
+}
+
+/// A name is never broken, so that it can be copied.
+pub fn wrapped(text: &str, width: usize, first_indent: &str, indent: &str) -> Vec<String> {
+    let options = textwrap::Options::new(width)
+        .initial_indent(first_indent)
+        .subsequent_indent(indent)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .break_words(false);
+    textwrap::wrap(text, options).into_iter().map(Into::into).collect()
+}
+
+/// A very long line, as several. An API server may quote a whole spec before it says what is wrong,
+/// so it is the middle that is left out.
+fn bounded(line: &str) -> Vec<String> {
+    const LONGEST: usize = 500;
+    const END: usize = 200;
+    let cut = |part: &str| match part.len() {
+        ..=LONGEST => part.to_owned(),
+        length => format!(
+            "{} … (-o json has it all) … {}",
+            &part[..part.floor_char_boundary(END)],
+            &part[part.ceil_char_boundary(length - END)..]
+        ),
+    };
+    if line.len() <= LONGEST { vec![line.to_owned()] } else { line.split("; ").map(cut).collect() }
+}
+
+impl Display for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(_, text)| f.write_str(text))
+    }
+}
+
+impl From<String> for Text {
+    fn from(text: String) -> Self {
+        Self(vec![(Tone::Plain, text)])
+    }
+}
+
+impl From<&str> for Text {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+impl<More: Into<Text>> AddAssign<More> for Text {
+    fn add_assign(&mut self, more: More) {
+        self.0.extend(more.into().0);
+    }
+}
+
+impl<More: Into<Text>> Add<More> for Text {
+    type Output = Self;
+
+    fn add(mut self, more: More) -> Self {
+        self += more;
+        self
+    }
+}
+
+impl<More: Into<Text>> Extend<More> for Text {
+    fn extend<All: IntoIterator<Item = More>>(&mut self, all: All) {
+        all.into_iter().for_each(|more| *self += more);
+    }
+}
+
+impl<More: Into<Text>> FromIterator<More> for Text {
+    fn from_iter<All: IntoIterator<Item = More>>(all: All) -> Self {
+        all.into_iter().fold(Self::default(), Add::add)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_very_long_line_keeps_each_cause_and_both_its_ends() {
+        let line = format!(
+            "spec: Invalid value: {}: field is immutable; use a new name",
+            "é".repeat(2000)
+        );
+        let lines = bounded(&line);
+        assert!(
+            lines[0].starts_with("spec: Invalid value") && lines[0].ends_with("field is immutable")
+        );
+        assert!(lines[0].len() < 500);
+        assert_eq!(lines[1..], ["use a new name"]);
+    }
+}

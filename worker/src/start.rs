@@ -1,0 +1,102 @@
+//! From the arguments to an exit code.
+
+use crate::app::{App, who};
+use crate::cli::{Cli, Command, Format};
+use crate::help;
+use crate::output::{Exit, Shown, Text, check_written, exit_after};
+use clap::{ArgMatches, FromArgMatches};
+use opentelemetry::KeyValue;
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::span_attribute;
+use slipway_policy::identity::Label;
+
+pub fn main() -> Exit {
+    let parsed = help::command().try_get_matches();
+    let (cli, matches) = match parsed.and_then(|it| Ok((Cli::from_arg_matches(&it)?, it))) {
+        Ok(parsed) => parsed,
+        Err(error) => return usage_error(&error),
+    };
+    // Both kube and Temporal use the process's default. ring is the only provider that is built in.
+    #[expect(deprecated, reason = "only for its lack of post-quantum key exchange")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let (format, (name, arguments)) =
+        (cli.global.output, matches.subcommand().unwrap_or(("", &matches)));
+    if let Err(failure) = check(&cli, arguments) {
+        return Shown::from(failure).print(if format == Format::Json {
+            format
+        } else {
+            Format::Text
+        });
+    }
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build();
+    let runtime = match runtime {
+        Ok(runtime) => runtime,
+        Err(error) => return Shown::from(Code::Unavailable.because(error)).print(format),
+    };
+    let exit = runtime.block_on(async {
+        let attributes = attributes(&cli, arguments);
+        let app = match App::new(cli.global, &cli.command) {
+            Ok(app) => app,
+            Err(failure) => return Shown::from(failure).print(format),
+        };
+        let context =
+            || app.context_name().map(|name| KeyValue::new(span_attribute::CONTEXT, name));
+        let attributes = || attributes.into_iter().chain(context()).collect();
+        let shown =
+            app.telemetry.traced(name, attributes, crate::commands::run(&app, cli.command)).await;
+        let exit = shown.aimed(|command| app.aimed(command)).print(format);
+        app.telemetry.flush().await;
+        exit
+    });
+    // A read of the terminal, or an export to a dead collector, must not hold up the exit.
+    runtime.shutdown_background();
+    exit
+}
+
+fn is_preview(cli: &Cli, arguments: &ArgMatches) -> bool {
+    let has = |flag| matches!(arguments.try_get_one(flag), Ok(Some(true)));
+    matches!(cli.command, Command::Plan(_)) || has("preview") || has("plan")
+}
+
+fn check(cli: &Cli, arguments: &ArgMatches) -> Result<(), Failure> {
+    match cli.global.output == Format::Markdown && !is_preview(cli, arguments) {
+        true => Err(Code::InvalidInput
+            .because("-o markdown is for `plan`, `teardown --preview` and `batch --plan`")),
+        false => Ok(()),
+    }
+}
+
+/// Of the command's own span.
+fn attributes(cli: &Cli, arguments: &ArgMatches) -> Vec<KeyValue> {
+    let stack = arguments.try_get_one::<Label>("stack").ok().flatten();
+    let all = [
+        Some(KeyValue::new(span_attribute::CALLER, who())),
+        stack.map(|stack| KeyValue::new(span_attribute::STACK, stack.to_string())),
+        is_preview(cli, arguments).then(|| KeyValue::new(span_attribute::PREVIEW, true)),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+/// With `-o json`, even a usage error is one JSON document.
+fn usage_error(error: &clap::Error) -> Exit {
+    let words: Vec<String> =
+        std::env::args_os().map(|it| it.to_string_lossy().into_owned()).collect();
+    let is_flag = |pair: &[String]| ["-o", "--output"].contains(&&*pair[0]) && pair[1] == "json";
+    let is_joined = |word: &String| ["-ojson", "-o=json", "--output=json"].contains(&word.as_str());
+    let wants_json = words.windows(2).any(is_flag)
+        || words.iter().any(is_joined)
+        || std::env::var_os("SLIPWAY_OUTPUT").is_some_and(|form| form == "json");
+    let format = if wants_json { Format::Json } else { Format::Text };
+    if let Some(pointer) = help::habit(error, &words) {
+        return Shown::from(Code::InvalidInput.because(pointer)).print(format);
+    }
+    let printed = error.print();
+    if !error.use_stderr() {
+        return exit_after(check_written(printed), Exit::Done);
+    }
+    let text = error.to_string();
+    let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+    Shown { failure: Text::default(), ..Shown::from(Code::InvalidInput.because(cause)) }
+        .print(format)
+}

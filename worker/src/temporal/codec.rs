@@ -1,0 +1,314 @@
+//! Temporal's remote codec protocol: `POST /encode` and `POST /decode`, with payloads as JSON.
+
+use crate::output::{report::warning_line, say};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::future::{BoxFuture, FutureExt};
+use reqwest::StatusCode;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use serde::{Deserialize, Serialize};
+use slipway_activities::cluster::with_causes;
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::{codec_encoding, missing_codec};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use temporalio_common::data_converters::{
+    DataConverter, DefaultFailureConverter, PayloadCodec, PayloadConversionError, PayloadConverter,
+    SerializationContextData,
+};
+use temporalio_common::protos::temporal::api::common::v1::Payload;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+type Converted = BoxFuture<'static, Result<Vec<Payload>, PayloadConversionError>>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Party {
+    Command,
+    Worker,
+}
+
+#[derive(Clone)]
+pub struct RemoteCodec {
+    client: reqwest::Client,
+    endpoint: String,
+    /// Without the parts of its URL that may hold a credential.
+    pub address: String,
+    party: Party,
+    is_down: Arc<AtomicBool>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    Encode,
+    Decode,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Body {
+    payloads: Vec<Encoded>,
+}
+
+/// A payload in protobuf's JSON form.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Encoded {
+    metadata: BTreeMap<String, String>,
+    data: String,
+}
+
+impl From<&Payload> for Encoded {
+    fn from(payload: &Payload) -> Self {
+        let metadata =
+            payload.metadata.iter().map(|(key, it)| (key.clone(), BASE64_STANDARD.encode(it)));
+        Self { metadata: metadata.collect(), data: BASE64_STANDARD.encode(&payload.data) }
+    }
+}
+
+impl TryFrom<Encoded> for Payload {
+    type Error = base64::DecodeError;
+
+    fn try_from(Encoded { metadata, data }: Encoded) -> Result<Self, Self::Error> {
+        let metadata = metadata.into_iter().map(|(key, it)| Ok((key, BASE64_STANDARD.decode(it)?)));
+        let metadata = metadata.collect::<Result<_, Self::Error>>()?;
+        Ok(Self { metadata, data: BASE64_STANDARD.decode(data)?, ..Self::default() })
+    }
+}
+
+/// The header of a trace is read by the SDKs' interceptors, which use no codec.
+fn is_trace_header(payload: &Payload) -> bool {
+    let is_known =
+        |name: &String| ["traceparent", "tracestate", "baggage"].contains(&name.as_str());
+    serde_json::from_slice::<BTreeMap<String, String>>(&payload.data)
+        .is_ok_and(|carrier| carrier.contains_key("traceparent") && carrier.keys().all(is_known))
+}
+
+impl RemoteCodec {
+    pub fn new(
+        endpoint: &str,
+        auth: Option<&str>,
+        namespace: &str,
+        party: Party,
+    ) -> Result<Self, Failure> {
+        let invalid = |why: &str| Code::InvalidInput.because(why);
+        let endpoint =
+            endpoint.trim().replace("{namespace}", namespace).trim_end_matches('/').to_owned();
+        let url = reqwest::Url::parse(&endpoint)
+            .ok()
+            .filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url =
+            url.ok_or_else(|| invalid("TEMPORAL_CODEC_ENDPOINT is not an http or https URL"))?;
+        let mut headers =
+            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        headers.extend(
+            namespace
+                .parse()
+                .ok()
+                .map(|it| (reqwest::header::HeaderName::from_static("x-namespace"), it)),
+        );
+        if let Some(auth) = auth.map(str::trim).filter(|auth| !auth.is_empty()) {
+            let value =
+                auth.parse().map_err(|_| invalid("TEMPORAL_CODEC_AUTH is not a valid header"))?;
+            headers.insert(AUTHORIZATION, value);
+        }
+        // A redirect would take plain payloads to a server that nobody named.
+        let mut client = reqwest::Client::builder()
+            .default_headers(headers)
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(PATIENCE)
+            .no_proxy();
+        if let Some(proxy) =
+            endpoint.parse().ok().and_then(|it| slipway_activities::cluster::proxy_for(&it))
+        {
+            client = client.proxy(
+                reqwest::Proxy::all(proxy)
+                    .map_err(|_| invalid("the codec's proxy is not a URL"))?,
+            );
+        }
+        if url.scheme() == "http" {
+            client = client.tls_certs_only([]);
+        }
+        let client = client.build().map_err(|error| invalid(&with_causes(&error)))?;
+        Ok(Self {
+            client,
+            endpoint,
+            address: url.origin().ascii_serialization(),
+            party,
+            is_down: Arc::default(),
+        })
+    }
+
+    /// An outage is `Unavailable`. Any other failure would only come again.
+    async fn ask(
+        &self,
+        direction: Direction,
+        payloads: &[Payload],
+    ) -> Result<Vec<Payload>, Failure> {
+        let verb = if direction == Direction::Encode { "encode" } else { "decode" };
+        let failed = |code: Code, cause: String| {
+            code.because(format!("the codec at {} did not {verb}: {cause}", self.address))
+        };
+        let outage =
+            |error: reqwest::Error| failed(Code::Unavailable, with_causes(&error.without_url()));
+        let body =
+            serde_json::json!(Body { payloads: payloads.iter().map(Encoded::from).collect() });
+        let response = self
+            .client
+            .post(format!("{}/{verb}", self.endpoint))
+            .body(body.to_string())
+            .send()
+            .await;
+        let response = response.map_err(outage)?;
+        let code = match response.status() {
+            status if status.is_success() => None,
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => Some(Code::Unavailable),
+            // A server's own error over a payload that it cannot decode must not stop the worker for good.
+            StatusCode::INTERNAL_SERVER_ERROR if direction == Direction::Decode => {
+                Some(Code::Rejected)
+            }
+            status if status.is_server_error() => Some(Code::Unavailable),
+            _ => Some(Code::Rejected),
+        };
+        // Its body may quote a payload.
+        if let Some(code) = code {
+            return Err(failed(code, format!("it answered {}", response.status())));
+        }
+        let body = serde_json::from_slice::<Body>(&response.bytes().await.map_err(outage)?).ok();
+        let converted =
+            body.and_then(|body| body.payloads.into_iter().map(|it| it.try_into().ok()).collect());
+        converted.filter(|converted: &Vec<Payload>| converted.len() == payloads.len()).ok_or_else(
+            || {
+                failed(
+                    Code::Rejected,
+                    "its answer is not the payloads that were asked for".to_owned(),
+                )
+            },
+        )
+    }
+
+    /// Nothing ever goes out unencoded in its place.
+    async fn ask_until_answered(
+        &self,
+        direction: Direction,
+        payloads: &[Payload],
+    ) -> Result<Vec<Payload>, Failure> {
+        let mut pause = Duration::from_millis(100);
+        loop {
+            match self.ask(direction, payloads).await {
+                Err(failure) if failure.code == Code::Unavailable => {
+                    if !self.is_down.swap(true, Ordering::Relaxed) {
+                        self.tell(&format!("{}; waiting for it", failure.message));
+                    }
+                }
+                answer => {
+                    if self.is_down.swap(false, Ordering::Relaxed) {
+                        self.tell(&format!("the codec at {} answers again", self.address));
+                    }
+                    return answer;
+                }
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    fn tell(&self, news: &str) {
+        match self.party {
+            Party::Command => say(warning_line(news)),
+            Party::Worker => tracing::warn!("{news}"),
+        }
+    }
+
+    fn convert(&self, direction: Direction, mut payloads: Vec<Payload>) -> Converted {
+        let codec = self.clone();
+        async move {
+            let is_due = |payload: &Payload| match direction {
+                Direction::Encode => !is_trace_header(payload),
+                Direction::Decode => codec_encoding(payload).is_some(),
+            };
+            let due: Vec<usize> = (0..payloads.len()).filter(|at| is_due(&payloads[*at])).collect();
+            if !due.is_empty() {
+                let asked: Vec<Payload> =
+                    due.iter().map(|at| std::mem::take(&mut payloads[*at])).collect();
+                let converted = codec.ask_until_answered(direction, &asked).await;
+                for (at, payload) in due.into_iter().zip(converted.map_err(conversion_error)?) {
+                    payloads[at] = payload;
+                }
+            }
+            Ok(payloads)
+        }
+        .boxed()
+    }
+
+    fn probe() -> Payload {
+        let metadata = [("encoding".to_owned(), b"json/plain".to_vec())].into();
+        Payload { metadata, data: br#""a probe from slipway""#.to_vec(), ..Payload::default() }
+    }
+
+    /// Returns once it answers.
+    pub async fn wait(&self) -> Result<(), Failure> {
+        self.ask_until_answered(Direction::Encode, &[Self::probe()]).await.map(drop)
+    }
+
+    /// Returns the encoding, or none if the codec has left the payload as it was.
+    pub async fn round_trip(&self) -> Result<Option<String>, Failure> {
+        let encoded = self.ask(Direction::Encode, &[Self::probe()]).await?;
+        if self.ask(Direction::Decode, &encoded).await? != [Self::probe()] {
+            let why =
+                format!("the codec at {} does not decode a payload to what it was", self.address);
+            return Err(Code::Rejected.because(why));
+        }
+        Ok(encoded.first().and_then(codec_encoding))
+    }
+}
+
+fn conversion_error(failure: Failure) -> PayloadConversionError {
+    PayloadConversionError::EncodingError(Box::new(failure))
+}
+
+impl PayloadCodec for RemoteCodec {
+    fn encode(&self, _: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
+        self.convert(Direction::Encode, payloads)
+    }
+
+    fn decode(&self, _: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
+        self.convert(Direction::Decode, payloads)
+    }
+}
+
+/// Only names the cause, where the SDK would say "wrong encoding".
+struct NoCodec(Party);
+
+impl PayloadCodec for NoCodec {
+    fn encode(&self, _: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
+        std::future::ready(Ok(payloads)).boxed()
+    }
+
+    fn decode(&self, context: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
+        // A workflow refuses such an input itself. An error here would have it tried for ever.
+        let is_ours =
+            self.0 == Party::Command || matches!(context, SerializationContextData::Activity(_));
+        let is_unreadable =
+            |it: &&Payload| serde_json::from_slice::<serde::de::IgnoredAny>(&it.data).is_err();
+        let encoding = payloads
+            .iter()
+            .filter(|it| is_ours && codec_encoding(it).is_some())
+            .find(is_unreadable);
+        let refusal =
+            encoding.and_then(codec_encoding).map(|it| conversion_error(missing_codec(&it)));
+        std::future::ready(refusal.map_or(Ok(payloads), Err)).boxed()
+    }
+}
+
+/// With a codec, failures' messages travel in payloads too.
+pub fn converter(codec: Option<RemoteCodec>, party: Party) -> DataConverter {
+    let (payloads, failures) =
+        (PayloadConverter::default(), DefaultFailureConverter::new(codec.is_some()));
+    match codec {
+        Some(codec) => DataConverter::new(payloads, failures, codec),
+        None => DataConverter::new(payloads, failures, NoCodec(party)),
+    }
+}

@@ -1,0 +1,57 @@
+//! Showing what a gate asks about, to the person who follows the workflow.
+
+use super::launch::Subject;
+use crate::output::Text;
+use crate::output::report::{body, next_lines};
+use slipway_contract::item::Action;
+use slipway_contract::progress::Progress;
+use slipway_contract::remedy::Remedy;
+use slipway_contract::report::Report;
+use slipway_policy::identity::Digest;
+use slipway_policy::text::counted;
+
+pub struct Gate {
+    pub shown: Text,
+    pub question: String,
+    /// The commands that answer it.
+    pub answers: Vec<String>,
+}
+
+impl Gate {
+    pub async fn of(
+        subject: Subject<'_>,
+        workflow_id: &str,
+        gate: &Digest,
+        progress: &Progress,
+    ) -> Self {
+        let Some(target) = subject.target() else {
+            let stage = progress.stage.as_ref().map(ToString::to_string).unwrap_or_default();
+            let answers =
+                ["approve", "reject"].map(|verb| format!("slipway {verb} {workflow_id}")).into();
+            return Self {
+                shown: Text::default(),
+                question: format!("Begin stage {stage}?"),
+                answers,
+            };
+        };
+        let mut plan = progress.plan.as_deref().cloned().unwrap_or_default();
+        plan.preview = true;
+        // The query's answer may be cut short, and the record has it whole.
+        if let Subject::Here(task) = subject
+            && let Ok(Some(whole)) = task.store().shown_at_gate(gate).await
+        {
+            plan.fill_in(whole);
+        }
+        plan.objects.retain(|item| item.action != Action::Unchanged);
+        let question = match plan.is_plan_of_deploy() {
+            true => "Carry out this plan?".to_owned(),
+            false => format!("Delete {}?", counted(plan.count(Action::Delete), "object")),
+        };
+        let answers = [Remedy::Approve, Remedy::Reject].map(|it| it.command(target)).into();
+        Self { shown: body(&Report { error: None, ..plan }), question, answers }
+    }
+
+    pub fn how_to_answer(&self, aim: impl Fn(&str) -> String) -> Text {
+        next_lines(&self.answers.iter().map(|command| aim(command)).collect::<Vec<_>>())
+    }
+}

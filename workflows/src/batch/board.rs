@@ -1,0 +1,112 @@
+//! How each stack and each stage stands, for the workflow and for its `progress` query.
+
+use slipway_contract::batch::{BatchInput, StackResult};
+use slipway_contract::progress::Progress;
+use slipway_contract::stage::StageResult;
+use slipway_policy::batch::{Graph, Standing};
+use slipway_policy::record::Undo;
+use std::collections::BTreeSet;
+
+#[derive(Default)]
+pub struct Board {
+    pub stacks: Vec<StackResult>,
+    pub stages: Vec<StageResult>,
+    /// The task queues that have not answered.
+    pub unpolled: BTreeSet<String>,
+    /// What the whole batch is doing, if that is not starting stacks.
+    pub phase: Option<String>,
+    graph: Graph,
+}
+
+impl Board {
+    pub fn opening(batch: &BatchInput, graph: &Graph) -> Self {
+        let mut board = Self { graph: graph.clone(), ..Self::default() };
+        if batch.continued.len() == batch.stacks.len() {
+            (board.stacks, board.stages) =
+                (batch.continued.clone(), batch.continued_stages.clone());
+            return board;
+        }
+        for stack in &batch.stacks {
+            let is_done = |earlier: &&StackResult| {
+                let has_release =
+                    matches!(earlier.rollback, None | Some(Undo::Unchanged | Undo::FirstDeploy));
+                earlier.standing == Standing::Succeeded && has_release && stack.is(earlier)
+            };
+            board.stacks.push(match batch.resume.iter().find(is_done) {
+                None => stack.result(Standing::Pending),
+                Some(earlier) => StackResult {
+                    reason: if earlier.reason.is_empty() {
+                        "done earlier"
+                    } else {
+                        &earlier.reason
+                    }
+                    .to_owned(),
+                    passed: earlier.passed && earlier.stage == stack.stage,
+                    bundle: earlier.bundle.clone(),
+                    outputs: earlier.outputs.clone(),
+                    ..stack.result(Standing::Succeeded)
+                },
+            });
+        }
+        let stages = batch.stages.iter().filter(|_| !batch.teardown && !batch.plan);
+        let pending = |name| StageResult {
+            name,
+            standing: Standing::Pending,
+            approval: None,
+            reason: String::new(),
+        };
+        board.stages = stages.map(|stage| pending(stage.name.clone())).collect();
+        board
+    }
+
+    pub fn standings(&self) -> Vec<Standing> {
+        self.stacks.iter().map(|stack| stack.standing).collect()
+    }
+
+    pub fn done(&self) -> usize {
+        let is_open =
+            |it: &&StackResult| matches!(it.standing, Standing::Pending | Standing::Running);
+        self.stacks.len() - self.stacks.iter().filter(is_open).count()
+    }
+
+    fn current_stage(&self) -> Option<&StageResult> {
+        self.stages.iter().find(|stage| stage.standing != Standing::Succeeded)
+    }
+
+    fn why_pending(&self, at: usize, standings: &[Standing]) -> String {
+        let stack = &self.stacks[at];
+        let ahead = self.current_stage().filter(|it| Some(&it.name) != stack.stage.as_ref());
+        let queue = stack.task_queue.as_ref().filter(|queue| self.unpolled.contains(*queue));
+        match (ahead, &self.phase, self.graph.unmet(at, standings), queue) {
+            (Some(stage), ..) => format!("waits for stage {}", stage.name),
+            (_, Some(phase), ..) => phase.clone(),
+            (.., Some(need), _) => format!("waits for {}", self.stacks[need]),
+            (.., Some(queue)) => format!("waits for a worker on task queue {queue}"),
+            _ => "waits for its turn".to_owned(),
+        }
+    }
+
+    pub fn add_to(&self, progress: Progress) -> Progress {
+        if self.stacks.is_empty() {
+            return progress;
+        }
+        let (mut stacks, standings) = (self.stacks.clone(), self.standings());
+        for (at, stack) in
+            stacks.iter_mut().enumerate().filter(|(_, it)| it.standing == Standing::Pending)
+        {
+            stack.reason = self.why_pending(at, &standings);
+        }
+        let is_busy = |it: &&StackResult| {
+            it.standing == Standing::Running || it.rollback == Some(Undo::Running)
+        };
+        Progress {
+            phase: self.phase.clone().unwrap_or_else(|| "batch".to_owned()),
+            stage: self.current_stage().map(|stage| stage.name.clone()),
+            waiting_for: self.stacks.iter().filter(is_busy).map(|it| it.name.to_string()).collect(),
+            done: self.done(),
+            total: stacks.len(),
+            stacks,
+            ..progress
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Removing the bundles that were stored for the stacks which a batch then skipped.
+
+use super::Fleet;
+use crate::queue::FIRST_TRY;
+use crate::run::report_of;
+use serde_json::json;
+use slipway_contract::activity::{Discard, StagedBundle};
+use slipway_contract::batch::{BatchStack, StackResult};
+use slipway_contract::source::Source;
+use slipway_policy::batch::Standing;
+use std::collections::BTreeMap;
+use std::time::Duration;
+use temporalio_workflow::{
+    ActivityOptions, LocalActivityOptions, RetryPolicy, WorkflowCancellationToken,
+};
+
+const STACKS_AT_ONCE: usize = 100;
+const PATIENCE: Duration = Duration::from_secs(120);
+const SUMMARY: &str = "remove the bundles of skipped stacks";
+
+impl Fleet<'_> {
+    /// Returns a warning for each task queue where some remain.
+    pub(super) async fn discard_skipped(&self, results: &[StackResult]) -> Vec<String> {
+        let mut by_queue: BTreeMap<Option<&str>, Vec<StagedBundle>> = BTreeMap::new();
+        for at in (0..results.len()).filter(|at| results[*at].standing == Standing::Skipped) {
+            if let Some(staged) = staged(&self.batch.stacks[at]) {
+                by_queue.entry(self.queue_of(at)).or_default().push(staged);
+            }
+        }
+        if by_queue.is_empty()
+            || self.batch.plan
+            || self.batch.teardown
+            || !self.ctx.patched("discard-skipped")
+        {
+            return Vec::new();
+        }
+        let mut warnings = Vec::new();
+        for (queue, staged) in by_queue {
+            for some in staged.chunks(STACKS_AT_ONCE) {
+                if let Some(failure) = self.discard(queue, some).await.error {
+                    warnings.push(format!(
+                        "skipped stacks still have their stored bundles: {}",
+                        failure.message
+                    ));
+                    break;
+                }
+            }
+        }
+        warnings
+    }
+
+    async fn discard(
+        &self,
+        queue: Option<&str>,
+        staged: &[StagedBundle],
+    ) -> slipway_contract::report::Report {
+        let once = RetryPolicy::builder().maximum_attempts(1).build();
+        let result = match queue {
+            None => {
+                let options = LocalActivityOptions::builder()
+                    .start_to_close_timeout(PATIENCE)
+                    .retry_policy(once)
+                    .cancellation_token(WorkflowCancellationToken::new())
+                    .summary(SUMMARY.to_owned());
+                self.ctx.execute_local_activity(Discard, json!(staged), options.build()).await
+            }
+            Some(queue) => {
+                let options = ActivityOptions::with_start_to_close_timeout(PATIENCE)
+                    .task_queue(queue.to_owned())
+                    .schedule_to_start_timeout(FIRST_TRY.0)
+                    .retry_policy(once)
+                    .cancellation_token(WorkflowCancellationToken::new())
+                    .summary(SUMMARY.to_owned());
+                self.ctx.execute_activity(Discard, json!(staged), options.build()).await
+            }
+        };
+        result.unwrap_or_else(report_of)
+    }
+}
+
+/// Only a stack that is pinned to its record was staged for this batch.
+fn staged(stack: &BatchStack) -> Option<StagedBundle> {
+    let input = stack.deploy().ok().filter(|input| input.target.record_uid.is_some())?;
+    let Source::Bundle(bundle) = input.manifests.source else { return None };
+    Some(StagedBundle { target: input.target, bundle })
+}

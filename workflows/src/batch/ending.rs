@@ -1,0 +1,104 @@
+//! A batch's result.
+
+use super::Fleet;
+use slipway_contract::batch::StackResult;
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::remedy::Remedy;
+use slipway_contract::report::Report;
+use slipway_policy::batch::Standing;
+use slipway_policy::record::{Outcome, Undo};
+use slipway_policy::text::some_of;
+
+const MOST_SUGGESTED: usize = 10;
+
+impl Fleet<'_> {
+    /// `stopped` is why the batch as a whole went no further, if that was not its stacks' failures.
+    pub(super) fn conclude(&self, stopped: Option<Failure>) -> Report {
+        self.skip_the_rest(stopped.as_ref());
+        let (stacks, stages) = self.board(|board| (board.stacks.clone(), board.stages.clone()));
+        let count = |wanted| stacks.iter().filter(|stack| stack.standing == wanted).count();
+        let result = match (stopped, count(Standing::Failed), count(Standing::Skipped)) {
+            (None, 0, 0) => Ok(()),
+            _ if self.is_cancelled() => Err(Failure::cancelled()),
+            (Some(failure), ..) => Err(failure),
+            (None, failed, skipped) => Err(Code::BatchFailed.because(format!(
+                "{} succeeded, {failed} failed, {skipped} skipped",
+                count(Standing::Succeeded)
+            ))),
+        };
+        let events = self.ctx.state(|workflow| workflow.as_ref().progress.events.clone());
+        let mut report = Report { events, stages, ..self.report.clone() };
+        if stacks.iter().any(|stack| stack.kept_something) {
+            report.outcome = Outcome::Retained;
+        }
+        let is_troubled = |it: &StackResult| {
+            let is_stranded = matches!(it.rollback, Some(Undo::Failed | Undo::Unreachable));
+            (it.standing == Standing::Failed && !it.unreachable) || it.kept_something || is_stranded
+        };
+        let troubled =
+            stacks.iter().zip(&self.batch.stacks).filter(|(result, _)| is_troubled(result));
+        let troubled =
+            troubled.filter_map(|(_, stack)| stack.teardown().ok().filter(|_| !self.batch.plan));
+        for input in troubled.take(MOST_SUGGESTED) {
+            report.offer(&Remedy::Status, &input.target);
+        }
+        report.conclude(result.map_err(|failure| failure.showing(way_back_in_words(&stacks))));
+        Report { stacks, ..report }
+    }
+
+    fn skip_the_rest(&self, stopped: Option<&Failure>) {
+        let (batch, is_cancelled) = (&self.batch, self.is_cancelled());
+        self.board_mut(|board| {
+            let standings = board.standings();
+            let failed_stage = board
+                .stages
+                .iter()
+                .find(|it| it.standing == Standing::Failed)
+                .map(|it| it.name.clone());
+            for (at, stack) in board.stacks.iter_mut().enumerate() {
+                if stack.rollback == Some(Undo::Pending) {
+                    (stack.rollback, stack.rollback_reason) =
+                        (Some(Undo::Failed), "the batch was cancelled".to_owned());
+                }
+                if stack.standing != Standing::Pending {
+                    continue;
+                }
+                (stack.standing, stack.counts) = (Standing::Skipped, Default::default());
+                stack.reason = match (self.graph.unmet(at, &standings), &failed_stage) {
+                    (_, Some(stage)) if !is_cancelled => format!("stage {stage} did not pass"),
+                    _ if stopped.is_some() && !is_cancelled => "the batch was refused".to_owned(),
+                    (Some(first), _) => {
+                        format!("{} had to succeed first", batch.stacks[first].name)
+                    }
+                    _ if is_cancelled => "the batch was cancelled".to_owned(),
+                    _ => format!(
+                        "not started: more failed than maxFailures ({})",
+                        batch.max_failures
+                    ),
+                };
+            }
+            for stage in board.stages.iter_mut().filter(|it| it.standing == Standing::Pending) {
+                stage.standing = Standing::Skipped;
+            }
+            board.phase = None;
+        });
+    }
+}
+
+fn way_back_in_words(stacks: &[StackResult]) -> Vec<String> {
+    let line = |(undo, words): (Undo, &str)| {
+        let is_meant = |it: &&StackResult| {
+            it.rollback == Some(undo) || (undo == Undo::Unreachable && it.unreachable)
+        };
+        let meant: Vec<_> = stacks.iter().filter(is_meant).collect();
+        (!meant.is_empty()).then(|| format!("{words}: {}", some_of(meant)))
+    };
+    let lines = [
+        (Undo::RolledBack, "rolled back"),
+        (Undo::PassedOver, "passed over, since someone else has changed it"),
+        (Undo::FirstDeploy, "left in place, as a first deploy"),
+        (Undo::Unreachable, "could not be reached"),
+        (Undo::Failed, "could not be rolled back"),
+    ];
+    lines.into_iter().filter_map(line).collect()
+}

@@ -1,0 +1,121 @@
+//! Returning the stacks that a failed batch has changed, last first.
+//!
+//! Each is a `slipway.Rollback` with `undo`, which decides from the stack's own record. So it is
+//! right even for a deploy whose result was lost.
+
+use super::Fleet;
+use super::walk::{Leg, first_cause};
+use serde_json::Value;
+use slipway_contract::batch::StackResult;
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::{Applying, DeployInput, RollbackInput, RollbackOptions};
+use slipway_contract::report::Report;
+use slipway_contract::{Input, workflow};
+use slipway_policy::batch::{Graph, Standing};
+use slipway_policy::record::Undo;
+use slipway_policy::text::{shortened, some_of};
+
+struct Back(Graph);
+
+impl Leg for Back {
+    const MAY_PAUSE: bool = false;
+
+    fn graph<'a>(&'a self, _: &'a Fleet) -> &'a Graph {
+        &self.0
+    }
+
+    /// However one stack's way back ends, the others go on.
+    fn standings(&self, fleet: &Fleet) -> Vec<Standing> {
+        let standing = |stack: &StackResult| match stack.rollback {
+            Some(Undo::Pending) => Standing::Pending,
+            Some(Undo::Running) => Standing::Running,
+            _ => Standing::Succeeded,
+        };
+        fleet.board(|board| board.stacks.iter().map(standing).collect())
+    }
+
+    fn max_failures(&self, _: &Fleet) -> usize {
+        usize::MAX
+    }
+
+    fn child(
+        &self,
+        fleet: &Fleet,
+        stack: usize,
+    ) -> Result<(&'static str, &'static str, Value), Failure> {
+        let DeployInput { target, applying, patience, options, .. } =
+            fleet.batch.stacks[stack].deploy()?;
+        let options = RollbackOptions {
+            undo: fleet.result(stack).workflow_id,
+            no_wait: options.no_wait,
+            message: Some(format!("batch {} failed", fleet.ctx.workflow_id())),
+            ..RollbackOptions::default()
+        };
+        let applying =
+            Applying { let_kro_delete: Vec::new(), rerun_failed_jobs: false, ..applying };
+        Ok((
+            workflow::ROLLBACK,
+            "rollback",
+            RollbackInput { target, applying, patience, options }.to_json(),
+        ))
+    }
+
+    fn started(&self, result: &mut StackResult, _: String) {
+        result.rollback = Some(Undo::Running);
+    }
+
+    fn ended(&self, result: &mut StackResult, report: &Report) {
+        let (undo, reason) = match (report.undo, &report.error) {
+            (Some(undo @ Undo::PassedOver), _) => {
+                (undo, "someone has deployed it or torn it down since".to_owned())
+            }
+            (Some(undo @ Undo::FirstDeploy), _) => {
+                (undo, "it has no earlier revision, and is left in place".to_owned())
+            }
+            (Some(undo), _) => (undo, "it has none of this release's changes".to_owned()),
+            (None, None) if report.would_prune.is_empty() => (Undo::RolledBack, String::new()),
+            (None, None) => {
+                let left = some_of(report.would_prune.iter().map(|item| &item.key));
+                (Undo::RolledBack, format!("it does not prune, so it left in place: {left}"))
+            }
+            (None, Some(failure)) => match failure.code {
+                Code::Superseded if report.revision.is_none() => {
+                    (Undo::PassedOver, first_cause(failure))
+                }
+                Code::Unavailable => (Undo::Unreachable, first_cause(failure)),
+                _ => (Undo::Failed, first_cause(failure)),
+            },
+        };
+        (result.rollback, result.rollback_reason) = (Some(undo), shortened(&reason, 200));
+    }
+
+    fn unreachable(&self, result: &mut StackResult, why: &Failure) {
+        (result.rollback, result.rollback_reason) = (Some(Undo::Unreachable), why.message.clone());
+    }
+}
+
+impl Fleet<'_> {
+    pub(super) async fn roll_back(&mut self) {
+        let is_due = self.board_mut(|board| {
+            for stack in board.stacks.iter_mut().filter(|stack| stack.workflow_id.is_some()) {
+                stack.rollback = Some(Undo::Pending);
+            }
+            board.stacks.iter().any(|stack| stack.rollback.is_some())
+        });
+        if !is_due {
+            return;
+        }
+        self.note("rolling back");
+        self.board_mut(|board| board.phase = Some("rolling back".to_owned()));
+        let back = Back(self.graph.reversed());
+        let mut stages: Vec<_> =
+            self.batch.stages.iter().map(|it| self.batch.members(Some(&it.name))).collect();
+        if stages.is_empty() {
+            stages.push(self.batch.members(None));
+        }
+        for mut members in stages.into_iter().rev() {
+            members.reverse();
+            self.walk(&back, &members).await;
+        }
+    }
+}

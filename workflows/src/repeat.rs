@@ -1,0 +1,70 @@
+//! A retry, a rollback and a restore. Each asks the record what to do, and then is that deploy or teardown.
+
+use crate::call::{Calling, Retries};
+use crate::operation::Operation;
+use crate::run::{Run, end, refuse};
+use crate::{deploy, teardown};
+use serde_json::Value;
+use slipway_contract::Input;
+use slipway_contract::call::{Call, Choice, ChooseRestore, ChooseRetry, ChooseRollback};
+use slipway_contract::failure::Code;
+use slipway_contract::input::TeardownInput;
+use slipway_contract::record::Request;
+use slipway_contract::remedy::Remedy;
+use slipway_contract::report::Report;
+use slipway_policy::record::Verb;
+use temporalio_workflow::{WorkflowContext, WorkflowResult};
+
+pub async fn retry<W: Operation>(ctx: &WorkflowContext<W>, json: Value) -> WorkflowResult<Report> {
+    run_choice::<ChooseRetry, W>(ctx, json).await
+}
+
+pub async fn rollback<W: Operation>(
+    ctx: &WorkflowContext<W>,
+    json: Value,
+) -> WorkflowResult<Report> {
+    run_choice::<ChooseRollback, W>(ctx, json).await
+}
+
+pub async fn restore<W: Operation>(
+    ctx: &WorkflowContext<W>,
+    json: Value,
+) -> WorkflowResult<Report> {
+    run_choice::<ChooseRestore, W>(ctx, json).await
+}
+
+async fn run_choice<C: Call<Output = Choice>, W: Operation>(
+    ctx: &WorkflowContext<W>,
+    json: Value,
+) -> WorkflowResult<Report> {
+    let input = match C::Input::parse(&json) {
+        Ok(input) => input,
+        Err(failure) => return refuse(ctx, Verb::Deploy, failure),
+    };
+    let profile = ctx.state(|workflow| workflow.as_ref().profile);
+    let choice =
+        Calling::new("read the record", profile, Retries::Profile).run::<C, W>(ctx, &input).await;
+    let (mut request, notes, warnings) = match choice {
+        Err(report) | Ok(Choice::Done(report)) => return end(ctx, *report),
+        Ok(Choice::Run { request, notes, warnings }) => (request, notes, warnings),
+        Ok(Choice::Confirm(target)) if json["yes"] == true => {
+            let input =
+                TeardownInput { target, options: Default::default(), escapes: Default::default() };
+            (Request::Teardown(Box::new(input)), Vec::new(), Vec::new())
+        }
+        Ok(Choice::Confirm(target)) => {
+            let why = "the stack is half deleted and its record is lost, so to go on with its teardown needs a yes";
+            let begun = Report::new(Verb::Teardown, Some(&target.stack));
+            let mut report = Report::failed(Some(begun), Code::InvalidInput.because(why));
+            report.offer(&Remedy::PreviewTeardown, &target);
+            return end(ctx, report);
+        }
+    };
+    let mut run = Run::new(ctx, request.verb(), request.target_mut().clone());
+    run.report.warnings = warnings;
+    notes.iter().for_each(|note| run.note(note));
+    match request {
+        Request::Deploy(input) => deploy::carry_out(run, *input).await,
+        Request::Teardown(input) => teardown::carry_out(run, *input).await,
+    }
+}
