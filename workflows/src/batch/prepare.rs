@@ -105,6 +105,15 @@ impl Fleet<'_> {
             let calling =
                 self.calling("check the stacks".to_owned(), queue.as_deref(), Retries::Profile);
             let prepared = calling.run::<PrepareBatch, _>(self.ctx, &PrepareInput { work }).await;
+            let prepared = prepared.map_err(|mut report| {
+                // Each cluster's worker may have the same name for its own context.
+                let stacks = members.iter().map(|at| &self.batch.stacks[*at]);
+                let mut unnamed = stacks.filter(|stack| stack.context.is_none());
+                if let Some(queue) = unnamed.find_map(|stack| stack.task_queue.as_ref()) {
+                    report.error = report.error.map(|it| it.about(format!("task queue {queue}")));
+                }
+                report
+            });
             prepared.map(|all| members.iter().copied().zip(all).collect::<Vec<_>>())
         };
         let (mut prepared, mut verdict) = (Vec::new(), Ok(()));
