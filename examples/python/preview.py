@@ -1,4 +1,4 @@
-"""Another team's workflow: it builds a preview environment out of Slipway's parts, and removes it.
+"""A workflow that builds a preview environment out of Slipway's activities, and removes it.
 
 With TEMPORAL_ADDRESS set and `slipway worker` running:
 
@@ -11,6 +11,7 @@ import json
 import os
 import sys
 from datetime import timedelta
+from typing import Any
 
 from temporalio import workflow
 from temporalio.client import Client
@@ -25,31 +26,37 @@ with workflow.unsafe.imports_passed_through():
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+Json = dict[str, Any]
 
-def manifest(kind: str, name: str, **fields) -> dict:
+
+def manifest(kind: str, name: str, **fields: object) -> Json:
     return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, **fields}
 
 
 @workflow.defn
 class Preview:
     @workflow.run
-    async def run(self, name: str, slipway_queue: str) -> dict:
-        async def activity(activity_type: str, **fields) -> dict:
-            return await workflow.execute_activity(
+    async def run(self, name: str, slipway_queue: str) -> Json:
+        async def activity(activity_type: str, **fields: object) -> Json:
+            report: Json = await workflow.execute_activity(
                 activity_type,
                 {"stack": name, **fields},
                 task_queue=slipway_queue,
                 start_to_close_timeout=timedelta(minutes=20),
                 heartbeat_timeout=timedelta(seconds=60),
             )
+            return report
 
-        async def apply(*documents: dict) -> dict:
+        async def apply(*documents: Json) -> Json:
             source = {"documents": [manifest("Namespace", name), *documents]}
             return await activity("slipway.Apply", source=source, namespace=name)
 
-        async def child(workflow_type: str, **fields) -> dict:
+        async def child(workflow_type: str, **fields: object) -> Json:
             stack = {"stack": f"{name}-app", **fields}
-            return await workflow.execute_child_workflow(workflow_type, stack, task_queue=slipway_queue)
+            report: Json = await workflow.execute_child_workflow(
+                workflow_type, stack, task_queue=slipway_queue
+            )
+            return report
 
         database = manifest("Service", "db", spec={"ports": [{"port": 5432}]})
         await apply(database)
@@ -78,7 +85,9 @@ async def main(name: str) -> None:
     arguments = [name, os.environ.get("SLIPWAY_TASK_QUEUE", "slipway")]
     queue = f"preview-{name}"
     async with Worker(client, task_queue=queue, workflows=[Preview]):
-        reports = await client.execute_workflow(Preview.run, args=arguments, id=queue, task_queue=queue)
+        reports = await client.execute_workflow(
+            Preview.run, args=arguments, id=queue, task_queue=queue
+        )
     print(json.dumps(reports, indent=2))
 
 

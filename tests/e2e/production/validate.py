@@ -1,4 +1,4 @@
-"""Reads {"schemas", "valid", "invalid"}, and fails if a schema misjudges a [name, document] pair."""
+"""Reads {"schemas", "valid", "invalid"}, and fails if a schema misjudges a [name, document]."""
 
 import json
 import sys
@@ -15,7 +15,9 @@ def errors(name, document):
     if "toml" in document:
         document = tomllib.loads(document["toml"])
     validator = Draft202012Validator(cases["schemas"][name])
-    return [f"{name}: {error.json_path}: {error.message}" for error in validator.iter_errors(document)]
+    return [
+        f"{name}: {error.json_path}: {error.message}" for error in validator.iter_errors(document)
+    ]
 
 
 faults = [error for case in cases["valid"] for error in errors(*case)]
