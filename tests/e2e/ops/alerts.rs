@@ -32,6 +32,18 @@ fn a_new_worker_counts_a_retained_stack_from_its_record_until_it_is_dismissed() 
 }
 
 #[test]
+fn a_worker_that_has_done_nothing_has_the_series_whose_absence_means_no_worker() {
+    let alerts = slipway_tests::repository().join("config/monitoring/alerts.yaml");
+    let alerts = std::fs::read_to_string(alerts).or_fail();
+    let series = alerts.split_once("absent(").and_then(|(_, rest)| rest.split_once(')'));
+    let (series, _) = series.expect("an alert looks for an absence");
+    let t = Case::new("idle");
+    let worker = t.worker_with(|worker| worker.args(&["--listen", ANY_PORT]));
+    let (_, metrics) = Endpoints::of(&worker).get("/metrics");
+    assert!(metrics.lines().any(|line| line == format!("{series} 0")), "{metrics}");
+}
+
+#[test]
 fn a_list_of_all_contexts_says_which_it_could_not_read() {
     let t = Case::new("all-contexts");
     t.create_namespace();
