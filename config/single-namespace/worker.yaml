@@ -4,9 +4,20 @@ metadata: {name: slipway}
 data:
   TEMPORAL_ADDRESS: temporal-frontend.temporal:7233
   TEMPORAL_NAMESPACE: default
-  # Each install needs a task queue, or a Temporal namespace, of its own.
-  SLIPWAY_TASK_QUEUE: slipway
-  SLIPWAY_LOG_FORMAT: json
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: slipway-settings}
+data:
+  # config/slipway.example.toml has every key.
+  config.toml: |
+    # Each install needs a task queue, or a Temporal namespace, of its own.
+    task-queue = "slipway"
+    log-format = "json"
+
+    [sources]
+    # The repositories and registries from which a workflow may make the worker read.
+    urls = []
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -26,16 +37,17 @@ spec:
       # A Service's variables could pass for SLIPWAY_* or TEMPORAL_* settings.
       enableServiceLinks: false
       securityContext:
+        # With no runAsUser: the image has a user, and OpenShift insists on picking its own.
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: worker
           # Replace it with your own build: --image slipway=IMAGE
           image: slipway:0.1.0
+          # If your commands say --context NAME for this cluster, add --context=NAME here too.
           args: [worker]
           env:
+            - {name: SLIPWAY_CONFIG, value: /etc/slipway/config.toml}
             - {name: SLIPWAY_LISTEN, value: "0.0.0.0:9464"}
             - name: SLIPWAY_RECORD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
@@ -53,6 +65,16 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          # Charts, repositories and artifacts are unpacked here.
-          volumeMounts: [{name: scratch, mountPath: /tmp}]
-      volumes: [{name: scratch, emptyDir: {sizeLimit: 2Gi}}]
+          volumeMounts:
+            - {name: settings, mountPath: /etc/slipway, readOnly: true}
+            # Charts, repositories and artifacts are unpacked here.
+            - {name: scratch, mountPath: /tmp}
+            - {name: home, mountPath: /home/slipway}
+            # The usual place, since a file that KUBECONFIG names would have to exist.
+            - {name: kubeconfig, mountPath: /home/slipway/.kube, readOnly: true}
+      volumes:
+        - {name: settings, configMap: {name: slipway-settings}}
+        - {name: scratch, emptyDir: {sizeLimit: 2Gi}}
+        - {name: home, emptyDir: {sizeLimit: 256Mi}}
+        # Under the key `config`. It takes the place of the pod's account, so list this cluster too.
+        - {name: kubeconfig, secret: {secretName: slipway-kubeconfig, optional: true}}

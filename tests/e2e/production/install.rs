@@ -43,7 +43,8 @@ fn install(t: &Case, folder: &str, flags: &[&str]) {
     t.command(&deploy).args(flags).run().succeeds();
 }
 
-/// No pod really runs here, so this runs the pod's command, with its variables and its account.
+/// No pod really runs here, so this runs the pod's command, with its variables, its settings file
+/// and its account. `image.rs` runs the pod itself.
 fn run_pod(t: &Case, namespace: &str) -> (Running, Access) {
     let pod = t.list(&format!("Pod/{namespace}")).remove(0);
     let container = pod.at("/spec/containers/0");
@@ -51,6 +52,12 @@ fn run_pod(t: &Case, namespace: &str) -> (Running, Access) {
     let account = pod.text_or_empty("/spec/serviceAccountName");
     let access = t.access_as(&format!("ServiceAccount/{namespace}/{account}"));
     assert_eq!(container["args"], json!(["worker"]));
+    // OpenShift refuses a pod that picks its own user.
+    for security in [pod.at("/spec/securityContext"), container.at("/securityContext")] {
+        assert_eq!([&security["runAsUser"], &security["runAsGroup"]], [&Value::Null; 2]);
+    }
+    let settings = t.get(&format!("ConfigMap/{namespace}/slipway-settings"));
+    let settings = settings.text("/data/config.toml").expect("a settings file");
     let worker = t.worker_with(|mut worker| {
         for variable in container.items("/env") {
             let field = variable.text("/valueFrom/fieldRef/fieldPath");
@@ -58,7 +65,7 @@ fn run_pod(t: &Case, namespace: &str) -> (Running, Access) {
             let value = field.unwrap_or(variable.text_or_empty("/value"));
             worker = worker.env(variable.text_or_empty("/name"), value);
         }
-        worker.env("SLIPWAY_LISTEN", ANY_PORT).access(&access)
+        worker.env("SLIPWAY_LISTEN", ANY_PORT).settings(settings).access(&access)
     });
     for probe in ["/livenessProbe/httpGet/path", "/readinessProbe/httpGet/path"] {
         Endpoints::of(&worker).await_status(container.text_or_empty(probe), 200);

@@ -2,10 +2,11 @@
 
 pub mod activities;
 mod clusters;
-mod collector;
+pub mod collector;
 mod doctor;
 pub mod endpoints;
-mod fronts;
+pub mod fronts;
+mod image;
 mod install;
 mod python;
 mod temporal_access;
