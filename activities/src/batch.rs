@@ -97,14 +97,24 @@ impl<'a> Bundles<'a> {
     }
 
     /// Puts each bundle into its stack's record. None for one that was read from there.
-    pub async fn store(&self, began: Instant) -> Result<Vec<Option<Pin>>, Failure> {
+    pub async fn store(
+        &self,
+        began: Instant,
+        is_staged: bool,
+    ) -> Result<Vec<Option<Pin>>, Failure> {
         let one = async |at: usize| {
             let (task, input, pinned) = &self.stacks[at];
             if pinned.provenance().is_none() {
                 return Ok(None);
             }
-            let stored =
-                pinned.stage_for(task, input, crate::session::read_pinned(task).await?).await?;
+            let stored = crate::session::read_pinned(task).await?;
+            // A later stage may never come, so nothing is deleted to make way for its bundle.
+            let stored = match is_staged {
+                true => pinned.stage(task, stored).await?,
+                false => pinned.stage_for(task, input, stored).await?,
+            };
+            let is_beyond =
+                |name: &&Label| self.stacks.iter().all(|(it, ..)| it.stack.name != **name);
             let (last, latest) = (stored.head.last.as_ref(), stored.head.revisions.last());
             Ok(Some(Pin {
                 bundle: pinned.digest.clone(),
@@ -115,6 +125,13 @@ impl<'a> Bundles<'a> {
                     last.outcome == Outcome::Succeeded
                         && last.bundle.as_ref() == Some(&pinned.digest)
                 }),
+                also_depends_on: stored
+                    .head
+                    .depends_on()
+                    .iter()
+                    .filter(is_beyond)
+                    .cloned()
+                    .collect(),
                 passed_stage: latest.and_then(|latest| latest.passed_stage.clone()),
             }))
         };

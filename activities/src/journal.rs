@@ -237,6 +237,11 @@ impl Journal {
         Wait { journal: self.clone(), name, began, left }
     }
 
+    /// Its next clock starts from nothing, whatever earlier attempts spent on it.
+    pub(crate) fn forget_wait(&self, name: &str) {
+        locked(&self.state).carried.remove(name);
+    }
+
     pub(crate) fn is_preview(&self) -> bool {
         self.report(|report| report.preview)
     }

@@ -68,12 +68,20 @@ impl Report {
         self.remedies.clear();
         self.omitted.events += std::mem::take(&mut self.events).len();
         self.omitted.warnings += cap_lines(&mut self.warnings, share / 4);
-        let hooks = fitting(self.hooks.iter().map(json_bytes), share / 4);
-        self.omitted.hooks += self.hooks.split_off(hooks).len();
+        self.cap_hooks(share / 4);
         if let Some(error) = &mut self.error {
             error.message = shortened(&error.message, share.max(200));
             cap_evidence(&mut error.evidence, share.clamp(100, LIST_BYTES / 2));
         }
+    }
+
+    /// Their contents go before any of their names does.
+    fn cap_hooks(&mut self, bytes: usize) {
+        if json_bytes(&self.hooks) > bytes {
+            self.hooks.iter_mut().for_each(|hook| hook.changes.clear());
+        }
+        let kept = fitting(self.hooks.iter().map(json_bytes), bytes);
+        self.omitted.hooks += self.hooks.split_off(kept).len();
     }
 
     fn cap_lists(&mut self, objects_bytes: usize, other_bytes: usize) {
@@ -90,8 +98,7 @@ impl Report {
         self.omitted.warnings += cap_lines(&mut self.warnings, LIST_BYTES / 4);
         self.omitted.next += cap_lines(&mut self.next, LIST_BYTES / 4);
         self.align_remedies();
-        let hooks = fitting(self.hooks.iter().map(json_bytes), LIST_BYTES / 2);
-        self.omitted.hooks += self.hooks.split_off(hooks).len();
+        self.cap_hooks(LIST_BYTES / 2);
         self.notes = shortened(&self.notes, LIST_BYTES / 2);
         let events = self.events.len();
         keep_latest(&mut self.events);

@@ -23,6 +23,7 @@ compose! {
 #[serde(rename_all = "camelCase")]
 pub struct Work {
     pub stacks: Vec<BatchStack>,
+    #[serde(default)]
     pub steps: Vec<Preparation>,
     /// Of the whole batch, whose previews share one payload.
     pub batch_size: usize,
@@ -66,5 +67,7 @@ pub struct Pin {
     pub requested: Timestamp,
     /// The last operation succeeded with this very bundle.
     pub is_deployed: bool,
+    /// What its record names beyond the batch, and so the batch does not take away.
+    pub also_depends_on: Vec<Label>,
     pub passed_stage: Option<Label>,
 }

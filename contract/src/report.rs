@@ -352,6 +352,10 @@ impl Report {
                 change.prepare_to_show(&clean);
             }
         }
+        self.hooks
+            .iter_mut()
+            .flat_map(|hook| &mut hook.changes)
+            .for_each(|it| it.prepare_to_show(&clean));
         self.outputs.values_mut().for_each(|value| clean_json(value, &clean));
         let failure = self
             .error

@@ -71,6 +71,8 @@ pub enum Consent {
     /// With the plan that was expected, if one was.
     Ask(Option<Digest>),
     Given(Digest),
+    /// For a retry: the stored list of what the first try was allowed to delete.
+    Listed(Digest),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -74,10 +74,11 @@ impl Plan<'_> {
     }
 
     fn part(&self, part: Part, detail: Detail) -> Value {
-        // A new object's fields are the manifest's, which the bundle's digest covers.
+        // The bundle's digest covers the new values. Admission may add some that differ each time.
         let write = |item: &Item| match detail {
             Detail::Fields if item.action != Action::Create => {
-                json!([item.action, item.key, item.changes]).to_string()
+                let old: Vec<_> = item.changes.iter().map(|it| (&it.path, &it.from)).collect();
+                json!([item.action, item.key, old]).to_string()
             }
             _ => json!([item.action, item.key]).to_string(),
         };

@@ -12,6 +12,8 @@ mod ops;
 mod output;
 mod production;
 mod readiness;
+mod releases;
+mod remote;
 mod sources;
 mod spine;
 mod teardown;

@@ -14,6 +14,7 @@ use slipway_contract::settings::Settings;
 use slipway_policy::identity::Label;
 use slipway_policy::record::Verb;
 use slipway_policy::text::quoted;
+use std::collections::BTreeSet;
 
 pub struct App {
     pub engine: Engine,
@@ -133,7 +134,19 @@ impl App {
 }
 
 pub fn announce(cluster: &Cluster) {
-    say(Tone::Quiet.paint(format!("context {}, server {}", cluster.context(), cluster.server())));
+    say_where(cluster.context(), &cluster.server());
+}
+
+/// For work that a worker did. Only its report says in which cluster.
+pub fn announce_reported<'a>(reports: impl IntoIterator<Item = &'a Report>) {
+    let places = reports.into_iter().filter_map(|it| it.context.as_ref().zip(it.server.as_ref()));
+    BTreeSet::from_iter(places)
+        .into_iter()
+        .for_each(|(context, server)| say_where(context, server));
+}
+
+fn say_where(context: &str, server: &str) {
+    say(Tone::Quiet.paint(format!("context {context}, server {server}")));
 }
 
 pub fn who() -> String {

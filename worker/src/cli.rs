@@ -39,7 +39,7 @@ pub enum Command {
     Dismiss(Named),
     /// Let go of a stack, and leave all of it running
     Disown(disown::Args),
-    /// Show a stack's last operation, and its objects with their children
+    /// Show a stack's last operation and its objects
     Status(status::Args),
     /// Wait until a stack's operation has ended and it is ready
     Wait(Named),

@@ -1,7 +1,7 @@
 //! Manifests for a worker whose cluster this process does not reach. What is local travels inline.
 
 use crate::manifests::add_files;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use slipway_activities::source::{self, Access, Reading, Terms};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Manifests, holds_secret};
@@ -37,7 +37,16 @@ pub async fn inline(
     digests: &[Digest],
     permission: &str,
 ) -> Result<Origins, Failure> {
-    let mut reading = Reading::default();
+    let (mut reading, is_allowed) = (Reading::default(), manifests.allow_inline_secrets);
+    let read = |path: &Path| {
+        match is_allowed {
+        true => read_values(path),
+        false => Err(Code::InvalidInput.because(format!(
+            "{}: a values file may hold secrets, and would be stored in Temporal's history; to accept that, give {permission}",
+            path.display()
+        ))),
+    }
+    };
     let provenance = match &mut manifests.source {
         Source::Paths(paths) => {
             let names: Vec<String> =
@@ -50,12 +59,13 @@ pub async fn inline(
         }
         Source::Chart(chart) => {
             refuse_local(chart)?;
-            return inline_values(chart.values.as_mut(), |_| true).map(|()| Origins::default());
+            return inline_values(chart.values.as_mut(), |_| true, &read)
+                .map(|()| Origins::default());
         }
         Source::Git(_, within) => {
             if let Source::Chart(chart) = &mut **within {
                 // A relative path is the repository's own.
-                inline_values(chart.values.as_mut(), Path::is_absolute)?;
+                inline_values(chart.values.as_mut(), Path::is_absolute, &read)?;
             }
             return Ok(Origins::default());
         }
@@ -90,15 +100,19 @@ fn refuse_local(chart: &Chart) -> Result<(), Failure> {
     }
 }
 
-fn inline_values(values: Option<&mut Values>, is_local: fn(&Path) -> bool) -> Result<(), Failure> {
+fn inline_values(
+    values: Option<&mut Values>,
+    is_local: fn(&Path) -> bool,
+    read: &impl Fn(&Path) -> Result<Map<String, Value>, Failure>,
+) -> Result<(), Failure> {
     match values {
         Some(Values::Several(all)) => {
-            all.iter_mut().try_for_each(|it| inline_values(Some(it), is_local))
+            all.iter_mut().try_for_each(|it| inline_values(Some(it), is_local, read))
         }
         Some(values) => {
             let Values::File(path) = &*values else { return Ok(()) };
             if is_local(path) {
-                *values = Values::Inline(read_values(path)?);
+                *values = Values::Inline(read(path)?);
             }
             Ok(())
         }
@@ -106,7 +120,7 @@ fn inline_values(values: Option<&mut Values>, is_local: fn(&Path) -> bool) -> Re
     }
 }
 
-fn read_values(path: &Path) -> Result<serde_json::Map<String, Value>, Failure> {
+fn read_values(path: &Path) -> Result<Map<String, Value>, Failure> {
     let invalid = |cause: String| Code::InvalidInput.because(cause).about(path.display());
     let bytes = match path == Path::new("-") {
         true => source::bounded(std::io::stdin()),

@@ -62,7 +62,7 @@ pub struct ManifestFlags {
     /// Accept manifests that hold no object
     #[arg(long)]
     allow_empty: bool,
-    /// With --remote, accept that Secrets among the manifests are stored in Temporal's history
+    /// With --remote, accept that Secrets and values files are stored in Temporal's history
     #[arg(long)]
     allow_inline_secrets: bool,
 }

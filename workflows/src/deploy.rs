@@ -46,9 +46,13 @@ pub async fn carry_out<W: Operation>(
     mut run: Run<'_, W>,
     input: DeployInput,
 ) -> WorkflowResult<Report> {
-    let (ctx, DeployOptions { gated, expect, .. }) = (run.ctx, input.options.clone());
+    let (ctx, DeployOptions { gated, expect, approved, .. }) = (run.ctx, input.options.clone());
     run.requested = input.options.requested.map(Requested::ByClusterClock).or(run.requested);
-    let mut consent = if gated { Some(Consent::Ask(expect)) } else { expect.map(Consent::Given) };
+    let mut consent = if gated {
+        Some(Consent::Ask(expect))
+    } else {
+        expect.map(Consent::Given).or(approved.map(Consent::Listed))
+    };
     let (applied, expiry) = loop {
         let expiry = input.options.ttl.map(|ttl| expire::timer_for(&run, Timer::Ttl, ttl));
         let first = ApplyStep {
@@ -267,7 +271,7 @@ async fn roll_back<W: Operation>(
     input.applying.rerun_failed_jobs = false;
     (input.options.message, input.options.provenance) = (None, None);
     // Nobody has approved any delete.
-    if input.options.has_gate() || input.options.expect.is_some() {
+    if input.options.is_bound() {
         input.options.prune = PruneMode::Never;
     }
     run.settle_unfinished();

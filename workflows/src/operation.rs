@@ -19,6 +19,8 @@ pub struct State {
     pub profile: Profile,
     pub progress: Progress,
     pub gate: Gate,
+    /// When the workflow was started, on whichever task queue.
+    pub asked_at: Option<jiff::Timestamp>,
     /// Empty, except in a batch.
     pub board: Board,
 }
@@ -109,7 +111,9 @@ macro_rules! operation {
 macro_rules! on_one_stack {
     ($type:ident, $name:literal, $verb:ident, $body:path) => {
         operation!($type, $name, |ctx, input| {
-            let operation = stringify!($type).to_lowercase();
+            let (operation, mut input) = (stringify!($type).to_lowercase(), input);
+            let asked_at = crate::queue::take_asked_at(ctx, &mut input.0);
+            ctx.state_mut(|workflow| workflow.0.asked_at = asked_at);
             if let Some(queue) =
                 crate::queue::begin(ctx, (&operation, Verb::$verb), &input.0, |it| {
                     &mut it.0.progress
@@ -117,6 +121,7 @@ macro_rules! on_one_stack {
                 .await?
             {
                 let options = ContinueAsNewOptions::builder().task_queue(queue).build();
+                input.0[crate::queue::ASKED_AT] = serde_json::json!(asked_at);
                 match ctx.continue_as_new(input, options)? {}
             }
             $body(ctx, input.0).await

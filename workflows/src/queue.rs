@@ -2,6 +2,7 @@
 
 use crate::labels::introduce;
 use crate::run::{now, refuse};
+use jiff::Timestamp;
 use serde_json::Value;
 use slipway_contract::activity::{DescribeWorker, WorkerDescription};
 use slipway_contract::failure::{Code, Failure};
@@ -11,10 +12,44 @@ use slipway_contract::settings::DEFAULT_QUEUE_TIMEOUT;
 use slipway_policy::period::Period;
 use slipway_policy::record::{Event, Verb};
 use std::time::Duration;
+use temporalio_workflow::common::error::IncomingError;
 use temporalio_workflow::{ActivityOptions, RetryPolicy, WorkflowContext, WorkflowTermination};
 
 /// A queue that has not answered by then is named.
 pub const FIRST_TRY: Period = Period::seconds(4);
+
+/// A field that a move adds to the input, so that the operation keeps its place in line.
+pub const ASKED_AT: &str = "$askedAt";
+const BETWEEN_CHECKS: Duration = Duration::from_secs(20);
+
+pub fn take_asked_at<W>(ctx: &WorkflowContext<W>, input: &mut Value) -> Option<Timestamp> {
+    let carried = input.as_object_mut().and_then(|fields| fields.remove(ASKED_AT));
+    carried.and_then(|at| serde_json::from_value(at).ok()).or(ctx
+        .info()
+        .start_time()?
+        .try_into()
+        .ok())
+}
+
+/// Ends once no worker has polled the queue for that long. `tell` is called when a silence begins.
+pub async fn until_lost<W>(
+    ctx: &WorkflowContext<W>,
+    queue: &str,
+    timeout: Period,
+    tell: impl Fn(),
+) {
+    while !ctx.cancellation_token().is_cancelled() {
+        ctx.timer(BETWEEN_CHECKS).await;
+        if is_polled(ctx, queue, FIRST_TRY).await {
+            continue;
+        }
+        tell();
+        if !is_polled(ctx, queue, timeout).await && !ctx.cancellation_token().is_cancelled() {
+            return;
+        }
+    }
+    std::future::pending().await
+}
 
 /// Whether a worker takes a task from the queue within this time.
 pub async fn is_polled<W>(ctx: &WorkflowContext<W>, queue: &str, within: Period) -> bool {
@@ -23,7 +58,11 @@ pub async fn is_polled<W>(ctx: &WorkflowContext<W>, queue: &str, within: Period)
         .schedule_to_start_timeout(within.0.max(Duration::from_secs(1)))
         .retry_policy(RetryPolicy::builder().maximum_attempts(3).build())
         .summary(format!("reach task queue {queue}"));
-    ctx.execute_activity(DescribeWorker, (), options.build()).await.is_ok()
+    // Any other failure is a worker's answer, such as that of an earlier release.
+    let answer = ctx.execute_activity(DescribeWorker, (), options.build()).await;
+    !answer.is_err_and(|error| {
+        error.as_cancelled().is_some() || matches!(error.cause(), Some(IncomingError::Timeout(_)))
+    })
 }
 
 pub fn waiting_for(queue: &str, timeout: Period) -> String {

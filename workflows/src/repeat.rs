@@ -60,6 +60,10 @@ async fn run_choice<C: Call<Output = Choice>, W: Operation>(
             return end(ctx, report);
         }
     };
+    // Its place in line is that of this workflow's start. Only an undo takes that of what it undoes.
+    if let Request::Deploy(input) = &mut request {
+        input.options.requested.take_if(|_| json["undo"].is_null());
+    }
     let mut run = Run::new(ctx, request.verb(), request.target_mut().clone());
     run.report.warnings = warnings;
     notes.iter().for_each(|note| run.note(note));

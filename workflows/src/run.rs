@@ -50,7 +50,7 @@ impl<'a, W: Operation> Run<'a, W> {
             workflow_id: Some(ctx.workflow_id().to_owned()),
             ..Report::new(verb, Some(&target.stack))
         };
-        let started = ctx.info().start_time().and_then(|time| time.try_into().ok());
+        let started = ctx.state(|workflow| workflow.as_ref().asked_at);
         Self {
             ctx,
             target,

@@ -14,8 +14,9 @@ use crate::removal::{hold_at_gate, store_list};
 use crate::session::{Claim, Session};
 use crate::store::{BlobKind, Stored};
 use crate::task::Task;
+use slipway_contract::Input;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::ApplyInput;
+use slipway_contract::input::{ApplyInput, DeployInput};
 use slipway_contract::item::{Action, Item};
 use slipway_contract::record::{Head, Request};
 use slipway_contract::report::Report;
@@ -162,12 +163,18 @@ pub async fn settle(
         }
         return Ok(Settled::GoOn);
     };
+    if let Consent::Listed(list) = consent {
+        return session.update(|head| bind(head, Some(list.clone()))).await.map(|_| Settled::GoOn);
+    }
     // A look from before the lock holds only if nobody has had the lock in between.
-    let plan = match checked.filter(|checked| checked.epoch + 1 == head.lock.epoch) {
+    let mut plan = match checked.filter(|checked| checked.epoch + 1 == head.lock.epoch) {
         Some(checked) => checked.plan,
         None => planned(&session.task, input, pinned).await?,
     };
-    if matches!(consent, Consent::Ask(_)) && plan.has_changes() {
+    let ttl = DeployInput::parse(&step.input).ok().and_then(|deploy| deploy.options.ttl);
+    plan.warnings
+        .extend(ttl.map(|ttl| format!("the stack will be torn down {ttl} after this deploy")));
+    if matches!(consent, Consent::Ask(_)) && (plan.has_changes() || ttl.is_some()) {
         let shown = plan.items().filter(|item| item.action.changes_something());
         let gate = session.put(BlobKind::Gate, shown.cloned().collect::<Vec<_>>()).await?;
         return hold_at_gate(session, gate, plan).await.map(|()| Settled::AtTheGate);
@@ -178,12 +185,16 @@ pub async fn settle(
 }
 
 /// Once the deploy has begun, a retry can no longer find the plan that it began with.
+/// It is held to that plan's deletes instead.
 fn bind(head: &mut Head, list: Option<Digest>) {
     let Some(last) = &mut head.last else { return };
-    last.approved = list;
     if let Some(Request::Deploy(input)) = &mut last.request {
         input.options.expect = None;
+        // A gated one asks again.
+        input.options.approved =
+            list.clone().filter(|_| !input.options.gated).or(input.options.approved.take());
     }
+    last.approved = list;
 }
 
 /// None if the deploy is not bound to a plan.

@@ -97,8 +97,8 @@ impl Pinned {
         stored: Option<Stored>,
     ) -> Result<Stored, Failure> {
         let staging = self.stage(task, stored);
-        // Nothing is deleted ahead of an approval, not even a dead webhook.
-        match input.options.gated {
+        // Nothing is deleted ahead of an approval or a plan's check, not even a dead webhook.
+        match input.options.gated || input.options.expect.is_some() {
             true => staging.await,
             false => self.past_own_webhook(task, Planning::of(input), staging).await,
         }

@@ -113,7 +113,8 @@ async fn plan_with(
         let Some(mut pass) = preflight.run(&mut inventory, None, &mut past).await? else {
             continue;
         };
-        let unverified = read_only::foresee_denied(&preflight, &rights, &mut pass).await?;
+        let unverified =
+            read_only::foresee_denied(&preflight, &rights, &mut pass, &inventory).await?;
         if let Some(head) = head.filter(|_| pass.shows_live_values()) {
             learn_secrets(task, head, &inventory).await?;
         }
@@ -133,7 +134,12 @@ async fn plan_with(
             let occasion = occasion(task, record, deploy, &pass).await?;
             let log = head.hooks.about(&pinned.digest, occasion);
             let schedule = Schedule::new(&pinned.bundle.hooks, occasion);
-            task.journal.report(|report| report.hooks = schedule.still_due(&log));
+            let mut due = schedule.still_due(&log);
+            for item in &mut due {
+                let hook = pinned.bundle.hooks.iter().find(|hook| hook.key == item.key);
+                item.changes = manifest_changes(None, hook.map(|it| it.manifest.parse()).as_ref());
+            }
+            task.journal.report(|report| report.hooks = due);
             verdict = verdict.and(hooks::check(&preflight, &pass.catalog, &schedule).await);
         }
         intent::record(&preflight, &pass, &mut inventory);

@@ -1,6 +1,7 @@
 //! A plan for someone who may only read. A dry run needs the right to write, so the diff is worked
 //! out here, without the server's defaults and its admission.
 
+use super::kro::KroGuard;
 use super::plan::Audience;
 use super::preflight::{Pass, Preflight};
 use crate::cluster::Api;
@@ -9,11 +10,13 @@ use crate::inspect::may;
 use crate::task::Task;
 use slipway_contract::failure::Failure;
 use slipway_contract::item::{Action, CauseKind};
-use slipway_policy::apply::change::{Change, Decision, Method, Write};
+use slipway_policy::apply::cause::Cause;
+use slipway_policy::apply::change::{Change, Decision, Deferral, Method, Write};
 use slipway_policy::apply::edit::{Edit, Findings};
 use slipway_policy::apply::{Ownership, diff, update};
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{ObjectKey, SECRET};
+use slipway_policy::inventory::Inventory;
 use slipway_policy::live::Live;
 use slipway_policy::text::Redactor;
 use std::collections::BTreeSet;
@@ -43,9 +46,13 @@ pub async fn foresee_denied<'a>(
     preflight: &Preflight<'a>,
     rights: &Rights<'_>,
     pass: &mut Pass<'a>,
+    inventory: &Inventory,
 ) -> Result<BTreeSet<&'a ObjectKey>, Failure> {
-    let is_denied =
-        |change: &Change| change.refusal().is_some_and(|it| it.kind() == CauseKind::Denied);
+    // A binding in the bundle excuses a denial, although it would not help this reader.
+    let is_denied = |change: &Change| match &change.decision {
+        Decision::Unverified { why: Deferral::Excused(_), .. } => true,
+        _ => change.refusal().is_some_and(|it| it.kind() == CauseKind::Denied),
+    };
     let denied: BTreeSet<_> =
         pass.changes.iter().filter(|it| is_denied(it)).map(|it| it.key).collect();
     if denied.is_empty() || preflight.audience != Audience::Review || !rights.are_read_only().await
@@ -56,15 +63,17 @@ pub async fn foresee_denied<'a>(
         "you may only read, so the server has checked nothing: defaults, conflicts, immutable \
          fields and admission may change what is marked as unverified",
     );
+    let kro = KroGuard::new(preflight, &pass.catalog, inventory);
     let changes = pass.changes.iter_mut().filter(|change| denied.contains(change.key));
     let foreseen =
-        concurrently(changes.map(|change| foresee(preflight, &pass.catalog, change))).await;
+        concurrently(changes.map(|change| foresee(preflight, &pass.catalog, &kro, change))).await;
     foreseen.into_iter().collect::<Result<(), _>>().map(|()| denied)
 }
 
 async fn foresee(
     Preflight { task, applier, .. }: &Preflight<'_>,
     catalog: &Catalog,
+    kro: &KroGuard<'_>,
     change: &mut Change<'_>,
 ) -> Result<(), Failure> {
     let manifest = change.manifest.parse();
@@ -84,8 +93,12 @@ async fn foresee(
             }
             let edit = Edit::new(applier, catalog, &manifest, &current, Findings::default());
             let (body, live) = (edit.body(), Live::of(&current));
-            let changes =
-                diff::changes(&current, &edit.handover(&body).foresee(&body, &current, None));
+            let edited = edit.handover(&body).foresee(&body, &current, None);
+            if let Some(objection) = kro.check(Some(&current), &edited).await? {
+                change.decision = Decision::Refused(Cause::KroWouldDelete(objection.message));
+                return Ok(());
+            }
+            let changes = diff::changes(&current, &edited);
             match changes.is_empty() && applier.ownership(&live) == Ownership::Ours {
                 true => Decision::Unchanged(None),
                 false => update::describe(applier, &live, changes, &[], Method::default()).into(),

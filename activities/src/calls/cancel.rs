@@ -5,12 +5,14 @@ use crate::session::existing;
 use crate::session::finish::{finish, recount};
 use crate::store::Stored;
 use crate::task::Task;
-use crate::temporal::client::{Handle, ending, id_prefix, running};
+use crate::temporal::client::{Handle, ending, id_prefix, remote_id_prefix, running};
 use slipway_contract::call::{Reply, StackInput};
 use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::Target;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_contract::view::{Cancellation, last_report};
+use slipway_contract::workflow::{DEPLOY, RESTORE, RETRY, ROLLBACK, TEARDOWN};
 use slipway_policy::record::{Outcome, Timer, Verb};
 use std::time::Duration;
 use temporalio_client::Client;
@@ -23,7 +25,7 @@ pub async fn cancel(context: &Context, input: StackInput) -> Result<Reply<Cancel
     let holder = stored.head.last.as_ref().filter(|last| last.outcome.is_open());
     let id = match (holder, &temporal) {
         (Some(holder), _) => Some(holder.workflow_id.clone()),
-        (None, Some(temporal)) => queued(temporal, &task, &stored).await,
+        (None, Some(temporal)) => queued(temporal, &input.target, &stored).await,
         (None, None) => None,
     };
     let Some(id) = id else { return between_operations(&task, &stored).await };
@@ -91,17 +93,19 @@ async fn between_operations(task: &Task, stored: &Stored) -> Result<Reply<Cancel
 }
 
 /// An operation that has not taken the lock yet is known only to Temporal.
-async fn queued(temporal: &Client, task: &Task, stored: &Stored) -> Option<String> {
+async fn queued(temporal: &Client, target: &Target, stored: &Stored) -> Option<String> {
     let is_over =
         |id: &String| stored.head.last.as_ref().is_some_and(|last| last.workflow_id == *id);
-    for verb in [Verb::Deploy, Verb::Teardown] {
-        let prefix = id_prefix(task.stack.name.as_str(), verb, stored.uid());
-        let ids = running(temporal, &format!("WorkflowId STARTS_WITH '{prefix}'")).await;
-        if let Some(id) = ids.into_iter().find(|id| !is_over(id)) {
-            return Some(id);
-        }
-    }
-    None
+    let here = [Verb::Deploy, Verb::Teardown]
+        .map(|verb| id_prefix(target.stack.as_str(), verb, stored.uid()));
+    let remote =
+        [DEPLOY, TEARDOWN, RETRY, ROLLBACK, RESTORE].map(|name| remote_id_prefix(name, target));
+    let clauses: Vec<String> =
+        here.iter().chain(&remote).map(|it| format!("WorkflowId STARTS_WITH '{it}'")).collect();
+    running(temporal, &format!("({})", clauses.join(" OR ")))
+        .await
+        .into_iter()
+        .find(|id| !is_over(id))
 }
 
 /// For an operation on a Temporal server that is out of our reach, such as an embedded one.

@@ -164,10 +164,10 @@ pub(super) async fn rollback(context: &Context, input: RollbackInput) -> Result<
     };
     let bundle = revision_bundle(Some(&stored), number)?.short(12);
     let mut notes = vec![format!("returning to revision {number}, bundle {bundle}")];
-    let inherited = match deploy_being_undone(head).map(|undone| undone.options.prune) {
-        // Nobody is there to answer a gate.
-        Some(PruneMode::Gated) if options.undo.is_some() => PruneMode::Never,
-        inherited => inherited.unwrap_or_default(),
+    let inherited = match deploy_being_undone(head).map(|undone| &undone.options) {
+        // Nobody has approved the deletes of the way back, and nobody is there to.
+        Some(undone) if undone.is_bound() && options.undo.is_some() => PruneMode::Never,
+        undone => undone.map(|it| it.prune).unwrap_or_default(),
     };
     if options.prune.is_none() && inherited != PruneMode::Never {
         notes

@@ -76,7 +76,10 @@ async fn for_deploy(
     let bundles = Bundles::build(reads, &inputs, &tasks).await?;
     for step in &work.steps {
         if *step == Preparation::Pin {
-            for (one, pin) in prepared.iter_mut().zip(bundles.store(began).await?) {
+            for (one, pin) in prepared
+                .iter_mut()
+                .zip(bundles.store(began, work.stacks.iter().any(|it| it.stage.is_some())).await?)
+            {
                 one.pin = pin;
             }
             continue;
@@ -127,6 +130,9 @@ async fn for_teardown(
     }
     for (input, preview) in inputs.iter().zip(&previews) {
         if input.options.expect.is_some() && input.options.expect != preview.plan {
+            if let Some(failure) = preview.error.clone().filter(|_| preview.plan.is_none()) {
+                return Err(failure.about(&input.target.stack));
+            }
             let verdict =
                 "its teardown is no longer the one that was previewed; nothing was deleted";
             return Err(Code::StalePlan.because(verdict).about(&input.target.stack));

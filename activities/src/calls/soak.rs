@@ -7,13 +7,15 @@ use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::record::Head;
 use slipway_contract::stage::{PassInput, SoakInput, SoakOptions};
+use slipway_policy::identity::ObjectKey;
 use slipway_policy::period::Period;
-use slipway_policy::record::Verb;
 use slipway_policy::soak::{Soak, Verdict};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// The clock never runs out by itself, since a lapse may prolong the soak.
 const FOR_EVER: Period = Period(Duration::MAX);
+const LAPSE: &str = "readiness";
 
 pub async fn soak(context: &Context, input: SoakInput) -> Result<(), Failure> {
     let (task, options) = (context.task(&input.target).await?, &input.options);
@@ -26,16 +28,25 @@ pub async fn soak(context: &Context, input: SoakInput) -> Result<(), Failure> {
     }
     let grace = options.grace.or(recorded_patience(head.take().as_ref()).grace);
     let grace = grace.unwrap_or(task.settings.grace);
-    let (mut soak, clock) = (Soak::new(options.length, grace), task.journal.wait("soak", FOR_EVER));
+    let (soak, clock) = (Soak::new(options.length, grace), task.journal.wait("soak", FOR_EVER));
     task.journal.begin("soaking", 0);
+    let (mut lapse, mut unawaited) = (None, None);
     loop {
-        let faults = match faults(&task, options).await {
+        let faults = match faults(&task, options, &mut unawaited).await {
             // What cannot be seen has not been seen to be ready.
             Err(failure) if failure.code == Code::Unavailable => vec![failure.message],
             faults => faults?,
         };
+        // As a clock of the journal, a lapse outlasts an attempt.
+        if faults.is_empty() {
+            lapse = None;
+            task.journal.forget_wait(LAPSE);
+        } else if lapse.is_none() {
+            lapse = Some(task.journal.wait(LAPSE, FOR_EVER));
+        }
         task.journal.waiting_for(&faults);
-        match soak.observe(clock.spent_of(FOR_EVER), faults.is_empty()) {
+        match soak.verdict(clock.spent_of(FOR_EVER), lapse.as_ref().map(|it| it.spent_of(FOR_EVER)))
+        {
             Verdict::Watching => tokio::time::sleep(soak.pause()).await,
             Verdict::Passed => return Ok(()),
             Verdict::Failed => {
@@ -47,11 +58,22 @@ pub async fn soak(context: &Context, input: SoakInput) -> Result<(), Failure> {
     }
 }
 
-async fn faults(task: &Task, options: &SoakOptions) -> Result<Vec<String>, Failure> {
+/// `unawaited` are the objects that a deploy does not wait for. They are read once.
+async fn faults(
+    task: &Task,
+    options: &SoakOptions,
+    unawaited: &mut Option<BTreeSet<ObjectKey>>,
+) -> Result<Vec<String>, Failure> {
     let head = existing(task).await?.head;
     check_release(&head, options)?;
+    if let Some(latest) = head.revisions.last().filter(|_| unawaited.is_none()) {
+        let objects = task.store().bundle(&latest.bundle).await?.objects.into_iter();
+        *unawaited =
+            Some(objects.filter(|(_, it)| !it.is_waited_for()).map(|(key, _)| key).collect());
+    }
     let objects = tree(task, Some(&head), Search::LikelyKinds).await?;
-    let unready = objects.iter().filter(|node| !node.is_done());
+    let is_awaited = |key| unawaited.as_ref().is_none_or(|keys| !keys.contains(key));
+    let unready = objects.iter().filter(|node| !node.is_done() && is_awaited(&node.key));
     Ok(unready.map(|node| format!("{}: {}: {}", node.key, node.word, node.reason)).collect())
 }
 
@@ -61,7 +83,7 @@ fn check_release(head: &Head, options: &SoakOptions) -> Result<(), Failure> {
         Err(Code::Superseded.because(format!("it no longer has this release: {what}")))
     };
     match (head.revisions.last(), &head.last) {
-        (_, Some(last)) if last.verb == Verb::Teardown => {
+        (_, Some(last)) if head.is_going() => {
             replaced(format!("{} has begun its teardown", last.by))
         }
         (Some(latest), _) if options.bundle.as_ref().is_some_and(|it| *it != latest.bundle) => {

@@ -3,17 +3,27 @@
 use futures::TryStreamExt;
 use slipway_contract::activity::DescribeWorker;
 use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::Target;
 use slipway_contract::progress::Progress;
 use slipway_contract::report::Report;
 use slipway_contract::{NamedWorkflow, workflow};
+use slipway_policy::identity::{Digest, Label};
 use slipway_policy::record::Verb;
 use std::time::Duration;
+use temporalio_client::NamespacedClient;
 use temporalio_client::errors::WorkflowGetResultError;
 use temporalio_client::tonic::Code::{InvalidArgument, PermissionDenied, Unauthenticated};
+use temporalio_client::tonic::IntoRequest;
 use temporalio_client::{Client, WorkflowExecution, WorkflowHandle};
+use temporalio_common::data_converters::SerializationContextData;
 use temporalio_common::error::IncomingError;
+use temporalio_common::payload_visitor::decode_payloads;
+use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution as Execution;
 use temporalio_common::protos::temporal::api::enums::v1::PendingActivityState;
 use temporalio_common::protos::temporal::api::failure::v1::Failure as TemporalFailure;
+use temporalio_common::protos::temporal::api::workflowservice::v1::{
+    DescribeWorkflowExecutionRequest, DescribeWorkflowExecutionResponse,
+};
 use temporalio_common::{ActivityDefinition, HasWorkflowDefinition, QueryDefinition};
 
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -23,6 +33,14 @@ pub type Handle = WorkflowHandle<Client, NamedWorkflow>;
 /// The stack's name first, for Temporal's UI. The record's UID tells stacks of one name in other clusters apart.
 pub fn id_prefix(stack: &str, verb: Verb, record_uid: &str) -> String {
     format!("{stack}-{verb}-{}-", record_uid.split('-').next().unwrap_or_default())
+}
+
+/// For a caller who cannot read the record. What it has named stands in for the record's UID.
+pub fn remote_id_prefix(workflow: &str, target: &Target) -> String {
+    let home = target.record_namespace.clone().unwrap_or_else(Label::default_record_namespace);
+    let place = Digest::of(serde_json::json!([target.context, home]).to_string().as_bytes());
+    let verb = workflow.trim_start_matches("slipway.").to_lowercase();
+    format!("{}-{verb}-{}-", target.stack, place.short(8))
 }
 
 pub async fn within<T, E: std::fmt::Display>(
@@ -93,10 +111,12 @@ pub async fn result<W: HasWorkflowDefinition>(
 
 /// What a running workflow is doing.
 pub enum Activity {
-    /// No worker has ever picked it up.
-    Unstarted,
-    /// Nothing has picked its next task up.
-    Queued,
+    /// No worker has taken its next task, or none could carry it out.
+    Queued {
+        /// It has done nothing at all so far.
+        is_unstarted: bool,
+        is_failing: bool,
+    },
     Running {
         id: String,
         progress: Box<Progress>,
@@ -114,27 +134,52 @@ pub enum Activity {
     },
 }
 
+/// With its payloads as they came. The SDK's own method fails on a summary that is encoded.
+pub(super) async fn describe(
+    client: &Client,
+    execution: Execution,
+) -> Result<DescribeWorkflowExecutionResponse, Failure> {
+    let request = DescribeWorkflowExecutionRequest {
+        namespace: client.namespace(),
+        execution: Some(execution),
+    };
+    let mut service = client.connection().workflow_service();
+    let described = within(
+        PATIENCE,
+        "reach Temporal",
+        service.describe_workflow_execution(request.into_request()),
+    );
+    Ok(described.await?.into_inner())
+}
+
 pub async fn activity(handle: &Handle) -> Result<Activity, Failure> {
-    /// Its start, and the scheduling of its first task.
+    /// Its start, and the scheduling of its first task. That task's failure adds two, and no later one is recorded.
     const FIRST_EVENTS: i64 = 2;
-    let described = within(PATIENCE, "reach Temporal", handle.describe(Default::default())).await?;
-    let is_batch = described.workflow_type() == workflow::BATCH;
-    let described = described.into_raw();
+    let (client, workflow_id) = (handle.client(), handle.info().workflow_id.clone());
+    let mut described = describe(client, Execution { workflow_id, ..Default::default() }).await?;
+    let info = described.workflow_execution_info.take().unwrap_or_default();
+    let decoding = decode_payloads(
+        &mut described,
+        client.data_converter().codec(),
+        &SerializationContextData::None,
+    );
+    within(PATIENCE, "read the workflow's progress", decoding).await?;
+    let is_batch = info.r#type.is_some_and(|it| it.name == workflow::BATCH);
     // A batch says itself what its activities are for, and so does a wait for another task queue.
     let mut steps = described.pending_activities.into_iter().filter(|pending| {
         !is_batch
             && pending.activity_type.as_ref().is_none_or(|it| it.name != DescribeWorker.name())
     });
     let Some(pending) = steps.next() else {
-        let is_queued =
-            described.pending_workflow_task.is_some_and(|task| task.started_time.is_none());
-        let info = described.workflow_execution_info.unwrap_or_default();
+        let task = described.pending_workflow_task;
+        let is_failing = task.is_some_and(|task| task.attempt > 2);
+        if !is_failing && task.is_none_or(|task| task.started_time.is_some()) {
+            return Ok(Activity::Between { history_length: info.history_length });
+        }
         let is_first_run = info.execution.is_none_or(|run| run.run_id == info.first_run_id);
-        return Ok(match info.history_length {
-            FIRST_EVENTS if is_queued && is_first_run => Activity::Unstarted,
-            _ if is_queued => Activity::Queued,
-            history_length => Activity::Between { history_length },
-        });
+        let is_unstarted =
+            is_first_run && info.history_length <= FIRST_EVENTS + if is_failing { 2 } else { 0 };
+        return Ok(Activity::Queued { is_unstarted, is_failing });
     };
     let beat = pending
         .heartbeat_details
@@ -145,7 +190,9 @@ pub async fn activity(handle: &Handle) -> Result<Activity, Failure> {
         (PendingActivityState::Scheduled, Some(failure)) => {
             Activity::Retrying { attempt: pending.attempt, after: message_of(failure) }
         }
-        (PendingActivityState::Scheduled, None) => Activity::Queued,
+        (PendingActivityState::Scheduled, None) => {
+            Activity::Queued { is_unstarted: false, is_failing: false }
+        }
         _ => Activity::Running { id: pending.activity_id, progress: beat.unwrap_or_default() },
     })
 }

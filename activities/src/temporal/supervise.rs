@@ -1,15 +1,15 @@
 //! What goes on beside an attempt's work: heartbeats, and the reasons to yield.
 
-use super::claim::supersede_gate;
-use super::client::{PATIENCE, within};
+use super::claim::{supersede_gate, workflow_id};
+use super::client::describe;
 use crate::journal::Journal;
 use crate::session::{Claim, LOCK_WAIT};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::progress::Progress;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
-use temporalio_client::UntypedWorkflow;
 use temporalio_common::data_converters::RawValue;
+use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
 use temporalio_common::protos::temporal::api::enums::v1::PendingActivityState;
 use temporalio_sdk::activities::ActivityContext;
 use tokio_util::sync::CancellationToken;
@@ -52,21 +52,28 @@ pub async fn supervise(
 
 /// A pause and a reset reach an activity as a cancellation does. Only the server can tell them apart.
 async fn why_stopped(ctx: &ActivityContext) -> Failure {
-    let Some(workflow) = ctx.workflow_handle::<UntypedWorkflow>() else {
-        return Failure::cancelled();
-    };
-    let described = within(PATIENCE, "describe", workflow.describe(Default::default())).await;
-    let pending = described.map(|it| it.into_raw().pending_activities).unwrap_or_default();
-    match pending.iter().find(|it| it.activity_id == ctx.info().activity_id) {
-        Some(own) if own.state() != PendingActivityState::CancelRequested => Code::Interrupted
+    let Some(workflow_id) = workflow_id(ctx) else { return Failure::cancelled() };
+    let run_id = ctx.info().workflow_run_id.clone().unwrap_or_default();
+    let described = describe(&ctx.client(), WorkflowExecution { workflow_id, run_id }).await;
+    // In doubt it yields: the server tries nothing again that it has cancelled.
+    let is_cancelled = described.is_ok_and(|described| {
+        let own =
+            described.pending_activities.iter().find(|it| it.activity_id == ctx.info().activity_id);
+        own.is_none_or(|own| own.state() == PendingActivityState::CancelRequested)
+    });
+    match is_cancelled {
+        true => Failure::cancelled(),
+        false => Code::Interrupted
             .because("Temporal stopped this attempt, as for a pause; the next carries on"),
-        _ => Failure::cancelled(),
     }
 }
 
 /// While the codec is down, a beat with no details still shows that the attempt is alive.
 async fn heartbeat(ctx: &ActivityContext, progress: Progress) {
-    if tokio::time::timeout(CODEC_PATIENCE, ctx.record_heartbeat(progress)).await.is_err() {
+    if !matches!(
+        tokio::time::timeout(CODEC_PATIENCE, ctx.record_heartbeat(progress)).await,
+        Ok(Ok(()))
+    ) {
         let _ = ctx.record_heartbeat(RawValue::new(Vec::new())).await;
     }
 }

@@ -14,6 +14,9 @@ use slipway_policy::identity::{Digest, Label};
 use slipway_policy::record::Undo;
 use std::collections::BTreeMap;
 
+/// Set when a stack is pinned, from its record.
+const ALSO_DEPENDS_ON: &str = "alsoDependsOn";
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BatchStack {
@@ -123,6 +126,7 @@ impl BatchStack {
         self.fields.insert("recordUid".to_owned(), json!(pin.record_uid));
         self.fields.insert("requested".to_owned(), json!(pin.requested));
         self.fields.extend(pin.provenance.map(|it| ("provenance".to_owned(), json!(it))));
+        self.fields.insert(ALSO_DEPENDS_ON.to_owned(), json!(pin.also_depends_on));
         let passed = pin.passed_stage.is_some() && pin.passed_stage == self.stage;
         let done =
             StackResult { passed, bundle: Some(pin.bundle), ..self.result(Standing::Succeeded) };
@@ -140,8 +144,13 @@ impl BatchStack {
         fields.extend([
             ("stack".to_owned(), json!(self.name)),
             ("context".to_owned(), json!(self.context)),
-            ("dependsOn".to_owned(), json!(self.depends_on)),
         ]);
+        let recorded: Option<Vec<Label>> =
+            parse(&fields.remove(ALSO_DEPENDS_ON).unwrap_or_default())?;
+        if recorded.is_some() || !self.depends_on.is_empty() {
+            let all = [self.depends_on.clone(), recorded.unwrap_or_default()].concat();
+            fields.insert("dependsOn".to_owned(), json!(all));
+        }
         if let Some(source) = self.short_source(&mut fields)
             && fields.insert("source".to_owned(), source).is_some()
         {

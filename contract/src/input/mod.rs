@@ -203,6 +203,9 @@ pub struct DeployOptions {
     pub gated: bool,
     /// Stacks whose teardown is blocked while this one is there. Default: as in the last revision.
     pub depends_on: Option<Vec<Label>>,
+    /// Set for a retry of an expected deploy: the stored list of all that its plan would delete.
+    #[schemars(skip)]
+    pub approved: Option<Digest>,
     /// Set by the CLI: what it read the stored bundle from.
     #[schemars(skip)]
     pub provenance: Option<Provenance>,
@@ -215,6 +218,11 @@ pub struct DeployOptions {
 }
 
 impl DeployOptions {
+    /// Whether it may delete only what a person has seen.
+    pub fn is_bound(&self) -> bool {
+        self.has_gate() || self.expect.is_some() || self.approved.is_some()
+    }
+
     pub fn has_gate(&self) -> bool {
         self.gated || self.prune == PruneMode::Gated
     }

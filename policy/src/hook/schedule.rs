@@ -57,6 +57,9 @@ pub struct HookItem {
     pub key: ObjectKey,
     pub event: Event,
     pub state: HookState,
+    /// In a plan: its manifest, field by field.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<crate::apply::diff::FieldChange>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -130,6 +133,7 @@ impl<'a> Schedule<'a> {
             key: due.hook.key.clone(),
             event: due.event,
             state: HookState::Due,
+            changes: Vec::new(),
         };
         open.map(item).collect()
     }
@@ -145,7 +149,7 @@ impl<'a> Schedule<'a> {
                 (RunState::Succeeded, false) => HookState::SucceededEarlier,
                 (RunState::Failed { .. }, _) => HookState::Failed,
             };
-            Some(HookItem { key: run.object.clone(), event: due.event, state })
+            Some(HookItem { key: run.object.clone(), event: due.event, state, changes: Vec::new() })
         };
         self.due.iter().filter_map(item).collect()
     }

@@ -1,6 +1,6 @@
 //! Whether one deploy can be taken back, and to which revision.
 
-use super::{Head, Revision, Verb};
+use super::{Head, Outcome, Revision, Verb};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +16,7 @@ pub enum Undo {
     Unchanged,
     /// Someone has deployed it or torn it down since.
     PassedOver,
-    /// It has no revision to return to, and is left in place.
+    /// It has no good revision to return to, and is left in place.
     FirstDeploy,
     Unreachable,
     Failed,
@@ -24,18 +24,28 @@ pub enum Undo {
 crate::display_as_serialized!(Undo);
 
 impl<Request, Report> Head<Request, Report> {
-    /// The revision that the stack had before this workflow deployed it, or why it stays as it is.
+    /// Whether a teardown is at work on it, or has been. One that was blocked at once changed nothing.
+    pub fn is_going(&self) -> bool {
+        let has_lost_objects = self.revisions.last().is_some_and(|it| it.torn_down.is_some());
+        self.last.as_ref().is_some_and(|last| {
+            last.verb == Verb::Teardown && (has_lost_objects || last.outcome != Outcome::Blocked)
+        })
+    }
+
+    /// The last good revision that the stack had before this workflow deployed it, or why it stays as it is.
     pub fn revision_before(&self, workflow_id: &str) -> Result<&Revision, Undo> {
         let is_own = |revision: &Revision| revision.workflow_id.as_deref() == Some(workflow_id);
         let first = self.revisions.iter().position(is_own).ok_or(Undo::Unchanged)?;
         let latest = self.revisions.last().filter(|it| is_own(it) && it.torn_down.is_none());
         // A deploy that was refused has changed nothing. One that is still open may be about to.
         let is_taken = self.last.as_ref().is_some_and(|last| {
-            last.workflow_id != workflow_id && (last.outcome.is_open() || last.verb != Verb::Deploy)
+            let is_part = !matches!(last.verb, Verb::Deploy | Verb::Teardown);
+            last.workflow_id != workflow_id && (last.outcome.is_open() || is_part)
         });
-        let latest = latest.filter(|_| !is_taken).ok_or(Undo::PassedOver)?;
-        let before = self.revisions[..first].last().filter(|before| before.torn_down.is_none());
-        match before.ok_or(Undo::FirstDeploy)? {
+        let latest = latest.filter(|_| !is_taken && !self.is_going()).ok_or(Undo::PassedOver)?;
+        let mut earlier =
+            self.revisions[..first].iter().rev().take_while(|it| it.torn_down.is_none());
+        match earlier.find(|it| it.is_good()).ok_or(Undo::FirstDeploy)? {
             before if before.bundle == latest.bundle && latest.is_good() => Err(Undo::Unchanged),
             before => Ok(before),
         }

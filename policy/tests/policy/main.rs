@@ -24,6 +24,7 @@ mod proxy;
 mod record;
 mod redaction;
 mod refusal;
+mod releases;
 mod replay;
 mod revisions;
 mod support;

@@ -11,7 +11,7 @@ type Head = record::Head<Value, String>;
 
 const TURN: Turn = Turn { step: 1, attempt: 2 };
 
-fn operation(id: &str, requested: i64) -> Operation<Value, String> {
+pub fn operation(id: &str, requested: i64) -> Operation<Value, String> {
     Operation {
         approved: None,
         id: id.to_owned(),

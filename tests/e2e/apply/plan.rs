@@ -81,7 +81,7 @@ fn a_plan_tells_each_outcome_and_writes_nothing() {
         .says("+ .data.added: \"1\"")
         .says("~ .data.changed: \"1\" -> \"2\"")
         .says("- .data.removed: \"1\"")
-        .says(plan["bundle"].as_str().unwrap());
+        .says(plan.text_or_empty("/plan"));
 
     let by_workflow = workflow_plan(&t, &next, "slipway-system");
     assert_eq!((actions(&by_workflow), &by_workflow["bundle"]), (actions(&plan), &plan["bundle"]));

@@ -21,12 +21,20 @@ fn secret(value: &str, rest: &str) -> String {
 }
 
 /// Plain, and in base64 at each of the three alignments that it can have within a longer text.
-fn forms(canary: &str) -> Vec<String> {
+pub fn forms(canary: &str) -> Vec<String> {
     let shifted = |by: usize| {
         let encoded = BASE64_STANDARD.encode(format!("{}{canary}", " ".repeat(by)));
         encoded[4..encoded.len() - 4].to_owned()
     };
     (0..3).map(shifted).chain([canary.to_owned()]).collect()
+}
+
+/// All the files of a private sandbox's Temporal server.
+pub fn database(t: &Case) -> String {
+    let files = std::fs::read_dir(t.sandbox().temporal.folder().or_fail()).or_fail();
+    let bytes: Vec<u8> =
+        files.filter_map(|file| std::fs::read(file.ok()?.path()).ok()).flatten().collect();
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 #[test]
@@ -97,12 +105,9 @@ fn no_secret_value_reaches_temporal_logs_spans_metrics_or_output() {
         .stdout;
     worker.signal(Signal::TERM);
     let log = worker.wait().to_string();
-    let files = std::fs::read_dir(t.sandbox().temporal.folder().or_fail()).unwrap();
-    let database: Vec<u8> =
-        files.filter_map(|file| std::fs::read(file.ok()?.path()).ok()).flatten().collect();
     let lossy = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let places = [
-        ("Temporal's database", lossy(&database)),
+        ("Temporal's database", database(&t)),
         ("spans", lossy(&spans.lock().unwrap())),
         ("the worker's log", log),
         ("output", output),

@@ -1,7 +1,7 @@
 //! Nothing can leave a stack wedged, orphaned or wrongly deleted, and no secret gets out.
 
 mod access;
-mod canary;
+pub mod canary;
 mod concurrency;
 mod crowds;
 mod economy;

@@ -24,12 +24,12 @@ fn inline(name: &str, object: Value, needs: &[&str]) -> Value {
     json!({"name": format!("$STACK-{name}"), "source": {"documents": [object]}, "dependsOn": needs})
 }
 
-fn batch<'a>(t: &'a Case, file: &Value, flags: &[&str]) -> Invocation<'a> {
+pub fn batch<'a>(t: &'a Case, file: &Value, flags: &[&str]) -> Invocation<'a> {
     t.file("fleet/batch.yaml", &file.to_string());
     t.command(&["batch", "fleet/batch.yaml"]).args(flags)
 }
 
-fn standings(report: &Value) -> Vec<&str> {
+pub fn standings(report: &Value) -> Vec<&str> {
     column(&report["stacks"], "standing")
 }
 
@@ -248,7 +248,9 @@ fn a_batch_outlives_its_worker() {
 
 /// 200 stacks that fail at once, between two that succeed. Returns the last run's history.
 fn long_batch(t: &Case, failing: Value) -> Run {
-    let _worker = t.worker();
+    // The stacks of a queue that answers late are not checked beforehand, so each fails by itself.
+    let (_worker, late) = (t.worker(), t.sibling("late"));
+    let failing = failing.with("taskQueue", late.names.stack.clone());
     let failing = |number| failing.clone().with("name", format!("{}-{number}", t.names.stack));
     let mut stacks = vec![inline("first", config_map("first", "1"), &[])];
     stacks.extend((0..200).map(failing));
@@ -257,6 +259,8 @@ fn long_batch(t: &Case, failing: Value) -> Run {
     let long = Workflow::named(t, "$STACK");
     long.call(&["start", "-t", t.task_queue(), "--type=slipway.Batch", "--input-file", &input])
         .succeeds();
+    long.await_progress(|progress| progress["done"] == 2);
+    let _late_worker = late.worker();
     for done in (20..=200).step_by(20) {
         long.await_progress(|progress| progress.number("/done") >= Some(done));
     }

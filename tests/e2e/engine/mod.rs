@@ -1,6 +1,6 @@
 //! What only a durable engine can offer: batches, gates, expiry, history, rollback and drift.
 
-mod batch;
+pub mod batch;
 mod drift;
 mod expiry;
 mod gates;

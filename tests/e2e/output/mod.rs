@@ -4,3 +4,5 @@ mod diffs;
 mod schemas;
 mod show;
 mod stdout;
+mod terminal;
+mod tutorial;

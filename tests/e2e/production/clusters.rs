@@ -58,7 +58,10 @@ fn one_worker_serves_two_clusters_by_context() {
     };
     teardown("west").succeeds();
     assert_eq!(present(), [true, false]);
-    teardown("north").exits(1).says("InvalidInput").says("it has no context");
+    teardown("north")
+        .exits(1)
+        .says("InvalidInput")
+        .says("the worker on task queue $STACK has no context");
 
     west.control_plane().or_fail().stop_api_server();
     teardown("east").succeeds();

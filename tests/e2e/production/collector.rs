@@ -26,6 +26,7 @@ pub struct Span {
     pub parent: String,
     pub name: String,
     pub error: Option<String>,
+    pub events: Vec<String>,
     /// With those of its resource.
     pub attributes: BTreeMap<String, String>,
     /// Of the request that brought it.
@@ -153,6 +154,7 @@ fn convert(span: otlp::Span, resource: &[KeyValue], headers: &HeaderMap) -> Span
         id: hex(&span.span_id),
         parent: hex(&span.parent_span_id),
         name: span.name,
+        events: span.events.iter().map(|event| event.name.clone()).collect(),
         error: failure.map(|status| status.message),
         attributes: resource.iter().chain(&span.attributes).filter_map(attribute).collect(),
         headers: headers.clone(),

@@ -153,3 +153,60 @@ fn a_dead_collector_holds_nothing_up() {
     worker.signal(Signal::TERM);
     worker.wait().succeeds();
 }
+
+#[test]
+fn a_wait_is_one_span_and_no_status_is_debug_text() {
+    let (t, collector) = (Case::new("readable").embedded(), Collector::start());
+    let traced = |command| collector.receiving("http/protobuf", command).env("SLIPWAY_BY", "ci");
+    t.deploy(&CONFIG_MAP.replace("default}", "default, finalizers: [example.com/hold]}"), &[])
+        .succeeds();
+    let teardown = |variable, value| {
+        let teardown =
+            traced(t.command(&["teardown", "$STACK", "--yes", "--timeout=2s", "-ojson"]));
+        collector.await_trace(
+            &trace_id(&teardown.env(variable, value).run().exits(1)),
+            &["slipway teardown"],
+        )
+    };
+    let trace = teardown("OTEL_RESOURCE_ATTRIBUTES", "service.version=theirs,service.name=ours");
+    for name in ["slipway teardown", "RunWorkflow:slipway.Teardown"] {
+        let attributes = &trace.named(name).attributes;
+        assert_eq!(attributes["slipway.stack"], t.names.stack, "{name}");
+        assert_eq!(attributes["slipway.caller"], "ci", "{name}");
+        assert_eq!(
+            (&*attributes["service.name"], &*attributes["service.version"]),
+            ("ours", "theirs")
+        );
+    }
+    let failed: Vec<_> = trace.0.iter().filter(|span| span.error.is_some()).collect();
+    assert!(failed.iter().any(|span| span.name == "StartActivity:slipway.Delete"), "{failed:#?}");
+    for span in failed {
+        assert!(span.error.as_ref().is_some_and(|it| it.contains("example.com/hold")), "{span:#?}");
+        assert!(
+            span.error.as_ref().is_some_and(|it| !it.contains("ApplicationFailure")),
+            "{span:#?}"
+        );
+    }
+    let waits: Vec<_> = trace.0.iter().filter(|span| span.name.starts_with("wait: ")).collect();
+    assert!(matches!(waits[..], [only] if only.events.len() == 1), "{waits:#?}");
+    let [fine, usual] = ["true", ""].map(|it| teardown("SLIPWAY_TRACE_POLLS", it).count("GET"));
+    assert!(fine > usual, "{fine}, {usual}");
+
+    let before = collector.all().len();
+    traced(t.with_manifest("plan", &CONFIG_MAP.replace("$STACK", "$STACK-2"), &[]))
+        .run()
+        .succeeds();
+    let preview = collector.all().split_off(before);
+    let is_marked = |name: &str| {
+        preview
+            .iter()
+            .filter(|it| it.name == name)
+            .all(|it| it.attributes.contains_key("slipway.preview"))
+    };
+    assert!(
+        preview.iter().any(|it| it.name == "PATCH")
+            && is_marked("PATCH")
+            && is_marked("slipway plan"),
+        "{preview:#?}"
+    );
+}

@@ -3,12 +3,13 @@
 use super::Ending;
 use crate::app::{App, who};
 use crate::calls::call;
-use crate::output::report::item_lines;
+use crate::output::report::{item_lines, warning_line};
 use crate::output::{Shown, Text};
 use crate::temporal::{Address, Temporal};
 use serde_json::json;
 use slipway_activities::concurrently;
 use slipway_activities::temporal::client::{query, running};
+use slipway_contract::batch::StackResult;
 use slipway_contract::call::{Status, StatusInput};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Answer;
@@ -19,7 +20,7 @@ use slipway_contract::report::Report;
 use slipway_contract::workflow::{APPROVE, BATCH};
 use slipway_policy::identity::{Digest, Label};
 use slipway_policy::record::Outcome;
-use slipway_policy::text::{counted, some_of};
+use slipway_policy::text::{counted, quoted, some_of};
 use std::time::Duration;
 
 #[derive(clap::Args)]
@@ -61,15 +62,36 @@ pub async fn run(app: &App, args: Args, update: &'static str) -> Ending {
         Ok((id, held)) => return answering.stack(&stack, id, held).await,
         Err(refusal) => refusal,
     };
-    let mut batches = answering.batches_waiting_for(&stack).await;
-    if batches.len() > 1 {
-        let ids = some_of(batches.iter().map(|(id, _)| id));
-        return Err(Code::InvalidInput
-            .because(format!("several batches wait to deploy {stack}; name one: {ids}"))
-            .into());
+    if !matches!(refusal.code(), Some(Code::Rejected | Code::NoSuchStack | Code::InvalidInput)) {
+        return Err(refusal);
     }
-    let (id, progress) = batches.pop().ok_or(refusal)?;
-    answering.stage(&id, progress).await
+    // Only a stage that deploys the stack to the very cluster that this command is aimed at.
+    let (named, effective) = (&app.global.context, app.context_name());
+    let is_aimed_at = |it: &StackResult| match &it.context {
+        None => named.is_none() && it.task_queue.is_none(),
+        context => *context == effective,
+    };
+    let batches = answering.batches_waiting_for(&stack).await;
+    match batches.as_slice() {
+        [] => Err(refusal),
+        [(id, progress)] if members(progress, &stack).any(is_aimed_at) => {
+            answering.stage(id, progress.clone()).await
+        }
+        _ => {
+            let mut refusal = refusal;
+            refusal.warnings += warning_line(&format!(
+                "a stage of a batch waits to deploy {stack}; to answer that, name the batch"
+            ));
+            refusal.json["next"] =
+                batches.iter().map(|(id, _)| format!("slipway {update} {}", quoted(id))).collect();
+            Err(refusal)
+        }
+    }
+}
+
+/// The stacks of that name in the stage that is next.
+fn members<'a>(progress: &'a Progress, stack: &'a Label) -> impl Iterator<Item = &'a StackResult> {
+    progress.stacks.iter().filter(move |it| it.stage == progress.stage && it.name == *stack)
 }
 
 impl Answering<'_> {
@@ -144,19 +166,15 @@ impl Answering<'_> {
         Ok(Shown::new(json, text, Vec::new()))
     }
 
-    /// Those of this task queue whose gated stage has the stack, in the context that was named.
+    /// Those of this task queue whose gated stage has a stack of that name.
     async fn batches_waiting_for(&self, stack: &Label) -> Vec<(String, Progress)> {
-        let (queue, context) = (json!(self.app.task_queue(None)), &self.app.global.context);
+        let queue = json!(self.app.task_queue(None));
         let ids = running(
             &self.temporal.quiet,
             &format!("WorkflowType = '{BATCH}' AND TaskQueue = {queue}"),
         )
         .await;
-        let waits = |progress: &Progress| {
-            let mut members =
-                progress.stacks.iter().filter(|it| it.stage == progress.stage && it.name == *stack);
-            progress.gate.is_some() && members.any(|it| context.is_none() || it.context == *context)
-        };
+        let waits = |it: &Progress| it.gate.is_some() && members(it, stack).next().is_some();
         let ask = async |id: String| {
             Some((id.clone(), query(&self.temporal.workflow(&id)).await.filter(waits)?))
         };

@@ -13,6 +13,7 @@ use slipway_contract::failure::Code;
 use slipway_contract::report::Report;
 use slipway_contract::view::{Listing, Row};
 use slipway_policy::text::shortened;
+use std::collections::BTreeSet;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -68,7 +69,10 @@ async fn add_those_elsewhere(app: &App, failed: bool, reply: &mut Reply<Listing>
         )
         .await
     };
-    let contexts = std::mem::take(&mut reply.body.elsewhere);
+    let has_other_queue = |name: &&String| app.task_queue(Some(name)) != app.task_queue(None);
+    let known_here = app.engine.settings.contexts.keys().filter(has_other_queue).cloned();
+    let contexts: BTreeSet<String> = reply.body.elsewhere.drain(..).chain(known_here).collect();
+    reply.body.stacks.retain(|row| row.context.as_ref().is_none_or(|it| !contexts.contains(it)));
     for (context, listed) in contexts.iter().zip(join_all(contexts.iter().map(&ask)).await) {
         match listed {
             Ok(Reply { body, next, remedies, .. }) => {
@@ -100,7 +104,9 @@ pub async fn run(app: &App, Args { failed, all_contexts, exit_code }: Args) -> E
         page: Default::default(),
     };
     let mut reply = call::<List>(app, input).await?;
-    add_those_elsewhere(app, failed, &mut reply).await;
+    if all_contexts {
+        add_those_elsewhere(app, failed, &mut reply).await;
+    }
     let Listing { stacks, error, .. } = &reply.body;
     let titles =
         ["CONTEXT", "STACK", "OPERATION", "OUTCOME", "REVISION", "STARTED", "EXPIRES", "REASON"];

@@ -6,7 +6,6 @@ use crate::calls::call;
 use crate::cli::Format;
 use crate::output::table::time;
 use crate::output::{Shown, Stream, Text, Tone, say, write_out};
-use serde_json::json;
 use slipway_contract::call::{Logs, StackInput};
 use slipway_contract::failure::Code;
 use slipway_policy::identity::Label;
@@ -45,7 +44,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
         }
         tokio::time::sleep(pause).await;
         match look().await {
-            Err(refusal) if refusal.json["error"]["code"] == json!(Code::NoSuchStack) => {
+            Err(refusal) if refusal.code() == Some(Code::NoSuchStack) => {
                 say("the stack has been torn down, and its record is gone");
                 (reply.body.outcome, reply.next, reply.remedies) =
                     (Outcome::Absent, Vec::new(), Vec::new());

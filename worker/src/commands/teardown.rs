@@ -106,8 +106,8 @@ pub async fn run(app: &App, args: Args) -> Ending {
     if input.options.expect.is_some() || (args.yes && !has_escapes) {
         return Ok(launch(app, &launcher?, input, None).await?.into());
     }
-    if app.global.remote && args.hold.is_some() {
-        let why = "with --remote, a hold cannot be bound to its preview; look with --preview, and then give --yes";
+    if app.global.remote && args.hold.or(args.keep_trying).is_some() {
+        let why = "with --remote, later deletes cannot be bound to a preview; look with --preview, and then give --yes and no escape";
         return Err(Code::InvalidInput.because(why).into());
     }
     previewed_and_confirmed(app, launcher, input, args.yes).await

@@ -90,7 +90,7 @@ impl LiveOutput {
         let events = report.events.clone();
         let reports = std::iter::once(report).chain(report.rollback.as_deref());
         let logs = reports.flat_map(|report| report.logs.clone()).collect();
-        self.show(&Progress { events, logs, ..Progress::default() });
+        self.show(&Progress { events, logs, stacks: report.stacks.clone(), ..Progress::default() });
     }
 
     pub fn show(&mut self, progress: &Progress) {

@@ -58,6 +58,11 @@ impl Shown {
         Self { exit, ..self }
     }
 
+    /// Of its failure.
+    pub fn code(&self) -> Option<Code> {
+        serde_json::from_value(self.json["error"]["code"].clone()).ok()
+    }
+
     fn next(&self) -> Vec<String> {
         serde_json::from_value(self.json["next"].clone()).unwrap_or_default()
     }

@@ -116,9 +116,10 @@ pub fn extras(report: &Report) -> Text {
                 + format!("and {omitted} more\n");
         }
     }
-    for HookItem { key, event, state } in &report.hooks {
+    for HookItem { key, event, state, changes } in &report.hooks {
         let state = state.to_string().replace('-', " ");
         text += labelled(Tone::Notable, "hook") + format!("{key}: {event}, {state}\n");
+        text += change_lines(&Item { changes: changes.clone(), ..Action::Create.on(key) }, "    ");
     }
     text += left_out(report.omitted.hooks, "more hook");
     text.extend(

@@ -13,6 +13,7 @@ use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_contract::workflow;
 use slipway_policy::identity::Digest;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -20,6 +21,8 @@ const POLL: Duration = Duration::from_millis(300);
 /// How long a task may lie in its queue before that is worth telling, and how often it is told again.
 const QUEUE_PATIENCE: Duration = Duration::from_secs(3);
 const REMINDER: Duration = Duration::from_secs(30);
+/// An activity's id. The one before reads the worker's settings.
+const FIRST_STEP: &str = "2";
 const CANCEL_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Follower<'a> {
@@ -47,6 +50,21 @@ pub fn stop_signal() -> impl Future<Output = ()> {
     }
 }
 
+/// Each follower holds a clone. Once one has listened, signals no longer end the process by
+/// themselves, so this ends it whenever none is there to cancel a workflow.
+static FOLLOWING: LazyLock<Arc<()>> = LazyLock::new(|| {
+    const INTERRUPTED: i32 = 130;
+    tokio::spawn(async {
+        loop {
+            stop_signal().await;
+            if Arc::strong_count(&FOLLOWING) == 1 {
+                std::process::exit(INTERRUPTED);
+            }
+        }
+    });
+    Arc::default()
+});
+
 impl Follower<'_> {
     fn handle(&self) -> Handle {
         self.temporal.workflow(self.id)
@@ -56,7 +74,7 @@ impl Follower<'_> {
         &mut self,
         ending: impl Future<Output = Result<T, Box<Report>>>,
     ) -> Result<T, Box<Report>> {
-        let mut ending = std::pin::pin!(ending);
+        let (mut ending, _following) = (std::pin::pin!(ending), FOLLOWING.clone());
         tokio::select! {
             ended = &mut ending => return ended,
             failure = self.watch() => return Err(Box::new(Report::failed(None, failure))),
@@ -92,25 +110,24 @@ impl Follower<'_> {
         loop {
             tokio::time::sleep((began.elapsed() / 100).clamp(POLL, 10 * POLL)).await;
             let seen = activity(&handle).await;
-            if !matches!(seen, Ok(Activity::Queued | Activity::Unstarted)) {
+            if !matches!(seen, Ok(Activity::Queued { .. })) {
                 tell_queue_at = Instant::now() + QUEUE_PATIENCE;
             }
             let news = match seen {
-                Ok(waiting @ (Activity::Queued | Activity::Unstarted)) => {
-                    let is_unstarted = matches!(waiting, Activity::Unstarted);
+                Ok(Activity::Queued { is_unstarted, is_failing }) => {
                     if Instant::now() > tell_queue_at {
                         tell_queue_at = Instant::now() + REMINDER;
-                        self.tell_of_queue(is_unstarted).await;
+                        self.tell_of_queue(is_unstarted, is_failing).await;
                     }
                     let is_late = began.elapsed() > self.app.engine.settings.queue_timeout.0;
-                    if is_unstarted && is_late && self.is_unpolled().await {
-                        return self.withdraw().await;
+                    if is_unstarted && is_late && (is_failing || self.is_unpolled().await) {
+                        return self.withdraw(is_failing).await;
                     }
                     continue;
                 }
                 Ok(Activity::Running { id, progress }) => {
                     // Only the workflow has the last events and log lines of the step before.
-                    let is_first = step.is_empty() && id == "1";
+                    let is_first = step.is_empty() && id == FIRST_STEP;
                     if std::mem::replace(&mut step, id) != step && !is_first {
                         self.live.catch_up(&query(&handle).await.unwrap_or_default());
                     }
@@ -154,17 +171,20 @@ impl Follower<'_> {
         }
     }
 
-    async fn is_unpolled(&self) -> bool {
+    pub async fn is_unpolled(&self) -> bool {
         self.temporal.pollers(self.queue).await.is_ok_and(|pollers| pollers.is_empty())
     }
 
-    async fn tell_of_queue(&mut self, is_unstarted: bool) {
+    async fn tell_of_queue(&mut self, is_unstarted: bool, is_failing: bool) {
         let (queue, address) = (self.queue, &self.temporal.address);
         let bound = match is_unstarted {
             true => format!("up to {}", self.app.engine.settings.queue_timeout),
             false => "for it".to_owned(),
         };
         let news = match self.is_unpolled().await {
+            _ if is_failing => format!(
+                "the workers of task queue {queue} fail on this workflow, and their logs say why; their codec may refuse it, or their release be older. The operation waits {bound}"
+            ),
             true => format!(
                 "no worker is polling task queue {queue} at {address}; start one with `slipway worker`. The operation waits {bound}"
             ),
@@ -176,14 +196,15 @@ impl Follower<'_> {
     }
 
     /// Left in its queue, it would run whenever a worker came, long after anyone had expected it.
-    async fn withdraw(&self) -> Failure {
+    async fn withdraw(&self, is_failing: bool) -> Failure {
         let (queue, timeout) = (self.queue, self.app.engine.settings.queue_timeout);
         let state = match self.handle().terminate(Default::default()).await {
             Ok(()) => "so the workflow was withdrawn".to_owned(),
             Err(error) => format!("and workflow {} could not be withdrawn: {error}", self.id),
         };
+        let what = if is_failing { "could begin it on" } else { "polled" };
         Code::Unavailable
-            .because(format!("no worker polled task queue {queue} within {timeout}, {state}"))
+            .because(format!("no worker {what} task queue {queue} within {timeout}, {state}"))
     }
 
     async fn at_gate(&mut self, digest: &Digest, progress: &Progress) {

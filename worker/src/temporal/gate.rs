@@ -2,7 +2,7 @@
 
 use super::launch::Subject;
 use crate::output::Text;
-use crate::output::report::{body, next_lines};
+use crate::output::report::{body, next_lines, warning_line};
 use slipway_contract::item::Action;
 use slipway_contract::progress::Progress;
 use slipway_contract::remedy::Remedy;
@@ -48,7 +48,12 @@ impl Gate {
             false => format!("Delete {}?", counted(plan.count(Action::Delete), "object")),
         };
         let answers = [Remedy::Approve, Remedy::Reject].map(|it| it.command(target)).into();
-        Self { shown: body(&Report { error: None, ..plan }), question, answers }
+        Self {
+            shown: plan.warnings.iter().map(|it| warning_line(it)).collect::<Text>()
+                + body(&Report { error: None, ..plan }),
+            question,
+            answers,
+        }
     }
 
     pub fn how_to_answer(&self, aim: impl Fn(&str) -> String) -> Text {

@@ -3,12 +3,14 @@
 use super::embedded::{Embedded, program};
 use super::follow::Follower;
 use super::{Address, Temporal};
-use crate::app::App;
+use crate::app::{App, announce_reported};
 use crate::output::{LiveOutput, Tone, has_terminal, say};
 use serde_json::Value;
 use slipway_activities::Task;
 use slipway_activities::temporal::Permit;
-use slipway_activities::temporal::client::{PATIENCE, id_prefix, list, result, within};
+use slipway_activities::temporal::client::{
+    PATIENCE, id_prefix, list, remote_id_prefix, result, within,
+};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
 use slipway_contract::remedy::Remedy;
@@ -88,7 +90,7 @@ fn unique(digits: usize) -> String {
     uuid::Uuid::new_v4().simple().to_string()[..digits].to_owned()
 }
 
-/// As `web-rollback-1f2e3d4c`.
+/// As `web-status-1f2e3d4c5b6a`.
 fn id_of(workflow: &str, input: &Value) -> String {
     let stack = input["stack"].as_str().map(|stack| format!("{stack}-")).unwrap_or_default();
     format!("{stack}{}-{}", workflow.trim_start_matches("slipway.").to_lowercase(), unique(12))
@@ -224,8 +226,9 @@ impl<'a> Launcher<'a> {
                     task.journal.report(|report| report.clone()),
                 )
             }
-            Subject::Remote(Target { stack, .. }) => {
-                (id_of(workflow, &input), format!("{verb} {stack}"), Report::new(verb, Some(stack)))
+            Subject::Remote(target @ Target { stack, .. }) => {
+                let id = remote_id_prefix(workflow, target) + &unique(8);
+                (id, format!("{verb} {stack}"), Report::new(verb, Some(stack)))
             }
             Subject::NoOneStack => {
                 let summary =
@@ -240,6 +243,10 @@ impl<'a> Launcher<'a> {
         let mut report =
             Report { ok: true, workflow_id: Some(id.clone()), trace_id, operation: verb, ..begun };
         if self.detach {
+            if follower.is_unpolled().await {
+                let queue = follower.queue;
+                report.warnings.push(format!("no worker is polling task queue {queue}; the workflow runs whenever one comes, unless it is cancelled"));
+            }
             for target in subject.target().iter() {
                 report.offer(&Remedy::Status, target);
                 report.offer(&Remedy::FollowLogs, target);
@@ -249,6 +256,10 @@ impl<'a> Launcher<'a> {
         let handle = follower.temporal.workflow(&id);
         let ended = follower.until(result(&handle)).await.unwrap_or_else(|report| *report);
         follower.live.conclude(&ended);
+        follower.live.clear();
+        announce_reported(
+            ended.results.iter().chain(matches!(subject, Subject::Remote(_)).then_some(&ended)),
+        );
         Ok(Report {
             warnings: report.warnings.into_iter().chain(ended.warnings).collect(),
             trace_id: report.trace_id.or(ended.trace_id),

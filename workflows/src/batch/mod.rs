@@ -142,15 +142,7 @@ impl Fleet<'_> {
     }
 
     fn note(&self, text: impl Into<String>) {
-        let event = Event::new(now(self.ctx), text);
-        self.ctx.state_mut(|workflow| {
-            // Events of one workflow task share its time, and are ordered by it.
-            let events = &mut workflow.as_mut().progress.events;
-            let after =
-                events.last().map(|last| Period(std::time::Duration::from_nanos(1)).after(last.at));
-            let event = Event { at: event.at.max(after.unwrap_or_default()), ..event };
-            merge_events(events, &[event]);
-        });
+        note(self.ctx, text);
     }
 
     /// Its task queue, unless that is the batch's own.
@@ -180,5 +172,25 @@ impl Fleet<'_> {
             "{name}-{verb}-{}-{index}",
             self.ctx.run_id().rsplit('-').next().unwrap_or_default()
         )
+    }
+}
+
+fn note(ctx: &WorkflowContext<Batch>, text: impl Into<String>) {
+    let event = Event::new(now(ctx), text);
+    ctx.state_mut(|workflow| {
+        // Events of one workflow task share its time, and are ordered by it.
+        let events = &mut workflow.as_mut().progress.events;
+        let after =
+            events.last().map(|last| Period(std::time::Duration::from_nanos(1)).after(last.at));
+        let event = Event { at: event.at.max(after.unwrap_or_default()), ..event };
+        merge_events(events, &[event]);
+    });
+}
+
+fn tell_of_silence(ctx: &WorkflowContext<Batch>, queue: &str, timeout: Period) {
+    let is_news =
+        || ctx.state_mut(|workflow| workflow.as_mut().board.unpolled.insert(queue.to_owned()));
+    if !ctx.cancellation_token().is_cancelled() && is_news() {
+        note(ctx, crate::queue::waiting_for(queue, timeout));
     }
 }

@@ -1,6 +1,6 @@
 //! All that a batch does before its first stack starts. Each task queue's workers see to its stacks.
 
-use super::Fleet;
+use super::{Fleet, tell_of_silence};
 use crate::call::Retries;
 use crate::queue::{self, FIRST_TRY, is_polled};
 use crate::run::{now, report_of};
@@ -53,17 +53,11 @@ impl Fleet<'_> {
             if has_answered {
                 self.heard.insert(queue, now(self.ctx));
             } else {
-                self.tell_of_silence(&queue);
+                tell_of_silence(self.ctx, &queue, self.queue_timeout);
                 silent.extend(groups.remove_entry(&Some(queue)));
             }
         }
         silent
-    }
-
-    pub(super) fn tell_of_silence(&self, queue: &str) {
-        if !self.is_cancelled() && self.board_mut(|board| board.unpolled.insert(queue.to_owned())) {
-            self.note(queue::waiting_for(queue, self.queue_timeout));
-        }
     }
 
     /// Gives every stack the same commit, digest or version of a source that they share.
@@ -76,10 +70,8 @@ impl Fleet<'_> {
                     .is_ok_and(|it| it.manifests.source.remote().as_ref() == Some(&remote))
             };
             let queues = (0..self.batch.stacks.len()).filter(uses).map(|at| self.queue_of(at));
-            let queue = queues
-                .filter(|it| it.is_none_or(|queue| self.heard.contains_key(queue)))
-                .min()
-                .flatten();
+            let reached = queues.filter(|it| it.is_none_or(|queue| self.heard.contains_key(queue)));
+            let Some(queue) = reached.min() else { continue };
             let options = ActivityOptions::with_start_to_close_timeout(Duration::from_secs(600))
                 .retry_policy(RetryPolicy::builder().maximum_attempts(3).build())
                 .maybe_task_queue(queue.map(str::to_owned))
@@ -154,7 +146,19 @@ impl Fleet<'_> {
     pub(super) async fn prepare(&mut self) -> Result<(), Failure> {
         self.board_mut(|board| board.phase = Some("checking every stack".to_owned()));
         let mut groups = self.groups();
-        for queue in self.reach(&mut groups, FIRST_TRY).await.into_keys().flatten() {
+        let mut late = self.reach(&mut groups, FIRST_TRY).await;
+        // A release in stages is planned whole, or not begun.
+        if !self.batch.stages.is_empty() && !self.batch.teardown {
+            let silent = self.reach(&mut late, self.queue_timeout).await;
+            silent.iter().for_each(|(queue, members)| {
+                self.give_up_on(queue.as_deref().unwrap_or_default(), members)
+            });
+            if let Some(queue) = silent.into_keys().flatten().next() {
+                return Err(queue::unpolled(&queue, self.queue_timeout).about("no stage was begun"));
+            }
+            groups.append(&mut late);
+        }
+        for queue in late.into_keys().flatten() {
             let warning = format!(
                 "the stacks of task queue {queue} were not checked beforehand, since no worker polled it"
             );

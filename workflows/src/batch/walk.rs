@@ -1,6 +1,6 @@
 //! Running a child workflow for each of some stacks, as their order and the concurrency allow.
 
-use super::Fleet;
+use super::{Fleet, tell_of_silence};
 use crate::operation::Batch;
 use crate::queue::{self, FIRST_TRY, is_polled};
 use crate::run::{now, report_in};
@@ -114,9 +114,16 @@ impl Leg for Forward {
     }
 }
 
+struct Child {
+    id: String,
+    result: LocalBoxFuture<'static, Report>,
+}
+
 enum News {
-    Started(usize, LocalBoxFuture<'static, Report>),
+    Started(usize, Child),
     Ended(usize, Box<Report>),
+    /// Its task queue has lost its workers since it was started.
+    Lost(usize),
     /// Whether the queue has answered within that time.
     Asked(String, Period, bool),
 }
@@ -194,15 +201,18 @@ impl<'a> Fleet<'a> {
             match news {
                 News::Started(stack, result) => {
                     starting.remove(&stack);
-                    open.push(
-                        result
-                            .map(move |report| News::Ended(stack, Box::new(report)))
-                            .boxed_local(),
-                    );
+                    open.push(self.follow(stack, result));
                 }
                 News::Ended(stack, report) => {
                     starting.remove(&stack);
                     self.take_in(leg, stack, *report);
+                }
+                News::Lost(stack) => {
+                    let why = queue::unpolled(
+                        self.queue_of(stack).unwrap_or_default(),
+                        self.queue_timeout,
+                    );
+                    self.board_mut(|board| leg.unreachable(&mut board.stacks[stack], &why));
                 }
                 News::Asked(queue, within, has_answered) => {
                     asking.remove(&queue);
@@ -210,6 +220,20 @@ impl<'a> Fleet<'a> {
                 }
             }
         }
+    }
+
+    /// A child whose workers are gone would never end. It is told to stop, should they come back.
+    fn follow(&self, stack: usize, child: Child) -> LocalBoxFuture<'a, News> {
+        let ended =
+            child.result.map(move |report| News::Ended(stack, Box::new(report))).boxed_local();
+        let Some(queue) = self.queue_of(stack).map(str::to_owned) else { return ended };
+        let (ctx, timeout) = (self.ctx, self.queue_timeout);
+        let lost = async move {
+            queue::until_lost(ctx, &queue, timeout, || tell_of_silence(ctx, &queue, timeout)).await;
+            let _ = ctx.external_workflow(child.id, None).cancel(None).await;
+            News::Lost(stack)
+        };
+        select_all([ended, lost.boxed_local()]).map(|(news, ..)| news).boxed_local()
     }
 
     fn take_in(&mut self, leg: &impl Leg, stack: usize, mut report: Report) {
@@ -236,7 +260,7 @@ impl<'a> Fleet<'a> {
             self.board_mut(|board| board.unpolled.remove(&queue));
             self.heard.insert(queue, now(self.ctx));
         } else if !was_silent {
-            self.tell_of_silence(&queue);
+            tell_of_silence(self.ctx, &queue, self.queue_timeout);
         } else if !self.is_cancelled() {
             let (why, standings) = (queue::unpolled(&queue, within), leg.standings(self));
             let waits = |at: &&usize| {
@@ -278,12 +302,13 @@ async fn start_child(
     input: Value,
     options: ChildWorkflowOptions,
 ) -> News {
+    let id = options.workflow_id.clone().unwrap_or_default();
     match ctx.start_child_workflow(NamedWorkflow(workflow), input, options).await {
         Ok(child) => {
             let report = async move {
                 child.result().await.unwrap_or_else(|error| report_in(error.cause(), &error))
             };
-            News::Started(stack, report.boxed_local())
+            News::Started(stack, Child { id, result: report.boxed_local() })
         }
         Err(error) => News::Ended(stack, Box::new(report_in(error.cause(), &error))),
     }

@@ -70,9 +70,9 @@ impl Leg for Back {
                 (undo, "someone has deployed it or torn it down since".to_owned())
             }
             (Some(undo @ Undo::FirstDeploy), _) => {
-                (undo, "it has no earlier revision, and is left in place".to_owned())
+                (undo, "it has no earlier good revision, and is left in place".to_owned())
             }
-            (Some(undo), _) => (undo, "it has none of this release's changes".to_owned()),
+            (Some(undo), _) => (undo, "it has the manifests that it had before".to_owned()),
             (None, None) if report.would_prune.is_empty() => (Undo::RolledBack, String::new()),
             (None, None) => {
                 let left = some_of(report.would_prune.iter().map(|item| &item.key));

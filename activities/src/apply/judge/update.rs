@@ -207,6 +207,9 @@ impl<'a> Judge<'_, 'a> {
         if let Some(cause) = replace::bar(applier, &change.manifest, entry, live, refusal) {
             return Ok(Decision::Refused(cause));
         }
+        if self.preflight.replaceable.as_ref().is_some_and(|uids| !uids.contains(live.uid())) {
+            return Ok(replace::decide(refusal, Err(Hold::NotApproved)));
+        }
         Ok(replace::decide(refusal, self.preview_replacement(api, change, live).await?))
     }
 
@@ -242,10 +245,7 @@ impl<'a> Judge<'_, 'a> {
         change: &Change<'a>,
         live: &Live,
     ) -> Result<Result<Vec<ObjectKey>, Hold>, Setback> {
-        let Preflight { task, applier, bundle, replaceable, .. } = self.preflight;
-        if replaceable.as_ref().is_some_and(|uids| !uids.contains(live.uid())) {
-            return Ok(Err(Hold::NotApproved));
-        }
+        let Preflight { task, applier, bundle, .. } = self.preflight;
         match self.dry_run(api, &replace::stand_in(applier, change), false).await {
             Ok(_) => {}
             Err(Error::Refused(other)) if replace::excuses_stand_in(&other) => {}

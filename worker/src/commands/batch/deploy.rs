@@ -53,7 +53,7 @@ pub async fn prepare<'a>(
         stack.fields.extend((!rules.is_empty()).then(|| ("rules".to_owned(), json!(rules))));
     }
     launcher.reach().await?;
-    for (at, pin) in stacks.here.iter().zip(bundles.store(began).await?) {
+    for (at, pin) in stacks.here.iter().zip(bundles.store(began, !batch.stages.is_empty()).await?) {
         let done = pin.and_then(|pin| batch.stacks[*at].pin(pin));
         batch.resume.extend(done.filter(|_| args.resume));
     }

@@ -34,12 +34,15 @@ impl Stacks {
         batch.by.clone_from(&place.by);
         let has_server = Address::configured()?.is_some();
         let mut stacks = Self { here: Vec::new(), tasks: Vec::new(), elsewhere: Vec::new(), verb };
+        let current = app
+            .context_name()
+            .filter(|it| has_server && settings.task_queue_of(Some(it)).is_some());
         let mut announced = BTreeSet::new();
         for (at, stack) in batch.stacks.iter_mut().enumerate() {
             if stack.task_queue.is_some() {
                 Address::required("a stack's taskQueue")?;
             } else {
-                stack.context = stack.context.take().or(place.context.clone());
+                stack.context = stack.context.take().or(place.context.clone()).or(current.clone());
                 stack.task_queue = settings
                     .task_queue_of(stack.context.as_deref())
                     .filter(|_| has_server)

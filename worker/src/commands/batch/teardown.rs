@@ -35,7 +35,7 @@ pub async fn prepare<'a>(
         .try_for_each(|stack| launcher.check(&json!({"gated": stack.fields.get("gated")})))?;
     launcher.reach().await?;
     let (records, has_others) =
-        (concurrently(stacks.tasks.iter().map(record_for_teardown)).await, batch.stacks.len() > 1);
+        (concurrently(stacks.tasks.iter().map(record_for_teardown)).await, stacks.tasks.len() > 1);
     for ((at, task), record) in stacks.here.iter().zip(&stacks.tasks).zip(records) {
         let stack = &mut batch.stacks[*at];
         let Some(record) = record.map_err(|failure| failure.about(&stack.name))? else {

@@ -1,0 +1,5 @@
+//! Approving a change itself, rolling it out in stages, and taking it back.
+
+mod dependants;
+mod plans;
+mod stages;
