@@ -119,7 +119,7 @@ impl<'a> Bundles<'a> {
             Ok(Some(Pin {
                 bundle: pinned.digest.clone(),
                 record_uid: stored.uid().to_owned(),
-                provenance: pinned.provenance(),
+                provenance: input.options.provenance.clone().or(pinned.provenance()),
                 requested: task.cluster.time_of(began),
                 is_deployed: last.is_some_and(|last| {
                     last.outcome == Outcome::Succeeded

@@ -8,8 +8,18 @@ use std::collections::BTreeSet;
 use temporalio_client::WorkflowHistory;
 use temporalio_sdk::workflow_replayer::{WorkflowReplayer, WorkflowReplayerOptions};
 
-const WORKFLOWS: [&str; 5] =
-    ["slipway.Batch", "slipway.Deploy", "slipway.Expire", "slipway.Plan", "slipway.Teardown"];
+/// The other reads are the same code as `slipway.Status`.
+const WORKFLOWS: [&str; 9] = [
+    "slipway.Batch",
+    "slipway.Deploy",
+    "slipway.Expire",
+    "slipway.Plan",
+    "slipway.Restore",
+    "slipway.Retry",
+    "slipway.Rollback",
+    "slipway.Status",
+    "slipway.Teardown",
+];
 
 #[tokio::test]
 async fn recorded_histories_of_every_workflow_replay() -> Result<(), Box<dyn std::error::Error>> {

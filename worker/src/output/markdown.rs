@@ -89,7 +89,8 @@ fn lines(report: &Report, with_changes: bool) -> String {
             &one_line(&format!("{sign} {action} {}{unverified}{colon}{}", item.key, item.reason));
         lines += "\n";
         if with_changes {
-            lines += &change_lines(item, "").to_string();
+            // A diff's fence colours `!`, and not `~`.
+            lines += &format!("\n{}", change_lines(item, "")).replace("\n~ ", "\n! ")[1..];
         }
     }
     printable(&(lines + &extras(report).to_string()))
