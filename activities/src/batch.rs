@@ -113,8 +113,12 @@ impl<'a> Bundles<'a> {
                 true => pinned.stage(task, stored).await?,
                 false => pinned.stage_for(task, input, stored).await?,
             };
-            let is_beyond =
-                |name: &&Label| self.stacks.iter().all(|(it, ..)| it.stack.name != **name);
+            let is_beyond = |name: &&Label| {
+                !self
+                    .stacks
+                    .iter()
+                    .any(|(it, ..)| it.stack.name == **name && are_neighbours(it, task))
+            };
             let (last, latest) = (stored.head.last.as_ref(), stored.head.revisions.last());
             Ok(Some(Pin {
                 bundle: pinned.digest.clone(),
@@ -143,14 +147,17 @@ impl<'a> Bundles<'a> {
     }
 }
 
+/// Whether one could depend on the other.
+fn are_neighbours(one: &Task, other: &Task) -> bool {
+    (one.cluster.context(), &one.stack.record_namespace)
+        == (other.cluster.context(), &other.stack.record_namespace)
+}
+
 /// Each stack is previewed on its own, except that none is blocked by a dependant in the batch.
 pub async fn preview_teardowns(tasks: &[Task], inputs: &[TeardownInput]) -> Vec<Report> {
     let one = async |at: usize| {
         let (task, input) = (&tasks[at], &inputs[at]);
-        let is_beside = |it: &&Task| {
-            (it.cluster.context(), &it.stack.record_namespace)
-                == (task.cluster.context(), &task.stack.record_namespace)
-        };
+        let is_beside = |it: &&Task| are_neighbours(it, task);
         let beside: Vec<Label> =
             tasks.iter().filter(is_beside).map(|it| it.stack.name.clone()).collect();
         let task = task.apart(task.journal.report(|report| report.clone()));

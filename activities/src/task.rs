@@ -47,6 +47,10 @@ impl Engine {
         self.clusters.get(context).await
     }
 
+    pub fn is_worker(&self) -> bool {
+        matches!(self.clusters.owner, Owner::Worker { .. })
+    }
+
     /// The one for work that names none.
     pub fn default_context(&self) -> Option<String> {
         self.clusters.default_context()

@@ -77,8 +77,14 @@ impl Report {
 
     /// Their contents go before any of their names does.
     fn cap_hooks(&mut self, bytes: usize) {
-        if json_bytes(&self.hooks) > bytes {
-            self.hooks.iter_mut().for_each(|hook| hook.changes.clear());
+        while json_bytes(&self.hooks) > bytes
+            && let Some(largest) = self
+                .hooks
+                .iter_mut()
+                .filter(|it| !it.changes.is_empty())
+                .max_by_key(json_bytes)
+        {
+            largest.omitted_changes = Some(std::mem::take(&mut largest.changes).len());
         }
         let kept = fitting(self.hooks.iter().map(json_bytes), bytes);
         self.omitted.hooks += self.hooks.split_off(kept).len();

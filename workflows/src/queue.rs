@@ -13,14 +13,19 @@ use slipway_policy::period::Period;
 use slipway_policy::record::{Event, Verb};
 use std::time::Duration;
 use temporalio_workflow::common::error::IncomingError;
-use temporalio_workflow::{ActivityOptions, RetryPolicy, WorkflowContext, WorkflowTermination};
+use temporalio_workflow::{
+    ActivityOptions, RetryPolicy, TimerOptions, WorkflowCancellationToken, WorkflowContext,
+    WorkflowTermination,
+};
 
 /// A queue that has not answered by then is named.
 pub const FIRST_TRY: Period = Period::seconds(4);
 
 /// A field that a move adds to the input, so that the operation keeps its place in line.
 pub const ASKED_AT: &str = "$askedAt";
-const BETWEEN_CHECKS: Duration = Duration::from_secs(20);
+/// Each check adds to the history, and a gate may wait for days. So the pauses grow.
+const FIRST_PAUSE: Duration = Duration::from_secs(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 pub fn take_asked_at<W>(ctx: &WorkflowContext<W>, input: &mut Value) -> Option<Timestamp> {
     let carried = input.as_object_mut().and_then(|fields| fields.remove(ASKED_AT));
@@ -38,25 +43,36 @@ pub async fn until_lost<W>(
     timeout: Period,
     tell: impl Fn(),
 ) {
-    while !ctx.cancellation_token().is_cancelled() {
-        ctx.timer(BETWEEN_CHECKS).await;
-        if is_polled(ctx, queue, FIRST_TRY).await {
-            continue;
-        }
-        tell();
-        if !is_polled(ctx, queue, timeout).await && !ctx.cancellation_token().is_cancelled() {
-            return;
+    // A cancelled batch waits for its children too, so this outlasts a cancellation.
+    let (mut pause, detached) = (FIRST_PAUSE, WorkflowCancellationToken::new);
+    loop {
+        ctx.timer(TimerOptions::builder(pause).cancellation_token(detached()).build()).await;
+        pause = (pause * 3 / 2).min(LONGEST_PAUSE);
+        if !answers(ctx, queue, FIRST_TRY, Some(detached())).await {
+            tell();
+            if !answers(ctx, queue, timeout, Some(detached())).await {
+                return;
+            }
         }
     }
-    std::future::pending().await
 }
 
 /// Whether a worker takes a task from the queue within this time.
 pub async fn is_polled<W>(ctx: &WorkflowContext<W>, queue: &str, within: Period) -> bool {
+    answers(ctx, queue, within, None).await
+}
+
+async fn answers<W>(
+    ctx: &WorkflowContext<W>,
+    queue: &str,
+    within: Period,
+    cancellation: Option<WorkflowCancellationToken>,
+) -> bool {
     let options = ActivityOptions::with_start_to_close_timeout(Duration::from_secs(15))
         .task_queue(queue.to_owned())
         .schedule_to_start_timeout(within.0.max(Duration::from_secs(1)))
         .retry_policy(RetryPolicy::builder().maximum_attempts(3).build())
+        .maybe_cancellation_token(cancellation)
         .summary(format!("reach task queue {queue}"));
     // Any other failure is a worker's answer, such as that of an earlier release.
     let answer = ctx.execute_activity(DescribeWorker, (), options.build()).await;

@@ -4,7 +4,7 @@ use super::Context;
 use crate::session::existing;
 use crate::session::finish::{finish, recount};
 use crate::store::Stored;
-use crate::task::Task;
+use crate::task::{Engine, Task};
 use crate::temporal::client::{Handle, ending, id_prefix, remote_id_prefix, running};
 use slipway_contract::call::{Reply, StackInput};
 use slipway_contract::failure::{Code, Failure};
@@ -25,7 +25,7 @@ pub async fn cancel(context: &Context, input: StackInput) -> Result<Reply<Cancel
     let holder = stored.head.last.as_ref().filter(|last| last.outcome.is_open());
     let id = match (holder, &temporal) {
         (Some(holder), _) => Some(holder.workflow_id.clone()),
-        (None, Some(temporal)) => queued(temporal, &input.target, &stored).await,
+        (None, Some(temporal)) => queued(temporal, &context.engine, &input.target, &stored).await,
         (None, None) => None,
     };
     let Some(id) = id else { return between_operations(&task, &stored).await };
@@ -93,19 +93,31 @@ async fn between_operations(task: &Task, stored: &Stored) -> Result<Reply<Cancel
 }
 
 /// An operation that has not taken the lock yet is known only to Temporal.
-async fn queued(temporal: &Client, target: &Target, stored: &Stored) -> Option<String> {
+async fn queued(
+    temporal: &Client,
+    engine: &Engine,
+    target: &Target,
+    stored: &Stored,
+) -> Option<String> {
     let is_over =
         |id: &String| stored.head.last.as_ref().is_some_and(|last| last.workflow_id == *id);
-    let here = [Verb::Deploy, Verb::Teardown]
-        .map(|verb| id_prefix(target.stack.as_str(), verb, stored.uid()));
-    let remote =
-        [DEPLOY, TEARDOWN, RETRY, ROLLBACK, RESTORE].map(|name| remote_id_prefix(name, target));
-    let clauses: Vec<String> =
-        here.iter().chain(&remote).map(|it| format!("WorkflowId STARTS_WITH '{it}'")).collect();
-    running(temporal, &format!("({})", clauses.join(" OR ")))
-        .await
-        .into_iter()
-        .find(|id| !is_over(id))
+    let any_of = |prefixes: &[String]| {
+        Vec::from_iter(prefixes.iter().map(|it| format!("WorkflowId STARTS_WITH '{it}'")))
+            .join(" OR ")
+    };
+    let mut query = any_of(
+        &[Verb::Deploy, Verb::Teardown]
+            .map(|verb| id_prefix(target.stack.as_str(), verb, stored.uid())),
+    );
+    // A remote caller's id says only what that named, which means this cluster only on its own queue.
+    if target.context.is_some() || engine.is_worker() {
+        let queue = engine.settings.task_queue_of(target.context.as_deref());
+        let queue = serde_json::json!(queue.unwrap_or(&engine.settings.task_queue));
+        let remote =
+            [DEPLOY, TEARDOWN, RETRY, ROLLBACK, RESTORE].map(|name| remote_id_prefix(name, target));
+        query += &format!(" OR (({}) AND TaskQueue = {queue})", any_of(&remote));
+    }
+    running(temporal, &format!("({query})")).await.into_iter().find(|id| !is_over(id))
 }
 
 /// For an operation on a Temporal server that is out of our reach, such as an embedded one.

@@ -28,7 +28,7 @@ pub enum Owner {
 }
 
 pub struct Clusters {
-    owner: Owner,
+    pub owner: Owner,
     settings: Arc<Settings>,
     kubeconfig: Option<PathBuf>,
     /// By context, with the digest of the kubeconfig that each was made from.

@@ -60,6 +60,9 @@ pub struct HookItem {
     /// In a plan: its manifest, field by field.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<crate::apply::diff::FieldChange>,
+    /// How many of those were left out, to fit a payload.
+    #[serde(default, rename = "omittedChanges", skip_serializing_if = "Option::is_none")]
+    pub omitted_changes: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -134,6 +137,7 @@ impl<'a> Schedule<'a> {
             event: due.event,
             state: HookState::Due,
             changes: Vec::new(),
+            omitted_changes: None,
         };
         open.map(item).collect()
     }
@@ -149,7 +153,13 @@ impl<'a> Schedule<'a> {
                 (RunState::Succeeded, false) => HookState::SucceededEarlier,
                 (RunState::Failed { .. }, _) => HookState::Failed,
             };
-            Some(HookItem { key: run.object.clone(), event: due.event, state, changes: Vec::new() })
+            Some(HookItem {
+                key: run.object.clone(),
+                event: due.event,
+                state,
+                changes: Vec::new(),
+                omitted_changes: None,
+            })
         };
         self.due.iter().filter_map(item).collect()
     }

@@ -24,11 +24,16 @@ pub enum Undo {
 crate::display_as_serialized!(Undo);
 
 impl<Request, Report> Head<Request, Report> {
-    /// Whether a teardown is at work on it, or has been. One that was blocked at once changed nothing.
+    /// Whether a teardown is at work on it, or has been. One that ended before any delete is not.
     pub fn is_going(&self) -> bool {
         let has_lost_objects = self.revisions.last().is_some_and(|it| it.torn_down.is_some());
         self.last.as_ref().is_some_and(|last| {
-            last.verb == Verb::Teardown && (has_lost_objects || last.outcome != Outcome::Blocked)
+            let is_under_way = matches!(
+                last.outcome,
+                Outcome::Running | Outcome::Held | Outcome::Succeeded | Outcome::Retained
+            );
+            last.verb == Verb::Teardown
+                && (is_under_way || has_lost_objects || !last.ledger.is_empty())
         })
     }
 

@@ -108,6 +108,7 @@ fn the_way_back_undoes_only_its_own_deploy() {
         Err(Undo::PassedOver)
     );
     assert_eq!(before(&[old, ours], ("later", Verb::Teardown, Outcome::Blocked)), Ok(1));
+    assert_eq!(before(&[old, ours], ("rejected", Verb::Teardown, Outcome::Failed)), Ok(1));
     assert_eq!(before(&[old, ("earlier", "broken"), ours], done), Ok(1));
     assert_eq!(before(&[("earlier", "broken"), ours], done), Err(Undo::FirstDeploy));
 }

@@ -103,6 +103,7 @@ fn an_empty_bundle_is_refused_unless_it_is_allowed() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_dropped_definition_passes_the_guards_of_a_teardown() {
     let t = in_namespace("guards");
     let all = [plain("stays"), widget_crd(&["size"]), namespace("$NS-own"), namespace("$NS")];

@@ -183,6 +183,7 @@ fn a_webhook_on_pods_follows_a_ready_backend() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_stack_gets_past_its_own_dead_webhook_on_its_record() {
     let home = ["--record-namespace", "$NS", "--timeout=15s"];
     let locked_out = |stem| {

@@ -27,6 +27,7 @@ fn an_inline_secret_is_refused_unless_it_is_allowed() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn sources_are_confined_to_the_roots_and_the_urls_of_the_settings() {
     let t = case("confined");
     let (inside, outside) = (

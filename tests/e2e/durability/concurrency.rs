@@ -23,6 +23,7 @@ fn a_second_operation_waits_on_any_temporal_server_and_says_for_whom() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_deploy_queued_behind_a_teardown_starts_the_stack_afresh() {
     let t = case("behind");
     let proxy = t.proxy();
@@ -80,6 +81,7 @@ fn a_terminated_holder_needs_no_unlock() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_killed_embedded_command_needs_no_unlock_and_leaves_no_server() {
     let t = case("dead").embedded();
     let deploy = t.with_manifest("deploy", HELD, &[]).spawn();
@@ -104,6 +106,7 @@ fn several_embedded_commands_run_at_once() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn stacks_of_one_name_under_different_record_namespaces_are_strangers() {
     let t = case("namesake");
     let (here, there) =

@@ -12,6 +12,7 @@ fn cost(proxy: &FaultProxy, command: Invocation) -> Cost {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn strangers_in_the_namespace_are_not_read() {
     let [empty, crowded] = [0, 200].map(|strangers| {
         let t = case("crowd");

@@ -58,6 +58,7 @@ fn a_wait_that_outlasts_its_attempts_keeps_its_own_deadline() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn cancel_and_ctrl_c_say_what_they_leave_and_the_next_command_picks_it_up() {
     let client = case("cancel");
     for t in [client.sibling("cancel").embedded(), client] {

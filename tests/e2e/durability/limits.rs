@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn input_past_a_limit_is_refused_by_name() {
     let t = case("limits");
     let head = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: c0, namespace: $NS}\n";

@@ -29,6 +29,7 @@ fn a_storm_of_429_and_5xx_is_ridden_out_within_one_attempt() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_hung_connection_is_cut_off_and_tried_again() {
     let t = case("hung");
     let (proxy, has_hung) = (t.proxy(), AtomicBool::new(false));
@@ -48,6 +49,7 @@ fn a_hung_connection_is_cut_off_and_tried_again() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_deploy_outlives_restarts_of_the_api_server_and_of_temporal() {
     let t = Case::private("restarts");
     t.create_namespace();
@@ -65,6 +67,7 @@ fn a_deploy_outlives_restarts_of_the_api_server_and_of_temporal() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_frozen_worker_that_wakes_starts_no_further_write() {
     let t = case("frozen");
     let proxy = t.proxy();

@@ -178,6 +178,7 @@ fn one_stack_uses_the_kind_and_namespace_that_another_brings() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_batch_spans_two_api_servers() {
     let t = Case::new("two");
     let other = Cluster::start(Options { without_kro: true, ..Options::default() }).or_fail();

@@ -17,6 +17,7 @@ fn worker_denied_pods(t: &Case) -> (FaultProxy, Running) {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_nested_bundle_in_the_worst_order_goes_up_changes_and_leaves_nothing() {
     let t = Case::new("hardest");
     let bystander = t.sibling("bystander");
@@ -54,6 +55,7 @@ fn a_nested_bundle_in_the_worst_order_goes_up_changes_and_leaves_nothing() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_retry_finds_a_jobs_pods_after_their_instance_is_gone() {
     let t = Case::new("orphans");
     t.create_namespace();
@@ -216,6 +218,7 @@ fn a_hang_without_the_rgd_is_named_and_applying_it_frees_the_instance() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_hang_on_the_instances_own_namespace_is_named_and_a_release_frees_it() {
     let t = Case::new("own-home");
     let one = instance("App", "one", json!({"target": "$NS"}));

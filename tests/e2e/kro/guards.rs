@@ -4,6 +4,7 @@ use super::graphs::*;
 use slipway_tests::harness::*;
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn an_occupied_child_namespace_blocks_prune_and_teardown_until_it_is_named() {
     let t = Case::new("occupied");
     t.create_namespace();
@@ -144,6 +145,7 @@ fn instances_that_outlived_their_rgd_are_guarded_against_a_different_one() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn only_an_edit_that_would_drop_a_protected_namespace_is_refused() {
     let t = Case::new("edits");
     t.create_namespace();

@@ -5,6 +5,7 @@ use crate::teardown::support::*;
 use slipway_tests::harness::*;
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn the_stacks_own_dead_webhook_does_not_block_its_custom_resources() {
     let t = Case::new("own-dead-hook");
     let (definition, guard) = (crd("$GROUP", "Widget"), delete_webhook("$GROUP", "widgets"));

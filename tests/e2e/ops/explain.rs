@@ -45,6 +45,7 @@ fn a_mounted_claim_names_the_pod_and_its_workload() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_dead_admission_webhook_is_followed_to_its_backend_by_explain_a_preview_and_doctor() {
     let t = Case::new("explain-hook");
     t.create_namespace();

@@ -6,6 +6,7 @@ use crate::teardown::support::*;
 use slipway_tests::harness::*;
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn it_finishes_once_the_cause_is_mended_and_never_repeats_an_escape() {
     let t = Case::new("keep-trying");
     t.deploy(&bundle(&[NAMESPACE, CONFIG]), &[]).succeeds();

@@ -122,6 +122,7 @@ fn readiness_follows_temporal_and_liveness_does_not() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn following_a_gate_or_a_quiet_wait_costs_few_billed_actions() {
     let t = Case::new("billed");
     let (front, log) = fronts::call_log(t.sandbox().temporal.address.clone());

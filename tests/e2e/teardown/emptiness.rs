@@ -39,6 +39,7 @@ fn what_every_namespace_has_and_the_stacks_descendants_do_not_keep_it() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_slow_descendant_is_waited_for() {
     let t = deployed("slow-child", &[NAMESPACE, CONFIG]);
     let owner = t.get("ConfigMap/config").uid().to_owned();
@@ -114,6 +115,7 @@ fn a_lease_that_somebody_renews_keeps_it() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn settings_excuse_more_but_no_page_or_kind_goes_unread() {
     const SETTINGS: &str = r#"
         [[injected]]

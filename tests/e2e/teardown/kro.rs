@@ -127,6 +127,7 @@ fn a_namespace_that_kro_manages_is_never_claimed_nor_dropped_from_the_graph_unas
 
 /// The Deployment stands for the sandbox's controller, which runs just as long as that does.
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_stack_that_holds_kro_itself_removes_it_after_its_rgds() {
     let t = Case::private_with("kro-itself", Options { without_kro: true, ..Options::default() });
     let (kro, controller) = (&t.cluster().kro, "Deployment/$STACK-system/controller");

@@ -102,6 +102,7 @@ const API_SERVICE: &str = "{apiVersion: apiregistration.k8s.io/v1, kind: APIServ
 
 /// These share a sandbox of their own, because a dead APIService breaks discovery for everyone.
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn api_services_go_first_and_a_dead_one_keeps_namespaces() {
     let owner = Case::private("apiservice");
     let (t, hung) = (owner.sibling("doubt"), owner.sibling("hung"));

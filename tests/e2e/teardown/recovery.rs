@@ -68,6 +68,7 @@ fn a_retry_needs_neither_manifests_nor_the_custom_resource_nor_the_history() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn with_the_record_lost_a_retry_finds_a_half_deleted_stack_by_its_marks() {
     let t = Case::new("lost-record");
     block(&t, &[]);

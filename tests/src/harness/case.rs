@@ -51,7 +51,7 @@ impl Case {
 
     #[track_caller]
     pub fn private_with(stem: &str, options: Options) -> Self {
-        Self::on(Sandbox::start(options).and_then(Stage::new).or_fail(), stem)
+        Self::on(Sandbox::start(options).and_then(|it| Stage::new(it, false)).or_fail(), stem)
     }
 
     /// A test that means nothing against the kro stand-in.
@@ -155,6 +155,10 @@ impl Case {
 impl Drop for Case {
     fn drop(&mut self) {
         if !std::thread::panicking() {
+            // Only the shared sandbox has tests after this one.
+            if self.stage.is_shared {
+                let _ = self.clear_leftovers();
+            }
             return;
         }
         let show = |title: &str, log: &str, mention: &str| {

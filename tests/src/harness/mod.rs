@@ -3,6 +3,7 @@
 mod case;
 mod commands;
 mod invocation;
+mod leftovers;
 mod names;
 mod objects;
 mod run;

@@ -15,20 +15,21 @@ pub(super) const DEFAULT_QUEUE: &str = "slipway";
 pub(super) struct Stage {
     pub worker: OnceLock<Running>,
     pub sandbox: Sandbox,
+    pub is_shared: bool,
     names: Names,
     scratch: Scratch,
 }
 
 impl Stage {
-    pub(super) fn new(sandbox: Sandbox) -> Result<Arc<Self>> {
+    pub(super) fn new(sandbox: Sandbox, is_shared: bool) -> Result<Arc<Self>> {
         let (names, scratch) = (Names::unique("worker"), Scratch::new("worker")?);
-        Ok(Arc::new(Self { worker: OnceLock::new(), sandbox, names, scratch }))
+        Ok(Arc::new(Self { worker: OnceLock::new(), sandbox, is_shared, names, scratch }))
     }
 
     /// Started by the first test that asks. If that fails, every test that asks fails with it.
     pub(super) fn shared() -> Result<Arc<Self>> {
         static SHARED: LazyLock<Result<Arc<Stage>>> =
-            LazyLock::new(|| Stage::new(Sandbox::attach_or_start()?));
+            LazyLock::new(|| Stage::new(Sandbox::attach_or_start()?, true));
         SHARED.as_ref().cloned().map_err(|error| anyhow!("there is no sandbox: {error:#}"))
     }
 

@@ -12,16 +12,22 @@ use slipway_policy::text::{counted, printable};
 
 /// GitHub takes 65,536 characters.
 const MOST_BYTES: usize = 60_000;
+/// Of a section, around its diff.
+const FRAME_BYTES: usize = 500;
 
 /// `json` is a report, or has several as its `results`.
 pub fn comment(json: &Value) -> String {
-    let whole = Report::deserialize(json).unwrap_or_default();
-    let reports =
-        if whole.results.is_empty() { std::slice::from_ref(&whole) } else { &whole.results };
-    let (mut text, room) = (String::new(), MOST_BYTES / reports.len());
+    let mut whole = Report::deserialize(json).unwrap_or_default();
+    let (mut reports, how) = match std::mem::take(&mut whole.results) {
+        several if several.is_empty() => (vec![whole], "give `--expect"),
+        several => (several, "give its stack `expect:"),
+    };
+    reports.sort_by_key(|it| (it.ok, it.count(Action::Delete) + it.count(Action::Replace) == 0));
+    let (mut text, room) =
+        (String::new(), (MOST_BYTES / reports.len()).saturating_sub(FRAME_BYTES).max(FRAME_BYTES));
     for (index, report) in reports.iter().enumerate() {
-        let section = section(report, room);
-        if index > 0 && text.len() + section.len() > MOST_BYTES + 4000 {
+        let section = section(report, room, how);
+        if index > 0 && text.len() + section.len() > MOST_BYTES {
             return text
                 + &format!("**{} left out.**\n", counted(reports.len() - index, "more stack"));
         }
@@ -30,7 +36,7 @@ pub fn comment(json: &Value) -> String {
     text
 }
 
-fn section(report: &Report, room: usize) -> String {
+fn section(report: &Report, room: usize, how_to_expect: &str) -> String {
     let subject = report.stack.as_ref().map(|stack| format!(" of `{stack}`")).unwrap_or_default();
     let verdict = match (report.ok, report.has_changes()) {
         (false, _) => "it would fail",
@@ -55,7 +61,7 @@ fn section(report: &Report, room: usize) -> String {
         text += &fenced(&lines);
     }
     match report.plan.as_ref().filter(|_| report.ok && report.has_changes()) {
-        Some(plan) => text + &format!("To do exactly this, give `--expect {plan}`.\n\n"),
+        Some(plan) => text + &format!("To do exactly this, {how_to_expect} {plan}`.\n\n"),
         None => text,
     }
 }

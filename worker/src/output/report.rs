@@ -116,10 +116,17 @@ pub fn extras(report: &Report) -> Text {
                 + format!("and {omitted} more\n");
         }
     }
-    for HookItem { key, event, state, changes } in &report.hooks {
+    for HookItem { key, event, state, changes, omitted_changes } in &report.hooks {
         let state = state.to_string().replace('-', " ");
         text += labelled(Tone::Notable, "hook") + format!("{key}: {event}, {state}\n");
-        text += change_lines(&Item { changes: changes.clone(), ..Action::Create.on(key) }, "    ");
+        text += change_lines(
+            &Item {
+                changes: changes.clone(),
+                omitted_changes: omitted_changes.unwrap_or(0),
+                ..Action::Create.on(key)
+            },
+            "    ",
+        );
     }
     text += left_out(report.omitted.hooks, "more hook");
     text.extend(

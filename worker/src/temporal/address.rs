@@ -1,7 +1,8 @@
 //! Where a Temporal server is, and connecting to it.
 
 use super::Temporal;
-use super::codec::{Party, RemoteCodec, converter};
+use super::codec::{Party, RemoteCodec};
+use super::converter::converter;
 use crate::app::App;
 use crate::telemetry::Role;
 use opentelemetry_sdk::trace::SdkTracer;

@@ -2,27 +2,20 @@
 
 use crate::output::{report::warning_line, say};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use futures::future::{BoxFuture, FutureExt};
 use reqwest::StatusCode;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use serde::{Deserialize, Serialize};
 use slipway_activities::cluster::with_causes;
+use slipway_contract::codec_encoding;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::{codec_encoding, missing_codec};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
-use temporalio_common::data_converters::{
-    DataConverter, DefaultFailureConverter, PayloadCodec, PayloadConversionError, PayloadConverter,
-    SerializationContextData,
-};
 use temporalio_common::protos::temporal::api::common::v1::Payload;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-
-type Converted = BoxFuture<'static, Result<Vec<Payload>, PayloadConversionError>>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Party {
@@ -41,7 +34,7 @@ pub struct RemoteCodec {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Direction {
+pub enum Direction {
     Encode,
     Decode,
 }
@@ -76,14 +69,6 @@ impl TryFrom<Encoded> for Payload {
         let metadata = metadata.collect::<Result<_, Self::Error>>()?;
         Ok(Self { metadata, data: BASE64_STANDARD.decode(data)?, ..Self::default() })
     }
-}
-
-/// The header of a trace is read by the SDKs' interceptors, which use no codec.
-fn is_trace_header(payload: &Payload) -> bool {
-    let is_known =
-        |name: &String| ["traceparent", "tracestate", "baggage"].contains(&name.as_str());
-    serde_json::from_slice::<BTreeMap<String, String>>(&payload.data)
-        .is_ok_and(|carrier| carrier.contains_key("traceparent") && carrier.keys().all(is_known))
 }
 
 impl RemoteCodec {
@@ -190,7 +175,7 @@ impl RemoteCodec {
     }
 
     /// Nothing ever goes out unencoded in its place.
-    async fn ask_until_answered(
+    pub async fn ask_until_answered(
         &self,
         direction: Direction,
         payloads: &[Payload],
@@ -222,27 +207,6 @@ impl RemoteCodec {
         }
     }
 
-    fn convert(&self, direction: Direction, mut payloads: Vec<Payload>) -> Converted {
-        let codec = self.clone();
-        async move {
-            let is_due = |payload: &Payload| match direction {
-                Direction::Encode => !is_trace_header(payload),
-                Direction::Decode => codec_encoding(payload).is_some(),
-            };
-            let due: Vec<usize> = (0..payloads.len()).filter(|at| is_due(&payloads[*at])).collect();
-            if !due.is_empty() {
-                let asked: Vec<Payload> =
-                    due.iter().map(|at| std::mem::take(&mut payloads[*at])).collect();
-                let converted = codec.ask_until_answered(direction, &asked).await;
-                for (at, payload) in due.into_iter().zip(converted.map_err(conversion_error)?) {
-                    payloads[at] = payload;
-                }
-            }
-            Ok(payloads)
-        }
-        .boxed()
-    }
-
     fn probe() -> Payload {
         let metadata = [("encoding".to_owned(), b"json/plain".to_vec())].into();
         Payload { metadata, data: br#""a probe from slipway""#.to_vec(), ..Payload::default() }
@@ -262,53 +226,5 @@ impl RemoteCodec {
             return Err(Code::Rejected.because(why));
         }
         Ok(encoded.first().and_then(codec_encoding))
-    }
-}
-
-fn conversion_error(failure: Failure) -> PayloadConversionError {
-    PayloadConversionError::EncodingError(Box::new(failure))
-}
-
-impl PayloadCodec for RemoteCodec {
-    fn encode(&self, _: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
-        self.convert(Direction::Encode, payloads)
-    }
-
-    fn decode(&self, _: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
-        self.convert(Direction::Decode, payloads)
-    }
-}
-
-/// Only names the cause, where the SDK would say "wrong encoding".
-struct NoCodec(Party);
-
-impl PayloadCodec for NoCodec {
-    fn encode(&self, _: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
-        std::future::ready(Ok(payloads)).boxed()
-    }
-
-    fn decode(&self, context: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
-        // A workflow refuses such an input itself. An error here would have it tried for ever.
-        let is_ours =
-            self.0 == Party::Command || matches!(context, SerializationContextData::Activity(_));
-        let is_unreadable =
-            |it: &&Payload| serde_json::from_slice::<serde::de::IgnoredAny>(&it.data).is_err();
-        let encoding = payloads
-            .iter()
-            .filter(|it| is_ours && codec_encoding(it).is_some())
-            .find(is_unreadable);
-        let refusal =
-            encoding.and_then(codec_encoding).map(|it| conversion_error(missing_codec(&it)));
-        std::future::ready(refusal.map_or(Ok(payloads), Err)).boxed()
-    }
-}
-
-/// With a codec, failures' messages travel in payloads too.
-pub fn converter(codec: Option<RemoteCodec>, party: Party) -> DataConverter {
-    let (payloads, failures) =
-        (PayloadConverter::default(), DefaultFailureConverter::new(codec.is_some()));
-    match codec {
-        Some(codec) => DataConverter::new(payloads, failures, codec),
-        None => DataConverter::new(payloads, failures, NoCodec(party)),
     }
 }

@@ -2,6 +2,7 @@
 
 mod address;
 mod codec;
+mod converter;
 mod embedded;
 mod follow;
 mod gate;

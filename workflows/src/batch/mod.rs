@@ -1,5 +1,6 @@
 //! Many stacks as child workflows: in dependency order, stage by stage, and back again if one fails.
 
+mod awaited;
 mod board;
 mod discard;
 mod ending;

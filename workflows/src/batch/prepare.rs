@@ -146,6 +146,12 @@ impl Fleet<'_> {
     pub(super) async fn prepare(&mut self) -> Result<(), Failure> {
         self.board_mut(|board| board.phase = Some("checking every stack".to_owned()));
         let mut groups = self.groups();
+        // What an earlier run has done is not touched, unless a stage must look at it again.
+        let is_due = |at: &usize| {
+            !self.batch.stages.is_empty() || self.result(*at).standing != Standing::Succeeded
+        };
+        groups.values_mut().for_each(|members| members.retain(is_due));
+        groups.retain(|_, members| !members.is_empty());
         let mut late = self.reach(&mut groups, FIRST_TRY).await;
         // A release in stages is planned whole, or not begun.
         if !self.batch.stages.is_empty() && !self.batch.teardown {

@@ -1,10 +1,11 @@
 //! Running a child workflow for each of some stacks, as their order and the concurrency allow.
 
+use super::awaited::{Awaited, News, Subject};
 use super::{Fleet, tell_of_silence};
 use crate::operation::Batch;
 use crate::queue::{self, FIRST_TRY, is_polled};
 use crate::run::{now, report_in};
-use futures::future::{FutureExt, LocalBoxFuture, select_all};
+use futures::future::{FutureExt, LocalBoxFuture};
 use serde_json::{Value, json};
 use slipway_contract::batch::StackResult;
 use slipway_contract::failure::Failure;
@@ -14,8 +15,7 @@ use slipway_policy::batch::{Graph, Standing};
 use slipway_policy::period::Period;
 use slipway_policy::record::Outcome;
 use slipway_policy::text::shortened;
-use std::collections::BTreeSet;
-use temporalio_workflow::{ChildWorkflowOptions, WorkflowContext};
+use temporalio_workflow::{ChildWorkflowOptions, ParentClosePolicy, WorkflowContext};
 
 /// Once its children's reports take this much, a run lets the rest end and continues as new.
 /// That bounds its history. The most stacks that a batch may have make too few events to matter.
@@ -114,20 +114,6 @@ impl Leg for Forward {
     }
 }
 
-struct Child {
-    id: String,
-    result: LocalBoxFuture<'static, Report>,
-}
-
-enum News {
-    Started(usize, Child),
-    Ended(usize, Box<Report>),
-    /// Its task queue has lost its workers since it was started.
-    Lost(usize),
-    /// Whether the queue has answered within that time.
-    Asked(String, Period, bool),
-}
-
 impl<'a> Fleet<'a> {
     pub(super) fn give_up_on(&self, queue: &str, stacks: &[usize]) {
         let why = queue::unpolled(queue, self.queue_timeout);
@@ -166,74 +152,76 @@ impl<'a> Fleet<'a> {
 
     /// Returns when nothing runs, and nothing more may start.
     pub(super) async fn walk<L: Leg>(&mut self, leg: &L, members: &[usize]) {
-        let mut open: Vec<LocalBoxFuture<News>> = Vec::new();
-        let (mut starting, mut asking) = (BTreeSet::new(), BTreeSet::new());
+        let mut awaited = Awaited::default();
         loop {
             let (near, far): (Vec<usize>, Vec<usize>) =
                 members.iter().partition(|at| self.is_in_reach(**at));
             while (!L::MAY_PAUSE || self.has_room())
-                && open.len() - asking.len() < MOST_RUNNING
-                && starting.len() < STARTING_AT_ONCE
+                && awaited.running() < MOST_RUNNING
+                && awaited.count(&Subject::Start) < STARTING_AT_ONCE
                 && let Some(stack) = self.startable(leg, &near, 1).pop()
             {
-                open.push(self.start(leg, stack));
-                starting.insert(stack);
+                awaited.add(Subject::Start, self.start(leg, stack));
                 self.started += 1;
             }
             for stack in self.startable(leg, &far, usize::MAX) {
                 let queue = self.queue_of(stack).unwrap_or_default().to_owned();
-                if (!L::MAY_PAUSE || self.has_room()) && asking.insert(queue.clone()) {
+                let subject = Subject::Answer(queue.clone());
+                if (!L::MAY_PAUSE || self.has_room()) && awaited.count(&subject) == 0 {
                     let is_silent = self.board(|board| board.unpolled.contains(&queue));
-                    open.push(
+                    awaited.add(
+                        subject,
                         self.ask(queue, if is_silent { self.queue_timeout } else { FIRST_TRY }),
                     );
                 }
             }
             let (done, total) = (self.board(|board| board.done()), self.batch.stacks.len());
-            let running = open.len() - asking.len();
+            let running = awaited.running();
             self.ctx
                 .set_current_details(format!("{done} of {total} stacks done, {running} running"));
-            if open.is_empty() {
-                return;
-            }
-            let (news, _, rest) = select_all(open).await;
-            open = rest;
-            match news {
-                News::Started(stack, result) => {
-                    starting.remove(&stack);
-                    open.push(self.follow(stack, result));
+            match awaited.next().await {
+                None => return,
+                Some(News::Started { stack, id, result }) => {
+                    self.follow(&mut awaited, stack, id, result)
                 }
-                News::Ended(stack, report) => {
-                    starting.remove(&stack);
-                    self.take_in(leg, stack, *report);
+                Some(News::Ended(stack, report)) => self.take_in(leg, stack, *report),
+                Some(News::Asked(queue, within, has_answered)) => {
+                    self.take_answer(leg, members, queue, within, has_answered)
                 }
-                News::Lost(stack) => {
-                    let why = queue::unpolled(
-                        self.queue_of(stack).unwrap_or_default(),
-                        self.queue_timeout,
-                    );
-                    self.board_mut(|board| leg.unreachable(&mut board.stacks[stack], &why));
-                }
-                News::Asked(queue, within, has_answered) => {
-                    asking.remove(&queue);
-                    self.take_answer(leg, members, queue, within, has_answered);
+                Some(News::Lost(queue)) => {
+                    let why = queue::unpolled(&queue, self.queue_timeout);
+                    for (stack, id) in awaited.abandon(&queue) {
+                        self.board_mut(|board| leg.unreachable(&mut board.stacks[stack], &why));
+                        // For when its workers come back.
+                        let _ = self.ctx.external_workflow(id, None).cancel(None).await;
+                    }
                 }
             }
         }
     }
 
-    /// A child whose workers are gone would never end. It is told to stop, should they come back.
-    fn follow(&self, stack: usize, child: Child) -> LocalBoxFuture<'a, News> {
-        let ended =
-            child.result.map(move |report| News::Ended(stack, Box::new(report))).boxed_local();
-        let Some(queue) = self.queue_of(stack).map(str::to_owned) else { return ended };
-        let (ctx, timeout) = (self.ctx, self.queue_timeout);
+    /// A child whose workers are gone would never end, so its queue is watched too.
+    fn follow(
+        &self,
+        awaited: &mut Awaited<'a>,
+        stack: usize,
+        id: String,
+        result: LocalBoxFuture<'static, Report>,
+    ) {
+        let queue = self.queue_of(stack).map(str::to_owned);
+        let ended = result.map(move |report| News::Ended(stack, Box::new(report)));
+        awaited.add(Subject::Child { stack, id, queue: queue.clone() }, ended.boxed_local());
+        let Some(queue) = queue.filter(|it| awaited.count(&Subject::Silence(it.clone())) == 0)
+        else {
+            return;
+        };
+        let (ctx, timeout, subject) =
+            (self.ctx, self.queue_timeout, Subject::Silence(queue.clone()));
         let lost = async move {
             queue::until_lost(ctx, &queue, timeout, || tell_of_silence(ctx, &queue, timeout)).await;
-            let _ = ctx.external_workflow(child.id, None).cancel(None).await;
-            News::Lost(stack)
+            News::Lost(queue)
         };
-        select_all([ended, lost.boxed_local()]).map(|(news, ..)| news).boxed_local()
+        awaited.add(subject, lost.boxed_local());
     }
 
     fn take_in(&mut self, leg: &impl Leg, stack: usize, mut report: Report) {
@@ -281,6 +269,11 @@ impl<'a> Fleet<'a> {
         let options = ChildWorkflowOptions::builder()
             .workflow_id(id)
             .maybe_task_queue(self.queue_of(stack).map(str::to_owned))
+            // One that was given up on can then still close its record.
+            .parent_close_policy(match self.queue_of(stack) {
+                Some(_) => ParentClosePolicy::RequestCancel,
+                None => ParentClosePolicy::default(),
+            })
             .static_summary(format!("{verb} {name}"))
             .build();
         match child {
@@ -308,7 +301,7 @@ async fn start_child(
             let report = async move {
                 child.result().await.unwrap_or_else(|error| report_in(error.cause(), &error))
             };
-            News::Started(stack, Child { id, result: report.boxed_local() })
+            News::Started { stack, id, result: report.boxed_local() }
         }
         Err(error) => News::Ended(stack, Box::new(report_in(error.cause(), &error))),
     }

@@ -1,0 +1,93 @@
+//! Which payloads go through the codec, and what happens without one.
+
+use super::codec::{Direction, Party, RemoteCodec};
+use futures::future::{BoxFuture, FutureExt};
+use slipway_contract::failure::Failure;
+use slipway_contract::{codec_encoding, missing_codec};
+use std::collections::BTreeMap;
+use temporalio_common::data_converters::{
+    DataConverter, DefaultFailureConverter, PayloadCodec, PayloadConversionError, PayloadConverter,
+    SerializationContextData,
+};
+use temporalio_common::protos::temporal::api::common::v1::Payload;
+
+type Converted = BoxFuture<'static, Result<Vec<Payload>, PayloadConversionError>>;
+
+/// The header of a trace is read by the SDKs' interceptors, which use no codec.
+fn is_trace_header(payload: &Payload) -> bool {
+    let is_known =
+        |name: &String| ["traceparent", "tracestate", "baggage"].contains(&name.as_str());
+    serde_json::from_slice::<BTreeMap<String, String>>(&payload.data)
+        .is_ok_and(|carrier| carrier.contains_key("traceparent") && carrier.keys().all(is_known))
+}
+
+impl RemoteCodec {
+    fn convert(&self, direction: Direction, mut payloads: Vec<Payload>) -> Converted {
+        let codec = self.clone();
+        async move {
+            let is_due = |payload: &Payload| match direction {
+                Direction::Encode => !is_trace_header(payload),
+                Direction::Decode => codec_encoding(payload).is_some(),
+            };
+            let due: Vec<usize> = (0..payloads.len()).filter(|at| is_due(&payloads[*at])).collect();
+            if !due.is_empty() {
+                let asked: Vec<Payload> =
+                    due.iter().map(|at| std::mem::take(&mut payloads[*at])).collect();
+                let converted = codec.ask_until_answered(direction, &asked).await;
+                for (at, payload) in due.into_iter().zip(converted.map_err(conversion_error)?) {
+                    payloads[at] = payload;
+                }
+            }
+            Ok(payloads)
+        }
+        .boxed()
+    }
+}
+
+fn conversion_error(failure: Failure) -> PayloadConversionError {
+    PayloadConversionError::EncodingError(Box::new(failure))
+}
+
+impl PayloadCodec for RemoteCodec {
+    fn encode(&self, _: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
+        self.convert(Direction::Encode, payloads)
+    }
+
+    fn decode(&self, _: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
+        self.convert(Direction::Decode, payloads)
+    }
+}
+
+/// Only names the cause, where the SDK would say "wrong encoding".
+struct NoCodec(Party);
+
+impl PayloadCodec for NoCodec {
+    fn encode(&self, _: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
+        std::future::ready(Ok(payloads)).boxed()
+    }
+
+    fn decode(&self, context: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
+        // A workflow refuses such an input itself. An error here would have it tried for ever.
+        let is_ours =
+            self.0 == Party::Command || matches!(context, SerializationContextData::Activity(_));
+        let is_unreadable =
+            |it: &&Payload| serde_json::from_slice::<serde::de::IgnoredAny>(&it.data).is_err();
+        let encoding = payloads
+            .iter()
+            .filter(|it| is_ours && codec_encoding(it).is_some())
+            .find(is_unreadable);
+        let refusal =
+            encoding.and_then(codec_encoding).map(|it| conversion_error(missing_codec(&it)));
+        std::future::ready(refusal.map_or(Ok(payloads), Err)).boxed()
+    }
+}
+
+/// With a codec, failures' messages travel in payloads too.
+pub fn converter(codec: Option<RemoteCodec>, party: Party) -> DataConverter {
+    let (payloads, failures) =
+        (PayloadConverter::default(), DefaultFailureConverter::new(codec.is_some()));
+    match codec {
+        Some(codec) => DataConverter::new(payloads, failures, codec),
+        None => DataConverter::new(payloads, failures, NoCodec(party)),
+    }
+}
