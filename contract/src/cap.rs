@@ -78,11 +78,8 @@ impl Report {
     /// Their contents go before any of their names does.
     fn cap_hooks(&mut self, bytes: usize) {
         while json_bytes(&self.hooks) > bytes
-            && let Some(largest) = self
-                .hooks
-                .iter_mut()
-                .filter(|it| !it.changes.is_empty())
-                .max_by_key(json_bytes)
+            && let Some(largest) =
+                self.hooks.iter_mut().filter(|it| !it.changes.is_empty()).max_by_key(json_bytes)
         {
             largest.omitted_changes = Some(std::mem::take(&mut largest.changes).len());
         }
