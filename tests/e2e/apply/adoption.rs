@@ -73,6 +73,7 @@ fn a_key_dropped_while_adopting_from_helm_really_goes() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn another_stacks_object_moves_only_with_take_over_and_is_then_never_pruned_by_it() {
     let t = in_namespace("old-owner");
     let heir = t.sibling("new-owner");
@@ -126,6 +127,7 @@ fn dropping_an_immutable_field_while_adopting_is_refused_before_any_write() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_key_that_kubectl_wrote_goes_when_the_manifest_drops_it() {
     for verb in [&["apply", "--server-side"][..], &["create"]] {
         let t = in_namespace("kubectl-key");

@@ -6,6 +6,7 @@ use slipway_tests::harness::*;
 use slipway_tests::proxy::Verdict;
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn stacks_that_create_one_namespace_at_once_all_share_it() {
     let t = Case::new("race");
     let others = ["race-b", "race-c"].map(|stem| t.sibling(stem));

@@ -209,6 +209,7 @@ fn the_admin_of_one_namespace_can_plan_deploy_and_prune() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn an_unrelated_api_service_that_is_down_is_no_obstacle() {
     let t = Case::private("api-down");
     t.create_namespace();

@@ -9,6 +9,7 @@ fn replaceable(object: Value) -> Value {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn an_immutable_change_is_refused_by_name_or_replaced_where_annotated() {
     let t = in_namespace("immutable");
     let version = |word: &str| {

@@ -52,6 +52,7 @@ fn a_crd_change_that_would_strand_objects_is_refused_before_any_write() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn with_conversion_dead_the_stored_version_still_answers() {
     let t = Case::private("no-conversion");
     t.create_namespace();

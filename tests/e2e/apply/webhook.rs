@@ -210,6 +210,7 @@ fn a_stack_gets_past_its_own_dead_webhook_on_its_record() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_refusal_that_lasts_ends_as_a_timeout_and_is_not_tried_again() {
     let t = in_namespace("dead-hook");
     t.apply(&bundle(&[configuration(unready_backend())]));

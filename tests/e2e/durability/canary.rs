@@ -38,6 +38,7 @@ pub fn database(t: &Case) -> String {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn no_secret_value_reaches_temporal_logs_spans_metrics_or_output() {
     let t = Case::private("canary");
     t.create_namespace();

@@ -62,6 +62,7 @@ fn status_searches_the_likely_kinds_for_children_and_all_if_asked() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_new_stack_and_unchanged_waves_take_few_requests() {
     let t = case("few");
     let proxy = t.proxy();

@@ -5,6 +5,7 @@ use slipway_tests::proxy::Verdict;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_retried_apply_does_not_write_again_what_it_applied() {
     let t = case("once");
     let proxy = t.proxy();
@@ -47,6 +48,7 @@ fn rolling_restarts_use_up_no_attempt() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_wait_that_outlasts_its_attempts_keeps_its_own_deadline() {
     let t = case("outlast");
     let worker = t.worker_with(|worker| {

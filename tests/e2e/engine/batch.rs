@@ -69,6 +69,7 @@ fn a_faulty_batch_is_refused_before_anything_is_written() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_failure_skips_only_its_dependants_and_a_retry_runs_what_is_left() {
     let t = case("skip");
     t.apply(&config_maps(&["db"], "theirs"));
@@ -123,6 +124,7 @@ fn order_holds_across_a_stack_that_is_already_done() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_temporal_client_follows_a_batch_that_keeps_to_its_concurrency() {
     let t = case("bound");
     let stacks = ["a", "b", "c"].map(|name| inline(name, held_pod(name), &[]));
@@ -149,6 +151,7 @@ fn a_temporal_client_follows_a_batch_that_keeps_to_its_concurrency() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn one_stack_uses_the_kind_and_namespace_that_another_brings() {
     let t = Case::new("brings").embedded();
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "$NS"}});

@@ -8,6 +8,7 @@ use slipway_tests::harness::*;
 const HEAD: &str = "Secret/slipway-system/slipway.$STACK";
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_redeploy_resets_or_clears_the_timer_and_a_teardown_ends_it() {
     let t = case("ttl");
     let deploy = |flags: &[&str]| {

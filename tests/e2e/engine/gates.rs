@@ -200,6 +200,7 @@ fn a_temporal_client_sees_and_answers_gates() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_gate_and_its_approval_outlive_their_workers() {
     let t = deployed("gate-kill");
     let first = quick_worker(&t);

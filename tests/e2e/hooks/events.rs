@@ -76,6 +76,7 @@ fn a_plan_lists_the_hooks_and_an_unchanged_deploy_runs_none() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn argo_cds_hooks_keep_to_their_phases_and_waves() {
     let t = in_namespace("argo");
     let wave = |object: Value, wave| object.annotated("argocd.argoproj.io/sync-wave", wave);

@@ -4,6 +4,7 @@ use super::*;
 use crate::apply::steps::*;
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn delete_hooks_run_while_their_namespace_and_account_exist() {
     let t = Case::new("hook-down");
     let as_cleaner = |job: Value| job.with("spec.template.spec.serviceAccountName", "cleaner");

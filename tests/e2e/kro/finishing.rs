@@ -81,6 +81,7 @@ fn a_retry_finds_a_jobs_pods_after_their_instance_is_gone() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn forget_gets_past_a_jobs_pod_that_may_not_be_deleted() {
     let t = Case::new("denied-pod");
     t.create_namespace();

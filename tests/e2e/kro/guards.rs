@@ -26,6 +26,7 @@ fn an_occupied_child_namespace_blocks_prune_and_teardown_until_it_is_named() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn adopted_kept_and_other_stacks_children_block_and_forget_leaves_them_running() {
     let t = Case::new("protected");
     t.create_namespace();
@@ -87,6 +88,7 @@ fn the_child_of_an_instance_that_stays_is_an_occupant() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn an_instance_in_a_child_namespace_keeps_it_for_the_sake_of_its_own_children() {
     let t = Case::new("within");
     t.create_namespace();

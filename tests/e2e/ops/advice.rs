@@ -47,6 +47,7 @@ fn many_stuck_objects_get_one_command_which_reaches_no_stranger() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn occupants_go_as_previewed_where_a_strangers_pod_mounts_the_claim() {
     let t = Case::new("mounted-occupant");
     t.deploy(&bundle(&[NAMESPACE, CLAIM]), &["--no-wait"]).succeeds();

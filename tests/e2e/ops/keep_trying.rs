@@ -65,6 +65,7 @@ fn embedded_there_is_nobody_to_come_back() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_later_try_is_bound_by_the_confirmation() {
     let t = Case::new("bound-tries");
     t.deploy(&bundle(&[DISPOSABLE, CONFIG]), &[]).succeeds();

@@ -74,6 +74,7 @@ fn run_pod(t: &Case, namespace: &str) -> (Running, Access) {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn the_cluster_wide_install_deploys_and_tears_down_anywhere() {
     let installer = Case::new("cluster-wide");
     install(&installer, "config/cluster-wide", &[]);

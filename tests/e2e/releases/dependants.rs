@@ -5,6 +5,7 @@ use crate::engine::support::*;
 use slipway_tests::harness::*;
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_stack_is_not_torn_down_from_under_one_that_depends_on_it() {
     let t = case("needed");
     t.file("fleet/db.yaml", &config_maps(&["db"], "1"));

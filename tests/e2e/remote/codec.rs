@@ -69,6 +69,7 @@ impl Codec {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn with_a_codec_no_name_or_value_is_in_temporals_database() {
     const CANARIES: [&str; 5] = [
         "canary-name-41d0",

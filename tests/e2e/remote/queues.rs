@@ -10,6 +10,7 @@ use slipway_tests::harness::*;
 use std::sync::atomic::Ordering;
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_context_has_its_own_queue_and_only_its_worker_has_its_credentials() {
     let (t, access) = (case("hub"), |t: &Case, name| kubeconfig(&[(name, &t.cluster().access)]));
     let factory = t.sibling("factory");

@@ -4,6 +4,7 @@ use crate::engine::support::*;
 use slipway_tests::harness::*;
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_stuck_teardown_can_be_searched_for_once_the_attributes_are_registered() {
     let t = Case::private("search");
     t.create_namespace();

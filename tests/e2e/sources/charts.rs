@@ -40,6 +40,7 @@ fn serve_site(t: &Case) -> (LoopbackServer, String) {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_chart_is_rendered_against_the_cluster_by_either_helm() {
     for is_helm_3 in [false, true] {
         let t = in_namespace("chart");
@@ -102,6 +103,7 @@ fn a_running_helm_release_moves_in_unharmed() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_chart_is_found_in_an_archive_or_a_repository_and_so_are_its_dependencies() {
     let t = in_namespace("chart-repo");
     let archive =

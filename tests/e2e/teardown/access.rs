@@ -13,6 +13,7 @@ fn deploy_own_access(t: &Case) {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_worker_removes_the_rights_that_it_runs_with() {
     let t = Case::new("own-access");
     deploy_own_access(&t);
@@ -27,6 +28,7 @@ fn a_worker_removes_the_rights_that_it_runs_with() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn access_stays_while_there_is_work_left_for_it() {
     let t = Case::new("kept-access");
     deploy_own_access(&t);
@@ -45,6 +47,7 @@ fn access_stays_while_there_is_work_left_for_it() {
 
 /// The last step leaves the namespace to the garbage collector, which knows nothing of the gates.
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_last_step_that_was_cut_short_leaves_no_way_round_the_gates() {
     let t = Case::new("cut-access");
     deploy_own_access(&t);

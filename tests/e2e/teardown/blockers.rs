@@ -55,6 +55,7 @@ fn a_release_is_previewed_before_anything_hangs_and_never_touches_a_bystander() 
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn delete_occupants_takes_those_that_were_listed_and_a_retry_does_not_repeat_it() {
     let t = Case::new("occupants");
     let (proxy, _worker) = proxied_worker(&t);

@@ -101,6 +101,7 @@ pub fn leave_at_once(first: &Case, second: &Case, path: &str) {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn the_last_to_leave_removes_what_another_stack_created() {
     let (t, joiner) = sharing("shared", &[NAMESPACE, &crd("$GROUP", "Widget")]);
 

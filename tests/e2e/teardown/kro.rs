@@ -45,6 +45,7 @@ fn an_instance_and_its_children_go_then_the_namespace_the_rgd_and_its_crd() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn an_rgd_stays_for_a_retained_namespace_and_for_an_instance_anywhere() {
     let t = Case::new("kro-gates");
     t.deploy(&bundle(&[NAMESPACE, RGD]), &[]).succeeds();
@@ -103,6 +104,7 @@ fn of_two_that_leave_an_rgd_at_once_one_removes_it_and_its_crd() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_namespace_that_kro_manages_is_never_claimed_nor_dropped_from_the_graph_unasked() {
     let t = Case::new("kro-child-ns");
     t.create_namespace();

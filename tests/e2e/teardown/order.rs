@@ -47,6 +47,7 @@ fn an_operator_outlives_its_custom_resources() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_strangers_finalized_object_keeps_the_operator_running() {
     let t = Case::new("undeclared");
     deploy_operator(&t, &[]);

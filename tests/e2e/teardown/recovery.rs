@@ -13,6 +13,7 @@ fn block(t: &Case, flags: &[&str]) {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn list_status_and_logs_lead_to_a_retry_of_all() {
     let t = Case::new("day");
     let (retained, healthy) = (t.sibling("retained"), t.sibling("healthy"));
@@ -55,6 +56,7 @@ fn list_status_and_logs_lead_to_a_retry_of_all() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_retry_needs_neither_manifests_nor_the_custom_resource_nor_the_history() {
     let t = Case::new("no-history");
     block(&t, &[]);
@@ -134,6 +136,7 @@ fn a_lost_inventory_is_not_taken_for_an_empty_one() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_retry_of_all_passes_over_a_stack_that_was_deployed_again_meanwhile() {
     let slow = Case::new("a-slow");
     let (revived, records) = (slow.sibling("z-revived"), slow.expand("$NS-records"));
