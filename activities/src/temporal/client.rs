@@ -128,6 +128,8 @@ pub enum Activity {
     Paused {
         id: String,
     },
+    /// A worker is at its next task, so whatever it would say now is about to change.
+    Deciding,
     /// The workflow itself knows. It has nothing new to say until its history grows.
     Between {
         history_length: i64,
@@ -173,8 +175,12 @@ pub async fn activity(handle: &Handle) -> Result<Activity, Failure> {
     let Some(pending) = steps.next() else {
         let task = described.pending_workflow_task;
         let is_failing = task.is_some_and(|task| task.attempt > 2);
-        if !is_failing && task.is_none_or(|task| task.started_time.is_some()) {
-            return Ok(Activity::Between { history_length: info.history_length });
+        match task {
+            None => return Ok(Activity::Between { history_length: info.history_length }),
+            Some(task) if task.started_time.is_some() && !is_failing => {
+                return Ok(Activity::Deciding);
+            }
+            Some(_) => {}
         }
         let is_first_run = info.execution.is_none_or(|run| run.run_id == info.first_run_id);
         let is_unstarted =

@@ -134,6 +134,7 @@ impl Follower<'_> {
                     self.live.show(&progress);
                     continue;
                 }
+                Ok(Activity::Deciding) => continue,
                 // Temporal Cloud bills a query, and not a description or a wait for history.
                 Ok(Activity::Between { history_length }) if history_length == queried_at => {
                     self.temporal.history_grows(self.id, history_length).await;
