@@ -7,6 +7,7 @@ mod crowds;
 mod economy;
 mod formats;
 mod handover;
+mod late_query;
 mod limits;
 mod matrix;
 mod outages;

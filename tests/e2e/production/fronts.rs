@@ -70,7 +70,7 @@ pub fn api_key(upstream: String, key: &'static str) -> LoopbackServer {
     let has_key = move |call: &Request<Incoming>| {
         call.headers().get(header::AUTHORIZATION).is_some_and(|it| *it == bearer)
     };
-    each_connection(move |client| relay_calls(client, upstream.clone(), has_key.clone()))
+    each_connection(move |client| relay_calls(client, upstream.clone(), has_key.clone(), None))
 }
 
 /// Passes on every gRPC call, and notes its path.
@@ -81,13 +81,26 @@ pub fn call_log(upstream: String) -> (LoopbackServer, Arc<Mutex<Vec<String>>>) {
         noted.lock().expect("no holder panics").push(call.uri().path().to_owned());
         true
     };
-    (each_connection(move |client| relay_calls(client, upstream.clone(), note.clone())), calls)
+    let relay = move |client| relay_calls(client, upstream.clone(), note.clone(), None);
+    (each_connection(relay), calls)
+}
+
+/// Is given the path of a call. It may block.
+type Hold = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// Passes on every gRPC call, and its answer once `hold` has returned.
+pub fn delay(upstream: String, hold: impl Fn(&str) + Send + Sync + 'static) -> LoopbackServer {
+    let hold: Hold = Arc::new(hold);
+    each_connection(move |client| {
+        relay_calls(client, upstream.clone(), |_| true, Some(hold.clone()))
+    })
 }
 
 async fn relay_calls(
     client: TcpStream,
     upstream: String,
     admits: impl Fn(&Request<Incoming>) -> bool,
+    hold: Option<Hold>,
 ) -> Result<()> {
     let upstream = TokioIo::new(connect(upstream).await?);
     let (sender, connection) =
@@ -95,10 +108,14 @@ async fn relay_calls(
     tokio::spawn(connection);
     let relay = service_fn(move |call: Request<Incoming>| {
         let is_admitted = admits(&call);
-        let mut sender = sender.clone();
+        let (mut sender, hold, path) = (sender.clone(), hold.clone(), call.uri().path().to_owned());
         async move {
             if is_admitted {
-                return anyhow::Ok(sender.send_request(call).await?.map(Body::new));
+                let answer = sender.send_request(call).await?;
+                if let Some(hold) = hold {
+                    tokio::task::spawn_blocking(move || hold(&path)).await?;
+                }
+                return anyhow::Ok(answer.map(Body::new));
             }
             let refusal = Response::builder().header(header::CONTENT_TYPE, "application/grpc");
             let refusal = refusal.header("grpc-status", 16).header("grpc-message", "bad-api-key");
