@@ -128,7 +128,7 @@ impl<'a> Schedule<'a> {
         runs.filter(|run| run.state == RunState::Succeeded && !log.is_reused(run)).collect()
     }
 
-    /// What a plan lists.
+    /// What a plan lists. An approval also covers the hooks that run only if the deploy fails.
     pub fn still_due(&self, log: &HookLog) -> Vec<HookItem> {
         let open =
             self.until(Point::end_of(Moment::After)).filter(|due| log.next(due, "") != Next::Skip);
@@ -139,7 +139,7 @@ impl<'a> Schedule<'a> {
             changes: Vec::new(),
             omitted_changes: None,
         };
-        open.map(item).collect()
+        open.chain(self.until(Point::end_of(Moment::OnFailure))).map(item).collect()
     }
 
     /// What an operation reports.

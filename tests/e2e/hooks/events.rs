@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::apply::steps::*;
+use crate::engine::support::column;
 
 #[test]
 #[ignore = "takes over a minute"]
@@ -92,8 +93,11 @@ fn argo_cds_hooks_keep_to_their_phases_and_waves() {
         argo("odd", "Sometimes"),
         argo("gone", "PostDelete"),
     ];
-    t.on("deploy", &objects, &[]).succeeds();
+    let plan = t.on("plan", &objects, &["-ojson"]).succeeds().json();
+    assert_eq!(column(&plan["hooks"], "name"), ["pre", "early", "beside", "late", "post", "sorry"]);
+    t.on("deploy", &objects, &["--expect", plan.text_or_empty("/plan")]).succeeds();
     assert_eq!(take_story(&t), ["pre", "early", "app", "beside", "late", "post"]);
+    t.on("plan", &objects, &["--exit-code"]).succeeds();
     t.teardown(&[]).succeeds();
     assert_eq!(take_story(&t), ["app", "gone"]);
     assert!(t.list("Job").is_empty());
