@@ -16,6 +16,7 @@ use slipway_contract::activity::ServeInput;
 use slipway_contract::call::{self, Call, Page};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
+use slipway_contract::report::Report;
 use slipway_contract::{Input, parse, preparation, stage};
 use temporalio_client::Client;
 
@@ -86,6 +87,12 @@ pub(crate) async fn serve(context: &Context, input: &ServeInput) -> Result<Value
     let mut output = by_name(context, &input.call, &input.input).await?;
     if call::PAGED.contains(&input.call.as_str()) {
         parse::<Page>(&input.input)?.cut(&mut output);
+    }
+    // A gate's diff has no pages, and a gate that could not be shown could not be answered.
+    if input.call == call::Status::NAME && output.to_string().len() > MOST_BYTES {
+        let mut last: Option<Report> = parse(&output["last"])?;
+        last.iter_mut().for_each(Report::cap);
+        output["last"] = json!(last);
     }
     match output.to_string().len() {
         ..=MOST_BYTES => Ok(output),

@@ -147,3 +147,22 @@ fn a_batch_workflow_checks_every_stack_before_its_first_write() {
         "{preview:#}"
     );
 }
+
+#[test]
+#[ignore = "is slow, so .ci/run runs it"]
+fn a_gate_whose_diff_outgrows_a_payload_is_still_shown_and_answered_remotely() {
+    const MAPS: usize = 40;
+    let t = case("wide-gate");
+    let lines: String = (0..1000).map(|line| format!("{line:060}\n")).collect();
+    let maps: Vec<Value> = (0..MAPS).map(|at| config_map(&format!("c{at}"), &lines)).collect();
+    let deploy = detached(&t, t.with_manifest("deploy", &manifest(&maps), &["--gated"]));
+    deploy.await_gate();
+    let whole = shown(&t, "status")["last"].take();
+    assert!(whole.to_string().len() > 2 << 20, "{}", whole.to_string().len());
+
+    let cut = json_of(remote(t.command(&["status", "$STACK"])))["last"].take();
+    assert_eq!((&cut["gate"], &cut["counts"]), (&whole["gate"], &json!({"create": MAPS})));
+    assert!(cut.items("/objects").iter().any(|it| it["changes"][0]["omittedLines"] == 1001));
+    remote(t.command(&["approve", "$STACK"])).run().succeeds().says("40 objects");
+    assert_eq!(deploy.result()["counts"], json!({"create": MAPS}));
+}

@@ -146,8 +146,10 @@ impl Answering<'_> {
         let lines: Text =
             listed.iter().map(|item| item_lines(item, &word(item), "", false)).collect();
         let what = if held.is_plan_of_deploy() { "the plan for" } else { "the deletion of" };
-        let text =
-            lines + format!("{} {what} {}\n", self.verdict(), counted(listed.len(), "object"));
+        // A remote status may have had no room to list them all.
+        let counts = held.counts.iter().filter(|(action, _)| action.changes_something());
+        let count = counts.map(|(_, count)| count).sum::<usize>().max(listed.len());
+        let text = lines + format!("{} {what} {}\n", self.verdict(), counted(count, "object"));
         (json["stack"], json["objects"]) = (json!(stack), json!(listed));
         Ok(Shown::new(json, text, vec![Remedy::FollowLogs.command(&self.app.target(stack))]))
     }
