@@ -1,7 +1,8 @@
 //! Running a [`Call`] as an activity, and the workflows that are nothing more than that.
 
 use crate::labels::set_outcome;
-use crate::run::{end, refuse, report_of};
+use crate::operation::State;
+use crate::run::{end, refuse, report_of, retry_policy};
 use serde_json::Value;
 use slipway_contract::activity::{Serve, ServeInput};
 use slipway_contract::call::{self, Call};
@@ -59,11 +60,7 @@ impl Calling<'_> {
         let retries = match self.retries {
             Retries::Few => quick(3),
             Retries::Endless => quick(0),
-            Retries::Profile => RetryPolicy::builder()
-                .initial_interval(self.profile.initial_interval.0)
-                .backoff_coefficient(self.profile.backoff)
-                .maximum_attempts(self.profile.attempts)
-                .build(),
+            Retries::Profile => retry_policy(self.profile, None),
         };
         let options = ActivityOptions::with_start_to_close_timeout(self.profile.start_to_close.0)
             .heartbeat_timeout(self.profile.heartbeat_timeout.0)
@@ -93,13 +90,14 @@ impl Calling<'_> {
 async fn serve<C: Call, W>(
     ctx: &WorkflowContext<W>,
     json: Value,
+    profile: Profile,
     retries: Retries,
 ) -> WorkflowResult<Value> {
     let ended = |ending: WorkflowResult<Report>| ending.map(|_| Value::Null);
     if let Err(failure) = C::Input::parse(&json) {
         return ended(refuse(ctx, Verb::Deploy, failure));
     }
-    match Calling::new(C::NAME, Profile::default(), retries).json(ctx, C::NAME, json).await {
+    match Calling::new(C::NAME, profile, retries).json(ctx, C::NAME, json).await {
         Ok(output) => {
             set_outcome(ctx, Outcome::Succeeded);
             Ok(output)
@@ -112,23 +110,30 @@ macro_rules! call_workflows {
     ($($name:ident, $workflow:literal, $retries:ident;)+) => {$(
         #[workflow]
         #[derive(Default)]
-        pub struct $name(Progress);
+        pub struct $name(State);
+
+        impl $name {
+            pub fn new(profile: Profile) -> Self {
+                Self(State { profile, ..State::default() })
+            }
+        }
 
         #[workflow_methods]
         impl $name {
             #[run(name = $workflow)]
             pub async fn run(ctx: &mut WorkflowContext<Self>, input: Argument) -> WorkflowResult<Value> {
                 let operation = stringify!($name).to_lowercase();
-                if let Some(queue) = crate::queue::begin(ctx, (&operation, Verb::Deploy), &input.0, |it| &mut it.0).await? {
+                if let Some(queue) = crate::queue::begin(ctx, (&operation, Verb::Deploy), &input.0, |it| &mut it.0.progress).await? {
                     let options = ContinueAsNewOptions::builder().task_queue(queue).build();
                     match ctx.continue_as_new(input, options)? {}
                 }
-                serve::<call::$name, _>(ctx, input.0, Retries::$retries).await
+                let profile = ctx.state(|workflow| workflow.0.profile);
+                serve::<call::$name, _>(ctx, input.0, profile, Retries::$retries).await
             }
 
             #[query(name = "progress")]
             pub fn progress(&self, _ctx: &WorkflowContextView) -> Progress {
-                self.0.clone()
+                self.0.progress.clone()
             }
         }
     )+};

@@ -3,7 +3,7 @@
 //! Recorded histories must go on replaying. A change to the order of commands needs `ctx.patched`.
 
 mod batch;
-pub mod call;
+mod call;
 mod deploy;
 mod expire;
 mod gate;
@@ -14,6 +14,7 @@ mod repeat;
 mod run;
 mod teardown;
 
+pub use call::{Cancel, Dismiss, Drift, Explain, History, List, Logs, Protect, Show, Status, Wait};
 pub use expire::Expire;
 pub use operation::{Batch, Deploy, Plan, Restore, Retry, Rollback, Teardown};
 
@@ -23,14 +24,13 @@ macro_rules! register {
     ($options:expr, $profile:expr) => {
         $crate::register!(
             $options, $profile;
-            Deploy, Plan, Teardown, Batch, Retry, Rollback, Restore;
+            Deploy, Plan, Teardown, Batch, Retry, Rollback, Restore,
             List, Status, History, Drift, Logs, Show, Explain, Wait, Protect, Dismiss, Cancel
         )
     };
-    ($options:expr, $profile:expr; $($operation:ident),+; $($call:ident),+) => {{
+    ($options:expr, $profile:expr; $($workflow:ident),+) => {{
         let profile = $profile;
         $options.register_workflow::<$crate::Expire>()
-            $(.and_then(|it| it.register_workflow_with_factory(move || $crate::$operation::new(profile))))+
-            $(.and_then(|it| it.register_workflow::<$crate::call::$call>()))+
+            $(.and_then(|it| it.register_workflow_with_factory(move || $crate::$workflow::new(profile))))+
     }};
 }

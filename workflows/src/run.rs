@@ -8,6 +8,7 @@ use slipway_contract::Input;
 use slipway_contract::activity::{Finish, FinishInput, StepActivity, Unfinished};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Target, Within};
+use slipway_contract::profile::Profile;
 use slipway_contract::remedy::{Escape, Remedy};
 use slipway_contract::report::Report;
 use slipway_contract::step::{Carry, Requested, Step};
@@ -177,14 +178,9 @@ impl<'a, W: Operation> Run<'a, W> {
 
     fn options(&self, summary: &str) -> ActivityOptions {
         let profile = self.ctx.state(|workflow| workflow.as_ref().profile);
-        let retries = RetryPolicy::builder()
-            .initial_interval(profile.initial_interval.0)
-            .backoff_coefficient(profile.backoff)
-            .maximum_attempts(profile.attempts)
-            .non_retryable_error_types([Code::Interrupted.to_string()]);
         ActivityOptions::with_start_to_close_timeout(profile.start_to_close.0)
             .heartbeat_timeout(profile.heartbeat_timeout.0)
-            .retry_policy(retries.build())
+            .retry_policy(retry_policy(profile, Some(Code::Interrupted)))
             .cancellation_type(ActivityCancellationType::WaitCancellationCompleted)
             .summary(format!("{}: {summary}", self.target.stack))
             .build()
@@ -269,6 +265,16 @@ impl<'a, W: Operation> Run<'a, W> {
             _ => {}
         }
     }
+}
+
+/// `last` is a failure after which Temporal makes no further attempt.
+pub fn retry_policy(profile: Profile, last: Option<Code>) -> RetryPolicy {
+    RetryPolicy::builder()
+        .initial_interval(profile.initial_interval.0)
+        .backoff_coefficient(profile.backoff)
+        .maximum_attempts(profile.attempts)
+        .non_retryable_error_types(last.map(|code| code.to_string()))
+        .build()
 }
 
 pub fn now<W>(ctx: &WorkflowContext<W>) -> Timestamp {
