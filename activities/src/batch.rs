@@ -11,7 +11,7 @@ use slipway_contract::item::Item;
 use slipway_contract::preparation::Pin;
 use slipway_contract::report::Report;
 use slipway_policy::catalog::Catalog;
-use slipway_policy::identity::{Label, ObjectKey};
+use slipway_policy::identity::{ObjectKey, StackId, StackRef};
 use slipway_policy::record::Outcome;
 use slipway_policy::text::counted;
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
@@ -63,10 +63,10 @@ impl<'a> Bundles<'a> {
                 Err((read, found)) => {
                     match source::bundle(read, &input.manifests, namespace, &catalogs[context]) {
                         Ok(bundle) => Pinned::new(bundle, found).await,
-                        Err(Failure { evidence, message, .. }) => {
-                            let said = if evidence.is_empty() { vec![message] } else { evidence };
+                        Err(failure) => {
+                            let name = &task.stack.name;
                             faults
-                                .extend(said.iter().map(|it| format!("{}: {it}", task.stack.name)));
+                                .extend(failure.causes().iter().map(|it| format!("{name}: {it}")));
                             continue;
                         }
                     }
@@ -113,12 +113,8 @@ impl<'a> Bundles<'a> {
                 true => pinned.stage(task, stored).await?,
                 false => pinned.stage_for(task, input, stored).await?,
             };
-            let is_beyond = |name: &&Label| {
-                !self
-                    .stacks
-                    .iter()
-                    .any(|(it, ..)| it.stack.name == **name && are_neighbours(it, task))
-            };
+            let beside = beside(task, self.stacks.iter().map(|(it, ..)| *it));
+            let is_beyond = |it: &&StackRef| !beside.contains(&task.stack.resolve(it));
             let (last, latest) = (stored.head.last.as_ref(), stored.head.revisions.last());
             Ok(Some(Pin {
                 bundle: pinned.digest.clone(),
@@ -147,19 +143,17 @@ impl<'a> Bundles<'a> {
     }
 }
 
-/// Whether one could depend on the other.
-fn are_neighbours(one: &Task, other: &Task) -> bool {
-    (one.cluster.context(), &one.stack.record_namespace)
-        == (other.cluster.context(), &other.stack.record_namespace)
+/// The stacks of the batch that are in the same context as this one.
+fn beside<'a>(task: &Task, all: impl IntoIterator<Item = &'a Task>) -> Vec<StackId> {
+    let is_beside = |it: &&Task| it.cluster.context() == task.cluster.context();
+    all.into_iter().filter(is_beside).map(|it| it.stack.clone()).collect()
 }
 
 /// Each stack is previewed on its own, except that none is blocked by a dependant in the batch.
 pub async fn preview_teardowns(tasks: &[Task], inputs: &[TeardownInput]) -> Vec<Report> {
     let one = async |at: usize| {
         let (task, input) = (&tasks[at], &inputs[at]);
-        let is_beside = |it: &&Task| are_neighbours(it, task);
-        let beside: Vec<Label> =
-            tasks.iter().filter(is_beside).map(|it| it.stack.name.clone()).collect();
+        let beside = beside(task, tasks);
         let task = task.apart(task.journal.report(|report| report.clone()));
         let previewed =
             preview_teardown_before(&task, input.options.keep_crds, &input.escapes, &beside).await;

@@ -2,6 +2,7 @@
 
 use crate::task::Site;
 use opentelemetry::trace::Status;
+use slipway_policy::failure::DIAGNOSIS_BYTES;
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::text::shortened;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -20,5 +21,5 @@ pub fn object_span(site: &Site, verb: &str, key: &ObjectKey) -> tracing::Span {
 
 /// `diagnosis` must be free of Secret values already.
 pub fn fail(span: &tracing::Span, diagnosis: &str) {
-    span.set_status(Status::error(shortened(diagnosis, 8 * 1024)));
+    span.set_status(Status::error(shortened(diagnosis, DIAGNOSIS_BYTES)));
 }

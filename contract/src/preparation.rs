@@ -7,7 +7,7 @@ use crate::report::Report;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slipway_policy::identity::{Digest, Label};
+use slipway_policy::identity::{Digest, Label, StackRef};
 use slipway_policy::record::Provenance;
 
 calls! {
@@ -68,6 +68,6 @@ pub struct Pin {
     /// The last operation succeeded with this very bundle.
     pub is_deployed: bool,
     /// What its record names beyond the batch, and so the batch does not take away.
-    pub also_depends_on: Vec<Label>,
+    pub also_depends_on: Vec<StackRef>,
     pub passed_stage: Option<Label>,
 }

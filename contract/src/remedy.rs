@@ -5,7 +5,7 @@ use crate::workflow;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use slipway_policy::identity::{Label, ObjectName};
+use slipway_policy::identity::{Label, ObjectName, StackRef};
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +19,8 @@ pub enum Remedy {
     Deploy,
     Teardown,
     PreviewTeardown,
+    /// Of a stack that is not in the caller's record namespace.
+    PreviewTeardownElsewhere,
     TeardownWith(Escape),
     /// All that one command can release.
     Release(Vec<Release>),
@@ -91,7 +93,7 @@ pub enum Escape {
     DeleteOccupants(String),
     LetKroDelete(ObjectName),
     ReleaseFinalizer(Release),
-    IgnoreDependant(Label),
+    IgnoreDependant(StackRef),
 }
 
 impl Escape {
@@ -145,7 +147,9 @@ impl Remedy {
             Self::Restore => (workflow::RESTORE, json!({})),
             Self::Deploy => (workflow::DEPLOY, json!({})),
             Self::Teardown => (workflow::TEARDOWN, json!({})),
-            Self::PreviewTeardown => (workflow::TEARDOWN, json!({"preview": true})),
+            Self::PreviewTeardown | Self::PreviewTeardownElsewhere => {
+                (workflow::TEARDOWN, json!({"preview": true}))
+            }
             Self::TeardownWith(escape) => (workflow::TEARDOWN, escape.fields()),
             Self::Release(releases) => (workflow::TEARDOWN, json!({"releaseFinalizer": releases})),
             Self::Prune { revision } => {
@@ -176,6 +180,13 @@ impl Remedy {
             Self::Deploy => target.command("deploy", &[&"-f", &"FILE"]),
             Self::Teardown => target.command("teardown", &[]),
             Self::PreviewTeardown => target.command("teardown", &[&"--preview"]),
+            // Even the default one is spelt out, or the caller's own would take its place.
+            Self::PreviewTeardownElsewhere => {
+                let mut target = target.clone();
+                let namespace =
+                    target.record_namespace.take().unwrap_or_else(Label::default_record_namespace);
+                target.command("teardown", &[&"--preview", &"--record-namespace", &namespace])
+            }
             Self::TeardownWith(escape) => {
                 let words = escape.words();
                 let words: Vec<&dyn fmt::Display> = words.iter().map(|word| word as _).collect();

@@ -5,6 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
+/// The most that a span or a log line says of a failure.
+pub const DIAGNOSIS_BYTES: usize = 8 * 1024;
+
 /// The type of the application failure. These names are stable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Code {
@@ -97,6 +100,16 @@ impl Failure {
     pub fn showing(mut self, evidence: impl IntoIterator<Item = impl fmt::Display>) -> Self {
         self.evidence.extend(evidence.into_iter().map(|line| line.to_string()));
         self
+    }
+
+    /// Its evidence, or else its verdict.
+    pub fn causes(&self) -> &[String] {
+        if self.evidence.is_empty() { std::slice::from_ref(&self.message) } else { &self.evidence }
+    }
+
+    /// For a span or a log line.
+    pub fn diagnosis(&self) -> String {
+        crate::text::shortened(&self.to_string(), DIAGNOSIS_BYTES)
     }
 
     /// Says what the failure is about.

@@ -1,6 +1,6 @@
 //! Manifests for a worker whose cluster this process does not reach. What is local travels inline.
 
-use crate::manifests::add_files;
+use crate::manifests::{add_files, read_data_file};
 use serde_json::{Map, Value};
 use slipway_activities::source::{self, Access, Reading, Terms};
 use slipway_contract::failure::{Code, Failure};
@@ -9,7 +9,7 @@ use slipway_contract::report::Report;
 use slipway_contract::source::{Chart, Source, Values};
 use slipway_policy::chart::ChartRef;
 use slipway_policy::identity::Digest;
-use slipway_policy::manifest::{Document, Fault, Location, read_data};
+use slipway_policy::manifest::{Document, Fault, Location};
 use slipway_policy::record::Provenance;
 use std::path::Path;
 
@@ -121,19 +121,11 @@ fn inline_values(
 }
 
 fn read_values(path: &Path) -> Result<Map<String, Value>, Failure> {
-    let invalid = |cause: String| Code::InvalidInput.because(cause).about(path.display());
-    let bytes = match path == Path::new("-") {
-        true => source::bounded(std::io::stdin()),
-        false => {
-            std::fs::File::open(path).map_err(|error| error.to_string()).and_then(source::bounded)
-        }
-    };
-    let name = path.display().to_string();
-    match read_data(&name, &bytes.map_err(invalid)?)
-        .map_err(|fault| Code::InvalidInput.because(fault))?
-    {
+    match read_data_file(path)? {
         Value::Object(values) => Ok(values),
         Value::Null => Ok(Default::default()),
-        _ => Err(invalid("a chart's values are a mapping".to_owned())),
+        _ => {
+            Err(Code::InvalidInput.because("a chart's values are a mapping").about(path.display()))
+        }
     }
 }

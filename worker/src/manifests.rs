@@ -10,8 +10,9 @@ use slipway_contract::source::{Chart, Git, Source, Values};
 use slipway_policy::bundle::ImageRewrite;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{Digest, Label};
+use slipway_policy::manifest::read_data;
 use slipway_policy::record::Provenance;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 #[derive(clap::Args)]
@@ -211,4 +212,17 @@ pub async fn add_files(
         }
     }
     Ok(Provenance::Path(found))
+}
+
+/// A YAML or JSON file that is not a manifest. `-` is the standard input.
+pub fn read_data_file(path: &Path) -> Result<serde_json::Value, Failure> {
+    let bytes = match path == Path::new("-") {
+        true => source::bounded(std::io::stdin()),
+        false => {
+            std::fs::File::open(path).map_err(|error| error.to_string()).and_then(source::bounded)
+        }
+    };
+    let bytes = bytes.map_err(|cause| Code::InvalidInput.because(cause).about(path.display()))?;
+    read_data(&path.display().to_string(), &bytes)
+        .map_err(|fault| Code::InvalidInput.because(fault))
 }

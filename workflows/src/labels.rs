@@ -73,9 +73,8 @@ pub fn set_outcome<W>(ctx: &WorkflowContext<W>, outcome: Outcome) {
 
 pub fn set_diagnosis(failure: &Failure) {
     if failure.code != Code::Cancelled {
-        let diagnosis = shortened(&failure.to_string(), 8 * 1024);
         Context::current()
             .span()
-            .set_attribute(KeyValue::new(span_attribute::DIAGNOSIS, diagnosis));
+            .set_attribute(KeyValue::new(span_attribute::DIAGNOSIS, failure.diagnosis()));
     }
 }

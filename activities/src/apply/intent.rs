@@ -6,7 +6,7 @@ use crate::session::{Claim, Session};
 use crate::task::Task;
 use slipway_contract::Input;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{ApplyInput, DeployInput};
+use slipway_contract::input::{ApplyInput, DeployInput, DeployOptions};
 use slipway_contract::item::Action;
 use slipway_contract::record::Head;
 use slipway_contract::remedy::{Permission, Suggestion};
@@ -14,7 +14,7 @@ use slipway_contract::source::Source;
 use slipway_policy::apply::change::Decision;
 use slipway_policy::apply::jobs;
 use slipway_policy::hook::Occasion;
-use slipway_policy::identity::Label;
+use slipway_policy::identity::StackRef;
 use slipway_policy::inventory::{Entry, Inventory, Listing};
 use slipway_policy::live::Live;
 use slipway_policy::record::{
@@ -128,13 +128,23 @@ pub fn provenance(input: &ApplyInput, pinned: &Pinned) -> Provenance {
     given.unwrap_or_else(|| input.manifests.source.provenance()).fit_to_record()
 }
 
+/// Each once, and by its shortest name.
+fn dependencies(task: &Task, options: DeployOptions) -> Option<Vec<StackRef>> {
+    let at_default = |name| StackRef::new(Some(task.settings.record_namespace.clone()), name);
+    let more = options.depends_on_in_default_namespace.into_iter().map(at_default);
+    let all = options.depends_on?.into_iter().chain(more);
+    let all: BTreeSet<StackRef> =
+        all.map(|it| task.stack.reference_to(&task.stack.resolve(&it))).collect();
+    Some(all.into_iter().collect())
+}
+
 /// The changes to the head with which a revision begins.
 pub struct Opening {
     revision: Revision,
     expiry: Option<Expiry>,
     sets_expiry: bool,
     /// None: as in the revision that it returns to, or else in the one before.
-    depends_on: Option<Vec<Label>>,
+    depends_on: Option<Vec<StackRef>>,
 }
 
 impl Opening {
@@ -176,7 +186,9 @@ impl Opening {
             },
         };
         let step = input.within.details();
-        let depends_on = DeployInput::parse(&step.input).ok().and_then(|it| it.options.depends_on);
+        let depends_on = DeployInput::parse(&step.input)
+            .ok()
+            .and_then(|it| dependencies(&session.task, it.options));
         let expiry = step.expiry;
         // A rollback leaves the timer alone. Any other deploy resets or clears it.
         Self {

@@ -98,11 +98,9 @@ async fn for_deploy(
 
 fn require_success(previews: &[Report]) -> Result<(), Failure> {
     let lines = |preview: &Report| {
-        let (failure, stack) = (preview.error.clone()?, preview.stack.as_ref()?);
+        let (failure, stack) = (preview.error.as_ref()?, preview.stack.as_ref()?);
         let place = format!("{stack} ({})", preview.context.as_deref().unwrap_or_default());
-        let said =
-            if failure.evidence.is_empty() { vec![failure.message] } else { failure.evidence };
-        Some(said.iter().map(|line| format!("{place}: {line}")).collect::<Vec<_>>())
+        Some(failure.causes().iter().map(|line| format!("{place}: {line}")).collect::<Vec<_>>())
     };
     match previews.iter().find_map(|preview| preview.error.as_ref()) {
         None => Ok(()),
@@ -119,9 +117,9 @@ async fn for_teardown(
     prepared: &mut [Prepared],
 ) -> Result<(), Failure> {
     let inputs = work.stacks.iter().map(BatchStack::teardown).collect::<Result<Vec<_>, _>>()?;
-    let targets = || inputs.iter().map(|it| it.target.clone()).collect();
-    let previewing = tasks(context, Verb::Teardown, targets()).await?;
-    let previews = preview_teardowns(&previewing, &inputs).await;
+    let targets = inputs.iter().map(|it| it.target.clone()).collect();
+    let tasks = tasks(context, Verb::Teardown, targets).await?;
+    let previews = preview_teardowns(&tasks, &inputs).await;
     if work.steps == [Preparation::PreviewTeardown] {
         for (one, preview) in prepared.iter_mut().zip(previews) {
             one.preview = Some(preview);
@@ -138,7 +136,6 @@ async fn for_teardown(
             return Err(Code::StalePlan.because(verdict).about(&input.target.stack));
         }
     }
-    let tasks = tasks(context, Verb::Teardown, targets()).await?;
     let confirm = async |at: usize| {
         let task = &tasks[at];
         if inputs[at].options.expect.is_none() || record_for_teardown(task).await?.is_none() {

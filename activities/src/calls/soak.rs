@@ -20,13 +20,13 @@ const LAPSE: &str = "readiness";
 pub async fn soak(context: &Context, input: SoakInput) -> Result<(), Failure> {
     let (task, options) = (context.task(&input.target).await?, &input.options);
     // A deploy that did not wait has not been ready yet, so it has not stopped being so.
-    let mut head = existing(&task).await.ok().map(|stored| stored.head);
+    let head = existing(&task).await.ok().map(|stored| stored.head);
     if head.as_ref().and_then(|head| head.revisions.last()).is_some_and(|it| it.options.no_wait)
         && !task.journal.progress().waited.contains_key("soak")
     {
         crate::inspect::wait_until_ready(&task).await?;
     }
-    let grace = options.grace.or(recorded_patience(head.take().as_ref()).grace);
+    let grace = options.grace.or(recorded_patience(head.as_ref()).grace);
     let grace = grace.unwrap_or(task.settings.grace);
     let (soak, clock) = (Soak::new(options.length, grace), task.journal.wait("soak", FOR_EVER));
     task.journal.begin("soaking", 0);

@@ -2,25 +2,33 @@
 
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::Escapes;
+use slipway_contract::input::{Escapes, Target};
 use slipway_contract::remedy::{Escape, Remedy};
-use slipway_policy::identity::Label;
+use slipway_policy::identity::StackId;
 use slipway_policy::text::some_of;
 
 /// `going_first` are the stacks that a previewed batch will have taken down by then.
-pub async fn check(task: &Task, escapes: &Escapes, going_first: &[Label]) -> Result<(), Failure> {
+pub async fn check(task: &Task, escapes: &Escapes, going_first: &[StackId]) -> Result<(), Failure> {
     let mut blockers = Vec::new();
     for dependant in task.store().dependants().await? {
-        if escapes.ignore_dependant.contains(&dependant) {
-            let effect = format!("stack {dependant} is left without it");
-            task.journal.escaped(&Escape::IgnoreDependant(dependant), effect);
+        let name = task.stack.reference_to(&dependant);
+        let ignored =
+            escapes.ignore_dependant.iter().find(|it| task.stack.resolve(it) == dependant);
+        if let Some(ignored) = ignored {
+            let effect = format!("stack {name} is left without it");
+            task.journal.escaped(&Escape::IgnoreDependant(ignored.clone()), effect);
         } else if !going_first.contains(&dependant) {
-            let theirs = slipway_contract::input::Target {
-                record_uid: None,
-                ..task.target.renamed(dependant.clone())
+            let preview = match dependant.record_namespace == task.stack.record_namespace {
+                true => Remedy::PreviewTeardown,
+                false => Remedy::PreviewTeardownElsewhere,
             };
-            task.journal.report(|report| report.offer(&Remedy::PreviewTeardown, &theirs));
-            blockers.push(dependant);
+            let theirs = Target {
+                record_uid: None,
+                record_namespace: Some(dependant.record_namespace),
+                ..task.target.renamed(dependant.name)
+            };
+            task.journal.report(|report| report.offer(&preview, &theirs));
+            blockers.push(name);
         }
     }
     let Some(first) = blockers.first() else { return Ok(()) };

@@ -23,7 +23,7 @@ use slipway_contract::remedy::{Escape, Remedy};
 use slipway_contract::report::Report;
 use slipway_contract::step::{Gating, Instead, TeardownOutput};
 use slipway_policy::apply::admission::Lockout;
-use slipway_policy::identity::{Digest, Label};
+use slipway_policy::identity::{Digest, StackId};
 use slipway_policy::inventory::Inventory;
 use slipway_policy::record::{InventoryState, Outcome, Timer, TornDown};
 use slipway_policy::removal::{Approved, Phase, Purpose, Removal, Request};
@@ -51,7 +51,7 @@ pub async fn preview_teardown_before(
     task: &Task,
     keep_crds: bool,
     escapes: &Escapes,
-    going_first: &[Label],
+    going_first: &[StackId],
 ) -> Result<(), Failure> {
     task.journal.report(|report| report.preview = true);
     let stored = read_pinned(task).await?;

@@ -20,8 +20,11 @@ use slipway_policy::text::did_you_mean;
 
 const PART: &str = "slipway.dev/record-part";
 const HEAD: &str = "head";
-/// With a stack's name, a label on the head of each stack that depends on that one.
-const DEPENDS_ON: &str = "depends-on.slipway.dev/";
+
+/// The label on the head of each stack that depends on this one.
+fn dependant_label(StackId { name, record_namespace }: &StackId) -> String {
+    format!("{record_namespace}.depends-on.slipway.dev/{name}")
+}
 
 #[derive(Clone)]
 pub struct Store {
@@ -72,19 +75,40 @@ impl Store {
         cluster: &Cluster,
         namespace: &Label,
     ) -> Result<Vec<(String, Result<Stored, Failure>)>, Failure> {
-        Self::labelled(cluster, namespace, format!("{PART}={HEAD}")).await
+        let filter = Filter::within(Some(namespace.as_str())).labelled(format!("{PART}={HEAD}"));
+        let secrets = cluster
+            .list(&Api::known(SECRET), &filter)
+            .await
+            .map_err(|error| error.during(format!("list the records in {namespace}")))?;
+        let named = |secret: &Object| {
+            (
+                secret.label(marks::RECORD_OF).unwrap_or_default().to_owned(),
+                Stored::from_secret(secret),
+            )
+        };
+        Ok(secrets.iter().map(named).collect())
     }
 
-    /// The stacks that are still there, and depend on this one.
-    pub(crate) async fn dependants(&self) -> Result<Vec<Label>, Failure> {
-        let StackId { name, record_namespace } = &self.stack;
-        let labels = format!("{PART}={HEAD},{DEPENDS_ON}{name}");
-        let found = Self::labelled(&self.cluster, record_namespace, labels).await?;
-        Ok(found
-            .into_iter()
-            .filter_map(|(it, _)| it.parse().ok())
-            .filter(|it| it != name)
-            .collect())
+    /// The stacks that are still there, and depend on this one. An account that may not list
+    /// Secrets in all namespaces finds those of its own record namespace.
+    pub(crate) async fn dependants(&self) -> Result<Vec<StackId>, Failure> {
+        let list = async |namespace| {
+            let labels = format!("{PART}={HEAD},{}", dependant_label(&self.stack));
+            self.cluster
+                .list_live(&Api::known(SECRET), &Filter::within(namespace).labelled(labels))
+                .await
+        };
+        let heads = match list(None).await {
+            Err(error) if error.has_code(403) => list(self.namespace()).await,
+            listed => listed,
+        };
+        let heads =
+            heads.map_err(|error| error.during("look for stacks that depend on this one"))?;
+        let stack_of = |head: &Live| {
+            let name = head.label(marks::RECORD_OF)?.parse().ok()?;
+            Some(StackId { name, record_namespace: head.key.namespace()?.parse().ok()? })
+        };
+        Ok(heads.iter().filter_map(stack_of).filter(|it| *it != self.stack).collect())
     }
 
     /// A "did you mean", or nothing.
@@ -94,27 +118,6 @@ impl Store {
         let names = heads.iter().flatten().filter_map(|head| head.label(marks::RECORD_OF));
         let own = self.stack.name.as_str();
         did_you_mean(own, names.filter(|name| *name != own)).unwrap_or_default()
-    }
-
-    async fn labelled(
-        cluster: &Cluster,
-        namespace: &Label,
-        labels: String,
-    ) -> Result<Vec<(String, Result<Stored, Failure>)>, Failure> {
-        let filter = Filter::within(Some(namespace.as_str())).labelled(labels);
-        let secrets = cluster
-            .list(&Api::known(SECRET), &filter)
-            .await
-            .map_err(|error| error.during(format!("list the records in {namespace}")))?;
-        Ok(secrets
-            .iter()
-            .map(|secret| {
-                (
-                    secret.label(marks::RECORD_OF).unwrap_or_default().to_owned(),
-                    Stored::from_secret(secret),
-                )
-            })
-            .collect())
     }
 
     fn namespace(&self) -> Option<&str> {
@@ -151,8 +154,9 @@ impl Store {
     fn head_secret(&self, head: &Head) -> Object {
         let mut secret =
             self.secret(&self.head_name(), HEAD, HEAD, json!(head).to_string().as_bytes());
-        for name in head.depends_on() {
-            secret.set(&["metadata", "labels", &format!("{DEPENDS_ON}{name}")], "true");
+        for needed in head.depends_on() {
+            let label = dependant_label(&self.stack.resolve(needed));
+            secret.set(&["metadata", "labels", &label], "true");
         }
         secret
     }

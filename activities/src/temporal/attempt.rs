@@ -69,11 +69,15 @@ fn measure(phase: &str, took: Duration, report: &Report) {
 }
 
 /// An attempt that only yielded has not failed.
+fn has_yielded(failure: &Failure) -> bool {
+    matches!(failure.code, Code::Interrupted | Code::Cancelled)
+}
+
 fn tell_of(failure: &Failure, span: &tracing::Span) {
-    if matches!(failure.code, Code::Interrupted | Code::Cancelled) {
+    if has_yielded(failure) {
         return span.in_scope(|| tracing::info!("the attempt ended: {failure}"));
     }
-    let diagnosis = slipway_policy::text::shortened(&failure.to_string(), 8 * 1024);
+    let diagnosis = failure.diagnosis();
     span.in_scope(|| tracing::warn!(code = %failure.code, "the attempt ended: {diagnosis}"));
     span.set_attribute("error.type", failure.code.to_string());
     spans::fail(span, &diagnosis);
@@ -81,13 +85,10 @@ fn tell_of(failure: &Failure, span: &tracing::Span) {
 
 pub fn answer(ctx: &ActivityContext, mut report: Report) -> Result<Report, ActivityError> {
     report.cap();
-    for failure in
-        report.error.iter().filter(|it| !matches!(it.code, Code::Interrupted | Code::Cancelled))
-    {
-        let diagnosis = slipway_policy::text::shortened(&failure.to_string(), 8 * 1024);
+    if let Some(failure) = report.error.as_ref().filter(|it| !has_yielded(it)) {
         opentelemetry::Context::current()
             .span()
-            .set_attribute(KeyValue::new(span_attribute::DIAGNOSIS, diagnosis));
+            .set_attribute(KeyValue::new(span_attribute::DIAGNOSIS, failure.diagnosis()));
     }
     match report.error.clone() {
         None => Ok(report),
@@ -193,7 +194,7 @@ async fn hand_back(ctx: &ActivityContext, claim: &Claim, report: &mut Report) {
     }
     let Some(taken) = taken.filter(|_| has_record) else { return };
     // Temporal's cancellation may only mean that this attempt timed out, so the operation stays open.
-    if matches!(code, Some(Code::Cancelled | Code::Interrupted)) && ctx.is_cancelled() {
+    if report.error.as_ref().is_some_and(has_yielded) && ctx.is_cancelled() {
         let _ = tokio::time::timeout(Duration::from_secs(5), taken.let_go()).await;
     } else if claim.is_standalone && code.is_none_or(|code| !code.is_retryable()) {
         let mut capped = report.clone();

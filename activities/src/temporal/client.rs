@@ -39,8 +39,12 @@ pub fn id_prefix(stack: &str, verb: Verb, record_uid: &str) -> String {
 pub fn remote_id_prefix(workflow: &str, target: &Target) -> String {
     let home = target.record_namespace.clone().unwrap_or_else(Label::default_record_namespace);
     let place = Digest::of(serde_json::json!([target.context, home]).to_string().as_bytes());
-    let verb = workflow.trim_start_matches("slipway.").to_lowercase();
-    format!("{}-{verb}-{}-", target.stack, place.short(8))
+    format!("{}-{}-{}-", target.stack, id_word(workflow), place.short(8))
+}
+
+/// How a workflow's id spells its type: `status` for `slipway.Status`.
+pub fn id_word(workflow: &str) -> String {
+    workflow.trim_start_matches("slipway.").to_lowercase()
 }
 
 pub async fn within<T, E: std::fmt::Display>(

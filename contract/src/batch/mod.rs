@@ -5,6 +5,7 @@ mod stack;
 pub use stack::{BatchStack, StackResult};
 
 use crate::failure::{Code, Failure};
+use crate::input::DeployInput;
 use crate::source::Remote;
 use crate::stage::{OnFailure, Stage, StageResult};
 use crate::{Input, parse};
@@ -12,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use slipway_policy::batch::{Graph, Member};
-use slipway_policy::identity::Label;
+use slipway_policy::identity::{Label, StackRef};
 use slipway_policy::period::Period;
 use std::num::NonZeroUsize;
 
@@ -149,6 +150,33 @@ impl BatchInput {
     pub fn members(&self, stage: Option<&Label>) -> Vec<usize> {
         let is_in = |at: &usize| stage.is_none() || self.stacks[*at].stage.as_ref() == stage;
         (0..self.stacks.len()).filter(is_in).collect()
+    }
+
+    /// A stack's deploy, which names the record namespace of a dependency if that is another.
+    pub fn deploy(&self, at: usize) -> Result<DeployInput, Failure> {
+        let stack = &self.stacks[at];
+        let mut input = stack.deploy()?;
+        for name in &stack.depends_on {
+            let namesakes = self.stacks.iter().filter(|it| it.name == *name);
+            let Some(needed) = namesakes.min_by_key(|it| it.place() != stack.place()) else {
+                continue;
+            };
+            let home: Option<Label> =
+                parse(needed.fields.get("recordNamespace").unwrap_or(&Value::Null))?;
+            if home == input.target.record_namespace {
+                continue;
+            }
+            let all = input.options.depends_on.get_or_insert_default();
+            // A second entry is the record's, and means a namesake beyond the batch.
+            if let Some(bare) = all.iter().position(|it| *it == StackRef::new(None, name.clone())) {
+                all.remove(bare);
+            }
+            match home {
+                Some(_) => all.push(StackRef::new(home, name.clone())),
+                None => input.options.depends_on_in_default_namespace.push(name.clone()),
+            }
+        }
+        Ok(input)
     }
 
     /// The input of each stack's own workflow.

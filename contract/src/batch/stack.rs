@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use slipway_policy::batch::Standing;
-use slipway_policy::identity::{Digest, Label};
+use slipway_policy::identity::{Digest, Label, StackRef};
 use slipway_policy::record::Undo;
 use std::collections::BTreeMap;
 
@@ -145,10 +145,11 @@ impl BatchStack {
             ("stack".to_owned(), json!(self.name)),
             ("context".to_owned(), json!(self.context)),
         ]);
-        let recorded: Option<Vec<Label>> =
+        let recorded: Option<Vec<StackRef>> =
             parse(&fields.remove(ALSO_DEPENDS_ON).unwrap_or_default())?;
         if recorded.is_some() || !self.depends_on.is_empty() {
-            let all = [self.depends_on.clone(), recorded.unwrap_or_default()].concat();
+            let named = self.depends_on.iter().map(|name| StackRef::new(None, name.clone()));
+            let all: Vec<StackRef> = named.chain(recorded.unwrap_or_default()).collect();
             fields.insert("dependsOn".to_owned(), json!(all));
         }
         if let Some(source) = self.short_source(&mut fields)

@@ -17,7 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slipway_policy::bundle::ImageRewrite;
-use slipway_policy::identity::{Digest, Label, ObjectName};
+use slipway_policy::identity::{Digest, Label, ObjectName, StackRef};
 use slipway_policy::object::Fields;
 use slipway_policy::period::Period;
 use slipway_policy::record::Provenance;
@@ -202,7 +202,11 @@ pub struct DeployOptions {
     /// Holds for an `approve` update before the first write.
     pub gated: bool,
     /// Stacks whose teardown is blocked while this one is there. Default: as in the last revision.
-    pub depends_on: Option<Vec<Label>>,
+    pub depends_on: Option<Vec<StackRef>>,
+    /// Set by a batch: more of those, in the worker's default record namespace, which it cannot name.
+    #[schemars(skip)]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub depends_on_in_default_namespace: Vec<Label>,
     /// Set for a retry of an expected deploy: the stored list of all that its plan would delete.
     #[schemars(skip)]
     pub approved: Option<Digest>,

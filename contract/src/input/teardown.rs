@@ -5,7 +5,7 @@ use crate::failure::{Code, Failure};
 use crate::remedy::Escape;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slipway_policy::identity::{Digest, Label, ObjectName};
+use slipway_policy::identity::{Digest, Label, ObjectName, StackRef};
 use slipway_policy::period::Period;
 use std::{fmt, str::FromStr};
 
@@ -54,7 +54,7 @@ pub struct Escapes {
     /// Runs no delete hook.
     pub no_hooks: bool,
     /// Stacks that depend on this one, and are left without it.
-    pub ignore_dependant: Vec<Label>,
+    pub ignore_dependant: Vec<StackRef>,
     /// Protected children that kro may delete.
     pub let_kro_delete: Vec<ObjectName>,
 }

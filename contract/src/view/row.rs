@@ -6,7 +6,7 @@ use crate::report::Report;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slipway_policy::identity::Label;
+use slipway_policy::identity::StackRef;
 use slipway_policy::record::{InventoryState, Outcome, Timer, Verb};
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -34,7 +34,7 @@ pub struct Row {
     pub reason: String,
     /// The stacks whose teardown it blocks.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub depends_on: Vec<Label>,
+    pub depends_on: Vec<StackRef>,
     pub needs_a_person: bool,
 }
 

@@ -24,7 +24,7 @@ pub use revision::{Revision, RevisionOptions, RevisionState, Revisions, TornDown
 pub use undo::Undo;
 
 use crate::hook::{HookLog, Occasion};
-use crate::identity::{Digest, Label};
+use crate::identity::{Digest, StackRef};
 use crate::period::Period;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -180,7 +180,7 @@ impl<Request, Report> Head<Request, Report> {
     }
 
     /// The stacks that must outlast this one. There are none once its own teardown has run to its end.
-    pub fn depends_on(&self) -> &[Label] {
+    pub fn depends_on(&self) -> &[StackRef] {
         let has_gone = |last: &Operation<Request, Report>| {
             last.verb == Verb::Teardown
                 && matches!(last.outcome, Outcome::Succeeded | Outcome::Retained)

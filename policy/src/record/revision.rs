@@ -3,7 +3,7 @@
 use super::{Outcome, Provenance};
 use crate::apply::fields::IgnoreRule;
 use crate::hook::Occasion;
-use crate::identity::{Digest, Label};
+use crate::identity::{Digest, Label, StackRef};
 use crate::options::{Patience, PruneMode};
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -27,9 +27,9 @@ pub struct Revision {
     pub operation: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workflow_id: Option<String>,
-    /// Stacks of the same record namespace, whose teardown this one blocks.
+    /// The stacks whose teardown this one blocks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub depends_on: Vec<Label>,
+    pub depends_on: Vec<StackRef>,
     /// The stage of a batch that it has passed, with its soak and its verification.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passed_stage: Option<Label>,

@@ -1,5 +1,6 @@
 //! Dependencies that outlive the batch file.
 
+use crate::apply::manifests::Edit;
 use crate::engine::batch::batch;
 use crate::engine::support::*;
 use slipway_tests::harness::*;
@@ -32,4 +33,54 @@ fn a_stack_is_not_torn_down_from_under_one_that_depends_on_it() {
     batch(&t, &file, &["--teardown", "--plan"]).run().succeeds();
     t.teardown(&["--ignore-dependant", "$STACK-web"]).succeeds().says("escape");
     assert!(!t.exists("ConfigMap/db") && t.exists("ConfigMap/web"));
+}
+
+#[test]
+fn a_dependant_in_another_record_namespace_blocks_the_very_stack_that_it_names() {
+    let t = case("needed-afar");
+    for name in ["db", "web", "namesake"] {
+        t.file(&format!("fleet/{name}.yaml"), &config_maps(&[name], "1"));
+    }
+    let web = json!({"name": "$STACK-web", "files": ["web.yaml"], "dependsOn": ["$STACK"], "recordNamespace": "$NS"});
+    let file = json!({"stacks": [{"name": "$STACK", "files": ["db.yaml"]}, web]});
+    batch(&t, &file, &[]).run().succeeds();
+    let afar = |arguments: &[&str]| {
+        t.command(arguments).args(&["--record-namespace", "$NS", "-ojson"]).run()
+    };
+    let needed = afar(&["status", "$STACK-web"]).succeeds().json()["dependsOn"].take();
+    assert_eq!(needed, json!([t.expand("slipway-system/$STACK")]));
+
+    let blocked = t.teardown(&["-o", "json"]).exits(1).json();
+    assert_eq!(blocked["error"]["code"], "Blocked");
+    t.teardown(&["--ignore-dependant", "$STACK-web"]).exits(1);
+    assert!(t.exists("ConfigMap/db"));
+    suggested(&t, &blocked, "--preview").run().succeeds().says("ConfigMap/$NS/web");
+    batch(&t, &file, &["--teardown", "--plan"]).run().succeeds();
+
+    afar(&["deploy", "$STACK", "-f", "fleet/namesake.yaml"]).succeeds();
+    afar(&["teardown", "$STACK", "--yes"]).succeeds();
+    t.teardown(&["--ignore-dependant", "$NS/$STACK-web"]).succeeds();
+    assert!(!t.exists("ConfigMap/db") && t.exists("ConfigMap/web"));
+}
+
+#[test]
+fn a_resumed_batch_still_knows_the_record_namespace_of_what_it_skips() {
+    let t = case("needed-resumed");
+    let stack = |name: &str| json!({"name": format!("$STACK-{name}"), "source": {"documents": [config_map(name, "1")]}});
+    let (db, cache) = (stack("db").with("recordNamespace", "$NS"), stack("cache"));
+    let done = Workflow::start(&t, "slipway.Batch", &json!({"stacks": [db, cache]})).result();
+    let web = stack("web").with("dependsOn", json!(["$STACK-db", "$STACK-cache"]));
+    let job =
+        stack("job").with("dependsOn", json!(["$STACK-cache"])).with("recordNamespace", "$NS");
+    let input = json!({"stacks": [db, cache, web, job], "resume": done["stacks"]});
+    Workflow::start(&t, "slipway.Batch", &input).result();
+
+    let preview = t.slipway(&["teardown", "$STACK-cache", "--preview"]).exits(1);
+    preview.says("--preview --record-namespace $NS").says("$NS/$STACK-job");
+    let blocked = t
+        .slipway(&["teardown", "$STACK-db", "--yes", "--record-namespace", "$NS", "-ojson"])
+        .exits(1)
+        .json();
+    let theirs = suggested(&t, &blocked, "--preview").args(&["-ojson"]).run().succeeds().json();
+    assert_eq!(column(&theirs["deleted"], "name"), ["web"]);
 }

@@ -18,7 +18,7 @@ use slipway_contract::remedy::Permission;
 use slipway_contract::report::Report;
 use slipway_contract::source::Source;
 use slipway_contract::{Input, workflow};
-use slipway_policy::identity::Label;
+use slipway_policy::identity::{Label, StackRef};
 use slipway_policy::period::Period;
 use slipway_policy::record::{Outcome, Ticket, Verb};
 use std::time::Instant;
@@ -35,7 +35,7 @@ pub struct Args {
     consent: Consent,
     /// A stack whose teardown is blocked while this one is there; may be repeated [default: as before]
     #[arg(long, value_name = "STACK", num_args = 0..=1, value_delimiter = ',')]
-    depends_on: Option<Vec<Label>>,
+    depends_on: Option<Vec<StackRef>>,
     /// Tear the stack down after this long; a later deploy resets or clears the timer
     #[arg(long, value_name = "DURATION")]
     ttl: Option<Period>,

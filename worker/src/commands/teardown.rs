@@ -11,7 +11,7 @@ use slipway_contract::input::{Escapes, Release, TeardownInput, TeardownOptions};
 use slipway_contract::item::Item;
 use slipway_contract::report::Report;
 use slipway_contract::{Input, workflow};
-use slipway_policy::identity::{Digest, Label, ObjectName};
+use slipway_policy::identity::{Digest, Label, ObjectName, StackRef};
 use slipway_policy::period::Period;
 use slipway_policy::record::{Outcome, Verb};
 
@@ -59,7 +59,7 @@ pub struct Args {
     no_hooks: bool,
     /// Tear the stack down although this one depends on it
     #[arg(long, value_name = "STACK", help_heading = "Escapes")]
-    ignore_dependant: Vec<Label>,
+    ignore_dependant: Vec<StackRef>,
     /// Let kro delete this protected child
     #[arg(long, value_name = "OBJECT", help_heading = "Escapes")]
     let_kro_delete: Vec<ObjectName>,

@@ -9,7 +9,7 @@ use serde_json::Value;
 use slipway_activities::Task;
 use slipway_activities::temporal::Permit;
 use slipway_activities::temporal::client::{
-    PATIENCE, id_prefix, list, remote_id_prefix, result, within,
+    PATIENCE, id_prefix, id_word, list, remote_id_prefix, result, within,
 };
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
@@ -93,7 +93,7 @@ fn unique(digits: usize) -> String {
 /// As `web-status-1f2e3d4c5b6a`.
 fn id_of(workflow: &str, input: &Value) -> String {
     let stack = input["stack"].as_str().map(|stack| format!("{stack}-")).unwrap_or_default();
-    format!("{stack}{}-{}", workflow.trim_start_matches("slipway.").to_lowercase(), unique(12))
+    format!("{stack}{}-{}", id_word(workflow), unique(12))
 }
 
 impl<'a> Launcher<'a> {

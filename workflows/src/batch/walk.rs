@@ -88,11 +88,13 @@ impl Leg for Forward {
         fleet: &Fleet,
         stack: usize,
     ) -> Result<(&'static str, &'static str, Value), Failure> {
-        let (batch, stack) = (&fleet.batch, &fleet.batch.stacks[stack]);
+        let batch = &fleet.batch;
         Ok(match (batch.teardown, batch.plan) {
-            (true, _) => (workflow::TEARDOWN, "teardown", stack.teardown()?.to_json()),
-            (_, true) => (workflow::PLAN, "plan", stack.deploy()?.to_json()),
-            _ => (workflow::DEPLOY, "deploy", stack.deploy()?.to_json()),
+            (true, _) => {
+                (workflow::TEARDOWN, "teardown", batch.stacks[stack].teardown()?.to_json())
+            }
+            (_, true) => (workflow::PLAN, "plan", batch.deploy(stack)?.to_json()),
+            _ => (workflow::DEPLOY, "deploy", batch.deploy(stack)?.to_json()),
         })
     }
 

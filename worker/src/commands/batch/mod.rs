@@ -8,17 +8,14 @@ mod teardown;
 use super::Ending;
 use crate::app::App;
 use crate::flags::Detach;
+use crate::manifests::read_data_file;
 use crate::output::same_command;
 use crate::temporal::Launch;
 use serde_json::json;
-use slipway_activities::source;
 use slipway_contract::batch::BatchInput;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::remedy::Remedy;
-use slipway_policy::manifest::read_data;
 use stacks::Stacks;
-use std::fmt::Display;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -63,13 +60,10 @@ pub async fn run(app: &App, args: Args) -> Ending {
 }
 
 fn read(file: &Path) -> Result<BatchInput, Failure> {
-    let invalid = |cause: &dyn Display| Code::InvalidInput.because(cause).about(file.display());
-    let bytes = source::bounded(File::open(file).map_err(|error| invalid(&error))?)
-        .map_err(|cause| invalid(&cause))?;
-    let data = read_data(&file.display().to_string(), &bytes)
-        .map_err(|fault| Code::InvalidInput.because(fault))?;
+    let data = read_data_file(file)?;
     if !data.is_object() {
-        return Err(invalid(&"a batch file is a mapping with a list of `stacks`"));
+        let cause = "a batch file is a mapping with a list of `stacks`";
+        return Err(Code::InvalidInput.because(cause).about(file.display()));
     }
     BatchInput::parse(&data).map_err(|failure| failure.about(file.display()))
 }

@@ -1,5 +1,9 @@
 //! Names: of stacks, of kinds, of objects and of contents.
 
+mod stack;
+
+pub use stack::{StackId, StackRef};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
@@ -80,34 +84,6 @@ impl FromStr for Digest {
             return Ok(Self(format!("{}{}", Self::PREFIX, hex.to_lowercase())));
         }
         Err(format!("{text:?} is not a SHA-256: expected 64 hex digits"))
-    }
-}
-
-/// A stack within one cluster. Stacks of one name under two record namespaces are strangers.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct StackId {
-    pub name: Label,
-    pub record_namespace: Label,
-}
-
-impl StackId {
-    /// The field manager of every write to the stack's objects.
-    pub fn manager(&self) -> String {
-        format!("slipway:{}", self.name)
-    }
-}
-
-impl fmt::Display for StackId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.record_namespace, self.name)
-    }
-}
-
-impl FromStr for StackId {
-    type Err = String;
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (namespace, name) = text.split_once('/').ok_or("expected NAMESPACE/STACK")?;
-        Ok(Self { name: name.parse()?, record_namespace: namespace.parse()? })
     }
 }
 
