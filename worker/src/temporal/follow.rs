@@ -36,6 +36,12 @@ pub struct Follower<'a> {
     pub live: LiveOutput,
 }
 
+/// Why no worker has begun a workflow.
+enum Untaken {
+    Unpolled,
+    WorkersFail,
+}
+
 /// The next SIGINT or SIGTERM. From this call on, neither ends the process by itself.
 pub fn stop_signal() -> impl Future<Output = ()> {
     let signals = signal(SignalKind::interrupt())
@@ -77,7 +83,8 @@ impl Follower<'_> {
         let (mut ending, _following) = (std::pin::pin!(ending), FOLLOWING.clone());
         tokio::select! {
             ended = &mut ending => return ended,
-            failure = self.watch() => return Err(Box::new(Report::failed(None, failure))),
+            // Not while `ending` is polled, which would tell of the termination and not of its cause.
+            why = self.watch() => return Err(Box::new(Report::failed(None, self.withdraw(why).await))),
             () = stop_signal() => {}
         }
         self.live.line("cancelling; Ctrl-C again leaves at once");
@@ -103,7 +110,7 @@ impl Follower<'_> {
     }
 
     /// Ends only if no worker ever takes the workflow.
-    async fn watch(&mut self) -> Failure {
+    async fn watch(&mut self) -> Untaken {
         let (mut step, mut gate, mut trouble) = (String::new(), None, String::new());
         let (began, mut tell_queue_at) = (Instant::now(), Instant::now() + QUEUE_PATIENCE);
         let (mut queried_at, mut next_query, handle) = (0, began, self.handle());
@@ -121,7 +128,7 @@ impl Follower<'_> {
                     }
                     let is_late = began.elapsed() > self.app.engine.settings.queue_timeout.0;
                     if is_unstarted && is_late && (is_failing || self.is_unpolled().await) {
-                        return self.withdraw(is_failing).await;
+                        return if is_failing { Untaken::WorkersFail } else { Untaken::Unpolled };
                     }
                     continue;
                 }
@@ -197,13 +204,16 @@ impl Follower<'_> {
     }
 
     /// Left in its queue, it would run whenever a worker came, long after anyone had expected it.
-    async fn withdraw(&self, is_failing: bool) -> Failure {
+    async fn withdraw(&self, why: Untaken) -> Failure {
         let (queue, timeout) = (self.queue, self.app.engine.settings.queue_timeout);
         let state = match self.handle().terminate(Default::default()).await {
             Ok(()) => "so the workflow was withdrawn".to_owned(),
             Err(error) => format!("and workflow {} could not be withdrawn: {error}", self.id),
         };
-        let what = if is_failing { "could begin it on" } else { "polled" };
+        let what = match why {
+            Untaken::WorkersFail => "could begin it on",
+            Untaken::Unpolled => "polled",
+        };
         Code::Unavailable
             .because(format!("no worker {what} task queue {queue} within {timeout}, {state}"))
     }
