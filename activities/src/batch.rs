@@ -119,6 +119,7 @@ impl<'a> Bundles<'a> {
             Ok(Some(Pin {
                 bundle: pinned.digest.clone(),
                 record_uid: stored.uid().to_owned(),
+                record_namespace: Some(task.stack.record_namespace.clone()),
                 provenance: input.options.provenance.clone().or(pinned.provenance()),
                 requested: task.cluster.time_of(began),
                 is_deployed: last.is_some_and(|last| {

@@ -62,6 +62,8 @@ pub struct Prepared {
 pub struct Pin {
     pub bundle: Digest,
     pub record_uid: String,
+    /// Each worker may have another default.
+    pub record_namespace: Option<Label>,
     pub provenance: Option<Provenance>,
     /// By the cluster's clock. A deploy that is started later supersedes this one.
     pub requested: Timestamp,

@@ -129,10 +129,10 @@ pub fn provenance(input: &ApplyInput, pinned: &Pinned) -> Provenance {
 }
 
 /// Each once, and by its shortest name.
-fn dependencies(task: &Task, options: DeployOptions) -> Option<Vec<StackRef>> {
+pub fn dependencies(task: &Task, options: &DeployOptions) -> Option<Vec<StackRef>> {
     let at_default = |name| StackRef::new(Some(task.settings.record_namespace.clone()), name);
-    let more = options.depends_on_in_default_namespace.into_iter().map(at_default);
-    let all = options.depends_on?.into_iter().chain(more);
+    let more = options.depends_on_in_default_namespace.iter().cloned().map(at_default);
+    let all = options.depends_on.clone()?.into_iter().chain(more);
     let all: BTreeSet<StackRef> =
         all.map(|it| task.stack.reference_to(&task.stack.resolve(&it))).collect();
     Some(all.into_iter().collect())
@@ -143,8 +143,13 @@ pub struct Opening {
     revision: Revision,
     expiry: Option<Expiry>,
     sets_expiry: bool,
-    /// None: as in the revision that it returns to, or else in the one before.
-    depends_on: Option<Vec<StackRef>>,
+    dependencies: Dependencies,
+}
+
+enum Dependencies {
+    Exactly(Vec<StackRef>),
+    /// With those of the revision that it returns to, or else of the one before.
+    InheritedAnd(Vec<StackRef>),
 }
 
 impl Opening {
@@ -186,16 +191,18 @@ impl Opening {
             },
         };
         let step = input.within.details();
-        let depends_on = DeployInput::parse(&step.input)
-            .ok()
-            .and_then(|it| dependencies(&session.task, it.options));
+        let options = DeployInput::parse(&step.input).map(|it| it.options).unwrap_or_default();
+        let dependencies = match dependencies(&session.task, &options) {
+            Some(all) if !options.keeps_dependencies => Dependencies::Exactly(all),
+            named => Dependencies::InheritedAnd(named.unwrap_or_default()),
+        };
         let expiry = step.expiry;
         // A rollback leaves the timer alone. Any other deploy resets or clears it.
         Self {
             revision,
             sets_expiry: rollback_to.is_none() || expiry.is_some(),
             expiry,
-            depends_on,
+            dependencies,
         }
     }
 
@@ -207,7 +214,14 @@ impl Opening {
     pub fn apply_to(&self, head: &mut Head, occasion: Occasion) {
         let target = head.revisions.iter().find(|it| Some(it.number) == self.revision.rollback_to);
         let inherited = target.or(head.revisions.last()).map(|it| it.depends_on.clone());
-        let depends_on = self.depends_on.clone().or(inherited).unwrap_or_default();
+        let depends_on = match &self.dependencies {
+            Dependencies::Exactly(all) => all.clone(),
+            Dependencies::InheritedAnd(more) => {
+                let all: BTreeSet<StackRef> =
+                    inherited.iter().flatten().chain(more).cloned().collect();
+                all.into_iter().collect()
+            }
+        };
         head.revisions.add(Revision {
             occasion: Some(occasion),
             depends_on,

@@ -54,7 +54,7 @@ pub async fn take(
     let may_start_afresh = !stored.head.is_open_for(&claim.step.operation)
         && !matches!(input.manifests.source, Source::Revision(_));
     loop {
-        let request = repeatable(input, pinned);
+        let request = repeatable(&task, input, pinned);
         match Session::open(&task, claim, stored, Some(request)).await {
             Ok(session) => {
                 // Whoever had the lock in between may have discarded this very bundle.
@@ -82,7 +82,7 @@ pub async fn take(
 }
 
 /// The deploy that `retry` will run: this one, from the stored bundle.
-fn repeatable(input: &ApplyInput, pinned: &Pinned) -> Request {
+fn repeatable(task: &Task, input: &ApplyInput, pinned: &Pinned) -> Request {
     let standalone = || DeployInput {
         target: Target { record_uid: None, ..input.target.clone() },
         manifests: input.manifests.source.clone().into(),
@@ -93,6 +93,9 @@ fn repeatable(input: &ApplyInput, pinned: &Pinned) -> Request {
     let mut repeated =
         DeployInput::parse(&input.within.details().input).unwrap_or_else(|_| standalone());
     repeated.options.provenance = Some(super::intent::provenance(input, pinned));
+    // A retry may run with another default record namespace.
+    repeated.options.depends_on = super::intent::dependencies(task, &repeated.options);
+    repeated.options.depends_on_in_default_namespace.clear();
     repeated.manifests.source = match input.manifests.source {
         Source::Revision(number) => Source::Revision(number),
         _ => Source::Bundle(pinned.digest.clone()),

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use slipway_policy::batch::{Graph, Member};
 use slipway_policy::identity::{Label, StackRef};
 use slipway_policy::period::Period;
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
 /// With more, the input and the result could outgrow a payload.
@@ -157,23 +158,26 @@ impl BatchInput {
         let stack = &self.stacks[at];
         let mut input = stack.deploy()?;
         for name in &stack.depends_on {
-            let namesakes = self.stacks.iter().filter(|it| it.name == *name);
-            let Some(needed) = namesakes.min_by_key(|it| it.place() != stack.place()) else {
-                continue;
-            };
-            let home: Option<Label> =
-                parse(needed.fields.get("recordNamespace").unwrap_or(&Value::Null))?;
-            if home == input.target.record_namespace {
-                continue;
+            let mut needed: Vec<_> = self.stacks.iter().filter(|it| it.name == *name).collect();
+            if needed.iter().any(|it| it.place() == stack.place()) {
+                needed.retain(|it| it.place() == stack.place());
             }
             let all = input.options.depends_on.get_or_insert_default();
             // A second entry is the record's, and means a namesake beyond the batch.
             if let Some(bare) = all.iter().position(|it| *it == StackRef::new(None, name.clone())) {
                 all.remove(bare);
             }
-            match home {
-                Some(_) => all.push(StackRef::new(home, name.clone())),
-                None => input.options.depends_on_in_default_namespace.push(name.clone()),
+            let homes = needed
+                .iter()
+                .map(|it| parse(it.fields.get("recordNamespace").unwrap_or(&Value::Null)));
+            for home in homes.collect::<Result<BTreeSet<Option<Label>>, _>>()? {
+                match home {
+                    _ if home == input.target.record_namespace => {
+                        all.push(StackRef::new(None, name.clone()))
+                    }
+                    Some(_) => all.push(StackRef::new(home, name.clone())),
+                    None => input.options.depends_on_in_default_namespace.push(name.clone()),
+                }
             }
         }
         Ok(input)

@@ -124,6 +124,8 @@ impl BatchStack {
         *self = self.with_source(&Source::Bundle(pin.bundle.clone()));
         self.fields.retain(|name, _| !READING.contains(&name.as_str()));
         self.fields.insert("recordUid".to_owned(), json!(pin.record_uid));
+        self.fields
+            .extend(pin.record_namespace.map(|it| ("recordNamespace".to_owned(), json!(it))));
         self.fields.insert("requested".to_owned(), json!(pin.requested));
         self.fields.extend(pin.provenance.map(|it| ("provenance".to_owned(), json!(it))));
         self.fields.insert(ALSO_DEPENDS_ON.to_owned(), json!(pin.also_depends_on));
@@ -148,6 +150,7 @@ impl BatchStack {
         let recorded: Option<Vec<StackRef>> =
             parse(&fields.remove(ALSO_DEPENDS_ON).unwrap_or_default())?;
         if recorded.is_some() || !self.depends_on.is_empty() {
+            fields.insert("keepsDependencies".to_owned(), json!(recorded.is_none()));
             let named = self.depends_on.iter().map(|name| StackRef::new(None, name.clone()));
             let all: Vec<StackRef> = named.chain(recorded.unwrap_or_default()).collect();
             fields.insert("dependsOn".to_owned(), json!(all));

@@ -205,8 +205,10 @@ pub struct DeployOptions {
     pub depends_on: Option<Vec<StackRef>>,
     /// Set by a batch: more of those, in the worker's default record namespace, which it cannot name.
     #[schemars(skip)]
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub depends_on_in_default_namespace: Vec<Label>,
+    /// Set by a batch that has not read the stack's record: its dependencies are only added to.
+    #[schemars(skip)]
+    pub keeps_dependencies: bool,
     /// Set for a retry of an expected deploy: the stored list of all that its plan would delete.
     #[schemars(skip)]
     pub approved: Option<Digest>,

@@ -4,6 +4,7 @@ use crate::apply::manifests::Edit;
 use crate::engine::batch::batch;
 use crate::engine::support::*;
 use slipway_tests::harness::*;
+use std::collections::BTreeSet;
 
 #[test]
 #[ignore = "is slow, so .ci/run runs it"]
@@ -83,4 +84,27 @@ fn a_resumed_batch_still_knows_the_record_namespace_of_what_it_skips() {
         .json();
     let theirs = suggested(&t, &blocked, "--preview").args(&["-ojson"]).run().succeeds().json();
     assert_eq!(column(&theirs["deleted"], "name"), ["web"]);
+}
+
+#[test]
+fn a_batch_that_names_a_revision_adds_dependencies_and_stores_them_resolved_for_a_retry() {
+    let t = case("needed-added");
+    let afar = |arguments: &[&str]| {
+        t.command(arguments).args(&["--record-namespace", "$NS", "-ojson"]).run()
+    };
+    let needed = || afar(&["status", "$STACK"]).succeeds().json()["dependsOn"].take();
+    t.file("web.yaml", &config_maps(&["web"], "1"));
+    afar(&["deploy", "$STACK", "-f", "web.yaml", "--depends-on", "beyond"]).succeeds();
+
+    let db = json!({"name": "$STACK-db", "source": {"documents": [config_map("db", "1")]}});
+    let web = json!({"name": "$STACK", "recordNamespace": "$NS", "source": {"revision": 1}, "dependsOn": ["$STACK-db"]});
+    Workflow::start(&t, "slipway.Batch", &json!({"stacks": [db, web]})).result();
+    let both = json!([t.expand("slipway-system/$STACK-db"), "beyond"]);
+    let sorted =
+        |list: &Value| list.items("").iter().map(Value::to_string).collect::<BTreeSet<_>>();
+    assert_eq!(sorted(&needed()), sorted(&both));
+
+    let head = t.get("Secret/slipway.$STACK");
+    let request = head_in(&head)["last"]["request"].to_string();
+    assert!(request.contains(&t.expand("slipway-system/$STACK-db")), "{request}");
 }

@@ -34,7 +34,7 @@ pub struct Args {
     #[command(flatten)]
     consent: Consent,
     /// A stack whose teardown is blocked while this one is there; may be repeated [default: as before]
-    #[arg(long, value_name = "STACK", num_args = 0..=1, value_delimiter = ',')]
+    #[arg(long, value_name = "[NAMESPACE/]STACK", num_args = 0..=1, value_delimiter = ',')]
     depends_on: Option<Vec<StackRef>>,
     /// Tear the stack down after this long; a later deploy resets or clears the timer
     #[arg(long, value_name = "DURATION")]

@@ -58,7 +58,7 @@ pub struct Args {
     #[arg(long, help_heading = "Escapes")]
     no_hooks: bool,
     /// Tear the stack down although this one depends on it
-    #[arg(long, value_name = "STACK", help_heading = "Escapes")]
+    #[arg(long, value_name = "[NAMESPACE/]STACK", help_heading = "Escapes")]
     ignore_dependant: Vec<StackRef>,
     /// Let kro delete this protected child
     #[arg(long, value_name = "OBJECT", help_heading = "Escapes")]

@@ -6,7 +6,7 @@ use super::launch::Subject;
 use crate::app::{App, who};
 use crate::output::{LiveOutput, Stream, Text, ask};
 use serde_json::json;
-use slipway_activities::temporal::client::{Activity, Handle, activity, query};
+use slipway_activities::temporal::client::{Activity, Handle, PATIENCE, activity, query, within};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::progress::Progress;
 use slipway_contract::remedy::Remedy;
@@ -206,10 +206,16 @@ impl Follower<'_> {
     /// Left in its queue, it would run whenever a worker came, long after anyone had expected it.
     async fn withdraw(&self, why: Untaken) -> Failure {
         let (queue, timeout) = (self.queue, self.app.engine.settings.queue_timeout);
-        let state = match self.handle().terminate(Default::default()).await {
-            Ok(()) => "so the workflow was withdrawn".to_owned(),
-            Err(error) => format!("and workflow {} could not be withdrawn: {error}", self.id),
-        };
+        let handle = self.handle();
+        let state =
+            match within(PATIENCE, "withdraw it", handle.terminate(Default::default())).await {
+                Ok(()) => "so the workflow was withdrawn".to_owned(),
+                Err(failure) => format!(
+                    "and workflow {} could not be withdrawn: {}",
+                    self.id,
+                    failure.causes().join("; ")
+                ),
+            };
         let what = match why {
             Untaken::WorkersFail => "could begin it on",
             Untaken::Unpolled => "polled",
