@@ -37,7 +37,13 @@ impl<'text> Events<'text> {
             }
             Some(Err(error)) => {
                 self.repaired = repair::after_error(self.text, &error);
-                Err(Flaw::new(in_file(error.marker().line()), describe(error.kind())))
+                Err(match no_break_space(self.text, error.marker().line()) {
+                    Some(line) => Flaw::new(
+                        in_file(line),
+                        "invalid YAML: a no-break space stands where a plain one must",
+                    ),
+                    None => Flaw::new(in_file(error.marker().line()), describe(error.kind())),
+                })
             }
             None => Err(Flaw::new(self.first_line, "invalid YAML: the document ends too early")),
         }
@@ -69,6 +75,15 @@ pub(super) fn with_events<T>(
         repairs += 1;
         *budget = unspent.clone();
     }
+}
+
+/// Text from a web page has them, and nobody can see them. The parser may stumble a line later.
+fn no_break_space(text: &str, error_line: usize) -> Option<usize> {
+    let is_misplaced = |line: &str| {
+        line.trim_start_matches([' ', '-']).starts_with('\u{a0}') || line.contains(":\u{a0}")
+    };
+    let mut near = (1..=error_line).zip(text.lines()).skip(error_line.saturating_sub(2));
+    near.find(|(_, line)| is_misplaced(line)).map(|(number, _)| number)
 }
 
 fn is_forbidden(c: char) -> bool {

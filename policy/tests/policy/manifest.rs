@@ -42,6 +42,18 @@ fn bare_cr_line_ends_are_refused_by_name() {
 }
 
 #[test]
+fn a_no_break_space_that_breaks_the_syntax_is_named_at_its_own_line() {
+    let line = format!(":{}:", HEAD.lines().count() + 2);
+    for pasted in ["  name:\u{a0}a\n  namespace: b", "\u{a0}\u{a0}name: a\n  namespace: b"] {
+        let (_, faults) = read(format!("{HEAD}metadata:\n{pasted}\n"));
+        assert!(faults[0].contains("no-break space") && faults[0].contains(&line), "{faults:?}");
+    }
+    let (_, faults) =
+        read(format!("{HEAD}metadata: {{name: a}}\ndata: {{note: \"Prix:\u{a0}3\"}}\n"));
+    assert_eq!(faults, [""; 0]);
+}
+
+#[test]
 fn what_sops_has_encrypted_is_refused_as_a_list_too() {
     let item = "{apiVersion: v1, kind: Secret, metadata: {name: s}}";
     for text in [
