@@ -113,8 +113,11 @@ impl<'a> Bundles<'a> {
                 true => pinned.stage(task, stored).await?,
                 false => pinned.stage_for(task, input, stored).await?,
             };
-            let beside = beside(task, self.stacks.iter().map(|(it, ..)| *it));
-            let is_beyond = |it: &&StackRef| !beside.contains(&task.stack.resolve(it));
+            let all = || self.stacks.iter().map(|(it, ..)| *it);
+            let is_beyond = |it: &&StackRef| {
+                let needed = task.stack.resolve(it);
+                !beside(task, all()).any(|it| *it == needed)
+            };
             let (last, latest) = (stored.head.last.as_ref(), stored.head.revisions.last());
             Ok(Some(Pin {
                 bundle: pinned.digest.clone(),
@@ -145,16 +148,19 @@ impl<'a> Bundles<'a> {
 }
 
 /// The stacks of the batch that are in the same context as this one.
-fn beside<'a>(task: &Task, all: impl IntoIterator<Item = &'a Task>) -> Vec<StackId> {
+fn beside<'a>(
+    task: &Task,
+    all: impl IntoIterator<Item = &'a Task>,
+) -> impl Iterator<Item = &'a StackId> {
     let is_beside = |it: &&Task| it.cluster.context() == task.cluster.context();
-    all.into_iter().filter(is_beside).map(|it| it.stack.clone()).collect()
+    all.into_iter().filter(is_beside).map(|it| &it.stack)
 }
 
 /// Each stack is previewed on its own, except that none is blocked by a dependant in the batch.
 pub async fn preview_teardowns(tasks: &[Task], inputs: &[TeardownInput]) -> Vec<Report> {
     let one = async |at: usize| {
         let (task, input) = (&tasks[at], &inputs[at]);
-        let beside = beside(task, tasks);
+        let beside: Vec<StackId> = beside(task, tasks).cloned().collect();
         let task = task.apart(task.journal.report(|report| report.clone()));
         let previewed =
             preview_teardown_before(&task, input.options.keep_crds, &input.escapes, &beside).await;

@@ -88,16 +88,19 @@ pub(crate) async fn serve(context: &Context, input: &ServeInput) -> Result<Value
     if call::PAGED.contains(&input.call.as_str()) {
         parse::<Page>(&input.input)?.cut(&mut output);
     }
+    let fits = |output: &Value| output.to_string().len() <= MOST_BYTES;
+    if fits(&output) {
+        return Ok(output);
+    }
     // A gate's diff has no pages, and a gate that could not be shown could not be answered.
-    if input.call == call::Status::NAME && output.to_string().len() > MOST_BYTES {
+    if input.call == call::Status::NAME {
         let mut last: Option<Report> = parse(&output["last"])?;
         last.iter_mut().for_each(Report::cap);
         output["last"] = json!(last);
     }
-    match output.to_string().len() {
-        ..=MOST_BYTES => Ok(output),
-        _ => Err(Code::Rejected.because(
+    Some(output).filter(fits).ok_or_else(|| {
+        Code::Rejected.because(
             "even one page of the result is too large for a payload; run the command with a kubeconfig",
-        )),
-    }
+        )
+    })
 }

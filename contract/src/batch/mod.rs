@@ -154,21 +154,18 @@ impl BatchInput {
     }
 
     /// A stack's deploy, which names the record namespace of a dependency if that is another.
-    pub fn deploy(&self, at: usize) -> Result<DeployInput, Failure> {
+    pub fn deploy(&self, at: usize, graph: &Graph) -> Result<DeployInput, Failure> {
         let stack = &self.stacks[at];
         let mut input = stack.deploy()?;
         for name in &stack.depends_on {
-            let mut needed: Vec<_> = self.stacks.iter().filter(|it| it.name == *name).collect();
-            if needed.iter().any(|it| it.place() == stack.place()) {
-                needed.retain(|it| it.place() == stack.place());
-            }
+            let needs = graph.needs(at).iter().map(|need| &self.stacks[*need]);
             let all = input.options.depends_on.get_or_insert_default();
             // A second entry is the record's, and means a namesake beyond the batch.
             if let Some(bare) = all.iter().position(|it| *it == StackRef::new(None, name.clone())) {
                 all.remove(bare);
             }
-            let homes = needed
-                .iter()
+            let homes = needs
+                .filter(|it| it.name == *name)
                 .map(|it| parse(it.fields.get("recordNamespace").unwrap_or(&Value::Null)));
             for home in homes.collect::<Result<BTreeSet<Option<Label>>, _>>()? {
                 match home {

@@ -76,18 +76,7 @@ impl FromStr for StackRef {
     }
 }
 
-impl TryFrom<String> for StackRef {
-    type Error = String;
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<StackRef> for String {
-    fn from(stack: StackRef) -> Self {
-        stack.to_string()
-    }
-}
+crate::serde_as_text!(StackRef, |stack| stack.to_string());
 
 #[cfg(test)]
 mod tests {

@@ -6,6 +6,11 @@ use crate::engine::support::*;
 use slipway_tests::harness::*;
 use std::collections::BTreeSet;
 
+/// With the test's own namespace as the record namespace.
+fn afar(t: &Case, arguments: &[&str]) -> Run {
+    t.command(arguments).args(&["--record-namespace", "$NS", "-ojson"]).run()
+}
+
 #[test]
 #[ignore = "is slow, so .ci/run runs it"]
 fn a_stack_is_not_torn_down_from_under_one_that_depends_on_it() {
@@ -45,10 +50,7 @@ fn a_dependant_in_another_record_namespace_blocks_the_very_stack_that_it_names()
     let web = json!({"name": "$STACK-web", "files": ["web.yaml"], "dependsOn": ["$STACK"], "recordNamespace": "$NS"});
     let file = json!({"stacks": [{"name": "$STACK", "files": ["db.yaml"]}, web]});
     batch(&t, &file, &[]).run().succeeds();
-    let afar = |arguments: &[&str]| {
-        t.command(arguments).args(&["--record-namespace", "$NS", "-ojson"]).run()
-    };
-    let needed = afar(&["status", "$STACK-web"]).succeeds().json()["dependsOn"].take();
+    let needed = afar(&t, &["status", "$STACK-web"]).succeeds().json()["dependsOn"].take();
     assert_eq!(needed, json!([t.expand("slipway-system/$STACK")]));
 
     let blocked = t.teardown(&["-o", "json"]).exits(1).json();
@@ -58,8 +60,8 @@ fn a_dependant_in_another_record_namespace_blocks_the_very_stack_that_it_names()
     suggested(&t, &blocked, "--preview").run().succeeds().says("ConfigMap/$NS/web");
     batch(&t, &file, &["--teardown", "--plan"]).run().succeeds();
 
-    afar(&["deploy", "$STACK", "-f", "fleet/namesake.yaml"]).succeeds();
-    afar(&["teardown", "$STACK", "--yes"]).succeeds();
+    afar(&t, &["deploy", "$STACK", "-f", "fleet/namesake.yaml"]).succeeds();
+    afar(&t, &["teardown", "$STACK", "--yes"]).succeeds();
     t.teardown(&["--ignore-dependant", "$NS/$STACK-web"]).succeeds();
     assert!(!t.exists("ConfigMap/db") && t.exists("ConfigMap/web"));
 }
@@ -78,10 +80,7 @@ fn a_resumed_batch_still_knows_the_record_namespace_of_what_it_skips() {
 
     let preview = t.slipway(&["teardown", "$STACK-cache", "--preview"]).exits(1);
     preview.says("--preview --record-namespace $NS").says("$NS/$STACK-job");
-    let blocked = t
-        .slipway(&["teardown", "$STACK-db", "--yes", "--record-namespace", "$NS", "-ojson"])
-        .exits(1)
-        .json();
+    let blocked = afar(&t, &["teardown", "$STACK-db", "--yes"]).exits(1).json();
     let theirs = suggested(&t, &blocked, "--preview").args(&["-ojson"]).run().succeeds().json();
     assert_eq!(column(&theirs["deleted"], "name"), ["web"]);
 }
@@ -89,12 +88,9 @@ fn a_resumed_batch_still_knows_the_record_namespace_of_what_it_skips() {
 #[test]
 fn a_batch_that_names_a_revision_adds_dependencies_and_stores_them_resolved_for_a_retry() {
     let t = case("needed-added");
-    let afar = |arguments: &[&str]| {
-        t.command(arguments).args(&["--record-namespace", "$NS", "-ojson"]).run()
-    };
-    let needed = || afar(&["status", "$STACK"]).succeeds().json()["dependsOn"].take();
+    let needed = || afar(&t, &["status", "$STACK"]).succeeds().json()["dependsOn"].take();
     t.file("web.yaml", &config_maps(&["web"], "1"));
-    afar(&["deploy", "$STACK", "-f", "web.yaml", "--depends-on", "beyond"]).succeeds();
+    afar(&t, &["deploy", "$STACK", "-f", "web.yaml", "--depends-on", "beyond"]).succeeds();
 
     let db = json!({"name": "$STACK-db", "source": {"documents": [config_map("db", "1")]}});
     let web = json!({"name": "$STACK", "recordNamespace": "$NS", "source": {"revision": 1}, "dependsOn": ["$STACK-db"]});

@@ -93,8 +93,8 @@ impl Leg for Forward {
             (true, _) => {
                 (workflow::TEARDOWN, "teardown", batch.stacks[stack].teardown()?.to_json())
             }
-            (_, true) => (workflow::PLAN, "plan", batch.deploy(stack)?.to_json()),
-            _ => (workflow::DEPLOY, "deploy", batch.deploy(stack)?.to_json()),
+            (_, true) => (workflow::PLAN, "plan", batch.stacks[stack].deploy()?.to_json()),
+            _ => (workflow::DEPLOY, "deploy", batch.deploy(stack, &fleet.graph)?.to_json()),
         })
     }
 
