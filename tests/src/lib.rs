@@ -11,6 +11,7 @@
 //! | `SLIPWAY_TEST_KEEP=1` | Scratch folders, with every log, stay afterwards. |
 //! | `SLIPWAY_BIN` | The binary to test, in place of a fresh build. |
 //! | `SLIPWAY_TEST_RELEASED_BIN` | Release 0.1.0's binary, in place of a build of its commit. |
+//! | `SLIPWAY_TEST_FORMAT_2_BIN` | The same for commit 62f213a, which writes heads of format 2. |
 
 pub mod api;
 pub mod crowd;

@@ -22,8 +22,6 @@ const CONDA_PACKAGES: [&str; 6] = [
 const ETCD_MODULE: &str = "go.etcd.io/etcd/server/v3";
 const NEW_ETCD: &str = "v3.6.17";
 const KRO_MODULE: &str = "github.com/kubernetes-sigs/kro";
-/// Release 0.1.0.
-const RELEASED_COMMIT: &str = "3c7a009";
 
 /// The folder with etcd, the control plane, kubectl, helm, kustomize and temporal.
 pub fn folder() -> Result<PathBuf> {
@@ -124,17 +122,43 @@ fn read_kro_crds(go: &Path, tag: &str) -> Result<String> {
     Ok(crds.collect::<io::Result<Vec<_>>>()?.join("\n---\n"))
 }
 
-/// Release 0.1.0 of `slipway`: `SLIPWAY_TEST_RELEASED_BIN`, or else a build of its commit.
-pub fn released_slipway() -> Result<PathBuf> {
-    if let Some(given) = env::var_os("SLIPWAY_TEST_RELEASED_BIN") {
+/// An earlier release of Slipway, named by the format in which it writes a record's head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Release {
+    /// Release 0.1.0.
+    Format1,
+    Format2,
+}
+
+impl Release {
+    const fn commit(self) -> &'static str {
+        match self {
+            Self::Format1 => "3c7a009",
+            Self::Format2 => "62f213a",
+        }
+    }
+
+    /// The variable that names a ready binary.
+    const fn variable(self) -> &'static str {
+        match self {
+            Self::Format1 => "SLIPWAY_TEST_RELEASED_BIN",
+            Self::Format2 => "SLIPWAY_TEST_FORMAT_2_BIN",
+        }
+    }
+}
+
+/// The `slipway` of a release: the one that its variable names, or else a build of its commit.
+pub fn released_slipway(release: Release) -> Result<PathBuf> {
+    if let Some(given) = env::var_os(release.variable()) {
         return Ok(std::path::absolute(given)?);
     }
-    let prefix = install_once("slipway-0.1.0", RELEASED_COMMIT, |prefix| {
+    let commit = release.commit();
+    let prefix = install_once(&format!("slipway-{commit}"), commit, |prefix| {
         let source = prefix.join("source");
         fs::create_dir_all(&source)?;
         let mut archive = Command::new("git");
         archive.current_dir(repository()).args(["archive", "--output"]);
-        Process::run(archive.arg(source.join("source.tar")).arg(RELEASED_COMMIT))
+        Process::run(archive.arg(source.join("source.tar")).arg(commit))
             .context("fetch the whole history: a shallow clone lacks the release's commit")?;
         Process::run(Command::new("tar").current_dir(&source).args(["-xf", "source.tar"]))?;
         let mut build = Command::new(env!("CARGO"));

@@ -3,7 +3,7 @@
 use super::*;
 use crate::apply::steps::*;
 use crate::durability::QUICK_RETRIES;
-use slipway_tests::tools::released_slipway;
+use slipway_tests::tools::{Release, released_slipway};
 
 #[test]
 fn another_worker_attaches_to_the_running_job() {
@@ -42,7 +42,8 @@ fn a_stack_of_the_last_release_upgrades_without_its_install_hooks() {
         let key = plain("key").annotated("helm.sh/hook", "pre-install");
         [app(version), key, hook("seed", "pre-install"), hook("migrate", "pre-install,pre-upgrade")]
     };
-    let old = t.program(released_slipway().or_fail()).without_env("TEMPORAL_ADDRESS");
+    let old =
+        t.program(released_slipway(Release::Format1).or_fail()).without_env("TEMPORAL_ADDRESS");
     old.args(&["deploy", "$STACK", "-n", "$NS", "-f", &t.file("old.yaml", &bundle(&objects(1)))])
         .run()
         .succeeds();

@@ -20,7 +20,7 @@ fn argo(name: &str, events: &str) -> Value {
 }
 
 /// The test says how its pod ends.
-fn manual(job: Value) -> Value {
+pub fn manual(job: Value) -> Value {
     job.with("spec.template.metadata.annotations", json!({MANUAL: "true"}))
 }
 
@@ -28,13 +28,13 @@ fn app(version: u32) -> Value {
     config("app", json!({"version": version.to_string()}))
 }
 
-fn pending_pod(t: &Case, job: &str) -> Object {
+pub fn pending_pod(t: &Case, job: &str) -> Object {
     let is_it =
         |pod: &Object| pod.label("job-name") == Some(job) && pod.at("/status/phase") == "Pending";
     eventually("the hook has a pod", || t.list("Pod").into_iter().find(is_it))
 }
 
-fn end_pod(t: &Case, job: &str, phase: &str) {
+pub fn end_pod(t: &Case, job: &str, phase: &str) {
     t.patch_status(&format!("Pod/{}", pending_pod(t, job).name()), json!({"phase": phase}));
 }
 
