@@ -2,7 +2,7 @@
 
 use crate::apply::{Pinned, Planning, plan};
 use crate::concurrently;
-use crate::removal::{covered, preview_teardown_before};
+use crate::removal::{confirmed, preview_teardown_before};
 use crate::source::{self, Found, Reading};
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
@@ -12,7 +12,7 @@ use slipway_contract::preparation::Pin;
 use slipway_contract::report::Report;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{ObjectKey, StackId, StackRef};
-use slipway_policy::record::Outcome;
+use slipway_policy::record::{ApprovalList, Outcome};
 use slipway_policy::text::counted;
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 use std::time::Instant;
@@ -118,7 +118,7 @@ impl<'a> Bundles<'a> {
                 let needed = task.stack.resolve(it);
                 !beside(task, all()).any(|it| *it == needed)
             };
-            let (last, latest) = (stored.head.last.as_ref(), stored.head.revisions.last());
+            let (last, latest) = (stored.head.last(), stored.head.revisions().last());
             Ok(Some(Pin {
                 bundle: pinned.digest.clone(),
                 record_uid: stored.uid().to_owned(),
@@ -185,7 +185,6 @@ fn held_definitions(preview: &Report) -> impl Iterator<Item = &Item> {
 }
 
 /// What a yes covers. In a batch of several, the preview warns that its retained definitions may go.
-pub fn covered_in_batch(preview: &Report, has_others: bool) -> Vec<Item> {
-    let definitions = held_definitions(preview).filter(|_| has_others);
-    covered(preview).into_iter().chain(definitions.cloned()).collect()
+pub fn covered_in_batch(preview: &Report, has_others: bool) -> ApprovalList {
+    confirmed(preview, |kept| has_others && kept.key.kind.is_definition())
 }

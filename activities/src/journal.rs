@@ -15,7 +15,7 @@ use slipway_policy::container_log::{ContainerLog, LogId, keep_ends};
 use slipway_policy::identity::{Digest, ObjectKey};
 use slipway_policy::news::News;
 use slipway_policy::period::Period;
-use slipway_policy::record::Event;
+use slipway_policy::record::{Effects, Event, Notice};
 use slipway_policy::text::{Redactor, printable, shortened};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -99,6 +99,17 @@ impl Journal {
 
     pub(crate) fn carry<R>(&self, change: impl FnOnce(&mut Carry) -> R) -> R {
         self.report(|report| change(report.carry.get_or_insert_default()))
+    }
+
+    /// Passes on what a change of the stack's state calls for.
+    pub(crate) fn take_in(&self, effects: Effects) {
+        self.carry(|carry| carry.spent_timers.extend(effects.spent_timers));
+        for notice in &effects.notices {
+            match notice {
+                Notice::ExpiryCleared => self.warn(notice),
+                Notice::HoldEnded | Notice::ExpiryResumed(_) => self.note(News::State(notice)),
+            }
+        }
     }
 
     pub(crate) fn hide(&self, redactor: Redactor) {

@@ -4,9 +4,10 @@ use crate::store::Store;
 use crate::task::Engine;
 use crate::{concurrently, metrics};
 use slipway_contract::failure::Failure;
+use slipway_contract::record::Head;
 use slipway_contract::view::is_listed;
 use slipway_policy::identity::StackId;
-use slipway_policy::record::Outcome;
+use slipway_policy::record::{Life, Outcome, Trouble};
 use std::time::Duration;
 
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(15);
@@ -45,8 +46,10 @@ async fn visit(engine: &Engine, context: &str) -> Result<(), Failure> {
             }
             (_, Ok(stored))
                 if !is_listed(&stored.head, now) || !stored.head.needs_a_person(now) => {}
-            (_, Ok(stored)) if stored.head.is_overdue(now) => waiting.push("overdue".to_owned()),
-            (_, Ok(stored)) => waiting.push(stored.head.outcome(now).to_string()),
+            (_, Ok(stored)) if stored.head.overdue(now).is_some() => {
+                waiting.push("overdue".to_owned())
+            }
+            (_, Ok(stored)) => waiting.push(outcome_in_gauge(&stored.head, now).to_string()),
             (_, Err(_)) => waiting.push(Outcome::Failed.to_string()),
         }
     }
@@ -55,4 +58,14 @@ async fn visit(engine: &Engine, context: &str) -> Result<(), Failure> {
         metrics::NEEDING_A_PERSON.with_label_values(&[context, &outcome]).set(count as i64);
     }
     Ok(())
+}
+
+/// The gauge has a series for each of [`OUTCOMES`], so any other trouble counts as the nearest.
+fn outcome_in_gauge(head: &Head, now: jiff::Timestamp) -> Outcome {
+    match (head.trouble(now), head.life()) {
+        (Some(Trouble::Operation(outcome)), _) => outcome,
+        (Some(Trouble::UnfinishedTeardown), Life::Retaining(_)) => Outcome::Retained,
+        (Some(Trouble::UnfinishedTeardown | Trouble::LapsedHold), _) => Outcome::Blocked,
+        _ => Outcome::Failed,
+    }
 }

@@ -130,7 +130,10 @@ pub struct FinishInput {
     pub unfinished: Option<Unfinished>,
     /// The timer that will try the teardown again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub next_try: Option<slipway_policy::record::Expiry>,
+    pub next_try: Option<slipway_policy::record::Timer>,
+    /// The workflows of all the timers that the operation has started.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub timers: Vec<String>,
 }
 
 /// A step that was cut short, with what its runs are known to have changed. That may not be all.

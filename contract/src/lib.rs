@@ -7,6 +7,7 @@ pub mod call;
 mod cap;
 pub mod command;
 mod compose;
+pub mod extension;
 pub mod failure;
 pub mod input;
 pub mod item;
@@ -46,6 +47,7 @@ pub mod workflow {
     pub const RETRY: &str = "slipway.Retry";
     pub const ROLLBACK: &str = "slipway.Rollback";
     pub const RESTORE: &str = "slipway.Restore";
+    pub const EXPIRE: &str = "slipway.Expire";
     pub const PROGRESS: &str = "progress";
     pub const APPROVE: &str = "approve";
     pub const REJECT: &str = "reject";

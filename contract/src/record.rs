@@ -11,6 +11,7 @@ use slipway_policy::period::Period;
 use slipway_policy::record::{self, Verb};
 
 pub type Head = record::Head<Request, Report>;
+pub type StackEvent = record::StackEvent<Request, Report>;
 pub type Operation = record::Operation<Request, Report>;
 
 /// A workflow that `retry` can start.
@@ -27,7 +28,15 @@ fn write<I: Input, S: Serializer>(input: &Box<I>, serializer: S) -> Result<S::Ok
 }
 
 fn read<'de, I: Input, D: Deserializer<'de>>(deserializer: D) -> Result<Box<I>, D::Error> {
-    I::parse(&Value::deserialize(deserializer)?).map(Box::new).map_err(serde::de::Error::custom)
+    stored(Value::deserialize(deserializer)?).map(Box::new).map_err(serde::de::Error::custom)
+}
+
+/// Reads an input that a record or a history holds. Before format 3, a teardown's could have `yes`.
+pub fn stored<I: Input>(mut json: Value) -> Result<I, crate::failure::Failure> {
+    if let Some(fields) = json.as_object_mut() {
+        fields.remove("yes");
+    }
+    I::parse(&json)
 }
 
 impl Request {

@@ -1,6 +1,7 @@
 //! What Slipway's workflows and activities tell each other, beyond what other callers see.
 
 use crate::failure::Failure;
+use crate::input::TeardownMode;
 use crate::progress::Waits;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use slipway_policy::hook::Moment;
 use slipway_policy::identity::Digest;
-use slipway_policy::record::{Expiry, Verb};
+use slipway_policy::record::{Timer, Verb};
 use slipway_policy::removal::Phase;
 
 /// An activity's place in an operation.
@@ -34,6 +35,9 @@ pub struct Step<Details = NoDetails> {
     pub server: Option<String>,
     #[serde(skip_serializing_if = "Waits::is_empty")]
     pub waited: Waits,
+    /// Who has approved the operation at its gate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approved_by: Option<String>,
     #[serde(flatten)]
     pub details: Details,
 }
@@ -55,12 +59,15 @@ pub struct ApplyStep {
     pub input: Value,
     /// The timer that this deploy sets.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub expiry: Option<Expiry>,
+    pub expiry: Option<Timer>,
     /// As in the deploy's input.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record_namespace_uid: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consent: Option<Consent>,
+    /// The step belongs to the automatic rollback, which is no part of the deploy's plan.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_rollback: bool,
 }
 
 /// What a deploy's first step must settle before any write.
@@ -106,7 +113,7 @@ pub struct PruneStep {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TeardownStep {
-    /// None for the first, which works out the order, and brings `input` and `expiry`.
+    /// None for the first, which works out the order, and brings `input`, `timer` and `mode`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -115,26 +122,20 @@ pub struct TeardownStep {
     #[serde(skip_serializing_if = "Value::is_null")]
     pub input: Value,
     /// The timer that started this teardown.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub expiry: Option<Expiry>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub instead: Option<Instead>,
-}
-
-/// What a teardown's first step does in place of any delete.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Instead {
-    /// Until this timer fires.
-    Hold(Expiry),
-    Disown,
+    #[serde(rename = "expiry", skip_serializing_if = "Option::is_none")]
+    pub timer: Option<Timer>,
+    #[serde(alias = "instead", skip_serializing_if = "Option::is_none")]
+    pub mode: Option<TeardownMode<Timer>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TeardownOutput {
     pub next_phase: Option<Phase>,
-    /// The list of the plan that was expected, for the later steps.
+    /// The timer that started the teardown is not due, and is to ask again after this long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub put_off: Option<slipway_policy::period::Period>,
+    /// Only in histories from before format 3, whose record lacks it: the expected plan's list.
     pub approved: Option<Digest>,
 }
 
@@ -169,7 +170,10 @@ pub struct Carry {
     pub unapproved: usize,
     /// The report has all that this step's earlier runs changed, too.
     pub is_recounted: bool,
-    /// An expiry timer that has lost its purpose.
+    /// The workflows of the timers that the record no longer names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub spent_timers: Vec<String>,
+    /// The same, in histories from before format 3. Only an operation's latest was cancelled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spent_timer: Option<String>,
     /// The stack has no record any more, so there is nothing to finish.

@@ -65,7 +65,10 @@ impl Code {
     /// Whether the deploy itself has failed, and still holds its stack.
     pub fn calls_for_failure_hooks(self) -> bool {
         !self.is_retryable()
-            && !matches!(self, Self::Cancelled | Self::Superseded | Self::WrongCluster)
+            && !matches!(
+                self,
+                Self::Cancelled | Self::Superseded | Self::WrongCluster | Self::Protected
+            )
     }
 
     pub fn is_bad_input(self) -> bool {

@@ -4,6 +4,7 @@ use crate::hook::Event;
 use crate::identity::ObjectKey;
 use crate::item::Action;
 use crate::live::Live;
+use crate::record::Notice;
 use crate::removal::Held;
 use crate::text::{counted, some_of};
 use std::fmt;
@@ -26,6 +27,7 @@ pub enum News<'a> {
     Total(Action, usize),
     /// At the end of a hold.
     Restarted(&'a ObjectKey),
+    State(&'a Notice),
     RunningHook(Event, &'a ObjectKey),
     AttachedToHook(Event, &'a ObjectKey),
     /// What a wait has seen, in the words of the diagnosis.
@@ -73,6 +75,7 @@ impl fmt::Display for News<'_> {
                 write!(f, "{verb} {objects} in all, over this step's attempts")
             }
             Self::Restarted(key) => write!(f, "started {key} again"),
+            Self::State(notice) => notice.fmt(f),
             Self::RunningHook(event, key) => write!(f, "running the {event} hook {key}"),
             Self::AttachedToHook(event, key) => {
                 write!(f, "following the {event} hook {key}, which was started earlier")

@@ -54,7 +54,7 @@ pub async fn through_temporal<C: Call>(
 }
 
 /// A call is no operation, so its failure has no summary unless there is more to say.
-fn refusal(report: Box<Report>) -> Shown {
+pub fn refusal(report: Box<Report>) -> Shown {
     match report.error.clone().filter(|_| report.next.is_empty()) {
         Some(failure) => failure.into(),
         None => (*report).into(),

@@ -1,8 +1,8 @@
 //! The command line.
 
 use crate::commands::{
-    answer, batch, cancel, deploy, disown, explain, health, list, logs, plan, protect, restore,
-    retry, rollback, schema, show, status, teardown, worker,
+    answer, batch, cancel, deploy, disown, explain, extend, health, list, logs, plan, protect,
+    restore, retry, rollback, schema, show, status, teardown, worker,
 };
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use slipway_policy::identity::Label;
@@ -33,6 +33,8 @@ pub enum Command {
     Explain(explain::Args),
     /// Undo a held teardown, or deploy a torn-down stack again
     Restore(restore::Args),
+    /// Give a stack's expiry or hold a new time
+    Extend(extend::Args),
     /// Make a stack refuse any teardown
     Protect(protect::Args),
     /// Take a stack off the list of those that need a person

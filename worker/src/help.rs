@@ -40,6 +40,7 @@ const JOBS: [(&str, &[Example]); 6] = [
         &[
             ("teardown", &["web --preview", "web --yes --keep-trying 2h"]),
             ("restore", &["web"]),
+            ("extend", &["pr-41 48h"]),
             ("protect", &["db", "db --off"]),
             ("disown", &["web"]),
         ],

@@ -1,6 +1,5 @@
 //! Per wave, apply and wait; then the last hooks, and the prune. On failure, perhaps the same for the last good revision.
 
-use crate::expire;
 use crate::operation::Operation;
 use crate::run::{Done, Run, refuse};
 use serde_json::Value;
@@ -8,7 +7,7 @@ use slipway_contract::Input;
 use slipway_contract::activity::{Apply, Prune, WaitForReady};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{
-    ApplyInput, ApplyOptions, DeployInput, DeployOptions, Manifests, PruneInput, PruneMode,
+    ApplyInput, ApplyOptions, DeployInput, DeployOptions, EXPIRY, Manifests, PruneInput, PruneMode,
     PruneOptions, Subjects, Target, WaitInput,
 };
 use slipway_contract::item::Action;
@@ -19,7 +18,7 @@ use slipway_contract::step::{
     ApplyOutput, ApplyStep, Consent, Gating, PruneStep, Requested, WaitStep,
 };
 use slipway_policy::hook::Moment;
-use slipway_policy::record::{Timer, Verb};
+use slipway_policy::record::Verb;
 use slipway_policy::text::some_of;
 use temporalio_workflow::{WorkflowContext, WorkflowResult};
 
@@ -54,7 +53,7 @@ pub async fn carry_out<W: Operation>(
         expect.map(Consent::Given).or(approved.map(Consent::Listed))
     };
     let (applied, expiry) = loop {
-        let expiry = input.options.ttl.map(|ttl| expire::timer_for(&run, Timer::Ttl, ttl));
+        let expiry = input.options.ttl.map(|ttl| run.new_timer(ttl));
         let first = ApplyStep {
             input: repeatable(&input),
             record_namespace_uid: input.options.record_namespace_uid.clone(),
@@ -86,7 +85,9 @@ pub async fn carry_out<W: Operation>(
                 && ctx.patched("expiry-after-a-cancel"))
     });
     if let Some(expiry) = expiry.filter(|_| run.report.expires.is_some() || is_unknown) {
-        expire::start(&mut run, &expiry, Default::default()).await;
+        let target = Target { by: Some(EXPIRY.to_owned()), ..run.target.clone() };
+        let started = run.start_timer(&expiry, target, Default::default()).await;
+        run.report.warnings.extend(started.err().map(|failure| failure.message));
     }
     let ready = match applied {
         Ok(first) => later_waves(&mut run, &input, first).await,
@@ -146,6 +147,7 @@ async fn apply_or_hold<W: Operation>(
     summary: &str,
     step: ApplyStep,
 ) -> Result<Done<ApplyOutput>, Failure> {
+    let step = ApplyStep { is_rollback: run.is_rolling_back, ..step };
     let stored = run.report.bundle.clone().filter(|_| step.wave.is_some() || step.hooks.is_some());
     let manifests =
         stored.map_or_else(|| input.manifests.clone(), |digest| Source::Bundle(digest).into());
@@ -275,6 +277,7 @@ async fn roll_back<W: Operation>(
         input.options.prune = PruneMode::Never;
     }
     run.settle_unfinished();
+    run.is_rolling_back = true;
     let fresh = Report {
         events: std::mem::take(&mut run.report.events),
         ..Report::new(Verb::Deploy, None)

@@ -1,16 +1,21 @@
-//! The timer behind `--ttl`, `--hold` and `--keep-trying`. It outlives its operation, and becomes a teardown when it fires.
+//! The timer behind `--ttl`, `--hold` and `--keep-trying`.
+//!
+//! It outlives its operation, and becomes a teardown when it fires. That teardown first asks the
+//! record whether it is due, and becomes this timer again if it is not.
 
-use crate::operation::Operation;
-use crate::run::{Run, now};
+use crate::run::now;
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{
     DEFAULT_KEEP_TRYING, Escapes, Target, TeardownInput, TeardownOptions,
 };
 use slipway_contract::report::Report;
-use slipway_contract::{Input, parse, workflow::TEARDOWN};
+use slipway_contract::workflow::{EXPIRE, TEARDOWN};
+use slipway_contract::{Input, parse};
+use slipway_policy::identity::Label;
 use slipway_policy::period::Period;
-use slipway_policy::record::{Expiry, Timer};
+use slipway_policy::record::Timer;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_workflow::{
     ChildWorkflowOptions, ContinueAsNewOptions, ParentClosePolicy, TimerResult,
@@ -37,39 +42,59 @@ impl Expire {
     }
 }
 
-pub fn timer_for<W: Operation>(run: &Run<'_, W>, kind: Timer, after: Period) -> Expiry {
-    let timer = format!("{}-expiry-{}", run.target.stack, run.ctx.run_id());
-    Expiry { at: after.after(run.now()), timer, kind, approved: None }
+/// The one timer that this workflow may set for the stack.
+pub fn new_timer<W>(ctx: &WorkflowContext<W>, stack: &Label, at: Timestamp) -> Timer {
+    Timer::new(format!("{stack}-expiry-{}", ctx.run_id()), at)
 }
 
-/// Nobody will be there to retry what it starts, so that keeps trying unless `options` say how long.
-/// Returns whether it was started.
-pub async fn start<W: Operation>(
-    run: &mut Run<'_, W>,
-    expiry: &Expiry,
+/// The input of `slipway.Expire`.
+fn input_of(at: Timestamp, teardown: &TeardownInput) -> Value {
+    json!({"at": at, "teardown": teardown.to_json()})
+}
+
+/// Starts the timer's workflow. Nobody will be there to retry its teardown, so that keeps trying
+/// unless `options` say how long. What it may delete is in the record.
+pub async fn start<W>(
+    ctx: &WorkflowContext<W>,
+    timer: &Timer,
+    target: Target,
     options: TeardownOptions,
-) -> bool {
-    let by =
-        if expiry.kind == Timer::Ttl { Some("expiry".to_owned()) } else { run.target.by.clone() };
-    let teardown = TeardownInput {
-        target: Target { by, ..run.target.clone() },
-        options: TeardownOptions {
-            expiry_timer: Some(expiry.timer.clone()),
-            approved: expiry.approved.clone(),
-            keep_trying: options.keep_trying.or(Some(DEFAULT_KEEP_TRYING)),
-            ..options
-        },
-        escapes: Escapes::default(),
-    };
-    let options = ChildWorkflowOptions::builder()
-        .workflow_id(expiry.timer.clone())
+) -> Result<(), Failure> {
+    let child = ChildWorkflowOptions::builder()
+        .workflow_id(timer.workflow_id().to_owned())
         .parent_close_policy(ParentClosePolicy::Abandon)
         .cancellation_token(WorkflowCancellationToken::new())
-        .static_summary(format!("tear down {} at {:.0}", run.target.stack, expiry.at));
-    let input = json!({"at": expiry.at, "teardown": teardown.to_json()});
-    let started = run.ctx.start_child_workflow(Expire::run, input, options.build()).await;
-    let fault =
-        started.as_ref().err().map(|error| format!("the timer could not be started: {error}"));
-    run.report.warnings.extend(fault);
-    started.is_ok()
+        .static_summary(format!("tear down {} at {:.0}", target.stack, timer.at));
+    let options = TeardownOptions {
+        expiry_timer: Some(timer.id.clone()),
+        keep_trying: options.keep_trying.or(Some(DEFAULT_KEEP_TRYING)),
+        ..options
+    };
+    let input = input_of(timer.at, &TeardownInput { target, options, escapes: Escapes::default() });
+    match ctx.start_child_workflow(Expire::run, input, child.build()).await {
+        Ok(_) => Ok(()),
+        Err(error) => {
+            Err(Code::Unavailable.because(format!("the timer could not be started: {error}")))
+        }
+    }
+}
+
+/// Turns a timer's teardown back into the timer, for `pause`.
+pub fn sleep_again<W, T>(
+    ctx: &WorkflowContext<W>,
+    teardown: &TeardownInput,
+    pause: Period,
+) -> WorkflowResult<T>
+where
+    W: crate::operation::Operation,
+{
+    let options = ContinueAsNewOptions::builder().workflow_type(EXPIRE.to_owned()).build();
+    Err(W::continue_as_new(ctx, input_of(pause.after(now(ctx)), teardown), options))
+}
+
+/// A timer that cannot be cancelled finds, when it fires, that it is no longer the stack's.
+pub async fn cancel<W>(ctx: &WorkflowContext<W>, workflows: impl IntoIterator<Item = String>) {
+    for id in workflows.into_iter().filter(|id| id != ctx.workflow_id()) {
+        let _ = ctx.external_workflow(id, None).cancel(None).await;
+    }
 }

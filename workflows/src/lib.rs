@@ -6,6 +6,7 @@ mod batch;
 mod call;
 mod deploy;
 mod expire;
+mod extend;
 mod gate;
 mod labels;
 mod operation;
@@ -16,6 +17,7 @@ mod teardown;
 
 pub use call::{Cancel, Dismiss, Drift, Explain, History, List, Logs, Protect, Show, Status, Wait};
 pub use expire::Expire;
+pub use extend::Extend;
 pub use operation::{Batch, Deploy, Plan, Restore, Retry, Rollback, Teardown};
 
 /// Registers every workflow with the options of a worker or of a replayer, whose types differ.
@@ -25,7 +27,8 @@ macro_rules! register {
         $crate::register!(
             $options, $profile;
             Deploy, Plan, Teardown, Batch, Retry, Rollback, Restore,
-            List, Status, History, Drift, Logs, Show, Explain, Wait, Protect, Dismiss, Cancel
+            List, Status, History, Drift, Logs, Show, Explain, Wait, Protect, Dismiss, Cancel,
+            Extend
         )
     };
     ($options:expr, $profile:expr; $($workflow:ident),+) => {{

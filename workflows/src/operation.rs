@@ -10,7 +10,8 @@ use slipway_contract::{Argument, UpdateArgument};
 use slipway_policy::record::Verb;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_workflow::{
-    ContinueAsNewOptions, SyncWorkflowContext, WorkflowContext, WorkflowContextView, WorkflowResult,
+    ContinueAsNewOptions, SyncWorkflowContext, WorkflowContext, WorkflowContextView,
+    WorkflowResult, WorkflowTermination,
 };
 
 #[derive(Default)]
@@ -25,7 +26,24 @@ pub struct State {
     pub board: Board,
 }
 
-pub trait Operation: AsRef<State> + AsMut<State> + 'static {}
+pub trait Operation: AsRef<State> + AsMut<State> + Sized + 'static {
+    /// Ends this run, for another that takes `input`.
+    fn continue_as_new(
+        ctx: &WorkflowContext<Self>,
+        input: Value,
+        options: ContinueAsNewOptions,
+    ) -> WorkflowTermination;
+}
+
+/// Lets a workflow that began before format 3 replay with a field that its input no longer has.
+pub fn drop_retired_field<W>(ctx: &WorkflowContext<W>, input: &mut Value, name: &str) {
+    if let Some(fields) = input.as_object_mut()
+        && fields.contains_key(name)
+        && !ctx.patched("retired-fields")
+    {
+        fields.remove(name);
+    }
+}
 
 type Checked = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
@@ -41,7 +59,16 @@ macro_rules! operation {
             }
         }
 
-        impl Operation for $type {}
+        impl Operation for $type {
+            fn continue_as_new(
+                ctx: &WorkflowContext<Self>,
+                input: Value,
+                options: ContinueAsNewOptions,
+            ) -> WorkflowTermination {
+                let Err(termination) = ctx.continue_as_new(Argument(input), options);
+                termination
+            }
+        }
 
         impl AsRef<State> for $type {
             fn as_ref(&self) -> &State {

@@ -28,8 +28,9 @@ pub async fn rollback<W: Operation>(
 
 pub async fn restore<W: Operation>(
     ctx: &WorkflowContext<W>,
-    json: Value,
+    mut json: Value,
 ) -> WorkflowResult<Report> {
+    crate::operation::drop_retired_field(ctx, &mut json, "gateTimeout");
     run_choice::<ChooseRestore, W>(ctx, json).await
 }
 

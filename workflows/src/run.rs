@@ -1,5 +1,6 @@
 //! One operation on one stack: its steps, its report and its end.
 
+use crate::expire;
 use crate::labels::{set_diagnosis, set_outcome};
 use crate::operation::Operation;
 use jiff::Timestamp;
@@ -7,12 +8,14 @@ use serde_json::json;
 use slipway_contract::Input;
 use slipway_contract::activity::{Finish, FinishInput, StepActivity, Unfinished};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{Target, Within};
+use slipway_contract::input::{Target, TeardownOptions, Within};
 use slipway_contract::profile::Profile;
 use slipway_contract::remedy::{Escape, Remedy};
-use slipway_contract::report::Report;
+use slipway_contract::report::{Report, push_new};
 use slipway_contract::step::{Carry, Requested, Step};
-use slipway_policy::record::{Event, Expiry, Outcome, Verb, merge_events};
+use slipway_policy::period::Period;
+use slipway_policy::record::{Event, Outcome, Timer, Verb, merge_events};
+use std::collections::BTreeSet;
 use std::time::Duration;
 use temporalio_workflow::common::error::{ActivityExecutionError, IncomingError};
 use temporalio_workflow::{
@@ -32,8 +35,15 @@ pub struct Run<'a, W> {
     pub can_retry: bool,
     /// Unless the CLI says otherwise, when the workflow was started.
     pub requested: Option<Requested>,
-    pub next_try: Option<Expiry>,
+    /// Whether the deploy has failed, and its automatic rollback has begun.
+    pub is_rolling_back: bool,
+    pub next_try: Option<Timer>,
     sequence: u32,
+    /// The workflows of the timers that the operation has started.
+    timers: Vec<String>,
+    /// The workflows of the timers that the record no longer names.
+    spent_timers: BTreeSet<String>,
+    /// The same, in a history from before format 3.
     spent_timer: Option<String>,
     unfinished: Option<Unfinished>,
 }
@@ -60,9 +70,12 @@ impl<'a, W: Operation> Run<'a, W> {
             unapproved: 0,
             can_retry: true,
             requested: started.map(Requested::ByTemporalClock),
+            is_rolling_back: false,
             next_try: None,
             sequence: 0,
             unfinished: None,
+            timers: Vec::new(),
+            spent_timers: BTreeSet::new(),
             spent_timer: None,
         }
     }
@@ -78,6 +91,21 @@ impl<'a, W: Operation> Run<'a, W> {
     pub fn note(&mut self, text: &str) {
         let event = Event::new(self.now(), text);
         merge_events(&mut self.report.events, &[event]);
+    }
+
+    pub fn new_timer(&self, after: Period) -> Timer {
+        expire::new_timer(self.ctx, &self.target.stack, after.after(self.now()))
+    }
+
+    pub async fn start_timer(
+        &mut self,
+        timer: &Timer,
+        target: Target,
+        options: TeardownOptions,
+    ) -> Result<(), Failure> {
+        expire::start(self.ctx, timer, target, options).await?;
+        self.timers.push(timer.workflow_id().to_owned());
+        Ok(())
     }
 
     /// Puts the phase into the `progress` query and into Temporal's UI.
@@ -106,6 +134,7 @@ impl<'a, W: Operation> Run<'a, W> {
         (step.operation, step.verb) = (self.ctx.run_id().to_owned(), self.report.operation);
         (step.number, step.requested) = (self.sequence + 1, self.requested);
         step.server.clone_from(&self.report.server);
+        step.approved_by = self.report.approval.as_ref().map(|approval| approval.by.clone());
         loop {
             if self.is_cancelled() {
                 return Err(Failure::cancelled());
@@ -122,6 +151,7 @@ impl<'a, W: Operation> Run<'a, W> {
             self.carry = report.carry.take().unwrap_or_default();
             self.target.record_uid =
                 self.carry.record_uid.clone().or(self.target.record_uid.take());
+            self.spent_timers.extend(self.carry.spent_timers.iter().cloned());
             self.spent_timer = self.carry.spent_timer.clone().or(self.spent_timer.take());
             let is_cut_short = report.error.as_ref().is_some_and(|failure| {
                 failure.code.is_retryable() || failure.code == Code::Cancelled
@@ -191,11 +221,8 @@ impl<'a, W: Operation> Run<'a, W> {
         self.report.conclude(result);
         self.suggest_next();
         self.record_outcome().await;
-        if let Some(timer) = self.spent_timer.take().filter(|timer| timer != self.ctx.workflow_id())
-        {
-            // One that cannot be cancelled finds, when it fires, that it is no longer the stack's.
-            let _ = self.ctx.external_workflow(timer, None).cancel(None).await;
-        }
+        let spent = std::mem::take(&mut self.spent_timers);
+        expire::cancel(self.ctx, self.spent_timer.take().into_iter().chain(spent)).await;
         let blockers =
             self.report.blocked.iter().map(|item| format!("{}: {}", item.key, item.reason));
         self.show(&self.report.outcome.to_string(), blockers.collect());
@@ -233,6 +260,7 @@ impl<'a, W: Operation> Run<'a, W> {
             report: self.report.clone(),
             unfinished: self.unfinished.clone(),
             next_try: self.next_try.clone(),
+            timers: self.timers.clone(),
         };
         // After an outage or a cancellation, the caller is not kept waiting for the record.
         let persists =
@@ -248,13 +276,21 @@ impl<'a, W: Operation> Run<'a, W> {
             .summary("record the outcome".to_owned());
         let recorded = self.ctx.execute_local_activity(Finish, json!(input), options.build()).await;
         let mut recorded = recorded.unwrap_or_else(report_of);
-        if recorded.carry.as_ref().is_some_and(|carry| carry.is_recounted) {
+        let carry = recorded.carry.take().unwrap_or_default();
+        if carry.is_recounted {
             self.count_changes(self.sequence, recorded.take_changes(), true);
-            self.report.warnings.append(&mut recorded.warnings);
         }
         self.settle_unfinished();
-        // The timer may find that the record does not name it.
-        self.report.next_try.take_if(|_| recorded.error.is_some());
+        for warning in std::mem::take(&mut recorded.warnings) {
+            push_new(&mut self.report.warnings, warning);
+        }
+        let is_spent =
+            |timer: &Timer| carry.spent_timers.iter().any(|it| it == timer.workflow_id());
+        // Where the record could not be told, the timer may find that it is not named there.
+        if recorded.error.is_some() || self.next_try.as_ref().is_some_and(is_spent) {
+            self.report.next_try = None;
+        }
+        self.spent_timers.extend(carry.spent_timers);
         match recorded.error {
             Some(failure) if self.report.ok => {
                 self.report.conclude(Err(

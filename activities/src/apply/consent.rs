@@ -10,7 +10,7 @@
 //! A declared object that someone edits during the deploy is still written when its wave comes.
 
 use super::{Pinned, Planning, pinned, plan};
-use crate::removal::{hold_at_gate, store_list};
+use crate::removal::{Permit, hold_at_gate, store_list};
 use crate::session::{Claim, Session};
 use crate::store::{BlobKind, Stored};
 use crate::task::Task;
@@ -18,12 +18,12 @@ use slipway_contract::Input;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{ApplyInput, DeployInput};
 use slipway_contract::item::{Action, Item};
-use slipway_contract::record::{Head, Request};
+use slipway_contract::record::{Head, StackEvent};
 use slipway_contract::report::Report;
 use slipway_contract::step::Consent;
 use slipway_policy::identity::Digest;
 use slipway_policy::plan::{Part, Plan};
-use slipway_policy::record::Revision;
+use slipway_policy::record::{Revision, Scope, Terms};
 use slipway_policy::text::some_of;
 use std::collections::BTreeSet;
 
@@ -124,7 +124,7 @@ async fn planned(task: &Task, input: &ApplyInput, pinned: &Pinned) -> Result<Rep
 }
 
 fn is_settled(head: &Head, operation: &str) -> bool {
-    head.is_open_for(operation) && head.last.as_ref().is_some_and(|last| last.approved.is_some())
+    head.is_open_for(operation) && head.mandate().is_some()
 }
 
 /// A stale plan that is found here leaves the record as it was.
@@ -141,7 +141,7 @@ pub async fn before_the_lock(
     });
     match input.within.details().consent {
         Some(Consent::Given(_) | Consent::Ask(Some(_))) if !is_pointless => {
-            let epoch = head.map_or(0, |head| head.lock.epoch);
+            let epoch = head.map_or(0, |head| head.lock().epoch);
             Ok(Some(Checked { plan: planned(task, input, pinned).await?, epoch }))
         }
         _ => Ok(None),
@@ -150,24 +150,16 @@ pub async fn before_the_lock(
 
 pub async fn settle(
     session: &Session,
+    claim: &Claim,
     input: &ApplyInput,
     pinned: &Pinned,
     checked: Option<Checked>,
 ) -> Result<Settled, Failure> {
     let (step, head) = (input.within.details(), session.head().await);
     let is_settled = is_settled(&head, &session.operation.id);
-    let Some(consent) = step.consent.filter(|_| !is_settled) else {
-        // An automatic rollback follows the deploy in the same operation, and is no part of its plan.
-        if is_settled && step.input.is_null() && step.wave.is_none() && step.hooks.is_none() {
-            session.update(|head| bind(head, None)).await?;
-        }
-        return Ok(Settled::GoOn);
-    };
-    if let Consent::Listed(list) = consent {
-        return session.update(|head| bind(head, Some(list.clone()))).await.map(|_| Settled::GoOn);
-    }
+    let Some(consent) = step.consent.filter(|_| !is_settled) else { return Ok(Settled::GoOn) };
     // A look from before the lock holds only if nobody has had the lock in between.
-    let mut plan = match checked.filter(|checked| checked.epoch + 1 == head.lock.epoch) {
+    let mut plan = match checked.filter(|checked| checked.epoch + 1 == head.lock().epoch) {
         Some(checked) => checked.plan,
         None => planned(&session.task, input, pinned).await?,
     };
@@ -180,27 +172,19 @@ pub async fn settle(
         return hold_at_gate(session, gate, plan).await.map(|()| Settled::AtTheGate);
     }
     let list = store_list(session, &plan).await?;
-    session.update(|head| bind(head, Some(list.clone()))).await?;
+    let terms = Terms { scope: Scope::Listed(list), ..Terms::default() };
+    session.apply([StackEvent::Consented { by: claim.consenter(&session.task), terms }]).await?;
     Ok(Settled::GoOn)
 }
 
-/// Once the deploy has begun, a retry can no longer find the plan that it began with.
-/// It is held to that plan's deletes instead.
-fn bind(head: &mut Head, list: Option<Digest>) {
-    let Some(last) = &mut head.last else { return };
-    if let Some(Request::Deploy(input)) = &mut last.request {
-        input.options.expect = None;
-        // A gated one asks again.
-        input.options.approved =
-            list.clone().filter(|_| !input.options.gated).or(input.options.approved.take());
+/// The UIDs that the deploy may replace. None if it is not bound to a plan, as its automatic
+/// rollback is not.
+pub async fn approved_uids(
+    session: &Session,
+    input: &ApplyInput,
+) -> Result<Option<BTreeSet<String>>, Failure> {
+    match session.head().await.mandate().filter(|_| !input.within.details().is_rollback) {
+        Some(mandate) => Ok(Permit::read(&session.task, &mandate.terms.scope).await?.uids()),
+        None => Ok(None),
     }
-    last.approved = list;
-}
-
-/// None if the deploy is not bound to a plan.
-pub async fn approved_uids(session: &Session) -> Result<Option<BTreeSet<String>>, Failure> {
-    let Some(list) = session.head().await.last.and_then(|last| last.approved) else {
-        return Ok(None);
-    };
-    Ok(Some(session.task.store().gate(&list).await?.into_iter().map(|known| known.uid).collect()))
 }

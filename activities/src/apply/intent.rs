@@ -8,17 +8,17 @@ use slipway_contract::Input;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{ApplyInput, DeployInput, DeployOptions};
 use slipway_contract::item::Action;
-use slipway_contract::record::Head;
+use slipway_contract::record::{Head, StackEvent};
 use slipway_contract::remedy::{Permission, Suggestion};
 use slipway_contract::source::Source;
 use slipway_policy::apply::change::Decision;
 use slipway_policy::apply::jobs;
 use slipway_policy::hook::Occasion;
-use slipway_policy::identity::StackRef;
+use slipway_policy::identity::{ObjectKey, StackRef};
 use slipway_policy::inventory::{Entry, Inventory, Listing};
 use slipway_policy::live::Live;
 use slipway_policy::record::{
-    Expiry, Outcome, Provenance, Revision, RevisionOptions, RevisionState,
+    ExpiryChange, NewRevision, Outcome, Provenance, Revision, RevisionOptions, RevisionState,
 };
 use slipway_policy::removal::{may_delete, moves};
 use slipway_policy::text::{printable, shortened, some_of};
@@ -141,8 +141,7 @@ pub fn dependencies(task: &Task, options: &DeployOptions) -> Option<Vec<StackRef
 /// The changes to the head with which a revision begins.
 pub struct Opening {
     revision: Revision,
-    expiry: Option<Expiry>,
-    sets_expiry: bool,
+    expiry: ExpiryChange,
     dependencies: Dependencies,
 }
 
@@ -165,6 +164,7 @@ impl Opening {
             at: session.operation.started,
             outcome: Outcome::Running,
             state: RevisionState::Applying,
+            written: None,
             operation: session.operation.id.clone(),
             workflow_id: Some(session.operation.workflow_id.clone()),
             depends_on: Vec::new(),
@@ -196,24 +196,24 @@ impl Opening {
             Some(all) if !options.keeps_dependencies => Dependencies::Exactly(all),
             named => Dependencies::InheritedAnd(named.unwrap_or_default()),
         };
-        let expiry = step.expiry;
         // A rollback leaves the timer alone. Any other deploy resets or clears it.
-        Self {
-            revision,
-            sets_expiry: rollback_to.is_none() || expiry.is_some(),
-            expiry,
-            dependencies,
-        }
+        let expiry = match (step.expiry, rollback_to) {
+            (Some(timer), _) => ExpiryChange::Set(timer),
+            (None, Some(_)) => ExpiryChange::Keep,
+            (None, None) => ExpiryChange::Clear,
+        };
+        Self { revision, expiry, dependencies }
     }
 
     /// Whether an earlier attempt has made these changes, and so may have written objects.
     pub fn is_in(&self, head: &Head) -> bool {
-        head.revisions.last().is_some_and(|latest| latest.is_same_deploy(&self.revision))
+        head.revisions().last().is_some_and(|latest| latest.is_same_deploy(&self.revision))
     }
 
-    pub fn apply_to(&self, head: &mut Head, occasion: Occasion) {
-        let target = head.revisions.iter().find(|it| Some(it.number) == self.revision.rollback_to);
-        let inherited = target.or(head.revisions.last()).map(|it| it.depends_on.clone());
+    pub fn event(&self, head: &Head, occasion: Occasion, post_hooks: Vec<ObjectKey>) -> StackEvent {
+        let target =
+            head.revisions().iter().find(|it| Some(it.number) == self.revision.rollback_to);
+        let inherited = target.or(head.revisions().last()).map(|it| it.depends_on.clone());
         let depends_on = match &self.dependencies {
             Dependencies::Exactly(all) => all.clone(),
             Dependencies::InheritedAnd(more) => {
@@ -222,15 +222,8 @@ impl Opening {
                 all.into_iter().collect()
             }
         };
-        head.revisions.add(Revision {
-            occasion: Some(occasion),
-            depends_on,
-            ..self.revision.clone()
-        });
-        head.kept_until = None;
-        head.hooks = head.hooks.about(&self.revision.bundle, occasion);
-        if self.sets_expiry {
-            head.expiry.clone_from(&self.expiry);
-        }
+        let revision = Revision { occasion: Some(occasion), depends_on, ..self.revision.clone() };
+        let expiry = self.expiry.clone();
+        StackEvent::RevisionBegun(Box::new(NewRevision { revision, expiry, post_hooks }))
     }
 }

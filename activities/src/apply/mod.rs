@@ -50,7 +50,7 @@ async fn past(
     if read.is_some() {
         return Ok(Past::Recorded);
     }
-    let is_lost = head.is_some_and(|head| head.inventory != InventoryState::Unwritten)
+    let is_lost = head.is_some_and(|head| *head.inventory() != InventoryState::Unwritten)
         || has_traces(task, pinned.bundle.objects.keys()).await?;
     Ok(if is_lost { Past::Lost } else { Past::None })
 }
@@ -87,12 +87,14 @@ pub(crate) async fn activity(
         Some(Consent::Ask(_)) => turn.await?,
         _ => pinned.past_own_webhook(task, planning, turn).await?,
     };
-    if consent::settle(&session, input, &pinned, checked).await? == consent::Settled::AtTheGate {
+    if consent::settle(&session, claim, input, &pinned, checked).await?
+        == consent::Settled::AtTheGate
+    {
         return Ok(ApplyOutput::default());
     }
     let none = BTreeSet::new();
     let mut preflight = Preflight::new(&session.task, &pinned.bundle, &input.applying, &none)?;
-    preflight.replaceable = consent::approved_uids(&session).await?;
+    preflight.replaceable = consent::approved_uids(&session, input).await?;
     // A Job that this very operation has run is not run once more.
     if let Some(time) = &mut preflight.applier.reruns_jobs_failed_by {
         *time = session.operation.started;

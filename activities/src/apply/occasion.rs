@@ -4,33 +4,24 @@ use super::preflight::Pass;
 use crate::cluster::{Api, Filter};
 use crate::task::Task;
 use slipway_contract::failure::Failure;
+use slipway_contract::record::Head;
 use slipway_policy::apply::handover::helm_release;
 use slipway_policy::apply::preflight::Past;
 use slipway_policy::hook::Occasion;
 use slipway_policy::identity::{Digest, SECRET};
 use slipway_policy::live::Live;
-use slipway_policy::record::Revisions;
+use slipway_policy::record::Direction;
 
 const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
-
-/// Which way a deploy goes through its stack's revisions.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Direction {
-    Forward,
-    Back,
-}
 
 /// What the record says, unless the stack was running before it had one.
 pub async fn occasion(
     task: &Task,
-    (revisions, past): (&Revisions, Past),
+    (head, past): (&Head, Past),
     (bundle, direction): (&Digest, Direction),
     pass: &Pass<'_>,
 ) -> Result<Occasion, Failure> {
-    let recorded = match direction {
-        Direction::Forward => revisions.occasion_of_deploy(bundle),
-        Direction::Back => revisions.occasion_of_rollback(bundle),
-    };
+    let recorded = head.occasion_of(bundle, direction);
     if recorded != Occasion::Install {
         return Ok(recorded);
     }
@@ -45,7 +36,7 @@ pub async fn occasion(
         ));
         return Ok(Occasion::Upgrade);
     }
-    Ok(if past == Past::Lost && revisions.is_empty() {
+    Ok(if past == Past::Lost && head.revisions().is_empty() {
         Occasion::Upgrade
     } else {
         Occasion::Install

@@ -1,7 +1,6 @@
 //! A bundle on its way into the record, or out of it.
 
 use super::Planning;
-use super::occasion::Direction;
 use crate::concurrently::off_thread;
 use crate::removal::past_own_webhook_if;
 use crate::session::{Claim, read_pinned};
@@ -15,7 +14,7 @@ use slipway_contract::source::Source;
 use slipway_policy::apply::admission::{Lockout, is_mended_by};
 use slipway_policy::bundle::Bundle;
 use slipway_policy::identity::Digest;
-use slipway_policy::record::{InventoryState, Provenance};
+use slipway_policy::record::{Direction, InventoryState, Provenance};
 use slipway_policy::text::some_of;
 
 /// A bundle with its digest.
@@ -80,7 +79,7 @@ impl Pinned {
         };
         let is_there = stored
             .head
-            .revisions
+            .revisions()
             .last()
             .is_some_and(|latest| latest.bundle == self.digest && latest.is_good());
         if !self.is_stored && !is_there {
@@ -135,7 +134,7 @@ impl Pinned {
 
 /// The digest of one of the stack's revisions.
 pub fn revision_bundle(stored: Option<&Stored>, number: u32) -> Result<&Digest, Failure> {
-    let revisions = stored.map_or(&[][..], |stored| &stored.head.revisions[..]);
+    let revisions = stored.map_or(&[][..], |stored| &stored.head.revisions()[..]);
     let kept = || some_of(revisions.iter().rev().map(|revision| revision.number));
     let found = revisions.iter().find(|revision| revision.number == number);
     // A rollback to the oldest revision pushes that one out, and may have to be tried again.
@@ -162,8 +161,9 @@ pub(super) async fn load(
         return Ok((Pinned::of_revision(task, stored.as_ref(), number).await?, stored));
     }
     // The files may have changed since an earlier attempt read them.
-    let last = stored.as_ref().and_then(|stored| stored.head.last.as_ref());
-    let own = last.filter(|last| last.id.trim_end_matches('+') == claim.step.operation);
+    let last = stored.as_ref().and_then(|stored| stored.head.last());
+    let own =
+        last.filter(|last| *last.activity.as_ref().unwrap_or(&last.id) == claim.step.operation);
     if let Some(digest) = own.and_then(|own| own.bundle.as_ref()) {
         match Pinned::stored(task, digest).await {
             // It had the lock, and died before it could store the bundle again.

@@ -108,7 +108,7 @@ async fn plan_with(
         false => Past::Recorded,
     };
     let (first_past, mut inventory) = (past, inventory.unwrap_or_default());
-    jobs::note_successes(&mut inventory, head.and_then(|head| head.revisions.last()));
+    jobs::note_successes(&mut inventory, head.and_then(|head| head.revisions().last()));
     for _ in 0..MOST_PASSES {
         let Some(mut pass) = preflight.run(&mut inventory, None, &mut past).await? else {
             continue;
@@ -129,10 +129,9 @@ async fn plan_with(
         let mut verdict = pass.verdict(&pinned.bundle, true);
         if !planning.applying.no_hooks {
             let head = head.cloned().unwrap_or(Head::new(InventoryState::Unwritten));
-            let (record, deploy) =
-                ((&head.revisions, first_past), (&pinned.digest, pinned.direction));
+            let (record, deploy) = ((&head, first_past), (&pinned.digest, pinned.direction));
             let occasion = occasion(task, record, deploy, &pass).await?;
-            let log = head.hooks.about(&pinned.digest, occasion);
+            let log = head.hooks().about(&pinned.digest, occasion);
             let schedule = Schedule::new(&pinned.bundle.hooks, occasion);
             let mut due = schedule.still_due(&log);
             for item in &mut due {
@@ -191,7 +190,7 @@ fn seal(
     detail: Detail,
     expect: Option<&Digest>,
 ) -> Result<(), Failure> {
-    let latest = head.and_then(|head| head.revisions.last());
+    let latest = head.and_then(|head| head.revisions().last());
     task.journal.report(|report| {
         let plan = Plan {
             stack: &task.stack,

@@ -1,7 +1,7 @@
 //! Taking the lock for a deploy, whatever has run on the stack while it waited.
 
 use super::Pinned;
-use crate::session::{Claim, Session, let_a_heartbeat_object};
+use crate::session::{Claim, LockRequest, Session, wait_for_cancellation};
 use crate::store::Stored;
 use crate::task::Task;
 use slipway_contract::Input;
@@ -9,8 +9,9 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{ApplyInput, Applying, DeployInput, DeployOptions, Target};
 use slipway_contract::record::Request;
 use slipway_contract::source::Source;
+use slipway_contract::step::Consent;
 use slipway_policy::news::News;
-use slipway_policy::record::InventoryState;
+use slipway_policy::record::{Authority, InventoryState, Scope, Terms};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// An earlier attempt may have started the stack afresh, under a record that the input cannot know.
@@ -49,16 +50,20 @@ pub async fn take(
     stored: Option<Stored>,
 ) -> Result<Session, Failure> {
     let (mut task, mut stored) = (task.clone(), pinned.stage(task, stored).await?);
-    let mut next_epoch = Some(stored.head.lock.epoch + 1);
+    let mut next_epoch = Some(stored.head.lock().epoch + 1);
     // A teardown supersedes a deploy that had begun, and leaves a rollback nothing to return to.
     let may_start_afresh = !stored.head.is_open_for(&claim.step.operation)
         && !matches!(input.manifests.source, Source::Revision(_));
     loop {
-        let request = repeatable(&task, input, pinned);
-        match Session::open(&task, claim, stored, Some(request)).await {
+        let wanted = LockRequest {
+            request: Some(repeatable(&task, input, pinned)),
+            bundle: Some(pinned.digest.clone()),
+            authority: authority(&task, input),
+        };
+        match Session::open_for(&task, claim, stored, wanted).await {
             Ok(session) => {
                 // Whoever had the lock in between may have discarded this very bundle.
-                if Some(session.head().await.lock.epoch) != next_epoch {
+                if Some(session.head().await.lock().epoch) != next_epoch {
                     pinned.store_again(&task).await?;
                 }
                 return Ok(session);
@@ -71,7 +76,7 @@ pub async fn take(
                 if !claim.may_follow_removal.load(Relaxed) {
                     return Err(torn_down());
                 }
-                let_a_heartbeat_object().await;
+                wait_for_cancellation().await;
                 task.journal.note(News::StartingAfresh);
                 (task.target.record_uid, next_epoch) = (None, None);
                 stored = task.store().create(InventoryState::Unwritten).await?;
@@ -79,6 +84,13 @@ pub async fn take(
             Err(failure) => return Err(failure),
         }
     }
+}
+
+/// A retry of a deploy that was bound to a plan is bound to that plan's deletes.
+fn authority(task: &Task, input: &ApplyInput) -> Option<Authority> {
+    let Some(Consent::Listed(list)) = input.within.details().consent else { return None };
+    let terms = Terms { scope: Scope::Listed(list), ..Terms::default() };
+    Some(Authority::Person { by: task.target.caller().to_owned(), terms })
 }
 
 /// The deploy that `retry` will run: this one, from the stored bundle.

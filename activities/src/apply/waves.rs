@@ -5,13 +5,13 @@ use super::intent::Opening;
 use super::occasion::occasion;
 use super::preflight::{Pass, Preflight};
 use super::{MOST_PASSES, Pinned, contended, intent, past, stages};
-use crate::removal::{refuse_to_empty, restart_workloads};
+use crate::removal::{AfterRestart, refuse_to_empty, restart_workloads};
 use crate::session::{Claim, Session, learn_secrets};
 use crate::task::Task;
 use crate::wait;
 use slipway_contract::failure::Failure;
 use slipway_contract::input::{ApplyInput, PruneMode};
-use slipway_contract::record::Head;
+use slipway_contract::record::{Head, StackEvent};
 use slipway_contract::step::ApplyOutput;
 use slipway_policy::apply::preflight::Past;
 use slipway_policy::apply::waves::Waves;
@@ -19,8 +19,7 @@ use slipway_policy::apply::{jobs, stages::is_new_foundation};
 use slipway_policy::hook::{Moment, Occasion, Point};
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::inventory::{Inventory, Listing};
-use slipway_policy::record::Intent;
-use slipway_policy::record::Timer;
+use slipway_policy::record::{Extent, Intent, TimerKind};
 use std::collections::BTreeSet;
 
 pub async fn apply<'a>(
@@ -35,15 +34,14 @@ pub async fn apply<'a>(
     if has_begun {
         tell_of_revision(&session.task, &head);
     }
-    let mut saved = session.inventory().await?;
-    restart_workloads(session, saved.as_mut().unwrap_or(&mut Inventory::new())).await?;
+    let saved = session.inventory().await?;
     let past = past(&session.task, pinned, saved.as_ref(), Some(&head)).await?;
     let mut inventory = saved.clone().unwrap_or_default();
-    jobs::note_successes(&mut inventory, head.revisions.last());
+    jobs::note_successes(&mut inventory, head.revisions().last());
     session.task.journal.report(|report| report.notes = pinned.notes());
     let step = input.within.details();
     let is_later_step = step.wave.is_some() || step.hooks.is_some();
-    let latest = head.revisions.last().filter(|_| has_begun || is_later_step);
+    let latest = head.revisions().last().filter(|_| has_begun || is_later_step);
     let mut deployment = Deployment {
         occasion: latest.map(|revision| revision.occasion.unwrap_or_default()),
         session,
@@ -62,12 +60,6 @@ pub async fn apply<'a>(
         return deployment.run_hooks(Point::end_of(moment)).await.map(|()| ApplyOutput::default());
     }
     let result = deployment.waves().await;
-    if result.is_err() && head.timer_at(Timer::Hold).is_some() {
-        session
-            .task
-            .journal
-            .warn("the hold has ended all the same, and the stack's workloads run again");
-    }
     let has_failed = result.as_ref().is_err_and(|it| it.code.calls_for_failure_hooks());
     if claim.is_standalone
         && has_failed
@@ -173,19 +165,33 @@ impl<'a> Deployment<'a> {
                 refuse_to_empty(task, Some(&head), &self.pinned.bundle, &self.inventory)?;
             }
             if self.occasion.is_none() {
-                let revisions = self.session.head().await.revisions;
+                let head = self.session.head().await;
                 let deploy = (&self.pinned.digest, self.pinned.direction);
-                self.occasion = Some(occasion(task, (&revisions, past), deploy, &pass).await?);
+                self.occasion = Some(occasion(task, (&head, past), deploy, &pass).await?);
                 hooks::check(&self.preflight, &pass.catalog, &self.hooks().schedule).await?;
             }
-            if self.hooks().is_pending(Point::before_wave(wave)).await {
+            let has_hooks_ahead = self.hooks().is_pending(Point::before_wave(wave)).await;
+            if self.inventory.values().any(|entry| entry.restart.is_some()) {
+                self.announce(Vec::new(), only.is_none(), None).await?;
+                self.has_begun = true;
+                let patience = &self.input.patience;
+                let then = if has_hooks_ahead {
+                    AfterRestart::AwaitReady(patience)
+                } else {
+                    AfterRestart::GoOn
+                };
+                restart_workloads(self.session, &mut self.inventory, then).await?;
+                self.saved = Some(self.inventory.clone());
+                continue;
+            }
+            if has_hooks_ahead {
                 self.run_hooks_ahead_of(wave, pass, only.is_none()).await?;
                 continue;
             }
             let writes =
                 pass.changes.iter().filter(|it| it.place.wave == wave && !it.is_unchanged());
             let intents = writes.map(|it| Intent::to_write(it.item(), it.live.as_ref())).collect();
-            self.announce(intents, only.is_none()).await?;
+            self.announce(intents, only.is_none(), Some(Extent::Partly)).await?;
             let dropped = std::mem::take(&mut pass.dropped);
             let (outcome, saved) = self.write(pass, wave).await;
             if outcome? == stages::Ending::Complete {
@@ -196,6 +202,9 @@ impl<'a> Deployment<'a> {
                     intent::report_dropped(task, &dropped, &self.inventory);
                 }
                 saved?;
+                if waves.after(wave).is_none() {
+                    self.session.apply([StackEvent::Written(Extent::Whole)]).await?;
+                }
                 if !self.pinned.bundle.hooks.is_empty() {
                     self.run_hooks(Point::after_wave(wave)).await?;
                 }
@@ -238,7 +247,7 @@ impl<'a> Deployment<'a> {
         pass.changes.retain(is_new_foundation);
         let created: BTreeSet<&ObjectKey> = pass.changes.iter().map(|change| change.key).collect();
         let intents = pass.changes.iter().map(|it| Intent::to_write(it.item(), None)).collect();
-        self.announce(intents, is_first).await?;
+        self.announce(intents, is_first, None).await?;
         self.has_begun = true;
         let (outcome, saved) = self.write(pass, i32::MAX).await;
         if saved.and(outcome)? == stages::Ending::Overtaken {
@@ -251,29 +260,30 @@ impl<'a> Deployment<'a> {
     }
 
     /// Records the intent and, with the first wave, the revision.
-    async fn announce(&mut self, intents: Vec<Intent>, is_first: bool) -> Result<(), Failure> {
+    async fn announce(
+        &mut self,
+        intents: Vec<Intent>,
+        is_first: bool,
+        written: Option<Extent>,
+    ) -> Result<(), Failure> {
         let (session, before) = (self.session, self.session.head().await);
-        let ledger = session.ledger_with(intents).await?;
-        let change = |head: &mut Head| {
-            ledger.iter().for_each(|ledger| head.set_ledger(ledger.clone()));
-            if is_first {
-                self.opening.apply_to(head, self.occasion.unwrap_or_default());
-            }
-        };
-        let head = match self.saved.as_ref() == Some(&self.inventory) {
-            true if ledger.is_none() && !is_first => return Ok(()),
-            true => session.update(change).await?,
-            false => session.save(&self.inventory, change).await?,
+        let mut events =
+            Vec::from_iter(session.ledger_with(intents).await?.map(StackEvent::Announced));
+        if is_first {
+            let post_hooks = self.hooks().schedule.post_hooks();
+            events.push(self.opening.event(&before, self.occasion.unwrap_or_default(), post_hooks));
+        }
+        events.extend(written.map(StackEvent::Written));
+        let head = if self.saved.as_ref() == Some(&self.inventory) {
+            session.apply(events).await?
+        } else {
+            session.save(&self.inventory, events).await?
         };
         self.saved = Some(self.inventory.clone());
         if is_first {
             tell_of_revision(&session.task, &head);
             let has_failure_hooks = self.hooks().is_pending(Point::end_of(Moment::OnFailure)).await;
-            session.task.journal.carry(|carry| {
-                carry.has_failure_hooks = has_failure_hooks;
-                let replaced = before.expiry.filter(|old| Some(old) != head.expiry.as_ref());
-                carry.spent_timer = replaced.map(|old| old.timer).or(carry.spent_timer.take());
-            });
+            session.task.journal.carry(|carry| carry.has_failure_hooks = has_failure_hooks);
         }
         Ok(())
     }
@@ -282,10 +292,10 @@ impl<'a> Deployment<'a> {
 /// The workflow needs this to start the expiry timer and to roll back, however the attempt ends.
 fn tell_of_revision(task: &Task, head: &Head) {
     task.journal.report(|report| {
-        report.revision = head.revisions.last().map(|latest| latest.number);
-        report.expires = head.expiry.as_ref().map(|expiry| expiry.at);
+        report.revision = head.revisions().last().map(|latest| latest.number);
+        report.expires = head.timer_at(TimerKind::Expiry);
     });
-    let last_good = head.revisions.fallback().map(|revision| revision.number);
+    let last_good = head.revisions().fallback().map(|revision| revision.number);
     task.journal.carry(|carry| carry.last_good_revision = last_good);
 }
 
@@ -295,7 +305,7 @@ async fn save(
     saved: &mut Option<Inventory>,
 ) -> Result<(), Failure> {
     if saved.as_ref() != Some(inventory) {
-        session.save(inventory, |_| {}).await?;
+        session.save(inventory, []).await?;
         *saved = Some(inventory.clone());
     }
     Ok(())

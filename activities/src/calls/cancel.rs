@@ -7,13 +7,14 @@ use crate::store::Stored;
 use crate::task::{Engine, Task};
 use crate::temporal::client::{Handle, ending, id_prefix, remote_id_prefix, running};
 use slipway_contract::call::{Reply, StackInput};
-use slipway_contract::failure::{Code, Failure};
+use slipway_contract::failure::Failure;
 use slipway_contract::input::Target;
+use slipway_contract::record::StackEvent;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_contract::view::{Cancellation, last_report};
 use slipway_contract::workflow::{DEPLOY, RESTORE, RETRY, ROLLBACK, TEARDOWN};
-use slipway_policy::record::{Outcome, Timer, Verb};
+use slipway_policy::record::{Outcome, TimerKind, Verb};
 use std::time::Duration;
 use temporalio_client::Client;
 
@@ -22,16 +23,16 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub async fn cancel(context: &Context, input: StackInput) -> Result<Reply<Cancellation>, Failure> {
     let task = context.task(&input.target).await?;
     let (stored, temporal) = (existing(&task).await?, (context.temporal)().await);
-    let holder = stored.head.last.as_ref().filter(|last| last.outcome.is_open());
+    let holder = stored.head.last().filter(|last| last.outcome.is_open());
     let id = match (holder, &temporal) {
         (Some(holder), _) => Some(holder.workflow_id.clone()),
         (None, Some(temporal)) => queued(temporal, &context.engine, &input.target, &stored).await,
         (None, None) => None,
     };
-    let Some(id) = id else { return between_operations(&task, &stored).await };
+    let Some(id) = id else { return between_operations(context, &task, &stored).await };
     // Someone else's workflow may have called an activity on its own. It is not ours to cancel whole.
     let handle: Option<Handle> = temporal
-        .filter(|_| holder.is_none_or(|holder| !holder.id.contains('/')))
+        .filter(|_| holder.is_none_or(|holder| holder.activity.is_none()))
         .map(|temporal| temporal.get_workflow_handle(&id));
     let cancelling = async {
         let told = match handle {
@@ -67,16 +68,18 @@ pub async fn cancel(context: &Context, input: StackInput) -> Result<Reply<Cancel
     Ok(reply)
 }
 
-async fn between_operations(task: &Task, stored: &Stored) -> Result<Reply<Cancellation>, Failure> {
+async fn between_operations(
+    context: &Context,
+    task: &Task,
+    stored: &Stored,
+) -> Result<Reply<Cancellation>, Failure> {
     let (stack, cancelled) =
-        (task.stack.name.clone(), stored.head.timer_at(Timer::NextTry).is_some());
+        (task.stack.name.clone(), stored.head.timer_at(TimerKind::NextTry).is_some());
     if cancelled {
-        task.store().cancel_next_try().await?;
-        if existing(task).await?.head.outcome(task.cluster.now()) != Outcome::Cancelled {
-            return Err(Code::Blocked.because("an operation has just begun; cancel again"));
-        }
+        let effects = task.store().amend([StackEvent::NextTryCancelled]).await?;
+        context.cancel_timers(effects.spent_timers).await;
     }
-    let held_until = stored.head.timer_at(Timer::Hold);
+    let held_until = stored.head.timer_at(TimerKind::Hold);
     let state = match held_until {
         Some(at) => format!(
             "no operation is running on stack {stack}, but it is held, and goes at {at:.0} unless it is restored"
@@ -99,8 +102,7 @@ async fn queued(
     target: &Target,
     stored: &Stored,
 ) -> Option<String> {
-    let is_over =
-        |id: &String| stored.head.last.as_ref().is_some_and(|last| last.workflow_id == *id);
+    let is_over = |id: &String| stored.head.last().is_some_and(|last| last.workflow_id == *id);
     let any_of = |prefixes: &[String]| {
         Vec::from_iter(prefixes.iter().map(|it| format!("WorkflowId STARTS_WITH '{it}'")))
             .join(" OR ")
@@ -122,7 +124,7 @@ async fn queued(
 
 /// For an operation on a Temporal server that is out of our reach, such as an embedded one.
 async fn through_the_record(task: &Task, operation: &str) -> Result<Option<Report>, Failure> {
-    task.store().request_cancel(operation).await?;
+    task.store().amend([StackEvent::CancelRequested { operation: operation.to_owned() }]).await?;
     while let Some(stored) = task.store().read().await? {
         if !stored.head.is_open_for(operation) {
             return Ok(last_report(&stored.head, task.cluster.now())
@@ -130,7 +132,7 @@ async fn through_the_record(task: &Task, operation: &str) -> Result<Option<Repor
         }
         // At a gate, or after its worker has died, nothing else would end it.
         if let Some(last) =
-            stored.head.last.as_ref().filter(|_| !stored.head.is_locked(task.cluster.now()))
+            stored.head.last().filter(|_| !stored.head.is_locked(task.cluster.now()))
         {
             let mut begun = Report::new(last.verb, Some(&task.stack.name));
             if let Some(changes) = recount(task, operation, last.ledger.step).await {
@@ -139,7 +141,8 @@ async fn through_the_record(task: &Task, operation: &str) -> Result<Option<Repor
                     .warnings
                     .push("only the last step that changed anything is counted".to_owned());
             }
-            finish(task, operation, &Report::failed(Some(begun), Failure::cancelled())).await?;
+            let report = Report::failed(Some(begun), Failure::cancelled());
+            finish(task, operation, &report, &Default::default()).await?;
             continue;
         }
         tokio::time::sleep(Duration::from_millis(250)).await;

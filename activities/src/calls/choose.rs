@@ -10,15 +10,15 @@ use crate::task::Task;
 use slipway_contract::call::Choice;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{
-    Applying, DeployInput, DeployOptions, PruneMode, RestoreInput, RetryInput, RetryOptions,
-    RollbackInput, Target, TeardownInput, TeardownOptions,
+    Applying, DeployInput, DeployOptions, Escapes, PruneMode, RestoreInput, RetryInput,
+    RetryOptions, RollbackInput, Target, TeardownInput, TeardownOptions,
 };
 use slipway_contract::record::{Head, Request};
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_contract::source::Source;
 use slipway_contract::view::{Row, last_report};
-use slipway_policy::record::{Expiry, Outcome, Timer, Undo, Verb};
+use slipway_policy::record::{Outcome, Restoration, Trouble, Undo, Verb};
 use slipway_policy::text::counted;
 
 fn pinned(task: &Task, stored: &Stored) -> Target {
@@ -31,26 +31,51 @@ fn run(request: Request) -> Choice {
 
 /// The last operation, aimed where this task is aimed.
 pub fn repeated(task: &Task, stored: &Stored) -> Option<Request> {
-    let mut request = stored.head.last.as_ref()?.request.clone()?;
+    let mut request = stored.head.last()?.request.clone()?;
     let target = request.target_mut();
     *target = Target { timeout: task.target.timeout.or(target.timeout), ..pinned(task, stored) };
-    if let Request::Deploy(input) = &mut request {
-        input.options.requested = Some(task.cluster.now());
-        input.applying.rerun_failed_jobs = true;
+    let mandate = stored.head.mandate();
+    match &mut request {
+        Request::Deploy(input) => {
+            input.options.requested = Some(task.cluster.now());
+            input.applying.rerun_failed_jobs = true;
+            // Once a deploy has begun, its plan cannot be found again. Its deletes still bind.
+            if let Some(mandate) = mandate
+                && input.options.expect.take().is_some()
+                && !input.options.gated
+            {
+                input.options.approved = mandate.terms.scope.list().cloned();
+            }
+        }
+        // A gated teardown asks again.
+        Request::Teardown(input) => {
+            if let Some(mandate) = mandate.filter(|_| !input.options.gated) {
+                input.options.mandate = Some(mandate.id.clone());
+                input.options.keep_crds = mandate.terms.keep_crds;
+                input.escapes.no_hooks = mandate.terms.no_hooks;
+            }
+        }
     }
     Some(request)
 }
 
-/// The teardown that the stack's timer should have started. A redeploy meanwhile disarms it too.
+/// The teardown that the stack's overdue timer should have started. A redeploy meanwhile disarms it too.
 pub fn lost_expiry(task: &Task, stored: &Stored) -> Option<Request> {
-    let Expiry { timer, approved, kind, .. } = stored.head.expiry.clone()?;
-    let held = repeated(task, stored).filter(|_| kind == Timer::Hold);
-    let keep_crds = matches!(held, Some(Request::Teardown(held)) if held.options.keep_crds);
-    let options =
-        TeardownOptions { expiry_timer: Some(timer), approved, keep_crds, ..Default::default() };
-    let input =
-        TeardownInput { target: pinned(task, stored), options, escapes: Default::default() };
-    Some(Request::Teardown(Box::new(input)))
+    let timer = stored.head.overdue(task.cluster.now())?;
+    // The record binds the teardown itself. These terms are for its preview.
+    let mandate = stored.head.life().mandate().filter(|mandate| !mandate.is_withdrawn);
+    let terms = mandate.map(|mandate| mandate.terms.clone()).unwrap_or_default();
+    let options = TeardownOptions {
+        expiry_timer: Some(timer.id.clone()),
+        keep_crds: terms.keep_crds,
+        ..TeardownOptions::default()
+    };
+    let escapes = Escapes { no_hooks: terms.no_hooks, ..Escapes::default() };
+    Some(Request::Teardown(Box::new(TeardownInput {
+        target: pinned(task, stored),
+        options,
+        escapes,
+    })))
 }
 
 /// Why a repeat of the last operation would undo what a person has decided.
@@ -58,10 +83,15 @@ pub fn decision(task: &Task, head: &Head) -> Option<&'static str> {
     let now = task.cluster.now();
     let row = Row::new(String::new(), head, now);
     match last_report(head, now).and_then(|report| report.error).map(|failure| failure.code) {
-        _ if head.is_overdue(now) => None,
-        _ if row.outcome == Outcome::Cancelled => Some("was cancelled"),
+        _ if head.overdue(now).is_some() => None,
+        _ if head.outcome(now).is_open() => Some("has an operation running"),
+        _ if head.trouble(now) == Some(Trouble::LapsedHold) => Some("is held with no timer"),
+        _ if head.outcome(now) == Outcome::Cancelled => Some("was cancelled"),
         _ if row.rolled_back_to.is_some() => Some("was rolled back"),
         Some(Code::GateRejected) => Some("was rejected at its gate"),
+        _ if head.mandate().is_some_and(|it| it.is_withdrawn) => {
+            Some("was stopped by a protection")
+        }
         _ if row.protected_by.is_some() && row.operation == Some(Verb::Teardown) => {
             Some("is protected")
         }
@@ -102,7 +132,7 @@ async fn without_request(
         None => objects.iter().any(|node| node.terminating),
     };
     // An activity that was called on its own leaves no input, and was not about the whole stack.
-    if is_teardown && head.is_none_or(|head| head.last.is_none()) {
+    if is_teardown && head.is_none_or(|head| head.last().is_none()) {
         return Ok(Choice::Confirm(task.target.clone()));
     }
     task.journal.report(|report| {
@@ -119,7 +149,7 @@ async fn without_request(
 
 /// None if anything has run since: a deploy that was refused says nothing of what may be deleted.
 fn deploy_being_undone(head: &Head) -> Option<&DeployInput> {
-    let (current, last) = head.revisions.last().zip(head.last.as_ref())?;
+    let (current, last) = head.revisions().last().zip(head.last())?;
     match last.request.as_ref().filter(|_| last.id == current.operation)? {
         Request::Deploy(input) => Some(input),
         Request::Teardown(_) => None,
@@ -148,14 +178,14 @@ pub(super) async fn rollback(context: &Context, input: RollbackInput) -> Result<
         }
         (Some(workflow), None) => {
             // With the place in line of what it undoes, it loses to any operation that comes between.
-            requested = head.last.as_ref().and_then(|last| last.requested).unwrap_or(requested);
+            requested = head.last().and_then(|last| last.requested).unwrap_or(requested);
             match head.revision_before(workflow) {
                 Ok(before) => before.number,
                 Err(undo) => return left(undo),
             }
         }
         (None, Some(number)) => number,
-        (None, None) => head.revisions.previous_good().map(|it| it.number).ok_or_else(|| {
+        (None, None) => head.revisions().previous_good().map(|it| it.number).ok_or_else(|| {
             Code::InvalidInput.because(format!(
                 "stack {} has no earlier good revision to return to",
                 target.stack
@@ -173,7 +203,7 @@ pub(super) async fn rollback(context: &Context, input: RollbackInput) -> Result<
         notes
             .push("pruning as the deploy that this undoes did; --prune=never would not".to_owned());
     }
-    let current = head.revisions.last().map(|it| it.options.clone()).unwrap_or_default();
+    let current = head.revisions().current().map(|it| it.options.clone()).unwrap_or_default();
     applying.field_manager = applying.field_manager.or(current.field_manager);
     applying.ignore_fields.extend(current.ignore_fields);
     let input = DeployInput {
@@ -195,7 +225,7 @@ pub(super) async fn rollback(context: &Context, input: RollbackInput) -> Result<
     Ok(Choice::Run { request: Request::Deploy(Box::new(input)), notes, warnings: Vec::new() })
 }
 
-/// A restore is a deploy of a bundle that the record still has. Any deploy ends a hold.
+/// A restore is a deploy of a bundle that the record still has.
 pub(super) async fn restore(context: &Context, input: RestoreInput) -> Result<Choice, Failure> {
     let task = context.task(&input.target).await?;
     let stored = existing(&task).await.map_err(|mut failure| {
@@ -204,22 +234,13 @@ pub(super) async fn restore(context: &Context, input: RestoreInput) -> Result<Ch
         }
         failure
     })?;
-    let refuse = |why| Code::InvalidInput.because(format!("stack {} {why}", task.stack.name));
-    let (head, last) = (&stored.head, stored.head.last.as_ref());
-    let is_torn_down = head.revisions.last().is_some_and(|it| it.torn_down.is_some());
-    let is_hold =
-        |request: &Request| matches!(request, Request::Teardown(it) if it.options.hold.is_some());
-    let is_held = head.timer_at(Timer::Hold).is_some()
-        || last.and_then(|it| it.request.as_ref()).is_some_and(is_hold);
-    // A teardown that was cut short may not have recorded its deletes.
-    let has_lost_objects =
-        is_torn_down || (!is_held && last.is_some_and(|it| it.verb == Verb::Teardown));
-    let revision = match () {
-        _ if has_lost_objects => head.revisions.last_good(),
-        _ if is_held => head.revisions.last(),
-        _ => return Err(refuse("is neither held nor torn down")),
-    };
-    let revision = revision.ok_or_else(|| refuse("has no good revision to restore"))?;
+    let inventory = task.store().inventory(&stored.head).await?.unwrap_or_default();
+    let restoration = stored.head.restoration(inventory.values().any(|it| it.restart.is_some()));
+    let restoration = restoration
+        .map_err(|it| it.code.because(format!("stack {} {}", task.stack.name, it.message)))?;
+    let (Restoration::Resume(revision) | Restoration::Reinstall(revision)) = restoration;
+    let is_reinstall = matches!(restoration, Restoration::Reinstall(_));
+    let has_lost_objects = is_reinstall || stored.head.life().teardown().is_some();
     let warning =
         "missing objects are created anew; the data of what was deleted does not come back";
     let input = DeployInput {
@@ -228,7 +249,7 @@ pub(super) async fn restore(context: &Context, input: RestoreInput) -> Result<Ch
         applying: Applying {
             field_manager: revision.options.field_manager.clone(),
             ignore_fields: revision.options.ignore_fields.clone(),
-            no_hooks: !has_lost_objects,
+            no_hooks: !is_reinstall,
             ..Applying::default()
         },
         patience: input.patience,

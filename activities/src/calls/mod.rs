@@ -2,6 +2,7 @@
 
 mod cancel;
 pub mod choose;
+mod extend;
 mod list;
 mod prepare;
 mod soak;
@@ -10,6 +11,7 @@ mod status;
 
 use crate::journal::Journal;
 use crate::task::{Engine, Task};
+use crate::temporal::client::{Handle, PATIENCE, within};
 use futures::future::{BoxFuture, FutureExt};
 use serde_json::{Value, json};
 use slipway_contract::activity::ServeInput;
@@ -17,7 +19,7 @@ use slipway_contract::call::{self, Call, Page};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
 use slipway_contract::report::Report;
-use slipway_contract::{Input, parse, preparation, stage};
+use slipway_contract::{Input, extension, parse, preparation, stage};
 use temporalio_client::Client;
 
 /// With room for a codec's own bytes. Temporal refuses a payload of 2 MiB.
@@ -34,6 +36,18 @@ pub struct Context {
 impl Context {
     async fn task(&self, target: &Target) -> Result<Task, Failure> {
         self.engine.task(target, self.journal.clone()).await
+    }
+
+    /// A timer that is out of reach finds, when it fires, that it is no longer the stack's.
+    async fn cancel_timers(&self, workflows: Vec<String>) {
+        if !workflows.is_empty()
+            && let Some(temporal) = (self.temporal)().await
+        {
+            for id in workflows {
+                let timer: Handle = temporal.get_workflow_handle(id);
+                let _ = within(PATIENCE, "cancel a timer", timer.cancel(Default::default())).await;
+            }
+        }
     }
 }
 
@@ -77,6 +91,8 @@ served! {
     call::ChooseRetry => choose::retry,
     call::ChooseRollback => choose::rollback,
     call::ChooseRestore => choose::restore,
+    extension::PrepareExtension => extend::prepare,
+    extension::CommitExtension => extend::commit,
     preparation::PrepareBatch => prepare::prepare,
     stage::Soak => soak::soak,
     stage::PassStage => soak::pass,

@@ -5,7 +5,7 @@ use crate::inspect::{Search, recorded_patience, tree};
 use crate::session::existing;
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::record::Head;
+use slipway_contract::record::{Head, StackEvent};
 use slipway_contract::stage::{PassInput, SoakInput, SoakOptions};
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::period::Period;
@@ -21,7 +21,7 @@ pub async fn soak(context: &Context, input: SoakInput) -> Result<(), Failure> {
     let (task, options) = (context.task(&input.target).await?, &input.options);
     // A deploy that did not wait has not been ready yet, so it has not stopped being so.
     let head = existing(&task).await.ok().map(|stored| stored.head);
-    if head.as_ref().and_then(|head| head.revisions.last()).is_some_and(|it| it.options.no_wait)
+    if head.as_ref().and_then(|head| head.revisions().last()).is_some_and(|it| it.options.no_wait)
         && !task.journal.progress().waited.contains_key("soak")
     {
         crate::inspect::wait_until_ready(&task).await?;
@@ -66,7 +66,7 @@ async fn faults(
 ) -> Result<Vec<String>, Failure> {
     let head = existing(task).await?.head;
     check_release(&head, options)?;
-    if let Some(latest) = head.revisions.last().filter(|_| unawaited.is_none()) {
+    if let Some(latest) = head.revisions().last().filter(|_| unawaited.is_none()) {
         let objects = task.store().bundle(&latest.bundle).await?.objects.into_iter();
         *unawaited =
             Some(objects.filter(|(_, it)| !it.is_waited_for()).map(|(key, _)| key).collect());
@@ -82,7 +82,7 @@ fn check_release(head: &Head, options: &SoakOptions) -> Result<(), Failure> {
     let replaced = |what: String| {
         Err(Code::Superseded.because(format!("it no longer has this release: {what}")))
     };
-    match (head.revisions.last(), &head.last) {
+    match (head.revisions().last(), head.last()) {
         (_, Some(last)) if head.is_going() => {
             replaced(format!("{} has begun its teardown", last.by))
         }
@@ -99,5 +99,6 @@ pub async fn pass(
     PassInput { target, options }: PassInput,
 ) -> Result<(), Failure> {
     let store = context.task(&target).await?.store();
-    store.amend(|head| head.revisions.note_passed(&options.bundle, &options.stage)).await
+    let passed = StackEvent::StagePassed { bundle: options.bundle, stage: options.stage };
+    store.amend([passed]).await.map(drop)
 }

@@ -2,26 +2,26 @@
 
 use super::Context;
 use crate::inspect;
-use crate::session::existing;
+use crate::session::{OLDEST_LOOK, existing};
 use crate::task::Task;
 use slipway_contract::call::{DriftInput, ProtectInput, Reply, ShowInput, StackInput};
 use slipway_contract::failure::Failure;
 use slipway_contract::item::{Action, Item};
+use slipway_contract::record::StackEvent;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_contract::view::{Dismissal, Drift, History, Logs, Protection, Show, Teardown};
-use slipway_policy::record::{Event, Verb};
+use slipway_policy::record::{Event, Trouble, Verb};
 
 pub async fn history(context: &Context, input: StackInput) -> Result<Reply<History>, Failure> {
     let task = context.task(&input.target).await?;
-    let mut head = existing(&task).await?.head;
+    let head = existing(&task).await?.head;
     let outcome = head.outcome(task.cluster.now());
-    head.revisions.settle(outcome);
-    let teardown = head.last.filter(|last| last.verb == Verb::Teardown);
+    let teardown = head.last().filter(|last| last.verb == Verb::Teardown);
     Ok(Reply::new(History {
         stack: input.target.stack,
-        revisions: head.revisions.to_vec(),
-        teardown: teardown.map(|last| Teardown { by: last.by, at: last.started, outcome }),
+        revisions: head.history(task.cluster.now()).to_vec(),
+        teardown: teardown.map(|last| Teardown { by: last.by.clone(), at: last.started, outcome }),
     }))
 }
 
@@ -29,7 +29,8 @@ pub async fn logs(context: &Context, input: StackInput) -> Result<Reply<Logs>, F
     let task = context.task(&input.target).await?;
     let head = existing(&task).await?.head;
     let outcome = head.outcome(task.cluster.now());
-    let mut reply = Reply::new(Logs { stack: input.target.stack, outcome, events: head.events });
+    let mut reply =
+        Reply::new(Logs { stack: input.target.stack, outcome, events: head.events().to_vec() });
     if outcome.needs_a_person() {
         reply.offer(&Remedy::Status, &task.target);
     }
@@ -79,25 +80,46 @@ pub async fn wait(context: &Context, input: StackInput) -> Result<Report, Failur
     Ok(report)
 }
 
-fn signed<'a>(task: &'a Task, what: &str) -> (&'a str, Event) {
-    let by = task.target.caller();
-    (by, Event::new(task.cluster.now(), format!("{what}, by {by}")))
+/// A line for the stack's log that says who has done this.
+fn signed(task: &Task, what: &str) -> StackEvent {
+    let news = format!("{what}, by {}", task.target.caller());
+    StackEvent::Logged(vec![Event::new(task.cluster.now(), news)])
 }
 
 pub async fn protect(context: &Context, input: ProtectInput) -> Result<Reply<Protection>, Failure> {
     let (task, protected) = (context.task(&input.target).await?, !input.options.off);
-    existing(&task).await?;
-    let (by, news) = signed(&task, if protected { "protected" } else { "no longer protected" });
-    task.store().protect(protected.then_some(by), news).await?;
+    if existing(&task).await?.head.protected_by().is_some() != protected {
+        let events = if protected {
+            let by = task.target.caller().to_owned();
+            [StackEvent::Protected { by }, signed(&task, "protected")]
+        } else {
+            [StackEvent::Unprotected, signed(&task, "no longer protected")]
+        };
+        context.cancel_timers(task.store().amend(events).await?.spent_timers).await;
+    }
     // A teardown may have ended in between.
-    existing(&task).await?;
-    Ok(Reply::new(Protection { stack: input.target.stack, protected }))
+    let head = existing(&task).await?.head;
+    // Whoever has the lock may start writes on a look at the head from before the protection.
+    if protected && head.is_locked(task.cluster.now()) {
+        tokio::time::sleep(OLDEST_LOOK).await;
+        existing(&task).await?;
+    }
+    let mut reply = Reply::new(Protection { stack: input.target.stack, protected });
+    if head.trouble(task.cluster.now()) == Some(Trouble::LapsedHold) {
+        reply.offer(&Remedy::Restore, &task.target);
+    }
+    Ok(reply)
 }
 
 pub async fn dismiss(context: &Context, input: StackInput) -> Result<Reply<Dismissal>, Failure> {
     let task = context.task(&input.target).await?;
-    let (by, news) = signed(&task, "dismissed");
-    task.store().dismiss(&existing(&task).await?, by, news).await?;
+    let head = existing(&task).await?.head;
+    if head.needs_a_person(task.cluster.now()) {
+        let operation = head.last().map(|last| last.id.clone());
+        let dismissal = StackEvent::Dismissed { operation, by: task.target.caller().to_owned() };
+        let effects = task.store().amend([dismissal, signed(&task, "dismissed")]).await?;
+        context.cancel_timers(effects.spent_timers).await;
+    }
     let dismissed = existing(&task).await?.head.is_dismissed();
     Ok(Reply::new(Dismissal { stack: input.target.stack, dismissed }))
 }

@@ -31,7 +31,7 @@ pub async fn status(context: &Context, input: StatusInput) -> Result<Reply<Statu
     };
     let remedy = match row.outcome {
         Outcome::Running => Some(Remedy::FollowLogs),
-        Outcome::Held => Some(Remedy::Restore),
+        _ if row.held && !row.outcome.is_open() => Some(Remedy::Restore),
         outcome if !outcome.needs_a_person() || row.rolled_back_to.is_some() => None,
         _ if row.operation.is_some() => Some(Remedy::Retry),
         _ => Some(Remedy::Teardown),

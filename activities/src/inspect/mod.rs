@@ -22,7 +22,7 @@ use slipway_policy::object::Fields;
 
 /// The readiness rules and bounds that the stack was last deployed with.
 pub(crate) fn recorded_patience(head: Option<&Head>) -> Patience {
-    let current = head.and_then(|head| head.revisions.last());
+    let current = head.and_then(|head| head.revisions().current());
     current.map(|revision| revision.options.patience.clone()).unwrap_or_default()
 }
 
@@ -30,7 +30,7 @@ pub(crate) fn recorded_patience(head: Option<&Head>) -> Patience {
 /// The journal gets each change as it happened, from the revision to the cluster.
 pub async fn drift(task: &Task) -> Result<(), Failure> {
     let head = session::existing(task).await?.head;
-    let current = head.revisions.last().ok_or_else(|| {
+    let current = head.revisions().last().ok_or_else(|| {
         Code::InvalidInput.because(format!("stack {} has no revision yet", task.stack.name))
     })?;
     task.journal.report(|report| report.revision = Some(current.number));

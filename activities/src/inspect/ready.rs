@@ -39,7 +39,7 @@ pub async fn wait_until_ready(task: &Task) -> Result<(), Failure> {
         if result.as_ref().is_err_and(|failure| failure.code == Code::Unavailable) {
             return result;
         }
-        let elapsed = if head.queue.is_empty() { wait.elapsed() } else { Duration::ZERO };
+        let elapsed = if head.queue().is_empty() { wait.elapsed() } else { Duration::ZERO };
         tokio::time::sleep(START_DELAY.saturating_sub(elapsed)).await;
         let latest = session::existing(task).await?.head;
         if !has_moved_on(task, &head, &latest) {
@@ -52,7 +52,7 @@ pub async fn wait_until_ready(task: &Task) -> Result<(), Failure> {
 
 /// The operation that is changing the stack, or is about to. One at a gate changes nothing.
 fn running_operation(task: &Task, head: &Head) -> Option<String> {
-    match &head.last {
+    match head.last() {
         None if head.is_unused() => Some("the first deploy".to_owned()),
         Some(last) if head.outcome(task.cluster.now()) == Outcome::Running => {
             Some(session::describe(last))
@@ -62,7 +62,7 @@ fn running_operation(task: &Task, head: &Head) -> Option<String> {
 }
 
 fn has_moved_on(task: &Task, before: &Head, now: &Head) -> bool {
-    now.lock.epoch != before.lock.epoch || running_operation(task, now).is_some()
+    now.lock().epoch != before.lock().epoch || running_operation(task, now).is_some()
 }
 
 async fn until_idle(task: &Task, mut head: Head, wait: &Wait) -> Result<Head, Failure> {
@@ -107,7 +107,7 @@ async fn next_operation(task: &Task, head: &Head) -> Head {
 }
 
 async fn check(task: &Task, head: &Head, wait: &Wait) -> Result<(), Failure> {
-    let revision = head.revisions.last().ok_or_else(|| {
+    let revision = head.revisions().last().ok_or_else(|| {
         Code::NotReady.because(format!("stack {} has no revision yet", task.stack.name))
     })?;
     task.journal.report(|report| report.revision = Some(revision.number));
@@ -162,7 +162,7 @@ async fn check_present(task: &Task, keys: BTreeSet<&ObjectKey>) -> Result<(), Fa
 /// A stack can be ready although its last deploy failed, as after a rollback.
 fn warn_of_last_operation(task: &Task, head: &Head) {
     let outcome = head.outcome(task.cluster.now());
-    if let Some(last) = head.last.as_ref().filter(|_| outcome != Outcome::Succeeded) {
+    if let Some(last) = head.last().filter(|_| outcome != Outcome::Succeeded) {
         task.journal.warn(format!("the stack's last {} has the outcome {outcome}", last.verb));
         task.suggest(&Remedy::Status);
     }

@@ -84,7 +84,7 @@ fn difference(key: &ObjectKey, both: [Option<&&Manifest>; 2], redactor: &Redacto
 }
 
 fn latest(task: &Task, stored: &Stored) -> Result<u32, Failure> {
-    stored.head.revisions.last().map(|latest| latest.number).ok_or_else(|| {
+    stored.head.revisions().last().map(|latest| latest.number).ok_or_else(|| {
         Code::InvalidInput.because(format!("stack {} has no revision yet", task.stack.name))
     })
 }

@@ -1,6 +1,5 @@
 //! What a person has agreed to: at a prompt, at a gate, or by a plan's digest.
 
-use super::delete_hooks::DeleteHooks;
 use super::executor::Simulated;
 use super::lockout::past_own_webhook;
 use super::run::Run;
@@ -11,14 +10,12 @@ use serde_json::json;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{DEFAULT_GATE_TIMEOUT, Escapes};
 use slipway_contract::item::{Action, Item};
-use slipway_contract::record::Head;
+use slipway_contract::record::{Head, StackEvent};
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
-use slipway_contract::step::Gating;
 use slipway_policy::identity::Digest;
 use slipway_policy::inventory::{Inventory, ObjectRef};
-use slipway_policy::object::Object;
-use slipway_policy::record::{Outcome, encode_lines};
+use slipway_policy::record::{ApprovalList, Gate, ListedLine, Outcome, Scope, encode_lines};
 use slipway_policy::removal::{Approved, Request};
 use std::collections::BTreeSet;
 
@@ -36,7 +33,7 @@ fn plan_digest(report: &Report) -> Digest {
 
 /// What a yes to this preview covers. A delete that its dry run was denied is among that: the
 /// worker may have rights that the previewer lacks.
-pub fn covered(preview: &Report) -> Vec<Item> {
+fn covered(preview: &Report) -> Vec<Item> {
     let deleted = preview
         .items()
         .filter(|item| matches!(item.action, Action::Delete | Action::Replace) || item.denied);
@@ -44,36 +41,76 @@ pub fn covered(preview: &Report) -> Vec<Item> {
     deleted.chain(&preview.released).filter(|it| seen.insert((&it.key, &it.uid))).cloned().collect()
 }
 
-fn known<'a>(items: impl IntoIterator<Item = &'a Item>) -> Vec<ObjectRef> {
+fn known<'a>(items: impl IntoIterator<Item = &'a Item>) -> impl Iterator<Item = ObjectRef> {
     let known = |item: &Item| Some(ObjectRef { key: item.key.clone(), uid: item.uid.clone()? });
-    items.into_iter().filter_map(known).collect()
+    items.into_iter().filter_map(known)
 }
 
-/// Stores the objects that a prompt showed, for a teardown's `approved`. The record must exist.
-pub async fn store_approval(task: &Task, shown: &[Item]) -> Result<Digest, Failure> {
-    let store = task.store();
-    let put = store.put(BlobKind::Approval, encode_lines(known(shown)));
-    past_own_webhook(task, |lockout| is_among(shown, lockout.configuration), put).await
+/// The deletes and the delete hooks that a preview shows.
+pub fn listed(preview: &Report) -> ApprovalList {
+    let mut lines: Vec<_> = known(&covered(preview)).map(ListedLine::Object).collect();
+    let hooks_of = preview.bundle.iter().filter(|_| !preview.hooks.is_empty()).cloned().collect();
+    lines.push(ListedLine::Hooks { hooks_of });
+    ApprovalList(lines)
 }
 
-pub(super) fn is_among(items: &[Item], object: &Object) -> bool {
-    items.iter().any(|item| item.uid.as_deref() == Some(object.uid()))
+/// What a yes at a prompt covers. Of what the preview keeps, `at_once` may go as soon as the rules
+/// allow that, and the rest only in a retry.
+pub fn confirmed(preview: &Report, at_once: impl Fn(&Item) -> bool) -> ApprovalList {
+    let (now, later): (Vec<&Item>, Vec<&Item>) =
+        preview.retained.iter().chain(&preview.blocked).partition(|item| at_once(item));
+    let mut list = listed(preview);
+    list.0.extend(known(now).map(ListedLine::Object));
+    list.0.extend(known(later).map(|for_retries| ListedLine::ForRetries { for_retries }));
+    list
 }
 
-/// A gate is asked after the other two, and about no more than they cover.
-pub(super) async fn approved(
-    task: &Task,
-    gate: Option<&Gating>,
-    list: Option<&Digest>,
-    escapes: &Escapes,
-) -> Result<Approved, Failure> {
-    let list = match gate {
-        Some(Gating::Approved(gate)) => Some(gate),
-        Some(Gating::NothingToApprove) => return Ok(Approved::Only(BTreeSet::new())),
-        Some(Gating::Ask) | None => list,
-    };
-    let Some(list) = list else { return Ok(listed_occupants(escapes)) };
-    Ok(Approved::Only(task.store().gate(list).await?.into_iter().map(|known| known.uid).collect()))
+/// Stores a list for a mandate that is still to be given. The record must exist.
+pub async fn store_approval(task: &Task, list: &ApprovalList) -> Result<Digest, Failure> {
+    let (store, uids) = (task.store(), list.uids(false));
+    let put = store.put(BlobKind::Approval, encode_lines(&list.0));
+    past_own_webhook(task, |lockout| uids.contains(lockout.configuration.uid()), put).await
+}
+
+/// The scope of a mandate, with its list read from the record.
+pub struct Permit {
+    /// None covers everything.
+    list: Option<ApprovalList>,
+    is_retry: bool,
+}
+
+impl Permit {
+    pub async fn read(task: &Task, scope: &Scope) -> Result<Self, Failure> {
+        let list = match scope {
+            Scope::Everything => None,
+            Scope::Listed(list) => Some(task.store().approval(list).await?),
+            Scope::Nothing => Some(listed(&Report::default())),
+        };
+        Ok(Self { list, is_retry: false })
+    }
+
+    /// For the operation that is the last of this head.
+    pub fn under(self, head: &Head) -> Self {
+        Self { is_retry: head.is_retry(), ..self }
+    }
+
+    /// None if it covers everything.
+    pub fn uids(&self) -> Option<BTreeSet<String>> {
+        self.list.as_ref().map(|list| list.uids(self.is_retry))
+    }
+
+    pub fn covers(&self, uid: &str) -> bool {
+        self.uids().is_none_or(|uids| uids.contains(uid))
+    }
+
+    pub fn covers_hooks_of(&self, bundle: &Digest) -> bool {
+        self.list.as_ref().is_none_or(|list| list.covers_hooks_of(bundle))
+    }
+
+    /// The same, as the planner takes it.
+    pub fn approved(&self, escapes: &Escapes) -> Approved {
+        self.uids().map_or_else(|| listed_occupants(escapes), Approved::Only)
+    }
 }
 
 pub(super) fn listed_occupants(escapes: &Escapes) -> Approved {
@@ -86,13 +123,10 @@ pub(super) fn listed_occupants(escapes: &Escapes) -> Approved {
 /// Puts what the removal would do into the task's report. To find blockers is no failure.
 pub(super) async fn preview(
     task: &Task,
-    teardown_of: Option<&Head>,
-    mut request: Request<'_>,
+    request: Request<'_>,
     escapes: &Escapes,
     inventory: Inventory,
 ) -> Result<(), Failure> {
-    let hooks = DeleteHooks::plan(task, teardown_of, escapes, &inventory, &mut request).await?;
-    task.journal.report(|report| report.hooks = hooks);
     let simulated = Simulated::new(task, &escapes.release_finalizer);
     match Run::new(task, simulated, request, inventory).await?.all_phases().await {
         Err(failure) if failure.code != Code::Blocked => return Err(failure),
@@ -101,29 +135,13 @@ pub(super) async fn preview(
     Ok(())
 }
 
-/// As [`preview`], into a report of its own.
-pub(super) async fn preview_apart(
-    task: &Task,
-    teardown_of: Option<&Head>,
-    request: Request<'_>,
-    escapes: &Escapes,
-    inventory: Inventory,
-) -> Result<Report, Failure> {
-    let apart = task.apart(task.journal.report(|report| report.clone()));
-    preview(&apart, teardown_of, request, escapes, inventory).await?;
-    Ok(apart.journal.conclude(Ok(())))
-}
-
 pub async fn store_list(session: &Session, preview: &Report) -> Result<Digest, Failure> {
-    session.put(BlobKind::Gate, known(&covered(preview))).await
+    session.put(BlobKind::Gate, listed(preview).0).await
 }
 
-/// If the preview deletes anything, stores that list, gives up the lock, and returns true.
-pub(super) async fn ask_about_deletes(session: &Session, preview: Report) -> Result<bool, Failure> {
-    if covered(&preview).is_empty() {
-        return Ok(false);
-    }
-    hold_at_gate(session, store_list(session, &preview).await?, preview).await.map(|()| true)
+/// Stores what the preview shows, and gives up the lock until a person has answered.
+pub(super) async fn ask_at_gate(session: &Session, preview: Report) -> Result<(), Failure> {
+    hold_at_gate(session, store_list(session, &preview).await?, preview).await
 }
 
 /// `gate` is the blob that has all of what the preview asks about.
@@ -143,11 +161,9 @@ pub async fn hold_at_gate(
     preview.outcome = Outcome::AwaitingApproval;
     preview.events.clear();
     preview.cap_for_record();
-    let request = session.head().await.last.and_then(|last| last.request);
+    let head = session.head().await;
+    let request = head.last().and_then(|last| last.request.as_ref());
     let timeout = request.map_or(DEFAULT_GATE_TIMEOUT, |request| request.gate_timeout());
-    let deadline = timeout.after(task.cluster.now());
-    session
-        .update(|head| head.hold_at_gate(gate.clone(), deadline, preview.clone()))
-        .await
-        .map(drop)
+    let gate = Gate { list: gate, deadline: Some(timeout.after(task.cluster.now())) };
+    session.apply([StackEvent::GateOpened { gate, report: Box::new(preview) }]).await.map(drop)
 }

@@ -1,12 +1,13 @@
 //! Letting go of a whole stack, with all of it left running.
 
-use super::hold::{end_timer, restart_workloads};
+use super::hold::{AfterRestart, restart_workloads};
 use crate::cluster::Api;
 use crate::concurrently;
 use crate::session::Session;
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::item::Action;
+use slipway_contract::record::StackEvent;
 use slipway_policy::apply::handover::departure;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::ObjectKey;
@@ -17,8 +18,8 @@ const MOST_TRIES: usize = 20;
 
 /// The record goes last, so that a retry finds whatever still has the stack's marks.
 pub async fn disown(session: &Session, mut inventory: Inventory) -> Result<(), Failure> {
-    end_timer(session).await?;
-    restart_workloads(session, &mut inventory).await?;
+    session.apply([StackEvent::DisownBegun]).await?;
+    restart_workloads(session, &mut inventory, AfterRestart::GoOn).await?;
     let (task, catalog) = (&session.task, session.task.cluster.catalog().await?);
     task.journal.begin("letting go", inventory.len());
     let all: Vec<_> = inventory.keys().map(|key| let_go(task, &catalog, key)).collect();

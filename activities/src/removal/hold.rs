@@ -1,21 +1,26 @@
 //! `teardown --hold`: stopping a stack's workloads, and starting them again.
 
-use crate::cluster::{Api, Error};
+use crate::cluster::{Api, Error, Filter};
 use crate::concurrently;
 use crate::session::Session;
 use crate::task::Task;
-use serde_json::{Value, json};
-use slipway_contract::failure::Failure;
-use slipway_contract::item::Action;
+use crate::wait;
+use serde_json::Value;
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::Patience;
+use slipway_contract::item::{Action, Item};
+use slipway_contract::record::StackEvent;
 use slipway_policy::bundle::{API_SERVICE, is_admission_config, selects};
 use slipway_policy::catalog::Catalog;
-use slipway_policy::identity::{CRD, ObjectKey, SERVICE};
+use slipway_policy::identity::{CRD, ObjectKey, POD, SERVICE};
 use slipway_policy::inventory::{Entry, Inventory};
+use slipway_policy::news::News;
 use slipway_policy::object::Object;
-use slipway_policy::record::{Expiry, Outcome, Timer};
+use slipway_policy::pod_selector::PodSelector;
+use slipway_policy::record::{Outcome, Timer};
 use slipway_policy::removal::called_services;
-use slipway_policy::removal::pause::{Pause, decide, may_run};
-use std::collections::BTreeSet;
+use slipway_policy::removal::pause::{self, Pause, SCALED_OBJECT, Stopping, may_run};
+use std::collections::{BTreeMap, BTreeSet};
 
 async fn read(
     task: &Task,
@@ -31,100 +36,207 @@ async fn read(
 }
 
 /// Under the stack's own manager, so that no later deploy conflicts with it.
-async fn patch(
-    task: &Task,
-    catalog: &Catalog,
-    entry: &Entry,
-    mut patch: Value,
-) -> Result<(), Error> {
+async fn patch(task: &Task, catalog: &Catalog, entry: &Entry, patch: Value) -> Result<(), Error> {
     let Some(api) = Api::find(catalog, &entry.key.kind) else { return Ok(()) };
-    patch["metadata"] = json!({"uid": entry.uid});
-    task.cluster.merge(&api, &entry.key, &patch, &task.stack.manager()).await.map(drop)
+    let mut patch = Object(patch);
+    patch.set(&["metadata", "uid"], entry.uid.clone());
+    task.cluster.merge(&api, &entry.key, &patch.0, &task.stack.manager()).await.map(drop)
+}
+
+fn not_stopped(key: &ObjectKey, why: impl std::fmt::Display) -> Item {
+    Action::Retained.on(key).because(format!("it was not stopped: {why}"))
 }
 
 /// `inventory` has the phases of the teardown that is to come.
 pub async fn stop_workloads(
     session: &Session,
     mut inventory: Inventory,
-    timer: Expiry,
+    timer: Timer,
 ) -> Result<(), Failure> {
     let (task, catalog) = (&session.task, &*session.task.cluster.catalog().await?);
+    let runners =
+        read(task, catalog, inventory.keys().filter(|key| may_run(key)).collect()).await?;
+    let backends = backends_among(task, catalog, &inventory, &runners).await?;
+    let scalers = scalers_near(task, catalog, &runners).await?;
+    let (mut stops, mut stopped) = (Vec::new(), Vec::new());
+    for (object, pause) in pause::decide_all(&task.stack, &inventory, &runners, &backends, &scalers)
+    {
+        let Some(entry) = inventory.get_mut(&object.key()) else { continue };
+        match pause {
+            Pause::Stop { stop, restart } => {
+                entry.uid = Some(object.uid().to_owned());
+                entry.restart.get_or_insert(restart);
+                stops.push((entry.clone(), stop, object));
+            }
+            Pause::Idle if entry.restart.is_some() => stopped.push(object),
+            Pause::Idle => {}
+            Pause::Running(why) => task.journal.add(not_stopped(&entry.key, why)),
+        }
+    }
+    // An earlier attempt may have armed this very timer, which a new beginning would disarm.
+    let is_armed = session.head().await.timers().any(|armed| armed.id == timer.id);
+    session.save(&inventory, (!is_armed).then_some(StackEvent::HoldBegun)).await?;
+
+    // An autoscaler is paused before its workload is stopped.
+    let (first, rest): (Vec<_>, Vec<_>) = stops.iter().partition(|it| it.0.key.is(SCALED_OBJECT));
+    for group in [first, rest] {
+        let patches: Vec<_> = group
+            .iter()
+            .map(|(entry, stop, _)| patch(task, catalog, entry, stop.clone()))
+            .collect();
+        for ((entry, _, object), result) in group.iter().zip(concurrently(patches).await) {
+            match result {
+                Ok(()) => stopped.push(object),
+                Err(Error::Refused(refusal)) => task.journal.add(not_stopped(&entry.key, refusal)),
+                Err(error) => return Err(error.during(format!("stop {}", entry.key))),
+            }
+        }
+    }
+    if !is_armed {
+        session.apply([StackEvent::HoldArmed(timer.clone())]).await?;
+    }
+    await_pods_gone(task, catalog, stopped).await?;
+    task.journal.report(|report| {
+        report.outcome = Outcome::Held;
+        report.expires = Some(timer.at);
+    });
+    Ok(())
+}
+
+/// The workloads that the API server calls, for a webhook, a conversion or an aggregated API.
+async fn backends_among(
+    task: &Task,
+    catalog: &Catalog,
+    inventory: &Inventory,
+    runners: &[Object],
+) -> Result<BTreeSet<ObjectKey>, Failure> {
     let calls =
         |key: &&ObjectKey| key.is(CRD) || key.is(API_SERVICE) || is_admission_config(&key.kind);
     let callers = read(task, catalog, inventory.keys().filter(calls).collect()).await?;
     let called: BTreeSet<ObjectKey> = callers.iter().flat_map(called_services).collect();
     let services = read(task, catalog, called.iter().filter(|it| it.is(SERVICE)).collect()).await?;
-    let runners =
-        read(task, catalog, inventory.keys().filter(|key| may_run(key)).collect()).await?;
     let is_backend = |it: &&Object| services.iter().any(|service| selects(service, it));
-    let (backends, mut stops) =
-        (runners.iter().filter(is_backend).map(Object::key).collect(), Vec::new());
-    for object in &runners {
-        let Some(entry) = inventory.get_mut(&object.key()) else { continue };
-        match decide(&task.stack, entry, object, &backends) {
-            Pause::Stop { stop, restart } => {
-                entry.uid = Some(object.uid().to_owned());
-                entry.restart.get_or_insert(restart);
-                stops.push((entry.clone(), stop));
-            }
-            Pause::Idle if entry.restart.is_some() => {
-                task.journal.add(Action::Update.on(&entry.key).because("it is stopped"))
-            }
-            Pause::Idle => {}
-            Pause::Running(why) => task
-                .journal
-                .add(Action::Retained.on(&entry.key).because(format!("it was not stopped: {why}"))),
+    Ok(runners.iter().filter(is_backend).map(Object::key).collect())
+}
+
+/// KEDA's ScaledObjects in the workloads' namespaces, whoever's they are.
+async fn scalers_near(
+    task: &Task,
+    catalog: &Catalog,
+    runners: &[Object],
+) -> Result<Vec<Object>, Failure> {
+    let Some(api) = Api::find(catalog, &SCALED_OBJECT.into()) else { return Ok(Vec::new()) };
+    let mut scalers = Vec::new();
+    for namespace in BTreeSet::from_iter(runners.iter().filter_map(Object::namespace)) {
+        match task.cluster.list(&api, &Filter::within(Some(namespace))).await {
+            Ok(found) => scalers.extend(found),
+            Err(error) if error.is_outage() => return Err(error.during("list KEDA's ScaledObjects")),
+            Err(error) => task.journal.warn(format!(
+                "KEDA may start the workloads of namespace {namespace} again, since its ScaledObjects could not be listed: {error}"
+            )),
         }
     }
-    session.save(&inventory, |_| {}).await?;
-    let patches: Vec<_> =
-        stops.iter().map(|(entry, stop)| patch(task, catalog, entry, stop.clone())).collect();
-    for ((entry, _), result) in stops.iter().zip(concurrently(patches).await) {
-        task.journal.add(match result {
-            Ok(()) => Action::Update.on(&entry.key).because("it is stopped"),
-            Err(Error::Refused(refusal)) => {
-                Action::Retained.on(&entry.key).because(format!("it was not stopped: {refusal}"))
+    Ok(scalers)
+}
+
+/// Reports each workload as stopped once its pods are gone, and the rest as not stopped.
+async fn await_pods_gone(
+    task: &Task,
+    catalog: &Catalog,
+    stopped: Vec<&Object>,
+) -> Result<(), Failure> {
+    let clock = task.wait("stopped");
+    let mut open: Vec<ObjectKey> = stopped.iter().map(|it| it.key()).collect();
+    while !open.is_empty() {
+        let workloads = read(task, catalog, open.iter().collect()).await?;
+        let selectors = PodSelector::for_each(&Vec::from_iter(&workloads));
+        let mut lists = BTreeMap::new();
+        let mut waiting = Vec::new();
+        for workload in &workloads {
+            let selector =
+                selectors.get(workload.uid()).map(ToString::to_string).unwrap_or_default();
+            let place = (workload.namespace(), selector.clone());
+            if pause::has_pods(workload) && !lists.contains_key(&place) {
+                let filter = Filter::within(workload.namespace()).labelled(selector);
+                lists.insert(place.clone(), task.cluster.list(&Api::known(POD), &filter).await);
             }
-            Err(error) => return Err(error.during(format!("stop {}", entry.key))),
-        });
+            let stopping = match lists.get(&place) {
+                Some(Err(error)) if error.is_outage() => {
+                    return Err(Code::Unavailable.because("could not list pods").showing([error]));
+                }
+                Some(Err(error)) => Stopping::Never(format!("its pods cannot be seen: {error}")),
+                Some(Ok(pods)) => pause::stopping(workload, pods),
+                None => pause::stopping(workload, &[]),
+            };
+            let key = workload.key();
+            match stopping {
+                Stopping::Done => {
+                    task.journal.add(Action::Update.on(&key).because("it is stopped"))
+                }
+                Stopping::Waiting(why) if !clock.is_over() => waiting.push((key, why)),
+                Stopping::Waiting(why) | Stopping::Never(why) => {
+                    task.journal.add(not_stopped(&key, why));
+                }
+            }
+        }
+        task.journal.waiting_for(waiting.iter().map(|(key, why)| format!("{key}: {why}")));
+        open = waiting.into_iter().map(|(key, _)| key).collect();
+        if !open.is_empty() {
+            clock.pause().await;
+        }
     }
-    // Last, so that a hold that fails leads to no teardown.
-    let replaced = session.head().await.expiry.filter(|old| *old != timer);
-    session.update(|head| head.expiry = Some(timer.clone())).await?;
-    task.journal.carry(|carry| carry.spent_timer = replaced.map(|old| old.timer));
-    task.journal
-        .report(|report| (report.outcome, report.expires) = (Outcome::Held, Some(timer.at)));
     Ok(())
 }
 
-/// Ends a hold. The timer goes first, so that a failure here cannot lead to a teardown.
+pub enum AfterRestart<'a> {
+    GoOn,
+    /// For a hook, which must find the stack as it ran.
+    AwaitReady(&'a Patience),
+}
+
+/// Starts what a hold has stopped. An object that someone has recreated since is left as it is.
 pub async fn restart_workloads(
     session: &Session,
     inventory: &mut Inventory,
+    then: AfterRestart<'_>,
 ) -> Result<(), Failure> {
     let task = &session.task;
-    if session.head().await.timer_at(Timer::Hold).is_some() {
-        end_timer(session).await?;
-    }
-    if inventory.values().all(|entry| entry.restart.is_none()) {
+    let mut stopped: Vec<&Entry> = inventory.values().filter(|it| it.restart.is_some()).collect();
+    if stopped.is_empty() {
         return Ok(());
     }
+    // A paused autoscaler would stop its workload again.
+    stopped.sort_by_key(|entry| !entry.key.is(SCALED_OBJECT));
     let catalog = task.cluster.catalog().await?;
-    for entry in inventory.values_mut() {
-        let Some(restart) = entry.restart.take() else { continue };
-        match patch(task, &catalog, entry, restart).await {
-            Ok(()) => task.journal.note(slipway_policy::news::News::Restarted(&entry.key)),
-            // It is gone, or another object has its name.
-            Err(error) if error.has_code(404) || error.is_stale() => {}
+    let present = read(task, &catalog, stopped.iter().map(|entry| &entry.key).collect()).await?;
+    let uids: BTreeSet<&str> = present.iter().map(Object::uid).collect();
+    let mut started = BTreeSet::new();
+    for entry in
+        stopped.into_iter().filter(|it| it.uid.as_deref().is_some_and(|it| uids.contains(it)))
+    {
+        match patch(task, &catalog, entry, entry.restart.clone().unwrap_or_default()).await {
+            Ok(()) => task.journal.note(News::Restarted(&entry.key)),
+            Err(error) if error.has_code(404) => continue,
             Err(error) => return Err(error.during(format!("restart {}", entry.key))),
         }
+        if pause::serves(&entry.key) {
+            started.insert(&entry.key);
+        }
     }
-    session.save(inventory, |_| {}).await.map(drop)
-}
-
-pub(super) async fn end_timer(session: &Session) -> Result<(), Failure> {
-    let Some(expiry) = session.head().await.expiry else { return Ok(()) };
-    session.update(|head| head.expiry = None).await?;
-    session.task.journal.carry(|carry| carry.spent_timer = Some(expiry.timer));
-    Ok(())
+    if let AfterRestart::AwaitReady(patience) = then
+        && !started.is_empty()
+    {
+        match wait::for_prerequisites(task, &started, patience).await {
+            // The stack may have been as broken before the hold. The hook shows whether that matters.
+            Err(failure) if matches!(failure.code, Code::NotReady | Code::Timeout) => {
+                task.journal
+                    .warn(format!("a hook runs although the stack is not ready: {failure}"));
+            }
+            other => other?,
+        }
+    }
+    for entry in inventory.values_mut() {
+        entry.restart = None;
+    }
+    session.save(inventory, []).await.map(drop)
 }

@@ -1,7 +1,6 @@
 //! Carries out the plans of `slipway_policy::removal`, or simulates them for a preview.
 
 mod approval;
-mod delete_hooks;
 mod dependants;
 mod disown;
 mod executor;
@@ -15,9 +14,9 @@ mod run;
 mod teardown;
 mod waiting;
 
-pub use approval::{covered, store_approval};
-pub(crate) use approval::{hold_at_gate, store_list};
-pub(crate) use hold::restart_workloads;
+pub(crate) use approval::{Permit, hold_at_gate, store_list};
+pub use approval::{confirmed, listed, store_approval};
+pub(crate) use hold::{AfterRestart, restart_workloads};
 pub(crate) use lockout::past_own_webhook_if;
 pub(crate) use one_namespace::teardown_namespace;
 pub(crate) use prune::{PrunePreview, preview_prune, prune, refuse_to_empty};

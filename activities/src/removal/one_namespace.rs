@@ -32,10 +32,13 @@ pub async fn teardown_namespace(
 
 async fn alone(task: &Task, claim: &Claim, input: &RemovalInput) -> Result<(), Failure> {
     let options = &input.options;
-    if options.preview || options.expect.is_some() || options.approved.is_some() {
-        return Err(
-            Code::InvalidInput.because("preview, expect and approved are for slipway.Teardown")
-        );
+    if options.preview
+        || options.expect.is_some()
+        || options.approved.is_some()
+        || options.mandate.is_some()
+    {
+        return Err(Code::InvalidInput
+            .because("preview, expect, approved and mandate are for slipway.Teardown"));
     }
     let name = input
         .options
@@ -63,10 +66,10 @@ async fn alone(task: &Task, claim: &Claim, input: &RemovalInput) -> Result<(), F
         return Ok(());
     };
     super::teardown::check_unprotected(task, &stored.head)?;
-    let session = Session::open(task, claim, stored, None).await?;
+    let session = Session::open(task, claim, stored).await?;
     let (task, escapes) = (&session.task, &input.escapes);
     let head = session.head().await;
-    super::teardown::check_unprotected(task, &head)?;
+    session.stop_when_protected(super::teardown::A_TEARDOWN).await?;
     let inventory = inventory_of(task, Some(&head)).await?;
     let request = Request {
         approved: listed_occupants(escapes),

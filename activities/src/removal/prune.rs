@@ -1,6 +1,6 @@
 //! Deleting what a stack no longer declares.
 
-use super::approval::{approved, ask_about_deletes, preview_apart};
+use super::approval::{Permit, ask_at_gate, listed, preview};
 use super::executor::{Real, Simulated};
 use super::run::Run;
 use super::{recount_deletes, request};
@@ -8,13 +8,17 @@ use crate::session::{self, Claim, Session};
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Escapes, PruneInput};
-use slipway_contract::record::{self, Head};
+use slipway_contract::record::{Head, StackEvent};
 use slipway_contract::step::Gating;
 use slipway_policy::bundle::Bundle;
 use slipway_policy::identity::{Digest, ObjectKey, ObjectName};
 use slipway_policy::inventory::{Inventory, Listing};
+use slipway_policy::record::{Scope, Terms};
 use slipway_policy::removal::{Approved, Purpose, Request};
 use std::collections::BTreeSet;
+
+/// Completes "it refuses …".
+const A_PRUNE_THAT_EMPTIES: &str = "a prune that would empty it";
 
 fn escapes(let_kro_delete: &[ObjectName]) -> Escapes {
     Escapes { let_kro_delete: let_kro_delete.to_vec(), ..Escapes::default() }
@@ -53,12 +57,13 @@ pub async fn preview_prune(
 pub async fn prune(task: &Task, claim: &Claim, input: &PruneInput) -> Result<(), Failure> {
     let (stored, digest) = (session::existing(task).await?, &input.options.bundle);
     check_latest(&stored.head, digest)?;
-    let session = Session::open(task, claim, stored, None).await?;
+    let session = Session::open(task, claim, stored).await?;
     check_latest(&session.head().await, digest)?;
-    // The revision is one to return to, however the prune and its gate end.
-    if !claim.is_standalone && session.head().await.revisions.last().is_some_and(|it| !it.is_good())
-    {
-        session.update(|head| head.revisions.rolled_out()).await?;
+    if claim.is_standalone {
+        check_good(&session.head().await)?;
+    } else {
+        // The revision is one to return to, however the prune and its gate end.
+        session.apply([StackEvent::RolledOut]).await?;
     }
     let (task, store) = (&session.task, task.store());
     let (inventory, bundle) = tokio::try_join!(session.inventory(), store.bundle(digest))?;
@@ -71,32 +76,41 @@ pub async fn prune(task: &Task, claim: &Claim, input: &PruneInput) -> Result<(),
     task.journal.hide_secrets_of(digest, &bundle);
     let gate = input.within.details().gate;
     let escapes = escapes(&input.options.let_kro_delete);
-    let planned = session.head().await.last.and_then(|last| last.approved);
+    if bundle.would_empty(&inventory) {
+        session.stop_when_protected(A_PRUNE_THAT_EMPTIES).await?;
+    }
+    if let Some(Gating::Approved(list)) = &gate {
+        let terms = Terms { scope: Scope::Listed(list.clone()), ..Terms::default() };
+        session.apply([StackEvent::Consented { by: claim.consenter(task), terms }]).await?;
+    }
+    let scope = session.head().await.mandate().map(|it| it.terms.scope.clone()).unwrap_or_default();
     let mut request = Request {
         declared: &bundle.objects,
-        approved: approved(task, gate.as_ref(), planned.as_ref(), &escapes).await?,
+        approved: Permit::read(task, &scope).await?.approved(&escapes),
         ..request(task, Purpose::Prune, &escapes)
     };
     if matches!(gate, Some(Gating::Ask)) {
-        let preview =
-            preview_apart(task, None, request.clone(), &escapes, inventory.clone()).await?;
-        if ask_about_deletes(&session, preview).await? {
-            return Ok(());
+        let apart = task.apart(task.journal.report(|report| report.clone()));
+        preview(&apart, request.clone(), &escapes, inventory.clone()).await?;
+        let preview = apart.journal.conclude(Ok(()));
+        if !listed(&preview).is_empty() {
+            return ask_at_gate(&session, preview).await;
         }
         request.approved = Approved::Only(BTreeSet::new());
     }
     let mut run = Run::new(task, Real::new(&session, &inventory, &[]), request, inventory).await?;
-    let result = recount_deletes(&session, run.all_phases().await).await;
-    // Unless it has a gate to ask at, a retry would take what the plan did not show.
-    if task.journal.carry(|carry| carry.unapproved > 0) && !asks_again(&session.head().await) {
-        session.update(Head::forbid_retry).await?;
-    }
-    result
+    recount_deletes(&session, run.all_phases().await).await
 }
 
-fn asks_again(head: &Head) -> bool {
-    let request = head.last.as_ref().and_then(|last| last.request.as_ref());
-    matches!(request, Some(record::Request::Deploy(input)) if input.options.has_gate())
+/// What a failed revision no longer declares may be all that still works.
+fn check_good(head: &Head) -> Result<(), Failure> {
+    match head.revisions().last().filter(|latest| !latest.is_good()) {
+        Some(failed) => Err(Code::NotReady.because(format!(
+            "revision {} has not become ready, so nothing is pruned",
+            failed.number
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// For a prune of a protected stack.
@@ -107,12 +121,12 @@ pub fn refuse_to_empty(
     inventory: &Inventory,
 ) -> Result<(), Failure> {
     let head = head.filter(|_| bundle.would_empty(inventory));
-    let checked = head.map_or(Ok(()), |head| head.check_unprotected("a prune that would empty it"));
+    let checked = head.map_or(Ok(()), |head| head.check_unprotected(A_PRUNE_THAT_EMPTIES));
     checked.inspect_err(|_| task.suggest(&slipway_contract::remedy::Remedy::Unprotect))
 }
 
 fn check_latest(head: &Head, bundle: &Digest) -> Result<(), Failure> {
-    match head.revisions.last() {
+    match head.revisions().last() {
         Some(latest) if latest.bundle == *bundle => Ok(()),
         _ => Err(Code::StaleBundle
             .because(format!("bundle {bundle} is not the stack's latest, so nothing is pruned"))),

@@ -2,10 +2,12 @@
 
 use crate::metrics;
 use crate::task::Task;
+use jiff::Timestamp;
 use slipway_contract::failure::Failure;
-use slipway_contract::record::Head;
+use slipway_contract::item::Action;
+use slipway_contract::record::{Head, StackEvent};
 use slipway_contract::report::Report;
-use slipway_policy::record::{Event, Expiry, Outcome, Timer, Verb, merge_events};
+use slipway_policy::record::{Ending, Event, Outcome, Timer, Verb};
 
 pub fn count(report: &Report) {
     metrics::OPERATIONS
@@ -16,75 +18,101 @@ pub fn count(report: &Report) {
     }
 }
 
-/// Writes the outcome, frees the lock, and deletes the blobs that are no longer needed.
-/// It does nothing if another operation has taken the stack.
-pub async fn finish(task: &Task, operation: &str, report: &Report) -> Result<(), Failure> {
-    finish_for_now(task, operation, report, None).await
+/// The timers that an operation has started.
+#[derive(Default)]
+pub struct StartedTimers {
+    /// Their workflows' ids.
+    pub all: Vec<String>,
+    pub next_try: Option<Timer>,
 }
 
-/// With the timer of the next try, if there is to be one.
-pub async fn finish_for_now(
+/// Writes the outcome, frees the lock, and deletes the blobs that are no longer needed. It writes
+/// nothing if another operation has taken the stack.
+///
+/// The journal learns which timers are spent and, after a failure, which still run.
+pub async fn finish(
     task: &Task,
     operation: &str,
     report: &Report,
-    next_try: Option<Expiry>,
+    started: &StartedTimers,
 ) -> Result<(), Failure> {
+    let Some(head) = close(task, operation, report, started).await? else { return Ok(()) };
+    let is_named = |id: &&String| head.timers().any(|timer| timer.workflow_id() == *id);
+    let unnamed = started.all.iter().filter(|id| !is_named(id)).cloned();
+    task.journal.carry(|carry| carry.spent_timers.extend(unnamed));
+    if !report.ok {
+        for countdown in head.countdowns() {
+            let id = countdown.timer.workflow_id();
+            let is_own = started.all.iter().chain(&report.workflow_id).any(|own| own == id);
+            if !is_own && head.protected_by().is_none() {
+                task.journal.warn(countdown);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Returns the head as it is afterwards, if there is one.
+async fn close(
+    task: &Task,
+    operation: &str,
+    report: &Report,
+    started: &StartedTimers,
+) -> Result<Option<Head>, Failure> {
     let store = task.store();
     loop {
-        let Some(stored) = store.read().await?.filter(|stored| stored.head.is_open_for(operation))
-        else {
-            return Ok(());
-        };
+        let Some(mut stored) = store.read().await? else { return Ok(None) };
+        if !stored.head.is_open_for(operation) {
+            return Ok(Some(stored.head));
+        }
         let chunks = store.chunks(&stored).await.unwrap_or_default();
         let (mut head, now) = (stored.head.clone(), task.cluster.now());
-        close(&mut head, report, now);
-        let was_cancelled =
-            (report.operation, report.outcome) == (Verb::Teardown, Outcome::Cancelled);
-        head.expiry
-            .take_if(|it| it.kind == Timer::NextTry || (it.kind == Timer::Hold && was_cancelled));
-        head.expiry = next_try.clone().or(head.expiry);
+        head.transition(StackEvent::Logged(closing_events(&head, report, now)), now)?;
+        let ending = ending(&head, report, started);
+        let effects = head.transition(StackEvent::Finished(Box::new(ending)), now)?;
         // A swap proves that these were listed while the stack was still ours.
         let mut garbage = store.garbage(&head, chunks);
         // A deploy in the queue may want one of these bundles, and stores it again once it has the
         // lock. So they go before the lock does.
-        let stored = match head.discarded.is_empty() {
-            true => stored,
-            false => {
-                let mut held = stored.head.clone();
-                held.lock.renewed = Some(now);
-                let Some(held) = store.swap(&stored, held).await? else { continue };
-                let _ = store.delete_chunks(&std::mem::take(&mut garbage)).await;
-                held
-            }
-        };
-        head.discarded.clear();
-        if store.swap(&stored, head).await?.is_some() {
+        if !head.discarded().is_empty() {
+            let mut held = stored.head.clone();
+            held.transition(StackEvent::LockedForCleanup, now)?;
+            let Some(held) = store.swap(&stored, held).await? else { continue };
+            let _ = store.delete_chunks(&std::mem::take(&mut garbage)).await;
+            stored = held;
+        }
+        head.transition(StackEvent::DiscardsDeleted, now)?;
+        if let Some(closed) = store.swap(&stored, head).await? {
+            task.journal.take_in(effects);
             // What stays now goes after a later operation.
             let _ = store.delete_chunks(&garbage).await;
-            return Ok(());
+            return Ok(Some(closed.head));
         }
     }
 }
 
-fn close(head: &mut Head, report: &Report, now: jiff::Timestamp) {
+fn closing_events(head: &Head, report: &Report, now: Timestamp) -> Vec<Event> {
     let verdict =
         report.error.as_ref().map(|error| format!(": {}", error.message)).unwrap_or_default();
     // A deploy has a revision to say so.
-    let teardown = head.last.as_ref().filter(|_| head.kept_until.is_some());
+    let teardown = head.last().filter(|_| head.life().kept_until().is_some());
     let by = teardown.map(|last| format!(", by {}", last.by)).unwrap_or_default();
     let at = report.events.last().map_or(now, |last| last.at.max(now));
-    merge_events(&mut head.events, &report.events);
-    merge_events(
-        &mut head.events,
-        &[Event::new(at, format!("{} {}{by}{verdict}", report.operation, report.outcome))],
-    );
-    // After an automatic rollback, the open revision is the rollback's.
-    let rolled_back = report.rollback.as_ref().filter(|rollback| rollback.revision.is_some());
-    head.revisions.settle(rolled_back.map_or(report.outcome, |rollback| rollback.outcome));
-    head.release(
-        report.outcome,
-        Report { events: Vec::new(), carry: None, ..report.without_logs() },
-    );
+    let last = Event::new(at, format!("{} {}{by}{verdict}", report.operation, report.outcome));
+    report.events.iter().cloned().chain([last]).collect()
+}
+
+fn ending(head: &Head, report: &Report, started: &StartedTimers) -> Ending<Report> {
+    let rollback = report.rollback.as_ref().filter(|rollback| rollback.revision.is_some());
+    let mut kept = Report { events: Vec::new(), carry: None, ..report.without_logs() };
+    kept.next_try.take_if(|_| head.check_may_delete("another try").is_err());
+    Ending {
+        outcome: report.outcome,
+        rollback_outcome: rollback.map(|rollback| rollback.outcome),
+        has_deleted: report.count(Action::Delete) > 0,
+        next_try: started.next_try.clone(),
+        report: kept,
+    }
 }
 
 /// All that an unfinished step has changed, which the task's report gets too. None if the record

@@ -8,6 +8,7 @@ use crate::survey::survey;
 use crate::task::Task;
 use slipway_contract::failure::Failure;
 use slipway_contract::item::Item;
+use slipway_contract::record::StackEvent;
 use slipway_policy::news::News;
 use slipway_policy::record::{Intent, Ledger};
 use slipway_policy::text::some_of;
@@ -46,7 +47,7 @@ impl Session {
 
     pub async fn announce(&self, intents: Vec<Intent>) -> Result<(), Failure> {
         if let Some(ledger) = self.ledger_with(intents).await? {
-            self.update(|head| head.set_ledger(ledger.clone())).await?;
+            self.apply([StackEvent::Announced(ledger)]).await?;
         }
         Ok(())
     }

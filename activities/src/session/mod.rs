@@ -5,6 +5,7 @@ mod lease;
 mod ledger;
 mod queue;
 
+pub(crate) use lease::OLDEST_LOOK;
 pub(crate) use queue::LOCK_WAIT;
 
 pub use ledger::note_totals;
@@ -16,12 +17,12 @@ use crate::task::Task;
 use jiff::{SignedDuration, Timestamp};
 use lease::Lease;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::record::{Head, Operation, Request};
+use slipway_contract::record::{Head, Operation, Request, StackEvent};
 use slipway_contract::report::Report;
 use slipway_contract::step::Step;
-use slipway_policy::identity::SECRET;
+use slipway_policy::identity::{Digest, SECRET};
 use slipway_policy::inventory::Inventory;
-use slipway_policy::record::{Intent, InventoryState, Outcome, encode_lines_of_epoch};
+use slipway_policy::record::{Authority, Intent, InventoryState, encode_lines_of_epoch};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
@@ -47,6 +48,21 @@ impl Claim {
     pub fn is_repeat(&self) -> bool {
         self.attempt > 1 || self.step.is_repeat
     }
+
+    /// Who has agreed to the operation: whoever approved it at its gate, or else its caller.
+    pub fn consenter(&self, task: &Task) -> String {
+        self.step.approved_by.clone().unwrap_or_else(|| task.target.caller().to_owned())
+    }
+}
+
+/// What the record learns of an operation as that takes the lock.
+#[derive(Clone, Default)]
+pub struct LockRequest {
+    /// What a retry will repeat.
+    pub request: Option<Request>,
+    /// The bundle that it deploys.
+    pub bundle: Option<Digest>,
+    pub authority: Option<Authority>,
 }
 
 pub struct Taken {
@@ -60,11 +76,16 @@ pub struct Taken {
 impl Taken {
     /// Lets a waiter in at once. The operation's own next attempt may come back too.
     pub async fn let_go(&self) {
-        let _ = self.lease.update(|head| head.lock.renewed = None).await;
+        let _ = self.lease.apply(&[StackEvent::LockYielded]).await;
     }
 
-    pub async fn finish(&self, report: &Report) -> Result<(), Failure> {
-        finish::finish(&self.task, &self.operation, report).await
+    /// Ends the operation. The report learns of any timer that still runs.
+    pub async fn finish(&self, report: &mut Report) -> Result<(), Failure> {
+        let mut capped = report.clone();
+        capped.cap();
+        finish::finish(&self.task, &self.operation, &capped, &Default::default()).await?;
+        report.warnings = self.task.journal.conclude(Ok(())).warnings;
+        Ok(())
     }
 }
 
@@ -97,7 +118,7 @@ pub async fn read_pinned(task: &Task) -> Result<Option<Stored>, Failure> {
 
 /// For where the record cannot tell this attempt from one that was frozen and has been replaced.
 /// Temporal can, and cancels that one at its next heartbeat.
-pub async fn let_a_heartbeat_object() {
+pub async fn wait_for_cancellation() {
     tokio::time::sleep(lease::TRUSTED_FOR).await;
 }
 
@@ -113,32 +134,23 @@ pub async fn no_such_stack(task: &Task) -> Failure {
 }
 
 impl Session {
-    /// Waits for the lock, and takes it. `read` is the record as the caller has just read it, and
-    /// `request` is what a retry will repeat, should this be the operation's first step.
-    pub async fn open(
-        task: &Task,
-        claim: &Claim,
-        read: Stored,
-        request: Option<Request>,
-    ) -> Result<Self, Failure> {
-        Self::open_for_timer(task, claim, read, request, None).await
+    /// Waits for the lock, and takes it. `read` is the record as the caller has just read it.
+    pub async fn open(task: &Task, claim: &Claim, read: Stored) -> Result<Self, Failure> {
+        Self::open_for(task, claim, read, LockRequest::default()).await
     }
 
-    /// An expiry timer may take only the lock of a stack that still names it.
-    pub async fn open_for_timer(
+    pub async fn open_for(
         task: &Task,
         claim: &Claim,
         read: Stored,
-        request: Option<Request>,
-        timer: Option<&str>,
+        wanted: LockRequest,
     ) -> Result<Self, Failure> {
-        let queue::Admitted { stored, operation, displaced, sent, was_locked } =
-            queue::take_lock(task, claim, read, request, timer).await?;
+        let queue::Admitted { stored, operation, mut effects, sent, was_locked } =
+            queue::take_lock(task, claim, read, wanted).await?;
         task.journal.carry(|carry| carry.record_uid = Some(stored.uid().to_owned()));
         let lease = Arc::new(Lease::new(task.store(), task, stored, sent));
-        let displaced_gate = displaced
-            .filter(|other| other.outcome == Outcome::AwaitingApproval)
-            .map(|other| other.workflow_id);
+        let displaced_gate = effects.displaced_gate.take();
+        task.journal.take_in(effects);
         *locked(&claim.taken) = Some(Taken {
             task: task.clone(),
             operation: operation.id.clone(),
@@ -164,9 +176,23 @@ impl Session {
         self.lease.head().await
     }
 
-    /// `change` may run more than once.
-    pub async fn update(&self, change: impl Fn(&mut Head)) -> Result<Head, Failure> {
-        self.lease.update(change).await
+    /// Changes the head. Events that would change nothing cost no write.
+    pub async fn apply(
+        &self,
+        events: impl IntoIterator<Item = StackEvent>,
+    ) -> Result<Head, Failure> {
+        let (events, head) = (Vec::from_iter(events), self.head().await);
+        match crate::store::changed_by(&head, &events, self.task.cluster.now())? {
+            Some(_) => self.lease.apply(&events).await,
+            None => Ok(head),
+        }
+    }
+
+    /// From now on, protection stops this attempt before its next write. `what` completes "it
+    /// refuses …".
+    pub async fn stop_when_protected(&self, what: &'static str) -> Result<(), Failure> {
+        self.lease.stop_when_protected(what);
+        self.lease.check_may_delete(&self.head().await)
     }
 
     /// None if it has been lost, or was never written.
@@ -178,48 +204,36 @@ impl Session {
         &self,
         contents: BlobKind,
         items: impl IntoIterator<Item = T>,
-    ) -> Result<slipway_policy::identity::Digest, Failure> {
+    ) -> Result<Digest, Failure> {
         let bytes = encode_lines_of_epoch(self.lease.epoch, items);
         self.lease.confirm().await?;
         self.store.put(contents, bytes).await
     }
 
-    /// Stores the inventory, and then points the head to it along with `change`.
+    /// Stores the inventory, and then points the head to it along with `events`.
     pub async fn save(
         &self,
         inventory: &Inventory,
-        change: impl Fn(&mut Head),
+        events: impl IntoIterator<Item = StackEvent>,
     ) -> Result<Head, Failure> {
+        let events = Vec::from_iter(events);
         let state = match inventory.is_empty() {
             true => InventoryState::Empty,
             false => {
                 InventoryState::Stored(self.put(BlobKind::Inventory, inventory.values()).await?)
             }
         };
-        self.update(|head| {
-            head.inventory = state.clone();
-            change(head);
-        })
-        .await
+        self.apply([StackEvent::InventorySaved(state)].into_iter().chain(events)).await
     }
 
     /// Removes the whole record. The head goes last, and points to nothing by then.
     pub async fn remove_record(&self) -> Result<(), Failure> {
-        let head = self
-            .update(|head| {
-                (head.inventory, head.revisions, head.gate) =
-                    (InventoryState::Empty, Default::default(), None);
-                head.set_ledger(Default::default());
-            })
-            .await?;
+        self.lease.apply(&[StackEvent::Emptied]).await?;
         let chunks = self.lease.chunks().await?;
         self.lease.confirm().await?;
         self.store.delete_chunks(&chunks).await?;
         self.lease.delete_head().await?;
-        self.task.journal.carry(|carry| {
-            (carry.record_is_gone, carry.spent_timer) =
-                (true, head.expiry.map(|expiry| expiry.timer))
-        });
+        self.task.journal.carry(|carry| carry.record_is_gone = true);
         Ok(())
     }
 }
@@ -230,7 +244,10 @@ pub async fn learn_secrets(task: &Task, head: &Head, inventory: &Inventory) -> R
     if !inventory.keys().any(|key| key.is(SECRET)) {
         return Ok(());
     }
-    for revision in [head.revisions.last(), head.revisions.previous_good()].into_iter().flatten() {
+    let revisions = head.revisions();
+    for revision in
+        [revisions.last(), revisions.live(), revisions.previous_good()].into_iter().flatten()
+    {
         if task.journal.knows_secrets_of(&revision.bundle) {
             continue;
         }

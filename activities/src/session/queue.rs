@@ -1,15 +1,15 @@
 //! Waiting for a stack's lock, in the order in which operations were requested.
 
-use super::{Claim, lease, let_a_heartbeat_object, read_pinned};
+use super::{Claim, LockRequest, lease, read_pinned, wait_for_cancellation};
 use crate::store::Stored;
 use crate::task::Task;
 use jiff::{SignedDuration, Timestamp};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::record::{Operation, Request};
+use slipway_contract::record::{Operation, StackEvent};
 use slipway_contract::step::Requested;
 use slipway_policy::news::News;
 use slipway_policy::period::Period;
-use slipway_policy::record::{Admission, Applicant, Outcome, Ticket, Turn};
+use slipway_policy::record::{Admission, Applicant, Authority, Effects, Ticket, Turn};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
@@ -21,8 +21,7 @@ const SKEW: SignedDuration = SignedDuration::from_secs(3);
 pub struct Admitted {
     pub stored: Stored,
     pub operation: Operation,
-    /// The operation that had not ended when this one took its place.
-    pub displaced: Option<Operation>,
+    pub effects: Effects,
     /// When the request that took the lock was sent.
     pub sent: SystemTime,
     pub was_locked: bool,
@@ -32,8 +31,7 @@ pub async fn take_lock(
     task: &Task,
     claim: &Claim,
     read: Stored,
-    request: Option<Request>,
-    timer: Option<&str>,
+    wanted: LockRequest,
 ) -> Result<Admitted, Failure> {
     let store = task.store();
     let mut applicant = Applicant {
@@ -53,33 +51,33 @@ pub async fn take_lock(
             })?,
         };
         let (mut head, now) = (stored.head.clone(), task.cluster.now());
-        if seen_epoch.replace(head.lock.epoch) != Some(head.lock.epoch) || head.is_locked(now) {
+        if seen_epoch.replace(head.lock().epoch) != Some(head.lock().epoch) || head.is_locked(now) {
             applicant.free_since = Some(now);
         }
         claim.may_follow_removal.store(head.may_be_removed_before(&applicant.ticket), Relaxed);
         match head.admits(&applicant, now) {
-            Admission::Take
-                if timer.is_some_and(|timer| !head.expires_by(timer))
-                    && !head.is_open_for(&claim.step.operation) =>
-            {
-                return Err(
-                    Code::Superseded.because("a later operation reset or cleared this timer")
-                );
-            }
             Admission::Take => {
-                let operation = operation(task, claim, &applicant.ticket, request.clone(), now);
+                let operation = operation(task, claim, &applicant.ticket, &wanted, now);
                 let was_locked = head.is_locked(now);
-                let displaced = head.take(operation.clone(), applicant.turn, now);
+                let locked = StackEvent::Locked {
+                    operation: Box::new(operation.clone()),
+                    turn: applicant.turn,
+                    authority: wanted.authority.clone(),
+                };
+                let effects = head.transition(locked, now)?;
                 let sent = SystemTime::now();
                 if let Some(stored) = store.swap(&stored, head).await? {
-                    return Ok(Admitted { stored, operation, displaced, sent, was_locked });
+                    return Ok(Admitted { stored, operation, effects, sent, was_locked });
                 }
             }
             Admission::Wait | Admission::Yield => {
-                if head.enqueue(&applicant.ticket) && store.swap(&stored, head).await?.is_none() {
-                    continue;
+                if head.has_room_for(&applicant.ticket) {
+                    head.transition(StackEvent::Queued(applicant.ticket.clone()), now)?;
+                    if store.swap(&stored, head).await?.is_none() {
+                        continue;
+                    }
                 }
-                let holder = stored.head.last.as_ref().filter(|_| stored.head.is_locked(now));
+                let holder = stored.head.last().filter(|_| stored.head.is_locked(now));
                 if let Some(holder) = holder.filter(|holder| holder.id != told) {
                     told.clone_from(&holder.id);
                     let whom = describe(holder);
@@ -91,8 +89,8 @@ pub async fn take_lock(
             }
             // An earlier attempt finished, but Temporal never heard of it.
             Admission::Superseded if claim.is_standalone && claim.attempt > 1 => {
-                let_a_heartbeat_object().await;
-                let earlier = head.last.filter(|last| last.id == applicant.ticket.operation);
+                wait_for_cancellation().await;
+                let earlier = head.last().filter(|last| last.id == applicant.ticket.operation);
                 if let Some(requested) = earlier.and_then(|earlier| earlier.requested) {
                     applicant.ticket.requested = requested;
                 }
@@ -102,13 +100,13 @@ pub async fn take_lock(
                 return Err(Code::Superseded
                     .because("another operation has run on the stack since this one began"));
             }
-            // What went first has left the timer as it was, so the stack is still due to go.
-            Admission::Late if timer.is_some_and(|timer| head.expires_by(timer)) => {
+            // What went first may have left the timer as it was, and then the stack is still due to go.
+            Admission::Late if matches!(wanted.authority, Some(Authority::Timer { .. })) => {
                 tokio::time::sleep(POLL).await;
                 applicant.ticket.requested = now;
             }
             Admission::Late => {
-                let newer = head.last.as_ref().map(describe).unwrap_or_default();
+                let newer = head.last().map(describe).unwrap_or_default();
                 let rest = if claim.is_repeat() { "" } else { "; nothing was changed" };
                 return Err(Code::Superseded.because(format!(
                     "{newer} was started after this operation and has gone first{rest}"
@@ -142,22 +140,13 @@ fn operation(
     task: &Task,
     claim: &Claim,
     ticket: &Ticket,
-    request: Option<Request>,
+    wanted: &LockRequest,
     now: Timestamp,
 ) -> Operation {
     Operation {
-        id: ticket.operation.clone(),
-        verb: claim.step.verb,
-        workflow_id: claim.workflow_id.clone(),
-        by: task.target.caller().to_owned(),
-        requested: Some(ticket.requested),
-        started: now,
-        outcome: Outcome::Running,
-        bundle: request.as_ref().and_then(Request::bundle).cloned(),
-        request,
-        report: None,
-        ledger: Default::default(),
-        approved: None,
-        dismissed_by: None,
+        activity: claim.is_standalone.then(|| claim.step.operation.clone()),
+        bundle: wanted.bundle.clone(),
+        request: wanted.request.clone(),
+        ..Operation::new(ticket, claim.step.verb, &claim.workflow_id, task.target.caller(), now)
     }
 }

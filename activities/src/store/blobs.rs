@@ -16,7 +16,9 @@ use slipway_policy::manifest::limits::RAW_BYTES;
 use slipway_policy::marks;
 use slipway_policy::object::{Fields, Object};
 use slipway_policy::period::Period;
-use slipway_policy::record::{Intent, InventoryState, Ledger, Unreadable, decode_lines};
+use slipway_policy::record::{
+    ApprovalList, Intent, InventoryState, Ledger, ListedLine, Unreadable, decode_lines,
+};
 use std::collections::BTreeSet;
 use std::io::Read;
 
@@ -164,7 +166,7 @@ impl Store {
 
     /// None if it has been lost, or was never written.
     pub async fn inventory(&self, head: &Head) -> Result<Option<Inventory>, Failure> {
-        let entries = match &head.inventory {
+        let entries = match head.inventory() {
             InventoryState::Unwritten | InventoryState::Lost => None,
             InventoryState::Empty => Some(Vec::new()),
             InventoryState::Stored(digest) => self.lines::<Entry>(digest).await?,
@@ -173,9 +175,10 @@ impl Store {
             .map(|entries| entries.into_iter().map(|entry| (entry.key.clone(), entry)).collect()))
     }
 
-    /// The objects that a gate asks about. A list that is lost approves nothing.
-    pub async fn gate(&self, digest: &Digest) -> Result<Vec<ObjectRef>, Failure> {
-        Ok(self.lines(digest).await?.unwrap_or_default())
+    /// What a person has confirmed. A list that is lost approves no object and no hook.
+    pub async fn approval(&self, digest: &Digest) -> Result<ApprovalList, Failure> {
+        let nothing = || vec![ListedLine::Hooks { hooks_of: Vec::new() }];
+        Ok(ApprovalList(self.lines(digest).await?.unwrap_or_else(nothing)))
     }
 
     /// All that a gate has shown: a deploy's plan, or else a list of deletes. None if it is lost.
@@ -184,15 +187,16 @@ impl Store {
         #[serde(untagged)]
         enum Line {
             Planned(Box<Item>),
-            Listed(ObjectRef),
+            Listed(ListedLine),
         }
         let item = |line| match line {
-            Line::Planned(item) => *item,
-            Line::Listed(ObjectRef { key, uid }) => {
-                Item { uid: Some(uid), ..Action::Delete.on(&key) }
+            Line::Planned(item) => Some(*item),
+            Line::Listed(ListedLine::Object(ObjectRef { key, uid })) => {
+                Some(Item { uid: Some(uid), ..Action::Delete.on(&key) })
             }
+            Line::Listed(_) => None,
         };
-        Ok(self.lines(digest).await?.map(|lines| lines.into_iter().map(item).collect()))
+        Ok(self.lines(digest).await?.map(|lines| lines.into_iter().filter_map(item).collect()))
     }
 
     pub(crate) async fn intents(&self, ledger: &Ledger) -> Result<Vec<Intent>, Failure> {
@@ -239,7 +243,7 @@ impl Store {
             let is_staged = [BlobKind::Bundle, BlobKind::Approval]
                 .iter()
                 .any(|it| chunk.label(PART) == Some(it.part()));
-            !is_among(&kept) && (!is_staged || is_among(&head.discarded) || is_old)
+            !is_among(&kept) && (!is_staged || is_among(head.discarded()) || is_old)
         });
         chunks
     }

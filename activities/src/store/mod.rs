@@ -7,14 +7,15 @@ pub use blobs::BlobKind;
 
 use crate::cluster::{Api, Cluster, Error, Filter, Request};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::Timestamp;
 use serde_json::json;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::record::Head;
+use slipway_contract::record::{Head, StackEvent};
 use slipway_policy::identity::{Label, NAMESPACE, ObjectKey, SECRET, StackId};
 use slipway_policy::live::Live;
 use slipway_policy::marks;
 use slipway_policy::object::{Fields, Object};
-use slipway_policy::record::{Event, InventoryState, Unreadable, merge_events};
+use slipway_policy::record::{Effects, InventoryState, Unreadable};
 use slipway_policy::refusal::Refusal;
 use slipway_policy::text::did_you_mean;
 
@@ -24,6 +25,19 @@ const HEAD: &str = "head";
 /// The label on the head of each stack that depends on this one.
 fn dependant_label(StackId { name, record_namespace }: &StackId) -> String {
     format!("{record_namespace}.depends-on.slipway.dev/{name}")
+}
+
+/// The head after these events. None if they change nothing.
+pub(crate) fn changed_by(
+    head: &Head,
+    events: &[StackEvent],
+    now: Timestamp,
+) -> Result<Option<(Head, Effects)>, Failure> {
+    let (mut changed, mut effects) = (head.clone(), Effects::default());
+    for event in events {
+        effects.add(changed.transition(event.clone(), now)?);
+    }
+    Ok((json!(changed) != json!(head)).then_some((changed, effects)))
 }
 
 #[derive(Clone)]
@@ -154,7 +168,7 @@ impl Store {
     fn head_secret(&self, head: &Head) -> Object {
         let mut secret =
             self.secret(&self.head_name(), HEAD, HEAD, json!(head).to_string().as_bytes());
-        for needed in head.depends_on() {
+        for needed in &head.depends_on() {
             let label = dependant_label(&self.stack.resolve(needed));
             secret.set(&["metadata", "labels", &label], "true");
         }
@@ -204,14 +218,7 @@ impl Store {
     }
 
     /// Replaces the head, if it is still as it was read. None: it is not.
-    pub(crate) async fn swap(
-        &self,
-        read: &Stored,
-        mut head: Head,
-    ) -> Result<Option<Stored>, Failure> {
-        let kept = head.blobs();
-        head.discarded.extend(read.head.bundles());
-        head.discarded.retain(|digest| !kept.contains(digest));
+    pub(crate) async fn swap(&self, read: &Stored, head: Head) -> Result<Option<Stored>, Failure> {
         let mut secret = self.head_secret(&head);
         secret.set(&["metadata", "uid"], read.uid());
         secret.set(&["metadata", "resourceVersion"], read.live.meta.resource_version.as_str());
@@ -236,47 +243,21 @@ impl Store {
         None
     }
 
-    /// Changes the head without its lock. `change` returns whether there is anything to write.
-    pub(crate) async fn amend(&self, change: impl Fn(&mut Head) -> bool) -> Result<(), Failure> {
-        while let Some(stored) = self.read().await? {
-            let mut head = stored.head.clone();
-            if !change(&mut head) || self.swap(&stored, head).await?.is_some() {
+    /// Changes the head without its lock, if there is one.
+    pub(crate) async fn amend(
+        &self,
+        events: impl IntoIterator<Item = StackEvent>,
+    ) -> Result<Effects, Failure> {
+        let (events, mut all_effects) = (Vec::from_iter(events), Effects::default());
+        while let Some(stored) = self.read().await?
+            && let Some((head, effects)) = changed_by(&stored.head, &events, self.cluster.now())?
+        {
+            all_effects.add(effects);
+            if self.swap(&stored, head).await?.is_some() {
                 break;
             }
         }
-        Ok(())
-    }
-
-    /// `by` is none to lift the protection.
-    pub async fn protect(&self, by: Option<&str>, news: Event) -> Result<(), Failure> {
-        self.amend(|head| {
-            merge_events(&mut head.events, std::slice::from_ref(&news));
-            head.protect(by, news.at)
-        })
-        .await
-    }
-
-    pub async fn cancel_next_try(&self) -> Result<(), Failure> {
-        self.amend(Head::cancel_next_try).await
-    }
-
-    /// Only the operation that was read, should another have run since.
-    pub async fn dismiss(&self, read: &Stored, by: &str, news: Event) -> Result<(), Failure> {
-        let id = |head: &Head| head.last.as_ref().map(|last| last.id.clone());
-        self.amend(|head| {
-            merge_events(&mut head.events, std::slice::from_ref(&news));
-            id(head) == id(&read.head) && head.dismiss(by, news.at)
-        })
-        .await
-    }
-
-    /// Asks the operation that holds the lock to stop, unless it has ended.
-    pub async fn request_cancel(&self, operation: &str) -> Result<(), Failure> {
-        self.amend(|head| {
-            head.lock.is_cancelled = true;
-            head.is_open_for(operation)
-        })
-        .await
+        Ok(all_effects)
     }
 
     /// Returns false if the head has changed since it was read.

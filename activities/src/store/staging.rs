@@ -3,7 +3,7 @@
 use super::blobs::is_part_of;
 use super::{BlobKind, Store, Stored};
 use slipway_contract::failure::Failure;
-use slipway_contract::record::Head;
+use slipway_contract::record::{Head, StackEvent};
 use slipway_policy::identity::Digest;
 
 impl Store {
@@ -12,7 +12,7 @@ impl Store {
         if !was_there || stored.head.bundles().contains(&digest) {
             return Ok(());
         }
-        self.amend(|head| head.staged_twice.replace(digest.clone()).as_ref() != Some(&digest)).await
+        self.amend([StackEvent::StagedTwice(digest)]).await.map(drop)
     }
 
     /// The head goes too, if it was made only for that bundle. A stack that is in use is left
@@ -23,10 +23,9 @@ impl Store {
             return Ok(());
         };
         let head = &stored.head;
-        let is_busy = head.last.as_ref().is_some_and(|last| last.outcome.is_open());
-        let is_wanted =
-            head.bundles().contains(bundle) || head.staged_twice.as_ref() == Some(bundle);
-        if is_busy || is_wanted || head.is_locked(now) || !head.queue.is_empty() {
+        let is_busy = head.last().is_some_and(|last| last.outcome.is_open());
+        let is_wanted = head.bundles().contains(bundle) || head.staged_twice() == Some(bundle);
+        if is_busy || is_wanted || head.is_locked(now) || !head.queue().is_empty() {
             return Ok(());
         }
         let Some(held) = self.hold_briefly(&stored, head.clone()).await? else { return Ok(()) };
@@ -41,7 +40,8 @@ impl Store {
 
     /// Removes a record that is only history, unless it has changed since it was read.
     pub(crate) async fn remove_spent(&self, read: &Stored) -> Result<(), Failure> {
-        let emptied = Head { revisions: Default::default(), ..read.head.clone() };
+        let mut emptied = read.head.clone();
+        emptied.transition(StackEvent::Emptied, self.cluster.now())?;
         let chunks = self.chunks(read).await?;
         let Some(held) = self.hold_briefly(read, emptied).await? else { return Ok(()) };
         self.delete_chunks(&chunks).await?;
@@ -53,15 +53,12 @@ impl Store {
 
     /// A bundle is deleted under the lock, so that a deploy of the same one stores it again afterwards.
     async fn hold_briefly(&self, read: &Stored, mut head: Head) -> Result<Option<Stored>, Failure> {
-        (head.lock.epoch, head.lock.renewed) = (head.lock.epoch + 1, Some(self.cluster.now()));
+        head.transition(StackEvent::LockedForCleanup, self.cluster.now())?;
         self.swap(read, head).await
     }
 
     async fn let_go(&self, held: &Stored) -> Result<(), Failure> {
-        self.amend(|head| {
-            head.lock.renewed = None;
-            head.lock.epoch == held.head.lock.epoch
-        })
-        .await
+        let epoch = held.head.lock().epoch;
+        self.amend([StackEvent::UnlockedAfterCleanup { epoch }]).await.map(drop)
     }
 }

@@ -197,10 +197,8 @@ async fn hand_back(ctx: &ActivityContext, claim: &Claim, report: &mut Report) {
     if report.error.as_ref().is_some_and(has_yielded) && ctx.is_cancelled() {
         let _ = tokio::time::timeout(Duration::from_secs(5), taken.let_go()).await;
     } else if claim.is_standalone && code.is_none_or(|code| !code.is_retryable()) {
-        let mut capped = report.clone();
-        capped.cap();
         finish::count(report);
-        if let (Err(failure), None) = (taken.finish(&capped).await, code) {
+        if let (Err(failure), None) = (taken.finish(report).await, code) {
             report.conclude(Err(failure));
         }
     }

@@ -4,6 +4,7 @@ mod attempt;
 mod claim;
 pub mod client;
 mod description;
+pub(crate) mod pending;
 mod permit;
 mod supervise;
 
@@ -112,7 +113,12 @@ impl Activities {
         ctx: ActivityContext,
         input: Value,
     ) -> Result<Report, ActivityError> {
-        self.run(&ctx, Verb::Teardown, &input, |site, claim, input: &RemovalInput| async move { removal::prepare_teardown(&site.for_stack(&input.target), claim, input).await }.boxed()).await
+        let temporal = ctx.client();
+        self.run(&ctx, Verb::Teardown, &input, |site, claim, input: &RemovalInput| {
+            let task = site.for_stack(&input.target);
+            async move { removal::prepare_teardown(&task, &temporal, claim, input).await }.boxed()
+        })
+        .await
     }
 
     #[activity(definition = activity::Delete)]
@@ -154,8 +160,15 @@ impl Activities {
         let journal = Journal::new(Report::default(), Default::default());
         let work = async {
             self.check_permit(&ctx).await?;
-            let FinishInput { target, operation, mut report, has_record, unfinished, next_try } =
-                parse(&input)?;
+            let FinishInput {
+                target,
+                operation,
+                mut report,
+                has_record,
+                unfinished,
+                next_try,
+                timers,
+            } = parse(&input)?;
             if ctx.info().attempt == 1 {
                 finish::count(&report);
             }
@@ -166,7 +179,8 @@ impl Activities {
             if let Some(Unfinished { step, changes }) = unfinished {
                 report.absorb(finish::recount(&task, &operation, step).await.unwrap_or(changes));
             }
-            finish::finish_for_now(&task, &operation, &report, next_try).await
+            let started = finish::StartedTimers { all: timers, next_try };
+            finish::finish(&task, &operation, &report, &started).await
         };
         let result = work.instrument(attempt_span(&ctx, &input["target"])).await;
         answer(&ctx, journal.conclude(result))

@@ -14,7 +14,7 @@ use crate::session::{self, Claim, Session};
 use crate::task::{Site, Task};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Patience, WaitInput};
-use slipway_contract::record::Head;
+use slipway_contract::record::{Head, StackEvent};
 use slipway_policy::apply::jobs;
 use slipway_policy::health::Rules;
 use slipway_policy::identity::{ObjectKey, StackId};
@@ -47,11 +47,11 @@ pub async fn activity(site: Site, claim: &Claim, input: &WaitInput) -> Result<()
             let session = if claim.is_standalone {
                 None
             } else {
-                Some(Session::open(&task, claim, stored.clone(), None).await?)
+                Some(Session::open(&task, claim, stored.clone()).await?)
             };
             let mut inventory =
                 task.store().inventory(&stored.head).await?.ok_or_else(no_inventory)?;
-            let latest = stored.head.revisions.last();
+            let latest = stored.head.revisions().last();
             // One that nobody has waited for must still show how it ended.
             jobs::note_successes(
                 &mut inventory,
@@ -80,8 +80,8 @@ async fn for_outputs(site: Site, claim: &Claim, input: &WaitInput) -> Result<(),
     let stack =
         input.target.stack.clone().ok_or_else(|| Code::InvalidInput.because("give `stack`"))?;
     let task = site.for_stack(&input.target.renamed(stack));
-    let session = Session::open(&task, claim, session::existing(&task).await?, None).await?;
-    let head = session.update(|head| head.revisions.rolled_out()).await?;
+    let session = Session::open(&task, claim, session::existing(&task).await?).await?;
+    let head = session.apply([StackEvent::RolledOut]).await?;
     session::learn_secrets(&task, &head, &session.inventory().await?.unwrap_or_default()).await?;
     references::read_outputs(&task, &input.subjects).await.map_err(|failure| match failure.code {
         Code::InvalidInput => {
@@ -102,15 +102,17 @@ async fn tell_revision(
         Err(Code::NotReady | Code::Timeout) => false,
         Err(_) => return Ok(()),
     };
-    let Some(revision) = head.revisions.last().filter(|it| it.state != RevisionState::Ready) else {
+    let Some(revision) = head.revisions().last().filter(|it| it.state != RevisionState::Ready)
+    else {
         return Ok(());
     };
-    match task.store().amend(|head| head.revisions.waited_for(revision.number, is_ready)).await {
+    match task.store().amend([StackEvent::WaitedFor { revision: revision.number, is_ready }]).await
+    {
         Err(failure) if !failure.code.is_retryable() => {
             task.journal.warn(format!("the revision's state was not recorded: {failure}"));
             Ok(())
         }
-        other => other,
+        other => other.map(drop),
     }
 }
 
@@ -125,7 +127,7 @@ async fn record_completed(
     completed: &BTreeSet<ObjectKey>,
 ) -> Result<(), Failure> {
     if jobs::note_completed(inventory, completed, session.operation.started) {
-        session.save(inventory, |_| {}).await?;
+        session.save(inventory, []).await?;
     }
     Ok(())
 }

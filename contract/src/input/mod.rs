@@ -6,7 +6,7 @@ mod teardown;
 pub use repeat::{
     RestoreInput, RestoreOptions, RetryInput, RetryOptions, RollbackInput, RollbackOptions,
 };
-pub use teardown::{Escapes, Release, TeardownOptions};
+pub use teardown::{Escapes, Release, TeardownMode, TeardownOptions};
 
 use crate::compose::compose;
 use crate::failure::{Code, Failure};
@@ -28,6 +28,8 @@ pub use slipway_policy::options::{Patience, PruneMode};
 
 /// The caller of an input that has no `by`.
 pub const ANONYMOUS: &str = "a Temporal client";
+/// The caller of a teardown that an expiry starts.
+pub const EXPIRY: &str = "expiry";
 pub const DEFAULT_TIMEOUT: Period = Period::seconds(600);
 /// For a teardown that a timer starts, with nobody at hand.
 pub const DEFAULT_KEEP_TRYING: Period = Period::seconds(24 * 3600);
@@ -266,13 +268,15 @@ pub struct RemovalOptions {
     /// Required by `slipway.TeardownNamespace`.
     pub namespace: Option<Label>,
     pub keep_crds: bool,
-    /// These three are for the steps of `slipway.Teardown`, and are as in its input.
+    /// These four are for the steps of `slipway.Teardown`, and are as in its input.
     #[schemars(skip)]
     pub preview: bool,
     #[schemars(skip)]
     pub expect: Option<Digest>,
     #[schemars(skip)]
     pub approved: Option<Digest>,
+    #[schemars(skip)]
+    pub mandate: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

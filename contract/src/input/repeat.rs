@@ -55,6 +55,4 @@ pub struct RollbackOptions {
 #[serde(default, rename_all = "camelCase")]
 pub struct RestoreOptions {
     pub no_wait: bool,
-    /// Has no effect, since a restore has no gate.
-    pub gate_timeout: Option<Period>,
 }

@@ -1,12 +1,14 @@
 //! The options of a teardown, and its escapes.
 
-use super::TeardownInput;
+use super::{RemovalInput, TeardownInput};
 use crate::failure::{Code, Failure};
 use crate::remedy::Escape;
+use crate::step::Gating;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_policy::identity::{Digest, Label, ObjectName, StackRef};
 use slipway_policy::period::Period;
+use slipway_policy::record::Timer;
 use std::{fmt, str::FromStr};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -23,8 +25,9 @@ pub struct TeardownOptions {
     pub expect: Option<Digest>,
     /// Set by the CLI after a prompt: the digest of the list that was confirmed, which is in the record.
     pub approved: Option<Digest>,
-    /// Has no effect: starting the workflow is the confirmation.
-    pub yes: bool,
+    /// Set for a retry: the id of the mandate that it carries on under.
+    #[schemars(skip)]
+    pub mandate: Option<String>,
     /// Set by an expiry timer, to its own id: tears down only if that timer is still the stack's.
     pub expiry_timer: Option<String>,
     /// If it is blocked or keeps something, it tries again by itself for this long.
@@ -38,7 +41,19 @@ pub struct TeardownOptions {
     pub disown: bool,
 }
 
-/// Ways past a guard. They hold for one operation, and a retry never repeats them.
+/// What a teardown is asked to do. A hold has its length in an input, and its timer in a step.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum TeardownMode<Until> {
+    Preview,
+    Disown,
+    Hold(Until),
+    /// Deletes once a person has approved the preview.
+    Gated,
+    Delete,
+}
+
+/// Ways past a guard. They hold for one operation, and a retry repeats none but `noHooks`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Escapes {
@@ -60,15 +75,34 @@ pub struct Escapes {
 }
 
 impl TeardownInput {
-    pub fn check(&self) -> Result<(), Failure> {
-        let TeardownOptions { hold, disown, gated, expect, .. } = &self.options;
+    /// Refuses the options that cannot go together.
+    pub fn mode(&self) -> Result<TeardownMode<Period>, Failure> {
+        let TeardownOptions { hold, disown, gated, expect, preview, .. } = &self.options;
         let deletes_now =
             *gated || expect.is_some() || self.escapes.forget || !self.escapes.flags().is_empty();
-        match (hold.is_some(), disown) {
-            (true, true) => Err(Code::InvalidInput.because("give only one of hold and disown")),
-            (true, _) | (_, true) if deletes_now => Err(Code::InvalidInput
+        match (*hold, disown) {
+            (Some(_), true) => Err(Code::InvalidInput.because("give only one of hold and disown")),
+            (Some(_), _) | (_, true) if deletes_now => Err(Code::InvalidInput
                 .because("hold and disown go with no gate, no expect and no escape")),
-            _ => Ok(()),
+            _ if *preview => Ok(TeardownMode::Preview),
+            (Some(length), _) => Ok(TeardownMode::Hold(length)),
+            (None, true) => Ok(TeardownMode::Disown),
+            (None, false) if *gated => Ok(TeardownMode::Gated),
+            (None, false) => Ok(TeardownMode::Delete),
+        }
+    }
+}
+
+impl RemovalInput {
+    /// The mode of a teardown's first step. One that was scheduled before format 3 names only a
+    /// hold or a disown.
+    pub fn mode(&self) -> TeardownMode<Timer> {
+        let step = self.within.details();
+        match (step.mode, step.gate) {
+            _ if self.options.preview => TeardownMode::Preview,
+            (Some(mode), _) => mode,
+            (None, Some(Gating::Ask)) => TeardownMode::Gated,
+            (None, _) => TeardownMode::Delete,
         }
     }
 }

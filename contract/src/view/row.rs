@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_policy::identity::StackRef;
-use slipway_policy::record::{InventoryState, Outcome, Timer, Verb};
+use slipway_policy::record::{InventoryState, Life, Outcome, TimerKind, Trouble, Verb};
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -27,6 +27,12 @@ pub struct Row {
     pub expires: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_try: Option<Timestamp>,
+    /// Its workloads are stopped, whatever its last operation was.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
+    /// When its teardown first ended with work left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stuck_since: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protected_by: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,53 +46,42 @@ pub struct Row {
 
 impl Row {
     pub fn new(stack: String, head: &Head, now: Timestamp) -> Self {
-        let last = head.last.as_ref();
+        let last = head.last();
         let report = last_report(head, now).unwrap_or_default();
         let rolled_back_to =
-            report.rolled_back().and(head.revisions.last()).and_then(|it| it.rollback_to);
-        let blocker = report
-            .blocked
-            .iter()
-            .chain(&report.retained)
-            .next()
-            .map(|item| format!("{}: {}", item.key, item.reason));
-        let reason = match head.outcome(now) {
-            _ if head.inventory == InventoryState::Lost && last.is_none() => Some(
-                "its record is malformed; a teardown or a deploy finds it by its marks".to_owned(),
-            ),
-            _ if head.is_overdue(now) => {
-                Some("it has expired, and no teardown has begun; start one, or a worker".to_owned())
-            }
-            Outcome::Held => Some("its workloads are stopped until its teardown".to_owned()),
-            Outcome::Succeeded => {
-                head.kept_until.map(|until| format!("its record is kept until {until:.0}"))
-            }
-            Outcome::Interrupted => Some("its worker went silent".to_owned()),
-            Outcome::Blocked | Outcome::Retained if blocker.is_some() => blocker,
-            outcome if outcome.needs_a_person() => report.error.map(|error| match rolled_back_to {
-                Some(number) => format!("rolled back to revision {number}: {}", error.message),
-                None => error.message,
-            }),
-            _ => None,
-        };
-        Self {
+            report.rolled_back().and(head.revisions().last()).and_then(|it| it.rollback_to);
+        let mut row = Self {
             stack,
             operation: last.map(|last| last.verb),
             outcome: head.outcome(now),
-            revision: head.revisions.last().map(|latest| latest.number),
+            revision: head.revisions().last().map(|latest| latest.number),
             rolled_back_to,
             by: last.map(|last| last.by.clone()),
             started: last.map(|last| last.started),
             workflow_id: last.map(|last| last.workflow_id.clone()),
             context: None,
-            expires: head.timer_at(Timer::Ttl).or(head.timer_at(Timer::Hold)),
-            next_try: head.timer_at(Timer::NextTry).filter(|_| !head.is_locked(now)),
-            protected_by: head.protected_by.clone(),
+            expires: head.timer_at(TimerKind::Hold).or(head.timer_at(TimerKind::Expiry)),
+            next_try: head.timer_at(TimerKind::NextTry).filter(|_| !head.is_locked(now)),
+            held: matches!(head.life(), Life::Held { .. }),
+            stuck_since: head.life().teardown().and_then(|teardown| teardown.stuck_since),
+            protected_by: head.protected_by().map(str::to_owned),
             dismissed_by: last.and_then(|last| last.dismissed_by.clone()),
-            reason: reason.unwrap_or_default(),
-            depends_on: head.depends_on().to_vec(),
+            reason: reason(head, &report, rolled_back_to, now),
+            depends_on: head.depends_on(),
             needs_a_person: head.needs_a_person(now),
+        };
+        // An operation that has ended without a write has left the hold as it was.
+        if let Life::Held { mandate, timer: Some(_) } = head.life()
+            && !row.outcome.is_open()
+            && row.outcome != Outcome::Interrupted
+        {
+            row.operation = Some(Verb::Teardown);
+            row.outcome = Outcome::Held;
+            row.by = Some(mandate.by.clone());
+            row.started = Some(mandate.at);
+            row.workflow_id = Some(mandate.workflow_id.clone());
         }
+        row
     }
 
     /// Of a stack whose record cannot tell.
@@ -95,9 +90,54 @@ impl Row {
     }
 }
 
+/// Says in words what the stack's state is, and what went wrong.
+fn reason(head: &Head, report: &Report, rolled_back_to: Option<u32>, now: Timestamp) -> String {
+    if *head.inventory() == InventoryState::Lost && head.last().is_none() {
+        return "its record is malformed; a teardown or a deploy finds it by its marks".to_owned();
+    }
+    let waits_for = head.countdowns().find_map(|it| it.timer.deferral.as_ref());
+    let state = match (head.trouble(now), head.life(), waits_for) {
+        (Some(Trouble::Overdue), _, Some(deferral)) if deferral.until > now => {
+            Some(format!("it has expired, and its timer waits for workflow {}", deferral.workflow_id))
+        }
+        (Some(Trouble::Overdue), ..) => {
+            Some("it has expired, and no teardown has begun; start one, or a worker".to_owned())
+        }
+        (_, _, Some(deferral)) => {
+            Some(format!("its time is up, and its timer waits for workflow {}", deferral.workflow_id))
+        }
+        (_, Life::Held { timer, .. }, _) if timer.is_some() && head.protected_by().is_none() => {
+            Some("its workloads are stopped until its teardown".to_owned())
+        }
+        (_, Life::Held { .. }, _) if !head.outcome(now).is_open() => Some(
+            "its workloads are stopped, and no timer will tear it down; restore it, or tear it down"
+                .to_owned(),
+        ),
+        (_, Life::TornDown { kept_until }, _) => {
+            Some(format!("its record is kept until {kept_until:.0}"))
+        }
+        (Some(Trouble::UnfinishedTeardown), ..) => Some("its teardown has not finished".to_owned()),
+        (Some(Trouble::NotReady), ..) => Some("it was applied, and did not become ready".to_owned()),
+        _ => None,
+    };
+    let blocker = report.blocked.iter().chain(&report.retained).next();
+    let fault = match (head.outcome(now), blocker, &report.error) {
+        (Outcome::Interrupted, ..) => Some("its worker went silent".to_owned()),
+        (Outcome::Blocked | Outcome::Retained, Some(item), _) => {
+            Some(format!("{}: {}", item.key, item.reason))
+        }
+        (outcome, _, Some(error)) if outcome.needs_a_person() => Some(match rolled_back_to {
+            Some(number) => format!("rolled back to revision {number}: {}", error.message),
+            None => error.message.clone(),
+        }),
+        _ => None,
+    };
+    Vec::from_iter(state.into_iter().chain(fault)).join("; ")
+}
+
 /// How the last operation ended, or what its gate holds back.
 pub fn last_report(head: &Head, now: Timestamp) -> Option<Report> {
-    let last = head.last.as_ref().filter(|last| last.outcome != Outcome::Running)?;
+    let last = head.last().filter(|last| last.outcome != Outcome::Running)?;
     if !head.has_expired_gate(now) {
         return last.report.clone().map(|report| with_ages_at(report, now));
     }
@@ -125,8 +165,8 @@ fn with_ages_at(mut report: Report, now: Timestamp) -> Report {
 pub fn is_listed(head: &Head, now: Timestamp) -> bool {
     let refusal =
         last_report(head, now).filter(|it| it.operation == Verb::Deploy).and_then(|it| it.error);
-    let is_bare = head.revisions.is_empty()
-        && matches!(head.inventory, InventoryState::Unwritten | InventoryState::Empty);
+    let is_bare = head.revisions().is_empty()
+        && matches!(head.inventory(), InventoryState::Unwritten | InventoryState::Empty);
     let was_refused = is_bare && refusal.is_some_and(|failure| !failure.code.is_retryable());
     !was_refused && !head.is_unused() && !head.is_spent(now)
 }

@@ -199,15 +199,16 @@ pub struct Departure {
 }
 
 impl Departure {
-    /// To the next applier, an object with no managers has one that owns it all: `before-first-apply`.
-    /// So one stays, which owns only an annotation that is not there.
+    /// At the next apply to an object with no managers, the API server gives all its fields to
+    /// `before-first-apply`, and the new owner conflicts with that. So that entry is made now, with
+    /// only an annotation that is not there.
     pub fn leaving_fields_free(mut self, live: &Live) -> Self {
         let managers =
             self.patch.pointer_mut("/metadata/managedFields").filter(|it| **it == json!([{}]));
         if let (Some(managers), Some(last)) = (managers, live.meta.managed_fields.first()) {
             *managers = json!([{
-                "manager": "disowned", "operation": "Update", "apiVersion": last.api_version,
-                "fieldsType": "FieldsV1", "fieldsV1": {"f:metadata": {"f:annotations": {"f:disowned": {}}}},
+                "manager": "before-first-apply", "operation": "Update", "apiVersion": last.api_version,
+                "fieldsType": "FieldsV1", "fieldsV1": {"f:metadata": {"f:annotations": {"f:none": {}}}},
             }]);
         }
         self
@@ -235,8 +236,11 @@ pub fn departure(stack: &StackId, live: &Live) -> Departure {
     }
     let manager = marks::manager_on(live, stack);
     if !others.iter().any(|other| other.manager() == manager) {
+        // A hold writes under the stack's default manager, whichever its deploys use.
+        let is_ours =
+            |entry: &FieldsEntry| entry.manager == manager || entry.manager == stack.manager();
         let rest: Vec<_> =
-            live.meta.managed_fields.iter().filter(|entry| entry.manager != manager).collect();
+            live.meta.managed_fields.iter().filter(|entry| !is_ours(entry)).collect();
         // An empty list means "leave as it is"; a list of one empty entry means "clear".
         patch.set(
             &["metadata", "managedFields"],

@@ -1,4 +1,7 @@
-//! How far the hooks of the latest deploy or teardown have come. The record's head holds it.
+//! How far the hooks of one release, or of one teardown, have come. The record's head holds it.
+//!
+//! The log of an unfinished release lasts until another's hook starts. So a migration that has
+//! succeeded is not run again by a retry, even after a rollback.
 
 use super::{Due, Moment, Occasion};
 use crate::identity::{Digest, ObjectKey};
@@ -31,6 +34,8 @@ pub enum RunState {
         resource_version: String,
     },
     Succeeded,
+    /// A delete hook that had nothing to act on, or nowhere to run.
+    Skipped,
     /// By its pod's diagnosis, perhaps, while the Job lives on.
     Failed {
         uid: Option<String>,
@@ -58,8 +63,28 @@ impl HookLog {
         Self { runs: if self.of == of { self.runs.clone() } else { Vec::new() }, of }
     }
 
+    pub(crate) fn forget(&mut self, bundle: &Digest, occasion: Occasion) {
+        if self.of == Some((bundle.clone(), occasion)) {
+            *self = Self::default();
+        }
+    }
+
+    /// Forgets what delete hooks have done for other operations than this one.
+    pub(crate) fn forget_delete_hooks_before(&mut self, operation: &str) {
+        if matches!(self.of, Some((_, Occasion::Delete))) {
+            self.runs.retain(|run| run.operation == operation);
+        }
+    }
+
+    /// The runs that nobody has seen end.
+    pub fn unresolved(&self) -> impl Iterator<Item = &HookRun> {
+        self.runs
+            .iter()
+            .filter(|run| matches!(run.state, RunState::Intended | RunState::Started { .. }))
+    }
+
     pub fn run_of(&self, due: &Due) -> Option<&HookRun> {
-        self.runs.iter().find(|run| run.index == due.index)
+        self.runs.iter().find(|run| run.index == due.index && due.hook.makes(&run.object))
     }
 
     pub fn put(&mut self, run: HookRun) {
@@ -73,9 +98,9 @@ impl HookLog {
             // Each failure calls for it anew.
             (_, false) if due.point.moment == Moment::OnFailure => Next::Start,
             (RunState::Intended | RunState::Started { .. }, _) => Next::Attach(run),
-            (RunState::Succeeded, _) => Next::Skip,
+            (RunState::Succeeded, _) | (RunState::Skipped, true) => Next::Skip,
             (RunState::Failed { .. }, true) => Next::GiveUp,
-            (RunState::Failed { .. }, false) => Next::Start,
+            (RunState::Failed { .. } | RunState::Skipped, false) => Next::Start,
         }
     }
 

@@ -4,11 +4,13 @@ mod event;
 mod log;
 mod needs;
 mod schedule;
+mod skip;
 
 pub use event::{Event, Moment, Occasion};
 pub use log::{HookLog, HookRun, Next, RunState};
 pub use needs::needed_by_delete_hooks;
 pub use schedule::{Due, HookItem, HookState, Point, Schedule};
+pub use skip::{Remains, SkipReason, to_look_for};
 
 use crate::bundle::Manifest;
 use crate::identity::{Digest, JOB, ObjectKey, PERSISTENT_VOLUME, POD, VOLUME_CLAIM};

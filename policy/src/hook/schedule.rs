@@ -41,6 +41,17 @@ pub struct Due<'a> {
 }
 
 impl Due<'_> {
+    /// The hook as a plan lists it.
+    pub fn item(&self) -> HookItem {
+        HookItem {
+            key: self.hook.key.clone(),
+            event: self.event,
+            state: HookState::Due,
+            changes: Vec::new(),
+            omitted_changes: None,
+        }
+    }
+
     /// Helm deletes what has succeeded at the end of its event, and Argo CD at the end of the sync.
     fn cleared_at(&self) -> Point {
         match self.hook.dialect {
@@ -112,6 +123,12 @@ impl<'a> Schedule<'a> {
         self.until(point).any(|due| log.next(due, operation) != Next::Skip)
     }
 
+    /// The hooks that run once the last wave is ready.
+    pub fn post_hooks(&self) -> Vec<ObjectKey> {
+        let after = self.due.iter().filter(|due| due.point.moment == Moment::After);
+        after.map(|due| due.hook.key.clone()).collect()
+    }
+
     /// Whether anything is to run or to be deleted once the last wave is ready.
     pub fn outlasts_waves(&self) -> bool {
         self.due.iter().any(|due| due.cleared_at().moment == Moment::After)
@@ -132,14 +149,7 @@ impl<'a> Schedule<'a> {
     pub fn still_due(&self, log: &HookLog) -> Vec<HookItem> {
         let open =
             self.until(Point::end_of(Moment::After)).filter(|due| log.next(due, "") != Next::Skip);
-        let item = |due: &Due| HookItem {
-            key: due.hook.key.clone(),
-            event: due.event,
-            state: HookState::Due,
-            changes: Vec::new(),
-            omitted_changes: None,
-        };
-        open.chain(self.until(Point::end_of(Moment::OnFailure))).map(item).collect()
+        open.chain(self.until(Point::end_of(Moment::OnFailure))).map(Due::item).collect()
     }
 
     /// What an operation reports.
@@ -152,14 +162,9 @@ impl<'a> Schedule<'a> {
                 (RunState::Succeeded, true) => HookState::Succeeded,
                 (RunState::Succeeded, false) => HookState::SucceededEarlier,
                 (RunState::Failed { .. }, _) => HookState::Failed,
+                (RunState::Skipped, _) => return None,
             };
-            Some(HookItem {
-                key: run.object.clone(),
-                event: due.event,
-                state,
-                changes: Vec::new(),
-                omitted_changes: None,
-            })
+            Some(HookItem { key: run.object.clone(), state, ..due.item() })
         };
         self.due.iter().filter_map(item).collect()
     }

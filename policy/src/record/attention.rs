@@ -1,97 +1,86 @@
-//! Whether a stack needs a person, and what may be done to it without one.
+//! Whether a stack needs a person, and why.
 
-use super::{Head, Outcome, SILENCE, Timer, Verb};
-use crate::failure::{Code, Failure};
-use crate::period::Period;
+use super::{Head, Life, Outcome, RevisionState};
 use jiff::Timestamp;
 
+/// Why a stack needs a person.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trouble {
+    /// A timer's time is up, and no teardown has begun.
+    Overdue,
+    /// The last operation ended in this way.
+    Operation(Outcome),
+    /// The workloads are stopped, and no timer will tear the stack down.
+    LapsedHold,
+    /// A teardown has work left. A try that is running changes nothing about that.
+    UnfinishedTeardown,
+    /// An Apply succeeded, and the wait that followed it did not.
+    NotReady,
+}
+
 impl<Request, Report> Head<Request, Report> {
-    pub fn timer_at(&self, kind: Timer) -> Option<Timestamp> {
-        self.expiry.as_ref().filter(|expiry| expiry.kind == kind).map(|expiry| expiry.at)
+    /// The one answer that `list`, `status`, the gauge and `retry --all` give.
+    pub fn trouble(&self, now: Timestamp) -> Option<Trouble> {
+        let outcome = self.outcome(now);
+        if self.overdue(now).is_some() {
+            return Some(Trouble::Overdue);
+        }
+        if self.is_dismissed() {
+            return None;
+        }
+        if outcome.needs_a_person() {
+            return Some(Trouble::Operation(outcome));
+        }
+        match &self.life {
+            Life::TearingDown(teardown) | Life::Retaining(teardown) => {
+                let is_stuck = teardown.stuck_since.is_some() || !outcome.is_open();
+                is_stuck.then_some(Trouble::UnfinishedTeardown)
+            }
+            _ if outcome.is_open() => None,
+            Life::Held { timer, .. } => {
+                (timer.is_none() || self.protected_by.is_some()).then_some(Trouble::LapsedHold)
+            }
+            Life::Running => {
+                let state = self.revisions.last().map(|latest| latest.state);
+                (state == Some(RevisionState::NotReady)).then_some(Trouble::NotReady)
+            }
+            Life::TornDown { .. } => None,
+        }
     }
 
-    /// Whether its time is up and no teardown has begun: the timer was lost, or no worker runs.
-    pub fn is_overdue(&self, now: Timestamp) -> bool {
-        let is_late =
-            |kind| self.timer_at(kind).is_some_and(|at| Period::between(at, now) > SILENCE);
-        let has_begun = self.last.as_ref().is_none_or(|last| last.verb == Verb::Teardown);
-        ((is_late(Timer::Ttl) && !has_begun) || is_late(Timer::Hold))
-            && self.protected_by.is_none()
-            && !self.is_locked(now)
+    pub fn needs_a_person(&self, now: Timestamp) -> bool {
+        self.trouble(now).is_some()
     }
 
     pub fn is_dismissed(&self) -> bool {
         self.last.as_ref().is_some_and(|last| last.dismissed_by.is_some())
     }
 
-    pub fn needs_a_person(&self, now: Timestamp) -> bool {
-        (self.outcome(now).needs_a_person() && !self.is_dismissed()) || self.is_overdue(now)
-    }
-
-    /// Returns whether there was anything to dismiss.
-    pub fn dismiss(&mut self, by: &str, now: Timestamp) -> bool {
-        let (is_due, is_overdue) = (self.needs_a_person(now), self.is_overdue(now));
-        let Some(last) = self.last.as_mut().filter(|_| is_due) else { return false };
-        last.dismissed_by = Some(by.to_owned());
-        self.expiry.take_if(|expiry| is_overdue || expiry.kind == Timer::NextTry);
-        true
-    }
-
-    /// Once a timer's teardown has had its first try, it gives way to any other workflow.
-    pub(super) fn end_tries_for(&mut self, workflow: &str) {
-        let was_tried = self.last.as_ref().is_some_and(|last| self.expires_by(&last.workflow_id));
-        if !self.expires_by(workflow) {
-            self.expiry.take_if(|expiry| was_tried || expiry.kind == Timer::NextTry);
+    /// Takes the stack off the list, and ends whatever would have gone on without a person. It does
+    /// nothing if another operation than `operation` has run since.
+    pub(super) fn dismiss(&mut self, operation: Option<&str>, by: String, now: Timestamp) {
+        let is_same = self.last.as_ref().map(|last| last.id.as_str()) == operation;
+        if !is_same || !self.needs_a_person(now) {
+            return;
         }
-    }
-
-    /// Returns whether a teardown was waiting for its next try.
-    pub fn cancel_next_try(&mut self) -> bool {
-        let Some(last) = self.last.as_mut().filter(|last| !last.outcome.is_open()) else {
-            return false;
-        };
-        let was_waiting = self.expiry.take_if(|expiry| expiry.kind == Timer::NextTry).is_some();
-        if was_waiting {
-            last.outcome = Outcome::Cancelled;
+        if let Some(id) = self.overdue(now).map(|timer| timer.id.clone()) {
+            self.disarm(&id);
         }
-        was_waiting
-    }
-
-    /// `by` is none to lift the protection. A timer that it has refused does not come back.
-    pub fn protect(&mut self, by: Option<&str>, now: Timestamp) -> bool {
-        if self.protected_by.is_some() == by.is_some() {
-            return false;
+        self.withdraw_mandate();
+        if let Some(last) = &mut self.last {
+            last.dismissed_by = Some(by);
         }
-        self.protected_by = by.map(str::to_owned);
-        self.expiry.take_if(|expiry| by.is_none() && expiry.at <= now);
-        true
-    }
-
-    /// `what` completes "it refuses …".
-    pub fn check_unprotected(&self, what: &str) -> Result<(), Failure> {
-        self.protected_by.as_ref().map_or(Ok(()), |by| {
-            Err(Code::Protected
-                .because(format!("{by} has protected the stack, so it refuses {what}")))
-        })
     }
 
     pub fn is_kept(&self, now: Timestamp) -> bool {
-        self.kept_until.is_some_and(|until| until > now)
+        self.life.kept_until().is_some_and(|until| until > now)
     }
 
     /// Whether it is a torn-down stack's record whose time is up, and that nobody is using.
     pub fn is_spent(&self, now: Timestamp) -> bool {
-        self.kept_until.is_some_and(|until| until <= now)
+        self.life.kept_until().is_some_and(|until| until <= now)
             && self.queue.is_empty()
             && !self.is_locked(now)
-            && self.outcome(now) != Outcome::Running
+            && !self.outcome(now).is_open()
     }
-}
-
-/// The pause before a teardown's next try, with `left` of its time to keep trying.
-pub fn pause_before_try(tries_so_far: u32, left: Period) -> Option<Period> {
-    const FIRST: u64 = 10;
-    const LONGEST: u64 = 1800;
-    let pause = Period::seconds((FIRST << tries_so_far.saturating_sub(1).min(16)).min(LONGEST));
-    (left >= Period::seconds(1)).then(|| pause.min(left))
 }

@@ -1,12 +1,11 @@
 //! How a head and its blobs are encoded, and how an older head is read.
 
-use super::Head;
-use crate::object::Fields;
+use super::{Head, migration};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-pub const HEAD_FORMAT: u64 = 2;
+pub const HEAD_FORMAT: u64 = 3;
 /// A bundle's digest covers its format, so this changes only if a blob's lines must.
 const BLOB_FORMAT: u64 = 1;
 /// Of a bundle with hooks that release 0.1.0 left out. It would apply them as ordinary objects.
@@ -34,38 +33,10 @@ impl<Request: DeserializeOwned, Report: DeserializeOwned> Head<Request, Report> 
     /// An older head is migrated as it is read, and so is stored in today's format at its next write.
     pub fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
         let mut head: Value = serde_json::from_slice(bytes).map_err(|_| Unreadable::Malformed)?;
-        if format_of(&head, HEAD_FORMAT)? == 1 {
-            migrate_from_1(&mut head).ok_or(Unreadable::Malformed)?;
-        }
+        let format = format_of(&head, HEAD_FORMAT)?;
+        migration::migrate(&mut head, format).ok_or(Unreadable::Malformed)?;
         serde_json::from_value(head).map_err(|_| Unreadable::Malformed)
     }
-}
-
-/// Format 1 had only the last operation's input, so only its revision gets options.
-fn migrate_from_1(head: &mut Value) -> Option<()> {
-    head["format"] = json!(HEAD_FORMAT);
-    let (id, input) = (head.at("/last/id").clone(), head.at("/last/input").clone());
-    for revision in head["revisions"].as_array_mut()? {
-        let revision = revision.as_object_mut()?;
-        let is_last = revision.get("operation") == Some(&id) && input.is_object();
-        // The id of an Apply that was an operation of its own has a slash.
-        let is_unwaited = (is_last && input.is_true("/noWait"))
-            || revision.get("operation")?.as_str()?.contains('/');
-        let state = match revision.get("outcome")?.as_str()? {
-            "succeeded" if is_unwaited => "applied",
-            "succeeded" => "ready",
-            "running" | "awaiting-approval" => "applying",
-            _ => "failed",
-        };
-        revision.insert("state".to_owned(), json!(state));
-        revision.insert("options".to_owned(), if is_last { input.clone() } else { json!({}) });
-    }
-    if let Some(last) = head["last"].as_object_mut() {
-        let verb = last.get("verb")?.as_str()?.to_owned();
-        last.insert("bundle".to_owned(), input.at("/source/bundle").clone());
-        last.insert("request".to_owned(), json!({verb: input}));
-    }
-    Some(())
 }
 
 /// A request or a report that cannot be read must not cost the stack its inventory.

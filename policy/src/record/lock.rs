@@ -16,8 +16,8 @@
 //! A teardown removes the head, and with it the order. After that, only an operation that is pinned
 //! to the old record's UID can tell that it is late.
 
-use super::{Head, Ledger, Operation, Outcome, Verb};
-use crate::identity::Digest;
+use super::{Authority, Effects, Gate, Head, Ledger, Operation, Outcome, TimerVerdict, Verb};
+use crate::failure::{Code, Failure};
 use crate::period::Period;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -118,55 +118,109 @@ impl<Request, Report> Head<Request, Report> {
         self.last.as_ref().is_none_or(is_older_teardown) || self.queue.iter().any(|it| it < ticket)
     }
 
-    /// Returns whether the head has changed.
-    pub fn enqueue(&mut self, ticket: &Ticket) -> bool {
-        let is_new = self.queue.len() < MOST_TICKETS
-            && self.queue.iter().all(|other| other.operation != ticket.operation);
-        if is_new {
-            self.queue.push(ticket.clone());
-        }
-        is_new
+    /// Whether this ticket would change the queue.
+    pub fn has_room_for(&self, ticket: &Ticket) -> bool {
+        self.queue.len() < MOST_TICKETS
+            && self.queue.iter().all(|other| other.operation != ticket.operation)
     }
 
-    /// Takes the lock for `operation`. Returns the operation that this one displaces, if that
-    /// had not ended.
-    pub fn take(
+    pub(super) fn enqueue(&mut self, ticket: Ticket) {
+        if self.has_room_for(&ticket) {
+            self.queue.push(ticket);
+        }
+    }
+
+    pub(super) fn take_lock(
         &mut self,
-        operation: Operation<Request, Report>,
+        mut operation: Operation<Request, Report>,
         turn: Turn,
+        authority: Option<Authority>,
         now: Timestamp,
-    ) -> Option<Operation<Request, Report>> {
+    ) -> Result<Effects, Failure> {
+        let resumed = self.last.as_ref().filter(|last| last.id == operation.id);
+        if let (None, Some(Authority::Timer { id, .. })) = (resumed, &authority) {
+            self.check_timer_may_act(id, now)?;
+            operation.timer = Some(id.clone());
+        }
+        let warrant = match (resumed.and_then(|last| last.warrant.clone()), authority) {
+            (None, Some(authority)) => Some(self.warrant_for(&operation, authority, now)?),
+            (warrant, _) => warrant,
+        };
         self.lock =
             Lock { epoch: self.lock.epoch + 1, turn, renewed: Some(now), is_cancelled: false };
         if let Some(last) = self.last.as_mut().filter(|last| last.id == operation.id) {
             last.outcome = Outcome::Running;
-            return None;
+            last.warrant = warrant;
+            return Ok(Effects::default());
         }
         self.queue
             .retain(|it| it.operation != operation.id && Some(it.requested) >= operation.requested);
-        (self.gate, self.gate_deadline) = (None, None);
-        self.end_tries_for(&operation.workflow_id);
         self.revisions.settle(Outcome::Superseded);
-        let displaced = self.last.replace(operation)?;
-        self.earlier.insert(0, displaced.id.clone());
+        self.asked_for = operation.bundle.clone().or(self.asked_for.take());
+        let Some(displaced) = self.last.replace(Operation { warrant, ..operation }) else {
+            return Ok(Effects::default());
+        };
+        self.earlier.insert(0, displaced.id);
         self.earlier.truncate(OPERATIONS_REMEMBERED);
-        displaced.outcome.is_open().then_some(displaced)
+        // The timer of a try that never ended will not wake again. An expiry or a hold stays, and
+        // becomes overdue.
+        let is_timers = self.last.as_ref().is_some_and(|last| last.timer.is_some());
+        if let Some(timer) = displaced.timer.filter(|_| displaced.outcome.is_open())
+            && self.life.teardown().is_some()
+            && !is_timers
+        {
+            self.disarm(&timer);
+        }
+        let is_at_gate = displaced.outcome == Outcome::AwaitingApproval;
+        Ok(Effects {
+            displaced_gate: is_at_gate.then_some(displaced.workflow_id),
+            ..Effects::default()
+        })
+    }
+
+    /// A timer asks before it queues. What has happened since may have put it off again.
+    fn check_timer_may_act(&self, id: &str, now: Timestamp) -> Result<(), Failure> {
+        match self.timer_verdict(id, None, now) {
+            TimerVerdict::Act => self.check_unprotected("a teardown"),
+            TimerVerdict::Disarmed => {
+                Err(Code::Superseded.because("a later operation reset or cleared this timer"))
+            }
+            TimerVerdict::Sleep(_) | TimerVerdict::Defer(_) => {
+                Err(Code::Interrupted.because("the timer was put off while it waited for the lock"))
+            }
+        }
     }
 
     /// Frees the lock, and fences whatever attempt may still be running.
-    pub fn release(&mut self, outcome: Outcome, report: Report) {
+    pub(super) fn release_lock(&mut self, outcome: Outcome, report: Report) {
         self.lock.epoch += 1;
-        (self.lock.renewed, self.gate, self.gate_deadline) = (None, None, None);
+        self.lock.renewed = None;
         if let Some(last) = &mut self.last {
-            (last.outcome, last.report, last.ledger) = (outcome, Some(report), Ledger::default());
+            last.outcome = outcome;
+            last.report = Some(report);
+            last.ledger = Ledger::default();
+            last.gate = None;
         }
     }
 
     /// A gate holds no lock. The operation takes it again when it is approved.
-    pub fn hold_at_gate(&mut self, gate: Digest, deadline: Timestamp, report: Report) {
-        (self.gate, self.gate_deadline, self.lock.renewed) = (Some(gate), Some(deadline), None);
+    pub(super) fn open_gate(&mut self, gate: Gate, report: Report) {
+        self.lock.renewed = None;
         if let Some(last) = &mut self.last {
-            (last.outcome, last.report) = (Outcome::AwaitingApproval, Some(report));
+            last.outcome = Outcome::AwaitingApproval;
+            last.report = Some(report);
+            last.gate = Some(gate);
+        }
+    }
+
+    pub(super) fn lock_for_cleanup(&mut self, now: Timestamp) {
+        self.lock.epoch += 1;
+        self.lock.renewed = Some(now);
+    }
+
+    pub(super) fn unlock_after_cleanup(&mut self, epoch: u64) {
+        if self.lock.epoch == epoch {
+            self.lock.renewed = None;
         }
     }
 }

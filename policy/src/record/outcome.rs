@@ -27,7 +27,7 @@ pub enum Outcome {
     Running,
     AwaitingApproval,
     Succeeded,
-    /// A teardown ended, but kept something that the stack created.
+    /// A teardown ended, but kept something that the stack created. Or a rollback left something.
     Retained,
     /// Its workloads are stopped, and its teardown is still to come.
     Held,
@@ -44,6 +44,11 @@ pub enum Outcome {
 impl Outcome {
     pub fn is_open(self) -> bool {
         matches!(self, Self::Running | Self::AwaitingApproval)
+    }
+
+    /// Whether the operation did all that it could.
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Retained)
     }
 
     pub fn needs_a_person(self) -> bool {

@@ -23,6 +23,9 @@ pub struct Revision {
     /// Of the operation that made it, which may fail after the revision has become ready.
     pub outcome: Outcome,
     pub state: RevisionState,
+    /// How much of it reached the cluster. None: it did not get past its pre-hooks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written: Option<Extent>,
     /// The run that made it.
     pub operation: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -72,6 +75,17 @@ pub enum TornDown {
     PastHooks,
 }
 
+/// How much of a revision has been written.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Extent {
+    /// The writes of its first wave have begun.
+    Partly,
+    Whole,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RevisionOptions {
@@ -118,15 +132,16 @@ impl Revisions {
         if self.last().is_some_and(|latest| !latest.is_same_deploy(&revision)) {
             self.settle(Outcome::Failed);
         }
-        match self.0.last_mut() {
+        revision.number = match self.last() {
             Some(latest) if latest.is_same_deploy(&revision) => return latest.number,
-            Some(latest) => {
-                revision.number = latest.number + 1;
-                // Rules can be long, and only the current revision's are read.
-                latest.options.patience.rules.clear();
-                latest.options.ignore_fields.clear();
-            }
-            None => revision.number = 1,
+            Some(latest) => latest.number + 1,
+            None => 1,
+        };
+        // Rules can be long, and only those of the live revision and of the new one are read.
+        let live = self.last_written().map(|live| live.number);
+        for earlier in self.0.iter_mut().filter(|it| Some(it.number) != live) {
+            earlier.options.patience.rules.clear();
+            earlier.options.ignore_fields.clear();
         }
         let number = revision.number;
         self.0.push(revision);
@@ -147,13 +162,17 @@ impl Revisions {
             }
         }
         let of_bundles = latest.into_values().chain(latest_good.into_values());
-        let kept = self.iter().rev().take(KEPT).chain(of_bundles).chain(self.last_good());
+        let needed = self.last_good().into_iter().chain(self.last_written());
+        // Without the mark of the last teardown, what came before it would seem to be live.
+        let needed = needed.chain(self.iter().rfind(|it| it.torn_down.is_some()));
+        let kept = self.iter().rev().take(KEPT).chain(of_bundles).chain(needed);
         kept.map(|revision| revision.number).collect()
     }
 
     /// Every wave of the latest revision has been applied and, unless told not to, waited for.
     pub fn rolled_out(&mut self) {
         if let Some(latest) = self.0.last_mut().filter(|it| it.state == RevisionState::Applying) {
+            latest.written = Some(Extent::Whole);
             latest.state =
                 if latest.options.no_wait { RevisionState::Applied } else { RevisionState::Ready };
         }
@@ -161,7 +180,7 @@ impl Revisions {
 
     /// Gives the latest revision its outcome, unless it has one.
     pub fn settle(&mut self, outcome: Outcome) {
-        if outcome == Outcome::Succeeded {
+        if outcome.is_success() && self.last().is_some_and(|latest| latest.outcome.is_open()) {
             self.rolled_out();
         }
         if let Some(open) = self.0.last_mut().filter(|latest| latest.outcome.is_open()) {
@@ -172,30 +191,40 @@ impl Revisions {
         }
     }
 
-    /// Takes in how a separate wait for this revision ended. Returns whether that changes anything.
-    /// One that has been ready stays good, whatever befalls it later.
-    pub fn waited_for(&mut self, number: u32, is_ready: bool) -> bool {
+    pub(super) fn note_written(&mut self, extent: Extent) {
+        if let Some(latest) = self.0.last_mut() {
+            latest.written = latest.written.max(Some(extent));
+        }
+    }
+
+    /// Takes in how a separate wait for this revision ended. One that has been ready stays good,
+    /// whatever befalls it later.
+    pub fn waited_for(&mut self, number: u32, is_ready: bool) {
         use RevisionState::{Applied, NotReady, Ready};
-        let Some(latest) = self.0.last_mut().filter(|latest| latest.number == number) else {
-            return false;
-        };
-        (latest.state, latest.outcome) = match (latest.state, is_ready) {
-            _ if latest.outcome.is_open() => return false,
-            (Applied, true) => (Ready, latest.outcome),
-            (NotReady, true) => (Ready, Outcome::Succeeded),
-            (Applied, false) => (NotReady, Outcome::Failed),
-            _ => return false,
-        };
-        true
+        let is_meant =
+            |latest: &&mut Revision| latest.number == number && !latest.outcome.is_open();
+        let Some(latest) = self.0.last_mut().filter(is_meant) else { return };
+        match (latest.state, is_ready) {
+            (Applied, true) => latest.state = Ready,
+            (NotReady, true) => {
+                latest.state = Ready;
+                latest.outcome = Outcome::Succeeded;
+            }
+            (Applied, false) => {
+                latest.state = NotReady;
+                latest.outcome = Outcome::Failed;
+            }
+            _ => {}
+        }
     }
 
-    /// Returns whether the latest revision has this bundle, and so has been marked.
-    pub fn note_passed(&mut self, bundle: &Digest, stage: &Label) -> bool {
-        let latest = self.0.last_mut().filter(|latest| latest.bundle == *bundle);
-        latest.map(|latest| latest.passed_stage = Some(stage.clone())).is_some()
+    pub(super) fn note_passed(&mut self, bundle: &Digest, stage: Label) {
+        if let Some(latest) = self.0.last_mut().filter(|latest| latest.bundle == *bundle) {
+            latest.passed_stage = Some(stage);
+        }
     }
 
-    pub fn note_teardown(&mut self, so_far: TornDown) {
+    pub(super) fn note_teardown(&mut self, so_far: TornDown) {
         if let Some(latest) = self.0.last_mut() {
             latest.torn_down = latest.torn_down.max(Some(so_far));
         }
@@ -205,10 +234,40 @@ impl Revisions {
         self.rsplit(|revision| revision.torn_down.is_some()).next().unwrap_or_default()
     }
 
-    /// An install that has never become good is still to be done.
+    /// The revisions since the last teardown that got past its hooks.
+    fn standing(&self) -> &[Revision] {
+        self.rsplit(|it| it.torn_down == Some(TornDown::PastHooks)).next().unwrap_or_default()
+    }
+
+    fn last_written(&self) -> Option<&Revision> {
+        self.standing().iter().rfind(|revision| revision.written.is_some())
+    }
+
+    /// The revision that was written last, unless a teardown has deleted any of it since.
+    pub fn live(&self) -> Option<&Revision> {
+        self.since_teardown().iter().rfind(|revision| revision.written.is_some())
+    }
+
+    /// The revision whose options apply to what is in the cluster: the live one, or else the latest.
+    pub fn current(&self) -> Option<&Revision> {
+        self.last_written().or(self.last())
+    }
+
+    /// The revision whose delete hooks a teardown runs, if it has any.
+    pub fn with_delete_hooks(&self) -> Option<&Revision> {
+        self.last_written().or(self.standing().last()).filter(|it| it.has_delete_hooks)
+    }
+
+    /// Whether a first wave has been written, by Slipway or by the tool that had the stack before.
     pub fn is_installed(&self) -> bool {
         let follows_install = |it: &Revision| it.occasion != Some(Occasion::Install);
-        self.since_teardown().iter().any(|it| it.is_good() || follows_install(it))
+        self.since_teardown().iter().any(|it| it.written.is_some() || follows_install(it))
+    }
+
+    /// Whether a teardown has deleted objects, and no revision has become good since.
+    pub(super) fn awaits_reinstall(&self) -> bool {
+        let since = self.since_teardown();
+        since.len() < self.len() && !since.iter().any(Revision::is_good)
     }
 
     /// Whether the stack was running before its first deploy, as a Helm release that has moved in.
@@ -218,30 +277,13 @@ impl Revisions {
             .is_some_and(|it| (it.number, it.occasion) == (1, Some(Occasion::Upgrade)))
     }
 
-    pub fn occasion_of_deploy(&self, bundle: &Digest) -> Occasion {
-        match self.since_teardown().iter().rfind(|revision| revision.is_good()) {
-            Some(good) if good.bundle == *bundle => Occasion::Redeploy,
-            _ if self.is_installed() => Occasion::Upgrade,
-            _ => Occasion::Install,
-        }
-    }
-
-    pub fn occasion_of_rollback(&self, bundle: &Digest) -> Occasion {
-        match self.since_teardown().last() {
-            Some(latest) if latest.is_good() && latest.bundle == *bundle => Occasion::Redeploy,
-            Some(_) => Occasion::Rollback,
-            None => Occasion::Install,
-        }
-    }
-
     pub fn last_good(&self) -> Option<&Revision> {
         self.iter().rfind(|revision| revision.is_good())
     }
 
     /// What a failed deploy returns to. That is never a release that has been torn down.
     pub fn fallback(&self) -> Option<&Revision> {
-        let standing = self.rsplit(|it| it.torn_down == Some(TornDown::PastHooks)).next();
-        standing?.iter().rfind(|revision| revision.is_good())
+        self.standing().iter().rfind(|revision| revision.is_good())
     }
 
     /// The latest good revision whose contents differ from the current one's.

@@ -1,6 +1,6 @@
 //! Whether one deploy can be taken back, and to which revision.
 
-use super::{Head, Outcome, Revision, Verb};
+use super::{Head, Life, Outcome, Revision, Verb};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -27,14 +27,15 @@ impl<Request, Report> Head<Request, Report> {
     /// Whether a teardown is at work on it, or has been. One that ended before any delete is not.
     pub fn is_going(&self) -> bool {
         let has_lost_objects = self.revisions.last().is_some_and(|it| it.torn_down.is_some());
-        self.last.as_ref().is_some_and(|last| {
-            let is_under_way = matches!(
-                last.outcome,
-                Outcome::Running | Outcome::Held | Outcome::Succeeded | Outcome::Retained
-            );
+        let is_at_work = self.last.as_ref().is_some_and(|last| {
             last.verb == Verb::Teardown
-                && (is_under_way || has_lost_objects || !last.ledger.is_empty())
-        })
+                && (last.outcome == Outcome::Running || !last.ledger.is_empty())
+        });
+        match &self.life {
+            Life::Running => is_at_work,
+            Life::TearingDown(it) => is_at_work || has_lost_objects || it.next_try.is_some(),
+            Life::Held { .. } | Life::Retaining(_) | Life::TornDown { .. } => true,
+        }
     }
 
     /// The last good revision that the stack had before this workflow deployed it, or why it stays as it is.

@@ -7,26 +7,35 @@ use slipway_policy::identity::Digest;
 use slipway_policy::period::Period;
 use slipway_policy::record::{self, *};
 
-type Head = record::Head<Value, String>;
+pub type Head = record::Head<Value, String>;
 
 const TURN: Turn = Turn { step: 1, attempt: 2 };
 
 pub fn operation(id: &str, requested: i64) -> Operation<Value, String> {
-    Operation {
-        approved: None,
-        id: id.to_owned(),
-        verb: Verb::Deploy,
-        workflow_id: id.to_owned(),
-        by: "someone".to_owned(),
-        requested: Some(at(requested)),
-        started: at(0),
-        outcome: Outcome::Running,
-        bundle: None,
-        request: None,
-        report: None,
-        ledger: Ledger::default(),
-        dismissed_by: None,
-    }
+    Operation::new(&applicant(id, requested).ticket, Verb::Deploy, id, "someone", at(0))
+}
+
+/// Takes the lock at that second.
+pub fn take(head: &mut Head, operation: Operation<Value, String>, second: i64) -> Effects {
+    let locked = StackEvent::Locked { operation: Box::new(operation), turn: TURN, authority: None };
+    head.transition(locked, at(second)).unwrap()
+}
+
+pub fn release(head: &mut Head, outcome: Outcome) {
+    let report = String::new();
+    let event = if outcome == Outcome::AwaitingApproval {
+        let gate = Gate { list: Digest::of(b"list"), deadline: Some(at(60)) };
+        StackEvent::GateOpened { gate, report: Box::new(report) }
+    } else {
+        let ending =
+            Ending { outcome, rollback_outcome: None, has_deleted: false, next_try: None, report };
+        StackEvent::Finished(Box::new(ending))
+    };
+    head.transition(event, at(0)).unwrap();
+}
+
+fn enqueue(head: &mut Head, ticket: &Ticket) {
+    head.transition(StackEvent::Queued(ticket.clone()), at(0)).unwrap();
 }
 
 fn applicant(id: &str, requested: i64) -> Applicant {
@@ -36,7 +45,7 @@ fn applicant(id: &str, requested: i64) -> Applicant {
 
 fn held_by(id: &str) -> Head {
     let mut head = Head::new(InventoryState::Empty);
-    head.take(operation(id, 0), TURN, at(0));
+    take(&mut head, operation(id, 0), 0);
     head
 }
 
@@ -70,10 +79,13 @@ fn an_operation_comes_back_from_a_gate_but_not_from_its_end() {
         [(Outcome::AwaitingApproval, Admission::Take), (Outcome::Failed, Admission::Superseded)]
     {
         let mut head = held_by("a");
-        head.release(outcome, String::new());
+        release(&mut head, outcome);
         assert_eq!(head.admits(&applicant("a", 0), at(1)), own);
         assert_eq!(head.admits(&applicant("b", 1), at(1)), Admission::Take);
-        assert_eq!(head.take(operation("b", 1), TURN, at(1)).is_some(), outcome.is_open());
+        assert_eq!(
+            take(&mut head, operation("b", 1), 1).displaced_gate.is_some(),
+            outcome.is_open()
+        );
         assert_eq!(head.admits(&applicant("a", 0), at(99)), Admission::Superseded);
     }
 }
@@ -81,15 +93,17 @@ fn an_operation_comes_back_from_a_gate_but_not_from_its_end() {
 #[test]
 fn a_dead_waiter_delays_the_next_one_once_and_is_then_late() {
     let (mut head, dead, mut next) = (held_by("a"), applicant("b", 1), applicant("c", 2));
-    assert!(head.enqueue(&dead.ticket) && head.enqueue(&next.ticket));
-    assert!(!head.enqueue(&next.ticket));
-    head.release(Outcome::Succeeded, String::new());
+    for ticket in [&dead.ticket, &next.ticket, &next.ticket] {
+        enqueue(&mut head, ticket);
+    }
+    assert_eq!(head.queue().len(), 2);
+    release(&mut head, Outcome::Succeeded);
     next.free_since = Some(at(10));
     assert_eq!(head.admits(&dead, at(10)), Admission::Take);
     assert_eq!(head.admits(&next, at(11)), Admission::Yield);
     assert_eq!(head.admits(&next, at(12)), Admission::Take);
-    head.take(operation("c", 2), TURN, at(12));
-    assert_eq!(head.queue, []);
+    take(&mut head, operation("c", 2), 12);
+    assert_eq!(head.queue(), []);
     assert_eq!(head.admits(&dead, at(99)), Admission::Late);
 }
 
@@ -100,7 +114,7 @@ fn only_an_older_teardown_lets_a_deploy_start_the_stack_afresh() {
         [(Verb::Teardown, 1, true), (Verb::Teardown, 9, false), (Verb::Deploy, 1, false)]
     {
         let mut head = Head::new(InventoryState::Empty);
-        head.take(Operation { verb, ..operation("a", requested) }, TURN, at(0));
+        take(&mut head, Operation { verb, ..operation("a", requested) }, 0);
         assert_eq!(head.may_be_removed_before(&deploy), may);
     }
 }
@@ -108,10 +122,10 @@ fn only_an_older_teardown_lets_a_deploy_start_the_stack_afresh() {
 #[test]
 fn a_gate_past_its_deadline_has_failed_whether_or_not_anyone_said_so() {
     let mut head = held_by("a");
-    head.hold_at_gate(Digest::of(b"list"), at(60), String::new());
+    release(&mut head, Outcome::AwaitingApproval);
     assert_eq!(head.outcome(at(60)), Outcome::AwaitingApproval);
     assert_eq!(head.outcome(at(70)), Outcome::Failed);
-    head.take(operation("a", 0), TURN, at(59));
+    take(&mut head, operation("a", 0), 59);
     assert_eq!(head.outcome(at(70)), Outcome::Running, "it was approved in time");
 }
 
@@ -119,7 +133,7 @@ fn a_gate_past_its_deadline_has_failed_whether_or_not_anyone_said_so() {
 fn a_head_is_read_only_in_a_known_format() {
     let head = held_by("a");
     assert_eq!(Head::decode(&serde_json::to_vec(&head).unwrap()), Ok(head));
-    assert_eq!(Head::decode(br#"{"format":3}"#), Err(Unreadable::Newer { found: 3, known: 2 }));
+    assert_eq!(Head::decode(br#"{"format":4}"#), Err(Unreadable::Newer { found: 4, known: 3 }));
     for malformed in ["", "{}", r#"{"format":1}"#, r#"{"format":1,"revisions":[7]}"#, "[1]"] {
         assert_eq!(Head::decode(malformed.as_bytes()), Err(Unreadable::Malformed));
     }
@@ -139,11 +153,11 @@ fn a_head_of_format_1_keeps_its_request_and_gives_its_revision_the_options() {
         "earlier": ["1"], "gate": null, "expiry": null, "events": [], "discarded": [],
     });
     let head = Head::decode(old.to_string().as_bytes()).unwrap();
-    assert_eq!(head.format, 2);
-    assert_eq!(head.revisions.iter().map(Revision::is_good).collect::<Vec<_>>(), [false, true]);
-    assert_eq!(head.revisions[1].options.field_manager.as_deref(), Some("mine"));
-    assert_eq!(head.revisions[1].options.patience.grace, "5s".parse().ok());
-    let last = head.last.unwrap();
+    assert_eq!(json!(head)["format"], HEAD_FORMAT);
+    assert_eq!(head.revisions().iter().map(Revision::is_good).collect::<Vec<_>>(), [false, true]);
+    assert_eq!(head.revisions()[1].options.field_manager.as_deref(), Some("mine"));
+    assert_eq!(head.revisions()[1].options.patience.grace, "5s".parse().ok());
+    let last = head.last().cloned().unwrap();
     assert_eq!((last.request, last.bundle), (Some(json!({"deploy": input})), Some(bundle)));
     assert_eq!(last.report, None, "a report that cannot be read costs only itself");
 }
@@ -165,12 +179,12 @@ proptest! {
             let is_admitted = head.admits(&applicant(&id, requested), at(now)) == Admission::Take;
             prop_assert_eq!(is_admitted, is_holder || (is_free && latest < Some(requested)));
             if is_admitted {
-                let epoch = head.lock.epoch;
-                head.take(operation(&id, requested), TURN, at(now));
-                prop_assert!(head.lock.epoch > epoch);
+                let epoch = head.lock().epoch;
+                take(&mut head, operation(&id, requested), now);
+                prop_assert!(head.lock().epoch > epoch);
                 (latest, renewed) = (Some(requested), (!ends).then_some(now));
                 if ends {
-                    head.release(Outcome::Succeeded, String::new());
+                    release(&mut head, Outcome::Succeeded);
                 }
             }
         }
@@ -182,14 +196,14 @@ proptest! {
     ) {
         let (mut head, mut order) = (held_by("first"), Vec::new());
         for requested in &looks {
-            head.enqueue(&applicant(&requested.to_string(), *requested).ticket);
+            enqueue(&mut head, &applicant(&requested.to_string(), *requested).ticket);
         }
         for _ in &looks {
-            head.release(Outcome::Succeeded, String::new());
+            release(&mut head, Outcome::Succeeded);
             for requested in &looks {
                 let id = requested.to_string();
                 if !order.contains(requested) && head.admits(&applicant(&id, *requested), at(9)) == Admission::Take {
-                    head.take(operation(&id, *requested), TURN, at(9));
+                    take(&mut head, operation(&id, *requested), 9);
                     order.push(*requested);
                 }
             }
@@ -204,28 +218,4 @@ fn the_pause_between_tries_doubles_up_to_half_an_hour_and_ends_with_the_time_giv
     let pauses = [1, 2, 3, 9, 5000].map(|tries| pause(tries, 86_400));
     assert_eq!(pauses, [10, 20, 40, 1800, 1800].map(|it| Some(Period::seconds(it))));
     assert_eq!([pause(3, 7), pause(3, 0)], [Some(Period::seconds(7)), None]);
-}
-
-#[test]
-fn only_a_next_try_gives_way_to_whichever_operation_comes() {
-    for kind in [Timer::Ttl, Timer::Hold, Timer::NextTry] {
-        let mut head = Head::new(InventoryState::Empty);
-        head.expiry = Some(Expiry { at: at(60), timer: "timer".to_owned(), kind, approved: None });
-        head.take(operation("newer", 1), TURN, at(1));
-        assert_eq!(head.expiry.is_none(), kind == Timer::NextTry);
-    }
-}
-
-#[test]
-fn a_timer_outlasts_its_own_tries_and_then_gives_way() {
-    let mut head = Head::new(InventoryState::Empty);
-    head.expiry =
-        Some(Expiry { at: at(0), timer: "timer".to_owned(), kind: Timer::Ttl, approved: None });
-    let second = timer_of_try(&timer_of_try("timer", 1), 2);
-    head.take(operation("timer", 1), TURN, at(1));
-    head.take(operation(&second, 2), TURN, at(2));
-    assert!(head.expires_by(&second));
-
-    head.take(operation("restore", 3), TURN, at(3));
-    assert_eq!(head.expiry, None);
 }

@@ -78,14 +78,16 @@ fn the_way_back_undoes_only_its_own_deploy() {
             json!({"number": number + 1, "bundle": Digest::of(bundle.as_bytes()), "by": "", "at": "2000-01-01T00:00:00Z",
                    "outcome": "succeeded", "state": if *bundle == "broken" { "failed" } else { "ready" }, "operation": workflow, "workflowId": workflow, "options": {}})
         };
-        let mut head = Head::<Value, String>::new(InventoryState::Empty);
-        head.revisions =
-            serde_json::from_value(deploys.iter().enumerate().map(revision).collect()).unwrap();
-        head.last = Some(slipway_policy::record::Operation {
-            verb: last.1,
-            outcome: last.2,
-            ..operation(last.0, 0)
-        });
+        let mut head = json!(Head::<Value, String>::new(InventoryState::Empty));
+        head["revisions"] = deploys.iter().enumerate().map(revision).collect();
+        head["last"] = json!(operation(last.0, 0));
+        head["last"]["verb"] = json!(last.1);
+        head["last"]["outcome"] = json!(last.2);
+        if last.2 == Outcome::Held {
+            let mandate = json!({"id": "", "workflowId": "", "by": "", "at": "2000-01-01T00:00:00Z", "terms": {}});
+            head["life"] = json!({"held": {"mandate": mandate}});
+        }
+        let head: Head<Value, String> = serde_json::from_value(head).unwrap();
         head.revision_before("ours").map(|revision| revision.number)
     };
     let (old, ours, done) =

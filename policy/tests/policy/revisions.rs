@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use slipway_policy::identity::Digest;
 use slipway_policy::record::*;
 
-fn revision(operation: u32, bundle: u8) -> Revision {
+pub fn revision(operation: u32, bundle: u8) -> Revision {
     Revision {
         number: 1,
         bundle: Digest::of(&[bundle]),
@@ -13,6 +13,7 @@ fn revision(operation: u32, bundle: u8) -> Revision {
         at: at(0),
         outcome: Outcome::Running,
         state: RevisionState::Applying,
+        written: None,
         operation: operation.to_string(),
         workflow_id: None,
         depends_on: Vec::new(),
@@ -32,12 +33,14 @@ fn a_failed_wait_makes_an_applied_revision_bad_until_one_succeeds() {
     let mut revisions = Revisions::default();
     let options = RevisionOptions { no_wait: true, ..RevisionOptions::default() };
     revisions.add(Revision { options, ..revision(1, 1) });
-    assert!(!revisions.waited_for(1, false), "it is still being applied");
+    revisions.waited_for(1, false);
+    assert_eq!(revisions[0].state, RevisionState::Applying);
     revisions.settle(Outcome::Succeeded);
     assert!(revisions[0].is_good());
-    assert!(revisions.waited_for(1, false) && !revisions[0].is_good());
-    assert!(revisions.waited_for(1, true) && revisions[0].is_good());
-    assert!(!revisions.waited_for(1, false) && revisions[0].is_good());
+    for (is_ready, is_good) in [(false, false), (true, true), (false, true)] {
+        revisions.waited_for(1, is_ready);
+        assert_eq!(revisions[0].is_good(), is_good);
+    }
 }
 
 #[test]
@@ -84,25 +87,38 @@ proptest! {
 
 #[test]
 fn the_record_tells_an_install_from_an_upgrade() {
+    use crate::record::{Head, operation, release, take};
     use slipway_policy::hook::Occasion::{Install, Redeploy, Rollback, Upgrade};
-    let mut revisions = Revisions::default();
+    let mut head = Head::new(InventoryState::Empty);
     let story = [
-        (1, Install, Outcome::Failed),
-        (2, Install, Outcome::Succeeded),
-        (2, Redeploy, Outcome::Succeeded),
-        (3, Upgrade, Outcome::Failed),
-        (3, Upgrade, Outcome::Failed),
-        (2, Redeploy, Outcome::Succeeded),
+        (1, Install, None, Outcome::Failed),
+        (2, Install, Some(Extent::Whole), Outcome::Failed),
+        // The same release carries its install on, and another finds the stack installed.
+        (2, Install, Some(Extent::Whole), Outcome::Failed),
+        (3, Upgrade, Some(Extent::Whole), Outcome::Succeeded),
+        (3, Redeploy, Some(Extent::Whole), Outcome::Succeeded),
+        (4, Upgrade, None, Outcome::Failed),
+        (4, Upgrade, None, Outcome::Failed),
+        // The hooks of 4 were the last to be written.
+        (3, Upgrade, Some(Extent::Whole), Outcome::Succeeded),
     ];
-    for (operation, (bundle, occasion, outcome)) in (1..).zip(story) {
-        assert_eq!(revisions.occasion_of_deploy(&Digest::of(&[bundle])), occasion, "{operation}");
-        revisions.add(Revision { occasion: Some(occasion), ..revision(operation, bundle) });
-        revisions.settle(outcome);
+    for (number, (bundle, occasion, written, outcome)) in (1..).zip(story) {
+        assert_eq!(
+            head.occasion_of(&Digest::of(&[bundle]), Direction::Forward),
+            occasion,
+            "{number}"
+        );
+        take(&mut head, operation(&number.to_string(), 0), 0);
+        let revision = Revision { occasion: Some(occasion), ..revision(number, bundle) };
+        let new = NewRevision { revision, expiry: ExpiryChange::Clear, post_hooks: Vec::new() };
+        let begun = StackEvent::RevisionBegun(Box::new(new));
+        for event in [begun].into_iter().chain(written.map(StackEvent::Written)) {
+            head.transition(event, at(0)).unwrap();
+        }
+        release(&mut head, outcome);
     }
-    assert_eq!(
-        [1, 2].map(|it| revisions.occasion_of_rollback(&Digest::of(&[it]))),
-        [Rollback, Redeploy]
-    );
-    revisions.note_teardown(TornDown::Partly);
-    assert_eq!(revisions.occasion_of_deploy(&Digest::of(&[2])), Install);
+    let back = [2, 3, 4].map(|it| head.occasion_of(&Digest::of(&[it]), Direction::Back));
+    assert_eq!(back, [Rollback, Redeploy, Upgrade], "4 has never passed its pre-hooks");
+    head.transition(StackEvent::ObjectsDeleted, at(0)).unwrap();
+    assert_eq!(head.occasion_of(&Digest::of(&[3]), Direction::Forward), Install);
 }

@@ -130,6 +130,11 @@ async fn here(
     };
     let (pinned, record, reached) =
         tokio::join!(args.manifests.pin(&task), record, launcher.reach());
+    if let (Err(failure), Ok((Some(stored), _))) = (&pinned, &record)
+        && stored.head.countdowns().next().is_some()
+    {
+        return Ok(refused(&task, Some(stored), failure.clone()));
+    }
     let (pinned, (mut stored, record_namespace_uid)) = (pinned?, record?);
     reached?;
     task.journal.report(|report| {
@@ -148,7 +153,7 @@ async fn here(
     if input.options.expect.is_some()
         && let Err(failure) = check_plan(&task, &args.manifests, &pinned, &input).await
     {
-        return Ok(task.journal.conclude(Err(failure)));
+        return Ok(refused(&task, stored.as_ref(), failure));
     }
     let mut may_start_over = true;
     loop {
@@ -187,6 +192,14 @@ async fn here(
         }
         say("the stack's record changed while this deploy waited; starting it again");
     }
+}
+
+/// The report of a deploy that ends before its workflow, and so leaves the stack's timers alone.
+fn refused(task: &Task, stored: Option<&Stored>, failure: Failure) -> Report {
+    let mut report = task.journal.conclude(Err(failure));
+    let countdowns = stored.into_iter().flat_map(|stored| stored.head.countdowns());
+    report.warnings.extend(countdowns.map(|countdown| countdown.to_string()));
+    report
 }
 
 /// Whether the teardown that removed the record was started before this deploy.

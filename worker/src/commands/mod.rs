@@ -10,6 +10,7 @@ pub mod disown;
 mod doctor;
 mod drift;
 pub mod explain;
+pub mod extend;
 pub mod health;
 mod history;
 pub mod list;
@@ -43,6 +44,7 @@ pub fn run(app: &App, command: Command) -> impl Future<Output = Shown> {
         Command::Retry(args) => retry::run(app, args).boxed_local(),
         Command::Explain(args) => explain::run(app, args).boxed_local(),
         Command::Restore(args) => restore::run(app, args).boxed_local(),
+        Command::Extend(args) => extend::run(app, args).boxed_local(),
         Command::Protect(args) => protect::run(app, args).boxed_local(),
         Command::Disown(args) => disown::run(app, args).boxed_local(),
         Command::Status(args) => status::run(app, args).boxed_local(),

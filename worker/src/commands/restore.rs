@@ -1,4 +1,4 @@
-//! `slipway restore`: a deploy of a bundle that the record still has. Any deploy ends a hold.
+//! `slipway restore`: a deploy of a bundle that the record still has.
 
 use super::Ending;
 use super::chosen::Chosen;
@@ -20,8 +20,7 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, Args { stack, waiting, detach }: Args) -> Ending {
-    let (target, options) =
-        (app.target(&stack), RestoreOptions { no_wait: waiting.no_wait, gate_timeout: None });
+    let (target, options) = (app.target(&stack), RestoreOptions { no_wait: waiting.no_wait });
     let input = RestoreInput { target: target.clone(), patience: waiting.patience(app), options };
     let chosen =
         Chosen { app, workflow: workflow::RESTORE, target, detach: detach.detach, yes: false };

@@ -72,6 +72,7 @@ fn schemas() -> BTreeMap<String, Value> {
         of_call::<call::Show>(),
         of_call::<call::Explain>(),
         of_call::<call::Wait>(),
+        of_call::<slipway_contract::extension::Extend>(),
         of_call::<call::Protect>(),
         of_call::<call::Dismiss>(),
         of_call::<call::Cancel>(),

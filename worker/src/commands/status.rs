@@ -76,8 +76,12 @@ fn headline(Status { row, server, ready, .. }: &Status) -> Text {
             verdict.line(&format!("started {} by {by}, workflow {id}", time(started)), Stream::Out);
     }
     let state = if *ready { "is ready" } else { "is not ready now" };
+    // The last operation's report follows, and says why that failed.
+    let tells_its_own_story = row.outcome.needs_a_person() && row.outcome != Outcome::Interrupted;
     let notes = [
-        Some(row.reason.clone()).filter(|_| row.outcome == Outcome::Interrupted),
+        Some(row.reason.clone()).filter(|it| !it.is_empty() && !tells_its_own_story),
+        (row.held && tells_its_own_story)
+            .then(|| "it is held: its workloads are stopped".to_owned()),
         row.expires.map(|at| format!("expires {}", time(at))),
         (!row.depends_on.is_empty()).then(|| format!("depends on {}", some_of(&row.depends_on))),
         row.rolled_back_to

@@ -5,15 +5,16 @@ use crate::app::App;
 use crate::flags::Detach;
 use crate::output::{command_after_preview, confirm, same_command};
 use crate::temporal::{Launch, Launcher};
-use slipway_activities::removal::{covered, preview_teardown, record_for_teardown, store_approval};
+use slipway_activities::removal::{
+    confirmed, preview_teardown, record_for_teardown, store_approval,
+};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Escapes, Release, TeardownInput, TeardownOptions};
-use slipway_contract::item::Item;
 use slipway_contract::report::Report;
 use slipway_contract::{Input, workflow};
 use slipway_policy::identity::{Digest, Label, ObjectName, StackRef};
 use slipway_policy::period::Period;
-use slipway_policy::record::{Outcome, Verb};
+use slipway_policy::record::{ApprovalList, Outcome, Verb};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -88,7 +89,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
             let_kro_delete: args.let_kro_delete,
         },
     };
-    input.check()?;
+    input.mode()?;
     if args.preview {
         let mut preview = preview(app, &input).await?;
         if let Some(plan) = preview.plan.as_ref().filter(|_| preview.has_changes()) {
@@ -126,8 +127,7 @@ pub async fn previewed_and_confirmed(
     }
     // To keep trying is to delete what the preview retains, once the rules allow that.
     let is_patient = input.options.keep_trying.or(input.options.hold).is_some();
-    let later = preview.retained.iter().chain(&preview.blocked).filter(|_| is_patient).cloned();
-    let shown: Vec<Item> = covered(&preview).into_iter().chain(later).collect();
+    let shown = confirmed(&preview, |_| is_patient);
     if app.global.remote {
         input.options.expect = Some(preview.plan.clone().ok_or_else(|| {
             Code::Rejected.because("the worker's preview has no digest to confirm")
@@ -160,7 +160,7 @@ pub async fn launch(
     app: &App,
     launcher: &Launcher<'_>,
     mut input: TeardownInput,
-    confirmed: Option<&[Item]>,
+    confirmed: Option<&ApprovalList>,
 ) -> Result<Report, Failure> {
     if app.global.remote {
         return launcher.run(Launch::remote(workflow::TEARDOWN, &input, &input.target)?).await;

@@ -9,6 +9,7 @@ use crate::session::Session;
 use crate::wait;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Applying, Patience};
+use slipway_contract::record::StackEvent;
 use slipway_policy::apply::jobs;
 use slipway_policy::bundle::Bundle;
 use slipway_policy::hook::{
@@ -45,7 +46,7 @@ impl Hooks<'_> {
     }
 
     async fn log(&self) -> HookLog {
-        self.session.head().await.hooks.about(self.digest, self.schedule.occasion)
+        self.session.head().await.hooks().about(self.digest, self.schedule.occasion)
     }
 
     pub async fn is_pending(&self, until: Point) -> bool {
@@ -74,6 +75,17 @@ impl Hooks<'_> {
         self.delete_spent(until, inventory).await
     }
 
+    /// Lets this operation go on without the hook.
+    pub async fn skip(&self, due: &Due<'_>) -> Result<(), Failure> {
+        let run = HookRun {
+            index: due.index,
+            object: due.hook.instance(self.operation(), due.point.moment).key(),
+            operation: self.operation().to_owned(),
+            state: RunState::Skipped,
+        };
+        self.record(&run, None).await
+    }
+
     async fn report(&self) {
         let begun = self.schedule.begun(&self.log().await, self.operation());
         self.session.task.journal.report(|report| report.hooks = begun);
@@ -83,11 +95,10 @@ impl Hooks<'_> {
     async fn record(&self, run: &HookRun, inventory: Option<&Inventory>) -> Result<(), Failure> {
         let mut log = self.log().await;
         log.put(run.clone());
+        let advanced = [StackEvent::HooksAdvanced(log)];
         match inventory {
-            Some(inventory) => {
-                self.session.save(inventory, |head| head.hooks = log.clone()).await?
-            }
-            None => self.session.update(|head| head.hooks = log.clone()).await?,
+            Some(inventory) => self.session.save(inventory, advanced).await?,
+            None => self.session.apply(advanced).await?,
         };
         self.report().await;
         Ok(())

@@ -101,7 +101,7 @@ impl Hooks<'_> {
         };
         let (live, is_replaced) = (Live::of(&object), starts_afresh || is_run(key));
         let may_adopt =
-            self.applying.take_over || self.session.head().await.revisions.began_elsewhere();
+            self.applying.take_over || self.session.head().await.revisions().began_elsewhere();
         match self.applier()?.ownership(&live) {
             _ if live.is_terminating() => {
                 until_gone(task, &*task.cluster.catalog().await?, &live).await?;
@@ -141,7 +141,7 @@ impl Hooks<'_> {
         let (task, applier, live) = (&self.session.task, self.applier()?, Live::of(object));
         let api = self.api(&live.key).await?.ok_or_else(contended)?;
         self.intend(&live.key, Some(&live), inventory);
-        self.session.save(inventory, |_| {}).await?;
+        self.session.save(inventory, []).await?;
         let metadata = json!({"name": object.name(), "namespace": object.namespace()});
         let bare = json!({"apiVersion": object.api_version(), "kind": object.kind(), "metadata": metadata});
         let (body, mode) =
@@ -208,7 +208,7 @@ impl Hooks<'_> {
             }
         }
         inventory.remove(key);
-        self.session.save(inventory, |_| {}).await.map(|_| Ok(()))
+        self.session.save(inventory, []).await.map(|_| Ok(()))
     }
 
     pub(super) async fn delete_or_warn(

@@ -118,7 +118,7 @@ impl Executor for Real<'_> {
             if let Some((session, saved)) =
                 self.record.as_mut().filter(|(_, saved)| saved != inventory)
             {
-                session.save(inventory, |_| {}).await?;
+                session.save(inventory, []).await?;
                 saved.clone_from(inventory);
             }
             Ok(())

@@ -99,7 +99,8 @@ async fn refusal(release: Release<'_>, complaint: &str) -> Failure {
 }
 
 async fn is_upgrade(Release { task, namespace }: Release<'_>) -> Result<bool, Failure> {
-    let revisions = task.store().read().await?.map(|it| it.head.revisions).unwrap_or_default();
+    let revisions =
+        task.store().read().await?.map(|it| it.head.revisions().clone()).unwrap_or_default();
     Ok(revisions.is_installed()
         || (revisions.is_empty()
             && has_helm_release(task, task.stack.name.as_str(), namespace).await? == Some(true)))

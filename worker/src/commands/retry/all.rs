@@ -12,17 +12,16 @@ use serde_json::json;
 use slipway_activities::Task;
 use slipway_activities::apply::{Pinned, Planning, plan};
 use slipway_activities::calls::choose::{decision, lost_expiry, repeated};
-use slipway_activities::removal::{covered, store_approval};
+use slipway_activities::removal::{listed, store_approval};
 use slipway_activities::store::{Store, Stored};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::item::Item;
 use slipway_contract::record::Request;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_contract::source::Source;
 use slipway_contract::view::is_listed;
 use slipway_policy::identity::Label;
-use slipway_policy::record::{Outcome, Verb};
+use slipway_policy::record::{ApprovalList, Outcome, Verb};
 use slipway_policy::text::counted;
 use std::cell::Cell;
 
@@ -34,11 +33,11 @@ struct Due {
     /// The operation that it repeats.
     last: Option<String>,
     /// What the preview would delete, if a person has read that.
-    shown: Option<Vec<Item>>,
+    shown: Option<ApprovalList>,
 }
 
 fn last_id(stored: &Stored) -> Option<String> {
-    stored.head.last.as_ref().map(|last| last.id.clone())
+    stored.head.last().map(|last| last.id.clone())
 }
 
 async fn preview(
@@ -91,17 +90,13 @@ pub async fn run(app: &App, args: &Args) -> Ending {
             continue;
         }
         let task = app.task(Verb::Teardown, &app.target(&stack)).await?;
-        let request = if stored.head.is_overdue(now) {
-            lost_expiry(&task, stored)
-        } else {
-            repeated(&task, stored)
-        };
+        let request = lost_expiry(&task, stored).or_else(|| repeated(&task, stored));
         match (request, decision(&task, &stored.head)) {
             (Some(request), _) if args.only().is_some_and(|only| only != request.verb()) => {}
             (_, Some(why)) => warnings.push(format!("{stack} {why}, so it is passed over")),
             (Some(request), None) => {
                 let preview = preview(app, &request, &task, stored).await?;
-                let shown = (!args.yes).then(|| covered(&preview));
+                let shown = (!args.yes).then(|| listed(&preview));
                 previews.push(preview);
                 due.push(Due { request, task, last: last_id(stored), shown });
             }

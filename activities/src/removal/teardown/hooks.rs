@@ -1,0 +1,189 @@
+//! The hooks of a teardown, which are those of the live revision.
+
+use crate::apply::Hooks;
+use crate::removal::approval::Permit;
+use crate::removal::hold::{AfterRestart, restart_workloads};
+use crate::session::Session;
+use crate::survey::survey;
+use crate::task::Task;
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::Applying;
+use slipway_contract::record::Head;
+use slipway_contract::remedy::Remedy;
+use slipway_policy::bundle::Bundle;
+use slipway_policy::hook::{
+    Due, HookItem, HookLog, Moment, Next, Occasion, Point, Remains, Schedule,
+    needed_by_delete_hooks, to_look_for,
+};
+use slipway_policy::identity::{Digest, NAMESPACE, ObjectKey};
+use slipway_policy::inventory::Inventory;
+use slipway_policy::record::{Mandate, Revision, Terms};
+use slipway_policy::removal::Phase;
+use slipway_policy::text::some_of;
+use std::collections::BTreeSet;
+
+pub struct DeleteHooks {
+    revision: Revision,
+    bundle: Bundle,
+}
+
+/// The hooks that are still to run by some point of a teardown.
+#[derive(Default)]
+struct Pending<'s, 'a> {
+    to_run: Vec<&'s Due<'a>>,
+    to_skip: Vec<&'s Due<'a>>,
+}
+
+fn with_hooks<'h>(head: &'h Head, terms: &Terms) -> Option<&'h Revision> {
+    head.revisions().with_delete_hooks().filter(|_| !terms.no_hooks)
+}
+
+/// The phase of the hooks comes even if it has nothing to delete.
+pub fn next_phase(
+    head: &Head,
+    terms: &Terms,
+    after: Option<Phase>,
+    next: Option<Phase>,
+) -> Option<Phase> {
+    let is_ahead = with_hooks(head, terms).is_some() && after < Some(Phase::DeleteHooks);
+    next.into_iter().chain(is_ahead.then_some(Phase::DeleteHooks)).min()
+}
+
+impl DeleteHooks {
+    /// None if the stack has no delete hooks, or the terms waive them.
+    pub async fn of(task: &Task, head: &Head, terms: &Terms) -> Result<Option<Self>, Failure> {
+        let Some(revision) = with_hooks(head, terms) else { return Ok(None) };
+        let bundle =
+            task.store().bundle(&revision.bundle).await.map_err(|failure| match failure.code {
+                Code::StaleBundle => Code::HookFailed.because(
+                    "the record has lost the stack's delete hooks; --no-hooks does without them",
+                ),
+                _ => failure,
+            })?;
+        task.journal.hide_secrets_of(&revision.bundle, &bundle);
+        Ok(Some(Self { revision: revision.clone(), bundle }))
+    }
+
+    pub fn digest(&self) -> &Digest {
+        &self.revision.bundle
+    }
+
+    /// The objects that must outlast the hooks.
+    pub fn needs(&self, inventory: &Inventory) -> BTreeSet<ObjectKey> {
+        needed_by_delete_hooks(&self.bundle, inventory)
+    }
+
+    fn schedule(&self) -> Schedule<'_> {
+        Schedule::new(&self.bundle.hooks, Occasion::Delete)
+    }
+
+    /// The hooks that a teardown under this mandate would run.
+    pub async fn due(
+        &self,
+        task: &Task,
+        head: &Head,
+        mandate: Option<&Mandate>,
+    ) -> Result<Vec<HookItem>, Failure> {
+        let (schedule, log) = (self.schedule(), head.delete_hook_log(self.digest(), mandate));
+        let all = schedule.until(Point::end_of(Moment::After));
+        let pending = self.pending(task, all, &log, "").await?;
+        Ok(pending.to_run.into_iter().map(Due::item).collect())
+    }
+
+    /// Sorts out the hooks that have not succeeded, and warns of each that is to be skipped.
+    async fn pending<'s, 'a: 's>(
+        &self,
+        task: &Task,
+        among: impl Iterator<Item = &'s Due<'a>>,
+        log: &HookLog,
+        operation: &str,
+    ) -> Result<Pending<'s, 'a>, Failure> {
+        let open: Vec<&Due> = among.filter(|due| log.next(due, operation) != Next::Skip).collect();
+        if open.is_empty() {
+            return Ok(Pending::default());
+        }
+        let absent = absent_among(task, to_look_for(&self.bundle, &open)).await?;
+        let remains =
+            Remains { bundle: &self.bundle, written: self.revision.written, absent: &absent };
+        let mut pending = Pending::default();
+        for due in open {
+            match remains.reason_to_skip(due) {
+                Some(why) => {
+                    let (event, key) = (due.event, &due.hook.key);
+                    task.journal.warn(format!("the {event} hook {key} is skipped, since {why}"));
+                    pending.to_skip.push(due);
+                }
+                None => pending.to_run.push(due),
+            }
+        }
+        Ok(pending)
+    }
+
+    /// Fails if a hook is due that the confirmed preview did not show.
+    pub async fn check_permitted(
+        &self,
+        task: &Task,
+        head: &Head,
+        permit: &Permit,
+    ) -> Result<(), Failure> {
+        if permit.covers_hooks_of(self.digest()) {
+            return Ok(());
+        }
+        match self.due(task, head, head.mandate()).await?.as_slice() {
+            [] => Ok(()),
+            due => {
+                task.suggest(&Remedy::Teardown);
+                Err(Code::StalePlan.because(format!(
+                    "the confirmation does not cover the delete hooks that are due now: {}",
+                    some_of(due.iter().map(|hook| &hook.key))
+                )))
+            }
+        }
+    }
+
+    pub async fn run_ahead_of(
+        &self,
+        phase: Phase,
+        session: &Session,
+        permit: &Permit,
+        inventory: &mut Inventory,
+    ) -> Result<(), Failure> {
+        let (task, head) = (&session.task, session.head().await);
+        self.check_permitted(task, &head, permit).await?;
+        let Self { revision: Revision { options, bundle: digest, .. }, bundle } = self;
+        let applying =
+            &Applying { field_manager: options.field_manager.clone(), ..Applying::default() };
+        let patience = &options.patience;
+        let hooks =
+            Hooks { session, bundle, digest, applying, patience, schedule: self.schedule() };
+        let moment = if phase < Phase::DeleteHooks { Moment::Before } else { Moment::After };
+        let until = Point::end_of(moment);
+
+        let log = head.hooks().about(digest, Occasion::Delete);
+        let pending =
+            self.pending(task, hooks.schedule.until(until), &log, &session.operation.id).await?;
+        for due in pending.to_skip {
+            hooks.skip(due).await?;
+        }
+        // A backup needs the database that a hold has stopped.
+        if pending.to_run.iter().any(|due| due.point.moment == Moment::Before) {
+            restart_workloads(session, inventory, AfterRestart::AwaitReady(patience)).await?;
+        }
+        Box::pin(hooks.run(until, inventory)).await
+    }
+}
+
+/// Those of `keys` that certainly do not exist. Nothing can start in a terminating namespace, so
+/// that is among them.
+async fn absent_among(
+    task: &Task,
+    mut keys: BTreeSet<ObjectKey>,
+) -> Result<BTreeSet<ObjectKey>, Failure> {
+    let catalog = task.cluster.catalog().await?;
+    let seen = survey(task, &catalog, keys.iter().collect()).await?;
+    keys.retain(|key| match seen.live.get(key) {
+        Some(live) => key.is(NAMESPACE) && live.is_terminating(),
+        None => !seen.doubts.contains_key(key),
+    });
+    Ok(keys)
+}

@@ -1,0 +1,106 @@
+//! The steps of a teardown, and its preview.
+
+mod hooks;
+mod phase;
+mod prepare;
+mod preview;
+mod timer;
+
+pub(super) use phase::conclude;
+pub(crate) use phase::delete_phase;
+pub(crate) use prepare::prepare_teardown;
+pub use preview::preview_teardown;
+pub(crate) use preview::preview_teardown_before;
+
+use super::request;
+use crate::recovery::inventory_of;
+use crate::session::{self, Claim, read_pinned};
+use crate::store::Stored;
+use crate::task::Task;
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::{Escapes, RemovalInput};
+use slipway_contract::record::Head;
+use slipway_contract::remedy::Remedy;
+use slipway_policy::record::{InventoryState, Outcome, Scope, Terms};
+use slipway_policy::removal::{Approved, Purpose, Request};
+
+/// Completes "it refuses …".
+pub(super) const A_TEARDOWN: &str = "a teardown";
+
+fn teardown_request<'a>(
+    task: &'a Task,
+    terms: &Terms,
+    escapes: &'a Escapes,
+    approved: Approved,
+) -> Request<'a> {
+    Request { keep_crds: terms.keep_crds, approved, ..request(task, Purpose::Teardown, escapes) }
+}
+
+/// What the input asks for. Once the record has a mandate, that counts in its place.
+fn terms_of(input: &RemovalInput) -> Terms {
+    Terms {
+        scope: Scope::of(input.options.approved.clone()),
+        keep_crds: input.options.keep_crds,
+        no_hooks: input.escapes.no_hooks,
+        keep_trying: None,
+    }
+}
+
+pub(super) fn check_unprotected(task: &Task, head: &Head) -> Result<(), Failure> {
+    head.check_unprotected(A_TEARDOWN).inspect_err(|_| task.suggest(&Remedy::Unprotect))
+}
+
+/// Returns whether only the stack's history is left. A second teardown must not overwrite who did
+/// the first.
+fn note_if_kept(task: &Task, head: &Head) -> bool {
+    let Some(until) = head.life().kept_until().filter(|_| head.is_kept(task.cluster.now())) else {
+        return false;
+    };
+    task.journal.warn(format!(
+        "stack {} has been torn down, and its record is kept until {until:.0}",
+        task.stack.name
+    ));
+    task.journal.report(|report| report.outcome = Outcome::Absent);
+    task.journal.carry(|carry| carry.record_is_gone = true);
+    true
+}
+
+async fn note_absence(task: &Task) {
+    let hint = task.store().similar_name().await;
+    task.journal.warn(format!("{}, and no object there has its marks{hint}", task.absence()));
+    task.journal.report(|report| report.outcome = Outcome::Absent);
+    task.journal.carry(|carry| carry.record_is_gone = true);
+}
+
+/// The stack's record, made anew if only its marks are left. None: there is no such stack.
+pub async fn record_for_teardown(task: &Task) -> Result<Option<Stored>, Failure> {
+    match read_pinned(task).await? {
+        None if inventory_of(task, None).await?.is_empty() => {
+            note_absence(task).await;
+            Ok(None)
+        }
+        None => task.store().create(InventoryState::Lost).await.map(Some),
+        stored => Ok(stored),
+    }
+}
+
+/// The record for a later step of a teardown. None: an earlier attempt has finished the job.
+async fn record_unless_removed(task: &Task, claim: &Claim) -> Result<Option<Stored>, Failure> {
+    match session::existing(task).await {
+        // The record goes only after everything in it has. The marks tell whether this is that.
+        Err(failure)
+            if failure.code == Code::WrongCluster
+                && claim.is_repeat()
+                && task.store().read().await?.is_none() =>
+        {
+            if !inventory_of(task, None).await?.is_empty()
+                || claim.step.server != Some(task.cluster.server())
+            {
+                return Err(failure);
+            }
+            task.journal.carry(|carry| carry.record_is_gone = true);
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}

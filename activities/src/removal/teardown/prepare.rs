@@ -1,0 +1,178 @@
+//! A teardown's first step: it takes the lock under a mandate, and does what its mode says.
+
+use super::hooks::{self, DeleteHooks};
+use super::preview::{preview_apart, preview_teardown};
+use super::timer::{Waking, wake};
+use super::{
+    A_TEARDOWN, check_unprotected, conclude, note_if_kept, record_for_teardown,
+    record_unless_removed, teardown_request, terms_of,
+};
+use crate::recovery::inventory_of;
+use crate::removal::approval::{Permit, ask_at_gate, listed, store_approval};
+use crate::removal::dependants;
+use crate::removal::disown::disown;
+use crate::removal::executor::Real;
+use crate::removal::hold::stop_workloads;
+use crate::removal::lockout::past_own_webhook;
+use crate::removal::run::Run;
+use crate::session::{Claim, LockRequest, Session};
+use crate::store::Stored;
+use crate::task::Task;
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::{Escapes, RemovalInput, TeardownInput, TeardownMode};
+use slipway_contract::record::{self, StackEvent};
+use slipway_contract::remedy::Remedy;
+use slipway_contract::step::TeardownOutput;
+use slipway_policy::apply::admission::Lockout;
+use slipway_policy::identity::Digest;
+use slipway_policy::inventory::Inventory;
+use slipway_policy::record::{Authority, Scope, Terms, Timer};
+use slipway_policy::removal::Phase;
+use temporalio_client::Client;
+
+pub async fn prepare_teardown(
+    task: &Task,
+    temporal: &Client,
+    claim: &Claim,
+    input: &RemovalInput,
+) -> Result<TeardownOutput, Failure> {
+    let mode = input.mode();
+    if mode == TeardownMode::Preview {
+        preview_teardown(task, input.options.keep_crds, &input.escapes).await?;
+        return Ok(TeardownOutput::default());
+    }
+    let stored = match input.within.details().timer {
+        Some(timer) => match wake(task, temporal, &claim.step.operation, &timer.id).await? {
+            Waking::Due(stored) => Some(*stored),
+            Waking::PutOff(pause) => {
+                return Ok(TeardownOutput { put_off: Some(pause), ..TeardownOutput::default() });
+            }
+        },
+        None if task.target.record_uid.is_some() => record_unless_removed(task, claim).await?,
+        None => record_for_teardown(task).await?,
+    };
+    let Some(stored) = stored else { return Ok(TeardownOutput::default()) };
+    check_unprotected(task, &stored.head)?;
+    let is_new = !stored.head.is_open_for(&claim.step.operation);
+    if mode != TeardownMode::Disown && is_new && note_if_kept(task, &stored.head) {
+        return Ok(TeardownOutput::default());
+    }
+
+    let session = take_lock(task, claim, input, stored).await?;
+    session.stop_when_protected(A_TEARDOWN).await?;
+    let inventory = inventory_of(&session.task, Some(&session.head().await)).await?;
+    let next_phase = match mode {
+        TeardownMode::Disown => disown(&session, inventory).await.map(|()| None)?,
+        _ => lay_out(&session, input, mode, inventory).await?,
+    };
+    Ok(TeardownOutput { next_phase, ..TeardownOutput::default() })
+}
+
+/// The mandate goes into the record in the same write as the lock, so no retry can lack it.
+async fn take_lock(
+    task: &Task,
+    claim: &Claim,
+    input: &RemovalInput,
+    stored: Stored,
+) -> Result<Session, Failure> {
+    let step = input.within.details();
+    let request = record::stored::<TeardownInput>(step.input).ok();
+    let keep_trying = request.as_ref().and_then(|request| request.options.keep_trying);
+    let mut terms = Terms { keep_trying, ..terms_of(input) };
+    // Before the lock, so that a stale plan leaves the record as it was.
+    if let Some(plan) = &input.options.expect {
+        terms.scope = Scope::Listed(check_plan(task, &stored, plan, &terms, &input.escapes).await?);
+    }
+    let listed = terms.scope.list().cloned();
+    let authority = match (input.mode(), step.timer, input.options.mandate.clone()) {
+        (TeardownMode::Gated | TeardownMode::Disown, ..) => None,
+        (_, Some(timer), _) => Some(Authority::Timer { id: timer.id, listed }),
+        (_, _, Some(mandate)) => Some(Authority::Retry { mandate, listed }),
+        _ => Some(Authority::Person { by: task.target.caller().to_owned(), terms: terms.clone() }),
+    };
+
+    // A dead webhook may go ahead of the lock only for a person. Until it has the lock, a timer
+    // cannot know that it is still the stack's.
+    let scope = match &authority {
+        _ if input.mode() != TeardownMode::Delete => Scope::Nothing,
+        Some(Authority::Retry { listed: None, .. }) => {
+            stored.head.mandate().map_or(Scope::Nothing, |mandate| mandate.terms.scope.clone())
+        }
+        Some(Authority::Person { .. } | Authority::Retry { .. }) => terms.scope,
+        Some(Authority::Timer { .. }) | None => Scope::Nothing,
+    };
+    let permit = Permit::read(task, &scope).await?;
+    let may_go = |lockout: &Lockout| permit.covers(lockout.configuration.uid());
+    let request = request.map(|input| record::Request::Teardown(Box::new(input)));
+    let wanted = LockRequest { request, authority, bundle: None };
+    past_own_webhook(task, may_go, Session::open_for(task, claim, stored, wanted)).await
+}
+
+/// Stores the list of the preview that has this digest, and returns the list's.
+async fn check_plan(
+    task: &Task,
+    stored: &Stored,
+    expected: &Digest,
+    terms: &Terms,
+    escapes: &Escapes,
+) -> Result<Digest, Failure> {
+    let inventory = inventory_of(task, Some(&stored.head)).await?;
+    let approved = Permit::read(task, &terms.scope).await?.approved(escapes);
+    let request = teardown_request(task, terms, escapes, approved);
+    let preview = preview_apart(task, &stored.head, terms, request, escapes, inventory).await?;
+    if preview.plan.as_ref() == Some(expected) {
+        return store_approval(task, &listed(&preview)).await;
+    }
+    task.suggest(&Remedy::PreviewTeardown);
+    let now = preview.deleted.iter().map(|item| format!("it would now delete {}", item.key));
+    let verdict = format!("the teardown is no longer that of plan {expected}; nothing was deleted");
+    Err(Code::StalePlan.because(verdict).showing(now.chain(preview.escapes)))
+}
+
+/// Gives each object its phase, and returns the first.
+async fn lay_out(
+    session: &Session,
+    input: &RemovalInput,
+    mode: TeardownMode<Timer>,
+    inventory: Inventory,
+) -> Result<Option<Phase>, Failure> {
+    let (task, escapes) = (&session.task, &input.escapes);
+    let head = session.head().await;
+    dependants::check(task, escapes, &[]).await?;
+    // A gate has no mandate yet, and asks about no more than its prompt covered.
+    let terms = head.mandate().map_or_else(|| terms_of(input), |mandate| mandate.terms.clone());
+    let permit = Permit::read(task, &terms.scope).await?.under(&head);
+    let mut request = teardown_request(task, &terms, escapes, permit.approved(escapes));
+    if let Some(hooks) = DeleteHooks::of(task, &head, &terms).await? {
+        hooks.check_permitted(task, &head, &permit).await?;
+        request.hook_needs = hooks.needs(&inventory);
+    }
+    let mut run = Run::new(task, Real::unrecorded(task), request.clone(), inventory).await?;
+    let first = run.lay_out().await?;
+    let next_phase = hooks::next_phase(&head, &terms, None, first);
+    let inventory = &run.removal.inventory;
+
+    let mut events = Vec::new();
+    match mode {
+        TeardownMode::Hold(timer) => {
+            return stop_workloads(session, inventory.clone(), timer).await.map(|()| None);
+        }
+        TeardownMode::Gated => {
+            let preview =
+                preview_apart(task, &head, &terms, request, escapes, inventory.clone()).await?;
+            if preview.has_changes() || !listed(&preview).is_empty() {
+                session.save(inventory, []).await?;
+                return ask_at_gate(session, preview).await.map(|()| next_phase);
+            }
+            let terms = Terms { scope: Scope::Nothing, ..terms };
+            events.push(StackEvent::Consented { by: task.target.caller().to_owned(), terms });
+        }
+        _ => {}
+    }
+    events.push(StackEvent::TeardownBegun);
+    session.save(inventory, events).await?;
+    if next_phase.is_none() {
+        conclude(session, &run.removal).await?;
+    }
+    Ok(next_phase)
+}

@@ -1,0 +1,142 @@
+//! Finding the requests for a stack that Temporal holds, and that its record may not know of.
+//!
+//! A request that was sent while no worker ran has left no trace in the cluster. A timer must not
+//! get ahead of it.
+
+use super::client::{PATIENCE, query, within};
+use crate::task::Task;
+use futures::{StreamExt, TryStreamExt};
+use serde_json::Value;
+use slipway_contract::NamedWorkflow;
+use slipway_contract::call::{self, Call};
+use slipway_contract::extension::Extend;
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::workflow::{BATCH, DEPLOY, RESTORE, RETRY, ROLLBACK, TEARDOWN};
+use slipway_policy::batch::Standing;
+use slipway_policy::object::Fields;
+use temporalio_client::errors::ClientError;
+use temporalio_client::tonic::Code::{InvalidArgument, PermissionDenied, Unimplemented};
+use temporalio_client::{Client, NamespacedClient, WorkflowExecution};
+use temporalio_common::data_converters::SerializationContextData;
+use temporalio_common::payload_visitor::decode_payloads;
+use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
+
+/// The workflows that may change what a timer is to do.
+const REQUESTS: [&str; 10] = [
+    DEPLOY,
+    TEARDOWN,
+    RETRY,
+    ROLLBACK,
+    RESTORE,
+    BATCH,
+    Extend::NAME,
+    call::Protect::NAME,
+    call::Dismiss::NAME,
+    call::Cancel::NAME,
+];
+
+/// The id of a running workflow that asks for a change to this stack, if there is one.
+pub async fn pending_request(task: &Task, client: &Client) -> Result<Option<String>, Failure> {
+    let types = REQUESTS.map(|name| format!("'{name}'")).join(", ");
+    let query = format!("WorkflowType IN ({types}) AND ExecutionStatus = 'Running'");
+    let listing = client.list_workflows(query, Default::default()).try_collect::<Vec<_>>();
+    let running = match tokio::time::timeout(3 * PATIENCE, listing).await {
+        Ok(Ok(running)) => running,
+        Ok(Err(ClientError::Rpc(status)))
+            if matches!(status.code(), InvalidArgument | PermissionDenied | Unimplemented) =>
+        {
+            let why = status.message();
+            task.journal.warn(format!("the timer could not look for waiting requests: {why}"));
+            return Ok(None);
+        }
+        Ok(Err(error)) => return Err(unlisted().showing([error])),
+        Err(_) => return Err(unlisted()),
+    };
+    for workflow in &running {
+        if asks_for(task, client, workflow).await? {
+            return Ok(Some(workflow.id().to_owned()));
+        }
+    }
+    Ok(None)
+}
+
+fn unlisted() -> Failure {
+    Code::Unavailable.because("could not ask Temporal for the stack's waiting requests")
+}
+
+async fn asks_for(
+    task: &Task,
+    client: &Client,
+    workflow: &WorkflowExecution,
+) -> Result<bool, Failure> {
+    // A workflow that a worker has begun names its stack, which saves reading its input.
+    let named = workflow.memo().get::<String>("stack").ok().flatten();
+    if named.is_some_and(|stack| stack != task.stack.name.as_str()) {
+        return Ok(false);
+    }
+    let input = input_of(client, workflow).await?;
+    if input.is_true("/preview") || input.is_true("/plan") || !input["expiryTimer"].is_null() {
+        return Ok(false);
+    }
+    if workflow.workflow_type() != BATCH {
+        return Ok(
+            input["stack"] == task.stack.name.as_str() && is_aimed_here(task, workflow, &input)
+        );
+    }
+    let is_this = |stack: &&Value| stack["name"] == task.stack.name.as_str();
+    let mut entries = input.items("/stacks").iter().filter(is_this);
+    if !entries.any(|stack| is_aimed_here(task, workflow, stack)) {
+        return Ok(false);
+    }
+    // A batch may run on long after it has dealt with this stack.
+    let stacks = query(&client.get_workflow_handle(workflow.id())).await.unwrap_or_default().stacks;
+    let mut own = stacks.iter().filter(|stack| stack.name == task.stack.name).peekable();
+    Ok(own.peek().is_none()
+        || own.any(|it| matches!(it.standing, Standing::Pending | Standing::Running)))
+}
+
+/// Whether a request for a stack of this name means this cluster and record namespace.
+fn is_aimed_here(task: &Task, workflow: &WorkflowExecution, input: &Value) -> bool {
+    let home = input.text("/recordNamespace").unwrap_or(task.settings.record_namespace.as_str());
+    let context = task.cluster.context();
+    let is_this_cluster = match (input.text("/recordUid"), &task.target.record_uid) {
+        (Some(pin), Some(own)) => pin == own,
+        _ if !input.items("/contexts").is_empty() => {
+            input.items("/contexts").contains(&context.into())
+        }
+        _ => match input.text("/context") {
+            Some(named) => named == context,
+            None => {
+                input.text("/taskQueue").unwrap_or(workflow.task_queue())
+                    == task.settings.task_queue
+            }
+        },
+    };
+    is_this_cluster && home == task.stack.record_namespace.as_str()
+}
+
+/// Null for a workflow that has gone since it was listed, or whose input this worker cannot read.
+async fn input_of(client: &Client, workflow: &WorkflowExecution) -> Result<Value, Failure> {
+    let handle = client.get_workflow_handle::<NamedWorkflow>(workflow.id());
+    let mut history = handle.fetch_history(Default::default());
+    let first = async { Ok::<_, std::convert::Infallible>(history.next().await) };
+    let event = match within(PATIENCE, "read a waiting request", first).await? {
+        Some(Ok(event)) => event,
+        Some(Err(temporalio_client::errors::WorkflowInteractionError::NotFound(_))) | None => {
+            return Ok(Value::Null);
+        }
+        Some(Err(error)) => return Err(unlisted().showing([error])),
+    };
+    let Some(Attributes::WorkflowExecutionStartedEventAttributes(mut started)) = event.attributes
+    else {
+        return Ok(Value::Null);
+    };
+    let codec = client.data_converter().codec();
+    let decoding = decode_payloads(&mut started, codec, &SerializationContextData::None);
+    // Such a request fails as soon as a worker takes it.
+    if within(PATIENCE, "decode a waiting request", decoding).await.is_err() {
+        return Ok(Value::Null);
+    }
+    let payload = started.input.and_then(|input| input.payloads.into_iter().next());
+    Ok(payload.and_then(|it| serde_json::from_slice(&it.data).ok()).unwrap_or_default())
+}

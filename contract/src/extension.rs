@@ -1,0 +1,71 @@
+//! `slipway.Extend`, which gives a stack's expiry or hold a new time.
+
+use crate::call::{Call, Reply, StackInput, calls};
+use crate::compose::compose;
+use crate::input::Target;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use slipway_policy::identity::Label;
+use slipway_policy::period::Period;
+use slipway_policy::record::Timer;
+
+/// A workflow of its own kind: it starts a timer between two calls.
+pub struct Extend;
+
+impl Call for Extend {
+    const NAME: &'static str = "slipway.Extend";
+    type Input = ExtendInput;
+    type Output = Reply<Extension>;
+}
+
+calls! {
+    /// Internal: refuses a stack that has no timer to extend, and says what its new one is to do.
+    PrepareExtension(StackInput) -> TimerTask;
+    /// Internal: makes the record name the new timer.
+    CommitExtension(CommitInput) -> Committed;
+}
+
+compose! {
+    /// The input of `slipway.Extend`.
+    ExtendInput { target: Target, options: ExtendOptions }
+}
+compose! {
+    CommitInput { target: Target, options: CommitOptions }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ExtendOptions {
+    /// The stack expires this long from now.
+    pub duration: Period,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CommitOptions {
+    #[schemars(with = "serde_json::Value")]
+    pub timer: Timer,
+}
+
+/// The teardown that a timer starts.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TimerTask {
+    pub target: Target,
+    pub keep_trying: Option<Period>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Committed {
+    pub reply: Reply<Extension>,
+    /// The workflows of the timers that were replaced.
+    pub spent_timers: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Extension {
+    pub stack: Label,
+    pub expires: Timestamp,
+    /// The stack is held, and it is the hold that ends then.
+    pub held: bool,
+}

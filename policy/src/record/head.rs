@@ -1,0 +1,192 @@
+//! The head's fields, and what can be read from them.
+
+use super::{
+    Event, Expiry, HEAD_FORMAT, Ledger, Life, Lock, Operation, Outcome, Release, Revisions, Ticket,
+};
+use crate::hook::HookLog;
+use crate::identity::{Digest, StackRef};
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+
+/// The contract says what a `Request` and a `Report` are. No decision here looks into them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[serde(bound(deserialize = "Request: DeserializeOwned, Report: DeserializeOwned"))]
+pub struct Head<Request, Report> {
+    pub(super) format: u64,
+    pub(super) life: Life,
+    /// The stack's TTL, which is apart from its state: it outlasts a hold.
+    pub(super) expiry: Option<Expiry>,
+    /// Who has forbidden a teardown, an expiry, and a prune that would empty the stack.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) protected_by: Option<String>,
+    pub(super) lock: Lock,
+    /// The operations that wait for the lock.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) queue: Vec<Ticket>,
+    pub(super) last: Option<Operation<Request, Report>>,
+    /// The operations before `last`, so that one of them cannot come back and undo its successor.
+    pub(super) earlier: Vec<String>,
+    pub(super) inventory: InventoryState,
+    pub(super) revisions: Revisions,
+    /// The bundle of the latest deploy that took the lock, even if that was then refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) asked_for: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) release: Option<Release>,
+    #[serde(default, skip_serializing_if = "HookLog::is_empty")]
+    pub(super) hooks: HookLog,
+    pub(super) events: Vec<Event>,
+    /// The latest bundle that was stored for two deploys. Neither may take it back from the other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) staged_twice: Option<Digest>,
+    /// Bundles that the head has let go of, and that are still to be deleted.
+    pub(super) discarded: BTreeSet<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum InventoryState {
+    /// A new head. The stack may still have objects, if an earlier record was deleted.
+    Unwritten,
+    /// The head that this one replaces could not be read.
+    Lost,
+    Empty,
+    Stored(Digest),
+}
+
+impl<Request, Report> Head<Request, Report> {
+    pub fn new(inventory: InventoryState) -> Self {
+        Self {
+            format: HEAD_FORMAT,
+            life: Life::Running,
+            expiry: None,
+            protected_by: None,
+            lock: Lock::default(),
+            queue: Vec::new(),
+            last: None,
+            earlier: Vec::new(),
+            inventory,
+            revisions: Revisions::default(),
+            asked_for: None,
+            release: None,
+            hooks: HookLog::default(),
+            events: Vec::new(),
+            staged_twice: None,
+            discarded: BTreeSet::new(),
+        }
+    }
+
+    pub fn life(&self) -> &Life {
+        &self.life
+    }
+
+    pub fn protected_by(&self) -> Option<&str> {
+        self.protected_by.as_deref()
+    }
+
+    pub fn lock(&self) -> &Lock {
+        &self.lock
+    }
+
+    pub fn queue(&self) -> &[Ticket] {
+        &self.queue
+    }
+
+    pub fn last(&self) -> Option<&Operation<Request, Report>> {
+        self.last.as_ref()
+    }
+
+    pub fn inventory(&self) -> &InventoryState {
+        &self.inventory
+    }
+
+    pub fn revisions(&self) -> &Revisions {
+        &self.revisions
+    }
+
+    pub fn hooks(&self) -> &HookLog {
+        &self.hooks
+    }
+
+    pub fn events(&self) -> &[Event] {
+        &self.events
+    }
+
+    pub fn staged_twice(&self) -> Option<&Digest> {
+        self.staged_twice.as_ref()
+    }
+
+    pub fn discarded(&self) -> &BTreeSet<Digest> {
+        &self.discarded
+    }
+
+    /// Whether no operation has begun. A bundle may have been stored for one.
+    pub fn is_unused(&self) -> bool {
+        self.last.is_none() && self.inventory == InventoryState::Unwritten
+    }
+
+    /// The stacks that must outlast this one: what its live revision needs, and its latest.
+    pub fn depends_on(&self) -> Vec<StackRef> {
+        if self.life.has_ended() {
+            return Vec::new();
+        }
+        let revisions = self.revisions.live().into_iter().chain(self.revisions.last());
+        let needed: BTreeSet<&StackRef> = revisions.flat_map(|it| &it.depends_on).collect();
+        needed.into_iter().cloned().collect()
+    }
+
+    /// Whether this is the last operation, and has not ended.
+    pub fn is_open_for(&self, operation: &str) -> bool {
+        self.last.as_ref().is_some_and(|last| last.id == operation && last.outcome.is_open())
+    }
+
+    /// How the last operation stands now. Its worker may be unable to say so itself.
+    pub fn outcome(&self, now: Timestamp) -> Outcome {
+        match self.last.as_ref().map(|last| last.outcome) {
+            _ if self.has_expired_gate(now) => Outcome::Failed,
+            Some(Outcome::Running) if self.is_locked(now) => Outcome::Running,
+            Some(Outcome::Running) | None => Outcome::Interrupted,
+            Some(outcome) => outcome,
+        }
+    }
+
+    pub fn has_expired_gate(&self, now: Timestamp) -> bool {
+        self.last.as_ref().is_some_and(|last| last.has_expired_gate(now))
+    }
+
+    /// The revisions, with the outcome that the last operation has now.
+    pub fn history(&self, now: Timestamp) -> Revisions {
+        let mut revisions = self.revisions.clone();
+        revisions.settle(self.outcome(now));
+        revisions
+    }
+
+    pub fn ledger_of(&self, step: u32) -> Ledger {
+        let ledger = self.last.as_ref().map(|last| &last.ledger).filter(|it| it.step == step);
+        ledger.cloned().unwrap_or(Ledger { step, ..Ledger::default() })
+    }
+
+    /// The bundles of its revisions, and the one that a retry would deploy.
+    pub fn bundles(&self) -> BTreeSet<Digest> {
+        let retried = self.last.as_ref().and_then(|last| last.bundle.as_ref());
+        self.revisions.iter().map(|revision| &revision.bundle).chain(retried).cloned().collect()
+    }
+
+    /// Every blob that the head points to.
+    pub fn blobs(&self) -> BTreeSet<Digest> {
+        let mut blobs = self.bundles();
+        if let InventoryState::Stored(inventory) = &self.inventory {
+            blobs.insert(inventory.clone());
+        }
+        if let Some(last) = &self.last {
+            blobs.extend(last.ledger.blobs.iter().cloned());
+            blobs.extend(last.gate.iter().map(|gate| gate.list.clone()));
+        }
+        let mandates = self.mandate().into_iter().chain(self.life.mandate());
+        blobs.extend(mandates.filter_map(|mandate| mandate.terms.scope.list()).cloned());
+        blobs
+    }
+}

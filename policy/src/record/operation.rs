@@ -1,0 +1,88 @@
+//! One operation on a stack, as its record keeps it.
+
+use super::{Ledger, Outcome, Ticket, Verb, Warrant, format};
+use crate::identity::Digest;
+use crate::period::Period;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// A workflow has this long to record that its gate has expired.
+const GATE_MARGIN: Period = Period::seconds(5);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[serde(bound(deserialize = "Request: DeserializeOwned, Report: DeserializeOwned"))]
+pub struct Operation<Request, Report> {
+    pub id: String,
+    pub verb: Verb,
+    pub workflow_id: String,
+    /// Names the activity, if someone else's workflow called one as a whole operation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub activity: Option<String>,
+    /// The id of the timer that started the operation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timer: Option<String>,
+    pub by: String,
+    /// When it was asked for, which gives it its place among the stack's operations.
+    pub requested: Option<Timestamp>,
+    /// When it took the lock.
+    pub started: Timestamp,
+    pub outcome: Outcome,
+    /// The bundle that it deploys, whatever has become of its source.
+    pub bundle: Option<Digest>,
+    /// The input that repeats it, without its escapes.
+    #[serde(deserialize_with = "format::or_none")]
+    pub request: Option<Request>,
+    /// How it ended, or what its gate holds back.
+    #[serde(deserialize_with = "format::or_none")]
+    pub report: Option<Report>,
+    #[serde(default)]
+    pub ledger: Ledger,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gate: Option<Gate>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warrant: Option<Warrant>,
+    /// Who has said that its outcome needs no more attention.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dismissed_by: Option<String>,
+}
+
+/// A question that an operation has put to a person.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gate {
+    /// The blob that has all of what is asked about.
+    pub list: Digest,
+    /// Format 1 stored none.
+    pub deadline: Option<Timestamp>,
+}
+
+impl<Request, Report> Operation<Request, Report> {
+    /// An operation that takes the lock at `now`.
+    pub fn new(ticket: &Ticket, verb: Verb, workflow_id: &str, by: &str, now: Timestamp) -> Self {
+        Self {
+            id: ticket.operation.clone(),
+            verb,
+            workflow_id: workflow_id.to_owned(),
+            activity: None,
+            timer: None,
+            by: by.to_owned(),
+            requested: Some(ticket.requested),
+            started: now,
+            outcome: Outcome::Running,
+            bundle: None,
+            request: None,
+            report: None,
+            ledger: Ledger::default(),
+            gate: None,
+            warrant: None,
+            dismissed_by: None,
+        }
+    }
+
+    pub(super) fn has_expired_gate(&self, now: Timestamp) -> bool {
+        let deadline = self.gate.as_ref().and_then(|gate| gate.deadline);
+        self.outcome == Outcome::AwaitingApproval
+            && deadline.is_some_and(|deadline| GATE_MARGIN.after(deadline) < now)
+    }
+}

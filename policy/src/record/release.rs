@@ -1,0 +1,134 @@
+//! Which release is live, and which hooks the next deploy owes.
+
+use super::{Extent, Head, Life, Revision};
+use crate::hook::Occasion;
+use crate::identity::{Digest, ObjectKey};
+use crate::text::some_of;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// The latest bundle for which hooks were called. A release spans revisions: every retry makes a
+/// new revision, and carries the same release on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Release {
+    pub bundle: Digest,
+    pub occasion: Occasion,
+    /// Some of the hooks that follow its last wave, for as long as they have not all run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub post_hooks: Vec<ObjectKey>,
+    pub is_finished: bool,
+}
+
+/// Which way a deploy goes through its stack's revisions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Direction {
+    Forward,
+    Back,
+}
+
+/// Why the release that was last asked for is not the one that runs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum NotLive {
+    Held,
+    TornDown,
+    NothingWritten,
+    /// The revision of this number runs in its place.
+    Other(u32),
+    PartlyWritten(u32),
+    PostHooksDue(u32, Vec<ObjectKey>),
+}
+
+impl<Request, Report> Head<Request, Report> {
+    /// The live revision, if that is the release which was last asked for, and is whole. A person
+    /// who has dismissed a failed deploy has settled for what runs.
+    pub fn live_as_asked(&self) -> Result<&Revision, NotLive> {
+        match self.life {
+            Life::Held { .. } => return Err(NotLive::Held),
+            _ if self.is_going() => return Err(NotLive::TornDown),
+            _ => {}
+        }
+        let live = self.revisions.live().ok_or(NotLive::NothingWritten)?;
+        if self.asked_for.as_ref().is_some_and(|it| *it != live.bundle) && !self.is_dismissed() {
+            return Err(NotLive::Other(live.number));
+        }
+        if live.written != Some(Extent::Whole) {
+            return Err(NotLive::PartlyWritten(live.number));
+        }
+        match self.post_hooks_due() {
+            [] => Ok(live),
+            due => Err(NotLive::PostHooksDue(live.number, due.to_vec())),
+        }
+    }
+
+    /// The live release's hooks that run only once it is ready, and have not run.
+    pub fn post_hooks_due(&self) -> &[ObjectKey] {
+        let live = self.revisions.live().map(|live| &live.bundle);
+        let release = self.release.as_ref().filter(|release| Some(&release.bundle) == live);
+        release.map_or(&[], |release| &release.post_hooks)
+    }
+
+    /// Which hooks a deploy of this bundle calls for.
+    pub fn occasion_of(&self, bundle: &Digest, direction: Direction) -> Occasion {
+        if let Some(release) = self.release.as_ref().filter(|release| release.bundle == *bundle) {
+            match (release.is_finished, release.occasion, direction) {
+                (true, ..) => return Occasion::Redeploy,
+                (false, Occasion::Rollback, Direction::Forward) => {}
+                (false, unfinished, _) => return unfinished,
+            }
+        }
+        if !self.revisions.is_installed() {
+            return Occasion::Install;
+        }
+        // A bundle that was never written has never passed its pre-hooks, and must now.
+        let has_been_written =
+            self.revisions.iter().any(|it| it.bundle == *bundle && it.written.is_some());
+        match direction {
+            Direction::Back if has_been_written => Occasion::Rollback,
+            _ => Occasion::Upgrade,
+        }
+    }
+
+    pub(super) fn begin_release(&mut self, revision: &Revision, post_hooks: Vec<ObjectKey>) {
+        const MOST_NAMED: usize = 5;
+        let occasion = revision.occasion.unwrap_or_default();
+        if occasion == Occasion::Redeploy {
+            return;
+        }
+        let post_hooks = post_hooks.into_iter().take(MOST_NAMED).collect();
+        let bundle = revision.bundle.clone();
+        self.release = Some(Release { bundle, occasion, post_hooks, is_finished: false });
+    }
+
+    /// The latest revision has been written whole, and its hooks have run.
+    pub(super) fn finish_release(&mut self) {
+        self.revisions.rolled_out();
+        let Some(latest) = self.revisions.last() else { return };
+        let is_its_own = |release: &&mut Release| {
+            release.bundle == latest.bundle && Some(release.occasion) == latest.occasion
+        };
+        if let Some(release) = self.release.as_mut().filter(is_its_own) {
+            release.is_finished = true;
+            release.post_hooks.clear();
+            // The same bundle is a new release when it next comes, and owes its hooks again.
+            self.hooks.forget(&release.bundle, release.occasion);
+        }
+    }
+}
+
+impl fmt::Display for NotLive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Held => f.write_str("the stack is held, and its workloads are stopped"),
+            Self::TornDown => f.write_str("the stack is torn down, or on its way"),
+            Self::NothingWritten => f.write_str("no revision of the stack has been written"),
+            Self::Other(live) => {
+                write!(f, "the release that was last asked for is not live; revision {live} is")
+            }
+            Self::PartlyWritten(live) => write!(f, "revision {live} is only partly written"),
+            Self::PostHooksDue(live, hooks) => {
+                write!(f, "the post-hooks of revision {live} have not all run: {}", some_of(hooks))
+            }
+        }
+    }
+}

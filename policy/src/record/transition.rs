@@ -1,0 +1,294 @@
+//! Everything that can happen to a stack, and the one function that applies it to the head.
+
+use super::{
+    Authority, Deferral, Event, Extent, Gate, Head, InventoryState, Ledger, Mandate, Operation,
+    Outcome, Revision, Terms, Ticket, Timer, Turn, Warrant, merge_events,
+};
+use crate::failure::Failure;
+use crate::hook::HookLog;
+use crate::identity::{Digest, Label, ObjectKey};
+use jiff::Timestamp;
+use std::fmt;
+
+#[derive(Clone, Debug)]
+pub enum StackEvent<Request, Report> {
+    /// An operation finds the lock held, and waits.
+    Queued(Ticket),
+    /// An attempt that was admitted takes the lock. `authority` counts if it has no mandate yet.
+    Locked {
+        operation: Box<Operation<Request, Report>>,
+        turn: Turn,
+        authority: Option<Authority>,
+    },
+    LockRenewed,
+    /// An attempt gives the lock up, and leaves its operation open.
+    LockYielded,
+    /// Blobs that no operation holds are about to be deleted.
+    LockedForCleanup,
+    UnlockedAfterCleanup {
+        epoch: u64,
+    },
+    /// Someone who cannot reach this operation's Temporal server asks it to stop.
+    CancelRequested {
+        operation: String,
+    },
+    /// The operation gives the lock up, until a person answers.
+    GateOpened {
+        gate: Gate,
+        report: Box<Report>,
+    },
+    /// A deploy is bound to the deletes that a plan or a gate showed.
+    Consented {
+        by: String,
+        terms: Terms,
+    },
+    Finished(Box<Ending<Report>>),
+
+    RevisionBegun(Box<NewRevision>),
+    /// The latest revision has passed its pre-hooks, and this much of it is written.
+    Written(Extent),
+    /// The latest revision has been written and waited for, and its hooks have run.
+    RolledOut,
+    /// A wait outside any operation has ended for the revision of this number.
+    WaitedFor {
+        revision: u32,
+        is_ready: bool,
+    },
+    StagePassed {
+        bundle: Digest,
+        stage: Label,
+    },
+
+    /// The workloads are about to be stopped.
+    HoldBegun,
+    HoldArmed(Timer),
+    /// The first delete or delete hook is about to start.
+    TeardownBegun,
+    ObjectsDeleted,
+    TeardownEnded {
+        kept_until: Option<Timestamp>,
+    },
+    DisownBegun,
+    /// The record is about to be removed.
+    Emptied,
+
+    Protected {
+        by: String,
+    },
+    Unprotected,
+    Dismissed {
+        operation: Option<String>,
+        by: String,
+    },
+    NextTryCancelled,
+    Extended(Timer),
+    Deferred {
+        timer: String,
+        deferral: Deferral,
+    },
+
+    Logged(Vec<Event>),
+    InventorySaved(InventoryState),
+    Announced(Ledger),
+    HooksAdvanced(HookLog),
+    StagedTwice(Digest),
+    DiscardsDeleted,
+}
+
+#[derive(Clone, Debug)]
+pub struct NewRevision {
+    pub revision: Revision,
+    pub expiry: ExpiryChange,
+    /// The hooks that will follow its last wave.
+    pub post_hooks: Vec<ObjectKey>,
+}
+
+/// What a new revision does to the stack's TTL.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ExpiryChange {
+    Set(Timer),
+    Clear,
+    /// As in a rollback or a restore. A TTL that a hold has paused runs on.
+    Keep,
+}
+
+/// How an operation ends.
+#[derive(Clone, Debug)]
+pub struct Ending<Report> {
+    pub outcome: Outcome,
+    /// After an automatic rollback, the open revision is the rollback's, and has this outcome.
+    pub rollback_outcome: Option<Outcome>,
+    pub has_deleted: bool,
+    /// The timer that will try a teardown again.
+    pub next_try: Option<Timer>,
+    pub report: Report,
+}
+
+/// What the caller must do or say once the changed head is stored.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Effects {
+    /// The workflows of the timers that the record no longer names.
+    pub spent_timers: Vec<String>,
+    /// The workflow that was waiting at a gate, and has lost its turn.
+    pub displaced_gate: Option<String>,
+    pub notices: Vec<Notice>,
+}
+
+/// A change of state that the caller of an operation may not expect.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Notice {
+    HoldEnded,
+    ExpiryCleared,
+    ExpiryResumed(Timestamp),
+}
+
+impl Effects {
+    pub fn add(&mut self, more: Self) {
+        self.spent_timers.extend(more.spent_timers);
+        self.spent_timers.sort();
+        self.spent_timers.dedup();
+        self.notices.extend(more.notices);
+        self.notices.dedup();
+        self.displaced_gate = more.displaced_gate.or(self.displaced_gate.take());
+    }
+}
+
+impl<Request, Report> Head<Request, Report> {
+    /// Applies the event, or says why the stack's state refuses it and stays as it is.
+    pub fn transition(
+        &mut self,
+        event: StackEvent<Request, Report>,
+        now: Timestamp,
+    ) -> Result<Effects, Failure> {
+        let bundles_before = self.bundles();
+        let timers_before: Vec<String> = self.timer_workflows().map(str::to_owned).collect();
+        let mut effects = self.apply(event, now)?;
+
+        let is_spent = |before: &String| self.timer_workflows().all(|named| named != before);
+        effects.spent_timers.extend(timers_before.into_iter().filter(is_spent));
+        let kept = self.blobs();
+        self.discarded.extend(bundles_before);
+        self.discarded.retain(|digest| !kept.contains(digest));
+        Ok(effects)
+    }
+
+    fn timer_workflows(&self) -> impl Iterator<Item = &str> {
+        self.timers().map(Timer::workflow_id)
+    }
+
+    fn apply(
+        &mut self,
+        event: StackEvent<Request, Report>,
+        now: Timestamp,
+    ) -> Result<Effects, Failure> {
+        use StackEvent::*;
+        match event {
+            Queued(ticket) => self.enqueue(ticket),
+            Locked { operation, turn, authority } => {
+                return self.take_lock(*operation, turn, authority, now);
+            }
+            // A lock that was let go on purpose, as at a gate, is not renewed.
+            LockRenewed => self.lock.renewed = self.lock.renewed.map(|_| now),
+            LockYielded => self.lock.renewed = None,
+            LockedForCleanup => self.lock_for_cleanup(now),
+            UnlockedAfterCleanup { epoch } => self.unlock_after_cleanup(epoch),
+            CancelRequested { operation } => self.lock.is_cancelled |= self.is_open_for(&operation),
+            GateOpened { gate, report } => self.open_gate(gate, *report),
+            Consented { by, terms } => self.consent(&by, terms, now),
+            Finished(ending) => self.finish(*ending, now),
+
+            RevisionBegun(new) => return Ok(self.begin_revision(*new, now)),
+            Written(extent) => self.revisions.note_written(extent),
+            RolledOut => self.finish_release(),
+            WaitedFor { revision, is_ready } => self.revisions.waited_for(revision, is_ready),
+            StagePassed { bundle, stage } => self.revisions.note_passed(&bundle, stage),
+
+            HoldBegun => self.begin_hold(now)?,
+            HoldArmed(timer) => self.arm_hold(timer),
+            TeardownBegun => self.begin_teardown()?,
+            ObjectsDeleted => self.note_deletes(),
+            TeardownEnded { kept_until } => self.end_teardown(kept_until)?,
+            DisownBegun => {
+                self.check_unprotected("a teardown")?;
+                self.disarm_all();
+            }
+            Emptied => self.empty(),
+
+            Protected { by } => self.protect(by),
+            Unprotected => self.unprotect(now),
+            Dismissed { operation, by } => self.dismiss(operation.as_deref(), by, now),
+            NextTryCancelled => self.cancel_next_try()?,
+            Extended(timer) => self.extend(timer)?,
+            Deferred { timer, deferral } => {
+                if let Some(timer) = self.timer_mut(&timer) {
+                    timer.deferral = Some(deferral);
+                }
+            }
+
+            Logged(events) => merge_events(&mut self.events, &events),
+            InventorySaved(state) => self.inventory = state,
+            Announced(ledger) => {
+                if let Some(last) = &mut self.last {
+                    last.ledger = ledger;
+                }
+            }
+            HooksAdvanced(log) => self.hooks = log,
+            StagedTwice(bundle) => self.staged_twice = Some(bundle),
+            DiscardsDeleted => self.discarded.clear(),
+        }
+        Ok(Effects::default())
+    }
+
+    fn consent(&mut self, by: &str, terms: Terms, now: Timestamp) {
+        if let Some(last) = &mut self.last {
+            last.warrant = Some(Warrant::Own(Mandate::given_in(last, by, terms, now)));
+        }
+    }
+
+    /// A second attempt of the same deploy changes nothing, so it cannot undo an `extend`.
+    fn begin_revision(&mut self, new: NewRevision, now: Timestamp) -> Effects {
+        if self.revisions.last().is_some_and(|latest| latest.is_same_deploy(&new.revision)) {
+            return Effects::default();
+        }
+        self.begin_release(&new.revision, new.post_hooks);
+        self.revisions.add(new.revision);
+        self.come_to_life(new.expiry, now)
+    }
+
+    fn finish(&mut self, ending: Ending<Report>, now: Timestamp) {
+        let of_revision = ending.rollback_outcome.unwrap_or(ending.outcome);
+        let is_open = self.revisions.last().is_some_and(|latest| latest.outcome.is_open());
+        if is_open && of_revision.is_success() {
+            self.finish_release();
+        }
+        self.revisions.settle(of_revision);
+        self.settle_life(&ending, now);
+        self.release_lock(ending.outcome, ending.report);
+    }
+
+    /// Leaves the head pointing to no blob and no timer.
+    fn empty(&mut self) {
+        self.disarm_all();
+        self.inventory = InventoryState::Empty;
+        self.revisions = Default::default();
+        self.release = None;
+        if let Some(last) = &mut self.last {
+            last.gate = None;
+            last.ledger = Ledger::default();
+        }
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::HoldEnded => f.write_str("the hold has ended, and its teardown is called off"),
+            Self::ExpiryCleared => f.write_str(
+                "this deploy has no --ttl, so it has cleared the expiry: the stack no longer expires",
+            ),
+            Self::ExpiryResumed(at) => {
+                write!(f, "the expiry runs on with the time that it had left, until {at:.0}")
+            }
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! `slipway extend`
+
+use super::Ending;
+use crate::app::App;
+use crate::calls::{here, refusal, through_temporal};
+use crate::output::Shown;
+use crate::output::table::time;
+use crate::temporal::{Address, Launcher};
+use slipway_contract::call::StackInput;
+use slipway_contract::extension::{Extend, ExtendInput, ExtendOptions, PrepareExtension};
+use slipway_policy::identity::Label;
+use slipway_policy::period::Period;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The stack's name: a DNS label
+    stack: Label,
+    /// The stack expires, or its hold ends, this long from now
+    duration: Period,
+}
+
+pub async fn run(app: &App, Args { stack, duration }: Args) -> Ending {
+    Address::required("extend")?;
+    app.announce().await?;
+    let mut target = app.target(&stack);
+    // The pin keeps the worker to the cluster that this process reads.
+    if !app.global.remote {
+        let input = StackInput { target: target.clone() };
+        target.record_uid = here::<PrepareExtension>(app, input).await?.target.record_uid;
+    }
+    let input = ExtendInput { target, options: ExtendOptions { duration } };
+    let launcher = Launcher::new(app, false)?;
+    let reply = through_temporal::<Extend>(&launcher, &input).await.map_err(refusal)?;
+    let state = if reply.body.held { "is held until" } else { "expires" };
+    Ok(Shown::reply(&reply, format!("stack {stack} {state} {}\n", time(reply.body.expires))))
+}
