@@ -134,8 +134,19 @@ impl Refusal {
         self.says("failed to create typed patch object") || self.says("strict decoding error")
     }
 
+    /// Whether the manifest fits its version, and the object does not fit another. An apply reads
+    /// the object at the version of each `managedFields` entry, and prunes nothing first.
+    pub fn is_about_other_version(&self) -> bool {
+        self.says("field not declared in schema") && !self.is_about_schema()
+    }
+
     /// Some aggregated servers take no resourceVersion on a create.
     pub fn rejects_create_only(&self) -> bool {
+        self.is_about_resource_version()
+    }
+
+    /// Whether the request has a resourceVersion that it must not have, or lacks one that it must.
+    pub fn is_about_resource_version(&self) -> bool {
         self.is_invalid() && self.message.to_lowercase().contains("resourceversion")
     }
 

@@ -135,6 +135,7 @@ impl Writer<'_> {
         if let Some(retirement) = &method.retirement {
             retire_versions(self.task, self.catalog, manifest, retirement).await?;
         }
+        let mut findings = method.findings.clone();
         for tries in 0..MOST_TRIES {
             let result = if method.needs_read || tries > 0 {
                 let Some(current) = self.task.cluster.get_key(api, &seen.key).await? else {
@@ -146,13 +147,8 @@ impl Writer<'_> {
                 {
                     return Ok(None);
                 }
-                let edit = Edit::new(
-                    self.applier,
-                    self.catalog,
-                    manifest,
-                    &current,
-                    method.findings.clone(),
-                );
+                let edit =
+                    Edit::new(self.applier, self.catalog, manifest, &current, findings.clone());
                 self.edit(api, &edit, live, tries < GUARDED_TRIES).await
             } else {
                 let inherited = handover::inherited_managers(self.applier, seen);
@@ -163,6 +159,10 @@ impl Writer<'_> {
             };
             match result {
                 Err(error) if error.is_stale() || error.has_code(404) => {}
+                // Someone has written at another version since the dry run.
+                Err(Error::Refused(refusal)) if refusal.is_about_other_version() => {
+                    findings.misfits_other_version = true;
+                }
                 other => return other.map(Some),
             }
         }

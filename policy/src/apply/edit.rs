@@ -17,7 +17,9 @@ pub struct Findings {
     ignored_nulls: Vec<String>,
     /// Where another manager has the same value as we do, once the server has tidied ours.
     agreed: Vec<FieldPath>,
-    leftovers: Vec<Location>,
+    pub(super) leftovers: Vec<Location>,
+    /// The object has a field that the version of one of its `managedFields` entries lacks.
+    pub misfits_other_version: bool,
 }
 
 impl Findings {
@@ -101,7 +103,7 @@ impl<'a> Edit<'a> {
     }
 
     pub fn handover(&self, body: &Object) -> Handover {
-        Handover::new(self.applier, self.catalog, body, self.current, &self.findings.leftovers)
+        Handover::new(self.applier, self.catalog, body, self.current, &self.findings)
     }
 
     /// Whether the manifest can be sent as it is, with no look at the object.
@@ -167,6 +169,11 @@ impl<'a> Edit<'a> {
             Ok(result) => {
                 let ignored = Findings::of_created(body, result).ignored_nulls;
                 return learn(&mut self.findings.ignored_nulls, ignored);
+            }
+            // No other request would fare better before the handover.
+            Err(refusal) if refusal.is_about_other_version() => {
+                self.findings.misfits_other_version = true;
+                return false;
             }
             Err(refusal) if refusal.is_invalid() => refusal,
             Err(_) => return false,

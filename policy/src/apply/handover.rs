@@ -1,13 +1,15 @@
 //! Changes of field ownership that must come before an apply, or follow a stack's departure.
 
+use super::edit::Findings;
 use super::fields::leftovers;
 use super::fields::set::{FieldSet, Location};
-use super::{Applier, Ownership, TakeOver, versions};
+use super::{Applier, Ownership, TakeOver, diff, versions};
 use crate::catalog::Catalog;
 use crate::identity::{NAMESPACE, StackId, VOLUME_CLAIM};
 use crate::live::{FieldsEntry, Live};
 use crate::marks;
 use crate::object::{Fields, Object};
+use crate::refusal::Contested;
 use crate::text::some_of;
 use serde_json::{Value, json};
 
@@ -95,6 +97,9 @@ pub struct Handover {
     pub entries: Option<Vec<FieldsEntry>>,
     /// Whether the apply drops more than the stack had declared.
     pub drops_more: bool,
+    /// Whether it moves entries off versions that lack a field of the object. Until it has, the
+    /// server refuses even the dry run of an apply.
+    pub unifies_versions: bool,
 }
 
 impl Handover {
@@ -103,15 +108,19 @@ impl Handover {
         catalog: &Catalog,
         body: &Object,
         current: &Object,
-        refused: &[Location],
+        findings: &Findings,
     ) -> Self {
         let mut live = Live::of(current);
         let is_gone = |version: &str| !catalog.serves(&body.group_kind(), version);
-        let is_relabelled = versions::relabel(&mut live, is_gone, body.version());
+        let is_other = |version: &str| findings.misfits_other_version && version != body.version();
+        let has_retired = versions::relabel(&mut live, is_gone, body.version());
+        let unifies_versions = versions::relabel(&mut live, is_other, body.version());
+        let is_relabelled = has_retired || unifies_versions;
         let (merged, mut others) = merged(applier, &live);
         let (mut ours, theirs) = (FieldSet::of(&merged), FieldSet::of(&others));
         let before = ours.clone();
-        let leftovers = [&leftovers::derived(body, current, &ours, &theirs), refused].concat();
+        let mut leftovers = leftovers::derived(body, current, &ours, &theirs);
+        leftovers.extend(findings.leftovers.iter().cloned());
         for at in &leftovers {
             ours.add(at, &theirs);
             for entry in &mut others {
@@ -136,7 +145,21 @@ impl Handover {
             ours.store_in(&mut own);
             others.iter().cloned().chain([own]).collect()
         });
-        Self { ours, others, disowned, entries, drops_more }
+        Self { ours, others, disowned, entries, drops_more, unifies_versions }
+    }
+
+    /// The fields of other managers that the apply would change, for when the server cannot say.
+    pub fn conflicts(&self, body: &Object, current: &Object) -> Vec<Contested> {
+        let result = self.foresee(body, current, None);
+        let mut contested = Vec::new();
+        for entry in &self.others {
+            let theirs = FieldSet::of([entry]);
+            let [before, after] = [current, &result].map(|it| Object(theirs.extract(&it.0)));
+            for change in diff::changes(&before, &after) {
+                contested.push(Contested { manager: entry.manager.clone(), field: change.path });
+            }
+        }
+        contested
     }
 
     /// What the apply will leave, less the server's defaults. A dry run cannot follow a change of

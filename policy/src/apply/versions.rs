@@ -1,6 +1,7 @@
 //! What a change to a CRD's versions means for the objects of its kind.
 
-use crate::live::Live;
+use super::fields::set::FieldSet;
+use crate::live::{FieldsEntry, Live};
 use crate::object::{Fields, Object};
 use serde_json::Value;
 
@@ -36,16 +37,38 @@ impl Retirement {
     }
 }
 
-/// Moves the `managedFields` entries of versions that are gone. With one left, the server refuses
-/// every apply, and any other write makes it forget all owners.
-pub(super) fn relabel(live: &mut Live, is_gone: impl Fn(&str) -> bool, successor: &str) -> bool {
-    let (prefix, mut has_moved) = (format!("{}/", live.key.kind.group), false);
+/// Moves the `managedFields` entries of versions at which the server cannot read the object, and
+/// returns whether there were any. With one left, it refuses every apply. If the version is gone,
+/// any other write also makes it forget all owners.
+pub(super) fn relabel(live: &mut Live, is_unfit: impl Fn(&str) -> bool, successor: &str) -> bool {
+    let prefix = format!("{}/", live.key.kind.group);
+    let mut has_moved = false;
     for entry in &mut live.meta.managed_fields {
-        if entry.api_version.strip_prefix(&prefix).is_some_and(&is_gone) {
-            (entry.api_version, has_moved) = (format!("{prefix}{successor}"), true);
+        if entry.api_version.strip_prefix(&prefix).is_some_and(&is_unfit) {
+            entry.api_version = format!("{prefix}{successor}");
+            has_moved = true;
         }
     }
+    if has_moved {
+        unite_twins(&mut live.meta.managed_fields);
+    }
     has_moved
+}
+
+/// Unites the entries that a move has made alike. The server would keep only the last.
+fn unite_twins(entries: &mut Vec<FieldsEntry>) {
+    for entry in std::mem::take(entries) {
+        let is_twin = |other: &&mut FieldsEntry| {
+            other.manager == entry.manager
+                && other.operation == entry.operation
+                && other.api_version == entry.api_version
+                && other.subresource == entry.subresource
+        };
+        match entries.iter_mut().find(is_twin) {
+            Some(twin) => FieldSet::of([&*twin, &entry]).store_in(twin),
+            None => entries.push(entry),
+        }
+    }
 }
 
 /// Why objects could not be read once `next` is in place.

@@ -2,7 +2,9 @@
 
 use super::manifests::*;
 use super::steps::*;
+use crate::teardown::support::{on_first_write, proxied_worker};
 use slipway_tests::harness::*;
+use slipway_tests::proxy::Verdict;
 
 const CRD: &str = "CustomResourceDefinition/widgets.$GROUP";
 
@@ -69,4 +71,92 @@ fn with_conversion_dead_the_stored_version_still_answers() {
     t.slipway(&["status", "$STACK", "--exit-code"]).succeeds();
     t.teardown(&["--timeout=20s"]).succeeds();
     assert!(!t.exists("/apis/$GROUP/v1/namespaces/$NS/widgets/w"));
+}
+
+const OLD: &str = "/apis/$GROUP/v1beta1/namespaces/$NS/widgets/w";
+const NEW: &str = "/apis/$GROUP/v1/namespaces/$NS/widgets/w";
+
+/// Deploys a Widget at `v1beta1`, which lacks the field `tier` of `v1`, and writes its status there.
+fn widget_of_two_schemas(stem: &str, stored: &str, tier: Value) -> Case {
+    let t = in_namespace(stem);
+    let number = json!({"type": "integer", "maximum": 100});
+    let version = |name: &str, spec: Value| {
+        let status = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        let fields = json!({"spec": {"type": "object", "properties": spec}, "status": status});
+        json!({"name": name, "served": true, "storage": name == stored, "subresources": {"status": {}},
+               "schema": {"openAPIV3Schema": {"type": "object", "properties": fields}}})
+    };
+    let versions = json!([
+        version("v1beta1", json!({"size": number, "count": number})),
+        version("v1", json!({"size": number, "count": number, "tier": tier})),
+    ]);
+    t.apply(&bundle(&[widget_crd(&[]).with("spec.versions", versions)]));
+    let old = [widget("w", json!({"size": 1})).with("apiVersion", "$GROUP/v1beta1")];
+    eventually("the kind is served", || t.on("deploy", &old, &["--no-wait"]).status.success());
+    t.patch_status(OLD, json!({"first": 1}));
+    t
+}
+
+#[test]
+fn a_controller_at_a_version_without_a_defaulted_field_blocks_no_change() {
+    let t =
+        widget_of_two_schemas("two-schemas", "v1", json!({"type": "string", "default": "basic"}));
+    let sized = |size: u32| [widget("w", json!({"size": size}))];
+    for size in [2, 3] {
+        let plan = t.deploy_as_planned(&sized(size), &["--no-wait"]);
+        assert_eq!(changed_paths(&plan, "w"), [".spec.size"]);
+    }
+    t.patch_status(OLD, json!({"second": 2}));
+    t.deploy_as_planned(&sized(4), &["--no-wait"]);
+
+    let live = t.get(NEW);
+    assert_eq!(live.at("/spec"), &json!({"size": 4, "tier": "basic"}));
+    let entries = live.items("/metadata/managedFields");
+    let theirs: Vec<_> = entries.iter().filter(|it| it["manager"] == "tester").collect();
+    assert_eq!(theirs.len(), 1, "{entries:#?}");
+    for field in ["f:first", "f:second"] {
+        assert!(theirs[0]["fieldsV1"]["f:status"][field].is_object(), "{entries:#?}");
+    }
+
+    t.patch(OLD, json!({"spec": {"count": 7}}));
+    t.slipway(&["drift", "$STACK"]).succeeds();
+    assert_eq!(actions(&t.on("plan", &sized(4), &["-ojson"]).succeeds().json()), [""; 0]);
+}
+
+#[test]
+fn preflight_still_refuses_a_bad_change_to_an_object_of_two_schemas() {
+    let t = widget_of_two_schemas("two-checked", "v1beta1", json!({"type": "string"}));
+    t.patch(OLD, json!({"spec": {"count": 7}}));
+    let before = t.get(NEW);
+    let deploy = |spec: Value| t.on("deploy", &[widget("w", spec), plain("c")], &["--no-wait"]);
+
+    deploy(json!({"tier": "gold", "sise": 2})).exits(2).says(".spec.sise");
+    deploy(json!({"tier": "gold", "size": 101})).exits(2).says("less than or equal to 100");
+    let contested = json!({"tier": "gold", "count": 8});
+    deploy(contested.clone()).exits(1).says("tester").says(".spec.count");
+    assert_eq!(t.get(NEW), before);
+    assert!(!t.exists("ConfigMap/c"));
+
+    t.on("deploy", &[widget("w", contested)], &["--no-wait", "--force-conflicts"]).succeeds();
+    let live = t.get(NEW);
+    assert_eq!((live.number("/spec/count"), live.number("/spec/size")), (Some(8), None));
+}
+
+#[test]
+fn a_write_at_the_old_version_after_the_dry_run_blocks_no_change() {
+    let t = widget_of_two_schemas("two-raced", "v1", json!({"type": "string", "default": "basic"}));
+    let (proxy, _worker) = proxied_worker(&t);
+    let deploy = |size: u32| t.on("deploy", &[widget("w", json!({"size": size}))], &["--no-wait"]);
+    deploy(2).succeeds();
+    let controller = t.api().clone();
+    let status = t.expand(&format!("{OLD}/status"));
+    on_first_write(&proxy, t.expand(NEW), move |_| {
+        controller.patch(&status, &json!({"status": {"second": 2}})).or_fail();
+        Verdict::Pass
+    });
+
+    deploy(3).succeeds();
+
+    let live = t.get(NEW);
+    assert_eq!((live.number("/spec/size"), live.number("/status/second")), (Some(3), Some(2)));
 }

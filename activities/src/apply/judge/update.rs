@@ -4,6 +4,7 @@ use super::{Judge, Setback};
 use crate::apply::preflight::Preflight;
 use crate::cluster::{Api, Error, Request};
 use crate::removal::Replacement;
+use slipway_policy::apply::cause::Cause;
 use slipway_policy::apply::change::{Change, Decision, Method, Write};
 use slipway_policy::apply::edit::{Edit, Findings};
 use slipway_policy::apply::handover::Handover;
@@ -53,7 +54,7 @@ impl<'a> Judge<'_, 'a> {
         }
         let mut edit =
             Edit::new(applier, self.round.catalog, &manifest, &current, Findings::default());
-        let Trial { body, contested, answer } = self.try_out(api, &mut edit).await;
+        let Trial { body, mut contested, answer } = self.try_out(api, &mut edit).await;
         if let Some(cause) = self.stranding(&current, &body).await {
             return Ok(Decision::Refused(cause));
         }
@@ -69,7 +70,20 @@ impl<'a> Judge<'_, 'a> {
         {
             return Ok(update::no_op(applier, change, &live));
         }
-        let result = match self.after_handover(api, &handover, &body, &current, answer).await {
+        let result = if handover.unifies_versions {
+            contested = handover.conflicts(&body, &current);
+            if !contested.is_empty() && !edit.may_force(&contested) {
+                return Ok(Decision::Refused(Cause::FieldConflict(contested)));
+            }
+            let result = self.dry_run_as_update(api, handover.foresee(&body, &current, None)).await;
+            if is_same && result.as_ref().is_ok_and(|it| diff::has_same_contents(before, it)) {
+                return Ok(update::no_op(applier, change, &live));
+            }
+            result
+        } else {
+            self.after_handover(api, &handover, &body, &current, answer).await
+        };
+        let result = match result {
             Err(Error::Refused(refusal)) if refusal.is_immutable() => {
                 return self.dry_run_replace(api, change, &live, &refusal).await;
             }
@@ -156,6 +170,19 @@ impl<'a> Judge<'_, 'a> {
             // Without the server's defaults, the diff errs toward showing more.
             Err(error) if !error.refusal().is_some_and(Refusal::is_immutable) => fallback,
             defaulted => defaulted,
+        }
+    }
+
+    /// Has the server check what an apply is foreseen to leave, where it refuses the apply's own dry run.
+    async fn dry_run_as_update(&self, api: &Api, foreseen: Object) -> Result<Object, Error> {
+        match self.dry_run_overwrite(api, foreseen.clone(), &Live::of(&foreseen)).await {
+            // An apply needs neither the right to update nor a status that stands still.
+            Err(Error::Refused(refusal))
+                if refusal.is_rbac_denial() || refusal.is_about_resource_version() =>
+            {
+                Ok(foreseen)
+            }
+            answer => answer,
         }
     }
 
