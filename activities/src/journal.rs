@@ -202,6 +202,13 @@ impl Journal {
         state.report.add(item);
     }
 
+    /// Readies the report for a second go at the same objects, so that none is counted twice.
+    pub(crate) fn start_over(&self) {
+        let state = &mut *locked(&self.state);
+        state.recounted.extend(state.report.items().map(|item| (item.key.clone(), item.action)));
+        state.report.counts.remove(&Action::Unchanged);
+    }
+
     pub(crate) fn begin(&self, phase: impl Display, total: usize) {
         locked(&self.state).progress =
             Progress { phase: phase.to_string(), total, ..Progress::default() };

@@ -33,7 +33,7 @@ pub fn record(preflight: &Preflight<'_>, pass: &Pass<'_>, inventory: &mut Invent
     if preflight.allows_move {
         moves::allow(inventory);
     }
-    for change in &pass.changes {
+    for change in pass.changes.iter().filter(|change| !change.awaits_kind()) {
         let earlier = inventory.get(change.key);
         let entry = match earlier {
             // With no object, only a Job that has expired is unchanged.

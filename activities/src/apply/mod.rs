@@ -68,7 +68,7 @@ pub(crate) async fn activity(
 ) -> Result<ApplyOutput, Failure> {
     task.journal.begin("reading the manifests", 0);
     let task = &turn::repinned(task, claim).await?;
-    let (pinned, stored) = match pinned::load(task, claim, &input.manifests).await {
+    let (mut pinned, stored) = match pinned::load(task, claim, &input.manifests).await {
         Ok(loaded) => loaded,
         Err(failure) => return Err(turn::explain_lost_record(task, input, failure).await),
     };
@@ -93,11 +93,17 @@ pub(crate) async fn activity(
         return Ok(ApplyOutput::default());
     }
     let none = BTreeSet::new();
-    let mut preflight = Preflight::new(&session.task, &pinned.bundle, &input.applying, &none)?;
-    preflight.replaceable = consent::approved_uids(&session, input).await?;
-    // A Job that this very operation has run is not run once more.
-    if let Some(time) = &mut preflight.applier.reruns_jobs_failed_by {
-        *time = session.operation.started;
+    loop {
+        let mut preflight = Preflight::new(&session.task, &pinned.bundle, &input.applying, &none)?;
+        preflight.replaceable = consent::approved_uids(&session, input).await?;
+        // A Job that this very operation has run is not run once more.
+        if let Some(time) = &mut preflight.applier.reruns_jobs_failed_by {
+            *time = session.operation.started;
+        }
+        let attempt = waves::apply(&session, claim, input, &pinned, preflight).await;
+        if !pinned.settles_kinds_after(task, &attempt).await {
+            return attempt;
+        }
+        task.journal.start_over();
     }
-    waves::apply(&session, claim, input, &pinned, preflight).await
 }

@@ -125,6 +125,18 @@ impl Pinned {
         task.store().put(BlobKind::Bundle, self.bundle.encode()).await.map(drop)
     }
 
+    /// Whether an attempt that ended so can start over at once, since a late kind has come to be served.
+    pub(super) async fn settles_kinds_after<T>(
+        &mut self,
+        task: &Task,
+        attempt: &Result<T, Failure>,
+    ) -> bool {
+        let may_pass = attempt.as_ref().is_err_and(|failure| failure.code == Code::Unavailable);
+        may_pass
+            && !self.bundle.late_kinds.is_empty()
+            && task.cluster.catalog().await.is_ok_and(|it| self.bundle.settle_kinds(&it))
+    }
+
     pub(super) fn introduce(&self, task: &Task) {
         task.journal.hide_secrets_of(&self.digest, &self.bundle);
         task.journal.report(|report| report.bundle = Some(self.digest.clone()));

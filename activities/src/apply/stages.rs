@@ -224,7 +224,22 @@ impl<'a> Stages<'_, 'a> {
         outcome
     }
 
-    /// What is left waits on a webhook of the bundle's own, or on an object of a later stage.
+    /// Ends the attempt once a late kind is served. Its scope may change the keys of its objects,
+    /// which the whole attempt has gone by.
+    async fn stop_for_late_kind(&self) -> Result<(), Failure> {
+        if !self.changes.iter().any(Change::awaits_kind) {
+            return Ok(());
+        }
+        let catalog = self.preflight.task.cluster.catalog().await?;
+        match stages::first_arrival(&self.changes, &catalog) {
+            Some(key) => Err(Code::Unavailable.because(format!(
+                "the kind of {key} has only just been served, so the deploy must be checked again"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// What is left waits on a late kind, a webhook of the bundle's own, or an object of a later stage.
     async fn write_remaining(&mut self, total: usize) -> Result<bool, Failure> {
         let task = self.preflight.task;
         let wait = task.wait("admission");
@@ -235,6 +250,7 @@ impl<'a> Stages<'_, 'a> {
             {
                 return Ok(false);
             }
+            self.stop_for_late_kind().await?;
             let lines: Vec<String> = self
                 .changes
                 .iter()

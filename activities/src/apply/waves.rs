@@ -190,6 +190,7 @@ impl<'a> Deployment<'a> {
             }
             let writes =
                 pass.changes.iter().filter(|it| it.place.wave == wave && !it.is_unchanged());
+            let writes = writes.filter(|it| !it.awaits_kind());
             let intents = writes.map(|it| Intent::to_write(it.item(), it.live.as_ref())).collect();
             self.announce(intents, only.is_none(), Some(Extent::Partly)).await?;
             let dropped = std::mem::take(&mut pass.dropped);

@@ -161,7 +161,11 @@ impl Store {
                 self.stack.name
             ))
         };
-        self.get(digest, Bundle::decode).await?.ok_or_else(absent)
+        let mut bundle = self.get(digest, Bundle::decode).await?.ok_or_else(absent)?;
+        if !bundle.late_kinds.is_empty() {
+            bundle.settle_kinds(&*self.cluster.catalog().await?);
+        }
+        Ok(bundle)
     }
 
     /// None if it has been lost, or was never written.

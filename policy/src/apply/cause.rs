@@ -35,6 +35,8 @@ pub enum Cause {
     KindNotServed {
         api_version: String,
     },
+    /// Its kind has proved to be cluster-scoped, and the bundle has its name in two namespaces.
+    DeclaredTwice,
     MissingNamespace(String),
     /// A create found it there. Holds why it could not be read.
     Unreadable(String),
@@ -115,6 +117,7 @@ impl Cause {
             Self::Denied(_) => CauseKind::Denied,
             Self::Unavailable(_) | Self::TimedOut(_) => CauseKind::Unavailable,
             Self::Invalid(_)
+            | Self::DeclaredTwice
             | Self::StaleOwner(_)
             | Self::Stranding(_)
             | Self::HeldByDropped { .. } => CauseKind::Invalid,
@@ -132,6 +135,7 @@ impl Cause {
             Self::Unavailable(_) => Code::Unavailable,
             Self::TimedOut(_) => Code::Timeout,
             Self::KindNotServed { .. }
+            | Self::DeclaredTwice
             | Self::MissingNamespace(_)
             | Self::Invalid(_)
             | Self::StaleOwner(_)
@@ -170,6 +174,9 @@ impl fmt::Display for Cause {
                     true => Ok(()),
                     false => f.write_str("; --force-conflicts takes the fields"),
                 }
+            }
+            Self::DeclaredTwice => {
+                f.write_str("it is declared twice, since its kind has no namespaces")
             }
             Self::StaleOwner(owner) => write!(
                 f,

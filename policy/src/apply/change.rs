@@ -46,6 +46,8 @@ pub enum Decision<'a> {
 pub enum Deferral<'a> {
     MissingDefinitions(Vec<&'a ObjectKey>),
     Terminating,
+    /// Its manifest allows the kind to come late, and this `apiVersion` of it is not served yet.
+    LateKind(String),
     KindFromBatch,
     NamespaceFromBatch,
     /// The server's refusal, which the rest of the bundle may lift.
@@ -60,6 +62,9 @@ impl fmt::Display for Deferral<'_> {
             }
             Self::Terminating => {
                 f.write_str("an object of this name is being deleted, and will be waited out")
+            }
+            Self::LateKind(api_version) => {
+                write!(f, "it can be checked once the cluster serves its kind in {api_version}")
             }
             Self::KindFromBatch => f.write_str("another stack of the batch brings its kind"),
             Self::NamespaceFromBatch => {
@@ -118,6 +123,11 @@ impl Change<'_> {
 
     pub fn is_unchanged(&self) -> bool {
         matches!(self.decision, Decision::Unchanged(_))
+    }
+
+    /// Whether it waits for a late kind. Until then its key may be wrong, so no record may have it.
+    pub fn awaits_kind(&self) -> bool {
+        matches!(self.decision, Decision::Unverified { why: Deferral::LateKind(_), .. })
     }
 
     pub fn is_stale(&self) -> bool {

@@ -64,6 +64,13 @@ impl<'a> Pending<'a> {
 impl<'a> Round<'_, 'a> {
     /// The decision, if the object is barred or must wait, and so needs no dry run.
     pub fn before_dry_run(&self, change: &Change<'a>) -> Option<Decision<'a>> {
+        if self.bundle.late_kinds.is_duplicate(change.key) {
+            return Some(Decision::Refused(Cause::DeclaredTwice));
+        }
+        if self.bundle.late_kinds.is_waiting(change.key) {
+            let why = Deferral::LateKind(change.manifest.api_version().to_owned());
+            return Some(self.unverified(change, Vec::new(), why));
+        }
         if let Some(live) = &change.live
             && let Some(cause) = self.applier.bar_to_claiming(&change.manifest, live)
         {
@@ -84,7 +91,11 @@ impl<'a> Round<'_, 'a> {
         let missing = self.missing_definitions(change);
         let is_schema_current =
             self.definers.get(&change.key.kind).is_none_or(|it| !self.pending.keys.contains(it));
-        !missing.is_empty() && missing.iter().all(|key| key.is(NAMESPACE)) && is_schema_current
+        let has_kind = !self.bundle.late_kinds.is_waiting(change.key);
+        has_kind
+            && !missing.is_empty()
+            && missing.iter().all(|key| key.is(NAMESPACE))
+            && is_schema_current
     }
 
     /// For an object whose kind the cluster does not serve, and the bundle does not bring.

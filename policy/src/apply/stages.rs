@@ -123,6 +123,12 @@ pub fn needs_new_pass(change: &Change<'_>, inventory: &Inventory) -> bool {
     change.is_stale() || is_unannounced
 }
 
+/// An object that has been waiting for a late kind, which the cluster now serves.
+pub fn first_arrival<'a>(changes: &[Change<'a>], catalog: &Catalog) -> Option<&'a ObjectKey> {
+    let has_arrived = |it: &&Change<'a>| it.awaits_kind() && it.manifest.is_served_by(catalog);
+    changes.iter().find(has_arrived).map(|change| change.key)
+}
+
 /// Whether the object is verified, and its stage has come.
 pub fn is_due_for_write(change: &Change<'_>, stage: Stage) -> bool {
     change.place.stage <= stage

@@ -1,12 +1,14 @@
 //! A stack's manifests at one moment: checked, normalised and pinned by SHA-256.
 
 mod images;
+mod late_kinds;
 mod normalize;
 mod order;
 mod packed;
 mod rollout;
 
 pub use images::ImageRewrite;
+pub use late_kinds::LateKinds;
 pub use order::selects;
 pub use order::{Place, Stage, defined_kind, is_admission_config};
 pub(crate) use order::{selected_by, stage_of};
@@ -35,6 +37,7 @@ pub struct Bundle {
     /// Where each object was read. Not stored: a moved file is no new bundle.
     pub origins: BTreeMap<ObjectKey, Location>,
     pub notices: Vec<String>,
+    pub late_kinds: LateKinds,
 }
 
 pub struct Shaping<'a> {
@@ -114,6 +117,8 @@ impl Bundle {
             bundle.objects.entry(namespace.key()).or_insert(Manifest::of(&namespace));
         }
         rollout::stamp_config_digests(&mut bundle.objects);
+        bundle.find_late_kinds();
+        bundle.settle_kinds(catalog);
         if faults.is_empty() { Ok(bundle) } else { Err(faults) }
     }
 
@@ -161,10 +166,17 @@ impl Bundle {
 
     /// Objects and hooks, in the order of their keys.
     pub fn manifests(&self) -> impl Iterator<Item = (&ObjectKey, &Manifest)> {
+        self.with_hooks(self.objects.iter()).into_iter()
+    }
+
+    fn with_hooks<'a>(
+        &'a self,
+        objects: impl Iterator<Item = (&'a ObjectKey, &'a Manifest)>,
+    ) -> Vec<(&'a ObjectKey, &'a Manifest)> {
         let hooks = self.hooks.iter().map(|hook| (&hook.key, &hook.manifest));
-        let mut all: Vec<_> = self.objects.iter().chain(hooks).collect();
+        let mut all: Vec<_> = objects.chain(hooks).collect();
         all.sort_by_key(|(key, _)| *key);
-        all.into_iter()
+        all
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -172,14 +184,17 @@ impl Bundle {
             true => format!("{}\n", json!({"format": FORMAT_WITH_HOOKS})).into_bytes(),
             false => encode_lines::<Object>([]),
         };
-        bytes.reserve_exact(self.manifests().map(|(_, it)| it.json().len() + 1).sum());
-        for (_, manifest) in self.manifests() {
+        let stored = self.objects.iter().map(|it| self.late_kinds.stored_form(it.0).unwrap_or(it));
+        let all = self.with_hooks(stored);
+        bytes.reserve_exact(all.iter().map(|(_, it)| it.json().len() + 1).sum());
+        for (_, manifest) in all {
             bytes.extend(manifest.json().as_bytes());
             bytes.push(b'\n');
         }
         bytes
     }
 
+    /// Reads a stored bundle. Its [`LateKinds`] wait until [`settle_kinds`](Self::settle_kinds).
     pub fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
         let mut bundle = Self::default();
         for object in each_line::<Object>(bytes)? {
@@ -189,6 +204,7 @@ impl Bundle {
                 None => drop(bundle.objects.insert(object.key(), Manifest::of(&object))),
             }
         }
+        bundle.find_late_kinds();
         Ok(bundle)
     }
 
@@ -197,7 +213,9 @@ impl Bundle {
     pub fn relist(&self, inventory: &mut Inventory) {
         for Entry { key, listing, .. } in inventory.values_mut() {
             *listing = match *listing {
-                _ if self.objects.contains_key(key) => Listing::Declared,
+                _ if self.objects.contains_key(key) || self.late_kinds.may_become(key) => {
+                    Listing::Declared
+                }
                 _ if self.hooks.iter().any(|hook| hook.makes(key)) => Listing::Hook,
                 Listing::Hook if !hook::is_run(key) => Listing::Hook,
                 _ => Listing::Dropped,
@@ -260,6 +278,12 @@ pub(crate) fn brought_by(object: &Manifest) -> Option<(GroupKind, (Scope, Vec<St
 impl Brought {
     fn scope_of(&self, object: &Object, catalog: &Catalog) -> Result<Scope, String> {
         let (kind, version) = (object.group_kind(), object.version());
+        let is_brought =
+            self.0.contains_key(&kind) || self.0.contains_key(&GroupKind::new(&kind.group, ""));
+        // It is stored with a namespace, whatever its kind's scope is or proves to be.
+        if !is_brought && late_kinds::is_allowed_by(object) && Hook::of(object).is_none() {
+            return Ok(Scope::Namespaced);
+        }
         let served = catalog.get(&kind).map(|resource| (resource.scope, &resource.versions));
         let known = self.0.get(&kind).map(|(scope, versions)| (*scope, versions)).or(served);
         match known {

@@ -11,6 +11,7 @@ mod excuse;
 mod health;
 mod hooks;
 mod kro_graph;
+mod late_kinds;
 mod line_diff;
 mod lineage;
 mod manifest;

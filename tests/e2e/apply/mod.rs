@@ -5,6 +5,7 @@ mod conflicts;
 mod filled_in;
 mod ignored;
 mod input;
+mod late_kinds;
 pub mod manifests;
 mod order;
 mod plan;
