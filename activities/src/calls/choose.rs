@@ -34,7 +34,7 @@ pub fn repeated(task: &Task, stored: &Stored) -> Option<Request> {
     let mut request = stored.head.last()?.request.clone()?;
     let target = request.target_mut();
     *target = Target { timeout: task.target.timeout.or(target.timeout), ..pinned(task, stored) };
-    let mandate = stored.head.mandate();
+    let mandate = stored.head.mandate_to_retry();
     match &mut request {
         Request::Deploy(input) => {
             input.options.requested = Some(task.cluster.now());

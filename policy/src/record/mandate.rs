@@ -164,6 +164,14 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
+    /// The mandate that a retry of the last operation carries on under. A teardown that was running
+    /// in format 2 has its mandate only in the stack's state.
+    pub fn mandate_to_retry(&self) -> Option<&Mandate> {
+        let is_lasts =
+            |mandate: &&Mandate| self.last.as_ref().is_some_and(|it| it.id == mandate.id);
+        self.mandate().or(self.life.mandate().filter(is_lasts))
+    }
+
     /// Whether the last operation acts under a mandate that an earlier one was given.
     pub fn is_retry(&self) -> bool {
         self.mandate().zip(self.last.as_ref()).is_some_and(|(mandate, last)| mandate.id != last.id)

@@ -248,6 +248,11 @@ fn a_teardown_of_format_2_in_its_second_hook_does_not_repeat_its_first() {
     record.shows(json!({"operation": "teardown", "outcome": "interrupted", "needsAPerson": true}));
     record.has_history(&["succeeded"]);
 
+    // The hooks need something to act on.
+    record.t.apply(
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: config, namespace: format-2-mid-hook}}",
+    );
+
     // The Job that was running is gone, and nothing shows that it succeeded.
     let blocked = record.run("retry", &["--yes"]).exits(1).json();
     assert_eq!(blocked["error"]["code"], "HookFailed", "{blocked:#}");

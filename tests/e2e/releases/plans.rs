@@ -148,7 +148,7 @@ fn a_retry_of_an_expected_deploy_is_held_to_the_deletes_of_its_plan() {
     t.deploy(&release, &["--prune", "--expect", &plan, "--timeout=1s"]).exits(1);
     let record =
         record_of(&t, "$STACK").iter().map(head_in).find(Value::is_object).expect("a head");
-    assert_eq!(record["last"]["request"]["deploy"]["approved"], record["last"]["approved"]);
+    assert!(record.text("/last/warrant/own/terms/scope/listed").is_some(), "{record:#}");
     start_pod(&t, "slow");
     t.slipway(&["retry", "$STACK", "--timeout=1m"]).succeeds();
     assert!(!t.exists("ConfigMap/shown") && !t.exists("ConfigMap/later"));

@@ -70,7 +70,7 @@ fn a_retry_of_a_blocked_teardown_does_not_take_what_was_deployed_at_the_prompt()
 
     assert_standing(&t, &["Namespace/$NS-new"]);
     assert_unfinished(&retry);
-    retry.says("the record does not say what to repeat");
+    retry.says("Namespace/$NS-new: it was not among the objects that were approved");
 }
 
 #[test]

@@ -95,9 +95,10 @@ async fn take_lock(
     // cannot know that it is still the stack's.
     let scope = match &authority {
         _ if input.mode() != TeardownMode::Delete => Scope::Nothing,
-        Some(Authority::Retry { listed: None, .. }) => {
-            stored.head.mandate().map_or(Scope::Nothing, |mandate| mandate.terms.scope.clone())
-        }
+        Some(Authority::Retry { listed: None, .. }) => stored
+            .head
+            .mandate_to_retry()
+            .map_or(Scope::Nothing, |mandate| mandate.terms.scope.clone()),
         Some(Authority::Person { .. } | Authority::Retry { .. }) => terms.scope,
         Some(Authority::Timer { .. }) | None => Scope::Nothing,
     };
