@@ -2,9 +2,10 @@
 
 use crate::apply::{Pinned, Planning, plan};
 use crate::concurrently;
-use crate::removal::{confirmed, preview_teardown_before};
+use crate::removal::confirmed;
 use crate::source::{self, Found, Reading};
 use crate::task::Task;
+use crate::teardown::preview_teardown_before;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{DeployInput, TeardownInput};
 use slipway_contract::item::Item;
@@ -89,7 +90,7 @@ impl<'a> Bundles<'a> {
             let (task, input, pinned) = &self.stacks[at];
             let task = task.apart(task.journal.report(|report| report.clone()));
             let beside = &self.definitions[task.cluster.context()];
-            let planned = plan(&task, pinned, Planning { beside, ..Planning::of(input) }).await;
+            let planned = plan(&task, pinned, Planning::of(input).beside(beside)).await;
             task.journal.conclude(planned)
         };
         let plans: Vec<_> = (0..self.stacks.len()).map(&one).collect();

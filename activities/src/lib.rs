@@ -6,6 +6,9 @@ pub mod calls;
 pub mod cluster;
 mod concurrently;
 pub mod explain;
+mod helm;
+mod hold;
+mod hook_runs;
 pub mod inspect;
 pub mod journal;
 mod kro;
@@ -20,6 +23,7 @@ mod spans;
 pub mod store;
 mod survey;
 mod task;
+pub mod teardown;
 pub mod temporal;
 mod wait;
 

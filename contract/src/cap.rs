@@ -102,6 +102,10 @@ impl Report {
         self.omitted.next += cap_lines(&mut self.next, LIST_BYTES / 4);
         self.align_remedies();
         self.cap_hooks(LIST_BYTES / 2);
+        // Some of the steps would mislead, so a plan has all of them or none.
+        if json_bytes(&self.steps) > other_bytes {
+            self.steps.clear();
+        }
         self.notes = shortened(&self.notes, LIST_BYTES / 2);
         let events = self.events.len();
         keep_latest(&mut self.events);

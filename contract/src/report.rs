@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use slipway_policy::apply::steps::PlannedStep;
 use slipway_policy::container_log::{ContainerLog, merge_logs};
 use slipway_policy::hook::HookItem;
 use slipway_policy::identity::{Digest, Label, NAMESPACE};
@@ -71,6 +72,9 @@ pub struct Report {
     /// The hooks that were run, or in a preview those that would be, in order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hooks: Vec<HookItem>,
+    /// Of a plan: what the deploy would do, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<PlannedStep>,
     /// A chart's notes. The record does not keep them.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub notes: String,
@@ -327,6 +331,7 @@ impl Report {
         if !step.hooks.is_empty() {
             (self.hooks, self.omitted.hooks) = (step.hooks, step.omitted.hooks);
         }
+        self.steps.append(&mut step.steps);
         if !step.notes.is_empty() {
             self.notes = step.notes;
         }

@@ -53,6 +53,9 @@ pub struct Entry {
     /// A hold has stopped it, and this merge patch starts it again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart: Option<serde_json::Value>,
+    /// A rollback could not return it to its manifest, and so does not wait for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_stayed: bool,
     /// Its place in the removal under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
@@ -155,6 +158,7 @@ impl Entry {
             ttl: None,
             success: None,
             restart: None,
+            has_stayed: false,
             phase: None,
         }
     }

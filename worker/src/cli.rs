@@ -55,7 +55,7 @@ pub enum Command {
     Approve(answer::Args),
     /// End an operation or a batch that waits at a gate
     Reject(answer::Args),
-    /// Compare the cluster with a stack's current revision
+    /// Compare the cluster with a stack's live revision
     Drift(Named),
     /// List a stack's revisions
     History(Named),

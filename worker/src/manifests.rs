@@ -62,7 +62,7 @@ pub struct ManifestFlags {
     image: Vec<ImageRewrite>,
     /// Accept manifests that hold no object
     #[arg(long)]
-    allow_empty: bool,
+    pub allow_empty: bool,
     /// With --remote, accept that Secrets and values files are stored in Temporal's history
     #[arg(long)]
     allow_inline_secrets: bool,

@@ -1,4 +1,5 @@
-//! Per wave, apply and wait; then the last hooks, and the prune. On failure, perhaps the same for the last good revision.
+//! Drives a deploy. Apply runs its steps, and hands each wait and the prune to this workflow, which
+//! makes activities of them. On failure, the same may follow for the last good revision.
 
 use crate::operation::Operation;
 use crate::run::{Done, Run, refuse};
@@ -128,7 +129,8 @@ fn repeatable(input: &DeployInput) -> Value {
     input.target.record_uid = None;
     (input.options.requested, input.options.record_namespace_uid) = (None, None);
     let namespace = input.manifests.namespace.take().filter(|_| !input.options.outputs.is_empty());
-    input.manifests = Manifests { namespace, ..Source::Documents(Vec::new()).into() };
+    let allow_empty = input.manifests.allow_empty;
+    input.manifests = Manifests { namespace, allow_empty, ..Source::Documents(Vec::new()).into() };
     input.to_json()
 }
 
@@ -305,6 +307,9 @@ async fn roll_back<W: Operation>(
 fn tell_what_is_left<W: Operation>(run: &mut Run<'_, W>, rollback: &Report, current: u32) {
     run.report.would_prune.clear();
     run.report.counts.remove(&Action::WouldPrune);
+    for item in &rollback.retained {
+        run.report.warnings.push(format!("the rollback left {}: {}", item.key, item.reason));
+    }
     if rollback.would_prune.is_empty() {
         return;
     }

@@ -9,7 +9,8 @@
 //!
 //! A declared object that someone edits during the deploy is still written when its wave comes.
 
-use super::{Pinned, Planning, pinned, plan};
+use super::pinned::{self, Pinned};
+use super::plan::{Planning, plan};
 use crate::removal::{Permit, hold_at_gate, store_list};
 use crate::session::{Claim, Session};
 use crate::store::{BlobKind, Stored};
@@ -21,9 +22,7 @@ use slipway_contract::item::{Action, Item};
 use slipway_contract::record::{Head, StackEvent};
 use slipway_contract::report::Report;
 use slipway_contract::step::Consent;
-use slipway_policy::identity::Digest;
-use slipway_policy::plan::{Part, Plan};
-use slipway_policy::record::{Revision, Scope, Terms};
+use slipway_policy::record::{Scope, Terms};
 use slipway_policy::text::some_of;
 use std::collections::BTreeSet;
 
@@ -37,43 +36,6 @@ pub struct Checked {
 pub enum Settled {
     GoOn,
     AtTheGate,
-}
-
-/// Says what differs, unless nothing does.
-pub fn stale(plan: &Plan, expected: &Digest, latest: Option<&Revision>) -> Option<Failure> {
-    let now = |items: Vec<&Item>| match items.as_slice() {
-        [] => "none".to_owned(),
-        _ => some_of(items.iter().map(|item| format!("{} {}", item.action, item.key))),
-    };
-    let parts = plan.differences(expected)?;
-    if parts.contains(&Part::Stack) {
-        let verdict =
-            format!("{expected} is not a plan of stack {}; nothing was changed", plan.stack.name);
-        return Some(Code::StalePlan.because(verdict));
-    }
-    let line = |part: Part| match (part, latest) {
-        (Part::Stack | Part::Manifests, _) => {
-            "the manifests differ from those that were planned".to_owned()
-        }
-        (Part::Base, Some(Revision { by, number, .. })) => {
-            format!("the stack has changed since: {by} has deployed revision {number}")
-        }
-        (Part::Base, None) => "the stack has been torn down since".to_owned(),
-        (Part::Writes, _) => {
-            format!("the writes differ, and are now: {}", now(plan.writes().collect()))
-        }
-        (Part::Deletes, _) => {
-            format!("the deletes differ, and are now: {}", now(plan.deletes().collect()))
-        }
-        (Part::Hooks, _) => {
-            format!(
-                "the hooks differ, and are now: [{}]",
-                some_of(plan.hooks.iter().map(|it| &it.key))
-            )
-        }
-    };
-    let verdict = format!("the deploy is no longer that of plan {expected}; nothing was changed");
-    Some(Code::StalePlan.because(verdict).showing(parts.into_iter().map(line)))
 }
 
 /// For a stale plan: names the cause, if a chart has given two results for the same input.
@@ -109,8 +71,7 @@ async fn planned(task: &Task, input: &ApplyInput, pinned: &Pinned) -> Result<Rep
         Some(Consent::Given(plan) | Consent::Ask(Some(plan))) => Some(plan),
         _ => None,
     };
-    let planning =
-        Planning { expect: expect.as_ref(), ..Planning::new(&input.applying, input.options.prune) };
+    let planning = Planning { expect: expect.as_ref(), ..Planning::of_apply(input) };
     match check_expected(task, pinned, planning).await {
         Err(stale)
             if stale.code == Code::StalePlan

@@ -1,7 +1,8 @@
 //! What the record must say before the first write.
 
-use super::Pinned;
+use super::pinned::Pinned;
 use super::preflight::{Pass, Preflight, ignore_rules};
+use crate::removal::refuse_to_empty;
 use crate::session::{Claim, Session};
 use crate::task::Task;
 use slipway_contract::Input;
@@ -55,8 +56,10 @@ pub fn record(preflight: &Preflight<'_>, pass: &Pass<'_>, inventory: &mut Invent
         };
         let (wave, defines) = (change.place.wave, change.manifest.defines().cloned());
         let (ttl, success) = (jobs::ttl(change), jobs::success_to_keep(change, earlier));
-        inventory
-            .insert(change.key.clone(), Entry { wave, defines, applied, ttl, success, ..entry });
+        inventory.insert(
+            change.key.clone(),
+            Entry { wave, defines, applied, ttl, success, has_stayed: false, ..entry },
+        );
     }
     preflight.bundle.relist(inventory);
     inventory.values_mut().for_each(|entry| entry.phase = None);
@@ -89,8 +92,20 @@ fn prunable<'a>(
     })
 }
 
-/// For a deploy that prunes. The mistake that this catches is a wrong or forgotten `-n`.
-pub fn refuse_move(task: &Task, dropped: &[Live], inventory: &Inventory) -> Result<(), Failure> {
+/// Refuses a prune that would move the stack or empty it, before anything is written.
+pub fn check_prune(
+    preflight: &Preflight<'_>,
+    head: Option<&Head>,
+    pass: &Pass<'_>,
+    inventory: &Inventory,
+    allows_empty: bool,
+) -> Result<(), Failure> {
+    refuse_move(preflight.task, &pass.dropped, inventory)?;
+    refuse_to_empty(preflight.task, head, preflight.bundle, inventory, allows_empty)
+}
+
+/// The mistake that this catches is a wrong or forgotten `-n`.
+fn refuse_move(task: &Task, dropped: &[Live], inventory: &Inventory) -> Result<(), Failure> {
     let moved: Vec<(&Live, &String)> = prunable(task, dropped, inventory)
         .filter_map(|(live, entry)| Some((live, entry.moved_to.as_ref()?)))
         .collect();
@@ -187,6 +202,7 @@ impl Opening {
                 prune: input.options.prune,
                 // On its own, an Apply leaves the wait for its last wave to the caller.
                 no_wait: input.options.no_wait || claim.is_standalone,
+                allow_empty: input.manifests.allow_empty || rollback_to.is_some(),
                 patience: input.patience.clone(),
             },
         };

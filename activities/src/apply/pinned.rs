@@ -1,20 +1,17 @@
 //! A bundle on its way into the record, or out of it.
 
-use super::Planning;
 use crate::concurrently::off_thread;
-use crate::removal::past_own_webhook_if;
 use crate::session::{Claim, read_pinned};
 use crate::source::{self, Access, Found, Reading, Terms};
 use crate::store::{BlobKind, Stored};
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{DeployInput, Manifests, PruneMode};
+use slipway_contract::input::Manifests;
 use slipway_contract::record::Request;
 use slipway_contract::source::Source;
-use slipway_policy::apply::admission::{Lockout, is_mended_by};
 use slipway_policy::bundle::Bundle;
 use slipway_policy::identity::Digest;
-use slipway_policy::record::{Direction, InventoryState, Provenance};
+use slipway_policy::record::{Direction, Provenance};
 use slipway_policy::text::some_of;
 
 /// A bundle with its digest.
@@ -25,7 +22,7 @@ pub struct Pinned {
     found: Option<Found>,
     pub(super) direction: Direction,
     /// It was read from the record, and so need not be put there.
-    is_stored: bool,
+    pub(super) is_stored: bool,
 }
 
 impl Pinned {
@@ -68,56 +65,6 @@ impl Pinned {
             direction: Direction::Forward,
             is_stored: true,
         })
-    }
-
-    /// Puts the bundle into the stack's record, which is made if `stored` says that there is none.
-    pub async fn stage(&self, task: &Task, stored: Option<Stored>) -> Result<Stored, Failure> {
-        let store = task.store();
-        let stored = match stored {
-            Some(stored) => stored,
-            None => store.create(InventoryState::Unwritten).await?,
-        };
-        let is_there = stored
-            .head
-            .revisions()
-            .last()
-            .is_some_and(|latest| latest.bundle == self.digest && latest.is_good());
-        if !self.is_stored && !is_there {
-            store.stage(&stored, self.bundle.encode()).await?;
-        }
-        Ok(stored)
-    }
-
-    /// [`stage`](Self::stage), ahead of this deploy's workflow.
-    pub async fn stage_for(
-        &self,
-        task: &Task,
-        input: &DeployInput,
-        stored: Option<Stored>,
-    ) -> Result<Stored, Failure> {
-        let staging = self.stage(task, stored);
-        // Nothing is deleted ahead of an approval or a plan's check, not even a dead webhook.
-        match input.options.gated || input.options.expect.is_some() {
-            true => staging.await,
-            false => self.past_own_webhook(task, Planning::of(input), staging).await,
-        }
-    }
-
-    /// Runs `work`, which writes to the record, past a dead webhook that this deploy would mend.
-    pub(super) async fn past_own_webhook<T>(
-        &self,
-        task: &Task,
-        planning: Planning<'_>,
-        work: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
-        let prunes = planning.prune == PruneMode::OwnedOnly;
-        let may_go = |it: &Lockout| is_mended_by(&self.bundle, prunes, it);
-        // A deploy that preflight refuses would not put the webhook back.
-        let passes_preflight = async {
-            let planned = super::plan(&task.apart(Default::default()), self, planning).await;
-            planned.inspect_err(|failure| task.journal.warn(failure)).is_ok()
-        };
-        past_own_webhook_if(task, may_go, passes_preflight, work).await
     }
 
     /// For a bundle that the record should have, and may have lost.

@@ -1,63 +1,73 @@
-//! What a deploy would do. It writes nothing.
+//! A plan: what a deploy would do, step by step. It writes nothing.
 
-use super::occasion::occasion;
-use super::preflight::Preflight;
-use super::read_only::{self, Rights};
-use super::{MOST_PASSES, Pinned, consent, contended, hooks, intent, past};
+use super::outline::{Found, Outline, Pacing, occasion};
+use super::pinned::Pinned;
+use super::preflight::read_only::{self, Rights};
+use super::preflight::{Audience, Preflight, past};
+use super::{hooks, intent};
 use crate::concurrently::locked;
 use crate::removal;
 use crate::session::{learn_secrets, read_pinned};
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{Applying, DeployInput, PruneMode};
+use slipway_contract::input::{ApplyInput, Applying, DeployInput, Manifests, PruneMode};
 use slipway_contract::item::{Action, Item};
 use slipway_contract::record::Head;
+use slipway_contract::source::Source;
 use slipway_policy::apply::change::Change;
 use slipway_policy::apply::diff::manifest_changes;
 use slipway_policy::apply::preflight::Past;
 use slipway_policy::apply::{TakeOver, jobs};
-use slipway_policy::hook::Schedule;
 use slipway_policy::identity::{Digest, ObjectKey};
-use slipway_policy::plan::{Detail, Plan};
+use slipway_policy::plan::{Detail, Part, Plan};
 use slipway_policy::record::{InventoryState, Revision};
+use slipway_policy::text::some_of;
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy)]
 pub struct Planning<'a> {
-    pub applying: &'a Applying,
-    pub prune: PruneMode,
+    pub(super) pacing: Pacing<'a>,
+    /// Whether a prune may leave the stack with nothing but hooks.
+    pub(super) allows_empty: bool,
     /// Definitions that other stacks of a batch will have brought by then.
-    pub beside: &'a BTreeSet<ObjectKey>,
+    pub(super) beside: &'a BTreeSet<ObjectKey>,
     /// Any other plan fails as `StalePlan`.
     pub expect: Option<&'a Digest>,
 }
 
 impl<'a> Planning<'a> {
-    pub fn new(applying: &'a Applying, prune: PruneMode) -> Self {
+    fn new(pacing: Pacing<'a>, manifests: Option<&Manifests>) -> Self {
         static NONE: BTreeSet<ObjectKey> = BTreeSet::new();
-        Self { applying, prune, beside: &NONE, expect: None }
+        // A revision was a whole stack once, however little it has.
+        let allows_empty =
+            manifests.is_some_and(|it| it.allow_empty || matches!(it.source, Source::Revision(_)));
+        Self { pacing, allows_empty, beside: &NONE, expect: None }
     }
 
     pub fn of(input: &'a DeployInput) -> Self {
-        Self {
-            expect: input.options.expect.as_ref(),
-            ..Self::new(&input.applying, input.options.prune)
-        }
+        let DeployInput { applying, patience, options, manifests, .. } = input;
+        let patience = Some(patience).filter(|_| !options.no_wait);
+        let pacing = Pacing { applying, patience, prune: options.prune };
+        Self { expect: options.expect.as_ref(), ..Self::new(pacing, Some(manifests)) }
+    }
+
+    pub(super) fn of_apply(input: &'a ApplyInput) -> Self {
+        let ApplyInput { applying, patience, options, manifests, .. } = input;
+        let patience = Some(patience).filter(|_| !options.no_wait);
+        Self::new(Pacing { applying, patience, prune: options.prune }, Some(manifests))
+    }
+
+    /// The same, beside the definitions that other stacks of a batch bring.
+    pub fn beside(self, beside: &'a BTreeSet<ObjectKey>) -> Self {
+        Self { beside, ..self }
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Audience {
-    Deploy,
-    /// For a person, who is also shown new objects' contents, the hooks, and what kro deletes.
-    Review,
-    /// Only what differs from a revision.
-    Drift,
-}
-
 pub async fn plan(task: &Task, pinned: &Pinned, planning: Planning<'_>) -> Result<(), Failure> {
-    let mut preflight = Preflight::new(task, &pinned.bundle, planning.applying, planning.beside)?;
+    let mut preflight = Preflight::new(task, &pinned.bundle, planning.pacing.applying)?;
+    preflight.expected = planning.beside;
     preflight.audience = Audience::Review;
+    preflight.direction = pinned.direction;
     Box::pin(plan_with(preflight, pinned, planning)).await
 }
 
@@ -71,8 +81,11 @@ pub async fn plan_restoring(task: &Task, revision: &Revision) -> Result<(), Fail
         no_hooks: true,
         ..Applying::default()
     };
-    let planning = Planning::new(&applying, PruneMode::Never);
-    let mut preflight = Preflight::new(task, &pinned.bundle, &applying, planning.beside)?;
+    let planning = Planning::new(
+        Pacing { applying: &applying, patience: None, prune: PruneMode::Never },
+        None,
+    );
+    let mut preflight = Preflight::new(task, &pinned.bundle, &applying)?;
     preflight.applier.take_over = TakeOver::Objects;
     preflight.audience = Audience::Drift;
     Box::pin(plan_with(preflight, &pinned, planning)).await
@@ -104,74 +117,81 @@ async fn plan_with(
         None => None,
     };
     let mut past = match preflight.sees_record {
-        true => past(task, pinned, inventory.as_ref(), head).await?,
+        true => past(task, &pinned.bundle, inventory.as_ref(), head).await?,
         false => Past::Recorded,
     };
     let (first_past, mut inventory) = (past, inventory.unwrap_or_default());
     jobs::note_successes(&mut inventory, head.and_then(|head| head.revisions().last()));
-    for _ in 0..MOST_PASSES {
-        let Some(mut pass) = preflight.run(&mut inventory, None, &mut past).await? else {
-            continue;
-        };
-        let unverified =
-            read_only::foresee_denied(&preflight, &rights, &mut pass, &inventory).await?;
-        if let Some(head) = head.filter(|_| pass.shows_live_values()) {
-            learn_secrets(task, head, &inventory).await?;
-        }
-        for change in &pass.changes {
-            let item = shown(change, preflight.audience);
-            task.journal.add(Item {
-                unverified: item.unverified || unverified.contains(change.key),
-                ..item
-            });
-        }
-        locked(&preflight.kro_deletes).values().for_each(|item| task.journal.add(item.clone()));
-        let mut verdict = pass.verdict(&pinned.bundle, true);
-        if !planning.applying.no_hooks {
-            let head = head.cloned().unwrap_or(Head::new(InventoryState::Unwritten));
-            let (record, deploy) = ((&head, first_past), (&pinned.digest, pinned.direction));
-            let occasion = occasion(task, record, deploy, &pass).await?;
-            let log = head.hooks().about(&pinned.digest, occasion);
-            let schedule = Schedule::new(&pinned.bundle.hooks, occasion);
-            let mut due = schedule.still_due(&log);
-            for item in &mut due {
-                let hook = pinned.bundle.hooks.iter().find(|hook| hook.key == item.key);
-                item.changes = manifest_changes(None, hook.map(|it| it.manifest.parse()).as_ref());
-            }
-            task.journal.report(|report| report.hooks = due);
-            verdict = verdict.and(hooks::check(&preflight, &pass.catalog, &schedule).await);
-        }
-        intent::record(&preflight, &pass, &mut inventory);
-        let pruned = match planning.prune {
-            PruneMode::Never => {
-                intent::report_dropped(task, &pass.dropped, &inventory);
-                Ok(())
-            }
-            _ => {
-                intent::refuse_move(task, &pass.dropped, &inventory)?;
-                removal::refuse_to_empty(task, head, &pinned.bundle, &inventory)?;
-                let preview = removal::PrunePreview {
-                    bundle: &pinned.bundle,
-                    rolling: pass.rolling(),
-                    let_kro_delete: preflight.let_kro_delete,
-                    is_read_only: !pass.dropped.is_empty() && rights.are_read_only().await,
-                };
-                removal::preview_prune(task, preview, inventory).await
-            }
-        };
-        let verdict = verdict.and(pruned);
-        if !preflight.sees_record || verdict.as_ref().is_err_and(|it| it.code.is_retryable()) {
-            return verdict;
-        }
-        let detail = if unverified.is_empty() { Detail::Fields } else { Detail::Objects };
-        return seal(task, pinned, head, detail, planning.expect)
-            .map_err(|stale| match &verdict {
-                Err(refused) => stale.showing(&refused.evidence),
-                Ok(()) => stale,
-            })
-            .and(verdict);
+    let mut pass = preflight.pass(&mut inventory, None, &mut past).await?;
+    let unverified = read_only::foresee_denied(&preflight, &rights, &mut pass, &inventory).await?;
+    if let Some(head) = head.filter(|_| pass.shows_live_values()) {
+        learn_secrets(task, head, &inventory).await?;
     }
-    Err(contended())
+    preflight.set_aside_what_stays(&mut pass, &inventory, true);
+    for change in &pass.changes {
+        let item = shown(change, preflight.audience);
+        task.journal
+            .add(Item { unverified: item.unverified || unverified.contains(change.key), ..item });
+    }
+    let stayed = pass.stayed.iter().map(|(_, item)| item);
+    for item in stayed.chain(locked(&preflight.kro_deletes).values()) {
+        task.journal.add(item.clone());
+    }
+    let mut verdict = pass.verdict(&pinned.bundle, true);
+    intent::record(&preflight, &pass, &mut inventory);
+
+    let unrecorded = Head::new(InventoryState::Unwritten);
+    let recorded = head.unwrap_or(&unrecorded);
+    let found = Found { head: recorded, past: first_past, inventory: &inventory, pass: &pass };
+    if preflight.audience == Audience::Review {
+        verdict = verdict.and(show_steps(&preflight, pinned, planning.pacing, found).await);
+    }
+    if planning.pacing.prune == PruneMode::Never {
+        intent::report_dropped(task, &pass.dropped, &inventory);
+    } else {
+        intent::check_prune(&preflight, head, &pass, &inventory, planning.allows_empty)?;
+        let preview = removal::PrunePreview {
+            bundle: &pinned.bundle,
+            rolling: pass.rolling(),
+            let_kro_delete: preflight.let_kro_delete,
+            is_read_only: !pass.dropped.is_empty() && rights.are_read_only().await,
+            hooks: recorded.hooks(),
+        };
+        verdict = verdict.and(removal::preview_prune(task, preview, inventory).await);
+    }
+    if !preflight.sees_record || verdict.as_ref().is_err_and(|it| it.code.is_retryable()) {
+        return verdict;
+    }
+    let detail = if unverified.is_empty() { Detail::Fields } else { Detail::Objects };
+    seal(task, pinned, head, detail, planning.expect)
+        .map_err(|stale| match &verdict {
+            Err(refused) => stale.showing(&refused.evidence),
+            Ok(()) => stale,
+        })
+        .and(verdict)
+}
+
+/// Puts the steps and their hooks into the report, and fails for a malformed hook.
+async fn show_steps(
+    preflight: &Preflight<'_>,
+    pinned: &Pinned,
+    pacing: Pacing<'_>,
+    found: Found<'_, '_>,
+) -> Result<(), Failure> {
+    let Found { head, inventory, pass, .. } = found;
+    let occasion = occasion(preflight.task, pinned, pacing.applying, found).await?;
+    let Outline { schedule, steps } = Outline::new(preflight, inventory, occasion, pacing);
+    let log = head.hooks().about(&pinned.digest, occasion);
+    let mut due = schedule.still_due(&log);
+    for item in &mut due {
+        let hook = pinned.bundle.hooks.iter().find(|hook| hook.key == item.key);
+        item.changes = manifest_changes(None, hook.map(|it| it.manifest.parse()).as_ref());
+    }
+    preflight.task.journal.report(|report| {
+        report.hooks = due;
+        report.steps = steps.planned(&schedule, &log);
+    });
+    hooks::check(preflight, &pass.catalog, &schedule).await
 }
 
 fn shown(change: &Change<'_>, audience: Audience) -> Item {
@@ -200,8 +220,45 @@ fn seal(
             hooks: &report.hooks,
             escapes: &report.escapes,
         };
-        let stale = expect.and_then(|expected| consent::stale(&plan, expected, latest));
+        let stale = expect.and_then(|expected| stale(&plan, expected, latest));
         report.plan = Some(plan.digest(detail));
         stale.map_or(Ok(()), Err)
     })
+}
+
+/// Says what differs, unless nothing does.
+fn stale(plan: &Plan, expected: &Digest, latest: Option<&Revision>) -> Option<Failure> {
+    let now = |items: Vec<&Item>| match items.as_slice() {
+        [] => "none".to_owned(),
+        _ => some_of(items.iter().map(|item| format!("{} {}", item.action, item.key))),
+    };
+    let parts = plan.differences(expected)?;
+    if parts.contains(&Part::Stack) {
+        let verdict =
+            format!("{expected} is not a plan of stack {}; nothing was changed", plan.stack.name);
+        return Some(Code::StalePlan.because(verdict));
+    }
+    let line = |part: Part| match (part, latest) {
+        (Part::Stack | Part::Manifests, _) => {
+            "the manifests differ from those that were planned".to_owned()
+        }
+        (Part::Base, Some(Revision { by, number, .. })) => {
+            format!("the stack has changed since: {by} has deployed revision {number}")
+        }
+        (Part::Base, None) => "the stack has been torn down since".to_owned(),
+        (Part::Writes, _) => {
+            format!("the writes differ, and are now: {}", now(plan.writes().collect()))
+        }
+        (Part::Deletes, _) => {
+            format!("the deletes differ, and are now: {}", now(plan.deletes().collect()))
+        }
+        (Part::Hooks, _) => {
+            format!(
+                "the hooks differ, and are now: [{}]",
+                some_of(plan.hooks.iter().map(|it| &it.key))
+            )
+        }
+    };
+    let verdict = format!("the deploy is no longer that of plan {expected}; nothing was changed");
+    Some(Code::StalePlan.because(verdict).showing(parts.into_iter().map(line)))
 }

@@ -1,12 +1,14 @@
 //! Taking the lock for a deploy, whatever has run on the stack while it waited.
 
-use super::Pinned;
+use super::pinned::Pinned;
 use crate::session::{Claim, LockRequest, Session, wait_for_cancellation};
 use crate::store::Stored;
 use crate::task::Task;
 use slipway_contract::Input;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{ApplyInput, Applying, DeployInput, DeployOptions, Target};
+use slipway_contract::input::{
+    ApplyInput, Applying, DeployInput, DeployOptions, Manifests, Target,
+};
 use slipway_contract::record::Request;
 use slipway_contract::source::Source;
 use slipway_contract::step::Consent;
@@ -97,7 +99,10 @@ fn authority(task: &Task, input: &ApplyInput) -> Option<Authority> {
 fn repeatable(task: &Task, input: &ApplyInput, pinned: &Pinned) -> Request {
     let standalone = || DeployInput {
         target: Target { record_uid: None, ..input.target.clone() },
-        manifests: input.manifests.source.clone().into(),
+        manifests: Manifests {
+            allow_empty: input.manifests.allow_empty,
+            ..input.manifests.source.clone().into()
+        },
         applying: Applying { let_kro_delete: Vec::new(), ..input.applying.clone() },
         patience: input.patience.clone(),
         options: DeployOptions { message: input.options.message.clone(), ..Default::default() },

@@ -3,10 +3,10 @@
 use super::Context;
 use crate::apply::revision_bundle;
 use crate::inspect::{Search, tree};
-use crate::removal::preview_teardown;
 use crate::session::{existing, read_pinned};
 use crate::store::Stored;
 use crate::task::Task;
+use crate::teardown::preview_teardown;
 use slipway_contract::call::Choice;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{

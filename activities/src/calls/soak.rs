@@ -1,9 +1,10 @@
 //! Watching one stack of a stage.
 
 use super::Context;
-use crate::inspect::{Search, recorded_patience, tree};
+use crate::inspect::{Search, tree};
 use crate::session::existing;
 use crate::task::Task;
+use crate::wait::recorded_patience;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::record::{Head, StackEvent};
 use slipway_contract::stage::{PassInput, SoakInput, SoakOptions};

@@ -46,6 +46,11 @@ pub async fn status(context: &Context, input: StatusInput) -> Result<Reply<Statu
         server: task.cluster.server(),
         last,
         ready: objects.iter().all(Node::is_done),
+        live_revision: head.as_ref().and_then(|head| head.revisions().live()).map(|it| it.number),
+        not_live: head
+            .as_ref()
+            .and_then(|head| head.live_as_asked().err())
+            .map(|it| it.to_string()),
         objects,
         warnings: task.journal.conclude(Ok(())).warnings,
     };

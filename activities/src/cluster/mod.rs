@@ -9,6 +9,7 @@ mod mirror;
 mod objects;
 mod oidc;
 mod request;
+mod rights;
 mod transport;
 
 pub(crate) use connect::Clusters;
@@ -19,6 +20,7 @@ pub use kubeconfig::proxy_for;
 pub(crate) use mirror::{Mirror, Watched};
 pub(crate) use objects::{ANY_VERSION, Api, ApplyMode, Deletion, Filter};
 pub(crate) use request::Request;
+pub use rights::may;
 
 use crate::journal::Journal;
 use futures::future::BoxFuture;

@@ -1,10 +1,10 @@
 //! Waiting for a whole stack from outside any operation. It takes no lock and writes nothing.
 
-use super::recorded_patience;
 use crate::journal::Wait;
 use crate::session;
 use crate::survey::survey;
 use crate::task::Task;
+use crate::wait::recorded_patience;
 use crate::wait::{self, WaitLoop};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::record::Head;
@@ -13,7 +13,7 @@ use slipway_policy::apply::jobs;
 use slipway_policy::bundle::Manifest;
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::news::News;
-use slipway_policy::record::{Outcome, RevisionState};
+use slipway_policy::record::{Outcome, RevisionState, Verb};
 use slipway_policy::text::counted;
 use slipway_policy::wait::Goal;
 use std::collections::BTreeSet;
@@ -50,11 +50,18 @@ pub async fn wait_until_ready(task: &Task) -> Result<(), Failure> {
     }
 }
 
-/// The operation that is changing the stack, or is about to. One at a gate changes nothing.
+/// The operation that is changing the stack, or is about to. One at a gate counts if it holds a release back.
 fn running_operation(task: &Task, head: &Head) -> Option<String> {
     match head.last() {
         None if head.is_unused() => Some("the first deploy".to_owned()),
         Some(last) if head.outcome(task.cluster.now()) == Outcome::Running => {
+            Some(session::describe(last))
+        }
+        Some(last)
+            if head.outcome(task.cluster.now()) == Outcome::AwaitingApproval
+                && last.verb == Verb::Deploy
+                && head.live_as_asked().is_err() =>
+        {
             Some(session::describe(last))
         }
         _ => None,
@@ -107,9 +114,7 @@ async fn next_operation(task: &Task, head: &Head) -> Head {
 }
 
 async fn check(task: &Task, head: &Head, wait: &Wait) -> Result<(), Failure> {
-    let revision = head.revisions().last().ok_or_else(|| {
-        Code::NotReady.because(format!("stack {} has no revision yet", task.stack.name))
-    })?;
+    let revision = head.live_as_asked().map_err(|why| Code::NotReady.because(why))?;
     task.journal.report(|report| report.revision = Some(revision.number));
     let mut inventory = task.store().inventory(head).await?.ok_or_else(wait::no_inventory)?;
     // One that nobody has waited for must still show how it ended.
@@ -120,6 +125,8 @@ async fn check(task: &Task, head: &Head, wait: &Wait) -> Result<(), Failure> {
     session::learn_secrets(task, head, &inventory).await?;
     let patience = recorded_patience(Some(head));
     let bundle = task.store().bundle(&revision.bundle).await?;
+    // A later revision that never went live has left its entries.
+    bundle.relist(&mut inventory);
     let mut goal = Goal::declared(&inventory, None, &wait::rules(task, &patience));
     goal.keys.retain(|key| bundle.objects.get(key).is_none_or(Manifest::is_waited_for));
     // A deploy takes the other objects as ready because it has just applied them. Here they may
@@ -159,7 +166,7 @@ async fn check_present(task: &Task, keys: BTreeSet<&ObjectKey>) -> Result<(), Fa
     Err(Code::NotReady.because(message).showing(faults))
 }
 
-/// A stack can be ready although its last deploy failed, as after a rollback.
+/// A stack can be ready although its last operation failed, as one whose prune was rejected.
 fn warn_of_last_operation(task: &Task, head: &Head) {
     let outcome = head.outcome(task.cluster.now());
     if let Some(last) = head.last().filter(|_| outcome != Outcome::Succeeded) {

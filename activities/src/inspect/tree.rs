@@ -1,12 +1,12 @@
 //! A stack's objects with their verdicts, and their runtime children as a tree.
 
 use super::gather::{Search, Surroundings};
-use super::recorded_patience;
 use crate::recovery::inventory_of;
 use crate::session;
 use crate::survey::survey;
 use crate::task::Task;
 use crate::wait;
+use crate::wait::recorded_patience;
 use slipway_contract::failure::Failure;
 use slipway_contract::record::Head;
 use slipway_contract::view::Node;

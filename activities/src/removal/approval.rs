@@ -113,7 +113,7 @@ impl Permit {
     }
 }
 
-pub(super) fn listed_occupants(escapes: &Escapes) -> Approved {
+pub(crate) fn listed_occupants(escapes: &Escapes) -> Approved {
     match &escapes.listed_occupants {
         Some(uids) => Approved::Occupants(uids.iter().cloned().collect()),
         None => Approved::Everything,
@@ -121,7 +121,7 @@ pub(super) fn listed_occupants(escapes: &Escapes) -> Approved {
 }
 
 /// Puts what the removal would do into the task's report. To find blockers is no failure.
-pub(super) async fn preview(
+pub(crate) async fn preview(
     task: &Task,
     request: Request<'_>,
     escapes: &Escapes,
@@ -140,7 +140,7 @@ pub async fn store_list(session: &Session, preview: &Report) -> Result<Digest, F
 }
 
 /// Stores what the preview shows, and gives up the lock until a person has answered.
-pub(super) async fn ask_at_gate(session: &Session, preview: Report) -> Result<(), Failure> {
+pub(crate) async fn ask_at_gate(session: &Session, preview: Report) -> Result<(), Failure> {
     hold_at_gate(session, store_list(session, &preview).await?, preview).await
 }
 

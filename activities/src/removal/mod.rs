@@ -1,29 +1,20 @@
 //! Carries out the plans of `slipway_policy::removal`, or simulates them for a preview.
 
-mod approval;
-mod dependants;
-mod disown;
-mod executor;
-mod hold;
-mod lockout;
-mod one_namespace;
+pub(crate) mod approval;
+pub(crate) mod executor;
+pub(crate) mod lockout;
 mod prune;
 mod replace;
 mod reporter;
-mod run;
-mod teardown;
+pub(crate) mod run;
 mod waiting;
 
 pub(crate) use approval::{Permit, hold_at_gate, store_list};
 pub use approval::{confirmed, listed, store_approval};
-pub(crate) use hold::{AfterRestart, restart_workloads};
 pub(crate) use lockout::past_own_webhook_if;
-pub(crate) use one_namespace::teardown_namespace;
 pub(crate) use prune::{PrunePreview, preview_prune, prune, refuse_to_empty};
 pub(crate) use replace::Replacement;
 pub(crate) use reporter::report_waiver;
-pub(crate) use teardown::{delete_phase, prepare_teardown, preview_teardown_before};
-pub use teardown::{preview_teardown, record_for_teardown};
 pub(crate) use waiting::until_gone;
 
 use crate::session::Session;
@@ -32,7 +23,7 @@ use slipway_contract::failure::Failure;
 use slipway_contract::input::Escapes;
 use slipway_policy::removal::{Purpose, Request};
 
-fn request<'a>(task: &'a Task, purpose: Purpose, escapes: &'a Escapes) -> Request<'a> {
+pub(crate) fn request<'a>(task: &'a Task, purpose: Purpose, escapes: &'a Escapes) -> Request<'a> {
     Request {
         injected: &task.settings.injected,
         forget: escapes.forget,
@@ -45,7 +36,10 @@ fn request<'a>(task: &'a Task, purpose: Purpose, escapes: &'a Escapes) -> Reques
 
 /// An object can go before the step has seen its own delete accepted: the answer was lost, or an
 /// earlier attempt sent it. Where every delete was reported, this makes no request.
-async fn recount_deletes(session: &Session, result: Result<(), Failure>) -> Result<(), Failure> {
+pub(crate) async fn recount_deletes(
+    session: &Session,
+    result: Result<(), Failure>,
+) -> Result<(), Failure> {
     let has_record = session.task.journal.carry(|carry| !carry.record_is_gone);
     let is_final = result.as_ref().err().is_none_or(|failure| !failure.code.is_retryable());
     if has_record && is_final { result.and(session.recount().await) } else { result }

@@ -4,6 +4,7 @@ use super::approval::{Permit, ask_at_gate, listed, preview};
 use super::executor::{Real, Simulated};
 use super::run::Run;
 use super::{recount_deletes, request};
+use crate::hook_runs::spare_from_prune;
 use crate::session::{self, Claim, Session};
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
@@ -11,6 +12,7 @@ use slipway_contract::input::{Escapes, PruneInput};
 use slipway_contract::record::{Head, StackEvent};
 use slipway_contract::step::Gating;
 use slipway_policy::bundle::Bundle;
+use slipway_policy::hook::HookLog;
 use slipway_policy::identity::{Digest, ObjectKey, ObjectName};
 use slipway_policy::inventory::{Inventory, Listing};
 use slipway_policy::record::{Scope, Terms};
@@ -31,13 +33,15 @@ pub struct PrunePreview<'a> {
     pub let_kro_delete: &'a [ObjectName],
     /// The planner is not the one who deploys, so its own rights say nothing.
     pub is_read_only: bool,
+    pub hooks: &'a HookLog,
 }
 
 pub async fn preview_prune(
     task: &Task,
-    PrunePreview { bundle, rolling, let_kro_delete, is_read_only }: PrunePreview<'_>,
-    inventory: Inventory,
+    PrunePreview { bundle, rolling, let_kro_delete, is_read_only, hooks }: PrunePreview<'_>,
+    mut inventory: Inventory,
 ) -> Result<(), Failure> {
+    spare_from_prune(task, hooks, &mut inventory).await?;
     if inventory.values().all(|entry| entry.listing != Listing::Dropped) {
         return Ok(());
     }
@@ -72,7 +76,13 @@ pub async fn prune(task: &Task, claim: &Claim, input: &PruneInput) -> Result<(),
             .because("the record's inventory is lost, so nothing is pruned; deploy again")
     })?;
     bundle.relist(&mut inventory);
-    refuse_to_empty(task, Some(&session.head().await), &bundle, &inventory)?;
+    let head = session.head().await;
+    let log = spare_from_prune(task, head.hooks(), &mut inventory).await?;
+    session.apply([StackEvent::HooksAdvanced(log)]).await?;
+    // A step of a deploy was checked before that deploy's first write.
+    let allows_empty =
+        !claim.is_standalone || head.revisions().last().is_some_and(|it| it.options.allow_empty);
+    refuse_to_empty(task, Some(&head), &bundle, &inventory, allows_empty)?;
     task.journal.hide_secrets_of(digest, &bundle);
     let gate = input.within.details().gate;
     let escapes = escapes(&input.options.let_kro_delete);
@@ -113,13 +123,19 @@ fn check_good(head: &Head) -> Result<(), Failure> {
     }
 }
 
-/// For a prune of a protected stack.
+/// Refuses a prune that would empty a protected stack, or leave any stack with only its hooks.
 pub fn refuse_to_empty(
     task: &Task,
     head: Option<&Head>,
     bundle: &Bundle,
     inventory: &Inventory,
+    allows_empty: bool,
 ) -> Result<(), Failure> {
+    if !allows_empty && bundle.would_leave_only_hooks(inventory) {
+        return Err(Code::InvalidInput.because(
+            "the manifests have only hooks, so a prune would delete all of the stack's objects; --allow-empty allows that",
+        ));
+    }
     let head = head.filter(|_| bundle.would_empty(inventory));
     let checked = head.map_or(Ok(()), |head| head.check_unprotected(A_PRUNE_THAT_EMPTIES));
     checked.inspect_err(|_| task.suggest(&slipway_contract::remedy::Remedy::Unprotect))

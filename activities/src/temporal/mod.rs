@@ -15,7 +15,7 @@ use crate::journal::Journal;
 use crate::session::finish;
 use crate::source::{self, Access};
 use crate::task::Engine;
-use crate::{apply, concurrently, removal, wait};
+use crate::{apply, concurrently, removal, teardown, wait};
 use attempt::{answer, attempt_span};
 use futures::future::FutureExt;
 use serde_json::{Value, json};
@@ -100,7 +100,7 @@ impl Activities {
     ) -> Result<Report, ActivityError> {
         self.run(&ctx, Verb::TeardownNamespace, &input, |site, claim, input: &RemovalInput| {
             async move {
-                removal::teardown_namespace(&site.for_stack(&input.target), claim, input).await
+                teardown::teardown_namespace(&site.for_stack(&input.target), claim, input).await
             }
             .boxed()
         })
@@ -116,7 +116,7 @@ impl Activities {
         let temporal = ctx.client();
         self.run(&ctx, Verb::Teardown, &input, |site, claim, input: &RemovalInput| {
             let task = site.for_stack(&input.target);
-            async move { removal::prepare_teardown(&task, &temporal, claim, input).await }.boxed()
+            async move { teardown::prepare_teardown(&task, &temporal, claim, input).await }.boxed()
         })
         .await
     }
@@ -128,7 +128,7 @@ impl Activities {
         input: Value,
     ) -> Result<Report, ActivityError> {
         self.run(&ctx, Verb::Teardown, &input, |site, claim, input: &RemovalInput| {
-            async move { removal::delete_phase(&site.for_stack(&input.target), claim, input).await }
+            async move { teardown::delete_phase(&site.for_stack(&input.target), claim, input).await }
                 .boxed()
         })
         .await

@@ -20,8 +20,15 @@ use slipway_policy::health::Rules;
 use slipway_policy::identity::{ObjectKey, StackId};
 use slipway_policy::inventory::Inventory;
 use slipway_policy::record::RevisionState;
+use slipway_policy::text::some_of;
 use slipway_policy::wait::{Goal, GoalKind};
 use std::collections::BTreeSet;
+
+/// The readiness rules and bounds that the stack was last deployed with.
+pub fn recorded_patience(head: Option<&Head>) -> Patience {
+    let current = head.and_then(|head| head.revisions().current());
+    current.map(|revision| revision.options.patience.clone()).unwrap_or_default()
+}
 
 pub fn rules(site: &Site, patience: &Patience) -> Rules {
     Rules::with(patience.rules.iter().chain(&site.settings.rules).cloned().collect())
@@ -69,7 +76,7 @@ pub async fn activity(site: Site, claim: &Claim, input: &WaitInput) -> Result<()
             if claim.is_standalone {
                 tell_revision(&task, &stored.head, &result).await?;
             }
-            result?;
+            result.map_err(|failure| naming_post_hooks(failure, &stored.head))?;
         }
     }
     references::read_outputs(&site, &input.subjects).await
@@ -143,7 +150,20 @@ pub async fn for_wave(
     goal.operation_began = Some(session.operation.started);
     let (result, completed) = until_ready(task, Some(&task.stack), goal, patience, None).await;
     record_completed(session, inventory, &completed).await?;
-    result
+    let head = session.head().await;
+    result.map_err(|failure| naming_post_hooks(failure, &head))
+}
+
+/// Some charts' pods wait for what a post-hook does, and so never become ready.
+fn naming_post_hooks(failure: Failure, head: &Head) -> Failure {
+    match head.post_hooks_due() {
+        [] => failure,
+        _ if !matches!(failure.code, Code::Timeout | Code::NotReady) => failure,
+        due => failure.showing([format!(
+            "these hooks run only once the stack is ready: {}. If its pods wait for them, deploy with --no-wait",
+            some_of(due)
+        )]),
+    }
 }
 
 /// Waits for what other objects need, even those marked as not to be waited for.

@@ -112,12 +112,11 @@ impl BatchStack {
 
     /// Has it deploy the bundle that is stored for it. Returns its result if that is deployed already.
     pub fn pin(&mut self, pin: Pin) -> Option<StackResult> {
-        const READING: [&str; 7] = [
+        const READING: [&str; 6] = [
             "createNamespace",
             "disposable",
             "image",
             "recursive",
-            "allowEmpty",
             "allowInlineSecrets",
             "provenance",
         ];

@@ -40,6 +40,12 @@ pub struct Status {
     pub objects: Vec<Node>,
     /// Of all the objects, on whichever page they are.
     pub ready: bool,
+    /// The revision that was written last, which is not the latest if that failed in a pre-hook.
+    #[serde(default, rename = "liveRevision", skip_serializing_if = "Option::is_none")]
+    pub live_revision: Option<u32>,
+    /// Why the release that was last asked for is not the one that runs, if it is not.
+    #[serde(default, rename = "notLive", skip_serializing_if = "Option::is_none")]
+    pub not_live: Option<String>,
     pub warnings: Vec<String>,
 }
 

@@ -14,9 +14,10 @@ mod line_diff;
 pub mod preflight;
 pub mod replace;
 pub mod stages;
+pub mod steps;
 pub mod update;
 pub mod versions;
-pub mod waves;
+pub mod way_back;
 
 use crate::bundle::Manifest;
 use crate::identity::{Digest, JOB, NAMESPACE, ObjectKey, StackId};

@@ -159,6 +159,13 @@ impl Bundle {
             && inventory.values().any(|entry| entry.listing == Listing::Dropped)
     }
 
+    /// Whether it has only hooks, and a prune would delete more than their earlier runs.
+    pub fn would_leave_only_hooks(&self, inventory: &Inventory) -> bool {
+        let is_lost =
+            |entry: &Entry| entry.listing == Listing::Dropped && !hook::is_run(&entry.key);
+        !self.hooks.is_empty() && self.would_empty(inventory) && inventory.values().any(is_lost)
+    }
+
     /// Whether the manifests gave a deploy nothing to write.
     pub fn is_empty(&self) -> bool {
         self.origins.is_empty() && !self.hooks.iter().any(Hook::runs_in_deploys)

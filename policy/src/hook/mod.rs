@@ -3,17 +3,20 @@
 mod event;
 mod log;
 mod needs;
+mod running;
 mod schedule;
 mod skip;
 
 pub use event::{Event, Moment, Occasion};
 pub use log::{HookLog, HookRun, Next, RunState};
 pub use needs::needed_by_delete_hooks;
+pub use running::{Clearance, RunStatus, is_hook_run};
 pub use schedule::{Due, HookItem, HookState, Point, Schedule};
 pub use skip::{Remains, SkipReason, to_look_for};
 
-use crate::bundle::Manifest;
+use crate::bundle::{Bundle, Manifest};
 use crate::identity::{Digest, JOB, ObjectKey, PERSISTENT_VOLUME, POD, VOLUME_CLAIM};
+use crate::inventory::Inventory;
 use crate::live::Live;
 use crate::object::{Fields, Object};
 use serde_json::Value;
@@ -83,10 +86,19 @@ pub fn has_completed(run: &Object) -> bool {
         || run.at("/status/phase") == "Succeeded"
 }
 
-/// Whether a Job or a Pod is at work, so that to delete it would cut it short.
-pub fn is_at_work(run: &Object) -> bool {
-    is_run(&run.key())
-        && (run.number("/status/ready") > Some(0) || run.at("/status/phase") == "Running")
+/// Whether an object that this bundle's upgrade hooks write, such as a ConfigMap, was last written
+/// from another manifest.
+pub fn has_stale_object(bundle: &Bundle, inventory: &Inventory) -> bool {
+    let is_lasting = |hook: &&Hook| {
+        hook.runs_on(Occasion::Upgrade)
+            && !is_run(&hook.key)
+            && !bundle.objects.contains_key(&hook.key)
+    };
+    bundle.hooks.iter().filter(is_lasting).any(|hook| {
+        let mut namesakes = bundle.hooks.iter().filter(|other| other.key == hook.key);
+        let applied = inventory.get(&hook.key).and_then(|entry| entry.applied.as_ref());
+        applied.is_some_and(|applied| !namesakes.any(|it| applied.is_of(&it.manifest.digest())))
+    })
 }
 
 impl Hook {
@@ -94,9 +106,16 @@ impl Hook {
     /// others' objects may come to live in it, so it must never be replaced.
     pub fn of(object: &Object) -> Option<Self> {
         let listed = |name| annotation(&object.0, name).map(words);
-        let is_skipped = listed(ARGO).is_some_and(|mut events| events.any(|it| it == "Skip"));
+        let argo_says = |word| listed(ARGO).is_some_and(|mut events| events.any(|it| it == word));
         let (dialect, events): (_, Vec<Event>) = match (listed(HELM), listed(ARGO)) {
-            _ if is_skipped => (Dialect::Argo, Vec::new()),
+            _ if argo_says("Skip") => (Dialect::Argo, Vec::new()),
+            // A chart says this of a hook that its pods wait for, and that would never come after them.
+            (Some(helms), Some(argos)) if argo_says("Sync") => {
+                let deletes = helms
+                    .filter_map(Event::of_helm)
+                    .filter(|it| it.moment(Occasion::Delete).is_some());
+                (Dialect::Argo, argos.filter_map(Event::of_argo).chain(deletes).collect())
+            }
             (Some(names), _) => (Dialect::Helm, names.filter_map(Event::of_helm).collect()),
             (None, names) => (Dialect::Argo, names?.filter_map(Event::of_argo).collect()),
         };

@@ -97,6 +97,9 @@ pub struct RevisionOptions {
     pub ignore_fields: Vec<IgnoreRule>,
     pub prune: PruneMode,
     pub no_wait: bool,
+    /// Whether a prune may leave the stack with nothing but hooks.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub allow_empty: bool,
     #[serde(flatten)]
     pub patience: Patience,
 }

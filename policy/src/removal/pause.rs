@@ -1,6 +1,7 @@
 //! Stopping a stack's workloads for a held teardown, in a way that can be undone and costs no data.
 
 use super::{Phase, may_delete};
+use crate::hook::is_hook_run;
 use crate::identity::{
     CRON_JOB, DEPLOYMENT, GroupKind, JOB, KnownKind, ObjectKey, STATEFUL_SET, StackId,
 };
@@ -121,6 +122,7 @@ pub fn decide(
     match object.kind() {
         _ if is_scaler => pause_scaler(object),
         _ if has_ended => Pause::Idle,
+        _ if is_hook_run(object) => running("it is a hook, which runs to its end"),
         _ if entry.phase != Some(Phase::Objects) || backends.contains(&entry.key) => {
             running("the teardown or the API server needs it")
         }

@@ -69,7 +69,7 @@ impl Goal {
     pub fn declared(inventory: &Inventory, wave: Option<i32>, rules: &Rules) -> Self {
         let is_due = |entry: &&Entry| {
             entry.listing == Listing::Declared
-                && wave.is_none_or(|wave| entry.wave == wave)
+                && wave.is_none_or(|wave| entry.wave == wave && !entry.has_stayed)
                 && has_readiness(&entry.key.kind, rules)
         };
         // A namespace that the stack may not mark is only used, and cannot be watched by its marks.

@@ -142,8 +142,9 @@ async fn here(
             (pinned.bundle.notices.clone(), Some(pinned.digest.clone()))
     });
     let requested = task.cluster.time_of(began);
-    (input.target, input.manifests) =
-        (task.target.clone(), Source::Bundle(pinned.digest.clone()).into());
+    input.target = task.target.clone();
+    input.manifests = Source::Bundle(pinned.digest.clone()).into();
+    input.manifests.allow_empty = args.manifests.allow_empty;
     input.options = DeployOptions {
         requested: Some(requested),
         record_namespace_uid,

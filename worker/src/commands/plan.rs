@@ -9,7 +9,7 @@ use crate::output::report::Unchanged;
 use crate::output::{Exit, Shown, command_after_preview};
 use crate::temporal::Launcher;
 use slipway_activities::apply::{Planning, plan};
-use slipway_contract::input::{DeployInput, DeployOptions};
+use slipway_contract::input::{DeployInput, DeployOptions, Manifests};
 use slipway_contract::source::Source;
 use slipway_contract::workflow;
 use slipway_policy::identity::Label;
@@ -34,7 +34,10 @@ pub struct Args {
 pub async fn run(app: &App, args: Args) -> Ending {
     let input = DeployInput {
         target: app.target(&args.stack),
-        manifests: Source::Documents(Vec::new()).into(),
+        manifests: Manifests {
+            allow_empty: args.manifests.allow_empty,
+            ..Source::Documents(Vec::new()).into()
+        },
         applying: args.permissions.applying(app),
         patience: Default::default(),
         options: DeployOptions {

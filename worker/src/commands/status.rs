@@ -11,14 +11,14 @@ use slipway_contract::report::Report;
 use slipway_contract::view::{Node, Status};
 use slipway_policy::health::State;
 use slipway_policy::identity::Label;
-use slipway_policy::record::Outcome;
+use slipway_policy::record::{Outcome, Verb};
 use slipway_policy::text::some_of;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The stack's name: a DNS label
     stack: Label,
-    /// Exit with 3 if an object is not ready
+    /// Exit with 3 unless the release that was last asked for is live and ready
     #[arg(long)]
     exit_code: bool,
     /// Search every kind for the children of custom resources, not only the likeliest
@@ -50,7 +50,11 @@ pub async fn run(app: &App, Args { stack, exit_code, all_kinds }: Args) -> Endin
         text += Text::from("\n") + table(&["OBJECT", "STATUS", "REASON"], rows);
     }
     text.extend(status.warnings.iter().map(|warning| report::warning_line(warning)));
-    let exit = if exit_code && !status.ready { Exit::Look } else { Exit::Done };
+    let exit = if exit_code && (!status.ready || status.not_live.is_some()) {
+        Exit::Look
+    } else {
+        Exit::Done
+    };
     Ok(Shown::reply(&reply, text).exiting(exit))
 }
 
@@ -62,7 +66,7 @@ fn last_lines(last: &Report) -> Text {
     report::body(&shown) + last.error.iter().map(report::failure_lines).collect::<Text>()
 }
 
-fn headline(Status { row, server, ready, .. }: &Status) -> Text {
+fn headline(Status { row, server, ready, not_live, .. }: &Status) -> Text {
     let revision = row.revision.map(|number| format!(", revision {number}")).unwrap_or_default();
     let context = row.context.as_deref().unwrap_or_default();
     let mut text = Tone::Strong
@@ -82,6 +86,7 @@ fn headline(Status { row, server, ready, .. }: &Status) -> Text {
         Some(row.reason.clone()).filter(|it| !it.is_empty() && !tells_its_own_story),
         (row.held && tells_its_own_story)
             .then(|| "it is held: its workloads are stopped".to_owned()),
+        not_live.clone().filter(|_| !row.held && row.operation == Some(Verb::Deploy)),
         row.expires.map(|at| format!("expires {}", time(at))),
         (!row.depends_on.is_empty()).then(|| format!("depends on {}", some_of(&row.depends_on))),
         row.rolled_back_to

@@ -5,9 +5,8 @@ use crate::app::App;
 use crate::flags::Detach;
 use crate::output::{command_after_preview, confirm, same_command};
 use crate::temporal::{Launch, Launcher};
-use slipway_activities::removal::{
-    confirmed, preview_teardown, record_for_teardown, store_approval,
-};
+use slipway_activities::removal::{confirmed, store_approval};
+use slipway_activities::teardown::{preview_teardown, record_for_teardown};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Escapes, Release, TeardownInput, TeardownOptions};
 use slipway_contract::report::Report;

@@ -10,6 +10,7 @@ use slipway_contract::failure::Failure;
 use slipway_contract::item::{Action, Item};
 use slipway_contract::report::Report;
 use slipway_contract::stage::StageResult;
+use slipway_policy::apply::steps::PlannedStep;
 use slipway_policy::hook::HookItem;
 use slipway_policy::record::{Outcome, Verb};
 use slipway_policy::text::counted;
@@ -129,10 +130,26 @@ pub fn extras(report: &Report) -> Text {
         );
     }
     text += left_out(report.omitted.hooks, "more hook");
+    text += steps(&report.steps);
     text.extend(
         report.escapes.iter().map(|escape| labelled(Tone::Bad, "escape").line(escape, Stream::Out)),
     );
     text + left_out(report.omitted.escapes, "more escape")
+}
+
+/// The order of a deploy that has hooks or several waves. That of any other goes without saying.
+fn steps(steps: &[PlannedStep]) -> Text {
+    let is_plain = |(index, step): (usize, &PlannedStep)| match step {
+        PlannedStep::Hooks { .. } => false,
+        PlannedStep::Write { first_wave, last_wave } => index == 0 && first_wave == last_wave,
+        PlannedStep::Wait { .. } | PlannedStep::Prune => true,
+    };
+    if steps.iter().enumerate().all(is_plain) {
+        return Text::default();
+    }
+    let line =
+        |(number, step)| labelled(Tone::Quiet, &format!("step {number}")) + format!("{step}\n");
+    (1..).zip(steps).map(line).collect()
 }
 
 fn notes(report: &Report) -> String {
@@ -212,6 +229,9 @@ fn summary(report: &Report) -> Text {
         _ if report.preview && report.operation == Verb::Plan => String::new(),
         _ if report.preview => ", previewed".to_owned(),
         Outcome::Running => " started".to_owned(),
+        Outcome::Retained if report.operation == Verb::Deploy => {
+            " is done, but some objects could not go back".to_owned()
+        }
         Outcome::Retained => " is done, but kept something that the stack created".to_owned(),
         Outcome::Held => " is held, and nothing has been deleted".to_owned(),
         Outcome::Succeeded | Outcome::Failed => format!(" {}", report.outcome),

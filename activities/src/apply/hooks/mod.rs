@@ -31,10 +31,6 @@ pub struct Hooks<'a> {
     pub schedule: Schedule<'a>,
 }
 
-pub fn schedule<'a>(bundle: &'a Bundle, applying: &Applying, occasion: Occasion) -> Schedule<'a> {
-    Schedule::new(if applying.no_hooks { &[] } else { &bundle.hooks }, occasion)
-}
-
 fn started(live: &Live) -> RunState {
     let resource_version = live.meta.resource_version.clone();
     RunState::Started { uid: live.uid().to_owned(), resource_version }
@@ -56,12 +52,14 @@ impl Hooks<'_> {
     /// Runs all that is due by then and has not succeeded. `inventory` is in the record afterwards.
     pub async fn run(&self, until: Point, inventory: &mut Inventory) -> Result<(), Failure> {
         self.report().await;
+        // Once this call has started a hook, it sees each to its end, so no other can be running.
+        let mut is_way_clear = false;
         for due in self.schedule.until(until) {
             if due.point.moment != Moment::Before {
                 self.delete_spent(due.point, inventory).await?;
             }
-            Box::pin(self.see_through(due, inventory)).await.map_err(|failure| {
-                match failure.code {
+            Box::pin(self.see_through(due, &mut is_way_clear, inventory)).await.map_err(
+                |failure| match failure.code {
                     code if !code.calls_for_failure_hooks() => failure,
                     _ => Code::HookFailed
                         .because(format!(
@@ -69,8 +67,8 @@ impl Hooks<'_> {
                             due.event, due.hook.key, failure.message
                         ))
                         .showing(failure.evidence),
-                }
-            })?;
+                },
+            )?;
         }
         self.delete_spent(until, inventory).await
     }
@@ -104,7 +102,12 @@ impl Hooks<'_> {
         Ok(())
     }
 
-    async fn see_through(&self, due: &Due<'_>, inventory: &mut Inventory) -> Result<(), Failure> {
+    async fn see_through(
+        &self,
+        due: &Due<'_>,
+        is_way_clear: &mut bool,
+        inventory: &mut Inventory,
+    ) -> Result<(), Failure> {
         let log = self.log().await;
         let attached = match log.next(due, self.operation()) {
             Next::Skip => return Ok(()),
@@ -121,7 +124,12 @@ impl Hooks<'_> {
         };
         let run = match attached {
             Some(run) => run,
-            None => self.start(due, inventory).await?,
+            None => {
+                if !std::mem::replace(is_way_clear, true) {
+                    self.clear_the_way(due.point.moment, inventory).await?;
+                }
+                self.start(due, inventory).await?
+            }
         };
         let result = self.follow(due, &run).await;
         let state = match &result {
@@ -197,10 +205,6 @@ impl Hooks<'_> {
             return Ok(run);
         }
         self.session.task.journal.note(News::RunningHook(due.event, &run.object));
-        let log = self.log().await;
-        if !log.run_of(due).is_some_and(|run| matches!(run.state, RunState::Failed { .. })) {
-            self.let_earlier_runs_end(due.hook, inventory).await?;
-        }
         self.make_room(due.hook, &run.object, inventory).await?;
         run.state = started(&self.write(due.hook, &object, &run, inventory).await?);
         self.record(&run, Some(inventory)).await?;

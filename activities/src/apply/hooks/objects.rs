@@ -1,26 +1,28 @@
 //! Writing and deleting a hook's object, by the same preflight and the same rules as any other.
 
 use super::Hooks;
-use crate::apply::preflight::{Preflight, applier};
+use crate::apply::preflight::{MOST_PASSES, Preflight, applier, contended};
 use crate::apply::write::Writer;
-use crate::apply::{MOST_PASSES, contended};
 use crate::cluster::{Api, ApplyMode};
+use crate::hook_runs::{HookObject, await_end, hook_objects, still_at_work};
 use crate::removal::{Replacement, until_gone};
-use crate::wait;
 use serde_json::json;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::apply::preflight::Past;
 use slipway_policy::apply::{Applier, Ownership};
 use slipway_policy::bundle::{Bundle, Manifest};
 use slipway_policy::hook::{
-    DeletePolicy, Hook, HookRun, Occasion, is_at_work, is_run, was_made_as_hook,
+    Clearance, DeletePolicy, Hook, HookRun, Moment, Occasion, RunStatus, is_run, was_made_as_hook,
 };
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::inventory::{Entry, Fingerprint, Inventory, Listing};
 use slipway_policy::live::Live;
-use slipway_policy::object::{Fields, Object};
+use slipway_policy::object::Object;
+use slipway_policy::period::Period;
 use slipway_policy::removal::{Hold, Phase};
-use std::collections::BTreeSet;
+
+/// How long another's hook may take to start, before it is taken for one that never will.
+const START_TIMEOUT: Period = Period::seconds(30);
 
 pub fn note_written(inventory: &mut Inventory, live: &Live, manager: &str, hook: &Hook) {
     if let Some(entry) = inventory.get_mut(&live.key) {
@@ -56,24 +58,50 @@ impl Hooks<'_> {
         inventory.insert(key.clone(), entry);
     }
 
-    /// Another deploy's run, which was given up on, may be halfway through a migration.
-    pub(super) async fn let_earlier_runs_end(
+    /// Makes sure that no other hook of the stack runs beside the one that is about to start. One
+    /// that a deploy has given up on may be halfway through a migration.
+    pub(super) async fn clear_the_way(
         &self,
-        hook: &Hook,
-        inventory: &Inventory,
+        moment: Moment,
+        inventory: &mut Inventory,
     ) -> Result<(), Failure> {
-        for key in inventory.keys().filter(|key| is_run(key) && hook.makes(key)) {
-            let Some(earlier) = self.read(key).await?.filter(is_at_work) else { continue };
-            let version = earlier.text_or_empty("/metadata/resourceVersion");
-            match wait::for_hook(&self.session.task, key, version, self.patience).await {
-                Err(failure) if failure.code == Code::Timeout => {
-                    let advice = format!(
-                        "an earlier deploy's run of it is still at work; to cut that short, delete {key}"
-                    );
-                    return Err(Code::Blocked.because(advice));
+        let (task, head) = (&self.session.task, self.session.head().await);
+        let mut brief = task.clone();
+        brief.site.timeout = task.timeout.min(START_TIMEOUT);
+        // A run is waited for at most twice: until it starts, and until it ends.
+        let (mut given_time_to_start, mut awaited) = (Vec::new(), Vec::new());
+        let mut has_waited = true;
+        while std::mem::take(&mut has_waited) {
+            for HookObject { object, status } in hook_objects(task, inventory).await? {
+                let key = object.key();
+                let is_unresolved =
+                    head.hooks().is_unresolved(&object) && !given_time_to_start.contains(&key);
+                let status = if awaited.contains(&key) && !status.has_ended() {
+                    RunStatus::Idle
+                } else {
+                    status
+                };
+                match status.clearance(is_unresolved && !awaited.contains(&key), moment) {
+                    Clearance::GoOn => {}
+                    Clearance::AwaitStart => {
+                        await_end(&brief, &object, self.patience).await?;
+                        given_time_to_start.push(key);
+                        has_waited = true;
+                    }
+                    Clearance::Await => {
+                        if !await_end(task, &object, self.patience).await? {
+                            return Err(still_at_work(&object));
+                        }
+                        awaited.push(key);
+                        has_waited = true;
+                    }
+                    Clearance::Delete => {
+                        inventory
+                            .entry(key.clone())
+                            .and_modify(|entry| entry.listing = Listing::Hook);
+                        self.delete_or_warn(&key, inventory).await?;
+                    }
                 }
-                Err(failure) if failure.code != Code::NotReady => return Err(failure),
-                _ => {}
             }
         }
         Ok(())
@@ -111,7 +139,9 @@ impl Hooks<'_> {
             Ownership::Unclaimed if !was_made_as_hook(&live) => {
                 return Err(Code::Conflict.because("an object of that name exists, and is no hook"));
             }
-            Ownership::Unclaimed if !may_adopt || is_at_work(&object) => {
+            Ownership::Unclaimed
+                if !may_adopt || RunStatus::of(&object, &[]) == RunStatus::AtWork =>
+            {
                 let why = "another deployer's hook of that name exists; delete it, or once it has ended give --take-over";
                 return Err(Code::Conflict.because(why));
             }
@@ -160,16 +190,13 @@ impl Hooks<'_> {
         run: &HookRun,
         inventory: &mut Inventory,
     ) -> Result<Live, Failure> {
-        let (task, none) = (&self.session.task, BTreeSet::new());
+        let task = &self.session.task;
         let alone =
             Bundle { objects: [(object.key(), Manifest::of(object))].into(), ..Bundle::default() };
-        let preflight = Preflight::new(task, &alone, self.applying, &none)?;
+        let preflight = Preflight::new(task, &alone, self.applying)?;
         let (applier, waves) = (&preflight.applier, i32::MIN..=i32::MAX);
         for _ in 0..MOST_PASSES {
-            let Some(pass) = preflight.run(inventory, Some(&waves), &mut Past::Recorded).await?
-            else {
-                continue;
-            };
+            let pass = preflight.pass(inventory, Some(&waves), &mut Past::Recorded).await?;
             pass.verdict(&alone, false)?;
             let Some(change) = pass.changes.first() else { continue };
             self.intend(change.key, change.live.as_ref(), inventory);

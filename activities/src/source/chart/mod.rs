@@ -8,7 +8,7 @@ pub use fetch::Fetcher;
 
 use super::scratch::Scratch;
 use super::{Access, Found, Reading, Release, files, invalid, program};
-use crate::apply::has_helm_release;
+use crate::helm::has_helm_release;
 use serde::Deserialize;
 use serde_json::json;
 use slipway_contract::failure::{Code, Failure};

@@ -5,8 +5,8 @@ mod fields;
 mod judge;
 mod preflight;
 mod stages;
+mod steps;
 mod update;
-mod waves;
 
 use crate::support::{bare, live, object, stack};
 use serde_json::{Value, json};

@@ -2,11 +2,10 @@
 //! out here, without the server's defaults and its admission.
 
 use super::kro::KroGuard;
-use super::plan::Audience;
-use super::preflight::{Pass, Preflight};
+use super::{Audience, Pass, Preflight};
 use crate::cluster::Api;
+use crate::cluster::may;
 use crate::concurrently;
-use crate::inspect::may;
 use crate::task::Task;
 use slipway_contract::failure::Failure;
 use slipway_contract::item::{Action, CauseKind};

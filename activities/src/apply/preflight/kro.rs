@@ -1,7 +1,6 @@
 //! Refuses an apply that would make kro delete something that must stay.
 
-use super::plan::Audience;
-use super::preflight::Preflight;
+use super::{Audience, Preflight};
 use crate::cluster::{Api, Filter};
 use crate::concurrently::locked;
 use crate::observer::Observer;

@@ -1,12 +1,12 @@
 //! A namespace on its own, for other teams' workflows.
 
-use super::approval::listed_occupants;
-use super::executor::Real;
-use super::request;
-use super::run::Run;
-use super::teardown::{conclude, delete_phase};
+use super::{conclude, delete_phase};
 use crate::cluster::Api;
 use crate::recovery::inventory_of;
+use crate::removal::approval::listed_occupants;
+use crate::removal::executor::Real;
+use crate::removal::run::Run;
+use crate::removal::{recount_deletes, request};
 use crate::session::{Claim, Session, read_pinned};
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
@@ -65,11 +65,11 @@ async fn alone(task: &Task, claim: &Claim, input: &RemovalInput) -> Result<(), F
         strangers();
         return Ok(());
     };
-    super::teardown::check_unprotected(task, &stored.head)?;
+    super::check_unprotected(task, &stored.head)?;
     let session = Session::open(task, claim, stored).await?;
     let (task, escapes) = (&session.task, &input.escapes);
     let head = session.head().await;
-    session.stop_when_protected(super::teardown::A_TEARDOWN).await?;
+    session.stop_when_protected(super::A_TEARDOWN).await?;
     let inventory = inventory_of(task, Some(&head)).await?;
     let request = Request {
         approved: listed_occupants(escapes),
@@ -87,7 +87,7 @@ async fn alone(task: &Task, claim: &Claim, input: &RemovalInput) -> Result<(), F
             let origin = origin.unwrap_or(entry.origin);
             let entry = Entry { phase: Some(Phase::Namespaces), origin, ..entry };
             removal.inventory.insert(key.clone(), entry);
-            super::recount_deletes(&session, run.phase(Phase::Namespaces).await).await?;
+            recount_deletes(&session, run.phase(Phase::Namespaces).await).await?;
         }
     }
     if run.removal.inventory.is_empty() || run.removal.inventory.contains_key(&key) {

@@ -1,6 +1,11 @@
-//! Writing one object.
+//! Writing one object, and one wave.
 
-use super::versions::retire_versions;
+mod stages;
+mod versions;
+
+pub use stages::{WaveEnding, WaveWriter};
+
+use super::preflight::pass_on_warnings;
 use crate::cluster::{Api, ApplyMode, Error};
 use crate::removal::Replacement;
 use crate::task::Task;
@@ -20,17 +25,11 @@ use slipway_policy::marks;
 use slipway_policy::object::Object;
 use slipway_policy::refusal::Contested;
 use slipway_policy::removal::Hold;
-use slipway_policy::text::Redactor;
+use versions::retire_versions;
 
 /// After this many lost races, an object whose status never rests is written by its UID alone.
 const GUARDED_TRIES: usize = 6;
 const MOST_TRIES: usize = 20;
-
-pub fn pass_on_warnings(task: &Task, body: &Object, warnings: &[String]) {
-    for warning in warnings {
-        task.journal.warn(format!("{}: {}", body.key(), Redactor::strict(body).clean(warning)));
-    }
-}
 
 pub struct Writer<'a> {
     pub task: &'a Task,

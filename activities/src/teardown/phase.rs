@@ -1,11 +1,11 @@
 //! One phase of a teardown, and what follows the last.
 
 use super::hooks::{self, DeleteHooks};
-use super::{A_TEARDOWN, record_unless_removed, teardown_request, terms_of};
+use super::{A_TEARDOWN, dependants, record_unless_removed, teardown_request, terms_of};
 use crate::removal::approval::Permit;
 use crate::removal::executor::Real;
+use crate::removal::recount_deletes;
 use crate::removal::run::Run;
-use crate::removal::{dependants, recount_deletes};
 use crate::session::{Claim, LockRequest, Session};
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};

@@ -1,5 +1,7 @@
 //! A teardown's first step: it takes the lock under a mandate, and does what its mode says.
 
+use super::dependants;
+use super::disown::disown;
 use super::hooks::{self, DeleteHooks};
 use super::preview::{preview_apart, preview_teardown};
 use super::timer::{Waking, wake};
@@ -7,21 +9,21 @@ use super::{
     A_TEARDOWN, check_unprotected, conclude, note_if_kept, record_for_teardown,
     record_unless_removed, teardown_request, terms_of,
 };
+use crate::hold::stop_workloads;
+use crate::hook_runs::await_hooks_at_work;
 use crate::recovery::inventory_of;
 use crate::removal::approval::{Permit, ask_at_gate, listed, store_approval};
-use crate::removal::dependants;
-use crate::removal::disown::disown;
 use crate::removal::executor::Real;
-use crate::removal::hold::stop_workloads;
 use crate::removal::lockout::past_own_webhook;
 use crate::removal::run::Run;
 use crate::session::{Claim, LockRequest, Session};
 use crate::store::Stored;
 use crate::task::Task;
+use crate::wait::recorded_patience;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Escapes, RemovalInput, TeardownInput, TeardownMode};
 use slipway_contract::record::{self, StackEvent};
-use slipway_contract::remedy::Remedy;
+use slipway_contract::remedy::{Escape, Remedy};
 use slipway_contract::step::TeardownOutput;
 use slipway_policy::apply::admission::Lockout;
 use slipway_policy::identity::Digest;
@@ -147,6 +149,10 @@ async fn lay_out(
     if let Some(hooks) = DeleteHooks::of(task, &head, &terms).await? {
         hooks.check_permitted(task, &head, &permit).await?;
         request.hook_needs = hooks.needs(&inventory);
+    }
+    if !terms.no_hooks && !matches!(mode, TeardownMode::Hold(_)) {
+        let waited = await_hooks_at_work(task, &inventory, &recorded_patience(Some(&head))).await;
+        waited.inspect_err(|_| task.suggest(&Remedy::TeardownWith(Escape::NoHooks)))?;
     }
     let mut run = Run::new(task, Real::unrecorded(task), request.clone(), inventory).await?;
     let first = run.lay_out().await?;

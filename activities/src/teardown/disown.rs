@@ -1,8 +1,8 @@
 //! Letting go of a whole stack, with all of it left running.
 
-use super::hold::{AfterRestart, restart_workloads};
 use crate::cluster::Api;
 use crate::concurrently;
+use crate::hold::{AfterRestart, restart_workloads};
 use crate::session::Session;
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};

@@ -1,8 +1,7 @@
 //! Writing one wave, stage by stage, and checking what could not be checked before.
 
-use super::judge::judge;
-use super::preflight::Preflight;
-use super::write::Writer;
+use super::Writer;
+use crate::apply::preflight::{Preflight, judge, take_what_stays};
 use crate::cluster::Api;
 use crate::concurrently::concurrently;
 use crate::journal::TOLD_SINGLY;
@@ -11,9 +10,11 @@ use crate::spans::{self, object_span};
 use crate::wait;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Patience;
+use slipway_contract::item::Item;
 use slipway_policy::apply::change::Change;
 use slipway_policy::apply::preflight::verdict;
 use slipway_policy::apply::stages::{self, Definitions};
+use slipway_policy::apply::way_back;
 use slipway_policy::bundle::Stage;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{CRD, ObjectKey, RGD};
@@ -21,6 +22,7 @@ use slipway_policy::inventory::{Entry, Fingerprint, Inventory};
 use slipway_policy::live::Live;
 use slipway_policy::news::News;
 use slipway_policy::period::Period;
+use slipway_policy::record::Direction;
 use slipway_policy::text::counted;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -29,13 +31,13 @@ use std::time::{Duration, Instant};
 use tracing::Instrument;
 
 #[derive(PartialEq)]
-pub enum Ending {
+pub enum WaveEnding {
     Complete,
     /// An object changed hands, so all must be judged afresh.
     Overtaken,
 }
 
-pub struct Stages<'s, 'a> {
+pub struct WaveWriter<'s, 'a> {
     pub preflight: &'s Preflight<'a>,
     pub patience: &'s Patience,
     pub catalog: Arc<Catalog>,
@@ -46,12 +48,14 @@ pub struct Stages<'s, 'a> {
     pub inventory: &'s mut Inventory,
     /// By this activity, in any pass.
     pub written: &'s mut BTreeSet<ObjectKey>,
+    /// On the way back: the objects that could not return.
+    pub stayed: &'s mut Vec<Item>,
     /// The definitions that are known to be usable.
     pub usable: BTreeSet<&'a ObjectKey>,
 }
 
-impl<'a> Stages<'_, 'a> {
-    pub async fn run(mut self) -> Result<Ending, Failure> {
+impl<'a> WaveWriter<'_, 'a> {
+    pub async fn run(mut self) -> Result<WaveEnding, Failure> {
         let task = self.preflight.task;
         let wave = self.wave;
         self.changes.retain(|change| change.place.wave <= wave);
@@ -65,16 +69,16 @@ impl<'a> Stages<'_, 'a> {
             self.wait_for_definitions(stage).await?;
             self.wait_for_backends(stage).await?;
             if !self.recheck(stage).await? || !self.write(stage, total).await? {
-                return Ok(Ending::Overtaken);
+                return Ok(WaveEnding::Overtaken);
             }
         }
         if !self.write_remaining(total).await? {
-            return Ok(Ending::Overtaken);
+            return Ok(WaveEnding::Overtaken);
         }
         for change in unchanged.iter().filter(|change| !self.written.contains(change.key)) {
             task.journal.add(change.item());
         }
-        Ok(Ending::Complete)
+        Ok(WaveEnding::Complete)
     }
 
     fn definitions(&self) -> Definitions<'_, 'a> {
@@ -176,6 +180,10 @@ impl<'a> Stages<'_, 'a> {
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
         }
+        if self.preflight.direction == Direction::Back {
+            self.stayed
+                .extend(take_what_stays(&mut self.changes).into_iter().map(|(_, item)| item));
+        }
         for change in self.changes.iter().filter(|change| change.refusal().is_some()) {
             task.journal.add(change.item());
         }
@@ -194,9 +202,12 @@ impl<'a> Stages<'_, 'a> {
         let writer =
             Writer { task, applier, catalog: &self.catalog, bundle, inventory: self.inventory };
         let has_failed = AtomicBool::new(false);
-        let results =
-            concurrently(batch.iter().map(|change| write_unless(&writer, change, &has_failed)))
-                .await;
+        let is_way_back = self.preflight.direction == Direction::Back;
+        let goes_on = |failure: &Failure| is_way_back && way_back::leaves_object(failure.code);
+        let results = concurrently(
+            batch.iter().map(|change| write_unless(&writer, change, &has_failed, &goes_on)),
+        )
+        .await;
         let mut outcome = Ok(true);
         let mut count = 0;
         for (change, result) in batch.iter().zip(results) {
@@ -215,6 +226,9 @@ impl<'a> Stages<'_, 'a> {
                     count += 1;
                 }
                 Ok(None) => outcome = outcome.map(|_| false),
+                Err(failure) if goes_on(&failure) => {
+                    self.stayed.push(way_back::left(change.key, failure.causes().join("; ")));
+                }
                 Err(failure) => outcome = outcome.and(Err(failure)),
             }
         }
@@ -275,11 +289,12 @@ impl<'a> Stages<'_, 'a> {
     }
 }
 
-/// After one failure no further write starts, but those under way end and are recorded.
+/// After a failure that the deploy does not go on from, no further write starts. But those under way end and are recorded.
 async fn write_unless(
     writer: &Writer<'_>,
     change: &Change<'_>,
     has_failed: &AtomicBool,
+    goes_on: &(impl Fn(&Failure) -> bool + Sync),
 ) -> Result<Option<Live>, Failure> {
     if change.is_unchanged() {
         return Ok(change.live.clone());
@@ -290,7 +305,7 @@ async fn write_unless(
     let span = object_span(writer.task, "apply", change.key);
     let result = Box::pin(writer.write(change)).instrument(span.clone()).await;
     if let Err(failure) = &result {
-        has_failed.store(true, Relaxed);
+        has_failed.fetch_or(!goes_on(failure), Relaxed);
         spans::fail(&span, &writer.task.journal.clean(&failure.to_string()));
     }
     writer.task.journal.advance(1);

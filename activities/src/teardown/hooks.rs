@@ -1,8 +1,8 @@
 //! The hooks of a teardown, which are those of the live revision.
 
 use crate::apply::Hooks;
+use crate::hold::{AfterRestart, restart_workloads};
 use crate::removal::approval::Permit;
-use crate::removal::hold::{AfterRestart, restart_workloads};
 use crate::session::Session;
 use crate::survey::survey;
 use crate::task::Task;

@@ -1,19 +1,23 @@
 //! The steps of a teardown, and its preview.
 
+mod dependants;
+mod disown;
 mod hooks;
+mod one_namespace;
 mod phase;
 mod prepare;
 mod preview;
 mod timer;
 
-pub(super) use phase::conclude;
+pub(crate) use one_namespace::teardown_namespace;
+use phase::conclude;
 pub(crate) use phase::delete_phase;
 pub(crate) use prepare::prepare_teardown;
 pub use preview::preview_teardown;
 pub(crate) use preview::preview_teardown_before;
 
-use super::request;
 use crate::recovery::inventory_of;
+use crate::removal::request;
 use crate::session::{self, Claim, read_pinned};
 use crate::store::Stored;
 use crate::task::Task;
@@ -25,7 +29,7 @@ use slipway_policy::record::{InventoryState, Outcome, Scope, Terms};
 use slipway_policy::removal::{Approved, Purpose, Request};
 
 /// Completes "it refuses …".
-pub(super) const A_TEARDOWN: &str = "a teardown";
+const A_TEARDOWN: &str = "a teardown";
 
 fn teardown_request<'a>(
     task: &'a Task,
@@ -46,7 +50,7 @@ fn terms_of(input: &RemovalInput) -> Terms {
     }
 }
 
-pub(super) fn check_unprotected(task: &Task, head: &Head) -> Result<(), Failure> {
+fn check_unprotected(task: &Task, head: &Head) -> Result<(), Failure> {
     head.check_unprotected(A_TEARDOWN).inspect_err(|_| task.suggest(&Remedy::Unprotect))
 }
 

@@ -4,8 +4,7 @@ mod hazards;
 mod update;
 
 use super::kro::KroGuard;
-use super::preflight::Preflight;
-use super::write::pass_on_warnings;
+use super::{Preflight, pass_on_warnings};
 use crate::cluster::{Api, ApplyMode, Error};
 use crate::concurrently::concurrently;
 use crate::spans::{self, object_span};

@@ -1,27 +1,47 @@
 //! One pass over a bundle that writes nothing. Plan and deploy share it, so they cannot differ.
 
-use super::judge::judge;
-use super::plan::Audience;
-use crate::recovery::recover;
+mod judge;
+mod kro;
+pub(super) mod read_only;
+
+pub(super) use judge::judge;
+
+use crate::recovery::{has_traces, recover};
 use crate::survey::{Survey, survey};
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Applying, IgnoreRule};
 use slipway_contract::item::Item;
+use slipway_contract::record::Head;
 use slipway_policy::apply::change::Change;
 use slipway_policy::apply::preflight::{self, Past, Seen};
-use slipway_policy::apply::{Applier, TakeOver, is_valid_manager, jobs};
+use slipway_policy::apply::{Applier, TakeOver, is_valid_manager, jobs, way_back};
 use slipway_policy::bundle::{Bundle, Definers, Place};
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{ObjectKey, ObjectName};
 use slipway_policy::inventory::{Entry, Inventory};
 use slipway_policy::live::Live;
+use slipway_policy::object::Object;
+use slipway_policy::record::{Direction, InventoryState};
+use slipway_policy::text::Redactor;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
 /// A larger deploy makes its namespaces first, and saves a request for each object.
 const CHECKED_AHEAD: usize = 100;
+
+/// A pass starts over when an object changes hands under it. More than a few times is a fight.
+pub const MOST_PASSES: usize = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Audience {
+    Deploy,
+    /// For a person, who is also shown new objects' contents, the hooks, and what kro deletes.
+    Review,
+    /// Only what differs from a revision.
+    Drift,
+}
 
 pub struct Preflight<'a> {
     pub task: &'a Task,
@@ -35,7 +55,8 @@ pub struct Preflight<'a> {
     pub let_kro_delete: &'a [ObjectName],
     /// Definitions that other stacks of a batch bring.
     pub expected: &'a BTreeSet<ObjectKey>,
-    pub(super) audience: Audience,
+    pub audience: Audience,
+    pub direction: Direction,
     /// False for a planner who may not read it.
     pub sees_record: bool,
     /// The UIDs of the plan that the deploy is bound to. It replaces no other.
@@ -51,6 +72,34 @@ pub struct Pass<'a> {
     pub dropped: Vec<Live>,
     /// The same, where it certainly does not.
     pub vanished: Vec<ObjectKey>,
+    /// On the way back: the objects that cannot return, each with its wave.
+    pub stayed: Vec<(i32, Item)>,
+}
+
+pub fn contended() -> Failure {
+    Code::Unavailable
+        .because("objects of the bundle keep being made, deleted or claimed by someone else")
+}
+
+/// Whether the stack had objects before, if `read` says that the record has no inventory.
+pub async fn past(
+    task: &Task,
+    bundle: &Bundle,
+    read: Option<&Inventory>,
+    head: Option<&Head>,
+) -> Result<Past, Failure> {
+    if read.is_some() {
+        return Ok(Past::Recorded);
+    }
+    let is_lost = head.is_some_and(|head| *head.inventory() != InventoryState::Unwritten)
+        || has_traces(task, bundle.objects.keys()).await?;
+    Ok(if is_lost { Past::Lost } else { Past::None })
+}
+
+pub fn pass_on_warnings(task: &Task, body: &Object, warnings: &[String]) {
+    for warning in warnings {
+        task.journal.warn(format!("{}: {}", body.key(), Redactor::strict(body).clean(warning)));
+    }
 }
 
 /// The caller's and the worker's. They are often the same.
@@ -86,8 +135,8 @@ impl<'a> Preflight<'a> {
         task: &'a Task,
         bundle: &'a Bundle,
         applying: &'a Applying,
-        expected: &'a BTreeSet<ObjectKey>,
     ) -> Result<Self, Failure> {
+        static NONE: BTreeSet<ObjectKey> = BTreeSet::new();
         Ok(Self {
             task,
             bundle,
@@ -97,16 +146,46 @@ impl<'a> Preflight<'a> {
             checks_ahead: bundle.objects.len() <= CHECKED_AHEAD,
             allows_move: applying.allow_move,
             let_kro_delete: &applying.let_kro_delete,
-            expected,
+            expected: &NONE,
             audience: Audience::Deploy,
+            direction: Direction::Forward,
             sees_record: true,
             replaceable: None,
             kro_deletes: Mutex::default(),
         })
     }
 
-    /// Judges some waves, or all. None: what was read is out of date, and the pass must start over.
-    pub async fn run(
+    /// Judges some waves, or all.
+    pub async fn pass(
+        &self,
+        inventory: &mut Inventory,
+        only: Option<&RangeInclusive<i32>>,
+        past: &mut Past,
+    ) -> Result<Pass<'a>, Failure> {
+        for _ in 0..MOST_PASSES {
+            if let Some(pass) = self.try_pass(inventory, only, past).await? {
+                return Ok(pass);
+            }
+        }
+        Err(contended())
+    }
+
+    /// On the way back, takes out of the pass what cannot return, so that the rest does.
+    pub fn set_aside_what_stays(
+        &self,
+        pass: &mut Pass<'a>,
+        inventory: &Inventory,
+        is_untouched: bool,
+    ) {
+        let ends_a_hold = inventory.values().any(|entry| entry.restart.is_some());
+        let is_refused = is_untouched && !ends_a_hold && way_back::is_refused(&pass.changes);
+        if self.direction == Direction::Back && !is_refused {
+            pass.stayed = take_what_stays(&mut pass.changes);
+        }
+    }
+
+    /// None: what was read is out of date, and the pass must start over.
+    async fn try_pass(
         &self,
         inventory: &mut Inventory,
         only: Option<&RangeInclusive<i32>>,
@@ -165,7 +244,8 @@ impl<'a> Preflight<'a> {
             .filter(|key| !seen.live.contains_key(key) && !seen.doubts.contains_key(key))
             .cloned()
             .collect();
-        Ok(Some(Pass { changes, catalog, dropped: seen.live.into_values().collect(), vanished }))
+        let dropped = seen.live.into_values().collect();
+        Ok(Some(Pass { changes, catalog, dropped, vanished, stayed: Vec::new() }))
     }
 
     /// Decides on all that may change.
@@ -197,6 +277,13 @@ impl<'a> Preflight<'a> {
         let manifest = &self.bundle.objects[key];
         preflight::first_look(&self.applier, inventory, key, manifest, self.places[key], seen)
     }
+}
+
+/// Takes out the changes that are refused for good, and returns each as an item, with its wave.
+pub fn take_what_stays(changes: &mut Vec<Change<'_>>) -> Vec<(i32, Item)> {
+    let left =
+        |change: Change| Some((change.place.wave, way_back::left(change.key, change.refusal()?)));
+    changes.extract_if(.., |change| way_back::stays(change)).filter_map(left).collect()
 }
 
 impl<'a> Pass<'a> {

@@ -2,6 +2,7 @@
 
 use crate::cluster::{Api, Error, Filter};
 use crate::concurrently;
+use crate::hook_runs::await_hooks_at_work;
 use crate::session::Session;
 use crate::task::Task;
 use crate::wait;
@@ -54,6 +55,11 @@ pub async fn stop_workloads(
     timer: Timer,
 ) -> Result<(), Failure> {
     let (task, catalog) = (&session.task, &*session.task.cluster.catalog().await?);
+    let patience = wait::recorded_patience(Some(&session.head().await));
+    let busy_hook = match await_hooks_at_work(task, &inventory, &patience).await {
+        Err(failure) if failure.code == Code::Blocked => Some(failure),
+        other => other.map(|()| None)?,
+    };
     let runners =
         read(task, catalog, inventory.keys().filter(|key| may_run(key)).collect()).await?;
     let backends = backends_among(task, catalog, &inventory, &runners).await?;
@@ -63,6 +69,9 @@ pub async fn stop_workloads(
     {
         let Some(entry) = inventory.get_mut(&object.key()) else { continue };
         match pause {
+            Pause::Stop { .. } if busy_hook.is_some() => {
+                task.journal.add(not_stopped(&entry.key, "a hook that is at work may need it"));
+            }
             Pause::Stop { stop, restart } => {
                 entry.uid = Some(object.uid().to_owned());
                 entry.restart.get_or_insert(restart);

@@ -1,10 +1,9 @@
 //! What a teardown would delete, retain and be blocked by. Nothing here writes.
 
 use super::hooks::DeleteHooks;
-use super::{check_unprotected, note_absence, note_if_kept, teardown_request};
+use super::{check_unprotected, dependants, note_absence, note_if_kept, teardown_request};
 use crate::recovery::inventory_of;
 use crate::removal::approval::{listed_occupants, preview};
-use crate::removal::dependants;
 use crate::session::read_pinned;
 use crate::task::Task;
 use slipway_contract::failure::Failure;

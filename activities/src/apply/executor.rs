@@ -1,0 +1,482 @@
+//! A deploy, from its manifests to its last step.
+//!
+//! [`activity`] reads the bundle, takes the lock and settles any plan or gate. [`Deployment::run`]
+//! then judges every object, gets the steps from `policy`, and runs them in one loop. The record is
+//! kept ahead of the cluster throughout, so any worker can carry on.
+//!
+//! In Slipway's own workflow, each wait and the prune are activities of their own. The loop returns
+//! when it comes to one, and the next Apply goes on after it.
+
+use super::hooks::{self, Hooks};
+use super::intent::{self, Opening};
+use super::outline::{Found, Outline, Pacing, has_dropped, occasion};
+use super::pinned::{self, Pinned};
+use super::plan::{Planning, plan};
+use super::preflight::{MOST_PASSES, Pass, Preflight, contended, past};
+use super::write::{WaveEnding, WaveWriter};
+use super::{consent, turn};
+use crate::hold::{AfterRestart, restart_workloads};
+use crate::hook_runs::await_hooks_at_work;
+use crate::session::{Claim, Session, learn_secrets};
+use crate::task::Task;
+use crate::wait;
+use slipway_contract::Input;
+use slipway_contract::failure::Failure;
+use slipway_contract::input::{ApplyInput, DeployInput, PruneMode};
+use slipway_contract::item::Item;
+use slipway_contract::record::{Head, StackEvent};
+use slipway_contract::step::{ApplyOutput, Consent};
+use slipway_policy::apply::change::Change;
+use slipway_policy::apply::preflight::Past;
+use slipway_policy::apply::steps::{self, Resume, Step};
+use slipway_policy::apply::{jobs, stages::is_new_foundation};
+use slipway_policy::hook::{Moment, Occasion, Point};
+use slipway_policy::identity::ObjectKey;
+use slipway_policy::inventory::Inventory;
+use slipway_policy::record::{Direction, Extent, Intent, Outcome, TimerKind};
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+/// The `slipway.Apply` activity.
+pub async fn activity(
+    task: &Task,
+    claim: &Claim,
+    input: &ApplyInput,
+) -> Result<ApplyOutput, Failure> {
+    task.journal.begin("reading the manifests", 0);
+    let task = &turn::repinned(task, claim).await?;
+    let (mut pinned, stored) = match pinned::load(task, claim, &input.manifests).await {
+        Ok(loaded) => loaded,
+        Err(failure) => return Err(turn::explain_lost_record(task, input, failure).await),
+    };
+    let step = input.within.details();
+    if let Ok(deploy) = DeployInput::parse(&step.input) {
+        wait::check_outputs(task, &deploy, &pinned.bundle).await?;
+    }
+    let planning = Planning::of_apply(input);
+    if input.options.dry_run {
+        return plan(task, &pinned, planning).await.map(|()| ApplyOutput::default());
+    }
+    pinned.introduce(task);
+    let checked = consent::before_the_lock(task, claim, input, &pinned, stored.as_ref()).await?;
+    let turn = turn::take(task, claim, input, &pinned, stored);
+    let session = match step.consent {
+        Some(Consent::Ask(_)) => turn.await?,
+        _ => pinned.past_own_webhook(task, planning, turn).await?,
+    };
+    if consent::settle(&session, claim, input, &pinned, checked).await?
+        == consent::Settled::AtTheGate
+    {
+        return Ok(ApplyOutput::default());
+    }
+    loop {
+        let attempt = Deployment::run(&session, claim, input, &pinned).await;
+        if !pinned.settles_kinds_after(task, &attempt).await {
+            return attempt;
+        }
+        task.journal.start_over();
+    }
+}
+
+struct Deployment<'a> {
+    session: &'a Session,
+    claim: &'a Claim,
+    input: &'a ApplyInput,
+    pinned: &'a Pinned,
+    preflight: Preflight<'a>,
+    occasion: Occasion,
+    inventory: Inventory,
+    /// The inventory as the record has it.
+    saved: Option<Inventory>,
+    past: Past,
+    /// The event that begins the revision. It goes into the record ahead of the first write.
+    opening: Option<StackEvent>,
+    /// Whether nothing can have been written, by this attempt or an earlier one.
+    is_untouched: bool,
+    /// Whether the first wave is still to be written. Until then, each pass judges every wave.
+    is_at_start: bool,
+    /// A pass that nothing has outdated.
+    judged: Option<Pass<'a>>,
+    /// The waves in which a pass has found something to write.
+    changed_waves: BTreeSet<i32>,
+    written: BTreeSet<ObjectKey>,
+}
+
+impl<'a> Deployment<'a> {
+    async fn run(
+        session: &'a Session,
+        claim: &'a Claim,
+        input: &'a ApplyInput,
+        pinned: &'a Pinned,
+    ) -> Result<ApplyOutput, Failure> {
+        let mut deployment = Self::new(session, claim, input, pinned).await?;
+        let step = input.within.details();
+        let resume = match (step.hooks, step.wave) {
+            (Some(Moment::OnFailure), _) => {
+                return deployment.run_failure_hooks().await.map(|()| ApplyOutput::default());
+            }
+            (Some(_), _) => Resume::PostHooks,
+            (None, Some(wave)) => Resume::Wave(wave),
+            (None, None) => Resume::Start,
+        };
+        let result = deployment.run_steps(resume).await;
+        // Our workflow runs these itself, since a wait that fails calls for them too.
+        if claim.is_standalone
+            && result.as_ref().is_err_and(|failure| failure.code.calls_for_failure_hooks())
+            && session.task.journal.carry(|carry| carry.has_failure_hooks)
+            && let Err(failure) = deployment.run_failure_hooks().await
+        {
+            session.task.journal.warn(failure);
+        }
+        result
+    }
+
+    async fn run_steps(&mut self, resume: Resume) -> Result<ApplyOutput, Failure> {
+        if resume == Resume::Start {
+            self.begin().await?;
+        }
+        let outline = self.outline();
+        let mut steps = outline.steps.from(resume);
+        let mut output = ApplyOutput::default();
+        while let [step, rest @ ..] = steps {
+            match step {
+                Step::Hooks(until) => self.run_hooks(*until).await?,
+                Step::Write(waves) => {
+                    self.write(waves.clone(), steps::next_wave(rest).is_none()).await?
+                }
+                // On its own, an Apply leaves only its last wait to its caller.
+                Step::Await(wave) if self.claim.is_standalone => {
+                    if steps::next_wave(rest).is_some() || steps::has_hooks(rest) {
+                        let patience = &self.input.patience;
+                        wait::for_wave(self.session, &mut self.inventory, *wave, patience).await?;
+                    }
+                }
+                Step::Await(wave) => {
+                    output.wave_to_await = Some(*wave);
+                    output.next_wave = steps::next_wave(rest);
+                    output.has_hooks_left = steps::has_hooks(rest);
+                    break;
+                }
+                Step::Prune => break,
+            }
+            steps = rest;
+        }
+        Ok(ApplyOutput { has_dropped: has_dropped(&self.inventory), ..output })
+    }
+
+    async fn new(
+        session: &'a Session,
+        claim: &'a Claim,
+        input: &'a ApplyInput,
+        pinned: &'a Pinned,
+    ) -> Result<Self, Failure> {
+        let (task, head, step) = (&session.task, session.head().await, input.within.details());
+        let is_later_step = step.wave.is_some() || step.hooks.is_some();
+        let has_begun = Opening::new(session, claim, input, pinned).is_in(&head);
+        if has_begun {
+            tell_of_revision(task, &head);
+        }
+        let revision = head.revisions().last().filter(|_| has_begun || is_later_step);
+        let mut preflight = Preflight::new(task, &pinned.bundle, &input.applying)?;
+        preflight.replaceable = consent::approved_uids(session, input).await?;
+        preflight.direction = match revision {
+            Some(revision) if revision.rollback_to.is_some() => Direction::Back,
+            _ => pinned.direction,
+        };
+        // A Job that this very operation has run is not run once more.
+        if let Some(time) = &mut preflight.applier.reruns_jobs_failed_by {
+            *time = session.operation.started;
+        }
+        let saved = session.inventory().await?;
+        let mut inventory = saved.clone().unwrap_or_default();
+        jobs::note_successes(&mut inventory, head.revisions().last());
+        task.journal.report(|report| report.notes = pinned.notes());
+        Ok(Self {
+            past: past(task, &pinned.bundle, saved.as_ref(), Some(&head)).await?,
+            occasion: revision.and_then(|revision| revision.occasion).unwrap_or_default(),
+            is_untouched: revision.is_none(),
+            is_at_start: !is_later_step,
+            session,
+            claim,
+            input,
+            pinned,
+            preflight,
+            inventory,
+            saved,
+            opening: None,
+            judged: None,
+            changed_waves: BTreeSet::new(),
+            written: BTreeSet::new(),
+        })
+    }
+
+    /// Judges the whole bundle, and refuses what it can before anything is written. Then it starts
+    /// whatever a hold has stopped.
+    async fn begin(&mut self) -> Result<(), Failure> {
+        let Self { session, claim, input, pinned, past, .. } = *self;
+        let (task, pass) = (&session.task, self.judge(None).await?);
+        if self.is_untouched {
+            let head = session.head().await;
+            if input.options.prune != PruneMode::Never {
+                let allows_empty = Planning::of_apply(input).allows_empty;
+                intent::check_prune(
+                    &self.preflight,
+                    Some(&head),
+                    &pass,
+                    &self.inventory,
+                    allows_empty,
+                )?;
+            }
+            let found = Found { head: &head, past, inventory: &self.inventory, pass: &pass };
+            self.occasion = occasion(task, pinned, &input.applying, found).await?;
+            let schedule = self.outline().schedule;
+            hooks::check(&self.preflight, &pass.catalog, &schedule).await?;
+            let opening = Opening::new(session, claim, input, pinned);
+            self.opening = Some(opening.event(&head, self.occasion, schedule.post_hooks()));
+        }
+        self.judged = Some(pass);
+
+        if self.inventory.values().any(|entry| entry.restart.is_some()) {
+            self.announce(Vec::new(), None).await?;
+            let has_hooks = self.hooks().is_pending(Point::end_of(Moment::Before)).await;
+            let then = if has_hooks {
+                AfterRestart::AwaitReady(&input.patience)
+            } else {
+                AfterRestart::GoOn
+            };
+            restart_workloads(session, &mut self.inventory, then).await?;
+            self.saved = Some(self.inventory.clone());
+            self.judged = None;
+        }
+        Ok(())
+    }
+
+    fn outline(&self) -> Outline<'a> {
+        let ApplyInput { applying, patience, options, .. } = self.input;
+        let patience = Some(patience).filter(|_| !options.no_wait);
+        let pacing = Pacing { applying, patience, prune: options.prune };
+        Outline::new(&self.preflight, &self.inventory, self.occasion, pacing)
+    }
+
+    /// Judges these waves, or all, and gives each object its entry in the inventory.
+    async fn judge(&mut self, only: Option<RangeInclusive<i32>>) -> Result<Pass<'a>, Failure> {
+        let task = &self.session.task;
+        let mut pass =
+            self.preflight.pass(&mut self.inventory, only.as_ref(), &mut self.past).await?;
+        let changed = pass.changes.iter().filter(|change| !change.is_unchanged());
+        self.changed_waves.extend(changed.map(|change| change.place.wave));
+        // A later wave may need this one, and the first pass has already refused what it could.
+        if let Some(waves) = &only {
+            let due = self.next_changed_wave(waves);
+            pass.changes.retain(|change| change.place.wave <= due);
+        }
+        if pass.shows_live_values() {
+            learn_secrets(task, &self.session.head().await, &self.inventory).await?;
+        }
+        self.preflight.set_aside_what_stays(&mut pass, &self.inventory, self.is_untouched);
+        if let Err(refused) = pass.verdict(&self.pinned.bundle, self.is_untouched) {
+            for change in pass.refused() {
+                task.journal.add(change.item());
+            }
+            return Err(refused);
+        }
+        intent::record(&self.preflight, &pass, &mut self.inventory);
+        Ok(pass)
+    }
+
+    /// The first of these waves that is known to have something to write, or else the last.
+    fn next_changed_wave(&self, waves: &RangeInclusive<i32>) -> i32 {
+        *self.changed_waves.range(waves.clone()).next().unwrap_or(waves.end())
+    }
+
+    async fn current_pass(&mut self, waves: &RangeInclusive<i32>) -> Result<Pass<'a>, Failure> {
+        let only = (!self.is_at_start).then(|| *waves.start()..=self.next_changed_wave(waves));
+        match self.judged.take() {
+            Some(pass) => Ok(pass),
+            None => self.judge(only).await,
+        }
+    }
+
+    /// Writes each of these waves that has changed. An unchanged one costs no pass of its own.
+    async fn write(
+        &mut self,
+        mut waves: RangeInclusive<i32>,
+        is_last_step: bool,
+    ) -> Result<(), Failure> {
+        let (task, mut passes) = (&self.session.task, 0..MOST_PASSES);
+        loop {
+            passes.next().ok_or_else(contended)?;
+            let mut pass = self.current_pass(&waves).await?;
+            let wave = self.next_changed_wave(&waves);
+            let dropped = std::mem::take(&mut pass.dropped);
+            if self.write_wave(pass, wave, is_last_step && wave == *waves.end()).await?
+                == WaveEnding::Overtaken
+            {
+                // A write whose answer was lost looks as if someone else had made it.
+                self.session.recount().await?;
+                continue;
+            }
+            let reports_dropped =
+                self.input.options.prune == PruneMode::Never && !self.claim.is_standalone;
+            if std::mem::take(&mut self.is_at_start) && reports_dropped {
+                intent::report_dropped(task, &dropped, &self.inventory);
+            }
+            if wave == *waves.end() {
+                return Ok(());
+            }
+            waves = wave + 1..=*waves.end();
+            passes = 0..MOST_PASSES;
+        }
+    }
+
+    async fn write_wave(
+        &mut self,
+        mut pass: Pass<'a>,
+        wave: i32,
+        is_last: bool,
+    ) -> Result<WaveEnding, Failure> {
+        let is_due = |change: &&Change| change.place.wave == wave && !change.is_unchanged();
+        let due: Vec<&Change> = pass.changes.iter().filter(is_due).collect();
+        if !due.is_empty() && self.written.is_empty() {
+            await_hooks_at_work(&self.session.task, &self.inventory, &self.input.patience).await?;
+        }
+        let extent = if is_last && due.is_empty() { Extent::Whole } else { Extent::Partly };
+        let known = due.into_iter().filter(|change| !change.awaits_kind());
+        let intents = known.map(|change| Intent::to_write(change.item(), change.live.as_ref()));
+        self.announce(intents.collect(), Some(extent)).await?;
+
+        let stayed = pass.stayed.extract_if(.., |(its_wave, _)| *its_wave <= wave);
+        let mut stayed: Vec<Item> = stayed.map(|(_, item)| item).collect();
+        let ending = self.writer(pass, wave, &mut stayed).run().await;
+        let is_complete = ending == Ok(WaveEnding::Complete);
+        if is_complete {
+            self.leave(stayed);
+        }
+        let saved =
+            self.save((is_complete && is_last).then_some(StackEvent::Written(Extent::Whole))).await;
+        ending.and_then(|ending| saved.map(|()| ending))
+    }
+
+    fn writer<'s>(
+        &'s mut self,
+        pass: Pass<'a>,
+        wave: i32,
+        stayed: &'s mut Vec<Item>,
+    ) -> WaveWriter<'s, 'a> {
+        WaveWriter {
+            preflight: &self.preflight,
+            patience: &self.input.patience,
+            catalog: pass.catalog,
+            changes: pass.changes,
+            wave,
+            inventory: &mut self.inventory,
+            written: &mut self.written,
+            stayed,
+            usable: BTreeSet::new(),
+        }
+    }
+
+    /// Reports the objects that could not go back. No wait of this deploy is for them.
+    fn leave(&mut self, stayed: Vec<Item>) {
+        let journal = &self.session.task.journal;
+        for item in stayed {
+            if let Some(entry) = self.inventory.get_mut(&item.key) {
+                entry.has_stayed = true;
+            }
+            journal.report(|report| report.outcome = Outcome::Retained);
+            journal.add(item);
+        }
+    }
+
+    fn hooks(&self) -> Hooks<'a> {
+        let (Pinned { bundle, digest, .. }, ApplyInput { applying, patience, .. }) =
+            (self.pinned, self.input);
+        Hooks {
+            session: self.session,
+            bundle,
+            digest,
+            applying,
+            patience,
+            schedule: self.outline().schedule,
+        }
+    }
+
+    async fn run_hooks(&mut self, until: Point) -> Result<(), Failure> {
+        let hooks = self.hooks();
+        if self.is_at_start && hooks.is_pending(until).await {
+            self.write_foundations().await?;
+        }
+        self.announce(Vec::new(), None).await?;
+        let result = Box::pin(hooks.run(until, &mut self.inventory)).await;
+        self.saved = Some(self.inventory.clone()).filter(|_| result.is_ok());
+        result
+    }
+
+    async fn run_failure_hooks(&mut self) -> Result<(), Failure> {
+        Box::pin(self.hooks().run(Point::end_of(Moment::OnFailure), &mut self.inventory)).await
+    }
+
+    /// Creates the namespaces and CRDs that do not exist yet, since the first hooks may need them.
+    /// All else is judged again after those hooks.
+    async fn write_foundations(&mut self) -> Result<(), Failure> {
+        for _ in 0..MOST_PASSES {
+            let mut pass = self.current_pass(&(i32::MIN..=i32::MAX)).await?;
+            pass.changes.retain(is_new_foundation);
+            let created: BTreeSet<&ObjectKey> =
+                pass.changes.iter().map(|change| change.key).collect();
+            let intents = pass.changes.iter().map(|it| Intent::to_write(it.item(), None)).collect();
+            self.announce(intents, None).await?;
+            let ending = self.writer(pass, i32::MAX, &mut Vec::new()).run().await;
+            if self.save(None).await.and(ending)? == WaveEnding::Overtaken {
+                self.session.recount().await?;
+            } else if created.is_empty() {
+                return Ok(());
+            } else {
+                return wait::for_prerequisites(&self.session.task, &created, &self.input.patience)
+                    .await;
+            }
+        }
+        Err(contended())
+    }
+
+    /// Records what is about to be written and, the first time, the revision.
+    async fn announce(
+        &mut self,
+        intents: Vec<Intent>,
+        written: Option<Extent>,
+    ) -> Result<(), Failure> {
+        let ledger = self.session.ledger_with(intents).await?.map(StackEvent::Announced);
+        let events = [ledger, self.opening.take(), written.map(StackEvent::Written)];
+        self.save(events.into_iter().flatten()).await?;
+        self.is_untouched = false;
+        if self.is_at_start {
+            let task = &self.session.task;
+            tell_of_revision(task, &self.session.head().await);
+            let has_failure_hooks = self.hooks().is_pending(Point::end_of(Moment::OnFailure)).await;
+            task.journal.carry(|carry| carry.has_failure_hooks = has_failure_hooks);
+        }
+        Ok(())
+    }
+
+    /// Stores the inventory if that has changed, in one write of the head with `events`.
+    async fn save(&mut self, events: impl IntoIterator<Item = StackEvent>) -> Result<(), Failure> {
+        let events = Vec::from_iter(events);
+        if self.saved.as_ref() == Some(&self.inventory) {
+            self.session.apply(events).await?;
+        } else {
+            self.session.save(&self.inventory, events).await?;
+            self.saved = Some(self.inventory.clone());
+        }
+        Ok(())
+    }
+}
+
+/// The workflow needs this to start the expiry timer and to roll back, however the attempt ends.
+fn tell_of_revision(task: &Task, head: &Head) {
+    task.journal.report(|report| {
+        report.revision = head.revisions().last().map(|latest| latest.number);
+        report.expires = head.timer_at(TimerKind::Expiry);
+    });
+    let last_good = head.revisions().fallback().map(|revision| revision.number);
+    task.journal.carry(|carry| carry.last_good_revision = last_good);
+}

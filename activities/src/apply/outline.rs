@@ -1,0 +1,114 @@
+//! Which hooks a deploy calls for, and so which steps it has. A plan and a deploy share this.
+
+use super::pinned::Pinned;
+use super::preflight::{Pass, Preflight};
+use crate::helm::has_helm_release;
+use crate::task::Task;
+use crate::wait;
+use slipway_contract::failure::Failure;
+use slipway_contract::input::{Applying, Patience, PruneMode};
+use slipway_contract::record::Head;
+use slipway_policy::apply::handover::helm_release;
+use slipway_policy::apply::preflight::Past;
+use slipway_policy::apply::steps::{Steps, waves};
+use slipway_policy::hook::{Occasion, Schedule, has_stale_object};
+use slipway_policy::inventory::{Inventory, Listing};
+use slipway_policy::live::Live;
+use slipway_policy::record::Direction;
+
+const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
+
+/// The options of a deploy that decide on its steps.
+#[derive(Clone, Copy)]
+pub struct Pacing<'a> {
+    pub applying: &'a Applying,
+    /// None if nothing is waited for.
+    pub patience: Option<&'a Patience>,
+    pub prune: PruneMode,
+}
+
+pub struct Outline<'a> {
+    pub schedule: Schedule<'a>,
+    pub steps: Steps,
+}
+
+impl<'a> Outline<'a> {
+    pub fn new(
+        preflight: &Preflight<'a>,
+        inventory: &Inventory,
+        occasion: Occasion,
+        Pacing { applying, patience, prune }: Pacing<'_>,
+    ) -> Self {
+        let Preflight { task, bundle, places, .. } = preflight;
+        let schedule = Schedule::new(if applying.no_hooks { &[] } else { &bundle.hooks }, occasion);
+        let rules = patience.map(|patience| wait::rules(task, patience));
+        let prunes = prune != PruneMode::Never && has_dropped(inventory);
+        Self {
+            steps: Steps::new(&waves(bundle, places, rules.as_ref()), &schedule, prunes),
+            schedule,
+        }
+    }
+}
+
+pub fn has_dropped(inventory: &Inventory) -> bool {
+    inventory.values().any(|entry| entry.listing == Listing::Dropped)
+}
+
+/// What is known of a stack once the first pass has looked at it.
+pub struct Found<'a, 'b> {
+    pub head: &'a Head,
+    pub past: Past,
+    pub inventory: &'a Inventory,
+    pub pass: &'a Pass<'b>,
+}
+
+/// Whether the deploy is an install, an upgrade or a rollback. The record says, unless the stack
+/// was running before it had one.
+pub async fn occasion(
+    task: &Task,
+    pinned: &Pinned,
+    applying: &Applying,
+    Found { head, past, inventory, pass }: Found<'_, '_>,
+) -> Result<Occasion, Failure> {
+    let revisions = head.revisions();
+    let is_live = revisions.live().is_some_and(|live| live.bundle == pinned.digest);
+    // A restore writes what is live again, and leaves to a later deploy any hook that is owed.
+    if pinned.direction == Direction::Back && applying.no_hooks && is_live {
+        return Ok(Occasion::Redeploy);
+    }
+    match head.occasion_of(&pinned.digest, pinned.direction) {
+        Occasion::Install => {}
+        // A rollback leaves the objects that the other release's hooks wrote.
+        Occasion::Redeploy
+            if pinned.direction == Direction::Forward
+                && revisions.iter().any(|other| other.bundle != pinned.digest)
+                && has_stale_object(&pinned.bundle, inventory) =>
+        {
+            return Ok(Occasion::Upgrade);
+        }
+        recorded => return Ok(recorded),
+    }
+    let mut existing = pass.changes.iter().filter_map(|change| change.live.as_ref());
+    if !revisions.is_installed()
+        && let Some((name, namespace)) = existing.find_map(release_of)
+        && has_helm_release(task, name, namespace).await? != Some(false)
+    {
+        task.journal.warn(format!(
+            "Helm still has its record of the release {name}. Once this deploy has succeeded, retire \
+             that with `kubectl delete secret -n {namespace} -l owner=helm,name={name}`, and never \
+             with `helm uninstall`"
+        ));
+        return Ok(Occasion::Upgrade);
+    }
+    Ok(if past == Past::Lost && revisions.is_empty() {
+        Occasion::Upgrade
+    } else {
+        Occasion::Install
+    })
+}
+
+/// A shared definition does not show that the stack itself is Helm's.
+fn release_of(live: &Live) -> Option<(&str, &str)> {
+    let release = helm_release(live).zip(live.annotation(RELEASE_NAMESPACE));
+    release.filter(|_| !live.key.kind.is_definition())
+}

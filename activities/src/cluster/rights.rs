@@ -1,0 +1,23 @@
+//! Asking the API server what the caller may do.
+
+use super::{Cluster, Request};
+use serde_json::{Value, json};
+use slipway_contract::failure::Failure;
+use slipway_policy::object::Fields;
+
+/// Whether the caller may do `verb` to a resource, in a namespace or anywhere.
+pub async fn may(
+    cluster: &Cluster,
+    verb: &str,
+    (group, resource): (&str, &str),
+    namespace: Option<&str>,
+) -> Result<bool, Failure> {
+    let attributes =
+        json!({"verb": verb, "group": group, "resource": resource, "namespace": namespace});
+    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
+    let request = Request::post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review);
+    let answer = cluster.send(request).await.and_then(|reply| reply.json::<Value>());
+    Ok(answer
+        .map_err(|error| error.during("ask for the caller's rights"))?
+        .is_true("/status/allowed"))
+}

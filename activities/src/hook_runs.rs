@@ -1,0 +1,106 @@
+//! Finding the hooks of a stack that are still running, and waiting for them.
+
+use crate::cluster::{Api, Filter};
+use crate::survey::{by_kind, selector};
+use crate::task::Task;
+use crate::wait;
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::Patience;
+use slipway_policy::hook::{HookLog, RunStatus, is_hook_run, is_run};
+use slipway_policy::identity::{JOB, POD};
+use slipway_policy::inventory::{Entry, Inventory, Listing};
+use slipway_policy::object::{Fields, Object};
+use std::collections::BTreeSet;
+
+/// A hook's Job or Pod, as it is now.
+pub struct HookObject {
+    pub object: Object,
+    pub status: RunStatus,
+}
+
+/// The Jobs and Pods that the stack's hooks have left. A stack that has none costs no request.
+pub async fn hook_objects(task: &Task, inventory: &Inventory) -> Result<Vec<HookObject>, Failure> {
+    let may_be_one = |entry: &&Entry| is_run(&entry.key) && entry.listing != Listing::Declared;
+    let mut found = Vec::new();
+    for (kind, keys) in by_kind(inventory.values().filter(may_be_one).map(|entry| &entry.key)) {
+        let api = Api::known(if kind.is(JOB) { JOB } else { POD });
+        for namespace in BTreeSet::from_iter(keys.iter().map(|key| key.namespace())) {
+            let own = Filter::within(namespace).labelled(selector(&task.stack, kind));
+            let listed = task.cluster.list(&api, &own).await;
+            let listed = listed.map_err(|error| error.during("look for running hooks"))?;
+            for object in
+                listed.into_iter().filter(|it| is_hook_run(it) && keys.contains(&&it.key()))
+            {
+                found.push(HookObject { status: status_of(task, &object).await?, object });
+            }
+        }
+    }
+    Ok(found)
+}
+
+async fn status_of(task: &Task, run: &Object) -> Result<RunStatus, Failure> {
+    let status = RunStatus::of(run, &[]);
+    if status != RunStatus::Idle || !run.is(JOB) {
+        return Ok(status);
+    }
+    let own = format!("batch.kubernetes.io/controller-uid={}", run.uid());
+    match task.cluster.list(&Api::known(POD), &Filter::within(run.namespace()).labelled(own)).await
+    {
+        Ok(pods) => Ok(RunStatus::of(run, &pods)),
+        Err(error) if error.is_outage() => {
+            Err(error.during(format!("list the pods of {}", run.key())))
+        }
+        // In doubt, a Job that has a pod is at work.
+        Err(_) if run.number("/status/active") > Some(0) => Ok(RunStatus::AtWork),
+        Err(_) => Ok(status),
+    }
+}
+
+/// Waits for a run to succeed or fail, and returns whether it has done either in time.
+pub async fn await_end(task: &Task, run: &Object, patience: &Patience) -> Result<bool, Failure> {
+    let version = run.text_or_empty("/metadata/resourceVersion");
+    match wait::for_hook(task, &run.key(), version, patience).await {
+        Err(failure) if failure.code == Code::Timeout => Ok(false),
+        Err(failure) if failure.code != Code::NotReady => Err(failure),
+        _ => Ok(true),
+    }
+}
+
+pub fn still_at_work(run: &Object) -> Failure {
+    let key = run.key();
+    Code::Blocked.because(format!("the hook {key} is still at work; to cut it short, delete it"))
+}
+
+/// Waits until no hook of the stack is at work, or fails as `Blocked`.
+pub async fn await_hooks_at_work(
+    task: &Task,
+    inventory: &Inventory,
+    patience: &Patience,
+) -> Result<(), Failure> {
+    for HookObject { object, status } in hook_objects(task, inventory).await? {
+        if status == RunStatus::AtWork && !await_end(task, &object, patience).await? {
+            return Err(still_at_work(&object));
+        }
+    }
+    Ok(())
+}
+
+/// Keeps a prune from the hooks that have not ended. Returns the log, with the ends that nobody saw.
+pub async fn spare_from_prune(
+    task: &Task,
+    log: &HookLog,
+    inventory: &mut Inventory,
+) -> Result<HookLog, Failure> {
+    let (mut log, mut dropped) = (log.clone(), inventory.clone());
+    dropped.retain(|_, entry| entry.listing == Listing::Dropped);
+    for HookObject { object, status } in hook_objects(task, &dropped).await? {
+        log.resolve(&object, status);
+        if status.is_spared_by_a_prune(log.is_unresolved(&object))
+            && let Some(entry) = inventory.get_mut(&object.key())
+        {
+            entry.listing = Listing::Hook;
+            task.journal.warn(format!("the hook {} has not ended, so it is not pruned", entry.key));
+        }
+    }
+    Ok(log)
+}

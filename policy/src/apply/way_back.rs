@@ -1,0 +1,39 @@
+//! A rollback or a restore goes as far as it can: an object that cannot return stays as it is.
+
+use super::change::Change;
+use crate::failure::Code;
+use crate::identity::ObjectKey;
+use crate::item::{Action, Item};
+use std::fmt::Display;
+
+/// Whether an object that is refused in this way stays, while the rest goes back. An outage is
+/// waited out, and a lost lock ends everything.
+pub fn leaves_object(code: Code) -> bool {
+    matches!(
+        code,
+        Code::InvalidInput
+            | Code::Rejected
+            | Code::Immutable
+            | Code::Conflict
+            | Code::Denied
+            | Code::Blocked
+    )
+}
+
+pub fn stays(change: &Change<'_>) -> bool {
+    change.refusal().is_some_and(|cause| leaves_object(cause.code()))
+}
+
+/// Whether the way back is refused whole. That is so only where nothing else would change, and a
+/// flag or a right would let it through.
+pub fn is_refused(changes: &[Change<'_>]) -> bool {
+    changes.iter().all(|change| {
+        change.is_unchanged()
+            || change.refusal().is_some_and(|it| matches!(it.code(), Code::Conflict | Code::Denied))
+    })
+}
+
+/// An object that stays, as the result lists it.
+pub fn left(key: &ObjectKey, cause: impl Display) -> Item {
+    Action::Retained.on(key).because(format!("it could not go back: {cause}"))
+}
