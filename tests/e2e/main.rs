@@ -8,6 +8,7 @@ mod durability;
 mod engine;
 mod hooks;
 mod kro;
+mod life;
 mod ops;
 mod output;
 mod production;

@@ -71,12 +71,12 @@ pub async fn occasion(
     Found { head, past, inventory, pass }: Found<'_, '_>,
 ) -> Result<Occasion, Failure> {
     let revisions = head.revisions();
-    let is_live = revisions.live().is_some_and(|live| live.bundle == pinned.digest);
-    // A restore writes what is live again, and leaves to a later deploy any hook that is owed.
-    if pinned.direction == Direction::Back && applying.no_hooks && is_live {
-        return Ok(Occasion::Redeploy);
-    }
-    match head.occasion_of(&pinned.digest, pinned.direction) {
+    let recorded = if applying.no_hooks {
+        head.occasion_without_hooks(&pinned.digest, pinned.direction)
+    } else {
+        head.occasion_of(&pinned.digest, pinned.direction)
+    };
+    match recorded {
         Occasion::Install => {}
         // A rollback leaves the objects that the other release's hooks wrote.
         Occasion::Redeploy

@@ -89,6 +89,16 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
+    /// The same, for a deploy that runs no hook. A restore writes what is live again, and leaves to
+    /// a later deploy any hook that is owed.
+    pub fn occasion_without_hooks(&self, bundle: &Digest, direction: Direction) -> Occasion {
+        let is_live = self.revisions.live().is_some_and(|live| live.bundle == *bundle);
+        match direction {
+            Direction::Back if is_live => Occasion::Redeploy,
+            _ => self.occasion_of(bundle, direction),
+        }
+    }
+
     pub(super) fn begin_release(&mut self, revision: &Revision, post_hooks: Vec<ObjectKey>) {
         const MOST_NAMED: usize = 5;
         let occasion = revision.occasion.unwrap_or_default();

@@ -18,4 +18,5 @@ pub mod steps;
 mod traps;
 mod versions;
 mod waves;
+mod way_back;
 mod webhook;

@@ -2,7 +2,9 @@
 
 mod durable;
 mod events;
+mod live;
 mod objects;
+mod running;
 mod teardown;
 
 use crate::apply::manifests::*;
@@ -24,7 +26,7 @@ pub fn manual(job: Value) -> Value {
     job.with("spec.template.metadata.annotations", json!({MANUAL: "true"}))
 }
 
-fn app(version: u32) -> Value {
+pub fn app(version: u32) -> Value {
     config("app", json!({"version": version.to_string()}))
 }
 

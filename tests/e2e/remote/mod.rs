@@ -8,6 +8,6 @@ mod visibility;
 use slipway_tests::harness::*;
 
 /// With `--remote`, and a kubeconfig that could not be read.
-fn remote(command: Invocation<'_>) -> Invocation<'_> {
+pub fn remote(command: Invocation<'_>) -> Invocation<'_> {
     command.args(&["--remote"]).kubeconfig("this is no kubeconfig: [")
 }
