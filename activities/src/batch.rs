@@ -138,6 +138,8 @@ impl<'a> Bundles<'a> {
                     .cloned()
                     .collect(),
                 passed_stage: latest.and_then(|latest| latest.passed_stage.clone()),
+                pass: latest.and_then(|latest| latest.pass.clone()),
+                release: latest.and_then(|latest| latest.batch_release.clone()),
             }))
         };
         let pins: Vec<_> = (0..self.stacks.len()).map(&one).collect();

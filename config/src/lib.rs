@@ -1,6 +1,7 @@
 //! Loads and checks the settings file. Flags and `SLIPWAY_*` variables are laid over it by the CLI.
 
 use slipway_contract::settings::Settings;
+use slipway_contract::settings::check_task_queue;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -39,13 +40,10 @@ fn parse(text: &str, folder: &Path) -> Result<Settings, String> {
         .long_infra
         .check()
         .map_err(|fault| format!("profiles.long-infra: {fault}"))?;
-    if settings.task_queue.is_empty() {
-        return Err("task-queue is empty".to_owned());
-    }
-    let is_blank =
-        |name: &&String| settings.task_queue_of(Some(name)).is_some_and(String::is_empty);
-    if let Some(name) = settings.contexts.keys().find(is_blank) {
-        return Err(format!("contexts.{name}: task-queue is empty"));
+    check_task_queue(&settings.task_queue).map_err(|fault| format!("task-queue {fault}"))?;
+    for (name, context) in &settings.contexts {
+        let Some(queue) = &context.task_queue else { continue };
+        check_task_queue(queue).map_err(|fault| format!("contexts.{name}: task-queue {fault}"))?;
     }
     let is_known = |text: &&String| {
         url::Url::parse(text)

@@ -79,9 +79,46 @@ impl ActivityDefinition for DescribeWorker {
     }
 }
 
+/// Internal: fails at every attempt, so that Temporal keeps offering it to a task queue. It ends
+/// only when no worker takes an attempt in time.
+#[derive(Clone, Copy)]
+pub struct WatchQueue;
+
+impl ActivityDefinition for WatchQueue {
+    type Input = ();
+    type Output = ();
+
+    fn name(&self) -> &str {
+        "slipway.WatchQueue"
+    }
+}
+
+/// Internal: ends once its workflow has another run id than the one that it is given.
+#[derive(Clone, Copy)]
+pub struct AwaitReset;
+
+impl ActivityDefinition for AwaitReset {
+    type Input = String;
+    type Output = Reset;
+
+    fn name(&self) -> &str {
+        "slipway.AwaitReset"
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reset {
+    pub run_id: String,
+    /// The ids of the children that have ended, and that the new run still waits for.
+    pub closed_children: Vec<String>,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkerDescription {
+    /// The id of the run that asked.
+    pub asked_by_run: Option<String>,
     /// The one that it uses for an input that names none.
     pub context: Option<String>,
     /// By context.

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_policy::identity::{Digest, Label, StackRef};
 use slipway_policy::record::Provenance;
+use slipway_policy::release::Pass;
 
 calls! {
     /// Internal. Its result has an entry for each stack, in order.
@@ -25,7 +26,7 @@ pub struct Work {
     pub stacks: Vec<BatchStack>,
     #[serde(default)]
     pub steps: Vec<Preparation>,
-    /// Of the whole batch, whose previews share one payload.
+    /// How many stacks there are on all task queues. Their previews share one payload.
     pub batch_size: usize,
 }
 
@@ -37,6 +38,10 @@ pub enum Preparation {
     Plan,
     /// Fails if a plan does.
     RequirePlan,
+    /// Fails if a plan does, and otherwise returns each.
+    ShowPlan,
+    /// Fails unless each stack's `expect` is its plan, and stores what that deletes.
+    ConfirmPlan,
     /// Stores each bundle in its stack's record.
     Pin,
     PreviewTeardown,
@@ -72,4 +77,7 @@ pub struct Pin {
     /// What its record names beyond the batch, and so the batch does not take away.
     pub also_depends_on: Vec<StackRef>,
     pub passed_stage: Option<Label>,
+    pub pass: Option<Pass>,
+    /// The unfinished release that made its latest revision.
+    pub release: Option<String>,
 }

@@ -24,7 +24,7 @@ pub struct Progress {
     /// Set while the operation waits for approval.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gate: Option<Digest>,
-    /// What that approval would cover, with its diff.
+    /// What that approval would cover, with its diff. For a stage, `results` has each stack's plan.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<Box<crate::report::Report>>,
     /// Of a batch: the stage that it is in, or waits to begin.

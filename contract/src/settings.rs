@@ -9,6 +9,8 @@ use slipway_policy::period::Period;
 use slipway_policy::removal::occupancy::Injected;
 use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroU16, path::PathBuf};
 
+pub use slipway_policy::temporal::check_task_queue;
+
 pub const DEFAULT_QUEUE_TIMEOUT: Period = Period::seconds(60);
 
 /// Each is a keyword.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use slipway_policy::batch::Standing;
 use slipway_policy::identity::{Digest, Label};
 use slipway_policy::period::Period;
+use slipway_policy::release::{Checks, Pass};
 
 pub const DEFAULT_VERIFY_TIMEOUT: Period = Period::seconds(3600);
 
@@ -28,6 +29,17 @@ pub struct Stage {
     pub soak: Option<Period>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verify: Option<Verify>,
+}
+
+impl Stage {
+    pub fn checks(&self) -> Checks<'_> {
+        Checks {
+            stage: &self.name,
+            is_gated: self.gated,
+            soaks: self.soak.is_some(),
+            verified_by: self.verify.as_ref().map(|verify| verify.workflow.as_str()),
+        }
+    }
 }
 
 /// A workflow of your own, which must succeed after the soak.
@@ -73,6 +85,8 @@ calls! {
     Soak(SoakInput) -> ();
     /// Internal: notes in a stack's record that its stage has passed, for a later resume.
     PassStage(PassInput) -> ();
+    /// Internal: notes in some stacks' records that their release is complete.
+    CompleteRelease(CompleteInput) -> ();
 }
 
 compose! {
@@ -80,6 +94,9 @@ compose! {
 }
 compose! {
     PassInput { target: Target, options: PassOptions }
+}
+compose! {
+    CompleteInput { options: CompleteOptions }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -94,4 +111,17 @@ pub struct SoakOptions {
 pub struct PassOptions {
     pub bundle: Digest,
     pub stage: Label,
+    pub pass: Option<Pass>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CompleteOptions {
+    pub stacks: Vec<Released>,
+}
+
+/// A stack, and the release that has deployed it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Released {
+    pub target: Target,
+    pub release: String,
 }

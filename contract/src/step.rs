@@ -3,6 +3,7 @@
 use crate::failure::Failure;
 use crate::input::TeardownMode;
 use crate::progress::Waits;
+use crate::record::Request;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -176,6 +177,9 @@ pub struct Carry {
     /// The same, in histories from before format 3. Only an operation's latest was cancelled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spent_timer: Option<String>,
+    /// The workflow was reset to a step that the record has left behind. This repeats the operation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart: Option<Restart>,
     /// The stack has no record any more, so there is nothing to finish.
     pub record_is_gone: bool,
     #[serde(skip_serializing_if = "Waits::is_empty")]
@@ -183,6 +187,23 @@ pub struct Carry {
     /// Its fields stand beside the others, as running workflows have them in their histories.
     #[serde(flatten)]
     output: Map<String, Value>,
+}
+
+/// The workflow that an operation continues as.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Restart {
+    pub workflow: String,
+    pub input: Value,
+}
+
+impl From<Request> for Restart {
+    fn from(request: Request) -> Self {
+        let workflow = match request {
+            Request::Deploy(_) => crate::workflow::DEPLOY,
+            Request::Teardown(_) => crate::workflow::TEARDOWN,
+        };
+        Self { workflow: workflow.to_owned(), input: request.to_json() }
+    }
 }
 
 impl Carry {

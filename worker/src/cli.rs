@@ -119,7 +119,7 @@ pub struct Global {
     #[arg(long, global = true, env = "SLIPWAY_CONFIG", hide_env = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Temporal's task queue [default: slipway]
-    #[arg(long, global = true, env = "SLIPWAY_TASK_QUEUE", hide_env = true, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, global = true, env = "SLIPWAY_TASK_QUEUE", hide_env = true, value_name = "NAME", value_parser = task_queue)]
     pub task_queue: Option<String>,
     /// Go through Temporal alone, and read no kubeconfig
     #[arg(long, global = true, env = "SLIPWAY_REMOTE", hide_env = true, value_parser = clap::builder::FalseyValueParser::new())]
@@ -131,4 +131,9 @@ pub enum Format {
     Text,
     Json,
     Markdown,
+}
+
+fn task_queue(name: &str) -> Result<String, String> {
+    slipway_policy::temporal::check_task_queue(name).map_err(|fault| format!("it {fault}"))?;
+    Ok(name.to_owned())
 }

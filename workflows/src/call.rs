@@ -123,7 +123,7 @@ macro_rules! call_workflows {
             #[run(name = $workflow)]
             pub async fn run(ctx: &mut WorkflowContext<Self>, input: Argument) -> WorkflowResult<Value> {
                 let operation = stringify!($name).to_lowercase();
-                if let Some(queue) = crate::queue::begin(ctx, (&operation, Verb::Deploy), &input.0, |it| &mut it.0.progress).await? {
+                if let Some(queue) = crate::queue::begin(ctx, (&operation, Verb::Deploy), &input.0, |it| &mut it.0).await? {
                     let options = ContinueAsNewOptions::builder().task_queue(queue).build();
                     match ctx.continue_as_new(input, options)? {}
                 }

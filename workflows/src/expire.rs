@@ -3,6 +3,8 @@
 //! It outlives its operation, and becomes a teardown when it fires. That teardown first asks the
 //! record whether it is due, and becomes this timer again if it is not.
 
+use crate::operation::State;
+use crate::reset::already_exists;
 use crate::run::now;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -43,8 +45,9 @@ impl Expire {
 }
 
 /// The one timer that this workflow may set for the stack.
-pub fn new_timer<W>(ctx: &WorkflowContext<W>, stack: &Label, at: Timestamp) -> Timer {
-    Timer::new(format!("{stack}-expiry-{}", ctx.run_id()), at)
+pub fn new_timer<W: AsRef<State>>(ctx: &WorkflowContext<W>, stack: &Label, at: Timestamp) -> Timer {
+    let run_id = ctx.state(|workflow| workflow.as_ref().original_run_id.clone());
+    Timer::new(format!("{stack}-expiry-{run_id}"), at)
 }
 
 /// The input of `slipway.Expire`.
@@ -73,6 +76,8 @@ pub async fn start<W>(
     let input = input_of(timer.at, &TeardownInput { target, options, escapes: Escapes::default() });
     match ctx.start_child_workflow(Expire::run, input, child.build()).await {
         Ok(_) => Ok(()),
+        // It is this operation's own, from before a reset.
+        Err(error) if already_exists(&error) => Ok(()),
         Err(error) => {
             Err(Code::Unavailable.because(format!("the timer could not be started: {error}")))
         }

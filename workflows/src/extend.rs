@@ -33,14 +33,18 @@ impl Extend {
     }
 }
 
+impl AsRef<State> for Extend {
+    fn as_ref(&self) -> &State {
+        &self.0
+    }
+}
+
 #[workflow_methods]
 impl Extend {
     #[run(name = "slipway.Extend")]
     pub async fn run(ctx: &mut WorkflowContext<Self>, input: Argument) -> WorkflowResult<Value> {
         let name = ("extend", Verb::Deploy);
-        if let Some(queue) =
-            crate::queue::begin(ctx, name, &input.0, |it| &mut it.0.progress).await?
-        {
+        if let Some(queue) = crate::queue::begin(ctx, name, &input.0, |it| &mut it.0).await? {
             let options = ContinueAsNewOptions::builder().task_queue(queue).build();
             match ctx.continue_as_new(input, options)? {}
         }

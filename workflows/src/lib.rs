@@ -12,6 +12,7 @@ mod labels;
 mod operation;
 mod queue;
 mod repeat;
+mod reset;
 mod run;
 mod teardown;
 

@@ -6,6 +6,7 @@ use serde_json::Value;
 use slipway_contract::profile::Profile;
 use slipway_contract::progress::Progress;
 use slipway_contract::report::Report;
+use slipway_contract::step::Restart;
 use slipway_contract::{Argument, UpdateArgument};
 use slipway_policy::record::Verb;
 use temporalio_macros::{workflow, workflow_methods};
@@ -22,6 +23,10 @@ pub struct State {
     pub gate: Gate,
     /// When the workflow was started, on whichever task queue.
     pub asked_at: Option<jiff::Timestamp>,
+    /// Names the operation, its timers and its children. See [`crate::reset::original_run_id`].
+    pub original_run_id: String,
+    /// What the workflow continues as, once a reset has put it behind its stack's record.
+    pub restart: Option<Restart>,
     /// Empty, except in a batch.
     pub board: Board,
 }
@@ -142,16 +147,21 @@ macro_rules! on_one_stack {
             let asked_at = crate::queue::take_asked_at(ctx, &mut input.0);
             ctx.state_mut(|workflow| workflow.0.asked_at = asked_at);
             if let Some(queue) =
-                crate::queue::begin(ctx, (&operation, Verb::$verb), &input.0, |it| {
-                    &mut it.0.progress
-                })
-                .await?
+                crate::queue::begin(ctx, (&operation, Verb::$verb), &input.0, |it| &mut it.0)
+                    .await?
             {
                 let options = ContinueAsNewOptions::builder().task_queue(queue).build();
                 input.0[crate::queue::ASKED_AT] = serde_json::json!(asked_at);
                 match ctx.continue_as_new(input, options)? {}
             }
-            $body(ctx, input.0).await
+            let ending = $body(ctx, input.0).await;
+            match ctx.state_mut(|workflow| workflow.0.restart.take()) {
+                Some(Restart { workflow, input }) if !ctx.cancellation_token().is_cancelled() => {
+                    let options = ContinueAsNewOptions::builder().workflow_type(workflow).build();
+                    match ctx.continue_as_new(Argument(input), options)? {}
+                }
+                _ => ending,
+            }
         });
     };
 }

@@ -1,10 +1,12 @@
 //! Reaching the task queue of a cluster that has its own.
 
 use crate::labels::introduce;
+use crate::operation::State;
+use crate::reset::original_run_id;
 use crate::run::{now, refuse};
 use jiff::Timestamp;
 use serde_json::Value;
-use slipway_contract::activity::{DescribeWorker, WorkerDescription};
+use slipway_contract::activity::{DescribeWorker, WatchQueue, WorkerDescription};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::progress::Progress;
 use slipway_contract::report::Report;
@@ -12,7 +14,7 @@ use slipway_contract::settings::DEFAULT_QUEUE_TIMEOUT;
 use slipway_policy::period::Period;
 use slipway_policy::record::{Event, Verb};
 use std::time::Duration;
-use temporalio_workflow::common::error::IncomingError;
+use temporalio_workflow::common::error::{ActivityExecutionError, IncomingError};
 use temporalio_workflow::{
     ActivityOptions, RetryPolicy, TimerOptions, WorkflowCancellationToken, WorkflowContext,
     WorkflowTermination,
@@ -23,8 +25,9 @@ pub const FIRST_TRY: Period = Period::seconds(4);
 
 /// A field that a move adds to the input, so that the operation keeps its place in line.
 pub const ASKED_AT: &str = "$askedAt";
-/// Each check adds to the history, and a gate may wait for days. So the pauses grow.
+/// Temporal Cloud bills each check, and a gate may wait for days. So the pauses grow.
 const FIRST_PAUSE: Duration = Duration::from_secs(20);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 pub fn take_asked_at<W>(ctx: &WorkflowContext<W>, input: &mut Value) -> Option<Timestamp> {
@@ -36,14 +39,48 @@ pub fn take_asked_at<W>(ctx: &WorkflowContext<W>, input: &mut Value) -> Option<T
         .ok())
 }
 
-/// Ends once no worker has polled the queue for that long. `tell` is called when a silence begins.
+/// Ends once no worker has polled the queue for that long. `tell` is called at the first silence.
+///
+/// The checks are the attempts of one activity, which add nothing to the history. `stop` ends them,
+/// and the workflow's cancellation does not, since a cancelled batch waits for its children too.
 pub async fn until_lost<W>(
+    ctx: &WorkflowContext<W>,
+    queue: &str,
+    timeout: Period,
+    stop: WorkflowCancellationToken,
+    tell: impl Fn(),
+) {
+    if !ctx.patched("watch-by-retries") {
+        return until_lost_by_timers(ctx, queue, timeout, tell).await;
+    }
+    let until_silent_for = |silence: Period| {
+        let retries = RetryPolicy::builder()
+            .initial_interval(FIRST_PAUSE)
+            .backoff_coefficient(1.5)
+            .maximum_interval(LONGEST_PAUSE);
+        let options = ActivityOptions::with_start_to_close_timeout(ANSWER_TIMEOUT)
+            .task_queue(queue.to_owned())
+            .schedule_to_start_timeout(silence.0.max(Duration::from_secs(1)))
+            .retry_policy(retries.build())
+            .cancellation_token(stop.clone())
+            .summary(format!("watch task queue {queue}"));
+        ctx.execute_activity(WatchQueue, (), options.build())
+    };
+    // Most children have ended by then.
+    ctx.timer(TimerOptions::builder(FIRST_PAUSE).cancellation_token(stop.clone()).build()).await;
+    let _ = until_silent_for(FIRST_TRY).await;
+    tell();
+    // Any other failure is someone's doing, as with `temporal activity fail`.
+    while !until_silent_for(timeout).await.is_err_and(|error| is_silence(&error)) {}
+}
+
+/// Replays the histories that have events for every check.
+async fn until_lost_by_timers<W>(
     ctx: &WorkflowContext<W>,
     queue: &str,
     timeout: Period,
     tell: impl Fn(),
 ) {
-    // A cancelled batch waits for its children too, so this outlasts a cancellation.
     let (mut pause, detached) = (FIRST_PAUSE, WorkflowCancellationToken::new);
     loop {
         ctx.timer(TimerOptions::builder(pause).cancellation_token(detached()).build()).await;
@@ -68,17 +105,19 @@ async fn answers<W>(
     within: Period,
     cancellation: Option<WorkflowCancellationToken>,
 ) -> bool {
-    let options = ActivityOptions::with_start_to_close_timeout(Duration::from_secs(15))
+    let options = ActivityOptions::with_start_to_close_timeout(ANSWER_TIMEOUT)
         .task_queue(queue.to_owned())
         .schedule_to_start_timeout(within.0.max(Duration::from_secs(1)))
         .retry_policy(RetryPolicy::builder().maximum_attempts(3).build())
         .maybe_cancellation_token(cancellation)
         .summary(format!("reach task queue {queue}"));
-    // Any other failure is a worker's answer, such as that of an earlier release.
     let answer = ctx.execute_activity(DescribeWorker, (), options.build()).await;
-    !answer.is_err_and(|error| {
-        error.as_cancelled().is_some() || matches!(error.cause(), Some(IncomingError::Timeout(_)))
-    })
+    !answer.is_err_and(|error| is_silence(&error))
+}
+
+/// Any other failure is a worker's answer, such as that of an earlier release.
+fn is_silence(error: &ActivityExecutionError) -> bool {
+    error.as_cancelled().is_some() || matches!(error.cause(), Some(IncomingError::Timeout(_)))
 }
 
 pub fn waiting_for(queue: &str, timeout: Period) -> String {
@@ -99,9 +138,12 @@ pub async fn begin<W>(
     ctx: &WorkflowContext<W>,
     (operation, verb): (&str, Verb),
     input: &Value,
-    progress: impl Fn(&mut W) -> &mut Progress,
+    state: impl Fn(&mut W) -> &mut State,
 ) -> Result<Option<String>, WorkflowTermination> {
-    let Some(worker) = introduce(ctx, operation, input).await else { return Ok(None) };
+    let worker = introduce(ctx, operation, input).await;
+    let run_id = original_run_id(ctx, worker.as_ref());
+    ctx.state_mut(|workflow| state(workflow).original_run_id = run_id);
+    let Some(worker) = worker else { return Ok(None) };
     let queue = input["context"].as_str().and_then(|name| worker.task_queues.get(name));
     // It moves only once, in case two workers' settings point at each other.
     let has_moved = ctx.info().continued_from_run_id().is_some();
@@ -113,7 +155,7 @@ pub async fn begin<W>(
         let event = Event::new(now(ctx), waiting_for(queue, timeout));
         ctx.set_current_details(event.text.clone());
         ctx.state_mut(|workflow| {
-            *progress(workflow) =
+            state(workflow).progress =
                 Progress { phase: event.text.clone(), events: vec![event], ..Progress::default() }
         });
         if !is_polled(ctx, queue, timeout).await {

@@ -84,6 +84,11 @@ impl<'a, W: Operation> Run<'a, W> {
         now(self.ctx)
     }
 
+    /// Returns the id that holds the stack's lock.
+    fn operation(&self) -> String {
+        self.ctx.state(|workflow| workflow.as_ref().original_run_id.clone())
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.ctx.cancellation_token().is_cancelled()
     }
@@ -131,7 +136,7 @@ impl<'a, W: Operation> Run<'a, W> {
         input: impl Fn(Target, Within<A::Details>) -> A::StepInput,
     ) -> Result<Done<A::StepOutput>, Failure> {
         let mut step = Step { details, ..Step::default() };
-        (step.operation, step.verb) = (self.ctx.run_id().to_owned(), self.report.operation);
+        (step.operation, step.verb) = (self.operation(), self.report.operation);
         (step.number, step.requested) = (self.sequence + 1, self.requested);
         step.server.clone_from(&self.report.server);
         step.approved_by = self.report.approval.as_ref().map(|approval| approval.by.clone());
@@ -149,6 +154,9 @@ impl<'a, W: Operation> Run<'a, W> {
                 .await
                 .unwrap_or_else(report_of);
             self.carry = report.carry.take().unwrap_or_default();
+            if let Some(restart) = self.carry.restart.take() {
+                self.ctx.state_mut(|workflow| workflow.as_mut().restart = Some(restart));
+            }
             self.target.record_uid =
                 self.carry.record_uid.clone().or(self.target.record_uid.take());
             self.spent_timers.extend(self.carry.spent_timers.iter().cloned());
@@ -256,7 +264,7 @@ impl<'a, W: Operation> Run<'a, W> {
         let input = FinishInput {
             has_record,
             target: self.target.clone(),
-            operation: self.ctx.run_id().to_owned(),
+            operation: self.operation(),
             report: self.report.clone(),
             unfinished: self.unfinished.clone(),
             next_try: self.next_try.clone(),

@@ -172,6 +172,8 @@ impl Opening {
             Source::Revision(number) => Some(number),
             _ => None,
         };
+        let step = input.within.details();
+        let options = DeployInput::parse(&step.input).map(|it| it.options).unwrap_or_default();
         let revision = Revision {
             number: 1,
             bundle: pinned.digest.clone(),
@@ -184,6 +186,8 @@ impl Opening {
             workflow_id: Some(session.operation.workflow_id.clone()),
             depends_on: Vec::new(),
             passed_stage: None,
+            pass: None,
+            batch_release: options.batch_release.clone(),
             rollback_to,
             message: input
                 .options
@@ -206,8 +210,6 @@ impl Opening {
                 patience: input.patience.clone(),
             },
         };
-        let step = input.within.details();
-        let options = DeployInput::parse(&step.input).map(|it| it.options).unwrap_or_default();
         let dependencies = match dependencies(&session.task, &options) {
             Some(all) if !options.keeps_dependencies => Dependencies::Exactly(all),
             named => Dependencies::InheritedAnd(named.unwrap_or_default()),

@@ -96,6 +96,7 @@ served! {
     preparation::PrepareBatch => prepare::prepare,
     stage::Soak => soak::soak,
     stage::PassStage => soak::pass,
+    stage::CompleteRelease => soak::complete,
 }
 
 /// One page of a call's result.

@@ -5,7 +5,7 @@ use crate::apply::Pinned;
 use crate::batch::{Bundles, Read, covered_in_batch, preview_teardowns};
 use crate::concurrently;
 use crate::journal::Journal;
-use crate::removal::store_approval;
+use crate::removal::{listed, store_approval};
 use crate::source::{Access, Reading, Terms};
 use crate::task::Task;
 use crate::teardown::record_for_teardown;
@@ -86,29 +86,43 @@ async fn for_deploy(
             continue;
         }
         let plans = bundles.plan().await;
-        if *step == Preparation::RequirePlan {
-            require_success(&plans)?;
+        if *step != Preparation::Plan {
+            require_success(&plans, *step)?;
         }
+        if *step == Preparation::ConfirmPlan {
+            let store = async |at: usize| store_approval(&tasks[at], &listed(&plans[at])).await;
+            let storing: Vec<_> = (0..tasks.len()).map(&store).collect();
+            for (one, approved) in prepared.iter_mut().zip(concurrently(storing).await) {
+                one.approved = Some(approved?);
+            }
+        }
+        let is_shown = matches!(step, Preparation::Plan | Preparation::ShowPlan);
         for (one, plan) in prepared.iter_mut().zip(plans) {
             one.counts = plan.counts.clone();
-            one.preview = Some(plan).filter(|_| *step == Preparation::Plan);
+            one.preview = is_shown.then_some(plan);
         }
     }
     Ok(())
 }
 
-fn require_success(previews: &[Report]) -> Result<(), Failure> {
+fn require_success(previews: &[Report], step: Preparation) -> Result<(), Failure> {
     let lines = |preview: &Report| {
         let (failure, stack) = (preview.error.as_ref()?, preview.stack.as_ref()?);
         let place = format!("{stack} ({})", preview.context.as_deref().unwrap_or_default());
         Some(failure.causes().iter().map(|line| format!("{place}: {line}")).collect::<Vec<_>>())
     };
+    let verdict = match step {
+        Preparation::ConfirmPlan => {
+            "its plans are no longer those that were approved, so it was not begun"
+        }
+        Preparation::ShowPlan => "one of its stacks would fail, so none was started",
+        _ => "a stack of the batch would fail, so none was started",
+    };
     match previews.iter().find_map(|preview| preview.error.as_ref()) {
         None => Ok(()),
-        Some(first) => Err(first
-            .code
-            .because("a stack of the batch would fail, so none was started")
-            .showing(previews.iter().filter_map(lines).flatten())),
+        Some(first) => {
+            Err(first.code.because(verdict).showing(previews.iter().filter_map(lines).flatten()))
+        }
     }
 }
 

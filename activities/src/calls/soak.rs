@@ -1,13 +1,16 @@
-//! Watching one stack of a stage.
+//! Watching one stack of a stage, and noting in its record how far its release has come.
 
 use super::Context;
+use crate::concurrently;
 use crate::inspect::{Search, tree};
 use crate::session::existing;
 use crate::task::Task;
 use crate::wait::recorded_patience;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::record::{Head, StackEvent};
-use slipway_contract::stage::{PassInput, SoakInput, SoakOptions};
+use slipway_contract::stage::{
+    CompleteInput, PassInput, PassOptions, Released, SoakInput, SoakOptions,
+};
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::period::Period;
 use slipway_policy::soak::{Soak, Verdict};
@@ -100,6 +103,14 @@ pub async fn pass(
     PassInput { target, options }: PassInput,
 ) -> Result<(), Failure> {
     let store = context.task(&target).await?.store();
-    let passed = StackEvent::StagePassed { bundle: options.bundle, stage: options.stage };
-    store.amend([passed]).await.map(drop)
+    let PassOptions { bundle, stage, pass } = options;
+    store.amend([StackEvent::StagePassed { bundle, stage, pass }]).await.map(drop)
+}
+
+pub async fn complete(context: &Context, input: CompleteInput) -> Result<(), Failure> {
+    let one = async |Released { target, release }| {
+        let store = context.task(&target).await?.store();
+        store.amend([StackEvent::BatchReleaseCompleted(release)]).await.map(drop)
+    };
+    concurrently(input.options.stacks.into_iter().map(one)).await.into_iter().collect()
 }

@@ -37,6 +37,8 @@ pub struct Claim {
     pub temporal_lag: SignedDuration,
     /// The activity is a whole operation, called by someone else's workflow.
     pub is_standalone: bool,
+    /// Its workflow has been reset since the operation began.
+    pub is_reset: bool,
     /// Whether the head that it last saw may be removed by an older operation.
     pub may_follow_removal: AtomicBool,
     /// Filled in when the lock is taken, for the runner, which outlives the work.

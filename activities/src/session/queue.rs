@@ -96,6 +96,15 @@ pub async fn take_lock(
                 }
                 applicant.ticket.operation.push('+');
             }
+            Admission::Superseded | Admission::Overtaken
+                if claim.is_reset
+                    && head.last().is_some_and(|last| last.id == claim.step.operation) =>
+            {
+                let again = crate::calls::choose::repeated(task, &stored);
+                task.journal.carry(|carry| carry.restart = again.map(Into::into));
+                return Err(Code::Superseded
+                    .because("the workflow was reset to a step that it had already taken"));
+            }
             Admission::Superseded => {
                 return Err(Code::Superseded
                     .because("another operation has run on the stack since this one began"));

@@ -34,6 +34,7 @@ pub fn claim(ctx: &ActivityContext, verb: Verb, json: &Value) -> Claim {
     let verb = if json["dryRun"] == true { Verb::Plan } else { verb };
     Claim {
         is_standalone: step.is_none(),
+        is_reset: step.as_ref().is_some_and(|step| step.operation != run),
         step: step.unwrap_or_else(|| Step {
             operation: format!(
                 "{run}/{}/{}",

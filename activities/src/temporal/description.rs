@@ -39,6 +39,7 @@ impl Activities {
             task_queues: settings.contexts.keys().filter_map(queue_of).collect(),
             queue_timeout: Some(settings.queue_timeout),
             is_searchable: settings.search_attributes && self.is_registered(client).await,
+            ..WorkerDescription::default()
         }
     }
 

@@ -6,6 +6,7 @@ pub mod client;
 mod description;
 pub(crate) mod pending;
 mod permit;
+mod reset;
 mod supervise;
 
 pub use description::check_search_attributes;
@@ -27,6 +28,7 @@ use slipway_contract::parse;
 use slipway_contract::report::Report;
 use slipway_policy::record::Verb;
 use std::sync::Arc;
+use temporalio_common::error::{ApplicationErrorCategory, ApplicationFailure};
 use temporalio_macros::activities;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 use tokio::sync::watch;
@@ -148,7 +150,23 @@ impl Activities {
         self: Arc<Self>,
         ctx: ActivityContext,
     ) -> Result<WorkerDescription, ActivityError> {
-        Ok(self.description(&ctx.client()).await)
+        let asked_by_run = ctx.info().workflow_run_id.clone();
+        Ok(WorkerDescription { asked_by_run, ..self.description(&ctx.client()).await })
+    }
+
+    #[activity(definition = activity::WatchQueue)]
+    pub async fn watch_queue(self: Arc<Self>, _ctx: ActivityContext) -> Result<(), ActivityError> {
+        let answer = ApplicationFailure::builder("a worker polls this task queue, as it should");
+        Err(answer.category(ApplicationErrorCategory::Benign).build().into())
+    }
+
+    #[activity(definition = activity::AwaitReset)]
+    pub async fn await_reset(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        known_run: String,
+    ) -> Result<activity::Reset, ActivityError> {
+        reset::await_reset(&ctx, &known_run).await
     }
 
     #[activity(definition = activity::Finish)]

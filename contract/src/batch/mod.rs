@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 use slipway_policy::batch::{Graph, Member};
 use slipway_policy::identity::{Label, StackRef};
 use slipway_policy::period::Period;
+use slipway_policy::release::{Component, Contents};
+use slipway_policy::temporal::{check_task_queue, check_workflow_name};
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
@@ -63,6 +65,33 @@ pub struct BatchInput {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(skip)]
     pub continued_stages: Vec<StageResult>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    pub continued_warnings: Vec<String>,
+    /// Set when the workflow continues as new on its way back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub continued_after: Option<Halt>,
+}
+
+/// Why a batch goes no further forward.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Halt {
+    /// The stacks' standings say why.
+    StacksFailed,
+    StageFailed(Failure),
+    /// A check failed before any stack had started.
+    Refused(Failure),
+}
+
+impl Halt {
+    pub fn into_failure(self) -> Option<Failure> {
+        match self {
+            Self::StacksFailed => None,
+            Self::StageFailed(failure) | Self::Refused(failure) => Some(failure),
+        }
+    }
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -145,6 +174,39 @@ impl BatchInput {
             return invalid(format!("stages[{index}]: {name} {fault}"));
         }
         Ok(())
+    }
+
+    /// Whether it is neither a teardown nor a plan.
+    pub fn deploys(&self) -> bool {
+        !self.teardown && !self.plan
+    }
+
+    /// Refuses a task queue or a workflow name that Temporal would.
+    pub fn check_names(&self) -> Result<(), Failure> {
+        let invalid = |field: String, fault| Code::InvalidInput.because(format!("{field} {fault}"));
+        for BatchStack { entry, task_queue, .. } in &self.stacks {
+            let Some(queue) = task_queue else { continue };
+            check_task_queue(queue)
+                .map_err(|fault| invalid(format!("stacks[{entry}].taskQueue"), fault))?;
+        }
+        for (index, stage) in self.stages.iter().enumerate() {
+            let Some(verify) = &stage.verify else { continue };
+            check_workflow_name(&verify.workflow)
+                .map_err(|fault| invalid(format!("stages[{index}].verify.workflow"), fault))?;
+            check_task_queue(&verify.task_queue)
+                .map_err(|fault| invalid(format!("stages[{index}].verify.taskQueue"), fault))?;
+        }
+        Ok(())
+    }
+
+    /// Returns all that the batch deploys. Its stacks must have been pinned to their bundles.
+    pub fn contents(&self) -> Contents {
+        Contents::of(self.stacks.iter().map(|stack| Component {
+            name: &stack.name,
+            place: stack.place(),
+            stage: stack.stage.as_ref(),
+            source: stack.fields.get("source"),
+        }))
     }
 
     /// The positions of a stage's stacks, or of all.

@@ -12,6 +12,7 @@ use serde_json::{Map, Value, json};
 use slipway_policy::batch::Standing;
 use slipway_policy::identity::{Digest, Label, StackRef};
 use slipway_policy::record::Undo;
+use slipway_policy::release::Pass;
 use std::collections::BTreeMap;
 
 /// Set when a stack is pinned, from its record.
@@ -64,6 +65,12 @@ pub struct StackResult {
     /// Its stage has passed, with its soak and its verification.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub passed: bool,
+    /// The release in which it passed. A resume of any other runs the stage's checks again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pass: Option<Pass>,
+    /// The unfinished release that has deployed it. A resume carries that on, and takes it back whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
     /// No worker polled its task queue.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unreachable: bool,
@@ -90,6 +97,13 @@ pub struct StackResult {
     pub reason: String,
 }
 
+impl StackResult {
+    pub fn revoke_pass(&mut self) {
+        self.passed = false;
+        self.pass = None;
+    }
+}
+
 impl std::fmt::Display for StackResult {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.context.as_ref().or(self.task_queue.as_ref()) {
@@ -110,7 +124,7 @@ impl BatchStack {
         (&self.name, self.place()) == (&result.name, place)
     }
 
-    /// Has it deploy the bundle that is stored for it. Returns its result if that is deployed already.
+    /// Has it deploy the bundle that is stored for it. Returns what a resume must know of it, if anything.
     pub fn pin(&mut self, pin: Pin) -> Option<StackResult> {
         const READING: [&str; 6] = [
             "createNamespace",
@@ -128,10 +142,24 @@ impl BatchStack {
         self.fields.insert("requested".to_owned(), json!(pin.requested));
         self.fields.extend(pin.provenance.map(|it| ("provenance".to_owned(), json!(it))));
         self.fields.insert(ALSO_DEPENDS_ON.to_owned(), json!(pin.also_depends_on));
-        let passed = pin.passed_stage.is_some() && pin.passed_stage == self.stage;
-        let done =
-            StackResult { passed, bundle: Some(pin.bundle), ..self.result(Standing::Succeeded) };
-        pin.is_deployed.then_some(done)
+        if !pin.is_deployed {
+            let begun = |id| StackResult { release: Some(id), ..self.result(Standing::Pending) };
+            return pin.release.map(begun);
+        }
+        Some(StackResult {
+            passed: pin.passed_stage.is_some() && pin.passed_stage == self.stage,
+            pass: pin.pass,
+            release: pin.release,
+            bundle: Some(pin.bundle),
+            ..self.result(Standing::Succeeded)
+        })
+    }
+
+    /// Drops the fields that only its deploy reads, to make room for its result in the next run's input.
+    pub fn drop_deploy_fields(&mut self) {
+        for name in ["provenance", "requested", "approved", "outputs", "message", ALSO_DEPENDS_ON] {
+            self.fields.remove(name);
+        }
     }
 
     /// Whether its manifests are in its record, and so need no reading.
@@ -224,6 +252,8 @@ impl BatchStack {
             stage: self.stage.clone(),
             standing,
             passed: false,
+            pass: None,
+            release: None,
             unreachable: false,
             bundle: None,
             revision: None,

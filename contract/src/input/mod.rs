@@ -211,7 +211,10 @@ pub struct DeployOptions {
     /// Set by a batch that has not read the stack's record: its dependencies are only added to.
     #[schemars(skip)]
     pub keeps_dependencies: bool,
-    /// Set for a retry of an expected deploy: the stored list of all that its plan would delete.
+    /// Set by a batch: the release that this deploy is part of.
+    #[schemars(skip)]
+    pub batch_release: Option<String>,
+    /// Set for an approved stage, or a retry of an expected deploy: the stored list of all that its plan would delete.
     #[schemars(skip)]
     pub approved: Option<Digest>,
     /// Set by the CLI: what it read the stored bundle from.

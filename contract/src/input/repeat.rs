@@ -35,8 +35,8 @@ pub struct RetryOptions {
 pub struct RollbackOptions {
     /// Default: the last good one that differs from the current.
     pub revision: Option<u32>,
-    /// In place of `revision`: the id of a deploy's workflow. The stack returns to what it had
-    /// before that, unless someone has deployed it since.
+    /// In place of `revision`: the id of a deploy's workflow, or a batch's `release`. The stack
+    /// returns to what it had before that, unless someone has deployed it since.
     pub undo: Option<String>,
     /// Default: as the deploy that this undoes.
     pub prune: Option<PruneMode>,

@@ -5,6 +5,7 @@ use crate::apply::fields::IgnoreRule;
 use crate::hook::Occasion;
 use crate::identity::{Digest, Label, StackRef};
 use crate::options::{Patience, PruneMode};
+use crate::release::Pass;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -36,6 +37,12 @@ pub struct Revision {
     /// The stage of a batch that it has passed, with its soak and its verification.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passed_stage: Option<Label>,
+    /// The release in which it passed that stage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pass: Option<Pass>,
+    /// The batch's release that made it, until that is complete.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch_release: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollback_to: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -221,9 +228,16 @@ impl Revisions {
         }
     }
 
-    pub(super) fn note_passed(&mut self, bundle: &Digest, stage: Label) {
+    pub(super) fn note_passed(&mut self, bundle: &Digest, stage: Label, pass: Option<Pass>) {
         if let Some(latest) = self.0.last_mut().filter(|latest| latest.bundle == *bundle) {
             latest.passed_stage = Some(stage);
+            latest.pass = pass;
+        }
+    }
+
+    pub(super) fn complete_batch_release(&mut self, release: &str) {
+        for revision in &mut self.0 {
+            revision.batch_release.take_if(|own| own == release);
         }
     }
 

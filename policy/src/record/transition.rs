@@ -7,6 +7,7 @@ use super::{
 use crate::failure::Failure;
 use crate::hook::HookLog;
 use crate::identity::{Digest, Label, ObjectKey};
+use crate::release::Pass;
 use jiff::Timestamp;
 use std::fmt;
 
@@ -57,7 +58,10 @@ pub enum StackEvent<Request, Report> {
     StagePassed {
         bundle: Digest,
         stage: Label,
+        pass: Option<Pass>,
     },
+    /// Every stack of this release has it, so no later resume takes it back.
+    BatchReleaseCompleted(String),
 
     /// The workloads are about to be stopped.
     HoldBegun,
@@ -201,7 +205,8 @@ impl<Request, Report> Head<Request, Report> {
             Written(extent) => self.revisions.note_written(extent),
             RolledOut => self.finish_release(),
             WaitedFor { revision, is_ready } => self.revisions.waited_for(revision, is_ready),
-            StagePassed { bundle, stage } => self.revisions.note_passed(&bundle, stage),
+            StagePassed { bundle, stage, pass } => self.revisions.note_passed(&bundle, stage, pass),
+            BatchReleaseCompleted(release) => self.revisions.complete_batch_release(&release),
 
             HoldBegun => self.begin_hold(now)?,
             HoldArmed(timer) => self.arm_hold(timer),

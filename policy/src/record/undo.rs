@@ -1,4 +1,4 @@
-//! Whether one deploy can be taken back, and to which revision.
+//! Whether a deploy or a release can be taken back, and to which revision.
 
 use super::{Head, Life, Outcome, Revision, Verb};
 use schemars::JsonSchema;
@@ -38,15 +38,25 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
-    /// The last good revision that the stack had before this workflow deployed it, or why it stays as it is.
-    pub fn revision_before(&self, workflow_id: &str) -> Result<&Revision, Undo> {
-        let is_own = |revision: &Revision| revision.workflow_id.as_deref() == Some(workflow_id);
-        let first = self.revisions.iter().position(is_own).ok_or(Undo::Unchanged)?;
+    /// Returns the last good revision that the stack had before a deploy, or why it stays as it is.
+    /// `undone` is the deploy's workflow id, or a release, which may have deployed it several times.
+    pub fn revision_before(&self, undone: &str) -> Result<&Revision, Undo> {
+        // A deploy's automatic rollback has its workflow, and not its release.
+        let of_release =
+            self.revisions.iter().filter(|it| it.batch_release.as_deref() == Some(undone));
+        let workflows: Vec<&str> =
+            of_release.filter_map(|it| it.workflow_id.as_deref()).chain([undone]).collect();
+        let is_own =
+            |it: &Revision| it.workflow_id.as_deref().is_some_and(|id| workflows.contains(&id));
+        if !self.revisions.iter().any(is_own) {
+            return Err(Undo::Unchanged);
+        }
+        let first = self.revisions.iter().rposition(|it| !is_own(it)).map_or(0, |other| other + 1);
         let latest = self.revisions.last().filter(|it| is_own(it) && it.torn_down.is_none());
         // A deploy that was refused has changed nothing. One that is still open may be about to.
         let is_taken = self.last.as_ref().is_some_and(|last| {
             let is_part = !matches!(last.verb, Verb::Deploy | Verb::Teardown);
-            last.workflow_id != workflow_id && (last.outcome.is_open() || is_part)
+            !workflows.contains(&last.workflow_id.as_str()) && (last.outcome.is_open() || is_part)
         });
         let latest = latest.filter(|_| !is_taken && !self.is_going()).ok_or(Undo::PassedOver)?;
         let mut earlier =

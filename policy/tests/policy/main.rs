@@ -28,5 +28,7 @@ mod refusal;
 mod releases;
 mod replay;
 mod revisions;
+mod stages;
 mod support;
+mod temporal;
 mod wait;

@@ -1,6 +1,7 @@
 //! Plans' digests, soaks, the way back, and what kro drops.
 
 use crate::record::operation;
+use crate::support::at;
 use serde_json::{Value, json};
 use slipway_policy::apply::diff::FieldChange;
 use slipway_policy::identity::{CONFIG_MAP, Digest, Label, ObjectKey, StackId};
@@ -10,7 +11,7 @@ use slipway_policy::marks::misspelt;
 use slipway_policy::object::Object;
 use slipway_policy::period::Period;
 use slipway_policy::plan::{Detail, Part, Plan};
-use slipway_policy::record::{Head, InventoryState, Outcome, Undo, Verb};
+use slipway_policy::record::{Head, InventoryState, Outcome, StackEvent, Undo, Verb};
 use slipway_policy::soak::{Soak, Verdict};
 use std::time::Duration;
 
@@ -113,6 +114,40 @@ fn the_way_back_undoes_only_its_own_deploy() {
     assert_eq!(before(&[old, ours], ("rejected", Verb::Teardown, Outcome::Failed)), Ok(1));
     assert_eq!(before(&[old, ("earlier", "broken"), ours], done), Ok(1));
     assert_eq!(before(&[("earlier", "broken"), ours], done), Err(Undo::FirstDeploy));
+}
+
+#[test]
+fn a_release_goes_back_to_before_the_first_of_its_deploys() {
+    let head = |deploys: &[(&str, &str, Option<&str>)]| {
+        let mut revisions = Vec::new();
+        for (workflow, bundle, release) in deploys {
+            revisions.push(json!({
+                "number": revisions.len() + 1, "bundle": Digest::of(bundle.as_bytes()), "by": "",
+                "at": "2000-01-01T00:00:00Z", "outcome": "succeeded", "state": "ready",
+                "operation": workflow, "workflowId": workflow, "batchRelease": release, "options": {},
+            }));
+        }
+        let mut head = json!(Head::<Value, String>::new(InventoryState::Empty));
+        head["revisions"] = json!(revisions);
+        serde_json::from_value::<Head<Value, String>>(head).unwrap()
+    };
+    let before = |deploys: &[_]| head(deploys).revision_before("ours").map(|it| it.number);
+    let (old, hotfix) = (("earlier", "old", None), ("by-hand", "hotfix", None));
+    let (first, mended) = (("run-1", "new", Some("ours")), ("run-2", "mended", Some("ours")));
+    assert_eq!(before(&[old, first]), Ok(1));
+    assert_eq!(before(&[old, first, mended]), Ok(1));
+    assert_eq!(before(&[old, first, ("after-a-reset", "new", Some("ours"))]), Ok(1));
+    assert_eq!(before(&[old, first, hotfix, mended]), Ok(3));
+    assert_eq!(before(&[old, first, hotfix]), Err(Undo::PassedOver));
+    assert_eq!(before(&[old, first, ("other", "new", Some("theirs"))]), Err(Undo::PassedOver));
+    // The deploy has rolled itself back.
+    assert_eq!(before(&[old, first, ("run-1", "old", None)]), Err(Undo::Unchanged));
+
+    for (completed, expected) in [("theirs", Ok(1)), ("ours", Err(Undo::Unchanged))] {
+        let mut head = head(&[old, first]);
+        head.transition(StackEvent::BatchReleaseCompleted(completed.to_owned()), at(0)).unwrap();
+        assert_eq!(head.revision_before("ours").map(|it| it.number), expected);
+    }
 }
 
 #[test]

@@ -18,6 +18,8 @@ pub fn revision(operation: u32, bundle: u8) -> Revision {
         workflow_id: None,
         depends_on: Vec::new(),
         passed_stage: None,
+        pass: None,
+        batch_release: None,
         rollback_to: None,
         message: None,
         source: None,

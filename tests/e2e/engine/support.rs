@@ -145,6 +145,24 @@ impl<'a> Workflow<'a> {
         self.await_progress(|progress| progress["gate"].is_string())
     }
 
+    /// The events of its latest run.
+    #[track_caller]
+    pub fn events(&self) -> Vec<Value> {
+        self.call(&["show"]).succeeds().json().items("/events").to_vec()
+    }
+
+    /// Resets it, so that the workflow task which made the last event of this type runs again.
+    #[track_caller]
+    pub fn reset_before(&self, event_type: &str) {
+        let events = self.events();
+        let is = |event: &Value, kind: &str| event["eventType"] == format!("EVENT_TYPE_{kind}");
+        let made = events.iter().rposition(|event| is(event, event_type)).expect("no such event");
+        let task = events[..=made].iter().rfind(|event| is(event, "WORKFLOW_TASK_COMPLETED"));
+        let id = task.expect("no workflow task").text_or_empty("/eventId");
+        let reset = ["workflow", "reset", "--reason", "test", "--event-id", id, "-w", &self.id];
+        self.t.program("temporal").args(&reset).run().succeeds();
+    }
+
     pub fn answer(&self, update: &str, answer: &Value) -> Run {
         self.call(&["update", "execute", "--name", update, "--input", &answer.to_string()])
     }

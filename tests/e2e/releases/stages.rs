@@ -10,11 +10,11 @@ use slipway_tests::sandbox::{Cluster, Options};
 use std::sync::mpsc;
 
 /// The stack `$STACK-NAME` in that stage.
-fn staged(name: &str, stage: &str, objects: &[Value]) -> Value {
+pub fn staged(name: &str, stage: &str, objects: &[Value]) -> Value {
     json!({"name": format!("$STACK-{name}"), "stage": stage, "source": {"documents": objects}})
 }
 
-fn deploy_by_hand(t: &Case, name: &str, value: &str) {
+pub fn deploy_by_hand(t: &Case, name: &str, value: &str) {
     t.file("by-hand.yaml", &config_maps(&[name], value));
     t.slipway(&["deploy", &format!("$STACK-{name}"), "-f", "by-hand.yaml"]).succeeds();
 }

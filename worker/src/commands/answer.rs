@@ -162,8 +162,10 @@ impl Answering<'_> {
         let mut json = self.send(id, progress.gate.clone()).await?;
         let stacks: Vec<_> =
             progress.stacks.iter().filter(|it| it.stage == progress.stage).collect();
-        let text =
-            format!("{} stage {stage} of batch {id}: {}\n", self.verdict(), some_of(&stacks));
+        let plans = progress.plan.as_ref().map(|all| all.results.clone()).unwrap_or_default();
+        json["plans"] = json!(plans);
+        let text = Shown::several(plans).text
+            + format!("{} stage {stage} of batch {id}: {}\n", self.verdict(), some_of(&stacks));
         (json["stage"], json["stacks"]) = (json!(stage), json!(stacks));
         Ok(Shown::new(json, text, Vec::new()))
     }

@@ -1,8 +1,8 @@
 //! Showing what a gate asks about, to the person who follows the workflow.
 
 use super::launch::Subject;
-use crate::output::Text;
 use crate::output::report::{body, next_lines, warning_line};
+use crate::output::{Shown, Text};
 use slipway_contract::item::Action;
 use slipway_contract::progress::Progress;
 use slipway_contract::remedy::Remedy;
@@ -28,8 +28,10 @@ impl Gate {
             let stage = progress.stage.as_ref().map(ToString::to_string).unwrap_or_default();
             let answers =
                 ["approve", "reject"].map(|verb| format!("slipway {verb} {workflow_id}")).into();
+            let plans = progress.plan.iter().flat_map(|all| all.results.clone()).collect();
+            let plans = Shown::several(plans);
             return Self {
-                shown: Text::default(),
+                shown: plans.warnings + plans.text,
                 question: format!("Begin stage {stage}?"),
                 answers,
             };

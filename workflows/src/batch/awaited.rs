@@ -1,8 +1,10 @@
 //! All that a walk through the stacks is waiting for at once.
 
+use super::child::Ended;
 use futures::future::{LocalBoxFuture, select_all};
-use slipway_contract::report::Report;
 use slipway_policy::period::Period;
+use std::collections::BTreeMap;
+use temporalio_workflow::WorkflowCancellationToken;
 
 #[derive(PartialEq)]
 pub enum Subject {
@@ -19,13 +21,13 @@ pub enum Subject {
     Silence(String),
 }
 
-pub enum News {
+pub enum News<'a> {
     Started {
         stack: usize,
         id: String,
-        result: LocalBoxFuture<'static, Report>,
+        result: LocalBoxFuture<'a, Ended>,
     },
-    Ended(usize, Box<Report>),
+    Ended(usize, Box<Ended>),
     /// Whether the queue has answered within that time.
     Asked(String, Period, bool),
     /// The queue has lost its workers.
@@ -33,20 +35,38 @@ pub enum News {
 }
 
 #[derive(Default)]
-pub struct Awaited<'a>(Vec<(Subject, LocalBoxFuture<'a, News>)>);
+pub struct Awaited<'a> {
+    open: Vec<(Subject, LocalBoxFuture<'a, News<'a>>)>,
+    /// What stops the watch on each task queue.
+    watches: BTreeMap<String, WorkflowCancellationToken>,
+}
 
 impl<'a> Awaited<'a> {
-    pub fn add(&mut self, subject: Subject, news: LocalBoxFuture<'a, News>) {
-        self.0.push((subject, news));
+    /// Watches a task queue for as long as it has children.
+    pub fn watch(
+        &mut self,
+        queue: String,
+        stop: WorkflowCancellationToken,
+        lost: LocalBoxFuture<'a, News<'a>>,
+    ) {
+        self.watches.insert(queue.clone(), stop);
+        self.add(Subject::Silence(queue), lost);
+    }
+
+    pub fn add(&mut self, subject: Subject, news: LocalBoxFuture<'a, News<'a>>) {
+        self.open.push((subject, news));
     }
 
     pub fn count(&self, subject: &Subject) -> usize {
-        self.0.iter().filter(|(own, _)| own == subject).count()
+        self.open.iter().filter(|(own, _)| own == subject).count()
     }
 
     /// The children that run, or are being started.
     pub fn running(&self) -> usize {
-        self.0.iter().filter(|(it, _)| matches!(it, Subject::Start | Subject::Child { .. })).count()
+        self.open
+            .iter()
+            .filter(|(it, _)| matches!(it, Subject::Start | Subject::Child { .. }))
+            .count()
     }
 
     /// Stops waiting for that queue's children, and returns each one's stack and workflow id.
@@ -55,23 +75,28 @@ impl<'a> Awaited<'a> {
             Subject::Child { stack, id, .. } => Some((stack, id)),
             _ => None,
         };
-        self.0.extract_if(.., |(subject, _)| subject.is_child_on(lost)).filter_map(known).collect()
+        self.open
+            .extract_if(.., |(subject, _)| subject.is_child_on(lost))
+            .filter_map(known)
+            .collect()
     }
 
     /// None once there is nothing to wait for.
-    pub async fn next(&mut self) -> Option<News> {
-        let is_idle = |(subject, _): &(Subject, _)| match subject {
-            Subject::Silence(queue) => self.0.iter().all(|(it, _)| !it.is_child_on(queue)),
-            _ => false,
-        };
-        let mut idle = self.0.iter().map(is_idle).collect::<Vec<_>>().into_iter();
-        self.0.retain(|_| idle.next() == Some(false));
-        if self.0.is_empty() {
+    pub async fn next(&mut self) -> Option<News<'a>> {
+        let is_idle =
+            |queue: &String, _: &mut _| self.open.iter().all(|(it, _)| !it.is_child_on(queue));
+        let idle: Vec<_> = self.watches.extract_if(.., is_idle).collect();
+        for (queue, stop) in idle {
+            stop.cancel();
+            let watch = Subject::Silence(queue);
+            self.open.retain(|(subject, _)| *subject != watch);
+        }
+        if self.open.is_empty() {
             return None;
         }
-        let (news, at, _) = select_all(self.0.iter_mut().map(|(_, news)| news)).await;
+        let (news, at, _) = select_all(self.open.iter_mut().map(|(_, news)| news)).await;
         // Recorded histories depend on the order that this leaves.
-        drop(self.0.swap_remove(at));
+        drop(self.open.swap_remove(at));
         Some(news)
     }
 }

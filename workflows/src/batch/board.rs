@@ -13,6 +13,8 @@ pub struct Board {
     pub stages: Vec<StageResult>,
     /// The task queues that have not answered.
     pub unpolled: BTreeSet<String>,
+    /// The ids of the children whose end a reset has kept from this run.
+    pub lost_children: BTreeSet<String>,
     /// What the whole batch is doing, if that is not starting stacks.
     pub phase: Option<String>,
     graph: Graph,
@@ -32,7 +34,11 @@ impl Board {
                     matches!(earlier.rollback, None | Some(Undo::Unchanged | Undo::FirstDeploy));
                 earlier.standing == Standing::Succeeded && has_release && stack.is(earlier)
             };
-            board.stacks.push(match batch.resume.iter().find(is_done) {
+            let is_unfinished = |earlier: &&StackResult| {
+                let is_gone = matches!(earlier.rollback, Some(Undo::RolledBack | Undo::PassedOver));
+                earlier.release.is_some() && !is_gone && stack.is(earlier)
+            };
+            let mut result = match batch.resume.iter().find(is_done) {
                 None => stack.result(Standing::Pending),
                 Some(earlier) => StackResult {
                     reason: if earlier.reason.is_empty() {
@@ -42,13 +48,19 @@ impl Board {
                     }
                     .to_owned(),
                     passed: earlier.passed && earlier.stage == stack.stage,
+                    pass: earlier.pass.clone(),
                     bundle: earlier.bundle.clone(),
                     outputs: earlier.outputs.clone(),
                     ..stack.result(Standing::Succeeded)
                 },
-            });
+            };
+            if batch.deploys() {
+                let earlier = batch.resume.iter().find(is_unfinished);
+                result.release = earlier.and_then(|earlier| earlier.release.clone());
+            }
+            board.stacks.push(result);
         }
-        let stages = batch.stages.iter().filter(|_| !batch.teardown && !batch.plan);
+        let stages = batch.stages.iter().filter(|_| batch.deploys());
         let pending = |name| StageResult {
             name,
             standing: Standing::Pending,

@@ -1,10 +1,13 @@
 //! Many stacks as child workflows: in dependency order, stage by stage, and back again if one fails.
 
+mod approval;
 mod awaited;
 mod board;
+mod child;
 mod discard;
 mod ending;
 mod prepare;
+mod release;
 mod stages;
 mod walk;
 mod way_back;
@@ -15,19 +18,22 @@ use crate::call::{Calling, Retries};
 use crate::labels::introduce;
 use crate::operation::Batch;
 use crate::queue::timeout_of;
+use crate::reset::original_run_id;
 use crate::run::{end, now, refuse};
+use futures::FutureExt;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use slipway_contract::Argument;
-use slipway_contract::batch::{BatchInput, StackResult};
-use slipway_contract::failure::Failure;
+use slipway_contract::activity::WorkerDescription;
+use slipway_contract::batch::{BatchInput, Halt, StackResult};
 use slipway_contract::report::Report;
 use slipway_contract::stage::OnFailure;
-use slipway_policy::batch::Graph;
+use slipway_policy::batch::{Graph, Standing};
 use slipway_policy::period::Period;
 use slipway_policy::record::{Event, Verb, merge_events};
+use slipway_policy::temporal::RunLength;
 use std::collections::BTreeMap;
-use temporalio_workflow::{ContinueAsNewOptions, WorkflowContext, WorkflowResult};
+use temporalio_workflow::{ContinueAsNewOptions, WorkflowContext, WorkflowResult, select};
 
 /// One run of a batch.
 struct Fleet<'a> {
@@ -37,9 +43,9 @@ struct Fleet<'a> {
     queue_timeout: Period,
     /// When each other task queue last answered.
     heard: BTreeMap<String, Timestamp>,
-    /// How many children this run has started, and the size of their reports.
-    started: usize,
-    report_bytes: usize,
+    length: RunLength,
+    /// The run was begun before a stage's pass, its approval and the way back belonged to a release.
+    is_legacy: bool,
     report: Report,
 }
 
@@ -47,16 +53,21 @@ struct Fleet<'a> {
 enum Stop {
     /// Its history is long enough, and the next run carries on.
     Full,
-    /// With none, the stacks' standings say it all.
-    Failed(Option<Failure>),
+    Halted(Halt),
 }
 
 pub async fn batch(ctx: &WorkflowContext<Batch>, json: Value) -> WorkflowResult<Report> {
     let worker = introduce(ctx, "batch", &json).await;
+    let run_id = original_run_id(ctx, worker.as_ref());
+    ctx.state_mut(|workflow| workflow.as_mut().original_run_id = run_id);
+    let is_legacy = !ctx.patched("whole-releases");
     let parsed = BatchInput::parse(&json).and_then(|mut batch| {
         for stack in &mut batch.stacks {
             let routed = || worker.as_ref()?.task_queues.get(stack.context.as_ref()?).cloned();
             stack.task_queue = stack.task_queue.clone().or_else(routed);
+        }
+        if !is_legacy {
+            batch.check_names()?;
         }
         let graph = batch.graph()?;
         batch.inputs().map(|_| (batch, graph))
@@ -67,53 +78,77 @@ pub async fn batch(ctx: &WorkflowContext<Batch>, json: Value) -> WorkflowResult<
     };
     let report = Report {
         preview: batch.plan,
+        warnings: batch.continued_warnings.clone(),
         workflow_id: Some(ctx.workflow_id().to_owned()),
         ..Report::new(Verb::Batch, None)
     };
     let queue_timeout =
         batch.queue_timeout.unwrap_or(timeout_of(&worker.clone().unwrap_or_default()));
-    let mut fleet = Fleet {
+    let fleet = Fleet {
         ctx,
         batch,
         graph,
         queue_timeout,
         heard: BTreeMap::new(),
-        started: 0,
-        report_bytes: 0,
+        length: RunLength::default(),
+        is_legacy,
         report,
     };
     fleet.open_board();
+    if is_legacy || fleet.batch.plan {
+        return conduct(fleet, worker).await;
+    }
+    select! {
+        ending = conduct(fleet, worker).fuse() => ending,
+        never = child::watch_for_resets(ctx).fuse() => match never {},
+    }
+}
+
+/// Takes the batch from where it stands to its end, or to its next run.
+async fn conduct(
+    mut fleet: Fleet<'_>,
+    worker: Option<WorkerDescription>,
+) -> WorkflowResult<Report> {
+    let ctx = fleet.ctx;
     let is_first_run = fleet.batch.continued.is_empty();
+    let refused = |failure| Stop::Halted(Halt::Refused(failure));
     let result = match (is_first_run, worker) {
-        (false, _) => fleet.run_stages().await,
+        (false, _) => match fleet.batch.continued_after.clone() {
+            Some(halt) => Err(Stop::Halted(halt)),
+            None => fleet.run_stages().await,
+        },
         // An earlier release began it, which left each stack to check itself.
         (true, None) => match fleet.pin_sources().await {
             Ok(()) => fleet.run_stages().await,
             Err(failure) => return refuse(ctx, Verb::Batch, failure),
         },
-        (true, Some(_)) if fleet.batch.plan => {
-            fleet.preview().await.map_err(|it| Stop::Failed(Some(it)))
-        }
+        (true, Some(_)) if fleet.batch.plan => fleet.preview().await.map_err(refused),
         (true, Some(_)) => match fleet.prepare().await {
             Ok(()) => fleet.run_stages().await,
-            Err(failure) => Err(Stop::Failed(Some(failure))),
+            Err(failure) => Err(refused(failure)),
         },
     };
+    let rolls_back = fleet.batch.on_failure == OnFailure::Rollback
+        && fleet.batch.deploys()
+        && !fleet.is_cancelled();
     let failure = match result {
-        Ok(()) => None,
-        Err(Stop::Full) => {
-            let (continued, continued_stages) =
-                fleet.board(|it| (it.stacks.clone(), it.stages.clone()));
-            let next =
-                BatchInput { continued, continued_stages, resume: Vec::new(), ..fleet.batch };
-            match ctx.continue_as_new(Argument(json!(next)), ContinueAsNewOptions::default())? {}
+        Ok(()) if fleet.is_legacy => None,
+        Ok(()) => {
+            fleet.complete_release().await;
+            None
         }
-        Err(Stop::Failed(failure)) => {
-            let BatchInput { on_failure, plan, teardown, .. } = fleet.batch;
-            if on_failure == OnFailure::Rollback && !plan && !teardown && !fleet.is_cancelled() {
-                fleet.roll_back().await;
+        Err(Stop::Full) => return fleet.continue_as_new(None),
+        Err(Stop::Halted(Halt::Refused(failure))) if rolls_back => {
+            fleet.warn_of_unfinished(
+                "nothing was begun, so these keep what an earlier run deployed",
+            );
+            Some(failure)
+        }
+        Err(Stop::Halted(halt)) => {
+            if rolls_back && fleet.roll_back().await.is_err() {
+                return fleet.continue_as_new(Some(halt));
             }
-            failure
+            halt.into_failure()
         }
     };
     let mut report = fleet.conclude(failure);
@@ -122,6 +157,35 @@ pub async fn batch(ctx: &WorkflowContext<Batch>, json: Value) -> WorkflowResult<
 }
 
 impl Fleet<'_> {
+    /// `halt` is given if the batch is on its way back.
+    fn continue_as_new(mut self, halt: Option<Halt>) -> WorkflowResult<Report> {
+        let continued = self.board(|board| board.stacks.clone());
+        for (stack, result) in self.batch.stacks.iter_mut().zip(&continued) {
+            if result.standing != Standing::Pending {
+                stack.drop_deploy_fields();
+            }
+        }
+        let next = BatchInput {
+            continued,
+            continued_stages: self.board(|board| board.stages.clone()),
+            continued_warnings: self.report.warnings,
+            continued_after: halt,
+            resume: Vec::new(),
+            ..self.batch
+        };
+        match self.ctx.continue_as_new(Argument(json!(next)), ContinueAsNewOptions::default())? {}
+    }
+
+    /// Whether the run should start nothing more, with so many children `running`.
+    fn should_end(&self, running: usize) -> bool {
+        let length = RunLength {
+            events: self.ctx.history_length(),
+            is_end_suggested: self.ctx.continue_as_new_suggested(),
+            ..self.length
+        };
+        !self.is_legacy && !self.is_cancelled() && length.should_end(running)
+    }
+
     fn board<R>(&self, look: impl FnOnce(&Board) -> R) -> R {
         self.ctx.state(|workflow| look(&workflow.as_ref().board))
     }
@@ -165,14 +229,6 @@ impl Fleet<'_> {
             queue: queue.map(|it| (it, self.queue_timeout)),
             ..Calling::new(summary, profile, retries)
         }
-    }
-
-    /// The end of a run id is its random part.
-    fn child_id(&self, name: &str, verb: &str, index: usize) -> String {
-        format!(
-            "{name}-{verb}-{}-{index}",
-            self.ctx.run_id().rsplit('-').next().unwrap_or_default()
-        )
     }
 }
 

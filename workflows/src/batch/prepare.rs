@@ -7,6 +7,7 @@ use crate::run::{now, report_of};
 use futures::future::{FutureExt, LocalBoxFuture, select_all};
 use serde_json::json;
 use slipway_contract::activity::Resolve;
+use slipway_contract::batch::BatchStack;
 use slipway_contract::failure::Failure;
 use slipway_contract::parse;
 use slipway_contract::preparation::{Preparation, PrepareBatch, PrepareInput, Prepared, Work};
@@ -33,8 +34,12 @@ pub(super) async fn all<T>(futures: Vec<LocalBoxFuture<'_, T>>) -> Vec<T> {
 
 impl Fleet<'_> {
     fn groups(&self) -> Groups {
+        self.groups_of(0..self.batch.stacks.len())
+    }
+
+    pub(super) fn groups_of(&self, stacks: impl IntoIterator<Item = usize>) -> Groups {
         let mut groups = Groups::new();
-        for at in 0..self.batch.stacks.len() {
+        for at in stacks {
             groups.entry(self.queue_of(at).map(str::to_owned)).or_default().push(at);
         }
         groups
@@ -86,14 +91,16 @@ impl Fleet<'_> {
     }
 
     /// Also returns the first failure, beside what the other groups have done.
-    async fn run_steps(
+    pub(super) async fn run_steps(
         &self,
+        stacks: &[BatchStack],
         groups: &Groups,
         steps: &[Preparation],
     ) -> (Vec<(usize, Prepared)>, Result<(), Failure>) {
+        let batch_size = groups.values().map(Vec::len).sum();
         let one = async |queue: &Option<String>, members: &[usize]| {
-            let stacks = members.iter().map(|at| self.batch.stacks[*at].clone()).collect();
-            let work = Work { stacks, steps: steps.to_vec(), batch_size: self.batch.stacks.len() };
+            let stacks = members.iter().map(|at| stacks[*at].clone()).collect();
+            let work = Work { stacks, steps: steps.to_vec(), batch_size };
             let calling =
                 self.calling("check the stacks".to_owned(), queue.as_deref(), Retries::Profile);
             let prepared = calling.run::<PrepareBatch, _>(self.ctx, &PrepareInput { work }).await;
@@ -132,7 +139,7 @@ impl Fleet<'_> {
             self.give_up_on(&queue.unwrap_or_default(), &members);
         }
         self.pin_sources().await?;
-        let (mut prepared, verdict) = self.run_steps(&groups, &[step]).await;
+        let (mut prepared, verdict) = self.run_steps(&self.batch.stacks, &groups, &[step]).await;
         prepared.sort_by_key(|(at, _)| *at);
         for (at, preview) in prepared.into_iter().filter_map(|(at, it)| Some((at, it.preview?))) {
             self.board_mut(|board| super::walk::note_result(&mut board.stacks[at], &preview));
@@ -186,7 +193,7 @@ impl Fleet<'_> {
         };
         let mut planned = BTreeMap::new();
         for steps in rounds {
-            let (prepared, verdict) = self.run_steps(&groups, &steps).await;
+            let (prepared, verdict) = self.run_steps(&self.batch.stacks, &groups, &steps).await;
             for (at, Prepared { counts, pin, approved, .. }) in prepared {
                 let stack = &mut self.batch.stacks[at];
                 planned.entry(at).or_insert(counts);

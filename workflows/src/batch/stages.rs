@@ -1,21 +1,18 @@
 //! A stage: its gate, its stacks, its soak and its verification, in that order.
 
-use super::prepare::all;
+use super::approval::ShownPlans;
+use super::child::{Child, ChildError};
 use super::walk::{Forward, first_cause};
 use super::{Fleet, Stop};
 use crate::call::Retries;
-use crate::gate::{Ending, await_answer};
 use futures::future::{FutureExt, select_all};
 use serde_json::json;
-use slipway_contract::JsonWorkflow;
+use slipway_contract::batch::Halt;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::Target;
 use slipway_contract::stage::{
-    DEFAULT_VERIFY_TIMEOUT, PassInput, PassOptions, PassStage, Soak, SoakInput, SoakOptions, Stage,
-    Verify, VerifyInput,
+    DEFAULT_VERIFY_TIMEOUT, Soak, SoakInput, SoakOptions, Stage, Verify, VerifyInput,
 };
 use slipway_policy::batch::Standing;
-use slipway_policy::identity::Digest;
 use slipway_policy::period::Period;
 use slipway_policy::text::{printable, shortened};
 use temporalio_workflow::ChildWorkflowOptions;
@@ -28,33 +25,29 @@ impl Fleet<'_> {
         if self.board(|board| board.stages.is_empty()) {
             return self.run_stacks(&self.batch.members(None)).await;
         }
-        let mut is_resuming = self.batch.continued.is_empty();
+        if self.batch.continued.is_empty() {
+            for index in 0..self.stages_passed_earlier() {
+                self.set_standing(index, Standing::Succeeded, "passed earlier");
+            }
+        }
         for (index, stage) in self.batch.stages.clone().iter().enumerate() {
-            let members = self.batch.members(Some(&stage.name));
-            // Once one stage runs again, what the later ones have passed was passed beside other stacks.
-            is_resuming &= members.iter().all(|at| self.result(*at).passed);
             match self.board(|board| board.stages[index].standing) {
                 Standing::Succeeded => continue,
-                _ if is_resuming => self.set_standing(index, Standing::Succeeded, "passed earlier"),
-                standing => {
-                    if standing == Standing::Pending {
-                        self.begin(index, stage).await?;
-                    }
-                    self.run_stage(index, stage, &members).await?;
-                }
+                Standing::Pending if self.should_end(0) => return Err(Stop::Full),
+                Standing::Pending => self.begin(index, stage).await?,
+                _ => {}
             }
+            self.run_stage(index, stage, &self.batch.members(Some(&stage.name))).await?;
+            self.length.stages += 1;
         }
         Ok(())
     }
 
     async fn run_stacks(&mut self, members: &[usize]) -> Result<(), Stop> {
-        self.walk(&Forward, members).await;
-        if !self.startable(&Forward, members, 1).is_empty() {
-            return Err(Stop::Full);
-        }
+        self.walk(&Forward, members).await?;
         let is_done = self
             .board(|it| members.iter().all(|at| it.stacks[*at].standing == Standing::Succeeded));
-        if is_done { Ok(()) } else { Err(Stop::Failed(None)) }
+        if is_done { Ok(()) } else { Err(Stop::Halted(Halt::StacksFailed)) }
     }
 
     fn set_standing(&self, index: usize, standing: Standing, reason: &str) {
@@ -64,7 +57,7 @@ impl Fleet<'_> {
         });
     }
 
-    fn enter(&self, phase: String) {
+    pub(super) fn enter(&self, phase: String) {
         self.note(&phase);
         self.ctx.set_current_details(phase.clone());
         self.board_mut(|board| board.phase = Some(phase));
@@ -74,27 +67,23 @@ impl Fleet<'_> {
         let failure = if self.is_cancelled() { Failure::cancelled() } else { failure };
         self.set_standing(index, Standing::Failed, &failure.message);
         let code = match failure.code {
-            Code::Cancelled | Code::GateRejected | Code::GateExpired => failure.code,
+            Code::Cancelled | Code::GateRejected | Code::GateExpired | Code::StalePlan => {
+                failure.code
+            }
             _ => Code::BatchFailed,
         };
         let failure =
             Failure { code, ..failure }.about(format!("stage {}", self.batch.stages[index].name));
         self.note(&failure.message);
-        Stop::Failed(Some(failure))
+        Stop::Halted(Halt::StageFailed(failure))
     }
 
     /// The look at the stage before comes after the gate, which may have waited for days.
     async fn begin(&mut self, index: usize, stage: &Stage) -> Result<(), Stop> {
+        let mut approved = ShownPlans::new();
         if stage.gated {
-            self.enter(format!("stage {} waits for approval", stage.name));
-            let gate = Digest::of(json!([self.ctx.run_id(), stage.name]).to_string().as_bytes());
-            let Ending { approval, said, refusal } =
-                await_answer(self.ctx, &gate, stage.gate_timeout).await;
-            self.board_mut(|board| board.stages[index].approval = approval);
-            if let Some(code) = refusal {
-                return Err(self.fail(index, code.because(said)));
-            }
-            self.note(format!("stage {} was {said}", stage.name));
+            let answer = self.ask_approval(index, stage).await;
+            approved = answer.map_err(|failure| self.fail(index, failure))?;
         }
         if let Some(before) = index.checked_sub(1) {
             let name = &self.batch.stages[before].name;
@@ -103,6 +92,12 @@ impl Fleet<'_> {
             });
             let watched = self.watch(&self.batch.members(Some(name)), ONE_LOOK).await;
             watched.map_err(|failure| self.fail(before, failure))?;
+        }
+        if !approved.is_empty() {
+            let phase = format!("checking that the plans of stage {} still hold", stage.name);
+            self.board_mut(|board| board.phase = Some(phase));
+            let held = self.hold_to(approved).await;
+            held.map_err(|failure| self.fail(index, failure))?;
         }
         self.set_standing(index, Standing::Running, "");
         self.note(format!("stage {} begins", stage.name));
@@ -123,10 +118,13 @@ impl Fleet<'_> {
             let failed = slipway_policy::text::some_of(failed);
             return Err(match stop {
                 Stop::Full => Stop::Full,
-                Stop::Failed(_) => {
+                Stop::Halted(_) => {
                     self.fail(index, Code::BatchFailed.because(format!("{failed} failed")))
                 }
             });
+        }
+        if self.should_end(0) {
+            return Err(Stop::Full);
         }
         if let Some(length) = stage.soak {
             self.enter(format!("stage {} soaks for {length}", stage.name));
@@ -143,10 +141,6 @@ impl Fleet<'_> {
         self.set_standing(index, Standing::Succeeded, "");
         self.note(format!("stage {} has passed", stage.name));
         Ok(())
-    }
-
-    fn target(&self, stack: usize) -> Result<Target, Failure> {
-        Ok(self.batch.stacks[stack].deploy()?.target)
     }
 
     /// Ends with the first stack that does not stay ready with this release.
@@ -166,8 +160,9 @@ impl Fleet<'_> {
             if failure.code != Code::Cancelled {
                 self.board_mut(|board| {
                     let stack = &mut board.stacks[at];
-                    (stack.standing, stack.passed, stack.reason) =
-                        (Standing::Failed, false, first_cause(&failure));
+                    stack.standing = Standing::Failed;
+                    stack.reason = first_cause(&failure);
+                    stack.revoke_pass();
                 });
             }
             Err(failure.about(result))
@@ -189,24 +184,16 @@ impl Fleet<'_> {
         members: &[usize],
     ) -> Result<(), Failure> {
         let Verify { workflow, task_queue, timeout } = verify;
-        let (id, timeout) = (
-            self.child_id(stage.name.as_str(), "verify", index),
-            timeout.unwrap_or(DEFAULT_VERIFY_TIMEOUT),
-        );
-        self.enter(format!(
-            "stage {} waits for {workflow} on task queue {task_queue}, as workflow {id}",
-            stage.name
-        ));
+        let timeout = timeout.unwrap_or(DEFAULT_VERIFY_TIMEOUT);
         let input = VerifyInput {
             stage: stage.name.clone(),
             stacks: members.iter().map(|at| self.result(*at)).collect(),
         };
         let options = ChildWorkflowOptions::builder()
-            .workflow_id(id)
             .task_queue(task_queue.clone())
             .execution_timeout(timeout.max(Period::seconds(1)).0);
-        let failed = |cause: Option<&IncomingError>, error: &dyn std::fmt::Display| {
-            let why = match cause {
+        let failed = |error: ChildError| {
+            let why = match error.cause() {
                 Some(IncomingError::Timeout(_)) => format!("it did not end within {timeout}"),
                 Some(cause) => cause.to_string(),
                 None => error.to_string(),
@@ -216,28 +203,18 @@ impl Fleet<'_> {
                 shortened(&printable(&why), 1000)
             ))
         };
-        let started = self.ctx.start_child_workflow(
-            JsonWorkflow(workflow.clone()),
-            json!(input),
-            options.build(),
-        );
-        let child = started.await.map_err(|error| failed(error.cause(), &error))?;
-        child.result().await.map(drop).map_err(|error| failed(error.cause(), &error))
-    }
-
-    /// A record that cannot be told costs only a repeat of the stage's checks at a resume.
-    async fn note_passed(&self, stage: &Stage, members: &[usize]) {
-        let one = async |at: usize| {
-            self.board_mut(|board| board.stacks[at].passed = true);
-            let (target, result) = (self.target(at).ok()?, self.result(at));
-            let options = PassOptions { bundle: result.bundle.clone()?, stage: stage.name.clone() };
-            let calling = self.calling(
-                format!("note that {result} has passed"),
-                self.queue_of(at),
-                Retries::Few,
-            );
-            calling.run::<PassStage, _>(self.ctx, &PassInput { target, options }).await.ok()
+        let child = Child {
+            workflow: workflow.clone(),
+            input: json!(input),
+            subject: format!("{}-verify", stage.name),
+            index,
+            options: options.build(),
         };
-        all(members.iter().map(|at| one(*at).boxed_local()).collect()).await;
+        let running = child.start(self.ctx).await.map_err(failed)?;
+        self.enter(format!(
+            "stage {} waits for {workflow} on task queue {task_queue}, as workflow {}",
+            stage.name, running.id
+        ));
+        running.result(self.ctx).await.map(drop).map_err(failed)
     }
 }

@@ -1,27 +1,25 @@
 //! Running a child workflow for each of some stacks, as their order and the concurrency allow.
 
 use super::awaited::{Awaited, News, Subject};
-use super::{Fleet, tell_of_silence};
-use crate::operation::Batch;
+use super::child::{Child, Ended, random_part};
+use super::{Fleet, Stop, tell_of_silence};
 use crate::queue::{self, FIRST_TRY, is_polled};
-use crate::run::{now, report_in};
+use crate::run::now;
 use futures::future::{FutureExt, LocalBoxFuture};
 use serde_json::{Value, json};
 use slipway_contract::batch::StackResult;
 use slipway_contract::failure::Failure;
 use slipway_contract::report::Report;
-use slipway_contract::{Input, NamedWorkflow, workflow};
+use slipway_contract::{Input, workflow};
 use slipway_policy::batch::{Graph, Standing};
 use slipway_policy::period::Period;
 use slipway_policy::record::Outcome;
+use slipway_policy::temporal::MOST_CHILDREN_AT_ONCE;
 use slipway_policy::text::shortened;
-use temporalio_workflow::{ChildWorkflowOptions, ParentClosePolicy, WorkflowContext};
+use temporalio_workflow::{ChildWorkflowOptions, ParentClosePolicy, WorkflowCancellationToken};
 
-/// Once its children's reports take this much, a run lets the rest end and continues as new.
-/// That bounds its history. The most stacks that a batch may have make too few events to matter.
-const REPORT_BYTES_PER_RUN: usize = 2 << 20;
-/// Their reports are still to come, and must fit too.
-const MOST_RUNNING: usize = 200;
+/// A legacy run ended once its children's reports took this much.
+const LEGACY_REPORT_BYTES: usize = 2 << 20;
 /// The server starts each child under its parent's lock. With many at once most miss that lock, and
 /// are tried again after ever longer pauses.
 const STARTING_AT_ONCE: usize = 8;
@@ -32,8 +30,8 @@ const OUTPUT_BYTES: usize = 256 * 1024;
 
 /// One direction through the stacks.
 pub(super) trait Leg {
-    /// Whether the run may stop short, and continue as new.
-    const MAY_PAUSE: bool;
+    /// Whether a legacy run could continue as new on this leg.
+    const ENDED_LEGACY_RUNS: bool;
     fn graph<'a>(&'a self, fleet: &'a Fleet) -> &'a Graph;
     fn standings(&self, fleet: &Fleet) -> Vec<Standing>;
     fn max_failures(&self, fleet: &Fleet) -> usize;
@@ -43,6 +41,7 @@ pub(super) trait Leg {
         fleet: &Fleet,
         stack: usize,
     ) -> Result<(&'static str, &'static str, Value), Failure>;
+    /// Notes that a child is being started. It is called again once its id is certain.
     fn started(&self, result: &mut StackResult, workflow_id: String);
     fn ended(&self, result: &mut StackResult, report: &Report);
     fn unreachable(&self, result: &mut StackResult, why: &Failure);
@@ -62,7 +61,7 @@ pub(super) fn note_result(stack: &mut StackResult, report: &Report) {
 }
 
 impl Leg for Forward {
-    const MAY_PAUSE: bool = true;
+    const ENDED_LEGACY_RUNS: bool = true;
 
     fn graph<'a>(&'a self, fleet: &'a Fleet) -> &'a Graph {
         &fleet.graph
@@ -94,7 +93,11 @@ impl Leg for Forward {
                 (workflow::TEARDOWN, "teardown", batch.stacks[stack].teardown()?.to_json())
             }
             (_, true) => (workflow::PLAN, "plan", batch.stacks[stack].deploy()?.to_json()),
-            _ => (workflow::DEPLOY, "deploy", batch.deploy(stack, &fleet.graph)?.to_json()),
+            _ => {
+                let mut input = batch.deploy(stack, &fleet.graph)?;
+                input.options.batch_release = fleet.join_release(stack);
+                (workflow::DEPLOY, "deploy", input.to_json())
+            }
         })
     }
 
@@ -124,17 +127,31 @@ impl<'a> Fleet<'a> {
         });
     }
 
-    pub(super) fn startable(&self, leg: &impl Leg, among: &[usize], most: usize) -> Vec<usize> {
+    fn startable(&self, leg: &impl Leg, among: &[usize], most: usize) -> Vec<usize> {
         let (standings, budget) = (leg.standings(self), leg.max_failures(self));
         let startable =
             leg.graph(self).startable(&standings, among, self.batch.concurrency.get(), budget);
         startable.filter(|_| !self.is_cancelled()).take(most).collect()
     }
 
-    /// Before the patch, every run stopped at that many children.
-    fn has_room(&self) -> bool {
-        self.started < MOST_RUNNING
-            || (self.ctx.patched("runs-end-by-size") && self.report_bytes < REPORT_BYTES_PER_RUN)
+    /// Makes the stack part of this batch's release, unless it carries on an earlier run's.
+    fn join_release(&self, stack: usize) -> Option<String> {
+        if self.is_legacy {
+            return None;
+        }
+        // Neither a reset nor a continue-as-new changes this id.
+        let own = random_part(self.ctx.info().first_execution_run_id()).to_owned();
+        Some(self.board_mut(|board| board.stacks[stack].release.get_or_insert(own).clone()))
+    }
+
+    fn has_room<L: Leg>(&self, running: usize) -> bool {
+        if !self.is_legacy {
+            return !self.should_end(running);
+        }
+        !L::ENDED_LEGACY_RUNS
+            || self.length.children < MOST_CHILDREN_AT_ONCE
+            || (self.ctx.patched("runs-end-by-size")
+                && self.length.report_bytes < LEGACY_REPORT_BYTES)
     }
 
     fn is_in_reach(&self, stack: usize) -> bool {
@@ -143,7 +160,7 @@ impl<'a> Fleet<'a> {
         self.queue_of(stack).is_none_or(|queue| self.heard.get(queue).is_some_and(is_recent))
     }
 
-    fn ask(&self, queue: String, within: Period) -> LocalBoxFuture<'a, News> {
+    fn ask(&self, queue: String, within: Period) -> LocalBoxFuture<'a, News<'a>> {
         let ctx = self.ctx;
         async move {
             let has_answered = is_polled(ctx, &queue, within).await;
@@ -152,24 +169,24 @@ impl<'a> Fleet<'a> {
         .boxed_local()
     }
 
-    /// Returns when nothing runs, and nothing more may start.
-    pub(super) async fn walk<L: Leg>(&mut self, leg: &L, members: &[usize]) {
+    /// Returns when nothing runs, and nothing more may start. It fails if the next run must go on.
+    pub(super) async fn walk<L: Leg>(&mut self, leg: &L, members: &[usize]) -> Result<(), Stop> {
         let mut awaited = Awaited::default();
         loop {
             let (near, far): (Vec<usize>, Vec<usize>) =
                 members.iter().partition(|at| self.is_in_reach(**at));
-            while (!L::MAY_PAUSE || self.has_room())
-                && awaited.running() < MOST_RUNNING
+            while self.has_room::<L>(awaited.running())
+                && awaited.running() < MOST_CHILDREN_AT_ONCE
                 && awaited.count(&Subject::Start) < STARTING_AT_ONCE
                 && let Some(stack) = self.startable(leg, &near, 1).pop()
             {
                 awaited.add(Subject::Start, self.start(leg, stack));
-                self.started += 1;
+                self.length.children += 1;
             }
             for stack in self.startable(leg, &far, usize::MAX) {
                 let queue = self.queue_of(stack).unwrap_or_default().to_owned();
                 let subject = Subject::Answer(queue.clone());
-                if (!L::MAY_PAUSE || self.has_room()) && awaited.count(&subject) == 0 {
+                if self.has_room::<L>(awaited.running()) && awaited.count(&subject) == 0 {
                     let is_silent = self.board(|board| board.unpolled.contains(&queue));
                     awaited.add(
                         subject,
@@ -182,11 +199,13 @@ impl<'a> Fleet<'a> {
             self.ctx
                 .set_current_details(format!("{done} of {total} stacks done, {running} running"));
             match awaited.next().await {
-                None => return,
+                None if self.startable(leg, members, 1).is_empty() => return Ok(()),
+                None => return Err(Stop::Full),
                 Some(News::Started { stack, id, result }) => {
+                    self.board_mut(|board| leg.started(&mut board.stacks[stack], id.clone()));
                     self.follow(&mut awaited, stack, id, result)
                 }
-                Some(News::Ended(stack, report)) => self.take_in(leg, stack, *report),
+                Some(News::Ended(stack, ended)) => self.take_in(leg, stack, *ended),
                 Some(News::Asked(queue, within, has_answered)) => {
                     self.take_answer(leg, members, queue, within, has_answered)
                 }
@@ -208,27 +227,31 @@ impl<'a> Fleet<'a> {
         awaited: &mut Awaited<'a>,
         stack: usize,
         id: String,
-        result: LocalBoxFuture<'static, Report>,
+        result: LocalBoxFuture<'a, Ended>,
     ) {
         let queue = self.queue_of(stack).map(str::to_owned);
-        let ended = result.map(move |report| News::Ended(stack, Box::new(report)));
+        let ended = result.map(move |ended| News::Ended(stack, Box::new(ended)));
         awaited.add(Subject::Child { stack, id, queue: queue.clone() }, ended.boxed_local());
         let Some(queue) = queue.filter(|it| awaited.count(&Subject::Silence(it.clone())) == 0)
         else {
             return;
         };
-        let (ctx, timeout, subject) =
-            (self.ctx, self.queue_timeout, Subject::Silence(queue.clone()));
-        let lost = async move {
-            queue::until_lost(ctx, &queue, timeout, || tell_of_silence(ctx, &queue, timeout)).await;
-            News::Lost(queue)
+        let (ctx, timeout) = (self.ctx, self.queue_timeout);
+        let stop = WorkflowCancellationToken::new();
+        let lost = {
+            let (queue, stop) = (queue.clone(), stop.clone());
+            async move {
+                let tell = || tell_of_silence(ctx, &queue, timeout);
+                queue::until_lost(ctx, &queue, timeout, stop, tell).await;
+                News::Lost(queue)
+            }
         };
-        awaited.add(subject, lost.boxed_local());
+        awaited.watch(queue, stop, lost.boxed_local());
     }
 
-    fn take_in(&mut self, leg: &impl Leg, stack: usize, mut report: Report) {
-        // A replay must count the same, so a new field of a report is left out while it is empty.
-        self.report_bytes += json!(report).to_string().len();
+    fn take_in(&mut self, leg: &impl Leg, stack: usize, ended: Ended) {
+        let Ended { mut report, recorded_bytes } = ended;
+        self.length.report_bytes += recorded_bytes;
         if json!(report.outputs).to_string().len() > OUTPUT_BYTES / self.batch.stacks.len() {
             report.outputs.clear();
             let warning = "some stacks' outputs are too large for this result; their own workflows' results have them";
@@ -262,14 +285,17 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    fn start(&self, leg: &impl Leg, stack: usize) -> LocalBoxFuture<'a, News> {
+    fn start(&self, leg: &impl Leg, stack: usize) -> LocalBoxFuture<'a, News<'a>> {
         let name = self.batch.stacks[stack].name.as_str();
-        let child = leg.child(self, stack);
-        let verb = child.as_ref().map_or("", |(_, verb, _)| verb);
-        let id = self.child_id(name, verb, stack);
-        self.board_mut(|board| leg.started(&mut board.stacks[stack], id.clone()));
+        let (workflow, verb, input) = match leg.child(self, stack) {
+            Ok(child) => child,
+            Err(failure) => {
+                self.board_mut(|board| leg.started(&mut board.stacks[stack], String::new()));
+                let ended = Ended { report: Report::failed(None, failure), recorded_bytes: 0 };
+                return std::future::ready(News::Ended(stack, Box::new(ended))).boxed_local();
+            }
+        };
         let options = ChildWorkflowOptions::builder()
-            .workflow_id(id)
             .maybe_task_queue(self.queue_of(stack).map(str::to_owned))
             // One that was given up on can then still close its record.
             .parent_close_policy(match self.queue_of(stack) {
@@ -278,33 +304,20 @@ impl<'a> Fleet<'a> {
             })
             .static_summary(format!("{verb} {name}"))
             .build();
-        match child {
-            Ok((workflow, _, input)) => {
-                start_child(self.ctx, stack, workflow, input, options).boxed_local()
-            }
-            Err(failure) => {
-                std::future::ready(News::Ended(stack, Box::new(Report::failed(None, failure))))
-                    .boxed_local()
+        let subject = format!("{name}-{verb}");
+        let child = Child { workflow: workflow.to_owned(), input, subject, index: stack, options };
+        let (ctx, id) = (self.ctx, child.id(self.ctx));
+        self.board_mut(|board| leg.started(&mut board.stacks[stack], id));
+        async move {
+            match child.start(ctx).await {
+                Ok(running) => News::Started {
+                    stack,
+                    id: running.id.clone(),
+                    result: running.result(ctx).map(Ended::from).boxed_local(),
+                },
+                Err(error) => News::Ended(stack, Box::new(Err(error).into())),
             }
         }
-    }
-}
-
-async fn start_child(
-    ctx: &WorkflowContext<Batch>,
-    stack: usize,
-    workflow: &'static str,
-    input: Value,
-    options: ChildWorkflowOptions,
-) -> News {
-    let id = options.workflow_id.clone().unwrap_or_default();
-    match ctx.start_child_workflow(NamedWorkflow(workflow), input, options).await {
-        Ok(child) => {
-            let report = async move {
-                child.result().await.unwrap_or_else(|error| report_in(error.cause(), &error))
-            };
-            News::Started { stack, id, result: report.boxed_local() }
-        }
-        Err(error) => News::Ended(stack, Box::new(report_in(error.cause(), &error))),
+        .boxed_local()
     }
 }

@@ -1,10 +1,10 @@
 //! Returning the stacks that a failed batch has changed, last first.
 //!
 //! Each is a `slipway.Rollback` with `undo`, which decides from the stack's own record. So it is
-//! right even for a deploy whose result was lost.
+//! right even for a deploy whose result was lost, or that an earlier run of the release made.
 
-use super::Fleet;
 use super::walk::{Leg, first_cause};
+use super::{Fleet, Stop};
 use serde_json::Value;
 use slipway_contract::batch::StackResult;
 use slipway_contract::failure::{Code, Failure};
@@ -18,7 +18,7 @@ use slipway_policy::text::{shortened, some_of};
 struct Back(Graph);
 
 impl Leg for Back {
-    const MAY_PAUSE: bool = false;
+    const ENDED_LEGACY_RUNS: bool = false;
 
     fn graph<'a>(&'a self, _: &'a Fleet) -> &'a Graph {
         &self.0
@@ -45,8 +45,14 @@ impl Leg for Back {
     ) -> Result<(&'static str, &'static str, Value), Failure> {
         let DeployInput { target, applying, patience, options, .. } =
             fleet.batch.stacks[stack].deploy()?;
+        let StackResult { release, workflow_id, stage, .. } = fleet.result(stack);
+        // A stage's approval binds the deploy's deletes, which must not keep what it added from going.
+        let is_stage_gated =
+            fleet.batch.stages.iter().any(|it| it.gated && Some(&it.name) == stage.as_ref());
+        let prunes_as_given = is_stage_gated && !options.has_gate() && options.expect.is_none();
         let options = RollbackOptions {
-            undo: fleet.result(stack).workflow_id,
+            undo: release.or(workflow_id),
+            prune: prunes_as_given.then_some(options.prune),
             no_wait: options.no_wait,
             message: Some(format!("batch {} failed", fleet.ctx.workflow_id())),
             ..RollbackOptions::default()
@@ -95,15 +101,18 @@ impl Leg for Back {
 }
 
 impl Fleet<'_> {
-    pub(super) async fn roll_back(&mut self) {
+    /// Fails if the next run must go on.
+    pub(super) async fn roll_back(&mut self) -> Result<(), Stop> {
         let is_due = self.board_mut(|board| {
-            for stack in board.stacks.iter_mut().filter(|stack| stack.workflow_id.is_some()) {
-                stack.rollback = Some(Undo::Pending);
+            for stack in &mut board.stacks {
+                if stack.workflow_id.is_some() || stack.release.is_some() {
+                    stack.rollback.get_or_insert(Undo::Pending);
+                }
             }
             board.stacks.iter().any(|stack| stack.rollback.is_some())
         });
         if !is_due {
-            return;
+            return Ok(());
         }
         self.note("rolling back");
         self.board_mut(|board| board.phase = Some("rolling back".to_owned()));
@@ -115,7 +124,8 @@ impl Fleet<'_> {
         }
         for mut members in stages.into_iter().rev() {
             members.reverse();
-            self.walk(&back, &members).await;
+            self.walk(&back, &members).await?;
         }
+        Ok(())
     }
 }

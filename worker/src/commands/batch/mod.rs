@@ -69,6 +69,7 @@ fn read(file: &Path) -> Result<BatchInput, Failure> {
 }
 
 fn check(batch: &BatchInput) -> Result<(), Failure> {
+    batch.check_names()?;
     match batch.stacks.iter().position(|stack| !stack.has_source()).filter(|_| !batch.teardown) {
         Some(index) => Err(Code::InvalidInput
             .because(format!("stacks[{index}]: give `files` or `kustomize`, or `chart` or `oci`"))),

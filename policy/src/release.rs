@@ -1,0 +1,78 @@
+//! Which stages of a release have passed, so that a resume may skip them.
+//!
+//! A stage's approval, soak and verification vouch for the whole release, and not only for the
+//! stage's own stacks: they are what lets the later stages begin.
+
+use crate::identity::{Digest, Label};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+/// Every stack's result has a pass, and all of them share one payload.
+const DIGEST_DIGITS: usize = 16;
+
+/// One stack of a release.
+#[derive(Serialize)]
+pub struct Component<'a> {
+    pub name: &'a Label,
+    /// Its context, or else its task queue.
+    pub place: Option<&'a str>,
+    pub stage: Option<&'a Label>,
+    /// The source that names its stored manifests.
+    pub source: Option<&'a Value>,
+}
+
+/// What a stage asks of a release. A length or a timeout may change between runs.
+#[derive(Serialize)]
+pub struct Checks<'a> {
+    pub stage: &'a Label,
+    pub is_gated: bool,
+    pub soaks: bool,
+    pub verified_by: Option<&'a str>,
+}
+
+/// The digest of all that a release deploys, in whichever order its file lists the stacks.
+pub struct Contents(Digest);
+
+impl Contents {
+    pub fn of<'a>(components: impl IntoIterator<Item = Component<'a>>) -> Self {
+        let lines: BTreeSet<String> =
+            components.into_iter().map(|component| json!(component).to_string()).collect();
+        Self(Digest::of(json!(lines).to_string().as_bytes()))
+    }
+
+    /// Returns the proof that this release has passed those checks.
+    pub fn pass(&self, checks: &Checks, at: Timestamp) -> Pass {
+        Pass { of: self.subject(checks), at }
+    }
+
+    fn subject(&self, checks: &Checks) -> String {
+        Digest::of(json!([self.0, checks]).to_string().as_bytes()).short(DIGEST_DIGITS).to_owned()
+    }
+
+    /// Counts the stages, from the first, that this release has passed. Each comes with its stacks' passes.
+    ///
+    /// Once a stage has run again, what the later ones had passed before no longer counts.
+    pub fn stages_passed(&self, stages: &[(Checks, Vec<Option<Pass>>)]) -> usize {
+        let mut previous = None;
+        for (index, (checks, passes)) in stages.iter().enumerate() {
+            let subject = self.subject(checks);
+            let holds = |pass: &Pass| pass.of == subject && Some(pass.at) >= previous;
+            if !passes.iter().all(|pass| pass.as_ref().is_some_and(holds)) {
+                return index;
+            }
+            previous = passes.iter().flatten().map(|pass| pass.at).max();
+        }
+        stages.len()
+    }
+}
+
+/// The proof that a stage has passed in one release.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Pass {
+    /// A digest of every stack's manifests, and of the stage's checks.
+    of: String,
+    at: Timestamp,
+}
