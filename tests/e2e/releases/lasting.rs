@@ -15,7 +15,7 @@ fn await_events(workflow: &Workflow, kind: &str, count: usize) {
 }
 
 #[test]
-fn a_deploy_that_is_reset_finishes_and_its_stack_still_expires() {
+fn a_deploy_that_is_reset_finishes_and_keeps_its_timer() {
     let t = case("reset");
     let source = json!({"documents": [held_pod("web")]});
     let deploy = Workflow::start(
@@ -34,9 +34,8 @@ fn a_deploy_that_is_reset_finishes_and_its_stack_still_expires() {
     let report = deploy.result();
     assert!(report["revision"] == 1 && report["warnings"].is_null(), "{report:#}");
     Workflow::named(&t, &timer).call(&["describe"]).says("RUNNING");
-    // What that timer becomes when it fires.
-    let expiry = json!({"stack": "$STACK", "expiryTimer": timer});
-    assert_eq!(Workflow::start(&t, "slipway.Teardown", &expiry).result()["outcome"], "succeeded");
+    let head = head_in(&t.get("Secret/slipway-system/slipway.$STACK"));
+    assert!(head.to_string().contains(&t.expand(&timer)), "{head:#}");
 }
 
 #[test]

@@ -62,6 +62,27 @@ fn a_stage_does_only_what_its_gate_showed() {
 }
 
 #[test]
+fn an_approved_stage_prunes_on_its_way_forward_and_back() {
+    let t = case("pruned");
+    t.file("old.yaml", &config_maps(&["old"], "1"));
+    t.slipway(&["deploy", "$STACK-web", "-f", "old.yaml"]).succeeds();
+    let stacks = [
+        staged("web", "one", &[config_map("new", "1")]).with("prune", "owned-only"),
+        staged("api", "two", &[config_map("api", "1")]),
+    ];
+    let stages = json!([{"name": "one", "gated": true}, {"name": "two", "gated": true}]);
+    let file = json!({"onFailure": "rollback", "stages": stages, "stacks": stacks});
+    let release = Workflow::start(&t, "slipway.Batch", &file);
+    let exist = || ["ConfigMap/old", "ConfigMap/new"].map(|name| t.exists(name));
+    answer(&release, "approve");
+    release.await_progress(|it| it["stage"] == "two");
+    assert_eq!(exist(), [false, true]);
+    answer(&release, "reject");
+    release.failure("GateRejected");
+    assert_eq!(exist(), [true, false]);
+}
+
+#[test]
 fn a_resumed_release_goes_back_whole_and_a_complete_one_stays() {
     let t = case("whole");
     let release = |value: &str, last: Value, flags: &[&str]| {
