@@ -91,7 +91,9 @@ impl Graph {
     pub fn reversed(&self) -> Self {
         let mut needs = vec![Vec::new(); self.0.len()];
         for (user, needed) in self.0.iter().enumerate() {
-            needed.iter().for_each(|needed| needs[*needed].push(user));
+            for needed in needed {
+                needs[*needed].push(user);
+            }
         }
         Self(needs)
     }

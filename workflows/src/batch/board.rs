@@ -24,8 +24,8 @@ impl Board {
     pub fn opening(batch: &BatchInput, graph: &Graph) -> Self {
         let mut board = Self { graph: graph.clone(), ..Self::default() };
         if batch.continued.len() == batch.stacks.len() {
-            (board.stacks, board.stages) =
-                (batch.continued.clone(), batch.continued_stages.clone());
+            board.stacks.clone_from(&batch.continued);
+            board.stages.clone_from(&batch.continued_stages);
             return board;
         }
         for stack in &batch.stacks {

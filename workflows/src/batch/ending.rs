@@ -57,13 +57,14 @@ impl Fleet<'_> {
                 .map(|it| it.name.clone());
             for (at, stack) in board.stacks.iter_mut().enumerate() {
                 if stack.rollback == Some(Undo::Pending) {
-                    (stack.rollback, stack.rollback_reason) =
-                        (Some(Undo::Failed), "the batch was cancelled".to_owned());
+                    stack.rollback = Some(Undo::Failed);
+                    stack.rollback_reason = "the batch was cancelled".to_owned();
                 }
                 if stack.standing != Standing::Pending {
                     continue;
                 }
-                (stack.standing, stack.counts) = (Standing::Skipped, Default::default());
+                stack.standing = Standing::Skipped;
+                stack.counts.clear();
                 stack.reason = match (self.graph.unmet(at, &standings), &failed_stage) {
                     (_, Some(stage)) if !is_cancelled => format!("stage {stage} did not pass"),
                     _ if stopped.is_some() && !is_cancelled => "the batch was refused".to_owned(),

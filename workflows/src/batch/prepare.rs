@@ -157,15 +157,17 @@ impl Fleet<'_> {
         let is_due = |at: &usize| {
             !self.batch.stages.is_empty() || self.result(*at).standing != Standing::Succeeded
         };
-        groups.values_mut().for_each(|members| members.retain(is_due));
+        for members in groups.values_mut() {
+            members.retain(is_due);
+        }
         groups.retain(|_, members| !members.is_empty());
         let mut late = self.reach(&mut groups, FIRST_TRY).await;
         // A release in stages is planned whole, or not begun.
         if !self.batch.stages.is_empty() && !self.batch.teardown {
             let silent = self.reach(&mut late, self.queue_timeout).await;
-            silent.iter().for_each(|(queue, members)| {
-                self.give_up_on(queue.as_deref().unwrap_or_default(), members)
-            });
+            for (queue, members) in &silent {
+                self.give_up_on(queue.as_deref().unwrap_or_default(), members);
+            }
             if let Some(queue) = silent.into_keys().flatten().next() {
                 return Err(queue::unpolled(&queue, self.queue_timeout).about("no stage was begun"));
             }
@@ -179,9 +181,12 @@ impl Fleet<'_> {
         }
         self.pin_sources().await?;
         let (stacks, is_staged) = (&self.batch.stacks, !self.batch.stages.is_empty());
-        let needs_work = |at: &usize| match self.batch.teardown {
-            true => stacks[*at].fields.contains_key("expect"),
-            false => is_staged || !stacks[*at].is_stored(),
+        let needs_work = |at: &usize| {
+            if self.batch.teardown {
+                stacks[*at].fields.contains_key("expect")
+            } else {
+                is_staged || !stacks[*at].is_stored()
+            }
         };
         groups.retain(|_, members| members.iter().any(needs_work));
         let checks = if is_staged { vec![Preparation::RequirePlan] } else { Vec::new() };

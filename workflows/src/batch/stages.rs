@@ -53,7 +53,9 @@ impl Fleet<'_> {
     fn set_standing(&self, index: usize, standing: Standing, reason: &str) {
         self.board_mut(|board| {
             let stage = &mut board.stages[index];
-            (stage.standing, stage.reason, board.phase) = (standing, reason.to_owned(), None);
+            stage.standing = standing;
+            stage.reason = reason.to_owned();
+            board.phase = None;
         });
     }
 

@@ -102,18 +102,21 @@ impl Leg for Forward {
     }
 
     fn started(&self, result: &mut StackResult, workflow_id: String) {
-        (result.standing, result.workflow_id) = (Standing::Running, Some(workflow_id));
+        result.standing = Standing::Running;
+        result.workflow_id = Some(workflow_id);
     }
 
     fn ended(&self, result: &mut StackResult, report: &Report) {
         note_result(result, report);
-        (result.revision, result.outputs) = (report.revision, report.outputs.clone());
+        result.revision = report.revision;
+        result.outputs.clone_from(&report.outputs);
         // Only a soak needs it, and 2,000 digests take room.
         result.bundle = report.bundle.clone().filter(|_| result.stage.is_some());
     }
 
     fn unreachable(&self, result: &mut StackResult, why: &Failure) {
-        (result.standing, result.unreachable) = (Standing::Failed, true);
+        result.standing = Standing::Failed;
+        result.unreachable = true;
         result.reason = why.message.clone();
         result.counts.clear();
     }
@@ -123,7 +126,9 @@ impl<'a> Fleet<'a> {
     pub(super) fn give_up_on(&self, queue: &str, stacks: &[usize]) {
         let why = queue::unpolled(queue, self.queue_timeout);
         self.board_mut(|board| {
-            stacks.iter().for_each(|at| Forward.unreachable(&mut board.stacks[*at], &why))
+            for at in stacks {
+                Forward.unreachable(&mut board.stacks[*at], &why);
+            }
         });
     }
 

@@ -92,11 +92,13 @@ impl Leg for Back {
                 _ => (Undo::Failed, first_cause(failure)),
             },
         };
-        (result.rollback, result.rollback_reason) = (Some(undo), shortened(&reason, 200));
+        result.rollback = Some(undo);
+        result.rollback_reason = shortened(&reason, 200);
     }
 
     fn unreachable(&self, result: &mut StackResult, why: &Failure) {
-        (result.rollback, result.rollback_reason) = (Some(Undo::Unreachable), why.message.clone());
+        result.rollback = Some(Undo::Unreachable);
+        result.rollback_reason.clone_from(&why.message);
     }
 }
 
