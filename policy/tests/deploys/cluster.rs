@@ -136,6 +136,7 @@ impl Cluster {
     }
 
     pub fn tear_down(&mut self) {
-        *self = Self { last_uid: self.last_uid, violation: self.violation.take(), ..Self::default() };
+        *self =
+            Self { last_uid: self.last_uid, violation: self.violation.take(), ..Self::default() };
     }
 }

@@ -18,7 +18,11 @@ pub struct Deploy {
 
 impl Deploy {
     pub fn back_to(revision: &Revision) -> Self {
-        Self { release: Release::of(&revision.bundle), back_to: Some(revision.number), no_hooks: false }
+        Self {
+            release: Release::of(&revision.bundle),
+            back_to: Some(revision.number),
+            no_hooks: false,
+        }
     }
 
     pub fn direction(self) -> Direction {
@@ -94,6 +98,8 @@ impl World {
             workflow_id: None,
             depends_on: Vec::new(),
             passed_stage: None,
+            pass: None,
+            batch_release: None,
             rollback_to: deploy.back_to,
             message: None,
             source: None,

@@ -115,7 +115,10 @@ impl World {
         let is_true = self.cluster.runs_whole(release) && asked == Some(release.name);
         let waves = self.cluster.waves.clone();
         self.cluster.require(is_true, || {
-            format!("{} passes for live, but {asked:?} was asked for and {waves:?} runs", release.name)
+            format!(
+                "{} passes for live, but {asked:?} was asked for and {waves:?} runs",
+                release.name
+            )
         });
     }
 
@@ -127,7 +130,11 @@ impl World {
         operation.bundle = release.map(|release| release.digest.clone());
         let person = Authority::Person { by: "someone".to_owned(), terms: Terms::default() };
         let authority = (verb == Verb::Teardown).then_some(person);
-        self.apply(Event::Locked { operation: Box::new(operation), turn: Turn::default(), authority });
+        self.apply(Event::Locked {
+            operation: Box::new(operation),
+            turn: Turn::default(),
+            authority,
+        });
     }
 
     fn finish(&mut self, outcome: Outcome, rollback_outcome: Option<Outcome>) {
@@ -144,7 +151,9 @@ impl World {
         let outcome = |result| if result == Ok(()) { Outcome::Succeeded } else { Outcome::Failed };
         match (self.carry_out(deploy), fallback) {
             (Err(Stop::Killed), _) => self.saw("an operation was abandoned"),
-            (Err(Stop::Failed), Some(back)) if deploy.direction() == Direction::Forward && self.rng.bool() => {
+            (Err(Stop::Failed), Some(back))
+                if deploy.direction() == Direction::Forward && self.rng.bool() =>
+            {
                 self.saw("a deploy rolled back by itself");
                 match self.carry_out(back) {
                     Err(Stop::Killed) => {}
