@@ -1,6 +1,6 @@
 //! Whether a stack needs a person, and why.
 
-use super::{Head, Life, Outcome, RevisionState};
+use super::{Head, Life, Outcome, RevisionState, Verb};
 use jiff::Timestamp;
 
 /// Why a stack needs a person.
@@ -67,6 +67,11 @@ impl<Request, Report> Head<Request, Report> {
             self.disarm(&id);
         }
         self.withdraw_mandate();
+        // Its worker may come back.
+        let is_teardown = self.last.as_ref().is_some_and(|last| last.verb == Verb::Teardown);
+        if is_teardown && self.outcome(now) == Outcome::Interrupted {
+            self.withdraw_own_mandate();
+        }
         if let Some(last) = &mut self.last {
             last.dismissed_by = Some(by);
         }

@@ -1,8 +1,8 @@
 //! The states of a stack's life, and the moves between them. `docs/states.md` has the diagram.
 
 use super::{
-    Effects, Ending, Expiry, ExpiryChange, Head, Mandate, Notice, Outcome, Revision, Timer,
-    TornDown, Verb, Warrant,
+    Effects, Ending, Expiry, ExpiryChange, Head, Mandate, Notice, Operation, Outcome, Revision,
+    Timer, TornDown, Verb, Warrant,
 };
 use crate::failure::{Code, Failure};
 use crate::hook::Occasion;
@@ -129,7 +129,9 @@ impl<Request, Report> Head<Request, Report> {
     }
 
     pub(super) fn arm_hold(&mut self, armed: Timer) {
-        if let Life::Held { timer, .. } = &mut self.life {
+        if let Life::Held { timer, mandate } = &mut self.life
+            && !mandate.is_withdrawn
+        {
             *timer = Some(armed);
         }
     }
@@ -147,10 +149,13 @@ impl<Request, Report> Head<Request, Report> {
     }
 
     fn carry_teardown_on(&mut self, next_try: Option<Timer>) -> Result<(), Failure> {
+        // A repeat of the last step finds the teardown over, and its mandate gone with it.
+        if matches!(self.life, Life::TornDown { .. }) {
+            return Ok(());
+        }
         let stuck_since = self.life.teardown().and_then(|teardown| teardown.stuck_since);
         let teardown = TeardownProgress { mandate: self.take_mandate()?, next_try, stuck_since };
         self.life = match self.life {
-            Life::TornDown { .. } => return Ok(()),
             Life::Retaining(_) => Life::Retaining(teardown),
             _ => Life::TearingDown(teardown),
         };
@@ -164,7 +169,7 @@ impl<Request, Report> Head<Request, Report> {
         self.note_torn_down(if has_waived_hooks { TornDown::PastHooks } else { TornDown::Partly });
     }
 
-    fn note_torn_down(&mut self, so_far: TornDown) {
+    pub(super) fn note_torn_down(&mut self, so_far: TornDown) {
         if let Some(revision) = self.revisions.with_delete_hooks() {
             self.hooks = self.hooks.about(&revision.bundle, Occasion::Delete);
         } else {
@@ -225,7 +230,7 @@ impl<Request, Report> Head<Request, Report> {
 
     /// Ends the mandate of the last operation, and no other. So a teardown that is cancelled before
     /// it has touched a held stack leaves the hold as it was.
-    fn withdraw_own_mandate(&mut self) {
+    pub(super) fn withdraw_own_mandate(&mut self) {
         match self.last.as_mut().and_then(|last| last.warrant.as_mut()) {
             Some(Warrant::Own(mandate)) => mandate.is_withdrawn = true,
             Some(Warrant::Standing) => {
@@ -269,14 +274,19 @@ impl<Request, Report> Head<Request, Report> {
         Ok(())
     }
 
+    /// Whether the last operation is a teardown that may have made deletes, and not recorded them.
+    pub(super) fn is_mid_delete(&self) -> bool {
+        let has_announced = |last: &Operation<Request, Report>| {
+            last.verb == Verb::Teardown && !last.ledger.is_empty()
+        };
+        self.life.teardown().is_some() && self.last.as_ref().is_some_and(has_announced)
+    }
+
     /// What brings the stack back from a hold or a teardown. `has_stopped_workloads` covers a
     /// restore that ended the hold, and then failed to start them.
     pub fn restoration(&self, has_stopped_workloads: bool) -> Result<Restoration<'_>, Failure> {
         let refuse = |why: &str| Code::InvalidInput.because(why);
-        // A teardown whose worker died may not have recorded its deletes.
-        let is_mid_delete = self.life.teardown().is_some()
-            && self.last.as_ref().is_some_and(|last| !last.ledger.is_empty());
-        if is_mid_delete || self.revisions.awaits_reinstall() {
+        if self.is_mid_delete() || self.revisions.awaits_reinstall() {
             let good = self.revisions.last_good().map(Restoration::Reinstall);
             return good.ok_or_else(|| refuse("has no good revision to restore"));
         }

@@ -16,7 +16,9 @@
 //! A teardown removes the head, and with it the order. After that, only an operation that is pinned
 //! to the old record's UID can tell that it is late.
 
-use super::{Authority, Effects, Gate, Head, Ledger, Operation, Outcome, TimerVerdict, Verb};
+use super::{
+    Authority, Effects, Gate, Head, Ledger, Operation, Outcome, TimerVerdict, TornDown, Verb,
+};
 use crate::failure::{Code, Failure};
 use crate::period::Period;
 use jiff::Timestamp;
@@ -156,6 +158,10 @@ impl<Request, Report> Head<Request, Report> {
         self.queue
             .retain(|it| it.operation != operation.id && Some(it.requested) >= operation.requested);
         self.revisions.settle(Outcome::Superseded);
+        // The ledger goes with the displaced operation, and nothing else tells of its deletes.
+        if self.is_mid_delete() {
+            self.note_torn_down(TornDown::Partly);
+        }
         self.asked_for = operation.bundle.clone().or(self.asked_for.take());
         let Some(displaced) = self.last.replace(Operation { warrant, ..operation }) else {
             return Ok(Effects::default());
@@ -166,7 +172,10 @@ impl<Request, Report> Head<Request, Report> {
         // becomes overdue.
         let is_timers = self.last.as_ref().is_some_and(|last| last.timer.is_some());
         if let Some(timer) = displaced.timer.filter(|_| displaced.outcome.is_open())
-            && self.life.teardown().is_some()
+            && self
+                .life
+                .teardown()
+                .is_some_and(|it| it.next_try.as_ref().is_some_and(|next| next.id == timer))
             && !is_timers
         {
             self.disarm(&timer);
@@ -197,6 +206,8 @@ impl<Request, Report> Head<Request, Report> {
         self.lock.renewed = None;
         if let Some(last) = &mut self.last {
             last.outcome = outcome;
+            // Whoever dismissed an open operation expects it to stop, and has seen no other outcome.
+            last.dismissed_by.take_if(|_| outcome != Outcome::Cancelled);
             last.report = Some(report);
             last.ledger = Ledger::default();
             last.gate = None;
