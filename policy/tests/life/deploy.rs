@@ -151,6 +151,8 @@ impl World {
             workflow_id: None,
             depends_on: Vec::from_iter(deploy.has_dependency.then(|| "base".parse().unwrap())),
             passed_stage: None,
+            pass: None,
+            batch_release: None,
             rollback_to: deploy.restores,
             message: None,
             source: None,

@@ -103,12 +103,19 @@ fn a_temporal_client_hears_when_the_rollback_fails_too() {
     let t = case("twice");
     t.deploy(&config_maps(&["app", "shared"], "1"), &[]).succeeds();
     t.apply(&config_maps(&["shared"], "theirs"));
-    let source = json!({"documents": [config_map("app", "2"), held_pod("bad")]});
-    let input = json!({"stack": "$STACK", "source": source, "rollbackOnFailure": true});
-    let deploy = Workflow::start(&t, "slipway.Deploy", &input);
-    fail_pod(&t, "bad");
-    assert_eq!(deploy.failure("NotReady")["rollback"]["error"]["code"], "Conflict");
+    let rollback_of = |value, pod| {
+        let source = json!({"documents": [config_map("app", value), held_pod(pod)]});
+        let input = json!({"stack": "$STACK", "source": source, "rollbackOnFailure": true});
+        let deploy = Workflow::start(&t, "slipway.Deploy", &input);
+        fail_pod(&t, pod);
+        deploy.failure("NotReady")["rollback"].take()
+    };
+    assert_eq!(rollback_of("1", "bad")["error"]["code"], "Conflict");
     assert_eq!(outcomes(&t), ["succeeded", "failed"]);
+
+    // Where anything can go back, it does.
+    assert_eq!(column(&rollback_of("2", "worse")["retained"], "name"), ["shared"]);
+    assert_eq!([value_of(&t, "app"), value_of(&t, "shared")], ["1", "theirs"]);
 }
 
 #[test]

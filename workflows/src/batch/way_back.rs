@@ -79,6 +79,10 @@ impl Leg for Back {
                 (undo, "it has no earlier good revision, and is left in place".to_owned())
             }
             (Some(undo), _) => (undo, "it has the manifests that it had before".to_owned()),
+            (None, None) if !report.retained.is_empty() => {
+                let stayed = report.retained.iter().map(|it| format!("{}: {}", it.key, it.reason));
+                (Undo::RolledBack, format!("it left {}", some_of(stayed)))
+            }
             (None, None) if report.would_prune.is_empty() => (Undo::RolledBack, String::new()),
             (None, None) => {
                 let left = some_of(report.would_prune.iter().map(|item| &item.key));
