@@ -100,8 +100,6 @@ impl World {
             passed_stage: None,
             pass: None,
             batch_release: None,
-            pass: None,
-            batch_release: None,
             rollback_to: deploy.back_to,
             message: None,
             source: None,
