@@ -9,6 +9,7 @@ mod container_log;
 mod diagnosis;
 mod excuse;
 mod health;
+mod hook_skips;
 mod hooks;
 mod kro_graph;
 mod late_kinds;
