@@ -6,6 +6,7 @@ use super::{
 };
 use crate::failure::{Code, Failure};
 use crate::hook::Occasion;
+use crate::item::Action;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -276,8 +277,10 @@ impl<Request, Report> Head<Request, Report> {
 
     /// Whether the last operation is a teardown that may have made deletes, and not recorded them.
     pub(super) fn is_mid_delete(&self) -> bool {
-        let has_announced = |last: &Operation<Request, Report>| {
-            last.verb == Verb::Teardown && !last.ledger.is_empty()
+        // A ledger also lists what is only let go of. Its blobs cannot be read here.
+        let has_announced = |Operation { verb, ledger, .. }: &Operation<Request, Report>| {
+            let has_delete = ledger.inline.iter().any(|it| it.item.action == Action::Delete);
+            *verb == Verb::Teardown && (has_delete || !ledger.blobs.is_empty())
         };
         self.life.teardown().is_some() && self.last.as_ref().is_some_and(has_announced)
     }
