@@ -217,6 +217,7 @@ impl<'a> Deployment<'a> {
         let (task, pass) = (&session.task, self.judge(None).await?);
         if self.is_untouched {
             let head = session.head().await;
+            intent::check_resumable(task, input, &head)?;
             if input.options.prune != PruneMode::Never {
                 let allows_empty = Planning::of_apply(input).allows_empty;
                 intent::check_prune(

@@ -10,7 +10,7 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{ApplyInput, DeployInput, DeployOptions};
 use slipway_contract::item::Action;
 use slipway_contract::record::{Head, StackEvent};
-use slipway_contract::remedy::{Permission, Suggestion};
+use slipway_contract::remedy::{Permission, Remedy, Suggestion};
 use slipway_contract::source::Source;
 use slipway_policy::apply::change::Decision;
 use slipway_policy::apply::jobs;
@@ -19,7 +19,8 @@ use slipway_policy::identity::{ObjectKey, StackRef};
 use slipway_policy::inventory::{Entry, Inventory, Listing};
 use slipway_policy::live::Live;
 use slipway_policy::record::{
-    ExpiryChange, NewRevision, Outcome, Provenance, Revision, RevisionOptions, RevisionState,
+    ExpiryChange, NewRevision, Outcome, Provenance, Restoration, Revision, RevisionOptions,
+    RevisionState,
 };
 use slipway_policy::removal::{may_delete, moves};
 use slipway_policy::text::{printable, shortened, some_of};
@@ -136,6 +137,20 @@ pub fn report_dropped(task: &Task, dropped: &[Live], inventory: &Inventory) {
                 .because("it is no longer declared; --prune would delete it"),
         );
     }
+}
+
+/// Refuses a restore that was to run no hook, if a teardown has deleted objects while it waited.
+pub fn check_resumable(task: &Task, input: &ApplyInput, head: &Head) -> Result<(), Failure> {
+    let resumes =
+        DeployInput::parse(&input.within.details().input).is_ok_and(|it| it.options.resumes);
+    if !resumes || matches!(head.restoration(true), Ok(Restoration::Resume(_))) {
+        return Ok(());
+    }
+    task.suggest(&Remedy::Restore);
+    Err(Code::Superseded.because(
+        "a teardown deleted objects while this restore waited; nothing was changed. Another restore \
+         creates them anew, without their data",
+    ))
 }
 
 pub fn provenance(input: &ApplyInput, pinned: &Pinned) -> Provenance {

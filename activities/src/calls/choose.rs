@@ -255,6 +255,7 @@ pub(super) async fn restore(context: &Context, input: RestoreInput) -> Result<Ch
         patience: input.patience,
         options: DeployOptions {
             message: Some("restored".to_owned()),
+            resumes: !is_reinstall,
             requested: Some(task.cluster.now()),
             no_wait: input.options.no_wait,
             ..DeployOptions::default()

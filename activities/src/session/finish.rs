@@ -42,9 +42,10 @@ pub async fn finish(
     task.journal.carry(|carry| carry.spent_timers.extend(unnamed));
     if !report.ok {
         for countdown in head.countdowns() {
-            let id = countdown.timer.workflow_id();
-            let is_own = started.all.iter().chain(&report.workflow_id).any(|own| own == id);
-            if !is_own && head.protected_by().is_none() {
+            let timer = countdown.timer;
+            let is_told = [report.expires, report.next_try].contains(&Some(timer.at))
+                || report.workflow_id.as_deref() == Some(timer.workflow_id());
+            if !is_told && head.protected_by().is_none() {
                 task.journal.warn(countdown);
             }
         }

@@ -13,11 +13,12 @@ use slipway_contract::remedy::Remedy;
 use slipway_policy::bundle::Bundle;
 use slipway_policy::hook::{
     Due, HookItem, HookLog, Moment, Next, Occasion, Point, Remains, Schedule,
-    needed_by_delete_hooks, to_look_for,
+    needed_by_delete_hooks, subjects, to_look_for,
 };
 use slipway_policy::identity::{Digest, NAMESPACE, ObjectKey};
 use slipway_policy::inventory::Inventory;
-use slipway_policy::record::{Mandate, Revision, Terms};
+use slipway_policy::marks;
+use slipway_policy::record::{Extent, Mandate, Revision, Terms};
 use slipway_policy::removal::Phase;
 use slipway_policy::text::some_of;
 use std::collections::BTreeSet;
@@ -25,6 +26,7 @@ use std::collections::BTreeSet;
 pub struct DeleteHooks {
     revision: Revision,
     bundle: Bundle,
+    is_mid_upgrade: bool,
 }
 
 /// The hooks that are still to run by some point of a teardown.
@@ -61,7 +63,8 @@ impl DeleteHooks {
                 _ => failure,
             })?;
         task.journal.hide_secrets_of(&revision.bundle, &bundle);
-        Ok(Some(Self { revision: revision.clone(), bundle }))
+        let is_mid_upgrade = head.revisions().is_mid_upgrade();
+        Ok(Some(Self { revision: revision.clone(), bundle, is_mid_upgrade }))
     }
 
     pub fn digest(&self) -> &Digest {
@@ -102,9 +105,20 @@ impl DeleteHooks {
         if open.is_empty() {
             return Ok(Pending::default());
         }
-        let absent = absent_among(task, to_look_for(&self.bundle, &open)).await?;
-        let remains =
-            Remains { bundle: &self.bundle, written: self.revision.written, absent: &absent };
+        let mut keys = to_look_for(&self.bundle, &open);
+        keys.extend(subjects(&self.bundle).filter(|_| self.revision.written.is_none()).cloned());
+        let seen = survey(task, &*task.cluster.catalog().await?, keys.iter().collect()).await?;
+        // A record that was lost and begun again does not know of what was written before.
+        let is_own = |key| seen.live.get(key).is_some_and(|it| marks::belongs_to(it, &task.stack));
+        let is_marked = subjects(&self.bundle).any(is_own);
+        let written = self.revision.written.or(is_marked.then_some(Extent::Whole));
+        // Nothing can start in a terminating namespace, so that counts as absent.
+        keys.retain(|key| match seen.live.get(key) {
+            Some(live) => key.is(NAMESPACE) && live.is_terminating(),
+            None => !seen.doubts.contains_key(key),
+        });
+        let is_mid_upgrade = self.is_mid_upgrade;
+        let remains = Remains { bundle: &self.bundle, written, is_mid_upgrade, absent: &keys };
         let mut pending = Pending::default();
         for due in open {
             match remains.reason_to_skip(due) {
@@ -150,7 +164,7 @@ impl DeleteHooks {
     ) -> Result<(), Failure> {
         let (task, head) = (&session.task, session.head().await);
         self.check_permitted(task, &head, permit).await?;
-        let Self { revision: Revision { options, bundle: digest, .. }, bundle } = self;
+        let Self { revision: Revision { options, bundle: digest, .. }, bundle, .. } = self;
         let applying =
             &Applying { field_manager: options.field_manager.clone(), ..Applying::default() };
         let patience = &options.patience;
@@ -171,19 +185,4 @@ impl DeleteHooks {
         }
         Box::pin(hooks.run(until, inventory)).await
     }
-}
-
-/// Those of `keys` that certainly do not exist. Nothing can start in a terminating namespace, so
-/// that is among them.
-async fn absent_among(
-    task: &Task,
-    mut keys: BTreeSet<ObjectKey>,
-) -> Result<BTreeSet<ObjectKey>, Failure> {
-    let catalog = task.cluster.catalog().await?;
-    let seen = survey(task, &catalog, keys.iter().collect()).await?;
-    keys.retain(|key| match seen.live.get(key) {
-        Some(live) => key.is(NAMESPACE) && live.is_terminating(),
-        None => !seen.doubts.contains_key(key),
-    });
-    Ok(keys)
 }

@@ -211,6 +211,9 @@ pub struct DeployOptions {
     /// Set by a batch that has not read the stack's record: its dependencies are only added to.
     #[schemars(skip)]
     pub keeps_dependencies: bool,
+    /// Set for a restore that runs no hook, since the stack has lost nothing.
+    #[schemars(skip)]
+    pub resumes: bool,
     /// Set by a batch: the release that this deploy is part of.
     #[schemars(skip)]
     pub batch_release: Option<String>,

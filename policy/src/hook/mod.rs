@@ -12,7 +12,7 @@ pub use log::{HookLog, HookRun, Next, RunState};
 pub use needs::needed_by_delete_hooks;
 pub use running::{Clearance, RunStatus, is_hook_run};
 pub use schedule::{Due, HookItem, HookState, Point, Schedule};
-pub use skip::{Remains, SkipReason, to_look_for};
+pub use skip::{Remains, SkipReason, subjects, to_look_for};
 
 use crate::bundle::{Bundle, Manifest};
 use crate::identity::{Digest, JOB, ObjectKey, PERSISTENT_VOLUME, POD, VOLUME_CLAIM};

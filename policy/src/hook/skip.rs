@@ -20,12 +20,14 @@ pub enum SkipReason {
 pub struct Remains<'a> {
     pub bundle: &'a Bundle,
     pub written: Option<Extent>,
+    /// An upgrade has stopped halfway. Its hook may lack something, while the data is all there.
+    pub is_mid_upgrade: bool,
     /// The objects that certainly do not exist, and the namespaces that are terminating.
     pub absent: &'a BTreeSet<ObjectKey>,
 }
 
 /// The objects that a pre-delete hook could act on: a stack's rights and definitions hold no data.
-fn subjects(bundle: &Bundle) -> impl Iterator<Item = &ObjectKey> {
+pub fn subjects(bundle: &Bundle) -> impl Iterator<Item = &ObjectKey> {
     bundle.objects.keys().filter(|key| {
         !key.kind.is_definition() && !key.is(SERVICE_ACCOUNT) && key.kind.group != rbac::GROUP
     })
@@ -68,6 +70,7 @@ impl Remains<'_> {
         };
         let keeps_it_from_running = |key: &ObjectKey| {
             is_lacking(key)
+                && !self.is_mid_upgrade
                 && is_stacks_to_make(key)
                 && (key.is(SERVICE_ACCOUNT) || written == Extent::Partly)
         };

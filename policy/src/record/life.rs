@@ -166,8 +166,7 @@ impl<Request, Report> Head<Request, Report> {
     /// A teardown has deleted something. What the deploy's hooks made may be gone with it, so the
     /// next deploy runs them all again.
     pub(super) fn note_deletes(&mut self) {
-        let has_waived_hooks = self.mandate().is_some_and(|mandate| mandate.terms.no_hooks);
-        self.note_torn_down(if has_waived_hooks { TornDown::PastHooks } else { TornDown::Partly });
+        self.note_torn_down(TornDown::Partly);
     }
 
     pub(super) fn note_torn_down(&mut self, so_far: TornDown) {

@@ -203,9 +203,12 @@ impl<Request, Report> Head<Request, Report> {
                     Some(standing) if self.life.timer().is_some_and(|timer| timer.id == id) => {
                         (standing.clone(), listed)
                     }
-                    // An expiry must not take what an unfinished teardown was told to keep.
+                    // An expiry must not take what an unfinished teardown was told to keep, even
+                    // if that has been cancelled since.
                     standing => {
                         let terms = standing.map(|it| it.terms.clone()).unwrap_or_default();
+                        let keep_crds = self.life.mandate().is_some_and(|it| it.terms.keep_crds);
+                        let terms = Terms { keep_crds, ..terms };
                         (anew(&operation.by, terms), listed)
                     }
                 }

@@ -78,7 +78,7 @@ pub enum RevisionState {
 #[serde(rename_all = "kebab-case")]
 pub enum TornDown {
     Partly,
-    /// Its delete hooks have run, or were waived.
+    /// The teardown has come to its end, so its delete hooks have run, or were waived.
     PastHooks,
 }
 
@@ -273,6 +273,12 @@ impl Revisions {
     /// The revision whose delete hooks a teardown runs, if it has any.
     pub fn with_delete_hooks(&self) -> Option<&Revision> {
         self.last_written().or(self.standing().last()).filter(|it| it.has_delete_hooks)
+    }
+
+    /// Whether the live revision is only partly written, over an earlier one that was whole.
+    pub fn is_mid_upgrade(&self) -> bool {
+        self.live().is_some_and(|live| live.written == Some(Extent::Partly))
+            && self.since_teardown().iter().any(|it| it.written == Some(Extent::Whole))
     }
 
     /// Whether a first wave has been written, by Slipway or by the tool that had the stack before.

@@ -229,7 +229,8 @@ impl World {
         let missing = Part::IN_ORDER_OF_WRITES.into_iter().filter(|part| !self.cluster.has(*part));
         let absent = BTreeSet::from_iter(missing.map(|part| part.key().clone()));
         let written = self.head.revisions().with_delete_hooks().unwrap().written;
-        if (Remains { bundle: &release.bundle, written, absent: &absent })
+        let is_mid_upgrade = self.head.revisions().is_mid_upgrade();
+        if (Remains { bundle: &release.bundle, written, is_mid_upgrade, absent: &absent })
             .reason_to_skip(due)
             .is_some()
         {
@@ -244,6 +245,10 @@ impl World {
             return Err(Code::StalePlan.because("the confirmation does not cover the hook"));
         }
         self.fence()?;
+        // The hook's pod is refused, and a person must decide.
+        if is_mid_upgrade && !self.cluster.has(Part::Account) {
+            return Ok(TeardownStage::Return(Outcome::Blocked));
+        }
         if self.cluster.restart_workloads() {
             self.saw("a hook followed a hold");
         }
@@ -311,7 +316,6 @@ impl World {
             self.cluster.objects.remove(&part);
             flow.has_deleted = true;
             self.truth.note_loss();
-            self.truth.is_past_hooks |= self.truth.consent(flow.consent.unwrap()).no_hooks;
             return Ok(TeardownStage::Delete);
         }
         if flow.has_deleted && !self.cluster.objects.is_empty() {

@@ -40,7 +40,10 @@ fn reason(objects: &[Object], written: Option<Extent>, gone: &[&str]) -> Option<
     let due = all.find(|due| due.hook.key == key("Pod/shop/backup")).unwrap();
     let mut absent = to_look_for(&bundle, &[due]);
     absent.retain(|it| gone.iter().any(|id| key(id) == *it));
-    Remains { bundle: &bundle, written, absent: &absent }.reason_to_skip(due)
+    let remains = Remains { bundle: &bundle, written, is_mid_upgrade: false, absent: &absent };
+    let of_upgrade = Remains { is_mid_upgrade: true, ..remains }.reason_to_skip(due);
+    assert!(!matches!(of_upgrade, Some(SkipReason::Missing(_))), "its data may all be there");
+    remains.reason_to_skip(due)
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn it_moves_an_expiry_or_a_hold_and_deploys_nothing() {
     t.on("deploy", &[app(1)], &[]).succeeds();
     t.slipway(&["extend", "$STACK", "1h"]).exits(2).says("no expiry to extend");
     let first = t.on("deploy", &[app(1)], &["--ttl=1h", "-ojson"]).succeeds().json();
-    t.slipway(&["extend", "$STACK", "0s"]).exits(2);
+    t.slipway(&["extend", "$STACK", "soon"]).exits(2);
     take_story(&t);
 
     remote(t.command(&["extend", "$STACK", "5h"])).run().succeeds();

@@ -75,9 +75,9 @@ fn a_hold_pauses_its_own_keda_autoscaler_and_names_a_strangers() {
 
     let held = hold_for(&t, "1h");
 
-    assert_eq!(t.get("ScaledObject/own").annotation(PAUSED), Some("0"));
+    assert_eq!(t.get("ScaledObject.keda.sh/own").annotation(PAUSED), Some("0"));
     assert_eq!(t.get("Deployment/own").at("/spec/replicas"), 0);
     assert!(item(&held, "other").text_or_empty("/reason").contains("would start it again"));
     t.slipway(&["restore", "$STACK"]).succeeds();
-    assert_eq!(t.get("ScaledObject/own").annotation(PAUSED), None);
+    assert_eq!(t.get("ScaledObject.keda.sh/own").annotation(PAUSED), None);
 }

@@ -97,6 +97,7 @@ fn a_delete_hook_of_a_stack_that_was_never_installed_is_skipped() {
 fn what_is_torn_down_depends_on_nothing() {
     let base = in_namespace("life-base");
     let t = base.sibling("life-top");
+    t.create_namespace();
     let _worker = t.worker_with(|worker| worker.settings("keep-records = '1h'"));
     let dependency = base.expand("--depends-on=$STACK");
     base.on("deploy", &[plain("base")], &[]).succeeds();

@@ -29,15 +29,17 @@ fn an_operation_that_writes_nothing_leaves_a_hold_running_and_says_so() {
 }
 
 #[test]
-#[ignore = "is slow, so .ci/run runs it"]
 fn a_timer_waits_while_a_gate_is_open() {
     let t = in_namespace("life-defer");
-    let expiring = t.on("deploy", &[app(1)], &["--ttl=20s", "-ojson"]).succeeds().json();
+    t.on("deploy", &[app(1)], &["--ttl=1h"]).succeeds();
     let flags = ["-n", "$NS", "--gated"];
     let gated = detached(&t, t.with_manifest("deploy", &bundle(&[app(2)]), &flags));
     gated.await_gate();
 
-    assert_eq!(timer(&t, &expiring).result()["outcome"], "superseded");
+    t.slipway(&["extend", "$STACK", "1s"]).succeeds();
+    eventually("the timer has woken", || {
+        shown(&t, "status").text_or_empty("/reason").contains("its timer waits for workflow")
+    });
     assert!(t.exists("ConfigMap/app"));
 
     t.slipway(&["reject", "$STACK"]).succeeds();
