@@ -221,6 +221,7 @@ impl Opening {
                 prune: input.options.prune,
                 // On its own, an Apply leaves the wait for its last wave to the caller.
                 no_wait: input.options.no_wait || claim.is_standalone,
+                no_hooks: input.applying.no_hooks,
                 allow_empty: input.manifests.allow_empty || rollback_to.is_some(),
                 patience: input.patience.clone(),
             },

@@ -74,17 +74,19 @@ impl<Request, Report> Head<Request, Report> {
             match (release.is_finished, release.occasion, direction) {
                 (true, ..) => return Occasion::Redeploy,
                 (false, Occasion::Rollback, Direction::Forward) => {}
+                // Its install hooks would meet a stack that is installed.
+                (false, Occasion::Install, _) if self.revisions.was_installed_without_hooks() => {
+                    return Occasion::Upgrade;
+                }
                 (false, unfinished, _) => return unfinished,
             }
         }
         if !self.revisions.is_installed() {
             return Occasion::Install;
         }
-        // A bundle that was never written has never passed its pre-hooks, and must now.
-        let has_been_written =
-            self.revisions.iter().any(|it| it.bundle == *bundle && it.written.is_some());
+        // A bundle that this install has never written has not passed its pre-hooks, and must now.
         match direction {
-            Direction::Back if has_been_written => Occasion::Rollback,
+            Direction::Back if self.revisions.has_written(bundle) => Occasion::Rollback,
             _ => Occasion::Upgrade,
         }
     }

@@ -104,6 +104,8 @@ pub struct RevisionOptions {
     pub ignore_fields: Vec<IgnoreRule>,
     pub prune: PruneMode,
     pub no_wait: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_hooks: bool,
     /// Whether a prune may leave the stack with nothing but hooks.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub allow_empty: bool,
@@ -273,6 +275,16 @@ impl Revisions {
     /// The revision whose delete hooks a teardown runs, if it has any.
     pub fn with_delete_hooks(&self) -> Option<&Revision> {
         self.last_written().or(self.standing().last()).filter(|it| it.has_delete_hooks)
+    }
+
+    /// Whether any of this bundle has been written since the last teardown.
+    pub(super) fn has_written(&self, bundle: &Digest) -> bool {
+        self.since_teardown().iter().any(|it| it.bundle == *bundle && it.written.is_some())
+    }
+
+    pub(super) fn was_installed_without_hooks(&self) -> bool {
+        let first = self.since_teardown().iter().find(|it| it.written.is_some());
+        first.is_some_and(|first| first.options.no_hooks)
     }
 
     /// Whether the live revision is only partly written, over an earlier one that was whole.

@@ -106,7 +106,7 @@ impl World {
             occasion: Some(occasion),
             has_delete_hooks: false,
             torn_down: None,
-            options: RevisionOptions::default(),
+            options: RevisionOptions { no_hooks: deploy.no_hooks, ..RevisionOptions::default() },
         };
         let post_hooks = deploy.schedule(occasion).post_hooks();
         let new = NewRevision { revision, expiry: ExpiryChange::Keep, post_hooks };

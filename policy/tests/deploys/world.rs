@@ -80,7 +80,12 @@ impl World {
                 let no_hooks = self.rng.u8(..10) == 0;
                 self.ask(Deploy { no_hooks, ..forward(release) });
             }
-            8..=11 => self.last_asked.into_iter().for_each(|retried| self.ask(retried)),
+            8..=11 => {
+                let was_deploy = self.head.last().is_some_and(|last| last.verb == Verb::Deploy);
+                if let Some(retried) = self.last_asked.filter(|_| was_deploy) {
+                    self.ask(retried);
+                }
+            }
             12..=14 => {
                 // A person may name any revision, even one that failed.
                 let any = self.rng.choice(self.head.revisions().iter());
