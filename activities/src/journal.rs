@@ -13,10 +13,11 @@ use slipway_contract::step::Carry;
 use slipway_policy::bundle::Bundle;
 use slipway_policy::container_log::{ContainerLog, LogId, keep_ends};
 use slipway_policy::identity::{Digest, ObjectKey};
+use slipway_policy::masking::{Masked, OutsideText, Redactor};
 use slipway_policy::news::News;
 use slipway_policy::period::Period;
 use slipway_policy::record::{Effects, Event, Notice};
-use slipway_policy::text::{Redactor, printable, shortened};
+use slipway_policy::text::shortened;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::{Arc, Mutex};
@@ -60,7 +61,7 @@ struct State {
 
 impl State {
     fn clean(&self, text: &str) -> String {
-        printable(&self.redactor.clean(text))
+        self.redactor.mask(text.to_owned()).into_inner()
     }
 
     fn log(&mut self, id: &LogId) -> &mut ContainerLog {
@@ -129,6 +130,11 @@ impl Journal {
         locked(&self.state).clean(text)
     }
 
+    /// Masks a value with all the Secrets that the journal has been given.
+    pub fn mask<T: OutsideText>(&self, value: T) -> Masked<T> {
+        locked(&self.state).redactor.mask(value)
+    }
+
     pub(crate) fn note(&self, news: News) {
         let mut state = locked(&self.state);
         let text = shortened(&state.clean(&news.to_string()), LINE_BYTES);
@@ -183,6 +189,7 @@ impl Journal {
 
     pub(crate) fn escaped(&self, escape: &Escape, effect: impl Display) {
         self.report(|report| push_new(&mut report.escapes, format!("{escape}: {effect}")));
+        self.carry(|carry| push_new(&mut carry.used_escapes, escape.clone()));
     }
 
     pub(crate) fn add(&self, item: Item) {
@@ -283,7 +290,8 @@ impl Journal {
         let mut state = locked(&self.state);
         state.trim_logs();
         let logs = state.report.logs.clone();
-        Progress { events, logs, waited: state.waited(), ..state.progress.clone() }
+        let context = state.report.context.clone();
+        Progress { events, logs, context, waited: state.waited(), ..state.progress.clone() }
     }
 
     /// Ends the attempt from a task beside it.
@@ -307,8 +315,7 @@ impl Journal {
         let state = locked(&self.state);
         let mut report = state.report.clone();
         report.conclude(result);
-        report.clean_texts(|text| state.clean(text));
-        report
+        state.redactor.mask(report).into_inner()
     }
 }
 
@@ -354,7 +361,7 @@ impl Drop for Wait {
             && self.is_over()
             && !reasons.is_empty()
         {
-            crate::spans::fail(&span, &reasons);
+            crate::spans::fail(&span, &state.redactor.mask(reasons));
         }
         state.progress.waiting_for.clear();
     }

@@ -13,6 +13,7 @@ pub mod inspect;
 pub mod journal;
 mod kro;
 pub mod metrics;
+pub mod notify;
 mod observer;
 mod recovery;
 pub mod removal;

@@ -1,16 +1,22 @@
-//! What a worker does between operations: it reads the records, for the gauges and to clear out old ones.
+//! What a worker does between operations. It reads the records: for the gauges, for the alerts that
+//! no operation has sent, and to clear out old ones.
 
+use crate::notify::Notifier;
 use crate::store::Store;
 use crate::task::Engine;
 use crate::{concurrently, metrics};
+use jiff::Timestamp;
 use slipway_contract::failure::Failure;
+use slipway_contract::input::Target;
 use slipway_contract::record::Head;
 use slipway_contract::view::is_listed;
-use slipway_policy::identity::StackId;
-use slipway_policy::record::{Life, Outcome, Trouble};
+use slipway_policy::identity::{Label, StackId};
+use slipway_policy::record::{Outcome, Trouble, Verb};
 use std::time::Duration;
+use temporalio_client::Client;
 
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(15);
+const OVERDUE: &str = "overdue";
 const OUTCOMES: [Outcome; 5] = [
     Outcome::Blocked,
     Outcome::Cancelled,
@@ -19,12 +25,14 @@ const OUTCOMES: [Outcome; 5] = [
     Outcome::Retained,
 ];
 
-/// It never ends.
-pub async fn make_rounds(engine: Engine) {
+/// It never ends. `temporal` returns None until the worker has reached its server.
+pub async fn make_rounds(engine: Engine, temporal: impl Fn() -> Option<Client>) {
     loop {
+        let notifier = temporal().and_then(|client| Notifier::new(&engine, || client));
         let contexts = engine.contexts().unwrap_or_default();
-        let results = concurrently(contexts.iter().map(|context| visit(&engine, context))).await;
-        for (context, result) in contexts.iter().zip(results) {
+        let visits: Vec<_> =
+            contexts.iter().map(|it| visit(&engine, it, notifier.as_ref())).collect();
+        for (context, result) in contexts.iter().zip(concurrently(visits).await) {
             // The counts stay as they were, so that an alert outlasts an outage.
             metrics::RECORDS_READABLE.with_label_values(&[context]).set(result.is_ok().into());
         }
@@ -32,40 +40,62 @@ pub async fn make_rounds(engine: Engine) {
     }
 }
 
-async fn visit(engine: &Engine, context: &str) -> Result<(), Failure> {
+async fn visit(engine: &Engine, context: &str, notifier: Option<&Notifier>) -> Result<(), Failure> {
+    metrics::introduce(context, engine.settings.environment_of(context).unwrap_or_default());
     let (cluster, home) = (engine.cluster(Some(context)).await?, &engine.settings.record_namespace);
-    let (records, mut waiting) = (Store::all(&cluster, home).await?, Vec::new());
-    let now = cluster.now();
+    let (records, now) = (Store::all(&cluster, home).await?, cluster.now());
+    let unreadable = records.iter().filter(|(_, stored)| stored.is_err()).count();
+    let heads = records.iter().filter_map(|(_, stored)| Some(&stored.as_ref().ok()?.head));
+    set_gauges(context, &Vec::from_iter(heads.filter(|it| is_listed(it, now))), unreadable, now);
+
     for (name, stored) in records {
-        match (name.parse(), stored) {
-            (Ok(name), Ok(stored)) if stored.head.is_spent(now) => {
-                let store = Store::new(&cluster, &StackId { name, record_namespace: home.clone() });
-                if let Err(failure) = store.remove_spent(&stored).await {
-                    tracing::warn!("{}", failure.message);
-                }
+        let (Ok(name), Ok(stored)) = (name.parse::<Label>(), stored) else { continue };
+        if stored.head.is_spent(now) {
+            let store = Store::new(&cluster, &StackId { name, record_namespace: home.clone() });
+            if let Err(failure) = store.remove_spent(&stored).await {
+                tracing::warn!("{}", failure.message);
             }
-            (_, Ok(stored))
-                if !is_listed(&stored.head, now) || !stored.head.needs_a_person(now) => {}
-            (_, Ok(stored)) if stored.head.overdue(now).is_some() => {
-                waiting.push("overdue".to_owned())
-            }
-            (_, Ok(stored)) => waiting.push(outcome_in_gauge(&stored.head, now).to_string()),
-            (_, Err(_)) => waiting.push(Outcome::Failed.to_string()),
+        } else if let Some(notifier) = notifier
+            && is_listed(&stored.head, now)
+            && stored.head.untold_alert(now).is_some()
+        {
+            notifier
+                .look_at(&Target { context: Some(context.to_owned()), ..Target::of(name) })
+                .await;
         }
-    }
-    for outcome in OUTCOMES.iter().map(ToString::to_string).chain(["overdue".to_owned()]) {
-        let count = waiting.iter().filter(|it| **it == outcome).count();
-        metrics::NEEDING_A_PERSON.with_label_values(&[context, &outcome]).set(count as i64);
     }
     Ok(())
 }
 
-/// The gauge has a series for each of [`OUTCOMES`], so any other trouble counts as the nearest.
-fn outcome_in_gauge(head: &Head, now: jiff::Timestamp) -> Outcome {
-    match (head.trouble(now), head.life()) {
-        (Some(Trouble::Operation(outcome)), _) => outcome,
-        (Some(Trouble::UnfinishedTeardown), Life::Retaining(_)) => Outcome::Retained,
-        (Some(Trouble::UnfinishedTeardown | Trouble::LapsedHold), _) => Outcome::Blocked,
-        _ => Outcome::Failed,
+fn set_gauges(context: &str, heads: &[&Head], unreadable: usize, now: Timestamp) {
+    let mut troubles: Vec<String> = heads.iter().filter_map(|it| trouble_label(it, now)).collect();
+    troubles.extend(vec![Outcome::Failed.to_string(); unreadable]);
+    for label in OUTCOMES.iter().map(ToString::to_string).chain([OVERDUE.to_owned()]) {
+        let count = troubles.iter().filter(|it| **it == label).count();
+        metrics::NEEDING_A_PERSON.with_label_values(&[context, &label]).set(count as i64);
     }
+    for verb in [Verb::Deploy, Verb::Prune, Verb::Teardown, Verb::TeardownNamespace] {
+        for (outcome, state) in
+            [(Outcome::Running, "executing"), (Outcome::AwaitingApproval, "pending")]
+        {
+            let is_so = |head: &&&Head| {
+                head.last().is_some_and(|last| last.verb == verb) && head.outcome(now) == outcome
+            };
+            let count = heads.iter().filter(is_so).count();
+            metrics::RUNS_ACTIVE
+                .with_label_values(&[&verb.to_string(), state, context])
+                .set(count as i64);
+        }
+    }
+}
+
+/// The gauge has a series for each of [`OUTCOMES`], so any other trouble counts as the nearest.
+fn trouble_label(head: &Head, now: Timestamp) -> Option<String> {
+    let outcome = match head.trouble(now)? {
+        Trouble::Overdue => return Some(OVERDUE.to_owned()),
+        Trouble::Operation(outcome) => outcome,
+        Trouble::UnfinishedTeardown | Trouble::LapsedHold => head.teardown_outcome(),
+        Trouble::NotReady => Outcome::Failed,
+    };
+    Some(outcome.to_string())
 }

@@ -4,6 +4,7 @@ use crate::task::Site;
 use opentelemetry::trace::Status;
 use slipway_policy::failure::DIAGNOSIS_BYTES;
 use slipway_policy::identity::ObjectKey;
+use slipway_policy::masking::{Masked, Redactor};
 use slipway_policy::text::shortened;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
@@ -19,7 +20,11 @@ pub fn object_span(site: &Site, verb: &str, key: &ObjectKey) -> tracing::Span {
     )
 }
 
-/// `diagnosis` must be free of Secret values already.
-pub fn fail(span: &tracing::Span, diagnosis: &str) {
+/// Fails a span with words of Slipway's own, which quote nobody.
+pub fn fail_plainly(span: &tracing::Span, verdict: String) {
+    fail(span, &Redactor::default().mask(verdict));
+}
+
+pub fn fail(span: &tracing::Span, diagnosis: &Masked<String>) {
     span.set_status(Status::error(shortened(diagnosis, DIAGNOSIS_BYTES)));
 }

@@ -70,8 +70,9 @@ impl Engine {
         let cluster = self.cluster(target.context.as_deref()).await?.within(timeout.0);
         let cluster = cluster.traced_for(&journal);
         journal.report(|report| {
-            (report.context, report.server) =
-                (Some(cluster.context().to_owned()), Some(cluster.server()));
+            report.context = Some(cluster.context().to_owned());
+            report.server = Some(cluster.server());
+            report.environment = self.settings.environment_of(cluster.context()).map(str::to_owned);
         });
         Ok(Site { settings: self.settings.clone(), cluster, journal, timeout })
     }
@@ -117,9 +118,9 @@ impl Task {
     }
 
     pub fn suggest(&self, remedy: &Remedy) {
-        self.journal.suggest(remedy.command(&self.target));
         self.journal
             .report(|report| push_new(&mut report.remedies, remedy.suggestion(&self.target)));
+        self.journal.suggest(remedy.command(&self.target));
     }
 
     /// For a preview within an operation. What it finds goes into a report of its own.

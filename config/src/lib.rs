@@ -1,5 +1,6 @@
 //! Loads and checks the settings file. Flags and `SLIPWAY_*` variables are laid over it by the CLI.
 
+use slipway_contract::notification::Receiver;
 use slipway_contract::settings::Settings;
 use slipway_contract::settings::check_task_queue;
 use std::path::{Path, PathBuf};
@@ -60,8 +61,23 @@ fn parse(text: &str, folder: &Path) -> Result<Settings, String> {
     if let Some((name, _)) = settings.contexts.iter().find(lacks_user) {
         return Err(format!("contexts.{name}: impersonate-groups needs impersonate"));
     }
+    for (index, receiver) in settings.notify.iter().enumerate() {
+        check_receiver(receiver).map_err(|fault| format!("notify[{index}]: {fault}"))?;
+    }
     settings.sources.roots.iter_mut().for_each(|root| *root = folder.join(&root));
     Ok(settings)
+}
+
+/// The message never quotes the URL, which may be a secret.
+fn check_receiver(receiver: &Receiver) -> Result<(), &'static str> {
+    let is_web =
+        |text| url::Url::parse(text).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
+    match (&receiver.url, &receiver.url_env) {
+        (Some(_), Some(_)) | (None, None) => Err("give exactly one of url and url-env"),
+        (Some(url), None) if !is_web(url) => Err("url is not an http or https URL"),
+        _ if receiver.events.is_empty() => Err("events is empty"),
+        _ => Ok(()),
+    }
 }
 
 #[cfg(test)]
@@ -86,6 +102,9 @@ mod tests {
             ("[profiles.long-infra]\nattempts = 0", "attempts"),
             ("[profiles.long-infra]\nstart-to-close = 'soon'", "start-to-close"),
             ("[profiles.other]", "other"),
+            ("[[notify]]", "notify[0]"),
+            ("[[notify]]\nurl = 'hooks.example.com'", "notify[0]: url"),
+            ("[[notify]]\nurl-env = 'HOOK'\nevents = ['failed']", "needs-a-person"),
             ("[sources]\nurls = ['example.com']", "sources.urls"),
         ] {
             let fault = parse(text, Path::new("")).unwrap_err();

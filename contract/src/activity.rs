@@ -43,7 +43,11 @@ activities! {
     /// Internal and local: removes the bundles that were stored for stacks which a batch skipped.
     Discard,
     /// Internal: pins a `Remote` that several stacks of a batch share, and returns it as `outputs`.
-    Resolve
+    Resolve,
+    /// Internal and local: starts the delivery of a batch's [`Notification`](crate::notification::Notification).
+    Announce,
+    /// Internal: one attempt at a [`Delivery`](crate::notification::Delivery).
+    Post
 }
 
 /// Internal: carries out a [`Call`](crate::call::Call).
@@ -126,6 +130,8 @@ pub struct WorkerDescription {
     pub queue_timeout: Option<slipway_policy::period::Period>,
     /// The settings ask for search attributes, and all of them are registered.
     pub is_searchable: bool,
+    /// The settings name a receiver of notifications.
+    pub notifies: bool,
 }
 
 /// An activity that Slipway's workflows run as a step of an operation.
@@ -171,6 +177,17 @@ pub struct FinishInput {
     /// The workflows of all the timers that the operation has started.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub timers: Vec<String>,
+    /// When the operation was asked for, by Temporal's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked_at: Option<jiff::Timestamp>,
+    /// Why the stack had to be rolled back, if the operation is such a rollback.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setback: Option<slipway_policy::record::Setback>,
+}
+
+impl FinishInput {
+    /// How often the outcome of an operation that has succeeded is offered to the record.
+    pub const ATTEMPTS: u32 = 5;
 }
 
 /// A step that was cut short, with what its runs are known to have changed. That may not be all.

@@ -206,6 +206,7 @@ mod tests {
     use crate::failure::Code;
     use slipway_policy::container_log::ContainerLog;
     use slipway_policy::identity::{CONFIG_MAP, ObjectKey};
+    use slipway_policy::masking::OutsideText;
 
     fn rewritten(path: &str, lines: usize) -> FieldChange {
         let text = |word| (0..lines).map(|line| format!("{word} {line}\n")).collect::<String>();
@@ -225,7 +226,7 @@ mod tests {
         report.logs =
             vec![ContainerLog { lines: vec!["x".repeat(50); 99], ..Default::default() }; 70];
         report.conclude(Err(Code::NotReady.because("no").showing(vec!["evidence"; 9000])));
-        report.clean_texts(str::to_owned);
+        report.clean_texts(&str::to_owned);
         report.cap();
 
         let item = &report.objects[0];
@@ -249,7 +250,7 @@ mod tests {
         for name in 0..20 {
             report.add(updated(name, vec![rewritten(".data.file", 5000)]));
         }
-        report.clean_texts(str::to_owned);
+        report.clean_texts(&str::to_owned);
         report.cap();
         assert_eq!(report.objects.iter().map(|item| item.changes.len()).sum::<usize>(), 20);
     }

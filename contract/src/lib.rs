@@ -11,6 +11,8 @@ pub mod extension;
 pub mod failure;
 pub mod input;
 pub mod item;
+pub mod notification;
+mod outside_text;
 pub mod preparation;
 pub mod profile;
 pub mod progress;
@@ -19,6 +21,7 @@ pub mod remedy;
 pub mod report;
 pub mod settings;
 pub mod source;
+pub mod span_attribute;
 pub mod stage;
 pub mod step;
 pub mod view;
@@ -27,16 +30,6 @@ pub use argument::{
     Argument, JsonWorkflow, NamedWorkflow, UpdateArgument, codec_encoding, missing_codec,
 };
 pub use compose::{Input, parse};
-
-/// Attributes of spans.
-pub mod span_attribute {
-    pub const STACK: &str = "slipway.stack";
-    pub const CONTEXT: &str = "slipway.context";
-    pub const CALLER: &str = "slipway.caller";
-    pub const PREVIEW: &str = "slipway.preview";
-    /// On a span of Temporal's own, until the worker makes it that span's status.
-    pub const DIAGNOSIS: &str = "slipway.diagnosis";
-}
 
 /// The names of the workflows, and of the messages that they take.
 pub mod workflow {
@@ -48,6 +41,7 @@ pub mod workflow {
     pub const ROLLBACK: &str = "slipway.Rollback";
     pub const RESTORE: &str = "slipway.Restore";
     pub const EXPIRE: &str = "slipway.Expire";
+    pub const NOTIFY: &str = "slipway.Notify";
     pub const PROGRESS: &str = "progress";
     pub const APPROVE: &str = "approve";
     pub const REJECT: &str = "reject";

@@ -18,6 +18,9 @@ pub struct Progress {
     pub phase: String,
     pub done: usize,
     pub total: usize,
+    /// The context in which the worker acts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<String>,
     /// What is being waited for, and why.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting_for: Vec<String>,

@@ -16,6 +16,11 @@ pub enum Remedy {
     Retry,
     Approve,
     Reject,
+    /// Answers the stage that waits in the batch of this workflow id.
+    ApproveStage(String),
+    RejectStage(String),
+    Dismiss,
+    Rollback,
     Deploy,
     Teardown,
     PreviewTeardown,
@@ -78,7 +83,17 @@ impl Permission {
     }
 }
 
+/// A command that takes a batch's workflow id in place of a stack's name.
+pub fn batch_command(verb: &str, batch: &str) -> String {
+    format!("slipway {verb} {}", slipway_policy::text::quoted(batch))
+}
+
 impl Suggestion {
+    /// For an activity's caller, who has no command to run: the same input again, with an escape.
+    pub fn escaping(escape: &Escape) -> Self {
+        Self { add: escape.fields().as_object().cloned().unwrap_or_default(), ..Self::default() }
+    }
+
     pub fn adding(permissions: &[Permission]) -> Self {
         let add = permissions.iter().map(|it| (it.names().0.to_owned(), json!(true)));
         Self { add: add.collect(), ..Self::default() }
@@ -86,7 +101,8 @@ impl Suggestion {
 }
 
 /// One way past one guard.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Escape {
     Forget,
     NoHooks,
@@ -137,8 +153,10 @@ impl Remedy {
             ..Suggestion::default()
         };
         let (workflow, fields) = match self {
-            Self::Approve => return update(workflow::APPROVE),
-            Self::Reject => return update(workflow::REJECT),
+            Self::Approve | Self::ApproveStage(_) => return update(workflow::APPROVE),
+            Self::Reject | Self::RejectStage(_) => return update(workflow::REJECT),
+            Self::Dismiss => (call::Dismiss::NAME, json!({})),
+            Self::Rollback => (workflow::ROLLBACK, json!({})),
             Self::Status => (call::Status::NAME, json!({})),
             Self::History => (call::History::NAME, json!({})),
             Self::FollowLogs => (call::Logs::NAME, json!({})),
@@ -177,6 +195,10 @@ impl Remedy {
             Self::Retry => target.command("retry", &[]),
             Self::Approve => target.command("approve", &[]),
             Self::Reject => target.command("reject", &[]),
+            Self::ApproveStage(batch) => batch_command("approve", batch),
+            Self::RejectStage(batch) => batch_command("reject", batch),
+            Self::Dismiss => target.command("dismiss", &[]),
+            Self::Rollback => target.command("rollback", &[]),
             Self::Deploy => target.command("deploy", &[&"-f", &"FILE"]),
             Self::Teardown => target.command("teardown", &[]),
             Self::PreviewTeardown => target.command("teardown", &[&"--preview"]),

@@ -7,6 +7,7 @@ use crate::item::{Action, CauseKind, Item};
 use crate::remedy::{Escape, Permission, Remedy, Suggestion};
 use crate::stage::StageResult;
 use crate::step::Carry;
+use crate::workflow::{RETRY, TEARDOWN};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,8 +16,7 @@ use slipway_policy::apply::steps::PlannedStep;
 use slipway_policy::container_log::{ContainerLog, merge_logs};
 use slipway_policy::hook::HookItem;
 use slipway_policy::identity::{Digest, Label, NAMESPACE};
-use slipway_policy::record::{Event, Outcome, Undo, Verb, merge_events};
-use slipway_policy::text::clean_json;
+use slipway_policy::record::{Checkout, Event, Outcome, Undo, Verb, merge_events};
 use std::collections::{BTreeMap, BTreeSet};
 use temporalio_workflow::common::error::ApplicationFailure;
 
@@ -37,6 +37,11 @@ pub struct Report {
     pub context: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
+    /// The context's, in the worker's settings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
+    #[serde(flatten)]
+    pub checkout: Checkout,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workflow_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -240,40 +245,37 @@ impl Report {
         self.counts.retain(|_, count| *count > 0);
     }
 
-    /// Says so where an escape that was given has had no effect.
-    pub fn warn_of_unused(&mut self, escapes: &Escapes) {
-        let is_kept = |name: &&Label| {
-            self.retained.iter().any(|it| it.key.is(NAMESPACE) && it.key.name == name.as_str())
+    /// Says so where an escape that was given is not among those that were `used`.
+    pub fn warn_of_unused(&mut self, escapes: &Escapes, used: &[Escape]) {
+        let is_kept = |name: &String| {
+            self.retained.iter().any(|it| it.key.is(NAMESPACE) && it.key.name == *name)
         };
-        let failed = escapes.delete_occupants.iter().filter(is_kept);
-        let failed: Vec<String> =
-            failed.map(|it| Escape::DeleteOccupants(it.to_string()).to_string()).collect();
-        for escape in escapes.flags() {
-            let why = match () {
-                _ if self.escapes.iter().any(|used| used.starts_with(&format!("{escape}:"))) => {
-                    continue;
+        let warning = |escape: Escape| {
+            let why = match &escape {
+                Escape::DeleteOccupants(namespace) if is_kept(namespace) => {
+                    "the namespace is retained all the same, for the reason given"
                 }
-                _ if failed.contains(&escape) => {
-                    "was not used: the namespace is retained all the same, for the reason given"
-                }
-                _ if !self.blocked.is_empty() => {
-                    "was not used: the teardown is blocked by something else"
-                }
-                _ => "was not used: it matched nothing that stood in the way",
+                _ if self.count(Action::Blocked) > 0 => "the teardown is blocked by something else",
+                _ => "it matched nothing that stood in the way",
             };
-            self.warnings.push(format!("{escape} {why}"));
-        }
+            format!("{escape} was not used: {why}")
+        };
+        let unused = escapes.named().into_iter().filter(|escape| !used.contains(escape));
+        let warnings: Vec<String> = unused.map(warning).collect();
+        self.warnings.extend(warnings);
     }
 
     /// Whatever mends or retries comes before any other teardown, which would use an escape.
     pub fn suggest(&mut self, command: String) {
         push_new(&mut self.next, command);
-        self.next.sort_by_key(|command| command.starts_with("slipway teardown "));
+        let teardowns = self.remedies.iter().filter(|it| it.workflow.as_deref() == Some(TEARDOWN));
+        let teardowns: Vec<&String> = teardowns.filter_map(|it| it.command.as_ref()).collect();
+        self.next.sort_by_key(|command| teardowns.contains(&command));
     }
 
     pub fn offer(&mut self, remedy: &Remedy, target: &Target) {
-        self.suggest(remedy.command(target));
         push_new(&mut self.remedies, remedy.suggestion(target));
+        self.suggest(remedy.command(target));
     }
 
     /// A retry would meet the same conflicts, so this offers what settles them in its place.
@@ -287,7 +289,7 @@ impl Report {
         };
         let lacking: Vec<Permission> = self.objects.iter().filter_map(permission).collect();
         if !lacking.is_empty() {
-            self.remedies.retain(|it| it.workflow.as_deref() != Some(crate::workflow::RETRY));
+            self.remedies.retain(|it| it.workflow.as_deref() != Some(RETRY));
             push_new(&mut self.remedies, Suggestion::adding(&lacking));
         }
     }
@@ -338,6 +340,8 @@ impl Report {
         self.preview |= step.preview;
         self.context = step.context.or(self.context.take());
         self.server = step.server.or(self.server.take());
+        self.environment = step.environment.or(self.environment.take());
+        self.checkout = step.checkout.or(std::mem::take(&mut self.checkout));
         self.trace_id = step.trace_id.or(self.trace_id.take());
         self.bundle = step.bundle.or(self.bundle.take());
         self.plan = step.plan.or(self.plan.take());
@@ -347,29 +351,6 @@ impl Report {
             self.outcome = step.outcome;
         }
         self.cap();
-    }
-
-    /// Passes every text that may have come from outside through `clean`.
-    pub fn clean_texts(&mut self, clean: impl Fn(&str) -> String) {
-        for item in self.lists().into_iter().flatten() {
-            item.reason = clean(&item.reason);
-            for change in &mut item.changes {
-                change.prepare_to_show(&clean);
-            }
-        }
-        self.hooks
-            .iter_mut()
-            .flat_map(|hook| &mut hook.changes)
-            .for_each(|it| it.prepare_to_show(&clean));
-        self.outputs.values_mut().for_each(|value| clean_json(value, &clean));
-        let failure = self
-            .error
-            .iter_mut()
-            .flat_map(|error| error.evidence.iter_mut().chain([&mut error.message]));
-        failure
-            .chain(&mut self.warnings)
-            .chain([&mut self.notes])
-            .for_each(|text| *text = clean(text));
     }
 
     /// For the record, whose head is written whole at every renewal of the lock.

@@ -50,6 +50,8 @@ pub struct Settings {
     pub injected: Vec<Injected>,
     /// Fields to leave to others once their object exists.
     pub ignore_fields: Vec<crate::input::IgnoreRule>,
+    /// Who is told when a stack needs a person.
+    pub notify: Vec<crate::notification::Receiver>,
 }
 
 impl Default for Settings {
@@ -70,6 +72,7 @@ impl Default for Settings {
             rules: Vec::new(),
             injected: Vec::new(),
             ignore_fields: Vec::new(),
+            notify: Vec::new(),
         }
     }
 }
@@ -78,6 +81,10 @@ impl Settings {
     /// The task queue that a context has to itself.
     pub fn task_queue_of(&self, context: Option<&str>) -> Option<&String> {
         self.contexts.get(context?)?.task_queue.as_ref()
+    }
+
+    pub fn environment_of(&self, context: &str) -> Option<&str> {
+        self.contexts.get(context)?.environment.as_deref()
     }
 
     /// The listed contexts that are not another queue's. If there are none, any context is served.
@@ -133,4 +140,6 @@ pub struct Context {
     /// The user to act as.
     pub impersonate: Option<String>,
     pub impersonate_groups: Vec<String>,
+    /// The name of its environment in traces and metrics, such as `production`.
+    pub environment: Option<String>,
 }

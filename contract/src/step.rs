@@ -180,6 +180,9 @@ pub struct Carry {
     /// The workflow was reset to a step that the record has left behind. This repeats the operation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restart: Option<Restart>,
+    /// The escapes that have had an effect. A report's own list is sentences, and may be cut short.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub used_escapes: Vec<crate::remedy::Escape>,
     /// The stack has no record any more, so there is nothing to finish.
     pub record_is_gone: bool,
     #[serde(skip_serializing_if = "Waits::is_empty")]

@@ -115,6 +115,18 @@ impl Failure {
         crate::text::shortened(&self.to_string(), DIAGNOSIS_BYTES)
     }
 
+    /// Keeps as much of the evidence as fits in `bytes`, for a record or a list of many failures.
+    pub fn abridged(&self, bytes: usize) -> Self {
+        let mut room = bytes;
+        let fitting = self.evidence.iter().map_while(|line| {
+            let line = (room > 0).then(|| crate::text::shortened(line, room))?;
+            room = room.saturating_sub(line.len().max(1));
+            Some(line)
+        });
+        let evidence = fitting.collect();
+        Self { code: self.code, message: crate::text::shortened(&self.message, bytes), evidence }
+    }
+
     /// Says what the failure is about.
     pub fn about(self, subject: impl fmt::Display) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }

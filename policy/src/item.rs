@@ -88,6 +88,9 @@ pub struct Item {
     pub finalizers: Vec<Finalizer>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub terminating_since: Option<Timestamp>,
+    /// When it was seen terminating. The age in `reason` is as of then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -117,6 +120,7 @@ impl Action {
             managers: Vec::new(),
             finalizers: Vec::new(),
             terminating_since: None,
+            observed_at: None,
         }
     }
 
@@ -145,21 +149,24 @@ impl Action {
     }
 }
 
-const AGE: &str = "terminating for ";
-
 /// The part of a reason that gives an object's age.
 pub fn terminating_for(since: Timestamp, now: Timestamp) -> String {
-    format!("{AGE}{}", crate::period::Period::between(since, now).rounded())
+    format!("terminating for {}", crate::period::Period::between(since, now).rounded())
 }
 
 impl Item {
-    /// Its reason, with the age that it has now. A stored one has the age that it had then.
-    pub fn reason_at(&self, now: Timestamp) -> String {
-        let current = |part: &str| match self.terminating_since.filter(|_| part.starts_with(AGE)) {
-            Some(since) => terminating_for(since, now),
-            None => part.to_owned(),
-        };
-        self.reason.split("; ").map(current).collect::<Vec<_>>().join("; ")
+    /// Gives the reason the age that the object has now.
+    pub fn age_to(&mut self, now: Timestamp) {
+        if let Some((since, then)) = self.terminating_since.zip(self.observed_at) {
+            let (old, new) = (terminating_for(since, then), terminating_for(since, now));
+            self.reason = self.reason.replacen(&old, &new, 1);
+            self.observed_at = Some(now);
+        }
+    }
+
+    /// The object and its reason, as a line of a failure's evidence.
+    pub fn line(&self) -> String {
+        format!("{}: {}", self.key, self.reason)
     }
 
     pub fn because(self, reason: impl Display) -> Self {

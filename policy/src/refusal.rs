@@ -158,6 +158,11 @@ impl Refusal {
         self.says("admission webhook") && self.says("denied the request")
     }
 
+    /// Whether a webhook or a ValidatingAdmissionPolicy refused the request, or could not be asked.
+    pub fn is_by_admission(&self) -> bool {
+        self.is_webhook_down() || self.is_webhook_denial() || self.says("ValidatingAdmissionPolicy")
+    }
+
     pub fn forbids_field(&self, field: &str) -> bool {
         self.causes.iter().any(|it| it["field"] == field && it["reason"] == "FieldValueForbidden")
     }

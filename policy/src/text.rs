@@ -1,70 +1,7 @@
-//! Text that is safe to show: no Secret values, no terminal controls, no unbounded lists.
+//! Text that is safe to show: no terminal controls, no forged lines, no unbounded lists.
 
-use crate::identity::SECRET;
-use crate::object::Object;
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 use std::fmt::Display;
-
-pub const MASK: &str = "<redacted>";
-
-/// Removes the values of Secrets from text that came from the cluster.
-#[derive(Clone, Default)]
-pub struct Redactor {
-    /// Longest first, so that a value which contains another goes whole.
-    values: Vec<String>,
-}
-
-impl Redactor {
-    /// Shorter values are ordinary words too often; masking them would garble every message.
-    const SHORTEST_IN_ANY_TEXT: usize = 6;
-
-    /// For any text.
-    pub fn of<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Self {
-        Self::at_least(Self::SHORTEST_IN_ANY_TEXT, objects)
-    }
-
-    /// For what the server says about this very object.
-    pub fn strict(object: &Object) -> Self {
-        Self::at_least(3, [object])
-    }
-
-    fn at_least<'a>(shortest: usize, objects: impl IntoIterator<Item = &'a Object>) -> Self {
-        let secrets = objects.into_iter().filter(|object| object.is(SECRET));
-        let data = secrets.filter_map(|secret| secret.0["data"].as_object()).flatten();
-        let mut values = Vec::new();
-        for encoded in data.filter_map(|(_, value)| value.as_str()) {
-            let plain = BASE64_STANDARD.decode(encoded).unwrap_or_default();
-            if plain.len() < shortest {
-                continue;
-            }
-            let plain = String::from_utf8_lossy(&plain);
-            // Logs come a line at a time, and Go quotes what it echoes.
-            let quoted = Value::from(plain.as_ref()).to_string();
-            let lines = plain.lines().map(str::trim).filter(|line| line.len() >= shortest);
-            // A diagnosis puts its texts on one line.
-            values.push(plain.split_whitespace().collect::<Vec<_>>().join(" "));
-            values.extend(
-                lines.chain([&plain, encoded, &quoted[1..quoted.len() - 1]]).map(str::to_owned),
-            );
-        }
-        values.retain(|value| value.len() >= shortest);
-        let mut redactor = Self::default();
-        redactor.add(Self { values });
-        redactor
-    }
-
-    pub fn add(&mut self, more: Self) {
-        self.values.extend(more.values);
-        self.values.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
-        self.values.dedup();
-    }
-
-    pub fn clean(&self, text: &str) -> String {
-        let present = self.values.iter().filter(|value| text.contains(value.as_str()));
-        present.fold(text.to_owned(), |text, value| text.replace(value, MASK))
-    }
-}
 
 /// Passes every text in the value through `clean`.
 pub fn clean_json(value: &mut Value, clean: &impl Fn(&str) -> String) {
@@ -86,6 +23,19 @@ pub fn printable(text: &str) -> String {
         _ => c,
     };
     text.chars().map(shown).collect()
+}
+
+/// Spoils the commands that a CI system would obey in its log, such as a line that begins with
+/// `::error::`. An object's name or a pod's log may hold one.
+pub fn without_log_commands(text: &str) -> String {
+    let line = |line: &str| {
+        let command = line.trim_start().strip_prefix("::");
+        let is_command =
+            command.is_some_and(|it| it.starts_with(char::is_alphabetic) && it.contains("::"));
+        let line = if is_command { line.replacen("::", ": :", 1) } else { line.to_owned() };
+        line.replace("##[", "## [").replace("##vso[", "## vso[")
+    };
+    text.split_inclusive('\n').map(line).collect()
 }
 
 pub fn shortened(text: &str, most_bytes: usize) -> String {

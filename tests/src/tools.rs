@@ -33,6 +33,10 @@ pub fn chart_tools() -> Result<PathBuf> {
     from_conda("charts", &["crane=0.21.6", "oras=1.2.3", "kubernetes-helm=3.19.0"])
 }
 
+pub fn prometheus() -> Result<PathBuf> {
+    Ok(from_conda("prometheus", &["prometheus=2.34.0"])?.join("prometheus"))
+}
+
 /// Where to find a server of the control plane: the pinned one, unless a variable asks for another.
 pub fn server(name: &str) -> Result<PathBuf> {
     let variable = if name == "etcd" { "SLIPWAY_TEST_ETCD" } else { "SLIPWAY_TEST_KUBERNETES" };

@@ -12,7 +12,7 @@ use slipway_contract::input::Target;
 use slipway_contract::report::Report;
 use slipway_contract::settings::Settings;
 use slipway_policy::identity::Label;
-use slipway_policy::record::Verb;
+use slipway_policy::record::{Checkout, Verb};
 use slipway_policy::text::quoted;
 use std::collections::BTreeSet;
 
@@ -149,8 +149,16 @@ fn say_where(context: &str, server: &str) {
     say(Tone::Quiet.paint(format!("context {context}, server {server}")));
 }
 
+fn named(variable: &str) -> Option<String> {
+    std::env::var(variable).ok().filter(|value| !value.is_empty())
+}
+
+/// What the CI job that runs this command has checked out.
+pub fn ci_checkout() -> Checkout {
+    Checkout::of_ci(named)
+}
+
 pub fn who() -> String {
-    let named = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     named("SLIPWAY_BY").unwrap_or_else(|| {
         let user = named("USER")
             .or_else(|| named("LOGNAME"))

@@ -10,6 +10,7 @@ use slipway_activities::journal::Journal;
 use slipway_contract::call::{Call, Page};
 use slipway_contract::report::Report;
 use slipway_contract::{Input, parse};
+use slipway_policy::masking::Masked;
 
 /// For calls in this process.
 pub fn context(app: &App) -> Context {
@@ -36,7 +37,9 @@ pub async fn call<C: Served>(app: &App, input: C::Input) -> Result<C::Output, Sh
 pub async fn here<C: Served>(app: &App, input: C::Input) -> Result<C::Output, Shown> {
     let context = context(app);
     let served = C::serve(&context, input).await;
-    served.map_err(|failure| refusal(Box::new(context.journal.conclude(Err(failure)))))
+    served
+        .map(Masked::into_inner)
+        .map_err(|failure| refusal(Box::new(context.journal.conclude(Err(failure)))))
 }
 
 /// With all its pages.

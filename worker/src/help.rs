@@ -27,7 +27,7 @@ const JOBS: [(&str, &[Example]); 6] = [
         "Look",
         &[
             ("list", &["--failed --all-contexts"]),
-            ("status", &["web", "web --remote -o json"]),
+            ("status", &["web", "web --remote -o json", "batch-1f2e3d4c5b6a"]),
             ("wait", &["web --timeout 5m"]),
             ("logs", &["web --follow"]),
             ("history", &["web"]),

@@ -103,6 +103,10 @@ impl ManifestFlags {
         }
     }
 
+    pub fn is_git(&self) -> bool {
+        self.git.is_some()
+    }
+
     pub fn is_chart(&self) -> bool {
         self.chart.is_some()
     }

@@ -69,7 +69,8 @@ fn check(cli: &Cli, arguments: &ArgMatches) -> Result<(), Failure> {
 
 /// Of the command's own span.
 fn attributes(cli: &Cli, arguments: &ArgMatches) -> Vec<KeyValue> {
-    let stack = arguments.try_get_one::<Label>("stack").ok().flatten();
+    let typed = arguments.try_get_raw("stack").ok().flatten().and_then(|mut words| words.next());
+    let stack = typed.and_then(|word| word.to_str()?.parse::<Label>().ok());
     let all = [
         Some(KeyValue::new(span_attribute::CALLER, who())),
         stack.map(|stack| KeyValue::new(span_attribute::STACK, stack.to_string())),

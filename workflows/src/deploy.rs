@@ -19,7 +19,7 @@ use slipway_contract::step::{
     ApplyOutput, ApplyStep, Consent, Gating, PruneStep, Requested, WaitStep,
 };
 use slipway_policy::hook::Moment;
-use slipway_policy::record::Verb;
+use slipway_policy::record::{Checkout, Verb};
 use slipway_policy::text::some_of;
 use temporalio_workflow::{WorkflowContext, WorkflowResult};
 
@@ -48,6 +48,9 @@ pub async fn carry_out<W: Operation>(
 ) -> WorkflowResult<Report> {
     let (ctx, DeployOptions { gated, expect, approved, .. }) = (run.ctx, input.options.clone());
     run.requested = input.options.requested.map(Requested::ByClusterClock).or(run.requested);
+    run.setback.clone_from(&input.options.setback);
+    let DeployOptions { commit, repository, .. } = input.options.clone();
+    run.report.checkout = Checkout { commit, repository }.fit_to_record();
     let mut consent = if gated {
         Some(Consent::Ask(expect))
     } else {
@@ -127,6 +130,11 @@ fn repeatable(input: &DeployInput) -> Value {
     input.applying.let_kro_delete.clear();
     input.applying.rerun_failed_jobs = false;
     input.target.record_uid = None;
+    input.options.setback = None;
+    let DeployOptions { commit, repository, .. } = input.options.clone();
+    let checkout = Checkout { commit, repository }.fit_to_record();
+    input.options.commit = checkout.commit;
+    input.options.repository = checkout.repository;
     (input.options.requested, input.options.record_namespace_uid) = (None, None);
     let namespace = input.manifests.namespace.take().filter(|_| !input.options.outputs.is_empty());
     let allow_empty = input.manifests.allow_empty;
@@ -158,6 +166,8 @@ async fn apply_or_hold<W: Operation>(
         no_wait: input.options.no_wait,
         prune: input.options.prune,
         message: input.options.message.clone(),
+        commit: input.options.commit.clone(),
+        repository: input.options.repository.clone(),
         provenance: input.options.provenance.clone(),
     };
     let input = |target, within| ApplyInput {

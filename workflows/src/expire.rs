@@ -3,6 +3,7 @@
 //! It outlives its operation, and becomes a teardown when it fires. That teardown first asks the
 //! record whether it is due, and becomes this timer again if it is not.
 
+use crate::labels::{in_new_trace, own_span};
 use crate::operation::State;
 use crate::reset::already_exists;
 use crate::run::now;
@@ -40,7 +41,8 @@ impl Expire {
             return Err(WorkflowTermination::cancelled());
         }
         let options = ContinueAsNewOptions::builder().workflow_type(TEARDOWN.to_owned()).build();
-        match ctx.continue_as_new(input["teardown"].clone(), options)? {}
+        // Days may have passed, and each try would otherwise lie beneath the one before.
+        match in_new_trace(|| ctx.continue_as_new(input["teardown"].clone(), options))? {}
     }
 }
 
@@ -71,6 +73,7 @@ pub async fn start<W>(
     let options = TeardownOptions {
         expiry_timer: Some(timer.id.clone()),
         keep_trying: options.keep_trying.or(Some(DEFAULT_KEEP_TRYING)),
+        linked_span: options.linked_span.clone().or_else(own_span),
         ..options
     };
     let input = input_of(timer.at, &TeardownInput { target, options, escapes: Escapes::default() });

@@ -1,13 +1,14 @@
 //! What makes a workflow findable: its memo, its search attributes and its span's attributes.
 
-use opentelemetry::trace::TraceContextExt;
+use opentelemetry::trace::{SpanContext, TraceContextExt};
 use opentelemetry::{Context, KeyValue};
 use serde_json::Value;
 use slipway_contract::activity::{DescribeWorker, WorkerDescription};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::ANONYMOUS;
+use slipway_contract::report::Report;
 use slipway_contract::settings::search_attribute;
-use slipway_contract::span_attribute;
+use slipway_contract::span_attribute::{self, SpanLink};
 use slipway_policy::record::Outcome;
 use slipway_policy::text::{printable, shortened};
 use std::time::Duration;
@@ -77,4 +78,26 @@ pub fn set_diagnosis(failure: &Failure) {
             .span()
             .set_attribute(KeyValue::new(span_attribute::DIAGNOSIS, failure.diagnosis()));
     }
+}
+
+/// Says on the workflow's span what the operation deployed, and how it ended.
+pub fn describe_end(report: &Report) {
+    Context::current().span().set_attributes(span_attribute::of_ended(report));
+}
+
+pub fn own_span() -> Option<SpanLink> {
+    SpanLink::to(Context::current().span().span_context())
+}
+
+pub fn link_to(other: &SpanLink) {
+    if let Some(span) = other.context() {
+        Context::current().span().add_link(span, Vec::new());
+    }
+}
+
+/// Runs `start` beneath no span, so that the run which it starts is the root of a new trace.
+pub fn in_new_trace<T>(start: impl FnOnce() -> T) -> T {
+    // Temporal's plugin falls back to the workflow's span if the context has none at all.
+    let _guard = Context::new().with_remote_span_context(SpanContext::NONE).attach();
+    start()
 }

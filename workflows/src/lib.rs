@@ -9,6 +9,7 @@ mod expire;
 mod extend;
 mod gate;
 mod labels;
+mod notify;
 mod operation;
 mod queue;
 mod repeat;
@@ -19,6 +20,7 @@ mod teardown;
 pub use call::{Cancel, Dismiss, Drift, Explain, History, List, Logs, Protect, Show, Status, Wait};
 pub use expire::Expire;
 pub use extend::Extend;
+pub use notify::Notify;
 pub use operation::{Batch, Deploy, Plan, Restore, Retry, Rollback, Teardown};
 
 /// Registers every workflow with the options of a worker or of a replayer, whose types differ.
@@ -35,6 +37,7 @@ macro_rules! register {
     ($options:expr, $profile:expr; $($workflow:ident),+) => {{
         let profile = $profile;
         $options.register_workflow::<$crate::Expire>()
+            .and_then(|it| it.register_workflow::<$crate::Notify>())
             $(.and_then(|it| it.register_workflow_with_factory(move || $crate::$workflow::new(profile))))+
     }};
 }

@@ -1,7 +1,7 @@
 //! One operation on one stack: its steps, its report and its end.
 
 use crate::expire;
-use crate::labels::{set_diagnosis, set_outcome};
+use crate::labels::{describe_end, set_diagnosis, set_outcome};
 use crate::operation::Operation;
 use jiff::Timestamp;
 use serde_json::json;
@@ -9,12 +9,13 @@ use slipway_contract::Input;
 use slipway_contract::activity::{Finish, FinishInput, StepActivity, Unfinished};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Target, TeardownOptions, Within};
+use slipway_contract::item::Item;
 use slipway_contract::profile::Profile;
 use slipway_contract::remedy::{Escape, Remedy};
 use slipway_contract::report::{Report, push_new};
 use slipway_contract::step::{Carry, Requested, Step};
 use slipway_policy::period::Period;
-use slipway_policy::record::{Event, Outcome, Timer, Verb, merge_events};
+use slipway_policy::record::{Event, Outcome, Setback, Timer, Verb, merge_events};
 use std::collections::BTreeSet;
 use std::time::Duration;
 use temporalio_workflow::common::error::{ActivityExecutionError, IncomingError};
@@ -38,6 +39,10 @@ pub struct Run<'a, W> {
     /// Whether the deploy has failed, and its automatic rollback has begun.
     pub is_rolling_back: bool,
     pub next_try: Option<Timer>,
+    /// The escapes that have had an effect in any step.
+    pub used_escapes: Vec<Escape>,
+    /// What has made the operation necessary, if it is a rollback with `undo`.
+    pub setback: Option<Setback>,
     sequence: u32,
     /// The workflows of the timers that the operation has started.
     timers: Vec<String>,
@@ -72,6 +77,8 @@ impl<'a, W: Operation> Run<'a, W> {
             requested: started.map(Requested::ByTemporalClock),
             is_rolling_back: false,
             next_try: None,
+            used_escapes: Vec::new(),
+            setback: None,
             sequence: 0,
             unfinished: None,
             timers: Vec::new(),
@@ -159,6 +166,9 @@ impl<'a, W: Operation> Run<'a, W> {
             }
             self.target.record_uid =
                 self.carry.record_uid.clone().or(self.target.record_uid.take());
+            if report.gate.is_none() {
+                self.used_escapes.append(&mut self.carry.used_escapes);
+            }
             self.spent_timers.extend(self.carry.spent_timers.iter().cloned());
             self.spent_timer = self.carry.spent_timer.clone().or(self.spent_timer.take());
             let is_cut_short = report.error.as_ref().is_some_and(|failure| {
@@ -178,8 +188,16 @@ impl<'a, W: Operation> Run<'a, W> {
                     self.report.absorb(report);
                 }
                 None if report.gate.is_some() => {
-                    let Report { events, context, server, .. } = report.clone();
-                    self.report.absorb(Report { events, context, server, ..Report::default() });
+                    let Report { events, context, server, environment, trace_id, .. } =
+                        report.clone();
+                    self.report.absorb(Report {
+                        events,
+                        context,
+                        server,
+                        environment,
+                        trace_id,
+                        ..Report::default()
+                    });
                     return Ok(Done { output: self.carry.output()?, held: Some(report) });
                 }
                 error => {
@@ -231,8 +249,8 @@ impl<'a, W: Operation> Run<'a, W> {
         self.record_outcome().await;
         let spent = std::mem::take(&mut self.spent_timers);
         expire::cancel(self.ctx, self.spent_timer.take().into_iter().chain(spent)).await;
-        let blockers =
-            self.report.blocked.iter().map(|item| format!("{}: {}", item.key, item.reason));
+        describe_end(&self.report);
+        let blockers = self.report.blocked.iter().map(Item::line);
         self.show(&self.report.outcome.to_string(), blockers.collect());
         end(self.ctx, self.report)
     }
@@ -269,6 +287,8 @@ impl<'a, W: Operation> Run<'a, W> {
             unfinished: self.unfinished.clone(),
             next_try: self.next_try.clone(),
             timers: self.timers.clone(),
+            asked_at: self.ctx.state(|workflow| workflow.as_ref().asked_at),
+            setback: self.setback.clone(),
         };
         // After an outage or a cancellation, the caller is not kept waiting for the record.
         let persists =
@@ -278,7 +298,9 @@ impl<'a, W: Operation> Run<'a, W> {
         let options = LocalActivityOptions::builder()
             .start_to_close_timeout(Duration::from_secs(120))
             .retry_policy(
-                RetryPolicy::builder().maximum_attempts(if persists { 5 } else { 1 }).build(),
+                RetryPolicy::builder()
+                    .maximum_attempts(if persists { FinishInput::ATTEMPTS } else { 1 })
+                    .build(),
             )
             .cancellation_token(WorkflowCancellationToken::new())
             .summary("record the outcome".to_owned());

@@ -38,6 +38,9 @@ pub async fn carry_out<W: Operation>(
         Ok(mode) => mode,
         Err(failure) => return refuse(run.ctx, Verb::Teardown, failure),
     };
+    if let Some(span) = &input.options.linked_span {
+        crate::labels::link_to(span);
+    }
     let is_timers = input.options.expiry_timer.is_some();
     let mut teardown = Teardown { began: run.now(), has_mandate: is_timers, run, input, mode };
     let result = match teardown.walk().await {
@@ -58,7 +61,7 @@ pub async fn carry_out<W: Operation>(
     };
     let has_run = result.as_ref().err().is_none_or(|failure| failure.code == Code::Blocked);
     if !teardown.run.report.preview && teardown.run.can_retry && has_run {
-        teardown.run.report.warn_of_unused(&teardown.input.escapes);
+        teardown.run.report.warn_of_unused(&teardown.input.escapes, &teardown.run.used_escapes);
     }
     if teardown.should_schedule_retry(&result) {
         teardown.schedule_retry().await;
@@ -191,6 +194,8 @@ impl<W: Operation> Teardown<'_, W> {
         let next = TeardownOptions {
             keep_trying: Some(Period::between(timer.at, until).rounded()),
             tries: Some(tries),
+            // The first try's own link is to the operation that set its timer.
+            linked_span: options.linked_span.clone().filter(|_| tries > 1),
             ..TeardownOptions::default()
         };
         match run.start_timer(&timer, run.target.clone(), next).await {
@@ -219,6 +224,7 @@ fn repeatable(input: &TeardownInput) -> Value {
     input.options = TeardownOptions {
         expiry_timer: None,
         tries: None,
+        linked_span: None,
         expect: None,
         approved: None,
         mandate: None,

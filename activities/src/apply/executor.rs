@@ -475,7 +475,9 @@ impl<'a> Deployment<'a> {
 /// The workflow needs this to start the expiry timer and to roll back, however the attempt ends.
 fn tell_of_revision(task: &Task, head: &Head) {
     task.journal.report(|report| {
-        report.revision = head.revisions().last().map(|latest| latest.number);
+        let latest = head.revisions().last();
+        report.revision = latest.map(|latest| latest.number);
+        report.checkout = latest.map(|latest| latest.checkout.clone()).unwrap_or_default();
         report.expires = head.timer_at(TimerKind::Expiry);
     });
     let last_good = head.revisions().fallback().map(|revision| revision.number);

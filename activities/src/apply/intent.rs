@@ -7,7 +7,7 @@ use crate::session::{Claim, Session};
 use crate::task::Task;
 use slipway_contract::Input;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{ApplyInput, DeployInput, DeployOptions};
+use slipway_contract::input::{ApplyInput, ApplyOptions, DeployInput, DeployOptions};
 use slipway_contract::item::Action;
 use slipway_contract::record::{Head, StackEvent};
 use slipway_contract::remedy::{Permission, Remedy, Suggestion};
@@ -19,8 +19,8 @@ use slipway_policy::identity::{ObjectKey, StackRef};
 use slipway_policy::inventory::{Entry, Inventory, Listing};
 use slipway_policy::live::Live;
 use slipway_policy::record::{
-    ExpiryChange, NewRevision, Outcome, Provenance, Restoration, Revision, RevisionOptions,
-    RevisionState,
+    Checkout, ExpiryChange, NewRevision, Outcome, Provenance, Restoration, Revision,
+    RevisionOptions, RevisionState,
 };
 use slipway_policy::removal::{may_delete, moves};
 use slipway_policy::text::{printable, shortened, some_of};
@@ -189,6 +189,9 @@ impl Opening {
         };
         let step = input.within.details();
         let options = DeployInput::parse(&step.input).map(|it| it.options).unwrap_or_default();
+        let source = provenance(input, pinned);
+        let ApplyOptions { commit, repository, .. } = input.options.clone();
+        let checkout = Checkout { commit, repository }.or(Checkout::of_source(&source));
         let revision = Revision {
             number: 1,
             bundle: pinned.digest.clone(),
@@ -209,7 +212,8 @@ impl Opening {
                 .message
                 .as_deref()
                 .map(|it| shortened(&printable(it), MESSAGE_BYTES)),
-            source: Some(provenance(input, pinned)),
+            source: Some(source),
+            checkout: checkout.fit_to_record(),
             occasion: None,
             has_delete_hooks: pinned.bundle.hooks.iter().any(|hook| hook.runs_on(Occasion::Delete)),
             torn_down: None,
@@ -256,7 +260,9 @@ impl Opening {
                 all.into_iter().collect()
             }
         };
-        let revision = Revision { occasion: Some(occasion), depends_on, ..self.revision.clone() };
+        let checkout = target.unwrap_or(&self.revision).checkout.clone();
+        let revision =
+            Revision { occasion: Some(occasion), depends_on, checkout, ..self.revision.clone() };
         let expiry = self.expiry.clone();
         StackEvent::RevisionBegun(Box::new(NewRevision { revision, expiry, post_hooks }))
     }

@@ -18,7 +18,7 @@ use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_contract::source::Source;
 use slipway_contract::view::{Row, last_report};
-use slipway_policy::record::{Outcome, Restoration, Trouble, Undo, Verb};
+use slipway_policy::record::{Blame, Outcome, Restoration, Setback, Trouble, Undo, Verb};
 use slipway_policy::text::counted;
 
 fn pinned(task: &Task, stored: &Stored) -> Target {
@@ -156,6 +156,13 @@ fn deploy_being_undone(head: &Head) -> Option<&DeployInput> {
     }
 }
 
+/// The failure of the latest revision, for a caller of `undo` who has not said what went wrong.
+fn failure_being_undone(head: &Head) -> Option<Setback> {
+    let last = head.last().filter(|_| deploy_being_undone(head).is_some());
+    let own = last.and_then(|last| last.report.as_ref()?.error.as_ref());
+    own.map(|failure| Setback::new(failure, Blame::Stack)).or(head.setback().cloned())
+}
+
 pub(super) async fn rollback(context: &Context, input: RollbackInput) -> Result<Choice, Failure> {
     let RollbackInput { target, mut applying, patience, options } = input;
     let task = context.task(&target).await?;
@@ -218,6 +225,10 @@ pub(super) async fn rollback(context: &Context, input: RollbackInput) -> Result<
             expect: options.expect,
             gate_timeout: options.gate_timeout,
             message: options.message,
+            setback: options
+                .undo
+                .as_ref()
+                .and(options.setback.or_else(|| failure_being_undone(head))),
             requested: Some(requested),
             ..DeployOptions::default()
         },

@@ -1,22 +1,24 @@
 //! The calls that concern a whole cluster.
 
 use super::Context;
+use super::batches::running_batches;
 use crate::explain;
 use crate::store::{Store, Stored};
+use crate::temporal::pending::Aim;
 use futures::future::join_all;
-use slipway_contract::call::{ExplainInput, ListInput, Place, Reply};
+use slipway_contract::call::{ExplainInput, ListInput, ListOptions, Place, Reply};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
-use slipway_contract::remedy::Remedy;
-use slipway_contract::view::{Explanation, Listing, Row, is_listed};
+use slipway_contract::remedy::{Remedy, batch_command};
+use slipway_contract::view::{BatchRow, Explanation, Listing, Row, is_listed};
+use slipway_policy::identity::Label;
 use slipway_policy::record::Outcome;
 
 const MOST_SUGGESTED: usize = 10;
 
 async fn rows(context: &Context, place: &Place) -> Result<Vec<Row>, Failure> {
     let site = context.engine.site(&place.target(()), context.journal.clone()).await?;
-    let home = place.record_namespace.as_ref().unwrap_or(&site.settings.record_namespace);
-    let records = Store::all(&site.cluster, home).await?;
+    let records = Store::all(&site.cluster, home(context, place)).await?;
     let now = site.cluster.now();
     let row = |(stack, stored): (String, Result<Stored, Failure>)| match stored {
         Ok(stored) if !is_listed(&stored.head, now) => None,
@@ -24,6 +26,26 @@ async fn rows(context: &Context, place: &Place) -> Result<Vec<Row>, Failure> {
         Err(failure) => Some(Row::in_trouble(stack, Outcome::Failed, failure.message)),
     };
     Ok(records.into_iter().filter_map(row).collect())
+}
+
+fn home<'a>(context: &'a Context, place: &'a Place) -> &'a Label {
+    place.record_namespace.as_ref().unwrap_or(&context.engine.settings.record_namespace)
+}
+
+/// The running batches that have a stack in this place, or with `all_contexts` in any context.
+async fn batches(context: &Context, place: &Place, options: &ListOptions) -> Vec<BatchRow> {
+    if options.failed {
+        return Vec::new();
+    }
+    let own = place.context.clone().or_else(|| context.engine.default_context());
+    let aim = Aim {
+        settings: &context.engine.settings,
+        context: own.as_deref().filter(|_| !options.all_contexts),
+        record_namespace: home(context, place),
+        record_uid: None,
+    };
+    let running = running_batches(context, aim, None).await;
+    running.iter().map(|(id, progress)| BatchRow::new(id, progress.as_ref())).collect()
 }
 
 async fn everywhere(context: &Context, place: &Place) -> Result<Listing, Failure> {
@@ -51,6 +73,7 @@ async fn everywhere(context: &Context, place: &Place) -> Result<Listing, Failure
     let elsewhere = settings.contexts.keys().filter(|name| !served.contains(name));
     Ok(Listing {
         stacks,
+        batches: Vec::new(),
         elsewhere: elsewhere.cloned().collect(),
         error: is_incomplete.then_some(failure),
     })
@@ -58,12 +81,15 @@ async fn everywhere(context: &Context, place: &Place) -> Result<Listing, Failure
 
 pub async fn list(context: &Context, input: ListInput) -> Result<Reply<Listing>, Failure> {
     let ListInput { place, options, .. } = input;
-    let mut listing = match options.all_contexts {
-        true => everywhere(context, &place).await?,
-        false => {
-            Listing { stacks: rows(context, &place).await?, elsewhere: Vec::new(), error: None }
+    let stacks = async {
+        if options.all_contexts {
+            everywhere(context, &place).await
+        } else {
+            Ok(Listing { stacks: rows(context, &place).await?, ..Listing::default() })
         }
     };
+    let (listing, batches) = tokio::join!(stacks, batches(context, &place, &options));
+    let mut listing = Listing { batches, ..listing? };
     listing.stacks.retain(|row| !options.failed || row.needs_a_person);
     let target = |row: &Row| {
         let target = place.target(row.stack.parse().ok()?);
@@ -75,6 +101,9 @@ pub async fn list(context: &Context, input: ListInput) -> Result<Reply<Listing>,
     for target in &troubled {
         reply.offer(&Remedy::Status, target);
     }
+    let gated = reply.body.batches.iter().filter(|it| it.outcome == Outcome::AwaitingApproval);
+    let commands: Vec<String> = gated.map(|it| batch_command("status", &it.workflow_id)).collect();
+    reply.next.extend(commands.into_iter().take(MOST_SUGGESTED));
     Ok(reply)
 }
 

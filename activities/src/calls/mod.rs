@@ -1,5 +1,6 @@
 //! The work behind each [`Call`], for the CLI's own process and for the `slipway.Serve` activity alike.
 
+mod batches;
 mod cancel;
 pub mod choose;
 mod extend;
@@ -12,7 +13,7 @@ mod status;
 use crate::journal::Journal;
 use crate::task::{Engine, Task};
 use crate::temporal::client::{Handle, PATIENCE, within};
-use futures::future::{BoxFuture, FutureExt};
+use futures::future::{BoxFuture, FutureExt, TryFutureExt};
 use serde_json::{Value, json};
 use slipway_contract::activity::ServeInput;
 use slipway_contract::call::{self, Call, Page};
@@ -20,6 +21,7 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
 use slipway_contract::report::Report;
 use slipway_contract::{Input, extension, parse, preparation, stage};
+use slipway_policy::masking::Masked;
 use temporalio_client::Client;
 
 /// With room for a codec's own bytes. Temporal refuses a payload of 2 MiB.
@@ -52,8 +54,10 @@ impl Context {
 }
 
 pub trait Served: Call {
-    fn serve(context: &Context, input: Self::Input)
-    -> BoxFuture<'_, Result<Self::Output, Failure>>;
+    fn serve(
+        context: &Context,
+        input: Self::Input,
+    ) -> BoxFuture<'_, Result<Masked<Self::Output>, Failure>>;
 }
 
 macro_rules! served {
@@ -62,14 +66,14 @@ macro_rules! served {
             fn serve(
                 context: &Context,
                 input: Self::Input,
-            ) -> BoxFuture<'_, Result<Self::Output, Failure>> {
-                $work(context, input).boxed()
+            ) -> BoxFuture<'_, Result<Masked<Self::Output>, Failure>> {
+                $work(context, input).map_ok(|output| context.journal.mask(output)).boxed()
             }
         })+
 
         async fn by_name(context: &Context, name: &str, input: &Value) -> Result<Value, Failure> {
             match name {
-                $(<$call>::NAME => Ok(json!(<$call>::serve(context, Input::parse(input)?).await?)),)+
+                $(<$call>::NAME => Ok(json!(*<$call>::serve(context, Input::parse(input)?).await?)),)+
                 _ => Err(Code::InvalidInput.because(format!("this worker has no {name}"))),
             }
         }

@@ -1,27 +1,32 @@
 //! A stack's last operation, and its objects as they are now.
 
 use super::Context;
+use super::batches::awaited_turn;
 use crate::inspect::{Search, tree};
 use crate::session::no_such_stack;
 use crate::task::Task;
-use crate::temporal::client::{Activity, activity};
+use crate::temporal::client::{Activity, Handle, activity, query, standing};
 use slipway_contract::call::{self, Call, Reply, StatusInput};
 use slipway_contract::failure::Failure;
 use slipway_contract::progress::Progress;
 use slipway_contract::record::Head;
-use slipway_contract::remedy::Remedy;
+use slipway_contract::remedy::{Remedy, Suggestion};
 use slipway_contract::report::Report;
-use slipway_contract::view::{Node, Row, Status, last_report};
+use slipway_contract::view::{Node, Row, Status, last_report, ways_on};
 use slipway_policy::record::Outcome;
 use std::time::Duration;
 
 pub async fn status(context: &Context, input: StatusInput) -> Result<Reply<Status>, Failure> {
     let task = context.task(&input.target).await?;
-    let head = task.store().read().await?.map(|stored| stored.head);
+    let stored = task.store().read().await?;
+    let (uid, head) = stored.map(|stored| (stored.uid().to_owned(), stored.head)).unzip();
     let search = if input.options.all_kinds { Search::AllKinds } else { Search::LikelyKinds };
-    let objects = tree(&task, head.as_ref(), search).await?;
-    let stack = task.stack.name.to_string();
-    let (row, last) = match &head {
+    let (objects, turn) = tokio::join!(
+        tree(&task, head.as_ref(), search),
+        awaited_turn(context, &task, uid.as_deref())
+    );
+    let (objects, stack) = (objects?, task.stack.name.to_string());
+    let (mut row, last) = match &head {
         Some(head) => (Row::new(stack, head, task.cluster.now()), last_in_full(&task, head).await),
         None if objects.is_empty() => return Err(no_such_stack(&task).await),
         None => {
@@ -29,22 +34,24 @@ pub async fn status(context: &Context, input: StatusInput) -> Result<Reply<Statu
             (Row::in_trouble(stack, Outcome::Interrupted, reason), None)
         }
     };
-    let remedy = match row.outcome {
-        Outcome::Running => Some(Remedy::FollowLogs),
-        _ if row.held && !row.outcome.is_open() => Some(Remedy::Restore),
-        outcome if !outcome.needs_a_person() || row.rolled_back_to.is_some() => None,
-        _ if row.operation.is_some() => Some(Remedy::Retry),
-        _ => Some(Remedy::Teardown),
-    };
-    let Report { mut next, mut remedies, .. } = last.clone().unwrap_or_default();
-    // A record of release 0.1.0 has only the commands.
-    next.retain(|command| !command.starts_with("slipway status"));
-    remedies.retain(|it| it.workflow.as_deref() != Some(call::Status::NAME));
+    let mut ways = ways_on(&row, head.as_ref());
+    if let Some(turn) = turn {
+        turn.add_to(&mut row, &mut ways);
+    }
+    // What the last operation offered may be out of date after a setback, and `status` is this.
+    let mut offered = last.clone().filter(|_| row.rolled_back_to.is_none()).unwrap_or_default();
+    let is_status = |it: &&Suggestion| it.workflow.as_deref() == Some(call::Status::NAME);
+    let commands = offered.remedies.iter().filter(is_status).filter_map(|it| it.command.clone());
+    let own: Vec<String> = commands.chain([Remedy::Status.command(&task.target)]).collect();
+    offered.next.retain(|command| !own.contains(command));
+    offered.align_remedies();
+    let Report { next, remedies, .. } = offered;
     let status = Status {
         progress: progress(context, &row).await,
         row: Row { context: Some(task.cluster.context().to_owned()), ..row },
         server: task.cluster.server(),
         last,
+        cause: head.as_ref().and_then(Head::setback).map(|setback| setback.failure.clone()),
         ready: objects.iter().all(Node::is_done),
         live_revision: head.as_ref().and_then(|head| head.revisions().live()).map(|it| it.number),
         not_live: head
@@ -55,8 +62,8 @@ pub async fn status(context: &Context, input: StatusInput) -> Result<Reply<Statu
         warnings: task.journal.conclude(Ok(())).warnings,
     };
     let mut reply = Reply { next, remedies, ..Reply::new(status) };
-    if let Some(remedy) = remedy {
-        reply.offer(&remedy, &task.target);
+    for remedy in &ways {
+        reply.offer(remedy, &task.target);
     }
     Ok(reply)
 }
@@ -69,16 +76,23 @@ async fn last_in_full(task: &Task, head: &Head) -> Option<Report> {
     Some(last)
 }
 
-/// From the running activity's heartbeat, where Temporal is at hand.
+/// The running step's heartbeat or, between steps, what the workflow itself says.
 async fn progress(context: &Context, row: &Row) -> Option<Progress> {
     let id = row.workflow_id.as_ref().filter(|_| row.outcome == Outcome::Running)?;
-    let beat = async {
-        match activity(&(context.temporal)().await?.get_workflow_handle(id)).await {
-            Ok(Activity::Running { progress, .. }) if !progress.phase.is_empty() => {
-                Some(Progress { events: Vec::new(), ..*progress })
-            }
+    let read = async {
+        let handle = (context.temporal)().await?.get_workflow_handle(id);
+        match activity(&handle).await.ok()? {
+            Activity::Running { progress, .. } if !progress.phase.is_empty() => Some(*progress),
+            // Someone else's workflow may have a query of that name, with another meaning.
+            _ if is_slipways(&handle).await => query(&handle).await,
             _ => None,
         }
     };
-    tokio::time::timeout(Duration::from_secs(2), beat).await.ok()?
+    let progress = tokio::time::timeout(Duration::from_secs(2), read).await.ok()??;
+    // The status has the gate's plan as its last report.
+    Some(Progress { events: Vec::new(), plan: None, ..progress }).filter(|it| !it.phase.is_empty())
+}
+
+async fn is_slipways(handle: &Handle) -> bool {
+    standing(handle).await.is_some_and(|it| it.workflow_type.starts_with("slipway."))
 }

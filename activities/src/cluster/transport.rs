@@ -244,12 +244,18 @@ impl Cluster {
             // An absent object and a lost race are ordinary answers.
             Err(Error::Refused(refusal)) if !matches!(refusal.code, 404 | 409) => {
                 // The server's own words may quote a Secret. The object's span has them, masked.
-                crate::spans::fail(&span, &format!("the API server answered {}", refusal.code));
+                crate::spans::fail_plainly(
+                    &span,
+                    format!("the API server answered {}", refusal.code),
+                );
                 span.record("error.type", refusal.code.to_string());
             }
             Err(Error::Unreachable(_)) => {
                 metrics::REQUESTS.with_label_values(&[request.method.as_str(), "0"]).inc();
-                crate::spans::fail(&span, &format!("{} gave no usable answer", self.server()));
+                crate::spans::fail_plainly(
+                    &span,
+                    format!("{} gave no usable answer", self.server()),
+                );
                 span.record("error.type", "no_answer");
             }
             _ => {}

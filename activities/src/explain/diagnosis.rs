@@ -63,8 +63,8 @@ impl<'a> Diagnosis<'a> {
     pub fn item(&self, live: &Live, action: Action, hold: Option<&Hold>, cause: &Cause) -> Item {
         let mut parts: Vec<String> = hold.iter().map(ToString::to_string).collect();
         let terminating_since = live.meta.deletion_timestamp;
-        parts
-            .extend(terminating_since.map(|since| terminating_for(since, self.site.cluster.now())));
+        let now = self.site.cluster.now();
+        parts.extend(terminating_since.map(|since| terminating_for(since, now)));
         parts.extend(in_words(live).into_iter().chain(cause.lines.clone()));
         if parts.is_empty() {
             parts.push("its owner is gone, but it has not been collected".to_owned());
@@ -72,6 +72,7 @@ impl<'a> Diagnosis<'a> {
         Item {
             finalizers: finalizers(live),
             terminating_since,
+            observed_at: terminating_since.map(|_| now),
             ..action.on_live(live).because(parts.join("; "))
         }
     }

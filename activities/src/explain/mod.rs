@@ -9,14 +9,17 @@ pub use diagnosis::Diagnosis;
 
 use crate::cluster::{Api, Filter};
 use crate::concurrently;
+use crate::session::learn_recorded_secrets;
 use crate::task::Site;
 use slipway_contract::call::Reply;
 use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::Target;
 use slipway_contract::item::{Action, Item};
 use slipway_contract::view::{Explanation, Group};
 use slipway_policy::catalog::{Catalog, Resource, Scope};
-use slipway_policy::identity::{ObjectKey, ObjectName};
+use slipway_policy::identity::{NAMESPACE, ObjectKey, ObjectName, StackId};
 use slipway_policy::live::Live;
+use slipway_policy::marks;
 use slipway_policy::period::Period;
 use slipway_policy::stuck::{Cause, Mend};
 use slipway_policy::text::some_of;
@@ -46,7 +49,7 @@ pub async fn object(site: &Site, name: &ObjectName) -> Result<Reply<Explanation>
         true => with_their_blockers(site, &catalog, &[live]).await,
         false => vec![live],
     };
-    Ok(explain(site, &catalog, objects).await)
+    explain(site, &catalog, objects).await
 }
 
 /// All that is terminating in the cluster, past its grace period.
@@ -72,13 +75,43 @@ pub async fn stuck(site: &Site) -> Result<Reply<Explanation>, Failure> {
         }
     }
     unread.extend(catalog.stale_groups.iter().cloned());
-    let mut explanation = explain(site, &catalog, objects).await;
+    let mut explanation = explain(site, &catalog, objects).await?;
     let gap = (!unread.is_empty()).then(|| format!("could not look at {}", some_of(unread)));
     explanation.body.warnings.extend(gap);
     Ok(explanation)
 }
 
-async fn explain(site: &Site, catalog: &Catalog, objects: Vec<Live>) -> Reply<Explanation> {
+/// Teaches the journal the Secrets of each stack that has one of these objects, or their namespace.
+async fn learn_secrets_around(site: &Site, objects: &[Live]) -> Result<(), Failure> {
+    let names: BTreeSet<&str> = objects.iter().filter_map(|live| live.key.namespace()).collect();
+    let read = async |name: &str| {
+        let key = ObjectKey::of(NAMESPACE, None, name);
+        site.cluster.get_live(&Api::known(NAMESPACE), &key).await.ok().flatten()
+    };
+    let reads: Vec<_> = names.into_iter().map(&read).collect();
+    let namespaces: Vec<Live> = concurrently(reads).await.into_iter().flatten().collect();
+    let mut stacks = BTreeSet::new();
+    for live in objects.iter().chain(&namespaces) {
+        stacks.extend(marks::labelled_stack(live));
+        stacks.extend(marks::holders(live).map(|(stack, _)| stack));
+    }
+    for StackId { name, record_namespace } in stacks {
+        let target = Target { record_namespace: Some(record_namespace), ..Target::of(name) };
+        match learn_recorded_secrets(&site.clone().for_stack(&target)).await {
+            Err(failure) if failure.code.is_retryable() => return Err(failure),
+            // `explain` needs no record, and its caller may have no right to read one.
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+async fn explain(
+    site: &Site,
+    catalog: &Catalog,
+    objects: Vec<Live>,
+) -> Result<Reply<Explanation>, Failure> {
+    learn_secrets_around(site, &objects).await?;
     let (diagnosis, mut mends) = (Diagnosis::new(site, catalog), BTreeSet::new());
     let (mut causes, mut diagnosed) = (Vec::<Group>::new(), BTreeMap::<_, usize>::new());
     for live in &objects {
@@ -118,7 +151,7 @@ async fn explain(site: &Site, catalog: &Catalog, objects: Vec<Live>) -> Reply<Ex
     // The safest first.
     let next =
         mends.iter().take(MOST_COMMANDS).map(|it| it.command(site.cluster.context())).collect();
-    Reply { next, ..Reply::new(Explanation { causes, warnings: Vec::new() }) }
+    Ok(Reply { next, ..Reply::new(Explanation { causes, warnings: Vec::new() }) })
 }
 
 fn resolve<'c>(

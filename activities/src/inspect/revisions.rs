@@ -11,8 +11,7 @@ use slipway_contract::view::Show;
 use slipway_policy::apply::diff::manifest_changes;
 use slipway_policy::bundle::{Bundle, Manifest};
 use slipway_policy::identity::{Digest, ObjectKey};
-use slipway_policy::masking::{mask_quotations, masked};
-use slipway_policy::text::Redactor;
+use slipway_policy::masking::{Redactor, mask_quotations, masked};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// With no `revision`, the latest.

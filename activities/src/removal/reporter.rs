@@ -6,13 +6,14 @@ use crate::session::learn_secrets;
 use crate::task::Task;
 use slipway_contract::input::Release;
 use slipway_contract::item::{Action, Item};
-use slipway_contract::remedy::{Escape, Remedy};
+use slipway_contract::remedy::{Escape, Remedy, Suggestion};
+use slipway_contract::report::push_new;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::inventory::{Inventory, ObjectRef};
 use slipway_policy::live::Live;
 use slipway_policy::news::News;
-use slipway_policy::removal::{Event, Held, Hold, Purpose, Waiver};
+use slipway_policy::removal::{Event, Held, Hold, Occupant, Purpose, Waiver};
 use slipway_policy::stuck::Cause;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -105,8 +106,10 @@ impl<'a> Reporter<'a> {
 
     fn retained(&self, held: &Held) {
         let journal = &self.task.journal;
-        match held.hold {
-            Hold::Occupied(_) => self.suggest(Escape::DeleteOccupants(held.key.name.clone())),
+        match &held.hold {
+            Hold::Occupied(occupants) if occupants.iter().all(Occupant::could_be_taken) => {
+                self.suggest(Escape::DeleteOccupants(held.key.name.clone()))
+            }
             Hold::NotApproved => journal.carry(|carry| carry.unapproved += 1),
             _ => {}
         }
@@ -125,7 +128,7 @@ impl<'a> Reporter<'a> {
         if held.hold.is_about_kro() {
             self.suggest(Escape::Forget);
         }
-        self.obstacles.push(format!("{}: {}", item.key, item.reason));
+        self.obstacles.push(item.line());
         self.task.journal.add(item);
     }
 
@@ -142,8 +145,14 @@ impl<'a> Reporter<'a> {
     }
 
     fn suggest(&self, escape: Escape) {
-        if self.purpose == Purpose::Teardown {
-            self.task.suggest(&Remedy::TeardownWith(escape));
+        match self.purpose {
+            Purpose::Teardown => self.task.suggest(&Remedy::TeardownWith(escape)),
+            // A teardown would take the whole application.
+            Purpose::OneNamespace => self
+                .task
+                .journal
+                .report(|report| push_new(&mut report.remedies, Suggestion::escaping(&escape))),
+            _ => {}
         }
     }
 
@@ -179,7 +188,7 @@ impl<'a> Reporter<'a> {
                 if index < MOST_DIAGNOSED { diagnosis.cause(live).await } else { Cause::default() };
             let item = diagnosis.item(live, *action, hold.as_ref(), &cause);
             if *action == Action::Blocked {
-                self.obstacles.push(format!("{}: {}", item.key, item.reason));
+                self.obstacles.push(item.line());
             }
             task.journal.add(item);
             mends.extend(cause.mends);
@@ -191,12 +200,15 @@ impl<'a> Reporter<'a> {
             task.suggest(&Remedy::Release(releases));
         }
         // The cluster's words may quote a Secret. Unless its values are known, they are left out.
-        if !self.obstacles.is_empty() && !self.is_preview {
+        if !self.obstacles.is_empty() || !self.stuck.is_empty() {
             let learn = async {
                 let Some(stored) = task.store().read().await? else { return Ok(()) };
                 learn_secrets(task, &stored.head, inventory).await
             };
-            if let Err(failure) = learn.await {
+            // A preview that may not read the record knows no Secrets to look for.
+            if let Err(failure) = learn.await
+                && (failure.code.is_retryable() || !self.is_preview)
+            {
                 task.journal.halt(failure);
             }
         }

@@ -1,29 +1,21 @@
 //! The end of an operation.
 
-use crate::metrics;
 use crate::task::Task;
 use jiff::Timestamp;
 use slipway_contract::failure::Failure;
 use slipway_contract::item::Action;
 use slipway_contract::record::{Head, StackEvent};
 use slipway_contract::report::Report;
-use slipway_policy::record::{Ending, Event, Outcome, Timer, Verb};
+use slipway_policy::record::{Ending, Event, Setback, Timer};
 
-pub fn count(report: &Report) {
-    metrics::OPERATIONS
-        .with_label_values(&[&report.operation.to_string(), &report.outcome.to_string()])
-        .inc();
-    if (report.operation, report.outcome) == (Verb::Teardown, Outcome::Blocked) {
-        metrics::BLOCKED_TEARDOWNS.inc();
-    }
-}
-
-/// The timers that an operation has started.
+/// What only an operation's workflow knows of it.
 #[derive(Default)]
-pub struct StartedTimers {
-    /// Their workflows' ids.
-    pub all: Vec<String>,
+pub struct Closing {
+    /// The workflows of all the timers that it has started.
+    pub timers: Vec<String>,
     pub next_try: Option<Timer>,
+    /// What made it necessary, if it is a rollback with `undo`.
+    pub setback: Option<Setback>,
 }
 
 /// Writes the outcome, frees the lock, and deletes the blobs that are no longer needed. It writes
@@ -34,11 +26,11 @@ pub async fn finish(
     task: &Task,
     operation: &str,
     report: &Report,
-    started: &StartedTimers,
+    closing: &Closing,
 ) -> Result<(), Failure> {
-    let Some(head) = close(task, operation, report, started).await? else { return Ok(()) };
+    let Some(head) = close(task, operation, report, closing).await? else { return Ok(()) };
     let is_named = |id: &&String| head.timers().any(|timer| timer.workflow_id() == *id);
-    let unnamed = started.all.iter().filter(|id| !is_named(id)).cloned();
+    let unnamed = closing.timers.iter().filter(|id| !is_named(id)).cloned();
     task.journal.carry(|carry| carry.spent_timers.extend(unnamed));
     if !report.ok {
         for countdown in head.countdowns() {
@@ -58,7 +50,7 @@ async fn close(
     task: &Task,
     operation: &str,
     report: &Report,
-    started: &StartedTimers,
+    closing: &Closing,
 ) -> Result<Option<Head>, Failure> {
     let store = task.store();
     loop {
@@ -69,7 +61,10 @@ async fn close(
         let chunks = store.chunks(&stored).await.unwrap_or_default();
         let (mut head, now) = (stored.head.clone(), task.cluster.now());
         head.transition(StackEvent::Logged(closing_events(&head, report, now)), now)?;
-        let ending = ending(&head, report, started);
+        if let Some((revision, setback)) = report.revision.zip(closing.setback.clone()) {
+            head.transition(StackEvent::RolledBack { revision, setback }, now)?;
+        }
+        let ending = ending(&head, report, closing);
         let effects = head.transition(StackEvent::Finished(Box::new(ending)), now)?;
         // A swap proves that these were listed while the stack was still ours.
         let mut garbage = store.garbage(&head, chunks);
@@ -103,7 +98,7 @@ fn closing_events(head: &Head, report: &Report, now: Timestamp) -> Vec<Event> {
     report.events.iter().cloned().chain([last]).collect()
 }
 
-fn ending(head: &Head, report: &Report, started: &StartedTimers) -> Ending<Report> {
+fn ending(head: &Head, report: &Report, closing: &Closing) -> Ending<Report> {
     let rollback = report.rollback.as_ref().filter(|rollback| rollback.revision.is_some());
     let mut kept = Report { events: Vec::new(), carry: None, ..report.without_logs() };
     kept.next_try.take_if(|_| head.check_may_delete("another try").is_err());
@@ -111,7 +106,7 @@ fn ending(head: &Head, report: &Report, started: &StartedTimers) -> Ending<Repor
         outcome: report.outcome,
         rollback_outcome: rollback.map(|rollback| rollback.outcome),
         has_deleted: report.count(Action::Delete) > 0,
-        next_try: started.next_try.clone(),
+        next_try: closing.next_try.clone(),
         report: kept,
     }
 }

@@ -243,7 +243,8 @@ impl Session {
 /// Teaches the journal the stack's Secret values, before it is given text from the cluster.
 /// The previous revision's count too: its pods may still be running, and its objects quote them.
 pub async fn learn_secrets(task: &Task, head: &Head, inventory: &Inventory) -> Result<(), Failure> {
-    if !inventory.keys().any(|key| key.is(SECRET)) {
+    // What a teardown has deleted is no longer in the inventory, and may still be quoted.
+    if head.life().teardown().is_none() && !inventory.keys().any(|key| key.is(SECRET)) {
         return Ok(());
     }
     let revisions = head.revisions();
@@ -260,4 +261,11 @@ pub async fn learn_secrets(task: &Task, head: &Head, inventory: &Inventory) -> R
         }
     }
     Ok(())
+}
+
+/// The same, for a caller that has not read the record.
+pub async fn learn_recorded_secrets(task: &Task) -> Result<(), Failure> {
+    let Some(stored) = task.store().read().await? else { return Ok(()) };
+    let inventory = task.store().inventory(&stored.head).await?.unwrap_or_default();
+    learn_secrets(task, &stored.head, &inventory).await
 }

@@ -15,8 +15,20 @@ pub fn find(name: &str, purpose: &str) -> Result<Command, Failure> {
     which::which(name).map(Command::new).map_err(|_| Code::InvalidInput.because(missing()))
 }
 
-/// What it prints, up to one byte past the limit on input; or else its complaint.
+/// What it prints, up to one byte past the limit on input; or else the start of its complaint.
 pub async fn run(command: &mut Command) -> Result<Vec<u8>, String> {
+    run_masking(command, str::to_owned).await
+}
+
+/// The same, with a complaint that is masked before it is cut: half a value could not be found.
+pub async fn run_masking(
+    command: &mut Command,
+    mask: impl Fn(&str) -> String,
+) -> Result<Vec<u8>, String> {
+    output(command).await.map_err(|complaint| shortened(&mask(&complaint), 2000))
+}
+
+async fn output(command: &mut Command) -> Result<Vec<u8>, String> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().map_err(|error| error.to_string())?;
     let stdout = child.stdout.take().ok_or("the program has no output")?;
@@ -31,7 +43,7 @@ pub async fn run(command: &mut Command) -> Result<Vec<u8>, String> {
     if output.status.success() || bytes.len() > RAW_BYTES {
         return Ok(bytes);
     }
-    Err(shortened(String::from_utf8_lossy(&output.stderr).trim(), 2000))
+    Err(String::from_utf8_lossy(&output.stderr).trim().to_owned())
 }
 
 pub async fn text(command: &mut Command) -> Result<String, String> {

@@ -104,7 +104,9 @@ pub async fn conclude(session: &Session, removal: &Removal<'_>) -> Result<(), Fa
         task.suggest(&Remedy::Restore);
     } else {
         task.journal.report(|report| report.outcome = Outcome::Retained);
-        task.suggest(&Remedy::TeardownWith(Escape::Forget));
+        if is_whole {
+            task.suggest(&Remedy::TeardownWith(Escape::Forget));
+        }
     }
     Ok(())
 }

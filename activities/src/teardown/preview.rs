@@ -47,7 +47,8 @@ pub async fn preview_teardown_before(
         return Ok(());
     }
     let checked = dependants::check(task, escapes, going_first).await;
-    task.journal.report(|report| report.warn_of_unused(escapes));
+    let used = task.journal.carry(|carry| carry.used_escapes.clone());
+    task.journal.report(|report| report.warn_of_unused(escapes, &used));
     checked
 }
 

@@ -6,11 +6,12 @@ use super::supervise::supervise;
 use crate::calls;
 use crate::concurrently::locked;
 use crate::journal::Journal;
-use crate::metrics;
-use crate::session::{Claim, finish, note_totals};
+use crate::metrics::{self, Ended};
+use crate::session::{Claim, note_totals};
 use crate::spans;
 use crate::task::Site;
 use futures::future::{BoxFuture, FutureExt};
+use jiff::Timestamp;
 use opentelemetry::KeyValue;
 use opentelemetry::trace::TraceContextExt;
 use serde::Serialize;
@@ -23,6 +24,8 @@ use slipway_contract::report::Report;
 use slipway_contract::step::TeardownStep;
 use slipway_contract::{Input, parse, span_attribute};
 use slipway_policy::identity::Label;
+use slipway_policy::masking::Masked;
+use slipway_policy::period::Period;
 use slipway_policy::record::Verb;
 use std::time::{Duration, Instant};
 use temporalio_common::error::ApplicationFailure;
@@ -36,7 +39,7 @@ fn short_name(ctx: &ActivityContext) -> &str {
     ctx.info().activity_type.trim_start_matches("slipway.")
 }
 
-fn current_trace_id() -> Option<String> {
+pub fn current_trace_id() -> Option<String> {
     let trace = opentelemetry::Context::current().span().span_context().clone();
     trace.is_valid().then(|| trace.trace_id().to_string())
 }
@@ -73,17 +76,29 @@ fn has_yielded(failure: &Failure) -> bool {
     matches!(failure.code, Code::Interrupted | Code::Cancelled)
 }
 
-fn tell_of(failure: &Failure, span: &tracing::Span) {
+fn tell_of_failure(report: &Masked<Report>, journal: &Journal, span: &tracing::Span) {
+    let Some(failure) = &report.error else { return };
     if has_yielded(failure) {
         return span.in_scope(|| tracing::info!("the attempt ended: {failure}"));
     }
     let diagnosis = failure.diagnosis();
     span.in_scope(|| tracing::warn!(code = %failure.code, "the attempt ended: {diagnosis}"));
     span.set_attribute("error.type", failure.code.to_string());
-    spans::fail(span, &diagnosis);
+    spans::fail(span, &journal.mask(diagnosis));
 }
 
-pub fn answer(ctx: &ActivityContext, mut report: Report) -> Result<Report, ActivityError> {
+/// Ends an attempt that has no more to report than its journal has.
+pub fn answer_from(
+    ctx: &ActivityContext,
+    journal: &Journal,
+    result: Result<(), Failure>,
+) -> Result<Report, ActivityError> {
+    answer(ctx, journal.mask(journal.conclude(result)))
+}
+
+/// The one way from an activity into Temporal's history.
+fn answer(ctx: &ActivityContext, report: Masked<Report>) -> Result<Report, ActivityError> {
+    let mut report = report.into_inner();
     report.cap();
     if let Some(failure) = report.error.as_ref().filter(|it| !has_yielded(it)) {
         opentelemetry::Context::current()
@@ -143,8 +158,9 @@ impl Activities {
         };
         let supervised = supervise(ctx, &claim, &context.journal, &self.draining, attempt);
         let result = supervised.instrument(span.clone()).await;
-        let report = Report { carry: None, ..context.journal.conclude(result) };
-        report.error.iter().for_each(|failure| tell_of(failure, &span));
+        let journal = &context.journal;
+        let report = journal.mask(Report { carry: None, ..journal.conclude(result) });
+        tell_of_failure(&report, journal, &span);
         answer(ctx, report).map(|_| output)
     }
 
@@ -175,31 +191,54 @@ impl Activities {
         }
         let mut report = journal.conclude(result);
         report.offer_permissions();
-        hand_back(ctx, &claim, &mut report).instrument(span.clone()).await;
+        let has_ended = hand_back(ctx, &claim, &mut report).instrument(span.clone()).await;
+        let report = journal.mask(report);
+        if has_ended {
+            let took = claim.scheduled.map(|at| Period::between(at, Timestamp::now()).0);
+            let ended = Ended {
+                operation: &claim.step.operation,
+                report: &report,
+                took,
+                is_way_back: false,
+            };
+            self.tell_of_end(ctx, ended).instrument(span.clone()).await;
+        }
+        if report.gate.is_some() || (claim.is_standalone && !report.preview) {
+            self.tell_of_state(ctx, json).instrument(span.clone()).await;
+        }
         let phase = parse::<Within<TeardownStep>>(json).ok().and_then(|it| it.details().phase);
         let phase = phase.map_or(short_name(ctx).to_owned(), |phase| phase.to_string());
         measure(&phase, began.elapsed(), &report);
-        report.error.iter().for_each(|failure| tell_of(failure, &span));
+        tell_of_failure(&report, &journal, &span);
         answer(ctx, report)
     }
 }
 
-/// Ends an operation that was this activity alone, and frees a lock that nobody will use.
-async fn hand_back(ctx: &ActivityContext, claim: &Claim, report: &mut Report) {
+/// Ends an operation that was this activity alone, and frees a lock that nobody will use. Returns
+/// whether an operation has ended.
+async fn hand_back(ctx: &ActivityContext, claim: &Claim, report: &mut Report) -> bool {
     let taken = locked(&claim.taken).take();
     let code = report.error.as_ref().map(|failure| failure.code);
     let has_record = report.carry.as_ref().is_some_and(|carry| !carry.record_is_gone);
     if claim.is_standalone {
         report.carry = None;
     }
-    let Some(taken) = taken.filter(|_| has_record) else { return };
+    let Some(taken) = taken else { return false };
     // Temporal's cancellation may only mean that this attempt timed out, so the operation stays open.
     if report.error.as_ref().is_some_and(has_yielded) && ctx.is_cancelled() {
-        let _ = tokio::time::timeout(Duration::from_secs(5), taken.let_go()).await;
-    } else if claim.is_standalone && code.is_none_or(|code| !code.is_retryable()) {
-        finish::count(report);
-        if let (Err(failure), None) = (taken.finish(report).await, code) {
-            report.conclude(Err(failure));
+        if has_record {
+            let _ = tokio::time::timeout(Duration::from_secs(5), taken.let_go()).await;
         }
+        return false;
     }
+    let has_ended = claim.is_standalone && code.is_none_or(|code| !code.is_retryable());
+    if has_ended
+        && has_record
+        && let (Err(failure), None) = (taken.finish(report).await, code)
+    {
+        report.conclude(Err(failure));
+        // The next attempt ends it.
+        return !report.error.as_ref().is_some_and(|failure| failure.code.is_retryable());
+    }
+    has_ended
 }

@@ -158,6 +158,23 @@ pub(super) async fn describe(
     Ok(described.await?.into_inner())
 }
 
+/// What kind of workflow it is, and whether it has ended.
+pub struct WorkflowStanding {
+    pub workflow_type: String,
+    pub is_running: bool,
+}
+
+/// None if there is no such workflow, or the server cannot say.
+pub async fn standing(handle: &Handle) -> Option<WorkflowStanding> {
+    let execution =
+        Execution { workflow_id: handle.info().workflow_id.clone(), ..Default::default() };
+    let info = describe(handle.client(), execution).await.ok()?.workflow_execution_info?;
+    Some(WorkflowStanding {
+        is_running: info.close_time.is_none(),
+        workflow_type: info.r#type?.name,
+    })
+}
+
 pub async fn activity(handle: &Handle) -> Result<Activity, Failure> {
     /// Its start, and the scheduling of its first task. That task's failure adds two, and no later one is recorded.
     const FIRST_EVENTS: i64 = 2;

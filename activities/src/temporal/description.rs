@@ -38,6 +38,7 @@ impl Activities {
             context: self.engine.default_context(),
             task_queues: settings.contexts.keys().filter_map(queue_of).collect(),
             queue_timeout: Some(settings.queue_timeout),
+            notifies: !settings.notify.is_empty(),
             is_searchable: settings.search_attributes && self.is_registered(client).await,
             ..WorkerDescription::default()
         }

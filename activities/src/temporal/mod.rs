@@ -4,6 +4,7 @@ mod attempt;
 mod claim;
 pub mod client;
 mod description;
+mod ending;
 pub(crate) mod pending;
 mod permit;
 mod reset;
@@ -13,17 +14,15 @@ pub use description::check_search_attributes;
 pub use permit::Permit;
 
 use crate::journal::Journal;
-use crate::session::finish;
 use crate::source::{self, Access};
 use crate::task::Engine;
-use crate::{apply, concurrently, removal, teardown, wait};
-use attempt::{answer, attempt_span};
+use crate::{apply, concurrently, notify, removal, teardown, wait};
+use attempt::{answer_from, attempt_span};
 use futures::future::FutureExt;
 use serde_json::{Value, json};
-use slipway_contract::activity::{
-    self, FinishInput, ServeInput, StagedBundle, Unfinished, WorkerDescription,
-};
+use slipway_contract::activity::{self, ServeInput, StagedBundle, WorkerDescription};
 use slipway_contract::input::{ApplyInput, PruneInput, RemovalInput, WaitInput};
+use slipway_contract::notification::Notification;
 use slipway_contract::parse;
 use slipway_contract::report::Report;
 use slipway_policy::record::Verb;
@@ -178,30 +177,36 @@ impl Activities {
         let journal = Journal::new(Report::default(), Default::default());
         let work = async {
             self.check_permit(&ctx).await?;
-            let FinishInput {
-                target,
-                operation,
-                mut report,
-                has_record,
-                unfinished,
-                next_try,
-                timers,
-            } = parse(&input)?;
-            if ctx.info().attempt == 1 {
-                finish::count(&report);
-            }
-            if !has_record {
-                return Ok(());
-            }
-            let task = self.engine.task(&target, journal.clone()).await?;
-            if let Some(Unfinished { step, changes }) = unfinished {
-                report.absorb(finish::recount(&task, &operation, step).await.unwrap_or(changes));
-            }
-            let started = finish::StartedTimers { all: timers, next_try };
-            finish::finish(&task, &operation, &report, &started).await
+            self.end_operation(&ctx, &journal, parse(&input)?).await
         };
         let result = work.instrument(attempt_span(&ctx, &input["target"])).await;
-        answer(&ctx, journal.conclude(result))
+        answer_from(&ctx, &journal, result)
+    }
+
+    #[activity(definition = activity::Announce)]
+    pub async fn announce(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: Value,
+    ) -> Result<Report, ActivityError> {
+        let journal = Journal::new(Report::default(), Default::default());
+        let work = async {
+            let Some(notifier) = self.notifier(&ctx) else { return Ok(()) };
+            let trace_id = attempt::current_trace_id();
+            notifier.send(Notification { trace_id, ..parse(&input)? }).await
+        };
+        answer_from(&ctx, &journal, work.await)
+    }
+
+    #[activity(definition = activity::Post)]
+    pub async fn post(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: Value,
+    ) -> Result<Report, ActivityError> {
+        let journal = Journal::new(Report::default(), Default::default());
+        let work = async { notify::post(&self.engine.settings, &parse(&input)?).await };
+        answer_from(&ctx, &journal, work.await)
     }
 
     #[activity(definition = activity::Resolve)]
@@ -218,7 +223,7 @@ impl Activities {
             journal.report(|report| report.outputs = outputs);
             Ok(())
         };
-        answer(&ctx, journal.conclude(work.await))
+        answer_from(&ctx, &journal, work.await)
     }
 
     #[activity(definition = activity::Discard)]
@@ -237,6 +242,6 @@ impl Activities {
             let staged: Vec<StagedBundle> = parse(&input)?;
             concurrently(staged.into_iter().map(discard)).await.into_iter().collect()
         };
-        answer(&ctx, journal.conclude(work.await))
+        answer_from(&ctx, &journal, work.await)
     }
 }

@@ -11,8 +11,10 @@ use slipway_contract::NamedWorkflow;
 use slipway_contract::call::{self, Call};
 use slipway_contract::extension::Extend;
 use slipway_contract::failure::{Code, Failure};
+use slipway_contract::settings::Settings;
 use slipway_contract::workflow::{BATCH, DEPLOY, RESTORE, RETRY, ROLLBACK, TEARDOWN};
 use slipway_policy::batch::Standing;
+use slipway_policy::identity::Label;
 use slipway_policy::object::Fields;
 use temporalio_client::errors::ClientError;
 use temporalio_client::tonic::Code::{InvalidArgument, PermissionDenied, Unimplemented};
@@ -78,14 +80,13 @@ async fn asks_for(
     if input.is_true("/preview") || input.is_true("/plan") || !input["expiryTimer"].is_null() {
         return Ok(false);
     }
+    let aim = Aim::of(task, task.target.record_uid.as_deref());
     if workflow.workflow_type() != BATCH {
-        return Ok(
-            input["stack"] == task.stack.name.as_str() && is_aimed_here(task, workflow, &input)
-        );
+        return Ok(input["stack"] == task.stack.name.as_str() && aim.fits(workflow, &input));
     }
     let is_this = |stack: &&Value| stack["name"] == task.stack.name.as_str();
     let mut entries = input.items("/stacks").iter().filter(is_this);
-    if !entries.any(|stack| is_aimed_here(task, workflow, stack)) {
+    if !entries.any(|stack| aim.fits(workflow, stack)) {
         return Ok(false);
     }
     // A batch may run on long after it has dealt with this stack.
@@ -95,28 +96,49 @@ async fn asks_for(
         || own.any(|it| matches!(it.standing, Standing::Pending | Standing::Running)))
 }
 
-/// Whether a request for a stack of this name means this cluster and record namespace.
-fn is_aimed_here(task: &Task, workflow: &WorkflowExecution, input: &Value) -> bool {
-    let home = input.text("/recordNamespace").unwrap_or(task.settings.record_namespace.as_str());
-    let context = task.cluster.context();
-    let is_this_cluster = match (input.text("/recordUid"), &task.target.record_uid) {
-        (Some(pin), Some(own)) => pin == own,
-        _ if !input.items("/contexts").is_empty() => {
-            input.items("/contexts").contains(&context.into())
+/// A cluster and a record namespace, to hold against the inputs of workflows.
+#[derive(Clone, Copy)]
+pub struct Aim<'a> {
+    pub settings: &'a Settings,
+    /// None for any cluster.
+    pub context: Option<&'a str>,
+    pub record_namespace: &'a Label,
+    /// The UID of a stack's record, which tells its cluster better than a context's name does.
+    pub record_uid: Option<&'a str>,
+}
+
+impl<'a> Aim<'a> {
+    pub fn of(task: &'a Task, record_uid: Option<&'a str>) -> Self {
+        Self {
+            settings: &task.settings,
+            context: Some(task.cluster.context()),
+            record_namespace: &task.stack.record_namespace,
+            record_uid,
         }
-        _ => match input.text("/context") {
-            Some(named) => named == context,
-            None => {
-                input.text("/taskQueue").unwrap_or(workflow.task_queue())
-                    == task.settings.task_queue
+    }
+
+    /// Whether this request, or this stack of a batch, means the same place.
+    pub fn fits(self, workflow: &WorkflowExecution, input: &Value) -> bool {
+        let home =
+            input.text("/recordNamespace").unwrap_or(self.settings.record_namespace.as_str());
+        let queue = input.text("/taskQueue").unwrap_or(workflow.task_queue());
+        let is_this_cluster = match (input.text("/recordUid").zip(self.record_uid), self.context) {
+            (Some((pin, own)), _) => pin == own,
+            (None, None) => true,
+            (None, Some(context)) if !input.items("/contexts").is_empty() => {
+                input.items("/contexts").contains(&context.into())
             }
-        },
-    };
-    is_this_cluster && home == task.stack.record_namespace.as_str()
+            (None, Some(context)) => match input.text("/context") {
+                Some(named) => named == context,
+                None => queue == self.settings.task_queue,
+            },
+        };
+        is_this_cluster && home == self.record_namespace.as_str()
+    }
 }
 
 /// Null for a workflow that has gone since it was listed, or whose input this worker cannot read.
-async fn input_of(client: &Client, workflow: &WorkflowExecution) -> Result<Value, Failure> {
+pub async fn input_of(client: &Client, workflow: &WorkflowExecution) -> Result<Value, Failure> {
     let handle = client.get_workflow_handle::<NamedWorkflow>(workflow.id());
     let mut history = handle.fetch_history(Default::default());
     let first = async { Ok::<_, std::convert::Infallible>(history.next().await) };

@@ -104,17 +104,18 @@ async fn tell_revision(
     head: &Head,
     result: &Result<(), Failure>,
 ) -> Result<(), Failure> {
-    let is_ready = match result.as_ref().map_err(|failure| failure.code) {
-        Ok(()) => true,
-        Err(Code::NotReady | Code::Timeout) => false,
+    let failure = match result {
+        Ok(()) => None,
+        Err(failure) if matches!(failure.code, Code::NotReady | Code::Timeout) => {
+            Some(task.journal.mask(failure.clone()).into_inner())
+        }
         Err(_) => return Ok(()),
     };
     let Some(revision) = head.revisions().last().filter(|it| it.state != RevisionState::Ready)
     else {
         return Ok(());
     };
-    match task.store().amend([StackEvent::WaitedFor { revision: revision.number, is_ready }]).await
-    {
+    match task.store().amend([StackEvent::WaitedFor { revision: revision.number, failure }]).await {
         Err(failure) if !failure.code.is_retryable() => {
             task.journal.warn(format!("the revision's state was not recorded: {failure}"));
             Ok(())

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use slipway_policy::batch::Standing;
 use slipway_policy::identity::{Digest, Label, StackRef};
-use slipway_policy::record::Undo;
+use slipway_policy::record::{Checkout, Undo};
 use slipway_policy::release::Pass;
 use std::collections::BTreeMap;
 
@@ -95,6 +95,9 @@ pub struct StackResult {
     pub kept_something: bool,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
+    /// Why it failed, with the start of the evidence. Only a batch's first failures have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
 }
 
 impl StackResult {
@@ -157,8 +160,28 @@ impl BatchStack {
 
     /// Drops the fields that only its deploy reads, to make room for its result in the next run's input.
     pub fn drop_deploy_fields(&mut self) {
-        for name in ["provenance", "requested", "approved", "outputs", "message", ALSO_DEPENDS_ON] {
+        for name in [
+            "provenance",
+            "requested",
+            "approved",
+            "outputs",
+            "message",
+            "commit",
+            "repository",
+            ALSO_DEPENDS_ON,
+        ] {
             self.fields.remove(name);
+        }
+    }
+
+    /// Gives the stack this commit, unless it has one of its own or comes from git.
+    pub fn default_checkout(&mut self, Checkout { commit, repository }: Checkout) {
+        let is_git = self.fields.contains_key("git")
+            || self.fields.get("source").is_some_and(|source| !source["git"].is_null());
+        for (name, value) in [("commit", commit), ("repository", repository)] {
+            if let Some(value) = value.filter(|_| !is_git) {
+                self.fields.entry(name).or_insert(value.into());
+            }
         }
     }
 
@@ -264,6 +287,7 @@ impl BatchStack {
             counts: BTreeMap::new(),
             kept_something: false,
             reason: String::new(),
+            error: None,
         }
     }
 }

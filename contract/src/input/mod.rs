@@ -197,6 +197,10 @@ pub struct DeployOptions {
     pub gate_timeout: Option<Period>,
     /// A note for the revision, which `history` shows.
     pub message: Option<String>,
+    /// The commit that is deployed, for `history` and traces. Default: that of a git source.
+    pub commit: Option<String>,
+    /// The URL of that commit's repository.
+    pub repository: Option<String>,
     /// Live fields to return once the stack is ready, by a name of the caller's choice.
     pub outputs: BTreeMap<String, Output>,
     /// The `plan` of a plan. The deploy does what that showed, or fails as `StalePlan`.
@@ -217,6 +221,9 @@ pub struct DeployOptions {
     /// Set by a batch: the release that this deploy is part of.
     #[schemars(skip)]
     pub batch_release: Option<String>,
+    /// Set for a rollback with `undo`: what has made it necessary.
+    #[schemars(skip)]
+    pub setback: Option<slipway_policy::record::Setback>,
     /// Set for an approved stage, or a retry of an expected deploy: the stored list of all that its plan would delete.
     #[schemars(skip)]
     pub approved: Option<Digest>,
@@ -253,6 +260,10 @@ pub struct ApplyOptions {
     pub prune: PruneMode,
     /// A note for the revision, which `history` shows.
     pub message: Option<String>,
+    /// The commit that is deployed, for `history` and traces. Default: that of a git source.
+    pub commit: Option<String>,
+    /// The URL of that commit's repository.
+    pub repository: Option<String>,
     /// As in the input of `slipway.Deploy`.
     #[schemars(skip)]
     pub provenance: Option<Provenance>,

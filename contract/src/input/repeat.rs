@@ -38,6 +38,9 @@ pub struct RollbackOptions {
     /// In place of `revision`: the id of a deploy's workflow, or a batch's `release`. The stack
     /// returns to what it had before that, unless someone has deployed it since.
     pub undo: Option<String>,
+    /// Set by a batch: what has failed.
+    #[schemars(skip)]
+    pub setback: Option<slipway_policy::record::Setback>,
     /// Default: as the deploy that this undoes.
     pub prune: Option<PruneMode>,
     pub no_wait: bool,

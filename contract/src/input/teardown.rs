@@ -35,6 +35,9 @@ pub struct TeardownOptions {
     /// Set by that timer: how many tries there have been.
     #[schemars(skip)]
     pub tries: Option<u32>,
+    /// Set by that timer: the span of the first try, or else of the operation that set the timer.
+    #[schemars(skip)]
+    pub linked_span: Option<crate::span_attribute::SpanLink>,
     /// Stops the stack's workloads now, and tears down after this long.
     pub hold: Option<Period>,
     /// Deletes nothing: takes the stack's marks off its objects, and removes its record.
@@ -79,7 +82,7 @@ impl TeardownInput {
     pub fn mode(&self) -> Result<TeardownMode<Period>, Failure> {
         let TeardownOptions { hold, disown, gated, expect, preview, .. } = &self.options;
         let deletes_now =
-            *gated || expect.is_some() || self.escapes.forget || !self.escapes.flags().is_empty();
+            *gated || expect.is_some() || self.escapes.forget || !self.escapes.named().is_empty();
         match (*hold, disown) {
             (Some(_), true) => Err(Code::InvalidInput.because("give only one of hold and disown")),
             (Some(_), _) | (_, true) if deletes_now => Err(Code::InvalidInput
@@ -109,14 +112,13 @@ impl RemovalInput {
 
 impl Escapes {
     /// Each escape that names its object, as a flag. A line of a report's `escapes` begins with one.
-    pub fn flags(&self) -> Vec<String> {
+    pub fn named(&self) -> Vec<Escape> {
         let releases = self.release_finalizer.iter().cloned().map(Escape::ReleaseFinalizer);
         let occupants =
             self.delete_occupants.iter().map(|it| Escape::DeleteOccupants(it.to_string()));
         let children = self.let_kro_delete.iter().cloned().map(Escape::LetKroDelete);
         let dependants = self.ignore_dependant.iter().cloned().map(Escape::IgnoreDependant);
-        let all = releases.chain(occupants).chain(children).chain(dependants);
-        all.map(|escape| escape.to_string()).collect()
+        releases.chain(occupants).chain(children).chain(dependants).collect()
     }
 }
 

@@ -1,8 +1,10 @@
 //! What the [calls](crate::call) return.
 
+mod batch;
 mod row;
 
-pub use row::{Row, is_listed, last_report};
+pub use batch::BatchRow;
+pub use row::{Row, is_listed, last_report, ways_on};
 
 use crate::failure::Failure;
 use crate::item::{Action, Item};
@@ -17,9 +19,12 @@ use slipway_policy::identity::{Digest, Label, ObjectKey};
 use slipway_policy::record::{Event, Outcome, Revision};
 use std::collections::BTreeMap;
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Listing {
     pub stacks: Vec<Row>,
+    /// The running batches that have a stack here, if Temporal is in reach.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub batches: Vec<BatchRow>,
     /// With `allContexts`: those that have task queues of their own, and take a call each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub elsewhere: Vec<String>,
@@ -35,6 +40,9 @@ pub struct Status {
     pub server: String,
     /// How the last operation ended, or what its gate holds back.
     pub last: Option<Report>,
+    /// What made a batch roll the stack back, or why a wait after its last Apply failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Failure>,
     /// Of the step that is running.
     pub progress: Option<Progress>,
     pub objects: Vec<Node>,

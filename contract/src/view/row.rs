@@ -2,11 +2,12 @@
 
 use crate::failure::Code;
 use crate::record::Head;
+use crate::remedy::Remedy;
 use crate::report::Report;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slipway_policy::identity::StackRef;
+use slipway_policy::identity::{Label, StackRef};
 use slipway_policy::record::{InventoryState, Life, Outcome, TimerKind, Trouble, Verb};
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -37,6 +38,12 @@ pub struct Row {
     pub protected_by: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dismissed_by: Option<String>,
+    /// The workflow of the running batch that has yet to deploy it. Only a status has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch: Option<String>,
+    /// Its stage in that batch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<Label>,
     pub reason: String,
     /// The stacks whose teardown it blocks.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -48,12 +55,14 @@ impl Row {
     pub fn new(stack: String, head: &Head, now: Timestamp) -> Self {
         let last = head.last();
         let report = last_report(head, now).unwrap_or_default();
+        let was_rolled_back =
+            report.rolled_back().is_some() || (head.setback().is_some() && is_latests(head));
         let rolled_back_to =
-            report.rolled_back().and(head.revisions().last()).and_then(|it| it.rollback_to);
+            head.revisions().last().filter(|_| was_rolled_back).and_then(|it| it.rollback_to);
         let mut row = Self {
             stack,
             operation: last.map(|last| last.verb),
-            outcome: head.outcome(now),
+            outcome: if head.is_unused() { Outcome::Absent } else { head.outcome(now) },
             revision: head.revisions().last().map(|latest| latest.number),
             rolled_back_to,
             by: last.map(|last| last.by.clone()),
@@ -66,6 +75,8 @@ impl Row {
             stuck_since: head.life().teardown().and_then(|teardown| teardown.stuck_since),
             protected_by: head.protected_by().map(str::to_owned),
             dismissed_by: last.and_then(|last| last.dismissed_by.clone()),
+            batch: None,
+            stage: None,
             reason: reason(head, &report, rolled_back_to, now),
             depends_on: head.depends_on(),
             needs_a_person: head.needs_a_person(now),
@@ -90,10 +101,45 @@ impl Row {
     }
 }
 
+/// Whether the last operation is the one that made the latest revision, and has done so.
+fn is_latests(head: &Head) -> bool {
+    let made = head.revisions().last().zip(head.last());
+    made.is_some_and(|(latest, last)| latest.operation == last.id && last.outcome.is_success())
+}
+
+/// The commands that can move the stack on. `head` is None if its record is lost.
+pub fn ways_on(row: &Row, head: Option<&Head>) -> Vec<Remedy> {
+    let has_request = head.and_then(Head::last).is_some_and(|last| last.request.is_some());
+    let has_way_back = head.is_some_and(|head| head.revisions().previous_good().is_some());
+    match row.outcome {
+        Outcome::Running if row.operation.is_some() => vec![Remedy::FollowLogs],
+        Outcome::AwaitingApproval if row.operation.is_some() => {
+            vec![Remedy::Approve, Remedy::Reject]
+        }
+        _ if row.held => vec![Remedy::Restore],
+        _ if !row.needs_a_person && !row.outcome.needs_a_person() => Vec::new(),
+        // A retry would deploy the broken release again.
+        _ if row.rolled_back_to.is_some() => {
+            Vec::from_iter(row.needs_a_person.then_some(Remedy::Dismiss))
+        }
+        _ if row.operation.is_none() => vec![Remedy::Teardown],
+        _ if head.is_some_and(|head| head.setback().is_some()) => {
+            vec![if has_way_back { Remedy::Rollback } else { Remedy::Dismiss }]
+        }
+        outcome if outcome.needs_a_person() && has_request => vec![Remedy::Retry],
+        outcome if outcome.needs_a_person() => vec![Remedy::Dismiss],
+        // A timer has not acted, or a teardown has work left.
+        _ => vec![Remedy::Teardown],
+    }
+}
+
 /// Says in words what the stack's state is, and what went wrong.
 fn reason(head: &Head, report: &Report, rolled_back_to: Option<u32>, now: Timestamp) -> String {
     if *head.inventory() == InventoryState::Lost && head.last().is_none() {
         return "its record is malformed; a teardown or a deploy finds it by its marks".to_owned();
+    }
+    if head.is_unused() {
+        return "nothing is deployed yet; its manifests are stored for a deploy to come".to_owned();
     }
     let waits_for = head.countdowns().find_map(|it| it.timer.deferral.as_ref());
     let state = match (head.trouble(now), head.life(), waits_for) {
@@ -123,8 +169,13 @@ fn reason(head: &Head, report: &Report, rolled_back_to: Option<u32>, now: Timest
     let blocker = report.blocked.iter().chain(&report.retained).next();
     let fault = match (head.outcome(now), blocker, &report.error) {
         (Outcome::Interrupted, ..) => Some("its worker went silent".to_owned()),
-        (Outcome::Blocked | Outcome::Retained, Some(item), _) => {
-            Some(format!("{}: {}", item.key, item.reason))
+        (Outcome::Blocked | Outcome::Retained, Some(item), _) => Some(item.line()),
+        _ if let Some(setback) = head.setback().filter(|_| is_latests(head)) => {
+            let cause = Vec::from_iter(setback.failure.causes().first().cloned()).concat();
+            Some(match rolled_back_to {
+                Some(number) => format!("rolled back to revision {number}: {cause}"),
+                None => cause,
+            })
         }
         (outcome, _, Some(error)) if outcome.needs_a_person() => Some(match rolled_back_to {
             Some(number) => format!("rolled back to revision {number}: {}", error.message),
@@ -139,7 +190,11 @@ fn reason(head: &Head, report: &Report, rolled_back_to: Option<u32>, now: Timest
 pub fn last_report(head: &Head, now: Timestamp) -> Option<Report> {
     let last = head.last().filter(|last| last.outcome != Outcome::Running)?;
     if !head.has_expired_gate(now) {
-        return last.report.clone().map(|report| with_ages_at(report, now));
+        let mut report = with_ages_at(last.report.clone()?, now);
+        if let Some(setback) = head.setback().filter(|_| report.ok && head.is_set_back()) {
+            report.conclude(Err(setback.failure.clone()));
+        }
+        return Some(report);
     }
     let begun =
         Report { workflow_id: Some(last.workflow_id.clone()), ..Report::new(last.verb, None) };
@@ -149,13 +204,11 @@ pub fn last_report(head: &Head, now: Timestamp) -> Option<Report> {
 
 fn with_ages_at(mut report: Report, now: Timestamp) -> Report {
     for item in report.blocked.iter_mut().chain(&mut report.retained) {
-        let current = item.reason_at(now);
-        let stored = std::mem::replace(&mut item.reason, current);
-        let own_line = format!("{}: {stored}", item.key);
-        for line in
-            report.error.iter_mut().flat_map(|it| &mut it.evidence).filter(|it| **it == own_line)
-        {
-            *line = format!("{}: {}", item.key, item.reason);
+        let stored = item.line();
+        item.age_to(now);
+        let evidence = report.error.iter_mut().flat_map(|it| &mut it.evidence);
+        for line in evidence.filter(|line| **line == stored) {
+            *line = item.line();
         }
     }
     report

@@ -2,7 +2,7 @@
 
 use crate::bundle::Bundle;
 use crate::catalog::Resource;
-use crate::identity::StackId;
+use crate::identity::{KnownKind, StackId};
 use crate::inventory::Inventory;
 use crate::marks;
 use crate::object::{Fields, Object};
@@ -33,17 +33,33 @@ fn covering<'a>(
     resource: &'a str,
     operations: &'a [&'a str],
 ) -> impl Iterator<Item = &'a Value> {
-    let lists = |rule: &Value, field: &str, wanted: &[&str]| {
+    let covers = move |rule: &Value| rule_covers(rule, group, resource, operations);
+    let hooks = configuration.items("/webhooks").iter();
+    hooks.filter(move |it| it["failurePolicy"] != "Ignore" && it.items("/rules").iter().any(covers))
+}
+
+fn rule_covers(rule: &Value, group: &str, resource: &str, operations: &[&str]) -> bool {
+    let lists = |field: &str, wanted: &[&str]| {
         let mut listed = rule.items(field).iter().filter_map(Value::as_str);
         listed.any(|it| wanted.contains(&it) || it == "*" || it == "*/*")
     };
-    let covers = move |rule: &Value| {
-        lists(rule, "/apiGroups", &[group])
-            && lists(rule, "/resources", &[resource])
-            && lists(rule, "/operations", operations)
-    };
-    let hooks = configuration.items("/webhooks").iter();
-    hooks.filter(move |it| it["failurePolicy"] != "Ignore" && it.items("/rules").iter().any(covers))
+    lists("/apiGroups", &[group])
+        && lists("/resources", &[resource])
+        && lists("/operations", operations)
+}
+
+/// The kinds whose objects can deny a request.
+pub const ADMISSION_KINDS: [KnownKind; 3] = [
+    ("admissionregistration.k8s.io", "MutatingWebhookConfiguration"),
+    ("admissionregistration.k8s.io", "ValidatingWebhookConfiguration"),
+    ("admissionregistration.k8s.io", "ValidatingAdmissionPolicy"),
+];
+
+/// Whether an object of one of [`ADMISSION_KINDS`] has a say in the deletes of this resource.
+pub fn judges_deletes(admission: &Object, resource: &Resource) -> bool {
+    let of_webhooks = admission.items("/webhooks").iter().flat_map(|hook| hook.items("/rules"));
+    let mut rules = of_webhooks.chain(admission.items("/spec/matchConstraints/resourceRules"));
+    rules.any(|rule| rule_covers(rule, &resource.kind.group, &resource.plural, &["DELETE"]))
 }
 
 /// Whether, with no backend yet, it could keep its own backend from starting.

@@ -6,10 +6,11 @@ use crate::failure::{Code, Failure};
 use crate::identity::{ObjectKey, StackId};
 use crate::item::CauseKind;
 use crate::marks;
+use crate::masking::Redactor;
 use crate::object::Object;
 use crate::refusal::{Contested, Refusal};
 use crate::removal::Hold;
-use crate::text::{Redactor, some_of};
+use crate::text::some_of;
 use std::collections::BTreeSet;
 use std::fmt;
 

@@ -19,9 +19,9 @@ use crate::hook::{self, Hook};
 use crate::identity::{CRD, GroupKind, KnownKind, Label, NAMESPACE, ObjectKey, RGD, SECRET};
 use crate::inventory::{Entry, Inventory, Listing};
 use crate::manifest::{Document, Fault, Location};
+use crate::masking::Redactor;
 use crate::object::{Fields, Object};
 use crate::record::{FORMAT_WITH_HOOKS, Unreadable, each_line, encode_lines};
-use crate::text::Redactor;
 use serde_json::json;
 use std::collections::BTreeMap;
 

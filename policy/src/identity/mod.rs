@@ -214,9 +214,11 @@ impl ObjectKey {
 
 impl fmt::Display for ObjectKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // An RBAC object's name may have a line break, which would start a forged line.
+        let name = self.name.replace('\n', "\\n");
         match &self.namespace {
-            Some(namespace) => write!(f, "{}/{namespace}/{}", self.kind, self.name),
-            None => write!(f, "{}/{}", self.kind, self.name),
+            Some(namespace) => write!(f, "{}/{namespace}/{name}", self.kind),
+            None => write!(f, "{}/{name}", self.kind),
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Whether a stack needs a person, and why.
 
 use super::{Head, Life, Outcome, RevisionState, Verb};
+use crate::failure::Failure;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 /// Why a stack needs a person.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum Trouble {
     /// A timer's time is up, and no teardown has begun.
     Overdue,
@@ -18,14 +20,81 @@ pub enum Trouble {
     NotReady,
 }
 
+/// A failure that came after an operation had succeeded, or that made a batch roll the stack back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setback {
+    pub failure: Failure,
+    pub blame: Blame,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Blame {
+    /// The stack's own release failed, so it needs a person.
+    Stack,
+    /// Another part of its batch failed.
+    Batch,
+}
+
+impl Setback {
+    /// The head is written whole at every renewal of the lock, so the evidence is cut short.
+    pub fn new(failure: &Failure, blame: Blame) -> Self {
+        const EVIDENCE_BYTES: usize = 4 * 1024;
+        Self { failure: failure.abridged(EVIDENCE_BYTES), blame }
+    }
+}
+
 impl<Request, Report> Head<Request, Report> {
-    /// The one answer that `list`, `status`, the gauge and `retry --all` give.
+    /// The setback of the latest revision, for as long as no teardown has touched that.
+    pub fn setback(&self) -> Option<&Setback> {
+        let (revision, setback) = self.setback.as_ref()?;
+        let is_current = self.revisions.last().is_some_and(|latest| latest.number == *revision);
+        (is_current && self.life == Life::Running).then_some(setback)
+    }
+
+    /// Whether the last operation counts as failed, although its own work succeeded.
+    pub fn is_set_back(&self) -> bool {
+        let made_by = self.revisions.last().map(|latest| &latest.operation);
+        self.setback().is_some_and(|setback| setback.blame == Blame::Stack)
+            && made_by == self.last.as_ref().map(|last| &last.id)
+    }
+
+    pub(super) fn note_setback(&mut self, revision: u32, setback: Setback) {
+        let is_meant =
+            |latest: &&super::Revision| latest.number == revision && latest.rollback_to.is_some();
+        if self.revisions.last().filter(is_meant).is_some() {
+            self.setback = Some((revision, setback));
+        }
+    }
+
+    /// Takes in how a wait outside any operation has ended for this revision.
+    pub(super) fn note_wait(&mut self, revision: u32, failure: Option<Failure>) {
+        let state = |head: &Self| head.revisions.last().map(|latest| latest.state);
+        let before = state(self);
+        self.revisions.waited_for(revision, failure.is_none());
+        match failure {
+            _ if state(self) == before => {}
+            Some(failure) => self.setback = Some((revision, Setback::new(&failure, Blame::Stack))),
+            None => {
+                self.setback = None;
+                self.note_well();
+            }
+        }
+    }
+
+    /// The outcome that stands for an unfinished teardown, whatever the last operation was.
+    pub fn teardown_outcome(&self) -> Outcome {
+        if self.life.has_ended() { Outcome::Retained } else { Outcome::Blocked }
+    }
+
+    /// The one answer that `list`, `status`, the gauge, the notifications and `retry --all` give.
     pub fn trouble(&self, now: Timestamp) -> Option<Trouble> {
         let outcome = self.outcome(now);
         if self.overdue(now).is_some() {
             return Some(Trouble::Overdue);
         }
-        if self.is_dismissed() {
+        // An unused head only holds a bundle for a deploy that has not begun.
+        if self.is_dismissed() || self.is_unused() {
             return None;
         }
         if outcome.needs_a_person() {
@@ -75,6 +144,7 @@ impl<Request, Report> Head<Request, Report> {
         if let Some(last) = &mut self.last {
             last.dismissed_by = Some(by);
         }
+        self.note_well();
     }
 
     pub fn is_kept(&self, now: Timestamp) -> bool {

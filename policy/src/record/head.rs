@@ -38,6 +38,15 @@ pub struct Head<Request, Report> {
     pub(super) release: Option<Release>,
     #[serde(default, skip_serializing_if = "HookLog::is_empty")]
     pub(super) hooks: HookLog,
+    /// The setback of the revision of this number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) setback: Option<(u32, super::Setback)>,
+    /// The id of the last operation after which the stack needed nobody.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) last_well: Option<String>,
+    /// The keys of the alerts that have been sent since then, the latest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) told: Vec<Digest>,
     pub(super) events: Vec<Event>,
     /// The latest bundle that was stored for two deploys. Neither may take it back from the other.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -73,6 +82,9 @@ impl<Request, Report> Head<Request, Report> {
             asked_for: None,
             release: None,
             hooks: HookLog::default(),
+            setback: None,
+            last_well: None,
+            told: Vec::new(),
             events: Vec::new(),
             staged_twice: None,
             discarded: BTreeSet::new(),
@@ -149,6 +161,7 @@ impl<Request, Report> Head<Request, Report> {
             _ if self.has_expired_gate(now) => Outcome::Failed,
             Some(Outcome::Running) if self.is_locked(now) => Outcome::Running,
             Some(Outcome::Running) | None => Outcome::Interrupted,
+            Some(Outcome::Succeeded) if self.is_set_back() => Outcome::Failed,
             Some(outcome) => outcome,
         }
     }

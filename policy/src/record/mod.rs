@@ -4,7 +4,9 @@
 //! which is written before the head names it. Its fields are private, and every change to it is a
 //! [`StackEvent`] given to [`Head::transition`].
 
+mod alert;
 mod attention;
+mod checkout;
 mod format;
 mod head;
 mod ledger;
@@ -21,7 +23,9 @@ mod timer;
 mod transition;
 mod undo;
 
-pub use attention::Trouble;
+pub use alert::{Alert, AlertKind};
+pub use attention::{Blame, Setback, Trouble};
+pub use checkout::Checkout;
 pub(crate) use format::FORMAT_WITH_HOOKS;
 pub use format::{
     HEAD_FORMAT, Unreadable, decode_lines, each_line, encode_lines, encode_lines_of_epoch,

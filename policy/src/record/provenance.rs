@@ -45,14 +45,7 @@ impl Provenance {
 
     /// Short enough for the head, and without the parts of a URL that may hold a credential.
     pub fn fit_to_record(&self) -> Self {
-        let tidy = |name: &String| {
-            let bare = name.split_once("://").map(|(scheme, rest)| {
-                let rest = rest.split(['?', '#']).next().unwrap_or_default();
-                let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-                format!("{scheme}://{}/{path}", authority.rsplit('@').next().unwrap_or_default())
-            });
-            shortened(&printable(bare.as_ref().unwrap_or(name)), NAME_BYTES)
-        };
+        let tidy = |name: &String| without_credentials(name);
         match self {
             Self::Path(names) => {
                 let more = names.len().checked_sub(MOST_PATHS).filter(|more| *more > 0);
@@ -73,6 +66,16 @@ impl Provenance {
             other => other.clone(),
         }
     }
+}
+
+/// Shortens a name and, if it is a URL, drops the parts that may hold a credential.
+pub(super) fn without_credentials(name: &str) -> String {
+    let bare = name.split_once("://").map(|(scheme, rest)| {
+        let rest = rest.split(['?', '#']).next().unwrap_or_default();
+        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+        format!("{scheme}://{}/{path}", authority.rsplit('@').next().unwrap_or_default())
+    });
+    shortened(&printable(bare.as_deref().unwrap_or(name)), NAME_BYTES)
 }
 
 impl fmt::Display for Provenance {

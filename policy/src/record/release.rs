@@ -49,7 +49,9 @@ impl<Request, Report> Head<Request, Report> {
             _ => {}
         }
         let live = self.revisions.live().ok_or(NotLive::NothingWritten)?;
-        if self.asked_for.as_ref().is_some_and(|it| *it != live.bundle) && !self.is_dismissed() {
+        let is_replaced = self.asked_for.as_ref().is_some_and(|it| *it != live.bundle)
+            || (live.rollback_to.is_some() && live.is_good() && self.is_set_back());
+        if is_replaced && !self.is_dismissed() {
             return Err(NotLive::Other(live.number));
         }
         if live.written != Some(Extent::Whole) {

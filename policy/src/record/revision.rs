@@ -1,6 +1,6 @@
 //! A stack's revisions: what each deployed, how, and whether it is one to return to.
 
-use super::{Outcome, Provenance};
+use super::{Checkout, Outcome, Provenance};
 use crate::apply::fields::IgnoreRule;
 use crate::hook::Occasion;
 use crate::identity::{Digest, Label, StackRef};
@@ -49,6 +49,8 @@ pub struct Revision {
     pub message: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Provenance>,
+    #[serde(flatten)]
+    pub checkout: Checkout,
     /// Which hooks it called for. Release 0.1.0 did not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub occasion: Option<Occasion>,

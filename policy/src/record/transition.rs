@@ -2,7 +2,7 @@
 
 use super::{
     Authority, Deferral, Event, Extent, Gate, Head, InventoryState, Ledger, Mandate, Operation,
-    Outcome, Revision, Terms, Ticket, Timer, Turn, Warrant, merge_events,
+    Outcome, Revision, Setback, Terms, Ticket, Timer, Turn, Warrant, merge_events,
 };
 use crate::failure::Failure;
 use crate::hook::HookLog;
@@ -53,7 +53,12 @@ pub enum StackEvent<Request, Report> {
     /// A wait outside any operation has ended for the revision of this number.
     WaitedFor {
         revision: u32,
-        is_ready: bool,
+        failure: Option<Failure>,
+    },
+    /// The revision of this number is a rollback, which this has made necessary.
+    RolledBack {
+        revision: u32,
+        setback: Setback,
     },
     StagePassed {
         bundle: Digest,
@@ -91,6 +96,8 @@ pub enum StackEvent<Request, Report> {
         deferral: Deferral,
     },
 
+    /// The notifications of the alert with this key are on their way.
+    Told(Digest),
     Logged(Vec<Event>),
     InventorySaved(InventoryState),
     Announced(Ledger),
@@ -204,7 +211,8 @@ impl<Request, Report> Head<Request, Report> {
             RevisionBegun(new) => return Ok(self.begin_revision(*new, now)),
             Written(extent) => self.revisions.note_written(extent),
             RolledOut => self.finish_release(),
-            WaitedFor { revision, is_ready } => self.revisions.waited_for(revision, is_ready),
+            WaitedFor { revision, failure } => self.note_wait(revision, failure),
+            RolledBack { revision, setback } => self.note_setback(revision, setback),
             StagePassed { bundle, stage, pass } => self.revisions.note_passed(&bundle, stage, pass),
             BatchReleaseCompleted(release) => self.revisions.complete_batch_release(&release),
 
@@ -230,6 +238,7 @@ impl<Request, Report> Head<Request, Report> {
                 }
             }
 
+            Told(key) => self.note_told(key),
             Logged(events) => merge_events(&mut self.events, &events),
             InventorySaved(state) => self.inventory = state,
             Announced(ledger) => {
@@ -268,6 +277,7 @@ impl<Request, Report> Head<Request, Report> {
         }
         self.revisions.settle(of_revision);
         self.settle_life(&ending, now);
+        self.note_well_after(ending.outcome);
         self.release_lock(ending.outcome, ending.report);
     }
 

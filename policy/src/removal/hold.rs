@@ -98,6 +98,13 @@ impl Hold {
     }
 }
 
+impl Occupant {
+    /// Whether `--delete-occupants`, with a new preview, could take it along.
+    pub fn could_be_taken(&self) -> bool {
+        matches!(self.hold, None | Some(Hold::NotListed | Hold::NotApproved))
+    }
+}
+
 impl fmt::Display for Occupant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.hold {

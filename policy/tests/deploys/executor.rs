@@ -100,6 +100,7 @@ impl World {
             passed_stage: None,
             pass: None,
             batch_release: None,
+            checkout: Default::default(),
             rollback_to: deploy.back_to,
             message: None,
             source: None,

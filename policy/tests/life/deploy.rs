@@ -153,6 +153,7 @@ impl World {
             passed_stage: None,
             pass: None,
             batch_release: None,
+            checkout: Default::default(),
             rollback_to: deploy.restores,
             message: None,
             source: None,

@@ -4,7 +4,7 @@ use crate::support::object;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use slipway_policy::apply::diff::FieldChange;
-use slipway_policy::text::Redactor;
+use slipway_policy::masking::Redactor;
 
 fn shown(from: Value, to: Value, secrets: &[&str]) -> FieldChange {
     let secret =

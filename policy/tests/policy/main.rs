@@ -5,6 +5,8 @@
 mod apply;
 mod batch;
 mod chart;
+mod chart_values;
+mod checkout;
 mod container_log;
 mod diagnosis;
 mod excuse;

@@ -6,8 +6,9 @@ use proptest::prelude::*;
 use serde_json::json;
 use slipway_policy::apply::diff::changes;
 use slipway_policy::marks;
+use slipway_policy::masking::{MASK, Redactor};
 use slipway_policy::object::Object;
-use slipway_policy::text::{MASK, Redactor, printable, quoted, shortened};
+use slipway_policy::text::{printable, quoted, shortened, without_log_commands};
 
 /// Upper case, so that nothing else in these tests' texts can spell one.
 const VALUE: &str = r#"[A-Z]{3}[A-Z0-9"\\ $é]{0,30}[A-Z]{3}"#;
@@ -98,4 +99,23 @@ fn a_word_is_quoted_only_where_a_shell_would_act_on_it() {
     {
         assert_eq!(quoted(word), expected);
     }
+}
+
+#[test]
+fn values_that_overlap_or_share_a_long_start_are_all_found() {
+    let start = "x".repeat(60);
+    let values =
+        ["abcdefgh".to_owned(), "efghijkl".to_owned(), start.clone() + "1", start.clone() + "2"];
+    let redactor = Redactor::of(&values.each_ref().map(|value| secret(value)));
+    let cleaned = redactor.clean(&format!("abcdefghijkl {start}2 {start}3"));
+    assert_eq!(cleaned, format!("{MASK} {MASK} {start}3"));
+}
+
+#[test]
+fn no_line_is_a_command_to_a_ci_system() {
+    let text = "  ::error::x\n::1 localhost\na ##[group]b ##vso[task]\n";
+    assert_eq!(
+        without_log_commands(text),
+        "  : :error::x\n::1 localhost\na ## [group]b ## vso[task]\n"
+    );
 }

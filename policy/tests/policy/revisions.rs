@@ -20,6 +20,7 @@ pub fn revision(operation: u32, bundle: u8) -> Revision {
         passed_stage: None,
         pass: None,
         batch_release: None,
+        checkout: Default::default(),
         rollback_to: None,
         message: None,
         source: None,

@@ -1,5 +1,6 @@
 //! Values planted in Secrets must turn up nowhere else.
 
+use crate::production::notify::Receiver;
 use axum::{Router, body::Bytes, routing::post};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use slipway_tests::harness::*;
@@ -7,11 +8,13 @@ use slipway_tests::proxy::LoopbackServer;
 use slipway_tests::sandbox::free_port;
 use std::sync::{Arc, Mutex};
 
-const CANARIES: [&str; 4] = [
+const CANARIES: [&str; 6] = [
     "canary-first-7f3a9c",
     "canary-second-b81e44",
     "canary-kubectl-5d20aa",
     "canary-invalid-90c1ef",
+    "canary-values-3be7d1",
+    "canary-hook-url-61f0",
 ];
 
 fn secret(value: &str, rest: &str) -> String {
@@ -37,6 +40,61 @@ pub fn database(t: &Case) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
+/// A password fails a chart's schema, and then its template, in the CLI and on the worker.
+fn failed_renders(t: &Case) -> String {
+    t.file("chart/Chart.yaml", "{apiVersion: v2, name: db, version: 1.0.0}");
+    t.file("chart/values.schema.json", r#"{"properties": {"password": {"pattern": "^[0-9]+$"}}}"#);
+    t.file("chart/templates/s.yaml", r#"{{ fail (print "bad token " (b64enc .Values.token)) }}"#);
+    let mut output = String::new();
+    for (key, kept) in [("password", "'/password'"), ("token", "bad token <redacted>")] {
+        let set = format!("--set={key}={}", CANARIES[4]);
+        let plan = t.slipway(&["plan", "$STACK-db", "--chart=chart", &set, "-omarkdown"]);
+        output += &without_command(plan.exits(2).says(kept));
+        let values = t.file("values.yaml", &format!("{key}: {}", CANARIES[4]));
+        let chart = json!({"ref": t.folder().join("chart"), "values": values});
+        let input = json!({"stack": "$STACK-db", "source": {"chart": chart}});
+        output +=
+            &t.execute_workflow("slipway.Deploy", &input).exits(1).says("redacted").to_string();
+    }
+    t.file(
+        "chart/templates/s.yaml",
+        &secret("{{ .Values.token }}", "").replace("name: s", "name: db"),
+    );
+    let set = format!("--set=token={}", CANARIES[4]);
+    let plan = t.slipway(&["plan", "$STACK-db", "--chart=chart", &set]);
+    output + &without_command(plan.succeeds().says("next: slipway deploy"))
+}
+
+fn without_command(run: Run) -> String {
+    run.stdout + &run.stderr
+}
+
+/// A policy's denial and a finalizer's name quote a Secret, to a preview and to `explain`.
+fn denied_deletes(t: &Case) -> String {
+    let policy = format!(
+        "{{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {{name: p}},
+  spec: {{matchConstraints: {{resourceRules: [{{apiGroups: [''], apiVersions: [v1], operations: [DELETE], resources: [secrets]}}]}},
+    validations: [{{expression: \"oldObject.metadata.name != 's'\", message: still uses {}}}]}}}}
+---
+{{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {{name: p}},
+  spec: {{policyName: p, validationActions: [Deny]}}}}",
+        CANARIES[1]
+    );
+    let is_denied =
+        || !t.kubectl(&["-n", "$NS", "delete", "secret/s", "--dry-run=server"]).status.success();
+    t.apply(&policy);
+    eventually("the policy is in force", is_denied);
+    let preview = t.teardown(&["--preview"]).says("still uses <redacted>");
+    t.delete("ValidatingAdmissionPolicyBinding/p");
+    eventually("the policy is lifted", || !is_denied());
+
+    t.patch("Pod/p", json!({"metadata": {"finalizers": [format!("example.com/{}", CANARIES[1])]}}));
+    t.delete("Pod/p");
+    let explained = t.slipway(&["explain", "Pod/$NS/p"]).says("example.com/<redacted>");
+    t.patch("Pod/p", json!({"metadata": {"finalizers": null}}));
+    preview.to_string() + &explained.stdout
+}
+
 #[test]
 #[ignore = "is slow, so .ci/run runs it"]
 fn no_secret_value_reaches_temporal_logs_spans_metrics_or_output() {
@@ -57,8 +115,12 @@ fn no_secret_value_reaches_temporal_logs_spans_metrics_or_output() {
             .env("SLIPWAY_LOG", "warn,slipway=trace")
             .spawn()
     };
+    let receiver = Receiver::start();
+    let settings = "sources.roots = ['.']\n[[notify]]\nurl-env = 'HOOK'\nevents = ['needs-a-person', 'finished']";
     let worker = t.worker_with(|worker| {
         worker
+            .settings(settings)
+            .env("HOOK", receiver.url(CANARIES[5]))
             .env("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint)
             .env("SLIPWAY_LOG", "info,slipway=trace")
             .env("SLIPWAY_LISTEN", &listen)
@@ -85,6 +147,8 @@ fn no_secret_value_reaches_temporal_logs_spans_metrics_or_output() {
     let ended = json!({"name": "c", "image": IMAGE, "imageID": "", "ready": false, "restartCount": 0, "state": {"terminated": {"exitCode": 1, "message": leak}}});
     t.patch_status("Pod/p", json!({"phase": "Failed", "containerStatuses": [ended]}));
     output += &deploy.wait().exits(1).says("cannot sign in with <redacted>").to_string();
+    output += &failed_renders(&t);
+    output += &denied_deletes(&t);
     t.patch("Secret/s", json!({"stringData": {"k": CANARIES[2]}}));
     for words in
         [&["status"][..], &["logs"], &["history"], &["drift"], &["retry"], &["teardown", "--yes"]]
@@ -104,6 +168,9 @@ fn no_secret_value_reaches_temporal_logs_spans_metrics_or_output() {
         .succeeds()
         .says("slipway_operations_total")
         .stdout;
+    let notifications = eventually("the failure has been posted", || {
+        Some(json!(receiver.accepted()).to_string()).filter(|it| it.contains("cannot sign in with"))
+    });
     worker.signal(Signal::TERM);
     let log = worker.wait().to_string();
     let lossy = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
@@ -112,6 +179,7 @@ fn no_secret_value_reaches_temporal_logs_spans_metrics_or_output() {
         ("spans", lossy(&spans.lock().unwrap())),
         ("the worker's log", log),
         ("output", output),
+        ("notifications", notifications),
     ];
     for (place, text) in &places {
         assert!(

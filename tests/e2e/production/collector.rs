@@ -27,6 +27,8 @@ pub struct Span {
     pub name: String,
     pub error: Option<String>,
     pub events: Vec<String>,
+    /// The ids of the traces that it links to.
+    pub links: Vec<String>,
     /// With those of its resource.
     pub attributes: BTreeMap<String, String>,
     /// Of the request that brought it.
@@ -155,6 +157,7 @@ fn convert(span: otlp::Span, resource: &[KeyValue], headers: &HeaderMap) -> Span
         parent: hex(&span.parent_span_id),
         name: span.name,
         events: span.events.iter().map(|event| event.name.clone()).collect(),
+        links: span.links.iter().map(|link| hex(&link.trace_id)).collect(),
         error: failure.map(|status| status.message),
         attributes: resource.iter().chain(&span.attributes).filter_map(attribute).collect(),
         headers: headers.clone(),

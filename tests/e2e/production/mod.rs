@@ -3,11 +3,13 @@
 pub mod activities;
 mod clusters;
 pub mod collector;
+mod dashboard;
 mod doctor;
 pub mod endpoints;
 pub mod fronts;
 mod image;
 mod install;
+pub mod notify;
 mod python;
 mod temporal_access;
 mod traces;

@@ -210,3 +210,62 @@ fn a_wait_is_one_span_and_no_status_is_debug_text() {
         "{preview:#?}"
     );
 }
+
+#[test]
+fn an_operations_span_says_what_was_deployed_and_how_it_ended() {
+    let (t, collector) = (Case::new("trace-ended"), Collector::start());
+    let settings = "[contexts.sandbox]\nenvironment = 'staging'";
+    let _worker = t.worker_with(|it| collector.receiving("grpc", it).settings(settings));
+    let attributes_of = |command: Invocation| {
+        let id = trace_id(&collector.receiving("grpc", command.args(&["-ojson"])).run());
+        collector.await_trace(&id, &[WORKFLOW]).named(WORKFLOW).attributes.clone()
+    };
+
+    let in_ci = t.with_manifest("deploy", CONFIG_MAP, &[]).env("CI_COMMIT_SHA", "c0ffee");
+    let first = attributes_of(in_ci.env("CI_PROJECT_URL", "https://git.example.com/web"));
+    let failed =
+        attributes_of(t.with_manifest("deploy", BALANCER, &["--commit=bad", "--timeout=1s"]));
+    let back = attributes_of(t.command(&["rollback", "$STACK", "1"]));
+
+    for (span, name, value) in [
+        (&first, "cicd.pipeline.result", "success"),
+        (&first, "deployment.status", "succeeded"),
+        (&first, "deployment.environment.name", "staging"),
+        (&first, "k8s.cluster.name", "sandbox"),
+        (&first, "vcs.ref.head.revision", "c0ffee"),
+        (&first, "vcs.repository.url.full", "https://git.example.com/web"),
+        (&first, "slipway.revision", "1"),
+        (&first, "slipway.objects.create", "1"),
+        (&failed, "cicd.pipeline.result", "timeout"),
+        (&failed, "slipway.outcome", "failed"),
+        (&failed, "vcs.ref.head.revision", "bad"),
+        (&back, "vcs.ref.head.revision", "c0ffee"),
+    ] {
+        assert_eq!(span.get(name).map(String::as_str), Some(value), "{name} in {span:#?}");
+    }
+}
+
+#[test]
+#[ignore = "is slow, so .ci/run runs it"]
+fn each_later_try_is_a_trace_of_its_own_that_links_to_the_first() {
+    let (t, collector) = (Case::new("trace-tries"), Collector::start());
+    let _worker = t.worker_with(|worker| collector.receiving("grpc", worker));
+    t.deploy(CONFIG_MAP, &[]).succeeds();
+    crate::teardown::support::hold(&t, "ConfigMap/default/$STACK");
+    let teardown = t.command(&["teardown", "$STACK", "--yes", "--timeout=1s", "--keep-trying=20s"]);
+    let first = trace_id(&collector.receiving("grpc", teardown.args(&["-ojson"])).run().exits(1));
+
+    let later = eventually("two more tries have ended", || {
+        let mut tries = collector.all();
+        tries.retain(|span| span.name == "RunWorkflow:slipway.Teardown" && span.trace != first);
+        Some(tries).filter(|tries| tries.len() >= 2)
+    });
+
+    assert_ne!(later[0].trace, later[1].trace);
+    for span in later {
+        assert_eq!((span.parent.as_str(), &span.links), ("", &vec![first.clone()]));
+        assert_eq!(span.attributes["slipway.outcome"], "blocked");
+    }
+    let row = crate::ops::support::listed(&t, &["--failed"]).expect("it needs a person");
+    assert!(row["stuckSince"].is_string(), "{row:#}");
+}

@@ -4,4 +4,4 @@ mod dependants;
 mod lasting;
 mod plans;
 mod resumed;
-mod stages;
+pub mod stages;

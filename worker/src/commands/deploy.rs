@@ -1,10 +1,10 @@
 //! `slipway deploy`
 
 use super::Ending;
-use crate::app::App;
+use crate::app::{App, ci_checkout};
 use crate::flags::{Consent, Detach, Permissions, Waiting};
 use crate::manifests::ManifestFlags;
-use crate::output::{same_command, say};
+use crate::output::{Repeat, say};
 use crate::temporal::{Launch, Launcher};
 use jiff::Timestamp;
 use slipway_activities::Task;
@@ -20,7 +20,7 @@ use slipway_contract::source::Source;
 use slipway_contract::{Input, workflow};
 use slipway_policy::identity::{Label, StackRef};
 use slipway_policy::period::Period;
-use slipway_policy::record::{Outcome, Ticket, Verb};
+use slipway_policy::record::{Checkout, Outcome, Ticket, Verb};
 use std::time::Instant;
 
 #[derive(clap::Args)]
@@ -45,6 +45,9 @@ pub struct Args {
     /// A note for the revision, which `slipway history` shows
     #[arg(short, long, value_name = "TEXT")]
     message: Option<String>,
+    /// The commit that is deployed, for `history` and traces [default: that of --git, or the CI job's]
+    #[arg(long, value_name = "SHA", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    commit: Option<String>,
     #[command(flatten)]
     detach: Detach,
     #[command(flatten)]
@@ -53,7 +56,11 @@ pub struct Args {
 
 pub async fn run(app: &App, args: Args) -> Ending {
     let began = Instant::now();
+    // The worker takes a git source's own commit.
+    let of_ci = if args.manifests.is_git() { Checkout::default() } else { ci_checkout() };
     let options = DeployOptions {
+        commit: args.commit.clone().or(of_ci.commit),
+        repository: of_ci.repository,
         message: args.message.clone(),
         ttl: args.ttl,
         rollback_on_failure: args.rollback_on_failure,
@@ -221,8 +228,7 @@ async fn may_outlive_teardown(
 fn locate(report: &mut Report, pinned: &Pinned) {
     let Some(failure) = &mut report.error else { return };
     for item in report.objects.iter().filter(|item| item.action == Action::Refused) {
-        let line =
-            failure.evidence.iter_mut().find(|line| line.starts_with(&format!("{}: ", item.key)));
+        let line = failure.evidence.iter_mut().find(|line| **line == item.line());
         if let Some((line, origin)) = line.zip(pinned.bundle.origins.get(&item.key)) {
             *line = format!("{origin}: {line}");
         }
@@ -238,6 +244,6 @@ pub(super) fn offer_permissions(report: &mut Report) {
     let flags: Vec<&str> =
         names.filter(|(field, _)| is_offered(field)).map(|(_, flag)| flag).collect();
     if !flags.is_empty() {
-        report.next = vec![same_command(&flags)];
+        report.next = vec![Repeat::typed().showing_values_of(report).with(&flags)];
     }
 }

@@ -38,19 +38,32 @@ struct Check {
     detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     remedy: Option<String>,
+    /// The remedy is a command to run.
+    #[serde(skip)]
+    is_command: bool,
 }
 
 impl Check {
     fn ok(name: &'static str, detail: impl Into<String>) -> Self {
-        Self { name, level: Level::Ok, detail: detail.into(), remedy: None }
+        Self { name, level: Level::Ok, detail: detail.into(), remedy: None, is_command: false }
     }
 
     fn warning(name: &'static str, detail: String, remedy: &str) -> Self {
-        Self { name, level: Level::Warning, detail, remedy: Some(remedy.to_owned()) }
+        Self {
+            name,
+            level: Level::Warning,
+            detail,
+            remedy: Some(remedy.to_owned()),
+            is_command: false,
+        }
     }
 
     fn failed(name: &'static str, detail: String, remedy: &str) -> Self {
         Self { level: Level::Failed, ..Self::warning(name, detail, remedy) }
+    }
+
+    fn by_command(self) -> Self {
+        Self { is_command: true, ..self }
     }
 
     fn lines(&self) -> Text {
@@ -83,8 +96,8 @@ pub async fn run(app: &App) -> Ending {
         .unwrap_or_else(|fault| vec![Check::failed("cluster", one_line(fault), CLUSTER_REMEDY)]);
     let checks: Vec<Check> = temporal.into_iter().chain(cluster).collect();
     let has_failed = checks.iter().any(|check| check.level == Level::Failed);
-    let remedies = checks.iter().filter_map(|check| check.remedy.clone());
-    let next = remedies.filter(|remedy| remedy.starts_with("slipway ")).collect();
+    let commands = checks.iter().filter(|check| check.is_command);
+    let next = commands.filter_map(|check| check.remedy.clone()).collect();
     let text: Text = checks.iter().map(Check::lines).collect();
     let shown = Shown::new(json!({"checks": checks}), text, next);
     Ok(shown.exiting(if has_failed { Exit::Failed } else { Exit::Done }))
@@ -149,7 +162,8 @@ async fn worker(temporal: &Temporal, queue: &str) -> Check {
             "worker",
             format!("no worker is polling task queue {queue}"),
             &format!("slipway worker --task-queue {}", quoted(queue)),
-        ),
+        )
+        .by_command(),
         Ok(pollers) => {
             Check::ok("worker", format!("task queue {queue} is polled by {}", some_of(pollers)))
         }

@@ -8,10 +8,12 @@ use crate::output::table::{or_dash, table, time, when};
 use crate::output::{Exit, Shown, Text};
 use crate::temporal::{Address, Launcher};
 use futures::future::join_all;
+use jiff::Timestamp;
 use slipway_contract::call::{List, ListInput, ListOptions, Place, Reply};
 use slipway_contract::failure::Code;
 use slipway_contract::report::Report;
-use slipway_contract::view::{Listing, Row};
+use slipway_contract::view::{BatchRow, Listing, Row};
+use slipway_policy::period::Period;
 use slipway_policy::text::shortened;
 use std::collections::BTreeSet;
 
@@ -31,6 +33,8 @@ pub struct Args {
 /// What people have decided about a stack, and what it will do by itself.
 pub fn notes(row: &Row) -> Vec<String> {
     let notes = [
+        row.stuck_since
+            .map(|at| format!("stuck for {}", Period::between(at, Timestamp::now()).rounded())),
         row.next_try.map(|at| format!("next try {}", time(at))),
         row.protected_by.as_ref().map(|by| format!("protected by {by}")),
         row.dismissed_by.as_ref().map(|by| format!("dismissed by {by}")),
@@ -51,6 +55,23 @@ fn cells(row: &Row) -> Vec<Text> {
         notes.join("; ").into(),
     ];
     row.context.as_deref().map(Text::from).into_iter().chain(cells).collect()
+}
+
+fn batch_table(batches: &[BatchRow]) -> Text {
+    if batches.is_empty() {
+        return Text::default();
+    }
+    let cells = |batch: &BatchRow| {
+        vec![
+            batch.workflow_id.as_str().into(),
+            Text::of(batch.outcome),
+            or_dash(batch.stage.as_ref()),
+            format!("{}/{}", batch.done, batch.total).into(),
+            batch.phase.as_str().into(),
+        ]
+    };
+    Text::from("\n")
+        + table(&["BATCH", "OUTCOME", "STAGE", "DONE", "NOW"], batches.iter().map(cells))
 }
 
 /// Asks the workers of each context that has a task queue of its own.
@@ -107,7 +128,7 @@ pub async fn run(app: &App, Args { failed, all_contexts, exit_code }: Args) -> E
     if all_contexts {
         add_those_elsewhere(app, failed, &mut reply).await;
     }
-    let Listing { stacks, error, .. } = &reply.body;
+    let Listing { stacks, batches, error, .. } = &reply.body;
     let titles =
         ["CONTEXT", "STACK", "OPERATION", "OUTCOME", "REVISION", "STARTED", "EXPIRES", "REASON"];
     let text = if stacks.is_empty() && error.is_none() {
@@ -119,6 +140,7 @@ pub async fn run(app: &App, Args { failed, all_contexts, exit_code }: Args) -> E
     } else {
         table(&titles[usize::from(!all_contexts)..], stacks.iter().map(cells))
     };
+    let text = text + batch_table(batches);
     let exit = match error {
         Some(_) => Exit::Failed,
         None if exit_code && stacks.iter().any(|row| row.needs_a_person) => Exit::Look,

@@ -6,7 +6,7 @@ use crate::app::App;
 use crate::flags::Permissions;
 use crate::manifests::ManifestFlags;
 use crate::output::report::Unchanged;
-use crate::output::{Exit, Shown, command_after_preview};
+use crate::output::{Exit, Repeat, Shown};
 use crate::temporal::Launcher;
 use slipway_activities::apply::{Planning, plan};
 use slipway_contract::input::{DeployInput, DeployOptions, Manifests};
@@ -55,8 +55,8 @@ pub async fn run(app: &App, args: Args) -> Ending {
     offer_permissions(&mut report);
     let has_changes = report.ok && report.has_changes();
     if has_changes {
-        let deploy =
-            |flags: &[&str]| command_after_preview(flags).replacen(" plan ", " deploy ", 1);
+        let repeat = Repeat::typed().after_preview().into_deploy().showing_values_of(&report);
+        let deploy = |flags: &[&str]| repeat.with(flags);
         report
             .next
             .extend(report.plan.as_ref().map(|plan| deploy(&["--expect", &plan.to_string()])));

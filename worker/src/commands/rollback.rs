@@ -37,6 +37,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
         options: RollbackOptions {
             revision: args.revision,
             undo: None,
+            setback: None,
             prune: args.permissions.prune(),
             no_wait: args.waiting.no_wait,
             gated: args.consent.gated,

@@ -6,6 +6,7 @@ use crate::calls::call;
 use crate::output::table::{table, time};
 use crate::output::{Exit, Shown, Stream, Text, Tone, report};
 use slipway_contract::call::{self, StatusInput, StatusOptions};
+use slipway_contract::failure::Code;
 use slipway_contract::item::Action;
 use slipway_contract::report::Report;
 use slipway_contract::view::{Node, Status};
@@ -16,8 +17,8 @@ use slipway_policy::text::some_of;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The stack's name: a DNS label
-    stack: Label,
+    /// The stack's name, or a batch's workflow id
+    stack: String,
     /// Exit with 3 unless the release that was last asked for is live and ready
     #[arg(long)]
     exit_code: bool,
@@ -27,8 +28,20 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, Args { stack, exit_code, all_kinds }: Args) -> Ending {
+    let of_stack = match stack.parse() {
+        Ok(name) => show_stack(app, &name, exit_code, all_kinds).await,
+        Err(fault) => Err(Code::InvalidInput.because(fault).into()),
+    };
+    // A batch's id may pass for a stack's name, and its caller may have no cluster.
+    match of_stack {
+        Err(refusal) => super::batch::status(app, &stack, exit_code).await.ok_or(refusal),
+        shown => shown,
+    }
+}
+
+async fn show_stack(app: &App, stack: &Label, exit_code: bool, all_kinds: bool) -> Ending {
     let input = StatusInput {
-        target: app.target(&stack),
+        target: app.target(stack),
         options: StatusOptions { all_kinds },
         page: Default::default(),
     };
@@ -44,6 +57,8 @@ pub async fn run(app: &App, Args { stack, exit_code, all_kinds }: Args) -> Endin
     text.extend(
         status.last.iter().filter(|last| last.outcome != Outcome::Succeeded).map(last_lines),
     );
+    let told = status.last.as_ref().and_then(|last| last.error.as_ref());
+    text.extend(status.cause.iter().filter(|it| Some(*it) != told).map(report::failure_lines));
     let mut rows = Vec::new();
     status.objects.iter().for_each(|node| add_rows(node, ("", ""), &mut rows));
     if !rows.is_empty() {
@@ -83,7 +98,8 @@ fn headline(Status { row, server, ready, not_live, .. }: &Status) -> Text {
     // The last operation's report follows, and says why that failed.
     let tells_its_own_story = row.outcome.needs_a_person() && row.outcome != Outcome::Interrupted;
     let notes = [
-        Some(row.reason.clone()).filter(|it| !it.is_empty() && !tells_its_own_story),
+        Some(row.reason.clone())
+            .filter(|it| !it.is_empty() && (!tells_its_own_story || row.batch.is_some())),
         (row.held && tells_its_own_story)
             .then(|| "it is held: its workloads are stopped".to_owned()),
         not_live.clone().filter(|_| !row.held && row.operation == Some(Verb::Deploy)),

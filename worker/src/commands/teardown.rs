@@ -3,7 +3,7 @@
 use super::Ending;
 use crate::app::App;
 use crate::flags::Detach;
-use crate::output::{command_after_preview, confirm, same_command};
+use crate::output::{Repeat, confirm, same_command};
 use crate::temporal::{Launch, Launcher};
 use slipway_activities::removal::{confirmed, store_approval};
 use slipway_activities::teardown::{preview_teardown, record_for_teardown};
@@ -94,7 +94,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
         if let Some(plan) = preview.plan.as_ref().filter(|_| preview.has_changes()) {
             let consent =
                 if args.hold.is_some() { &["--yes"][..] } else { &["--expect", &plan.to_string()] };
-            preview.next.insert(0, command_after_preview(consent));
+            preview.next.insert(0, Repeat::typed().after_preview().with(consent));
         }
         return Ok(preview.into());
     }
@@ -102,7 +102,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
     if args.detach.detach || args.hold.or(args.keep_trying).is_some() {
         launcher.as_ref().map_err(Failure::clone)?.check(&input.to_json())?;
     }
-    let has_escapes = args.forget || !input.escapes.flags().is_empty();
+    let has_escapes = args.forget || !input.escapes.named().is_empty();
     if input.options.expect.is_some() || (args.yes && !has_escapes) {
         return Ok(launch(app, &launcher?, input, None).await?.into());
     }

@@ -5,8 +5,10 @@ use crate::app::App;
 use crate::endpoints::Endpoints;
 use crate::output::Shown;
 use crate::temporal::{Address, Temporal, serve::serve, stop_signal};
+use slipway_activities::notify;
 use slipway_activities::rounds::make_rounds;
 use slipway_activities::temporal::Activities;
+use slipway_contract::failure::Code;
 use slipway_contract::settings::{LogFormat, Settings};
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -45,6 +47,9 @@ impl Args {
 pub async fn run(app: &App) -> Ending {
     let (address, settings) = (Address::required("a worker")?, &app.engine.settings);
     address.codec(&app.connector())?;
+    for receiver in &settings.notify {
+        notify::url_of(receiver).map_err(|fault| Code::InvalidInput.because(fault))?;
+    }
     let (draining, connected, stop) =
         (CancellationToken::new(), watch::Sender::new(None), stop_signal());
     let (endpoints, metrics) = match settings.worker.listen {
@@ -53,8 +58,13 @@ pub async fn run(app: &App) -> Ending {
         }
         None => (None, None),
     };
-    if settings.worker.listen.is_some() || settings.keep_records.is_some() {
-        tokio::spawn(make_rounds(app.engine.clone()));
+    if settings.worker.listen.is_some()
+        || settings.keep_records.is_some()
+        || !settings.notify.is_empty()
+    {
+        let temporal = connected.subscribe();
+        let client = move || temporal.borrow().as_ref().map(|it: &Temporal| it.quiet.clone());
+        tokio::spawn(make_rounds(app.engine.clone(), client));
     }
     let serving = async {
         let Some(temporal) = draining.run_until_cancelled(connect(app, &address)).await else {

@@ -5,7 +5,8 @@ use serde_json::Value;
 use slipway_contract::item::{Action, Item};
 use slipway_policy::apply::diff::FieldChange;
 use slipway_policy::identity::CRD;
-use slipway_policy::text::{MASK, counted};
+use slipway_policy::masking::MASK;
+use slipway_policy::text::counted;
 
 pub fn change_lines(item: &Item, indent: &str) -> Text {
     let is_new_crd = item.action == Action::Create && item.key.is(CRD);

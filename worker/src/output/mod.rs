@@ -3,19 +3,21 @@
 pub mod changes;
 mod live;
 mod markdown;
+mod repeat;
 pub mod report;
 pub mod table;
 mod text;
 pub mod yaml;
 
 pub use live::LiveOutput;
+pub use repeat::{Repeat, same_command, was_typed};
 pub use text::{Stream, Text, Tone};
 
 use crate::cli::Format;
 use serde_json::{Value, json};
 use slipway_contract::call::Reply;
 use slipway_contract::failure::{Code, Failure};
-use slipway_policy::text::{printable, quoted};
+use slipway_policy::text::printable;
 use std::io::{ErrorKind, IsTerminal, Write};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -179,37 +181,4 @@ pub async fn confirm(
     preview.failure += report::failure_lines(&failure);
     (preview.json["error"], preview.json["next"]) = (json!(failure), json!(next));
     Err(preview.exiting(Exit::BadInput))
-}
-
-fn typed() -> Vec<String> {
-    std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect()
-}
-
-pub fn was_typed(flag: &str) -> bool {
-    typed().iter().any(|word| word.split('=').next() == Some(flag))
-}
-
-/// The command as it was typed, with these flags added if it lacks them.
-pub fn same_command(flags: &[&str]) -> String {
-    command_of(typed(), flags)
-}
-
-/// The command as it was typed, for the real thing in place of its preview.
-pub fn command_after_preview(flags: &[&str]) -> String {
-    const PREVIEWING: [&str; 6] =
-        ["--preview", "--exit-code", "--all", "-omarkdown", "-o=markdown", "--output=markdown"];
-    let mut words = typed();
-    words.retain(|word| !PREVIEWING.contains(&word.as_str()));
-    let is_markdown =
-        |pair: &[String]| ["-o", "--output"].contains(&&*pair[0]) && pair[1] == "markdown";
-    if let Some(at) = words.windows(2).position(is_markdown) {
-        words.drain(at..at + 2);
-    }
-    command_of(words, flags)
-}
-
-fn command_of(typed: Vec<String>, flags: &[&str]) -> String {
-    let added = flags.iter().filter(|flag| !typed.iter().any(|word| word == *flag));
-    let words: Vec<String> = typed.iter().map(quoted).chain(added.map(quoted)).collect();
-    format!("slipway {}", words.join(" "))
 }

@@ -93,7 +93,7 @@ pub fn body(report: &Report) -> Text {
     let evidence = report.error.as_ref().map_or(&[][..], |failure| &failure.evidence);
     let line = |item: &Item| {
         let is_obstacle = matches!(item.action, Action::Refused | Action::Blocked);
-        let said = format!("{}: {}", item.key, item.reason);
+        let said = item.line();
         let is_told =
             is_obstacle && evidence.iter().take(EVIDENCE_SHOWN).any(|it| it.contains(&said));
         let reason = if is_told { "" } else { &item.reason };
@@ -199,7 +199,7 @@ fn stages(stages: &[StageResult]) -> Text {
     }
 }
 
-fn stacks(stacks: &[StackResult]) -> Text {
+pub fn stacks(stacks: &[StackResult]) -> Text {
     let row = |stack: &StackResult| {
         let mut detail = if stack.reason.is_empty() {
             counts(&stack.counts, false)

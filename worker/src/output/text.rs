@@ -5,7 +5,7 @@ use slipway_contract::item::Action;
 use slipway_policy::batch::Standing;
 use slipway_policy::health::State;
 use slipway_policy::record::Outcome;
-use slipway_policy::text::printable;
+use slipway_policy::text::{printable, without_log_commands};
 use std::fmt::{self, Display};
 use std::ops::{Add, AddAssign};
 
@@ -127,7 +127,7 @@ impl Text {
             true => tone.style().apply_to(printable(text)).to_string(),
             false => printable(text),
         };
-        self.0.iter().map(span).collect()
+        without_log_commands(&self.0.iter().map(span).collect::<String>())
     }
 
     /// Ends the line with `rest`. What goes beyond a terminal's width continues beneath, indented.

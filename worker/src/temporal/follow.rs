@@ -4,7 +4,7 @@ use super::Temporal;
 use super::gate::Gate;
 use super::launch::Subject;
 use crate::app::{App, who};
-use crate::output::{LiveOutput, Stream, Text, ask};
+use crate::output::{LiveOutput, Stream, Text, Tone, ask};
 use serde_json::json;
 use slipway_activities::temporal::client::{Activity, Handle, PATIENCE, activity, query, within};
 use slipway_contract::failure::{Code, Failure};
@@ -34,6 +34,8 @@ pub struct Follower<'a> {
     /// An embedded gate is answered here, since nobody else can reach it.
     pub asks: bool,
     pub live: LiveOutput,
+    /// The context in which the worker acts, once it is known to be another than this command's.
+    pub other_context: Option<String>,
 }
 
 /// Why no worker has begun a workflow.
@@ -98,6 +100,17 @@ impl Follower<'_> {
         }
     }
 
+    /// A worker uses its own default context, unless the command names one.
+    pub fn tell_of_context(&mut self, acting: Option<&str>) {
+        let Subject::Here(task) = self.subject else { return };
+        let other =
+            acting.filter(|it| *it != task.cluster.context() && self.other_context.is_none());
+        if let Some(context) = other {
+            self.live.line(Tone::Notable.paint(format!("the worker acts in context {context}")));
+            self.other_context = Some(context.to_owned());
+        }
+    }
+
     fn abandoned(&self) -> Box<Report> {
         let state = "left before the cancellation was confirmed; the record holds all that was written, and the lock frees itself within 30s";
         let next = self
@@ -138,6 +151,7 @@ impl Follower<'_> {
                     if std::mem::replace(&mut step, id) != step && !is_first {
                         self.live.catch_up(&query(&handle).await.unwrap_or_default());
                     }
+                    self.tell_of_context(progress.context.as_deref());
                     self.live.show(&progress);
                     continue;
                 }

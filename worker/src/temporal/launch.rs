@@ -197,6 +197,7 @@ impl<'a> Launcher<'a> {
             subject,
             asks: self.is_embedded(),
             live: LiveOutput::new(),
+            other_context: None,
         })
     }
 
@@ -256,10 +257,17 @@ impl<'a> Launcher<'a> {
         let handle = follower.temporal.workflow(&id);
         let ended = follower.until(result(&handle)).await.unwrap_or_else(|report| *report);
         follower.live.conclude(&ended);
+        follower.tell_of_context(ended.context.as_deref());
         follower.live.clear();
-        announce_reported(
-            ended.results.iter().chain(matches!(subject, Subject::Remote(_)).then_some(&ended)),
-        );
+        if let (Some(acting), Subject::Here(task)) = (&follower.other_context, subject) {
+            report.warnings.push(format!(
+                "the worker acted in its own default context {acting}, with that context's rights, and \
+                 not in this command's {}; to choose one, give --context",
+                task.cluster.context()
+            ));
+        }
+        let is_untold = matches!(subject, Subject::Remote(_)) || follower.other_context.is_some();
+        announce_reported(ended.results.iter().chain(is_untold.then_some(&ended)));
         Ok(Report {
             warnings: report.warnings.into_iter().chain(ended.warnings).collect(),
             trace_id: report.trace_id.or(ended.trace_id),

@@ -5,9 +5,11 @@
 
 use super::Fleet;
 use crate::gate::{Ending, await_answer};
+use crate::notify::announce;
 use serde_json::json;
 use slipway_contract::batch::BatchStack;
 use slipway_contract::failure::Failure;
+use slipway_contract::notification::Notification;
 use slipway_contract::preparation::Preparation;
 use slipway_contract::report::Report;
 use slipway_contract::stage::Stage;
@@ -33,8 +35,14 @@ impl Fleet<'_> {
             shown = self.show_plans(stage).await?;
             subject.push(json!(shown));
         }
-        self.enter(format!("stage {} waits for approval", stage.name));
         let gate = Digest::of(json!(subject).to_string().as_bytes());
+        if self.notifies {
+            let stacks =
+                self.batch.members(Some(&stage.name)).into_iter().map(|at| self.result(at));
+            let (id, time) = (self.ctx.workflow_id(), crate::run::now(self.ctx));
+            announce(self.ctx, &Notification::of_stage(id, &stage.name, &gate, stacks, time)).await;
+        }
+        self.enter(format!("stage {} waits for approval", stage.name));
         let Ending { approval, said, refusal } =
             await_answer(self.ctx, &gate, stage.gate_timeout).await;
         self.board_mut(|board| board.stages[index].approval = approval);

@@ -1,6 +1,7 @@
 //! How each stack and each stage stands, for the workflow and for its `progress` query.
 
 use slipway_contract::batch::{BatchInput, StackResult};
+use slipway_contract::failure::Failure;
 use slipway_contract::progress::Progress;
 use slipway_contract::stage::StageResult;
 use slipway_policy::batch::{Graph, Standing};
@@ -69,6 +70,15 @@ impl Board {
         };
         board.stages = stages.map(|stage| pending(stage.name.clone())).collect();
         board
+    }
+
+    /// Keeps a stack's failure with its evidence, unless too many others have theirs.
+    pub fn note_failure(&mut self, stack: usize, failure: &Failure) {
+        const MOST_FAILURES: usize = 10;
+        const EVIDENCE_BYTES: usize = 4 * 1024;
+        if self.stacks.iter().filter(|it| it.error.is_some()).count() < MOST_FAILURES {
+            self.stacks[stack].error = Some(failure.abridged(EVIDENCE_BYTES));
+        }
     }
 
     pub fn standings(&self) -> Vec<Standing> {

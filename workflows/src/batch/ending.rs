@@ -42,7 +42,10 @@ impl Fleet<'_> {
         for input in troubled.take(MOST_SUGGESTED) {
             report.offer(&Remedy::Status, &input.target);
         }
-        report.conclude(result.map_err(|failure| failure.showing(way_back_in_words(&stacks))));
+        report.conclude(result.map_err(|failure| {
+            let causes = causes(&stacks, &failure.evidence);
+            failure.showing(causes).showing(way_back_in_words(&stacks))
+        }));
         Report { stacks, ..report }
     }
 
@@ -84,6 +87,18 @@ impl Fleet<'_> {
             board.phase = None;
         });
     }
+}
+
+/// The failed stacks' evidence, without the lines that are `known` already.
+fn causes(stacks: &[StackResult], known: &[String]) -> Vec<String> {
+    let mut causes = Vec::new();
+    for stack in stacks {
+        let lines = stack.error.iter().flat_map(|failure| &failure.evidence);
+        causes.extend(
+            lines.filter(|line| !known.contains(line)).map(|line| format!("{stack}: {line}")),
+        );
+    }
+    causes
 }
 
 fn way_back_in_words(stacks: &[StackResult]) -> Vec<String> {

@@ -15,7 +15,8 @@ mod way_back;
 pub use board::Board;
 
 use crate::call::{Calling, Retries};
-use crate::labels::introduce;
+use crate::labels::{describe_end, introduce};
+use crate::notify::announce;
 use crate::operation::Batch;
 use crate::queue::timeout_of;
 use crate::reset::original_run_id;
@@ -26,6 +27,8 @@ use serde_json::{Value, json};
 use slipway_contract::Argument;
 use slipway_contract::activity::WorkerDescription;
 use slipway_contract::batch::{BatchInput, Halt, StackResult};
+use slipway_contract::failure::Failure;
+use slipway_contract::notification::Notification;
 use slipway_contract::report::Report;
 use slipway_contract::stage::OnFailure;
 use slipway_policy::batch::{Graph, Standing};
@@ -46,6 +49,10 @@ struct Fleet<'a> {
     length: RunLength,
     /// The run was begun before a stage's pass, its approval and the way back belonged to a release.
     is_legacy: bool,
+    /// Whether the worker has any receiver of notifications.
+    notifies: bool,
+    /// What stopped the batch as a whole, once it is on its way back.
+    stopped_by: Option<Failure>,
     report: Report,
 }
 
@@ -92,6 +99,8 @@ pub async fn batch(ctx: &WorkflowContext<Batch>, json: Value) -> WorkflowResult<
         heard: BTreeMap::new(),
         length: RunLength::default(),
         is_legacy,
+        notifies: worker.as_ref().is_some_and(|worker| worker.notifies),
+        stopped_by: None,
         report,
     };
     fleet.open_board();
@@ -145,6 +154,7 @@ async fn conduct(
             Some(failure)
         }
         Err(Stop::Halted(halt)) => {
+            fleet.stopped_by = halt.clone().into_failure();
             if rolls_back && fleet.roll_back().await.is_err() {
                 return fleet.continue_as_new(Some(halt));
             }
@@ -153,6 +163,11 @@ async fn conduct(
     };
     let mut report = fleet.conclude(failure);
     report.warnings.extend(fleet.discard_skipped(&report.stacks).await);
+    if fleet.notifies && !report.preview {
+        let run = ctx.state(|workflow| workflow.as_ref().original_run_id.clone());
+        announce(ctx, &Notification::of_end(&run, &report, now(ctx))).await;
+    }
+    describe_end(&report);
     end(ctx, report)
 }
 

@@ -165,6 +165,7 @@ impl Fleet<'_> {
                     stack.standing = Standing::Failed;
                     stack.reason = first_cause(&failure);
                     stack.revoke_pass();
+                    board.note_failure(at, &failure);
                 });
             }
             Err(failure.about(result))

@@ -262,7 +262,13 @@ impl<'a> Fleet<'a> {
             let warning = "some stacks' outputs are too large for this result; their own workflows' results have them";
             slipway_contract::report::push_new(&mut self.report.warnings, warning.to_owned());
         }
-        self.board_mut(|board| leg.ended(&mut board.stacks[stack], &report));
+        self.board_mut(|board| {
+            leg.ended(&mut board.stacks[stack], &report);
+            let is_forward = board.stacks[stack].rollback.is_none();
+            if let Some(failure) = report.error.as_ref().filter(|_| is_forward) {
+                board.note_failure(stack, failure);
+            }
+        });
     }
 
     fn take_answer(

@@ -12,7 +12,7 @@ use slipway_contract::input::{Applying, DeployInput, RollbackInput, RollbackOpti
 use slipway_contract::report::Report;
 use slipway_contract::{Input, workflow};
 use slipway_policy::batch::{Graph, Standing};
-use slipway_policy::record::Undo;
+use slipway_policy::record::{Blame, Setback, Undo};
 use slipway_policy::text::{shortened, some_of};
 
 struct Back(Graph);
@@ -52,6 +52,7 @@ impl Leg for Back {
         let prunes_as_given = is_stage_gated && !options.has_gate() && options.expect.is_none();
         let options = RollbackOptions {
             undo: release.or(workflow_id),
+            setback: fleet.setback_of(stack),
             prune: prunes_as_given.then_some(options.prune),
             no_wait: options.no_wait,
             message: Some(format!("batch {} failed", fleet.ctx.workflow_id())),
@@ -107,6 +108,22 @@ impl Leg for Back {
 }
 
 impl Fleet<'_> {
+    /// Says why a stack goes back. None if its own record knows that better.
+    fn setback_of(&self, stack: usize) -> Option<Setback> {
+        let result = self.result(stack);
+        if result.standing == Standing::Failed {
+            return result.error.map(|failure| Setback::new(&failure, Blame::Stack));
+        }
+        let failed = self.board(|board| {
+            some_of(board.stacks.iter().filter(|it| it.standing == Standing::Failed))
+        });
+        let why =
+            self.stopped_by.as_ref().map_or(format!("{failed} failed"), |it| it.message.clone());
+        let failure =
+            Code::BatchFailed.because(why).about(format!("batch {}", self.ctx.workflow_id()));
+        Some(Setback::new(&failure, Blame::Batch))
+    }
+
     /// Fails if the next run must go on.
     pub(super) async fn roll_back(&mut self) -> Result<(), Stop> {
         let is_due = self.board_mut(|board| {

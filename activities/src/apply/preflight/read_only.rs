@@ -17,7 +17,7 @@ use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{ObjectKey, SECRET};
 use slipway_policy::inventory::Inventory;
 use slipway_policy::live::Live;
-use slipway_policy::text::Redactor;
+use slipway_policy::masking::Redactor;
 use std::collections::BTreeSet;
 use tokio::sync::OnceCell;
 

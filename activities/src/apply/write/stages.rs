@@ -306,7 +306,7 @@ async fn write_unless(
     let result = Box::pin(writer.write(change)).instrument(span.clone()).await;
     if let Err(failure) = &result {
         has_failed.fetch_or(!goes_on(failure), Relaxed);
-        spans::fail(&span, &writer.task.journal.clean(&failure.to_string()));
+        spans::fail(&span, &writer.task.journal.mask(failure.to_string()));
     }
     writer.task.journal.advance(1);
     result

@@ -2,18 +2,20 @@
 
 use super::release::foresee_releases;
 use super::{Company, Executor, api};
+use crate::cluster::{Api, Filter};
 use crate::concurrently::locked;
 use crate::explain::with_their_blockers;
 use crate::task::Task;
-use futures::future::{BoxFuture, FutureExt};
+use futures::future::{BoxFuture, FutureExt, try_join_all};
 use slipway_contract::failure::Failure;
 use slipway_contract::input::Release;
+use slipway_policy::apply::admission::{ADMISSION_KINDS, judges_deletes};
 use slipway_policy::bundle::is_admission_config;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::GroupKind;
 use slipway_policy::inventory::Inventory;
 use slipway_policy::live::Live;
-use slipway_policy::object::Fields;
+use slipway_policy::object::{Fields, Object};
 use slipway_policy::record::Intent;
 use slipway_policy::refusal::Refusal;
 use slipway_policy::removal::{Basis, Outcome, Proof, Step, Wait};
@@ -24,10 +26,11 @@ use tokio::sync::OnceCell;
 /// What a dry run of one delete has shown of its kind in its namespace.
 #[derive(Clone)]
 enum Sample {
-    Passed,
+    /// For the object of this UID.
+    Passed(String),
     /// By RBAC, in these words.
     Forbidden(String),
-    /// A webhook has a say, and may have another for each object.
+    /// A webhook or a policy has a say, and may have another for each object.
     Intercepted,
 }
 
@@ -42,6 +45,10 @@ pub struct Simulated<'a> {
     hanging: Mutex<BTreeSet<String>>,
     /// The webhooks that would be gone by now.
     deleted_webhooks: Mutex<Vec<serde_json::Value>>,
+    /// The names of the admission policies and bindings that would be gone by now.
+    deleted_policies: Mutex<Vec<String>>,
+    /// The cluster's webhook configurations and admission policies. None if they cannot be read.
+    admission: OnceCell<Option<Vec<Object>>>,
 }
 
 impl<'a> Simulated<'a> {
@@ -53,10 +60,29 @@ impl<'a> Simulated<'a> {
             denials: Mutex::default(),
             hanging: Mutex::default(),
             deleted_webhooks: Mutex::default(),
+            deleted_policies: Mutex::default(),
+            admission: OnceCell::new(),
         }
     }
 
-    /// One dry run for each kind and namespace tells where RBAC or a webhook would say no.
+    /// Whether admission may deny the delete of one object of this kind, and allow another's.
+    async fn is_judged_singly(&self, kind: &GroupKind, catalog: &Catalog) -> bool {
+        let read = async || {
+            let apis =
+                ADMISSION_KINDS.iter().filter_map(|kind| Api::find(catalog, &(*kind).into()));
+            let (apis, everywhere) = (Vec::from_iter(apis), Filter::default());
+            let lists = apis.iter().map(|api| self.task.cluster.list(api, &everywhere));
+            try_join_all(lists).await.ok().map(|lists| lists.concat())
+        };
+        let resource = catalog.resources().find(|resource| resource.kind == *kind);
+        match self.admission.get_or_init(read).await.as_ref().zip(resource) {
+            Some((all, resource)) => all.iter().any(|it| judges_deletes(it, resource)),
+            None => true,
+        }
+    }
+
+    /// One dry run for each kind and namespace tells where RBAC would say no. Where admission has a
+    /// say, each object gets its own.
     async fn delete(&self, proof: &Proof, catalog: &Catalog) -> Result<Outcome, Failure> {
         let (live, key) = (proof.object(), &proof.object().key);
         let api = api(catalog, &key.kind)?;
@@ -68,27 +94,35 @@ impl<'a> Simulated<'a> {
             let error = self.task.cluster.dry_run_delete(&api, proof).await.err()?;
             error.refusal().cloned()
         };
-        let is_admissions = |it: &Refusal| it.is_webhook_down() || it.is_webhook_denial();
         let sample = async || match refusal().await {
             Some(refusal) if refusal.forbids_deletes() => Sample::Forbidden(refusal.message),
-            Some(refusal) if is_admissions(&refusal) => Sample::Intercepted,
-            _ => Sample::Passed,
+            Some(refusal) if refusal.is_by_admission() => Sample::Intercepted,
+            _ => Sample::Passed(live.uid().to_owned()),
         };
         // A descendant is for kro or the garbage collector to delete, with rights of their own.
         if self.has_dry_runs && proof.basis() != Basis::Descendant {
             let words = match denial.get_or_init(sample).await {
-                Sample::Passed => None,
+                Sample::Passed(uid) if uid == live.uid() => None,
+                Sample::Passed(_) if !self.is_judged_singly(&key.kind, catalog).await => None,
                 Sample::Forbidden(words) => Some(words.clone()),
-                Sample::Intercepted => refusal().await.filter(is_admissions).map(|it| it.message),
+                Sample::Passed(_) | Sample::Intercepted => {
+                    refusal().await.filter(Refusal::is_by_admission).map(|it| it.message)
+                }
             };
             let is_outdated = |words: &String| {
                 locked(&self.deleted_webhooks)
                     .iter()
                     .any(|hook| words.contains(&hook["name"].to_string()))
+                    || locked(&self.deleted_policies)
+                        .iter()
+                        .any(|it| words.contains(&format!("'{it}'")))
             };
             if let Some(words) = words.filter(|words| !is_outdated(words)) {
                 return Ok(Outcome::Refused(words));
             }
+        }
+        if key.kind.kind.starts_with("ValidatingAdmissionPolicy") {
+            locked(&self.deleted_policies).push(key.name.clone());
         }
         if is_admission_config(&key.kind)
             && let Ok(Some(configuration)) = self.task.cluster.get_key(&api, key).await

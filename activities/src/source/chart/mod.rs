@@ -15,6 +15,7 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_contract::source::{Chart, Values};
 use slipway_policy::chart::choose_version;
 use slipway_policy::manifest::{ENCRYPTED, is_encrypted, read_data};
+use slipway_policy::masking::ChartValues;
 use slipway_policy::record::Provenance;
 use std::path::{Path, PathBuf};
 use tokio::process::Command;
@@ -68,15 +69,19 @@ pub async fn render(
             .journal
             .warn("the values were not checked: the chart's schema refers to a URL or a file");
     }
+    let mut given = ChartValues::default();
     if let Some(values) = &chart.values {
-        add_values(&mut helm, values, scratch, access)?;
+        add_values(&mut helm, values, &mut given, scratch, access)?;
     }
-    helm.args(chart.set.iter().map(|pair| format!("--set={pair}")));
+    for assignments in &chart.set {
+        given.add_assignments(assignments);
+        helm.arg(format!("--set={assignments}"));
+    }
     helm.arg("--").arg(release.task.stack.name.as_str()).arg(&fetched.folder);
-    if let Err(complaint) = program::run(&mut helm).await {
-        return Err(
-            refusal(release, &complaint.replace(&*fetched.folder.to_string_lossy(), ".")).await
-        );
+    let folder = fetched.folder.to_string_lossy();
+    let mask = |complaint: &str| given.mask(&complaint.replace(&*folder, "."));
+    if let Err(complaint) = program::run_masking(&mut helm, mask).await {
+        return Err(refusal(release, &complaint).await);
     }
     let About { name, version, notes } = read_output(reading, &output).await?;
     if let Some(wanted) =
@@ -127,12 +132,13 @@ fn about_template(chart: &Path) -> String {
 fn add_values(
     helm: &mut Command,
     values: &Values,
+    given: &mut ChartValues,
     scratch: &mut Scratch,
     access: Access<'_>,
 ) -> Result<(), Failure> {
     let (name, bytes) = match values {
         Values::Several(all) => {
-            return all.iter().try_for_each(|it| add_values(helm, it, scratch, access));
+            return all.iter().try_for_each(|it| add_values(helm, it, given, scratch, access));
         }
         Values::Inline(values) => ("values".to_owned(), Ok(json!(values).to_string().into_bytes())),
         Values::File(path) => (path.display().to_string(), read_values(path, access)?),
@@ -141,6 +147,7 @@ fn add_values(
     if read_data(&name, &bytes).is_ok_and(|data| is_encrypted(&data)) {
         return Err(invalid(name, ENCRYPTED));
     }
+    given.add_file(&bytes);
     // helm names the file in its complaints.
     let copy = copy.join(name.rsplit('/').next().unwrap_or_default().replace([',', '"'], "_"));
     scratch.write(&copy, &*bytes).map_err(|error| invalid(name, error))?;

@@ -10,7 +10,7 @@ use crate::marks;
 use crate::object::Fields;
 use crate::removal::occupancy::{Census, Contents, Counting, Ignored, LEASE, needs_body};
 use crate::removal::view::OwnerState;
-use crate::removal::{Fact, Hold, Occupant, Phase, View, WaitLimit, all};
+use crate::removal::{Fact, Hold, Occupant, Phase, Purpose, View, WaitLimit, all};
 use std::collections::BTreeSet;
 
 pub fn empty(view: &View, subject: &Subject) -> Check {
@@ -53,7 +53,8 @@ pub fn taken_along(view: &View, subject: &Subject) -> Result<Vec<Live>, Objectio
         false => Vec::new(),
     };
     occupants.retain(|live| anchors.iter().all(|anchor| anchor.key != live.key));
-    anchors.extend(occupants.into_iter().map(|live| Occupant { key: live.key, hold: None }));
+    let occupant = |live: Live| Occupant { hold: evident_hold(view, &live), key: live.key };
+    anchors.extend(occupants.into_iter().map(occupant));
     if !anchors.is_empty() {
         return Err(Hold::Occupied(anchors).into());
     }
@@ -64,6 +65,15 @@ pub fn taken_along(view: &View, subject: &Subject) -> Result<Vec<Live>, Objectio
         return Ok(Vec::new());
     }
     Err(Objection::wait_for(awaited, WaitLimit::Full, None))
+}
+
+/// Why no escape would take this occupant along, as far as that takes no further read.
+fn evident_hold(view: &View, occupant: &Live) -> Option<Hold> {
+    let is_recorded = view.inventory.contains_key(&occupant.key);
+    let is_in_use = is_recorded && view.request.purpose == Purpose::OneNamespace;
+    let other = || marks::other_claimant(occupant, &view.request.stack).map(Hold::OtherStack);
+    let marked = marks::keep_mark(occupant).map(Hold::KeepMark);
+    marked.or_else(other).or(is_in_use.then_some(Hold::KeptByStack))
 }
 
 fn objections(

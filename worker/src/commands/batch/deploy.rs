@@ -3,7 +3,7 @@
 use super::Args;
 use super::manifests::resolve_sources;
 use super::stacks::Stacks;
-use crate::app::App;
+use crate::app::{App, ci_checkout};
 use crate::inline::inline;
 use crate::manifests::read;
 use crate::output::{Shown, say};
@@ -26,6 +26,9 @@ pub async fn prepare<'a>(
     stacks: &Stacks,
 ) -> Result<Launcher<'a>, Shown> {
     let began = Instant::now();
+    for stack in &mut batch.stacks {
+        stack.default_checkout(ci_checkout());
+    }
     resolve_sources(args.file.parent().unwrap_or(Path::new("")), batch, &stacks.here).await?;
     for at in &stacks.elsewhere {
         let stack = &mut batch.stacks[*at];

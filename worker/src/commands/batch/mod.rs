@@ -3,7 +3,10 @@
 mod deploy;
 mod manifests;
 mod stacks;
+mod status;
 mod teardown;
+
+pub use status::status;
 
 use super::Ending;
 use crate::app::App;
@@ -14,7 +17,7 @@ use crate::temporal::Launch;
 use serde_json::json;
 use slipway_contract::batch::BatchInput;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::remedy::Remedy;
+use slipway_contract::remedy::{Remedy, batch_command};
 use stacks::Stacks;
 use std::path::{Path, PathBuf};
 
@@ -54,6 +57,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
         // A stack that is gone is skipped in any case.
         report.next.push(same_command(if batch.teardown { &[] } else { &["--resume"] }));
     } else if args.detach.detach {
+        report.next.extend(report.workflow_id.iter().map(|id| batch_command("status", id)));
         report.offer(&Remedy::Status, &batch.stacks[0].teardown()?.target);
     }
     Ok(report.into())

@@ -87,7 +87,7 @@ impl<'a> Judge<'_, 'a> {
             tokio::time::sleep(Duration::from_millis(500)).await;
         };
         if let Some(cause) = change.refusal() {
-            spans::fail(&span, &self.preflight.task.journal.clean(&cause.to_string()));
+            spans::fail(&span, &self.preflight.task.journal.mask(cause.to_string()));
         }
         change.manifest.release();
         self.preflight.task.journal.advance(1);

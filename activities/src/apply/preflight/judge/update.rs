@@ -13,10 +13,10 @@ use slipway_policy::apply::{diff, jobs, replace, update};
 use slipway_policy::identity::{CRD, ObjectKey, SECRET};
 use slipway_policy::item::Action;
 use slipway_policy::live::Live;
+use slipway_policy::masking::Redactor;
 use slipway_policy::object::{Fields, Object};
 use slipway_policy::refusal::{Contested, Refusal};
 use slipway_policy::removal::Hold;
-use slipway_policy::text::Redactor;
 
 const VERSION: &str = "/metadata/resourceVersion";
 

@@ -1,8 +1,8 @@
 //! A manifest as it may be shown.
 
+use super::{MASK, Redactor};
 use crate::identity::SECRET;
 use crate::object::Object;
-use crate::text::{MASK, Redactor};
 use serde_json::Value;
 
 /// Masks all of a Secret's own values, and the redactor's values in any object.

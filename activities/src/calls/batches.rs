@@ -1,0 +1,96 @@
+//! The running batches, which only Temporal knows of.
+
+use super::Context;
+use crate::concurrently;
+use crate::task::Task;
+use crate::temporal::client::{list, query};
+use crate::temporal::pending::{Aim, input_of};
+use serde_json::Value;
+use slipway_contract::progress::Progress;
+use slipway_contract::remedy::Remedy;
+use slipway_contract::view::Row;
+use slipway_contract::workflow::BATCH;
+use slipway_policy::batch::Standing;
+use slipway_policy::identity::Label;
+use slipway_policy::object::Fields;
+use slipway_policy::record::Outcome;
+use std::time::Duration;
+use temporalio_client::WorkflowExecution;
+
+/// `list` and `status` need no Temporal, so they do not wait long for one.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Returns each running batch that has a stack in this place, and of this name if one is given.
+/// Its progress is None if no worker answers for it.
+pub async fn running_batches(
+    context: &Context,
+    aim: Aim<'_>,
+    name: Option<&Label>,
+) -> Vec<(String, Option<Progress>)> {
+    let lookup = async {
+        let client = (context.temporal)().await?;
+        let filter = format!("WorkflowType = '{BATCH}' AND ExecutionStatus = 'Running'");
+        let batches = list(&client, filter).await;
+        let one = async |batch: &WorkflowExecution| {
+            let input = input_of(&client, batch).await.ok().filter(|it| !it.is_true("/plan"))?;
+            let is_meant = |stack: &Value| {
+                name.is_none_or(|name| stack["name"] == name.as_str()) && aim.fits(batch, stack)
+            };
+            input.items("/stacks").iter().any(is_meant).then_some(())?;
+            Some((batch.id().to_owned(), query(&client.get_workflow_handle(batch.id())).await))
+        };
+        let reads: Vec<_> = batches.iter().map(&one).collect();
+        Some(concurrently(reads).await.into_iter().flatten().collect())
+    };
+    tokio::time::timeout(LOOKUP_TIMEOUT, lookup).await.ok().flatten().unwrap_or_default()
+}
+
+/// A stack's place in a batch that has yet to come to it.
+pub struct AwaitedTurn {
+    batch: String,
+    stage: Option<Label>,
+    /// The gate of its own stage is open.
+    is_at_gate: bool,
+    reason: String,
+}
+
+pub async fn awaited_turn(
+    context: &Context,
+    task: &Task,
+    record_uid: Option<&str>,
+) -> Option<AwaitedTurn> {
+    let name = &task.stack.name;
+    let batches = running_batches(context, Aim::of(task, record_uid), Some(name)).await;
+    batches.into_iter().find_map(|(batch, progress)| {
+        let progress = progress?;
+        let namesakes = || progress.stacks.iter().filter(|stack| stack.name == *name);
+        let in_context =
+            namesakes().find(|it| it.context.as_deref() == Some(task.cluster.context()));
+        let own =
+            in_context.or(namesakes().next()).filter(|it| it.standing == Standing::Pending)?;
+        Some(AwaitedTurn {
+            batch,
+            stage: own.stage.clone(),
+            is_at_gate: progress.gate.is_some() && progress.stage == own.stage,
+            reason: own.reason.clone(),
+        })
+    })
+}
+
+impl AwaitedTurn {
+    pub fn add_to(self, row: &mut Row, ways: &mut Vec<Remedy>) {
+        let Self { batch, stage, is_at_gate, reason } = self;
+        let in_stage = stage.as_ref().map(|stage| format!("stage {stage} of ")).unwrap_or_default();
+        let turn = format!("it is in {in_stage}batch {batch}: {reason}");
+        if row.outcome == Outcome::Absent && row.operation.is_none() {
+            row.outcome = if is_at_gate { Outcome::AwaitingApproval } else { Outcome::Running };
+            row.reason.clear();
+        }
+        row.reason = if row.reason.is_empty() { turn } else { format!("{}; {turn}", row.reason) };
+        if is_at_gate {
+            ways.extend([Remedy::ApproveStage(batch.clone()), Remedy::RejectStage(batch.clone())]);
+        }
+        row.batch = Some(batch);
+        row.stage = stage;
+    }
+}

@@ -1,0 +1,85 @@
+//! The end of an operation: its record, and all who are told of it.
+
+use super::Activities;
+use crate::journal::Journal;
+use crate::metrics::{self, Ended};
+use crate::notify::Notifier;
+use crate::session::finish::{self, Closing};
+use jiff::Timestamp;
+use opentelemetry::KeyValue;
+use serde_json::{Value, json};
+use slipway_contract::activity::{FinishInput, Unfinished};
+use slipway_contract::failure::Failure;
+use slipway_contract::input::Target;
+use slipway_contract::notification::Notification;
+use slipway_contract::{parse, span_attribute};
+use slipway_policy::period::Period;
+use temporalio_sdk::activities::ActivityContext;
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+impl Activities {
+    /// The work of `slipway.Finish`.
+    pub(super) async fn end_operation(
+        &self,
+        ctx: &ActivityContext,
+        journal: &Journal,
+        input: FinishInput,
+    ) -> Result<(), Failure> {
+        let FinishInput { target, operation, mut report, has_record, unfinished, .. } = input;
+        let closing =
+            Closing { timers: input.timers, next_try: input.next_try, setback: input.setback };
+        let record = async {
+            if !has_record {
+                return Ok(());
+            }
+            let task = self.engine.task(&target, journal.clone()).await?;
+            if let Some(Unfinished { step, changes }) = unfinished {
+                report.absorb(finish::recount(&task, &operation, step).await.unwrap_or(changes));
+            }
+            finish::finish(&task, &operation, &report, &closing).await
+        };
+        let recorded = record.await;
+        if let Err(failure) = &recorded
+            && report.ok
+        {
+            // The workflow tries again, and fails the operation after its last attempt.
+            if failure.code.is_retryable() && ctx.info().attempt < FinishInput::ATTEMPTS {
+                return recorded;
+            }
+            report.conclude(Err(journal.mask(failure.clone()).into_inner()));
+        }
+        let took = input.asked_at.map(|at| Period::between(at, Timestamp::now()).0);
+        let is_way_back = closing.setback.is_some();
+        self.tell_of_end(ctx, Ended { operation: &operation, report: &report, took, is_way_back })
+            .await;
+        if has_record && recorded.is_ok() {
+            self.tell_of_state(ctx, &json!(target)).await;
+        }
+        recorded
+    }
+
+    /// Tells the metrics, the current span and the receivers of notifications.
+    pub(super) async fn tell_of_end(&self, ctx: &ActivityContext, ended: Ended<'_>) {
+        let Ended { operation, report, .. } = ended;
+        metrics::count(ended);
+        for KeyValue { key, value, .. } in span_attribute::of_ended(report) {
+            tracing::Span::current().set_attribute(key, value);
+        }
+        if let Some(notifier) = self.notifier(ctx).filter(|_| !report.preview) {
+            let notification = Notification::of_end(operation, report, Timestamp::now());
+            notifier.send_or_warn(notification).await;
+        }
+    }
+
+    /// Sends the alert that the state of this target's stack calls for, if any.
+    pub(super) async fn tell_of_state(&self, ctx: &ActivityContext, target: &Value) {
+        if let Some((notifier, target)) = self.notifier(ctx).zip(parse::<Target>(target).ok()) {
+            notifier.look_at(&target).await;
+        }
+    }
+
+    /// None if nobody is to be told. An embedded server would end before it had delivered anything.
+    pub(super) fn notifier(&self, ctx: &ActivityContext) -> Option<Notifier> {
+        Notifier::new(&self.engine, || ctx.client()).filter(|_| self.permit.is_none())
+    }
+}

@@ -1,0 +1,221 @@
+//! What is posted to the receivers of `[[notify]]`.
+
+use crate::input::Target;
+use crate::record::Head;
+use crate::remedy::{Remedy, batch_command};
+use crate::report::Report;
+use crate::view::{Row, last_report, ways_on};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use slipway_policy::identity::{Digest, Label};
+use slipway_policy::record::{Alert, AlertKind, Outcome, Verb};
+use slipway_policy::text::{counted, shortened, some_of};
+
+const CAUSE_BYTES: usize = 500;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum NotificationEvent {
+    NeedsAPerson,
+    AwaitingApproval,
+    Finished,
+}
+slipway_policy::display_as_serialized!(NotificationEvent);
+
+/// One `[[notify]]` of the settings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Receiver {
+    pub url: Option<String>,
+    /// In place of `url`: the worker's variable that has it.
+    pub url_env: Option<String>,
+    pub events: Vec<NotificationEvent>,
+}
+
+impl Default for Receiver {
+    fn default() -> Self {
+        let events = vec![NotificationEvent::NeedsAPerson, NotificationEvent::AwaitingApproval];
+        Self { url: None, url_env: None, events }
+    }
+}
+
+impl Receiver {
+    /// Names the receiver in Temporal's history, which must not hold its URL.
+    pub fn key(&self) -> String {
+        short_hash(json!([self.url, self.url_env]))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Notification {
+    /// The same at every delivery, and for every retry that ends in the same trouble.
+    pub id: String,
+    pub event: NotificationEvent,
+    pub time: Timestamp,
+    /// For people, as it is.
+    pub text: String,
+    /// Null for a batch.
+    pub stack: Option<String>,
+    pub context: Option<String>,
+    pub operation: Option<Verb>,
+    pub outcome: Outcome,
+    pub workflow_id: Option<String>,
+    pub trace_id: Option<String>,
+    /// The commands that a person would run next.
+    pub next: Vec<String>,
+}
+
+/// The input of `slipway.Notify`, which posts one notification to one receiver.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Delivery {
+    /// A [`Receiver::key`].
+    pub receiver: String,
+    pub notification: Notification,
+}
+
+impl Delivery {
+    /// Temporal starts a workflow of this id only once, whoever asks for it.
+    pub fn workflow_id(&self) -> String {
+        format!("notify-{}-{:.8}", self.notification.id, self.receiver)
+    }
+}
+
+fn short_hash(subject: serde_json::Value) -> String {
+    Digest::of(subject.to_string().as_bytes()).short(32).to_owned()
+}
+
+/// Puts the causes and the first command under the headline.
+fn text(headline: String, causes: &[String], next: &[String]) -> String {
+    const MOST_CAUSES: usize = 3;
+    let one_line = |line: &String| shortened(&line.replace('\n', " "), CAUSE_BYTES);
+    let causes = causes.iter().take(MOST_CAUSES).map(one_line);
+    let command = next.first().map(|command| format!("Next: {command}"));
+    Vec::from_iter([headline].into_iter().chain(causes).chain(command)).join("\n")
+}
+
+impl Notification {
+    /// Tells of a stack's state. `target` must name its context and its record's UID.
+    pub fn of_alert(alert: &Alert, target: &Target, head: &Head, now: Timestamp) -> Self {
+        let row = Row::new(target.stack.to_string(), head, now);
+        let report = last_report(head, now).unwrap_or_default();
+        let subject = format!("{} in {}", row.stack, target.context.as_deref().unwrap_or_default());
+        let verb = row.operation.unwrap_or_default();
+        let mut remedies = ways_on(&row, Some(head));
+        let (event, headline, causes) = match alert.kind {
+            AlertKind::AwaitingApproval => {
+                remedies.push(Remedy::Status);
+                let by = row.by.as_deref().unwrap_or_default();
+                let headline = format!("The {verb} of {subject}, by {by}, waits for approval.");
+                (NotificationEvent::AwaitingApproval, headline, asked_about(&report))
+            }
+            AlertKind::NeedsAPerson => {
+                remedies.insert(0, Remedy::Status);
+                let ending = format!(": its {verb} {}", in_words(row.outcome));
+                let ending = if row.outcome.needs_a_person() { ending.as_str() } else { "" };
+                let evidence = report.error.iter().flat_map(|failure| &failure.evidence).take(2);
+                let mut causes = vec![row.reason.clone()];
+                causes.extend(
+                    evidence.filter(|_| report.blocked.is_empty() && !head.is_set_back()).cloned(),
+                );
+                (
+                    NotificationEvent::NeedsAPerson,
+                    format!("{subject} needs a person{ending}."),
+                    causes,
+                )
+            }
+        };
+        let next: Vec<String> = remedies.iter().map(|remedy| remedy.command(target)).collect();
+        Self {
+            id: short_hash(json!([target.record_uid, alert.key])),
+            event,
+            time: now,
+            text: text(headline, &causes, &next),
+            stack: Some(row.stack),
+            context: target.context.clone(),
+            operation: row.operation,
+            outcome: row.outcome,
+            workflow_id: row.workflow_id,
+            trace_id: report.trace_id,
+            next,
+        }
+    }
+
+    /// Tells of the end of the operation, or the batch, of this id.
+    pub fn of_end(operation: &str, report: &Report, now: Timestamp) -> Self {
+        let subject = match (&report.stack, &report.context) {
+            (Some(stack), Some(context)) => format!("of {stack} in {context}"),
+            (Some(stack), None) => format!("of {stack}"),
+            (None, _) => report.workflow_id.clone().unwrap_or_default(),
+        };
+        let revision = report.revision.map(|number| format!(", as revision {number}"));
+        let headline = format!(
+            "The {} {subject} {}{}.",
+            report.operation,
+            in_words(report.outcome),
+            revision.unwrap_or_default()
+        );
+        let causes = report.error.as_ref().map_or(&[][..], |failure| failure.causes());
+        let next = if report.ok { &[][..] } else { &report.next };
+        Self {
+            id: short_hash(json!([NotificationEvent::Finished, operation])),
+            event: NotificationEvent::Finished,
+            time: now,
+            text: text(headline, causes, next),
+            stack: report.stack.as_ref().map(ToString::to_string),
+            context: report.context.clone(),
+            operation: Some(report.operation),
+            outcome: report.outcome,
+            workflow_id: report.workflow_id.clone(),
+            trace_id: report.trace_id.clone(),
+            next: report.next.clone(),
+        }
+    }
+
+    /// Tells of a stage's gate, whose digest is `gate`.
+    pub fn of_stage(
+        batch: &str,
+        stage: &Label,
+        gate: &Digest,
+        stacks: impl IntoIterator<Item = impl std::fmt::Display>,
+        now: Timestamp,
+    ) -> Self {
+        let next = ["approve", "reject", "status"].map(|verb| batch_command(verb, batch)).to_vec();
+        let headline = format!("Stage {stage} of batch {batch} waits for approval.");
+        Self {
+            id: short_hash(json!([batch, gate])),
+            event: NotificationEvent::AwaitingApproval,
+            time: now,
+            text: text(headline, &[format!("It deploys {}.", some_of(stacks))], &next),
+            stack: None,
+            context: None,
+            operation: Some(Verb::Batch),
+            outcome: Outcome::AwaitingApproval,
+            workflow_id: Some(batch.to_owned()),
+            trace_id: None,
+            next,
+        }
+    }
+}
+
+/// Completes "the deploy …".
+fn in_words(outcome: Outcome) -> String {
+    match outcome {
+        Outcome::Succeeded | Outcome::Failed => outcome.to_string(),
+        Outcome::Retained => "left something in place".to_owned(),
+        Outcome::Absent => "found no such stack".to_owned(),
+        Outcome::Held => "is on hold".to_owned(),
+        _ => format!("was {outcome}"),
+    }
+}
+
+fn asked_about(held: &Report) -> Vec<String> {
+    let changes = held.counts.iter().filter(|(action, _)| action.changes_something());
+    let changes = changes.map(|(action, count)| format!("{action} {}", counted(*count, "object")));
+    let hooks =
+        (!held.hooks.is_empty()).then(|| format!("run {}", counted(held.hooks.len(), "hook")));
+    let all: Vec<String> = changes.chain(hooks).collect();
+    Vec::from_iter((!all.is_empty()).then(|| format!("It would {}.", all.join(", "))))
+}

@@ -1,0 +1,71 @@
+//! Which texts of each result may have come from outside. A call's output must be listed here.
+
+use crate::call::{Choice, Reply};
+use crate::extension::{Committed, Extension, TimerTask};
+use crate::notification::Notification;
+use crate::preparation::Prepared;
+use crate::report::Report;
+use crate::view::{
+    Cancellation, Dismissal, Drift, Explanation, Group, History, Listing, Logs, Node, Protection,
+    Row, Show, Status,
+};
+use slipway_policy::masking::OutsideText;
+use slipway_policy::text::clean_json;
+
+/// Its events and logs are masked as they arrive, since they are cut short at once.
+impl OutsideText for Report {
+    fn clean_texts(&mut self, clean: &impl Fn(&str) -> String) {
+        for list in self.lists() {
+            list.clean_texts(clean);
+        }
+        for change in self.hooks.iter_mut().flat_map(|hook| &mut hook.changes) {
+            change.prepare_to_show(clean);
+        }
+        for value in self.outputs.values_mut() {
+            clean_json(value, clean);
+        }
+        self.error.clean_texts(clean);
+        self.warnings.clean_texts(clean);
+        self.notes.clean_texts(clean);
+    }
+}
+
+impl<Body: OutsideText> OutsideText for Reply<Body> {
+    fn clean_texts(&mut self, clean: &impl Fn(&str) -> String) {
+        self.body.clean_texts(clean);
+    }
+}
+
+macro_rules! outside_text {
+    ($($type:ty: [$($field:ident),*];)+) => {$(
+        impl OutsideText for $type {
+            fn clean_texts(&mut self, _clean: &impl Fn(&str) -> String) {
+                $(self.$field.clean_texts(_clean);)*
+            }
+        }
+    )+};
+}
+
+outside_text! {
+    Listing: [stacks, error];
+    Row: [reason];
+    Status: [row, last, cause, objects, warnings];
+    Node: [reason, children];
+    Drift: [objects];
+    Explanation: [causes, warnings];
+    Group: [cause, objects];
+    Cancellation: [last];
+    Prepared: [preview];
+    Notification: [text];
+    // It is masked with the Secrets of every revision, and must keep its tabs and line ends.
+    Show: [];
+    // These have only what the record holds, which was masked before it was stored.
+    History: [];
+    Logs: [];
+    Protection: [];
+    Dismissal: [];
+    Extension: [];
+    TimerTask: [];
+    Committed: [];
+    Choice: [];
+}

@@ -1,0 +1,39 @@
+//! A running batch at a glance.
+
+use crate::progress::Progress;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use slipway_policy::identity::Label;
+use slipway_policy::record::Outcome;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BatchRow {
+    pub workflow_id: String,
+    /// `running`, or `awaiting-approval` at a stage's gate.
+    pub outcome: Outcome,
+    /// The stage that it is in, or waits to begin.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<Label>,
+    pub phase: String,
+    /// How many of its stacks have ended.
+    pub done: usize,
+    pub total: usize,
+}
+
+impl BatchRow {
+    /// `progress` is None if no worker has answered for the batch.
+    pub fn new(workflow_id: &str, progress: Option<&Progress>) -> Self {
+        let silent =
+            Progress { phase: "no worker answers for it".to_owned(), ..Progress::default() };
+        let Progress { gate, stage, phase, done, total, .. } = progress.unwrap_or(&silent);
+        Self {
+            workflow_id: workflow_id.to_owned(),
+            outcome: if gate.is_some() { Outcome::AwaitingApproval } else { Outcome::Running },
+            stage: stage.clone(),
+            phase: phase.clone(),
+            done: *done,
+            total: *total,
+        }
+    }
+}
