@@ -129,6 +129,7 @@ impl<'a> Bundles<'a> {
                 is_deployed: last.is_some_and(|last| {
                     last.outcome == Outcome::Succeeded
                         && last.bundle.as_ref() == Some(&pinned.digest)
+                        && stored.head.live_as_asked().is_ok()
                 }),
                 also_depends_on: stored
                     .head

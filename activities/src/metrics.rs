@@ -152,7 +152,9 @@ pub(crate) fn introduce(context: &str, environment: &str) {
         ("timeout", "Timeout"),
     ];
     for (result, code) in endings {
-        RUN_SECONDS.with_label_values(&["deploy", "executing", result, code, context, environment]);
+        for verb in ["deploy", "wait"] {
+            RUN_SECONDS.with_label_values(&[verb, "executing", result, code, context, environment]);
+        }
     }
 }
 

@@ -11,17 +11,20 @@ use crate::store::Stored;
 use crate::task::{Engine, Task};
 use crate::temporal::client::{PATIENCE, within};
 use backon::{ExponentialBuilder, Retryable};
+use jiff::Timestamp;
 use reqwest::redirect::Policy;
 use serde_json::json;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
-use slipway_contract::notification::{Delivery, Notification, Receiver};
-use slipway_contract::record::StackEvent;
+use slipway_contract::notification::{Delivery, Notification, NotificationEvent, Receiver};
+use slipway_contract::record::{Head, StackEvent};
 use slipway_contract::report::Report;
 use slipway_contract::settings::Settings;
 use slipway_contract::view::is_listed;
 use slipway_contract::{JsonWorkflow, workflow};
+use slipway_policy::identity::Digest;
 use slipway_policy::masking::Redactor;
+use slipway_policy::record::Alert;
 use std::time::Duration;
 use temporalio_client::errors::WorkflowStartError;
 use temporalio_client::{Client, WorkflowIdReusePolicy, WorkflowStartOptions};
@@ -44,8 +47,7 @@ impl Notifier {
     pub async fn send(&self, notification: Notification) -> Result<(), Failure> {
         // Its text comes from a report or a record, whose Secret values are masked already.
         let notification = Redactor::default().mask(notification).into_inner();
-        let wanting = self.engine.settings.notify.iter();
-        for receiver in wanting.filter(|it| it.events.contains(&notification.event)) {
+        for receiver in Vec::from_iter(self.receivers_of(notification.event)) {
             let delivery =
                 Delivery { receiver: receiver.key(), notification: notification.clone() };
             (|| self.start(&delivery)).retry(ExponentialBuilder::default()).await?;
@@ -86,11 +88,23 @@ impl Notifier {
         }
     }
 
+    /// Returns the alert that these receivers are still to hear, and what marks it as told to them.
+    /// Workers that share a record may have other receivers.
+    pub fn untold_alert(&self, head: &Head, now: Timestamp) -> Option<(Alert, Digest)> {
+        let alert = head.alert(now).filter(|_| is_listed(head, now))?;
+        let receivers: Vec<String> =
+            self.receivers_of(alert.kind.into()).map(Receiver::key).collect();
+        let mark = Digest::of(json!([alert.key, receivers]).to_string().as_bytes());
+        (!receivers.is_empty() && !head.was_told(&mark)).then_some((alert, mark))
+    }
+
+    fn receivers_of(&self, event: NotificationEvent) -> impl Iterator<Item = &Receiver> {
+        self.engine.settings.notify.iter().filter(move |it| it.events.contains(&event))
+    }
+
     async fn alert(&self, task: &Task, stored: &Stored) -> Result<(), Failure> {
         let (head, now) = (&stored.head, task.cluster.now());
-        let Some(alert) = head.untold_alert(now).filter(|_| is_listed(head, now)) else {
-            return Ok(());
-        };
+        let Some((alert, mark)) = self.untold_alert(head, now) else { return Ok(()) };
         // Whoever reads it has another current context than the worker.
         let target = Target {
             context: Some(task.cluster.context().to_owned()),
@@ -98,7 +112,7 @@ impl Notifier {
             ..task.target.clone()
         };
         self.send(Notification::of_alert(&alert, &target, head, now)).await?;
-        task.store().amend([StackEvent::Told(alert.key)]).await.map(drop)
+        task.store().amend([StackEvent::Told(mark)]).await.map(drop)
     }
 }
 

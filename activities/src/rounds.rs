@@ -56,8 +56,7 @@ async fn visit(engine: &Engine, context: &str, notifier: Option<&Notifier>) -> R
                 tracing::warn!("{}", failure.message);
             }
         } else if let Some(notifier) = notifier
-            && is_listed(&stored.head, now)
-            && stored.head.untold_alert(now).is_some()
+            && notifier.untold_alert(&stored.head, now).is_some()
         {
             notifier
                 .look_at(&Target { context: Some(context.to_owned()), ..Target::of(name) })

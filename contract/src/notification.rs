@@ -24,6 +24,15 @@ pub enum NotificationEvent {
 }
 slipway_policy::display_as_serialized!(NotificationEvent);
 
+impl From<AlertKind> for NotificationEvent {
+    fn from(kind: AlertKind) -> Self {
+        match kind {
+            AlertKind::NeedsAPerson => Self::NeedsAPerson,
+            AlertKind::AwaitingApproval => Self::AwaitingApproval,
+        }
+    }
+}
+
 /// One `[[notify]]` of the settings.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -104,12 +113,12 @@ impl Notification {
         let subject = format!("{} in {}", row.stack, target.context.as_deref().unwrap_or_default());
         let verb = row.operation.unwrap_or_default();
         let mut remedies = ways_on(&row, Some(head));
-        let (event, headline, causes) = match alert.kind {
+        let (headline, causes) = match alert.kind {
             AlertKind::AwaitingApproval => {
                 remedies.push(Remedy::Status);
                 let by = row.by.as_deref().unwrap_or_default();
                 let headline = format!("The {verb} of {subject}, by {by}, waits for approval.");
-                (NotificationEvent::AwaitingApproval, headline, asked_about(&report))
+                (headline, asked_about(&report))
             }
             AlertKind::NeedsAPerson => {
                 remedies.insert(0, Remedy::Status);
@@ -120,17 +129,13 @@ impl Notification {
                 causes.extend(
                     evidence.filter(|_| report.blocked.is_empty() && !head.is_set_back()).cloned(),
                 );
-                (
-                    NotificationEvent::NeedsAPerson,
-                    format!("{subject} needs a person{ending}."),
-                    causes,
-                )
+                (format!("{subject} needs a person{ending}."), causes)
             }
         };
         let next: Vec<String> = remedies.iter().map(|remedy| remedy.command(target)).collect();
         Self {
             id: short_hash(json!([target.record_uid, alert.key])),
-            event,
+            event: alert.kind.into(),
             time: now,
             text: text(headline, &causes, &next),
             stack: Some(row.stack),
@@ -157,13 +162,15 @@ impl Notification {
             in_words(report.outcome),
             revision.unwrap_or_default()
         );
-        let causes = report.error.as_ref().map_or(&[][..], |failure| failure.causes());
+        let verdict = report.error.iter().map(|failure| &failure.message);
+        let evidence = report.error.iter().flat_map(|failure| &failure.evidence);
+        let causes: Vec<String> = verdict.chain(evidence).cloned().collect();
         let next = if report.ok { &[][..] } else { &report.next };
         Self {
             id: short_hash(json!([NotificationEvent::Finished, operation])),
             event: NotificationEvent::Finished,
             time: now,
-            text: text(headline, causes, next),
+            text: text(headline, &causes, next),
             stack: report.stack.as_ref().map(ToString::to_string),
             context: report.context.clone(),
             operation: Some(report.operation),
@@ -172,6 +179,14 @@ impl Notification {
             trace_id: report.trace_id.clone(),
             next: report.next.clone(),
         }
+    }
+
+    /// Tells of a batch's failure that no stack's record shows, such as that of a verification.
+    pub fn of_failed_batch(run: &str, report: &Report, now: Timestamp) -> Self {
+        let event = NotificationEvent::NeedsAPerson;
+        let next = Vec::from_iter(report.workflow_id.iter().map(|id| batch_command("status", id)));
+        let ended = Self::of_end(run, &Report { next, ..report.clone() }, now);
+        Self { id: short_hash(json!([event, run])), event, ..ended }
     }
 
     /// Tells of a stage's gate, whose digest is `gate`.

@@ -181,7 +181,7 @@ async fn show_steps(
     let Found { head, inventory, pass, .. } = found;
     let occasion = occasion(preflight.task, pinned, pacing.applying, found).await?;
     let Outline { schedule, steps } = Outline::new(preflight, inventory, occasion, pacing);
-    let log = head.hooks().about(&pinned.digest, occasion);
+    let log = head.hook_log(&pinned.digest, &schedule);
     let mut due = schedule.still_due(&log);
     for item in &mut due {
         let hook = pinned.bundle.hooks.iter().find(|hook| hook.key == item.key);

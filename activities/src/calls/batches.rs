@@ -6,6 +6,7 @@ use crate::task::Task;
 use crate::temporal::client::{list, query};
 use crate::temporal::pending::{Aim, input_of};
 use serde_json::Value;
+use slipway_contract::failure::{Code, Failure};
 use slipway_contract::progress::Progress;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::view::Row;
@@ -14,6 +15,7 @@ use slipway_policy::batch::Standing;
 use slipway_policy::identity::Label;
 use slipway_policy::object::Fields;
 use slipway_policy::record::Outcome;
+use std::fmt;
 use std::time::Duration;
 use temporalio_client::WorkflowExecution;
 
@@ -77,11 +79,37 @@ pub async fn awaited_turn(
     })
 }
 
+/// Waits while a batch has yet to come to the stack, and returns how long that took.
+pub async fn await_turn(context: &Context, task: &Task) -> Result<Duration, Failure> {
+    let (clock, mut waited) = (task.wait("turn"), Duration::ZERO);
+    while let Some(turn) = awaited_turn(context, task, None).await {
+        if clock.is_over() {
+            return Err(Code::Timeout.because(format!("after {}, {turn}", task.timeout)));
+        }
+        task.journal.begin(format!("waiting, since {turn}"), 0);
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        waited = Duration::from_secs(clock.elapsed().as_secs());
+    }
+    Ok(waited)
+}
+
+impl fmt::Display for AwaitedTurn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let stage = self.stage.as_ref().map(|stage| format!("stage {stage} of "));
+        write!(
+            f,
+            "it is still to come in {}batch {}: {}",
+            stage.unwrap_or_default(),
+            self.batch,
+            self.reason
+        )
+    }
+}
+
 impl AwaitedTurn {
     pub fn add_to(self, row: &mut Row, ways: &mut Vec<Remedy>) {
-        let Self { batch, stage, is_at_gate, reason } = self;
-        let in_stage = stage.as_ref().map(|stage| format!("stage {stage} of ")).unwrap_or_default();
-        let turn = format!("it is in {in_stage}batch {batch}: {reason}");
+        let turn = self.to_string();
+        let Self { batch, stage, is_at_gate, .. } = self;
         if row.outcome == Outcome::Absent && row.operation.is_none() {
             row.outcome = if is_at_gate { Outcome::AwaitingApproval } else { Outcome::Running };
             row.reason.clear();

@@ -260,7 +260,7 @@ pub(super) async fn restore(context: &Context, input: RestoreInput) -> Result<Ch
         applying: Applying {
             field_manager: revision.options.field_manager.clone(),
             ignore_fields: revision.options.ignore_fields.clone(),
-            no_hooks: !is_reinstall,
+            no_hooks: !restoration.runs_hooks(),
             ..Applying::default()
         },
         patience: input.patience,

@@ -72,8 +72,10 @@ pub async fn show(context: &Context, input: ShowInput) -> Result<Reply<Show>, Fa
 }
 
 pub async fn wait(context: &Context, input: StackInput) -> Result<Report, Failure> {
-    let task = context.task(&input.target).await?;
+    let mut task = context.task(&input.target).await?;
     task.journal.report(|report| report.operation = Verb::Wait);
+    let waited = super::batches::await_turn(context, &task).await?;
+    task.site.timeout.0 = task.timeout.0.saturating_sub(waited);
     inspect::wait_until_ready(&task).await?;
     let mut report = task.journal.conclude(Ok(()));
     report.cap();

@@ -35,6 +35,10 @@ pub async fn status(context: &Context, input: StatusInput) -> Result<Reply<Statu
         }
     };
     let mut ways = ways_on(&row, head.as_ref());
+    let not_live =
+        head.as_ref().and_then(|head| head.live_as_asked().err()).map(|it| it.to_string());
+    let not_live =
+        not_live.or(turn.as_ref().map(|_| "a batch has a newer release to come".to_owned()));
     if let Some(turn) = turn {
         turn.add_to(&mut row, &mut ways);
     }
@@ -54,10 +58,7 @@ pub async fn status(context: &Context, input: StatusInput) -> Result<Reply<Statu
         cause: head.as_ref().and_then(Head::setback).map(|setback| setback.failure.clone()),
         ready: objects.iter().all(Node::is_done),
         live_revision: head.as_ref().and_then(|head| head.revisions().live()).map(|it| it.number),
-        not_live: head
-            .as_ref()
-            .and_then(|head| head.live_as_asked().err())
-            .map(|it| it.to_string()),
+        not_live,
         objects,
         warnings: task.journal.conclude(Ok(())).warnings,
     };

@@ -1,4 +1,4 @@
-//! Waiting for a whole stack from outside any operation. It takes no lock and writes nothing.
+//! Waiting for a whole stack from outside any operation. It takes no lock, and changes no object.
 
 use crate::journal::Wait;
 use crate::session;
@@ -7,7 +7,7 @@ use crate::task::Task;
 use crate::wait::recorded_patience;
 use crate::wait::{self, WaitLoop};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::record::Head;
+use slipway_contract::record::{Head, StackEvent};
 use slipway_contract::remedy::Remedy;
 use slipway_policy::apply::jobs;
 use slipway_policy::bundle::Manifest;
@@ -43,7 +43,9 @@ pub async fn wait_until_ready(task: &Task) -> Result<(), Failure> {
         tokio::time::sleep(START_DELAY.saturating_sub(elapsed)).await;
         let latest = session::existing(task).await?.head;
         if !has_moved_on(task, &head, &latest) {
-            warn_of_last_operation(task, &latest);
+            if result.is_err() || !note_recovery(task, &latest).await {
+                warn_of_last_operation(task, &latest);
+            }
             return result;
         }
         head = latest;
@@ -164,6 +166,15 @@ async fn check_present(task: &Task, keys: BTreeSet<&ObjectKey>) -> Result<(), Fa
     let message =
         format!("{} of the stack could not be found in place", counted(faults.len(), "object"));
     Err(Code::NotReady.because(message).showing(faults))
+}
+
+/// Takes a stack off the list that is there for a failed wait. Returns whether it has done so, which
+/// a caller who may only read cannot.
+async fn note_recovery(task: &Task, head: &Head) -> bool {
+    let latest = head.revisions().last().filter(|it| it.state == RevisionState::NotReady);
+    let Some(latest) = latest else { return false };
+    let event = StackEvent::WaitedFor { revision: latest.number, failure: None };
+    task.store().amend([event]).await.is_ok()
 }
 
 /// A stack can be ready although its last operation failed, as one whose prune was rejected.

@@ -61,6 +61,10 @@ pub async fn preview_prune(
 pub async fn prune(task: &Task, claim: &Claim, input: &PruneInput) -> Result<(), Failure> {
     let (stored, digest) = (session::existing(task).await?, &input.options.bundle);
     check_latest(&stored.head, digest)?;
+    // Refused here, it leaves the failure that it follows as the stack's last operation.
+    if claim.is_standalone && !stored.head.is_locked(task.cluster.now()) {
+        check_good(&stored.head)?;
+    }
     let session = Session::open(task, claim, stored).await?;
     check_latest(&session.head().await, digest)?;
     if claim.is_standalone {
@@ -75,6 +79,13 @@ pub async fn prune(task: &Task, claim: &Claim, input: &PruneInput) -> Result<(),
         Code::StaleBundle
             .because("the record's inventory is lost, so nothing is pruned; deploy again")
     })?;
+    // What an object needs is judged by its manifest, which is not what such a one has.
+    if let Some(stayed) = inventory.values().find(|entry| entry.has_stayed) {
+        let key = &stayed.key;
+        task.journal
+            .warn(format!("nothing is pruned, since {key} could not go back, and may need it"));
+        return Ok(());
+    }
     bundle.relist(&mut inventory);
     let head = session.head().await;
     let log = spare_from_prune(task, head.hooks(), &mut inventory).await?;

@@ -4,6 +4,7 @@ use super::{Access, files, program};
 use serde_json::Value;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::manifest::{Reader, read_data};
+use slipway_policy::masking::without_generator_values;
 use slipway_policy::object::Fields;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -34,7 +35,9 @@ pub async fn build(folder: &Path, access: Access<'_>) -> Result<Result<Vec<u8>, 
         .into_iter()
         .find_map(|(name, verb)| Some((which::which(name).ok()?, verb)));
     Ok(match found {
-        Some((path, verb)) => program::run(Command::new(path).arg(verb).arg(real)).await,
+        Some((path, verb)) => {
+            program::run(Command::new(path).arg(verb).arg(real), without_generator_values).await
+        }
         None => {
             Err("a kustomization needs the kustomize or the kubectl program on PATH".to_owned())
         }

@@ -16,15 +16,8 @@ pub fn find(name: &str, purpose: &str) -> Result<Command, Failure> {
 }
 
 /// What it prints, up to one byte past the limit on input; or else the start of its complaint.
-pub async fn run(command: &mut Command) -> Result<Vec<u8>, String> {
-    run_masking(command, str::to_owned).await
-}
-
-/// The same, with a complaint that is masked before it is cut: half a value could not be found.
-pub async fn run_masking(
-    command: &mut Command,
-    mask: impl Fn(&str) -> String,
-) -> Result<Vec<u8>, String> {
+/// That is masked before it is cut, since half a value could not be found.
+pub async fn run(command: &mut Command, mask: impl Fn(&str) -> String) -> Result<Vec<u8>, String> {
     output(command).await.map_err(|complaint| shortened(&mask(&complaint), 2000))
 }
 
@@ -46,6 +39,7 @@ async fn output(command: &mut Command) -> Result<Vec<u8>, String> {
     Err(String::from_utf8_lossy(&output.stderr).trim().to_owned())
 }
 
+/// For a program that reads no manifests or values, and so can quote none.
 pub async fn text(command: &mut Command) -> Result<String, String> {
-    Ok(String::from_utf8_lossy(&run(command).await?).trim().to_owned())
+    Ok(String::from_utf8_lossy(&run(command, str::to_owned).await?).trim().to_owned())
 }

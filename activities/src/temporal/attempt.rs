@@ -223,22 +223,22 @@ async fn hand_back(ctx: &ActivityContext, claim: &Claim, report: &mut Report) ->
     if claim.is_standalone {
         report.carry = None;
     }
-    let Some(taken) = taken else { return false };
+    let taken = taken.filter(|_| has_record);
     // Temporal's cancellation may only mean that this attempt timed out, so the operation stays open.
     if report.error.as_ref().is_some_and(has_yielded) && ctx.is_cancelled() {
-        if has_record {
+        if let Some(taken) = taken {
             let _ = tokio::time::timeout(Duration::from_secs(5), taken.let_go()).await;
         }
         return false;
     }
-    let has_ended = claim.is_standalone && code.is_none_or(|code| !code.is_retryable());
-    if has_ended
-        && has_record
+    if !claim.is_standalone || code.is_some_and(Code::is_retryable) {
+        return false;
+    }
+    if let Some(taken) = taken
         && let (Err(failure), None) = (taken.finish(report).await, code)
     {
         report.conclude(Err(failure));
-        // The next attempt ends it.
-        return !report.error.as_ref().is_some_and(|failure| failure.code.is_retryable());
     }
-    has_ended
+    // A wait for anyone's objects is no operation on a stack.
+    report.stack.is_some() && report.error.as_ref().is_none_or(|it| !it.code.is_retryable())
 }

@@ -163,7 +163,11 @@ impl Bundle {
     pub fn would_leave_only_hooks(&self, inventory: &Inventory) -> bool {
         let is_lost =
             |entry: &Entry| entry.listing == Listing::Dropped && !hook::is_run(&entry.key);
-        !self.hooks.is_empty() && self.would_empty(inventory) && inventory.values().any(is_lost)
+        // A definition that is marked as a hook is deployed as an ordinary object.
+        let is_marked = |manifest: &Manifest| hook::is_hook(&manifest.parse().0);
+        self.objects.keys().all(|key| key.kind.is_definition())
+            && (!self.hooks.is_empty() || self.objects.values().any(is_marked))
+            && inventory.values().any(is_lost)
     }
 
     /// Whether the manifests gave a deploy nothing to write.

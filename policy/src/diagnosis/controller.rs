@@ -103,8 +103,7 @@ pub(super) fn refusal(
     };
     // Each try names another pod.
     let cause = message.split_once("\" is ").map_or(message, |(_, cause)| cause);
-    let finding =
-        Finding::new(Gravity::Passing, "FailedCreate", format!("cannot create pods: {cause}"));
+    let finding = Finding::about("cannot create pods", Gravity::Passing, "FailedCreate", cause);
     Some(finding.whatever_the_numbers())
 }
 

@@ -4,8 +4,6 @@ use super::LogSource;
 use super::container::{Container, Exit};
 use crate::object::Object;
 
-const LAST_WORDS: &str = "termination message: ";
-
 /// From lightest to gravest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Gravity {
@@ -30,6 +28,8 @@ pub(super) struct Finding<'a> {
     pub word: String,
     /// The cause in the cluster's words. It does not name the pod, so that pods can share it.
     pub message: String,
+    /// The cluster's own words in it, which an event need not say again.
+    pub quotes: Vec<String>,
     /// What makes two findings one cause, however the wording varies between looks and pods.
     pub topic: String,
     pub pod: Option<&'a Object>,
@@ -45,6 +45,7 @@ impl<'a> Finding<'a> {
         Self {
             gravity,
             word: word.to_owned(),
+            quotes: vec![message.clone()],
             message,
             topic,
             pod: None,
@@ -60,7 +61,19 @@ impl<'a> Finding<'a> {
         word: &str,
         cause: &str,
     ) -> Self {
-        Self::new(gravity, word, format!("{}: {cause}", container.title())).in_pod(container.pod)
+        Self::about(container.title(), gravity, word, cause).in_pod(container.pod)
+    }
+
+    pub fn about(
+        subject: impl std::fmt::Display,
+        gravity: Gravity,
+        word: &str,
+        cause: &str,
+    ) -> Self {
+        Self {
+            quotes: vec![cause.to_owned()],
+            ..Self::new(gravity, word, format!("{subject}: {cause}"))
+        }
     }
 
     pub fn exited(container: Container<'a>, exit: Exit<'_>, gravity: Gravity, word: &str) -> Self {
@@ -68,7 +81,11 @@ impl<'a> Finding<'a> {
             format!("{} exited with code {} ({})", container.title(), exit.code(), exit.reason());
         let mut finding = Self::new(gravity, word, message).in_pod(container.pod);
         if !exit.message().is_empty() {
-            finding.details.push(format!("{LAST_WORDS}{}", exit.message()));
+            finding.details.push(format!("termination message: {}", exit.message()));
+        }
+        // Only the runtime's own words: a program's "failed" would match any event.
+        if exit.reason() == "StartError" {
+            finding.quotes.push(exit.message().to_owned());
         }
         if container.restarts() > 0 {
             finding.details.push(format!("restarts: {}", container.restarts()));
@@ -76,13 +93,8 @@ impl<'a> Finding<'a> {
         Self { log: Some(exit.log), ..finding }
     }
 
-    /// What it quotes of the cluster, which an event need not say again.
     pub fn quotes(&self) -> impl Iterator<Item = &str> {
-        let cause = self.message.split_once(": ").map_or(self.message.as_str(), |(_, cause)| cause);
-        // Only the runtime's own words: a program's "failed" would match any event.
-        let last_words = self.details.iter().filter_map(|detail| detail.strip_prefix(LAST_WORDS));
-        let from_runtime = last_words.filter(|_| self.message.ends_with("(StartError)"));
-        from_runtime.chain([cause]).filter(|quote| !quote.is_empty())
+        self.quotes.iter().map(String::as_str).filter(|quote| !quote.is_empty())
     }
 
     pub fn in_pod(self, pod: &'a Object) -> Self {

@@ -83,6 +83,20 @@ impl HookLog {
             .filter(|run| matches!(run.state, RunState::Intended | RunState::Started { .. }))
     }
 
+    /// The objects of the runs that have begun, and not succeeded.
+    pub(crate) fn unsuccessful(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.runs.iter().filter(|run| run.state != RunState::Succeeded).map(|run| &run.object)
+    }
+
+    /// Takes a hook of which the log says nothing as one that succeeded in an earlier operation.
+    pub(crate) fn assume_success(&mut self, due: &Due) {
+        if self.run_of(due).is_none() {
+            let object = due.hook.instance("", due.point.moment).key();
+            let (operation, state) = (String::new(), RunState::Succeeded);
+            self.put(HookRun { index: due.index, object, operation, state });
+        }
+    }
+
     pub fn run_of(&self, due: &Due) -> Option<&HookRun> {
         self.runs.iter().find(|run| run.index == due.index && due.hook.makes(&run.object))
     }

@@ -48,6 +48,14 @@ impl ChartValues {
     }
 
     fn add(&mut self, value: &str) {
+        // In a template that does not quote it, YAML takes such a value for an alias, and names that.
+        if let Some(name) = value.strip_prefix(['*', '&', '!']) {
+            self.add(
+                name.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c))
+                    .next()
+                    .unwrap_or(name),
+            );
+        }
         const SHORTEST_WORD: usize = 3;
         self.redactor.learn(value.as_bytes(), Redactor::SHORTEST_IN_ANY_TEXT);
         if (SHORTEST_WORD..Redactor::SHORTEST_IN_ANY_TEXT).contains(&value.len()) {

@@ -4,10 +4,12 @@
 //! notification take only a [`Masked`] value, and only [`Redactor::mask`] makes one.
 
 mod chart_values;
+mod kustomize;
 mod manifest;
 mod redactor;
 
 pub use chart_values::ChartValues;
+pub use kustomize::without_generator_values;
 pub use manifest::{mask_quotations, masked};
 pub use redactor::{MASK, Redactor};
 

@@ -5,8 +5,9 @@ use crate::identity::Digest;
 use jiff::Timestamp;
 use serde_json::json;
 
-/// A teardown's tries may go back and forth between a few troubles.
-const TOLD_REMEMBERED: usize = 8;
+/// A teardown's tries may go back and forth between a few troubles, and each worker's receivers
+/// have marks of their own.
+const TOLD_REMEMBERED: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum AlertKind {
@@ -22,12 +23,8 @@ pub struct Alert {
 }
 
 impl<Request, Report> Head<Request, Report> {
-    /// The alert that the stack's state calls for, unless that has been sent.
-    pub fn untold_alert(&self, now: Timestamp) -> Option<Alert> {
-        self.alert(now).filter(|alert| !self.told.contains(&alert.key))
-    }
-
-    fn alert(&self, now: Timestamp) -> Option<Alert> {
+    /// The alert that the stack's state calls for, whether or not it has been sent.
+    pub fn alert(&self, now: Timestamp) -> Option<Alert> {
         let alert = |kind, subject: serde_json::Value| {
             Some(Alert { kind, key: Digest::of(subject.to_string().as_bytes()) })
         };
@@ -45,8 +42,18 @@ impl<Request, Report> Head<Request, Report> {
             Trouble::UnfinishedTeardown => Trouble::Operation(self.teardown_outcome()),
             other => other,
         };
-        let subject = json!([self.last_well, trouble, is_teardown, self.asked_for]);
+        // A batch's rollback carries on the trouble of the release that it takes back.
+        let mut latest = self.revisions.iter().rev();
+        let is_way_back =
+            latest.next().is_some_and(|it| it.rollback_to.is_some()) && self.is_set_back();
+        let undone = latest.next().filter(|_| is_way_back).map(|it| &it.bundle);
+        let subject =
+            json!([self.last_well, trouble, is_teardown, undone.or(self.asked_for.as_ref())]);
         alert(AlertKind::NeedsAPerson, subject)
+    }
+
+    pub fn was_told(&self, mark: &Digest) -> bool {
+        self.told.contains(mark)
     }
 
     pub(super) fn note_told(&mut self, key: Digest) {

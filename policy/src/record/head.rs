@@ -44,7 +44,7 @@ pub struct Head<Request, Report> {
     /// The id of the last operation after which the stack needed nobody.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) last_well: Option<String>,
-    /// The keys of the alerts that have been sent since then, the latest first.
+    /// The marks of the alerts that have been sent since then, the latest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) told: Vec<Digest>,
     pub(super) events: Vec<Event>,

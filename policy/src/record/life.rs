@@ -1,8 +1,8 @@
 //! The states of a stack's life, and the moves between them. `docs/states.md` has the diagram.
 
 use super::{
-    Effects, Ending, Expiry, ExpiryChange, Head, Mandate, Notice, Operation, Outcome, Revision,
-    Timer, TornDown, Verb, Warrant,
+    Effects, Ending, Expiry, ExpiryChange, Extent, Head, Mandate, Notice, Operation, Outcome,
+    Revision, Timer, TornDown, Verb, Warrant,
 };
 use crate::failure::{Code, Failure};
 use crate::hook::Occasion;
@@ -41,10 +41,17 @@ pub struct TeardownProgress {
 /// What `restore` deploys.
 #[derive(Debug, PartialEq)]
 pub enum Restoration<'a> {
-    /// Nothing has been deleted, so the live revision starts again, and no hook runs.
+    /// Nothing has been deleted, so the live revision starts again.
     Resume(&'a Revision),
     /// The stack has lost objects, or never had any. It is installed, with its hooks.
     Reinstall(&'a Revision),
+}
+
+impl Restoration<'_> {
+    /// A revision that was only partly written may still owe a hook between its waves.
+    pub fn runs_hooks(&self) -> bool {
+        !matches!(self, Self::Resume(revision) if revision.written == Some(Extent::Whole))
+    }
 }
 
 impl Life {

@@ -182,7 +182,9 @@ fn is_held_up_by_pre_hook(old: &Value, revision: &Value) -> bool {
     let later = ["post-install", "post-upgrade", "post-rollback", "Sync", "PostSync"];
     let has_reached_later_hook =
         old.items("/last/report/hooks").iter().any(|hook| is_among(hook, "/event", &later));
-    is_unfinished && !has_reached_later_hook
+    let has_failed_in_hook =
+        old.at("/last/report/error/code") == "HookFailed" && old.at("/last/verb") == "deploy";
+    (is_unfinished || has_failed_in_hook) && !has_reached_later_hook
 }
 
 fn release_of(latest: &Value) -> Value {

@@ -1,7 +1,7 @@
 //! Which release is live, and which hooks the next deploy owes.
 
 use super::{Extent, Head, Life, Revision};
-use crate::hook::Occasion;
+use crate::hook::{HookLog, Moment, Occasion, Point, Schedule};
 use crate::identity::{Digest, ObjectKey};
 use crate::text::some_of;
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,16 @@ pub struct Release {
     /// Some of the hooks that follow its last wave, for as long as they have not all run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub post_hooks: Vec<ObjectKey>,
+    /// Its pre-hooks have succeeded, and its writes have begun.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_past_pre_hooks: bool,
     pub is_finished: bool,
+}
+
+impl Release {
+    fn is_of(&self, revision: &Revision) -> bool {
+        self.bundle == revision.bundle && Some(self.occasion) == revision.occasion
+    }
 }
 
 /// Which way a deploy goes through its stack's revisions.
@@ -36,7 +45,7 @@ pub enum NotLive {
     /// The revision of this number runs in its place.
     Other(u32),
     PartlyWritten(u32),
-    PostHooksDue(u32, Vec<ObjectKey>),
+    HooksDue(u32, Vec<ObjectKey>),
 }
 
 impl<Request, Report> Head<Request, Report> {
@@ -57,10 +66,14 @@ impl<Request, Report> Head<Request, Report> {
         if live.written != Some(Extent::Whole) {
             return Err(NotLive::PartlyWritten(live.number));
         }
-        match self.post_hooks_due() {
-            [] => Ok(live),
-            due => Err(NotLive::PostHooksDue(live.number, due.to_vec())),
+        // A `Sync` hook of the last wave runs after that wave's writes.
+        let mut due = self.post_hooks_due().to_vec();
+        if let Some(release) =
+            self.release.as_ref().filter(|it| it.bundle == live.bundle && due.is_empty())
+        {
+            due.extend(self.hooks.about(&release.bundle, release.occasion).unsuccessful().cloned());
         }
+        if due.is_empty() { Ok(live) } else { Err(NotLive::HooksDue(live.number, due)) }
     }
 
     /// The live release's hooks that run only once it is ready, and have not run.
@@ -86,7 +99,7 @@ impl<Request, Report> Head<Request, Report> {
         if !self.revisions.is_installed() {
             return Occasion::Install;
         }
-        // A bundle that this install has never written has not passed its pre-hooks, and must now.
+        // A bundle that this install has never written whole may not have passed its migration.
         match direction {
             Direction::Back if self.revisions.has_written(bundle) => Occasion::Rollback,
             _ => Occasion::Upgrade,
@@ -111,17 +124,43 @@ impl<Request, Report> Head<Request, Report> {
         }
         let post_hooks = post_hooks.into_iter().take(MOST_NAMED).collect();
         let bundle = revision.bundle.clone();
-        self.release = Some(Release { bundle, occasion, post_hooks, is_finished: false });
+        let is_past_pre_hooks = self.is_past_pre_hooks(&bundle, occasion);
+        self.release =
+            Some(Release { bundle, occasion, post_hooks, is_past_pre_hooks, is_finished: false });
+    }
+
+    fn is_past_pre_hooks(&self, bundle: &Digest, occasion: Occasion) -> bool {
+        let unfinished = self.release.as_ref().filter(|release| !release.is_finished);
+        unfinished.is_some_and(|it| {
+            it.bundle == *bundle && it.occasion == occasion && it.is_past_pre_hooks
+        })
+    }
+
+    pub(super) fn note_written(&mut self, extent: Extent) {
+        self.revisions.note_written(extent);
+        let Some(latest) = self.revisions.last().filter(|it| !it.options.no_hooks) else { return };
+        if let Some(release) = self.release.as_mut().filter(|it| it.is_of(latest)) {
+            release.is_past_pre_hooks = true;
+        }
+    }
+
+    /// How far the hooks of this bundle's schedule have come. A teardown's hooks take the log's
+    /// place, and must not make a release's pre-hooks run again.
+    pub fn hook_log(&self, bundle: &Digest, schedule: &Schedule<'_>) -> HookLog {
+        let mut log = self.hooks.about(bundle, schedule.occasion);
+        if self.is_past_pre_hooks(bundle, schedule.occasion) {
+            for due in schedule.until(Point::end_of(Moment::Before)) {
+                log.assume_success(due);
+            }
+        }
+        log
     }
 
     /// The latest revision has been written whole, and its hooks have run.
     pub(super) fn finish_release(&mut self) {
         self.revisions.rolled_out();
         let Some(latest) = self.revisions.last() else { return };
-        let is_its_own = |release: &&mut Release| {
-            release.bundle == latest.bundle && Some(release.occasion) == latest.occasion
-        };
-        if let Some(release) = self.release.as_mut().filter(is_its_own) {
+        if let Some(release) = self.release.as_mut().filter(|it| it.is_of(latest)) {
             release.is_finished = true;
             release.post_hooks.clear();
             // The same bundle is a new release when it next comes, and owes its hooks again.
@@ -140,8 +179,8 @@ impl fmt::Display for NotLive {
                 write!(f, "the release that was last asked for is not live; revision {live} is")
             }
             Self::PartlyWritten(live) => write!(f, "revision {live} is only partly written"),
-            Self::PostHooksDue(live, hooks) => {
-                write!(f, "the post-hooks of revision {live} have not all run: {}", some_of(hooks))
+            Self::HooksDue(live, hooks) => {
+                write!(f, "the hooks of revision {live} have not all succeeded: {}", some_of(hooks))
             }
         }
     }

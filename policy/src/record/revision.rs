@@ -279,9 +279,11 @@ impl Revisions {
         self.last_written().or(self.standing().last()).filter(|it| it.has_delete_hooks)
     }
 
-    /// Whether any of this bundle has been written since the last teardown.
+    /// Whether all of this bundle has been written since the last teardown.
     pub(super) fn has_written(&self, bundle: &Digest) -> bool {
-        self.since_teardown().iter().any(|it| it.bundle == *bundle && it.written.is_some())
+        self.since_teardown()
+            .iter()
+            .any(|it| it.bundle == *bundle && it.written == Some(Extent::Whole))
     }
 
     pub(super) fn was_installed_without_hooks(&self) -> bool {

@@ -96,7 +96,7 @@ pub enum StackEvent<Request, Report> {
         deferral: Deferral,
     },
 
-    /// The notifications of the alert with this key are on their way.
+    /// The notifications of an alert, which this digest marks, are on their way.
     Told(Digest),
     Logged(Vec<Event>),
     InventorySaved(InventoryState),
@@ -209,7 +209,7 @@ impl<Request, Report> Head<Request, Report> {
             Finished(ending) => self.finish(*ending, now),
 
             RevisionBegun(new) => return Ok(self.begin_revision(*new, now)),
-            Written(extent) => self.revisions.note_written(extent),
+            Written(extent) => self.note_written(extent),
             RolledOut => self.finish_release(),
             WaitedFor { revision, failure } => self.note_wait(revision, failure),
             RolledBack { revision, setback } => self.note_setback(revision, setback),

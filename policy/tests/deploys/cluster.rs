@@ -24,6 +24,8 @@ pub struct Cluster {
     pub waves: BTreeMap<i32, &'static str>,
     /// The hooks that have succeeded for the release that is under way. Another's hook ends that.
     passed: Vec<(Call, String)>,
+    /// The hooks that had succeeded when a delete hook ran.
+    may_repeat: Vec<(Call, String)>,
     /// The releases whose migration has ever succeeded here, or was waived by a person.
     migrated: BTreeSet<&'static str>,
     pub violation: Option<String>,
@@ -103,6 +105,15 @@ impl Cluster {
         self.passed.retain(|(other, _)| *other == call);
     }
 
+    pub fn has_open_job(&self) -> bool {
+        self.jobs.values().any(|job| !job.status.has_ended())
+    }
+
+    /// A delete hook may undo what any other has done, so each may run once more.
+    pub fn run_delete_hook(&mut self) {
+        self.may_repeat.append(&mut self.passed);
+    }
+
     /// A person has given `--no-hooks`.
     pub fn waive(&mut self, release: &Release) {
         self.migrated.insert(release.name);
@@ -127,7 +138,8 @@ impl Cluster {
     pub fn require_hooks(&mut self, release: &Release, occasion: Occasion) {
         for hook in release.bundle.hooks.iter().filter(|hook| hook.runs_on(occasion)) {
             let success = ((release.name, occasion), hook.key.name.clone());
-            self.require(self.passed.contains(&success), || format!("{success:?} never ran"));
+            let has_run = self.passed.contains(&success) || self.may_repeat.contains(&success);
+            self.require(has_run, || format!("{success:?} never ran"));
         }
     }
 

@@ -9,7 +9,7 @@ use slipway_policy::identity::ObjectKey;
 
 impl World {
     fn log(&self, release: &Release, occasion: Occasion) -> HookLog {
-        self.head.hooks().about(&release.digest, occasion)
+        self.head.hook_log(&release.digest, &Schedule::new(&release.bundle.hooks, occasion))
     }
 
     pub fn run_hooks(

@@ -8,7 +8,8 @@ const SEEDS: u64 = 5_000;
 const COMMANDS: usize = 20;
 
 /// A generator that stopped reaching one of these would leave its rule idle.
-const SITUATIONS: [&str; 11] = [
+const SITUATIONS: [&str; 12] = [
+    "a delete hook failed",
     "a deploy rolled back by itself",
     "a hold was restored",
     "a hook outlasted a timeout",

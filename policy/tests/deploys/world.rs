@@ -5,6 +5,7 @@ use crate::executor::Deploy;
 use crate::release::{RELEASES, Release};
 use fastrand::Rng;
 use jiff::Timestamp;
+use slipway_policy::hook::Occasion;
 use slipway_policy::record::{
     Authority, Direction, Ending, Head, InventoryState, Operation, Outcome, Restoration,
     StackEvent, Terms, Ticket, Timer, Turn, Verb,
@@ -95,6 +96,7 @@ impl World {
             }
             15 => self.hold(),
             16 => self.tear_down(),
+            17 => self.fail_a_delete_hook(),
             _ => self.restore(),
         }
         for _ in 0..self.rng.u8(..3) {
@@ -171,9 +173,10 @@ impl World {
 
     fn restore(&mut self) {
         let (deploy, situation) = match self.head.restoration(false) {
-            Ok(Restoration::Resume(revision)) => {
-                (Deploy { no_hooks: true, ..Deploy::back_to(revision) }, "a hold was restored")
-            }
+            Ok(resume @ Restoration::Resume(revision)) => (
+                Deploy { no_hooks: !resume.runs_hooks(), ..Deploy::back_to(revision) },
+                "a hold was restored",
+            ),
             Ok(Restoration::Reinstall(revision)) => {
                 (Deploy::back_to(revision), "a stack was installed again")
             }
@@ -192,6 +195,20 @@ impl World {
         self.apply(Event::HoldBegun);
         self.apply(Event::HoldArmed(Timer::new("hold", Timestamp::MAX)));
         self.finish(Outcome::Held, None);
+    }
+
+    /// Its log takes the place of the release's, and nothing is deleted.
+    fn fail_a_delete_hook(&mut self) {
+        let live = self.head.revisions().live().map(|live| live.bundle.clone());
+        // A delete hook waits for every other.
+        let Some(live) = live.filter(|_| !self.cluster.has_open_job()) else { return };
+        self.story.push("teardown".to_owned());
+        self.saw("a delete hook failed");
+        self.lock(Verb::Teardown, None);
+        self.apply(Event::TeardownBegun);
+        self.apply(Event::HooksAdvanced(self.head.hooks().about(&live, Occasion::Delete)));
+        self.cluster.run_delete_hook();
+        self.finish(Outcome::Blocked, None);
     }
 
     fn tear_down(&mut self) {

@@ -1,11 +1,12 @@
 //! helm's complaints keep their paths and reasons, and lose the values.
 
-use slipway_policy::masking::ChartValues;
+use slipway_policy::masking::{ChartValues, without_generator_values};
 
 fn given() -> ChartValues {
     let mut values = ChartValues::default();
     values.add_file(b"auth: {password: password, pin: 90210417, key: abc}\r\nreplicas: 2\r\n");
     values.add_file(b"token: *unparsable-token");
+    values.add_assignments("alias=*starred.rest");
     values.add_assignments("db.secret=first-half,second-half");
     values
 }
@@ -42,5 +43,22 @@ fn any_other_complaint_loses_each_value_in_each_form() {
         given().mask(complaint),
         "error at (abcd/templates/s.yaml:2:4): bad <redacted>, <redacted> or <redacted>\n\
          key \"<redacted>\" has no value; unknown anchor '<redacted>'"
+    );
+}
+
+#[test]
+fn a_value_that_yaml_takes_for_an_alias_is_not_named() {
+    assert_eq!(
+        given().mask("unknown anchor 'starred' referenced"),
+        "unknown anchor '<redacted>' referenced"
+    );
+}
+
+#[test]
+fn kustomize_quotes_no_literal() {
+    let complaint = "loading KV pairs: literal sources [password=hunter2 oops-secret]: invalid literal source oops-secret, expected key=value";
+    assert_eq!(
+        without_generator_values(complaint),
+        "loading KV pairs: literal sources [<redacted>]: invalid literal source <redacted>, expected key=value"
     );
 }

@@ -116,10 +116,11 @@ fn no_secret_value_reaches_temporal_logs_spans_metrics_or_output() {
             .spawn()
     };
     let receiver = Receiver::start();
-    let settings = "sources.roots = ['.']\n[[notify]]\nurl-env = 'HOOK'\nevents = ['needs-a-person', 'finished']";
+    let notify = "[[notify]]\nurl-env = 'HOOK'\nevents = ['needs-a-person', 'finished']";
+    let settings = format!("sources.roots = ['{}']\n{notify}", t.folder().display());
     let worker = t.worker_with(|worker| {
         worker
-            .settings(settings)
+            .settings(&settings)
             .env("HOOK", receiver.url(CANARIES[5]))
             .env("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint)
             .env("SLIPWAY_LOG", "info,slipway=trace")

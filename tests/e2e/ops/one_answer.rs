@@ -53,6 +53,8 @@ fn a_new_stack_at_its_stages_gate_names_the_batch_which_has_a_status_of_its_own(
     t.slipway(&["status", id, "--exit-code"]).exits(3).says("ConfigMap/$NS/web");
 
     suggested(&t, &status, "approve").run().succeeds();
+    t.command(&["wait", "$STACK-web"]).args(&OWN_RECORDS).run().succeeds();
+    assert!(t.exists("ConfigMap/web"));
     release.result();
     t.slipway(&["status", id, "--exit-code"]).succeeds().says("batch succeeded");
     t.slipway(&["status", "batch-that-never-ran"]).exits(1).says("there is no stack");

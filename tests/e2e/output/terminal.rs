@@ -16,6 +16,7 @@ fn pinned(t: &Case, name: &str, text: &str) {
         (r"\b[0-9a-f]{64}\b", "DIGEST"),
         (r"\b[0-9a-f]{12}\b", "0123456789ab"),
         (r"-[0-9a-f]{8}-[0-9a-f]{8}\b", "-00000000-00000000"),
+        (r"stuck for \w+", "stuck for 0s"),
         (r"terminating for \w+", "terminating for 1s"),
     ] {
         settings.add_filter(pattern, stand_in);

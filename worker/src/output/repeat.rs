@@ -6,7 +6,7 @@
 use serde_json::Value;
 use slipway_contract::report::Report;
 use slipway_policy::text::quoted;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Repeat {
     words: Vec<String>,
@@ -72,15 +72,19 @@ impl Repeat {
     /// Returns the command, with these flags added if it lacks them.
     pub fn with(&self, flags: &[&str]) -> String {
         let mut words = vec!["slipway".to_owned()];
-        let mut flag_before = "";
+        let (mut flag_before, mut variables) = ("", Variables::default());
         for word in &self.words {
-            words.push(match word.split_once('=').filter(|_| word.starts_with('-')) {
-                Some((flag, value)) => match self.stand_in(flag, value) {
-                    Some(variable) => format!("{flag}={variable}"),
-                    None => quoted(word),
-                },
-                None => self.stand_in(flag_before, word).unwrap_or_else(|| quoted(word)),
-            });
+            let joined = match word.split_once('=') {
+                Some((flag, value)) if flag.starts_with("--") => Some((flag, "=", value)),
+                _ => word.strip_prefix("-f").filter(|it| !it.is_empty()).map(|it| ("-f", " ", it)),
+            };
+            let replaced = match joined {
+                Some((flag, joint, value)) => self
+                    .stand_in(flag, value, &mut variables)
+                    .map(|it| format!("{flag}{joint}{it}")),
+                None => self.stand_in(flag_before, word, &mut variables),
+            };
+            words.push(replaced.unwrap_or_else(|| quoted(word)));
             flag_before = word;
         }
         let added = flags.iter().filter(|flag| !self.words.iter().any(|word| word == *flag));
@@ -89,31 +93,51 @@ impl Repeat {
     }
 
     /// Returns what to write in place of a flag's value, if that must not be repeated.
-    fn stand_in(&self, flag: &str, value: &str) -> Option<String> {
+    fn stand_in(&self, flag: &str, value: &str, variables: &mut Variables) -> Option<String> {
         if flag == "--set" {
-            let (key, rest) = value.split_once('=').unwrap_or(("", value));
-            let is_plain = matches!(rest, "" | "true" | "false" | "null")
-                || rest.parse::<u8>().is_ok()
-                || self.shown.contains(rest);
-            let name = key.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-            return (!is_plain)
-                .then(|| quoted(format!("{key}=")) + &variable(&format!("SET_{name}")));
+            return self.assignments(value, variables);
         }
         let pipes = ["/dev/fd/", "/dev/stdin", "/proc/self/fd/"];
-        if value == "-" || pipes.iter().any(|pipe| value.trim_start_matches("-f").starts_with(pipe))
-        {
-            let joined = if value.starts_with("-f") { "-f " } else { "" };
-            return Some(format!("{joined}{}", variable("FILE")));
+        if value == "-" || pipes.iter().any(|pipe| value.starts_with(pipe)) {
+            return Some(variables.next("FILE"));
         }
         let url = url::Url::parse(value).ok().filter(url::Url::has_host)?;
         let has_login =
             url.password().is_some() || (url.scheme() != "ssh" && !url.username().is_empty());
-        (has_login || url.query().is_some()).then(|| variable("URL"))
+        (has_login || url.query().is_some()).then(|| variables.next("URL"))
+    }
+
+    fn assignments(&self, text: &str, variables: &mut Variables) -> Option<String> {
+        let is_plain = |assignment: &str| {
+            assignment.split_once('=').is_some_and(|(_, value)| {
+                matches!(value, "" | "true" | "false" | "null")
+                    || value.parse::<u8>().is_ok()
+                    || self.shown.contains(value)
+            })
+        };
+        match text.split_once('=') {
+            _ if text.split(',').all(is_plain) => None,
+            Some((key, value)) if !value.contains(',') => {
+                let name = key.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+                Some(quoted(format!("{key}=")) + &variables.next(&format!("SET_{name}")))
+            }
+            // What follows a comma may be another key, or the rest of a password.
+            _ => Some(variables.next("SET")),
+        }
     }
 }
 
-fn variable(name: &str) -> String {
-    format!("\"${{{name}:?}}\"")
+/// Counts the uses of each name, so that no two words share a variable.
+#[derive(Default)]
+struct Variables(BTreeMap<String, usize>);
+
+impl Variables {
+    fn next(&mut self, name: &str) -> String {
+        let uses = self.0.entry(name.to_owned()).or_default();
+        *uses += 1;
+        let number = if *uses == 1 { String::new() } else { uses.to_string() };
+        format!("\"${{{name}{number}:?}}\"")
+    }
 }
 
 #[cfg(test)]
@@ -123,14 +147,14 @@ mod tests {
     #[test]
     fn no_secret_and_no_spent_pipe_is_repeated() {
         let typed = "deploy db --set auth.password=a,b --set=token=x9 --set tag=v2 --set on=true \
-                     --values /dev/fd/63 -f - --git https://me:pw@example.com/r.git --chart c";
+                     --values /dev/fd/63 -f - -fhttps://me:pw@example.com/r --chart c";
         let words = typed.split(' ').map(str::to_owned).collect();
         let command = Repeat { words, shown: ["v2".to_owned()].into() }.with(&["--yes"]);
         assert_eq!(
             command,
-            "slipway deploy db --set auth.password=\"${SET_AUTH_PASSWORD:?}\" \
+            "slipway deploy db --set \"${SET:?}\" \
              --set=token=\"${SET_TOKEN:?}\" --set tag=v2 --set on=true --values \"${FILE:?}\" \
-             -f \"${FILE:?}\" --git \"${URL:?}\" --chart c --yes"
+             -f \"${FILE2:?}\" -f \"${URL:?}\" --chart c --yes"
         );
     }
 }

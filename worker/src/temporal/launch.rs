@@ -244,6 +244,11 @@ impl<'a> Launcher<'a> {
         let mut report =
             Report { ok: true, workflow_id: Some(id.clone()), trace_id, operation: verb, ..begun };
         if self.detach {
+            if let Subject::Here(task) = subject
+                && task.target.context.is_none()
+            {
+                say(Tone::Quiet.paint("with no --context, the worker acts in its own default one"));
+            }
             if follower.is_unpolled().await {
                 let queue = follower.queue;
                 report.warnings.push(format!("no worker is polling task queue {queue}; the workflow runs whenever one comes, unless it is cancelled"));

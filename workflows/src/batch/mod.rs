@@ -27,7 +27,7 @@ use serde_json::{Value, json};
 use slipway_contract::Argument;
 use slipway_contract::activity::WorkerDescription;
 use slipway_contract::batch::{BatchInput, Halt, StackResult};
-use slipway_contract::failure::Failure;
+use slipway_contract::failure::{Code, Failure};
 use slipway_contract::notification::Notification;
 use slipway_contract::report::Report;
 use slipway_contract::stage::OnFailure;
@@ -51,6 +51,8 @@ struct Fleet<'a> {
     is_legacy: bool,
     /// Whether the worker has any receiver of notifications.
     notifies: bool,
+    /// A stack's own workflow has failed, so that stack's record calls for a person.
+    has_failed_child: bool,
     /// What stopped the batch as a whole, once it is on its way back.
     stopped_by: Option<Failure>,
     report: Report,
@@ -100,6 +102,7 @@ pub async fn batch(ctx: &WorkflowContext<Batch>, json: Value) -> WorkflowResult<
         length: RunLength::default(),
         is_legacy,
         notifies: worker.as_ref().is_some_and(|worker| worker.notifies),
+        has_failed_child: false,
         stopped_by: None,
         report,
     };
@@ -166,6 +169,13 @@ async fn conduct(
     if fleet.notifies && !report.preview {
         let run = ctx.state(|workflow| workflow.as_ref().original_run_id.clone());
         announce(ctx, &Notification::of_end(&run, &report, now(ctx))).await;
+        // Whoever has cancelled or rejected it, or sent bad input, knows already.
+        let is_news = report.error.as_ref().is_some_and(|Failure { code, .. }| {
+            !matches!(code, Code::Cancelled | Code::GateRejected) && !code.is_bad_input()
+        });
+        if is_news && !fleet.has_failed_child {
+            announce(ctx, &Notification::of_failed_batch(&run, &report, now(ctx))).await;
+        }
     }
     describe_end(&report);
     end(ctx, report)

@@ -257,6 +257,7 @@ impl<'a> Fleet<'a> {
     fn take_in(&mut self, leg: &impl Leg, stack: usize, ended: Ended) {
         let Ended { mut report, recorded_bytes } = ended;
         self.length.report_bytes += recorded_bytes;
+        self.has_failed_child |= !report.ok;
         if json!(report.outputs).to_string().len() > OUTPUT_BYTES / self.batch.stacks.len() {
             report.outputs.clear();
             let warning = "some stacks' outputs are too large for this result; their own workflows' results have them";

@@ -42,7 +42,7 @@ impl Hooks<'_> {
     }
 
     async fn log(&self) -> HookLog {
-        self.session.head().await.hooks().about(self.digest, self.schedule.occasion)
+        self.session.head().await.hook_log(self.digest, &self.schedule)
     }
 
     pub async fn is_pending(&self, until: Point) -> bool {
@@ -113,20 +113,20 @@ impl Hooks<'_> {
             Next::Skip => return Ok(()),
             Next::GiveUp => return Err(Code::NotReady.because("an earlier attempt saw it fail")),
             Next::Attach(run) => self.attach(due, run, inventory).await?,
-            Next::Start => match log.run_of(due) {
-                Some(run) if self.has_succeeded_after_all(run).await? => {
-                    return self
-                        .record(&HookRun { state: RunState::Succeeded, ..run.clone() }, None)
-                        .await;
-                }
-                _ => None,
-            },
+            Next::Start => None,
         };
         let run = match attached {
             Some(run) => run,
             None => {
                 if !std::mem::replace(is_way_clear, true) {
                     self.clear_the_way(due.point.moment, inventory).await?;
+                }
+                // Only now, since the way may have been cleared by waiting for this very run.
+                if let Some(run) = log.run_of(due)
+                    && self.has_succeeded_after_all(run).await?
+                {
+                    let run = HookRun { state: RunState::Succeeded, ..run.clone() };
+                    return self.record(&run, None).await;
                 }
                 self.start(due, inventory).await?
             }

@@ -80,7 +80,7 @@ pub async fn render(
     helm.arg("--").arg(release.task.stack.name.as_str()).arg(&fetched.folder);
     let folder = fetched.folder.to_string_lossy();
     let mask = |complaint: &str| given.mask(&complaint.replace(&*folder, "."));
-    if let Err(complaint) = program::run_masking(&mut helm, mask).await {
+    if let Err(complaint) = program::run(&mut helm, mask).await {
         return Err(refusal(release, &complaint).await);
     }
     let About { name, version, notes } = read_output(reading, &output).await?;
