@@ -2,7 +2,7 @@
 
 use crate::explain::{Diagnosis, MOST_DIAGNOSED};
 use crate::journal::TOLD_SINGLY;
-use crate::session::learn_secrets;
+use crate::session::learn_recorded_secrets;
 use crate::task::Task;
 use slipway_contract::input::Release;
 use slipway_contract::item::{Action, Item};
@@ -10,7 +10,7 @@ use slipway_contract::remedy::{Escape, Remedy, Suggestion};
 use slipway_contract::report::push_new;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::inventory::{Inventory, ObjectRef};
+use slipway_policy::inventory::ObjectRef;
 use slipway_policy::live::Live;
 use slipway_policy::news::News;
 use slipway_policy::removal::{Event, Held, Hold, Occupant, Purpose, Waiver};
@@ -163,7 +163,7 @@ impl<'a> Reporter<'a> {
     }
 
     /// Returns what is in the way, a line each.
-    pub async fn finish(mut self, catalog: &Catalog, inventory: &Inventory) -> Vec<String> {
+    pub async fn finish(mut self, catalog: &Catalog) -> Vec<String> {
         let task = self.task;
         if let Some(more) = self.deleted.checked_sub(TOLD_SINGLY).filter(|more| *more > 0) {
             self.note(News::DeletedMore(more));
@@ -201,12 +201,8 @@ impl<'a> Reporter<'a> {
         }
         // The cluster's words may quote a Secret. Unless its values are known, they are left out.
         if !self.obstacles.is_empty() || !self.stuck.is_empty() {
-            let learn = async {
-                let Some(stored) = task.store().read().await? else { return Ok(()) };
-                learn_secrets(task, &stored.head, inventory).await
-            };
             // A preview that may not read the record knows no Secrets to look for.
-            if let Err(failure) = learn.await
+            if let Err(failure) = learn_recorded_secrets(task).await
                 && (failure.code.is_retryable() || !self.is_preview)
             {
                 task.journal.halt(failure);

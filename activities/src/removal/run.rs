@@ -83,7 +83,7 @@ impl<'a> Run<'a> {
         self.removal.begin(phase);
         let result = self.advance_past_own_webhooks(phase, &mut reporter).await;
         let result = self.end_phase(result).await;
-        let obstacles = reporter.finish(&self.observer.catalog(), &self.removal.inventory).await;
+        let obstacles = reporter.finish(&self.observer.catalog()).await;
         result?;
         if !self.removal.is_blocked() {
             return Ok(());

@@ -247,6 +247,10 @@ pub async fn learn_secrets(task: &Task, head: &Head, inventory: &Inventory) -> R
     if head.life().teardown().is_none() && !inventory.keys().any(|key| key.is(SECRET)) {
         return Ok(());
     }
+    learn_secrets_of_revisions(task, head).await
+}
+
+async fn learn_secrets_of_revisions(task: &Task, head: &Head) -> Result<(), Failure> {
     let revisions = head.revisions();
     for revision in
         [revisions.last(), revisions.live(), revisions.previous_good()].into_iter().flatten()
@@ -266,6 +270,5 @@ pub async fn learn_secrets(task: &Task, head: &Head, inventory: &Inventory) -> R
 /// The same, for a caller that has not read the record.
 pub async fn learn_recorded_secrets(task: &Task) -> Result<(), Failure> {
     let Some(stored) = task.store().read().await? else { return Ok(()) };
-    let inventory = task.store().inventory(&stored.head).await?.unwrap_or_default();
-    learn_secrets(task, &stored.head, &inventory).await
+    learn_secrets_of_revisions(task, &stored.head).await
 }
