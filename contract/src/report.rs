@@ -281,7 +281,7 @@ impl Report {
     /// A retry would meet the same conflicts, so this offers what settles them in its place.
     pub fn offer_permissions(&mut self) {
         let permission = |item: &Item| match item.cause? {
-            CauseKind::OtherStack => Some(Permission::TakeOver),
+            CauseKind::OtherStack | CauseKind::OtherRelease => Some(Permission::TakeOver),
             CauseKind::FieldConflict | CauseKind::DissentingHolders => {
                 Some(Permission::ForceConflicts)
             }

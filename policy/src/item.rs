@@ -37,6 +37,8 @@ pub enum CauseKind {
     ControllerConflict,
     /// It belongs to another stack.
     OtherStack,
+    /// It belongs to a live release of Helm, Argo CD or Flux.
+    OtherRelease,
     /// Other stacks hold this definition with different contents.
     DissentingHolders,
     /// An immutable field changes, and the object may not be replaced.

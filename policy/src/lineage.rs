@@ -1,7 +1,7 @@
 //! Which object made which. Readiness, status and deletion all ask here.
 
 use crate::catalog::{Catalog, Resource, Scope};
-use crate::identity::{EVENT, GroupKind};
+use crate::identity::{EVENT, GroupKind, ObjectKey};
 use crate::kro;
 use crate::live::Live;
 use crate::object::{Fields, Object};
@@ -47,30 +47,35 @@ pub fn parent_among<'a>(live: &Live, known: &[&'a Live]) -> Option<&'a Live> {
     if !linked.is_empty() {
         return others().find(|other| linked.contains(&other.uid()));
     }
-    for (group, kind) in [
-        ("helm.toolkit.fluxcd.io", "HelmRelease"),
-        ("kustomize.toolkit.fluxcd.io", "Kustomization"),
-    ] {
-        if let Some(name) = live.label(&format!("{group}/name")) {
-            let namespace = live.label(&format!("{group}/namespace"));
-            return others().find(|other| {
-                other.key.is((group, kind))
-                    && other.key.name == name
-                    && other.key.namespace() == namespace
-            });
-        }
+    if let Some(owner) = flux_owners(live).next() {
+        return others().find(|other| other.key == owner);
     }
-    let tracked =
-        live.annotation("argocd.argoproj.io/tracking-id").and_then(|id| id.split(':').next());
-    let instance = tracked
-        .or(live.label("argocd.argoproj.io/instance"))
-        .or(live.label("app.kubernetes.io/instance"))?;
+    let instance = argo_instance(live).or(live.label("app.kubernetes.io/instance"))?;
     let mut fitting = others().filter(|other| {
         let qualified = format!("{}_{}", other.key.namespace().unwrap_or_default(), other.key.name);
         other.key.is(("argoproj.io", "Application"))
             && (other.key.name == instance || qualified == instance)
     });
     fitting.next().filter(|_| fitting.next().is_none())
+}
+
+/// The HelmRelease and the Kustomization that Flux's labels on an object name.
+pub fn flux_owners(live: &Live) -> impl Iterator<Item = ObjectKey> + '_ {
+    let kinds = [
+        ("helm.toolkit.fluxcd.io", "HelmRelease"),
+        ("kustomize.toolkit.fluxcd.io", "Kustomization"),
+    ];
+    kinds.into_iter().filter_map(|(group, kind)| {
+        let label = |part| live.label(&format!("{group}/{part}"));
+        Some(GroupKind::new(group, kind).named(label("namespace"), label("name")?))
+    })
+}
+
+/// The Application that Argo CD's own marks on an object name. One outside Argo CD's namespace is
+/// named `namespace_name`.
+pub fn argo_instance(live: &Live) -> Option<&str> {
+    let tracking_id = live.annotation("argocd.argoproj.io/tracking-id");
+    tracking_id.and_then(|id| id.split(':').next()).or(live.label("argocd.argoproj.io/instance"))
 }
 
 /// The namespaces, besides its own, in which an object puts its children.

@@ -30,7 +30,7 @@ pub struct Permissions {
     /// Run no hook
     #[arg(long)]
     no_hooks: bool,
-    /// Let a prune delete what the stack has in a namespace that it has moved out of
+    /// Let the stack move to another namespace, and a prune delete what it has in the old one
     #[arg(long)]
     allow_move: bool,
     /// An escape: let kro delete this protected child

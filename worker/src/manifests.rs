@@ -220,12 +220,7 @@ pub async fn add_files(
 
 /// A YAML or JSON file that is not a manifest. `-` is the standard input.
 pub fn read_data_file(path: &Path) -> Result<serde_json::Value, Failure> {
-    let bytes = match path == Path::new("-") {
-        true => source::bounded(std::io::stdin()),
-        false => {
-            std::fs::File::open(path).map_err(|error| error.to_string()).and_then(source::bounded)
-        }
-    };
+    let bytes = source::read_data_file(path);
     let bytes = bytes.map_err(|cause| Code::InvalidInput.because(cause).about(path.display()))?;
     read_data(&path.display().to_string(), &bytes)
         .map_err(|fault| Code::InvalidInput.because(fault))

@@ -17,6 +17,7 @@ use super::write::{WaveEnding, WaveWriter};
 use super::{consent, turn};
 use crate::hold::{AfterRestart, restart_workloads};
 use crate::hook_runs::await_hooks_at_work;
+use crate::removal::refuse_to_empty;
 use crate::session::{Claim, Session, learn_secrets};
 use crate::task::Task;
 use crate::wait;
@@ -218,15 +219,13 @@ impl<'a> Deployment<'a> {
         if self.is_untouched {
             let head = session.head().await;
             intent::check_resumable(task, input, &head)?;
+            // The way back goes where the stack has been, and must not be refused for that.
+            if input.options.prune != PruneMode::Never || pinned.direction == Direction::Forward {
+                intent::refuse_move(task, &pass.dropped, &self.inventory)?;
+            }
             if input.options.prune != PruneMode::Never {
                 let allows_empty = Planning::of_apply(input).allows_empty;
-                intent::check_prune(
-                    &self.preflight,
-                    Some(&head),
-                    &pass,
-                    &self.inventory,
-                    allows_empty,
-                )?;
+                refuse_to_empty(task, Some(&head), &pinned.bundle, &self.inventory, allows_empty)?;
             }
             let found = Found { head: &head, past, inventory: &self.inventory, pass: &pass };
             self.occasion = occasion(task, pinned, &input.applying, found).await?;

@@ -2,7 +2,6 @@
 
 use super::pinned::Pinned;
 use super::preflight::{Pass, Preflight, ignore_rules};
-use crate::removal::refuse_to_empty;
 use crate::session::{Claim, Session};
 use crate::task::Task;
 use slipway_contract::Input;
@@ -93,20 +92,9 @@ fn prunable<'a>(
     })
 }
 
-/// Refuses a prune that would move the stack or empty it, before anything is written.
-pub fn check_prune(
-    preflight: &Preflight<'_>,
-    head: Option<&Head>,
-    pass: &Pass<'_>,
-    inventory: &Inventory,
-    allows_empty: bool,
-) -> Result<(), Failure> {
-    refuse_move(preflight.task, &pass.dropped, inventory)?;
-    refuse_to_empty(preflight.task, head, preflight.bundle, inventory, allows_empty)
-}
-
-/// The mistake that this catches is a wrong or forgotten `-n`.
-fn refuse_move(task: &Task, dropped: &[Live], inventory: &Inventory) -> Result<(), Failure> {
+/// Refuses a deploy that would move the stack, before anything is written. The mistake that this
+/// catches is a wrong or forgotten `-n`, after which one teardown would delete both copies.
+pub fn refuse_move(task: &Task, dropped: &[Live], inventory: &Inventory) -> Result<(), Failure> {
     let moved: Vec<(&Live, &String)> = prunable(task, dropped, inventory)
         .filter_map(|(live, entry)| Some((live, entry.moved_to.as_ref()?)))
         .collect();
@@ -117,14 +105,17 @@ fn refuse_move(task: &Task, dropped: &[Live], inventory: &Inventory) -> Result<(
         moved.iter().map(|(live, _)| live.key.namespace().unwrap_or(&live.key.name)).collect();
     let to: BTreeSet<&String> = moved.iter().map(|(_, to)| *to).collect();
     let verdict = format!(
-        "this would move stack {} from namespace {} to {}, and prune what it has there; nothing was \
+        "this would move stack {} from namespace {} to {}; nothing was \
          changed. To have both, give each its own stack name. To move it, give --allow-move",
         task.stack.name,
         some_of(from),
         some_of(to),
     );
     task.journal.report(|it| it.remedies.push(Suggestion::adding(&[Permission::AllowMove])));
-    let evidence = format!("it would delete {}", some_of(moved.iter().map(|(live, _)| &live.key)));
+    let evidence = format!(
+        "a prune or a teardown would delete {}",
+        some_of(moved.iter().map(|(live, _)| &live.key))
+    );
     Err(Code::InvalidInput.because(verdict).showing([evidence]))
 }
 

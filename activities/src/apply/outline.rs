@@ -93,11 +93,14 @@ pub async fn occasion(
         && let Some((name, namespace)) = existing.find_map(release_of)
         && has_helm_release(task, name, namespace).await? != Some(false)
     {
-        task.journal.warn(format!(
+        // A release of another name may have more than the stack takes over, and must live on.
+        if name == task.stack.name.as_str() {
+            task.journal.warn(format!(
             "Helm still has its record of the release {name}. Once this deploy has succeeded, retire \
              that with `kubectl delete secret -n {namespace} -l owner=helm,name={name}`, and never \
              with `helm uninstall`"
         ));
+        }
         return Ok(Occasion::Upgrade);
     }
     Ok(if past == Past::Lost && revisions.is_empty() {

@@ -20,7 +20,7 @@ use slipway_policy::apply::preflight::Past;
 use slipway_policy::apply::{TakeOver, jobs};
 use slipway_policy::identity::{Digest, ObjectKey};
 use slipway_policy::plan::{Detail, Part, Plan};
-use slipway_policy::record::{InventoryState, Revision};
+use slipway_policy::record::{Direction, InventoryState, Revision};
 use slipway_policy::text::some_of;
 use std::collections::BTreeSet;
 
@@ -146,10 +146,15 @@ async fn plan_with(
     if preflight.audience == Audience::Review {
         verdict = verdict.and(show_steps(&preflight, pinned, planning.pacing, found).await);
     }
+    let is_forward =
+        preflight.audience == Audience::Review && pinned.direction == Direction::Forward;
+    if is_forward || planning.pacing.prune != PruneMode::Never {
+        intent::refuse_move(task, &pass.dropped, &inventory)?;
+    }
     if planning.pacing.prune == PruneMode::Never {
         intent::report_dropped(task, &pass.dropped, &inventory);
     } else {
-        intent::check_prune(&preflight, head, &pass, &inventory, planning.allows_empty)?;
+        removal::refuse_to_empty(task, head, &pinned.bundle, &inventory, planning.allows_empty)?;
         let preview = removal::PrunePreview {
             bundle: &pinned.bundle,
             rolling: pass.rolling(),

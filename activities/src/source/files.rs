@@ -104,6 +104,19 @@ pub fn read(path: &Path) -> Result<Vec<u8>, String> {
     bounded(std::fs::File::open(path).map_err(|error| error.to_string())?)
 }
 
+/// Reads a chart's values or a batch file. A pipe that gave nothing comes from a program that failed, such as one
+/// that was to decrypt them, and nothing must be deployed without them.
+pub fn read_data_file(path: &Path) -> Result<Vec<u8>, String> {
+    let is_stdin = path == Path::new("-");
+    let bytes = if is_stdin { bounded(std::io::stdin()) } else { read(path) }?;
+    if bytes.is_empty() && (is_stdin || !path.is_file()) {
+        return Err(
+            "this pipe gave nothing, so the program that writes to it may have failed".to_owned()
+        );
+    }
+    Ok(bytes)
+}
+
 /// Reads one byte past the limit, which is enough for the manifest reader to refuse it.
 pub fn bounded(input: impl Read) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();

@@ -28,7 +28,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 pub use access::Access;
-pub use files::bounded;
+pub use files::{bounded, read_data_file};
 
 /// How a source is read.
 #[derive(Clone, Copy)]

@@ -177,7 +177,7 @@ pub struct Applying {
     pub rerun_failed_jobs: bool,
     /// Runs no hook.
     pub no_hooks: bool,
-    /// Lets a prune delete what the stack has in a namespace that it has moved out of.
+    /// Lets the stack move to another namespace, and a prune delete what it has in the old one.
     pub allow_move: bool,
     /// Default: `slipway:<stack>`.
     pub field_manager: Option<String>,

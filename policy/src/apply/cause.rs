@@ -19,6 +19,7 @@ use std::fmt;
 pub enum Cause {
     FieldConflict(Vec<Contested>),
     OtherStack(StackId),
+    OtherRelease(super::claim::Claim),
     /// These stacks hold the definition with other contents.
     DissentingHolders(Vec<StackId>),
     Immutable {
@@ -108,6 +109,7 @@ impl Cause {
             }
             Self::FieldConflict(_) => CauseKind::FieldConflict,
             Self::OtherStack(_) => CauseKind::OtherStack,
+            Self::OtherRelease(_) => CauseKind::OtherRelease,
             Self::DissentingHolders(_) => CauseKind::DissentingHolders,
             Self::Immutable { .. } | Self::ReplacementHeld { .. } => CauseKind::Immutable,
             Self::KroWouldDelete(_) => CauseKind::KroWouldDelete,
@@ -127,9 +129,10 @@ impl Cause {
 
     pub fn code(&self) -> Code {
         match self {
-            Self::FieldConflict(_) | Self::OtherStack(_) | Self::DissentingHolders(_) => {
-                Code::Conflict
-            }
+            Self::FieldConflict(_)
+            | Self::OtherStack(_)
+            | Self::OtherRelease(_)
+            | Self::DissentingHolders(_) => Code::Conflict,
             Self::Immutable { .. } | Self::ReplacementHeld { .. } => Code::Immutable,
             Self::KroWouldDelete(_) => Code::Blocked,
             Self::Unreadable(_) | Self::Quota(_) | Self::Denied(_) => Code::Denied,
@@ -192,6 +195,19 @@ impl fmt::Display for Cause {
             ),
             Self::Stranding(Stranding::NothingServed) => {
                 f.write_str("it serves no version, so its objects could not be read or deleted")
+            }
+            Self::Stranding(Stranding::FieldsDropped { users, fields }) => write!(
+                f,
+                "its schema lacks {}, so the API server would cut that from {}; take it out of them first",
+                some_of(fields),
+                some_of(users)
+            ),
+            Self::Stranding(Stranding::Unchecked(why)) => write!(
+                f,
+                "its schema drops fields, and its objects could not be checked for them: {why}"
+            ),
+            Self::OtherRelease(claim) => {
+                write!(f, "it belongs to {claim}; --take-over moves it to this stack")
             }
             Self::HeldByDropped { holder, said } => write!(
                 f,

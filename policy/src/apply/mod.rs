@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod cause;
 pub mod change;
+pub mod claim;
 pub mod diff;
 pub mod edit;
 pub mod excuse;
@@ -11,6 +12,7 @@ pub mod handover;
 pub mod jobs;
 pub mod judge;
 mod line_diff;
+pub mod narrowing;
 pub mod preflight;
 pub mod replace;
 pub mod stages;

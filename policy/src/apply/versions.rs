@@ -1,9 +1,11 @@
 //! What a change to a CRD's versions means for the objects of its kind.
 
 use super::fields::set::FieldSet;
+use crate::identity::ObjectKey;
 use crate::live::{FieldsEntry, Live};
 use crate::object::{Fields, Object};
 use serde_json::Value;
+use std::collections::BTreeSet;
 
 /// Versions that a CRD is about to lose.
 #[derive(Clone, Debug, PartialEq)]
@@ -89,4 +91,10 @@ pub enum Stranding {
     StoredVersionRemoved(Vec<String>),
     /// It matters only if the kind has objects.
     NothingServed,
+    FieldsDropped {
+        users: Vec<ObjectKey>,
+        fields: BTreeSet<String>,
+    },
+    /// Its schema drops fields. Holds why its objects could not be listed.
+    Unchecked(String),
 }

@@ -62,10 +62,10 @@ fn a_key_dropped_while_adopting_from_helm_really_goes() {
         let (before, after) = before_and_after();
         t.file("chart/Chart.yaml", "{apiVersion: v2, name: chart, version: 1.0.0}");
         t.file("chart/templates/all.yaml", &bundle(&before));
-        t.helm(&["install", "shop", "chart", "-n", "$NS", server_side]).succeeds();
+        t.helm(&["install", "$STACK", "chart", "-n", "$NS", server_side]).succeeds();
         t.on("plan", &after, &[])
             .succeeds()
-            .says("Helm release shop")
+            .says("Helm release $STACK")
             .says("`helm uninstall` would still delete");
         let plan = t.deploy_as_planned(&after, &[]);
         assert_migrated(&t, &plan, "helm");

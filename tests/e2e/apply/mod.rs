@@ -8,6 +8,7 @@ mod input;
 mod late_kinds;
 pub mod manifests;
 mod order;
+mod others;
 mod plan;
 mod preflight;
 mod property;

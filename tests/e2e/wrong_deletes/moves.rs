@@ -27,12 +27,15 @@ fn a_prune_under_another_namespace_is_refused_before_any_write_unless_it_is_allo
 }
 
 #[test]
-fn a_move_in_two_steps_is_refused_at_the_step_that_prunes() {
+fn a_move_is_refused_without_a_prune_too() {
     let t = Case::new("slow-move");
     deploy_in(&t, "$NS", &[]).succeeds();
-    deploy_in(&t, "$NS-new", &[]).succeeds();
+    t.take_writes();
 
-    deploy_in(&t, "$NS-new", &["--prune"]).exits(2).says("--allow-move");
+    deploy_in(&t, "$NS-new", &[]).exits(2).says("--allow-move");
+    assert_eq!(t.take_writes(), [""; 0]);
+
+    deploy_in(&t, "$NS-new", &["--allow-move"]).succeeds();
     assert_standing(&t, &OLD);
     assert_standing(&t, &["Namespace/$NS"]);
 

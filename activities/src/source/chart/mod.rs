@@ -158,13 +158,13 @@ fn add_values(
 /// A fetched repository's own file comes first, and then one of this machine.
 fn read_values(path: &Path, access: Access<'_>) -> Result<Result<Vec<u8>, String>, Failure> {
     if access.allowed.is_none() && path == Path::new("-") {
-        return Ok(files::bounded(std::io::stdin()));
+        return Ok(files::read_data_file(path));
     }
     let real = match files::resolve(path, access) {
         Ok(Ok(real)) => Ok(real),
         inside => files::resolve(path, access.outside()).or(inside)?,
     };
-    Ok(real.and_then(|real| files::read(&real)))
+    Ok(real.and_then(|real| files::read_data_file(&real)))
 }
 
 async fn read_output(reading: &mut Reading, output: &Path) -> Result<About, Failure> {

@@ -12,6 +12,8 @@ use serde_json::Value;
 /// On AKS, it keeps every webhook away from the namespaces that Azure manages.
 pub const AKS_ENFORCER: &str = "admissionsenforcer";
 
+const FLUX_APPLY_POLICY: &str = "kustomize.toolkit.fluxcd.io/ssa";
+
 /// Does for objects what the annotations `slipway.dev/ignore-fields` and `slipway.dev/create-only` do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -59,7 +61,11 @@ impl Ignored {
         let paths = paths.map(str::trim).filter(|path| !path.is_empty()).map(str::parse);
         let paths = paths.collect::<Result<_, String>>();
         let paths = paths.map_err(|fault| format!("{}: {fault}", marks::IGNORE_FIELDS))?;
+        let of_flux = manifest.annotation(FLUX_APPLY_POLICY).or(manifest.label(FLUX_APPLY_POLICY));
         match manifest.annotation(marks::CREATE_ONLY) {
+            None if of_flux.is_some_and(|it| it.eq_ignore_ascii_case("IfNotPresent")) => {
+                Ok(Self::Everything)
+            }
             None | Some("false") => Ok(Self::Fields(paths)),
             Some("true") => Ok(Self::Everything),
             Some(_) => Err(format!("{} must be \"true\" or \"false\"", marks::CREATE_ONLY)),

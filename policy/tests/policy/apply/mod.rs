@@ -3,6 +3,7 @@
 mod cause;
 mod fields;
 mod judge;
+mod narrowing;
 mod preflight;
 mod stages;
 mod steps;

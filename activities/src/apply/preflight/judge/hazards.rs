@@ -2,17 +2,20 @@
 
 use super::Judge;
 use crate::cluster::{Api, Error, Filter};
+use serde_json::json;
 use slipway_policy::apply::admission;
 use slipway_policy::apply::cause::Cause;
 use slipway_policy::apply::change::Change;
 use slipway_policy::apply::excuse::share_an_allocation;
+use slipway_policy::apply::narrowing::{is_narrowed, lost_fields};
 use slipway_policy::apply::versions::{self, Stranding};
 use slipway_policy::bundle::defined_kind;
 use slipway_policy::catalog::Scope;
 use slipway_policy::identity::{CRD, NAMESPACE, ObjectKey, SERVICE};
 use slipway_policy::live::Live;
-use slipway_policy::object::Object;
+use slipway_policy::object::{Fields, Object};
 use slipway_policy::refusal::Refusal;
+use std::collections::BTreeSet;
 
 impl Judge<'_, '_> {
     /// An exported manifest names its owner by a UID that only its first cluster knew.
@@ -94,7 +97,12 @@ impl Judge<'_, '_> {
     }
 
     pub(super) async fn stranding(&self, current: &Object, next: &Object) -> Option<Cause> {
-        let stranding = versions::stranding(current, next).filter(|_| current.is(CRD))?;
+        if !current.is(CRD) {
+            return None;
+        }
+        let Some(stranding) = versions::stranding(current, next) else {
+            return self.narrowing(current, next).await.map(Cause::Stranding);
+        };
         if stranding == Stranding::NothingServed {
             let api = Api::find(self.round.catalog, &defined_kind(current)?)?;
             let cluster = &self.preflight.task.cluster;
@@ -104,5 +112,31 @@ impl Judge<'_, '_> {
             }
         }
         Some(Cause::Stranding(stranding))
+    }
+
+    /// The stack's own objects do not count if the bundle declares them: this deploy rewrites them.
+    async fn narrowing(&self, current: &Object, next: &Object) -> Option<Stranding> {
+        if !is_narrowed(current, next) {
+            return None;
+        }
+        let (cluster, kind) = (&self.preflight.task.cluster, defined_kind(current)?);
+        let stored = current.items("/spec/versions").iter().find(|it| it.is_true("/storage"))?;
+        let api_version = format!("{}/{}", kind.group, stored.text("/name")?);
+        let sample = Object(json!({"apiVersion": api_version, "kind": kind.kind}));
+        let catalog = self.round.catalog;
+        let api = Api::for_manifest(catalog, &sample).or_else(|| Api::find(catalog, &kind))?;
+        let objects = match cluster.list(&api, &Filter::default()).await {
+            Ok(objects) => objects,
+            Err(error) => return Some(Stranding::Unchecked(error.to_string())),
+        };
+        let (mut users, mut fields) = (Vec::new(), BTreeSet::new());
+        for object in
+            objects.iter().filter(|it| !self.preflight.bundle.objects.contains_key(&it.key()))
+        {
+            let lost = lost_fields(current, next, object);
+            users.extend((!lost.is_empty()).then(|| object.key()));
+            fields.extend(lost);
+        }
+        (!users.is_empty()).then_some(Stranding::FieldsDropped { users, fields })
     }
 }

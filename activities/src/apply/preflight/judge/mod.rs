@@ -1,5 +1,6 @@
 //! What applying one object would do, by a server-side dry run.
 
+mod claims;
 mod hazards;
 mod update;
 
@@ -27,6 +28,7 @@ struct Judge<'j, 'a> {
     preflight: &'j Preflight<'a>,
     round: Round<'j, 'a>,
     kro: KroGuard<'j>,
+    releases: claims::Releases,
 }
 
 /// A dry run that was turned down, or that could not be had.
@@ -61,7 +63,8 @@ pub async fn judge<'a>(
         inventory,
         pending: Pending::among(changes),
     };
-    let judge = Judge { preflight, round, kro: KroGuard::new(preflight, catalog, inventory) };
+    let kro = KroGuard::new(preflight, catalog, inventory);
+    let judge = Judge { preflight, round, kro, releases: Default::default() };
     let decisions = changes
         .iter_mut()
         .filter(|change| due.contains(change.key))
@@ -105,6 +108,9 @@ impl<'a> Judge<'_, 'a> {
 
     async fn check(&self, change: &mut Change<'a>) -> Result<Decision<'a>, Setback> {
         if let Some(cause) = self.stale_owner(change).await? {
+            return Ok(Decision::Refused(cause));
+        }
+        if let Some(cause) = self.other_release(change).await.map_err(Setback::Failure)? {
             return Ok(Decision::Refused(cause));
         }
         self.warn_of_lockout(change).await;

@@ -1,0 +1,88 @@
+//! What a CRD's new schema would cut from the objects that are stored.
+//!
+//! The API server prunes every field that a schema does not know, as soon as the object is read.
+
+use crate::object::{Fields, Object};
+use serde_json::Value;
+
+/// The fields that an object has whatever its schema says.
+const UNIVERSAL: [&str; 3] = ["apiVersion", "kind", "metadata"];
+
+/// The schema of each version that both CRDs have, before and after.
+fn schemas<'a>(
+    current: &'a Object,
+    next: &'a Object,
+) -> impl Iterator<Item = (&'a str, &'a Value, &'a Value)> {
+    const SCHEMA: &str = "/schema/openAPIV3Schema";
+    current.items("/spec/versions").iter().filter_map(|old| {
+        let new = next.items("/spec/versions").iter().find(|new| new["name"] == old["name"])?;
+        Some((old.text("/name")?, old.at(SCHEMA), new.at(SCHEMA)))
+    })
+}
+
+/// Whether any version loses a field. If none does, no object needs to be read.
+pub fn is_narrowed(current: &Object, next: &Object) -> bool {
+    schemas(current, next).any(|(_, old, new)| knows_less(old, new))
+}
+
+fn keeps_unknown_fields(schema: &Value) -> bool {
+    schema["x-kubernetes-preserve-unknown-fields"] == true || schema["additionalProperties"] == true
+}
+
+/// Returns the schema of an object's field, if it has one.
+fn field<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {
+    let any = Some(&schema["additionalProperties"]).filter(|it| it.is_object());
+    schema["properties"].get(name).or(any)
+}
+
+fn knows_less(old: &Value, new: &Value) -> bool {
+    let mut named = old["properties"].as_object().into_iter().flatten();
+    let loses_named = named.any(|(name, old)| {
+        field(new, name).map_or(!keeps_unknown_fields(new), |new| knows_less(old, new))
+    });
+    let within = |part| {
+        old[part].is_object() && (!new[part].is_object() || knows_less(&old[part], &new[part]))
+    };
+    loses_named
+        || (keeps_unknown_fields(old) && old != new)
+        || within("items")
+        || within("additionalProperties")
+}
+
+/// Returns the paths of the fields that `next` would cut from a stored object.
+pub fn lost_fields(current: &Object, next: &Object, object: &Object) -> Vec<String> {
+    let mut lost = Vec::new();
+    for (_, old, new) in schemas(current, next).filter(|(version, ..)| *version == object.version())
+    {
+        let fields = object.0.as_object().into_iter().flatten();
+        // A controller writes the status again, and no person could take a field out of it.
+        let own =
+            fields.filter(|(name, _)| *name != "status" && !UNIVERSAL.contains(&name.as_str()));
+        find_lost(
+            &own.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            (old, new),
+            "",
+            &mut lost,
+        );
+    }
+    lost
+}
+
+fn find_lost(value: &Value, (old, new): (&Value, &Value), path: &str, lost: &mut Vec<String>) {
+    for item in value.as_array().into_iter().flatten().filter(|_| new["items"].is_object()) {
+        find_lost(item, (&old["items"], &new["items"]), &format!("{path}[]"), lost);
+    }
+    for (name, inner) in value.as_object().into_iter().flatten() {
+        let (path, before) = (format!("{path}.{name}"), field(old, name).unwrap_or(&Value::Null));
+        let is_embedded =
+            new["x-kubernetes-embedded-resource"] == true && UNIVERSAL.contains(&name.as_str());
+        match field(new, name) {
+            _ if is_embedded => {}
+            Some(after) => find_lost(inner, (before, after), &path, lost),
+            // The server has filled such a value in, so nobody's data is in it.
+            None if keeps_unknown_fields(new) || before.get("default") == Some(inner) => {}
+            None if lost.contains(&path) => {}
+            None => lost.push(path),
+        }
+    }
+}
