@@ -69,7 +69,7 @@ fn without_command(run: Run) -> String {
     run.stdout + &run.stderr
 }
 
-/// A policy's denial and a finalizer's name quote a Secret, to a preview and to `explain`.
+/// A policy's denial quotes a Secret, to a preview and to a teardown.
 fn denied_deletes(t: &Case) -> String {
     let policy = format!(
         "{{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {{name: p}},
@@ -85,14 +85,19 @@ fn denied_deletes(t: &Case) -> String {
     t.apply(&policy);
     eventually("the policy is in force", is_denied);
     let preview = t.teardown(&["--preview"]).says("still uses <redacted>");
+    let blocked = t.teardown(&[]).exits(1).says("still uses <redacted>");
     t.delete("ValidatingAdmissionPolicyBinding/p");
     eventually("the policy is lifted", || !is_denied());
+    format!("{preview}{blocked}")
+}
 
+/// A finalizer's name quotes a Secret.
+fn explanation(t: &Case) -> String {
     t.patch("Pod/p", json!({"metadata": {"finalizers": [format!("example.com/{}", CANARIES[1])]}}));
     t.delete("Pod/p");
     let explained = t.slipway(&["explain", "Pod/$NS/p"]).says("example.com/<redacted>");
     t.patch("Pod/p", json!({"metadata": {"finalizers": null}}));
-    preview.to_string() + &explained.stdout
+    explained.stdout
 }
 
 #[test]
@@ -149,13 +154,14 @@ fn no_secret_value_reaches_temporal_logs_spans_metrics_or_output() {
     t.patch_status("Pod/p", json!({"phase": "Failed", "containerStatuses": [ended]}));
     output += &deploy.wait().exits(1).says("cannot sign in with <redacted>").to_string();
     output += &failed_renders(&t);
-    output += &denied_deletes(&t);
+    output += &explanation(&t);
     t.patch("Secret/s", json!({"stringData": {"k": CANARIES[2]}}));
-    for words in
-        [&["status"][..], &["logs"], &["history"], &["drift"], &["retry"], &["teardown", "--yes"]]
-    {
-        output += &traced(t.command(words).args(&["$STACK", "-o", "json"])).wait().to_string();
-    }
+    let as_json = |words: &[&str]| {
+        traced(t.command(words).args(&["$STACK", "-o", "json"])).wait().to_string()
+    };
+    output.extend(["status", "logs", "history", "drift", "retry"].map(|verb| as_json(&[verb])));
+    output += &denied_deletes(&t);
+    output += &as_json(&["teardown", "--yes"]);
     assert!(!t.exists("Secret/s"));
 
     let metrics = t
@@ -169,8 +175,8 @@ fn no_secret_value_reaches_temporal_logs_spans_metrics_or_output() {
         .succeeds()
         .says("slipway_operations_total")
         .stdout;
-    let notifications = eventually("the failure has been posted", || {
-        Some(json!(receiver.accepted()).to_string()).filter(|it| it.contains("cannot sign in with"))
+    let notifications = eventually("the denial has been posted", || {
+        Some(json!(receiver.accepted()).to_string()).filter(|it| it.contains("still uses"))
     });
     worker.signal(Signal::TERM);
     let log = worker.wait().to_string();
@@ -180,7 +186,6 @@ fn no_secret_value_reaches_temporal_logs_spans_metrics_or_output() {
         ("spans", lossy(&spans.lock().unwrap())),
         ("the worker's log", log),
         ("output", output),
-        ("notifications", notifications),
     ];
     for (place, text) in &places {
         assert!(
@@ -188,7 +193,9 @@ fn no_secret_value_reaches_temporal_logs_spans_metrics_or_output() {
             "the search does not reach the failure in {place}"
         );
     }
-    for (place, text) in places.iter().chain([&("metrics", metrics)]) {
+    for (place, text) in
+        places.iter().chain(&[("metrics", metrics), ("notifications", notifications)])
+    {
         for form in CANARIES.iter().flat_map(|canary| forms(canary)) {
             assert!(!text.contains(&form), "{form} is in {place}");
         }
