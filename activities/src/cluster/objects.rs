@@ -5,6 +5,7 @@ use super::{Cluster, Error, Request, found};
 use http::Method;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use slipway_policy::bundle::defined_kind;
 use slipway_policy::catalog::{Catalog, Resource, Scope};
 use slipway_policy::identity::{GroupKind, KnownKind, ObjectKey, SECRET};
 use slipway_policy::live::{Live, Meta};
@@ -56,6 +57,19 @@ impl Api {
             version: manifest.version().to_owned(),
             other_versions: Vec::new(),
             ..Self::of(resource)
+        })
+    }
+
+    /// In the version that a CRD stores, or else in one that it serves. Discovery may be too old to
+    /// know the kind.
+    pub fn defined_by(crd: &Object) -> Option<Self> {
+        let served = crd.items("/spec/versions").iter().filter(|it| it.is_true("/served"));
+        Some(Self {
+            kind: defined_kind(crd)?,
+            version: served.max_by_key(|it| it.is_true("/storage"))?.text("/name")?.to_owned(),
+            other_versions: Vec::new(),
+            plural: crd.text("/spec/names/plural")?.to_owned(),
+            is_namespaced: crd.text("/spec/scope") == Some("Namespaced"),
         })
     }
 

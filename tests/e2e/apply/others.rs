@@ -70,6 +70,22 @@ fn no_write_of_a_crd_drops_a_field_that_an_object_uses() {
 }
 
 #[test]
+fn the_adoption_of_a_crd_that_is_newer_than_the_workers_discovery_drops_no_field() {
+    let t = in_namespace("other-new-crd");
+    t.on("deploy", &[plain("c")], &[]).succeeds();
+    t.apply_as("kubectl-client-side-apply", &bundle(&[widget_crd(&["size", "policy"])]));
+    t.await_object("CRD/widgets.$GROUP", |crd| {
+        crd.condition("Established").is_some_and(|it| it["status"] == "True")
+    });
+    t.apply(&bundle(&[widget("theirs", json!({"size": 1, "policy": 2}))]));
+
+    let narrow = [plain("c"), widget_crd(&["size"])];
+    t.on("deploy", &narrow, &["--force-conflicts"]).exits(2).says(".spec.policy");
+
+    assert_eq!(t.get("Widget/theirs").at("/spec/policy"), 2);
+}
+
+#[test]
 fn a_pipe_that_gave_no_values_is_refused() {
     let t = in_namespace("other-pipe");
     t.file("chart/Chart.yaml", "{apiVersion: v2, name: chart, version: 1.0.0}");
@@ -78,10 +94,16 @@ fn a_pipe_that_gave_no_values_is_refused() {
         t.command(&["plan", "$STACK", "-n", "$NS", "--chart=chart", "--values", values])
     };
 
+    let empty_pipe = || std::io::pipe().or_fail().0;
+    let remote = ["plan", "$STACK", "--remote", "--chart=oci://127.0.0.1:9/chart", "--values"];
     for pipe in ["-", "/dev/stdin"] {
-        for mode in [&[][..], &["--remote"]] {
-            plan(pipe).args(mode).stdin("").run().exits(2).says("gave nothing");
-        }
+        plan(pipe).stdin_from(empty_pipe()).run().exits(2).says("gave nothing");
+        t.command(&remote)
+            .args(&[pipe, "--allow-inline-secrets"])
+            .stdin_from(empty_pipe())
+            .run()
+            .exits(2)
+            .says("gave nothing");
     }
     plan(&t.file("empty.yaml", "")).run().succeeds();
 }

@@ -2,18 +2,16 @@
 
 use super::Judge;
 use crate::cluster::{Api, Error, Filter};
-use serde_json::json;
 use slipway_policy::apply::admission;
 use slipway_policy::apply::cause::Cause;
 use slipway_policy::apply::change::Change;
 use slipway_policy::apply::excuse::share_an_allocation;
 use slipway_policy::apply::narrowing::{is_narrowed, lost_fields};
 use slipway_policy::apply::versions::{self, Stranding};
-use slipway_policy::bundle::defined_kind;
 use slipway_policy::catalog::Scope;
 use slipway_policy::identity::{CRD, NAMESPACE, ObjectKey, SERVICE};
 use slipway_policy::live::Live;
-use slipway_policy::object::{Fields, Object};
+use slipway_policy::object::Object;
 use slipway_policy::refusal::Refusal;
 use std::collections::BTreeSet;
 
@@ -104,7 +102,7 @@ impl Judge<'_, '_> {
             return self.narrowing(current, next).await.map(Cause::Stranding);
         };
         if stranding == Stranding::NothingServed {
-            let api = Api::find(self.round.catalog, &defined_kind(current)?)?;
+            let api = Api::defined_by(current)?;
             let cluster = &self.preflight.task.cluster;
             let listed = cluster.list_live_if_few(&api, &Filter::default(), 1).await;
             if listed.is_ok_and(|few| few.is_some_and(|all| all.is_empty())) {
@@ -119,14 +117,13 @@ impl Judge<'_, '_> {
         if !is_narrowed(current, next) {
             return None;
         }
-        let (cluster, kind) = (&self.preflight.task.cluster, defined_kind(current)?);
-        let stored = current.items("/spec/versions").iter().find(|it| it.is_true("/storage"))?;
-        let api_version = format!("{}/{}", kind.group, stored.text("/name")?);
-        let sample = Object(json!({"apiVersion": api_version, "kind": kind.kind}));
-        let catalog = self.round.catalog;
-        let api = Api::for_manifest(catalog, &sample).or_else(|| Api::find(catalog, &kind))?;
-        let objects = match cluster.list(&api, &Filter::default()).await {
+        let Some(api) = Api::defined_by(current) else {
+            return Some(Stranding::Unchecked("it serves no version".to_owned()));
+        };
+        let objects = match self.preflight.task.cluster.list(&api, &Filter::default()).await {
             Ok(objects) => objects,
+            // A CRD that was never established has no objects.
+            Err(error) if error.has_code(404) => return None,
             Err(error) => return Some(Stranding::Unchecked(error.to_string())),
         };
         let (mut users, mut fields) = (Vec::new(), BTreeSet::new());
