@@ -215,12 +215,12 @@ impl<'a> Deployment<'a> {
     /// whatever a hold has stopped.
     async fn begin(&mut self) -> Result<(), Failure> {
         let Self { session, claim, input, pinned, past, .. } = *self;
+        let begins_move = intent::begins_move(pinned, &self.inventory);
         let (task, pass) = (&session.task, self.judge(None).await?);
         if self.is_untouched {
             let head = session.head().await;
             intent::check_resumable(task, input, &head)?;
-            // The way back goes where the stack has been, and must not be refused for that.
-            if input.options.prune != PruneMode::Never || pinned.direction == Direction::Forward {
+            if begins_move || input.options.prune != PruneMode::Never {
                 intent::refuse_move(task, &pass.dropped, &self.inventory)?;
             }
             if input.options.prune != PruneMode::Never {

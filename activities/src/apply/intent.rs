@@ -18,7 +18,7 @@ use slipway_policy::identity::{ObjectKey, StackRef};
 use slipway_policy::inventory::{Entry, Inventory, Listing};
 use slipway_policy::live::Live;
 use slipway_policy::record::{
-    Checkout, ExpiryChange, NewRevision, Outcome, Provenance, Restoration, Revision,
+    Checkout, Direction, ExpiryChange, NewRevision, Outcome, Provenance, Restoration, Revision,
     RevisionOptions, RevisionState,
 };
 use slipway_policy::removal::{may_delete, moves};
@@ -90,6 +90,13 @@ fn prunable<'a>(
     recorded.filter(|(live, entry)| {
         entry.listing == Listing::Dropped && may_delete(&task.stack, entry, live).is_ok()
     })
+}
+
+/// Whether this deploy begins a move. The way back goes where the stack has been, so it begins none.
+/// Call it before the bundle's own entries are added.
+pub fn begins_move(pinned: &Pinned, inventory: &Inventory) -> bool {
+    pinned.direction == Direction::Forward
+        && !moves::find(inventory, &pinned.bundle.objects).is_empty()
 }
 
 /// Refuses a deploy that would move the stack, before anything is written. The mistake that this

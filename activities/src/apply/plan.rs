@@ -20,7 +20,7 @@ use slipway_policy::apply::preflight::Past;
 use slipway_policy::apply::{TakeOver, jobs};
 use slipway_policy::identity::{Digest, ObjectKey};
 use slipway_policy::plan::{Detail, Part, Plan};
-use slipway_policy::record::{Direction, InventoryState, Revision};
+use slipway_policy::record::{InventoryState, Revision};
 use slipway_policy::text::some_of;
 use std::collections::BTreeSet;
 
@@ -122,6 +122,8 @@ async fn plan_with(
     };
     let (first_past, mut inventory) = (past, inventory.unwrap_or_default());
     jobs::note_successes(&mut inventory, head.and_then(|head| head.revisions().last()));
+    let begins_move =
+        preflight.audience == Audience::Review && intent::begins_move(pinned, &inventory);
     let mut pass = preflight.pass(&mut inventory, None, &mut past).await?;
     let unverified = read_only::foresee_denied(&preflight, &rights, &mut pass, &inventory).await?;
     if let Some(head) = head.filter(|_| pass.shows_live_values()) {
@@ -146,9 +148,7 @@ async fn plan_with(
     if preflight.audience == Audience::Review {
         verdict = verdict.and(show_steps(&preflight, pinned, planning.pacing, found).await);
     }
-    let is_forward =
-        preflight.audience == Audience::Review && pinned.direction == Direction::Forward;
-    if is_forward || planning.pacing.prune != PruneMode::Never {
+    if begins_move || planning.pacing.prune != PruneMode::Never {
         intent::refuse_move(task, &pass.dropped, &inventory)?;
     }
     if planning.pacing.prune == PruneMode::Never {

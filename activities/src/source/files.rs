@@ -5,6 +5,7 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_policy::manifest::limits::RAW_BYTES;
 use std::collections::BTreeSet;
 use std::io::Read;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 pub const A_CHART: &str = "it is a Helm chart; give it with --chart";
@@ -109,7 +110,8 @@ pub fn read(path: &Path) -> Result<Vec<u8>, String> {
 pub fn read_data_file(path: &Path) -> Result<Vec<u8>, String> {
     let is_stdin = path == Path::new("-");
     let bytes = if is_stdin { bounded(std::io::stdin()) } else { read(path) }?;
-    if bytes.is_empty() && (is_stdin || !path.is_file()) {
+    let is_pipe = is_stdin || path.metadata().is_ok_and(|it| it.file_type().is_fifo());
+    if bytes.is_empty() && is_pipe {
         return Err(
             "this pipe gave nothing, so the program that writes to it may have failed".to_owned()
         );

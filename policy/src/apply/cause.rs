@@ -204,7 +204,7 @@ impl fmt::Display for Cause {
             ),
             Self::Stranding(Stranding::Unchecked(why)) => write!(
                 f,
-                "its schema drops fields, and its objects could not be checked for them: {why}"
+                "its schema may drop fields, and its objects could not be checked for them: {why}"
             ),
             Self::OtherRelease(claim) => {
                 write!(f, "it belongs to {claim}; --take-over moves it to this stack")

@@ -31,7 +31,7 @@ impl Claim {
         let helm = annotation("name").zip(annotation("namespace")).map(|(name, namespace)| {
             Self::Helm { name: name.to_owned(), namespace: namespace.to_owned() }
         });
-        let application = argo_instance(live).and_then(|it| it.rsplit('_').next());
+        let application = argo_application(live).and_then(|it| it.rsplit('_').next());
         let argo = application.map(|name| Self::Argo { name: name.to_owned() });
         flux_owners(live).map(Self::Flux).chain(argo).chain(helm).collect()
     }
@@ -44,6 +44,18 @@ impl Claim {
         name == stack.name.as_str()
             && (homes.peek().is_none() || homes.any(|home| home == namespace))
     }
+}
+
+/// Controllers copy annotations to what they make, so a tracking id counts only on the object that it
+/// names. Before 3.0, Argo CD tracked by a label that charts set too.
+fn argo_application(live: &Live) -> Option<&str> {
+    let (kind, name) = (format!("/{}:", live.key.kind.kind), format!("/{}", live.key.name));
+    let tracking_id = live.annotation("argocd.argoproj.io/tracking-id");
+    if tracking_id.is_some_and(|id| !id.contains(&kind) || !id.ends_with(&name)) {
+        return None;
+    }
+    let is_argos = live.meta.managed_fields.iter().any(|it| it.manager.starts_with("argocd-"));
+    argo_instance(live).or(live.label("app.kubernetes.io/instance").filter(|_| is_argos))
 }
 
 /// Helm keeps one record for each revision of a release, and the newest says whether it is there.

@@ -2,6 +2,10 @@
 //!
 //! The API server prunes every field that a schema does not know, as soon as the object is read.
 
+use super::fields::ignore::Ignored;
+use super::fields::set::FieldSet;
+use super::{Applier, handover};
+use crate::live::Live;
 use crate::object::{Fields, Object};
 use serde_json::Value;
 
@@ -43,10 +47,24 @@ fn knows_less(old: &Value, new: &Value) -> bool {
     let within = |part| {
         old[part].is_object() && (!new[part].is_object() || knows_less(&old[part], &new[part]))
     };
+    // A field that gets a schema of its own no longer keeps whatever is beneath it.
+    let mut names = new["properties"].as_object().into_iter().flat_map(|fields| fields.keys());
+    let names_more = names.any(|name| old["properties"].get(name).is_none());
     loses_named
-        || (keeps_unknown_fields(old) && old != new)
+        || (keeps_unknown_fields(old) && (!keeps_unknown_fields(new) || names_more))
         || within("items")
         || within("additionalProperties")
+}
+
+/// The parts of a stored object that a deploy leaves for a new schema to cut. Where the deploy writes
+/// the object, those are its manifest and what other managers have set.
+pub fn outlasting(applier: &Applier, stored: Object, manifest: Option<Object>) -> Vec<Object> {
+    let is_written_whole = |manifest: &Object| matches!(Ignored::of(manifest, &applier.ignore_rules), Ignored::Fields(paths) if paths.is_empty());
+    let Some(manifest) = manifest.filter(is_written_whole) else { return vec![stored] };
+    let others = handover::merged(applier, &Live::of(&stored)).1;
+    let mut theirs = Object(FieldSet::of(&others).extract(&stored.0));
+    theirs.set(&["apiVersion"], stored.api_version());
+    vec![manifest, theirs]
 }
 
 /// Returns the paths of the fields that `next` would cut from a stored object.

@@ -95,6 +95,6 @@ pub enum Stranding {
         users: Vec<ObjectKey>,
         fields: BTreeSet<String>,
     },
-    /// Its schema drops fields. Holds why its objects could not be listed.
+    /// Its schema may drop fields. Holds why its objects could not be listed.
     Unchecked(String),
 }

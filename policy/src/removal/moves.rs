@@ -5,12 +5,11 @@ use crate::identity::{GroupKind, NAMESPACE, ObjectKey, STATEFUL_SET, VOLUME_CLAI
 use crate::inventory::{Inventory, Listing};
 use std::collections::BTreeMap;
 
-/// Notes, on the entries that the bundle drops from a namespace, where their objects have gone.
-/// Call it before the bundle's own entries are added.
+/// Returns the namespaces that this bundle moves the stack out of, each with the one that it moves to.
 ///
 /// An object moves when its kind and name appear in a namespace where the last bundle did not have them.
 /// The stack moves when more objects move out of a namespace than stay, or when one has data.
-pub fn note(inventory: &mut Inventory, declared: &Manifests) {
+pub fn find(inventory: &Inventory, declared: &Manifests) -> BTreeMap<String, String> {
     let is_new =
         |key: &&ObjectKey| inventory.get(key).is_none_or(|it| it.listing == Listing::Dropped);
     let new = declared.keys().filter(is_new);
@@ -30,6 +29,13 @@ pub fn note(inventory: &mut Inventory, declared: &Manifests) {
             moves.insert(from.to_owned(), objects[0].1.to_owned());
         }
     }
+    moves
+}
+
+/// Notes, on the entries that the bundle drops from a namespace, where their objects have gone.
+/// Call it before the bundle's own entries are added.
+pub fn note(inventory: &mut Inventory, declared: &Manifests) {
+    let moves = find(inventory, declared);
     for (key, entry) in inventory {
         let home = if key.is(NAMESPACE) { Some(key.name.as_str()) } else { key.namespace() };
         if declared.contains_key(key) {

@@ -48,12 +48,14 @@ fn fluxs_if_not_present_is_create_only_even_with_take_over() {
     let holding = |word| {
         secret("s", json!({"k": word})).annotated("kustomize.toolkit.fluxcd.io/ssa", "IfNotPresent")
     };
-    t.apply_as("kustomize-controller", &bundle(&[holding("real")]));
+    const OWNER: &str = "kustomize.toolkit.fluxcd.io/name";
+    t.apply_as("kustomize-controller", &bundle(&[holding("real").labelled(OWNER, "apps")]));
     let real = t.get("Secret/s").at("/data").clone();
 
     t.on("deploy", &[holding("placeholder")], &["--take-over"]).succeeds();
 
     assert_eq!(t.get("Secret/s").at("/data"), &real);
+    assert_eq!(t.get("Secret/s").label(OWNER), None, "Flux would prune it");
 }
 
 #[test]
@@ -67,6 +69,21 @@ fn no_write_of_a_crd_drops_a_field_that_an_object_uses() {
     assert_eq!(t.get("Widget/theirs").at("/spec/policy"), 2);
 
     t.on("deploy", &[widget_crd(&["size", "policy"])], &[]).succeeds();
+}
+
+#[test]
+fn a_declared_object_gives_up_only_the_fields_that_the_deploy_takes_out() {
+    let t = in_namespace("other-own");
+    let release = |fields: &[&str], spec| [widget_crd(fields), widget("w", spec)];
+    t.on("deploy", &release(&["size", "old", "policy"], json!({"size": 1, "old": 1})), &[])
+        .succeeds();
+    t.patch("Widget/w", json!({"spec": {"policy": 2}}));
+
+    let refused = t.on("deploy", &release(&["size"], json!({"size": 1})), &[]).exits(2);
+    refused.says(".spec.policy").never_says("lacks .spec.old");
+
+    t.on("deploy", &release(&["size", "policy"], json!({"size": 1})), &[]).succeeds();
+    assert_eq!(t.get("Widget/w").at("/spec"), &json!({"size": 1, "policy": 2}));
 }
 
 #[test]
@@ -106,4 +123,5 @@ fn a_pipe_that_gave_no_values_is_refused() {
             .says("gave nothing");
     }
     plan(&t.file("empty.yaml", "")).run().succeeds();
+    plan("/dev/null").run().succeeds();
 }

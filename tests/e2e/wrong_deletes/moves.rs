@@ -27,6 +27,17 @@ fn a_prune_under_another_namespace_is_refused_before_any_write_unless_it_is_allo
 }
 
 #[test]
+fn a_move_that_was_rolled_back_refuses_only_a_prune() {
+    let t = Case::new("move-back");
+    deploy_in(&t, "$NS", &[]).succeeds();
+    deploy_in(&t, "$NS-new", &["--allow-move"]).succeeds();
+    t.slipway(&["rollback", "$STACK"]).succeeds();
+
+    deploy_in(&t, "$NS", &[]).succeeds();
+    deploy_in(&t, "$NS", &["--prune"]).exits(2).says("--allow-move");
+}
+
+#[test]
 fn a_move_is_refused_without_a_prune_too() {
     let t = Case::new("slow-move");
     deploy_in(&t, "$NS", &[]).succeeds();

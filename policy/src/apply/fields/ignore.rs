@@ -118,10 +118,24 @@ pub fn keep_aks_exclusions(body: &mut Object, current: &Object, live: &Live) {
     }
 }
 
-/// Whatever is ignored, the labels and annotations that steer Slipway are those of `marked`.
+/// Other tools find what to prune or uninstall by these.
+const OWNER_MARKS: [&str; 8] = [
+    "argocd.argoproj.io/instance",
+    "argocd.argoproj.io/tracking-id",
+    "helm.toolkit.fluxcd.io/name",
+    "helm.toolkit.fluxcd.io/namespace",
+    "kustomize.toolkit.fluxcd.io/name",
+    "kustomize.toolkit.fluxcd.io/namespace",
+    "meta.helm.sh/release-name",
+    "meta.helm.sh/release-namespace",
+];
+
+/// Whatever is ignored, the labels and annotations that steer Slipway, or that name an owner, are
+/// those of `marked`.
 pub fn restore_marks(body: &mut Object, marked: &Object) {
     let is_mark = |name: &str| {
         name.contains("slipway.dev/")
+            || OWNER_MARKS.contains(&name)
             || [marks::MANAGED_BY, marks::LAST_APPLIED, marks::HELM_POLICY].contains(&name)
     };
     for map in ["labels", "annotations"] {

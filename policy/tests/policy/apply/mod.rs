@@ -1,6 +1,7 @@
 //! Apply's decisions, and the small world in which they are tried.
 
 mod cause;
+mod claim;
 mod fields;
 mod judge;
 mod narrowing;

@@ -1,12 +1,13 @@
 //! What a dry run lets pass, or refuses without saying why.
 
 use super::Judge;
+use crate::apply::preflight::Preflight;
 use crate::cluster::{Api, Error, Filter};
 use slipway_policy::apply::admission;
 use slipway_policy::apply::cause::Cause;
 use slipway_policy::apply::change::Change;
 use slipway_policy::apply::excuse::share_an_allocation;
-use slipway_policy::apply::narrowing::{is_narrowed, lost_fields};
+use slipway_policy::apply::narrowing::{is_narrowed, lost_fields, outlasting};
 use slipway_policy::apply::versions::{self, Stranding};
 use slipway_policy::catalog::Scope;
 use slipway_policy::identity::{CRD, NAMESPACE, ObjectKey, SERVICE};
@@ -94,46 +95,53 @@ impl Judge<'_, '_> {
         None
     }
 
-    pub(super) async fn stranding(&self, current: &Object, next: &Object) -> Option<Cause> {
+    pub(super) async fn stranding(
+        &self,
+        current: &Object,
+        next: &Object,
+    ) -> Result<Option<Stranding>, Error> {
         if !current.is(CRD) {
-            return None;
+            return Ok(None);
         }
         let Some(stranding) = versions::stranding(current, next) else {
-            return self.narrowing(current, next).await.map(Cause::Stranding);
+            return self.narrowing(current, next).await;
         };
         if stranding == Stranding::NothingServed {
-            let api = Api::defined_by(current)?;
+            let Some(api) = Api::defined_by(current) else { return Ok(None) };
             let cluster = &self.preflight.task.cluster;
             let listed = cluster.list_live_if_few(&api, &Filter::default(), 1).await;
             if listed.is_ok_and(|few| few.is_some_and(|all| all.is_empty())) {
-                return None;
+                return Ok(None);
             }
         }
-        Some(Cause::Stranding(stranding))
+        Ok(Some(stranding))
     }
 
-    /// The stack's own objects do not count if the bundle declares them: this deploy rewrites them.
-    async fn narrowing(&self, current: &Object, next: &Object) -> Option<Stranding> {
+    async fn narrowing(&self, current: &Object, next: &Object) -> Result<Option<Stranding>, Error> {
+        let Preflight { task, bundle, applier, .. } = self.preflight;
         if !is_narrowed(current, next) {
-            return None;
+            return Ok(None);
         }
         let Some(api) = Api::defined_by(current) else {
-            return Some(Stranding::Unchecked("it serves no version".to_owned()));
+            return Ok(Some(Stranding::Unchecked("it serves no version".to_owned())));
         };
-        let objects = match self.preflight.task.cluster.list(&api, &Filter::default()).await {
+        let objects = match task.cluster.list(&api, &Filter::default()).await {
             Ok(objects) => objects,
             // A CRD that was never established has no objects.
-            Err(error) if error.has_code(404) => return None,
-            Err(error) => return Some(Stranding::Unchecked(error.to_string())),
+            Err(error) if error.has_code(404) => return Ok(None),
+            Err(error) if error.is_outage() => return Err(error),
+            Err(error) => return Ok(Some(Stranding::Unchecked(error.to_string()))),
         };
         let (mut users, mut fields) = (Vec::new(), BTreeSet::new());
-        for object in
-            objects.iter().filter(|it| !self.preflight.bundle.objects.contains_key(&it.key()))
-        {
-            let lost = lost_fields(current, next, object);
-            users.extend((!lost.is_empty()).then(|| object.key()));
+        for stored in objects {
+            let key = stored.key();
+            let manifest = bundle.objects.get(&key).map(|manifest| manifest.parse());
+            let parts = outlasting(applier, stored, manifest);
+            let lost: Vec<String> =
+                parts.iter().flat_map(|part| lost_fields(current, next, part)).collect();
+            users.extend((!lost.is_empty()).then_some(key));
             fields.extend(lost);
         }
-        (!users.is_empty()).then_some(Stranding::FieldsDropped { users, fields })
+        Ok((!users.is_empty()).then_some(Stranding::FieldsDropped { users, fields }))
     }
 }

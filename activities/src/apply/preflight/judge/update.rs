@@ -55,8 +55,8 @@ impl<'a> Judge<'_, 'a> {
         let mut edit =
             Edit::new(applier, self.round.catalog, &manifest, &current, Findings::default());
         let Trial { body, mut contested, answer } = self.try_out(api, &mut edit).await;
-        if let Some(cause) = self.stranding(&current, &body).await {
-            return Ok(Decision::Refused(cause));
+        if let Some(stranding) = self.stranding(&current, &body).await? {
+            return Ok(Decision::Refused(Cause::Stranding(stranding)));
         }
         let handover = edit.handover(&body);
         let before = match &answer {
