@@ -31,7 +31,7 @@ fn a_move_that_was_rolled_back_refuses_only_a_prune() {
     let t = Case::new("move-back");
     deploy_in(&t, "$NS", &[]).succeeds();
     deploy_in(&t, "$NS-new", &["--allow-move"]).succeeds();
-    t.slipway(&["rollback", "$STACK"]).succeeds();
+    t.slipway(&["rollback", "$STACK", "--no-wait"]).succeeds();
 
     deploy_in(&t, "$NS", &[]).succeeds();
     deploy_in(&t, "$NS", &["--prune"]).exits(2).says("--allow-move");
