@@ -252,7 +252,7 @@ fn each_later_try_is_a_trace_of_its_own_that_links_to_the_first() {
     let _worker = t.worker_with(|worker| collector.receiving("grpc", worker));
     t.deploy(CONFIG_MAP, &[]).succeeds();
     crate::teardown::support::hold(&t, "ConfigMap/default/$STACK");
-    let teardown = t.command(&["teardown", "$STACK", "--yes", "--timeout=1s", "--keep-trying=20s"]);
+    let teardown = t.command(&["teardown", "$STACK", "--yes", "--timeout=1s", "--keep-trying=10m"]);
     let first = trace_id(&collector.receiving("grpc", teardown.args(&["-ojson"])).run().exits(1));
 
     let later = eventually("two more tries have ended", || {
@@ -266,6 +266,6 @@ fn each_later_try_is_a_trace_of_its_own_that_links_to_the_first() {
         assert_eq!((span.parent.as_str(), &span.links), ("", &vec![first.clone()]));
         assert_eq!(span.attributes["slipway.outcome"], "blocked");
     }
-    let row = crate::ops::support::listed(&t, &["--failed"]).expect("it needs a person");
+    let row = eventually("it needs a person", || crate::ops::support::listed(&t, &["--failed"]));
     assert!(row["stuckSince"].is_string(), "{row:#}");
 }

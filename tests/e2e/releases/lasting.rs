@@ -141,7 +141,9 @@ fn a_release_continues_as_new_between_stages_and_on_its_way_back() {
     for (stage, update) in [("b", "approve"), ("c", "reject")] {
         release.await_progress(|it| it["gate"].is_string() && it["stage"] == stage);
         for _ in 0..5 {
-            release.call(&["signal", "--name", "ballast", "--input-file", &ballast]).succeeds();
+            // The server turns a signal away while the workflow is busy with the last one.
+            let signal = ["signal", "--name", "ballast", "--input-file", &ballast];
+            eventually("the signal is accepted", || release.call(&signal).status.success());
         }
         if update == "reject" {
             release.call(&["show"]).says("continuedExecutionRunId");
