@@ -3,7 +3,7 @@
 use super::executor::{Company, Executor};
 use super::reporter::Reporter;
 use crate::cluster::Api;
-use crate::concurrently::as_they_end;
+use crate::concurrently::{as_they_end, concurrently};
 use crate::observer::Observer;
 use crate::task::Task;
 use futures::StreamExt;
@@ -198,7 +198,13 @@ impl<'a> Run<'a> {
             let outcome = executor.perform(&step, catalog, company).await;
             (step, outcome)
         };
-        let mut outcomes = as_they_end(steps.into_iter().map(perform));
+        let running: Vec<_> = steps.into_iter().map(perform).collect();
+        // A preview lists its steps in their order, so that it reads the same each time.
+        let mut outcomes = if executor.only_simulates() {
+            futures::stream::iter(concurrently(running).await).left_stream()
+        } else {
+            as_they_end(running).right_stream()
+        };
         let (mut result, mut is_outdated) = (Ok(()), false);
         while let Some((step, outcome)) = outcomes.next().await {
             let outcome = match outcome {
