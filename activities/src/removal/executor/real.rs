@@ -40,6 +40,8 @@ const KRO_FINALIZER_PATIENCE: Duration = Duration::from_secs(10);
 /// How long after a delete kro may still create an instance again.
 const RECREATION_WINDOW: Duration = Duration::from_secs(2);
 const MOST_RENEWALS: usize = 10;
+/// A deletion timestamp is cut to the second, so a delete of this operation can seem older than it.
+const TIMESTAMP_PRECISION: Period = Period::seconds(1);
 
 pub struct Real<'a> {
     task: &'a Task,
@@ -267,7 +269,7 @@ impl Real<'_> {
         let is_passed_over = |live: &Live| {
             !self.releases.is_empty()
                 && live.awaits_operator()
-                && age(live) > Some(Period::seconds(0))
+                && age(live) > Some(TIMESTAMP_PRECISION)
         };
         let patience =
             if objects.iter().any(is_passed_over) { NOTABLE + SLICE } else { SHORT_PATIENCE };
