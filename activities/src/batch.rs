@@ -20,8 +20,8 @@ use std::time::Instant;
 
 /// One stack's manifests.
 pub enum Read {
-    Fresh(Reading, Found),
-    Stored(Pinned),
+    Fresh(Box<(Reading, Found)>),
+    Stored(Box<Pinned>),
 }
 
 pub struct Bundles<'a> {
@@ -44,14 +44,15 @@ impl<'a> Bundles<'a> {
                 Entry::Vacant(new) => new.insert((*task.cluster.catalog().await?).clone()),
             };
             finished.push(match read {
-                Read::Fresh(reading, found) => {
+                Read::Fresh(fresh) => {
+                    let (reading, found) = *fresh;
                     let read = reading.finish();
                     read.0.iter().for_each(|document| catalog.expect(&document.object));
                     Err((read, found))
                 }
                 Read::Stored(pinned) => {
                     pinned.bundle.objects.values().for_each(|object| catalog.expect(object));
-                    Ok(pinned)
+                    Ok(*pinned)
                 }
             });
         }

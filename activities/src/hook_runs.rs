@@ -20,7 +20,9 @@ pub struct HookObject {
 
 /// The Jobs and Pods that the stack's hooks have left. A stack that has none costs no request.
 pub async fn hook_objects(task: &Task, inventory: &Inventory) -> Result<Vec<HookObject>, Failure> {
-    let may_be_one = |entry: &&Entry| is_run(&entry.key) && entry.listing != Listing::Declared;
+    let may_be_one = |entry: &&Entry| {
+        is_run(&entry.key) && matches!(entry.listing, Listing::Hook | Listing::Dropped)
+    };
     let mut found = Vec::new();
     for (kind, keys) in by_kind(inventory.values().filter(may_be_one).map(|entry| &entry.key)) {
         let api = Api::known(if kind.is(JOB) { JOB } else { POD });

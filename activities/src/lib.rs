@@ -12,6 +12,7 @@ mod hook_runs;
 pub mod inspect;
 pub mod journal;
 mod kro;
+mod marking;
 pub mod metrics;
 pub mod notify;
 mod observer;
@@ -29,4 +30,5 @@ pub mod temporal;
 mod wait;
 
 pub use concurrently::concurrently;
+pub use session::existing;
 pub use task::{Engine, Site, Task};

@@ -1,7 +1,7 @@
 //! The activities. Each takes plain JSON, which it checks itself, and returns a report.
 
 use crate::Input;
-use crate::input::{ApplyInput, PruneInput, RemovalInput, Target, WaitInput};
+use crate::input::{ApplyInput, PruneInput, RemovalInput, RunTestsInput, Target, WaitInput};
 use crate::report::Report;
 use crate::step::{
     ApplyOutput, ApplyStep, NoDetails, PruneStep, TeardownOutput, TeardownStep, WaitStep,
@@ -36,6 +36,8 @@ activities! {
     TeardownNamespace,
     /// Internal: takes the lock for a teardown, and works out its order.
     PrepareTeardown,
+    /// Internal: runs the tests of the live revision's chart.
+    RunTests,
     /// Internal: one phase of a teardown.
     Delete,
     /// Internal and local: writes an operation's outcome to the record, and frees the lock.
@@ -154,6 +156,7 @@ macro_rules! steps {
 steps! {
     Apply(ApplyInput, ApplyStep) -> ApplyOutput;
     WaitForReady(WaitInput, WaitStep) -> NoDetails;
+    RunTests(RunTestsInput, NoDetails) -> NoDetails;
     Prune(PruneInput, PruneStep) -> NoDetails;
     PrepareTeardown(RemovalInput, TeardownStep) -> TeardownOutput;
     Delete(RemovalInput, TeardownStep) -> TeardownOutput;

@@ -21,6 +21,7 @@ pub enum Remedy {
     RejectStage(String),
     Dismiss,
     Rollback,
+    Test,
     Deploy,
     Teardown,
     PreviewTeardown,
@@ -68,10 +69,15 @@ pub enum Permission {
     TakeOver,
     ForceConflicts,
     AllowMove,
+    ReuseValues,
+    ResetValues,
 }
 
 impl Permission {
-    pub const ALL: [Self; 3] = [Self::TakeOver, Self::ForceConflicts, Self::AllowMove];
+    /// A deploy may need any number of these.
+    pub const CUMULATIVE: [Self; 3] = [Self::TakeOver, Self::ForceConflicts, Self::AllowMove];
+    /// A deploy needs one of these.
+    pub const ABOUT_VALUES: [Self; 2] = [Self::ReuseValues, Self::ResetValues];
 
     /// As a field, and as a flag.
     pub fn names(self) -> (&'static str, &'static str) {
@@ -79,6 +85,8 @@ impl Permission {
             Self::TakeOver => ("takeOver", "--take-over"),
             Self::ForceConflicts => ("forceConflicts", "--force-conflicts"),
             Self::AllowMove => ("allowMove", "--allow-move"),
+            Self::ReuseValues => ("reuseValues", "--reuse-values"),
+            Self::ResetValues => ("resetValues", "--reset-values"),
         }
     }
 }
@@ -157,6 +165,7 @@ impl Remedy {
             Self::Reject | Self::RejectStage(_) => return update(workflow::REJECT),
             Self::Dismiss => (call::Dismiss::NAME, json!({})),
             Self::Rollback => (workflow::ROLLBACK, json!({})),
+            Self::Test => (workflow::TEST, json!({})),
             Self::Status => (call::Status::NAME, json!({})),
             Self::History => (call::History::NAME, json!({})),
             Self::FollowLogs => (call::Logs::NAME, json!({})),
@@ -199,6 +208,7 @@ impl Remedy {
             Self::RejectStage(batch) => batch_command("reject", batch),
             Self::Dismiss => target.command("dismiss", &[]),
             Self::Rollback => target.command("rollback", &[]),
+            Self::Test => target.command("test", &[]),
             Self::Deploy => target.command("deploy", &[&"-f", &"FILE"]),
             Self::Teardown => target.command("teardown", &[]),
             Self::PreviewTeardown => target.command("teardown", &[&"--preview"]),

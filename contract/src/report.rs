@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slipway_policy::apply::steps::PlannedStep;
 use slipway_policy::container_log::{ContainerLog, merge_logs};
-use slipway_policy::hook::HookItem;
+use slipway_policy::hook::{Event as HookEvent, HookItem};
 use slipway_policy::identity::{Digest, Label, NAMESPACE};
 use slipway_policy::record::{Checkout, Event, Outcome, Undo, Verb, merge_events};
 use std::collections::{BTreeMap, BTreeSet};
@@ -329,8 +329,12 @@ impl Report {
         self.omitted.events += all_events - self.events.len();
         self.omitted.add(step.omitted);
         merge_logs(&mut self.logs, step.logs);
-        // A step that has to do with hooks reports them all.
-        if !step.hooks.is_empty() {
+        // A step that has to do with hooks reports them all, and so does one that has to do with tests.
+        let is_test = |hook: &HookItem| hook.event == HookEvent::Test;
+        if step.hooks.iter().any(is_test) {
+            self.hooks.retain(|hook| !is_test(hook));
+            self.hooks.append(&mut step.hooks);
+        } else if !step.hooks.is_empty() {
             (self.hooks, self.omitted.hooks) = (step.hooks, step.omitted.hooks);
         }
         self.steps.append(&mut step.steps);

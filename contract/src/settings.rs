@@ -122,7 +122,7 @@ impl Default for Worker {
     }
 }
 
-/// What a workflow may make the worker read. Both are empty by default.
+/// What a workflow may make the worker read. By default that is nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sources {
@@ -130,6 +130,8 @@ pub struct Sources {
     pub roots: Vec<PathBuf>,
     /// URLs, each of which allows the paths beneath it.
     pub urls: Vec<String>,
+    /// Whether SOPS files among those are decrypted, with the worker's own keys.
+    pub sops: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use slipway_policy::identity::Digest;
+use slipway_policy::patch::Patch;
 use slipway_policy::record::Provenance;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Fields", into = "Fields")]
@@ -18,14 +19,14 @@ pub enum Source {
     Bundle(Digest),
     Revision(u32),
     Chart(Chart),
-    /// An artifact, as `oci://HOST/NAME:TAG`.
+    /// An artifact, as `oci://HOST/NAME:TAG`, or a path in one, as `oci://HOST/NAME:TAG//PATH`.
     Oci(String),
     /// Paths, a kustomization or a chart, inside a repository.
     Git(Git, Box<Source>),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Chart {
     /// A folder, an archive, `REPO/NAME`, `https://REPOSITORY/NAME` or `oci://HOST/NAME`.
     #[serde(rename = "ref")]
@@ -39,6 +40,15 @@ pub struct Chart {
     /// `KEY=VALUE`, as for Helm's `--set`. These win over `values`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub set: Vec<String>,
+    /// The same, where each value is a string.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub set_string: Vec<String>,
+    /// `KEY=FILE`, where the value is the file's contents.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub set_file: Vec<String>,
+    /// `KEY=JSON`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub set_json: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -48,6 +58,42 @@ pub enum Values {
     File(PathBuf),
     /// The later ones win.
     Several(Vec<Values>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a file's path, an object with patch and target, or a list of those")]
+pub enum Patches {
+    /// It holds a list of patches.
+    File(PathBuf),
+    Several(Vec<Patches>),
+    Inline(Box<Patch>),
+}
+
+impl Patches {
+    /// Each file and each inline patch, in order.
+    pub fn leaves_mut(&mut self) -> Vec<&mut Self> {
+        match self {
+            Self::Several(all) => all.iter_mut().flat_map(Self::leaves_mut).collect(),
+            leaf => vec![leaf],
+        }
+    }
+}
+
+impl Values {
+    /// Each file and each inline mapping, in order.
+    pub fn leaves_mut(&mut self) -> Vec<&mut Self> {
+        match self {
+            Self::Several(all) => all.iter_mut().flat_map(Self::leaves_mut).collect(),
+            leaf => vec![leaf],
+        }
+    }
+}
+
+/// The keys and the files of one `--set-file`, which may name several.
+pub fn file_assignments(text: &str) -> Result<Vec<(&str, &Path)>, String> {
+    let pairs = text.split(',').map(|assignment| assignment.split_once('='));
+    let pairs = pairs.map(|pair| pair.map(|(key, path)| (key, Path::new(path))));
+    pairs.collect::<Option<_>>().ok_or_else(|| "--set-file takes KEY=FILE".to_owned())
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -82,6 +128,7 @@ impl Source {
                 name: reference.clone(),
                 version: version.clone().unwrap_or_default(),
                 from: reference.clone(),
+                release: None,
             },
             Self::Oci(reference) => Provenance::Oci(reference.clone()),
             Self::Git(Git { url, reference }, within) => Provenance::Git {
@@ -90,6 +137,11 @@ impl Source {
                 within: Box::new(within.provenance()),
             },
         }
+    }
+
+    /// Whether its manifests are in the stack's record, and so need no reading.
+    pub fn is_stored(&self) -> bool {
+        matches!(self, Self::Bundle(_) | Self::Revision(_))
     }
 
     pub fn remote(&self) -> Option<Remote> {

@@ -1,6 +1,4 @@
-//! Which chart a name means, and which of its versions.
-
-use nodejs_semver::{Range, Version};
+//! Which chart a name means.
 
 #[derive(Debug, PartialEq)]
 pub enum ChartRef<'a> {
@@ -30,24 +28,7 @@ impl<'a> ChartRef<'a> {
     }
 }
 
-/// The version that is named, or else the highest in that range. With none, the highest release.
-pub fn choose_version<'v>(
-    wanted: Option<&str>,
-    offered: impl IntoIterator<Item = &'v str> + Clone,
-) -> Option<&'v str> {
-    let wanted = wanted.filter(|it| !it.is_empty()).unwrap_or("*");
-    if let Some(exact) = offered.clone().into_iter().find(|it| *it == wanted) {
-        return Some(exact);
-    }
-    // Helm's ranges are npm's, except that a comma also means "and".
-    let range = Range::parse(wanted.replace(',', " ")).ok()?;
-    let parsed = offered.into_iter().filter_map(|text| Some((Version::parse(text).ok()?, text)));
-    parsed.filter(|(version, _)| range.satisfies(version)).max().map(|(_, text)| text)
-}
-
 /// Whether it names one version, which then needs no list of them.
 pub fn is_exact(wanted: &str) -> bool {
-    wanted.matches('.').count() >= 2
-        && !wanted.contains([' ', ',', '|'])
-        && Version::parse(wanted).is_ok()
+    semver::Version::parse(wanted.strip_prefix('v').unwrap_or(wanted)).is_ok()
 }

@@ -59,6 +59,10 @@ pub struct Entry {
     /// Its place in the removal under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
+    /// The operation will give the object the stack's marks before it deletes anything. This lets a plan
+    /// foresee its prune, and is never stored, so that a real delete still needs the marks.
+    #[serde(skip)]
+    pub is_about_to_be_marked: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +92,17 @@ pub enum Listing {
     Dropped,
     /// A hook has made it. No prune takes it.
     Hook,
+    /// A chart's test has made it. It stays until the next test, and no deploy waits for it.
+    Test,
+    /// A record of the Helm release that has moved in. It stays until the teardown.
+    HelmRecord,
+}
+
+impl Listing {
+    /// Whether the object is neither part of the application nor ever pruned.
+    pub fn is_incidental(self) -> bool {
+        matches!(self, Self::Hook | Self::Test | Self::HelmRecord)
+    }
 }
 
 /// One particular object, not a later one of the same name.
@@ -160,6 +175,7 @@ impl Entry {
             restart: None,
             has_stayed: false,
             phase: None,
+            is_about_to_be_marked: false,
         }
     }
 
@@ -172,8 +188,13 @@ impl Entry {
             !live.key.is(VOLUME_CLAIM)
         };
         let origin = if created { Origin::Created } else { Origin::Adopted };
-        let entry =
-            Self { uid: Some(live.uid().to_owned()), ..Self::new(live.key.clone(), origin) };
+        let listing =
+            if crate::helm::is_record(live) { Listing::HelmRecord } else { Listing::Declared };
+        let entry = Self {
+            uid: Some(live.uid().to_owned()),
+            listing,
+            ..Self::new(live.key.clone(), origin)
+        };
         marks::belongs_to(live, stack).then_some(entry)
     }
 

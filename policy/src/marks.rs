@@ -11,6 +11,8 @@ pub const CREATED_BY: &str = "slipway.dev/created-by";
 pub const INHERITED_BY: &str = "slipway.dev/inherited-by";
 /// Present only where a caller chose a field manager of its own.
 pub const FIELD_MANAGER: &str = "slipway.dev/field-manager";
+/// The object came from another tool, and the stack has not applied a manifest to it yet.
+pub const ADOPTED: &str = "slipway.dev/adopted";
 pub const DISPOSABLE: &str = "slipway.dev/disposable";
 pub const KEEP: &str = "slipway.dev/keep";
 pub const WAVE: &str = "slipway.dev/wave";
@@ -38,7 +40,8 @@ fn holder_in(label: &str) -> Option<StackId> {
 
 /// Marks that only Slipway may write. A manifest that carries one loses it.
 pub fn is_reserved(name: &str) -> bool {
-    [STACK, RECORD_NAMESPACE, CREATED_BY, INHERITED_BY, FIELD_MANAGER, RECORD_OF].contains(&name)
+    [STACK, RECORD_NAMESPACE, CREATED_BY, INHERITED_BY, FIELD_MANAGER, RECORD_OF, ADOPTED]
+        .contains(&name)
         || holder_in(name).is_some()
 }
 

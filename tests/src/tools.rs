@@ -28,9 +28,12 @@ pub fn folder() -> Result<PathBuf> {
     from_conda("conda", &CONDA_PACKAGES)
 }
 
-/// The folder with crane, which serves a registry, with oras, and with Helm 3.
+/// The folder with crane, which serves a registry, with oras, Helm 3, SOPS and age.
 pub fn chart_tools() -> Result<PathBuf> {
-    from_conda("charts", &["crane=0.21.6", "oras=1.2.3", "kubernetes-helm=3.19.0"])
+    from_conda(
+        "charts",
+        &["crane=0.21.6", "oras=1.2.3", "kubernetes-helm=3.19.0", "go-sops=3.13.1", "age=1.3.1"],
+    )
 }
 
 pub fn prometheus() -> Result<PathBuf> {

@@ -25,6 +25,8 @@ pub enum Command {
     Deploy(deploy::Args),
     /// Show what a deploy would do, and write nothing
     Plan(plan::Args),
+    /// Run the tests of a stack's chart
+    Test(Named),
     /// Delete a stack, and nothing that is not its own
     Teardown(teardown::Args),
     /// Repeat a stack's last operation, without its escapes
@@ -59,7 +61,7 @@ pub enum Command {
     Drift(Named),
     /// List a stack's revisions
     History(Named),
-    /// Print a revision's manifests, or its difference from another
+    /// Print a revision's manifests or values, or its difference from another
     Show(show::Args),
     /// Deploy an earlier revision again
     Rollback(rollback::Args),

@@ -1,16 +1,17 @@
 //! Manifests for a worker whose cluster this process does not reach. What is local travels inline.
 
-use crate::manifests::{add_files, read_data_file};
+use crate::manifests::add_files;
 use serde_json::{Map, Value};
 use slipway_activities::source::{self, Access, Reading, Terms};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Manifests, holds_secret};
 use slipway_contract::report::Report;
-use slipway_contract::source::{Chart, Source, Values};
+use slipway_contract::source::{Chart, Patches, Source, Values, file_assignments};
 use slipway_policy::chart::ChartRef;
 use slipway_policy::identity::Digest;
-use slipway_policy::manifest::{Document, Fault, Location};
+use slipway_policy::manifest::{Document, Fault, Location, read_data};
 use slipway_policy::record::Provenance;
+use std::fmt::Display;
 use std::path::Path;
 
 /// Where the documents were read. The worker knows only their positions.
@@ -31,22 +32,35 @@ impl Origins {
     }
 }
 
+/// Whether secrets may be sent inline.
+#[derive(Clone, Copy)]
+struct Exposure<'a> {
+    is_allowed: bool,
+    permission: &'a str,
+}
+
+impl Exposure<'_> {
+    fn check(self, file: impl Display, what: &str) -> Result<(), Failure> {
+        if self.is_allowed {
+            return Ok(());
+        }
+        let why = format!(
+            "{what} would be stored in Temporal's history; to accept that, give {}",
+            self.permission
+        );
+        Err(Code::InvalidInput.because(why).about(file))
+    }
+}
+
 /// `permission` is how the user allows inline Secrets.
 pub async fn inline(
     manifests: &mut Manifests,
     digests: &[Digest],
     permission: &str,
 ) -> Result<Origins, Failure> {
-    let (mut reading, is_allowed) = (Reading::default(), manifests.allow_inline_secrets);
-    let read = |path: &Path| {
-        match is_allowed {
-        true => read_values(path),
-        false => Err(Code::InvalidInput.because(format!(
-            "{}: a values file may hold secrets, and would be stored in Temporal's history; to accept that, give {permission}",
-            path.display()
-        ))),
-    }
-    };
+    let mut reading = Reading::default();
+    let exposure = Exposure { is_allowed: manifests.allow_inline_secrets, permission };
+    inline_patches(manifests.patch.as_mut(), exposure)?;
     let provenance = match &mut manifests.source {
         Source::Paths(paths) => {
             let names: Vec<String> =
@@ -54,23 +68,26 @@ pub async fn inline(
             add_files(&mut reading, &names, digests, manifests.recursive).await?
         }
         source @ Source::Kustomize(_) => {
-            let terms = Terms { access: Access::OWN, recursive: false, release: None };
+            let terms = Terms { access: Access::OWN, recursive: false, recipe: None };
             reading.add(source, terms).await?.provenance
         }
         Source::Chart(chart) => {
             refuse_local(chart)?;
-            return inline_values(chart.values.as_mut(), |_| true, &read)
-                .map(|()| Origins::default());
+            return inline_values(chart, |_| true, exposure).await.map(|()| Origins::default());
         }
         Source::Git(_, within) => {
             if let Source::Chart(chart) = &mut **within {
                 // A relative path is the repository's own.
-                inline_values(chart.values.as_mut(), Path::is_absolute, &read)?;
+                inline_values(chart, Path::is_absolute, exposure).await?;
             }
             return Ok(Origins::default());
         }
         _ => return Ok(Origins::default()),
     };
+    reading
+        .decrypted
+        .iter()
+        .try_for_each(|file| exposure.check(file, "what SOPS had encrypted"))?;
     let (documents, mut faults) = reading.finish();
     let split = |Document { object, origin }| (object.parse().0, origin);
     let (documents, locations): (Vec<Value>, Vec<Location>) =
@@ -100,32 +117,62 @@ fn refuse_local(chart: &Chart) -> Result<(), Failure> {
     }
 }
 
-fn inline_values(
-    values: Option<&mut Values>,
-    is_local: fn(&Path) -> bool,
-    read: &impl Fn(&Path) -> Result<Map<String, Value>, Failure>,
-) -> Result<(), Failure> {
-    match values {
-        Some(Values::Several(all)) => {
-            all.iter_mut().try_for_each(|it| inline_values(Some(it), is_local, read))
+fn inline_patches(patches: Option<&mut Patches>, exposure: Exposure<'_>) -> Result<(), Failure> {
+    for leaf in patches.into_iter().flat_map(Patches::leaves_mut) {
+        let Patches::File(path) = &*leaf else { continue };
+        let entries = source::read_patch_file(path, Access::OWN)?;
+        if entries.iter().any(|patch| patch.may_hold_secret()) {
+            exposure.check(path.display(), "a patch for a Secret")?;
         }
-        Some(values) => {
-            let Values::File(path) = &*values else { return Ok(()) };
-            if is_local(path) {
-                *values = Values::Inline(read(path)?);
-            }
-            Ok(())
-        }
-        None => Ok(()),
+        *leaf =
+            Patches::Several(entries.into_iter().map(|it| Patches::Inline(it.into())).collect());
     }
+    Ok(())
 }
 
-fn read_values(path: &Path) -> Result<Map<String, Value>, Failure> {
-    match read_data_file(path)? {
-        Value::Object(values) => Ok(values),
-        Value::Null => Ok(Default::default()),
-        _ => {
-            Err(Code::InvalidInput.because("a chart's values are a mapping").about(path.display()))
+async fn inline_values(
+    chart: &mut Chart,
+    is_local: fn(&Path) -> bool,
+    exposure: Exposure<'_>,
+) -> Result<(), Failure> {
+    let read = |path: &Path| {
+        exposure.check(path.display(), "a values file may hold secrets, and")?;
+        source::read_data_file(path)
+            .map_err(|cause| Code::InvalidInput.because(cause).about(path.display()))
+    };
+    for leaf in chart.values.iter_mut().flat_map(Values::leaves_mut) {
+        if let Values::File(path) = &*leaf
+            && is_local(path)
+        {
+            *leaf = Values::Inline(parse_values(&path.display().to_string(), read(path)?).await?);
         }
+    }
+    for assignments in std::mem::take(&mut chart.set_file) {
+        for (key, path) in
+            file_assignments(&assignments).map_err(|it| Code::InvalidInput.because(it))?
+        {
+            if !is_local(path) {
+                chart.set_file.push(format!("{key}={}", path.display()));
+                continue;
+            }
+            let text = String::from_utf8(read(path)?).map_err(|_| {
+                Code::InvalidInput
+                    .because("only UTF-8 text can be sent to a worker")
+                    .about(path.display())
+            })?;
+            // helm would take these for the end of the value, or the start of a list.
+            let escaped = text.replace('\\', "\\\\").replace(',', "\\,").replace('{', "\\{");
+            chart.set_string.push(format!("{key}={escaped}"));
+        }
+    }
+    Ok(())
+}
+
+async fn parse_values(name: &str, bytes: Vec<u8>) -> Result<Map<String, Value>, Failure> {
+    let plain = source::decrypt(name, &bytes, Access::OWN).await?.unwrap_or(bytes);
+    match read_data(name, &plain).map_err(|fault| Code::InvalidInput.because(fault))? {
+        Value::Object(values) => Ok(values),
+        Value::Null => Ok(Map::new()),
+        _ => Err(Code::InvalidInput.because("a chart's values are a mapping").about(name)),
     }
 }

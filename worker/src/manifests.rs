@@ -3,10 +3,10 @@
 use crate::inline::{Origins, inline};
 use slipway_activities::Task;
 use slipway_activities::apply::Pinned;
-use slipway_activities::source::{self, Access, Found, Reading, Terms};
+use slipway_activities::source::{self, Access, Found, Reading, Recipe, Terms};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Manifests;
-use slipway_contract::source::{Chart, Git, Source, Values};
+use slipway_contract::source::{Chart, Git, Patches, Source, Values};
 use slipway_policy::bundle::ImageRewrite;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{Digest, Label};
@@ -36,6 +36,30 @@ pub struct ManifestFlags {
     /// One of the chart's values, as for helm; may be repeated
     #[arg(long, value_name = "KEY=VALUE", conflicts_with_all = ["files", "kustomize"])]
     set: Vec<String>,
+    /// As --set, where the value is a string
+    #[arg(long, value_name = "KEY=VALUE", conflicts_with_all = ["files", "kustomize"])]
+    set_string: Vec<String>,
+    /// As --set, where the value is a file's contents
+    #[arg(long, value_name = "KEY=FILE", conflicts_with_all = ["files", "kustomize"])]
+    set_file: Vec<String>,
+    /// As --set, where the value is JSON
+    #[arg(long, value_name = "KEY=JSON", conflicts_with_all = ["files", "kustomize"])]
+    set_json: Vec<String>,
+    /// Begin with the values of the last revision, or of Helm's release
+    #[arg(long, conflicts_with_all = ["files", "kustomize", "reset_values"])]
+    reuse_values: bool,
+    /// Let a chart that had values return to its defaults
+    #[arg(long, conflicts_with_all = ["files", "kustomize"])]
+    reset_values: bool,
+    /// The chart's .Release.Name [default: as before, or the stack's name]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["files", "kustomize"])]
+    release_name: Option<Label>,
+    /// Create and upgrade no CRD of the chart's crds/
+    #[arg(long, conflicts_with_all = ["files", "kustomize"])]
+    skip_crds: bool,
+    /// A list of kustomize's patches, for any source's objects and hooks; may be repeated
+    #[arg(long, value_name = "FILE")]
+    patch: Vec<PathBuf>,
     /// A git repository, which the paths of -f, -k or --chart are inside
     #[arg(long, value_name = "URL", conflicts_with = "sha256")]
     git: Option<String>,
@@ -63,7 +87,7 @@ pub struct ManifestFlags {
     /// Accept manifests that hold no object
     #[arg(long)]
     pub allow_empty: bool,
-    /// With --remote, accept that Secrets and values files are stored in Temporal's history
+    /// With --remote, accept that Secrets, values and decrypted files are stored in Temporal's history
     #[arg(long)]
     allow_inline_secrets: bool,
 }
@@ -78,6 +102,9 @@ impl ManifestFlags {
                     self.values.iter().cloned().map(Values::File).collect(),
                 )),
                 set: self.set.clone(),
+                set_string: self.set_string.clone(),
+                set_file: self.set_file.clone(),
+                set_json: self.set_json.clone(),
             }),
             (None, Some(folder)) => Source::Kustomize(folder.clone()),
             (None, None) => Source::Paths(self.files.iter().map(PathBuf::from).collect()),
@@ -99,6 +126,12 @@ impl ManifestFlags {
             recursive: self.recursive,
             allow_empty: self.allow_empty,
             allow_inline_secrets: self.allow_inline_secrets,
+            patch: (!self.patch.is_empty())
+                .then(|| Patches::Several(self.patch.iter().cloned().map(Patches::File).collect())),
+            release_name: self.release_name.clone(),
+            reuse_values: self.reuse_values,
+            reset_values: self.reset_values,
+            skip_crds: self.skip_crds,
             source: self.source(),
         }
     }
@@ -113,7 +146,7 @@ impl ManifestFlags {
 
     /// Standard input can be read only once.
     pub fn can_render_again(&self) -> bool {
-        self.is_chart() && self.values.iter().all(|path| path.as_os_str() != "-")
+        self.is_chart() && self.values.iter().chain(&self.patch).all(|path| path.as_os_str() != "-")
     }
 
     /// For `--remote`.
@@ -146,16 +179,13 @@ pub async fn read(
     manifests: &Manifests,
     digests: &[Digest],
 ) -> Result<(Reading, Found), Failure> {
+    let recipe = Recipe::new(task, manifests, Access::OWN)?;
+    let Source::Paths(paths) = &manifests.source else { return recipe.read().await };
+    let names: Vec<String> = paths.iter().map(|it| it.to_string_lossy().into_owned()).collect();
     let mut reading = Reading::default();
-    let found = match &manifests.source {
-        Source::Paths(paths) => {
-            let names: Vec<String> =
-                paths.iter().map(|it| it.to_string_lossy().into_owned()).collect();
-            add_files(&mut reading, &names, digests, manifests.recursive).await?.into()
-        }
-        other => reading.add(other, Terms::of(task, manifests, Access::OWN)).await?,
-    };
-    Ok((reading, found))
+    let provenance = add_files(&mut reading, &names, digests, manifests.recursive).await?;
+    recipe.patch(&mut reading).await?;
+    Ok((reading, provenance.into()))
 }
 
 /// A lone `oci://` path is a source of its own, which a worker can fetch and a batch can pin.
@@ -194,7 +224,7 @@ pub async fn add_files(
                 let bytes = tokio::task::spawn_blocking(|| source::bounded(std::io::stdin()))
                     .await
                     .unwrap_or_else(|error| Err(error.to_string()));
-                reading.add_bytes("stdin".to_owned(), bytes).await;
+                reading.add_file("stdin".to_owned(), bytes, Access::OWN).await?;
                 continue;
             }
             _ if name.starts_with("oci://") => Source::Oci(name.clone()),
@@ -208,7 +238,7 @@ pub async fn add_files(
                 digests.next().ok_or_else(|| invalid("a URL needs --sha256"))?,
             ),
         };
-        let terms = Terms { access: Access::OWN, recursive, release: None };
+        let terms = Terms { access: Access::OWN, recursive, recipe: None };
         match reading.add(&source, terms).await?.provenance {
             only if names.len() == 1 => return Ok(only),
             Provenance::Oci(pinned) => found[index] = pinned,

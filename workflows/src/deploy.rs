@@ -3,6 +3,7 @@
 
 use crate::operation::Operation;
 use crate::run::{Done, Run, refuse};
+use crate::test::run_tests;
 use serde_json::Value;
 use slipway_contract::Input;
 use slipway_contract::activity::{Apply, Prune, WaitForReady};
@@ -93,11 +94,14 @@ pub async fn carry_out<W: Operation>(
         let started = run.start_timer(&expiry, target, Default::default()).await;
         run.report.warnings.extend(started.err().map(|failure| failure.message));
     }
-    let ready = match applied {
-        Ok(first) => later_waves(&mut run, &input, first).await,
-        Err(failure) => Err(failure),
+    let ready = async {
+        let has_dropped = later_waves(&mut run, &input, applied?).await?;
+        if input.options.test {
+            run_tests(&mut run).await?;
+        }
+        Ok::<_, Failure>(has_dropped)
     };
-    let result = match ready {
+    let result = match ready.await {
         Ok(has_dropped) => match prune(&mut run, &input, has_dropped).await {
             Ok(()) => read_outputs(&mut run, &input).await,
             Err(failure) => Err(failure),
@@ -120,7 +124,11 @@ pub async fn carry_out<W: Operation>(
 /// Refused here, an inline Secret is at least not copied into an activity's input as well.
 fn parse(json: &Value) -> Result<DeployInput, Failure> {
     let input = DeployInput::parse(json)?;
-    input.manifests.check_inline_secrets()?;
+    input.manifests.check()?;
+    if input.options.test && input.options.no_wait {
+        return Err(Code::InvalidInput
+            .because("tests need a stack that is ready, so give only one of test and noWait"));
+    }
     Ok(input)
 }
 

@@ -16,12 +16,13 @@ mod repeat;
 mod reset;
 mod run;
 mod teardown;
+mod test;
 
 pub use call::{Cancel, Dismiss, Drift, Explain, History, List, Logs, Protect, Show, Status, Wait};
 pub use expire::Expire;
 pub use extend::Extend;
 pub use notify::Notify;
-pub use operation::{Batch, Deploy, Plan, Restore, Retry, Rollback, Teardown};
+pub use operation::{Batch, Deploy, Plan, Restore, Retry, Rollback, Teardown, Test};
 
 /// Registers every workflow with the options of a worker or of a replayer, whose types differ.
 #[macro_export]
@@ -29,7 +30,7 @@ macro_rules! register {
     ($options:expr, $profile:expr) => {
         $crate::register!(
             $options, $profile;
-            Deploy, Plan, Teardown, Batch, Retry, Rollback, Restore,
+            Deploy, Plan, Teardown, Batch, Retry, Rollback, Restore, Test,
             List, Status, History, Drift, Logs, Show, Explain, Wait, Protect, Dismiss, Cancel,
             Extend
         )

@@ -9,14 +9,16 @@
 
 use super::hooks::{self, Hooks};
 use super::intent::{self, Opening};
+use super::moving_in::move_in;
 use super::outline::{Found, Outline, Pacing, has_dropped, occasion};
 use super::pinned::{self, Pinned};
 use super::plan::{Planning, plan};
 use super::preflight::{MOST_PASSES, Pass, Preflight, contended, past};
 use super::write::{WaveEnding, WaveWriter};
-use super::{consent, turn};
+use super::{chart_tests, consent, turn};
 use crate::hold::{AfterRestart, restart_workloads};
 use crate::hook_runs::await_hooks_at_work;
+use crate::marking::mark_all;
 use crate::removal::refuse_to_empty;
 use crate::session::{Claim, Session, learn_secrets};
 use crate::task::Task;
@@ -46,13 +48,16 @@ pub async fn activity(
 ) -> Result<ApplyOutput, Failure> {
     task.journal.begin("reading the manifests", 0);
     let task = &turn::repinned(task, claim).await?;
-    let (mut pinned, stored) = match pinned::load(task, claim, &input.manifests).await {
+    let (mut pinned, stored) = match pinned::load(task, claim, input).await {
         Ok(loaded) => loaded,
         Err(failure) => return Err(turn::explain_lost_record(task, input, failure).await),
     };
     let step = input.within.details();
     if let Ok(deploy) = DeployInput::parse(&step.input) {
         wait::check_outputs(task, &deploy, &pinned.bundle).await?;
+        if deploy.options.test && pinned.chart_release.is_none() {
+            return Err(chart_tests::no_chart());
+        }
     }
     let planning = Planning::of_apply(input);
     if input.options.dry_run {
@@ -179,6 +184,7 @@ impl<'a> Deployment<'a> {
         }
         let revision = head.revisions().last().filter(|_| has_begun || is_later_step);
         let mut preflight = Preflight::new(task, &pinned.bundle, &input.applying)?;
+        preflight.rendered_as = pinned.chart_release.as_ref().map(|release| &release.id);
         preflight.replaceable = consent::approved_uids(session, input).await?;
         preflight.direction = match revision {
             Some(revision) if revision.rollback_to.is_some() => Direction::Back,
@@ -211,14 +217,15 @@ impl<'a> Deployment<'a> {
         })
     }
 
-    /// Judges the whole bundle, and refuses what it can before anything is written. Then it starts
-    /// whatever a hold has stopped.
+    /// Judges the whole bundle, and refuses what it can before anything is written. Then it takes
+    /// the place of any Helm release, and starts whatever a hold has stopped.
     async fn begin(&mut self) -> Result<(), Failure> {
         let Self { session, claim, input, pinned, past, .. } = *self;
         let begins_move = intent::begins_move(pinned, &self.inventory);
-        let (task, pass) = (&session.task, self.judge(None).await?);
+        let (task, mut pass, head) = (&session.task, self.judge(None).await?, session.head().await);
+        let predecessor =
+            move_in(&self.preflight, pinned, &head, &mut pass, &mut self.inventory).await?;
         if self.is_untouched {
-            let head = session.head().await;
             intent::check_resumable(task, input, &head)?;
             if begins_move || input.options.prune != PruneMode::Never {
                 intent::refuse_move(task, &pass.dropped, &self.inventory)?;
@@ -227,7 +234,13 @@ impl<'a> Deployment<'a> {
                 let allows_empty = Planning::of_apply(input).allows_empty;
                 refuse_to_empty(task, Some(&head), &pinned.bundle, &self.inventory, allows_empty)?;
             }
-            let found = Found { head: &head, past, inventory: &self.inventory, pass: &pass };
+            let found = Found {
+                head: &head,
+                past,
+                inventory: &self.inventory,
+                pass: &pass,
+                predecessor: predecessor.as_ref(),
+            };
             self.occasion = occasion(task, pinned, &input.applying, found).await?;
             let schedule = self.outline().schedule;
             hooks::check(&self.preflight, &pass.catalog, &schedule).await?;
@@ -236,6 +249,13 @@ impl<'a> Deployment<'a> {
         }
         self.judged = Some(pass);
 
+        if let Some(predecessor) = predecessor {
+            self.announce(Vec::new(), None).await?;
+            let applier = &self.preflight.applier;
+            mark_all(task, applier, &predecessor.unmarked, &mut self.inventory).await?;
+            self.save(None).await?;
+            self.judged = None;
+        }
         if self.inventory.values().any(|entry| entry.restart.is_some()) {
             self.announce(Vec::new(), None).await?;
             let has_hooks = self.hooks().is_pending(Point::end_of(Moment::Before)).await;

@@ -187,7 +187,8 @@ impl Opening {
         };
         let step = input.within.details();
         let options = DeployInput::parse(&step.input).map(|it| it.options).unwrap_or_default();
-        let source = provenance(input, pinned);
+        let mut source = provenance(input, pinned);
+        source.take_release();
         let ApplyOptions { commit, repository, .. } = input.options.clone();
         let checkout = Checkout { commit, repository }.or(Checkout::of_source(&source));
         let revision = Revision {
@@ -211,6 +212,7 @@ impl Opening {
                 .as_deref()
                 .map(|it| shortened(&printable(it), MESSAGE_BYTES)),
             source: Some(source),
+            chart_release: pinned.chart_release.clone(),
             checkout: checkout.fit_to_record(),
             occasion: None,
             has_delete_hooks: pinned.bundle.hooks.iter().any(|hook| hook.runs_on(Occasion::Delete)),

@@ -7,16 +7,19 @@
 //! | `pinned` | The bundle, from its source or from the record |
 //! | `preflight` | Judging each object, by dry runs |
 //! | `write` | Writing one wave |
-//! | `hooks` | Running hooks |
+//! | `hooks`, `chart_tests` | Running hooks, and a chart's tests |
+//! | `moving_in` | Taking the place of a Helm release |
 //! | `intent`, `outline` | What the record must say first, and which steps the deploy has |
 //! | `plan` | Printing those steps |
 //! | `staging`, `consent`, `turn` | Storing the bundle, checking it against a plan, and taking the lock |
 //! | `executor` | Running the steps. **To follow a deploy, read this one.** |
 
+mod chart_tests;
 mod consent;
 mod executor;
 mod hooks;
 mod intent;
+mod moving_in;
 mod outline;
 mod pinned;
 mod plan;
@@ -25,9 +28,10 @@ mod staging;
 mod turn;
 mod write;
 
+pub(crate) use chart_tests::run_tests;
 pub use consent::{check_expected, unstable_rendering};
 pub(crate) use executor::activity;
 pub(crate) use hooks::Hooks;
-pub use pinned::{Pinned, revision_bundle};
+pub use pinned::{Pinned, revision, revision_bundle};
 pub use plan::{Planning, plan, plan_restoring};
 pub use turn::torn_down;

@@ -1,22 +1,20 @@
 //! Which hooks a deploy calls for, and so which steps it has. A plan and a deploy share this.
 
+use super::moving_in::Predecessor;
 use super::pinned::Pinned;
 use super::preflight::{Pass, Preflight};
-use crate::helm::has_helm_release;
+use crate::helm::{Lookup, find_installed};
 use crate::task::Task;
 use crate::wait;
 use slipway_contract::failure::Failure;
 use slipway_contract::input::{Applying, Patience, PruneMode};
 use slipway_contract::record::Head;
-use slipway_policy::apply::handover::helm_release;
 use slipway_policy::apply::preflight::Past;
 use slipway_policy::apply::steps::{Steps, waves};
+use slipway_policy::helm::ReleaseId;
 use slipway_policy::hook::{Occasion, Schedule, has_stale_object};
 use slipway_policy::inventory::{Inventory, Listing};
-use slipway_policy::live::Live;
 use slipway_policy::record::Direction;
-
-const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
 /// The options of a deploy that decide on its steps.
 #[derive(Clone, Copy)]
@@ -60,6 +58,7 @@ pub struct Found<'a, 'b> {
     pub past: Past,
     pub inventory: &'a Inventory,
     pub pass: &'a Pass<'b>,
+    pub predecessor: Option<&'a Predecessor>,
 }
 
 /// Whether the deploy is an install, an upgrade or a rollback. The record says, unless the stack
@@ -68,7 +67,7 @@ pub async fn occasion(
     task: &Task,
     pinned: &Pinned,
     applying: &Applying,
-    Found { head, past, inventory, pass }: Found<'_, '_>,
+    Found { head, past, inventory, pass, predecessor }: Found<'_, '_>,
 ) -> Result<Occasion, Failure> {
     let revisions = head.revisions();
     let recorded = if applying.no_hooks {
@@ -88,30 +87,23 @@ pub async fn occasion(
         }
         recorded => return Ok(recorded),
     }
-    let mut existing = pass.changes.iter().filter_map(|change| change.live.as_ref());
-    if !revisions.is_installed()
-        && let Some((name, namespace)) = existing.find_map(release_of)
-        && has_helm_release(task, name, namespace).await? != Some(false)
-    {
-        // A release of another name may have more than the stack takes over, and must live on.
-        if name == task.stack.name.as_str() {
-            task.journal.warn(format!(
-            "Helm still has its record of the release {name}. Once this deploy has succeeded, retire \
-             that with `kubectl delete secret -n {namespace} -l owner=helm,name={name}`, and never \
-             with `helm uninstall`"
-        ));
-        }
-        return Ok(Occasion::Upgrade);
-    }
-    Ok(if past == Past::Lost && revisions.is_empty() {
-        Occasion::Upgrade
-    } else {
-        Occasion::Install
-    })
+    let was_running = match predecessor {
+        _ if revisions.is_installed() => false,
+        Some(predecessor) => predecessor.is_installed,
+        // A chart's hooks go by what it was rendered as.
+        None if pinned.chart_release.is_some() => false,
+        None => is_taken_from_helm(task, pass).await?,
+    };
+    let is_lost = past == Past::Lost && revisions.is_empty();
+    Ok(if was_running || is_lost { Occasion::Upgrade } else { Occasion::Install })
 }
 
-/// A shared definition does not show that the stack itself is Helm's.
-fn release_of(live: &Live) -> Option<(&str, &str)> {
-    let release = helm_release(live).zip(live.annotation(RELEASE_NAMESPACE));
-    release.filter(|_| !live.key.kind.is_definition())
+/// Whether the deploy takes objects over from a Helm release of another name. A shared definition
+/// does not show that.
+async fn is_taken_from_helm(task: &Task, pass: &Pass<'_>) -> Result<bool, Failure> {
+    let existing = pass.changes.iter().filter_map(|change| change.live.as_ref());
+    match existing.filter(|live| !live.key.kind.is_definition()).find_map(ReleaseId::on) {
+        Some(release) => Ok(!matches!(find_installed(task, &release).await?, Lookup::Absent)),
+        None => Ok(false),
+    }
 }

@@ -2,22 +2,26 @@
 
 use crate::concurrently::off_thread;
 use crate::session::{Claim, read_pinned};
-use crate::source::{self, Access, Found, Reading, Terms};
+use crate::source::{self, Access, Found, Recipe};
 use crate::store::{BlobKind, Stored};
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::Manifests;
-use slipway_contract::record::Request;
+use slipway_contract::input::{ApplyInput, Manifests};
 use slipway_contract::source::Source;
 use slipway_policy::bundle::Bundle;
+use slipway_policy::helm::{ChartInputs, ChartRelease};
 use slipway_policy::identity::Digest;
-use slipway_policy::record::{Direction, Provenance};
+use slipway_policy::record::{Direction, Provenance, Revision};
 use slipway_policy::text::some_of;
 
 /// A bundle with its digest.
 pub struct Pinned {
     pub bundle: Bundle,
     pub digest: Digest,
+    /// The release that its chart was rendered as.
+    pub chart_release: Option<ChartRelease>,
+    /// That release's values and tests, as they are stored.
+    pub(super) chart_inputs: Option<Vec<u8>>,
     /// What reading the manifests has shown, if they were read here.
     found: Option<Found>,
     pub(super) direction: Direction,
@@ -26,10 +30,26 @@ pub struct Pinned {
 }
 
 impl Pinned {
-    pub async fn new(bundle: Bundle, found: Found) -> Self {
+    pub async fn new(mut bundle: Bundle, mut found: Found) -> Self {
+        bundle.notices.append(&mut found.notices);
+        let inputs =
+            ChartInputs { values: std::mem::take(&mut found.values), tests: bundle.tests.clone() };
+        let (mut chart_release, mut chart_inputs) = (None, None);
+        if let Some(Some(release)) = found.provenance.release_slot() {
+            chart_inputs = (!inputs.is_empty()).then(|| inputs.encode());
+            release.inputs = chart_inputs.as_deref().map(Digest::of);
+            chart_release = Some(ChartRelease::clone(release));
+        } else {
+            let skipped = bundle.tests.drain(..).map(|it| it.key);
+            bundle
+                .notices
+                .extend(skipped.map(|key| format!("skipped {key}: it is a Helm test hook")));
+        }
         off_thread(move || Self {
             digest: Digest::of(&bundle.encode()),
             bundle,
+            chart_release,
+            chart_inputs,
             found: Some(found),
             direction: Direction::Forward,
             is_stored: false,
@@ -43,8 +63,10 @@ impl Pinned {
         stored: Option<&Stored>,
         number: u32,
     ) -> Result<Self, Failure> {
-        let pinned = Self::stored(task, revision_bundle(stored, number)?).await?;
-        Ok(Self { direction: Direction::Back, ..pinned })
+        let Revision { bundle, chart_release, .. } = revision(stored, number)?;
+        // A rollback must not fail for want of the values or the tests, which it does not use.
+        let (pinned, chart_release) = (Self::stored(task, bundle).await?, chart_release.clone());
+        Ok(Self { direction: Direction::Back, chart_release, ..pinned })
     }
 
     pub fn provenance(&self) -> Option<Provenance> {
@@ -61,14 +83,37 @@ impl Pinned {
         Ok(Self {
             bundle: task.store().bundle(digest).await?,
             digest: digest.clone(),
+            chart_release: None,
+            chart_inputs: None,
             found: None,
             direction: Direction::Forward,
             is_stored: true,
         })
     }
 
+    /// A stored bundle, with the values and the tests of the chart that it came from.
+    pub async fn stored_with(
+        task: &Task,
+        digest: &Digest,
+        chart_release: Option<ChartRelease>,
+    ) -> Result<Self, Failure> {
+        let inputs = async {
+            match chart_release.as_ref().and_then(|release| release.inputs.as_ref()) {
+                Some(digest) => task.store().chart_inputs(digest).await.map(Some),
+                None => Ok(None),
+            }
+        };
+        let (mut pinned, inputs) = tokio::try_join!(Self::stored(task, digest), inputs)?;
+        pinned.chart_inputs = inputs.as_ref().map(ChartInputs::encode);
+        pinned.bundle.tests = inputs.unwrap_or_default().tests;
+        Ok(Self { chart_release, ..pinned })
+    }
+
     /// For a bundle that the record should have, and may have lost.
     pub async fn store_again(&self, task: &Task) -> Result<(), Failure> {
+        if let Some(inputs) = &self.chart_inputs {
+            task.store().put(BlobKind::ChartInputs, inputs.clone()).await?;
+        }
         task.store().put(BlobKind::Bundle, self.bundle.encode()).await.map(drop)
     }
 
@@ -93,12 +138,16 @@ impl Pinned {
 
 /// The digest of one of the stack's revisions.
 pub fn revision_bundle(stored: Option<&Stored>, number: u32) -> Result<&Digest, Failure> {
+    Ok(&revision(stored, number)?.bundle)
+}
+
+pub fn revision(stored: Option<&Stored>, number: u32) -> Result<&Revision, Failure> {
     let revisions = stored.map_or(&[][..], |stored| &stored.head.revisions()[..]);
     let kept = || some_of(revisions.iter().rev().map(|revision| revision.number));
     let found = revisions.iter().find(|revision| revision.number == number);
     // A rollback to the oldest revision pushes that one out, and may have to be tried again.
     let begun = revisions.last().filter(|latest| latest.rollback_to == Some(number));
-    found.or(begun).map(|revision| &revision.bundle).ok_or_else(|| {
+    found.or(begun).ok_or_else(|| {
         Code::InvalidInput
             .because(format!("the record has no revision {number}; it has: {}", kept()))
     })
@@ -107,13 +156,20 @@ pub fn revision_bundle(stored: Option<&Stored>, number: u32) -> Result<&Digest, 
 pub(super) async fn load(
     task: &Task,
     claim: &Claim,
-    manifests: &Manifests,
+    ApplyInput { manifests, options, .. }: &ApplyInput,
 ) -> Result<(Pinned, Option<Stored>), Failure> {
-    manifests.check_inline_secrets()?;
+    manifests.check()?;
     if let Source::Bundle(digest) = &manifests.source {
-        let (stored, pinned) = tokio::join!(read_pinned(task), Pinned::stored(task, digest));
-        let stored = stored?;
-        return Ok((pinned?, stored));
+        let release = options.provenance.clone().and_then(|mut it| it.take_release());
+        let (stored, pinned) =
+            tokio::join!(read_pinned(task), Pinned::stored_with(task, digest, release));
+        let (stored, mut pinned) = (stored?, pinned?);
+        if pinned.chart_release.is_none() && options.provenance.is_none() {
+            let revisions = stored.iter().flat_map(|stored| stored.head.revisions().iter());
+            let same = revisions.rev().find(|revision| revision.bundle == *digest);
+            pinned.chart_release = same.and_then(|revision| revision.chart_release.clone());
+        }
+        return Ok((pinned, stored));
     }
     let stored = read_pinned(task).await?;
     if let Source::Revision(number) = manifests.source {
@@ -124,13 +180,13 @@ pub(super) async fn load(
     let own =
         last.filter(|last| *last.activity.as_ref().unwrap_or(&last.id) == claim.step.operation);
     if let Some(digest) = own.and_then(|own| own.bundle.as_ref()) {
-        match Pinned::stored(task, digest).await {
+        let provenance = own.and_then(|own| own.request.as_ref()?.provenance());
+        let release = provenance.clone().and_then(|mut it| it.take_release());
+        match Pinned::stored_with(task, digest, release).await {
             // It had the lock, and died before it could store the bundle again.
             Err(failure) if failure.code == Code::StaleBundle => {}
             pinned => {
-                let request = own.and_then(|own| own.request.as_ref());
-                let found = request.and_then(Request::provenance).map(Found::from);
-                return Ok((Pinned { found, ..pinned? }, stored));
+                return Ok((Pinned { found: provenance.map(Found::from), ..pinned? }, stored));
             }
         }
     }
@@ -138,8 +194,8 @@ pub(super) async fn load(
 }
 
 pub(super) async fn read(task: &Task, manifests: &Manifests) -> Result<Pinned, Failure> {
-    let (mut reading, access) = (Reading::default(), Access::confined(&task.settings.sources));
-    let found = reading.add(&manifests.source, Terms::of(task, manifests, access)).await?;
+    let access = Access::confined(&task.settings.sources);
+    let (reading, found) = Recipe::new(task, manifests, access)?.read().await?;
     let catalog = task.cluster.catalog().await?;
     let bundle =
         source::bundle(reading.finish(), manifests, task.cluster.default_namespace(), &catalog)?;

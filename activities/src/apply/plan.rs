@@ -1,5 +1,6 @@
 //! A plan: what a deploy would do, step by step. It writes nothing.
 
+use super::moving_in::move_in;
 use super::outline::{Found, Outline, Pacing, occasion};
 use super::pinned::Pinned;
 use super::preflight::read_only::{self, Rights};
@@ -68,6 +69,7 @@ pub async fn plan(task: &Task, pinned: &Pinned, planning: Planning<'_>) -> Resul
     preflight.expected = planning.beside;
     preflight.audience = Audience::Review;
     preflight.direction = pinned.direction;
+    preflight.rendered_as = pinned.chart_release.as_ref().map(|release| &release.id);
     Box::pin(plan_with(preflight, pinned, planning)).await
 }
 
@@ -144,8 +146,22 @@ async fn plan_with(
 
     let unrecorded = Head::new(InventoryState::Unwritten);
     let recorded = head.unwrap_or(&unrecorded);
-    let found = Found { head: recorded, past: first_past, inventory: &inventory, pass: &pass };
     if preflight.audience == Audience::Review {
+        let predecessor =
+            match move_in(&preflight, pinned, recorded, &mut pass, &mut inventory).await {
+                Err(failure) if failure.code == Code::Denied && rights.are_read_only().await => {
+                    task.journal.warn(failure);
+                    None
+                }
+                found => found?,
+            };
+        let found = Found {
+            head: recorded,
+            past: first_past,
+            inventory: &inventory,
+            pass: &pass,
+            predecessor: predecessor.as_ref(),
+        };
         verdict = verdict.and(show_steps(&preflight, pinned, planning.pacing, found).await);
     }
     if begins_move || planning.pacing.prune != PruneMode::Never {

@@ -3,11 +3,12 @@
 use super::pinned::Pinned;
 use super::plan::{Planning, plan};
 use crate::removal::past_own_webhook_if;
-use crate::store::Stored;
+use crate::store::{BlobKind, Stored};
 use crate::task::Task;
 use slipway_contract::failure::Failure;
 use slipway_contract::input::{DeployInput, PruneMode};
 use slipway_policy::apply::admission::{Lockout, is_mended_by};
+use slipway_policy::identity::Digest;
 use slipway_policy::record::InventoryState;
 
 impl Pinned {
@@ -23,9 +24,20 @@ impl Pinned {
             .revisions()
             .last()
             .is_some_and(|latest| latest.bundle == self.digest && latest.is_good());
-        if !self.is_stored && !is_there {
-            store.stage(&stored, self.bundle.encode()).await?;
-        }
+        let bundle = async {
+            if self.is_stored || is_there {
+                return Ok(());
+            }
+            store.stage(&stored, self.bundle.encode()).await
+        };
+        let chart_inputs = async {
+            let is_named = |bytes: &&Vec<u8>| stored.head.bundles().contains(&Digest::of(bytes));
+            match self.chart_inputs.as_ref().filter(|bytes| !self.is_stored && !is_named(bytes)) {
+                Some(bytes) => store.put(BlobKind::ChartInputs, bytes.clone()).await.map(drop),
+                None => Ok(()),
+            }
+        };
+        tokio::try_join!(bundle, chart_inputs)?;
         Ok(stored)
     }
 

@@ -13,7 +13,7 @@ use slipway_contract::record::StackEvent;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_contract::view::{Cancellation, last_report};
-use slipway_contract::workflow::{DEPLOY, RESTORE, RETRY, ROLLBACK, TEARDOWN};
+use slipway_contract::workflow::{DEPLOY, RESTORE, RETRY, ROLLBACK, TEARDOWN, TEST};
 use slipway_policy::record::{Outcome, TimerKind, Verb};
 use std::time::Duration;
 use temporalio_client::Client;
@@ -108,15 +108,15 @@ async fn queued(
             .join(" OR ")
     };
     let mut query = any_of(
-        &[Verb::Deploy, Verb::Teardown]
+        &[Verb::Deploy, Verb::Teardown, Verb::Test]
             .map(|verb| id_prefix(target.stack.as_str(), verb, stored.uid())),
     );
     // A remote caller's id says only what that named, which means this cluster only on its own queue.
     if target.context.is_some() || engine.is_worker() {
         let queue = engine.settings.task_queue_of(target.context.as_deref());
         let queue = serde_json::json!(queue.unwrap_or(&engine.settings.task_queue));
-        let remote =
-            [DEPLOY, TEARDOWN, RETRY, ROLLBACK, RESTORE].map(|name| remote_id_prefix(name, target));
+        let remote = [DEPLOY, TEARDOWN, RETRY, ROLLBACK, RESTORE, TEST]
+            .map(|name| remote_id_prefix(name, target));
         query += &format!(" OR (({}) AND TaskQueue = {queue})", any_of(&remote));
     }
     running(temporal, &format!("({query})")).await.into_iter().find(|id| !is_over(id))

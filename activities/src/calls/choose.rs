@@ -87,6 +87,7 @@ pub fn decision(task: &Task, head: &Head) -> Option<&'static str> {
         _ if head.outcome(now).is_open() => Some("has an operation running"),
         _ if head.trouble(now) == Some(Trouble::LapsedHold) => Some("is held with no timer"),
         _ if head.outcome(now) == Outcome::Cancelled => Some("was cancelled"),
+        _ if row.operation == Some(Verb::Test) => Some("has failed a test"),
         _ if row.rolled_back_to.is_some() => Some("was rolled back"),
         Some(Code::GateRejected) => Some("was rejected at its gate"),
         _ if head.mandate().is_some_and(|it| it.is_withdrawn) => {
@@ -122,6 +123,11 @@ async fn without_request(
     head: Option<Head>,
     options: &RetryOptions,
 ) -> Result<Choice, Failure> {
+    if head.as_ref().and_then(Head::last).is_some_and(|last| last.verb == Verb::Test) {
+        task.suggest(&Remedy::Test);
+        return Err(Code::InvalidInput
+            .because("the last operation was a test, which `slipway test` repeats"));
+    }
     let objects = tree(task, head.as_ref(), Search::LikelyKinds).await?;
     if objects.is_empty() && head.is_none() {
         let previewed = preview_teardown(task, false, &Default::default()).await;

@@ -6,7 +6,7 @@ use crate::batch::{Bundles, Read, covered_in_batch, preview_teardowns};
 use crate::concurrently;
 use crate::journal::Journal;
 use crate::removal::{listed, store_approval};
-use crate::source::{Access, Reading, Terms};
+use crate::source::{Access, Recipe};
 use crate::task::Task;
 use crate::teardown::record_for_teardown;
 use slipway_contract::batch::BatchStack;
@@ -47,16 +47,17 @@ async fn tasks(context: &Context, verb: Verb, targets: Vec<Target>) -> Result<Ve
 
 async fn read(task: &Task, input: &DeployInput) -> Result<Read, Failure> {
     Ok(match &input.manifests.source {
-        Source::Bundle(digest) => Read::Stored(Pinned::stored(task, digest).await?),
+        Source::Bundle(digest) => {
+            let release = input.options.provenance.clone().and_then(|mut it| it.take_release());
+            Read::Stored(Pinned::stored_with(task, digest, release).await?.into())
+        }
         Source::Revision(number) => {
             let stored = task.store().read().await?;
-            Read::Stored(Pinned::of_revision(task, stored.as_ref(), *number).await?)
+            Read::Stored(Pinned::of_revision(task, stored.as_ref(), *number).await?.into())
         }
-        source => {
-            let terms = Terms::of(task, &input.manifests, Access::confined(&task.settings.sources));
-            let mut reading = Reading::default();
-            let found = reading.add(source, terms).await?;
-            Read::Fresh(reading, found)
+        _ => {
+            let access = Access::confined(&task.settings.sources);
+            Read::Fresh(Recipe::new(task, &input.manifests, access)?.read().await?.into())
         }
     })
 }

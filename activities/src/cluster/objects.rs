@@ -85,7 +85,7 @@ impl Api {
         Self { kind, version: "v1".to_owned(), other_versions: Vec::new(), plural, is_namespaced }
     }
 
-    fn api_version(&self) -> String {
+    pub fn api_version(&self) -> String {
         if self.kind.group.is_empty() {
             self.version.clone()
         } else {

@@ -24,7 +24,7 @@ use std::collections::BTreeMap;
 /// Every object of the stack, missing ones included. Without a record, those that its marks reveal.
 pub async fn tree(task: &Task, head: Option<&Head>, search: Search) -> Result<Vec<Node>, Failure> {
     let mut inventory = inventory_of(task, head).await?;
-    inventory.retain(|_, entry| entry.listing != Listing::Hook);
+    inventory.retain(|_, entry| !entry.listing.is_incidental());
     jobs::note_successes(&mut inventory, head.and_then(|head| head.revisions().last()));
     if let Some(head) = head {
         session::learn_secrets(task, head, &inventory).await?;

@@ -3,10 +3,12 @@
 use super::Access;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::manifest::limits::RAW_BYTES;
+use slipway_policy::manifest::{IS_LFS_POINTER, LFS_POINTER};
 use std::collections::BTreeSet;
 use std::io::Read;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use walkdir::WalkDir;
 
 pub const A_CHART: &str = "it is a Helm chart; give it with --chart";
 
@@ -59,6 +61,37 @@ pub fn beneath(path: &Path, recursive: bool, access: Access<'_>) -> Result<Vec<F
     Ok(found)
 }
 
+/// The folders beneath `folder` that have a kustomization, and the manifests that are in none of them.
+/// This is how Flux reads an artifact.
+pub fn parts(folder: &Path, top: &Path) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    let (mut kustomizations, mut manifests) = (Vec::new(), Vec::new());
+    let mut entries = WalkDir::new(folder).sort_by_file_name().into_iter();
+    while let Some(Ok(entry)) = entries.next() {
+        let (path, is_folder) = (entry.path(), entry.file_type().is_dir());
+        let named =
+            path.strip_prefix(top).map_or(path.to_owned(), |inner| Path::new(".").join(inner));
+        let is_hidden = entry.depth() > 0 && entry.file_name().to_string_lossy().starts_with('.');
+        if is_hidden || !is_folder {
+            manifests.extend((!is_hidden && has_manifest_ending(path)).then_some(named));
+        } else if super::kustomize::is_in(path) {
+            kustomizations.push(named);
+        } else if path.join("Chart.yaml").is_file() {
+            manifests.push(named);
+        } else {
+            continue;
+        }
+        if is_folder {
+            entries.skip_current_dir();
+        }
+    }
+    (kustomizations, manifests)
+}
+
+fn has_manifest_ending(path: &Path) -> bool {
+    let endings = ["yaml", "yml", "json"];
+    path.extension().is_some_and(|ending| endings.iter().any(|it| ending.eq_ignore_ascii_case(it)))
+}
+
 fn walk(
     named: &Path,
     real: &Path,
@@ -84,9 +117,7 @@ fn walk(
     };
     // Hidden entries are an editor's, a version control system's, or a mounted ConfigMap's second copy.
     for name in names.iter().filter(|name| !name.to_string_lossy().starts_with('.')) {
-        let is_manifest = Path::new(name).extension().is_some_and(|ending| {
-            ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known))
-        });
+        let is_manifest = has_manifest_ending(Path::new(name));
         let is_folder = real.join(name).is_dir();
         if (is_folder && !recursive) || (!is_folder && !is_manifest) {
             continue;
@@ -102,7 +133,8 @@ fn walk(
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>, String> {
-    bounded(std::fs::File::open(path).map_err(|error| error.to_string())?)
+    let bytes = bounded(std::fs::File::open(path).map_err(|error| error.to_string())?)?;
+    if bytes.starts_with(LFS_POINTER) { Err(format!("it {IS_LFS_POINTER}")) } else { Ok(bytes) }
 }
 
 /// Reads a chart's values or a batch file. A pipe that gave nothing comes from a program that failed, such as one
@@ -117,6 +149,18 @@ pub fn read_data_file(path: &Path) -> Result<Vec<u8>, String> {
         );
     }
     Ok(bytes)
+}
+
+/// Reads a file of values or patches. A fetched repository's own comes first, and then one of this machine.
+pub fn read_named(path: &Path, access: Access<'_>) -> Result<Result<Vec<u8>, String>, Failure> {
+    if access.allowed.is_none() && path == Path::new("-") {
+        return Ok(read_data_file(path));
+    }
+    let real = match resolve(path, access) {
+        Ok(Ok(real)) => Ok(real),
+        inside => resolve(path, access.outside()).or(inside)?,
+    };
+    Ok(real.and_then(|real| read_data_file(&real)))
 }
 
 /// Reads one byte past the limit, which is enough for the manifest reader to refuse it.

@@ -2,12 +2,18 @@
 
 use super::access::shown;
 use super::{Access, files, invalid, program};
+use crate::concurrently::off_thread;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::source::Git;
 use std::path::Path;
+use std::time::Duration;
 use url::Url;
+use walkdir::WalkDir;
 
 const DEEPEST_SUBMODULE: usize = 8;
+/// For a repository with its submodules, both as it is fetched and as it is checked out.
+const MOST_BYTES: u64 = 512 << 20;
+const SIZE_POLL: Duration = Duration::from_millis(250);
 /// Any other is a program that git would run.
 const PROTOCOLS: [&str; 5] = ["https", "http", "ssh", "git", "file"];
 /// A git hook that runs Slipway has these set to its own repository.
@@ -17,7 +23,26 @@ const REPOSITORY_VARIABLES: [&str; 5] =
 /// Fills `folder` with the files of the commit and of its submodules. Returns the commit.
 pub async fn check_out(git: &Git, folder: &Path, access: Access<'_>) -> Result<String, Failure> {
     let checkout = Checkout { address: Address::of(&git.url, access)?, folder, access };
-    checkout.fill(git.reference.as_deref().unwrap_or("HEAD"), 0).await
+    let too_large = || {
+        let why = format!("it is past the limit of {} MiB", MOST_BYTES >> 20);
+        invalid(shown(checkout.address.url.as_str()), why)
+    };
+    // git has no limit of its own. It is ended when its future is dropped.
+    let outgrown = async {
+        while size_of(folder).await <= MOST_BYTES {
+            tokio::time::sleep(SIZE_POLL).await;
+        }
+    };
+    let commit = tokio::select! {
+        commit = checkout.fill(git.reference.as_deref().unwrap_or("HEAD"), 0) => commit?,
+        () = outgrown => return Err(too_large()),
+    };
+    if size_of(folder).await > MOST_BYTES { Err(too_large()) } else { Ok(commit) }
+}
+
+async fn size_of(folder: &Path) -> u64 {
+    let entries = WalkDir::new(folder).into_iter().flatten();
+    off_thread(move || entries.filter_map(|it| it.metadata().ok()).map(|it| it.len()).sum()).await
 }
 
 /// A repository that may be read.
@@ -163,25 +188,27 @@ impl Checkout<'_> {
         Ok(commit)
     }
 
-    /// The path, the URL and the commit of each.
+    /// The path, the URL and the commit of each, except those that git itself would skip.
     async fn submodules(&self) -> Result<Vec<(String, String, String)>, Failure> {
         let settings = self.git(&["config", "--null", "--blob=HEAD:.gitmodules", "--list"]).await?;
         let Ok(settings) = settings else { return Ok(Vec::new()) };
         let settings: Vec<_> = settings.split('\0').filter_map(|it| it.split_once('\n')).collect();
-        let url_of = |path: &str| {
+        let setting = |path: &str, name: &str| {
             let mut named = settings.iter().filter(|(_, value)| *value == path);
-            let key = format!("{}.url", named.find_map(|(key, _)| key.strip_suffix(".path"))?);
-            settings.iter().find(|(other, _)| *other == key).map(|(_, url)| (*url).to_owned())
+            let key = format!("{}.{name}", named.find_map(|(key, _)| key.strip_suffix(".path"))?);
+            settings.iter().find(|(other, _)| *other == key).map(|(_, value)| (*value).to_owned())
         };
         let index = self.must(&["ls-files", "--stage", "-z"]).await?;
         let links =
             index.split('\0').filter_map(|line| line.strip_prefix("160000 ")?.split_once(" 0\t"));
         let submodule = |(commit, path): (&str, &str)| {
-            let url =
-                url_of(path).ok_or_else(|| invalid(path, ".gitmodules gives no URL for it"))?;
+            let url = setting(path, "url")
+                .ok_or_else(|| invalid(path, ".gitmodules gives no URL for it"))?;
             Ok((path.to_owned(), url, commit.to_owned()))
         };
-        links.map(submodule).collect()
+        let is_wanted =
+            |(_, path): &(&str, &str)| setting(path, "update").as_deref() != Some("none");
+        links.filter(is_wanted).map(submodule).collect()
     }
 }
 

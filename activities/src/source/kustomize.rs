@@ -31,17 +31,15 @@ pub async fn build(folder: &Path, access: Access<'_>) -> Result<Result<Vec<u8>, 
     if access.allowed.is_some() {
         confine(&real, access, &mut BTreeSet::new())?;
     }
+    Ok(run(&real, without_generator_values).await)
+}
+
+pub async fn run(folder: &Path, mask: impl Fn(&str) -> String) -> Result<Vec<u8>, String> {
     let found = [("kustomize", "build"), ("kubectl", "kustomize")]
         .into_iter()
         .find_map(|(name, verb)| Some((which::which(name).ok()?, verb)));
-    Ok(match found {
-        Some((path, verb)) => {
-            program::run(Command::new(path).arg(verb).arg(real), without_generator_values).await
-        }
-        None => {
-            Err("a kustomization needs the kustomize or the kubectl program on PATH".to_owned())
-        }
-    })
+    let (path, verb) = found.ok_or("it needs the kustomize or the kubectl program on PATH")?;
+    program::run(Command::new(path).arg(verb).arg(folder), mask).await
 }
 
 pub fn is_in(folder: &Path) -> bool {

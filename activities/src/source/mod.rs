@@ -6,15 +6,18 @@ mod files;
 mod git;
 mod kustomize;
 mod oci;
+mod patch;
 mod program;
+mod recipe;
 mod scratch;
+mod sops;
 mod web;
 
 use crate::concurrently::off_thread;
-use crate::task::Task;
 use futures::future::BoxFuture;
 use oci::Artifact;
 use scratch::Scratch;
+use serde_json::{Map, Value};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Manifests;
 use slipway_contract::source::{Git, Remote, Source};
@@ -25,10 +28,13 @@ use slipway_policy::manifest::{Document, Fault, Reader};
 use slipway_policy::record::Provenance;
 use slipway_policy::text::counted;
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub use access::Access;
 pub use files::{bounded, read_data_file};
+pub use patch::read_file as read_patch_file;
+pub use recipe::Recipe;
+pub use sops::decrypt;
 
 /// How a source is read.
 #[derive(Clone, Copy)]
@@ -36,23 +42,7 @@ pub struct Terms<'a> {
     pub access: Access<'a>,
     pub recursive: bool,
     /// None where there is no cluster to render a chart against.
-    pub release: Option<Release<'a>>,
-}
-
-/// What a chart is rendered as. The release has the stack's name.
-#[derive(Clone, Copy)]
-pub struct Release<'a> {
-    task: &'a Task,
-    namespace: &'a str,
-}
-
-impl<'a> Terms<'a> {
-    pub fn of(task: &'a Task, manifests: &'a Manifests, access: Access<'a>) -> Self {
-        let named = manifests.namespace.as_ref().map(Label::as_str);
-        let release =
-            Release { task, namespace: named.unwrap_or(task.cluster.default_namespace()) };
-        Self { access, recursive: manifests.recursive, release: Some(release) }
-    }
+    pub recipe: Option<&'a Recipe<'a>>,
 }
 
 /// What a source turned out to be.
@@ -60,11 +50,14 @@ pub struct Found {
     pub provenance: Provenance,
     /// A chart's. They may quote its Secrets.
     pub notes: String,
+    /// The values that a chart was given, merged.
+    pub values: Map<String, Value>,
+    pub notices: Vec<String>,
 }
 
 impl From<Provenance> for Found {
     fn from(provenance: Provenance) -> Self {
-        Self { provenance, notes: String::new() }
+        Self { provenance, notes: String::new(), values: Map::new(), notices: Vec::new() }
     }
 }
 
@@ -81,7 +74,9 @@ pub async fn resolve(remote: &Remote, access: Access<'_>) -> Result<Remote, Fail
             Remote::Git(Git { reference: Some(commit), ..git.clone() })
         }
         Remote::Oci(reference) => {
-            Remote::Oci(Artifact::at(reference, None, access).await?.pin().await?.0)
+            let (reference, path) = oci::split_path(reference);
+            let (pinned, _) = Artifact::at(reference, None, access).await?.pin().await?;
+            Remote::Oci(oci::with_path(pinned, path))
         }
         Remote::Chart { reference, version } => {
             let fetched =
@@ -93,12 +88,37 @@ pub async fn resolve(remote: &Remote, access: Access<'_>) -> Result<Remote, Fail
 
 /// The documents of one bundle, and all that is wrong with them so far.
 #[derive(Default)]
-pub struct Reading(pub Reader);
+pub struct Reading {
+    reader: Reader,
+    /// The files that SOPS had encrypted.
+    pub decrypted: Vec<String>,
+}
 
 impl Reading {
-    pub async fn add_bytes(&mut self, name: String, bytes: Result<Vec<u8>, String>) {
-        let mut reader = std::mem::take(&mut self.0);
-        self.0 = off_thread(move || {
+    pub fn with(reader: Reader) -> Self {
+        Self { reader, decrypted: Vec::new() }
+    }
+
+    /// Adds a file that a person has written, and may have encrypted.
+    pub async fn add_file(
+        &mut self,
+        name: String,
+        mut bytes: Result<Vec<u8>, String>,
+        access: Access<'_>,
+    ) -> Result<(), Failure> {
+        if let Ok(stored) = &bytes
+            && let Some(plain) = sops::decrypt(&name, stored, access).await?
+        {
+            self.decrypted.push(name.clone());
+            bytes = Ok(plain);
+        }
+        self.add_bytes(name, bytes).await;
+        Ok(())
+    }
+
+    async fn add_bytes(&mut self, name: String, bytes: Result<Vec<u8>, String>) {
+        let mut reader = std::mem::take(&mut self.reader);
+        self.reader = off_thread(move || {
             match bytes {
                 Ok(bytes) => reader.read(&name, &bytes),
                 Err(cause) => reader.fault(&name, cause),
@@ -110,42 +130,33 @@ impl Reading {
 
     /// Bundles and revisions are the record's, and add nothing here.
     pub async fn add(&mut self, source: &Source, terms: Terms<'_>) -> Result<Found, Failure> {
-        let Terms { access, recursive, release } = terms;
+        let Terms { access, recursive, recipe } = terms;
         match source {
             Source::Documents(documents) => {
                 for (index, document) in documents.iter().enumerate() {
-                    self.0.read_value(&format!("source.documents[{index}]"), document.clone());
+                    self.reader.read_value(&format!("source.documents[{index}]"), document.clone());
                 }
             }
             Source::Paths(paths) => {
                 for path in paths {
                     for (file, opened) in files::beneath(path, recursive, access)? {
-                        self.add_bytes(
-                            file.display().to_string(),
-                            opened.and_then(|real| files::read(&real)),
-                        )
-                        .await;
+                        let bytes = opened.and_then(|real| files::read(&real));
+                        self.add_file(file.display().to_string(), bytes, access).await?;
                     }
                 }
             }
             Source::Kustomize(folder) => {
-                self.add_bytes(
-                    folder.display().to_string(),
-                    kustomize::build(folder, access).await?,
-                )
-                .await
+                let built = kustomize::build(folder, access).await?;
+                self.add_bytes(folder.display().to_string(), built).await
             }
             Source::Url(url, digest) => {
                 let bytes = web::download(url, None, access).await?;
-                self.add_bytes(
-                    access::shown(url),
-                    bytes.and_then(|it| web::check_digest(it, digest)),
-                )
-                .await
+                let bytes = bytes.and_then(|it| web::check_digest(it, digest));
+                self.add_file(access::shown(url), bytes, access).await?
             }
             Source::Chart(chart) => {
-                let release = release.ok_or_else(|| invalid("a chart", "it needs a cluster"))?;
-                return Box::pin(chart::render(self, chart, release, access)).await;
+                let recipe = recipe.ok_or_else(|| invalid("a chart", "it needs a cluster"))?;
+                return Box::pin(chart::render(self, chart, recipe, access)).await;
             }
             Source::Oci(reference) => return Box::pin(self.add_artifact(reference, terms)).await,
             Source::Git(git, within) => return Box::pin(self.add_commit(git, within, terms)).await,
@@ -154,20 +165,20 @@ impl Reading {
         Ok(source.provenance().into())
     }
 
-    /// As Flux does, it builds a kustomization at the top, and otherwise takes every manifest.
+    /// As Flux does, it builds each kustomization, and takes every manifest that is in none.
     async fn add_artifact(&mut self, reference: &str, terms: Terms<'_>) -> Result<Found, Failure> {
-        let mut scratch = Scratch::new()?;
-        let (artifact, folder) =
-            (Artifact::at(reference, None, terms.access).await?, scratch.place());
-        let pinned = artifact.unpack(&mut scratch, &folder).await?;
-        let top = PathBuf::from(".");
-        let source = if kustomize::is_in(&folder) {
-            Source::Kustomize(top)
-        } else {
-            Source::Paths(vec![top])
-        };
-        self.add_within(&folder, &source, Terms { recursive: true, ..terms }).await?;
-        Ok(Provenance::Oci(pinned).into())
+        let (mut scratch, (reference, path)) = (Scratch::new()?, oci::split_path(reference));
+        let (artifact, top) = (Artifact::at(reference, None, terms.access).await?, scratch.place());
+        let pinned = artifact.unpack(&mut scratch, &top).await?;
+        let top = top.canonicalize().map_err(|error| invalid(&pinned, error))?;
+        let folder = files::resolve(Path::new(path.unwrap_or(".")), terms.access.within(&top))?;
+        let absent = |_| invalid(&pinned, format!("it has no {}", path.unwrap_or_default()));
+        let (kustomizations, manifests) = files::parts(&folder.map_err(absent)?, &top);
+        let kustomizations = kustomizations.into_iter().map(Source::Kustomize);
+        for source in kustomizations.chain([Source::Paths(manifests)]) {
+            self.add_within(&top, &source, terms).await?;
+        }
+        Ok(Provenance::Oci(oci::with_path(pinned, path)).into())
     }
 
     async fn add_commit(
@@ -179,10 +190,9 @@ impl Reading {
         let mut scratch = Scratch::new()?;
         let folder = scratch.place();
         let commit = git::check_out(git, &folder, terms.access).await?;
-        let Found { provenance, notes } = self.add_within(&folder, within, terms).await?;
-        let provenance =
-            Provenance::Git { url: git.url.clone(), commit, within: Box::new(provenance) };
-        Ok(Found { provenance, notes })
+        let found = self.add_within(&folder, within, terms).await?;
+        let within = Box::new(found.provenance);
+        Ok(Found { provenance: Provenance::Git { url: git.url.clone(), commit, within }, ..found })
     }
 
     fn add_within<'a>(
@@ -195,7 +205,7 @@ impl Reading {
     }
 
     pub fn finish(self) -> (Vec<Document>, Vec<Fault>) {
-        self.0.finish()
+        self.reader.finish()
     }
 }
 

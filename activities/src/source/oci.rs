@@ -1,17 +1,19 @@
 //! Artifacts and charts in an OCI registry.
 
+use super::chart::choose_version;
 use super::scratch::{Scratch, beneath};
-use super::{Access, files, invalid};
+use super::{Access, files, invalid, web};
 use crate::cluster::with_causes;
 use docker_credential::DockerCredential;
 use futures::TryStreamExt;
 use oci_client::client::{ClientConfig, ClientProtocol};
-use oci_client::errors::OciDistributionError;
+use oci_client::errors::{OciDistributionError, OciErrorCode};
 use oci_client::manifest::{OciDescriptor, OciImageManifest};
 use oci_client::secrets::RegistryAuth;
-use oci_client::{Client, Reference};
+use oci_client::{Client, Reference, RegistryOperation};
+use reqwest::{Response, redirect::Policy};
 use slipway_contract::failure::{Code, Failure};
-use slipway_policy::chart::{choose_version, is_exact};
+use slipway_policy::chart::is_exact;
 use slipway_policy::manifest::limits::RAW_BYTES;
 use std::fs::File;
 use std::io;
@@ -22,13 +24,27 @@ use url::{Host, Url};
 const PATIENCE: Duration = Duration::from_secs(120);
 const CHART: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
 const TITLE: &str = "org.opencontainers.image.title";
-const TAGS_AT_ONCE: usize = 1000;
+const MOST_PAGES_OF_TAGS: usize = 1000;
+/// Docker, Helm and others each store Docker Hub's login under another of these.
+const DOCKER_HUB: [&str; 4] =
+    ["https://index.docker.io/v1/", "index.docker.io", "registry-1.docker.io", "docker.io"];
+
+/// Parts `oci://HOST/NAME:TAG//PATH` into the artifact and the path in it.
+pub fn split_path(text: &str) -> (&str, Option<&str>) {
+    let inner = text.match_indices("//").nth(1);
+    inner.map_or((text, None), |(at, _)| (&text[..at], Some(&text[at + 2..])))
+}
+
+pub fn with_path(artifact: String, path: Option<&str>) -> String {
+    path.map(|path| format!("{artifact}//{path}")).unwrap_or(artifact)
+}
 
 pub struct Artifact {
     client: Client,
     auth: RegistryAuth,
     reference: Reference,
     names_its_tag: bool,
+    is_local: bool,
 }
 
 impl Artifact {
@@ -68,13 +84,18 @@ impl Artifact {
         let auth =
             crate::concurrently::off_thread(move || login(&registry, helm_logins.as_deref())).await;
         let names_its_tag = bare.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
-        Ok(Self { client, auth, reference, names_its_tag })
+        Ok(Self { client, auth, reference, names_its_tag, is_local })
     }
 
     fn failure(&self, error: OciDistributionError) -> Failure {
-        use OciDistributionError::{RequestError, ServerError};
+        use OciDistributionError::{RegistryError, RequestError, ServerError};
         let code = match &error {
             RequestError(_) | ServerError { code: 429 | 500.., .. } => Code::Unavailable,
+            RegistryError { envelope, .. }
+                if envelope.errors.iter().any(|it| it.code == OciErrorCode::Toomanyrequests) =>
+            {
+                Code::Unavailable
+            }
             _ => Code::InvalidInput,
         };
         code.because(format!("could not fetch oci://{}", self.reference)).showing([match error {
@@ -150,10 +171,10 @@ impl Artifact {
                 Some(exact) => exact.to_owned(),
                 None => {
                     let versions = self.versions().await?;
-                    let chosen = choose_version(wanted, versions.iter().map(String::as_str));
+                    let chosen = choose_version(wanted, &versions).await?;
                     let none =
                         || format!("it has no version {}", wanted.unwrap_or("that is a release"));
-                    chosen.ok_or_else(|| invalid(self.reference.repository(), none()))?.to_owned()
+                    chosen.ok_or_else(|| invalid(self.reference.repository(), none()))?
                 }
             };
             let (registry, name) =
@@ -172,30 +193,75 @@ impl Artifact {
         Ok((pinned, bytes))
     }
 
+    /// Follows the registry's `Link` headers, which the client does not. Only a registry knows how
+    /// its pages go on.
     async fn versions(&self) -> Result<Vec<String>, Failure> {
-        let mut tags: Vec<String> = Vec::new();
-        loop {
-            let last = tags.last().map(String::as_str);
-            let page =
-                self.client.list_tags(&self.reference, &self.auth, Some(TAGS_AT_ONCE), last).await;
-            let mut page = page.map_err(|error| self.failure(error))?.tags;
-            // A registry may give fewer than were asked for, or the first page again.
-            page.retain(|tag| !tags.contains(tag));
-            if page.is_empty() {
-                return Ok(tags.iter().map(|tag| tag.replace('_', "+")).collect());
-            }
-            tags.extend(page);
+        #[derive(serde::Deserialize)]
+        struct Page {
+            tags: Option<Vec<String>>,
         }
+        let token = self.client.auth(&self.reference, &self.auth, RegistryOperation::Pull).await;
+        let token = token.map_err(|error| self.failure(error))?;
+        let (scheme, name) =
+            (if self.is_local { "http" } else { "https" }, self.reference.repository());
+        let first = format!("{scheme}://{}/v2/{name}/tags/list", self.reference.resolve_registry());
+        let first = Url::parse(&first).map_err(|error| invalid(name, error))?;
+        let failed = |error: reqwest::Error| {
+            let code = match error.status() {
+                Some(status) if !web::is_outage(status) => Code::InvalidInput,
+                _ => Code::Unavailable,
+            };
+            code.because(format!(
+                "could not list the versions of oci://{}/{name}",
+                self.reference.registry()
+            ))
+            .showing([with_causes(&error.without_url())])
+        };
+        let client = reqwest::Client::builder().redirect(Policy::none()).timeout(PATIENCE).build();
+        let (client, mut url, mut tags) = (client.map_err(failed)?, first.clone(), Vec::new());
+        for _ in 0..MOST_PAGES_OF_TAGS {
+            let request = match (&token, &self.auth) {
+                (Some(token), _) => client.get(url.clone()).bearer_auth(token),
+                (None, RegistryAuth::Basic(user, password)) => {
+                    client.get(url.clone()).basic_auth(user, Some(password))
+                }
+                _ => client.get(url.clone()),
+            };
+            let response =
+                request.send().await.and_then(Response::error_for_status).map_err(failed)?;
+            let next = next_page(&url, &response);
+            let page = serde_json::from_slice::<Page>(&web::body(response).await.map_err(failed)?);
+            let page =
+                page.map_err(|_| invalid(name, "the registry's list of tags cannot be read"))?;
+            // A tag cannot hold a plus.
+            tags.extend(page.tags.into_iter().flatten().map(|tag| tag.replace('_', "+")));
+            match next {
+                Some(next) if next.origin() != first.origin() => {
+                    return Err(invalid(name, "its list of tags goes on at another server"));
+                }
+                Some(next) if next != url => url = next,
+                _ => return Ok(tags),
+            }
+        }
+        Err(invalid(name, "its list of tags does not end"))
     }
+}
+
+/// The target of a header such as `Link: </v2/app/tags/list?last=b>; rel="next"`.
+fn next_page(url: &Url, response: &Response) -> Option<Url> {
+    let links = response.headers().get_all(http::header::LINK).iter();
+    let mut links = links.filter_map(|it| it.to_str().ok()).flat_map(|it| it.split('<'));
+    let next = links.find_map(|link| link.split_once('>').filter(|(_, rel)| rel.contains("next")));
+    url.join(next?.0).ok()
 }
 
 /// It may run a credential helper.
 fn login(registry: &str, helm_logins: Option<&Path>) -> RegistryAuth {
-    let server = if registry == "docker.io" { "https://index.docker.io/v1/" } else { registry };
-    let helms = helm_logins.and_then(|path| File::open(path).ok());
-    let helms =
-        helms.and_then(|file| docker_credential::get_credential_from_reader(file, server).ok());
-    match helms.or_else(|| docker_credential::get_credential(server).ok()) {
+    let names = if DOCKER_HUB.contains(&registry) { &DOCKER_HUB[..] } else { &[registry] };
+    let helms = names.iter().find_map(|name| {
+        docker_credential::get_credential_from_reader(File::open(helm_logins?).ok()?, name).ok()
+    });
+    match helms.or_else(|| names.iter().find_map(|it| docker_credential::get_credential(it).ok())) {
         Some(DockerCredential::UsernamePassword(user, password)) => {
             RegistryAuth::Basic(user, password)
         }

@@ -1,7 +1,7 @@
 //! A private folder for what is fetched, which goes when it is dropped.
 
 use super::{Access, files};
-use flate2::read::GzDecoder;
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::manifest::limits::RAW_BYTES;
 use std::fs::{self, File, Permissions};
@@ -56,6 +56,15 @@ impl Scratch {
 
     pub fn unpack_gzipped(&mut self, bytes: &[u8], into: &Path) -> io::Result<()> {
         self.unpack(GzDecoder::new(bytes), into)
+    }
+
+    /// Packs a folder as a chart's archive, in a new place.
+    pub fn pack(&mut self, folder: &Path) -> io::Result<PathBuf> {
+        let path = self.place().with_extension("tgz");
+        let mut tar = tar::Builder::new(GzEncoder::new(File::create(&path)?, Compression::fast()));
+        tar.append_dir_all("chart", folder)?;
+        tar.into_inner()?.finish()?;
+        Ok(path)
     }
 
     /// It makes only files and folders, so no later entry can be written through a link.

@@ -3,7 +3,7 @@
 use super::Access;
 use super::access::shown;
 use crate::cluster::with_causes;
-use reqwest::{Response, redirect::Policy};
+use reqwest::{Response, StatusCode, redirect::Policy};
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::identity::Digest;
 use slipway_policy::manifest::limits::RAW_BYTES;
@@ -13,11 +13,17 @@ use url::Url;
 const PATIENCE: Duration = Duration::from_secs(120);
 const MOST_REDIRECTS: usize = 10;
 
-/// It is sent to no other server, wherever a redirect or an index leads.
+/// It is sent to no other server, wherever a redirect leads.
 pub struct Login {
     pub server: url::Origin,
     pub user: String,
     pub password: String,
+}
+
+/// Whether the same request may succeed later.
+pub fn is_outage(status: StatusCode) -> bool {
+    status.is_server_error()
+        || [StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT].contains(&status)
 }
 
 pub fn check_digest(bytes: Vec<u8>, expected: &Digest) -> Result<Vec<u8>, String> {
@@ -61,7 +67,7 @@ pub async fn download(
             .and_then(|to| url.join(to.to_str().ok()?).ok());
         match (response.status(), location) {
             (status, Some(next)) if status.is_redirection() => url = next,
-            (status, _) if status.is_server_error() => {
+            (status, _) if is_outage(status) => {
                 return response.error_for_status().map(|_| Ok(Vec::new())).map_err(unreachable);
             }
             (status, _) if !status.is_success() => {
@@ -73,7 +79,7 @@ pub async fn download(
     Ok(Err("it redirects too often".to_owned()))
 }
 
-async fn body(mut response: Response) -> reqwest::Result<Vec<u8>> {
+pub async fn body(mut response: Response) -> reqwest::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await?.filter(|_| bytes.len() <= RAW_BYTES) {
         bytes.extend(chunk);

@@ -9,6 +9,7 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_contract::item::{Action, Item};
 use slipway_contract::record::Head;
 use slipway_policy::bundle::Bundle;
+use slipway_policy::helm::ChartInputs;
 use slipway_policy::identity::{Digest, SECRET};
 use slipway_policy::inventory::{Entry, Inventory, ObjectRef};
 use slipway_policy::live::Live;
@@ -32,6 +33,8 @@ const STAGED_FOR: Period = Period::seconds(24 * 3600);
 #[derive(Clone, Copy, PartialEq)]
 pub enum BlobKind {
     Bundle,
+    /// A chart's values and tests. They are stored with its bundle.
+    ChartInputs,
     Inventory,
     Gate,
     Ledger,
@@ -40,9 +43,14 @@ pub enum BlobKind {
 }
 
 impl BlobKind {
+    pub(super) fn has(self, chunk: &Live) -> bool {
+        chunk.label(PART) == Some(self.part())
+    }
+
     fn part(self) -> &'static str {
         match self {
             Self::Bundle => "bundle",
+            Self::ChartInputs => "chart-inputs",
             Self::Inventory => "inventory",
             Self::Gate => "gate",
             Self::Ledger => "ledger",
@@ -168,6 +176,15 @@ impl Store {
         Ok(bundle)
     }
 
+    pub async fn chart_inputs(&self, digest: &Digest) -> Result<ChartInputs, Failure> {
+        self.get(digest, ChartInputs::decode).await?.ok_or_else(|| {
+            Code::StaleBundle.because(format!(
+                "the record of stack {} has lost the chart's values and tests; deploy it with its values",
+                self.stack.name
+            ))
+        })
+    }
+
     /// None if it has been lost, or was never written.
     pub async fn inventory(&self, head: &Head) -> Result<Option<Inventory>, Failure> {
         let entries = match head.inventory() {
@@ -244,9 +261,9 @@ impl Store {
                 .meta
                 .creation_timestamp
                 .is_some_and(|born| Period::between(born, now) > STAGED_FOR);
-            let is_staged = [BlobKind::Bundle, BlobKind::Approval]
+            let is_staged = [BlobKind::Bundle, BlobKind::ChartInputs, BlobKind::Approval]
                 .iter()
-                .any(|it| chunk.label(PART) == Some(it.part()));
+                .any(|it| it.has(chunk));
             !is_among(&kept) && (!is_staged || is_among(head.discarded()) || is_old)
         });
         chunks

@@ -32,8 +32,11 @@ impl Store {
         let (parts, others): (Vec<_>, Vec<_>) =
             self.chunks(&held).await?.into_iter().partition(|chunk| is_part_of(chunk, bundle));
         self.delete_chunks(&parts).await?;
-        if held.head.is_unused() && others.is_empty() && self.delete_head(&held).await? {
-            return Ok(());
+        if held.head.is_unused() && others.iter().all(|it| BlobKind::ChartInputs.has(it)) {
+            self.delete_chunks(&others).await?;
+            if self.delete_head(&held).await? {
+                return Ok(());
+            }
         }
         self.let_go(&held).await
     }

@@ -10,8 +10,9 @@ use slipway_contract::item::Action;
 use slipway_contract::record::StackEvent;
 use slipway_policy::apply::handover::departure;
 use slipway_policy::catalog::Catalog;
+use slipway_policy::helm::ReleaseId;
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::inventory::Inventory;
+use slipway_policy::inventory::{Entry, Inventory, Listing};
 use slipway_policy::marks;
 
 const MOST_TRIES: usize = 20;
@@ -22,12 +23,33 @@ pub async fn disown(session: &Session, mut inventory: Inventory) -> Result<(), F
     restart_workloads(session, &mut inventory, AfterRestart::GoOn).await?;
     let (task, catalog) = (&session.task, session.task.cluster.catalog().await?);
     task.journal.begin("letting go", inventory.len());
-    let all: Vec<_> = inventory.keys().map(|key| let_go(task, &catalog, key)).collect();
-    concurrently(all).await.into_iter().collect::<Result<(), _>>()?;
+    let (records, objects): (Vec<&Entry>, Vec<&Entry>) =
+        inventory.values().partition(|entry| entry.listing == Listing::HelmRecord);
+    let release = records.first().and_then(|record| ReleaseId::of_record(&record.key));
+    // Helm gets its records back last, when all of their objects are its own again.
+    for entries in [objects, records] {
+        let mut all = Vec::new();
+        for Entry { key, listing, .. } in entries {
+            let is_hook = matches!(listing, Listing::Hook | Listing::Test);
+            all.push(let_go(task, &catalog, key, release.as_ref().filter(|_| !is_hook)));
+        }
+        concurrently(all).await.into_iter().collect::<Result<(), _>>()?;
+    }
+    if let Some(release) = release {
+        task.journal.warn(format!(
+            "{release} is Helm's again. Its record has the values from before it moved in, so give \
+             the next `helm upgrade` all of its values"
+        ));
+    }
     session.remove_record().await
 }
 
-async fn let_go(task: &Task, catalog: &Catalog, key: &ObjectKey) -> Result<(), Failure> {
+async fn let_go(
+    task: &Task,
+    catalog: &Catalog,
+    key: &ObjectKey,
+    heir: Option<&ReleaseId>,
+) -> Result<(), Failure> {
     let (stack, failed) = (&task.stack, || format!("let go of {key}"));
     let Some(api) = Api::find(catalog, &key.kind) else {
         let is_in_doubt = catalog.stale_groups.contains(&key.kind.group);
@@ -40,7 +62,10 @@ async fn let_go(task: &Task, catalog: &Catalog, key: &ObjectKey) -> Result<(), F
             task.cluster.get_live(&api, key).await.map_err(|error| error.during(failed()))?;
         let Some(live) = live else { return Ok(()) };
         if marks::belongs_to(&live, stack) || marks::labelled_stack(&live).as_ref() == Some(stack) {
-            let leaving = departure(stack, &live).leaving_fields_free(&live);
+            let mut leaving = departure(stack, &live).leaving_fields_free(&live);
+            if let Some(release) = heir.filter(|_| marks::other_holders(&live, stack).is_empty()) {
+                leaving = leaving.back_to_helm(&live, release);
+            }
             match task.cluster.merge(&api, key, &leaving.patch, &leaving.manager).await {
                 Err(error) if error.is_stale() || error.has_code(404) => continue,
                 other => other.map_err(|error| error.during(failed()))?,

@@ -21,7 +21,7 @@ use attempt::{answer_from, attempt_span};
 use futures::future::FutureExt;
 use serde_json::{Value, json};
 use slipway_contract::activity::{self, ServeInput, StagedBundle, WorkerDescription};
-use slipway_contract::input::{ApplyInput, PruneInput, RemovalInput, WaitInput};
+use slipway_contract::input::{ApplyInput, PruneInput, RemovalInput, RunTestsInput, WaitInput};
 use slipway_contract::notification::Notification;
 use slipway_contract::parse;
 use slipway_contract::report::Report;
@@ -76,6 +76,18 @@ impl Activities {
     ) -> Result<Report, ActivityError> {
         self.run(&ctx, Verb::Wait, &input, |site, claim, input: &WaitInput| {
             wait::activity(site, claim, input).boxed()
+        })
+        .await
+    }
+
+    #[activity(definition = activity::RunTests)]
+    pub async fn run_tests(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: Value,
+    ) -> Result<Report, ActivityError> {
+        self.run(&ctx, Verb::Test, &input, |site, claim, input: &RunTestsInput| {
+            async move { apply::run_tests(&site.for_stack(&input.target), claim).await }.boxed()
         })
         .await
     }

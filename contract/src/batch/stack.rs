@@ -15,6 +15,20 @@ use slipway_policy::record::{Checkout, Undo};
 use slipway_policy::release::Pass;
 use std::collections::BTreeMap;
 
+/// The fields that say how a source is read.
+const READING: [&str; 11] = [
+    "createNamespace",
+    "disposable",
+    "image",
+    "recursive",
+    "allowInlineSecrets",
+    "provenance",
+    "patch",
+    "releaseName",
+    "reuseValues",
+    "resetValues",
+    "skipCrds",
+];
 /// Set when a stack is pinned, from its record.
 const ALSO_DEPENDS_ON: &str = "alsoDependsOn";
 
@@ -46,7 +60,7 @@ pub struct BatchStack {
     /// For a teardown.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keep_crds: bool,
-    /// `chart` with `chartVersion`, `values` and `set`; `git` with `ref`; `oci`; or any field of `slipway.Deploy`.
+    /// `chart` with `chartVersion`, `values`, `set`, `setString`, `setFile` and `setJson`; `git` with `ref`; `oci`; or any field of `slipway.Deploy`.
     #[serde(flatten)]
     pub fields: Map<String, Value>,
 }
@@ -129,14 +143,6 @@ impl BatchStack {
 
     /// Has it deploy the bundle that is stored for it. Returns what a resume must know of it, if anything.
     pub fn pin(&mut self, pin: Pin) -> Option<StackResult> {
-        const READING: [&str; 6] = [
-            "createNamespace",
-            "disposable",
-            "image",
-            "recursive",
-            "allowInlineSecrets",
-            "provenance",
-        ];
         *self = self.with_source(&Source::Bundle(pin.bundle.clone()));
         self.fields.retain(|name, _| !READING.contains(&name.as_str()));
         self.fields.insert("recordUid".to_owned(), json!(pin.record_uid));
@@ -211,8 +217,12 @@ impl BatchStack {
             return Err(Code::InvalidInput
                 .because("give only one of files, kustomize, chart, oci and source"));
         }
-        let input = DeployInput::parse(&Value::Object(fields))?;
-        input.manifests.check_inline_secrets()?;
+        let mut input = DeployInput::parse(&Value::Object(fields))?;
+        // A batch is complete as it stands, so a chart that it gives no values is meant to have none.
+        let manifests = &mut input.manifests;
+        manifests.reset_values |=
+            manifests.source.provenance().is_chart() && !manifests.reuse_values;
+        manifests.check()?;
         Ok(input)
     }
 
@@ -222,7 +232,14 @@ impl BatchStack {
         source.extend((!self.files.is_empty()).then(|| ("path".to_owned(), json!(self.files))));
         source.extend(self.kustomize.as_ref().map(|it| ("kustomize".to_owned(), json!(it))));
         source.extend(fields.remove_entry("oci"));
-        let chart = [("chartVersion", "version"), ("values", "values"), ("set", "set")];
+        let chart = [
+            ("chartVersion", "version"),
+            ("values", "values"),
+            ("set", "set"),
+            ("setString", "setString"),
+            ("setFile", "setFile"),
+            ("setJson", "setJson"),
+        ];
         for (name, first, others) in
             [("chart", "ref", &chart[..]), ("git", "url", &[("ref", "ref")])]
         {
@@ -253,6 +270,7 @@ impl BatchStack {
     /// Needs no manifests, but the other fields are checked as for a deploy.
     pub fn teardown(&self) -> Result<TeardownInput, Failure> {
         let mut bare = self.with_source(&Source::Documents(Vec::new()));
+        bare.fields.retain(|name, _| !READING.contains(&name.as_str()));
         let approved = parse(&bare.fields.remove("approved").unwrap_or_default())?;
         let DeployInput { target, applying, options, .. } = bare.deploy()?;
         let options = TeardownOptions {

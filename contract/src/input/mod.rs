@@ -10,13 +10,14 @@ pub use teardown::{Escapes, Release, TeardownMode, TeardownOptions};
 
 use crate::compose::compose;
 use crate::failure::{Code, Failure};
-use crate::source::Source;
+use crate::source::{Patches, Source};
 use crate::step::{ApplyStep, NoDetails, PruneStep, Step, TeardownStep, WaitStep};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slipway_policy::bundle::ImageRewrite;
+use slipway_policy::helm::ValuesChoice;
 use slipway_policy::identity::{Digest, Label, ObjectName, StackRef};
 use slipway_policy::object::Fields;
 use slipway_policy::period::Period;
@@ -50,6 +51,10 @@ compose! {
 compose! {
     /// The input of `slipway.WaitForReady`.
     WaitInput { target: Target<Option<Label>>, subjects: Subjects, patience: Patience, within: Within<WaitStep> }
+}
+compose! {
+    /// The input of `slipway.RunTests`.
+    RunTestsInput { target: Target, within: Within }
 }
 compose! {
     /// The input of `slipway.Prune`.
@@ -128,6 +133,19 @@ pub struct Manifests {
     /// Accepts that Secrets among inline documents are stored in Temporal's history.
     #[serde(default)]
     pub allow_inline_secrets: bool,
+    /// kustomize's patches, for the source's objects and hooks.
+    pub patch: Option<Patches>,
+    /// A chart's `.Release.Name`. Default: as in the last revision, or else the stack's name.
+    pub release_name: Option<Label>,
+    /// Begins with the values of the last revision, or of Helm's release.
+    #[serde(default)]
+    pub reuse_values: bool,
+    /// Lets a chart that had values return to its defaults.
+    #[serde(default)]
+    pub reset_values: bool,
+    /// Creates and upgrades no CRD of a chart's `crds/`.
+    #[serde(default)]
+    pub skip_crds: bool,
 }
 
 pub fn holds_secret(document: &Value) -> bool {
@@ -137,7 +155,44 @@ pub fn holds_secret(document: &Value) -> bool {
 }
 
 impl Manifests {
-    pub fn check_inline_secrets(&self) -> Result<(), Failure> {
+    /// Refuses the fields that do not go together, and inline Secrets that nobody has accepted.
+    pub fn check(&self) -> Result<(), Failure> {
+        self.check_fields().and_then(|()| self.check_inline_secrets())
+    }
+
+    pub fn check_fields(&self) -> Result<(), Failure> {
+        let is_for_chart =
+            self.release_name.is_some() || self.reuse_values || self.reset_values || self.skip_crds;
+        let fault = if self.reuse_values && self.reset_values {
+            "give only one of reuseValues and resetValues"
+        } else if is_for_chart && !self.source.provenance().is_chart() {
+            "releaseName, reuseValues, resetValues and skipCrds are for a chart"
+        } else if self.patch.is_some() && self.source.is_stored() {
+            "a stored bundle or revision cannot be patched"
+        } else {
+            return Ok(());
+        };
+        Err(Code::InvalidInput.because(fault))
+    }
+
+    pub fn values_choice(&self) -> ValuesChoice {
+        match (self.reuse_values, self.reset_values) {
+            (true, _) => ValuesChoice::Reuse,
+            (_, true) => ValuesChoice::Reset,
+            _ => ValuesChoice::Replace,
+        }
+    }
+
+    fn check_inline_secrets(&self) -> Result<(), Failure> {
+        let mut patches = self.patch.clone().filter(|_| !self.allow_inline_secrets);
+        let is_secret =
+            |it: &mut Patches| matches!(it, Patches::Inline(it) if it.may_hold_secret());
+        if patches.iter_mut().flat_map(Patches::leaves_mut).any(is_secret) {
+            return Err(Code::InvalidInput.because(
+                "a patch is for a Secret, and inline patches are stored in Temporal's history. \
+                 Name its file, or set allowInlineSecrets",
+            ));
+        }
         let Source::Documents(documents) = &self.source else { return Ok(()) };
         match documents.iter().position(holds_secret).filter(|_| !self.allow_inline_secrets) {
             Some(index) => Err(Code::InvalidInput.because(format!(
@@ -160,6 +215,11 @@ impl From<Source> for Manifests {
             recursive: false,
             allow_empty: false,
             allow_inline_secrets: false,
+            patch: None,
+            release_name: None,
+            reuse_values: false,
+            reset_values: false,
+            skip_crds: false,
         }
     }
 }
@@ -193,6 +253,8 @@ pub struct DeployOptions {
     /// Tears the stack down after this long.
     pub ttl: Option<Period>,
     pub rollback_on_failure: bool,
+    /// Runs the chart's tests once the stack is ready. If one fails, so does the deploy.
+    pub test: bool,
     /// Default: 48h.
     pub gate_timeout: Option<Period>,
     /// A note for the revision, which `history` shows.

@@ -5,6 +5,7 @@ use super::fields::leftovers;
 use super::fields::set::{FieldSet, Location};
 use super::{Applier, Ownership, TakeOver, diff, versions};
 use crate::catalog::Catalog;
+use crate::helm::{self, RELEASE_NAME, RELEASE_NAMESPACE, ReleaseId};
 use crate::identity::{NAMESPACE, StackId, VOLUME_CLAIM};
 use crate::live::{FieldsEntry, Live};
 use crate::marks;
@@ -14,7 +15,6 @@ use crate::text::some_of;
 use serde_json::{Value, json};
 
 const HELM: &str = "helm";
-const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 /// kubectl's managers for a whole manifest. Its edits and patches are somebody's changes.
 const KUBECTL: [&str; 4] =
     ["kubectl-client-side-apply", "kubectl-create", "kubectl-last-applied", "kubectl-replace"];
@@ -26,11 +26,6 @@ const GITOPS: [&str; 4] = [
     "kustomize-controller",
 ];
 
-/// Whether Helm has the object in a release, and so would delete it on uninstall.
-pub fn helm_release(live: &Live) -> Option<&str> {
-    live.annotation(HELM_RELEASE)
-}
-
 /// Helm's field manager is named after its program's file, and was once Go's default. Flux's
 /// controller is another tool, which goes on managing the object.
 fn is_helms(entry: &FieldsEntry) -> bool {
@@ -39,7 +34,7 @@ fn is_helms(entry: &FieldsEntry) -> bool {
         || ((name.contains(HELM) || name == "go-http-client")
             && name != "helm-controller"
             && entry.fields()["f:metadata"]["f:annotations"]
-                .get(format!("f:{HELM_RELEASE}"))
+                .get(format!("f:{RELEASE_NAME}"))
                 .is_some())
 }
 
@@ -49,12 +44,14 @@ fn is_kubectls(entry: &FieldsEntry) -> bool {
 
 /// The managers whose fields become ours, so that what the manifest drops really goes.
 pub fn inherited_managers(applier: &Applier, live: &Live) -> Vec<String> {
-    let ownership = applier.ownership(live);
+    let ownership = applier.authorship(live);
     let is_inherited = |entry: &&FieldsEntry| match &ownership {
         // An adopted namespace stays its owner's, labels and all.
         _ if live.key.is(NAMESPACE) || entry.manager == applier.manager => false,
         _ if GITOPS.contains(&entry.manager.as_str()) => {
-            applier.take_over == TakeOver::ObjectsAndFields && entry.subresource.is_empty()
+            let is_allowed = applier.take_over == TakeOver::ObjectsAndFields
+                || live.label(marks::ADOPTED).is_some();
+            is_allowed && entry.subresource.is_empty()
         }
         Ownership::Ours => entry.manager == marks::manager_on(live, &applier.stack),
         Ownership::Foreign(other) => entry.manager == marks::manager_on(live, other),
@@ -236,13 +233,27 @@ impl Departure {
         }
         self
     }
+
+    /// Also makes the object part of a Helm release again. Helm refuses to upgrade one that lacks its marks.
+    pub fn back_to_helm(self, live: &Live, release: &ReleaseId) -> Self {
+        let mut patch = Object(self.patch);
+        if helm::is_record(live) {
+            patch.set(&["metadata", "labels", helm::OWNER], helm::OWNER_HELM);
+        } else {
+            patch.set(&["metadata", "labels", marks::MANAGED_BY], "Helm");
+            patch.set(&["metadata", "annotations", RELEASE_NAME], release.name.as_str());
+            patch.set(&["metadata", "annotations", RELEASE_NAMESPACE], release.namespace.as_str());
+        }
+        Self { patch: patch.0, manager: HELM.to_owned() }
+    }
 }
 
 pub fn departure(stack: &StackId, live: &Live) -> Departure {
     let others = marks::other_holders(live, stack);
     let mut patch = Object(json!({"metadata": {"resourceVersion": live.meta.resource_version}}));
     let mut unlabel = |name: &str| patch.set(&["metadata", "labels", name], Value::Null);
-    for name in [marks::STACK, marks::RECORD_NAMESPACE, &marks::holder_label(stack)] {
+    for name in [marks::STACK, marks::RECORD_NAMESPACE, marks::ADOPTED, &marks::holder_label(stack)]
+    {
         unlabel(name);
     }
     if others.is_empty() && live.label(marks::MANAGED_BY) == Some("slipway") {

@@ -201,7 +201,7 @@ impl<'a> Round<'_, 'a> {
         awaits: Vec<&'a ObjectKey>,
         why: Deferral<'a>,
     ) -> Decision<'a> {
-        let action = match change.live.as_ref().map(|live| self.applier.ownership(live)) {
+        let action = match change.live.as_ref().map(|live| self.applier.authorship(live)) {
             None => Action::Create,
             Some(Ownership::Ours) => Action::Update,
             Some(_) => Action::Adopt,

@@ -1,6 +1,7 @@
 //! What an apply may do to one object, and what it must send.
 
 pub mod admission;
+pub mod arrival;
 pub mod cause;
 pub mod change;
 pub mod claim;
@@ -22,6 +23,7 @@ pub mod versions;
 pub mod way_back;
 
 use crate::bundle::Manifest;
+use crate::helm;
 use crate::identity::{Digest, JOB, NAMESPACE, ObjectKey, StackId};
 use crate::inventory::{Entry, Fingerprint};
 use crate::live::{FieldsEntry, Live};
@@ -131,6 +133,37 @@ impl Applier {
         body
     }
 
+    /// An apply that gives an object the stack's marks, and changes nothing else. Helm no longer sees
+    /// a record of its own that has been marked.
+    pub fn marking(&self, live: &Live, api_version: &str) -> Object {
+        let mut bare = Object(serde_json::json!({
+            "apiVersion": api_version,
+            "kind": live.key.kind.kind,
+            "metadata": {"name": live.key.name, "resourceVersion": live.meta.resource_version},
+        }));
+        if let Some(namespace) = live.key.namespace() {
+            bare.set(&["metadata", "namespace"], namespace);
+        }
+        let mut label = |name: &str, value: &str| bare.set(&["metadata", "labels", name], value);
+        label(marks::ADOPTED, "true");
+        if let Some(tool) = live.label(marks::MANAGED_BY) {
+            label(marks::MANAGED_BY, tool);
+        }
+        if helm::is_record(live) {
+            label(helm::OWNER, helm::OWNER_SLIPWAY);
+        }
+        self.updating(&bare, live)
+    }
+
+    /// As [`ownership`](Self::ownership), except that an object which has only been marked is not
+    /// the stack's yet: its fields are still those of the tool that it came from.
+    pub fn authorship(&self, live: &Live) -> Ownership {
+        match self.ownership(live) {
+            Ownership::Ours if live.label(marks::ADOPTED).is_some() => Ownership::Unclaimed,
+            other => other,
+        }
+    }
+
     fn owns_label(&self, live: &Live, label: &str) -> bool {
         let owns = |entry: &FieldsEntry| {
             entry.fields()["f:metadata"]["f:labels"].get(format!("f:{label}")).is_some()
@@ -224,7 +257,7 @@ pub fn is_valid_manager(stack: &StackId, manager: &str) -> bool {
 }
 
 /// Stacks share a Namespace field by field, and a CRD or RGD only whole.
-fn declared_contents(definition: &Object) -> String {
+pub(crate) fn declared_contents(definition: &Object) -> String {
     if definition.is(NAMESPACE) {
         return "held".to_owned();
     }

@@ -2,7 +2,8 @@
 
 use super::change::{Change, Decision, Method, Write};
 use super::diff::FieldChange;
-use super::{Applier, Ownership, describe_conflicts, handover};
+use super::{Applier, Ownership, describe_conflicts};
+use crate::helm::ReleaseId;
 use crate::identity::SECRET;
 use crate::inventory::Fingerprint;
 use crate::item::Action;
@@ -33,7 +34,7 @@ pub fn describe(
     contested: &[Contested],
     method: Method,
 ) -> Write {
-    let ownership = applier.ownership(live);
+    let ownership = applier.authorship(live);
     let sharers = marks::other_holders(live, &applier.stack);
     let mut reasons = Vec::new();
     match &ownership {
@@ -64,8 +65,8 @@ pub fn describe(
 }
 
 /// The Helm release that the object is in, if this stack is the first to adopt it.
-pub fn adopted_from_helm<'l>(applier: &Applier, live: &'l Live) -> Option<&'l str> {
+pub fn adopted_from_helm(applier: &Applier, live: &Live) -> Option<ReleaseId> {
     let is_first = applier.ownership(live) == Ownership::Unclaimed
         && marks::other_holders(live, &applier.stack).is_empty();
-    handover::helm_release(live).filter(|_| is_first)
+    ReleaseId::on(live).filter(|_| is_first)
 }

@@ -34,6 +34,8 @@ pub struct Bundle {
     pub objects: Manifests,
     /// In the order of their keys.
     pub hooks: Vec<Hook>,
+    /// Helm's tests. Not stored here, since their names are often random.
+    pub tests: Vec<Hook>,
     /// Where each object was read. Not stored: a moved file is no new bundle.
     pub origins: BTreeMap<ObjectKey, Location>,
     pub notices: Vec<String>,
@@ -61,11 +63,6 @@ impl Bundle {
         let (mut unused_rules, mut hook_origins) = (shaping.images.to_vec(), Vec::new());
         for Document { object, origin } in documents {
             let mut object = object.parse();
-            if hook::is_test(&object.0) {
-                let (key, stem) = (object.key(), object.text_or_empty("/metadata/generateName"));
-                bundle.notices.push(format!("skipped {key}{stem}: it is a Helm test hook"));
-                continue;
-            }
             let fitted = images::rewrite(&mut object, shaping.images);
             unused_rules.retain(|rule| !fitted.contains(&rule));
             let mut causes = normalize::normalize(&mut object);
@@ -84,6 +81,12 @@ impl Bundle {
             let misspelt = annotations.filter_map(|(name, _)| crate::marks::misspelt(name));
             bundle.notices.extend(misspelt.map(|warning| format!("{key}: {warning}")));
             match hook {
+                // Helm installs a chart whatever is wrong with its tests.
+                Some(test) if hook::is_test(&object.0) => {
+                    let skipped = |cause| format!("skipped the test {key}: {cause}");
+                    bundle.tests.extend(causes.is_empty().then_some(test));
+                    bundle.notices.extend(causes.drain(..).map(skipped));
+                }
                 Some(hook) if hook.events.is_empty() => {
                     causes.clear();
                     bundle
@@ -128,6 +131,15 @@ impl Bundle {
             _ if key.name.is_empty() => return Err("a definition needs metadata.name".to_owned()),
             // Subcharts often bring the same CRD.
             Some(_) if key.is(CRD) && self.objects[&key] == manifest => {}
+            // A chart that serves both Helm 2 and Helm 3 has it in `crds/`, and as a hook.
+            Some(_)
+                if key.is(CRD)
+                    && hook::is_hook(&object.0) != hook::is_hook(&self.objects[&key].0) =>
+            {
+                if hook::is_hook(&object.0) {
+                    return Ok(());
+                }
+            }
             Some(first) => return Err(format!("it is declared twice, first at {first}")),
             None => drop(self.origins.insert(key.clone(), origin.clone())),
         }
@@ -228,6 +240,7 @@ impl Bundle {
                     Listing::Declared
                 }
                 _ if self.hooks.iter().any(|hook| hook.makes(key)) => Listing::Hook,
+                Listing::Test | Listing::HelmRecord => *listing,
                 Listing::Hook if !hook::is_run(key) => Listing::Hook,
                 _ => Listing::Dropped,
             };
@@ -236,7 +249,8 @@ impl Bundle {
 
     /// For the values of its Secrets.
     pub fn redactor(&self) -> Redactor {
-        let secrets = self.manifests().filter(|(key, _)| key.is(SECRET));
+        let tests = self.tests.iter().map(|test| (&test.key, &test.manifest));
+        let secrets = self.manifests().chain(tests).filter(|(key, _)| key.is(SECRET));
         Redactor::of(secrets.map(|(_, secret)| &**secret))
     }
 

@@ -1,6 +1,7 @@
 //! Turns a manifest as people have it into one that server-side apply handles well.
 
-use crate::identity::SECRET;
+use crate::identity::{CONFIG_MAP, SECRET};
+use crate::manifest::{IS_LFS_POINTER, LFS_POINTER};
 use crate::marks;
 use crate::object::{Fields, Object};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -54,7 +55,19 @@ pub fn normalize(object: &mut Object) -> Vec<String> {
     if object.is(SECRET) {
         fold_string_data(object, &mut causes);
     }
+    causes.extend(lfs_pointer(object).map(|key| format!("{key} {IS_LFS_POINTER}")));
     causes
+}
+
+/// The key of a ConfigMap or a Secret that a chart or a generator has filled from a Git LFS pointer.
+fn lfs_pointer(object: &Object) -> Option<&String> {
+    let is_pointer = |text: &str| {
+        let start = decode_as_go_does(text.get(..56).unwrap_or_default()).unwrap_or_default();
+        text.trim_start().as_bytes().starts_with(LFS_POINTER) || start.starts_with(LFS_POINTER)
+    };
+    let maps = ["/data", "/binaryData"].into_iter().filter_map(|at| object.at(at).as_object());
+    let mut values = maps.flatten().filter(|_| object.is(SECRET) || object.is(CONFIG_MAP));
+    values.find(|(_, value)| value.as_str().is_some_and(is_pointer)).map(|(key, _)| key)
 }
 
 /// Generators print these in every embedded template, and the server would count each as a change.

@@ -11,6 +11,7 @@ pub enum Occasion {
     Upgrade,
     Rollback,
     Delete,
+    Test,
     /// A deploy of the last good bundle. No hook runs.
     #[default]
     Redeploy,
@@ -39,6 +40,8 @@ pub enum Event {
     PostRollback,
     PreDelete,
     PostDelete,
+    #[serde(alias = "test-success")]
+    Test,
     #[serde(rename = "PreSync")]
     PreSync,
     #[serde(rename = "Sync")]
@@ -65,7 +68,7 @@ impl Event {
     }
 
     pub fn moment(self, occasion: Occasion) -> Option<Moment> {
-        use Occasion::{Delete, Install, Rollback, Upgrade};
+        use Occasion::{Delete, Install, Rollback, Test, Upgrade};
         match (self, occasion) {
             (Self::PreInstall, Install)
             | (Self::PreUpgrade, Upgrade)
@@ -77,6 +80,7 @@ impl Event {
             | (Self::PostUpgrade, Upgrade)
             | (Self::PostRollback, Rollback)
             | (Self::PostDelete, Delete)
+            | (Self::Test, Test)
             | (Self::PostSync, Install | Upgrade) => Some(Moment::After),
             (Self::SyncFail, Install | Upgrade) => Some(Moment::OnFailure),
             _ => None,

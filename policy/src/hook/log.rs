@@ -57,6 +57,10 @@ impl HookLog {
         self.runs.is_empty()
     }
 
+    pub(crate) fn is_of_tests(&self) -> bool {
+        matches!(self.of, Some((_, Occasion::Test)))
+    }
+
     /// What it says of this bundle on this occasion. A log of anything else says nothing.
     pub fn about(&self, bundle: &Digest, occasion: Occasion) -> Self {
         let of = Some((bundle.clone(), occasion));

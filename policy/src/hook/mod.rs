@@ -65,10 +65,17 @@ pub fn is_hook(document: &Value) -> bool {
     [HELM, ARGO].iter().any(|name| annotation(document, name).is_some())
 }
 
-/// A test is left out of the bundle, since its name is often random.
+fn names_only_tests(events: &str) -> bool {
+    words(events).next().is_some() && words(events).all(|it| it.to_lowercase().starts_with("test"))
+}
+
+/// Whether it is a test and nothing else. That is no part of the bundle, since its name is often random.
 pub fn is_test(document: &Value) -> bool {
-    let is_test = |word: &str| word.to_lowercase().starts_with("test");
-    annotation(document, HELM).is_some_and(|list| words(list).all(is_test))
+    annotation(document, HELM).is_some_and(names_only_tests)
+}
+
+pub fn is_test_run(live: &Live) -> bool {
+    live.annotation(HELM).is_some_and(names_only_tests)
 }
 
 /// Whether some deployer made the object as a hook, and so replaces it at its next run.
@@ -147,7 +154,11 @@ impl Hook {
             policies: policies.unwrap_or(vec![DeletePolicy::BeforeCreation]),
             has_generated_name,
         };
-        (!hook.key.kind.is_definition() || !hook.runs_in_deploys()).then_some(hook)
+        // Helm 2 installed such a CRD first. One that is still served is meant to be there.
+        let is_early_crd = object.api_version() == "apiextensions.k8s.io/v1"
+            && listed(HELM).is_some_and(|mut events| events.any(|it| it == "crd-install"));
+        let is_ordinary = hook.key.kind.is_definition() && (hook.runs_in_deploys() || is_early_crd);
+        (!is_ordinary).then_some(hook)
     }
 
     pub fn runs_on(&self, occasion: Occasion) -> bool {

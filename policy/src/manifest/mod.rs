@@ -18,11 +18,15 @@ mod stream;
 mod syntax;
 mod yaml;
 
-pub use reader::{Reader, read_data};
+pub use reader::{Reader, encrypted_text, read_data};
 
 use crate::bundle::Manifest;
 use parsed::{Item, Parsed};
 use std::fmt;
+
+/// How the text begins that git keeps in place of a file which Git LFS stores.
+pub const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
+pub const IS_LFS_POINTER: &str = "is a Git LFS pointer, and not the file itself";
 
 /// Where something was written. Lines count from 1; 0 stands for the whole file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

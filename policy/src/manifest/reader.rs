@@ -54,6 +54,20 @@ impl Reader {
         self.faults.push(Flaw::new(0, cause).in_file(file));
     }
 
+    /// Takes in what another reader has found.
+    pub fn extend(&mut self, documents: impl IntoIterator<Item = Document>, faults: Vec<Fault>) {
+        self.documents.extend(documents);
+        self.faults.extend(faults);
+    }
+
+    pub fn documents_mut(&mut self) -> &mut Vec<Document> {
+        &mut self.documents
+    }
+
+    pub fn has_faults(&self) -> bool {
+        !self.faults.is_empty()
+    }
+
     /// The sound objects and every fault, each in the order read.
     pub fn finish(self) -> (Vec<Document>, Vec<Fault>) {
         (self.documents, self.faults)
@@ -122,6 +136,18 @@ fn check_line_ends(text: &str) -> Result<(), Flaw> {
         true => Err(Flaw::new(0, "its lines end in a bare CR; save it with LF or CRLF line ends")),
         false => Ok(()),
     }
+}
+
+/// The text of a file that SOPS has encrypted, with plain line ends. None for any other file.
+pub fn encrypted_text(bytes: &[u8]) -> Option<String> {
+    let text = encoding::decode(bytes);
+    if !text.contains("ENC[") {
+        return None;
+    }
+    let (mut stream, mut budget) = (Stream::new(&text), Budget::default());
+    std::iter::from_fn(|| stream.next(&mut budget))
+        .any(|parsed| parsed.is_ok_and(|parsed| shape::is_encrypted(&parsed.value)))
+        .then(|| text.replace("\r\n", "\n"))
 }
 
 /// Reads a file that holds one document of any shape, by the same rules. An empty file is null.

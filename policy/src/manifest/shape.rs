@@ -50,7 +50,8 @@ pub(super) fn named(mut document: Value) -> Value {
     document
 }
 
-pub const ENCRYPTED: &str = "SOPS has encrypted it; decrypt it first, as with `sops decrypt`";
+pub const ENCRYPTED: &str =
+    "SOPS has encrypted it, and only a file of manifests or of values can be decrypted";
 
 /// SOPS's own operators have a kind that is meant to be applied as it stands.
 pub fn is_encrypted(document: &Value) -> bool {

@@ -25,6 +25,11 @@ impl ChartValues {
         }
     }
 
+    /// Learns a value that is a whole file. A complaint may quote any one of its lines.
+    pub fn add_text(&mut self, text: &str) {
+        text.lines().for_each(|line| self.add(line.trim()));
+    }
+
     /// Learns the values of a `--set`. helm splits one at each comma, and quotes a part with no `=`.
     pub fn add_assignments(&mut self, assignments: &str) {
         self.add(assignments.split_once('=').map_or(assignments, |(_, value)| value));

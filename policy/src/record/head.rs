@@ -38,6 +38,9 @@ pub struct Head<Request, Report> {
     pub(super) release: Option<Release>,
     #[serde(default, skip_serializing_if = "HookLog::is_empty")]
     pub(super) hooks: HookLog,
+    /// How far the last operation's tests have come. Each operation runs them all.
+    #[serde(default, skip_serializing_if = "HookLog::is_empty")]
+    pub(super) tests: HookLog,
     /// The setback of the revision of this number.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) setback: Option<(u32, super::Setback)>,
@@ -82,6 +85,7 @@ impl<Request, Report> Head<Request, Report> {
             asked_for: None,
             release: None,
             hooks: HookLog::default(),
+            tests: HookLog::default(),
             setback: None,
             last_well: None,
             told: Vec::new(),
@@ -182,10 +186,12 @@ impl<Request, Report> Head<Request, Report> {
         ledger.cloned().unwrap_or(Ledger { step, ..Ledger::default() })
     }
 
-    /// The bundles of its revisions, and the one that a retry would deploy.
+    /// The bundles and the charts' inputs of its revisions, and the bundle that a retry would deploy.
     pub fn bundles(&self) -> BTreeSet<Digest> {
         let retried = self.last.as_ref().and_then(|last| last.bundle.as_ref());
-        self.revisions.iter().map(|revision| &revision.bundle).chain(retried).cloned().collect()
+        let inputs = self.revisions.iter().filter_map(|revision| revision.chart_inputs());
+        let bundles = self.revisions.iter().map(|revision| &revision.bundle);
+        bundles.chain(inputs).chain(retried).cloned().collect()
     }
 
     /// Every blob that the head points to.

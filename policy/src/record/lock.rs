@@ -144,6 +144,11 @@ impl<Request, Report> Head<Request, Report> {
             self.check_timer_may_act(id, now)?;
             operation.timer = Some(id.clone());
         }
+        if resumed.is_none() && operation.verb == Verb::Test {
+            operation.bundle = Some(self.testable(now)?.bundle.clone());
+            // A test changes no release, so a deploy that was asked for before it may still follow.
+            operation.requested = self.last.as_ref().and_then(|last| last.requested);
+        }
         let warrant = match (resumed.and_then(|last| last.warrant.clone()), authority) {
             (None, Some(authority)) => Some(self.warrant_for(&operation, authority, now)?),
             (warrant, _) => warrant,
@@ -158,6 +163,7 @@ impl<Request, Report> Head<Request, Report> {
         self.queue
             .retain(|it| it.operation != operation.id && Some(it.requested) >= operation.requested);
         self.revisions.settle(Outcome::Superseded);
+        self.tests = Default::default();
         // The ledger goes with the displaced operation, and nothing else tells of its deletes.
         if self.is_mid_delete() {
             self.note_torn_down(TornDown::Partly);

@@ -15,6 +15,7 @@ pub enum Verb {
     Plan,
     Wait,
     Prune,
+    Test,
     Teardown,
     TeardownNamespace,
     Batch,

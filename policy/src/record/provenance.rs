@@ -1,5 +1,6 @@
 //! Where a revision's manifests came from.
 
+use crate::helm::ChartRelease;
 use crate::identity::Digest;
 use crate::text::{printable, shortened};
 use schemars::JsonSchema;
@@ -25,6 +26,10 @@ pub enum Provenance {
         name: String,
         version: String,
         from: String,
+        /// On its way to the revision, which has a field of its own for it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[schemars(skip)]
+        release: Option<Box<ChartRelease>>,
     },
     /// With its digest.
     Oci(String),
@@ -43,6 +48,19 @@ impl Provenance {
         }
     }
 
+    /// Where the release that a chart was rendered as travels. None for any other source.
+    pub fn release_slot(&mut self) -> Option<&mut Option<Box<ChartRelease>>> {
+        match self {
+            Self::Git { within, .. } => within.release_slot(),
+            Self::Chart { release, .. } => Some(release),
+            _ => None,
+        }
+    }
+
+    pub fn take_release(&mut self) -> Option<ChartRelease> {
+        self.release_slot()?.take().map(|release| *release)
+    }
+
     /// Short enough for the head, and without the parts of a URL that may hold a credential.
     pub fn fit_to_record(&self) -> Self {
         let tidy = |name: &String| without_credentials(name);
@@ -55,9 +73,12 @@ impl Provenance {
             Self::Kustomize(folder) => Self::Kustomize(tidy(folder)),
             Self::Url(url) => Self::Url(tidy(url)),
             Self::Oci(reference) => Self::Oci(tidy(reference)),
-            Self::Chart { name, version, from } => {
-                Self::Chart { name: tidy(name), version: tidy(version), from: tidy(from) }
-            }
+            Self::Chart { name, version, from, release } => Self::Chart {
+                name: tidy(name),
+                version: tidy(version),
+                from: tidy(from),
+                release: release.clone(),
+            },
             Self::Git { url, commit, within } => Self::Git {
                 url: tidy(url),
                 commit: tidy(commit),

@@ -1,9 +1,11 @@
 //! Which release is live, and which hooks the next deploy owes.
 
-use super::{Extent, Head, Life, Revision};
+use super::{Extent, Head, Life, Revision, Verb};
+use crate::failure::{Code, Failure};
 use crate::hook::{HookLog, Moment, Occasion, Point, Schedule};
 use crate::identity::{Digest, ObjectKey};
 use crate::text::some_of;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -74,6 +76,27 @@ impl<Request, Report> Head<Request, Report> {
             due.extend(self.hooks.about(&release.bundle, release.occasion).unsuccessful().cloned());
         }
         if due.is_empty() { Ok(live) } else { Err(NotLive::HooksDue(live.number, due)) }
+    }
+
+    /// The revision that a test would be of. A test becomes the stack's last operation, so it is refused
+    /// where it would end a gate, or hide a failure that a retry still needs.
+    pub fn testable(&self, now: Timestamp) -> Result<&Revision, Failure> {
+        let refuse = |code: Code, why: &dyn fmt::Display| {
+            code.because(format!("the stack cannot be tested, since {why}"))
+        };
+        let live = self.live_as_asked().map_err(|why| refuse(Code::NotReady, &why))?;
+        if self.life != Life::Running {
+            return Err(refuse(Code::NotReady, &NotLive::TornDown));
+        }
+        match self.last.as_ref().filter(|last| last.verb != Verb::Test) {
+            Some(last) if last.outcome.is_open() => {
+                Err(refuse(Code::Blocked, &format!("its {} has not ended", last.verb)))
+            }
+            Some(last) if self.needs_a_person(now) => {
+                Err(refuse(Code::NotReady, &format!("its last {} needs a person", last.verb)))
+            }
+            _ => Ok(live),
+        }
     }
 
     /// The live release's hooks that run only once it is ready, and have not run.
@@ -147,6 +170,9 @@ impl<Request, Report> Head<Request, Report> {
     /// How far the hooks of this bundle's schedule have come. A teardown's hooks take the log's
     /// place, and must not make a release's pre-hooks run again.
     pub fn hook_log(&self, bundle: &Digest, schedule: &Schedule<'_>) -> HookLog {
+        if schedule.occasion == Occasion::Test {
+            return self.tests.about(bundle, Occasion::Test);
+        }
         let mut log = self.hooks.about(bundle, schedule.occasion);
         if self.is_past_pre_hooks(bundle, schedule.occasion) {
             for due in schedule.until(Point::end_of(Moment::Before)) {

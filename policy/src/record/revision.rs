@@ -2,6 +2,7 @@
 
 use super::{Checkout, Outcome, Provenance};
 use crate::apply::fields::IgnoreRule;
+use crate::helm::ChartRelease;
 use crate::hook::Occasion;
 use crate::identity::{Digest, Label, StackRef};
 use crate::options::{Patience, PruneMode};
@@ -49,6 +50,8 @@ pub struct Revision {
     pub message: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Provenance>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chart_release: Option<ChartRelease>,
     #[serde(flatten)]
     pub checkout: Checkout,
     /// Which hooks it called for. Release 0.1.0 did not say.
@@ -119,6 +122,11 @@ impl Revision {
     /// Whether a rollback may return to it.
     pub fn is_good(&self) -> bool {
         matches!(self.state, RevisionState::Applied | RevisionState::Ready)
+    }
+
+    /// The blob with its chart's values and tests.
+    pub fn chart_inputs(&self) -> Option<&Digest> {
+        self.chart_release.as_ref()?.inputs.as_ref()
     }
 
     /// Whether both come from one Apply. An automatic rollback has the operation of what it undoes.
@@ -260,7 +268,13 @@ impl Revisions {
         self.rsplit(|it| it.torn_down == Some(TornDown::PastHooks)).next().unwrap_or_default()
     }
 
-    fn last_written(&self) -> Option<&Revision> {
+    /// The latest revision, unless a teardown has come to its end since.
+    pub fn last_standing(&self) -> Option<&Revision> {
+        self.standing().last()
+    }
+
+    /// The revision that was written last, unless a teardown has come to its end since.
+    pub fn last_written(&self) -> Option<&Revision> {
         self.standing().iter().rfind(|revision| revision.written.is_some())
     }
 
@@ -276,7 +290,7 @@ impl Revisions {
 
     /// The revision whose delete hooks a teardown runs, if it has any.
     pub fn with_delete_hooks(&self) -> Option<&Revision> {
-        self.last_written().or(self.standing().last()).filter(|it| it.has_delete_hooks)
+        self.last_written().or(self.last_standing()).filter(|it| it.has_delete_hooks)
     }
 
     /// Whether all of this bundle has been written since the last teardown.

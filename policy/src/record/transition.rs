@@ -246,6 +246,7 @@ impl<Request, Report> Head<Request, Report> {
                     last.ledger = ledger;
                 }
             }
+            HooksAdvanced(log) if log.is_of_tests() => self.tests = log,
             HooksAdvanced(log) => self.hooks = log,
             StagedTwice(bundle) => self.staged_twice = Some(bundle),
             DiscardsDeleted => self.discarded.clear(),

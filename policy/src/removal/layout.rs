@@ -6,7 +6,7 @@ use super::{
 };
 use crate::bundle::defined_kind;
 use crate::identity::{CRD, GroupKind, NAMESPACE, ObjectKey, RGD};
-use crate::inventory::{Entry, Inventory, Listing, Origin};
+use crate::inventory::{Entry, Inventory, Origin};
 use crate::marks;
 use crate::object::Object;
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,7 +23,7 @@ impl View<'_> {
     fn lay_out(&self) -> Fact<(Inventory, Option<Phase>)> {
         let is_leaving = |entry: &&Entry| {
             !self.request.declared.contains_key(&entry.key)
-                && (entry.listing != Listing::Hook || self.request.purpose != Purpose::Prune)
+                && (!entry.listing.is_incidental() || self.request.purpose != Purpose::Prune)
         };
         let leaving: BTreeSet<ObjectKey> =
             self.inventory.values().filter(is_leaving).map(|it| it.key.clone()).collect();

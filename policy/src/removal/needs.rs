@@ -8,7 +8,7 @@ use crate::identity::{
     CONFIG_MAP, CRD, GroupKind, KnownKind, ObjectKey, PERSISTENT_VOLUME, SECRET, SERVICE,
     SERVICE_ACCOUNT, STATEFUL_SET, VOLUME_CLAIM,
 };
-use crate::inventory::{Entry, Listing};
+use crate::inventory::Entry;
 use crate::object::{Fields, Object};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
@@ -160,7 +160,7 @@ impl View<'_> {
 
     fn is_retained_user(&self, entry: &Entry) -> bool {
         let is_old_run =
-            entry.listing == Listing::Hook && entry.phase.is_none() && is_run(&entry.key);
+            entry.listing.is_incidental() && entry.phase.is_none() && is_run(&entry.key);
         if !can_need(&entry.key.kind)
             || self.request.declared.contains_key(&entry.key)
             || is_old_run

@@ -104,6 +104,7 @@ impl World {
             rollback_to: deploy.back_to,
             message: None,
             source: None,
+            chart_release: None,
             occasion: Some(occasion),
             has_delete_hooks: false,
             torn_down: None,

@@ -6,7 +6,9 @@ use crate::rules::Rule;
 use crate::truth::{Deadline, Second};
 use crate::world::{Event, World, second, time};
 use slipway_policy::failure::Failure;
-use slipway_policy::record::{Outcome, Timer, TimerKind};
+use slipway_policy::record::{
+    Admission, Applicant, Ending, Operation, Outcome, Ticket, Timer, TimerKind, Turn, Verb,
+};
 
 impl World {
     pub fn command(&mut self) {
@@ -23,6 +25,7 @@ impl World {
             73..79 => self.send("extend", Stage::PrepareExtension(length)),
             79..85 => self.protect(),
             85..93 => self.dismiss(),
+            _ if self.chance(0.3) => self.test(),
             _ => self.cancel(),
         }
     }
@@ -119,6 +122,40 @@ impl World {
             self.saw("a TTL was extended");
         }
         Ok(Stage::Done)
+    }
+
+    /// A test takes the lock and ends within one step, since nothing in between could touch the stack.
+    fn test(&mut self) {
+        let (now, turn) = (time(self.now), Turn { step: 1, attempt: 1 });
+        let ticket = Ticket { requested: now, operation: self.new_id("test") };
+        let applicant = Applicant { ticket: ticket.clone(), turn, free_since: None };
+        if self.head.admits(&applicant, now) != Admission::Take {
+            return;
+        }
+        let state = |world: &Self| {
+            let timers: Vec<Timer> = world.head.timers().cloned().collect();
+            (world.head.life().clone(), timers, world.head.revisions().clone())
+        };
+        let (before, was_well) = (state(self), !self.head.needs_a_person(now));
+        let is_free = self.open_flow().is_none();
+        let operation =
+            Operation::new(&ticket, Verb::Test, &ticket.operation, "someone", now).into();
+        if self.apply(Event::Locked { operation, turn, authority: None }).is_err() {
+            return self.saw("a test was refused");
+        }
+        let ending = Ending {
+            outcome: Outcome::Succeeded,
+            rollback_outcome: None,
+            has_deleted: false,
+            next_try: None,
+            report: Default::default(),
+        };
+        self.apply(Event::Finished(ending.into())).unwrap();
+        self.saw("a stack was tested");
+        let is_harmless = is_free && was_well && state(self) == before;
+        self.require(Rule::Timers, is_harmless, || {
+            "a test has changed the stack's state".to_owned()
+        });
     }
 
     fn protect(&mut self) {

@@ -157,6 +157,7 @@ impl World {
             rollback_to: deploy.restores,
             message: None,
             source: None,
+            chart_release: None,
             has_delete_hooks: deploy.release.has_backup,
             torn_down: None,
             options: RevisionOptions::default(),

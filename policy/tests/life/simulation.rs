@@ -10,7 +10,7 @@ const THREADS: u64 = 4;
 const STEPS: usize = 250;
 
 /// A generator that stopped reaching one of these would leave its rule idle.
-const SITUATIONS: [&str; 30] = [
+const SITUATIONS: [&str; 32] = [
     "a TTL ran out",
     "a TTL was extended",
     "a deploy of a held stack was refused",
@@ -29,8 +29,10 @@ const SITUATIONS: [&str; 30] = [
     "a restore resumed a TTL",
     "a retry deleted",
     "a stack was disowned",
+    "a stack was tested",
     "a teardown met a protection",
     "a teardown was displaced in mid-delete",
+    "a test was refused",
     "a timer deleted",
     "a timer waited for a gate",
     "a timer waited for a request",

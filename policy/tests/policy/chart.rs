@@ -1,4 +1,4 @@
-use slipway_policy::chart::{ChartRef, choose_version, is_exact};
+use slipway_policy::chart::{ChartRef, is_exact};
 
 #[test]
 fn a_reference_is_told_by_its_form() {
@@ -16,21 +16,7 @@ fn a_reference_is_told_by_its_form() {
 }
 
 #[test]
-fn the_highest_version_in_range_is_chosen() {
-    let offered = ["1.9.0", "v1.10.0", "2.0.0", "3.0.0-rc.1", "latest"];
-    for (wanted, expected) in [
-        (None, Some("2.0.0")),
-        (Some("1.9.0"), Some("1.9.0")),
-        (Some("1.10.0"), Some("v1.10.0")),
-        (Some("1.x.x"), Some("v1.10.0")),
-        (Some("~1.9"), Some("1.9.0")),
-        (Some(">=1.0, <1.10"), Some("1.9.0")),
-        (Some("3.0.0-rc.1"), Some("3.0.0-rc.1")),
-        (Some("1.8.0"), None),
-        (Some("--devel"), None),
-    ] {
-        assert_eq!(choose_version(wanted, offered), expected, "{wanted:?}");
-    }
+fn a_version_is_told_from_a_range() {
     assert_eq!(
         ["1.2.3", "v1.2.3", "1.2", "1.2.x", "^1.2.3"].map(is_exact),
         [true, true, false, false, false]

@@ -24,6 +24,7 @@ pub fn revision(operation: u32, bundle: u8) -> Revision {
         rollback_to: None,
         message: None,
         source: None,
+        chart_release: None,
         occasion: None,
         has_delete_hooks: false,
         torn_down: None,

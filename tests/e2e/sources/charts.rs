@@ -3,21 +3,12 @@
 use super::*;
 use crate::apply::manifests::*;
 use crate::apply::steps::*;
-use crate::hooks::{hook, take_story};
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use slipway_tests::proxy::LoopbackServer;
-use slipway_tests::tools::chart_tools;
-
-const PASSWORD: &str = r#"
-    {{- $old := lookup "v1" "Secret" .Release.Namespace "db" }}
-    apiVersion: v1
-    kind: Secret
-    metadata: {name: db}
-    data: {password: {{ dig "data" "password" (randAlphaNum 20 | b64enc) $old }} }"#;
 
 /// Serves the folder `site` to the user `reader`.
-fn serve_site(t: &Case) -> (LoopbackServer, String) {
+pub fn serve_site(t: &Case) -> (LoopbackServer, String) {
     let site = t.folder().join("site");
     let serve = move |uri: Uri, headers: HeaderMap| {
         let login = format!("Basic {}", BASE64_STANDARD.encode("reader:hunter2"));
@@ -47,18 +38,14 @@ fn a_chart_is_rendered_against_the_cluster_by_either_helm() {
         write_chart(&t, "c", "1.2.3");
         t.file("c/templates/db.yaml", PASSWORD);
         t.file("c/crds/widgets.yaml", &bundle(&[widget_crd(&["size"])]));
-        let able = r#"{{ if .Capabilities.APIVersions.Has "apps/v1/Deployment" }}"#;
+        let able = r#"{{ if .Capabilities.APIVersions.Has "$GROUP/v1/Widget" }}"#;
         t.file(
             "c/templates/w.yaml",
             &format!("{able}\n{}\n{{{{ end }}}}", widget("w", json!({"size": 1}))),
         );
         t.file("c/templates/NOTES.txt", "Welcome to {{ .Release.Name }}.");
         t.file("one.yaml", "word: one");
-        let helm_3 = is_helm_3.then(|| chart_tools().or_fail());
-        let path = std::env::join_paths(
-            helm_3.into_iter().chain([slipway_tests::tools::folder().or_fail()]),
-        )
-        .or_fail();
+        let path = path_with_chart_tools(is_helm_3);
         let up = |flags: &[&str]| {
             let flags = [&["--chart", "c", "--values", "one.yaml"], flags].concat();
             deploy(&t, &flags).env("PATH", &path).run().succeeds()
@@ -74,32 +61,6 @@ fn a_chart_is_rendered_against_the_cluster_by_either_helm() {
         assert_eq!(app_says(&t, "word"), "--debug");
         t.slipway(&["history", "$STACK"]).succeeds().says("chart app 1.2.3");
     }
-}
-
-#[test]
-fn a_running_helm_release_moves_in_unharmed() {
-    let t = in_namespace("move-in");
-    write_chart(&t, "c", "1.0.0");
-    t.file("c/templates/db.yaml", PASSWORD);
-    let others = [
-        deployment("web"),
-        hook("seed", "pre-install"),
-        hook("migrate", "pre-install,pre-upgrade"),
-    ];
-    t.file("c/templates/others.yaml", &bundle(&others));
-    t.helm(&["install", "$STACK", "c", "-n", "$NS"]).succeeds();
-    let state =
-        || (t.get("Secret/db").at("/data").clone(), t.get("Deployment/web").at("/spec").clone());
-    let before = state();
-    take_story(&t);
-
-    let retire = "kubectl delete secret -n $NS -l owner=helm,name=$STACK";
-    deploy(&t, &["--chart", "c"]).run().succeeds().says(retire);
-    // One write hands the object's fields over, and the next applies it.
-    assert_eq!(take_story(&t), ["migrate", "app", "app"]);
-    t.kubectl(&retire.split(' ').skip(1).collect::<Vec<_>>()).succeeds();
-    deploy(&t, &["--chart", "c"]).run().succeeds().says("3 unchanged");
-    assert_eq!(state(), before);
 }
 
 #[test]
@@ -147,17 +108,57 @@ fn a_chart_is_found_in_an_archive_or_a_repository_and_so_are_its_dependencies() 
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
+fn a_dependency_is_of_its_declared_version_and_keeps_its_files() {
+    let t = in_namespace("dependency");
+    write_chart(&t, "app", "2.0.0");
+    t.file("app/greeting.txt", "hello");
+    t.file(
+        "app/templates/files.yaml",
+        &printing("files", &[("greeting", r#".Files.Get "greeting.txt""#)]),
+    );
+    write_chart(&t, "parent/charts/app", "1.0.0");
+    t.file("parent/.helmignore", "*.txt");
+    let declare = |dependency: Value| {
+        let chart = json!({"apiVersion": "v2", "name": "parent", "version": "1.0.0", "dependencies": [dependency]});
+        t.file("parent/Chart.yaml", &chart.to_string());
+    };
+    declare(json!({"name": "app", "version": "^2"}));
+    deploy(&t, &["--chart", "parent"]).run().exits(2).says("its version is 1.0.0, not ^2");
+    declare(json!({"name": "app", "version": "^2", "repository": "file://../app"}));
+    deploy(&t, &["--chart", "parent"]).run().succeeds();
+    assert_eq!(app_says(&t, "version"), "2.0.0");
+    assert_eq!(t.get("ConfigMap/files").at("/data/greeting"), "hello");
+}
+
+#[test]
+fn a_bad_entry_does_not_spoil_an_index_and_throttling_is_an_outage() {
+    let t = in_namespace("index");
+    package_chart(&t, "1.0.0");
+    let (_server, _) = serve_site(&t);
+    let good = json!({"version": "1.0.0", "urls": ["app-1.0.0.tgz"]});
+    let entries =
+        json!([null, {"version": "9.0.0"}, {"urls": 3}, {"version": "x", "urls": ["x"]}, good]);
+    t.file("site/index.yaml", &json!({"entries": {"app": entries, "other": null}}).to_string());
+    deploy(&t, &["--chart", "team/app"]).run().succeeds();
+
+    let routes = axum::Router::new().fallback(async || StatusCode::TOO_MANY_REQUESTS);
+    let busy =
+        LoopbackServer::start(|listener| axum::serve(listener, routes).into_future()).or_fail();
+    for scheme in ["http", "oci"] {
+        let chart = format!("{scheme}://{}/charts/app", busy.address);
+        let report = deploy(&t, &["--chart", &chart, "-ojson"]).run().exits(1).json();
+        assert_eq!(report["error"]["code"], "Unavailable", "{report}");
+    }
+}
+
+#[test]
 fn a_chart_that_cannot_be_used_is_refused_with_its_cause() {
     let t = in_namespace("bad-chart");
     write_chart(&t, "c", "1.0.0");
     let refused = |flags: &[&str]| deploy(&t, flags).run().exits(2);
     refused(&["-f", "c"]).says("it is a Helm chart; give it with --chart");
     refused(&["--chart", "absent"]).says("absent: No such file");
-    let sops = "sops: {mac: 'ENC[AES256_GCM,data:AA==]', version: 3.9.0}";
-    t.file("secrets.yaml", &format!("word: 'ENC[AES256_GCM,data:AA==]'\n{sops}"));
-    refused(&["--chart", "c", "--values", "secrets.yaml"]).says("SOPS has encrypted it");
-    t.file("secret.yaml", &format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: s}}\n{sops}"));
-    refused(&["-f", "secret.yaml"]).says("SOPS has encrypted it");
 
     t.program("tar")
         .args(&["czPf", "out.tgz", "--transform=s,^c,../escaped,", "c"])

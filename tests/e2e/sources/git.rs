@@ -49,6 +49,20 @@ fn a_branch_a_tag_or_a_commit_is_deployed_and_the_revision_names_the_commit() {
 }
 
 #[test]
+fn a_submodule_that_is_never_updated_is_skipped() {
+    let t = in_namespace("git-none");
+    let first = commit(&t, "repo", "one");
+    t.file(
+        "repo/.gitmodules",
+        "[submodule \"private\"]\npath = private\nurl = ../absent\nupdate = none",
+    );
+    git(&t, "repo", &["add", ".gitmodules"]);
+    git(&t, "repo", &["update-index", "--add", "--cacheinfo", &format!("160000,{first},private")]);
+    git(&t, "repo", &["commit", "-m", "submodule"]);
+    deploy(&t, &["--git", &url(&t, "repo"), "-f", "deploy"]).run().succeeds();
+}
+
+#[test]
 fn what_git_cannot_give_is_a_failure_and_never_an_option() {
     let t = in_namespace("git-bad");
     t.file("private.yaml", &manifest_saying("private"));

@@ -2,6 +2,9 @@
 
 use super::*;
 use crate::apply::steps::in_namespace;
+use axum::http::{StatusCode, Uri, header};
+use axum::response::IntoResponse;
+use slipway_tests::proxy::LoopbackServer;
 use slipway_tests::sandbox::free_port;
 use slipway_tests::tools::chart_tools;
 
@@ -38,6 +41,23 @@ fn an_artifact_is_read_as_oras_or_flux_packed_it() {
         deploy(&t, &["-f", &url]).run().succeeds();
         assert_eq!(app_says(&t, "word"), word);
     }
+    t.file("nested/apps/web/app.yaml", &manifest_saying("nested"));
+    t.file("nested/apps/web/unused.yaml", &manifest_saying("unused"));
+    t.file("nested/apps/web/kustomization.yaml", "resources: [app.yaml]");
+    t.file("two/a/app.yaml", &manifest_saying("a"));
+    t.file("two/b/app.yaml", &manifest_saying("b"));
+    for (layer, path, word) in
+        [("nested", "", "nested"), ("two", "//two/b", "b"), (as_flux, "", "flux")]
+    {
+        push(&t, &name, &[layer]);
+        deploy(&t, &["-f", &format!("{url}{path}")]).run().succeeds();
+        assert_eq!(app_says(&t, "word"), word);
+    }
+    deploy(&t, &["-f", &format!("{url}//absent")]).run().exits(2).says("it has no absent");
+    deploy(&t, &["-f", &format!("{url}//../..")])
+        .run()
+        .exits(2)
+        .says("is not inside what was fetched");
     let pinned = latest_source(&t).text_or_empty("/oci").to_owned();
     assert!(pinned.starts_with(&format!("{url}@sha256:")), "{pinned}");
 
@@ -56,6 +76,28 @@ fn an_artifact_is_read_as_oras_or_flux_packed_it() {
     registry.kill();
     deploy(&t, &["-f", &url, "--prune", "--allow-empty"]).run().exits(1).says("could not fetch");
     assert_eq!(app_says(&t, "word"), "flux");
+}
+
+#[test]
+fn tags_are_paged_as_the_registry_says() {
+    let t = in_namespace("oci-pages");
+    // A stand-in for a registry whose pages go by a cursor of its own, and which has no charts.
+    let answer = async |uri: Uri| match (uri.path(), uri.query()) {
+        ("/v2/app/tags/list", None) => (
+            [(header::LINK, r#"</v2/app/tags/list?cursor=x>; rel="next""#)],
+            r#"{"tags": ["1.0.0"]}"#,
+        )
+            .into_response(),
+        ("/v2/app/tags/list", Some("cursor=x")) => r#"{"tags": ["1.7.0"]}"#.into_response(),
+        _ => StatusCode::NOT_FOUND.into_response(),
+    };
+    let routes = axum::Router::new().fallback(answer);
+    let server =
+        LoopbackServer::start(|listener| axum::serve(listener, routes).into_future()).or_fail();
+    deploy(&t, &["--chart", &format!("oci://{}/app", server.address)])
+        .run()
+        .exits(2)
+        .says("app:1.7.0");
 }
 
 #[test]

@@ -42,6 +42,9 @@ pub struct Args {
     /// If the deploy fails, return to the last good revision
     #[arg(long)]
     rollback_on_failure: bool,
+    /// Run the chart's tests once it is ready; if one fails, so does the deploy
+    #[arg(long, conflicts_with_all = ["no_wait", "files", "kustomize"])]
+    test: bool,
     /// A note for the revision, which `slipway history` shows
     #[arg(short, long, value_name = "TEXT")]
     message: Option<String>,
@@ -64,6 +67,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
         message: args.message.clone(),
         ttl: args.ttl,
         rollback_on_failure: args.rollback_on_failure,
+        test: args.test,
         prune: args.permissions.prune().unwrap_or_default(),
         no_wait: args.waiting.no_wait,
         gate_timeout: args.waiting.gate_timeout,
@@ -137,10 +141,8 @@ async fn here(
     };
     let (pinned, record, reached) =
         tokio::join!(args.manifests.pin(&task), record, launcher.reach());
-    if let (Err(failure), Ok((Some(stored), _))) = (&pinned, &record)
-        && stored.head.countdowns().next().is_some()
-    {
-        return Ok(refused(&task, Some(stored), failure.clone()));
+    if let (Err(failure), Ok((stored, _))) = (&pinned, &record) {
+        return Ok(refused(&task, stored.as_ref(), failure.clone()));
     }
     let (pinned, (mut stored, record_namespace_uid)) = (pinned?, record?);
     reached?;
@@ -240,10 +242,15 @@ pub(super) fn offer_permissions(report: &mut Report) {
     report.offer_permissions();
     let is_offered =
         |field: &str| report.remedies.iter().any(|remedy| remedy.add.contains_key(field));
-    let names = Permission::ALL.map(Permission::names).into_iter();
-    let flags: Vec<&str> =
-        names.filter(|(field, _)| is_offered(field)).map(|(_, flag)| flag).collect();
-    if !flags.is_empty() {
-        report.next = vec![Repeat::typed().showing_values_of(report).with(&flags)];
+    let offered = |all: &[Permission]| -> Vec<&str> {
+        let names = all.iter().map(|permission| permission.names());
+        names.filter(|(field, _)| is_offered(field)).map(|(_, flag)| flag).collect()
+    };
+    let (flags, choices) = (offered(&Permission::CUMULATIVE), offered(&Permission::ABOUT_VALUES));
+    let repeat = Repeat::typed().showing_values_of(report);
+    if !choices.is_empty() {
+        report.next = choices.iter().map(|flag| repeat.with(&[flag])).collect();
+    } else if !flags.is_empty() {
+        report.next = vec![repeat.with(&flags)];
     }
 }

@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, args: Args) -> Ending {
-    let mut reading = Reading(Reader::naming_the_nameless());
+    let mut reading = Reading::with(Reader::naming_the_nameless());
     add_files(&mut reading, &args.files, &[], args.recursive).await?;
     let (documents, faults) = reading.finish();
     if !faults.is_empty() {

@@ -24,6 +24,7 @@ pub mod schema;
 pub mod show;
 pub mod status;
 pub mod teardown;
+mod test;
 mod wait;
 pub mod worker;
 
@@ -56,6 +57,7 @@ pub fn run(app: &App, command: Command) -> impl Future<Output = Shown> {
         Command::Batch(args) => batch::run(app, args).boxed_local(),
         Command::Health(args) => health::run(app, args).boxed_local(),
         Command::Dismiss(named) => dismiss::run(app, named.stack).boxed_local(),
+        Command::Test(named) => test::run(app, named.stack).boxed_local(),
         Command::Wait(named) => wait::run(app, named.stack).boxed_local(),
         Command::Drift(named) => drift::run(app, named.stack).boxed_local(),
         Command::History(named) => history::run(app, named.stack).boxed_local(),

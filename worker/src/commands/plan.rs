@@ -49,8 +49,11 @@ pub async fn run(app: &App, args: Args) -> Ending {
         remotely(&Launcher::new(app, false)?, workflow::PLAN, &args.manifests, input).await?
     } else {
         let task = app.task(Verb::Plan, &input.target).await?;
-        let pinned = args.manifests.pin(&task).await?;
-        task.journal.conclude(plan(&task, &pinned, Planning::of(&input)).await)
+        let planned = async {
+            let pinned = args.manifests.pin(&task).await?;
+            plan(&task, &pinned, Planning::of(&input)).await
+        };
+        task.journal.conclude(planned.await)
     };
     offer_permissions(&mut report);
     let has_changes = report.ok && report.has_changes();

@@ -78,6 +78,7 @@ fn schemas() -> BTreeMap<String, Value> {
         of_call::<call::Cancel>(),
     ];
     let others = [
+        ("slipway.Test", of::<call::StackInput>()),
         ("slipway.Retry", of::<RetryInput>()),
         ("slipway.Rollback", of::<RollbackInput>()),
         ("slipway.Restore", of::<RestoreInput>()),

@@ -5,10 +5,16 @@ use crate::app::App;
 use crate::calls::call;
 use crate::output::report::{counts, item_lines};
 use crate::output::{Shown, Text, Tone, yaml};
+use serde_json::json;
+use slipway_activities::apply::revision;
+use slipway_activities::existing;
 use slipway_contract::call::{self, ShowInput, ShowOptions};
+use slipway_contract::failure::Code;
 use slipway_contract::view::Show;
+use slipway_policy::helm::ChartRelease;
 use slipway_policy::identity::Label;
 use slipway_policy::object::Object;
+use slipway_policy::record::Verb;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,9 +25,40 @@ pub struct Args {
     /// Show only what has changed from this revision
     #[arg(long, value_name = "REVISION")]
     against: Option<u32>,
+    /// Show the values that its chart was given, passwords and all
+    #[arg(long, conflicts_with = "against")]
+    values: bool,
 }
 
-pub async fn run(app: &App, Args { stack, revision, against }: Args) -> Ending {
+/// Reads the record itself, since an answer from a worker would be stored in Temporal's history.
+async fn show_values(app: &App, stack: &Label, number: Option<u32>) -> Ending {
+    let refuse = |why: String| Shown::from(Code::InvalidInput.because(why));
+    if app.global.remote {
+        return Err(refuse("values may hold passwords, so --remote does not show them".to_owned()));
+    }
+    let task = app.task(Verb::Deploy, &app.target(stack)).await?;
+    let stored = existing(&task).await?;
+    let latest = stored.head.revisions().last().map(|latest| latest.number);
+    let number =
+        number.or(latest).ok_or_else(|| refuse(format!("stack {stack} has no revision")))?;
+    let values = match &revision(Some(&stored), number)?.chart_release {
+        Some(ChartRelease { inputs: Some(digest), .. }) => {
+            task.store().chart_inputs(digest).await?.values
+        }
+        Some(_) => Default::default(),
+        None => {
+            return Err(refuse(format!("the record has no chart's values for revision {number}")));
+        }
+    };
+    let text = yaml::document(&Object(values.clone().into()));
+    let json = json!({"ok": true, "stack": stack, "revision": number, "values": values});
+    Ok(Shown::new(json, text, Vec::new()))
+}
+
+pub async fn run(app: &App, Args { stack, revision, against, values }: Args) -> Ending {
+    if values {
+        return show_values(app, &stack, revision).await;
+    }
     let input = ShowInput {
         target: app.target(&stack),
         options: ShowOptions { revision, against },

@@ -94,8 +94,11 @@ impl Repeat {
 
     /// Returns what to write in place of a flag's value, if that must not be repeated.
     fn stand_in(&self, flag: &str, value: &str, variables: &mut Variables) -> Option<String> {
-        if flag == "--set" {
+        if ["--set", "--set-string", "--set-json"].contains(&flag) {
             return self.assignments(value, variables);
+        }
+        if let Some((key, file)) = value.split_once('=').filter(|_| flag == "--set-file") {
+            return self.stand_in("", file, variables).map(|it| quoted(format!("{key}=")) + &it);
         }
         let pipes = ["/dev/fd/", "/dev/stdin", "/proc/self/fd/"];
         if value == "-" || pipes.iter().any(|pipe| value.starts_with(pipe)) {

@@ -9,7 +9,7 @@ pub fn documents(objects: &[Object]) -> String {
 }
 
 /// In the plainest style that kubectl would read back the same. It takes a bare `0644` for 420.
-fn document(object: &Object) -> String {
+pub fn document(object: &Object) -> String {
     let styled = |quote_all| {
         let options =
             serde_saphyr::ser_options! { quote_all: quote_all, compact_list_indent: true };

@@ -49,7 +49,11 @@ pub struct Launch<'a> {
 
 impl<'a> Launch<'a> {
     pub fn here(verb: Verb, input: Value, task: &'a Task) -> Self {
-        let workflow = if verb == Verb::Teardown { workflow::TEARDOWN } else { workflow::DEPLOY };
+        let workflow = match verb {
+            Verb::Teardown => workflow::TEARDOWN,
+            Verb::Test => workflow::TEST,
+            _ => workflow::DEPLOY,
+        };
         Self { workflow, verb, input, subject: Subject::Here(task) }
     }
 
@@ -62,6 +66,7 @@ impl<'a> Launch<'a> {
         let verb = match workflow {
             workflow::PLAN => Verb::Plan,
             workflow::TEARDOWN => Verb::Teardown,
+            workflow::TEST => Verb::Test,
             _ => Verb::Deploy,
         };
         let input = input.to_json();

@@ -3,10 +3,10 @@
 use super::Hooks;
 use crate::apply::preflight::{MOST_PASSES, Preflight, applier, contended};
 use crate::apply::write::Writer;
-use crate::cluster::{Api, ApplyMode};
+use crate::cluster::Api;
 use crate::hook_runs::{HookObject, await_end, hook_objects, still_at_work};
+use crate::marking::mark;
 use crate::removal::{Replacement, until_gone};
-use serde_json::json;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::apply::preflight::Past;
 use slipway_policy::apply::{Applier, Ownership};
@@ -52,8 +52,13 @@ impl Hooks<'_> {
         let earlier = inventory.get(key);
         let mut entry = Entry::intended(earlier, key, live, &self.session.task.stack);
         entry.wave = earlier.map_or(0, |earlier| earlier.wave);
-        entry.listing =
-            if self.bundle.objects.contains_key(key) { Listing::Declared } else { Listing::Hook };
+        entry.listing = if self.bundle.objects.contains_key(key) {
+            Listing::Declared
+        } else if self.bundle.tests.iter().any(|test| test.makes(key)) {
+            Listing::Test
+        } else {
+            Listing::Hook
+        };
         entry.phase = (self.schedule.occasion == Occasion::Delete).then_some(Phase::DeleteHooks);
         inventory.insert(key.clone(), entry);
     }
@@ -103,6 +108,20 @@ impl Hooks<'_> {
                     }
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Deletes the Jobs and Pods of tests that the chart no longer has. A test with a random name
+    /// would otherwise leave one after each deploy.
+    pub async fn delete_earlier_tests(&self, inventory: &mut Inventory) -> Result<(), Failure> {
+        let is_spent = |entry: &&Entry| {
+            entry.listing == Listing::Test
+                && is_run(&entry.key)
+                && !self.bundle.tests.iter().any(|test| test.makes(&entry.key))
+        };
+        for key in Vec::from_iter(inventory.values().filter(is_spent).map(|it| it.key.clone())) {
+            self.delete_or_warn(&key, inventory).await?;
         }
         Ok(())
     }
@@ -169,16 +188,9 @@ impl Hooks<'_> {
         inventory: &mut Inventory,
     ) -> Result<(), Failure> {
         let (task, applier, live) = (&self.session.task, self.applier()?, Live::of(object));
-        let api = self.api(&live.key).await?.ok_or_else(contended)?;
         self.intend(&live.key, Some(&live), inventory);
         self.session.save(inventory, []).await?;
-        let metadata = json!({"name": object.name(), "namespace": object.namespace()});
-        let bare = json!({"apiVersion": object.api_version(), "kind": object.kind(), "metadata": metadata});
-        let (body, mode) =
-            (applier.updating(&Object(bare), &live), ApplyMode { force: true, dry_run: false });
-        let reply = task.cluster.apply(&api, &body, &applier.manager, mode).await;
-        let marked = reply.and_then(|it| it.live(&api));
-        let marked = marked.map_err(|error| error.during(format!("adopt {}", live.key)))?;
+        let marked = mark(task, &applier, &live).await?.ok_or_else(contended)?;
         note_written(inventory, &marked, &applier.manager, hook);
         Ok(())
     }
@@ -222,7 +234,8 @@ impl Hooks<'_> {
         key: &ObjectKey,
         inventory: &mut Inventory,
     ) -> Result<Result<(), Hold>, Failure> {
-        let Some(entry) = inventory.get(key).filter(|entry| entry.listing == Listing::Hook) else {
+        let is_hooks = |entry: &&Entry| matches!(entry.listing, Listing::Hook | Listing::Test);
+        let Some(entry) = inventory.get(key).filter(is_hooks) else {
             return Ok(Ok(()));
         };
         let live = self.read(key).await?.as_ref().map(Live::of);

@@ -14,10 +14,12 @@ use slipway_contract::input::{Applying, IgnoreRule};
 use slipway_contract::item::Item;
 use slipway_contract::record::Head;
 use slipway_policy::apply::change::Change;
+use slipway_policy::apply::claim::Claim;
 use slipway_policy::apply::preflight::{self, Past, Seen};
 use slipway_policy::apply::{Applier, TakeOver, is_valid_manager, jobs, way_back};
 use slipway_policy::bundle::{Bundle, Definers, Place};
 use slipway_policy::catalog::Catalog;
+use slipway_policy::helm::ReleaseId;
 use slipway_policy::identity::{ObjectKey, ObjectName};
 use slipway_policy::inventory::{Entry, Inventory};
 use slipway_policy::live::Live;
@@ -57,6 +59,8 @@ pub struct Preflight<'a> {
     pub expected: &'a BTreeSet<ObjectKey>,
     pub audience: Audience,
     pub direction: Direction,
+    /// The release that the bundle's chart was rendered as.
+    pub rendered_as: Option<&'a ReleaseId>,
     /// False for a planner who may not read it.
     pub sees_record: bool,
     /// The UIDs of the plan that the deploy is bound to. It replaces no other.
@@ -149,10 +153,16 @@ impl<'a> Preflight<'a> {
             expected: &NONE,
             audience: Audience::Deploy,
             direction: Direction::Forward,
+            rendered_as: None,
             sees_record: true,
             replaceable: None,
             kro_deletes: Mutex::default(),
         })
+    }
+
+    /// Whether the claim is that of the Helm release whose place the stack takes.
+    pub fn is_predecessor(&self, claim: &Claim) -> bool {
+        claim.is_predecessor(&self.applier.stack, self.bundle, self.rendered_as)
     }
 
     /// Judges some waves, or all.

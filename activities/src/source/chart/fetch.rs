@@ -1,35 +1,30 @@
 //! Getting a chart, with its dependencies, into a folder of our own. helm is not asked to
 //! fetch any, so each is held to the worker's settings.
 
-use super::repository::{Repositories, helm_path, parse};
+use super::repository::{Repositories, helm_path};
 use crate::source::access::shown;
 use crate::source::oci::Artifact;
 use crate::source::scratch::Scratch;
 use crate::source::{Access, files, invalid, web};
-use serde::Deserialize;
 use slipway_contract::failure::Failure;
-use slipway_policy::chart::{ChartRef, choose_version, is_exact};
+use slipway_policy::chart::ChartRef;
 use std::path::{Path, PathBuf};
 
 const DEEPEST_DEPENDENCY: usize = 8;
 
 pub struct Fetched {
     pub folder: PathBuf,
+    pub package: Package,
     /// A reference and a version that will go on meaning this very chart, as far as any can.
     pub reference: String,
     pub version: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Requirements {
-    dependencies: Option<Vec<Dependency>>,
-}
-
-#[derive(Deserialize)]
-struct Dependency {
-    name: String,
-    version: Option<String>,
-    repository: Option<String>,
+/// How a chart came. helm applies a `.helmignore` to a folder, and never inside an archive.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Package {
+    Folder,
+    Archive,
 }
 
 pub struct Fetcher<'a> {
@@ -53,7 +48,12 @@ impl Fetcher<'_> {
                     files::resolve(Path::new(path), access)?.map_err(|it| invalid(path, it))?;
                 if real.is_dir() {
                     let folder = self.copy(path, &real, depth).await?;
-                    return Ok(Fetched { folder, reference: pinned, version });
+                    return Ok(Fetched {
+                        folder,
+                        package: Package::Folder,
+                        reference: pinned,
+                        version,
+                    });
                 }
                 files::read(&real).map_err(|cause| invalid(path, cause))?
             }
@@ -90,7 +90,7 @@ impl Fetcher<'_> {
         };
         let name = if reference.contains("://") { shown(reference) } else { reference.clone() };
         let folder = self.unpack(&archive).map_err(|cause| invalid(name, cause))?;
-        Ok(Fetched { folder, reference: pinned, version })
+        Ok(Fetched { folder, package: Package::Archive, reference: pinned, version })
     }
 
     /// `REPO/NAME` means a repository that `helm repo add` has named, unless there is such a path.
@@ -102,7 +102,7 @@ impl Fetcher<'_> {
         Ok(url.unwrap_or_else(|| reference.to_owned()))
     }
 
-    fn unpack(&mut self, archive: &[u8]) -> Result<PathBuf, String> {
+    pub(super) fn unpack(&mut self, archive: &[u8]) -> Result<PathBuf, String> {
         let place = self.scratch.place();
         let unreadable = |error| format!("it cannot be unpacked as a chart's archive: {error}");
         self.scratch.unpack_gzipped(archive, &place).map_err(unreadable)?;
@@ -110,7 +110,6 @@ impl Fetcher<'_> {
         inner.find(|it| it.join("Chart.yaml").is_file()).ok_or("it holds no Chart.yaml".to_owned())
     }
 
-    /// Adds the dependencies that `charts/` lacks, as `helm dependency build` would.
     async fn copy(&mut self, named: &str, real: &Path, depth: usize) -> Result<PathBuf, Failure> {
         if !real.join("Chart.yaml").is_file() {
             return Err(invalid(named, "it is no chart, since it has no Chart.yaml"));
@@ -120,34 +119,7 @@ impl Fetcher<'_> {
         }
         let folder = self.scratch.place();
         self.scratch.copy(real, &folder, self.access)?.map_err(|error| invalid(named, error))?;
-        let listed = |names: [&str; 2]| -> Vec<Dependency> {
-            // helm says what is wrong with a file that cannot be read.
-            let read = |name| parse::<Requirements>(&std::fs::read(folder.join(name)).ok()?).ok();
-            names.into_iter().filter_map(|name| read(name)?.dependencies).flatten().collect()
-        };
-        let (locked, mut added) = (listed(["Chart.lock", "requirements.lock"]), Vec::new());
-        for Dependency { name, version, repository } in listed(["Chart.yaml", "requirements.yaml"])
-        {
-            let Some(repository) = repository.filter(|it| !it.is_empty() && !has(&folder, &name))
-            else {
-                continue;
-            };
-            let alias = repository.strip_prefix('@').or(repository.strip_prefix("alias:"));
-            let reference = match repository.strip_prefix("file://") {
-                Some(path) => real.join(path).display().to_string(),
-                None => format!("{}/{name}", alias.unwrap_or(&repository).trim_end_matches('/')),
-            };
-            let in_lock =
-                locked.iter().filter(|it| it.name == name).filter_map(|it| it.version.as_deref());
-            let version = choose_version(version.as_deref(), in_lock).or(version.as_deref());
-            added.push(Box::pin(self.fetch(&reference, version, depth + 1)).await?.folder);
-        }
-        let charts = folder.join("charts");
-        for (index, from) in added.iter().enumerate() {
-            let to = charts.join(format!("dependency-{index}"));
-            let moved = std::fs::create_dir_all(&charts).and_then(|()| std::fs::rename(from, to));
-            moved.map_err(|error| invalid(named, error))?;
-        }
+        self.add_dependencies(&folder, real, depth).await?;
         Ok(folder)
     }
 }
@@ -159,15 +131,4 @@ async fn oci_chart(
 ) -> Result<(String, Vec<u8>), Failure> {
     let logins = helm_path("HELM_REGISTRY_CONFIG").await?;
     Artifact::at(url, Some(&logins), access).await?.chart(version).await
-}
-
-/// Whether the chart's `charts/` has a folder or an archive of that chart.
-fn has(chart: &Path, name: &str) -> bool {
-    let is_it = |file: String| {
-        let version =
-            file.strip_prefix(name).and_then(|it| it.strip_prefix('-')?.strip_suffix(".tgz"));
-        file == name || version.is_some_and(is_exact)
-    };
-    let entries = chart.join("charts").read_dir().into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().into_string().ok()).any(is_it)
 }

@@ -1,114 +1,137 @@
-//! Rendering a Helm chart with the `helm` program, against the cluster and as the deploy's own user.
+//! Rendering a Helm chart with the `helm` program, as the release that the stack is.
 
+mod crds;
+mod dependencies;
+mod discovery_proxy;
 mod fetch;
+mod past;
 mod repository;
 mod schema;
+mod template;
+mod values;
+mod versions;
 
 pub use fetch::Fetcher;
+pub use versions::choose_version;
 
 use super::scratch::Scratch;
-use super::{Access, Found, Reading, Release, files, invalid, program};
-use crate::helm::has_helm_release;
+use super::{Access, Found, Reading, Recipe, invalid, program};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use past::ReleasePast;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::json;
-use slipway_contract::failure::{Code, Failure};
-use slipway_contract::source::{Chart, Values};
-use slipway_policy::chart::choose_version;
-use slipway_policy::manifest::{ENCRYPTED, is_encrypted, read_data};
-use slipway_policy::masking::ChartValues;
+use slipway_contract::failure::Failure;
+use slipway_contract::source::Chart;
+use slipway_policy::helm::crds::Chooser;
+use slipway_policy::helm::{ChartRelease, Numbering};
+use slipway_policy::hook::is_test;
+use slipway_policy::identity::Digest;
 use slipway_policy::record::Provenance;
-use std::path::{Path, PathBuf};
-use tokio::process::Command;
-use walkdir::WalkDir;
+use template::{About, Rendered, Template};
 
-/// `helm template` prints no notes, so a template of ours renders them, in the same run.
-const ABOUT: &str = "templates/slipway-about-this-chart.yaml";
-
+/// What a template of ours prints: JSON in base64, since helm refuses YAML with a control character.
 #[derive(Deserialize)]
-struct About {
-    name: String,
-    version: String,
-    notes: String,
+struct Encoded {
+    encoded: String,
+}
+
+impl Encoded {
+    fn decode<T: DeserializeOwned>(&self) -> Result<T, String> {
+        let bytes = BASE64_STANDARD.decode(&self.encoded).map_err(|error| error.to_string())?;
+        serde_json::from_slice(&bytes).map_err(|error| error.to_string())
+    }
 }
 
 pub async fn render(
     reading: &mut Reading,
     chart: &Chart,
-    release: Release<'_>,
+    recipe: &Recipe<'_>,
     access: Access<'_>,
 ) -> Result<Found, Failure> {
-    let (mut helm, scratch) = (program::find("helm", "a chart")?, &mut Scratch::new()?);
+    let (task, scratch) = (recipe.task, &mut Scratch::new()?);
     let mut fetcher = Fetcher { scratch, access };
-    let (fetched, is_upgrade, is_version_3, kubeconfig) = tokio::try_join!(
-        fetcher.fetch(&chart.reference, chart.version.as_deref(), 0),
-        is_upgrade(release),
+    let (is_version_3, fetched, past) = tokio::try_join!(
         is_version_3(),
-        release.task.cluster.kubeconfig_for_programs(),
+        fetcher.fetch(&chart.reference, chart.version.as_deref(), 0),
+        ReleasePast::read(recipe),
     )?;
-    let (output, config) = (scratch.place(), scratch.place());
-    let written = scratch.write(&config, kubeconfig.as_bytes()).and_then(|()| {
-        scratch.write(&fetched.folder.join(ABOUT), about_template(&fetched.folder).as_bytes())
-    });
-    written.map_err(|error| invalid("the chart", error))?;
-    // These would win over the kubeconfig.
-    for (name, _) in
-        std::env::vars_os().filter(|(it, _)| it.to_string_lossy().starts_with("HELM_KUBE"))
-    {
-        helm.env_remove(name);
-    }
-    helm.args(["template", "--dry-run=server", "--include-crds", "--skip-tests"]);
-    helm.arg("--kubeconfig").arg(config).arg(format!("--namespace={}", release.namespace));
-    // With its manifests in files, helm does not hold them against the cluster. That would refuse
-    // objects of the chart's own CRDs, and read every other one.
-    helm.arg("--output-dir").arg(&output);
-    helm.args(is_upgrade.then_some("--is-upgrade")).args(is_version_3.then_some("--validate"));
-    if access.allowed.is_some() && schema::any_refers_outside(&fetched.folder, scratch) {
-        helm.arg("--skip-schema-validation");
-        release
-            .task
-            .journal
-            .warn("the values were not checked: the chart's schema refers to a URL or a file");
-    }
-    let mut given = ChartValues::default();
-    if let Some(values) = &chart.values {
-        add_values(&mut helm, values, &mut given, scratch, access)?;
-    }
-    for assignments in &chart.set {
-        given.add_assignments(assignments);
-        helm.arg(format!("--set={assignments}"));
-    }
-    helm.arg("--").arg(release.task.stack.name.as_str()).arg(&fetched.folder);
-    let folder = fetched.folder.to_string_lossy();
-    let mask = |complaint: &str| given.mask(&complaint.replace(&*folder, "."));
-    if let Err(complaint) = program::run(&mut helm, mask).await {
-        return Err(refusal(release, &complaint).await);
-    }
-    let About { name, version, notes } = read_output(reading, &output).await?;
-    if let Some(wanted) =
-        fetched.version.filter(|it| choose_version(Some(it), [&*version]).is_none())
+    let (value_flags, values) = past.values(recipe, chart, scratch, access).await?;
+    let skips_schema =
+        access.allowed.is_some() && schema::any_refers_outside(&fetched.folder, scratch);
+    let flags = [
+        ("--is-upgrade", past.numbering.is_upgrade),
+        ("--validate", is_version_3),
+        ("--skip-schema-validation", skips_schema),
+    ];
+    let skip_crds = recipe.manifests.skip_crds;
+    let mut template = Template {
+        task,
+        chart: &fetched,
+        release: &past.id,
+        values: &value_flags,
+        flags: flags.into_iter().filter_map(|(flag, is_on)| is_on.then_some(flag)).collect(),
+        creates_crds: !skip_crds,
+        proxy: None,
+    };
+    let (rendered, revision, rendering) = numbered(&mut template, &past.numbering, recipe).await?;
+    let Rendered { about: About { name, version, notes }, documents, crds, faults } = rendered;
+    if let Some(wanted) = &fetched.version
+        && !versions::is_in_range(&version, Some(wanted)).await?
     {
         return Err(invalid(name, format!("its version is {version}, not {wanted}")));
     }
-    let provenance = Provenance::Chart { name, version, from: fetched.reference };
-    Ok(Found { provenance, notes: notes.trim().to_owned() })
-}
 
-/// helm's exit code does not tell a bad chart from a cluster that is out of reach.
-async fn refusal(release: Release<'_>, complaint: &str) -> Failure {
-    match has_helm_release(release.task, release.task.stack.name.as_str(), release.namespace).await
-    {
-        Err(outage) => outage,
-        Ok(_) => Code::InvalidInput.because("helm could not render the chart; nothing was changed"),
+    let chooser = Chooser { stack: &task.stack, helms: past.helms.as_ref(), skip_crds };
+    let mut crds = crds::choose(task, &chooser, past.revisions.last_written(), crds).await?;
+    reading.reader.extend(crds.documents.into_iter().chain(documents), faults);
+    if skips_schema {
+        let warning = "the values were not checked: the chart's schema refers to a URL or a file";
+        crds.notices.push(warning.to_owned());
     }
-    .showing(complaint.lines())
+    let release = ChartRelease {
+        id: past.id.clone(),
+        revision,
+        offset: past.numbering.offset,
+        rendering,
+        has_values: !values.is_empty(),
+        inputs: None,
+    };
+    let (from, release) = (fetched.reference.clone(), Some(Box::new(release)));
+    Ok(Found {
+        provenance: Provenance::Chart { name, version, from, release },
+        notes: notes.trim().to_owned(),
+        values,
+        notices: crds.notices,
+    })
 }
 
-async fn is_upgrade(Release { task, namespace }: Release<'_>) -> Result<bool, Failure> {
-    let revisions =
-        task.store().read().await?.map(|it| it.head.revisions().clone()).unwrap_or_default();
-    Ok(revisions.is_installed()
-        || (revisions.is_empty()
-            && has_helm_release(task, task.stack.name.as_str(), namespace).await? == Some(true)))
+/// Renders under the number of an earlier revision if that changes nothing, and else under the next.
+async fn numbered(
+    template: &mut Template<'_>,
+    numbering: &Numbering,
+    recipe: &Recipe<'_>,
+) -> Result<(Rendered, u32, Digest), Failure> {
+    for (revision, before) in &numbering.earlier {
+        // A template may fail for an old number, and work for the new one.
+        if let Ok(rendered) = template.render(*revision).await
+            && digest_of(&rendered, recipe) == *before
+        {
+            return Ok((rendered, *revision, before.clone()));
+        }
+    }
+    let rendered = template.render(numbering.next).await?;
+    let digest = digest_of(&rendered, recipe);
+    Ok((rendered, numbering.next, digest))
+}
+
+/// Covers all that makes the bundle differ from another of the same chart.
+fn digest_of(rendered: &Rendered, recipe: &Recipe<'_>) -> Digest {
+    let documents = rendered.documents.iter().chain(&rendered.crds).map(|it| &it.object);
+    let digests: Vec<Digest> =
+        documents.filter(|it| !is_test(&it.parse().0)).map(|it| it.digest()).collect();
+    let patches: Vec<_> = recipe.patches.iter().map(|it| &it.patch).collect();
+    Digest::of(json!([digests, patches, recipe.manifests.image]).to_string().as_bytes())
 }
 
 /// Helm 3 reads the cluster's capabilities only with a flag that Helm 4 refuses.
@@ -116,69 +139,4 @@ async fn is_version_3() -> Result<bool, Failure> {
     let version =
         program::text(program::find("helm", "a chart")?.args(["version", "--short"])).await;
     Ok(version.map_err(|complaint| invalid("helm version", complaint))?.starts_with("v3."))
-}
-
-fn about_template(chart: &Path) -> String {
-    let notes = match chart.join("templates/NOTES.txt").is_file() {
-        true => r#"(include (print .Template.BasePath "/NOTES.txt") .)"#,
-        false => r#""""#,
-    };
-    format!(
-        r#"{{{{ dict "name" .Chart.Name "version" .Chart.Version "notes" {notes} | toJson }}}}"#
-    )
-}
-
-/// helm gets a copy of each, since it would take a name for a URL or for standard input.
-fn add_values(
-    helm: &mut Command,
-    values: &Values,
-    given: &mut ChartValues,
-    scratch: &mut Scratch,
-    access: Access<'_>,
-) -> Result<(), Failure> {
-    let (name, bytes) = match values {
-        Values::Several(all) => {
-            return all.iter().try_for_each(|it| add_values(helm, it, given, scratch, access));
-        }
-        Values::Inline(values) => ("values".to_owned(), Ok(json!(values).to_string().into_bytes())),
-        Values::File(path) => (path.display().to_string(), read_values(path, access)?),
-    };
-    let (bytes, copy) = (bytes.map_err(|cause| invalid(&name, cause))?, scratch.place());
-    if read_data(&name, &bytes).is_ok_and(|data| is_encrypted(&data)) {
-        return Err(invalid(name, ENCRYPTED));
-    }
-    given.add_file(&bytes);
-    // helm names the file in its complaints.
-    let copy = copy.join(name.rsplit('/').next().unwrap_or_default().replace([',', '"'], "_"));
-    scratch.write(&copy, &*bytes).map_err(|error| invalid(name, error))?;
-    helm.arg("--values").arg(copy);
-    Ok(())
-}
-
-/// A fetched repository's own file comes first, and then one of this machine.
-fn read_values(path: &Path, access: Access<'_>) -> Result<Result<Vec<u8>, String>, Failure> {
-    if access.allowed.is_none() && path == Path::new("-") {
-        return Ok(files::read_data_file(path));
-    }
-    let real = match files::resolve(path, access) {
-        Ok(Ok(real)) => Ok(real),
-        inside => files::resolve(path, access.outside()).or(inside)?,
-    };
-    Ok(real.and_then(|real| files::read_data_file(&real)))
-}
-
-async fn read_output(reading: &mut Reading, output: &Path) -> Result<About, Failure> {
-    let mut about = Err("its .helmignore or its type leaves nothing to render".to_owned());
-    for entry in WalkDir::new(output).sort_by_file_name() {
-        let path: PathBuf = entry.map_err(|error| invalid("the chart", error))?.into_path();
-        let Some(name) = path.strip_prefix(output).ok().filter(|_| path.is_file()) else {
-            continue;
-        };
-        let (bytes, name) = (files::read(&path), name.display().to_string());
-        match name.split_once('/') {
-            Some((_, ABOUT)) => about = bytes.and_then(|bytes| repository::parse(&bytes)),
-            _ => reading.add_bytes(name, bytes).await,
-        }
-    }
-    about.map_err(|cause| invalid("the chart", cause))
 }

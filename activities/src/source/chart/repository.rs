@@ -1,12 +1,12 @@
 //! Helm's chart repositories, and the names and logins that `helm repo add` has stored for them.
 
+use super::versions::choose_version;
 use crate::source::access::shown;
 use crate::source::web::{self, Login};
 use crate::source::{Access, invalid, program};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Deserializer};
 use slipway_contract::failure::Failure;
-use slipway_policy::chart::choose_version;
 use slipway_policy::manifest::limits::RAW_BYTES;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -24,19 +24,34 @@ struct Repository {
     url: String,
     username: String,
     password: String,
+    pass_credentials_all: bool,
 }
 
 #[derive(Deserialize)]
 struct Index {
-    entries: BTreeMap<String, Vec<Offer>>,
+    entries: BTreeMap<String, Option<Vec<Option<IndexEntry>>>>,
+}
+
+/// helm skips an entry that is not valid, and so it must not spoil the index here.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum IndexEntry {
+    Valid(Offer),
+    Invalid(IgnoredAny),
 }
 
 #[derive(Deserialize)]
 pub struct Offer {
+    #[serde(deserialize_with = "text_or_number")]
     pub version: String,
-    #[serde(default)]
     pub urls: Vec<String>,
     pub digest: Option<String>,
+}
+
+/// An index may leave a version such as `2` unquoted.
+fn text_or_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let value = serde_json::Value::deserialize(deserializer)?;
+    Ok(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
 }
 
 /// Helm's own files. An index can be far larger than any manifest, and little of it is kept.
@@ -69,14 +84,16 @@ impl Repositories {
         self.all().find(|it| it.name == name).map(|it| it.url.trim_end_matches('/'))
     }
 
-    fn login(&self, url: &str) -> Option<Login> {
+    /// The login of the repository at `home`, for a file at `url`.
+    fn login(&self, url: &str, home: &str) -> Option<Login> {
         let covers = |it: &&Repository| {
             !it.username.is_empty()
-                && url.starts_with(&format!("{}/", it.url.trim_end_matches('/')))
+                && home.starts_with(&format!("{}/", it.url.trim_end_matches('/')))
         };
-        let Repository { url, username, password, .. } = self.all().find(covers)?;
+        let Repository { username, password, pass_credentials_all, .. } =
+            self.all().find(covers)?;
         Some(Login {
-            server: Url::parse(url).ok()?.origin(),
+            server: Url::parse(if *pass_credentials_all { url } else { home }).ok()?.origin(),
             user: username.clone(),
             password: password.clone(),
         })
@@ -89,7 +106,7 @@ impl Repositories {
         home: &str,
         access: Access<'_>,
     ) -> Result<Vec<u8>, Failure> {
-        let bytes = web::download(url, self.login(home).as_ref(), access).await?;
+        let bytes = web::download(url, self.login(url, home).as_ref(), access).await?;
         bytes.map_err(|cause| invalid(shown(url), cause))
     }
 
@@ -107,8 +124,14 @@ impl Repositories {
         let offers = index.map_err(|cause| invalid(shown(&at), cause))?.entries.remove(name);
         let offers =
             offers.ok_or_else(|| invalid(shown(url), format!("it has no chart {name}")))?;
-        let chosen =
-            choose_version(wanted, offers.iter().map(|it| it.version.as_str())).map(str::to_owned);
+        let usable = |entry| match entry {
+            IndexEntry::Valid(offer) if !offer.urls.is_empty() => Some(offer),
+            _ => None,
+        };
+        let offers: Vec<Offer> =
+            offers.into_iter().flatten().flatten().filter_map(usable).collect();
+        let versions: Vec<String> = offers.iter().map(|offer| offer.version.clone()).collect();
+        let chosen = choose_version(wanted, &versions).await?;
         let none = || {
             invalid(name, format!("it has no version {}", wanted.unwrap_or("that is a release")))
         };

@@ -139,7 +139,8 @@ fn is_ours(stack: &StackId, entry: &Entry, live: &Live) -> Result<(), Hold> {
 }
 
 fn is_our_member(stack: &StackId, entry: &Entry, live: &Live) -> Result<(), Hold> {
-    match marks::member_of(live) {
+    let foreseen = entry.is_about_to_be_marked.then(|| stack.clone());
+    match marks::member_of(live).or(foreseen) {
         Some(other) if other != *stack => Err(Hold::TakenOver(other)),
         Some(_) if live.key.is(VOLUME_CLAIM) && entry.origin == Origin::Adopted => {
             Err(Hold::AdoptedClaim)

@@ -1,5 +1,6 @@
 use serde_json::{Value, json};
-use slipway_policy::apply::claim::{Claim, is_helm_release_installed};
+use slipway_policy::apply::claim::Claim;
+use slipway_policy::helm::is_installed;
 use slipway_policy::live::Live;
 use slipway_policy::object::Object;
 
@@ -29,8 +30,8 @@ fn helms_newest_record_says_whether_a_release_is_installed() {
     let record =
         |version, status| secret(json!({"labels": {"version": version, "status": status}}));
 
-    assert!(is_helm_release_installed(&[record("1", "failed")]));
-    assert!(is_helm_release_installed(&[record("10", "deployed"), record("9", "uninstalled")]));
-    assert!(!is_helm_release_installed(&[record("10", "uninstalled"), record("9", "failed")]));
-    assert!(!is_helm_release_installed(&[]));
+    assert!(is_installed(&[record("1", "failed")]));
+    assert!(is_installed(&[record("10", "deployed"), record("9", "uninstalled")]));
+    assert!(!is_installed(&[record("10", "uninstalled"), record("9", "failed")]));
+    assert!(!is_installed(&[]));
 }

@@ -38,9 +38,9 @@ pub async fn prepare<'a>(
         stacks.here.iter().map(|at| batch.stacks[*at].deploy()).collect::<Result<Vec<_>, _>>()?;
     let mut reads = Vec::new();
     for (input, task) in inputs.iter().zip(&stacks.tasks) {
-        let (reading, found) =
+        let fresh =
             read(task, &input.manifests, &[]).await.map_err(|it| it.about(&task.stack.name))?;
-        reads.push(Read::Fresh(reading, found));
+        reads.push(Read::Fresh(fresh.into()));
     }
     let bundles = Bundles::build(reads, &inputs, &stacks.tasks).await?;
     if batch.plan {
@@ -68,6 +68,7 @@ async fn inlined(stack: &BatchStack) -> Result<BatchStack, Failure> {
     let mut manifests = stack.deploy()?.manifests;
     let origins = inline(&mut manifests, &[], "`allowInlineSecrets: true`").await?;
     let mut stack = stack.with_source(&manifests.source);
+    stack.fields.extend(manifests.patch.map(|it| ("patch".to_owned(), json!(it))));
     stack.fields.extend(origins.provenance.map(|it| ("provenance".to_owned(), json!(it))));
     Ok(stack)
 }

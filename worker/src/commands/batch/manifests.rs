@@ -4,7 +4,8 @@ use crate::manifests::as_artifact;
 use slipway_activities::source::{self, Access};
 use slipway_contract::batch::BatchInput;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::source::{Source, Values};
+use slipway_contract::input::Manifests;
+use slipway_contract::source::{Chart, Patches, Source, Values, file_assignments};
 use std::path::{Path, PathBuf};
 
 /// Makes each path relative to the batch file's folder, and pins what the stacks `here` share.
@@ -15,13 +16,19 @@ pub async fn resolve_sources(
     here: &[usize],
 ) -> Result<(), Failure> {
     for stack in &mut batch.stacks {
-        let mut source = stack.deploy()?.manifests.source;
+        let Manifests { mut source, mut patch, .. } = stack.deploy()?.manifests;
+        for leaf in patch.iter_mut().flat_map(Patches::leaves_mut) {
+            if let Patches::File(path) = leaf {
+                *path = beside(folder, path);
+            }
+        }
+        stack.fields.extend(patch.map(|it| ("patch".to_owned(), serde_json::json!(it))));
         match &mut source {
             Source::Paths(paths) => paths.iter_mut().for_each(|path| *path = beside(folder, path)),
             Source::Kustomize(path) => *path = folder.join(&path),
             Source::Chart(chart) => {
                 move_if_there(folder, &mut chart.reference);
-                chart.values.iter_mut().for_each(|values| move_values(folder, values));
+                move_values(folder, chart)?;
             }
             Source::Git(git, _) => move_if_there(folder, &mut git.url),
             Source::Bundle(_) | Source::Revision(_) => {
@@ -47,12 +54,19 @@ fn move_if_there(folder: &Path, name: &mut String) {
     }
 }
 
-fn move_values(folder: &Path, values: &mut Values) {
-    match values {
-        Values::File(path) => *path = beside(folder, path),
-        Values::Several(all) => all.iter_mut().for_each(|values| move_values(folder, values)),
-        Values::Inline(_) => {}
+fn move_values(folder: &Path, chart: &mut Chart) -> Result<(), Failure> {
+    for leaf in chart.values.iter_mut().flat_map(Values::leaves_mut) {
+        if let Values::File(path) = leaf {
+            *path = beside(folder, path);
+        }
     }
+    for assignments in std::mem::take(&mut chart.set_file) {
+        let files = file_assignments(&assignments).map_err(|it| Code::InvalidInput.because(it))?;
+        let moved =
+            files.iter().map(|(key, path)| format!("{key}={}", beside(folder, path).display()));
+        chart.set_file.extend(moved);
+    }
+    Ok(())
 }
 
 /// A URL stays as it is. The dot keeps a file named `-` from meaning standard input.

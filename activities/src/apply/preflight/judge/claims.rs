@@ -3,7 +3,7 @@
 use super::Judge;
 use crate::cluster::{Api, Filter};
 use crate::concurrently::locked;
-use crate::helm::has_helm_release;
+use crate::helm::{Lookup, find_installed};
 use slipway_contract::failure::Failure;
 use slipway_policy::apply::cause::Cause;
 use slipway_policy::apply::change::Change;
@@ -28,7 +28,7 @@ impl Judge<'_, '_> {
                 && applier.ownership(live) == Ownership::Unclaimed
         });
         for claim in adopted.into_iter().flat_map(Claim::on) {
-            if claim.is_predecessor(&applier.stack, self.preflight.bundle) {
+            if self.preflight.is_predecessor(&claim) {
                 continue;
             }
             let known = locked(&self.releases).entry(claim.clone()).or_default().clone();
@@ -43,8 +43,8 @@ impl Judge<'_, '_> {
     async fn exists(&self, claim: &Claim) -> Result<bool, Failure> {
         let task = self.preflight.task;
         let (kind, namespace, name) = match claim {
-            Claim::Helm { name, namespace } => {
-                return Ok(has_helm_release(task, name, namespace).await? != Some(false));
+            Claim::Helm(release) => {
+                return Ok(!matches!(find_installed(task, release).await?, Lookup::Absent));
             }
             Claim::Flux(owner) => (owner.kind.clone(), owner.namespace(), &owner.name),
             Claim::Argo { name } => (GroupKind::new("argoproj.io", "Application"), None, name),

@@ -6,10 +6,11 @@ use crate::cluster::{Api, Error, Request};
 use crate::removal::Replacement;
 use slipway_policy::apply::cause::Cause;
 use slipway_policy::apply::change::{Change, Decision, Method, Write};
+use slipway_policy::apply::claim::Claim;
 use slipway_policy::apply::edit::{Edit, Findings};
 use slipway_policy::apply::handover::Handover;
 use slipway_policy::apply::versions::Retirement;
-use slipway_policy::apply::{diff, jobs, replace, update};
+use slipway_policy::apply::{TakeOver, diff, jobs, replace, update};
 use slipway_policy::identity::{CRD, ObjectKey, SECRET};
 use slipway_policy::item::Action;
 use slipway_policy::live::Live;
@@ -92,9 +93,12 @@ impl<'a> Judge<'_, 'a> {
         if let Some(cause) = self.kro_objection(Some(before), &result).await? {
             return Ok(Decision::Refused(cause));
         }
-        if let Some(release) = update::adopted_from_helm(applier, &live) {
+        if let Some(claim) = update::adopted_from_helm(applier, &live).map(Claim::Helm)
+            && applier.take_over != TakeOver::Nothing
+            && !self.preflight.is_predecessor(&claim)
+        {
             task.journal.warn(format!(
-                "{} is part of the Helm release {release}: `helm uninstall` would still delete it",
+                "{} is part of {claim}: `helm uninstall` would still delete it",
                 live.key
             ));
         }

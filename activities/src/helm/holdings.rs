@@ -1,0 +1,40 @@
+//! Which objects a Helm release has in the cluster now.
+
+use crate::survey::survey;
+use crate::task::Task;
+use slipway_contract::failure::{Code, Failure};
+use slipway_policy::apply::arrival::{Exclusion, check_release_has};
+use slipway_policy::helm::RecordedRelease;
+use slipway_policy::inventory::Listing;
+use slipway_policy::live::Live;
+
+/// The objects that another tool lists, and that exist.
+#[derive(Default)]
+pub struct Holdings {
+    pub taken: Vec<(Live, Listing)>,
+    pub left_out: Vec<(Live, Exclusion)>,
+}
+
+/// Its objects, its hooks' objects, and its records.
+pub async fn holdings(task: &Task, release: &RecordedRelease) -> Result<Holdings, Failure> {
+    let catalog = task.cluster.catalog().await?;
+    let (listed, faults) = release.objects(&catalog);
+    if !faults.is_empty() {
+        let verdict =
+            format!("the manifests of {} cannot all be read; nothing was changed", release.id);
+        return Err(Code::Blocked.because(verdict).showing(faults));
+    }
+    let seen = survey(task, &catalog, listed.keys().collect()).await?;
+    if let Some((key, doubt)) = seen.doubts.into_iter().next() {
+        return Err(doubt.during(format!("read {key}, which {} has", release.id)));
+    }
+    let mut holdings = Holdings::default();
+    for (key, live) in seen.live {
+        match check_release_has(&release.id, &task.stack, &live, listed[&key]) {
+            Ok(()) => holdings.taken.push((live, listed[&key])),
+            Err(why) => holdings.left_out.push((live, why)),
+        }
+    }
+    holdings.taken.extend(release.records.iter().map(|it| (it.clone(), Listing::HelmRecord)));
+    Ok(holdings)
+}

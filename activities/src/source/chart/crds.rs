@@ -1,0 +1,62 @@
+//! Which CRDs of a chart's `crds/` go into its bundle.
+
+use crate::cluster::Api;
+use crate::concurrently::concurrently;
+use crate::task::Task;
+use slipway_contract::failure::Failure;
+use slipway_policy::bundle::Bundle;
+use slipway_policy::helm::crds::{Chooser, Treatment, differs};
+use slipway_policy::identity::CRD;
+use slipway_policy::manifest::Document;
+use slipway_policy::record::Revision;
+
+#[derive(Default)]
+pub struct Chosen {
+    pub documents: Vec<Document>,
+    pub notices: Vec<String>,
+}
+
+/// `before` is the revision whose manifests the cluster has.
+pub async fn choose(
+    task: &Task,
+    chooser: &Chooser<'_>,
+    before: Option<&Revision>,
+    documents: Vec<Document>,
+) -> Result<Chosen, Failure> {
+    let (crds, others): (Vec<_>, Vec<_>) = documents.into_iter().partition(|it| it.object.is(CRD));
+    let (api, keys) = (Api::known(CRD), Vec::from_iter(crds.iter().map(|crd| crd.object.key())));
+    let reads: Vec<_> = keys.iter().map(|key| task.cluster.get_key(&api, key)).collect();
+    let reads = concurrently(reads).await;
+    let mut chosen = Chosen { documents: others, ..Chosen::default() };
+    chosen.documents.retain(|_| !chooser.skip_crds);
+    let mut declared: Option<Bundle> = None;
+    for ((mut crd, key), read) in crds.into_iter().zip(&keys).zip(reads) {
+        let current = match read {
+            // Whoever may not read CRDs has made none, and gives --skip-crds for that reason.
+            Err(error) if error.has_code(403) => None,
+            read => read.map_err(|error| error.during(format!("read {key}")))?,
+        };
+        let treatment = chooser.treatment(&crd.object, current.as_ref());
+        if treatment != Treatment::Deploy
+            && !chooser.skip_crds
+            && current.is_some_and(|current| differs(&crd.object, &current))
+        {
+            chosen.notices.push(format!(
+                "{key} differs from the chart's, and is left alone, since it is not this stack's"
+            ));
+        }
+        crd.object.release();
+        match (treatment, before) {
+            (Treatment::Deploy, _) => chosen.documents.push(crd),
+            (Treatment::KeepAsDeclared, Some(revision)) => {
+                if declared.is_none() {
+                    declared = Some(task.store().bundle(&revision.bundle).await?);
+                }
+                let object = declared.as_ref().and_then(|bundle| bundle.objects.get(key)).cloned();
+                chosen.documents.extend(object.map(|object| Document { object, ..crd }));
+            }
+            _ => {}
+        }
+    }
+    Ok(chosen)
+}

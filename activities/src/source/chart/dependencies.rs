@@ -1,0 +1,161 @@
+//! Giving a chart's folder the dependencies that it declares, as `helm dependency build` would.
+
+use super::fetch::{Fetcher, Package};
+use super::repository::parse;
+use super::versions::{choose_version, is_in_range};
+use crate::source::{files, invalid, program};
+use serde::Deserialize;
+use slipway_contract::failure::Failure;
+use std::path::{Path, PathBuf};
+
+#[derive(Deserialize)]
+struct Requirements {
+    dependencies: Option<Vec<Dependency>>,
+}
+
+#[derive(Deserialize)]
+struct Dependency {
+    name: String,
+    version: Option<String>,
+    repository: Option<String>,
+}
+
+/// A chart in `charts/`.
+#[derive(Deserialize)]
+struct Vendored {
+    name: String,
+    version: String,
+    #[serde(skip)]
+    path: PathBuf,
+}
+
+/// helm says what is wrong with a file that cannot be read.
+fn listed(folder: &Path, names: [&str; 2]) -> Vec<Dependency> {
+    let read = |name| parse::<Requirements>(&std::fs::read(folder.join(name)).ok()?).ok();
+    names.into_iter().filter_map(|name| read(name)?.dependencies).flatten().collect()
+}
+
+impl Fetcher<'_> {
+    /// `folder` is our copy of the chart at `real`.
+    pub(super) async fn add_dependencies(
+        &mut self,
+        folder: &Path,
+        real: &Path,
+        depth: usize,
+    ) -> Result<(), Failure> {
+        let declared = listed(folder, ["Chart.yaml", "requirements.yaml"]);
+        let locked = listed(folder, ["Chart.lock", "requirements.lock"]);
+        let mut vendored = self.vendored(folder, &declared);
+        let mut used = Vec::new();
+        for Dependency { name, version, repository } in &declared {
+            let in_lock =
+                locked.iter().filter(|it| it.name == *name).filter_map(|it| it.version.clone());
+            let in_lock: Vec<String> = in_lock.collect();
+            let pinned = match in_lock.is_empty() {
+                true => None,
+                false => choose_version(version.as_deref(), &in_lock).await?,
+            };
+            let wanted = pinned.as_deref().or(version.as_deref()).filter(|it| !it.is_empty());
+            let namesakes: Vec<&Vendored> = vendored.iter().filter(|it| it.name == *name).collect();
+            let mut fitting = None;
+            for chart in &namesakes {
+                if wanted.is_none() || is_in_range(&chart.version, wanted).await? {
+                    fitting = Some(chart.path.clone());
+                }
+            }
+            let wrong = |found: &str| {
+                let wanted = wanted.unwrap_or_default();
+                invalid(
+                    format!("the dependency {name}"),
+                    format!("its version is {found}, not {wanted}"),
+                )
+            };
+            match (fitting, repository.as_deref().filter(|it| !it.is_empty())) {
+                (Some(path), _) => used.push(path),
+                (None, Some(repository)) => {
+                    let added = self.add(name, wanted, repository, real, folder, depth).await?;
+                    if wanted.is_some() && !is_in_range(&added.version, wanted).await? {
+                        return Err(wrong(&added.version));
+                    }
+                    used.push(added.path.clone());
+                    vendored.push(added);
+                }
+                (None, None) => namesakes.first().map_or(Ok(()), |it| Err(wrong(&it.version)))?,
+            }
+        }
+        // helm would render a chart of another version too, whatever its condition or alias.
+        for Vendored { path, .. } in vendored.iter().filter(|it| !used.contains(&it.path)) {
+            let removed = if path.is_dir() {
+                std::fs::remove_dir_all(path)
+            } else {
+                std::fs::remove_file(path)
+            };
+            removed.map_err(|error| invalid(path.display(), error))?;
+        }
+        Ok(())
+    }
+
+    /// The charts in `charts/` that have the name of a dependency.
+    fn vendored(&mut self, folder: &Path, declared: &[Dependency]) -> Vec<Vendored> {
+        let entries = folder.join("charts").read_dir().into_iter().flatten().flatten();
+        let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
+        paths.sort();
+        // helm passes over these.
+        paths.retain(|path| {
+            path.file_name().is_some_and(|it| !it.to_string_lossy().starts_with(['_', '.']))
+        });
+        let charts =
+            paths.into_iter().filter(|_| !declared.is_empty()).filter_map(|it| self.describe(it));
+        charts.filter(|chart| declared.iter().any(|it| it.name == chart.name)).collect()
+    }
+
+    fn describe(&mut self, path: PathBuf) -> Option<Vendored> {
+        let folder = if path.is_dir() {
+            path.clone()
+        } else {
+            self.unpack(&files::read(&path).ok()?).ok()?
+        };
+        Some(Vendored { path, ..parse(&std::fs::read(folder.join("Chart.yaml")).ok()?).ok()? })
+    }
+
+    /// Puts it into `charts/` as an archive, where the parent's `.helmignore` cannot reach its files.
+    async fn add(
+        &mut self,
+        name: &str,
+        version: Option<&str>,
+        repository: &str,
+        real: &Path,
+        folder: &Path,
+        depth: usize,
+    ) -> Result<Vendored, Failure> {
+        let alias = repository.strip_prefix('@').or(repository.strip_prefix("alias:"));
+        let reference = match repository.strip_prefix("file://") {
+            Some(path) => real.join(path).display().to_string(),
+            None => format!("{}/{name}", alias.unwrap_or(repository).trim_end_matches('/')),
+        };
+        let fetched = Box::pin(self.fetch(&reference, version, depth + 1)).await?;
+        let archive = match fetched.package {
+            Package::Archive => {
+                self.scratch.pack(&fetched.folder).map_err(|error| invalid(name, error))?
+            }
+            Package::Folder => self.package(name, &fetched.folder).await?,
+        };
+        let number =
+            self.scratch.place().file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let path = folder.join(format!("charts/dependency-{number}.tgz"));
+        let moved = std::fs::create_dir_all(folder.join("charts"))
+            .and_then(|()| std::fs::rename(archive, &path));
+        moved.map_err(|error| invalid(name, error))?;
+        let described = self.describe(fetched.folder).map(|chart| Vendored { path, ..chart });
+        described.ok_or_else(|| invalid(name, "its Chart.yaml lacks a name or a version"))
+    }
+
+    /// `helm package` leaves out what the chart's own `.helmignore` names.
+    async fn package(&mut self, name: &str, folder: &Path) -> Result<PathBuf, Failure> {
+        let (mut helm, output) = (program::find("helm", "a chart")?, self.scratch.place());
+        helm.arg("package").arg("--destination").arg(&output).arg(folder);
+        program::text(&mut helm).await.map_err(|complaint| invalid(name, complaint))?;
+        let archive = output.read_dir().into_iter().flatten().flatten().next();
+        archive.map(|it| it.path()).ok_or_else(|| invalid(name, "helm could not package it"))
+    }
+}

@@ -1,0 +1,79 @@
+//! What came before a chart's next rendering, in the stack's record or in Helm's.
+
+use super::values::ValueFlags;
+use crate::helm::read_release;
+use crate::recovery::has_traces;
+use crate::source::scratch::Scratch;
+use crate::source::{Access, Recipe};
+use serde_json::{Map, Value};
+use slipway_contract::failure::Failure;
+use slipway_contract::remedy::{Permission, Suggestion};
+use slipway_contract::source::Chart;
+use slipway_policy::helm::{Numbering, PreviousValues, RecordedRelease, ReleaseId, ValuesChoice};
+use slipway_policy::identity::{ObjectKey, SECRET};
+use slipway_policy::record::Revisions;
+
+pub struct ReleasePast {
+    pub id: ReleaseId,
+    pub revisions: Revisions,
+    /// The Helm release that is to move in.
+    pub helms: Option<RecordedRelease>,
+    pub numbering: Numbering,
+}
+
+impl ReleasePast {
+    pub async fn read(recipe: &Recipe<'_>) -> Result<Self, Failure> {
+        let task = recipe.task;
+        let stored = task.store().read().await?;
+        let revisions = stored.map(|it| it.head.revisions().clone()).unwrap_or_default();
+        let before = revisions.last_standing().and_then(|it| it.chart_release.as_ref());
+        let name = match (&recipe.manifests.release_name, before) {
+            (Some(given), _) => given.to_string(),
+            (None, Some(before)) => before.id.name.clone(),
+            (None, None) => task.stack.name.to_string(),
+        };
+        let id = ReleaseId { name, namespace: recipe.namespace().to_owned() };
+        let helms = async {
+            if revisions.is_installed() && before.is_some_and(|before| before.id == id) {
+                return Ok(None);
+            }
+            Ok::<_, Failure>(read_release(task, &id).await?.found())
+        };
+        let home = [ObjectKey::of(SECRET, Some(&id.namespace), &id.name)];
+        let is_lost = async { Ok(revisions.is_empty() && has_traces(task, home.iter()).await?) };
+        let (helms, is_lost) = tokio::try_join!(helms, is_lost)?;
+        let numbering = Numbering::new(&revisions, &id, helms.as_ref(), is_lost);
+        Ok(Self { id, revisions, helms, numbering })
+    }
+
+    /// The values of this rendering, as flags and merged.
+    pub async fn values(
+        &self,
+        recipe: &Recipe<'_>,
+        chart: &Chart,
+        scratch: &mut Scratch,
+        access: Access<'_>,
+    ) -> Result<(ValueFlags, Map<String, Value>), Failure> {
+        let (task, choice) = (recipe.task, recipe.manifests.values_choice());
+        let previous = PreviousValues::of(&self.revisions, self.helms.as_ref());
+        let mut flags = ValueFlags::default();
+        match (&previous, choice) {
+            (PreviousValues::Stored(digest), ValuesChoice::Reuse) => {
+                flags.add_mapping(&task.store().chart_inputs(digest).await?.values, scratch)?
+            }
+            (PreviousValues::Helms(values), ValuesChoice::Reuse) => {
+                flags.add_mapping(values, scratch)?
+            }
+            _ => {}
+        }
+        flags.add_given(chart, scratch, access).await?;
+        let merged = flags.merged(scratch).await?;
+        let checked = previous.check(choice, !merged.is_empty());
+        if checked.is_err() && choice == ValuesChoice::Replace {
+            let ways_on =
+                Permission::ABOUT_VALUES.map(|permission| Suggestion::adding(&[permission]));
+            task.journal.report(|report| report.remedies.extend(ways_on));
+        }
+        checked.map(|()| (flags, merged))
+    }
+}

@@ -1,0 +1,180 @@
+//! `--patch`: kustomize changes the objects, and Slipway sees to it that each patch matches.
+
+use super::scratch::Scratch;
+use super::{Access, files, invalid, kustomize};
+use serde_json::{Value, json};
+use slipway_contract::failure::Failure;
+use slipway_contract::parse;
+use slipway_contract::source::Patches;
+use slipway_policy::bundle::Manifest;
+use slipway_policy::identity::ObjectKey;
+use slipway_policy::manifest::{Document, Location, Reader, read_data};
+use slipway_policy::masking::{ChartValues, Redactor};
+use slipway_policy::object::{Fields, Object};
+use slipway_policy::patch::{Patch, PatchTarget, TargetedPatch};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+/// Stands in for the name of a hook that has only `generateName`, since kustomize needs one.
+const NAMELESS: &str = "slipway-nameless-";
+
+pub struct NamedPatch {
+    /// Where it was given, for messages.
+    name: String,
+    pub patch: TargetedPatch,
+}
+
+/// The entries of a file of patches.
+pub fn read_file(path: &Path, access: Access<'_>) -> Result<Vec<Patch>, Failure> {
+    let name = path.display().to_string();
+    let bytes = files::read_named(path, access)?.map_err(|cause| invalid(&name, cause))?;
+    let data = read_data(&name, &bytes).map_err(|fault| invalid("--patch", fault))?;
+    let entries = data.as_array().filter(|entries| !entries.is_empty()).ok_or_else(|| {
+        invalid(&name, "it must be a list of patches, each with `patch` and perhaps `target`")
+    })?;
+    let entry = |(index, entry): (usize, &Value)| {
+        // The parser would quote the text, which may be a Secret's.
+        let parsed = match entry.is_object() {
+            true => parse::<Patch>(entry).map_err(|failure| failure.message),
+            false => Err("it must be a mapping with `patch`".to_owned()),
+        };
+        parsed.map_err(|cause| invalid(format!("{name}, patch {}", index + 1), cause))
+    };
+    entries.iter().enumerate().map(entry).collect()
+}
+
+pub fn load(mut given: Option<Patches>, access: Access<'_>) -> Result<Vec<NamedPatch>, Failure> {
+    let mut named = Vec::new();
+    for (place, leaf) in given.iter_mut().flat_map(Patches::leaves_mut).enumerate() {
+        match leaf {
+            Patches::File(path) => {
+                let entries = read_file(path, access)?.into_iter().enumerate();
+                named.extend(
+                    entries.map(|(at, it)| (format!("{}, patch {}", path.display(), at + 1), it)),
+                );
+            }
+            Patches::Inline(patch) => {
+                named.push((format!("patch {}", place + 1), Patch::clone(patch)))
+            }
+            Patches::Several(_) => {}
+        }
+    }
+    let mut all = Vec::new();
+    for (name, patch) in named {
+        let targeted = patch.targeted().map_err(|cause| invalid(&name, cause))?;
+        all.extend(targeted.into_iter().map(|patch| NamedPatch { name: name.clone(), patch }));
+    }
+    Ok(all)
+}
+
+/// Only the objects that the patch matches pass through kustomize, so all others stay as they were read.
+pub async fn apply(
+    NamedPatch { name, patch }: &NamedPatch,
+    documents: &mut Vec<Document>,
+    namespace: &str,
+) -> Result<(), Failure> {
+    let matched =
+        matches(&patch.target, documents, namespace).await.map_err(|it| invalid(name, it))?;
+    if matched.is_empty() {
+        let why =
+            format!("it matches no object, so nothing was changed; its target is {}", patch.target);
+        return Err(invalid(name, why));
+    }
+    let mut places = 0..;
+    let chosen: Vec<Document> = documents
+        .extract_if(.., |_| places.next().is_some_and(|at| matched.contains(&at)))
+        .collect();
+    let for_all = PatchTarget { name: ".*".to_owned(), ..PatchTarget::default() };
+    let patch = TargetedPatch { target: for_all, ..patch.clone() };
+    let with_name = |document: &Document| {
+        let mut object = document.object.parse();
+        if object.name().is_empty() {
+            let stem = object.text_or_empty("/metadata/generateName").to_owned();
+            object.set(&["metadata", "name"], format!("{NAMELESS}{stem}"));
+        }
+        (object, document.origin.clone())
+    };
+    for round in rounds(chosen.iter().map(with_name)) {
+        let origins: BTreeMap<ObjectKey, Location> =
+            round.iter().map(|(object, origin)| (object.key(), origin.clone())).collect();
+        let objects: Vec<Object> = round.into_iter().map(|(object, _)| object).collect();
+        for mut object in build(&objects, &patch).await.map_err(|cause| invalid(name, cause))? {
+            let origin = origins.get(&object.key()).cloned();
+            if object.name().starts_with(NAMELESS) {
+                object.remove("/metadata", "name");
+            }
+            let origin = origin.unwrap_or_else(|| Location { file: name.clone(), line: 0 });
+            documents.push(Document { object: Manifest::of(&object), origin });
+        }
+    }
+    Ok(())
+}
+
+/// The positions of the documents that kustomize selects. It says nothing of a target that matches
+/// none, so it is given a stub of each, and a patch that leaves a mark.
+async fn matches(
+    target: &PatchTarget,
+    documents: &[Document],
+    namespace: &str,
+) -> Result<BTreeSet<usize>, String> {
+    let stub = |(position, document): (usize, &Document)| {
+        let object = document.object.parse();
+        let name = Some(object.name()).filter(|name| !name.is_empty());
+        let metadata = json!({
+            "name": name.unwrap_or(object.text_or_empty("/metadata/generateName")),
+            "namespace": object.namespace().unwrap_or(namespace),
+            "labels": object.at("/metadata/labels"),
+            "annotations": object.at("/metadata/annotations"),
+        });
+        let stub = json!({"apiVersion": object.api_version(), "kind": object.kind(), "metadata": metadata, "position": position});
+        (Object(stub), ())
+    };
+    let marker = TargetedPatch {
+        patch: json!([{"op": "add", "path": "/matched", "value": true}]).to_string(),
+        target: target.clone(),
+        options: BTreeMap::new(),
+    };
+    let mut matched = BTreeSet::new();
+    for round in rounds(documents.iter().enumerate().map(stub)) {
+        let stubs: Vec<Object> = round.into_iter().map(|(stub, ())| stub).collect();
+        let marked = build(&stubs, &marker).await?.into_iter().filter(|it| it.is_true("/matched"));
+        matched.extend(marked.filter_map(|stub| usize::try_from(stub.number("/position")?).ok()));
+    }
+    Ok(matched)
+}
+
+/// Parts the objects so that no two of a round have one name. kustomize refuses that, and a hook
+/// may share its name with another object.
+fn rounds<T>(objects: impl Iterator<Item = (Object, T)>) -> Vec<Vec<(Object, T)>> {
+    let (mut rounds, mut seen) = (Vec::<Vec<_>>::new(), BTreeMap::new());
+    for (object, extra) in objects {
+        let namespace = object.namespace().unwrap_or("default");
+        let round: &mut usize =
+            seen.entry(object.group_kind().named(Some(namespace), object.name())).or_default();
+        rounds.resize_with(rounds.len().max(*round + 1), Vec::new);
+        rounds[*round].push((object, extra));
+        *round += 1;
+    }
+    rounds
+}
+
+async fn build(objects: &[Object], patch: &TargetedPatch) -> Result<Vec<Object>, String> {
+    let mut scratch = Scratch::new().map_err(|failure| failure.message)?;
+    let folder = scratch.place();
+    let resources: String = objects.iter().map(|object| format!("---\n{}\n", object.0)).collect();
+    let kustomization = json!({"resources": ["objects.yaml"], "patches": [patch]}).to_string();
+    for (file, text) in [("objects.yaml", resources), ("kustomization.yaml", kustomization)] {
+        scratch.write(&folder.join(file), text.as_bytes()).map_err(|error| error.to_string())?;
+    }
+    // kustomize quotes a patch that it cannot read, and an object that it cannot patch.
+    let (mut values, secrets) = (ChartValues::default(), Redactor::of(objects));
+    values.add_file(patch.patch.as_bytes());
+    let output =
+        kustomize::run(&folder, |complaint| secrets.clean(&values.mask(complaint))).await?;
+    let mut reader = Reader::default();
+    reader.read("what it makes", &output);
+    match reader.finish() {
+        (_, faults) if !faults.is_empty() => Err(faults[0].to_string()),
+        (documents, _) => Ok(documents.iter().map(|it| it.object.parse()).collect()),
+    }
+}

@@ -1,0 +1,33 @@
+//! Files that SOPS has encrypted, through the `sops` program.
+
+use super::scratch::Scratch;
+use super::{Access, invalid, program};
+use slipway_contract::failure::{Code, Failure};
+use slipway_policy::manifest::encrypted_text;
+
+/// The plain contents of a file of manifests or values. None if it is not encrypted.
+pub async fn decrypt(
+    name: &str,
+    bytes: &[u8],
+    access: Access<'_>,
+) -> Result<Option<Vec<u8>>, Failure> {
+    let Some(text) = encrypted_text(bytes) else { return Ok(None) };
+    if access.allowed.is_some_and(|sources| !sources.sops) {
+        let why =
+            "SOPS has encrypted it, and the worker's `sources.sops` does not allow decrypting";
+        return Err(Code::NotAllowed.because(why).about(name));
+    }
+    let mut sops = program::find("sops", &format!("{name}, which SOPS has encrypted,"))?;
+    let mut scratch = Scratch::new()?;
+    let (copy, form) =
+        (scratch.place(), if text.trim_start().starts_with('{') { "json" } else { "yaml" });
+    scratch.write(&copy, text.as_bytes()).map_err(|error| invalid(name, error))?;
+    sops.args(["--decrypt", "--input-type", form, "--output-type", form]).arg(copy);
+    let plain = program::run(&mut sops, str::to_owned).await.map_err(|complaint| {
+        let verdict = format!("sops could not decrypt {name}; nothing was changed");
+        Code::InvalidInput
+            .because(verdict)
+            .showing(complaint.lines().filter(|it| !it.trim().is_empty()))
+    })?;
+    Ok(Some(plain))
+}

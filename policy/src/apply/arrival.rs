@@ -1,0 +1,67 @@
+//! Taking in the objects that another tool lists as its own. Such a list is a claim, and not a proof:
+//! only an object's own marks show that the tool still has it.
+
+use super::claim::Claim;
+use crate::helm::ReleaseId;
+use crate::hook::{is_test_run, was_made_as_hook};
+use crate::identity::StackId;
+use crate::inventory::{Entry, Listing, Origin};
+use crate::live::Live;
+use crate::marks;
+use std::fmt;
+
+/// Why an object that a tool lists is left out.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Exclusion {
+    OtherStack(StackId),
+    OtherRelease(Claim),
+    /// Nothing on the object says that the tool has written it.
+    Unmarked,
+}
+
+/// Whether an object that a release's record lists is still that release's.
+pub fn check_release_has(
+    release: &ReleaseId,
+    stack: &StackId,
+    live: &Live,
+    listing: Listing,
+) -> Result<(), Exclusion> {
+    if let Some(other) =
+        marks::other_claimant(live, stack).filter(|_| !live.key.kind.is_definition())
+    {
+        return Err(Exclusion::OtherStack(other));
+    }
+    match ReleaseId::on(live) {
+        Some(named) if named == *release => Ok(()),
+        Some(other) => Err(Exclusion::OtherRelease(Claim::Helm(other))),
+        None if listing == Listing::Hook && was_made_as_hook(live) => {
+            // Argo CD runs Helm's hooks too.
+            Claim::on(live).pop().map_or(Ok(()), |other| Err(Exclusion::OtherRelease(other)))
+        }
+        None => Err(Exclusion::Unmarked),
+    }
+}
+
+/// The entry of an object that is about to be given the stack's marks.
+pub fn entry(live: &Live, origin: Origin, listing: Listing) -> Entry {
+    Entry {
+        uid: Some(live.uid().to_owned()),
+        listing: if listing == Listing::Hook && is_test_run(live) {
+            Listing::Test
+        } else {
+            listing
+        },
+        is_about_to_be_marked: true,
+        ..Entry::new(live.key.clone(), origin)
+    }
+}
+
+impl fmt::Display for Exclusion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OtherStack(other) => write!(f, "it belongs to stack {}", other.name),
+            Self::OtherRelease(claim) => write!(f, "it belongs to {claim}"),
+            Self::Unmarked => f.write_str("it does not carry the marks of what lists it"),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The CRDs in a chart's `crds/`. Helm creates those that are missing, and never touches one again.
+//! A stack also upgrades its own, and leaves all others alone.
+
+use super::{RecordedRelease, ReleaseId};
+use crate::apply::declared_contents;
+use crate::identity::StackId;
+use crate::live::Live;
+use crate::marks;
+use crate::object::{Fields, Object};
+use crate::period::Period;
+use serde_json::Value;
+
+/// Helm creates the CRDs, waits up to a minute for them, and then dates the release.
+const INSTALL_LEAD: Period = Period::seconds(90);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Treatment {
+    Deploy,
+    /// The stack goes on declaring what it did before, so that no prune takes the CRD.
+    KeepAsDeclared,
+    LeaveOut,
+}
+
+pub struct Chooser<'a> {
+    pub stack: &'a StackId,
+    /// The release that is moving in.
+    pub helms: Option<&'a RecordedRelease>,
+    pub skip_crds: bool,
+}
+
+impl Chooser<'_> {
+    pub fn treatment(&self, manifest: &Object, current: Option<&Object>) -> Treatment {
+        let Some(current) = current else {
+            return if self.skip_crds { Treatment::LeaveOut } else { Treatment::Deploy };
+        };
+        let live = Live::of(current);
+        let is_held = marks::belongs_to(&live, self.stack);
+        let is_own = marks::custodian(&live).as_ref() == Some(self.stack)
+            || (is_held && marks::other_holders(&live, self.stack).is_empty())
+            || self.helms.is_some_and(|release| is_made_by(release, current));
+        let is_shared =
+            marks::holders(&live).any(|(_, contents)| contents == declared_contents(manifest));
+        if !self.skip_crds && (is_own || is_shared) {
+            Treatment::Deploy
+        } else if is_held {
+            Treatment::KeepAsDeclared
+        } else {
+            Treatment::LeaveOut
+        }
+    }
+}
+
+/// Helm does not annotate what it creates from `crds/`. So such a CRD counts as the release's if it
+/// came with its install, and is still what one of its charts had.
+fn is_made_by(release: &RecordedRelease, current: &Object) -> bool {
+    let live = Live::of(current);
+    if let Some(named) = ReleaseId::on(&live) {
+        return named == release.id;
+    }
+    let came_with_it = match (live.meta.creation_timestamp, release.first_deployed()) {
+        (Some(created), Some(installed)) => {
+            created <= installed && installed <= INSTALL_LEAD.after(created)
+        }
+        _ => false,
+    };
+    came_with_it
+        && marks::holders(&live).next().is_none()
+        && release.crds().iter().any(|own| own.name() == current.name() && !differs(own, current))
+}
+
+/// Whether the two serve other versions, or other schemas. The server adds defaults to all else.
+pub fn differs(manifest: &Object, current: &Object) -> bool {
+    fn schemas(crd: &Object) -> Vec<(&Value, &Value)> {
+        crd.items("/spec/versions").iter().map(|it| (&it["name"], &it["schema"])).collect()
+    }
+    schemas(manifest) != schemas(current)
+}

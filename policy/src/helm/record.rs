@@ -1,0 +1,194 @@
+//! The Secrets or ConfigMaps in which Helm stores a release, one for each revision.
+
+use super::ReleaseId;
+use crate::catalog::{Catalog, Scope};
+use crate::identity::{CONFIG_MAP, ObjectKey, SECRET};
+use crate::inventory::Listing;
+use crate::live::Live;
+use crate::manifest::{Document, Fault, Reader};
+use crate::object::Object;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+
+pub(super) const PREFIX: &str = "sh.helm.release.v1.";
+/// The label by which Helm finds its records.
+pub const OWNER: &str = "owner";
+pub const OWNER_HELM: &str = "helm";
+/// Under this owner, a record is a stack's, and Helm no longer sees it.
+pub const OWNER_SLIPWAY: &str = "slipway";
+
+/// Whether the object is the record of a revision, whoever its owner is now.
+pub fn is_record(live: &Live) -> bool {
+    (live.key.is(SECRET) || live.key.is(CONFIG_MAP))
+        && live.key.name.starts_with(PREFIX)
+        && live.label(OWNER).is_some_and(|owner| [OWNER_HELM, OWNER_SLIPWAY].contains(&owner))
+}
+
+pub fn version_of(record: &Live) -> u32 {
+    record.label("version").and_then(|it| it.parse().ok()).unwrap_or(0)
+}
+
+/// The newest record says whether a release is there, however its last operation ended.
+pub fn is_installed(records: &[Live]) -> bool {
+    let newest = records.iter().max_by_key(|record| version_of(record));
+    newest.is_some_and(|record| record.label("status") != Some("uninstalled"))
+}
+
+/// The contents of one record. Go writes an empty list or map as null.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct RecordedRevision {
+    info: Info,
+    chart: Chart,
+    config: Option<Map<String, Value>>,
+    manifest: String,
+    hooks: Option<Vec<RecordedHook>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Info {
+    first_deployed: String,
+    status: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Chart {
+    metadata: ChartMetadata,
+    files: Option<Vec<File>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct ChartMetadata {
+    name: String,
+    version: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct File {
+    name: String,
+    data: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct RecordedHook {
+    manifest: String,
+}
+
+impl RecordedRevision {
+    fn hook_manifests(&self) -> impl Iterator<Item = &str> {
+        self.hooks.iter().flatten().map(|hook| hook.manifest.as_str())
+    }
+}
+
+/// A release, as all of its records tell it.
+#[derive(Debug)]
+pub struct RecordedRelease {
+    pub id: ReleaseId,
+    /// Oldest first.
+    pub records: Vec<Live>,
+    /// The contents of those, newest first.
+    pub revisions: Vec<RecordedRevision>,
+}
+
+impl RecordedRelease {
+    pub fn is_installed(&self) -> bool {
+        is_installed(&self.records)
+    }
+
+    pub fn version(&self) -> u32 {
+        self.records.last().map_or(0, version_of)
+    }
+
+    /// The revisions whose objects may be in the cluster: the newest, back to the last that was
+    /// deployed in full.
+    fn standing(&self) -> &[RecordedRevision] {
+        if !self.is_installed() {
+            return &[];
+        }
+        let is_base =
+            |it: &RecordedRevision| ["deployed", "uninstalling"].contains(&it.info.status.as_str());
+        let deployed = self.revisions.iter().position(is_base);
+        deployed.map_or(&self.revisions, |last| &self.revisions[..=last])
+    }
+
+    /// The revision that `helm upgrade` would build on.
+    fn current(&self) -> Option<&RecordedRevision> {
+        let standing = self.standing();
+        standing.iter().find(|it| it.info.status == "deployed").or(standing.first())
+    }
+
+    /// The values that its user gave.
+    pub fn values(&self) -> Map<String, Value> {
+        self.current().and_then(|revision| revision.config.clone()).unwrap_or_default()
+    }
+
+    /// The name and the version of its newest chart.
+    pub fn chart(&self) -> Option<(&str, &str)> {
+        let ChartMetadata { name, version } = &self.revisions.first()?.chart.metadata;
+        Some((name, version))
+    }
+
+    /// The objects and the hooks of its newest revision.
+    pub fn documents(&self) -> (Vec<Document>, Vec<Fault>) {
+        let newest = self.standing().first().into_iter();
+        self.read(newest.flat_map(|it| it.hook_manifests().chain([it.manifest.as_str()])))
+    }
+
+    fn read<'t>(&self, texts: impl Iterator<Item = &'t str>) -> (Vec<Document>, Vec<Fault>) {
+        let mut reader = Reader::default();
+        for text in texts {
+            reader.read(&format!("the record of {}", self.id), text.as_bytes());
+        }
+        reader.finish()
+    }
+
+    /// Every object that it may have made, and whatever of its manifests could not be read. A chart
+    /// may render a hook only for its install, so the hooks of all revisions count.
+    pub fn objects(&self, catalog: &Catalog) -> (BTreeMap<ObjectKey, Listing>, Vec<Fault>) {
+        let (mut objects, mut all_faults) = (BTreeMap::new(), Vec::new());
+        let mut add = |(documents, mut faults): (Vec<Document>, Vec<Fault>), listing| {
+            let keys = documents.iter().filter_map(|it| self.key_of(&it.object.parse(), catalog));
+            objects.extend(keys.map(|key| (key, listing)));
+            all_faults.append(&mut faults);
+        };
+        for revision in self.revisions.iter().filter(|_| self.is_installed()) {
+            add(self.read(revision.hook_manifests()), Listing::Hook);
+        }
+        for revision in self.standing() {
+            add(self.read([revision.manifest.as_str()].into_iter()), Listing::Declared);
+        }
+        (objects, all_faults)
+    }
+
+    fn key_of(&self, object: &Object, catalog: &Catalog) -> Option<ObjectKey> {
+        let kind = object.group_kind();
+        let namespace = match catalog.get(&kind).map(|resource| resource.scope) {
+            Some(Scope::Cluster) => None,
+            _ => object.namespace().or(Some(&self.id.namespace)),
+        };
+        (!object.name().is_empty()).then(|| kind.named(namespace, object.name()))
+    }
+
+    pub fn first_deployed(&self) -> Option<Timestamp> {
+        self.current()?.info.first_deployed.parse().ok()
+    }
+
+    /// The CRDs in the `crds/` of its charts. A record does not have those of a subchart.
+    pub fn crds(&self) -> Vec<Object> {
+        let files = self.revisions.iter().flat_map(|it| it.chart.files.iter().flatten());
+        let mut reader = Reader::default();
+        for file in files.filter(|file| file.name.starts_with("crds/")) {
+            let bytes = BASE64_STANDARD.decode(file.data.as_deref().unwrap_or_default());
+            reader.read(&file.name, &bytes.unwrap_or_default());
+        }
+        reader.finish().0.iter().map(|document| document.object.parse()).collect()
+    }
+}

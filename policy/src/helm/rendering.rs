@@ -1,0 +1,158 @@
+//! What a chart is rendered as, and what a revision keeps of that.
+
+use super::{RecordedRelease, ReleaseId};
+use crate::bundle::Manifest;
+use crate::failure::{Code, Failure};
+use crate::hook::Hook;
+use crate::identity::Digest;
+use crate::object::Object;
+use crate::record::{Revisions, Unreadable, each_line, encode_lines};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// The release that a revision's chart was rendered as.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ChartRelease {
+    #[serde(flatten)]
+    pub id: ReleaseId,
+    /// `.Release.Revision`.
+    pub revision: u32,
+    /// How far Helm's count of revisions is ahead of the stack's.
+    pub offset: i64,
+    /// The digest of what was rendered, which tells a redeploy that changes nothing.
+    pub rendering: Digest,
+    pub has_values: bool,
+    /// The blob with its values and its tests, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Digest>,
+}
+
+/// What is stored beside a chart's bundle. Neither is part of it: a test's name is often random, and
+/// a value that changes no object makes no new release.
+#[derive(Clone, Debug, Default)]
+pub struct ChartInputs {
+    /// Those that the user gave, merged.
+    pub values: Map<String, Value>,
+    pub tests: Vec<Hook>,
+}
+
+impl ChartInputs {
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty() && self.tests.is_empty()
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let tests = self.tests.iter().map(|test| Manifest::parse(&test.manifest).0);
+        encode_lines([Value::Object(self.values.clone())].into_iter().chain(tests))
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
+        let mut lines = each_line::<Map<String, Value>>(bytes)?;
+        let values = lines.next().ok_or(Unreadable::Malformed)??;
+        let test = |line: Result<Map<_, _>, _>| {
+            Hook::of(&Object(line?.into())).ok_or(Unreadable::Malformed)
+        };
+        Ok(Self { values, tests: lines.map(test).collect::<Result<_, _>>()? })
+    }
+}
+
+/// Which `.Release.Revision` a chart is given.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Numbering {
+    pub is_upgrade: bool,
+    /// The numbers of earlier revisions, each with what it rendered. A deploy that renders the same
+    /// under such a number keeps it, so that a Job which is named after it does not run again.
+    pub earlier: Vec<(u32, Digest)>,
+    /// The number for a deploy that changes something.
+    pub next: u32,
+    pub offset: i64,
+}
+
+impl Numbering {
+    /// `is_lost`: the stack has objects, and its record is gone.
+    pub fn new(
+        revisions: &Revisions,
+        id: &ReleaseId,
+        helms: Option<&RecordedRelease>,
+        is_lost: bool,
+    ) -> Self {
+        let helms = helms.filter(|release| release.is_installed());
+        let is_upgrade = revisions.is_installed() || helms.is_some() || is_lost;
+        let own: Vec<&ChartRelease> = [revisions.last_standing(), revisions.last_written()]
+            .into_iter()
+            .filter_map(|revision| revision?.chart_release.as_ref())
+            .filter(|release| release.id == *id)
+            .collect();
+        let stacks_next = i64::from(revisions.last().map_or(1, |latest| latest.number + 1));
+        let next = match (own.first(), helms) {
+            _ if !is_upgrade => 1,
+            (Some(own), _) => stacks_next + own.offset,
+            (None, Some(helms)) => i64::from(helms.version()) + 1,
+            (None, None) => stacks_next.max(2),
+        };
+        let mut earlier: Vec<(u32, Digest)> =
+            own.iter().map(|release| (release.revision, release.rendering.clone())).collect();
+        earlier.dedup();
+        earlier.retain(|_| is_upgrade);
+        Self { is_upgrade, earlier, next: next.try_into().unwrap_or(1), offset: next - stacks_next }
+    }
+}
+
+/// The values of the release that a deploy follows.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PreviousValues<'a> {
+    None,
+    /// In this blob of the stack's record.
+    Stored(&'a Digest),
+    Helms(Map<String, Value>),
+    /// The revision was deployed before values were stored.
+    Unknown,
+}
+
+/// What a deploy does about the values that came before it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ValuesChoice {
+    /// Its own values replace them, and it must have some.
+    Replace,
+    Reuse,
+    Reset,
+}
+
+impl<'a> PreviousValues<'a> {
+    pub fn of(revisions: &'a Revisions, helms: Option<&RecordedRelease>) -> Self {
+        let revision = revisions.last_written().or(revisions.last_standing());
+        let helms = helms.filter(|release| release.is_installed());
+        match (revision.and_then(|it| it.chart_release.as_ref()), helms) {
+            (Some(own), _) => {
+                own.inputs.as_ref().filter(|_| own.has_values).map_or(Self::None, Self::Stored)
+            }
+            _ if revisions.is_installed()
+                && revision.and_then(|it| it.source.as_ref()).is_some_and(|it| it.is_chart()) =>
+            {
+                Self::Unknown
+            }
+            (None, Some(helms)) if !helms.values().is_empty() => Self::Helms(helms.values()),
+            (None, _) => Self::None,
+        }
+    }
+
+    /// Refuses a deploy that would lose the values without being told to.
+    pub fn check(&self, choice: ValuesChoice, has_values: bool) -> Result<(), Failure> {
+        let whose = match (self, choice) {
+            (Self::Unknown, ValuesChoice::Reuse) => {
+                return Err(Code::InvalidInput.because(
+                    "the last revision's values were not stored, so they cannot be reused; give them once more",
+                ));
+            }
+            (Self::Stored(_), ValuesChoice::Replace) if !has_values => "the last revision",
+            (Self::Helms(_), ValuesChoice::Replace) if !has_values => "Helm's release",
+            _ => return Ok(()),
+        };
+        Err(Code::InvalidInput.because(format!(
+            "{whose} had values, and this deploy gives none; nothing was changed. \
+             --reuse-values keeps them, and --reset-values returns to the chart's defaults"
+        )))
+    }
+}

@@ -1,0 +1,105 @@
+//! kustomize's patches, as `--patch` takes them.
+
+use crate::manifest::{Reader, read_data};
+use crate::object::Object;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::fmt;
+
+/// One entry of a kustomization's `patches`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Patch {
+    /// A strategic merge patch or a JSON patch, as text or as data.
+    pub patch: Value,
+    /// Default: the object that a strategic merge patch names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<PatchTarget>,
+    /// `allowNameChange` and `allowKindChange`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub options: BTreeMap<String, bool>,
+}
+
+/// Which objects. A name or a namespace is a regular expression.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct PatchTarget {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub group: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub version: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub kind: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub label_selector: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub annotation_selector: String,
+}
+
+/// A patch that says which objects it is for, so that one which matches none can be told.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TargetedPatch {
+    pub patch: String,
+    pub target: PatchTarget,
+    pub options: BTreeMap<String, bool>,
+}
+
+impl Patch {
+    /// A patch without a target becomes one patch for each object that it names.
+    pub fn targeted(&self) -> Result<Vec<TargetedPatch>, String> {
+        let text = self.patch.as_str().map_or_else(|| self.patch.to_string(), str::to_owned);
+        let targeted =
+            |patch, target| TargetedPatch { patch, target, options: self.options.clone() };
+        if text.trim().is_empty() || self.patch.is_null() {
+            return Err("its `patch` is empty".to_owned());
+        }
+        if let Some(target) = &self.target {
+            return Ok(vec![targeted(text, target.clone())]);
+        }
+        if read_data("patch", text.as_bytes()).is_ok_and(|data| data.is_array()) {
+            return Err("a JSON patch needs a `target`".to_owned());
+        }
+        let mut reader = Reader::default();
+        reader.read("its patch", text.as_bytes());
+        let (documents, faults) = reader.finish();
+        if let Some(fault) = faults.first() {
+            return Err(fault.to_string());
+        }
+        let named = documents.iter().map(|it| (it.object.json(), PatchTarget::of(&it.object)));
+        Ok(named.map(|(patch, target)| targeted(patch.to_owned(), target)).collect())
+    }
+
+    /// Whether it may write to a Secret, and so hold its values.
+    pub fn may_hold_secret(&self) -> bool {
+        let is_for_secret = |it: &TargetedPatch| match it.target.kind.as_str() {
+            "" => it.patch.contains("stringData") || it.patch.contains("Secret"),
+            kind => kind.contains("Secret"),
+        };
+        self.targeted().is_ok_and(|all| all.iter().any(is_for_secret))
+    }
+}
+
+impl PatchTarget {
+    fn of(object: &Object) -> Self {
+        let literally = |name: &str| name.replace('.', "\\.");
+        Self {
+            group: literally(object.group()),
+            kind: object.kind().to_owned(),
+            name: literally(object.name()),
+            namespace: object.namespace().unwrap_or_default().to_owned(),
+            ..Self::default()
+        }
+    }
+}
+
+impl fmt::Display for PatchTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&serde_json::json!(self).to_string().replace("\\\\", ""))
+    }
+}
