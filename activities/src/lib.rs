@@ -3,6 +3,7 @@
 pub mod apply;
 pub mod batch;
 pub mod calls;
+mod claims;
 pub mod cluster;
 mod concurrently;
 pub mod explain;

@@ -77,11 +77,21 @@ impl Patch {
 
     /// Whether it may write to a Secret, and so hold its values.
     pub fn may_hold_secret(&self) -> bool {
-        let is_for_secret = |it: &TargetedPatch| match it.target.kind.as_str() {
-            "" => it.patch.contains("stringData") || it.patch.contains("Secret"),
-            kind => kind.contains("Secret"),
+        let writes_data = |text: &str| {
+            ["data", "Data", "Secret"]
+                .iter()
+                .any(|word| text.replace("metadata", "").contains(word))
         };
-        self.targeted().is_ok_and(|all| all.iter().any(is_for_secret))
+        let is_for_secret = |it: &TargetedPatch| match it.target.kind.as_str() {
+            kind if kind.contains("Secret") => true,
+            // Any other kind is a regular expression, which may match a Secret.
+            kind if !kind.is_empty() && kind.chars().all(char::is_alphanumeric) => false,
+            _ => writes_data(&it.patch),
+        };
+        match self.targeted() {
+            Ok(all) => all.iter().any(is_for_secret),
+            Err(_) => writes_data(&self.patch.to_string()),
+        }
     }
 }
 

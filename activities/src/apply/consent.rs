@@ -124,7 +124,12 @@ pub async fn settle(
         Some(checked) => checked.plan,
         None => planned(&session.task, input, pinned).await?,
     };
-    let ttl = DeployInput::parse(&step.input).ok().and_then(|deploy| deploy.options.ttl);
+    let options = DeployInput::parse(&step.input).map(|it| it.options).unwrap_or_default();
+    if options.test && !pinned.bundle.tests.is_empty() {
+        let tests = some_of(pinned.bundle.tests.iter().map(|test| &test.key));
+        plan.warnings.push(format!("these tests will run after the deploy: {tests}"));
+    }
+    let ttl = options.ttl;
     plan.warnings
         .extend(ttl.map(|ttl| format!("the stack will be torn down {ttl} after this deploy")));
     if matches!(consent, Consent::Ask(_)) && (plan.has_changes() || ttl.is_some()) {

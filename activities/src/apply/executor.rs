@@ -227,6 +227,9 @@ impl<'a> Deployment<'a> {
             move_in(&self.preflight, pinned, &head, &mut pass, &mut self.inventory).await?;
         if self.is_untouched {
             intent::check_resumable(task, input, &head)?;
+            if let Some(release) = &pinned.chart_release {
+                release.check_reuse(head.revisions())?;
+            }
             if begins_move || input.options.prune != PruneMode::Never {
                 intent::refuse_move(task, &pass.dropped, &self.inventory)?;
             }

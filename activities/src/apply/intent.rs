@@ -13,6 +13,7 @@ use slipway_contract::remedy::{Permission, Remedy, Suggestion};
 use slipway_contract::source::Source;
 use slipway_policy::apply::change::Decision;
 use slipway_policy::apply::jobs;
+use slipway_policy::helm::ChartRelease;
 use slipway_policy::hook::Occasion;
 use slipway_policy::identity::{ObjectKey, StackRef};
 use slipway_policy::inventory::{Entry, Inventory, Listing};
@@ -212,7 +213,10 @@ impl Opening {
                 .as_deref()
                 .map(|it| shortened(&printable(it), MESSAGE_BYTES)),
             source: Some(source),
-            chart_release: pinned.chart_release.clone(),
+            chart_release: pinned
+                .chart_release
+                .clone()
+                .map(|it| ChartRelease { reused: None, ..it }),
             checkout: checkout.fit_to_record(),
             occasion: None,
             has_delete_hooks: pinned.bundle.hooks.iter().any(|hook| hook.runs_on(Occasion::Delete)),

@@ -2,15 +2,18 @@
 
 use super::pinned::Pinned;
 use super::preflight::{Pass, Preflight};
+use crate::claims;
 use crate::helm::{Holdings, Lookup, holdings, read_release};
+use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::record::Head;
 use slipway_policy::apply::claim::Claim;
-use slipway_policy::apply::{Ownership, arrival};
+use slipway_policy::apply::{Ownership, TakeOver, arrival};
 use slipway_policy::helm::ReleaseId;
 use slipway_policy::inventory::{Inventory, Listing, Origin};
 use slipway_policy::live::Live;
 use slipway_policy::record::Direction;
+use std::collections::BTreeSet;
 
 /// A release that is moving in.
 pub struct Predecessor {
@@ -45,6 +48,9 @@ pub async fn move_in(
         Lookup::Absent | Lookup::Forbidden => return Ok(None),
     };
     let Holdings { taken, left_out } = holdings(task, &release).await?;
+    if preflight.applier.take_over == TakeOver::Nothing {
+        refuse_if_driven(task, &id, &taken).await?;
+    }
     let is_new = |live: &Live| preflight.applier.ownership(live) != Ownership::Ours;
     for (live, why) in &left_out {
         if is_new(live) && !pinned.bundle.objects.contains_key(&live.key) {
@@ -65,6 +71,25 @@ pub async fn move_in(
     }
     pinned.bundle.relist(inventory);
     Ok(Some(Predecessor { is_installed: release.is_installed(), unmarked }))
+}
+
+/// A release that Flux or Argo CD has installed is theirs, even if the stack declares none of it.
+async fn refuse_if_driven(
+    task: &Task,
+    id: &ReleaseId,
+    objects: &[(Live, Listing)],
+) -> Result<(), Failure> {
+    let all = objects.iter().flat_map(|(live, _)| Claim::on(live));
+    let drivers: BTreeSet<Claim> = all.filter(|claim| !matches!(claim, Claim::Helm(_))).collect();
+    for claim in drivers {
+        if claims::exists(task, &claim).await? {
+            return Err(Code::Conflict.because(format!(
+                "{id} belongs to {claim}; nothing was changed. To deploy beside it, give another \
+                 --release-name. To take it, give --take-over"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// A shared definition does not show that the stack itself is Helm's.

@@ -60,6 +60,7 @@ pub async fn take(
         let wanted = LockRequest {
             request: Some(repeatable(&task, input, pinned)),
             bundle: Some(pinned.digest.clone()),
+            chart_inputs: pinned.chart_release.as_ref().and_then(|it| it.inputs.clone()),
             authority: authority(&task, input),
         };
         match Session::open_for(&task, claim, stored, wanted).await {

@@ -1,7 +1,9 @@
-//! Reading Helm's own records of a release.
+//! Helm's own records of a release.
 
+mod hand_back;
 mod holdings;
 
+pub use hand_back::mark_deployed;
 pub use holdings::{Holdings, holdings};
 
 use crate::cluster::{Api, Error, Filter};
@@ -10,9 +12,10 @@ use crate::source::bounded;
 use crate::task::Task;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::read::GzDecoder;
+use serde::de::DeserializeOwned;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::helm::{
-    OWNER, OWNER_HELM, RecordedRelease, RecordedRevision, ReleaseId, is_installed, version_of,
+    OWNER, OWNER_HELM, RecordedRelease, ReleaseId, is_installed, version_of,
 };
 use slipway_policy::identity::{CONFIG_MAP, SECRET};
 use slipway_policy::live::Live;
@@ -103,7 +106,7 @@ pub async fn read_release(task: &Task, id: &ReleaseId) -> Result<Lookup<Recorded
     .await
 }
 
-fn decode(record: &Object) -> Option<RecordedRevision> {
+fn decode<T: DeserializeOwned>(record: &Object) -> Option<T> {
     let mut bytes = BASE64_STANDARD.decode(record.text("/data/release")?).ok()?;
     if record.is(SECRET) {
         bytes = BASE64_STANDARD.decode(bytes).ok()?;

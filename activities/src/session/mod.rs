@@ -64,6 +64,7 @@ pub struct LockRequest {
     pub request: Option<Request>,
     /// The bundle that it deploys.
     pub bundle: Option<Digest>,
+    pub chart_inputs: Option<Digest>,
     pub authority: Option<Authority>,
 }
 
@@ -258,7 +259,17 @@ async fn learn_secrets_of_revisions(task: &Task, head: &Head) -> Result<(), Fail
         if task.journal.knows_secrets_of(&revision.bundle) {
             continue;
         }
-        match task.store().bundle(&revision.bundle).await {
+        let with_tests = async {
+            let mut bundle = task.store().bundle(&revision.bundle).await?;
+            if let Some(inputs) = revision.chart_inputs() {
+                match task.store().chart_inputs(inputs).await {
+                    Err(failure) if failure.code == Code::StaleBundle => {}
+                    inputs => bundle.tests = inputs?.tests,
+                }
+            }
+            Ok::<_, Failure>(bundle)
+        };
+        match with_tests.await {
             Ok(bundle) => task.journal.hide_secrets_of(&revision.bundle, &bundle),
             Err(failure) if failure.code == Code::StaleBundle => {}
             Err(failure) => return Err(failure),

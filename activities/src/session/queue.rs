@@ -155,6 +155,7 @@ fn operation(
     Operation {
         activity: claim.is_standalone.then(|| claim.step.operation.clone()),
         bundle: wanted.bundle.clone(),
+        chart_inputs: wanted.chart_inputs.clone(),
         request: wanted.request.clone(),
         ..Operation::new(ticket, claim.step.verb, &claim.workflow_id, task.target.caller(), now)
     }

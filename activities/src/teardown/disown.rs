@@ -2,9 +2,11 @@
 
 use crate::cluster::Api;
 use crate::concurrently;
+use crate::helm::mark_deployed;
 use crate::hold::{AfterRestart, restart_workloads};
 use crate::session::Session;
 use crate::task::Task;
+use serde_json::{Map, Value};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::item::Action;
 use slipway_contract::record::StackEvent;
@@ -26,6 +28,10 @@ pub async fn disown(session: &Session, mut inventory: Inventory) -> Result<(), F
     let (records, objects): (Vec<&Entry>, Vec<&Entry>) =
         inventory.values().partition(|entry| entry.listing == Listing::HelmRecord);
     let release = records.first().and_then(|record| ReleaseId::of_record(&record.key));
+    if release.is_some() {
+        let keys: Vec<&ObjectKey> = records.iter().map(|record| &record.key).collect();
+        mark_deployed(task, &keys, running_values(session).await?).await?;
+    }
     // Helm gets its records back last, when all of their objects are its own again.
     for entries in [objects, records] {
         let mut all = Vec::new();
@@ -37,11 +43,23 @@ pub async fn disown(session: &Session, mut inventory: Inventory) -> Result<(), F
     }
     if let Some(release) = release {
         task.journal.warn(format!(
-            "{release} is Helm's again. Its record has the values from before it moved in, so give \
-             the next `helm upgrade` all of its values"
+            "{release} is Helm's again. Its record has the chart from before it moved in, until the \
+             next `helm upgrade`"
         ));
     }
     session.remove_record().await
+}
+
+/// None if the record does not have them.
+async fn running_values(session: &Session) -> Result<Option<Map<String, Value>>, Failure> {
+    let head = session.head().await;
+    let release = head.revisions().last_written().and_then(|it| it.chart_release.as_ref());
+    let Some(release) = release else { return Ok(None) };
+    let Some(inputs) = &release.inputs else { return Ok(Some(Map::new())) };
+    match session.task.store().chart_inputs(inputs).await {
+        Err(failure) if failure.code == Code::StaleBundle => Ok(None),
+        inputs => Ok(Some(inputs?.values)),
+    }
 }
 
 async fn let_go(

@@ -107,7 +107,7 @@ async fn take_lock(
     let permit = Permit::read(task, &scope).await?;
     let may_go = |lockout: &Lockout| permit.covers(lockout.configuration.uid());
     let request = request.map(|input| record::Request::Teardown(Box::new(input)));
-    let wanted = LockRequest { request, authority, bundle: None };
+    let wanted = LockRequest { request, authority, ..LockRequest::default() };
     past_own_webhook(task, may_go, Session::open_for(task, claim, stored, wanted)).await
 }
 

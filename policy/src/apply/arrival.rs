@@ -31,9 +31,13 @@ pub fn check_release_has(
     {
         return Err(Exclusion::OtherStack(other));
     }
+    // Outside its namespace, two releases of a chart may have a hook of one name.
+    let is_of_namesake = live.key.namespace() != Some(&release.namespace)
+        && live.label("app.kubernetes.io/instance").is_some_and(|name| name != release.name);
     match ReleaseId::on(live) {
         Some(named) if named == *release => Ok(()),
         Some(other) => Err(Exclusion::OtherRelease(Claim::Helm(other))),
+        None if is_of_namesake => Err(Exclusion::Unmarked),
         None if listing == Listing::Hook && was_made_as_hook(live) => {
             // Argo CD runs Helm's hooks too.
             Claim::on(live).pop().map_or(Ok(()), |other| Err(Exclusion::OtherRelease(other)))

@@ -83,9 +83,9 @@ impl Bundle {
             match hook {
                 // Helm installs a chart whatever is wrong with its tests.
                 Some(test) if hook::is_test(&object.0) => {
-                    let skipped = |cause| format!("skipped the test {key}: {cause}");
-                    bundle.tests.extend(causes.is_empty().then_some(test));
-                    bundle.notices.extend(causes.drain(..).map(skipped));
+                    let faulty = |cause| format!("the test {key} may fail: {cause}");
+                    bundle.tests.push(test);
+                    bundle.notices.extend(causes.drain(..).map(faulty));
                 }
                 Some(hook) if hook.events.is_empty() => {
                     causes.clear();

@@ -9,7 +9,9 @@ pub use record::{
     OWNER, OWNER_HELM, OWNER_SLIPWAY, RecordedRelease, RecordedRevision, is_installed, is_record,
     version_of,
 };
-pub use rendering::{ChartInputs, ChartRelease, Numbering, PreviousValues, ValuesChoice};
+pub use rendering::{
+    ChartInputs, ChartRelease, Numbering, PreviousValues, ValuesChoice, digest_of_values,
+};
 
 use crate::identity::ObjectKey;
 use crate::live::Live;

@@ -6,7 +6,7 @@ use crate::failure::{Code, Failure};
 use crate::hook::Hook;
 use crate::identity::Digest;
 use crate::object::Object;
-use crate::record::{Revisions, Unreadable, each_line, encode_lines};
+use crate::record::{Revision, Revisions, Unreadable, each_line, encode_lines};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -23,10 +23,44 @@ pub struct ChartRelease {
     pub offset: i64,
     /// The digest of what was rendered, which tells a redeploy that changes nothing.
     pub rendering: Digest,
-    pub has_values: bool,
+    /// The digest of the values that the user gave.
+    pub values: Digest,
+    /// With `--reuse-values`, the digest of those that it built on. A revision does not keep it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reused: Option<Digest>,
     /// The blob with its values and its tests, if it has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inputs: Option<Digest>,
+}
+
+impl ChartRelease {
+    fn has_values(&self) -> bool {
+        self.values != digest_of_values(&Map::new())
+    }
+
+    /// A chart is rendered before its deploy has the lock. If another deploy has changed the values
+    /// in between, this one would undo that.
+    pub fn check_reuse(&self, revisions: &Revisions) -> Result<(), Failure> {
+        let now = reusable(revisions).and_then(|revision| revision.chart_release.as_ref());
+        match (&self.reused, now) {
+            (Some(reused), Some(now)) if ![reused, &self.values].contains(&&now.values) => {
+                Err(Code::Superseded.because(
+                    "another deploy has changed the values that this one reused; nothing was \
+                     changed. Deploy again, to build on the new ones",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+pub fn digest_of_values(values: &Map<String, Value>) -> Digest {
+    Digest::of(Value::Object(values.clone()).to_string().as_bytes())
+}
+
+/// As under Helm, the values of a failed deploy are reused only if no deploy has succeeded.
+fn reusable(revisions: &Revisions) -> Option<&Revision> {
+    revisions.fallback().or(revisions.last_written()).or(revisions.last_standing())
 }
 
 /// What is stored beside a chart's bundle. Neither is part of it: a test's name is often random, and
@@ -107,7 +141,9 @@ pub enum PreviousValues<'a> {
     /// In this blob of the stack's record.
     Stored(&'a Digest),
     Helms(Map<String, Value>),
-    /// The revision was deployed before values were stored.
+    /// The last good revision had none, and a failed one after it had some.
+    OnlyFailed,
+    /// The record does not have them.
     Unknown,
 }
 
@@ -121,20 +157,22 @@ pub enum ValuesChoice {
 }
 
 impl<'a> PreviousValues<'a> {
-    pub fn of(revisions: &'a Revisions, helms: Option<&RecordedRelease>) -> Self {
-        let revision = revisions.last_written().or(revisions.last_standing());
-        let helms = helms.filter(|release| release.is_installed());
-        match (revision.and_then(|it| it.chart_release.as_ref()), helms) {
-            (Some(own), _) => {
-                own.inputs.as_ref().filter(|_| own.has_values).map_or(Self::None, Self::Stored)
-            }
-            _ if revisions.is_installed()
-                && revision.and_then(|it| it.source.as_ref()).is_some_and(|it| it.is_chart()) =>
-            {
-                Self::Unknown
-            }
-            (None, Some(helms)) if !helms.values().is_empty() => Self::Helms(helms.values()),
-            (None, _) => Self::None,
+    /// `is_lost`: the stack has objects, and its record is gone.
+    pub fn of(revisions: &'a Revisions, helms: Option<&RecordedRelease>, is_lost: bool) -> Self {
+        let with_values = |revision: Option<&'a Revision>| {
+            let release = revision?.chart_release.as_ref()?;
+            release.inputs.as_ref().filter(|_| release.has_values())
+        };
+        let revision = reusable(revisions);
+        let is_own = revision.is_some_and(|it| it.chart_release.is_some());
+        if let Some(inputs) = with_values(revision) {
+            return Self::Stored(inputs);
+        }
+        match helms.filter(|release| release.is_installed() && !is_own) {
+            Some(helms) if !helms.values().is_empty() => Self::Helms(helms.values()),
+            _ if with_values(revisions.last_written()).is_some() => Self::OnlyFailed,
+            None if !is_own && (is_lost || revisions.is_installed()) => Self::Unknown,
+            _ => Self::None,
         }
     }
 
@@ -144,6 +182,13 @@ impl<'a> PreviousValues<'a> {
             (Self::Unknown, ValuesChoice::Reuse) => {
                 return Err(Code::InvalidInput.because(
                     "the last revision's values were not stored, so they cannot be reused; give them once more",
+                ));
+            }
+            (Self::OnlyFailed, ValuesChoice::Replace) if !has_values => {
+                return Err(Code::InvalidInput.because(
+                    "the last revision had values, and this deploy gives none; nothing was changed. \
+                     Give them again, or --reset-values. Since that revision failed, --reuse-values \
+                     would take those of the last good one, which had none",
                 ));
             }
             (Self::Stored(_), ValuesChoice::Replace) if !has_values => "the last revision",

@@ -186,9 +186,10 @@ impl<Request, Report> Head<Request, Report> {
         ledger.cloned().unwrap_or(Ledger { step, ..Ledger::default() })
     }
 
-    /// The bundles and the charts' inputs of its revisions, and the bundle that a retry would deploy.
+    /// The bundles and the charts' inputs of its revisions, and those that a retry would deploy.
     pub fn bundles(&self) -> BTreeSet<Digest> {
-        let retried = self.last.as_ref().and_then(|last| last.bundle.as_ref());
+        let retried =
+            self.last.iter().flat_map(|last| last.bundle.iter().chain(&last.chart_inputs));
         let inputs = self.revisions.iter().filter_map(|revision| revision.chart_inputs());
         let bundles = self.revisions.iter().map(|revision| &revision.bundle);
         bundles.chain(inputs).chain(retried).cloned().collect()

@@ -31,6 +31,9 @@ pub struct Operation<Request, Report> {
     pub outcome: Outcome,
     /// The bundle that it deploys, whatever has become of its source.
     pub bundle: Option<Digest>,
+    /// The values and the tests of that bundle's chart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chart_inputs: Option<Digest>,
     /// The input that repeats it, without its escapes.
     #[serde(deserialize_with = "format::or_none")]
     pub request: Option<Request>,
@@ -71,6 +74,7 @@ impl<Request, Report> Operation<Request, Report> {
             started: now,
             outcome: Outcome::Running,
             bundle: None,
+            chart_inputs: None,
             request: None,
             report: None,
             ledger: Ledger::default(),

@@ -77,6 +77,7 @@ fn disown_gives_helm_its_release_back() {
     deploy(&t, &CHART).run().exits(1).says("Helm release db");
     deploy(&t, &CHART).args(&["--release-name", "db", "--set", "word=ours"]).run().succeeds();
     t.slipway(&["disown", "$STACK", "--yes"]).succeeds();
+    t.helm(&["get", "values", "db", "-n", "$NS"]).succeeds().says("word: ours");
 
     t.helm(&["upgrade", "db", "c", "-n", "$NS", "--set", "word=helms"])
         .succeeds()
@@ -115,6 +116,9 @@ fn a_release_is_installed_whatever_its_status_and_store_unless_it_was_uninstalle
         assert_eq!(*t.get("ConfigMap/about").at("/data/upgrade"), (!is_uninstalled).to_string());
         assert_eq!(take_story(&t).contains(&"seed".to_owned()), is_uninstalled, "{driver}");
         helm(&["status", "$STACK"]).exits(1);
+
+        t.slipway(&["disown", "$STACK", "--yes"]).succeeds();
+        helm(&["upgrade", "$STACK", "c"]).succeeds().says("REVISION: 2");
     }
 }
 

@@ -3,6 +3,7 @@
 use super::*;
 use crate::apply::manifests::*;
 use crate::apply::steps::*;
+use crate::hooks::{end_pod, hook, manual};
 
 fn shown(t: &Case, revision: &[&str]) -> Value {
     t.command(&["show", "$STACK", "--values", "-ojson"]).args(revision).run().succeeds().json()["values"].clone()
@@ -38,6 +39,32 @@ fn values_are_stored_and_never_reset_in_silence() {
     let stack = json!({"name": "$STACK", "namespace": "$NS", "chart": "c"});
     t.slipway(&["batch", &t.file("all.json", &json!({"stacks": [stack]}).to_string())]).succeeds();
     assert_eq!(app_says(&t, "word"), "default");
+}
+
+#[test]
+#[ignore = "is slow, so .ci/run runs it"]
+fn reused_values_are_those_of_the_last_good_revision_when_the_deploy_has_its_turn() {
+    let t = in_namespace("reuse");
+    write_chart(&t, "c", "1.0.0");
+    let gate = bundle(&[manual(hook("gate", "post-upgrade"))]);
+    t.file("c/templates/gate.yaml", &format!("{{{{ if .Values.gate }}}}\n{gate}\n{{{{ end }}}}"));
+    let up = |flags: &[&str]| deploy(&t, &["--chart", "c", "--reuse-values"]).args(flags);
+    up(&["--set", "word=good"]).run().succeeds();
+    let failing = up(&["--set", "word=bad,gate=true"]).spawn();
+    end_pod(&t, "gate", "Failed");
+    failing.wait().exits(1);
+    up(&["--set", "a=1"]).run().succeeds();
+    assert_eq!(shown(&t, &[]), json!({"word": "good", "a": 1}));
+
+    let failed = t.get("Job/gate").uid().to_owned();
+    let first = up(&["--set", "gate=true"]).spawn();
+    eventually("the hook runs again", || t.find("Job/gate").filter(|it| it.uid() != failed));
+    let second = up(&["--set", "b=2"]).spawn();
+    second.await_line("workflow");
+    end_pod(&t, "gate", "Succeeded");
+    first.wait().succeeds();
+    second.wait().exits(1).says("another deploy has changed the values");
+    assert_eq!(shown(&t, &[]), json!({"word": "good", "a": 1, "gate": true}));
 }
 
 /// Encrypts these files in place, and returns the file that has the key.

@@ -3,7 +3,7 @@
 use crate::cluster::Api;
 use crate::concurrently::concurrently;
 use crate::task::Task;
-use slipway_contract::failure::Failure;
+use slipway_contract::failure::{Code, Failure};
 use slipway_policy::bundle::Bundle;
 use slipway_policy::helm::crds::{Chooser, Treatment, differs};
 use slipway_policy::identity::CRD;
@@ -28,7 +28,6 @@ pub async fn choose(
     let reads: Vec<_> = keys.iter().map(|key| task.cluster.get_key(&api, key)).collect();
     let reads = concurrently(reads).await;
     let mut chosen = Chosen { documents: others, ..Chosen::default() };
-    chosen.documents.retain(|_| !chooser.skip_crds);
     let mut declared: Option<Bundle> = None;
     for ((mut crd, key), read) in crds.into_iter().zip(&keys).zip(reads) {
         let current = match read {
@@ -37,10 +36,8 @@ pub async fn choose(
             read => read.map_err(|error| error.during(format!("read {key}")))?,
         };
         let treatment = chooser.treatment(&crd.object, current.as_ref());
-        if treatment != Treatment::Deploy
-            && !chooser.skip_crds
-            && current.is_some_and(|current| differs(&crd.object, &current))
-        {
+        let is_different = current.is_some_and(|current| differs(&crd.object, &current));
+        if treatment != Treatment::Deploy && !chooser.skip_crds && is_different {
             chosen.notices.push(format!(
                 "{key} differs from the chart's, and is left alone, since it is not this stack's"
             ));
@@ -54,6 +51,13 @@ pub async fn choose(
                 }
                 let object = declared.as_ref().and_then(|bundle| bundle.objects.get(key)).cloned();
                 chosen.documents.extend(object.map(|object| Document { object, ..crd }));
+            }
+            (Treatment::KeepAsDeclared, None) if !is_different => chosen.documents.push(crd),
+            (Treatment::KeepAsDeclared, None) if chooser.skip_crds => {
+                return Err(Code::InvalidInput.because(format!(
+                    "{key} is this stack's and differs from the chart's, and the record does not say \
+                     how it was declared; deploy once without --skip-crds"
+                )));
             }
             _ => {}
         }

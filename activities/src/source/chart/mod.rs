@@ -24,7 +24,7 @@ use serde_json::json;
 use slipway_contract::failure::Failure;
 use slipway_contract::source::Chart;
 use slipway_policy::helm::crds::Chooser;
-use slipway_policy::helm::{ChartRelease, Numbering};
+use slipway_policy::helm::{ChartRelease, Numbering, digest_of_values};
 use slipway_policy::hook::is_test;
 use slipway_policy::identity::Digest;
 use slipway_policy::record::Provenance;
@@ -56,7 +56,7 @@ pub async fn render(
         fetcher.fetch(&chart.reference, chart.version.as_deref(), 0),
         ReleasePast::read(recipe),
     )?;
-    let (value_flags, values) = past.values(recipe, chart, scratch, access).await?;
+    let values = past.values(recipe, chart, scratch, access).await?;
     let skips_schema =
         access.allowed.is_some() && schema::any_refers_outside(&fetched.folder, scratch);
     let flags = [
@@ -69,7 +69,7 @@ pub async fn render(
         task,
         chart: &fetched,
         release: &past.id,
-        values: &value_flags,
+        values: &values.flags,
         flags: flags.into_iter().filter_map(|(flag, is_on)| is_on.then_some(flag)).collect(),
         creates_crds: !skip_crds,
         proxy: None,
@@ -94,14 +94,15 @@ pub async fn render(
         revision,
         offset: past.numbering.offset,
         rendering,
-        has_values: !values.is_empty(),
+        values: digest_of_values(&values.merged),
+        reused: values.reused,
         inputs: None,
     };
     let (from, release) = (fetched.reference.clone(), Some(Box::new(release)));
     Ok(Found {
         provenance: Provenance::Chart { name, version, from, release },
         notes: notes.trim().to_owned(),
-        values,
+        values: values.merged,
         notices: crds.notices,
     })
 }

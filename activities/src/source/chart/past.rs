@@ -9,8 +9,10 @@ use serde_json::{Map, Value};
 use slipway_contract::failure::Failure;
 use slipway_contract::remedy::{Permission, Suggestion};
 use slipway_contract::source::Chart;
-use slipway_policy::helm::{Numbering, PreviousValues, RecordedRelease, ReleaseId, ValuesChoice};
-use slipway_policy::identity::{ObjectKey, SECRET};
+use slipway_policy::helm::{
+    Numbering, PreviousValues, RecordedRelease, ReleaseId, ValuesChoice, digest_of_values,
+};
+use slipway_policy::identity::{Digest, ObjectKey, SECRET};
 use slipway_policy::record::Revisions;
 
 pub struct ReleasePast {
@@ -19,6 +21,15 @@ pub struct ReleasePast {
     /// The Helm release that is to move in.
     pub helms: Option<RecordedRelease>,
     pub numbering: Numbering,
+    is_lost: bool,
+}
+
+/// The values of one rendering.
+pub struct Values {
+    pub flags: ValueFlags,
+    pub merged: Map<String, Value>,
+    /// The digest of those that `--reuse-values` began with.
+    pub reused: Option<Digest>,
 }
 
 impl ReleasePast {
@@ -26,7 +37,8 @@ impl ReleasePast {
         let task = recipe.task;
         let stored = task.store().read().await?;
         let revisions = stored.map(|it| it.head.revisions().clone()).unwrap_or_default();
-        let before = revisions.last_standing().and_then(|it| it.chart_release.as_ref());
+        let before = revisions.last_written().or(revisions.last_standing());
+        let before = before.and_then(|it| it.chart_release.as_ref());
         let name = match (&recipe.manifests.release_name, before) {
             (Some(given), _) => given.to_string(),
             (None, Some(before)) => before.id.name.clone(),
@@ -43,28 +55,27 @@ impl ReleasePast {
         let is_lost = async { Ok(revisions.is_empty() && has_traces(task, home.iter()).await?) };
         let (helms, is_lost) = tokio::try_join!(helms, is_lost)?;
         let numbering = Numbering::new(&revisions, &id, helms.as_ref(), is_lost);
-        Ok(Self { id, revisions, helms, numbering })
+        Ok(Self { id, revisions, helms, numbering, is_lost })
     }
 
-    /// The values of this rendering, as flags and merged.
     pub async fn values(
         &self,
         recipe: &Recipe<'_>,
         chart: &Chart,
         scratch: &mut Scratch,
         access: Access<'_>,
-    ) -> Result<(ValueFlags, Map<String, Value>), Failure> {
+    ) -> Result<Values, Failure> {
         let (task, choice) = (recipe.task, recipe.manifests.values_choice());
-        let previous = PreviousValues::of(&self.revisions, self.helms.as_ref());
+        let previous = PreviousValues::of(&self.revisions, self.helms.as_ref(), self.is_lost);
+        let reused = match &previous {
+            _ if choice != ValuesChoice::Reuse => None,
+            PreviousValues::Stored(digest) => Some(task.store().chart_inputs(digest).await?.values),
+            PreviousValues::Helms(values) => Some(values.clone()),
+            _ => Some(Map::new()),
+        };
         let mut flags = ValueFlags::default();
-        match (&previous, choice) {
-            (PreviousValues::Stored(digest), ValuesChoice::Reuse) => {
-                flags.add_mapping(&task.store().chart_inputs(digest).await?.values, scratch)?
-            }
-            (PreviousValues::Helms(values), ValuesChoice::Reuse) => {
-                flags.add_mapping(values, scratch)?
-            }
-            _ => {}
+        if let Some(values) = reused.as_ref().filter(|values| !values.is_empty()) {
+            flags.add_mapping(values, scratch)?;
         }
         flags.add_given(chart, scratch, access).await?;
         let merged = flags.merged(scratch).await?;
@@ -74,6 +85,6 @@ impl ReleasePast {
                 Permission::ABOUT_VALUES.map(|permission| Suggestion::adding(&[permission]));
             task.journal.report(|report| report.remedies.extend(ways_on));
         }
-        checked.map(|()| (flags, merged))
+        checked.map(|()| Values { flags, merged, reused: reused.as_ref().map(digest_of_values) })
     }
 }
