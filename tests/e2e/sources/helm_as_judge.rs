@@ -10,11 +10,12 @@ use fastrand::Rng;
 use std::collections::BTreeMap;
 
 /// Each difference that is intended, as the manual words it, with how this test allows for it.
-const DIFFERENCES: [(&str, &str); 8] = [
+const DIFFERENCES: [(&str, &str); 9] = [
     ("A deploy that changes nothing", "every upgrade changes the value `step`"),
     ("A deploy with no values", "every upgrade gives values"),
     ("What the chart no longer has", "it gives --prune, and an upgrade that fails drops nothing"),
     ("An install whose pre-hook failed", "only upgrades fail"),
+    ("The hooks before one that failed", "beside `hook-succeeded`, the failing hook runs first"),
     ("What hooks have left", "hooks' objects are not compared after a removal"),
     ("The CRDs in `crds/`", "its charts have none; `crds.rs` tests them"),
     ("A mistyped or repeated field", "its charts have none"),
@@ -100,9 +101,10 @@ fn random_chart(rng: &mut Rng) -> (BTreeMap<String, String>, bool) {
     }
     let hooks: Vec<Value> = (0..3).map(|slot| random_hook(rng, &format!("hook-{slot}"))).collect();
     files.insert("c/templates/hooks.yaml".to_owned(), bundle(&hooks));
+    let weight = if bundle(&hooks).contains("hook-succeeded") { -3 } else { rng.i8(-2..3) };
     let failing = manual(hook("failing", "{{ .Values.fails }}-upgrade"))
         .with("spec.activeDeadlineSeconds", 1)
-        .annotated("helm.sh/hook-weight", &rng.i8(-2..3).to_string())
+        .annotated("helm.sh/hook-weight", &weight.to_string())
         .annotated("helm.sh/hook-delete-policy", "hook-failed");
     let template = format!("{{{{ if .Values.fails }}}}\n{failing}\n{{{{ end }}}}");
     files.insert("c/templates/failing.yaml".to_owned(), template);

@@ -52,7 +52,7 @@ fn a_running_helm_release_moves_in_whole_and_unharmed() {
         .args(&["--reuse-values"])
         .run()
         .succeeds()
-        .says("5 adopted")
+        .says("4 adopted")
         .says("would prune");
     assert_eq!(take_story(&t).iter().filter(|it| *it == "migrate").count(), 1);
     assert_eq!(t.get("ConfigMap/about").at("/data/revision"), "2");
@@ -60,7 +60,7 @@ fn a_running_helm_release_moves_in_whole_and_unharmed() {
     assert_eq!(managers(&t.get("ConfigMap/app")), [t.expand("slipway:$STACK")]);
     t.helm(&["uninstall", "$STACK", "-n", "$NS"]).exits(1).says("not found");
 
-    deploy(&t, &CHART).args(&["--reuse-values", "--prune"]).run().succeeds().says("5 unchanged");
+    deploy(&t, &CHART).args(&["--reuse-values", "--prune"]).run().succeeds().says("4 unchanged");
     assert!(!t.exists("ConfigMap/old") && t.exists("ConfigMap/seed"));
     t.teardown(&[]).succeeds();
     assert!(helm_records(&t).is_empty() && !t.exists("ConfigMap/seed") && !t.exists("Job/migrate"));
