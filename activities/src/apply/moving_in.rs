@@ -51,6 +51,9 @@ pub async fn move_in(
     if preflight.applier.take_over == TakeOver::Nothing {
         refuse_if_driven(task, &id, &taken).await?;
     }
+    task.journal.warn(format!(
+        "this stack takes the place of {id}, which Helm then no longer sees; `slipway disown` gives it back"
+    ));
     let is_new = |live: &Live| preflight.applier.ownership(live) != Ownership::Ours;
     for (live, why) in &left_out {
         if is_new(live) && !pinned.bundle.objects.contains_key(&live.key) {

@@ -66,9 +66,10 @@ fn a_key_dropped_while_adopting_from_helm_really_goes() {
         t.on("plan", &after, &[])
             .succeeds()
             .says("Helm release $STACK")
-            .says("`helm uninstall` would still delete");
+            .says("Helm then no longer sees");
         let plan = t.deploy_as_planned(&after, &[]);
         assert_migrated(&t, &plan, "helm");
+        t.helm(&["uninstall", "$STACK", "-n", "$NS"]).exits(1).says("not found");
     }
 }
 
