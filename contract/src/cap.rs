@@ -18,13 +18,15 @@ const MOST_LOGS: usize = 64;
 
 /// How many entries were left out of each list. For the lists of objects, `counts` tells.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Omitted {
     pub escapes: usize,
     pub warnings: usize,
     pub next: usize,
     #[serde(skip_serializing_if = "is_zero")]
     pub hooks: usize,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub left_behind: usize,
     /// The oldest ones.
     pub events: usize,
     /// The oldest ones.
@@ -44,6 +46,7 @@ impl Omitted {
         self.escapes += more.escapes;
         self.warnings += more.warnings;
         self.next += more.next;
+        self.left_behind += more.left_behind;
         self.events += more.events;
         self.logs += more.logs;
     }
@@ -97,6 +100,8 @@ impl Report {
             error.message = shortened(&error.message, TEXT_BYTES);
             cap_evidence(&mut error.evidence, LIST_BYTES / 2);
         }
+        let kept = fitting(self.left_behind.iter().map(json_bytes), other_bytes / 2);
+        self.omitted.left_behind += self.left_behind.split_off(kept).len();
         self.omitted.escapes += cap_lines(&mut self.escapes, LIST_BYTES / 4);
         self.omitted.warnings += cap_lines(&mut self.warnings, LIST_BYTES / 4);
         self.omitted.next += cap_lines(&mut self.next, LIST_BYTES / 4);

@@ -24,6 +24,10 @@ impl OutsideText for Report {
         for value in self.outputs.values_mut() {
             clean_json(value, clean);
         }
+        for left in &mut self.left_behind {
+            left.handle.clean_texts(clean);
+            left.address.clean_texts(clean);
+        }
         self.error.clean_texts(clean);
         self.warnings.clean_texts(clean);
         self.notes.clean_texts(clean);

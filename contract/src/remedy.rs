@@ -114,6 +114,7 @@ impl Suggestion {
 pub enum Escape {
     Forget,
     NoHooks,
+    DeleteLeftovers,
     DeleteOccupants(String),
     LetKroDelete(ObjectName),
     ReleaseFinalizer(Release),
@@ -125,6 +126,7 @@ impl Escape {
         match self {
             Self::Forget => json!({"forget": true}),
             Self::NoHooks => json!({"noHooks": true}),
+            Self::DeleteLeftovers => json!({"deleteLeftovers": true}),
             Self::DeleteOccupants(namespace) => json!({"deleteOccupants": [namespace]}),
             Self::LetKroDelete(child) => json!({"letKroDelete": [child]}),
             Self::ReleaseFinalizer(release) => json!({"releaseFinalizer": [release]}),
@@ -136,6 +138,7 @@ impl Escape {
         let (flag, value) = match self {
             Self::Forget => ("--forget", None),
             Self::NoHooks => ("--no-hooks", None),
+            Self::DeleteLeftovers => ("--delete-leftovers", None),
             Self::DeleteOccupants(namespace) => ("--delete-occupants", Some(namespace.clone())),
             Self::LetKroDelete(child) => ("--let-kro-delete", Some(child.to_string())),
             Self::ReleaseFinalizer(release) => ("--release-finalizer", Some(release.to_string())),

@@ -16,6 +16,7 @@ use slipway_policy::apply::steps::PlannedStep;
 use slipway_policy::container_log::{ContainerLog, merge_logs};
 use slipway_policy::hook::{Event as HookEvent, HookItem};
 use slipway_policy::identity::{Digest, Label, NAMESPACE};
+use slipway_policy::left_behind::LeftBehind;
 use slipway_policy::record::{Checkout, Event, Outcome, Undo, Verb, merge_events};
 use std::collections::{BTreeMap, BTreeSet};
 use temporalio_workflow::common::error::ApplicationFailure;
@@ -72,6 +73,9 @@ pub struct Report {
     pub deleted: Vec<Item>,
     pub retained: Vec<Item>,
     pub blocked: Vec<Item>,
+    /// What outlasts a teardown or a prune, and may cost money or break something.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_behind: Vec<LeftBehind>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub would_prune: Vec<Item>,
     /// The hooks that were run, or in a preview those that would be, in order.
@@ -155,6 +159,14 @@ impl Report {
         }
     }
 
+    /// Each phase of a teardown may tell of the same object.
+    pub fn leave_behind(&mut self, left: LeftBehind) {
+        if self.left_behind.iter().all(|known| known.key != left.key || known.handle != left.handle)
+        {
+            self.left_behind.push(left);
+        }
+    }
+
     pub fn count(&self, action: Action) -> usize {
         self.counts.get(&action).copied().unwrap_or_default()
     }
@@ -216,6 +228,7 @@ impl Report {
     /// Forgets what was said of objects, before they are judged afresh.
     pub fn clear_items(&mut self) {
         self.lists().into_iter().for_each(Vec::clear);
+        self.left_behind.clear();
         self.counts.clear();
     }
 
@@ -240,6 +253,7 @@ impl Report {
     fn drop_retained_that_went(&mut self) {
         let gone: BTreeSet<_> = self.deleted.iter().filter_map(|it| it.uid.as_ref()).collect();
         let has_gone = |item: &mut Item| item.uid.as_ref().is_some_and(|uid| gone.contains(uid));
+        self.left_behind.retain(|it| it.uid.as_ref().is_none_or(|uid| !gone.contains(uid)));
         let dropped = self.retained.extract_if(.., has_gone).count();
         self.counts.entry(Action::Retained).and_modify(|count| *count -= dropped.min(*count));
         self.counts.retain(|_, count| *count > 0);
@@ -322,6 +336,7 @@ impl Report {
         for remedy in step.remedies {
             push_new(&mut self.remedies, remedy);
         }
+        step.left_behind.into_iter().for_each(|left| self.leave_behind(left));
         self.outputs.extend(step.outputs);
         let new_events = step.events.iter().filter(|event| !self.events.contains(event)).count();
         let all_events = self.events.len() + new_events;
@@ -408,6 +423,7 @@ mod tests {
             ] {
                 report.add(action.on(&key).because(&long));
             }
+            report.leave_behind(LeftBehind::named(key, &long));
             report.warnings.push(long.clone());
             report.events.push(Event::new(Timestamp::UNIX_EPOCH, &long));
         }

@@ -1,6 +1,8 @@
 //! What a stack has written, or is about to.
 
-use crate::identity::{Digest, GroupKind, ObjectKey, RGD, StackId, VOLUME_CLAIM};
+use crate::identity::{
+    Digest, GroupKind, ObjectKey, PERSISTENT_VOLUME, RGD, StackId, VOLUME_CLAIM,
+};
 use crate::live::Live;
 use crate::marks;
 use crate::period::Period;
@@ -39,6 +41,19 @@ pub struct Entry {
     /// The delete orphans the dependents, so it is Slipway that deletes them afterwards.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub orphans_dependents: bool,
+    /// Dependents that such a delete orphans only because others could not be listed, and that their
+    /// owner stands for in a report: pods, ReplicaSets and the like.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub orphans: Vec<ObjectRef>,
+    /// The volumes of the claims that go with it, noted before it is deleted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<BoundVolume>,
+    /// The claims that its StatefulSets have made, and that do not go with them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub made_claims: Vec<ObjectRef>,
+    /// Other people's objects that it is a backend of, as of the last layout.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub callers: Vec<ServiceCaller>,
     /// It was dropped when the stack moved to this namespace, and nobody has allowed that yet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moved_to: Option<String>,
@@ -119,6 +134,31 @@ impl From<&Live> for ObjectRef {
     }
 }
 
+/// A PersistentVolume, for as long as it names this claim.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BoundVolume {
+    pub name: String,
+    /// None if volumes may not be read.
+    pub uid: Option<String>,
+    pub claim: ObjectRef,
+}
+
+impl BoundVolume {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey::of(PERSISTENT_VOLUME, None, &self.name)
+    }
+}
+
+/// A webhook configuration, an APIService or a CRD with a conversion webhook.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceCaller {
+    #[serde(flatten)]
+    pub object: ObjectRef,
+    /// It is no CRD, and all of its backends are due to go, so it is of no use after the removal.
+    pub is_leftover: bool,
+}
+
 /// Enough to tell from metadata alone that neither the manifest nor the object has changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -168,6 +208,10 @@ impl Entry {
             children: Vec::new(),
             dependents: Vec::new(),
             orphans_dependents: false,
+            orphans: Vec::new(),
+            volumes: Vec::new(),
+            made_claims: Vec::new(),
+            callers: Vec::new(),
             moved_to: None,
             spares_occupants: false,
             ttl: None,
@@ -207,11 +251,12 @@ impl Entry {
         stack: &StackId,
     ) -> Self {
         let Some(live) = live else {
-            // A kro instance's recorded children outlive it.
+            // A kro instance's recorded children outlive it, as do a claim's volumes.
             let children = earlier.map(|entry| entry.children.clone()).unwrap_or_default();
             // So do an RGD's instances, which only the graph that they last had leaves as they are.
             let applied = earlier.and_then(|entry| entry.applied.clone()).filter(|_| key.is(RGD));
-            return Self { children, applied, ..Self::new(key.clone(), Origin::Created) };
+            let volumes = earlier.map(|entry| entry.volumes.clone()).unwrap_or_default();
+            return Self { children, applied, volumes, ..Self::new(key.clone(), Origin::Created) };
         };
         let same = earlier
             .filter(|entry| entry.is_same_object(live) && marks::belongs_to(live, stack))
@@ -220,8 +265,8 @@ impl Entry {
             .or_else(|| Self::recovered(live, stack))
             .unwrap_or_else(|| Self::new(key.clone(), Origin::Adopted));
         // What a refused delete would have taken along says nothing of a later one.
-        let (dependents, orphans_dependents) = (Vec::new(), false);
-        Self { uid: Some(live.uid().to_owned()), dependents, orphans_dependents, ..entry }
+        let (dependents, orphans, orphans_dependents) = (Vec::new(), Vec::new(), false);
+        Self { uid: Some(live.uid().to_owned()), dependents, orphans, orphans_dependents, ..entry }
     }
 
     pub fn is_same_object(&self, live: &Live) -> bool {
@@ -235,6 +280,13 @@ impl Entry {
 
     pub fn descendants(&self) -> impl Iterator<Item = &ObjectRef> {
         self.children.iter().chain(&self.dependents)
+    }
+
+    /// Whether a removal has anything to see to once the object itself is gone.
+    pub fn has_remains(&self) -> bool {
+        self.descendants().chain(&self.orphans).next().is_some()
+            || !self.volumes.is_empty()
+            || self.generated_kind().is_some()
     }
 
     pub fn generated_kind(&self) -> Option<&GroupKind> {

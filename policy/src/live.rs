@@ -111,15 +111,7 @@ impl Live {
     }
 
     pub fn is_operators(&self, finalizer: &str) -> bool {
-        const CONTROL_PLANE: [&str; 6] = [
-            "batch.kubernetes.io/job-tracking",
-            "customresourcecleanup.apiextensions.k8s.io",
-            "foregroundDeletion",
-            "kubernetes.io/pv-protection",
-            "kubernetes.io/pvc-protection",
-            "orphan",
-        ];
-        !CONTROL_PLANE.contains(&finalizer)
+        !crate::finalizers::is_control_planes(finalizer)
     }
 
     /// The managers that put a finalizer there.

@@ -3,8 +3,9 @@
 use crate::bundle::selects;
 use crate::catalog::Resource;
 use crate::identity::ObjectKey;
+use crate::live::Live;
 use crate::object::{Fields, Object};
-use crate::removal::{Caller, role_of};
+use crate::removal::{Caller, provisioner_of, role_of};
 use crate::text::quoted;
 use serde_json::{Value, json};
 use std::fmt;
@@ -47,11 +48,13 @@ pub struct Cause {
     pub mends: Vec<Mend>,
     /// To release its finalizer would only hide the fault.
     pub has_better_cure: bool,
+    /// The entries that others have put into a Namespace's `spec.finalizers`.
+    pub finalizers_in_spec: Vec<String>,
 }
 
 impl Cause {
     pub fn saying(line: String, mend: Option<Mend>) -> Self {
-        Self { lines: vec![line], mends: mend.into_iter().collect(), has_better_cure: false }
+        Self { lines: vec![line], mends: mend.into_iter().collect(), ..Self::default() }
     }
 
     pub fn add(&mut self, more: Self) {
@@ -61,6 +64,37 @@ impl Cause {
         self.mends.extend(more.mends);
         self.has_better_cure |= more.has_better_cure;
     }
+}
+
+/// Why a volume whose claim is gone is still there. `events` are those about the volume.
+pub fn why_volume_stays(volume: &Object, events: &[Object]) -> Option<Cause> {
+    let phase = volume.text("/status/phase").filter(|it| ["Released", "Failed"].contains(it))?;
+    if volume.text("/spec/persistentVolumeReclaimPolicy") != Some("Delete") {
+        return None;
+    }
+    let provisioner = provisioner_of(volume).map(|name| format!(" {name}")).unwrap_or_default();
+    let mut cause = Cause::saying(
+        format!("it is {phase}, and its provisioner{provisioner} has not deleted it"),
+        Some(Mend::Describe(volume.key())),
+    );
+    let time = |event: &&Object| {
+        let times = [
+            "/series/lastObservedTime",
+            "/lastTimestamp",
+            "/eventTime",
+            "/metadata/creationTimestamp",
+        ];
+        times.into_iter().find_map(|pointer| event.text(pointer)?.parse::<jiff::Timestamp>().ok())
+    };
+    cause.lines.push(match events.iter().max_by_key(time) {
+        Some(event) => format!(
+            "its last event: {}: {}",
+            event.text_or_empty("/reason"),
+            event.text_or_empty("/message")
+        ),
+        None => volume.text("/status/message").unwrap_or("it has no event").to_owned(),
+    });
+    Some(Cause { has_better_cure: !Live::of(volume).is_terminating(), ..cause })
 }
 
 /// How many of a workload's pods are ready.

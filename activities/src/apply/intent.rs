@@ -71,11 +71,8 @@ pub fn record(preflight: &Preflight<'_>, pass: &Pass<'_>, inventory: &mut Invent
     inventory.retain(|_, entry| {
         is_declared(&&*entry) || entry.uid.as_ref().is_none_or(|uid| !uids.contains(uid))
     });
-    // An RGD's CRD, and an instance's children, are still to be seen to when it is gone.
     for key in &pass.vanished {
-        if inventory.get(key).is_some_and(|entry| {
-            entry.descendants().next().is_none() && entry.generated_kind().is_none()
-        }) {
+        if inventory.get(key).is_some_and(|entry| !entry.has_remains()) {
             inventory.remove(key);
         }
     }

@@ -5,8 +5,10 @@ use crate::cluster::{Api, Filter};
 use crate::task::Site;
 use slipway_contract::item::{Action, Finalizer, Item};
 use slipway_policy::catalog::Catalog;
+use slipway_policy::finalizers;
 use slipway_policy::identity::{
-    DEPLOYMENT, KnownKind, NAMESPACE, ObjectKey, POD, RGD, STATEFUL_SET, VOLUME_CLAIM,
+    DEPLOYMENT, EVENT, KnownKind, NAMESPACE, ObjectKey, PERSISTENT_VOLUME, POD, RGD, STATEFUL_SET,
+    VOLUME_CLAIM,
 };
 use slipway_policy::inventory::ObjectRef;
 use slipway_policy::item::terminating_for;
@@ -15,7 +17,7 @@ use slipway_policy::kro::{self, graph};
 use slipway_policy::live::Live;
 use slipway_policy::object::{Fields, Object};
 use slipway_policy::removal::{Hold, references};
-use slipway_policy::stuck::{Cause, Mend, WorkloadState, operators};
+use slipway_policy::stuck::{Cause, Mend, WorkloadState, operators, why_volume_stays};
 use slipway_policy::text::some_of;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -81,11 +83,17 @@ impl<'a> Diagnosis<'a> {
         let mut cause = match &live.key {
             key if key.is(NAMESPACE) => self.why_namespace_stays(live).await,
             key if key.is(VOLUME_CLAIM) => self.who_mounts(key).await,
+            key if key.is(PERSISTENT_VOLUME) => self.why_volume_stays(live).await,
             key if key.is(POD) && live.is_terminating() => self.why_pod_stays(key).await,
             _ if kro::is_instance(live) && live.is_terminating() => self.why_kro_hangs(live).await,
             _ => None,
         }
         .unwrap_or_default();
+        if live.is_terminating() {
+            cause
+                .lines
+                .extend(live.meta.finalizers.iter().filter_map(|it| finalizers::explained(it)));
+        }
         if live.awaits_operator() {
             cause.add(self.who_finalizes(live).await);
         }
@@ -127,10 +135,29 @@ impl<'a> Diagnosis<'a> {
                 cause.add(self.dead_conversions(None, words).await);
             }
         }
-        if cause.lines.is_empty() && live.is_terminating() {
+        if !live.is_terminating() {
+            return Some(cause);
+        }
+        let in_spec = namespace.items("/spec/finalizers").iter().filter_map(|it| it.as_str());
+        let (own, others): (Vec<_>, Vec<_>) =
+            in_spec.partition(|it| *it == finalizers::OF_NAMESPACE);
+        if cause.lines.is_empty() && !own.is_empty() {
             cause.lines.push("it waits for what is in it".to_owned());
         }
+        for finalizer in others {
+            cause.lines.push(format!(
+                "its spec.finalizers has {finalizer}, which Kubernetes does not remove: that is for \
+                 the controller that put it there"
+            ));
+            cause.finalizers_in_spec.push(finalizer.to_owned());
+        }
         Some(cause)
+    }
+
+    async fn why_volume_stays(&self, live: &Live) -> Option<Cause> {
+        let about = Filter::default().about(live.uid());
+        let events = self.site.cluster.list(&Api::known(EVENT), &about).await.unwrap_or_default();
+        why_volume_stays(&self.body(&live.key).await?, &events)
     }
 
     async fn who_mounts(&self, claim: &ObjectKey) -> Option<Cause> {

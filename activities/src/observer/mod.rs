@@ -4,7 +4,7 @@ mod places;
 
 pub use places::contents;
 
-use crate::cluster::{Api, Error, Filter, Request, found};
+use crate::cluster::{Api, Error, Filter, Request, found, may};
 use crate::concurrently::concurrently;
 use crate::survey::{FEW, by_kind, list_own, survey, unserved_doubt};
 use crate::task::Task;
@@ -79,13 +79,15 @@ impl<'a> Observer<'a> {
                 task.cluster.list(&api, &filter).await
             })
         });
-        let (seen, bodies, lists, body_lists, contents, neighbours, caller) = tokio::join!(
+        let rights = queries.may_delete.iter().map(|selector| may_delete(task, catalog, selector));
+        let (seen, bodies, lists, body_lists, contents, neighbours, rights, caller) = tokio::join!(
             survey(task, catalog, queries.metadata.iter().collect()),
             bodies(task, catalog, &queries.bodies),
             concurrently(lists),
             concurrently(body_lists),
             places::contents(task, catalog, &queries.contents),
             places::neighbours(task, catalog, &queries.neighbours),
+            concurrently(rights),
             async { if queries.caller { Some(caller(task).await) } else { None } },
         );
         let (facts, mut seen) = (&mut self.facts, seen?);
@@ -99,6 +101,9 @@ impl<'a> Observer<'a> {
         }
         for (selector, listed) in queries.body_lists.into_iter().zip(body_lists) {
             facts.body_lists.insert(selector, listed?);
+        }
+        for (selector, is_allowed) in queries.may_delete.into_iter().zip(rights) {
+            facts.may_delete.insert(selector, is_allowed?);
         }
         facts.contents.extend(contents?);
         facts.neighbours.extend(neighbours?);
@@ -187,6 +192,12 @@ async fn bodies_of_kind(
         bodies.insert(key.clone(), as_fact(read, format!("read {key}"))?);
     }
     Ok(bodies)
+}
+
+async fn may_delete(task: &Task, catalog: &Catalog, selector: &Selector) -> Result<bool, Failure> {
+    let Some(resource) = catalog.get(&selector.kind) else { return Ok(false) };
+    let named = (resource.kind.group.as_str(), resource.plural.as_str());
+    may(&task.cluster, "delete", named, selector.namespace.as_deref()).await
 }
 
 async fn caller(task: &Task) -> Result<Fact<Caller>, Failure> {

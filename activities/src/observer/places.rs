@@ -1,7 +1,7 @@
 //! Listing every kind in a namespace, or outside all namespaces.
 
 use super::unknown;
-use crate::cluster::{Api, Error, Filter};
+use crate::cluster::{Api, Error, Filter, found};
 use crate::concurrently::concurrently;
 use crate::survey::FEW_NAMESPACES;
 use crate::task::Site;
@@ -25,7 +25,7 @@ type Listings = BTreeMap<Place, Listing>;
 enum Effort {
     /// Any gap keeps a namespace.
     Thorough,
-    /// A gap in someone's custom kind is passed over, so it is not worth waiting for.
+    /// A gap in someone's custom kind only changes how an owner is deleted, so it is not worth waiting for.
     Quick,
 }
 
@@ -111,7 +111,8 @@ async fn list_one(
 ) -> Result<Vec<Live>, Error> {
     let (cluster, filter) = (&task.cluster, Filter::within(place.namespace()));
     if effort == Effort::Quick && !api.kind.is_built_in() {
-        return cluster.list_live_impatiently(api, &filter).await;
+        // A kind that is no longer served has no object that the garbage collector could delete.
+        return Ok(found(cluster.list_live_impatiently(api, &filter).await)?.unwrap_or_default());
     }
     let mut listed = cluster.list_live(api, &filter).await;
     // A kind whose list answers 404 may have been deleted a moment ago.

@@ -27,6 +27,7 @@ pub(crate) fn request<'a>(task: &'a Task, purpose: Purpose, escapes: &'a Escapes
     Request {
         injected: &task.settings.injected,
         forget: escapes.forget,
+        delete_leftovers: escapes.delete_leftovers && purpose == Purpose::Teardown,
         delete_occupants: escapes.delete_occupants.iter().map(ToString::to_string).collect(),
         let_kro_delete: &escapes.let_kro_delete,
         release_finalizers: escapes.release_finalizer.iter().map(|it| it.object.clone()).collect(),

@@ -9,12 +9,13 @@ use slipway_contract::item::{Action, Item};
 use slipway_contract::remedy::{Escape, Remedy, Suggestion};
 use slipway_contract::report::push_new;
 use slipway_policy::catalog::Catalog;
-use slipway_policy::identity::ObjectKey;
+use slipway_policy::identity::{GroupKind, ObjectKey, PERSISTENT_VOLUME};
 use slipway_policy::inventory::ObjectRef;
 use slipway_policy::live::Live;
 use slipway_policy::news::News;
-use slipway_policy::removal::{Event, Held, Hold, Occupant, Purpose, Waiver};
+use slipway_policy::removal::{Event, Held, Hold, Occupant, Purpose, Unlisted, Waiver};
 use slipway_policy::stuck::Cause;
+use slipway_policy::text::some_of;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Reporter<'a> {
@@ -29,6 +30,10 @@ pub struct Reporter<'a> {
     stuck: Vec<(Live, Action, Option<Hold>)>,
     /// Deletes that the API server has refused, with its words.
     refused: Vec<(Live, String)>,
+    /// The kinds that could not be searched for dependents, whose objects were orphaned.
+    orphaned: BTreeSet<GroupKind>,
+    /// The same where nothing could be orphaned, with the owners.
+    collected: (BTreeSet<GroupKind>, BTreeSet<ObjectKey>),
 }
 
 pub fn report_waiver(task: &Task, Waiver { name, child, hold }: &Waiver) {
@@ -57,6 +62,8 @@ impl<'a> Reporter<'a> {
             obstacles: Vec::new(),
             stuck: Vec::new(),
             refused: Vec::new(),
+            orphaned: BTreeSet::new(),
+            collected: Default::default(),
         }
     }
 
@@ -92,6 +99,17 @@ impl<'a> Reporter<'a> {
                 let effect = format!("Namespace/{name} goes with its occupants");
                 journal.escaped(&Escape::DeleteOccupants(name), effect)
             }
+            Event::TookLeftover => journal.escaped(
+                &Escape::DeleteLeftovers,
+                "what the stack's workloads made or registered goes with them",
+            ),
+            Event::SparedLeftover => self.suggest(Escape::DeleteLeftovers),
+            Event::LeftBehind(left) => journal.report(|report| report.leave_behind(*left)),
+            Event::Unlisted(_, Unlisted::Orphaned(kinds)) => self.orphaned.extend(kinds),
+            Event::Unlisted(owner, Unlisted::Collected(kinds)) => {
+                self.collected.0.extend(kinds);
+                self.collected.1.insert(owner);
+            }
             Event::Waived(waiver) => report_waiver(self.task, &waiver),
         }
     }
@@ -108,6 +126,12 @@ impl<'a> Reporter<'a> {
         let journal = &self.task.journal;
         match &held.hold {
             Hold::Occupied(occupants) if occupants.iter().all(Occupant::could_be_taken) => {
+                let is_made_claim = |occupant: &Occupant| {
+                    journal.report(|it| it.left_behind.iter().any(|left| left.key == occupant.key))
+                };
+                if occupants.iter().all(is_made_claim) {
+                    self.suggest(Escape::DeleteLeftovers);
+                }
                 self.suggest(Escape::DeleteOccupants(held.key.name.clone()))
             }
             Hold::NotApproved => journal.carry(|carry| carry.unapproved += 1),
@@ -148,7 +172,7 @@ impl<'a> Reporter<'a> {
         match self.purpose {
             Purpose::Teardown => self.task.suggest(&Remedy::TeardownWith(escape)),
             // A teardown would take the whole application.
-            Purpose::OneNamespace => self
+            Purpose::OneNamespace if escape != Escape::DeleteLeftovers => self
                 .task
                 .journal
                 .report(|report| push_new(&mut report.remedies, Suggestion::escaping(&escape))),
@@ -162,12 +186,34 @@ impl<'a> Reporter<'a> {
         }
     }
 
+    fn warn_of_unlisted(&self) {
+        let named = |kinds: &BTreeSet<GroupKind>| {
+            some_of(kinds.iter().map(|it| if it.kind.is_empty() { &it.group } else { &it.kind }))
+        };
+        let (kinds, owners) = &self.collected;
+        if !self.orphaned.is_empty() {
+            self.task.journal.warn(format!(
+                "objects of {} could not be listed, so any dependents among them are orphaned, and stay",
+                named(&self.orphaned)
+            ));
+        }
+        if !owners.is_empty() {
+            self.task.journal.warn(format!(
+                "objects of {} could not be listed, and the dependents of {} cannot be deleted one by \
+                 one, so the garbage collector takes any of them unchecked",
+                named(kinds),
+                some_of(owners)
+            ));
+        }
+    }
+
     /// Returns what is in the way, a line each.
     pub async fn finish(mut self, catalog: &Catalog) -> Vec<String> {
         let task = self.task;
         if let Some(more) = self.deleted.checked_sub(TOLD_SINGLY).filter(|more| *more > 0) {
             self.note(News::DeletedMore(more));
         }
+        self.warn_of_unlisted();
         let mut seen = BTreeSet::new();
         self.stuck.retain(|(live, ..)| seen.insert(live.uid().to_owned()));
         let (diagnosis, mut mends, mut releasable) =
@@ -183,6 +229,7 @@ impl<'a> Reporter<'a> {
             let hold = Hold::Refused([vec![words], cause.lines].concat().join("; "));
             self.blocked(&Held { key: live.key.clone(), live: Some(live), hold });
         }
+        let mut of_namespaces = Vec::new();
         for (index, (live, action, hold)) in self.stuck.iter().enumerate() {
             let cause =
                 if index < MOST_DIAGNOSED { diagnosis.cause(live).await } else { Cause::default() };
@@ -191,11 +238,16 @@ impl<'a> Reporter<'a> {
                 self.obstacles.push(item.line());
             }
             task.journal.add(item);
+            if live.key.is(PERSISTENT_VOLUME) && hold.is_none() {
+                self.suggest(Escape::Forget);
+            }
+            let in_spec = |finalizer| Release { object: (&live.key).into(), finalizer };
+            of_namespaces.extend(cause.finalizers_in_spec.into_iter().map(in_spec));
             mends.extend(cause.mends);
             releasable.extend(live.awaits_operator().then_some((live, !cause.has_better_cure)));
         }
         mends.iter().for_each(|mend| task.journal.suggest(mend.command(task.cluster.context())));
-        let releases = releases(&releasable);
+        let releases = [releases(&releasable), of_namespaces].concat();
         if self.purpose == Purpose::Teardown && !releases.is_empty() {
             task.suggest(&Remedy::Release(releases));
         }

@@ -13,7 +13,7 @@ use slipway_policy::bundle::is_admission_config;
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::inventory::{Entry, Inventory};
 use slipway_policy::object::{Fields, Object};
-use slipway_policy::removal::{Event, Outcome, Phase, Removal, Request, Step};
+use slipway_policy::removal::{Event, Outcome, Phase, Removal, Request, Step, Unknown};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -51,13 +51,16 @@ impl<'a> Run<'a> {
     pub async fn lay_out(&mut self) -> Result<Option<Phase>, Failure> {
         self.task.journal.begin("working out the order", self.removal.inventory.len());
         let laid_out = self.observer.decide(|facts| self.removal.lay_out(facts)).await?;
-        let (inventory, first) = laid_out.map_err(|why| {
-            Code::Unavailable
-                .because("could not read the stack's workloads and rights")
-                .showing([why])
-        })?;
+        let (inventory, first) = laid_out.map_err(unreadable)?;
         self.removal.inventory = inventory;
         Ok(first)
+    }
+
+    /// For a layout that has waited at a gate.
+    pub async fn find_callers(&mut self) -> Result<(), Failure> {
+        let found = self.observer.decide(|facts| self.removal.find_callers(facts)).await?;
+        self.removal.inventory = found.map_err(unreadable)?;
+        Ok(())
     }
 
     /// A preview goes on past a blocker, so that it shows all that a confirmation would cover.
@@ -231,7 +234,7 @@ impl<'a> Run<'a> {
         drop(outcomes);
         result?;
         if must_save {
-            self.executor.save(&self.removal.inventory).await?;
+            self.executor.save(&self.removal.checkpoint()).await?;
         } else if is_outdated || self.observer.age() > FRESH_FOR {
             self.expire_facts();
         }
@@ -243,6 +246,11 @@ impl<'a> Run<'a> {
             self.observer.expire();
         }
     }
+}
+
+fn unreadable(why: Unknown) -> Failure {
+    let verdict = "could not read the stack's workloads and rights, or what calls its Services";
+    Code::Unavailable.because(verdict).showing([why])
 }
 
 fn is_down(configuration: &Object, words: &str) -> bool {

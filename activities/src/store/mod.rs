@@ -105,16 +105,16 @@ impl Store {
 
     /// The stacks that are still there, and depend on this one. An account that may not list
     /// Secrets in all namespaces finds those of its own record namespace.
-    pub(crate) async fn dependants(&self) -> Result<Vec<StackId>, Failure> {
+    pub(crate) async fn dependants(&self) -> Result<Dependants, Failure> {
         let list = async |namespace| {
             let labels = format!("{PART}={HEAD},{}", dependant_label(&self.stack));
             self.cluster
                 .list_live(&Api::known(SECRET), &Filter::within(namespace).labelled(labels))
                 .await
         };
-        let heads = match list(None).await {
-            Err(error) if error.has_code(403) => list(self.namespace()).await,
-            listed => listed,
+        let (heads, is_complete) = match list(None).await {
+            Err(error) if error.has_code(403) => (list(self.namespace()).await, false),
+            listed => (listed, true),
         };
         let heads =
             heads.map_err(|error| error.during("look for stacks that depend on this one"))?;
@@ -122,7 +122,8 @@ impl Store {
             let name = head.label(marks::RECORD_OF)?.parse().ok()?;
             Some(StackId { name, record_namespace: head.key.namespace()?.parse().ok()? })
         };
-        Ok(heads.iter().filter_map(stack_of).filter(|it| *it != self.stack).collect())
+        let stacks = heads.iter().filter_map(stack_of).filter(|it| *it != self.stack).collect();
+        Ok(Dependants { stacks, is_complete })
     }
 
     /// A "did you mean", or nothing.
@@ -267,4 +268,11 @@ impl Store {
             other => other.map(|()| true).map_err(|error| self.failed("remove", error)),
         }
     }
+}
+
+/// The stacks that depend on one.
+pub(crate) struct Dependants {
+    pub stacks: Vec<StackId>,
+    /// Whether every namespace could be searched, and not only the stack's record namespace.
+    pub is_complete: bool,
 }

@@ -10,7 +10,15 @@ use slipway_policy::text::some_of;
 /// `going_first` are the stacks that a previewed batch will have taken down by then.
 pub async fn check(task: &Task, escapes: &Escapes, going_first: &[StackId]) -> Result<(), Failure> {
     let mut blockers = Vec::new();
-    for dependant in task.store().dependants().await? {
+    let found = task.store().dependants().await?;
+    if !found.is_complete {
+        task.journal.warn(format!(
+            "stacks that depend on this one were looked for only in record namespace {}, since Secrets \
+             may not be listed in the others",
+            task.stack.record_namespace
+        ));
+    }
+    for dependant in found.stacks {
         let name = task.stack.reference_to(&dependant);
         let ignored =
             escapes.ignore_dependant.iter().find(|it| task.stack.resolve(it) == dependant);

@@ -65,6 +65,9 @@ pub async fn delete_phase(
     let executor =
         Real::new(&session, &inventory, &escapes.release_finalizer).bound_to(&request.approved);
     let mut run = Run::new(task, executor, request, inventory).await?;
+    if step.gate.is_some() && is_whole {
+        run.find_callers().await?;
+    }
     let result = recount_deletes(&session, run.phase(phase).await).await;
     let has_deleted =
         task.journal.report(|report| !report.deleted.is_empty()) && phase < Phase::Access;

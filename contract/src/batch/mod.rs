@@ -68,6 +68,9 @@ pub struct BatchInput {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(skip)]
     pub continued_warnings: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    pub continued_left_behind: Vec<slipway_policy::left_behind::LeftBehind>,
     /// Set when the workflow continues as new on its way back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]

@@ -67,6 +67,10 @@ pub struct Escapes {
     /// The UIDs that a preview listed. If given, any other occupant still keeps its namespace,
     /// so an empty list allows none.
     pub listed_occupants: Option<Vec<String>>,
+    /// Deletes the claims that the stack's StatefulSets made, and the webhook configurations and
+    /// APIServices whose only backends are the stack's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub delete_leftovers: bool,
     /// Lets go of whatever is retained.
     pub forget: bool,
     /// Runs no delete hook.
@@ -111,14 +115,15 @@ impl RemovalInput {
 }
 
 impl Escapes {
-    /// Each escape that names its object, as a flag. A line of a report's `escapes` begins with one.
+    /// Each escape that is meant for certain objects, as a flag. A line of a report's `escapes` begins with one.
     pub fn named(&self) -> Vec<Escape> {
         let releases = self.release_finalizer.iter().cloned().map(Escape::ReleaseFinalizer);
         let occupants =
             self.delete_occupants.iter().map(|it| Escape::DeleteOccupants(it.to_string()));
         let children = self.let_kro_delete.iter().cloned().map(Escape::LetKroDelete);
         let dependants = self.ignore_dependant.iter().cloned().map(Escape::IgnoreDependant);
-        releases.chain(occupants).chain(children).chain(dependants).collect()
+        let leftovers = self.delete_leftovers.then_some(Escape::DeleteLeftovers);
+        releases.chain(occupants).chain(leftovers).chain(children).chain(dependants).collect()
     }
 }
 

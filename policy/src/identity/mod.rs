@@ -103,6 +103,7 @@ pub const CRD: KnownKind = ("apiextensions.k8s.io", "CustomResourceDefinition");
 pub const CRON_JOB: KnownKind = ("batch", "CronJob");
 pub const DEPLOYMENT: KnownKind = ("apps", "Deployment");
 pub const EVENT: KnownKind = ("", "Event");
+pub const INGRESS: KnownKind = ("networking.k8s.io", "Ingress");
 pub const JOB: KnownKind = ("batch", "Job");
 pub const NAMESPACE: KnownKind = ("", "Namespace");
 pub const PERSISTENT_VOLUME: KnownKind = ("", "PersistentVolume");

@@ -101,16 +101,18 @@ pub struct Facts {
     pub body_lists: BTreeMap<Selector, Fact<Vec<Object>>>,
     pub contents: BTreeMap<Place, Listing>,
     pub neighbours: BTreeMap<Place, Listing>,
+    pub may_delete: BTreeMap<Selector, bool>,
     pub caller: Option<Fact<Caller>>,
 }
 
 impl Facts {
-    /// Forgets all but the metadata of single objects, which a delete's preconditions check.
+    /// Forgets all but the metadata of single objects and the caller's rights, which a delete checks.
     pub fn expire(&mut self) {
         *self = Self {
             catalog: self.catalog.clone(),
             now: self.now,
             metadata: std::mem::take(&mut self.metadata),
+            may_delete: std::mem::take(&mut self.may_delete),
             ..Self::default()
         };
     }
@@ -126,6 +128,8 @@ pub struct Queries {
     pub contents: BTreeSet<Place>,
     /// To find an object's dependents. Another team's broken kind must not hold that up.
     pub neighbours: BTreeSet<Place>,
+    /// Whether the caller has the right to delete these.
+    pub may_delete: BTreeSet<Selector>,
     /// Who the removal runs as.
     pub caller: bool,
 }

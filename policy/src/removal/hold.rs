@@ -35,6 +35,7 @@ pub enum Hold {
     },
     /// A replacement never costs data.
     OutlivesReplacement,
+    BackendStays(ObjectKey),
     KeepCrds,
     /// Something that must go first has stayed.
     After(ObjectKey),
@@ -51,6 +52,8 @@ pub enum Hold {
     Cascades(ObjectKey, Box<Hold>),
     /// kro would delete this child, which must stay.
     KroCascades(ObjectKey, Box<Hold>),
+    /// The provisioner would delete this claim's volume, which must stay.
+    Reclaims(ObjectKey, Box<Hold>),
     KroChild(String),
     KroAdopted,
     KroContested {
@@ -178,6 +181,10 @@ impl fmt::Display for Hold {
             Self::KroCascades(child, why) => {
                 write!(f, "kro would delete its child {child}, but {why}")
             }
+            Self::Reclaims(volume, why) => {
+                write!(f, "the data of {volume} would be deleted with it, but {why}")
+            }
+            Self::BackendStays(service) => write!(f, "{service}, which it calls, stays"),
             Self::KroChild(instance) => write!(f, "kro manages it as a child of {instance}"),
             Self::KroAdopted => write!(f, "kro adopted it: it is older than the instance"),
             Self::KroContested { child, owner } => write!(

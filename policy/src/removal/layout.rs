@@ -1,11 +1,12 @@
 //! Gives each leaving entry its phase.
 
+use super::controllers::is_class;
 use super::rules::namespace::takes_occupants;
 use super::{
     Fact, Facts, Layout, Phase, Purpose, Queries, Removal, Unknown, View, is_structural, rbac,
 };
 use crate::bundle::defined_kind;
-use crate::identity::{CRD, GroupKind, NAMESPACE, ObjectKey, RGD};
+use crate::identity::{CRD, NAMESPACE, ObjectKey, RGD};
 use crate::inventory::{Entry, Inventory, Origin};
 use crate::marks;
 use crate::object::Object;
@@ -28,8 +29,10 @@ impl View<'_> {
         let leaving: BTreeSet<ObjectKey> =
             self.inventory.values().filter(is_leaving).map(|it| it.key.clone()).collect();
         let is_rbac = |key: &ObjectKey| key.kind.group == rbac::GROUP;
-        // Without definitions or rights, a stack has no operator, and kinds alone give the order.
-        let is_plain = !self.inventory.keys().any(|key| key.is(CRD) || key.is(RGD) || is_rbac(key));
+        // Without definitions, classes or rights, a stack has no operator, and kinds alone give the order.
+        let is_telling =
+            |key: &ObjectKey| key.is(CRD) || key.is(RGD) || is_rbac(key) || is_class(&key.kind);
+        let is_plain = !self.inventory.keys().any(is_telling);
         let wanted = leaving.iter().filter(|key| !is_plain || key.is(NAMESPACE));
         // What cannot be read now blocks its own phase.
         let read = wanted.filter_map(|key| self.metadata(key).ok().flatten());
@@ -67,12 +70,17 @@ impl View<'_> {
         let has_doomed_occupants =
             live.values().any(|live| live.key.is(NAMESPACE) && takes_occupants(self, live));
         let first = phases.into_values().min();
-        Ok((inventory, if has_doomed_occupants { Some(Phase::CustomResources) } else { first }))
+        let first = if has_doomed_occupants { Some(Phase::CustomResources) } else { first };
+        Ok((self.with_callers(inventory)?, first))
     }
 
     /// The stack's workloads, hooks and RBAC, whole. What may not be read may not be deleted either.
     fn structure(&self) -> Fact<Vec<Object>> {
-        let keys = self.inventory.keys().filter(|key| is_structural(&key.kind));
+        let keys = self
+            .inventory
+            .keys()
+            .chain(&self.removal.let_go)
+            .filter(|key| is_structural(&key.kind));
         let bodies = keys.map(|key| match self.body(key) {
             Err(Unknown::Forbidden(_)) => Ok(None),
             body => body,
@@ -80,16 +88,20 @@ impl View<'_> {
         Ok(super::all(bodies)?.into_iter().flatten().cloned().collect())
     }
 
-    /// The kinds whose objects the operators of `phase` finalize.
-    pub(super) fn operated_kinds(&self, phase: Phase) -> Fact<BTreeSet<GroupKind>> {
-        let layout = Layout {
+    /// Asks the layout about the operators and controllers that are still to go.
+    pub(super) fn ask_layout<T>(&self, question: impl FnOnce(&Layout) -> T) -> Fact<T> {
+        let leaving = self.inventory.values().filter(|entry| entry.phase.is_some());
+        Ok(question(&Layout {
             inventory: self.inventory,
-            leaving: &BTreeSet::new(),
+            leaving: &leaving
+                .map(|entry| &entry.key)
+                .chain(&self.removal.let_go)
+                .cloned()
+                .collect(),
             live: &BTreeMap::new(),
             structure: &self.structure()?,
             catalog: self.catalog,
             caller: None,
-        };
-        Ok(layout.operated(phase).into_iter().map(|resource| resource.kind.clone()).collect())
+        }))
     }
 }

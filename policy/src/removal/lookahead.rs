@@ -130,12 +130,15 @@ impl<'a> View<'a> {
     fn leaving_descendants(&self) -> &BTreeSet<&'a str> {
         self.memo.leaving_descendants.get_or_init(|| {
             let is_deleted = |entry: &&Entry| {
-                entry.descendants().next().is_some()
+                entry.descendants().chain(&entry.orphans).next().is_some()
                     && self.is_leaving(entry)
                     && self.metadata(&entry.key).is_ok_and(|live| live.is_none())
             };
-            let descendants =
-                self.inventory.values().filter(is_deleted).flat_map(Entry::descendants);
+            let descendants = self
+                .inventory
+                .values()
+                .filter(is_deleted)
+                .flat_map(|it| it.descendants().chain(&it.orphans));
             descendants.map(|known| known.uid.as_str()).collect()
         })
     }

@@ -18,12 +18,13 @@
 //! A proof binds the object's own UID and resourceVersion. Kubernetes has no precondition on other
 //! objects, so an occupant, a dependent or a pod that arrives after the last read is not seen.
 //!
-//! The search for dependents passes over a kind that the caller may not list, and a custom kind
-//! whose list fails, so the garbage collector may take such a dependent unjudged. Only a
-//! StatefulSet that deletes its claims stays when those may not be listed. See
-//! `rules::dependents::may_hide_dependents`.
+//! Where a kind cannot be listed, a delete orphans its dependents, and the checked ones are deleted
+//! afterwards. If even that cannot be done, the garbage collector may take a dependent unjudged, and
+//! the report says so. See `rules::dependents::way_past_gaps`.
 
 mod access;
+mod callers;
+mod controllers;
 mod facts;
 mod hold;
 mod layout;
@@ -35,12 +36,14 @@ mod order;
 mod planner;
 mod proof;
 pub mod rbac;
+mod remains;
 mod request;
 pub(crate) mod rules;
 mod state;
 mod step;
 mod sweep;
 mod view;
+mod volumes;
 
 pub use access::LastStep;
 pub use facts::{Fact, Facts, Listing, Place, Queries, Selector, Unknown};
@@ -51,11 +54,13 @@ pub use rbac::Caller;
 pub use request::{Approved, Purpose, Request};
 pub use rules::{RULES, Rule, may_delete};
 pub use state::Removal;
-pub use step::{Deletion, Event, Held, Outcome, Step, Wait, WaitLimit, Waiver};
+pub use step::{Deletion, Event, Held, Outcome, Step, Unlisted, Wait, WaitLimit, Waiver};
 pub(crate) use view::{View, all};
 
 pub use needs::references;
 pub(crate) use rbac::{is_binding, role_of};
+
+pub use volumes::provisioner_of;
 
 pub mod pause;
 pub use needs::called_services;

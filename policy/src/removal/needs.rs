@@ -1,7 +1,7 @@
 //! What an object cannot work without.
 
 use super::order::is_workload;
-use super::{Caller, Fact, Hold, Selector, Unknown, View, rbac};
+use super::{Caller, Fact, Hold, Phase, Selector, Unknown, View, rbac};
 use crate::bundle::{API_SERVICE, is_admission_config, selected_by, selects};
 use crate::hook::is_run;
 use crate::identity::{
@@ -89,7 +89,7 @@ pub fn called_services(object: &Object) -> BTreeSet<ObjectKey> {
     hooks.chain(others.map(|pointer| object.at(pointer))).filter_map(key).collect()
 }
 
-fn calls_services(kind: &GroupKind) -> bool {
+pub(super) fn calls_services(kind: &GroupKind) -> bool {
     kind.is(CRD) || kind.is(API_SERVICE) || is_admission_config(kind)
 }
 
@@ -130,14 +130,25 @@ impl View<'_> {
             let declared = self.request.declared.keys().filter(|key| can_need(&key.kind));
             let retained = self.inventory.values().filter(|entry| self.is_retained_user(entry));
             let let_go = self.removal.let_go.iter().filter(|key| can_need(&key.kind));
-            let mut users: Vec<ObjectKey> =
-                declared.chain(retained.map(|entry| &entry.key)).chain(let_go).cloned().collect();
+            let mut callers: BTreeSet<&ObjectKey> =
+                self.removal.callers().map(|it| &it.object.key).collect();
+            callers
+                .retain(|key| self.caller_stays(key).unwrap_or_else(|why| why != Unknown::Unread));
+            let own = declared.chain(retained.map(|entry| &entry.key)).chain(let_go);
+            let mut users: Vec<ObjectKey> = own.chain(callers.iter().copied()).cloned().collect();
             let (mut needs, mut visited) = (Needs::default(), BTreeSet::new());
             while let Some(user) = users.pop() {
                 if !visited.insert(user.clone()) {
                     continue;
                 }
-                for key in self.needed_by(&user).into_iter().filter(|key| *key != user) {
+                // An operator takes its webhooks away as it finalizes the custom resource that has
+                // their Service, so that is no reason to spare the Service.
+                let is_early =
+                    callers.contains(&user) && self.phase() == Some(Phase::CustomResources);
+                let counts = |key: &ObjectKey| {
+                    *key != user && (!is_early || self.inventory.contains_key(key))
+                };
+                for key in self.needed_by(&user).into_iter().filter(counts) {
                     if can_need(&key.kind) && self.inventory.contains_key(&key) {
                         users.push(key.clone());
                     }

@@ -21,13 +21,13 @@ use std::collections::{BTreeMap, BTreeSet};
 pub enum Phase {
     CustomResources,
     Objects,
-    /// The controllers of the stack's custom kinds, with all that they run on.
+    /// The controllers of custom kinds, Ingresses and load balancers, with all that they run on.
     Operators,
     /// The post-delete hooks run, and then what the delete hooks needed goes.
     DeleteHooks,
     Namespaces,
     Rgds,
-    /// Controllers that finalize definitions: kro, when the stack installed it.
+    /// The controllers that must outlast namespaces: kro and provisioners.
     DefinitionOperators,
     OperatorNamespaces,
     Crds,
@@ -47,7 +47,7 @@ impl Phase {
             Self::DeleteHooks => "what the delete hooks need",
             Self::Namespaces => "namespaces",
             Self::Rgds => "RGDs",
-            Self::DefinitionOperators => "the operators of definitions",
+            Self::DefinitionOperators => "kro and provisioners",
             Self::OperatorNamespaces => "the operators' namespaces",
             Self::Crds => "CRDs",
             Self::Access => "the teardown's own access",
@@ -126,6 +126,7 @@ pub fn is_structural(kind: &GroupKind) -> bool {
         || is_admission_config(kind)
         || kind.is(API_SERVICE)
         || kind.group == rbac::GROUP
+        || super::controllers::is_class(kind)
 }
 
 /// Whether a CRD that discovery does not list may still have objects of this kind in storage.
@@ -134,6 +135,10 @@ pub fn hides_objects(crd: &Object, kind: &GroupKind) -> bool {
         crd.condition("Established").is_some_and(|condition| condition["status"] == "True");
     let is_served = crd.items("/spec/versions").iter().any(|version| version.is_true("/served"));
     crate::bundle::defined_kind(crd).as_ref() == Some(kind) && is_established && !is_served
+}
+
+fn is_named_kro(workload: &Object) -> bool {
+    workload.name().split('-').any(|word| word == "kro")
 }
 
 /// What the order is worked out from.
@@ -150,8 +155,8 @@ pub struct Layout<'a> {
 
 impl Layout<'_> {
     pub fn phases(&self) -> BTreeMap<ObjectKey, Phase> {
-        let operators = self.support_of(&self.operators_of(&self.operated(Phase::Operators)));
-        let late = self.support_of(&self.operators_of(&self.operated(Phase::DefinitionOperators)));
+        let operators = self.going_in(Phase::Operators);
+        let late = self.going_in(Phase::DefinitionOperators);
         let access = self.access();
         let phase = |key: &ObjectKey| match &key.kind {
             _ if access.contains(key) => Phase::Access,
@@ -168,6 +173,26 @@ impl Layout<'_> {
             _ => Phase::Objects,
         };
         self.leaving.iter().map(|key| (key.clone(), phase(key))).collect()
+    }
+
+    /// The operators and controllers of `phase`, with all that they run on.
+    fn going_in(&self, phase: Phase) -> BTreeSet<ObjectKey> {
+        let (mut workloads, controllers) =
+            (self.operators_of(&self.operated(phase)), self.controllers(phase));
+        workloads.extend(controllers.iter().flat_map(|it| &it.workloads));
+        let mut going = self.support_of(&workloads);
+        going.extend(controllers.iter().flat_map(|it| &it.classes).map(|class| class.key()));
+        if phase == Phase::DefinitionOperators && !controllers.is_empty() {
+            going = &going - &self.storage_users(&workloads);
+        }
+        going
+    }
+
+    /// Whether one of the stack's workloads may be kro.
+    pub(super) fn may_run_kro(&self) -> bool {
+        let Some(rgds) = self.catalog.get(&RGD.into()) else { return false };
+        let mut workloads = self.structure.iter().filter(|it| is_workload(&it.group_kind()));
+        workloads.any(|it| is_named_kro(it) || self.can_finalize(it, rgds))
     }
 
     /// The kinds whose objects the operators of `phase` finalize.
@@ -204,16 +229,14 @@ impl Layout<'_> {
 
     /// The leaving workloads that finalize these kinds. The stack's RBAC tells which can. If it
     /// names none, but the kind's CRD leaves too, any of them may be the one.
-    fn operators_of(&self, kinds: &[&Resource]) -> Vec<&Object> {
+    pub(super) fn operators_of(&self, kinds: &[&Resource]) -> Vec<&Object> {
         let workloads = || self.structure.iter().filter(|object| is_workload(&object.group_kind()));
         let leaves = |workload: &&Object| self.leaving.contains(&workload.key());
         let mut operators = Vec::new();
         for resource in kinds {
             let able: Vec<&Object> =
                 workloads().filter(|workload| self.can_finalize(workload, resource)).collect();
-            let named_kro = |workload: &&Object| {
-                resource.kind.is(RGD) && workload.name().split('-').any(|word| word == "kro")
-            };
+            let named_kro = |workload: &&Object| resource.kind.is(RGD) && is_named_kro(workload);
             let named: Vec<&Object> = workloads().filter(named_kro).collect();
             let crd_leaves = self.leaving.contains(&ObjectKey::of(CRD, None, &resource.crd_name()));
             match (able.is_empty(), named.is_empty()) {
@@ -229,7 +252,7 @@ impl Layout<'_> {
         operators
     }
 
-    fn can_finalize(&self, workload: &Object, resource: &Resource) -> bool {
+    pub(super) fn can_finalize(&self, workload: &Object, resource: &Resource) -> bool {
         let Some(account) = Caller::of_workload(workload) else { return false };
         let grants = |role: ObjectKey| match self
             .structure
@@ -251,8 +274,9 @@ impl Layout<'_> {
     fn support_of(&self, operators: &[&Object]) -> BTreeSet<ObjectKey> {
         let homes: BTreeSet<&str> =
             operators.iter().filter_map(|workload| workload.namespace()).collect();
-        let accounts: Vec<Caller> =
-            operators.iter().filter_map(|workload| Caller::of_workload(workload)).collect();
+        let neighbours =
+            self.structure.iter().filter(|it| it.namespace().is_some_and(|it| homes.contains(it)));
+        let accounts: Vec<Caller> = neighbours.filter_map(Caller::of_workload).collect();
         let mut support = BTreeSet::new();
         for object in self.structure {
             let services = object

@@ -5,6 +5,7 @@
 
 use super::order::{Turn, is_podless};
 use super::rules::{self, Objection, Role, Subject, dependents, namespace};
+use super::step::Mention;
 use super::{
     Basis, Deletion, Facts, Held, Hold, LastStep, Phase, Proof, Propagation, Purpose, Queries,
     Removal, Step, View, Wait, WaitLimit, Waiver,
@@ -65,7 +66,10 @@ impl<'a> Agenda<'a> {
         let urgency = |step: &Step| match step {
             Step::Block(_) => 0,
             Step::Retain(_) | Step::LetGo(_) => 1,
-            Step::Record(_) | Step::ReleaseFinalizers(_) | Step::AwaitKroFinalizer(_) => 2,
+            Step::Record(_)
+            | Step::Tell(_)
+            | Step::ReleaseFinalizers(_)
+            | Step::AwaitKroFinalizer(_) => 2,
             _ => 3,
         };
         let highest = self.steps.iter().map(urgency).min();
@@ -78,7 +82,7 @@ impl<'a> View<'a> {
     fn next_steps(&self) -> Vec<Step> {
         let mut agenda = self.agenda();
         if self.removal.is_stopped {
-            agenda.steps.retain(|step| matches!(step, Step::Forget(..)));
+            agenda.steps.retain(|step| matches!(step, Step::Forget(..) | Step::Tell(_)));
             agenda.candidates.clear();
         }
         if !agenda.steps.is_empty() {
@@ -126,19 +130,34 @@ impl<'a> View<'a> {
             }
             agenda.steps.extend(kro::guard::record_generated_crd(self, entry));
             match self.metadata(&entry.key) {
-                Ok(Some(live)) => agenda.add(Candidate {
-                    subject: Subject::new(live, Role::Recorded),
-                    goes_with: None,
-                    turn: match entry.phase == self.phase() {
-                        true => Turn::of(live, entry.wave),
-                        false => Turn::LEFTOVERS,
-                    },
-                }),
+                Ok(Some(live)) => {
+                    let is_its_phase = entry.phase == self.phase();
+                    if is_its_phase {
+                        self.sweep_ahead(entry, &mut agenda);
+                    }
+                    agenda.add(Candidate {
+                        subject: Subject::new(live, Role::Recorded),
+                        goes_with: None,
+                        turn: if is_its_phase {
+                            Turn::of(live, entry.wave)
+                        } else {
+                            Turn::LEFTOVERS
+                        },
+                    })
+                }
                 Ok(None) => self.sweep(entry, &mut agenda),
                 Err(unknown) => {
                     let hold = Hold::Doubt(unknown);
                     agenda.block(self, Held { key: entry.key.clone(), live: None, hold })
                 }
+            }
+        }
+        // The claims in a provisioner's own namespace cannot wait for that namespace's turn.
+        if self.phase() == Some(Phase::DefinitionOperators) {
+            let homes =
+                self.inventory.values().filter(|it| it.phase == Some(Phase::OperatorNamespaces));
+            for home in homes {
+                self.sweep_storage(home, &mut Vec::new(), &mut agenda);
             }
         }
         agenda
@@ -245,13 +264,9 @@ impl<'a> View<'a> {
         self.waivers.take();
         rules::check(self, subject)?;
         let mut deletion = Deletion {
-            object: live.clone(),
-            goes_with: candidate.goes_with.cloned(),
-            occupants: Vec::new(),
-            spared: Vec::new(),
             waivers: self.waivers.take(),
-            may_be_recreated: false,
-            turn: candidate.turn,
+            mention: self.mention_of(candidate),
+            ..Deletion::new(live.clone(), candidate.goes_with.cloned(), candidate.turn)
         };
         if subject.role == Role::Recorded && kro::guard::lacks_finalizer(self, live) {
             if kro::is_new(live, self.facts.now) && !self.removal.awaited.contains(live.uid()) {
@@ -264,64 +279,36 @@ impl<'a> View<'a> {
             true => dependents::Cascade::default(),
             false => dependents::cascade(self, subject)?,
         };
-        if let Some(entry) = self.with_descendants(candidate, &cascade)? {
+        if let Some(entry) = self.with_remains(candidate, &cascade)? {
             return Ok(Step::Record(entry));
         }
+        deletion.storage = self.retained_storage(subject)?;
         if live.is_terminating() {
             return Ok(Step::Follow(deletion));
         }
         deletion.occupants = self.unrecorded_followers(subject)?;
-        let propagation = match cascade.spared.is_empty() {
-            true => self.propagation(live),
-            false => Propagation::Orphan,
-        };
+        let propagation =
+            if cascade.orphans() { Propagation::Orphan } else { self.propagation(live) };
+        deletion.unlisted = cascade.unlisted;
         deletion.spared = cascade.spared;
         Ok(Step::Delete(Proof::new(live, self.basis(subject), propagation), deletion))
     }
 
-    /// What goes with the object although no entry leads to it: a namespace's occupants, and the
-    /// children of an occupying instance, wherever they are.
-    fn unrecorded_followers(&self, subject: &Subject) -> Result<Vec<ObjectRef>, Objection> {
-        let (mut occupants, mut children, mut shown) = (Vec::new(), Vec::new(), Vec::new());
-        if subject.role == Role::Occupant {
-            kro::guard::collect_family(self, subject, &mut children, &mut shown)?;
-        } else if subject.role == Role::Recorded && subject.live.key.is(NAMESPACE) {
-            occupants = namespace::taken_along(self, subject)?;
-        }
-        for live in &occupants {
-            let occupant = subject.taking(live, Role::Occupant);
-            kro::guard::collect_family(self, &occupant, &mut children, &mut shown)?;
-        }
-        Ok(occupants.iter().chain(children).chain(shown).map(ObjectRef::from).collect())
-    }
-
-    /// The entry that will lead to the object's descendants after it is gone, unless it does already.
-    fn with_descendants(
-        &self,
-        candidate: &Candidate,
-        cascade: &dependents::Cascade<'a>,
-    ) -> Result<Option<Entry>, Objection> {
-        let subject = &candidate.subject;
-        let key = candidate.goes_with.unwrap_or(&subject.live.key);
-        let Some(entry) = self.inventory.get(key).filter(|_| subject.role != Role::Occupant) else {
-            return Ok(None);
+    fn mention_of(&self, candidate: &Candidate) -> Mention {
+        let (live, entry) = (candidate.subject.live, candidate.goes_with);
+        let Some(entry) = entry.and_then(|key| self.inventory.get(key)) else {
+            return Mention::Listed;
         };
-        let (mut children, mut found) = (Vec::new(), Vec::new());
-        kro::guard::collect_family(self, subject, &mut children, &mut found)?;
-        if !subject.live.is_terminating() && subject.role != Role::KroChild {
-            found.extend(dependents::shown(self, subject)?);
+        let is_among = |known: &[ObjectRef]| known.iter().any(|it| it.uid == live.uid());
+        let is_leftover =
+            is_among(&entry.made_claims) || self.removal.as_leftover(&live.key).is_some();
+        if is_among(&entry.orphans) {
+            Mention::Implied
+        } else if is_leftover && self.request.delete_leftovers {
+            Mention::Leftover
+        } else {
+            Mention::Listed
         }
-        if !cascade.spared.is_empty() {
-            found.extend(&cascade.taken);
-        }
-        // A dependent that has lost its reference since an earlier attempt is no longer one.
-        let is_afresh = subject.role == Role::Recorded && !subject.live.is_terminating();
-        let earlier = if is_afresh { &[][..] } else { &entry.dependents };
-        let (children, dependents) = (merged(&entry.children, &children), merged(earlier, &found));
-        let orphans_dependents =
-            !cascade.spared.is_empty() || (entry.orphans_dependents && !is_afresh);
-        let noted = Entry { children, dependents, orphans_dependents, ..entry.clone() };
-        Ok((noted != *entry).then_some(noted))
     }
 
     fn basis(&self, subject: &Subject) -> Basis {
@@ -402,11 +389,6 @@ impl<'a> View<'a> {
             self.judge(&candidates.collect::<Vec<_>>(), agenda);
         }
     }
-}
-
-fn merged(known: &[ObjectRef], more: &[&Live]) -> Vec<ObjectRef> {
-    let more = more.iter().copied().map(ObjectRef::from);
-    known.iter().cloned().chain(more).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 fn give_up_access(steps: impl Iterator<Item = Step>) -> Step {

@@ -85,10 +85,25 @@ pub fn can_finalize(role: &Object, group: &str, plural: &str) -> bool {
 
 /// Whether the role names this resource's `finalizers`, as only its controller's does.
 pub fn names_finalizers_of(role: &Object, group: &str, plural: &str) -> bool {
-    let has = |rule: &Value, field, wanted: &str| rule.items(field).iter().any(|one| one == wanted);
-    role.items("/rules").iter().any(|rule| {
-        has(rule, "/apiGroups", group) && has(rule, "/resources", &format!("{plural}/finalizers"))
-    })
+    let finalizers = format!("{plural}/finalizers");
+    role.items("/rules").iter().any(|rule| is_about(rule, group, &finalizers))
+}
+
+/// Whether the role names the resource outright, with one of these verbs as it is written.
+pub fn names(role: &Object, group: &str, resource: &str, verbs: &[&str]) -> bool {
+    let has_verb = |rule: &Value| verbs.iter().any(|verb| has(rule, "/verbs", verb));
+    let is_for_all = |rule: &Value| rule.items("/resourceNames").is_empty();
+    role.items("/rules")
+        .iter()
+        .any(|it| is_about(it, group, resource) && has_verb(it) && is_for_all(it))
+}
+
+fn is_about(rule: &Value, group: &str, resource: &str) -> bool {
+    has(rule, "/apiGroups", group) && has(rule, "/resources", resource)
+}
+
+fn has(rule: &Value, field: &str, wanted: &str) -> bool {
+    rule.items(field).iter().any(|one| one == wanted)
 }
 
 /// For a role that is not the stack's, whose rules are therefore not at hand.

@@ -39,6 +39,8 @@ pub struct Request<'a> {
     pub injected: &'a [Injected],
     pub keep_crds: bool,
     pub forget: bool,
+    /// What the stack's workloads have made or registered goes with them.
+    pub delete_leftovers: bool,
     /// Namespaces that go with their occupants.
     pub delete_occupants: BTreeSet<String>,
     pub let_kro_delete: &'a [ObjectName],
@@ -59,6 +61,7 @@ impl Request<'_> {
             injected: &[],
             keep_crds: false,
             forget: false,
+            delete_leftovers: false,
             delete_occupants: BTreeSet::new(),
             let_kro_delete: &[],
             release_finalizers: Vec::new(),

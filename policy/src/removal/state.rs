@@ -1,8 +1,10 @@
 //! How far a removal has come, and what each step's outcome changes.
 
+use super::step::Mention;
 use super::{Deletion, Event, Held, Hold, Outcome, Phase, Request, Step, Wait, Waiver};
 use crate::identity::{NAMESPACE, ObjectKey, RGD};
 use crate::inventory::{Inventory, ObjectRef, Origin};
+use crate::left_behind::LeftBehind;
 use crate::live::{Live, Meta};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,6 +21,8 @@ pub struct Removal<'a> {
     pub(super) retained: BTreeSet<ObjectKey>,
     /// Those of them that have left the record.
     pub(super) let_go: BTreeSet<ObjectKey>,
+    /// The entries that this phase has let go of.
+    dropped: Inventory,
     /// Each with its object, if that could be read.
     blocked: BTreeMap<ObjectKey, Option<Live>>,
     /// Whether anything has blocked this phase.
@@ -33,6 +37,11 @@ pub struct Removal<'a> {
     pub(super) awaited: BTreeSet<String>,
     pub(super) may_be_recreated: BTreeSet<ObjectKey>,
     pub(super) waivers: Vec<Waiver>,
+    /// The leftover callers that have been deleted since an object of the stack last went. Running pods
+    /// may register one again at once, so it is no use to delete it twice.
+    pub(super) unregistered: BTreeSet<ObjectKey>,
+    /// What has been reported as left behind.
+    pub(super) told: BTreeSet<ObjectKey>,
 }
 
 impl<'a> Removal<'a> {
@@ -46,6 +55,7 @@ impl<'a> Removal<'a> {
             deleting: BTreeMap::new(),
             retained: BTreeSet::new(),
             let_go: BTreeSet::new(),
+            dropped: Inventory::new(),
             blocked: BTreeMap::new(),
             is_blocked: false,
             is_stopped: false,
@@ -54,6 +64,8 @@ impl<'a> Removal<'a> {
             awaited: BTreeSet::new(),
             may_be_recreated: BTreeSet::new(),
             waivers: Vec::new(),
+            unregistered: BTreeSet::new(),
+            told: BTreeSet::new(),
         }
     }
 
@@ -67,6 +79,7 @@ impl<'a> Removal<'a> {
 
     pub fn begin(&mut self, phase: Phase) {
         self.phase = Some(phase);
+        self.dropped.clear();
         self.is_blocked = false;
         self.is_stopped = false;
     }
@@ -74,6 +87,12 @@ impl<'a> Removal<'a> {
     pub fn next_phase(&self) -> Option<Phase> {
         let phases = self.inventory.values().filter_map(|entry| entry.phase);
         phases.filter(|phase| Some(*phase) > self.phase).min()
+    }
+
+    /// What to save in the middle of a phase. It still has what was let go, since an attempt that
+    /// follows a crash must retain what that needs.
+    pub fn checkpoint(&self) -> Inventory {
+        self.dropped.clone().into_iter().chain(self.inventory.clone()).collect()
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -117,6 +136,12 @@ impl<'a> Removal<'a> {
             (_, Outcome::Changed) => {}
             (Step::Record(entry), _) => drop(self.inventory.insert(entry.key.clone(), entry)),
             (Step::Forget(key, descendants), _) => self.forget(&key, descendants, &mut events),
+            (Step::Tell(left), _) => {
+                if !self.request.delete_leftovers && self.as_leftover(&left.key).is_some() {
+                    events.push(Event::SparedLeftover);
+                }
+                self.tell(*left, &mut events)
+            }
             (Step::Retain(held), _) => self.retain(held, &mut events),
             (Step::LetGo(held), Outcome::Refused(words)) if !self.request.forget => {
                 self.block(Held { hold: Hold::Refused(words), ..held }, &mut events)
@@ -181,6 +206,11 @@ impl<'a> Removal<'a> {
         if is_named && deletion.goes_with.is_none() && !deletion.object.is_terminating() {
             events.push(Event::TookOccupants(key.clone()));
         }
+        if deletion.mention == Mention::Leftover {
+            events.push(Event::TookLeftover);
+        }
+        events.extend(deletion.unlisted.clone().map(|kinds| Event::Unlisted(key.clone(), kinds)));
+        events.extend(deletion.storage.clone().map(Event::LeftBehind));
         for waiver in &deletion.waivers {
             if self.waivers.iter().all(|earlier| earlier.child != waiver.child) {
                 self.waivers.push(waiver.clone());
@@ -196,8 +226,13 @@ impl<'a> Removal<'a> {
     }
 
     fn deleted(&mut self, deletion: Deletion, events: &mut Vec<Event>) {
-        let Deletion { object, goes_with, occupants, .. } = deletion;
-        if self.take_as_gone(&object) {
+        let Deletion { object, goes_with, occupants, mention, .. } = deletion;
+        if super::needs::calls_services(&object.key.kind) && goes_with.is_some() {
+            self.unregistered.insert(object.key.clone());
+        } else {
+            self.unregistered.clear();
+        }
+        if self.take_as_gone(&object) && mention != Mention::Implied {
             events.push(Event::Deleted { object: ObjectRef::from(&object), goes_with });
         }
         self.all_gone_with(&object.key, occupants, events);
@@ -213,7 +248,15 @@ impl<'a> Removal<'a> {
 
     fn forget(&mut self, key: &ObjectKey, descendants: Vec<ObjectRef>, events: &mut Vec<Event>) {
         self.all_gone_with(key, descendants, events);
-        self.inventory.remove(key);
+        let made_claims = self.inventory.remove(key).map(|it| it.made_claims).unwrap_or_default();
+        // The namespace outlasts them in the record, so a later `--delete-leftovers` still finds them.
+        for claim in made_claims.into_iter().filter(|_| !self.request.delete_leftovers) {
+            let home = ObjectKey::of(NAMESPACE, None, claim.key.namespace().unwrap_or_default());
+            if let Some(home) = self.inventory.get_mut(&home) {
+                home.made_claims.retain(|known| known.key != claim.key);
+                home.made_claims.push(claim);
+            }
+        }
         if key.is(NAMESPACE) {
             self.inventory.retain(|other, entry| {
                 other.namespace() != Some(&key.name)
@@ -229,11 +272,22 @@ impl<'a> Removal<'a> {
             entry.phase = None;
         }
         self.retained.insert(held.key.clone());
-        events.push(Event::Retained(held));
+        match self.as_leftover(&held.key) {
+            // It was never the stack's to retain.
+            Some(_) => self.tell(LeftBehind::named(held.key, held.hold.to_string()), events),
+            None => events.push(Event::Retained(held)),
+        }
+    }
+
+    fn tell(&mut self, left: LeftBehind, events: &mut Vec<Event>) {
+        if self.told.insert(left.key.clone()) {
+            events.push(Event::LeftBehind(Box::new(left)));
+        }
     }
 
     fn let_go(&mut self, held: Held, events: &mut Vec<Event>) {
         let entry = self.inventory.remove(&held.key);
+        self.dropped.extend(entry.clone().map(|entry| (held.key.clone(), entry)));
         if self.request.forget {
             // What is left in place must not go with a disposable namespace a phase later.
             let home = held.key.namespace().map(|name| ObjectKey::of(NAMESPACE, None, name));

@@ -2,9 +2,10 @@
 
 use super::order::Turn;
 use super::{Hold, LastStep, Proof};
-use crate::identity::{ObjectKey, ObjectName};
+use crate::identity::{GroupKind, ObjectKey, ObjectName};
 use crate::inventory::{Entry, Inventory, ObjectRef};
 use crate::item::{Action, Item};
+use crate::left_behind::LeftBehind;
 use crate::live::Live;
 use crate::record::Intent;
 use std::collections::BTreeSet;
@@ -17,12 +18,14 @@ pub enum Step {
     Record(Entry),
     /// The object is gone, and so are these descendants, so its entry leaves the record.
     Forget(ObjectKey, Vec<ObjectRef>),
+    /// Says what outlasts the removal.
+    Tell(Box<LeftBehind>),
     Retain(Held),
     /// Retains an object and drops its entry. The executor takes the stack's marks off it.
     LetGo(Held),
     Block(Held),
     Delete(Proof, Deletion),
-    /// The object is terminating already, and is only waited for.
+    /// The object is terminating already, or is a volume that its provisioner is to delete. It is only waited for.
     Follow(Deletion),
     Wait(Wait),
     /// Takes off the finalizers that the user named.
@@ -60,6 +63,44 @@ pub struct Deletion {
     pub(super) waivers: Vec<Waiver>,
     pub(super) may_be_recreated: bool,
     pub(super) turn: Turn,
+    pub(super) mention: Mention,
+    pub(super) unlisted: Option<Unlisted>,
+    /// The storage of a volume whose policy is to keep that.
+    pub(super) storage: Option<Box<LeftBehind>>,
+}
+
+/// How a report tells of a delete.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Mention {
+    Listed,
+    /// Listed, and as a use of `--delete-leftovers`.
+    Leftover,
+    /// Its owner stands for it.
+    Implied,
+}
+
+impl Deletion {
+    pub(super) fn new(object: Live, goes_with: Option<ObjectKey>, turn: Turn) -> Self {
+        Self {
+            object,
+            goes_with,
+            occupants: Vec::new(),
+            spared: Vec::new(),
+            waivers: Vec::new(),
+            may_be_recreated: false,
+            turn,
+            mention: Mention::Listed,
+            unlisted: None,
+            storage: None,
+        }
+    }
+}
+
+/// The kinds that the search for an object's dependents could not list, by what becomes of them.
+#[derive(Clone, Debug)]
+pub enum Unlisted {
+    Orphaned(BTreeSet<GroupKind>),
+    Collected(BTreeSet<GroupKind>),
 }
 
 /// A protected child that the user lets kro delete.
@@ -121,6 +162,12 @@ pub enum Event {
     Lingering(Vec<Live>),
     Forgot(ObjectKey),
     TookOccupants(ObjectKey),
+    TookLeftover,
+    /// `--delete-leftovers` would have deleted something that now keeps its backends.
+    SparedLeftover,
+    LeftBehind(Box<LeftBehind>),
+    /// This object was deleted although not all kinds could be searched for its dependents.
+    Unlisted(ObjectKey, Unlisted),
     Waived(Waiver),
 }
 
@@ -144,7 +191,9 @@ impl Step {
         };
         let with = |other: &ObjectKey| format!("it goes with {other}");
         match self {
-            Self::Delete(_, deletion) | Self::Follow(deletion) => {
+            Self::Delete(_, deletion) | Self::Follow(deletion)
+                if deletion.mention != Mention::Implied =>
+            {
                 let Deletion { object, goes_with, occupants, .. } = deletion;
                 let descendants =
                     inventory.get(&object.key).into_iter().flat_map(Entry::descendants);

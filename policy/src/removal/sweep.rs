@@ -1,15 +1,17 @@
-//! What an object leaves behind: the children that kro forgot, its Jobs' pods, and dependents.
+//! What an object leaves behind: the children that kro forgot, its Jobs' pods, dependents, volumes,
+//! and what its pods have made or registered.
 
 use super::lookahead::Ancestry;
 use super::order::Turn;
 use super::planner::{Agenda, Candidate};
 use super::rules::{Role, Subject};
 use super::{Fact, Held, Hold, Selector, Step, View};
-use crate::identity::{JOB, POD};
+use crate::identity::{JOB, NAMESPACE, ObjectKey, POD};
 use crate::inventory::{Entry, ObjectRef};
-use crate::kro;
+use crate::left_behind::LeftBehind;
 use crate::lineage::JOB_UID;
 use crate::live::Live;
+use crate::{kro, marks};
 
 impl<'a> View<'a> {
     /// For an entry whose object is gone. The entry leaves the record after the last descendant.
@@ -19,7 +21,8 @@ impl<'a> View<'a> {
         }
         let (mut gone, mut is_done) = (Vec::new(), true);
         let children = entry.children.iter().map(|known| (known, Role::KroChild));
-        let dependents = entry.dependents.iter().map(|known| (known, Role::Dependent));
+        let dependents =
+            entry.dependents.iter().chain(&entry.orphans).map(|known| (known, Role::Dependent));
         for (known, role) in children.chain(dependents) {
             if self.removal.retained.contains(&known.key) {
                 continue;
@@ -37,9 +40,115 @@ impl<'a> View<'a> {
                 }
             }
         }
-        if is_done {
+        gone.retain(|known| !entry.orphans.contains(known));
+        is_done &= self.sweep_callers(entry, agenda);
+        // Its pods must be gone before their claims are judged.
+        if is_done && self.sweep_storage(entry, &mut gone, agenda) {
             agenda.steps.push(Step::Forget(entry.key.clone(), gone));
         }
+    }
+
+    /// For an entry whose object is still there: what must go before it.
+    pub(super) fn sweep_ahead(&self, entry: &'a Entry, agenda: &mut Agenda<'a>) {
+        self.sweep_callers(entry, agenda);
+        if entry.key.is(NAMESPACE) {
+            self.sweep_storage(entry, &mut Vec::new(), agenda);
+        }
+    }
+
+    /// A webhook goes before its pods, whose deletes it might refuse, and again after them, since
+    /// they may have registered it anew. Returns whether the callers need nothing more.
+    fn sweep_callers(&self, entry: &'a Entry, agenda: &mut Agenda<'a>) -> bool {
+        let mut is_done = true;
+        for key in entry.callers.iter().map(|caller| &caller.object.key) {
+            let swept = self.sweep_caller(entry, key, agenda);
+            is_done &= self.or_block(key, swept, agenda);
+        }
+        is_done
+    }
+
+    fn sweep_caller(&self, of: &'a Entry, key: &ObjectKey, agenda: &mut Agenda<'a>) -> Fact<bool> {
+        let Some(caller) = self.caller_now(key)? else { return Ok(true) };
+        let is_taken = self.takes_caller(caller)?;
+        if is_taken && !self.removal.unregistered.contains(key) {
+            return Ok(self.add_leftover(of, caller, Role::Dependent, agenda));
+        }
+        let is_known = self.removal.told.contains(key)
+            || marks::other_claimant(caller, &self.request.stack).is_some();
+        let (stays, why) = if is_taken {
+            let holders = self
+                .inventory
+                .values()
+                .filter(|it| it.callers.iter().any(|it| it.object.key == *key));
+            let backends = super::all(holders.map(|entry| self.metadata(&entry.key)))?;
+            let why = "something has registered it again, although its backends are gone";
+            (backends.iter().all(Option::is_none), why)
+        } else {
+            (
+                self.caller_stays(key)?,
+                "it calls this stack's backends, and the stack did not apply it",
+            )
+        };
+        if stays && !is_known {
+            let left = LeftBehind {
+                uid: Some(caller.uid().to_owned()),
+                ..LeftBehind::named(key.clone(), why)
+            };
+            agenda.steps.push(Step::Tell(Box::new(left)));
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// Returns whether the entry's claims and volumes need nothing more.
+    pub(super) fn sweep_storage(
+        &self,
+        entry: &'a Entry,
+        gone: &mut Vec<ObjectRef>,
+        agenda: &mut Agenda<'a>,
+    ) -> bool {
+        let mut is_done = true;
+        for claim in &entry.made_claims {
+            let swept = self.sweep_made_claim(entry, claim, agenda);
+            is_done &= self.or_block(&claim.key, swept, agenda);
+        }
+        if !is_done {
+            return false;
+        }
+        for volume in &entry.volumes {
+            let swept = self.sweep_volume(entry, volume, gone, agenda);
+            is_done &= self.or_block(&volume.key(), swept, agenda);
+        }
+        is_done
+    }
+
+    fn sweep_made_claim(
+        &self,
+        of: &'a Entry,
+        claim: &ObjectRef,
+        agenda: &mut Agenda<'a>,
+    ) -> Fact<bool> {
+        let live = self.metadata(&claim.key)?.filter(|live| live.uid() == claim.uid);
+        let Some(live) = live.filter(|_| !self.inventory.contains_key(&claim.key)) else {
+            return Ok(true);
+        };
+        let is_retained = self.removal.retained.contains(&claim.key);
+        if (self.request.delete_leftovers || live.is_terminating()) && !is_retained {
+            return Ok(self.add_leftover(of, live, Role::Dependent, agenda));
+        }
+        if self.removal.told.contains(&claim.key) {
+            return Ok(true);
+        }
+        let Some(left) = self.claim_left_behind(claim)? else { return Ok(true) };
+        agenda.steps.push(Step::Tell(Box::new(left)));
+        Ok(false)
+    }
+
+    fn or_block(&self, key: &ObjectKey, is_done: Fact<bool>, agenda: &mut Agenda<'a>) -> bool {
+        is_done.unwrap_or_else(|unknown| {
+            agenda.block(self, Held { key: key.clone(), live: None, hold: Hold::Doubt(unknown) });
+            self.removal.retained.contains(key)
+        })
     }
 
     fn remains_of(

@@ -116,6 +116,10 @@ impl<'a> View<'a> {
         self.look_up(&self.facts.neighbours, place, |unread| &mut unread.neighbours)
     }
 
+    pub(super) fn may_delete(&self, selector: &Selector) -> Fact<bool> {
+        self.look_up(&self.facts.may_delete, selector, |unread| &mut unread.may_delete).copied()
+    }
+
     pub(super) fn caller(&self) -> Option<&'a Caller> {
         self.unread.borrow_mut().caller |= self.facts.caller.is_none();
         self.facts.caller.as_ref()?.as_ref().ok()

@@ -3,7 +3,7 @@
 use crate::model::Cluster;
 use slipway_policy::inventory::Inventory;
 use slipway_policy::removal::{
-    Event, Facts, Hold, Outcome, Phase, Purpose, Removal, Request, Step,
+    Event, Facts, Hold, Outcome, Phase, Purpose, Removal, Request, Step, Unlisted,
 };
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,6 +16,9 @@ pub struct Report {
     pub deleted: BTreeSet<String>,
     pub retained: BTreeMap<String, Hold>,
     pub blocked: BTreeMap<String, Option<Hold>>,
+    pub left_behind: BTreeSet<String>,
+    /// The owners whose dependents the garbage collector took unchecked.
+    pub unchecked: BTreeSet<String>,
 }
 
 impl Report {
@@ -26,13 +29,20 @@ impl Report {
         };
         match event {
             Event::Deleted { object, .. } | Event::GaveUpAccess(object) => {
-                self.deleted.insert(object.uid);
+                self.left_behind.remove(&object.uid);
+                // What is registered again has its id and a `+` for a UID.
+                self.deleted.insert(object.uid.trim_end_matches('+').to_owned());
             }
             Event::Retained(held) => drop(self.retained.insert(id(&held.key), held.hold)),
             Event::Blocked(held) => drop(self.blocked.insert(id(&held.key), Some(held.hold))),
             Event::Stuck(all) | Event::Lingering(all) => {
                 self.blocked.extend(all.iter().map(|it| (id(&it.key), None)))
             }
+            Event::LeftBehind(left) => self.left_behind.extend([id(&left.key)]),
+            Event::Unlisted(owner, Unlisted::Collected(_)) => {
+                self.unchecked.insert(id(&owner));
+            }
+            Event::Unlisted(..) | Event::TookLeftover | Event::SparedLeftover => {}
             Event::Forgot(_) | Event::TookOccupants(_) | Event::Waived(_) => {}
         }
     }
@@ -113,7 +123,7 @@ pub fn run(
                 }
             }
             if must_save {
-                record.clone_from(&removal.inventory);
+                *record = removal.checkpoint();
             }
         }
         facts.expire();

@@ -6,6 +6,7 @@ mod case;
 mod driver;
 mod indirect;
 mod kro_writes;
+mod leaks;
 mod model;
 mod moves;
 mod objects;

@@ -1,4 +1,5 @@
-//! A model of a cluster: its API server, garbage collector, namespace controller and kro.
+//! A model of a cluster: its API server, garbage collector, namespace controller, kro, a
+//! provisioner and a policy engine.
 //! It protects nothing, so whatever a plan would destroy is destroyed.
 
 use crate::objects::{Build, CATALOG, FINALIZER, at};
@@ -18,12 +19,17 @@ use std::collections::{BTreeMap, BTreeSet};
 /// On a Lease that somebody keeps renewing.
 pub const RENEWED: &str = "example.com/renewed";
 
+/// On a volume or a webhook configuration: the id of the workload that deletes or registers it.
+pub const WORKLOAD: &str = "example.com/workload";
+
 #[derive(Clone, Default)]
 pub struct Cluster {
     objects: BTreeMap<ObjectKey, (Object, Live)>,
     /// The UIDs of all that has been deleted or is terminating, by whatever means.
     pub destroyed: BTreeSet<String>,
     pub unreadable: BTreeMap<GroupKind, Unknown>,
+    /// The kinds that the caller has no right to delete.
+    pub undeletable: BTreeSet<GroupKind>,
     /// Whether an operator takes its finalizers off.
     pub is_operator_dead: bool,
     pub caller: Caller,
@@ -132,6 +138,8 @@ impl Cluster {
             facts
                 .neighbours
                 .extend(queries.neighbours.iter().map(|it| (it.clone(), self.listing(it))));
+            let may_delete = |it: Selector| (it.clone(), !self.undeletable.contains(&it.kind));
+            facts.may_delete.extend(queries.may_delete.into_iter().map(may_delete));
             if queries.caller {
                 facts.caller = Some(Ok(self.caller.clone()));
             }
@@ -174,7 +182,8 @@ impl Cluster {
     fn wait(&mut self, objects: &[Live]) -> Outcome {
         let (mut gone, mut stuck) = (BTreeSet::new(), Vec::new());
         for awaited in objects {
-            match self.objects.get(&awaited.key).map(|(_, live)| live.clone()) {
+            let now = self.objects.get(&awaited.key).map(|(_, live)| live.clone());
+            match now.filter(|live| live.uid() == awaited.uid()) {
                 None => drop(gone.insert(awaited.uid().to_owned())),
                 Some(lease) if lease.label(RENEWED).is_some() => {
                     let now = json!(at(self.seconds));
@@ -205,7 +214,7 @@ impl Cluster {
         self.destroy(&judged.key);
         if proof.propagation() == Propagation::Background
             && judged.key.kind.is_built_in()
-            && !self.objects.contains_key(&judged.key)
+            && self.all().all(|live| live.uid() != judged.uid())
         {
             return Outcome::Gone;
         }
@@ -255,5 +264,34 @@ impl Cluster {
         for orphan in self.disown(live.uid()) {
             self.destroy(&orphan);
         }
+        self.reclaim_volume_of(live.uid());
+        self.register_again(object);
+    }
+
+    /// A volume that names its provisioner's workload is deleted only while that is there.
+    fn reclaim_volume_of(&mut self, claim: &str) {
+        let mut volumes = self.objects.values().map(|(object, _)| object);
+        let Some(volume) = volumes.find(|it| it.text("/spec/claimRef/uid") == Some(claim)) else {
+            return;
+        };
+        let is_served = !self.is_operator_dead && self.runs(volume.annotation(WORKLOAD));
+        let key = volume.key();
+        if is_served && volume.text("/spec/persistentVolumeReclaimPolicy") == Some("Delete") {
+            self.destroy(&key);
+        } else {
+            self.edit(&key, |volume| volume.with("status.phase", "Released"));
+        }
+    }
+
+    fn register_again(&mut self, deleted: Object) {
+        let workload = deleted.annotation(WORKLOAD).filter(|_| deleted.kind().contains("Webhook"));
+        if workload.is_some() && self.runs(workload) {
+            let uid = format!("{}+", deleted.uid());
+            self.put(deleted.with("metadata.uid", uid));
+        }
+    }
+
+    fn runs(&self, workload: Option<&str>) -> bool {
+        workload.is_none_or(|id| self.all().any(|live| live.uid() == id))
     }
 }

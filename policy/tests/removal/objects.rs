@@ -9,7 +9,8 @@ use slipway_policy::{kro, marks};
 use std::sync::{Arc, LazyLock};
 
 /// Each kind with its API version, and whether it is namespaced.
-const KINDS: [(&str, &str, bool); 22] = [
+const KINDS: [(&str, &str, bool); 28] = [
+    ("APIService", "apiregistration.k8s.io/v1", false),
     ("App", "kro.run/v1alpha1", true),
     ("ClusterRole", "rbac.authorization.k8s.io/v1", false),
     ("ClusterRoleBinding", "rbac.authorization.k8s.io/v1", false),
@@ -19,9 +20,12 @@ const KINDS: [(&str, &str, bool); 22] = [
     ("Deployment", "apps/v1", true),
     ("Event", "events.k8s.io/v1", true),
     ("Event", "v1", true),
+    ("Ingress", "networking.k8s.io/v1", true),
+    ("IngressClass", "networking.k8s.io/v1", false),
     ("Job", "batch/v1", true),
     ("Lease", "coordination.k8s.io/v1", true),
     ("Namespace", "v1", false),
+    ("PersistentVolume", "v1", false),
     ("PersistentVolumeClaim", "v1", true),
     ("Pod", "v1", true),
     ("ReplicaSet", "apps/v1", true),
@@ -30,7 +34,9 @@ const KINDS: [(&str, &str, bool); 22] = [
     ("Service", "v1", true),
     ("ServiceAccount", "v1", true),
     ("StatefulSet", "apps/v1", true),
+    ("StorageClass", "storage.k8s.io/v1", false),
     ("Tenant", "example.com/v1", false),
+    ("ValidatingWebhookConfiguration", "admissionregistration.k8s.io/v1", false),
     ("Widget", "example.com/v1", true),
 ];
 
@@ -93,13 +99,48 @@ pub fn service(id: &str, workload: &str) -> Object {
 
 /// The ClusterRole and binding that let an account finalize Widgets.
 pub fn operator_rights(namespace: &str, account: &str) -> [Object; 2] {
-    let rules = json!([{"apiGroups": ["example.com"], "resources": ["*"], "verbs": ["patch"]}]);
+    rights(namespace, account, ("example.com", "*"), &["patch"])
+}
+
+/// A ClusterRole and its binding, both named after the account.
+pub fn rights(
+    namespace: &str,
+    account: &str,
+    (group, resource): (&str, &str),
+    verbs: &[&str],
+) -> [Object; 2] {
+    let rules = json!([{"apiGroups": [group], "resources": [resource], "verbs": verbs}]);
     let subjects = json!([{"kind": "ServiceAccount", "namespace": namespace, "name": account}]);
-    let binding = ours("ClusterRoleBinding/operator").with("subjects", subjects);
+    let binding = ours(&format!("ClusterRoleBinding/{account}")).with("subjects", subjects);
     [
-        ours("ClusterRole/operator").with("rules", rules),
-        binding.with("roleRef", json!({"kind": "ClusterRole", "name": "operator"})),
+        ours(&format!("ClusterRole/{account}")).with("rules", rules),
+        binding.with("roleRef", json!({"kind": "ClusterRole", "name": account})),
     ]
+}
+
+pub const WEBHOOK: &str = "ValidatingWebhookConfiguration/policy";
+
+/// A configuration that the stack did not apply, and that calls these Services.
+pub fn webhook(services: &[&str]) -> Object {
+    let hook = |id: &&str| {
+        let ObjectKey { namespace, name, .. } = key(id);
+        json!({"clientConfig": {"service": {"namespace": namespace, "name": name}}})
+    };
+    strangers(WEBHOOK).with("webhooks", services.iter().map(hook).collect::<Value>())
+}
+
+/// The claim, bound to a volume of its name in the class `disks`.
+pub fn with_volume(claim: Object, policy: &str) -> [Object; 2] {
+    let spec = json!({
+        "claimRef": {"uid": claim.uid()}, "persistentVolumeReclaimPolicy": policy, "storageClassName": "disks",
+    });
+    let volume = strangers(&format!("PersistentVolume/{}", claim.name())).with("spec", spec);
+    [claim.with("spec.volumeName", volume.name()), volume]
+}
+
+/// A StatefulSet with the claim template `data`.
+pub fn stateful_set(id: &str) -> Object {
+    ours(id).using(&[]).with("spec.volumeClaimTemplates", json!([{"metadata": {"name": "data"}}]))
 }
 
 /// An RGD of the kind App.

@@ -338,3 +338,49 @@ fn kind_unused() {
     let installed = strangers(WIDGETS).with("spec", crd().0["spec"].clone()).owned_by("Tenant/t");
     case([ours("Tenant/t"), installed, strangers(WIDGET)]).keeps(WIDGET, remain);
 }
+
+const VOLUME: &str = "PersistentVolume/data";
+const ENGINE: &str = "Service/n/engine";
+
+#[test]
+fn volume() {
+    let with = |policy, change: fn(Object) -> Object| {
+        let [claim, volume] = with_volume(ours(CLAIM), policy);
+        case([claim, change(volume)])
+    };
+    assert!(with("Delete", |it| it).deletes(&[CLAIM, VOLUME]).deleted.contains(VOLUME));
+    with("Delete", Build::kept).keeps(CLAIM, "keep mark");
+    with("Recycle", Build::kept).keeps(CLAIM, "keep mark");
+    with("Delete", |it| it.of_stack("theirs")).keeps(CLAIM, "belongs to stack theirs");
+    with("Delete", |it| it)
+        .unreadable(VOLUME, Unknown::Failed)
+        .keeps(CLAIM, "could not be checked");
+    assert_eq!(with("Retain", Build::kept).deletes(&[CLAIM]).left_behind, set(&[VOLUME]));
+    let unreadable = with("Delete", |it| it).unreadable(VOLUME, Unknown::Forbidden);
+    assert_eq!(unreadable.deletes(&[CLAIM]).left_behind, set(&[VOLUME]));
+    let [claim, volume] = with_volume(strangers(CLAIM).controlled_by(SET), "Delete");
+    case([ours(SET), claim, volume.kept()]).keeps(CLAIM, "keep mark").and_deleted(&[SET]);
+}
+
+#[test]
+fn backends_go() {
+    let engine = |caller: Object| case([ours(WEB).using(&[]), service(ENGINE, WEB), caller]);
+    let taking = |caller| engine(caller).asking(|it| it.delete_leftovers = true);
+    let registered = || webhook(&[ENGINE]).annotated(crate::model::WORKLOAD, WEB);
+    let needed = "policy still needs it";
+    engine(registered()).keeps(WEB, needed).keeps(ENGINE, needed);
+    engine(with_conversion(strangers(WIDGETS), "n", "engine")).keeps(WEB, "still needs it");
+    let mut taken = taking(registered()).approving(&[WEBHOOK, WEB, ENGINE]);
+    taken.run();
+    assert_eq!(taken.cluster.all().count(), 0);
+    taking(registered()).approving(&[WEB, ENGINE]).keeps(WEB, needed);
+    taking(registered().kept()).keeps(WEB, needed);
+    taking(registered().of_stack("theirs")).keeps(WEB, needed);
+    taking(webhook(&[ENGINE, "Service/away/engine"])).keeps(WEB, needed);
+    taking(with_conversion(strangers(WIDGETS), "n", "engine")).keeps(WEB, "still needs it");
+    let mut shared = taking(registered());
+    shared.cluster.put(with_conversion(strangers(WIDGETS), "n", "engine"));
+    assert_eq!(shared.run().left_behind, set(&[WEBHOOK, WIDGETS]));
+    assert!(shared.cluster.destroyed.is_empty());
+    engine(webhook(&[ENGINE]).owned_by(ENGINE)).deletes(&[WEBHOOK, WEB, ENGINE]);
+}

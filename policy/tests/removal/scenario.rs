@@ -1,7 +1,7 @@
 //! A random stack among strangers, with what must stay noted as each object is made.
 //! The notes come from how the scenario was built, and never from the rules under test.
 
-use crate::model::RENEWED;
+use crate::model::{RENEWED, WORKLOAD};
 use crate::objects::*;
 use fastrand::Rng;
 use serde_json::json;
@@ -18,6 +18,9 @@ pub struct Scenario {
     /// Whether anything may stand in a teardown's way.
     pub has_obstacles: bool,
     pub keeps_crds: bool,
+    pub deletes_leftovers: bool,
+    /// Each claim with its volume, which must go with it or be reported.
+    pub volumes: Vec<(String, String)>,
     pub declared: Manifests,
     /// By id, why each must stay.
     pub must_stay: BTreeMap<String, &'static str>,
@@ -37,6 +40,8 @@ impl Scenario {
         let mut scenario = Self {
             is_prune: has_obstacles && rng.bool(),
             keeps_crds: has_obstacles && rng.f32() < 0.1,
+            deletes_leftovers: rng.bool(),
+            volumes: Vec::new(),
             is_disposable: rng.f32() < 0.2,
             has_obstacles,
             rng,
@@ -47,8 +52,17 @@ impl Scenario {
             adopted: BTreeSet::new(),
             moved: BTreeSet::new(),
         };
+        scenario.deletes_leftovers &= !scenario.is_prune;
         scenario.namespace();
-        let parts = [Self::app, Self::database, Self::operator, Self::kro, Self::neighbours];
+        let parts = [
+            Self::app,
+            Self::database,
+            Self::operator,
+            Self::kro,
+            Self::storage,
+            Self::policy_engine,
+            Self::neighbours,
+        ];
         for part in parts {
             if scenario.rng.f32() < 0.45 {
                 part(&mut scenario);
@@ -243,6 +257,66 @@ impl Scenario {
                 false => self.objects.push(lease),
             }
         }
+    }
+
+    fn storage(&mut self) {
+        let [provisioner, account] = ["Deployment/shop/disks", "ServiceAccount/shop/disks"];
+        let has_provisioner = self.rng.bool();
+        if has_provisioner {
+            let containers = json!([{"args": ["--name=example.com/disks"]}]);
+            let workload = ours(provisioner).using(&[account]);
+            self.add_ours(workload.with("spec.template.spec.containers", containers));
+            self.add_ours(ours(account));
+            self.add_ours(ours("StorageClass/disks").with("provisioner", "example.com/disks"));
+            self.objects.extend(rights("shop", "disks", ("", "persistentvolumes"), &["delete"]));
+        }
+        let [set, ours_id, made, theirs] = [
+            "StatefulSet/shop/queue",
+            "PersistentVolumeClaim/shop/uploads",
+            "PersistentVolumeClaim/shop/data-queue-0",
+            "PersistentVolumeClaim/away/theirs",
+        ];
+        self.add_ours(stateful_set(set));
+        self.needs(set, &[made]);
+        let mut claims = vec![ours(ours_id)];
+        claims.extend((self.deletes_leftovers || self.has_obstacles).then(|| strangers(made)));
+        claims.extend(self.trouble(0.15).then(|| strangers(theirs)));
+        for claim in claims {
+            let (id, retains) = (claim.uid().to_owned(), self.rng.f32() < 0.3);
+            let [claim, mut volume] = with_volume(claim, if retains { "Retain" } else { "Delete" });
+            if has_provisioner {
+                volume = volume
+                    .annotated(WORKLOAD, provisioner)
+                    .with("spec.csi.driver", "example.com/disks");
+                self.needs(&id, &[provisioner][..usize::from(!retains)]);
+            }
+            match id.as_str() {
+                id if id == ours_id => self.add_ours(claim),
+                id if id == made && self.deletes_leftovers => self.add_made(claim),
+                _ => self.add_strangers(claim),
+            }
+            self.needs(&id, &[volume.uid()]);
+            self.volumes.push((id, volume.uid().to_owned()));
+            if retains {
+                self.stays(volume.uid(), "retained by its policy");
+            }
+            self.add_made(volume);
+        }
+    }
+
+    fn policy_engine(&mut self) {
+        let [engine, hook] = ["Deployment/shop/engine", "Service/shop/engine"];
+        self.add_ours(ours(engine).using(&[]));
+        self.add_ours(service(hook, engine));
+        let registered = |services: &[&str]| webhook(services).annotated(WORKLOAD, engine);
+        if self.trouble(0.15) {
+            self.add_strangers(registered(&[hook, "Service/away/engine"]));
+        } else if self.deletes_leftovers {
+            self.add_made(registered(&[hook]));
+        } else if self.has_obstacles {
+            self.add_strangers(registered(&[hook]));
+        }
+        self.needs(WEBHOOK, &[hook, engine]);
     }
 
     fn neighbours(&mut self) {

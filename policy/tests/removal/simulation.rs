@@ -51,6 +51,7 @@ fn simulate(seed: u64) -> Vec<&'static str> {
     let declared = s.declared.clone();
     let mut request = Request {
         forget: !s.is_prune && s.trouble(0.1),
+        delete_leftovers: s.deletes_leftovers,
         declared: &declared,
         keep_crds: s.keeps_crds && !s.is_prune,
         ..Request::new(us.clone(), if s.is_prune { Purpose::Prune } else { Purpose::Teardown })
@@ -73,6 +74,7 @@ fn simulate(seed: u64) -> Vec<&'static str> {
             "ConfigMap/n/x",
             "Deployment/n/x",
             "PersistentVolumeClaim/n/x",
+            "PersistentVolume/x",
             "Pod/n/x",
             "Secret/n/x",
             "Widget/n/x",
@@ -93,6 +95,7 @@ fn simulate(seed: u64) -> Vec<&'static str> {
         }
         !count_down(&mut life)
     });
+    let told = report.left_behind.clone();
     if is_disturbed {
         cluster.unreadable.clear();
         report = driver::run(&mut cluster, &request, &mut record, |_| true);
@@ -104,6 +107,15 @@ fn simulate(seed: u64) -> Vec<&'static str> {
         report.deleted.is_subset(&cluster.destroyed),
         "a delete is falsely reported; {context}"
     );
+    for (claim, volume) in s.volumes.iter().filter(|(claim, _)| cluster.destroyed.contains(claim)) {
+        let is_remembered =
+            record.values().flat_map(|it| &it.volumes).any(|it| it.claim.uid == *claim);
+        let is_told = told.contains(volume) || report.left_behind.contains(volume);
+        assert!(
+            cluster.destroyed.contains(volume) || is_remembered || is_told,
+            "{volume} stays in silence; {context}"
+        );
+    }
     if is_approved {
         let is_shown = |id: &&String| {
             before.all().any(|it| {
@@ -126,6 +138,7 @@ fn simulate(seed: u64) -> Vec<&'static str> {
                 report.deleted.clone(),
                 report.retained.keys().cloned().collect::<BTreeSet<_>>(),
                 report.blocked.len(),
+                report.left_behind.clone(),
             )
         };
         assert_eq!(lists(&preview), lists(&report), "the preview differs; {context}\n{preview:#?}");

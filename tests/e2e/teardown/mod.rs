@@ -6,6 +6,7 @@ mod blockers;
 mod crds;
 mod emptiness;
 pub mod kro;
+mod leaks;
 mod order;
 mod ownership;
 mod recovery;

@@ -178,7 +178,7 @@ pub fn teardown(t: &Case, flags: &[&str], exit: i32) -> Report {
 #[track_caller]
 pub fn foretold_teardown(t: &Case, flags: &[&str], exit: i32) -> Report {
     let (before, after) = (preview(t, flags), teardown(t, flags, exit));
-    for list in ["deleted", "retained", "blocked"] {
+    for list in ["deleted", "retained", "blocked", "leftBehind"] {
         let both = format!("{:#}\n{:#}", before.json, after.json);
         assert_eq!(before.names(list), after.names(list), "{list} differs in\n{both}");
     }

@@ -51,6 +51,9 @@ pub struct Args {
     /// Delete a namespace that the stack created, with the occupants that the preview lists
     #[arg(long, value_name = "NAMESPACE", help_heading = "Escapes")]
     delete_occupants: Vec<Label>,
+    /// Delete the claims that the stack's StatefulSets made, and the webhooks that its pods registered
+    #[arg(long, help_heading = "Escapes")]
+    delete_leftovers: bool,
     /// Delete what can go, and let go of what is retained; `slipway disown` deletes nothing
     #[arg(long, help_heading = "Escapes")]
     forget: bool,
@@ -82,6 +85,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
             release_finalizer: args.release_finalizer,
             delete_occupants: args.delete_occupants,
             listed_occupants: None,
+            delete_leftovers: args.delete_leftovers,
             forget: args.forget,
             no_hooks: args.no_hooks,
             ignore_dependant: args.ignore_dependant,

@@ -12,6 +12,7 @@ use slipway_contract::report::Report;
 use slipway_contract::stage::StageResult;
 use slipway_policy::apply::steps::PlannedStep;
 use slipway_policy::hook::HookItem;
+use slipway_policy::left_behind;
 use slipway_policy::record::{Outcome, Verb};
 use slipway_policy::text::counted;
 use std::collections::BTreeMap;
@@ -46,7 +47,7 @@ impl Shown {
         };
         Self {
             json,
-            text: body(&report) + notes(&report) + summary(&report),
+            text: body(&report) + notes(&report) + summary(&report) + what_stays(&report),
             warnings: warnings(&report),
             failure: failures(&report),
             exit,
@@ -105,7 +106,8 @@ pub fn body(report: &Report) -> Text {
         + stacks(&report.stacks)
 }
 
-/// What follows the objects: those that were cut from their lists, the hooks and the escapes.
+/// What follows the objects: those that were cut from their lists, the hooks, what is left
+/// behind, and the escapes.
 pub fn extras(report: &Report) -> Text {
     let mut text = Text::default();
     for (action, count) in report.counts.iter().filter(|(action, _)| **action != Action::Unchanged)
@@ -131,6 +133,14 @@ pub fn extras(report: &Report) -> Text {
     }
     text += left_out(report.omitted.hooks, "more hook");
     text += steps(&report.steps);
+    let word = if report.preview { "leave" } else { "left" };
+    text.extend(
+        report
+            .left_behind
+            .iter()
+            .map(|it| labelled(Tone::Notable, word).line(&it.line(), Stream::Out)),
+    );
+    text += left_out(report.omitted.left_behind, "more object");
     text.extend(
         report.escapes.iter().map(|escape| labelled(Tone::Bad, "escape").line(escape, Stream::Out)),
     );
@@ -150,6 +160,11 @@ fn steps(steps: &[PlannedStep]) -> Text {
     let line =
         |(number, step)| labelled(Tone::Quiet, &format!("step {number}")) + format!("{step}\n");
     (1..).zip(steps).map(line).collect()
+}
+
+fn what_stays(report: &Report) -> Text {
+    let sum = left_behind::sum(&report.left_behind, report.omitted.left_behind);
+    sum.map(|sum| Tone::Notable.paint(sum) + "\n").unwrap_or_default()
 }
 
 fn notes(report: &Report) -> String {

@@ -88,6 +88,7 @@ pub async fn batch(ctx: &WorkflowContext<Batch>, json: Value) -> WorkflowResult<
     let report = Report {
         preview: batch.plan,
         warnings: batch.continued_warnings.clone(),
+        left_behind: batch.continued_left_behind.clone(),
         workflow_id: Some(ctx.workflow_id().to_owned()),
         ..Report::new(Verb::Batch, None)
     };
@@ -194,6 +195,7 @@ impl Fleet<'_> {
             continued,
             continued_stages: self.board(|board| board.stages.clone()),
             continued_warnings: self.report.warnings,
+            continued_left_behind: self.report.left_behind,
             continued_after: halt,
             resume: Vec::new(),
             ..self.batch

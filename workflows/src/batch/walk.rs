@@ -258,6 +258,11 @@ impl<'a> Fleet<'a> {
         let Ended { mut report, recorded_bytes } = ended;
         self.length.report_bytes += recorded_bytes;
         self.has_failed_child |= !report.ok;
+        if !report.left_behind.is_empty() {
+            report.left_behind.iter().for_each(|left| self.report.leave_behind(left.clone()));
+            self.report.omitted.left_behind += report.omitted.left_behind;
+            self.report.cap();
+        }
         if json!(report.outputs).to_string().len() > OUTPUT_BYTES / self.batch.stacks.len() {
             report.outputs.clear();
             let warning = "some stacks' outputs are too large for this result; their own workflows' results have them";

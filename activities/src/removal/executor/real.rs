@@ -102,6 +102,7 @@ impl Executor for Real<'_> {
             Step::GiveUpAccess(last) => self.give_up_access(last, catalog).boxed(),
             Step::Record(_)
             | Step::Forget(..)
+            | Step::Tell(_)
             | Step::Retain(_)
             | Step::Block(_)
             | Step::Follow(_) => std::future::ready(Ok(Outcome::Done)).boxed(),

@@ -9,22 +9,25 @@ use slipway_contract::input::Release;
 use slipway_contract::item::Action;
 use slipway_contract::remedy::Escape;
 use slipway_policy::catalog::Catalog;
-use slipway_policy::identity::NAMESPACE;
+use slipway_policy::identity::{INGRESS, NAMESPACE, PERSISTENT_VOLUME, SERVICE};
+use slipway_policy::left_behind::LeftBehind;
 use slipway_policy::live::Live;
-use slipway_policy::object::Fields;
+use slipway_policy::object::{Fields, Object};
+use slipway_policy::text::some_of;
 use std::collections::{BTreeMap, BTreeSet};
-
-/// A Namespace's own finalizer, which is in its spec.
-const NAMESPACE_FINALIZER: &str = "kubernetes";
 
 /// An object as it will be without the finalizers that these name.
 struct Released<'r> {
     live: Live,
     by: Vec<&'r Release>,
+    /// Whole, for a kind whose metadata does not tell all.
+    body: Option<Object>,
 }
 
 /// A pattern reaches only the `approved` UIDs, where a preview has been confirmed.
-fn named<'r>(
+async fn named<'r>(
+    task: &Task,
+    catalog: &Catalog,
     releases: &'r [Release],
     blockers: &[Live],
     approved: Option<&BTreeSet<String>>,
@@ -43,13 +46,20 @@ fn named<'r>(
             }
             false => Some(&live.key) == one,
         };
-        let has_it = |live: &&Live| {
-            is_namespaces_own(live, release) || live.meta.finalizers.contains(&release.finalizer)
-        };
-        for live in blockers.iter().filter(is_meant).filter(has_it) {
-            let released = named
-                .entry(&live.key)
-                .or_insert_with(|| Released { live: live.clone(), by: Vec::new() });
+        for live in blockers.iter().filter(is_meant) {
+            let in_metadata = live.meta.finalizers.contains(&release.finalizer);
+            if !in_metadata && !live.key.is(NAMESPACE) {
+                continue;
+            }
+            let body = body_of(task, catalog, live).await?;
+            if !in_metadata && !body.as_ref().is_some_and(|it| is_in_spec(it, release)) {
+                continue;
+            }
+            let released = named.entry(&live.key).or_insert_with(|| Released {
+                live: live.clone(),
+                by: Vec::new(),
+                body,
+            });
             released.live.meta.finalizers.retain(|name| *name != release.finalizer);
             released.by.push(release);
         }
@@ -57,13 +67,31 @@ fn named<'r>(
     Ok(named.into_values().collect())
 }
 
-fn is_namespaces_own(live: &Live, release: &Release) -> bool {
-    live.key.is(NAMESPACE) && release.finalizer == NAMESPACE_FINALIZER
+/// A Namespace has finalizers in its spec, and the others stand for something outside the cluster.
+async fn body_of(task: &Task, catalog: &Catalog, live: &Live) -> Result<Option<Object>, Failure> {
+    let (key, kinds) = (&live.key, [NAMESPACE, PERSISTENT_VOLUME, SERVICE, INGRESS]);
+    if !kinds.into_iter().any(|kind| key.is(kind)) {
+        return Ok(None);
+    }
+    let read = task.cluster.get_key(&api(catalog, &key.kind)?, key).await;
+    let body = read.map_err(|error| error.during(format!("read {key}")))?;
+    Ok(body.filter(|body| body.uid() == live.uid()))
+}
+
+fn is_in_spec(object: &Object, release: &Release) -> bool {
+    object.is(NAMESPACE)
+        && object.items("/spec/finalizers").iter().any(|it| *it == release.finalizer)
 }
 
 /// Returns the UIDs of the objects that no operator's finalizer holds any more.
 fn report(task: &Task, released: Vec<Released>) -> BTreeSet<String> {
-    for Released { live, by } in &released {
+    for Released { live, by, body } in &released {
+        let names = some_of(by.iter().map(|release| &release.finalizer));
+        let why = format!("its finalizer {names} was released, so nothing cleans up after it");
+        let left = body.as_ref().map(|body| LeftBehind::behind(body, why));
+        if let Some(left) = left.filter(|it| it.handle.is_some() || it.address.is_some()) {
+            task.journal.report(|report| report.leave_behind(left));
+        }
         for release in by {
             let effect = format!("released {} on {}", release.finalizer, live.key);
             task.journal.escaped(&Escape::ReleaseFinalizer((*release).clone()), effect);
@@ -73,12 +101,13 @@ fn report(task: &Task, released: Vec<Released>) -> BTreeSet<String> {
     freed.map(|released| released.live.meta.uid).collect()
 }
 
-pub fn foresee_releases(
+pub async fn foresee_releases(
     task: &Task,
+    catalog: &Catalog,
     releases: &[Release],
     blockers: &[Live],
 ) -> Result<BTreeSet<String>, Failure> {
-    let released = named(releases, blockers, None)?;
+    let released = named(task, catalog, releases, blockers, None).await?;
     let items = released.iter().map(|it| Action::Update.on_live(&it.live));
     task.journal.report(|report| report.released.extend(items));
     Ok(report(task, released))
@@ -93,7 +122,7 @@ pub async fn release_finalizers(
     approved: Option<&BTreeSet<String>>,
 ) -> Result<BTreeSet<String>, Failure> {
     let mut done = Vec::new();
-    for released in named(releases, blockers, approved)? {
+    for released in named(task, catalog, releases, blockers, approved).await? {
         match write(task, &api(catalog, &released.live.key.kind)?, &released).await {
             Ok(()) => done.push(released),
             Err(error) if error.has_code(409) || error.has_code(404) => {}
@@ -105,8 +134,11 @@ pub async fn release_finalizers(
     Ok(report(task, done))
 }
 
-async fn write(task: &Task, api: &Api, Released { live, by }: &Released<'_>) -> Result<(), Error> {
-    if by.iter().any(|release| !is_namespaces_own(live, release)) {
+async fn write(task: &Task, api: &Api, released: &Released<'_>) -> Result<(), Error> {
+    let Released { live, by, body } = released;
+    let (in_spec, in_metadata): (Vec<&Release>, Vec<_>) =
+        by.iter().partition(|release| body.as_ref().is_some_and(|it| is_in_spec(it, release)));
+    if !in_metadata.is_empty() {
         let patch = json!({"metadata": {
             "uid": live.uid(),
             "resourceVersion": live.meta.resource_version,
@@ -114,7 +146,7 @@ async fn write(task: &Task, api: &Api, Released { live, by }: &Released<'_>) -> 
         }});
         task.cluster.merge(api, &live.key, &patch, &task.stack.manager()).await?;
     }
-    if !by.iter().any(|release| is_namespaces_own(live, release)) {
+    if in_spec.is_empty() {
         return Ok(());
     }
     let namespace = task.cluster.get_key(api, &live.key).await?;
@@ -122,7 +154,7 @@ async fn write(task: &Task, api: &Api, Released { live, by }: &Released<'_>) -> 
         return Ok(());
     };
     let mut rest = namespace.items("/spec/finalizers").to_vec();
-    rest.retain(|name| name != NAMESPACE_FINALIZER);
+    rest.retain(|name| in_spec.iter().all(|release| *name != release.finalizer));
     namespace.set(&["spec", "finalizers"], rest);
     let path = format!("{}/finalize", api.path(None, &live.key.name));
     task.cluster.send(Request::put(path, &namespace.0)).await.map(drop)

@@ -129,7 +129,7 @@ impl<'a> Simulated<'a> {
         {
             locked(&self.deleted_webhooks).extend(configuration.items("/webhooks").iter().cloned());
         }
-        foresee_releases(self.task, self.releases, std::slice::from_ref(live))?;
+        foresee_releases(self.task, catalog, self.releases, std::slice::from_ref(live)).await?;
         Ok(Outcome::Gone)
     }
 
@@ -138,7 +138,7 @@ impl<'a> Simulated<'a> {
         let mut stuck: Vec<Live> =
             wait.objects.iter().filter(|it| it.is_terminating()).cloned().collect();
         stuck = with_their_blockers(self.task, catalog, &stuck).await;
-        let freed = foresee_releases(self.task, self.releases, &stuck)?;
+        let freed = foresee_releases(self.task, catalog, self.releases, &stuck).await?;
         let mut hanging = locked(&self.hanging);
         stuck.retain(|live| {
             live.awaits_operator()
@@ -157,15 +157,15 @@ impl Executor for Simulated<'_> {
         catalog: &'a Catalog,
         _: Company,
     ) -> BoxFuture<'a, Result<Outcome, Failure>> {
-        let outcome = match step {
-            Step::Delete(proof, _) => return self.delete(proof, catalog).boxed(),
-            Step::Wait(wait) => return self.wait(wait, catalog).boxed(),
+        match step {
+            Step::Delete(proof, _) => self.delete(proof, catalog).boxed(),
+            Step::Wait(wait) => self.wait(wait, catalog).boxed(),
             Step::ReleaseFinalizers(objects) => {
-                foresee_releases(self.task, self.releases, objects).map(Outcome::Released)
+                let freed = foresee_releases(self.task, catalog, self.releases, objects);
+                freed.map(|freed| freed.map(Outcome::Released)).boxed()
             }
-            _ => Ok(step.simulated()),
-        };
-        std::future::ready(outcome).boxed()
+            _ => std::future::ready(Ok(step.simulated())).boxed(),
+        }
     }
 
     fn announce(&self, _: Vec<Intent>) -> BoxFuture<'_, Result<(), Failure>> {

@@ -5,8 +5,10 @@ use crate::identity::{GroupKind, PERSISTENT_VOLUME, POD, STATEFUL_SET, VOLUME_CL
 use crate::live::Live;
 use crate::object::Fields;
 use crate::removal::lookahead::Ancestry;
+use crate::removal::order::is_workload;
 use crate::removal::view::OwnerState;
-use crate::removal::{Fact, Held, Hold, Place, Unknown, View, all};
+use crate::removal::{Fact, Held, Hold, Place, Selector, Unknown, Unlisted, View, all};
+use std::collections::BTreeSet;
 
 /// An object's direct dependents, by what is to become of them.
 #[derive(Default)]
@@ -14,7 +16,17 @@ pub struct Cascade<'a> {
     pub taken: Vec<&'a Live>,
     /// If there are any, the delete orphans them all, and `taken` are deleted afterwards.
     pub spared: Vec<Held>,
+    pub unlisted: Option<Unlisted>,
 }
+
+impl Cascade<'_> {
+    pub fn orphans(&self) -> bool {
+        !self.spared.is_empty() || matches!(self.unlisted, Some(Unlisted::Orphaned(_)))
+    }
+}
+
+/// The kinds that could not be listed, each with why.
+type Gaps<'a> = Vec<&'a (GroupKind, Unknown)>;
 
 pub fn may_go(view: &View, subject: &Subject) -> Check {
     cascade(view, subject).map(drop)
@@ -26,7 +38,7 @@ pub fn cascade<'a>(view: &View<'a>, subject: &Subject) -> Result<Cascade<'a>, Ob
     if subject.role == Role::Occupant {
         return Ok(cascade);
     }
-    let mut dependents = direct(view, subject.live)?;
+    let (mut dependents, gaps) = direct(view, subject.live)?;
     dependents.retain(|live| !subject.comes_from(live));
     let verdicts: Vec<Check> =
         dependents.iter().map(|live| check(view, &subject.taking(live, Role::Dependent))).collect();
@@ -43,7 +55,58 @@ pub fn cascade<'a>(view: &View<'a>, subject: &Subject) -> Result<Cascade<'a>, Ob
             Some(hold) => return Err(Hold::Cascades(live.key.clone(), Box::new(hold)).into()),
         }
     }
+    // Of an owner that is itself a dependent, the topmost decides.
+    if !gaps.is_empty() && (subject.parent.is_none() || subject.role == Role::KroChild) {
+        cascade.unlisted = Some(way_past_gaps(view, subject, &cascade, &gaps)?);
+    }
     if is_approved { Ok(cascade) } else { Err(Hold::NotApproved.into()) }
+}
+
+/// A namespace's admin cannot list every kind, and other teams' kinds break. Neither may stop all
+/// deletes for good, so the owner orphans its dependents, and those that were checked are deleted
+/// afterwards. That must not leave pods running, though.
+fn way_past_gaps(view: &View, owner: &Subject, cascade: &Cascade, gaps: &Gaps) -> Fact<Unlisted> {
+    let kinds = gaps.iter().map(|(kind, _)| kind.clone()).collect();
+    let key = &owner.live.key;
+    let can_ask = owner.role != Role::KroChild && !view.is_last_step() && !key.kind.is_definition();
+    let sees_children = !gaps.iter().any(|(kind, _)| is_made_by(kind, &key.kind));
+    let places: BTreeSet<Selector> = cascade
+        .taken
+        .iter()
+        .map(|it| Selector::of(it.key.kind.clone(), it.key.namespace()))
+        .collect();
+    if !cascade.spared.is_empty()
+        || (can_ask
+            && sees_children
+            && !all(places.iter().map(|it| view.may_delete(it)))?.contains(&false))
+    {
+        return Ok(Unlisted::Orphaned(kinds));
+    }
+    // A list that fails may work later. A right may never come, and an aggregated API may never return.
+    let may_pass = |(kind, why): &&&(GroupKind, Unknown)| {
+        !kind.kind.is_empty() && matches!(why, Unknown::Failed(_))
+    };
+    match gaps.iter().find(may_pass) {
+        Some((_, why)) => Err(why.clone()),
+        None => Ok(Unlisted::Collected(kinds)),
+    }
+}
+
+/// Whether an owner's controller makes objects of this built-in kind, which would be leaked as orphans.
+fn is_made_by(kind: &GroupKind, owner: &GroupKind) -> bool {
+    if !owner.is_built_in() {
+        return is_workload(kind);
+    }
+    let made: &[&str] = match owner.kind.as_str() {
+        "CronJob" => &["Job"],
+        "DaemonSet" | "StatefulSet" => &["ControllerRevision", "Pod"],
+        "Deployment" => &["ReplicaSet"],
+        "Job" | "ReplicaSet" | "ReplicationController" => &["Pod"],
+        "Pod" => &["PersistentVolumeClaim"],
+        "Service" => &["EndpointSlice"],
+        _ => &[],
+    };
+    kind.is_built_in() && made.contains(&kind.kind.as_str())
 }
 
 fn can_orphan(view: &View, owner: &Subject, dependent: &Live, hold: &Hold) -> bool {
@@ -73,16 +136,19 @@ fn has_other_owner(view: &View, subject: &Subject, dependent: &Live) -> Fact<boo
     Ok(false)
 }
 
-/// The dependents, at any depth, that a preview shows.
-pub fn shown<'a>(view: &View<'a>, subject: &Subject) -> Result<Vec<&'a Live>, Objection> {
+/// The dependents that go with the object, at any depth.
+pub fn taken<'a>(view: &View<'a>, subject: &Subject) -> Result<Vec<&'a Live>, Objection> {
     let mut found = Vec::new();
     for live in cascade(view, subject)?.taken.into_iter().filter(|live| !live.is_terminating()) {
-        if is_shown(view, live) {
-            found.push(live);
-        }
-        found.extend(shown(view, &subject.taking(live, Role::Dependent))?);
+        found.push(live);
+        found.extend(taken(view, &subject.taking(live, Role::Dependent))?);
     }
     Ok(found)
+}
+
+/// Those of them that a preview shows.
+pub fn shown<'a>(view: &View<'a>, subject: &Subject) -> Result<Vec<&'a Live>, Objection> {
+    Ok(taken(view, subject)?.into_iter().filter(|live| is_shown(view, live)).collect())
 }
 
 /// Pods, ReplicaSets and the like come and go, so their owner stands for them.
@@ -102,7 +168,7 @@ pub fn holds_data(live: &Live) -> bool {
     (live.key.is(VOLUME_CLAIM) && !is_ephemeral) || live.key.is(PERSISTENT_VOLUME)
 }
 
-fn direct<'a>(view: &View<'a>, owner: &Live) -> Fact<Vec<&'a Live>> {
+fn direct<'a>(view: &View<'a>, owner: &Live) -> Fact<(Vec<&'a Live>, Gaps<'a>)> {
     let places = match owner.key.namespace() {
         Some(namespace) => vec![Place::Namespace(namespace.to_owned())],
         // A controller may own objects anywhere. Nothing is gained by reading the whole cluster
@@ -122,21 +188,21 @@ fn direct<'a>(view: &View<'a>, owner: &Live) -> Fact<Vec<&'a Live>> {
                 .collect()
         }
     };
-    let mut dependents = Vec::new();
+    let (mut dependents, mut gaps) = (Vec::new(), Gaps::new());
     for listing in all(places.iter().map(|place| view.neighbours(place)))? {
         for (kind, why) in &listing.gaps {
-            if may_hide_dependents(view, owner, kind, why)? {
+            if keeps_owner(view, owner, kind, why)? {
                 return Err(why.clone());
             }
         }
+        gaps.extend(listing.gaps.iter().filter(|(kind, _)| !kind.is_metrics()));
         dependents.extend(listing.owned_by(owner.uid()).filter(|live| view.has(live)));
     }
-    Ok(dependents)
+    Ok((dependents, gaps))
 }
 
-/// A namespace's admin cannot list every kind, and other teams' kinds break. Neither may stop all
-/// deletes for good.
-fn may_hide_dependents(view: &View, owner: &Live, kind: &GroupKind, why: &Unknown) -> Fact<bool> {
+/// A built-in kind that fails will soon work again, and a StatefulSet's claims are data.
+fn keeps_owner(view: &View, owner: &Live, kind: &GroupKind, why: &Unknown) -> Fact<bool> {
     if !matches!(why, Unknown::Forbidden(_)) {
         return Ok(kind.is_built_in());
     }

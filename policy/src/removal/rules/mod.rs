@@ -10,6 +10,8 @@ pub(super) mod in_use;
 pub(super) mod namespace;
 mod operator;
 mod ownership;
+mod registration;
+mod volume;
 
 pub use ownership::may_delete;
 
@@ -27,7 +29,7 @@ const fn rule(name: &'static str, check: fn(&View, &Subject) -> Check) -> Rule {
 }
 
 /// In order. The first objection is the reason that is reported, but a want of approval comes last.
-pub const RULES: [Rule; 14] = [
+pub const RULES: [Rule; 16] = [
     // The latest bundle does not declare it, by key or by UID.
     rule("not-declared", ownership::not_declared),
     // It is the stack's: in the record under this UID, with its marks and its field manager.
@@ -42,6 +44,8 @@ pub const RULES: [Rule; 14] = [
     rule("not-controlled", ownership::not_controlled),
     // No workload, pod, webhook or CRD that stays needs it.
     rule("not-in-use", in_use::not_in_use),
+    // What the stack's pods have registered is of no use without them.
+    rule("backends-go", registration::backends_go),
     // An operator has nothing left to finalize.
     rule("nothing-to-finalize", operator::nothing_to_finalize),
     // What must go before it is gone.
@@ -50,6 +54,8 @@ pub const RULES: [Rule; 14] = [
     rule("kro-children", kro::guard::children_may_go),
     // The garbage collector would delete nothing with it that must stay.
     rule("dependents", dependents::may_go),
+    // A provisioner would delete no volume with it that must stay.
+    rule("volume", volume::may_go),
     // A namespace is empty, or may take its occupants along.
     rule("empty", namespace::empty),
     // A CRD is not asked to be kept, and no RGD would create it again.
@@ -67,7 +73,7 @@ const ABOUT_THE_OBJECT_ALONE: usize = 5;
 pub(crate) enum Role {
     /// It has an entry, and this is its turn.
     Recorded,
-    /// It has an owner reference to something that goes.
+    /// It has an owner reference to something that goes, or is a leftover of that.
     Dependent,
     KroChild,
     /// It is in a namespace that goes with its occupants.

@@ -1,16 +1,20 @@
-//! An operator goes only when nothing is left for it to finalize.
+//! An operator or a controller goes only when nothing is left for it to finalize.
 
 use super::{Check, Objection, Role, Subject};
 use crate::identity::{GroupKind, RGD};
 use crate::kro::GRAPH_REVISION;
 use crate::live::Live;
-use crate::removal::{Held, Hold, Phase, Selector, View, WaitLimit, all};
+use crate::object::{Fields, Object};
+use crate::removal::volumes::Reclaim;
+use crate::removal::{Fact, Held, Hold, Layout, Phase, Selector, View, WaitLimit, all};
 use std::collections::BTreeSet;
 
 pub fn nothing_to_finalize(view: &View, subject: &Subject) -> Check {
     match view.phase() {
         Some(phase @ (Phase::Operators | Phase::DefinitionOperators))
-            if subject.role == Role::Recorded =>
+            if subject.role == Role::Recorded
+                || (subject.parent.is_none()
+                    && view.removal.as_leftover(&subject.live.key).is_some()) =>
         {
             // The answer is the same for all of the phase, so an unlistable kind names just one.
             view.memo.operators.get_or_init(|| check(view, phase, subject.live)).clone()
@@ -19,28 +23,82 @@ pub fn nothing_to_finalize(view: &View, subject: &Subject) -> Check {
     }
 }
 
-fn check(view: &View, phase: Phase, first: &Live) -> Check {
-    let mut kinds: BTreeSet<GroupKind> = view.operated_kinds(phase)?;
-    if phase == Phase::DefinitionOperators {
+/// An object that needs one of the phase's operators.
+struct Served {
+    live: Live,
+    /// It is a volume whose claim is gone, so its provisioner is about to delete it.
+    is_released: bool,
+    /// The UID of a volume's claim.
+    claim: Option<String>,
+}
+
+/// For each kind that the operators of this phase serve, the objects that need them.
+fn served(view: &View, layout: &Layout, phase: Phase) -> Vec<(GroupKind, Fact<Vec<Served>>)> {
+    let mut controllers = layout.controllers(phase);
+    let mut kinds: BTreeSet<GroupKind> =
+        layout.operated(phase).into_iter().map(|it| it.kind.clone()).collect();
+    if phase == Phase::DefinitionOperators && (controllers.is_empty() || layout.may_run_kro()) {
         kinds.extend([RGD, GRAPH_REVISION].map(GroupKind::from));
     }
-    let lists: Vec<_> = kinds.iter().map(|it| view.list(&Selector::of(it.clone(), None))).collect();
-    let mut finalized = Vec::new();
-    for (kind, listed) in kinds.into_iter().zip(lists) {
+    // An operator that shares their namespace goes as late as they do.
+    if phase == Phase::DefinitionOperators {
+        let goes_now = |workload: &&Object| {
+            view.inventory.get(&workload.key()).is_none_or(|entry| entry.phase == Some(phase))
+        };
+        let operated = layout.operated(Phase::Operators).into_iter();
+        let operated = operated.filter(|kind| layout.operators_of(&[kind]).iter().any(goes_now));
+        kinds.extend(operated.map(|resource| resource.kind.clone()));
+        let earlier = layout.controllers(Phase::Operators).into_iter();
+        controllers.extend(earlier.filter(|it| it.workloads.iter().any(goes_now)));
+    }
+    let custom = kinds.into_iter().map(|kind| {
+        let finalized = |objects: Vec<&Live>| {
+            let finalized = objects.into_iter().filter(|live| live.awaits_operator());
+            finalized
+                .map(|live| Served { live: live.clone(), is_released: false, claim: None })
+                .collect()
+        };
+        (kind.clone(), view.list(&Selector::of(kind, None)).map(finalized))
+    });
+    let built_in = controllers.iter().map(|controller| {
+        let one = |object: &Object| Served {
+            live: Live::of(object),
+            is_released: object.text("/status/phase") == Some("Released")
+                && Reclaim::of(object) == Reclaim::Delete,
+            claim: object.text("/spec/claimRef/uid").map(str::to_owned),
+        };
+        let kind = controller.duty.kind();
+        let listed = view.list_bodies(&Selector::of(kind, None));
+        let served =
+            listed.map(|all| all.into_iter().filter(|it| controller.serves(it)).map(one).collect());
+        (kind.into(), served)
+    });
+    custom.chain(built_in).collect()
+}
+
+fn check(view: &View, phase: Phase, first: &Live) -> Check {
+    let mut served = Vec::new();
+    for (kind, listed) in view.ask_layout(|layout| self::served(view, layout, phase))? {
         match listed {
-            Ok(objects) => finalized.extend(objects),
+            Ok(objects) => served.extend(objects),
             Err(why) if view.request.forget => return Err(Hold::MayFinalize(kind, why).into()),
             Err(why) => {
                 return Err(Objection::Block(vec![Held::new(first, Hold::MayFinalize(kind, why))]));
             }
         }
     }
-    finalized.retain(|live| {
-        live.awaits_operator() && view.removal.released.get(live.uid()) != Some(&true)
+    let claim_of = |it: &Served| view.entry_with_uid(it.claim.as_deref()?);
+    served.retain(|it| {
+        // A provisioner's own claim can only go after it.
+        let is_own = claim_of(it).is_some_and(|claim| claim.phase == Some(phase));
+        !is_own && view.removal.released.get(it.live.uid()) != Some(&true)
     });
+    let finalized: Vec<&Live> = served.iter().map(|it| &it.live).collect();
     let Some(example) = finalized.first() else { return Ok(()) };
     let needed = Hold::Finalizes(example.key.clone());
-    if !all(finalized.iter().map(|live| view.is_departing(live)))?.contains(&false) {
+    if !all(served.iter().map(|it| Ok(it.is_released || view.is_departing(&it.live)?)))?
+        .contains(&false)
+    {
         let otherwise = view.request.forget.then_some(needed);
         return Err(Objection::wait_for(finalized, WaitLimit::Full, otherwise));
     }
@@ -56,8 +114,10 @@ fn check(view: &View, phase: Phase, first: &Live) -> Check {
     if !named.is_empty() {
         return Err(Objection::ReleaseFinalizers(named));
     }
-    let strangers = finalized.iter().filter(|live| !is_the_stacks(view, live));
-    let blockers: Vec<Held> = strangers.map(|live| Held::new(live, Hold::NeedsOperator)).collect();
+    let strangers =
+        served.iter().filter(|it| claim_of(it).is_none() && !is_the_stacks(view, &it.live));
+    let blockers: Vec<Held> =
+        strangers.map(|it| Held::new(&it.live, Hold::NeedsOperator)).collect();
     if blockers.is_empty() || view.request.forget {
         return Err(needed.into());
     }

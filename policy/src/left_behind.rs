@@ -1,0 +1,133 @@
+//! What outlasts a removal, and may cost money or break something.
+
+use crate::identity::{ObjectKey, PERSISTENT_VOLUME, VOLUME_CLAIM};
+use crate::object::{Fields, Object};
+use crate::text::counted;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LeftBehind {
+    #[serde(flatten)]
+    pub key: ObjectKey,
+    /// Given if the object itself stays, and not only what it stood for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    pub reason: String,
+    /// What its storage system calls a volume.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handle: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size: Option<String>,
+    /// Of a load balancer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+}
+
+/// Where a PersistentVolume's `spec` names its storage, for each kind of source.
+const HANDLES: [&str; 12] = [
+    "/csi/volumeHandle",
+    "/awsElasticBlockStore/volumeID",
+    "/azureDisk/diskURI",
+    "/azureFile/shareName",
+    "/cinder/volumeID",
+    "/gcePersistentDisk/pdName",
+    "/hostPath/path",
+    "/iscsi/iqn",
+    "/local/path",
+    "/nfs/path",
+    "/portworxVolume/volumeID",
+    "/vsphereVolume/volumePath",
+];
+
+impl LeftBehind {
+    pub fn named(key: ObjectKey, reason: impl Into<String>) -> Self {
+        Self { key, uid: None, reason: reason.into(), handle: None, size: None, address: None }
+    }
+
+    /// An object that stays.
+    pub fn object(object: &Object, reason: impl Into<String>) -> Self {
+        Self { uid: Some(object.uid().to_owned()), ..Self::behind(object, reason) }
+    }
+
+    /// The disk or the load balancer of an object that goes.
+    pub fn behind(object: &Object, reason: impl Into<String>) -> Self {
+        let sizes = [
+            "/spec/capacity/storage",
+            "/status/capacity/storage",
+            "/spec/resources/requests/storage",
+        ];
+        let balancers = object.items("/status/loadBalancer/ingress").iter();
+        let addresses: Vec<&str> =
+            balancers.filter_map(|it| it.text("/hostname").or(it.text("/ip"))).collect();
+        Self {
+            handle: handle_of(object),
+            size: sizes.into_iter().find_map(|it| object.text(it)).map(str::to_owned),
+            address: (!addresses.is_empty()).then(|| addresses.join(", ")),
+            ..Self::named(object.key(), reason)
+        }
+    }
+
+    pub fn line(&self) -> String {
+        let facts: Vec<&str> = [&self.size, &self.handle, &self.address]
+            .into_iter()
+            .flatten()
+            .map(String::as_str)
+            .collect();
+        match facts.is_empty() {
+            true => format!("{}: {}", self.key, self.reason),
+            false => format!("{} ({}): {}", self.key, facts.join(", "), self.reason),
+        }
+    }
+
+    fn is_volume(&self) -> bool {
+        self.key.is(PERSISTENT_VOLUME) || self.key.is(VOLUME_CLAIM)
+    }
+}
+
+pub fn handle_of(volume: &Object) -> Option<String> {
+    let spec = volume.at("/spec");
+    let handle = HANDLES.into_iter().find_map(|pointer| spec.text(pointer))?;
+    Some(spec.text("/nfs/server").map_or(handle.to_owned(), |server| format!("{server}:{handle}")))
+}
+
+/// Such as "2 volumes (150Gi) stay". `omitted` is how many more there are than `all` has.
+pub fn sum(all: &[LeftBehind], omitted: usize) -> Option<String> {
+    let (volumes, rest): (Vec<_>, Vec<_>) = all.iter().partition(|it| it.is_volume());
+    let balancers = rest.iter().filter(|it| it.address.is_some()).count();
+    let sizes = volumes.iter().map(|volume| bytes(volume.size.as_deref()?));
+    let size = sizes.sum::<Option<f64>>().map(|total| format!(" ({})", binary_size(total)));
+    let others = rest.len() - balancers + omitted;
+    let noun = if volumes.len() + balancers > 0 { "other object" } else { "object" };
+    let parts = [
+        (volumes.len(), counted(volumes.len(), "volume") + &size.unwrap_or_default()),
+        (balancers, counted(balancers, "load balancer")),
+        (others, counted(others, noun)),
+    ];
+    let parts: Vec<String> = parts.into_iter().filter(|it| it.0 > 0).map(|it| it.1).collect();
+    let verb = if all.len() + omitted == 1 { "stays" } else { "stay" };
+    (!parts.is_empty()).then(|| format!("{} {verb}", parts.join(" and ")))
+}
+
+const PREFIXES: [&str; 6] = ["K", "M", "G", "T", "P", "E"];
+
+/// Of a quantity in the form in which the API server returns it.
+fn bytes(quantity: &str) -> Option<f64> {
+    let digits = quantity.trim_end_matches(char::is_alphabetic);
+    let suffix = &quantity[digits.len()..];
+    let (prefix, base) = suffix.strip_suffix('i').map_or((suffix, 1000_f64), |it| (it, 1024.));
+    let power = match prefix {
+        "" => 0,
+        "m" => -1,
+        _ => (1..).zip(PREFIXES).find(|(_, it)| it.eq_ignore_ascii_case(prefix))?.0,
+    };
+    Some(digits.parse::<f64>().ok()? * base.powi(power))
+}
+
+fn binary_size(bytes: f64) -> String {
+    let scaled = (1..).zip(PREFIXES).map(|(power, prefix)| (bytes / 1024_f64.powi(power), prefix));
+    match scaled.take_while(|(number, _)| *number >= 1.).last() {
+        Some((number, prefix)) => format!("{}{prefix}i", (number * 10.).round() / 10.),
+        None => bytes.to_string(),
+    }
+}

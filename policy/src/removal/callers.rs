@@ -1,0 +1,205 @@
+//! Other people's webhook configurations, APIServices and CRDs that call the stack's Services. A
+//! policy engine or an operator often registers them at run time.
+
+use super::order::is_workload;
+use super::rules::{self, Role, Subject, namespace::takes_occupants};
+use super::{
+    Approved, Fact, Facts, Hold, Queries, Removal, Selector, Unknown, View, all, called_services,
+};
+use crate::bundle::{API_SERVICE, selects};
+use crate::identity::{CRD, KnownKind, NAMESPACE, ObjectKey, SERVICE};
+use crate::inventory::{Entry, Inventory, ServiceCaller};
+use crate::live::Live;
+use crate::object::{Fields, Object};
+use crate::{kro, marks};
+use std::collections::BTreeSet;
+
+const REGISTRATIONS: [KnownKind; 3] = [
+    ("admissionregistration.k8s.io", "MutatingWebhookConfiguration"),
+    ("admissionregistration.k8s.io", "ValidatingWebhookConfiguration"),
+    API_SERVICE,
+];
+
+impl Removal<'_> {
+    pub(super) fn callers(&self) -> impl Iterator<Item = &ServiceCaller> {
+        self.inventory.values().flat_map(|entry| &entry.callers)
+    }
+
+    pub(super) fn as_leftover(&self, key: &ObjectKey) -> Option<&ServiceCaller> {
+        let can_be = REGISTRATIONS.into_iter().any(|kind| key.is(kind));
+        can_be.then(|| self.callers().find(|it| it.is_leftover && it.object.key == *key)).flatten()
+    }
+
+    /// The inventory with the callers that there are now. It must have its phases.
+    pub fn find_callers(&self, facts: &Facts) -> Result<Fact<Inventory>, Box<Queries>> {
+        self.decide(facts, |view| view.with_callers(self.inventory.clone()))
+    }
+}
+
+/// A namespace's admin may not list these, and cannot have registered any.
+fn unless_forbidden<T>(listed: Fact<Vec<T>>) -> Fact<Vec<T>> {
+    match listed {
+        Err(Unknown::Forbidden(_)) => Ok(Vec::new()),
+        listed => listed,
+    }
+}
+
+impl<'a> View<'a> {
+    pub(super) fn with_callers(&self, mut inventory: Inventory) -> Fact<Inventory> {
+        let may_hold_backend = |entry: &Entry| {
+            let takes_strangers = || {
+                self.metadata(&entry.key).ok().flatten().is_some_and(|it| takes_occupants(self, it))
+            };
+            entry.phase.is_some()
+                && (entry.key.is(SERVICE)
+                    || (is_workload(&entry.key.kind) && !entry.listing.is_incidental())
+                    || (entry.key.is(NAMESPACE) && takes_strangers()))
+        };
+        let exposed: Vec<ObjectKey> =
+            inventory.values().filter(|it| may_hold_backend(it)).map(|it| it.key.clone()).collect();
+        // A caller that is gone for now stays noted, since a pod may be about to register it again.
+        inventory.values_mut().for_each(|entry| entry.callers.retain(|_| entry.phase.is_some()));
+        if exposed.is_empty() {
+            return Ok(inventory);
+        }
+        let lists =
+            REGISTRATIONS.map(|kind| unless_forbidden(self.list_bodies(&Selector::of(kind, None))));
+        let converting = self.converting_crds();
+        for caller in all(lists.into_iter().chain([converting]))?.concat() {
+            let (services, mut backends) = (called_services(caller), BTreeSet::new());
+            // Its Service may be gone by now, and then only the record knows the workloads.
+            for entry in inventory.values_mut() {
+                let earlier = entry.callers.extract_if(.., |it| it.object.key == caller.key());
+                backends
+                    .extend(earlier.map(|_| entry.key.clone()).filter(|key| !key.is(NAMESPACE)));
+            }
+            let homes: BTreeSet<&str> = services.iter().filter_map(ObjectKey::namespace).collect();
+            let is_near = |key: &ObjectKey| homes.contains(key.namespace().unwrap_or(&key.name));
+            if !exposed.iter().any(is_near) || inventory.contains_key(&caller.key()) {
+                continue;
+            }
+            backends.extend(self.backends(&services)?);
+            let is_leftover = !caller.is(CRD)
+                && !self.is_protected(&Live::of(caller))
+                && self.loses_all(caller, &backends, &inventory)?;
+            let approved = self
+                .removal
+                .as_leftover(&caller.key())
+                .filter(|it| self.is_approved_leftover(&it.object.key));
+            let object =
+                approved.map_or_else(|| (&Live::of(caller)).into(), |it| it.object.clone());
+            let noted = ServiceCaller { object, is_leftover };
+            let is_called =
+                |key: &&ObjectKey| backends.contains(*key) || (key.is(NAMESPACE) && is_near(key));
+            for key in exposed.iter().filter(is_called) {
+                inventory.entry(key.clone()).and_modify(|entry| entry.callers.push(noted.clone()));
+            }
+        }
+        Ok(inventory)
+    }
+
+    /// CRDs are large, and their managed fields show which of them have a conversion webhook.
+    fn converting_crds(&self) -> Fact<Vec<&'a Object>> {
+        if !self.inventory.keys().any(|key| key.is(SERVICE)) {
+            return Ok(Vec::new());
+        }
+        let may_convert = |crd: &&Live| {
+            let managers = &crd.meta.managed_fields;
+            let mut webhooks = managers
+                .iter()
+                .map(|it| !it.fields().at("/f:spec/f:conversion/f:webhook").is_null());
+            !self.inventory.contains_key(&crd.key)
+                && (managers.is_empty() || webhooks.any(|has| has))
+        };
+        let crds = Selector::of(CRD, None);
+        let listed = unless_forbidden(self.list(&crds))?;
+        unless_forbidden(match listed.into_iter().filter(may_convert).collect::<Vec<_>>()[..] {
+            [] => Ok(Vec::new()),
+            [only] => self.body(&only.key).map(Vec::from_iter),
+            _ => self.list_bodies(&crds),
+        })
+    }
+
+    /// These Services, with the stack's workloads behind them.
+    fn backends(&self, services: &BTreeSet<ObjectKey>) -> Fact<BTreeSet<ObjectKey>> {
+        let read = |key| match self.body(key) {
+            Err(Unknown::Forbidden(_)) => Ok(None),
+            body => body,
+        };
+        let is_near = |key: &&ObjectKey| services.iter().any(|it| it.namespace == key.namespace);
+        let nearby = self.inventory.keys().filter(|key| is_workload(&key.kind)).filter(is_near);
+        let (bodies, workloads) = (all(services.iter().map(read)), all(nearby.map(read)));
+        let bodies: Vec<&Object> = bodies?.into_iter().flatten().collect();
+        let is_selected =
+            |workload: &&Object| bodies.iter().any(|service| selects(service, workload));
+        let selected = workloads?.into_iter().flatten().filter(is_selected).map(Object::key);
+        Ok(selected.chain(services.iter().cloned()).collect())
+    }
+
+    /// Whether all of a caller's backends are the stack's, and due to go.
+    fn loses_all(
+        &self,
+        caller: &Object,
+        backends: &BTreeSet<ObjectKey>,
+        inventory: &Inventory,
+    ) -> Fact<bool> {
+        let goes = |key: &ObjectKey| match inventory.get(key).and_then(|entry| entry.phase) {
+            None => Ok(self.metadata(key).is_ok_and(|live| live.is_none())
+                && self.removal.as_leftover(&caller.key()).is_some()),
+            Some(_) => self.metadata(key)?.map_or(Ok(true), |live| {
+                let hold = rules::check_alone(self, &Subject::new(live, Role::Recorded))?;
+                Ok(matches!(hold, None | Some(Hold::NotApproved)))
+            }),
+        };
+        let has_url =
+            caller.items("/webhooks").iter().any(|it| it.text("/clientConfig/url").is_some());
+        Ok(!has_url && !all(backends.iter().map(goes))?.contains(&false))
+    }
+
+    /// A list is read again after each wait, so it shows a caller that a pod has registered anew.
+    pub(super) fn caller_now(&self, key: &ObjectKey) -> Fact<Option<&'a Live>> {
+        let listed = self.list(&Selector::of(key.kind.clone(), None))?;
+        Ok(listed.into_iter().find(|live| live.key == *key))
+    }
+
+    /// Whether this removal deletes the caller ahead of its backends, if the rules allow that.
+    pub(super) fn takes_caller(&self, caller: &Live) -> Fact<bool> {
+        if self.removal.as_leftover(&caller.key).is_none() || self.removal.is_held(&caller.key) {
+            return Ok(false);
+        }
+        // The garbage collector would delete it in the end, but after its backends.
+        let owners =
+            caller.meta.owner_references.iter().map(|owner| self.is_doomed_entry(&owner.uid));
+        let owners = all(owners)?;
+        Ok(self.request.delete_leftovers || (!owners.is_empty() && !owners.contains(&false)))
+    }
+
+    fn is_protected(&self, caller: &Live) -> bool {
+        marks::keep_mark(caller).is_some()
+            || marks::other_claimant(caller, &self.request.stack).is_some()
+    }
+
+    fn is_doomed_entry(&self, uid: &str) -> Fact<bool> {
+        self.entry_with_uid(uid).map_or(Ok(false), |entry| Ok(self.own_hold(entry)?.is_none()))
+    }
+
+    /// An approval covers a leftover however often it is registered again.
+    pub(super) fn is_approved_leftover(&self, key: &ObjectKey) -> bool {
+        match (&self.request.approved, self.removal.as_leftover(key)) {
+            (Approved::Only(uids), Some(caller)) => uids.contains(&caller.object.uid),
+            (_, caller) => caller.is_some(),
+        }
+    }
+
+    /// Whether the caller will still be there when its backends' turn comes.
+    pub(super) fn caller_stays(&self, key: &ObjectKey) -> Fact<bool> {
+        let Some(caller) = self.caller_now(key)? else { return Ok(false) };
+        if self.is_protected(caller) || self.removal.is_held(key) {
+            return Ok(true);
+        }
+        let goes_with_instance =
+            caller.label(kro::INSTANCE_ID).map_or(Ok(false), |uid| self.is_doomed_entry(uid))?;
+        let is_taken = self.takes_caller(caller)? && self.is_approved_leftover(key);
+        Ok(!is_taken && !goes_with_instance && !self.is_departing(caller)?)
+    }
+}

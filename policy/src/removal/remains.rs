@@ -1,0 +1,99 @@
+//! What the record must say of an object's remains before that object is deleted.
+
+use super::planner::Candidate;
+use super::rules::{Objection, Role, Subject, dependents, namespace};
+use super::{View, all};
+use crate::identity::{NAMESPACE, STATEFUL_SET, VOLUME_CLAIM};
+use crate::inventory::{Entry, ObjectRef};
+use crate::kro;
+use crate::live::Live;
+use std::collections::BTreeSet;
+
+impl<'a> View<'a> {
+    /// The entry that will lead to all that goes with the object, unless it does already.
+    pub(super) fn with_remains(
+        &self,
+        candidate: &Candidate,
+        cascade: &dependents::Cascade<'a>,
+    ) -> Result<Option<Entry>, Objection> {
+        let subject = &candidate.subject;
+        let key = candidate.goes_with.unwrap_or(&subject.live.key);
+        let Some(entry) = self.inventory.get(key) else { return Ok(None) };
+        let (mut noted, mut going) = (entry.clone(), vec![ObjectRef::from(subject.live)]);
+        if subject.role != Role::Occupant {
+            going.extend(self.note_descendants(subject, cascade, &mut noted)?);
+        }
+        if !subject.live.is_terminating() {
+            going.extend(self.unrecorded_followers(subject)?);
+        }
+        let claims = going.iter().filter(|it| it.key.is(VOLUME_CLAIM));
+        for volume in all(claims.map(|claim| self.bound_volume(claim)))?.into_iter().flatten() {
+            if !noted.volumes.contains(&volume) {
+                noted.volumes.push(volume);
+            }
+        }
+        // A replacement takes over the claims, and those of an occupant go with the namespace.
+        if self.request.purpose != super::Purpose::Replace && !entry.key.is(NAMESPACE) {
+            let sets = going.iter().filter(|it| it.key.is(STATEFUL_SET));
+            let mut made = all(sets.map(|set| self.claims_made_by(&set.key)))?.concat();
+            made.retain(|claim| going.iter().all(|other| other.uid != claim.uid()));
+            noted.made_claims = merged(&noted.made_claims, &made);
+        }
+        Ok((noted != *entry).then_some(noted))
+    }
+
+    /// Returns all descendants, and not only those that the entry needs.
+    fn note_descendants(
+        &self,
+        subject: &Subject,
+        cascade: &dependents::Cascade<'a>,
+        entry: &mut Entry,
+    ) -> Result<Vec<ObjectRef>, Objection> {
+        let (mut children, mut found) = (Vec::new(), Vec::new());
+        kro::guard::collect_family(self, subject, &mut children, &mut found)?;
+        let mut taken = Vec::new();
+        if !subject.live.is_terminating() && subject.role != Role::KroChild {
+            taken = dependents::taken(self, subject)?;
+        }
+        found.extend(taken.iter().filter(|live| dependents::is_shown(self, live)));
+        let mut orphans = Vec::new();
+        for live in cascade.taken.iter().filter(|_| cascade.orphans()) {
+            let is_listed = !cascade.spared.is_empty() || dependents::is_shown(self, live);
+            if is_listed { found.push(live) } else { orphans.push(*live) }
+        }
+        // A dependent that has lost its reference since an earlier attempt is no longer one.
+        if subject.role == Role::Recorded && !subject.live.is_terminating() {
+            (entry.dependents, entry.orphans, entry.orphans_dependents) = Default::default();
+        }
+        entry.children = merged(&entry.children, &children);
+        entry.dependents = merged(&entry.dependents, &found);
+        entry.orphans = merged(&entry.orphans, &orphans);
+        entry.orphans_dependents |= cascade.orphans();
+        let descendants = children.into_iter().chain(found).chain(taken);
+        Ok(descendants.map(ObjectRef::from).collect())
+    }
+
+    /// What goes with the object although no entry leads to it: a namespace's occupants, and the
+    /// children of an occupying instance, wherever they are.
+    pub(super) fn unrecorded_followers(
+        &self,
+        subject: &Subject,
+    ) -> Result<Vec<ObjectRef>, Objection> {
+        let (mut occupants, mut children, mut shown) = (Vec::new(), Vec::new(), Vec::new());
+        if subject.role == Role::Occupant {
+            kro::guard::collect_family(self, subject, &mut children, &mut shown)?;
+        } else if subject.role == Role::Recorded && subject.live.key.is(NAMESPACE) {
+            occupants = namespace::taken_along(self, subject)?;
+        }
+        for live in &occupants {
+            let occupant = subject.taking(live, Role::Occupant);
+            kro::guard::collect_family(self, &occupant, &mut children, &mut shown)?;
+        }
+        Ok(occupants.iter().chain(children).chain(shown).map(ObjectRef::from).collect())
+    }
+}
+
+fn merged(known: &[ObjectRef], more: &[&Live]) -> Vec<ObjectRef> {
+    let more = more.iter().copied().map(ObjectRef::from);
+    known.iter().cloned().chain(more).collect::<BTreeSet<_>>().into_iter().collect()
+}

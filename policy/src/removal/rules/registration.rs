@@ -1,0 +1,28 @@
+//! A webhook configuration or an APIService that the stack did not apply goes only with its backends.
+
+use super::{Check, Role, Subject};
+use crate::removal::{Hold, View, called_services};
+
+pub fn backends_go(view: &View, subject: &Subject) -> Check {
+    let key = &subject.live.key;
+    if subject.role != Role::Dependent
+        || subject.parent.is_some()
+        || view.removal.as_leftover(key).is_none()
+    {
+        return Ok(());
+    }
+    if !view.is_approved_leftover(key) {
+        return Err(Hold::NotApproved.into());
+    }
+    // It may have been given another backend since the layout.
+    for service in view.body(key)?.map(called_services).unwrap_or_default() {
+        let stays = match view.inventory.get(&service) {
+            Some(entry) => view.stays(entry)?,
+            None => view.metadata(&service)?.is_some(),
+        };
+        if stays {
+            return Err(Hold::BackendStays(service).into());
+        }
+    }
+    Ok(())
+}
