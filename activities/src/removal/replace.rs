@@ -1,6 +1,7 @@
 //! Deleting one object so that a deploy can create it again.
 
 use super::executor::{Executor, Real, Simulated};
+use super::reporter::Reporter;
 use super::run::Run;
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
@@ -31,12 +32,13 @@ impl Replacement<'_> {
         if stuck.is_empty() {
             return Ok(verdict);
         }
-        let line = |live: &Live| {
-            format!(
+        let line = |live: &Live| match live.is_terminating() {
+            true => format!(
                 "{} is terminating, with the finalizers [{}]",
                 live.key,
                 some_of(&live.meta.finalizers)
-            )
+            ),
+            false => format!("{} is still there, and no later operation waits for it", live.key),
         };
         let verdict = format!("{} did not go within {}", self.live.key, self.task.timeout);
         Err(Code::Timeout.because(verdict).showing(stuck.iter().map(line)))
@@ -61,7 +63,10 @@ impl Replacement<'_> {
             ..entry.clone()
         };
         let (mut spared, mut hold, mut stuck) = (Vec::new(), None, Vec::new());
+        let (mut reporter, is_real) =
+            (Reporter::new(task, Purpose::Replace, false), !executor.only_simulates());
         let note = |event| match event {
+            Event::LeftBehind(_) | Event::Unlisted(..) if is_real => reporter.add(event),
             Event::Retained(held) if held.key != live.key => spared.push(held),
             Event::Retained(held) | Event::Blocked(held) => hold = Some(held.hold),
             Event::Stuck(objects) => stuck.extend(objects),
@@ -71,6 +76,7 @@ impl Replacement<'_> {
             .await?
             .work_through(Phase::Objects, note)
             .await?;
+        reporter.warn_of_unlisted();
         Ok((hold.map_or(Ok(spared), Err), stuck))
     }
 }

@@ -186,7 +186,7 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    fn warn_of_unlisted(&self) {
+    pub fn warn_of_unlisted(&self) {
         let named = |kinds: &BTreeSet<GroupKind>| {
             some_of(kinds.iter().map(|it| if it.kind.is_empty() { &it.group } else { &it.kind }))
         };

@@ -3,6 +3,7 @@
 
 use super::order::is_workload;
 use super::rules::{self, Role, Subject, namespace::takes_occupants};
+use super::view::unless_forbidden;
 use super::{
     Approved, Fact, Facts, Hold, Queries, Removal, Selector, Unknown, View, all, called_services,
 };
@@ -33,14 +34,6 @@ impl Removal<'_> {
     /// The inventory with the callers that there are now. It must have its phases.
     pub fn find_callers(&self, facts: &Facts) -> Result<Fact<Inventory>, Box<Queries>> {
         self.decide(facts, |view| view.with_callers(self.inventory.clone()))
-    }
-}
-
-/// A namespace's admin may not list these, and cannot have registered any.
-fn unless_forbidden<T>(listed: Fact<Vec<T>>) -> Fact<Vec<T>> {
-    match listed {
-        Err(Unknown::Forbidden(_)) => Ok(Vec::new()),
-        listed => listed,
     }
 }
 

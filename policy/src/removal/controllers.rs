@@ -84,6 +84,14 @@ fn driver_of(class: &Object) -> &str {
 }
 
 impl Controller<'_> {
+    /// A provisioner's own volume can only go after it.
+    fn runs_on(&self, volume: &Object) -> bool {
+        let claim = volume.at("/spec/claimRef");
+        let claim =
+            ObjectKey::of(VOLUME_CLAIM, claim.text("/namespace"), claim.text_or_empty("/name"));
+        self.workloads.iter().any(|workload| super::references(workload).contains(&claim))
+    }
+
     /// Whether this object of the duty's kind could not go cleanly without the controller.
     pub fn serves(&self, object: &Object) -> bool {
         let has_class = |name: &str| self.classes.iter().any(|class| class.name() == name);
@@ -96,7 +104,10 @@ impl Controller<'_> {
                 };
                 let is_its_own = object.text("/spec/storageClassName").is_some_and(has_class)
                     || (self.is_certain && provisioner_of(object).is_some_and(is_its_driver));
-                is_its_own && (is_finalized || Reclaim::of(object) == Reclaim::Delete)
+                let is_released = object.text("/status/phase") == Some("Released");
+                let needs_it =
+                    Reclaim::of(object) == Reclaim::Delete || (is_finalized && !is_released);
+                is_its_own && needs_it && !self.runs_on(object)
             }
             Duty::Ingresses => {
                 let class = object.text("/spec/ingressClassName");
@@ -133,7 +144,8 @@ impl<'a> Layout<'a> {
         let is_certain = !workloads.is_empty() || has_driver;
         if workloads.is_empty() && !classes.is_empty() {
             let resource = self.catalog.get(&duty.kind().into())?;
-            workloads = select(&|workload| self.can_finalize(workload, resource));
+            workloads =
+                select(&|workload| !uses_claims(workload) && self.can_finalize(workload, resource));
         }
         // An application may bring a StorageClass for the cluster's provisioner, but no driver.
         if workloads.is_empty() && classes.iter().any(|class| !class.is(STORAGE_CLASS)) {

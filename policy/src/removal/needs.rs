@@ -162,7 +162,7 @@ impl View<'_> {
         })
     }
 
-    fn stays_ours(&self, key: &ObjectKey) -> bool {
+    pub(super) fn stays_ours(&self, key: &ObjectKey) -> bool {
         let entry = self.inventory.get(key).filter(|_| !self.request.declared.contains_key(key));
         entry.is_some_and(
             |entry| !matches!(self.own_hold(entry), Ok(Some(hold)) if hold.ends_our_claim()),

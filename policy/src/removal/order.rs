@@ -1,5 +1,6 @@
 //! The order of a removal. Whatever finalizes an object outlives it.
 
+use super::controllers::Controller;
 use super::rbac::{self, Caller};
 use crate::bundle::{API_SERVICE, is_admission_config};
 use crate::catalog::{Catalog, Resource};
@@ -188,11 +189,14 @@ impl Layout<'_> {
         going
     }
 
-    /// Whether one of the stack's workloads may be kro.
-    pub(super) fn may_run_kro(&self) -> bool {
+    /// Whether a workload of the stack may be kro. These controllers are known to be something else.
+    pub(super) fn may_run_kro(&self, controllers: &[Controller]) -> bool {
         let Some(rgds) = self.catalog.get(&RGD.into()) else { return false };
         let mut workloads = self.structure.iter().filter(|it| is_workload(&it.group_kind()));
-        workloads.any(|it| is_named_kro(it) || self.can_finalize(it, rgds))
+        let is_controller = |workload: &Object| {
+            controllers.iter().flat_map(|it| &it.workloads).any(|it| it.uid() == workload.uid())
+        };
+        workloads.any(|it| is_named_kro(it) || (self.can_finalize(it, rgds) && !is_controller(it)))
     }
 
     /// The kinds whose objects the operators of `phase` finalize.

@@ -3,7 +3,7 @@
 //! A plan holds steps of one urgency only: blocks, or else retains, or else entries to record, or
 //! else deletes and waits. So an object is never deleted beside a decision that would have kept it.
 
-use super::order::{Turn, is_podless};
+use super::order::{Turn, is_podless, is_workload};
 use super::rules::{self, Objection, Role, Subject, dependents, namespace};
 use super::step::Mention;
 use super::{
@@ -184,6 +184,12 @@ impl<'a> View<'a> {
             let live = candidate.subject.live;
             match self.clear(candidate) {
                 Ok(step) => cleared.push((candidate.turn, step)),
+                // An orphan that was retained would run on, and the record would not know of it.
+                Err(Objection::Retain(hold @ Hold::Doubt(_)))
+                    if self.mention_of(candidate) == Mention::Implied =>
+                {
+                    agenda.block(self, Held::new(live, hold))
+                }
                 Err(Objection::Retain(hold)) => agenda.steps.push(self.retain(candidate, hold)),
                 Err(Objection::Block(all)) => {
                     for held in all {
@@ -248,6 +254,7 @@ impl<'a> View<'a> {
             _ if self.request.forget => true,
             // Without its entry, the next removal would take what it needs.
             _ if self.needs().retains_something_for(&entry.key) => false,
+            _ if is_workload(&entry.key.kind) && self.has_pod_with_needs(&entry.key) => false,
             _ if entry.key.is(CRD) && self.inventory.values().any(is_operators) => false,
             // Its entry is all that saves it from going with a disposable namespace.
             (_, Hold::AdoptedClaim) => !home.is_some_and(Entry::may_take_occupants),
@@ -256,6 +263,19 @@ impl<'a> View<'a> {
             }
             _ => hold.ends_our_claim(),
         }
+    }
+
+    /// Whether an old pod of the workload needs something that its manifest no longer names.
+    fn has_pod_with_needs(&self, workload: &ObjectKey) -> bool {
+        let is_near =
+            |entry: &&Entry| entry.phase.is_some() && entry.key.namespace == workload.namespace;
+        let mut objects =
+            self.inventory.values().filter(is_near).filter_map(|it| self.metadata(&it.key).ok()?);
+        objects.any(|live| {
+            let verdict = rules::in_use::no_pod_needs(self, &Subject::new(live, Role::Recorded));
+            matches!(verdict, Err(Objection::Retain(Hold::NeededBy { user, .. })) if *user == *workload)
+                && self.stays_ours(&live.key)
+        })
     }
 
     /// The next step toward the object's delete, if no rule objects. Only this makes a proof.

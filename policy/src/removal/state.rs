@@ -3,7 +3,7 @@
 use super::step::Mention;
 use super::{Deletion, Event, Held, Hold, Outcome, Phase, Request, Step, Wait, Waiver};
 use crate::identity::{NAMESPACE, ObjectKey, RGD};
-use crate::inventory::{Inventory, ObjectRef, Origin};
+use crate::inventory::{BoundVolume, Inventory, ObjectRef, Origin};
 use crate::left_behind::LeftBehind;
 use crate::live::{Live, Meta};
 use std::collections::{BTreeMap, BTreeSet};
@@ -176,6 +176,12 @@ impl<'a> Removal<'a> {
                     self.all_gone_with(&deletion.object.key, deletion.occupants, &mut events);
                 }
                 for (key, entry) in std::mem::take(&mut self.inventory) {
+                    let claims = entry.made_claims.iter().map(|claim| claim.key.clone());
+                    for storage in claims.chain(entry.volumes.iter().map(BoundVolume::key)) {
+                        let why =
+                            format!("it outlasts {key}, which goes with the teardown's own access");
+                        self.tell(LeftBehind::named(storage, why), &mut events);
+                    }
                     let others = entry.dependents.into_iter().filter(|dependent| {
                         !events
                             .iter()

@@ -132,6 +132,9 @@ impl<'a> View<'a> {
         let Some(live) = live.filter(|_| !self.inventory.contains_key(&claim.key)) else {
             return Ok(true);
         };
+        if self.is_inherited(&claim.key)? {
+            return Ok(true);
+        }
         let is_retained = self.removal.retained.contains(&claim.key);
         if (self.request.delete_leftovers || live.is_terminating()) && !is_retained {
             return Ok(self.add_leftover(of, live, Role::Dependent, agenda));

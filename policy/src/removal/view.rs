@@ -53,6 +53,14 @@ pub(crate) fn all<T>(facts: impl IntoIterator<Item = Fact<T>>) -> Fact<Vec<T>> {
     facts.into_iter().collect::<Vec<_>>().into_iter().collect()
 }
 
+/// For a list that only adds to what is known, and that a namespace's admin may have no right to.
+pub(super) fn unless_forbidden<T>(listed: Fact<Vec<T>>) -> Fact<Vec<T>> {
+    match listed {
+        Err(Unknown::Forbidden(_)) => Ok(Vec::new()),
+        listed => listed,
+    }
+}
+
 impl<'a> View<'a> {
     fn look_up<Q: Ord + Clone, A>(
         &self,

@@ -4,8 +4,9 @@
 use super::order::Turn;
 use super::planner::Agenda;
 use super::rules::{Role, Subject};
+use super::view::unless_forbidden;
 use super::{Deletion, Fact, Selector, Step, Unknown, View};
-use crate::identity::{ObjectKey, PERSISTENT_VOLUME, VOLUME_CLAIM};
+use crate::identity::{ObjectKey, PERSISTENT_VOLUME, STATEFUL_SET, VOLUME_CLAIM};
 use crate::inventory::{BoundVolume, Entry, ObjectRef};
 use crate::left_behind::{LeftBehind, handle_of};
 use crate::live::Live;
@@ -36,6 +37,15 @@ pub fn provisioner_of(volume: &Object) -> Option<&str> {
 
 fn is_bound_to(volume: &Object, claim: &ObjectRef) -> bool {
     volume.text("/spec/claimRef/uid") == Some(&claim.uid)
+}
+
+const TEMPLATES: &str = "/spec/volumeClaimTemplates";
+
+/// A StatefulSet names each claim after its template and its pod.
+fn would_mount(set: &Object, claim: &ObjectKey) -> bool {
+    let (stem, ordinal) = claim.name.rsplit_once('-').unwrap_or_default();
+    let mut templates = set.items(TEMPLATES).iter().filter_map(|it| it.text("/metadata/name"));
+    ordinal.parse::<u32>().is_ok() && templates.any(|name| stem == format!("{name}-{}", set.name()))
 }
 
 /// What a claim's `volumeName` leads to.
@@ -81,31 +91,24 @@ impl<'a> View<'a> {
         Ok(volume.map(|volume| Box::new(LeftBehind::behind(volume, why))))
     }
 
-    /// A StatefulSet names each claim after its template and its pod, and gives it its selector's labels.
     pub(super) fn claims_made_by(&self, set: &ObjectKey) -> Fact<Vec<&'a Live>> {
-        let Some(set) = self.body(set)? else { return Ok(Vec::new()) };
-        let templates = set.items("/spec/volumeClaimTemplates");
-        if templates.is_empty() {
-            return Ok(Vec::new());
-        }
-        let has_its_name = |claim: &Live| {
-            let (stem, ordinal) = claim.key.name.rsplit_once('-').unwrap_or_default();
-            let fits = |name: &str| stem == format!("{name}-{}", set.name());
-            ordinal.parse::<u32>().is_ok()
-                && templates.iter().filter_map(|it| it.text("/metadata/name")).any(fits)
-        };
+        let has_templates = |set: &&Object| !set.items(TEMPLATES).is_empty();
+        let Some(set) = self.body(set)?.filter(has_templates) else { return Ok(Vec::new()) };
         let has_its_labels = |claim: &Live| {
             let mut labels = set.at("/spec/selector/matchLabels").as_object().into_iter().flatten();
             labels.all(|(name, value)| claim.label(name) == value.as_str())
         };
-        let mut claims = match self.list(&Selector::of(VOLUME_CLAIM, set.namespace())) {
-            Err(Unknown::Forbidden(_)) => Vec::new(),
-            listed => listed?,
-        };
+        let mut claims = unless_forbidden(self.list(&Selector::of(VOLUME_CLAIM, set.namespace())))?;
         claims.retain(|it| {
-            has_its_name(it) && has_its_labels(it) && !self.inventory.contains_key(&it.key)
+            would_mount(set, &it.key) && has_its_labels(it) && !self.inventory.contains_key(&it.key)
         });
         Ok(claims)
+    }
+
+    /// Whether a StatefulSet that is there now has inherited the claim from one that has gone.
+    pub(super) fn is_inherited(&self, claim: &ObjectKey) -> Fact<bool> {
+        let sets = self.list_bodies(&Selector::of(STATEFUL_SET, claim.namespace()));
+        Ok(unless_forbidden(sets)?.into_iter().any(|set| would_mount(set, claim)))
     }
 
     pub(super) fn claim_left_behind(&self, claim: &ObjectRef) -> Fact<Option<LeftBehind>> {

@@ -41,6 +41,10 @@ fn a_provisioner_outlives_the_volumes_of_its_own_namespace_and_of_anyone() {
     case(provisioner().chain(theirs("Delete"))).keeps(CONTROLLER, "must finalize it");
     case(provisioner().chain(theirs("Retain"))).deletes(&[CONTROLLER]);
     let only_a_class = [ours("StorageClass/disks"), ours(WEB).using(&[])];
+    let [_, binding] = rights("n", "default", ("", "*"), &[]);
+    let editor =
+        [stateful_set(SET), binding.with("roleRef.name", "edit"), ours("StorageClass/disks")];
+    case(editor.into_iter().chain(with_volume(strangers(MADE), "Delete"))).deletes(&[SET]);
     case(only_a_class.into_iter().chain(theirs("Delete"))).deletes(&[WEB]);
 }
 
@@ -80,6 +84,11 @@ fn a_stateful_sets_claims_are_named_and_go_only_if_asked() {
     assert!(!report.deleted.contains(other));
     taking(database(vec![strangers("Pod/n/dump").using(&[MADE])])).keeps(MADE, "still needs it");
     taking(database(vec![])).approving(&[SET]).keeps(MADE, "approved");
+
+    let mut inherited = database(vec![ours(HOME)]);
+    inherited.run();
+    inherited.cluster.put(stateful_set(SET).of_stack("theirs").with("metadata.uid", "heir"));
+    taking(inherited).keeps(MADE, "not empty");
 
     let mut earlier = database(vec![ours(HOME)]);
     assert!(matches!(earlier.run().retained[HOME], Hold::Occupied(_)));

@@ -43,7 +43,8 @@ fn controller(group: &str, resource: &str, verbs: &str) -> String {
 #[test]
 fn a_volume_is_part_of_its_claims_delete() {
     let t = Case::new("volume");
-    t.deploy(&bundle(&[NAMESPACE, &claim()]), &["--no-wait"]).succeeds();
+    t.create_namespace();
+    t.deploy(&claim(), &["--no-wait"]).succeeds();
     provision(&t, "data", "Delete");
     preview(&t, &[]).explains("deleted", VOLUME, "goes with PersistentVolumeClaim");
     t.apply(&format!(
@@ -61,7 +62,7 @@ fn a_volume_is_part_of_its_claims_delete() {
     retry.await_line("PersistentVolume/$STACK to go");
     t.delete(VOLUME);
     retry.wait().succeeds().says(VOLUME);
-    assert_gone(&t, &["Namespace/$NS", RECORD]);
+    assert_gone(&t, &[RECORD]);
 }
 
 #[test]
@@ -228,7 +229,7 @@ fn a_namespaces_admin_loses_no_dependent_that_it_cannot_see() {
         "$GROUP/v1",
         "Widget",
         "probe",
-        &owned.replace("config", "gone").replace(&uid, "0"),
+        &owned.replace("config", "gone").replace(&uid, "none"),
     ));
     t.await_gone("Widget/probe");
 

@@ -1,13 +1,14 @@
 //! What the garbage collector deletes with an object counts as our delete.
 
 use super::{Check, Objection, Role, Subject, check};
+use crate::hook::is_run;
 use crate::identity::{GroupKind, PERSISTENT_VOLUME, POD, STATEFUL_SET, VOLUME_CLAIM};
 use crate::live::Live;
 use crate::object::Fields;
 use crate::removal::lookahead::Ancestry;
 use crate::removal::order::is_workload;
 use crate::removal::view::OwnerState;
-use crate::removal::{Fact, Held, Hold, Place, Selector, Unknown, Unlisted, View, all};
+use crate::removal::{Fact, Held, Hold, Place, Purpose, Selector, Unknown, Unlisted, View, all};
 use std::collections::BTreeSet;
 
 /// An object's direct dependents, by what is to become of them.
@@ -69,6 +70,9 @@ fn way_past_gaps(view: &View, owner: &Subject, cascade: &Cascade, gaps: &Gaps) -
     let kinds = gaps.iter().map(|(kind, _)| kind.clone()).collect();
     let key = &owner.live.key;
     let can_ask = owner.role != Role::KroChild && !view.is_last_step() && !key.kind.is_definition();
+    // A replacement keeps no record, so after a crash an orphaned ReplicaSet would run on unnoticed.
+    let can_resume =
+        view.request.purpose != Purpose::Replace || cascade.taken.is_empty() || is_run(key);
     let sees_children = !gaps.iter().any(|(kind, _)| is_made_by(kind, &key.kind));
     let places: BTreeSet<Selector> = cascade
         .taken
@@ -77,6 +81,7 @@ fn way_past_gaps(view: &View, owner: &Subject, cascade: &Cascade, gaps: &Gaps) -
         .collect();
     if !cascade.spared.is_empty()
         || (can_ask
+            && can_resume
             && sees_children
             && !all(places.iter().map(|it| view.may_delete(it)))?.contains(&false))
     {

@@ -37,7 +37,7 @@ fn served(view: &View, layout: &Layout, phase: Phase) -> Vec<(GroupKind, Fact<Ve
     let mut controllers = layout.controllers(phase);
     let mut kinds: BTreeSet<GroupKind> =
         layout.operated(phase).into_iter().map(|it| it.kind.clone()).collect();
-    if phase == Phase::DefinitionOperators && (controllers.is_empty() || layout.may_run_kro()) {
+    if phase == Phase::DefinitionOperators && layout.may_run_kro(&controllers) {
         kinds.extend([RGD, GRAPH_REVISION].map(GroupKind::from));
     }
     // An operator that shares their namespace goes as late as they do.
@@ -88,11 +88,7 @@ fn check(view: &View, phase: Phase, first: &Live) -> Check {
         }
     }
     let claim_of = |it: &Served| view.entry_with_uid(it.claim.as_deref()?);
-    served.retain(|it| {
-        // A provisioner's own claim can only go after it.
-        let is_own = claim_of(it).is_some_and(|claim| claim.phase == Some(phase));
-        !is_own && view.removal.released.get(it.live.uid()) != Some(&true)
-    });
+    served.retain(|it| view.removal.released.get(it.live.uid()) != Some(&true));
     let finalized: Vec<&Live> = served.iter().map(|it| &it.live).collect();
     let Some(example) = finalized.first() else { return Ok(()) };
     let needed = Hold::Finalizes(example.key.clone());
