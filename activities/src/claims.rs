@@ -1,27 +1,43 @@
-//! Whether the release that an object's marks name is still there.
+//! Finding the release that an object's marks name.
 
-use crate::cluster::{Api, Filter};
+use crate::cluster::{Api, Error, Filter};
 use crate::helm::{Lookup, find_installed};
-use crate::task::Task;
+use crate::task::Site;
 use slipway_contract::failure::Failure;
+use slipway_policy::adoption::{APPLICATION, Reconciler};
 use slipway_policy::apply::claim::Claim;
-use slipway_policy::identity::GroupKind;
 
 /// A release that may not be looked for counts as one that exists.
-pub async fn exists(task: &Task, claim: &Claim) -> Result<bool, Failure> {
-    let (kind, namespace, name) = match claim {
-        Claim::Helm(release) => {
-            return Ok(!matches!(find_installed(task, release).await?, Lookup::Absent));
-        }
-        Claim::Flux(owner) => (owner.kind.clone(), owner.namespace(), &owner.name),
-        Claim::Argo { name } => (GroupKind::new("argoproj.io", "Application"), None, name),
-    };
-    let Some(api) = Api::find(&*task.cluster.catalog_for([&kind].into()).await?, &kind) else {
-        return Ok(false);
-    };
-    match task.cluster.list_live(&api, &Filter::within(namespace)).await {
-        Ok(owners) => Ok(owners.iter().any(|owner| owner.key.name == *name)),
+pub async fn exists(site: &Site, claim: &Claim) -> Result<bool, Failure> {
+    if let Claim::Helm(release) = claim {
+        return Ok(!matches!(find_installed(site, release).await?, Lookup::Absent));
+    }
+    match list(site, claim).await {
+        Ok(found) => Ok(!found.is_empty()),
         Err(error) if error.is_outage() => Err(error.during(format!("look for {claim}"))),
         Err(_) => Ok(true),
     }
+}
+
+/// The objects behind a claim of Argo CD or Flux. Several Applications may have one name.
+pub async fn reconcilers(site: &Site, claim: &Claim) -> Result<Vec<Reconciler>, Failure> {
+    match list(site, claim).await {
+        Err(error) if error.has_code(403) => {
+            site.journal.warn(format!("{claim} may not be read, and may put objects back"));
+            Ok(Vec::new())
+        }
+        found => found.map_err(|error| error.during(format!("look for {claim}"))),
+    }
+}
+
+async fn list(site: &Site, claim: &Claim) -> Result<Vec<Reconciler>, Error> {
+    let (kind, namespace, name) = match claim {
+        Claim::Helm(_) => return Ok(Vec::new()),
+        Claim::Flux(owner) => (owner.kind.clone(), owner.namespace(), &owner.name),
+        Claim::Argo { name } => (APPLICATION.into(), None, name),
+    };
+    let catalog = site.cluster.catalog_for([&kind].into()).await.map_err(Error::Halted)?;
+    let Some(api) = Api::find(&catalog, &kind) else { return Ok(Vec::new()) };
+    let named = Filter::within(namespace).with_field("metadata.name", name);
+    Ok(site.cluster.list(&api, &named).await?.into_iter().map(Reconciler).collect())
 }

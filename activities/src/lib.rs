@@ -1,5 +1,6 @@
 //! Everything in Slipway that touches a cluster: it observes, asks `policy` for a verdict, and acts.
 
+pub mod adopt;
 pub mod apply;
 pub mod batch;
 pub mod calls;

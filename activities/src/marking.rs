@@ -7,7 +7,7 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_policy::apply::{Applier, Ownership};
 use slipway_policy::helm;
 use slipway_policy::identity::Digest;
-use slipway_policy::inventory::{Fingerprint, Inventory};
+use slipway_policy::inventory::{Fingerprint, Inventory, Origin};
 use slipway_policy::live::Live;
 
 const MOST_TRIES: usize = 20;
@@ -25,7 +25,10 @@ pub async fn mark_all(
     records.sort_by_key(|record| helm::version_of(record));
     task.journal.begin("marking", seen.len());
     for batch in [objects.as_slice()].into_iter().chain(records.chunks(1)) {
-        let marking: Vec<_> = batch.iter().map(|live| mark(task, applier, live)).collect();
+        let origin_of =
+            |live: &Live| inventory.get(&live.key).map_or(Origin::Adopted, |it| it.origin.clone());
+        let marking: Vec<_> =
+            batch.iter().map(|live| mark(task, applier, live, origin_of(live))).collect();
         for (seen, marked) in batch.iter().zip(concurrently(marking).await) {
             match (marked?, inventory.get_mut(&seen.key)) {
                 (Some(live), Some(entry)) => {
@@ -42,7 +45,12 @@ pub async fn mark_all(
 }
 
 /// None: the object has gone since it was seen, or another stack has taken it.
-pub async fn mark(task: &Task, applier: &Applier, seen: &Live) -> Result<Option<Live>, Failure> {
+pub async fn mark(
+    task: &Task,
+    applier: &Applier,
+    seen: &Live,
+    origin: Origin,
+) -> Result<Option<Live>, Failure> {
     let (key, mode) = (&seen.key, ApplyMode { force: true, dry_run: false });
     let catalog = task.cluster.catalog_for([&key.kind].into()).await?;
     let Some(api) = Api::find(&catalog, &key.kind) else { return Ok(None) };
@@ -56,7 +64,7 @@ pub async fn mark(task: &Task, applier: &Applier, seen: &Live) -> Result<Option<
             Ownership::Foreign(_) => return Ok(None),
             Ownership::Ours | Ownership::Unclaimed => {}
         }
-        let body = applier.marking(&live, &api.api_version());
+        let body = applier.marking(&live, &api.api_version(), &origin);
         match task.cluster.apply(&api, &body, &applier.manager, mode).await {
             Err(error) if error.is_stale() || error.has_code(404) => {}
             reply => return reply.and_then(|it| it.live(&api)).map(Some).map_err(failed),

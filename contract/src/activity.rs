@@ -1,7 +1,9 @@
 //! The activities. Each takes plain JSON, which it checks itself, and returns a report.
 
 use crate::Input;
-use crate::input::{ApplyInput, PruneInput, RemovalInput, RunTestsInput, Target, WaitInput};
+use crate::input::{
+    AdoptObjectsInput, ApplyInput, PruneInput, RemovalInput, RunTestsInput, Target, WaitInput,
+};
 use crate::report::Report;
 use crate::step::{
     ApplyOutput, ApplyStep, NoDetails, PruneStep, TeardownOutput, TeardownStep, WaitStep,
@@ -38,6 +40,8 @@ activities! {
     PrepareTeardown,
     /// Internal: runs the tests of the live revision's chart.
     RunTests,
+    /// Internal: makes a stack of what another tool has deployed.
+    AdoptObjects,
     /// Internal: one phase of a teardown.
     Delete,
     /// Internal and local: writes an operation's outcome to the record, and frees the lock.
@@ -157,6 +161,7 @@ steps! {
     Apply(ApplyInput, ApplyStep) -> ApplyOutput;
     WaitForReady(WaitInput, WaitStep) -> NoDetails;
     RunTests(RunTestsInput, NoDetails) -> NoDetails;
+    AdoptObjects(AdoptObjectsInput, NoDetails) -> NoDetails;
     Prune(PruneInput, PruneStep) -> NoDetails;
     PrepareTeardown(RemovalInput, TeardownStep) -> TeardownOutput;
     Delete(RemovalInput, TeardownStep) -> TeardownOutput;

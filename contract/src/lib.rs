@@ -37,6 +37,7 @@ pub mod workflow {
     pub const PLAN: &str = "slipway.Plan";
     pub const TEARDOWN: &str = "slipway.Teardown";
     pub const TEST: &str = "slipway.Test";
+    pub const ADOPT: &str = "slipway.Adopt";
     pub const BATCH: &str = "slipway.Batch";
     pub const RETRY: &str = "slipway.Retry";
     pub const ROLLBACK: &str = "slipway.Rollback";

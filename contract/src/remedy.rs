@@ -5,6 +5,7 @@ use crate::workflow;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use slipway_policy::adoption::AdoptionSource;
 use slipway_policy::identity::{Label, ObjectName, StackRef};
 use std::fmt;
 
@@ -22,6 +23,7 @@ pub enum Remedy {
     Dismiss,
     Rollback,
     Test,
+    PreviewAdoption(AdoptionSource),
     Deploy,
     Teardown,
     PreviewTeardown,
@@ -169,6 +171,9 @@ impl Remedy {
             Self::Dismiss => (call::Dismiss::NAME, json!({})),
             Self::Rollback => (workflow::ROLLBACK, json!({})),
             Self::Test => (workflow::TEST, json!({})),
+            Self::PreviewAdoption(from) => {
+                (workflow::ADOPT, json!({"from": from, "preview": true}))
+            }
             Self::Status => (call::Status::NAME, json!({})),
             Self::History => (call::History::NAME, json!({})),
             Self::FollowLogs => (call::Logs::NAME, json!({})),
@@ -212,6 +217,9 @@ impl Remedy {
             Self::Dismiss => target.command("dismiss", &[]),
             Self::Rollback => target.command("rollback", &[]),
             Self::Test => target.command("test", &[]),
+            Self::PreviewAdoption(from) => {
+                target.command("adopt", &[&"--from", from, &"--preview"])
+            }
             Self::Deploy => target.command("deploy", &[&"-f", &"FILE"]),
             Self::Teardown => target.command("teardown", &[]),
             Self::PreviewTeardown => target.command("teardown", &[&"--preview"]),

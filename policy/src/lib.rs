@@ -1,5 +1,6 @@
 //! Slipway's decisions, as pure functions. No I/O and no async; time is an argument.
 
+pub mod adoption;
 pub mod apply;
 pub mod batch;
 pub mod bundle;

@@ -16,8 +16,8 @@ pub enum Mend {
     Describe(ObjectKey),
     Scale(ObjectKey, u32),
     Edit(ObjectKey),
-    /// Gives up on a volume's delete, and leaves its storage.
-    RetainVolume(ObjectKey),
+    /// With a merge patch.
+    Patch(ObjectKey, String),
     Delete(ObjectKey),
     /// With the finalizer's place in the object's list.
     RemoveFinalizer(ObjectKey, usize, String),
@@ -29,9 +29,8 @@ impl Mend {
             Self::Describe(key) => ("describe", key, String::new()),
             Self::Scale(key, count) => ("scale", key, format!(" --replicas={count}")),
             Self::Edit(key) => ("edit", key, String::new()),
-            Self::RetainVolume(key) => {
-                let patch = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}});
-                ("patch", key, format!(" -p {}", quoted(patch)))
+            Self::Patch(key, patch) => {
+                ("patch", key, format!(" --type=merge -p {}", quoted(patch)))
             }
             Self::Delete(key) => ("delete", key, " --wait=false".to_owned()),
             Self::RemoveFinalizer(key, index, name) => {
@@ -83,7 +82,8 @@ pub fn why_volume_stays(volume: &Object, events: &[Object]) -> Option<Cause> {
         format!("it is {phase}, and its provisioner{provisioner} has not deleted it"),
         Some(Mend::Describe(volume.key())),
     );
-    cause.mends.push(Mend::RetainVolume(volume.key()));
+    let retain = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}});
+    cause.mends.push(Mend::Patch(volume.key(), retain.to_string()));
     let time = |event: &&Object| {
         let times = [
             "/series/lastObservedTime",

@@ -3,6 +3,7 @@
 //! A test with `kro` in its path also runs against the real controller in CI. Modules named
 //! `kro_real` and `kubelet_real` hold ignored tests that need the real thing.
 
+mod adopt;
 mod apply;
 mod durability;
 mod engine;

@@ -119,14 +119,48 @@ pub fn kro(version: KroVersion) -> Result<KroRelease> {
 }
 
 fn read_kro_crds(go: &Path, tag: &str) -> Result<String> {
-    let module = format!("{KRO_MODULE}@{tag}");
-    let download = Command::new(go).args(["mod", "download", "-json", &module]).output()?;
-    ensure!(download.status.success(), "{}", String::from_utf8_lossy(&download.stdout));
-    let download: Value = serde_json::from_slice(&download.stdout)?;
-    let source = download["Dir"].as_str().context("Go did not say where kro's source is")?;
-    let files = fs::read_dir(Path::new(source).join("helm/crds"))?;
+    let files = fs::read_dir(go_source(go, &format!("{KRO_MODULE}@{tag}"))?.join("helm/crds"))?;
     let crds = files.map(|file| fs::read_to_string(file?.path()));
     Ok(crds.collect::<io::Result<Vec<_>>>()?.join("\n---\n"))
+}
+
+fn go_source(go: &Path, module: &str) -> Result<PathBuf> {
+    let download = Command::new(go).args(["mod", "download", "-json", module]).output()?;
+    ensure!(download.status.success(), "{}", String::from_utf8_lossy(&download.stdout));
+    let download: Value = serde_json::from_slice(&download.stdout)?;
+    Ok(download["Dir"]
+        .as_str()
+        .with_context(|| format!("Go did not say where {module} is"))?
+        .into())
+}
+
+/// A folder with the real CRDs of Argo CD's Application and of Flux's Kustomization.
+pub fn gitops_crds() -> Result<PathBuf> {
+    const SOURCES: [(&str, &str, &str); 2] = [
+        (
+            "argo.yaml",
+            "github.com/argoproj/argo-cd/v3@v3.2.0",
+            "manifests/crds/application-crd.yaml",
+        ),
+        (
+            "flux.yaml",
+            "github.com/fluxcd/kustomize-controller@v1.7.3",
+            "config/crd/bases/kustomize.toolkit.fluxcd.io_kustomizations.yaml",
+        ),
+    ];
+    let prefix = install_once("gitops-crds", &format!("{SOURCES:?}"), |prefix| {
+        let go =
+            which::which("go").context("install Go: it fetches Argo CD's and Flux's source")?;
+        fs::create_dir_all(prefix.join("crds"))?;
+        for (name, module, path) in SOURCES {
+            fs::write(
+                prefix.join("crds").join(name),
+                fs::read(go_source(&go, module)?.join(path))?,
+            )?;
+        }
+        Ok(())
+    })?;
+    Ok(prefix.join("crds"))
 }
 
 /// An earlier release of Slipway, named by the format in which it writes a record's head.

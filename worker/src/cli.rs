@@ -1,8 +1,8 @@
 //! The command line.
 
 use crate::commands::{
-    answer, batch, cancel, deploy, disown, explain, extend, health, list, logs, plan, protect,
-    restore, retry, rollback, schema, show, status, teardown, worker,
+    adopt, answer, batch, cancel, deploy, disown, explain, extend, health, list, logs, plan,
+    protect, restore, retry, rollback, schema, show, status, teardown, worker,
 };
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use slipway_policy::identity::Label;
@@ -29,6 +29,8 @@ pub enum Command {
     Test(Named),
     /// Delete a stack, and nothing that is not its own
     Teardown(teardown::Args),
+    /// Make a stack of what Helm, Argo CD or Flux has deployed, or of a namespace
+    Adopt(adopt::Args),
     /// Repeat a stack's last operation, without its escapes
     Retry(retry::Args),
     /// Say why an object does not go, whoever made it

@@ -40,6 +40,7 @@ const JOBS: [(&str, &[Example]); 6] = [
         "Take down",
         &[
             ("teardown", &["web --preview", "web --yes --keep-trying 2h"]),
+            ("adopt", &["db --from helm:data/db", "old --from namespace:old --preview"]),
             ("restore", &["web"]),
             ("extend", &["pr-41 48h"]),
             ("protect", &["db", "db --off"]),

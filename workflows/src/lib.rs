@@ -2,6 +2,7 @@
 //!
 //! Recorded histories must go on replaying. A change to the order of commands needs `ctx.patched`.
 
+mod adopt;
 mod batch;
 mod call;
 mod deploy;
@@ -22,7 +23,7 @@ pub use call::{Cancel, Dismiss, Drift, Explain, History, List, Logs, Protect, Sh
 pub use expire::Expire;
 pub use extend::Extend;
 pub use notify::Notify;
-pub use operation::{Batch, Deploy, Plan, Restore, Retry, Rollback, Teardown, Test};
+pub use operation::{Adopt, Batch, Deploy, Plan, Restore, Retry, Rollback, Teardown, Test};
 
 /// Registers every workflow with the options of a worker or of a replayer, whose types differ.
 #[macro_export]
@@ -30,7 +31,7 @@ macro_rules! register {
     ($options:expr, $profile:expr) => {
         $crate::register!(
             $options, $profile;
-            Deploy, Plan, Teardown, Batch, Retry, Rollback, Restore, Test,
+            Deploy, Plan, Teardown, Batch, Retry, Rollback, Restore, Test, Adopt,
             List, Status, History, Drift, Logs, Show, Explain, Wait, Protect, Dismiss, Cancel,
             Extend
         )

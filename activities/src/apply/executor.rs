@@ -14,6 +14,7 @@ use super::outline::{Found, Outline, Pacing, has_dropped, occasion};
 use super::pinned::{self, Pinned};
 use super::plan::{Planning, plan};
 use super::preflight::{MOST_PASSES, Pass, Preflight, contended, past};
+use super::resume::resume_adopted;
 use super::write::{WaveEnding, WaveWriter};
 use super::{chart_tests, consent, turn};
 use crate::hold::{AfterRestart, restart_workloads};
@@ -74,6 +75,11 @@ pub async fn activity(
         == consent::Settled::AtTheGate
     {
         return Ok(ApplyOutput::default());
+    }
+    if pinned.is_adopted() {
+        return resume_adopted(&session, claim, input, &pinned)
+            .await
+            .map(|()| ApplyOutput::default());
     }
     loop {
         let attempt = Deployment::run(&session, claim, input, &pinned).await;

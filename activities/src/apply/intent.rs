@@ -19,8 +19,8 @@ use slipway_policy::identity::{ObjectKey, StackRef};
 use slipway_policy::inventory::{Entry, Inventory, Listing};
 use slipway_policy::live::Live;
 use slipway_policy::record::{
-    Checkout, Direction, ExpiryChange, NewRevision, Outcome, Provenance, Restoration, Revision,
-    RevisionOptions, RevisionState,
+    Checkout, Direction, ExpiryChange, NewRevision, Provenance, Restoration, Revision,
+    RevisionOptions,
 };
 use slipway_policy::removal::{may_delete, moves};
 use slipway_policy::text::{printable, shortened, some_of};
@@ -190,18 +190,6 @@ impl Opening {
         let ApplyOptions { commit, repository, .. } = input.options.clone();
         let checkout = Checkout { commit, repository }.or(Checkout::of_source(&source));
         let revision = Revision {
-            number: 1,
-            bundle: pinned.digest.clone(),
-            by: session.operation.by.clone(),
-            at: session.operation.started,
-            outcome: Outcome::Running,
-            state: RevisionState::Applying,
-            written: None,
-            operation: session.operation.id.clone(),
-            workflow_id: Some(session.operation.workflow_id.clone()),
-            depends_on: Vec::new(),
-            passed_stage: None,
-            pass: None,
             batch_release: options.batch_release.clone(),
             rollback_to,
             message: input
@@ -215,9 +203,7 @@ impl Opening {
                 .clone()
                 .map(|it| ChartRelease { reused: None, ..it }),
             checkout: checkout.fit_to_record(),
-            occasion: None,
             has_delete_hooks: pinned.bundle.hooks.iter().any(|hook| hook.runs_on(Occasion::Delete)),
-            torn_down: None,
             options: RevisionOptions {
                 field_manager: input.applying.field_manager.clone(),
                 force_conflicts: input.applying.force_conflicts,
@@ -230,6 +216,7 @@ impl Opening {
                 allow_empty: input.manifests.allow_empty || rollback_to.is_some(),
                 patience: input.patience.clone(),
             },
+            ..Revision::begun_by(&session.operation, pinned.digest.clone())
         };
         let dependencies = match dependencies(&session.task, &options) {
             Some(all) if !options.keeps_dependencies => Dependencies::Exactly(all),

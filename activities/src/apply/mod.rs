@@ -12,6 +12,7 @@
 //! | `intent`, `outline` | What the record must say first, and which steps the deploy has |
 //! | `plan` | Printing those steps |
 //! | `staging`, `consent`, `turn` | Storing the bundle, checking it against a plan, and taking the lock |
+//! | `resume` | Ending the hold of an adopted stack |
 //! | `executor` | Running the steps. **To follow a deploy, read this one.** |
 
 mod chart_tests;
@@ -24,6 +25,7 @@ mod outline;
 mod pinned;
 mod plan;
 mod preflight;
+mod resume;
 mod staging;
 mod turn;
 mod write;
@@ -34,4 +36,5 @@ pub(crate) use executor::activity;
 pub(crate) use hooks::Hooks;
 pub use pinned::{Pinned, revision, revision_bundle};
 pub use plan::{Planning, plan, plan_restoring};
+pub(crate) use preflight::applier;
 pub use turn::torn_down;

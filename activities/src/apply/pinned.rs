@@ -5,8 +5,9 @@ use crate::session::{Claim, read_pinned};
 use crate::source::{self, Access, Found, Recipe};
 use crate::store::{BlobKind, Stored};
 use crate::task::Task;
+use slipway_contract::Input;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{ApplyInput, Manifests};
+use slipway_contract::input::{ApplyInput, DeployInput, Manifests};
 use slipway_contract::source::Source;
 use slipway_policy::bundle::Bundle;
 use slipway_policy::helm::{ChartInputs, ChartRelease};
@@ -63,10 +64,16 @@ impl Pinned {
         stored: Option<&Stored>,
         number: u32,
     ) -> Result<Self, Failure> {
-        let Revision { bundle, chart_release, .. } = revision(stored, number)?;
+        let revision @ Revision { bundle, chart_release, .. } = revision(stored, number)?;
+        let found =
+            revision.adopted_from().map(|source| Provenance::Adopted(source.clone()).into());
         // A rollback must not fail for want of the values or the tests, which it does not use.
         let (pinned, chart_release) = (Self::stored(task, bundle).await?, chart_release.clone());
-        Ok(Self { direction: Direction::Back, chart_release, ..pinned })
+        Ok(Self { direction: Direction::Back, chart_release, found, ..pinned })
+    }
+
+    pub(super) fn is_adopted(&self) -> bool {
+        matches!(self.found, Some(Found { provenance: Provenance::Adopted(_), .. }))
     }
 
     pub fn provenance(&self) -> Option<Provenance> {
@@ -138,7 +145,8 @@ impl Pinned {
 
 /// The digest of one of the stack's revisions.
 pub fn revision_bundle(stored: Option<&Stored>, number: u32) -> Result<&Digest, Failure> {
-    Ok(&revision(stored, number)?.bundle)
+    let revision = revision(stored, number)?;
+    revision.check_has_bundle().map(|()| &revision.bundle)
 }
 
 pub fn revision(stored: Option<&Stored>, number: u32) -> Result<&Revision, Failure> {
@@ -156,7 +164,7 @@ pub fn revision(stored: Option<&Stored>, number: u32) -> Result<&Revision, Failu
 pub(super) async fn load(
     task: &Task,
     claim: &Claim,
-    ApplyInput { manifests, options, .. }: &ApplyInput,
+    ApplyInput { manifests, options, within, .. }: &ApplyInput,
 ) -> Result<(Pinned, Option<Stored>), Failure> {
     manifests.check()?;
     if let Source::Bundle(digest) = &manifests.source {
@@ -173,6 +181,9 @@ pub(super) async fn load(
     }
     let stored = read_pinned(task).await?;
     if let Source::Revision(number) = manifests.source {
+        if !DeployInput::parse(&within.details().input).is_ok_and(|it| it.options.resumes) {
+            revision(stored.as_ref(), number)?.check_has_bundle()?;
+        }
         return Ok((Pinned::of_revision(task, stored.as_ref(), number).await?, stored));
     }
     // The files may have changed since an earlier attempt read them.

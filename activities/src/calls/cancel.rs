@@ -13,7 +13,7 @@ use slipway_contract::record::StackEvent;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_contract::view::{Cancellation, last_report};
-use slipway_contract::workflow::{DEPLOY, RESTORE, RETRY, ROLLBACK, TEARDOWN, TEST};
+use slipway_contract::workflow::{ADOPT, DEPLOY, RESTORE, RETRY, ROLLBACK, TEARDOWN, TEST};
 use slipway_policy::record::{Outcome, TimerKind, Verb};
 use std::time::Duration;
 use temporalio_client::Client;
@@ -108,14 +108,14 @@ async fn queued(
             .join(" OR ")
     };
     let mut query = any_of(
-        &[Verb::Deploy, Verb::Teardown, Verb::Test]
+        &[Verb::Deploy, Verb::Teardown, Verb::Test, Verb::Adopt]
             .map(|verb| id_prefix(target.stack.as_str(), verb, stored.uid())),
     );
     // A remote caller's id says only what that named, which means this cluster only on its own queue.
     if target.context.is_some() || engine.is_worker() {
         let queue = engine.settings.task_queue_of(target.context.as_deref());
         let queue = serde_json::json!(queue.unwrap_or(&engine.settings.task_queue));
-        let remote = [DEPLOY, TEARDOWN, RETRY, ROLLBACK, RESTORE, TEST]
+        let remote = [DEPLOY, TEARDOWN, RETRY, ROLLBACK, RESTORE, TEST, ADOPT]
             .map(|name| remote_id_prefix(name, target));
         query += &format!(" OR (({}) AND TaskQueue = {queue})", any_of(&remote));
     }

@@ -88,6 +88,7 @@ pub fn decision(task: &Task, head: &Head) -> Option<&'static str> {
         _ if head.trouble(now) == Some(Trouble::LapsedHold) => Some("is held with no timer"),
         _ if head.outcome(now) == Outcome::Cancelled => Some("was cancelled"),
         _ if row.operation == Some(Verb::Test) => Some("has failed a test"),
+        _ if row.operation == Some(Verb::Adopt) => Some("has an adoption to confirm again"),
         _ if row.rolled_back_to.is_some() => Some("was rolled back"),
         Some(Code::GateRejected) => Some("was rejected at its gate"),
         _ if head.mandate().is_some_and(|it| it.is_withdrawn) => {
@@ -127,6 +128,15 @@ async fn without_request(
         task.suggest(&Remedy::Test);
         return Err(Code::InvalidInput
             .because("the last operation was a test, which `slipway test` repeats"));
+    }
+    if let Some(head) =
+        head.as_ref().filter(|it| it.last().is_some_and(|last| last.verb == Verb::Adopt))
+    {
+        if let Some(source) = head.revisions().last().and_then(|latest| latest.adopted_from()) {
+            task.suggest(&Remedy::PreviewAdoption(source.clone()));
+        }
+        return Err(Code::InvalidInput
+            .because("the last operation was an adoption, which `slipway adopt` repeats"));
     }
     let objects = tree(task, head.as_ref(), Search::LikelyKinds).await?;
     if objects.is_empty() && head.is_none() {
@@ -198,12 +208,16 @@ pub(super) async fn rollback(context: &Context, input: RollbackInput) -> Result<
             }
         }
         (None, Some(number)) => number,
-        (None, None) => head.revisions().previous_good().map(|it| it.number).ok_or_else(|| {
-            Code::InvalidInput.because(format!(
-                "stack {} has no earlier good revision to return to",
-                target.stack
-            ))
-        })?,
+        (None, None) => {
+            let revisions = head.revisions();
+            let adopted = || revisions.iter().rfind(|it| it.adopted_from().is_some());
+            revisions.previous_good().or_else(adopted).map(|it| it.number).ok_or_else(|| {
+                Code::InvalidInput.because(format!(
+                    "stack {} has no earlier good revision to return to",
+                    target.stack
+                ))
+            })?
+        }
     };
     let bundle = revision_bundle(Some(&stored), number)?.short(12);
     let mut notes = vec![format!("returning to revision {number}, bundle {bundle}")];
@@ -257,7 +271,11 @@ pub(super) async fn restore(context: &Context, input: RestoreInput) -> Result<Ch
         .map_err(|it| it.code.because(format!("stack {} {}", task.stack.name, it.message)))?;
     let (Restoration::Resume(revision) | Restoration::Reinstall(revision)) = restoration;
     let is_reinstall = matches!(restoration, Restoration::Reinstall(_));
-    let has_lost_objects = is_reinstall || stored.head.life().teardown().is_some();
+    if is_reinstall {
+        revision.check_has_bundle()?;
+    }
+    let has_lost_objects = is_reinstall
+        || (stored.head.life().teardown().is_some() && revision.adopted_from().is_none());
     let warning =
         "missing objects are created anew; the data of what was deleted does not come back";
     let input = DeployInput {

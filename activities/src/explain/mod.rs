@@ -7,6 +7,7 @@ mod diagnosis;
 pub(crate) use beneath::with_their_blockers;
 pub use diagnosis::Diagnosis;
 
+use crate::adopt::tool_of;
 use crate::cluster::{Api, Filter};
 use crate::concurrently;
 use crate::session::learn_recorded_secrets;
@@ -15,6 +16,7 @@ use slipway_contract::call::Reply;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
 use slipway_contract::item::{Action, Item};
+use slipway_contract::remedy::Remedy;
 use slipway_contract::view::{Explanation, Group};
 use slipway_policy::catalog::{Catalog, Resource, Scope};
 use slipway_policy::identity::{NAMESPACE, ObjectKey, ObjectName, StackId};
@@ -114,12 +116,18 @@ async fn explain(
     learn_secrets_around(site, &objects).await?;
     let (diagnosis, mut mends) = (Diagnosis::new(site, catalog), BTreeSet::new());
     let (mut causes, mut diagnosed) = (Vec::<Group>::new(), BTreeMap::<_, usize>::new());
+    let (mut releases, mut sources) = (BTreeMap::new(), BTreeSet::new());
     for live in &objects {
         // So that a crowd of one kind does not crowd out the others.
         let seen = diagnosed.entry(&live.key.kind).or_default();
         *seen += 1;
-        let cause =
-            if *seen <= MOST_DIAGNOSED { diagnosis.cause(live).await } else { Cause::default() };
+        let mut cause = Cause::default();
+        if *seen <= MOST_DIAGNOSED {
+            cause = diagnosis.cause(live).await;
+            let (claim, source) = tool_of(site, live, &mut releases).await;
+            cause.lines.extend(claim.map(|claim| format!("it has the marks of {claim}")));
+            sources.extend(source);
+        }
         let mut item = diagnosis.item(live, Action::Blocked, None, &cause);
         let mut lines: Vec<String> =
             diagnosis::in_words(live).into_iter().chain(cause.lines).collect();
@@ -149,8 +157,14 @@ async fn explain(
         }
     }
     // The safest first.
-    let next =
-        mends.iter().take(MOST_COMMANDS).map(|it| it.command(site.cluster.context())).collect();
+    let context = site.cluster.context();
+    let adoptions = sources.into_iter().filter_map(|source| {
+        let target =
+            Target { context: Some(context.to_owned()), ..Target::of(source.stack_name()?) };
+        Some(Remedy::PreviewAdoption(source).command(&target))
+    });
+    let mends = mends.iter().take(MOST_COMMANDS).map(|it| it.command(context));
+    let next = adoptions.take(MOST_COMMANDS).chain(mends).collect();
     Ok(Reply { next, ..Reply::new(Explanation { causes, warnings: Vec::new() }) })
 }
 

@@ -9,7 +9,7 @@ pub use holdings::{Holdings, holdings};
 use crate::cluster::{Api, Error, Filter};
 use crate::concurrently::off_thread;
 use crate::source::bounded;
-use crate::task::Task;
+use crate::task::{Site, Task};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::read::GzDecoder;
 use serde::de::DeserializeOwned;
@@ -73,7 +73,7 @@ where
 
 /// Finds a release that is installed, however its last operation ended. Its objects cannot tell,
 /// since what an uninstall has kept still bears the release's name.
-pub async fn find_installed(task: &Task, id: &ReleaseId) -> Result<Lookup<()>, Failure> {
+pub async fn find_installed(task: &Site, id: &ReleaseId) -> Result<Lookup<()>, Failure> {
     let list = |api, filter| async move { task.cluster.list_live(&api, &filter).await };
     Ok(match records(id, list).await? {
         Lookup::Found(records) if is_installed(&records) => Lookup::Found(()),

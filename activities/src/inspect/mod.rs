@@ -22,6 +22,7 @@ pub async fn drift(task: &Task) -> Result<(), Failure> {
     let current = head.revisions().live().ok_or_else(|| {
         Code::InvalidInput.because(format!("stack {} has no live revision", task.stack.name))
     })?;
+    current.check_has_bundle()?;
     task.journal.report(|report| report.revision = Some(current.number));
     let planned = plan_restoring(task, current).await;
     task.journal.report(|report| {

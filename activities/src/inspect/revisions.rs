@@ -94,7 +94,9 @@ async fn read(task: &Task, digest: &Digest) -> Result<Bundle, Failure> {
 
 /// An object may still quote a value that only another revision's Secret has.
 async fn secrets_of_every_revision(task: &Task, stored: &Stored) -> Result<Redactor, Failure> {
-    let digests = stored.head.bundles();
+    let (revisions, last) = (stored.head.revisions().iter(), stored.head.last());
+    let digests: BTreeSet<&Digest> =
+        revisions.map(|it| &it.bundle).chain(last.and_then(|it| it.bundle.as_ref())).collect();
     let secrets = digests
         .iter()
         .map(|digest| async move { read(task, digest).await.map(|bundle| bundle.redactor()) });

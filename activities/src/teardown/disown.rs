@@ -12,7 +12,7 @@ use slipway_contract::item::Action;
 use slipway_contract::record::StackEvent;
 use slipway_policy::apply::handover::departure;
 use slipway_policy::catalog::Catalog;
-use slipway_policy::helm::ReleaseId;
+use slipway_policy::helm::{ReleaseId, is_record};
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::inventory::{Entry, Inventory, Listing};
 use slipway_policy::marks;
@@ -28,7 +28,14 @@ pub async fn disown(session: &Session, mut inventory: Inventory) -> Result<(), F
     let (records, objects): (Vec<&Entry>, Vec<&Entry>) =
         inventory.values().partition(|entry| entry.listing == Listing::HelmRecord);
     let release = records.first().and_then(|record| ReleaseId::of_record(&record.key));
-    if release.is_some() {
+    // An adoption has changed nothing but marks, so the release goes back as it was.
+    let is_deployed = session
+        .head()
+        .await
+        .revisions()
+        .last_written()
+        .is_none_or(|it| it.adopted_from().is_none());
+    if release.is_some() && is_deployed {
         let keys: Vec<&ObjectKey> = records.iter().map(|record| &record.key).collect();
         mark_deployed(task, &keys, running_values(session).await?).await?;
     }
@@ -41,7 +48,7 @@ pub async fn disown(session: &Session, mut inventory: Inventory) -> Result<(), F
         }
         concurrently(all).await.into_iter().collect::<Result<(), _>>()?;
     }
-    if let Some(release) = release {
+    if let Some(release) = release.filter(|_| is_deployed) {
         task.journal.warn(format!(
             "{release} is Helm's again. Its record has the chart from before it moved in, until the \
              next `helm upgrade`"
@@ -81,7 +88,10 @@ async fn let_go(
         let Some(live) = live else { return Ok(()) };
         if marks::belongs_to(&live, stack) || marks::labelled_stack(&live).as_ref() == Some(stack) {
             let mut leaving = departure(stack, &live).leaving_fields_free(&live);
-            if let Some(release) = heir.filter(|_| marks::other_holders(&live, stack).is_empty()) {
+            let own = ReleaseId::of_record(key).filter(|_| is_record(&live));
+            if let Some(release) =
+                own.as_ref().or(heir).filter(|_| marks::other_holders(&live, stack).is_empty())
+            {
                 leaving = leaving.back_to_helm(&live, release);
             }
             match task.cluster.merge(&api, key, &leaving.patch, &leaving.manager).await {

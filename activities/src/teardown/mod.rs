@@ -16,6 +16,7 @@ pub(crate) use prepare::prepare_teardown;
 pub use preview::preview_teardown;
 pub(crate) use preview::preview_teardown_before;
 
+use crate::adopt::helm_namesake;
 use crate::recovery::inventory_of;
 use crate::removal::request;
 use crate::session::{self, Claim, read_pinned};
@@ -25,8 +26,10 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Escapes, RemovalInput};
 use slipway_contract::record::Head;
 use slipway_contract::remedy::Remedy;
+use slipway_policy::adoption::AdoptionSource;
 use slipway_policy::record::{InventoryState, Outcome, Scope, Terms};
 use slipway_policy::removal::{Approved, Purpose, Request};
+use slipway_policy::text::some_of;
 
 /// Completes "it refuses …".
 const A_TEARDOWN: &str = "a teardown";
@@ -70,7 +73,14 @@ fn note_if_kept(task: &Task, head: &Head) -> bool {
 }
 
 async fn note_absence(task: &Task) {
-    let hint = task.store().similar_name().await;
+    let store = task.store();
+    let (mut hint, releases) = tokio::join!(store.similar_name(), helm_namesake(task));
+    if !releases.is_empty() {
+        hint += &format!("; there is {}, which must be adopted first", some_of(&releases));
+    }
+    for release in releases {
+        task.suggest(&Remedy::PreviewAdoption(AdoptionSource::Helm(release)));
+    }
     task.journal.warn(format!("{}, and no object there has its marks{hint}", task.absence()));
     task.journal.report(|report| report.outcome = Outcome::Absent);
     task.journal.carry(|carry| carry.record_is_gone = true);

@@ -21,7 +21,9 @@ use attempt::{answer_from, attempt_span};
 use futures::future::FutureExt;
 use serde_json::{Value, json};
 use slipway_contract::activity::{self, ServeInput, StagedBundle, WorkerDescription};
-use slipway_contract::input::{ApplyInput, PruneInput, RemovalInput, RunTestsInput, WaitInput};
+use slipway_contract::input::{
+    AdoptObjectsInput, ApplyInput, PruneInput, RemovalInput, RunTestsInput, WaitInput,
+};
 use slipway_contract::notification::Notification;
 use slipway_contract::parse;
 use slipway_contract::report::Report;
@@ -88,6 +90,21 @@ impl Activities {
     ) -> Result<Report, ActivityError> {
         self.run(&ctx, Verb::Test, &input, |site, claim, input: &RunTestsInput| {
             async move { apply::run_tests(&site.for_stack(&input.target), claim).await }.boxed()
+        })
+        .await
+    }
+
+    #[activity(definition = activity::AdoptObjects)]
+    pub async fn adopt_objects(
+        self: Arc<Self>,
+        ctx: ActivityContext,
+        input: Value,
+    ) -> Result<Report, ActivityError> {
+        self.run(&ctx, Verb::Adopt, &input, |site, claim, input: &AdoptObjectsInput| {
+            async move {
+                crate::adopt::activity(&site.for_stack(&input.target), claim, &input.options).await
+            }
+            .boxed()
         })
         .await
     }

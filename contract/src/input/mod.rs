@@ -1,8 +1,10 @@
 //! The inputs of workflows and activities. A field has the name of its flag, in camel case.
 
+mod adopt;
 mod repeat;
 mod teardown;
 
+pub use adopt::{AdoptInput, AdoptObjectsInput, AdoptOptions};
 pub use repeat::{
     RestoreInput, RestoreOptions, RetryInput, RetryOptions, RollbackInput, RollbackOptions,
 };

@@ -17,6 +17,10 @@ pub enum Exclusion {
     OtherRelease(Claim),
     /// Nothing on the object says that the tool has written it.
     Unmarked,
+    /// A namespace that the cluster or Slipway needs.
+    Reserved,
+    /// An Application or a Kustomization.
+    Nested,
 }
 
 /// Whether an object that a release's record lists is still that release's.
@@ -65,6 +69,8 @@ impl fmt::Display for Exclusion {
         match self {
             Self::OtherStack(other) => write!(f, "it belongs to stack {}", other.name),
             Self::OtherRelease(claim) => write!(f, "it belongs to {claim}"),
+            Self::Reserved => f.write_str("the cluster or Slipway needs this namespace"),
+            Self::Nested => f.write_str("it has an inventory of its own, which is not followed"),
             Self::Unmarked => f.write_str("it does not carry the marks of what lists it"),
         }
     }

@@ -1,5 +1,6 @@
 //! Which other tool's release has an object. That tool would fight over it, and delete it one day.
 
+use crate::adoption::{APPLICATION, AdoptionSource};
 use crate::bundle::Bundle;
 use crate::helm::ReleaseId;
 use crate::identity::{NAMESPACE, ObjectKey, StackId};
@@ -22,13 +23,30 @@ pub enum Claim {
 impl Claim {
     /// A namespace has none, since many tools may declare one, and an adopted one is never deleted.
     pub fn on(live: &Live) -> Vec<Self> {
-        if live.key.is(NAMESPACE) {
-            return Vec::new();
-        }
+        if live.key.is(NAMESPACE) { Vec::new() } else { Self::on_any(live) }
+    }
+
+    /// The same, and for a namespace too.
+    pub fn on_any(live: &Live) -> Vec<Self> {
         let helm = ReleaseId::on(live).map(Self::Helm);
         let application = argo_application(live).and_then(|it| it.rsplit('_').next());
         let argo = application.map(|name| Self::Argo { name: name.to_owned() });
         flux_owners(live).map(Self::Flux).chain(argo).chain(helm).collect()
+    }
+
+    /// Whether an object with this claim is not the source's alone. A namespace has all that is in it,
+    /// and Flux's HelmRelease is the very release.
+    pub fn is_rival_of(&self, source: &AdoptionSource) -> bool {
+        match (source, self) {
+            (AdoptionSource::Namespace(_), _) => false,
+            (AdoptionSource::Helm(own), Self::Helm(release)) => release != own,
+            (AdoptionSource::Helm(_), Self::Flux(owner)) => owner.kind.kind != "HelmRelease",
+            (AdoptionSource::GitOps(own), Self::Flux(owner)) => owner != own,
+            (AdoptionSource::GitOps(own), Self::Argo { name }) => {
+                !own.is(APPLICATION) || own.name != *name
+            }
+            _ => true,
+        }
     }
 
     /// Whether it is the Helm release that this stack takes the place of. That is the one which its
@@ -51,7 +69,7 @@ impl Claim {
 
 /// Controllers copy annotations to what they make, so a tracking id counts only on the object that it
 /// names. Before 3.0, Argo CD tracked by a label that charts set too.
-fn argo_application(live: &Live) -> Option<&str> {
+pub(crate) fn argo_application(live: &Live) -> Option<&str> {
     let (kind, name) = (format!("/{}:", live.key.kind.kind), format!("/{}", live.key.name));
     let tracking_id = live.annotation("argocd.argoproj.io/tracking-id");
     if tracking_id.is_some_and(|id| !id.contains(&kind) || !id.ends_with(&name)) {

@@ -25,7 +25,7 @@ pub mod way_back;
 use crate::bundle::Manifest;
 use crate::helm;
 use crate::identity::{Digest, JOB, NAMESPACE, ObjectKey, StackId};
-use crate::inventory::{Entry, Fingerprint};
+use crate::inventory::{Entry, Fingerprint, Origin};
 use crate::live::{FieldsEntry, Live};
 use crate::marks;
 use crate::object::{Fields, Object};
@@ -135,7 +135,7 @@ impl Applier {
 
     /// An apply that gives an object the stack's marks, and changes nothing else. Helm no longer sees
     /// a record of its own that has been marked.
-    pub fn marking(&self, live: &Live, api_version: &str) -> Object {
+    pub fn marking(&self, live: &Live, api_version: &str, origin: &Origin) -> Object {
         let mut bare = Object(serde_json::json!({
             "apiVersion": api_version,
             "kind": live.key.kind.kind,
@@ -152,7 +152,11 @@ impl Applier {
         if helm::is_record(live) {
             label(helm::OWNER, helm::OWNER_SLIPWAY);
         }
-        self.updating(&bare, live)
+        let mut marked = self.updating(&bare, live);
+        if *origin == Origin::Created && live.key.kind.is_definition() {
+            marked.set(&["metadata", "annotations", marks::CREATED_BY], self.stack.to_string());
+        }
+        marked
     }
 
     /// As [`ownership`](Self::ownership), except that an object which has only been marked is not

@@ -58,15 +58,7 @@ struct Info {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 struct Chart {
-    metadata: ChartMetadata,
     files: Option<Vec<File>>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct ChartMetadata {
-    name: String,
-    version: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -128,12 +120,6 @@ impl RecordedRelease {
     /// The values that its user gave.
     pub fn values(&self) -> Map<String, Value> {
         self.current().and_then(|revision| revision.config.clone()).unwrap_or_default()
-    }
-
-    /// The name and the version of its newest chart.
-    pub fn chart(&self) -> Option<(&str, &str)> {
-        let ChartMetadata { name, version } = &self.revisions.first()?.chart.metadata;
-        Some((name, version))
     }
 
     /// The objects and the hooks of its newest revision.

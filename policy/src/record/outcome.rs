@@ -16,6 +16,7 @@ pub enum Verb {
     Wait,
     Prune,
     Test,
+    Adopt,
     Teardown,
     TeardownNamespace,
     Batch,

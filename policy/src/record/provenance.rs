@@ -1,5 +1,6 @@
 //! Where a revision's manifests came from.
 
+use crate::adoption::AdoptionSource;
 use crate::helm::ChartRelease;
 use crate::identity::Digest;
 use crate::text::{printable, shortened};
@@ -21,6 +22,8 @@ pub enum Provenance {
     Url(String),
     Bundle(Digest),
     Revision(u32),
+    /// Another tool has deployed it, so the stack has no manifests to apply.
+    Adopted(AdoptionSource),
     /// `from` is how it was named, with its digest if a registry had it.
     Chart {
         name: String,
@@ -108,6 +111,7 @@ impl fmt::Display for Provenance {
             Self::Url(url) | Self::Oci(url) => f.write_str(url),
             Self::Chart { name, version, .. } => write!(f, "chart {name} {version}"),
             Self::Git { commit, within, .. } => write!(f, "git {commit:.12}: {within}"),
+            Self::Adopted(source) => write!(f, "adopted from {source}"),
             Self::Bundle(_) => f.write_str("a stored bundle"),
             Self::Revision(number) => write!(f, "revision {number}"),
         }

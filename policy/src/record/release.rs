@@ -1,6 +1,8 @@
 //! Which release is live, and which hooks the next deploy owes.
 
+use super::InventoryState;
 use super::{Extent, Head, Life, Revision, Verb};
+use crate::adoption::AdoptionSource;
 use crate::failure::{Code, Failure};
 use crate::hook::{HookLog, Moment, Occasion, Point, Schedule};
 use crate::identity::{Digest, ObjectKey};
@@ -44,6 +46,7 @@ pub enum NotLive {
     Held,
     TornDown,
     NothingWritten,
+    Adopted,
     /// The revision of this number runs in its place.
     Other(u32),
     PartlyWritten(u32),
@@ -60,6 +63,9 @@ impl<Request, Report> Head<Request, Report> {
             _ => {}
         }
         let live = self.revisions.live().ok_or(NotLive::NothingWritten)?;
+        if live.adopted_from().is_some() {
+            return Err(NotLive::Adopted);
+        }
         let is_replaced = self.asked_for.as_ref().is_some_and(|it| *it != live.bundle)
             || (live.rollback_to.is_some() && live.is_good() && self.is_set_back());
         if is_replaced && !self.is_dismissed() {
@@ -96,6 +102,20 @@ impl<Request, Report> Head<Request, Report> {
                 Err(refuse(Code::NotReady, &format!("its last {} needs a person", last.verb)))
             }
             _ => Ok(live),
+        }
+    }
+
+    /// An adoption begins a stack, or carries on an earlier adoption of the same source.
+    pub fn check_adoptable(&self, source: &AdoptionSource) -> Result<(), Failure> {
+        let refuse =
+            |why: &str| Err(Code::InvalidInput.because(format!("{why}; nothing was changed")));
+        let is_same = self.revisions.last().and_then(Revision::adopted_from) == Some(source);
+        let is_new = self.revisions.last_standing().is_none()
+            && matches!(self.inventory, InventoryState::Unwritten | InventoryState::Empty);
+        match self.life {
+            Life::Held { .. } => refuse("the stack is held; restore it first"),
+            _ if is_new || is_same => Ok(()),
+            _ => refuse("a stack of this name exists; adopt under another name"),
         }
     }
 
@@ -201,6 +221,9 @@ impl fmt::Display for NotLive {
             Self::Held => f.write_str("the stack is held, and its workloads are stopped"),
             Self::TornDown => f.write_str("the stack is torn down, or on its way"),
             Self::NothingWritten => f.write_str("no revision of the stack has been written"),
+            Self::Adopted => {
+                f.write_str("the stack was adopted, and has no bundle until it is deployed")
+            }
             Self::Other(live) => {
                 write!(f, "the release that was last asked for is not live; revision {live} is")
             }

@@ -1,7 +1,9 @@
 //! A stack's revisions: what each deployed, how, and whether it is one to return to.
 
-use super::{Checkout, Outcome, Provenance};
+use super::{Checkout, Operation, Outcome, Provenance};
+use crate::adoption::AdoptionSource;
 use crate::apply::fields::IgnoreRule;
+use crate::failure::{Code, Failure};
 use crate::helm::ChartRelease;
 use crate::hook::Occasion;
 use crate::identity::{Digest, Label, StackRef};
@@ -119,9 +121,56 @@ pub struct RevisionOptions {
 }
 
 impl Revision {
+    /// It gets its number when it is added.
+    pub fn begun_by<Request, Report>(
+        operation: &Operation<Request, Report>,
+        bundle: Digest,
+    ) -> Self {
+        Self {
+            number: 1,
+            bundle,
+            by: operation.by.clone(),
+            at: operation.started,
+            outcome: Outcome::Running,
+            state: RevisionState::Applying,
+            written: None,
+            operation: operation.id.clone(),
+            workflow_id: Some(operation.workflow_id.clone()),
+            depends_on: Vec::new(),
+            passed_stage: None,
+            pass: None,
+            batch_release: None,
+            rollback_to: None,
+            message: None,
+            source: None,
+            chart_release: None,
+            checkout: Checkout::default(),
+            occasion: None,
+            has_delete_hooks: false,
+            torn_down: None,
+            options: RevisionOptions::default(),
+        }
+    }
+
     /// Whether a rollback may return to it.
     pub fn is_good(&self) -> bool {
         matches!(self.state, RevisionState::Applied | RevisionState::Ready)
+            && self.adopted_from().is_none()
+    }
+
+    pub fn adopted_from(&self) -> Option<&AdoptionSource> {
+        if let Some(Provenance::Adopted(source)) = &self.source { Some(source) } else { None }
+    }
+
+    /// For whatever would apply, print or compare its manifests.
+    pub fn check_has_bundle(&self) -> Result<(), Failure> {
+        self.adopted_from().map_or(Ok(()), |source| {
+            Err(Code::InvalidInput.because(format!(
+                "revision {} was adopted from {source}, so it has no bundle of manifests; a deploy gives \
+                 the stack one",
+                self.number
+            )))
+        })
     }
 
     /// The blob with its chart's values and tests.

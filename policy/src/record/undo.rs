@@ -55,7 +55,8 @@ impl<Request, Report> Head<Request, Report> {
         let latest = self.revisions.last().filter(|it| is_own(it) && it.torn_down.is_none());
         // A deploy that was refused has changed nothing. One that is still open may be about to.
         let is_taken = self.last.as_ref().is_some_and(|last| {
-            let is_part = !matches!(last.verb, Verb::Deploy | Verb::Teardown | Verb::Test);
+            let is_part =
+                !matches!(last.verb, Verb::Deploy | Verb::Teardown | Verb::Test | Verb::Adopt);
             !workflows.contains(&last.workflow_id.as_str()) && (last.outcome.is_open() || is_part)
         });
         let latest = latest.filter(|_| !is_taken && !self.is_going()).ok_or(Undo::PassedOver)?;

@@ -81,6 +81,10 @@ impl Listing {
         self.gaps.push((kind, why));
     }
 
+    pub fn gaps(&self) -> impl Iterator<Item = &Unknown> {
+        self.gaps.iter().map(|(_, why)| why)
+    }
+
     pub fn into_objects(self) -> Vec<Live> {
         self.objects
     }

@@ -7,7 +7,7 @@ use crate::truth::{Deadline, Second};
 use crate::world::{Event, World, second, time};
 use slipway_policy::failure::Failure;
 use slipway_policy::record::{
-    Admission, Applicant, Ending, Operation, Outcome, Ticket, Timer, TimerKind, Turn, Verb,
+    Admission, Applicant, Ending, Life, Operation, Outcome, Ticket, Timer, TimerKind, Turn, Verb,
 };
 
 impl World {
@@ -26,7 +26,10 @@ impl World {
             79..85 => self.protect(),
             85..93 => self.dismiss(),
             _ if self.chance(0.3) => self.test(),
-            _ => self.cancel(),
+            _ => {
+                self.try_to_adopt();
+                self.cancel()
+            }
         }
     }
 
@@ -155,6 +158,16 @@ impl World {
         let is_harmless = is_free && was_well && state(self) == before;
         self.require(Rule::Timers, is_harmless, || {
             "a test has changed the stack's state".to_owned()
+        });
+    }
+
+    /// An adoption takes the lock and begins a revision, so it must be refused wherever a stack stands.
+    fn try_to_adopt(&mut self) {
+        let is_allowed = self.head.check_adoptable(&"namespace:old".parse().unwrap()).is_ok();
+        let stands =
+            self.head.revisions().live().is_some() || matches!(self.head.life(), Life::Held { .. });
+        self.require(Rule::Timers, !(is_allowed && stands), || {
+            "a standing stack may be adopted over".to_owned()
         });
     }
 

@@ -1,5 +1,6 @@
 //! One file for each command.
 
+pub mod adopt;
 pub mod answer;
 pub mod batch;
 pub mod cancel;
@@ -57,6 +58,7 @@ pub fn run(app: &App, command: Command) -> impl Future<Output = Shown> {
         Command::Batch(args) => batch::run(app, args).boxed_local(),
         Command::Health(args) => health::run(app, args).boxed_local(),
         Command::Dismiss(named) => dismiss::run(app, named.stack).boxed_local(),
+        Command::Adopt(args) => adopt::run(app, args).boxed_local(),
         Command::Test(named) => test::run(app, named.stack).boxed_local(),
         Command::Wait(named) => wait::run(app, named.stack).boxed_local(),
         Command::Drift(named) => drift::run(app, named.stack).boxed_local(),

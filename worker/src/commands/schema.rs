@@ -8,8 +8,8 @@ use slipway_contract::batch::BatchInput;
 use slipway_contract::call::{self, Call};
 use slipway_contract::failure::Code;
 use slipway_contract::input::{
-    Answer, ApplyInput, DeployInput, PruneInput, RemovalInput, RestoreInput, RetryInput,
-    RollbackInput, TeardownInput, WaitInput,
+    AdoptInput, Answer, ApplyInput, DeployInput, PruneInput, RemovalInput, RestoreInput,
+    RetryInput, RollbackInput, TeardownInput, WaitInput,
 };
 use slipway_contract::stage::VerifyInput;
 use slipway_contract::{progress::Progress, report::Report, settings::Settings};
@@ -78,6 +78,7 @@ fn schemas() -> BTreeMap<String, Value> {
         of_call::<call::Cancel>(),
     ];
     let others = [
+        ("slipway.Adopt", of::<AdoptInput>()),
         ("slipway.Test", of::<call::StackInput>()),
         ("slipway.Retry", of::<RetryInput>()),
         ("slipway.Rollback", of::<RollbackInput>()),

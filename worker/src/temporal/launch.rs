@@ -52,6 +52,7 @@ impl<'a> Launch<'a> {
         let workflow = match verb {
             Verb::Teardown => workflow::TEARDOWN,
             Verb::Test => workflow::TEST,
+            Verb::Adopt => workflow::ADOPT,
             _ => workflow::DEPLOY,
         };
         Self { workflow, verb, input, subject: Subject::Here(task) }
@@ -67,6 +68,7 @@ impl<'a> Launch<'a> {
             workflow::PLAN => Verb::Plan,
             workflow::TEARDOWN => Verb::Teardown,
             workflow::TEST => Verb::Test,
+            workflow::ADOPT => Verb::Adopt,
             _ => Verb::Deploy,
         };
         let input = input.to_json();

@@ -15,7 +15,7 @@ use slipway_policy::hook::{
     Clearance, DeletePolicy, Hook, HookRun, Moment, Occasion, RunStatus, is_run, was_made_as_hook,
 };
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::inventory::{Entry, Fingerprint, Inventory, Listing};
+use slipway_policy::inventory::{Entry, Fingerprint, Inventory, Listing, Origin};
 use slipway_policy::live::Live;
 use slipway_policy::object::Object;
 use slipway_policy::period::Period;
@@ -190,7 +190,7 @@ impl Hooks<'_> {
         let (task, applier, live) = (&self.session.task, self.applier()?, Live::of(object));
         self.intend(&live.key, Some(&live), inventory);
         self.session.save(inventory, []).await?;
-        let marked = mark(task, &applier, &live).await?.ok_or_else(contended)?;
+        let marked = mark(task, &applier, &live, Origin::Adopted).await?.ok_or_else(contended)?;
         note_written(inventory, &marked, &applier.manager, hook);
         Ok(())
     }

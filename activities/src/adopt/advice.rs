@@ -1,0 +1,62 @@
+//! Offering an adoption to someone who has met another tool's objects.
+
+use crate::claims;
+use crate::cluster::{Api, Filter};
+use crate::task::{Site, Task};
+use slipway_policy::adoption::{AdoptionSource, is_nested, is_reserved};
+use slipway_policy::apply::claim::Claim;
+use slipway_policy::helm::{OWNER, OWNER_HELM, ReleaseId};
+use slipway_policy::identity::{NAMESPACE, SECRET};
+use slipway_policy::live::Live;
+use slipway_policy::marks;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The Helm releases that have the stack's name, in the namespaces that may be read.
+pub async fn helm_namesake(task: &Task) -> BTreeSet<ReleaseId> {
+    let list = async |namespace| {
+        let filter = Filter::within(namespace)
+            .labelled(format!("{OWNER}={OWNER_HELM},name={}", task.stack.name));
+        task.cluster.list_live_impatiently(&Api::known(SECRET), &filter).await
+    };
+    let records = match list(None).await {
+        Err(_) => list(Some(task.cluster.default_namespace())).await,
+        listed => listed,
+    };
+    records.iter().flatten().filter_map(|record| ReleaseId::of_record(&record.key)).collect()
+}
+
+/// Which other tool has the object, and what to adopt in order to take it down. `known` saves reading
+/// a release twice.
+pub async fn tool_of(
+    site: &Site,
+    live: &Live,
+    known: &mut BTreeMap<Claim, Option<AdoptionSource>>,
+) -> (Option<Claim>, Option<AdoptionSource>) {
+    if marks::labelled_stack(live).is_some() || marks::holders(live).next().is_some() {
+        return (None, None);
+    }
+    // Helm's claim comes last, and is the one to adopt where Flux drives Helm.
+    let claim = Claim::on_any(live).pop();
+    let mut source = None;
+    if let Some(claim) = &claim {
+        if !known.contains_key(claim) {
+            known.insert(claim.clone(), source_of(site, claim).await);
+        }
+        source.clone_from(&known[claim]);
+    }
+    let is_stuck_namespace = live.key.is(NAMESPACE)
+        && live.is_terminating()
+        && !is_reserved(&live.key.name, &[site.settings.record_namespace.as_str()]);
+    (claim, source.or(is_stuck_namespace.then(|| AdoptionSource::Namespace(live.key.name.clone()))))
+}
+
+async fn source_of(site: &Site, claim: &Claim) -> Option<AdoptionSource> {
+    if let Claim::Helm(release) = claim {
+        return claims::exists(site, claim)
+            .await
+            .ok()?
+            .then(|| AdoptionSource::Helm(release.clone()));
+    }
+    let key = claims::reconcilers(site, claim).await.ok()?.first()?.0.key();
+    is_nested(&key).then_some(AdoptionSource::GitOps(key))
+}

@@ -1,0 +1,185 @@
+//! Making a stack of what another tool has deployed. It writes the record and the stack's marks, and
+//! nothing else. From then on, a teardown is like any other.
+
+mod advice;
+mod find;
+
+pub(crate) use advice::{helm_namesake, tool_of};
+
+use crate::apply::applier;
+use crate::marking::mark_all;
+use crate::recovery::inventory_of;
+use crate::session::{Claim, Session, read_pinned};
+use crate::store::BlobKind;
+use crate::survey::survey;
+use crate::task::Task;
+use find::{Findings, find};
+use serde_json::json;
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::{AdoptOptions, Applying};
+use slipway_contract::item::Action;
+use slipway_contract::record::{Head, StackEvent};
+use slipway_contract::remedy::Remedy;
+use slipway_policy::adoption::{self, AdoptionSource};
+use slipway_policy::hook::{Occasion, Schedule};
+use slipway_policy::identity::Digest;
+use slipway_policy::inventory::Inventory;
+use slipway_policy::record::{
+    ExpiryChange, Extent, InventoryState, NewRevision, Provenance, Revision, RevisionOptions,
+};
+use std::collections::BTreeSet;
+
+/// Puts what the adoption would take into the task's report, with the digest that confirms it.
+pub async fn preview_adoption(task: &Task, source: &AdoptionSource) -> Result<(), Failure> {
+    task.journal.report(|report| report.preview = true);
+    let stored = read_pinned(task).await?;
+    let findings = survey_source(task, stored.as_ref().map(|it| &it.head), source).await?;
+    for (live, _) in &findings.holdings.taken {
+        task.journal.add(Action::Adopt.on_live(live));
+    }
+    let hooks =
+        Schedule::new(&findings.bundle.hooks, Occasion::Delete).still_due(&Default::default());
+    task.journal.report(|report| {
+        (report.hooks, report.plan) = (hooks, Some(plan_digest(task, source, &findings)));
+    });
+    tell_of(task, &findings);
+    Ok(())
+}
+
+async fn survey_source(
+    task: &Task,
+    head: Option<&Head>,
+    source: &AdoptionSource,
+) -> Result<Findings, Failure> {
+    head.map_or(Ok(()), |head| head.check_adoptable(source))?;
+    let is_begun = head.is_some_and(|head| head.revisions().last_standing().is_some());
+    if head.is_none_or(Head::is_unused) && !inventory_of(task, None).await?.is_empty() {
+        return Err(Code::InvalidInput
+            .because("objects have the marks of a stack of this name; adopt under another name"));
+    }
+    match find(task, source).await? {
+        Some(findings) => Ok(findings),
+        // Helm no longer sees a release whose records have been marked.
+        None if is_begun => Ok(Findings::default()),
+        None => Err(Code::InvalidInput.because(format!("there is no {source} in this cluster"))),
+    }
+}
+
+/// Covers the objects by their UIDs, and the hooks that a teardown will run.
+fn plan_digest(task: &Task, source: &AdoptionSource, findings: &Findings) -> Digest {
+    let uids: BTreeSet<&str> = findings.holdings.taken.iter().map(|(live, _)| live.uid()).collect();
+    let hooks: Vec<Digest> = findings.bundle.hooks.iter().map(|it| it.manifest.digest()).collect();
+    Digest::of(json!([task.stack.to_string(), source, uids, hooks]).to_string().as_bytes())
+}
+
+fn tell_of(task: &Task, findings: &Findings) {
+    for (live, why) in &findings.holdings.left_out {
+        task.journal
+            .add(Action::Retained.on_live(live).because(format!("it is left out, since {why}")));
+    }
+    findings.notices.iter().for_each(|notice| task.journal.warn(notice));
+}
+
+/// The `slipway.AdoptObjects` activity.
+pub(crate) async fn activity(
+    task: &Task,
+    claim: &Claim,
+    options: &AdoptOptions,
+) -> Result<(), Failure> {
+    let source = &options.from;
+    if options.preview {
+        return preview_adoption(task, source).await;
+    }
+    let Some(expected) = &options.expect else {
+        task.suggest(&Remedy::PreviewAdoption(source.clone()));
+        return Err(
+            Code::InvalidInput.because("an adoption needs `expect`: the `plan` of its preview")
+        );
+    };
+    let stored = read_pinned(task).await?;
+    let head = stored.as_ref().map(|stored| &stored.head);
+    // An earlier attempt has recorded what was confirmed, and the source may no longer show it.
+    let latest = head.and_then(|head| head.revisions().last());
+    let mut findings = None;
+    if latest.is_none_or(|latest| latest.operation != claim.step.operation) {
+        let found = survey_source(task, head, source).await?;
+        if plan_digest(task, source, &found) != *expected {
+            task.suggest(&Remedy::PreviewAdoption(source.clone()));
+            let verdict =
+                format!("{source} is no longer as plan {expected} showed it; nothing was changed");
+            return Err(Code::StalePlan.because(verdict));
+        }
+        tell_of(task, &found);
+        findings = Some(found);
+    }
+    let stored = match stored {
+        Some(stored) => stored,
+        None => task.store().create(InventoryState::Unwritten).await?,
+    };
+    let session = Session::open(task, claim, stored).await?;
+    let mut inventory = session.inventory().await?.unwrap_or_default();
+    if let Some(findings) = findings {
+        record(&session, source, findings, &mut inventory).await?;
+    }
+    let marked = mark(&session, inventory).await;
+    marked.inspect_err(|_| task.suggest(&Remedy::PreviewAdoption(source.clone())))
+}
+
+/// The record names every object before the first is marked.
+async fn record(
+    session: &Session,
+    source: &AdoptionSource,
+    findings: Findings,
+    inventory: &mut Inventory,
+) -> Result<(), Failure> {
+    let (head, store) = (session.head().await, session.task.store());
+    head.check_adoptable(source)?;
+    for (live, listing) in &findings.holdings.taken {
+        if inventory.get(&live.key).is_none_or(|entry| !entry.is_same_object(live)) {
+            inventory.insert(live.key.clone(), adoption::entry(live, *listing));
+        }
+    }
+    let Findings { bundle, chart_release, chart_inputs, .. } = findings;
+    let (digest, has_delete_hooks, chart_release) = match head.revisions().last_standing() {
+        Some(earlier) => {
+            (earlier.bundle.clone(), earlier.has_delete_hooks, earlier.chart_release.clone())
+        }
+        None => {
+            if let Some(inputs) = chart_inputs {
+                store.put(BlobKind::ChartInputs, inputs).await?;
+            }
+            let digest = store.put(BlobKind::Bundle, bundle.encode()).await?;
+            (digest, bundle.hooks.iter().any(|hook| hook.runs_on(Occasion::Delete)), chart_release)
+        }
+    };
+    let revision = Revision {
+        source: Some(Provenance::Adopted(source.clone())),
+        chart_release,
+        occasion: Some(Occasion::Upgrade),
+        has_delete_hooks,
+        options: RevisionOptions { no_wait: true, no_hooks: true, ..Default::default() },
+        ..Revision::begun_by(&session.operation, digest)
+    };
+    let new = NewRevision { revision, expiry: ExpiryChange::Keep, post_hooks: Vec::new() };
+    let events = [StackEvent::RevisionBegun(Box::new(new)), StackEvent::Written(Extent::Whole)];
+    session.save(inventory, events).await.map(drop)
+}
+
+async fn mark(session: &Session, mut inventory: Inventory) -> Result<(), Failure> {
+    let task = &session.task;
+    let mut seen =
+        survey(task, &*task.cluster.catalog().await?, inventory.keys().collect()).await?;
+    if let Some((key, doubt)) = seen.doubts.into_iter().next() {
+        return Err(doubt.during(format!("read {key}")));
+    }
+    seen.live.retain(|key, live| inventory[key].is_same_object(live));
+    // What has gone since may still have a volume to wait for.
+    inventory.retain(|key, entry| seen.live.contains_key(key) || entry.has_remains());
+    let objects = Vec::from_iter(seen.live.into_values());
+    mark_all(task, &applier(task, &Applying::default())?, &objects, &mut inventory).await?;
+    session.save(&inventory, []).await?;
+    for live in objects.iter().filter(|live| inventory.contains_key(&live.key)) {
+        task.journal.add(Action::Adopt.on_live(live));
+    }
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! Argo CD's Applications, and Flux's Kustomizations and HelmReleases: what they list, and whether
+//! they would put a deleted object back.
+
+use crate::apply::arrival::Exclusion;
+use crate::apply::claim::argo_application;
+use crate::catalog::{Catalog, Scope};
+use crate::identity::{GroupKind, KnownKind, ObjectKey};
+use crate::lineage::flux_owners;
+use crate::live::Live;
+use crate::object::{Fields, Object};
+use crate::stuck::Mend;
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+
+pub const APPLICATION: KnownKind = ("argoproj.io", "Application");
+pub(super) const KUSTOMIZATION: KnownKind = ("kustomize.toolkit.fluxcd.io", "Kustomization");
+const APPLICATION_SET: KnownKind = ("argoproj.io", "ApplicationSet");
+const ARGO_CASCADE: &str = "resources-finalizer.argocd.argoproj.io";
+
+/// Whether the object has an inventory of its own. To delete it would delete all of that unchecked.
+pub fn is_nested(key: &ObjectKey) -> bool {
+    [APPLICATION, APPLICATION_SET, KUSTOMIZATION].into_iter().any(|kind| key.is(kind))
+}
+
+pub struct Reconciler(pub Object);
+
+impl Reconciler {
+    fn is_argos(&self) -> bool {
+        self.0.is(APPLICATION)
+    }
+
+    /// `server` is the address under which the worker knows this cluster.
+    pub fn is_for_this_cluster(&self, server: &str) -> bool {
+        if !self.is_argos() {
+            return self.0.at("/spec/kubeConfig").is_null();
+        }
+        let destination = self.0.at("/spec/destination");
+        match destination.text("/server").filter(|it| !it.is_empty()) {
+            Some(address) => {
+                ["https://kubernetes.default.svc", server].contains(&address.trim_end_matches('/'))
+            }
+            None => destination.text("/name") == Some("in-cluster"),
+        }
+    }
+
+    /// The command that stops it, unless it is stopped already or is being deleted.
+    pub fn suspension(&self) -> Option<Mend> {
+        let automated = self.0.at("/spec/syncPolicy/automated");
+        let patch = match self.is_argos() {
+            _ if Live::of(&self.0).is_terminating() => return None,
+            true if automated.is_object() && automated["enabled"] != false => {
+                json!({"spec": {"syncPolicy": {"automated": null}}})
+            }
+            true if self.0.at("/operation").is_object() => {
+                json!({"status": {"operationState": {"phase": "Terminating"}}})
+            }
+            false if !self.0.is_true("/spec/suspend") => json!({"spec": {"suspend": true}}),
+            _ => return None,
+        };
+        Some(Mend::Patch(self.0.key(), patch.to_string()))
+    }
+
+    /// The ApplicationSet that would undo a suspension.
+    pub fn generator(&self) -> Option<String> {
+        let mut owners = Live::of(&self.0).meta.owner_references.into_iter();
+        owners.find(|owner| owner.group_kind().is(APPLICATION_SET)).map(|owner| owner.name)
+    }
+
+    /// What its status lists. None if that has no inventory at all.
+    pub fn listed(&self, catalog: &Catalog) -> Option<BTreeSet<ObjectKey>> {
+        let pointer =
+            if self.is_argos() { "/status/resources" } else { "/status/inventory/entries" };
+        let entries = self.0.at(pointer).as_array()?.iter();
+        let parts =
+            entries.filter_map(|it| if self.is_argos() { argo_entry(it) } else { flux_entry(it) });
+        let key = |(kind, namespace, name): (GroupKind, &str, String)| {
+            let is_cluster_wide = catalog.get(&kind).is_some_and(|it| it.scope == Scope::Cluster);
+            kind.named(Some(namespace).filter(|it| !it.is_empty() && !is_cluster_wide), &name)
+        };
+        Some(parts.map(key).collect())
+    }
+
+    /// Whether the object's own marks show that this has applied it.
+    pub fn check_has(&self, live: &Live) -> Result<(), Exclusion> {
+        let own = self.0.key();
+        let has_marks = if self.is_argos() {
+            let elsewhere = format!("{}_{}", own.namespace().unwrap_or_default(), own.name);
+            match argo_application(live).or(live.label("app.kubernetes.io/instance")) {
+                Some(name) => name == own.name || name == elsewhere,
+                // Argo CD puts no mark on a CRD.
+                None => {
+                    let mut managers = live.meta.managed_fields.iter();
+                    live.key.kind.is_definition()
+                        && managers.any(|it| it.manager.starts_with("argocd-"))
+                }
+            }
+        } else {
+            flux_owners(live).any(|owner| owner == own)
+        };
+        if has_marks { Ok(()) } else { Err(Exclusion::Unmarked) }
+    }
+
+    /// What becomes of it, and of its finalizer, once its objects are a stack's.
+    pub fn fate(&self) -> String {
+        let live = Live::of(&self.0);
+        let cascade = live.meta.finalizers.iter().find(|it| it.starts_with(ARGO_CASCADE));
+        let then = match cascade {
+            _ if live.is_terminating() => {
+                "It is being deleted, and until its finalizer is off, its controller may delete these \
+                 objects too, under none of Slipway's rules"
+                    .to_owned()
+            }
+            Some(finalizer) => format!(
+                "Do not sync it. Take its finalizer {finalizer} off before you delete it, or Argo CD \
+                 deletes all that it still tracks, kept or not"
+            ),
+            None if self.is_argos() => {
+                "Do not sync it. It has no finalizer, so `kubectl delete` removes it alone".to_owned()
+            }
+            None => "Delete it while it is suspended: Flux then takes its finalizer off, and prunes nothing".to_owned(),
+        };
+        format!("{} is not adopted, and no teardown deletes it. {then}", live.key)
+    }
+}
+
+fn argo_entry(entry: &Value) -> Option<(GroupKind, &str, String)> {
+    let kind = GroupKind::new(entry.text_or_empty("/group"), entry.text("/kind")?);
+    Some((kind, entry.text_or_empty("/namespace"), entry.text("/name")?.to_owned()))
+}
+
+/// An id is `namespace_name_group_kind`, with `__` for each colon in the name of a role or a binding.
+fn flux_entry(entry: &Value) -> Option<(GroupKind, &str, String)> {
+    let (namespace, rest) = entry.text("/id")?.split_once('_')?;
+    let (rest, kind) = rest.rsplit_once('_')?;
+    let (name, group) = rest.rsplit_once('_')?;
+    Some((GroupKind::new(group, kind), namespace, name.replace("__", ":")))
+}

@@ -1,0 +1,93 @@
+//! Making a stack of what another tool has deployed, from that tool's own inventory.
+
+mod gitops;
+mod source;
+
+pub use gitops::{APPLICATION, Reconciler, is_nested};
+pub use source::AdoptionSource;
+
+use crate::apply::arrival::Exclusion;
+use crate::bundle::{Bundle, Shaping};
+use crate::catalog::Catalog;
+use crate::identity::{NAMESPACE, SERVICE, StackId};
+use crate::inventory::{Entry, Listing, Origin};
+use crate::live::Live;
+use crate::manifest::{Document, Fault};
+use crate::removal::occupancy::{Contents, Counting, Ignored};
+use crate::{apply::arrival, hook, kro, marks};
+use jiff::Timestamp;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Whether the cluster, or Slipway itself, cannot do without this namespace.
+pub fn is_reserved(namespace: &str, record_namespaces: &[&str]) -> bool {
+    namespace == "default"
+        || namespace.starts_with("kube-")
+        || record_namespaces.contains(&namespace)
+}
+
+/// What no inventory can make the stack's, whatever the object's other marks say.
+pub fn check_takeable(
+    live: &Live,
+    stack: &StackId,
+    record_namespaces: &[&str],
+) -> Result<(), Exclusion> {
+    if live.key.is(NAMESPACE) && is_reserved(&live.key.name, record_namespaces) {
+        return Err(Exclusion::Reserved);
+    }
+    marks::other_claimant(live, stack).map_or(Ok(()), |other| Err(Exclusion::OtherStack(other)))
+}
+
+/// A namespace's objects, less what has an owner or is injected.
+pub fn occupants(
+    objects: Vec<Live>,
+    stack: &StackId,
+    ignored: &Ignored,
+    now: Timestamp,
+) -> Vec<Live> {
+    let services: BTreeSet<String> =
+        objects.iter().filter(|it| it.key.is(SERVICE)).map(|it| it.key.name.clone()).collect();
+    let counting =
+        Counting { stack, ignored, going: &BTreeSet::new(), seen: &BTreeMap::new(), now };
+    let mut occupants = counting.census(Contents { objects, ..Contents::default() }).occupants;
+    let mut seen = BTreeSet::new();
+    occupants.retain(|live| {
+        let follows_service = live.key.is(("", "Endpoints")) && services.contains(&live.key.name);
+        let has_owner =
+            !live.meta.owner_references.is_empty() || kro::is_child(live) || follows_service;
+        !has_owner && seen.insert(live.uid().to_owned())
+    });
+    occupants
+}
+
+/// What a person has confirmed counts as created by the stack. What arrives later is a stranger's,
+/// even in a namespace that calls itself disposable.
+pub fn entry(live: &Live, listing: Listing) -> Entry {
+    Entry {
+        spares_occupants: live.key.is(NAMESPACE),
+        ..arrival::entry(live, Origin::Created, listing)
+    }
+}
+
+/// A release's manifests, for its delete hooks and for what those need. It is never applied, so a
+/// document that could no longer be is left out. Also returns the faults of such hooks.
+pub fn bundle_of(
+    documents: Vec<Document>,
+    namespace: &str,
+    catalog: &Catalog,
+) -> (Bundle, Vec<Fault>) {
+    let shaping = Shaping { namespace, create_namespace: None, images: &[] };
+    let (mut all, mut faults) = (Bundle::default(), Vec::new());
+    for document in documents {
+        let is_hook = hook::is_hook(&document.object.parse().0);
+        match Bundle::build(vec![document], &shaping, catalog) {
+            Ok(mut one) => {
+                all.objects.append(&mut one.objects);
+                all.hooks.append(&mut one.hooks);
+            }
+            Err(mut more) if is_hook => faults.append(&mut more),
+            Err(_) => {}
+        }
+    }
+    all.hooks.sort_by(|a, b| (&a.key, a.manifest.json()).cmp(&(&b.key, b.manifest.json())));
+    (all, faults)
+}
