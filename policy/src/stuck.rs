@@ -16,8 +16,12 @@ pub enum Mend {
     Describe(ObjectKey),
     Scale(ObjectKey, u32),
     Edit(ObjectKey),
-    /// With a merge patch.
-    Patch(ObjectKey, String),
+    /// With a merge patch, and under this field manager.
+    Patch {
+        key: ObjectKey,
+        patch: String,
+        manager: Option<&'static str>,
+    },
     Delete(ObjectKey),
     /// With the finalizer's place in the object's list.
     RemoveFinalizer(ObjectKey, usize, String),
@@ -29,8 +33,10 @@ impl Mend {
             Self::Describe(key) => ("describe", key, String::new()),
             Self::Scale(key, count) => ("scale", key, format!(" --replicas={count}")),
             Self::Edit(key) => ("edit", key, String::new()),
-            Self::Patch(key, patch) => {
-                ("patch", key, format!(" --type=merge -p {}", quoted(patch)))
+            Self::Patch { key, patch, manager } => {
+                let manager =
+                    manager.map(|name| format!(" --field-manager={name}")).unwrap_or_default();
+                ("patch", key, format!("{manager} --type=merge -p {}", quoted(patch)))
             }
             Self::Delete(key) => ("delete", key, " --wait=false".to_owned()),
             Self::RemoveFinalizer(key, index, name) => {
@@ -83,7 +89,7 @@ pub fn why_volume_stays(volume: &Object, events: &[Object]) -> Option<Cause> {
         Some(Mend::Describe(volume.key())),
     );
     let retain = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}});
-    cause.mends.push(Mend::Patch(volume.key(), retain.to_string()));
+    cause.mends.push(Mend::Patch { key: volume.key(), patch: retain.to_string(), manager: None });
     let time = |event: &&Object| {
         let times = [
             "/series/lastObservedTime",

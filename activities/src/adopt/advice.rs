@@ -3,7 +3,7 @@
 use crate::claims;
 use crate::cluster::{Api, Filter};
 use crate::task::{Site, Task};
-use slipway_policy::adoption::{AdoptionSource, is_nested, is_reserved};
+use slipway_policy::adoption::{AdoptionSource, is_reserved};
 use slipway_policy::apply::claim::Claim;
 use slipway_policy::helm::{OWNER, OWNER_HELM, ReleaseId};
 use slipway_policy::identity::{NAMESPACE, SECRET};
@@ -51,12 +51,8 @@ pub async fn tool_of(
 }
 
 async fn source_of(site: &Site, claim: &Claim) -> Option<AdoptionSource> {
-    if let Claim::Helm(release) = claim {
-        return claims::exists(site, claim)
-            .await
-            .ok()?
-            .then(|| AdoptionSource::Helm(release.clone()));
+    match claim {
+        Claim::Helm(release) => Some(AdoptionSource::Helm(release.clone())),
+        _ => claims::reconcilers(site, claim).await.ok()?.first()?.as_source(),
     }
-    let key = claims::reconcilers(site, claim).await.ok()?.first()?.0.key();
-    is_nested(&key).then_some(AdoptionSource::GitOps(key))
 }

@@ -7,13 +7,16 @@ use crate::observer;
 use crate::survey::survey;
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
-use slipway_policy::adoption::{self, AdoptionSource, Reconciler};
+use slipway_policy::adoption::{self, APPLICATION, AdoptionSource, Reconciler};
 use slipway_policy::apply::arrival::Exclusion;
 use slipway_policy::apply::claim::Claim;
 use slipway_policy::bundle::Bundle;
-use slipway_policy::helm::{self, ChartInputs, ChartRelease, ReleaseId, digest_of_values};
+use slipway_policy::helm::{
+    self, ChartInputs, ChartRelease, RecordedRelease, ReleaseId, digest_of_values,
+};
 use slipway_policy::identity::{Digest, NAMESPACE, ObjectKey};
 use slipway_policy::inventory::Listing;
+use slipway_policy::live::Live;
 use slipway_policy::marks;
 use slipway_policy::removal::Place;
 use slipway_policy::removal::occupancy::Ignored;
@@ -52,16 +55,18 @@ fn record_namespaces(task: &Task) -> [&str; 2] {
 
 async fn of_release(task: &Task, id: &ReleaseId) -> Result<Option<Findings>, Failure> {
     let release = match read_release(task, id).await? {
-        Lookup::Found(release) => release,
-        Lookup::Absent => return Ok(None),
+        Lookup::Found(release) => RecordedRelease { counts_remnants: true, ..release },
+        Lookup::Absent => return of_remnants(task, id).await,
         Lookup::Forbidden => {
             return Err(Code::Denied
                 .because(format!("{id} cannot be read without the right to list Secrets there")));
         }
     };
-    let (bundle, faults) =
+    let (mut bundle, faults) =
         adoption::bundle_of(release.documents().0, &id.namespace, &*task.cluster.catalog().await?);
     task.journal.hide_secrets_of(&Digest::of(&bundle.encode()), &bundle);
+    // An uninstall that has come to its end has run them.
+    bundle.hooks.retain(|_| release.is_installed());
     let inputs = ChartInputs { values: release.values(), tests: Vec::new() };
     let chart_inputs = (!inputs.is_empty()).then(|| inputs.encode());
     let chart_release = ChartRelease {
@@ -83,6 +88,26 @@ async fn of_release(task: &Task, id: &ReleaseId) -> Result<Option<Findings>, Fai
             .map(|fault| format!("this hook will not run: {}", fault.cause))
             .collect(),
         reconcilers: Vec::new(),
+    }))
+}
+
+/// An uninstall whose wait times out still removes the records. Then only annotations are left to go by.
+async fn of_remnants(task: &Task, id: &ReleaseId) -> Result<Option<Findings>, Failure> {
+    let places = BTreeSet::from([Place::Namespace(id.namespace.clone()), Place::ClusterScope]);
+    let listings = observer::contents(task, &*task.cluster.catalog().await?, &places).await?;
+    let objects = listings.into_values().flat_map(|listing| listing.into_objects());
+    let is_remnant = |live: &Live| {
+        ReleaseId::on(live).as_ref() == Some(id) && live.meta.owner_references.is_empty()
+    };
+    let taken: Vec<_> = objects.filter(is_remnant).map(|live| (live, Listing::Declared)).collect();
+    let notice = format!(
+        "Helm has no record of {id}, so its objects were found by their annotations, among what may be \
+         listed in its namespace and outside all namespaces"
+    );
+    Ok((!taken.is_empty()).then(|| Findings {
+        holdings: Holdings { taken, left_out: Vec::new() },
+        notices: vec![notice],
+        ..Findings::default()
     }))
 }
 
@@ -108,11 +133,20 @@ async fn of_reconciler(task: &Task, key: &ObjectKey) -> Result<Option<Findings>,
     if let Some((other, doubt)) = seen.doubts.into_iter().next() {
         return Err(doubt.during(format!("read {other}, which {key} lists")));
     }
+    let mut contested = BTreeSet::new();
+    if key.is(APPLICATION) {
+        let namesakes = claims::reconcilers(task, &Claim::Argo { name: key.name.clone() }).await?;
+        let is_rival =
+            |it: &&Reconciler| it.0.key() != *key && it.is_for_this_cluster(&task.cluster.server());
+        contested.extend(
+            namesakes.iter().filter(is_rival).filter_map(|it| it.listed(&catalog)).flatten(),
+        );
+    }
     let mut holdings = Holdings::default();
     for live in seen.live.into_values() {
         match reconciler.check_has(&live) {
-            _ if adoption::is_nested(&live.key) => {
-                holdings.left_out.push((live, Exclusion::Nested))
+            Ok(()) if contested.contains(&live.key) => {
+                holdings.left_out.push((live, Exclusion::Contested))
             }
             Ok(()) => holdings.taken.push((live, Listing::Declared)),
             Err(unmarked) => {
@@ -186,31 +220,34 @@ impl Findings {
                 Some(why) => self.holdings.left_out.push((live, why)),
             }
         }
-        // One that is adopted too is a custom resource, and so goes before its objects.
-        let mut known: BTreeSet<ObjectKey> =
-            self.holdings.taken.iter().map(|(live, _)| live.key.clone()).collect();
-        self.reconcilers.retain(|it| {
-            it.is_for_this_cluster(&task.cluster.server()) && known.insert(it.0.key())
-        });
+        let (catalog, mut known) = (task.cluster.catalog().await?, BTreeSet::new());
+        let is_source = |it: &Reconciler| it.as_source().as_ref() == Some(source);
+        let has_any = |it: &Reconciler| {
+            it.is_for_this_cluster(&task.cluster.server())
+                && it.may_have_any(self.holdings.taken.iter().map(|(live, _)| &live.key), &catalog)
+        };
+        self.reconcilers.retain(|it| (is_source(it) || has_any(it)) && known.insert(it.0.key()));
         self.notices.extend(self.reconcilers.iter().map(Reconciler::fate));
+        for reconciler in &self.reconcilers {
+            let warning = |parent| {
+                format!("{parent} manages {}, and may undo its suspension", reconciler.0.key())
+            };
+            self.notices.extend(reconciler.parent().map(warning));
+        }
         Ok(())
     }
 
     fn check_suspended(&self, task: &Task) -> Result<(), Failure> {
-        let (mut active, mut evidence) = (Vec::new(), Vec::new());
+        let mut active = Vec::new();
         for reconciler in &self.reconcilers {
             let Some(suspension) = reconciler.suspension() else { continue };
             task.journal.suggest(suspension.command(task.cluster.context()));
             active.push(reconciler.0.key());
-            evidence.extend(reconciler.generator().map(|name| {
-                format!("ApplicationSet {name} undoes a suspension, unless it is told to ignore the sync policy")
-            }));
-            evidence.push(reconciler.fate());
         }
         if active.is_empty() {
             return Ok(());
         }
         let verdict = format!("{} would put the objects back; suspend it first", some_of(active));
-        Err(Code::Blocked.because(verdict).showing(evidence))
+        Err(Code::Blocked.because(verdict).showing(&self.notices))
     }
 }

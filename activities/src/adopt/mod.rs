@@ -24,6 +24,7 @@ use slipway_policy::adoption::{self, AdoptionSource};
 use slipway_policy::hook::{Occasion, Schedule};
 use slipway_policy::identity::Digest;
 use slipway_policy::inventory::Inventory;
+use slipway_policy::marks;
 use slipway_policy::record::{
     ExpiryChange, Extent, InventoryState, NewRevision, Provenance, Revision, RevisionOptions,
 };
@@ -134,6 +135,12 @@ async fn record(
 ) -> Result<(), Failure> {
     let (head, store) = (session.head().await, session.task.store());
     head.check_adoptable(source)?;
+    // What an earlier adoption did not come to mark counts only if it has been confirmed again.
+    let catalog = session.task.cluster.catalog().await?;
+    let earlier = survey(&session.task, &catalog, inventory.keys().collect()).await?.live;
+    inventory.retain(|key, _| {
+        earlier.get(key).is_none_or(|it| marks::belongs_to(it, &session.task.stack))
+    });
     for (live, listing) in &findings.holdings.taken {
         if inventory.get(&live.key).is_none_or(|entry| !entry.is_same_object(live)) {
             inventory.insert(live.key.clone(), adoption::entry(live, *listing));

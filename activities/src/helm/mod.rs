@@ -101,7 +101,7 @@ pub async fn read_release(task: &Task, id: &ReleaseId) -> Result<Lookup<Recorded
         };
         let revisions = stored.iter().rev().map(contents).collect::<Result<_, _>>()?;
         let records = stored.iter().map(Live::of).collect();
-        Ok(Lookup::Found(RecordedRelease { id, records, revisions }))
+        Ok(Lookup::Found(RecordedRelease { id, records, revisions, counts_remnants: false }))
     })
     .await
 }

@@ -1,8 +1,9 @@
 //! Argo CD's Applications, and Flux's Kustomizations and HelmReleases: what they list, and whether
 //! they would put a deleted object back.
 
+use super::AdoptionSource;
 use crate::apply::arrival::Exclusion;
-use crate::apply::claim::argo_application;
+use crate::apply::claim::{Claim, argo_application};
 use crate::catalog::{Catalog, Scope};
 use crate::identity::{GroupKind, KnownKind, ObjectKey};
 use crate::lineage::flux_owners;
@@ -15,11 +16,12 @@ use std::collections::BTreeSet;
 pub const APPLICATION: KnownKind = ("argoproj.io", "Application");
 pub(super) const KUSTOMIZATION: KnownKind = ("kustomize.toolkit.fluxcd.io", "Kustomization");
 const APPLICATION_SET: KnownKind = ("argoproj.io", "ApplicationSet");
+const HELM_RELEASE: KnownKind = ("helm.toolkit.fluxcd.io", "HelmRelease");
 const ARGO_CASCADE: &str = "resources-finalizer.argocd.argoproj.io";
 
 /// Whether the object has an inventory of its own. To delete it would delete all of that unchecked.
-pub fn is_nested(key: &ObjectKey) -> bool {
-    [APPLICATION, APPLICATION_SET, KUSTOMIZATION].into_iter().any(|kind| key.is(kind))
+pub(super) fn is_nested(key: &ObjectKey) -> bool {
+    [APPLICATION, APPLICATION_SET, HELM_RELEASE, KUSTOMIZATION].into_iter().any(|kind| key.is(kind))
 }
 
 pub struct Reconciler(pub Object);
@@ -57,13 +59,34 @@ impl Reconciler {
             false if !self.0.is_true("/spec/suspend") => json!({"spec": {"suspend": true}}),
             _ => return None,
         };
-        Some(Mend::Patch(self.0.key(), patch.to_string()))
+        // A parent Kustomization undoes the edits of every other field manager.
+        let manager = (!self.is_argos()).then_some("flux-client-side-apply");
+        Some(Mend::Patch { key: self.0.key(), patch: patch.to_string(), manager })
     }
 
-    /// The ApplicationSet that would undo a suspension.
-    pub fn generator(&self) -> Option<String> {
-        let mut owners = Live::of(&self.0).meta.owner_references.into_iter();
-        owners.find(|owner| owner.group_kind().is(APPLICATION_SET)).map(|owner| owner.name)
+    /// What manages it, and so may undo a suspension.
+    pub fn parent(&self) -> Option<String> {
+        let live = Live::of(&self.0);
+        let mut owners = live.meta.owner_references.iter();
+        let generator = owners.find(|owner| owner.group_kind().is(APPLICATION_SET));
+        let generator = generator.map(|owner| format!("ApplicationSet {}", owner.name));
+        generator.or(Claim::on(&live).first().map(Claim::to_string))
+    }
+
+    /// A HelmRelease has no inventory of its own: it is adopted as its Helm release.
+    pub fn as_source(&self) -> Option<AdoptionSource> {
+        (!self.0.is(HELM_RELEASE)).then(|| AdoptionSource::GitOps(self.0.key()))
+    }
+
+    /// Argo CD's marks may not say in which namespace their Application is, so only its status can
+    /// tell it from a namesake.
+    pub fn may_have_any<'k>(
+        &self,
+        mut keys: impl Iterator<Item = &'k ObjectKey>,
+        catalog: &Catalog,
+    ) -> bool {
+        !self.is_argos()
+            || self.listed(catalog).is_none_or(|listed| keys.any(|key| listed.contains(key)))
     }
 
     /// What its status lists. None if that has no inventory at all.

@@ -3,7 +3,7 @@
 mod gitops;
 mod source;
 
-pub use gitops::{APPLICATION, Reconciler, is_nested};
+pub use gitops::{APPLICATION, Reconciler};
 pub use source::AdoptionSource;
 
 use crate::apply::arrival::Exclusion;
@@ -33,6 +33,9 @@ pub fn check_takeable(
 ) -> Result<(), Exclusion> {
     if live.key.is(NAMESPACE) && is_reserved(&live.key.name, record_namespaces) {
         return Err(Exclusion::Reserved);
+    }
+    if gitops::is_nested(&live.key) && !live.is_terminating() {
+        return Err(Exclusion::Nested);
     }
     marks::other_claimant(live, stack).map_or(Ok(()), |other| Err(Exclusion::OtherStack(other)))
 }

@@ -19,8 +19,10 @@ pub enum Exclusion {
     Unmarked,
     /// A namespace that the cluster or Slipway needs.
     Reserved,
-    /// An Application or a Kustomization.
+    /// An Application, a Kustomization or a HelmRelease.
     Nested,
+    /// Two Applications of one name list it.
+    Contested,
 }
 
 /// Whether an object that a release's record lists is still that release's.
@@ -71,6 +73,9 @@ impl fmt::Display for Exclusion {
             Self::OtherRelease(claim) => write!(f, "it belongs to {claim}"),
             Self::Reserved => f.write_str("the cluster or Slipway needs this namespace"),
             Self::Nested => f.write_str("it has an inventory of its own, which is not followed"),
+            Self::Contested => {
+                f.write_str("an Application of the same name in another namespace lists it too")
+            }
             Self::Unmarked => f.write_str("it does not carry the marks of what lists it"),
         }
     }

@@ -88,6 +88,8 @@ pub struct RecordedRelease {
     pub records: Vec<Live>,
     /// The contents of those, newest first.
     pub revisions: Vec<RecordedRevision>,
+    /// Whether to count what an uninstall may have left. Helm ends a release even if its wait times out.
+    pub counts_remnants: bool,
 }
 
 impl RecordedRelease {
@@ -103,7 +105,7 @@ impl RecordedRelease {
     /// deployed in full.
     fn standing(&self) -> &[RecordedRevision] {
         if !self.is_installed() {
-            return &[];
+            return self.revisions.get(..usize::from(self.counts_remnants)).unwrap_or_default();
         }
         let is_base =
             |it: &RecordedRevision| ["deployed", "uninstalling"].contains(&it.info.status.as_str());
@@ -145,7 +147,9 @@ impl RecordedRelease {
             objects.extend(keys.map(|key| (key, listing)));
             all_faults.append(&mut faults);
         };
-        for revision in self.revisions.iter().filter(|_| self.is_installed()) {
+        for revision in
+            self.revisions.iter().filter(|_| self.is_installed() || self.counts_remnants)
+        {
             add(self.read(revision.hook_manifests()), Listing::Hook);
         }
         for revision in self.standing() {

@@ -114,7 +114,13 @@ impl<Request, Report> Head<Request, Report> {
             && matches!(self.inventory, InventoryState::Unwritten | InventoryState::Empty);
         match self.life {
             Life::Held { .. } => refuse("the stack is held; restore it first"),
-            _ if is_new || is_same => Ok(()),
+            _ if is_new => Ok(()),
+            Life::Running if is_same => Ok(()),
+            // The teardown may have removed a webhook that refused the marks.
+            _ if is_same && self.revisions.last().is_some_and(|it| !it.outcome.is_success()) => {
+                Ok(())
+            }
+            _ if is_same => refuse("the stack is adopted, and its teardown has begun; retry that"),
             _ => refuse("a stack of this name exists; adopt under another name"),
         }
     }

@@ -377,6 +377,8 @@ impl Revisions {
         self.since_teardown()
             .first()
             .is_some_and(|it| (it.number, it.occasion) == (1, Some(Occasion::Upgrade)))
+            // An adoption has shown, and marked, every hook's object that is the stack's.
+            && self.since_teardown().iter().all(|it| it.adopted_from().is_none())
     }
 
     pub fn last_good(&self) -> Option<&Revision> {

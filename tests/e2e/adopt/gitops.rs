@@ -49,7 +49,7 @@ fn an_application_and_a_kustomization_give_up_what_their_statuses_list() {
     let resources = listed.map(|(group, kind, name)| {
         json!({"group": group, "version": "v1", "kind": kind, "namespace": t.expand("$NS"), "name": name, "status": "Synced"})
     });
-    t.patch("Application/web", json!({"status": {"resources": resources}}));
+    t.patch("Application.argoproj.io/web", json!({"status": {"resources": resources}}));
     t.slipway(&["explain", "ConfigMap/$NS/own"])
         .says("Application web")
         .says("--from argo:$NS/web");
@@ -75,12 +75,19 @@ fn an_application_and_a_kustomization_give_up_what_their_statuses_list() {
         "$NS_theirs__Secret",
     ];
     let entries = ids.map(|id| json!({"id": id.replace("$NS", &t.expand("$NS")), "v": "v1"}));
-    t.patch_status("Kustomization/shop", json!({"inventory": {"entries": entries}}));
+    t.patch_status(
+        "Kustomization.kustomize.toolkit.fluxcd.io/shop",
+        json!({"inventory": {"entries": entries}}),
+    );
     suspend_as_told(&t, "flux:$NS/shop");
     adopted(&t, "flux:$NS/shop").lists("retained", &["Namespace/default", "Secret/theirs"]);
     teardown(&t, &[], 0).lists("deleted", &["ClusterRole/shop:read", "ConfigMap/own"]);
     assert_standing(
         &t,
-        &["Secret/theirs", "Kustomization/shop", "Application/web", "Application/child"],
+        &[
+            "Secret/theirs",
+            "Kustomization.kustomize.toolkit.fluxcd.io/shop",
+            "Application.argoproj.io/web",
+        ],
     );
 }

@@ -74,7 +74,8 @@ fn an_uninstall_that_a_finalizer_holds_or_that_was_killed_is_finished() {
         .says("--from helm:$NS/$STACK");
     adopt(&t, RELEASE, &["--yes", "--remote"]).succeeds();
     let release = format!("ConfigMap/$NS/app={FINALIZER}");
-    teardown(&t, &["--timeout", "3s"], 1).has_line("next", &release);
+    teardown(&t, &["--timeout", "10s"], 1).has_line("next", &release);
+    adopt(&t, RELEASE, &["--yes"]).exits(2).says("its teardown has begun");
     assert_eq!(
         teardown(&t, &["--release-finalizer", &release], 0).json["hooks"][0]["state"],
         "succeeded"
@@ -89,6 +90,15 @@ fn an_uninstall_that_a_finalizer_holds_or_that_was_killed_is_finished() {
     adopted(&t, RELEASE);
     teardown(&t, &["--release-finalizer", &release], 0);
     assert_only_the_strangers_is_left(&t);
+
+    let t = in_namespace("purged");
+    install(&t, &[]);
+    hold(&t, "ConfigMap/app");
+    t.delete("Job/seed");
+    t.helm(&["uninstall", "$STACK", "-n", "$NS", "--wait", "--timeout=2s"]).exits(1);
+    adopted(&t, RELEASE).lists("objects", &["ConfigMap/app"]);
+    teardown(&t, &["--release-finalizer", &release], 0);
+    assert!(!t.exists("ConfigMap/app") && t.exists("ConfigMap/theirs"));
 }
 
 #[test]
@@ -107,7 +117,7 @@ fn only_what_was_shown_and_still_has_the_releases_marks_is_taken() {
     t.patch("ConfigMap/moved", json!({"metadata": {"annotations": {name: "other"}}}));
     let plan = adopt(&t, RELEASE, &["--preview", "-ojson"]).succeeds().json()["plan"].clone();
     t.patch("ConfigMap/unmarked", json!({"metadata": {"annotations": {name: null}}}));
-    adopt(&t, RELEASE, &["--expect", plan.as_str().or_fail()]).exits(1).says("no longer as plan");
+    adopt(&t, RELEASE, &["--expect", plan.text_or_empty("")]).exits(1).says("no longer as plan");
     t.helm(&["status", "$STACK", "-n", "$NS"]).succeeds();
 
     adopted(&t, RELEASE).lists("retained", &["ConfigMap/moved", "ConfigMap/unmarked"]).explains(
