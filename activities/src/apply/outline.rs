@@ -3,12 +3,13 @@
 use super::moving_in::Predecessor;
 use super::pinned::Pinned;
 use super::preflight::{Pass, Preflight};
-use crate::helm::{Lookup, find_installed};
+use crate::claims;
 use crate::task::Task;
 use crate::wait;
 use slipway_contract::failure::Failure;
 use slipway_contract::input::{Applying, Patience, PruneMode};
 use slipway_contract::record::Head;
+use slipway_policy::apply::claim::Claim;
 use slipway_policy::apply::preflight::Past;
 use slipway_policy::apply::steps::{Steps, waves};
 use slipway_policy::helm::ReleaseId;
@@ -103,7 +104,7 @@ pub async fn occasion(
 async fn is_taken_from_helm(task: &Task, pass: &Pass<'_>) -> Result<bool, Failure> {
     let existing = pass.changes.iter().filter_map(|change| change.live.as_ref());
     match existing.filter(|live| !live.key.kind.is_definition()).find_map(ReleaseId::on) {
-        Some(release) => Ok(!matches!(find_installed(task, &release).await?, Lookup::Absent)),
+        Some(release) => claims::exists(task, &Claim::Helm(release)).await,
         None => Ok(false),
     }
 }

@@ -4,15 +4,13 @@
 use super::order::is_workload;
 use super::rules::{self, Role, Subject, namespace::takes_occupants};
 use super::view::unless_forbidden;
-use super::{
-    Approved, Fact, Facts, Hold, Queries, Removal, Selector, Unknown, View, all, called_services,
-};
+use super::{Approved, Fact, Facts, Hold, Queries, Removal, Selector, View, all, called_services};
 use crate::bundle::{API_SERVICE, selects};
 use crate::identity::{CRD, KnownKind, NAMESPACE, ObjectKey, SERVICE};
 use crate::inventory::{Entry, Inventory, ServiceCaller};
+use crate::kro;
 use crate::live::Live;
 use crate::object::{Fields, Object};
-use crate::{kro, marks};
 use std::collections::BTreeSet;
 
 const REGISTRATIONS: [KnownKind; 3] = [
@@ -73,7 +71,7 @@ impl<'a> View<'a> {
             }
             backends.extend(self.backends(&services)?);
             let is_leftover = !caller.is(CRD)
-                && !self.is_protected(&Live::of(caller))
+                && self.marked_hold(&Live::of(caller)).is_none()
                 && self.loses_all(caller, &backends, &inventory)?;
             let approved = self
                 .removal
@@ -115,10 +113,7 @@ impl<'a> View<'a> {
 
     /// These Services, with the stack's workloads behind them.
     fn backends(&self, services: &BTreeSet<ObjectKey>) -> Fact<BTreeSet<ObjectKey>> {
-        let read = |key| match self.body(key) {
-            Err(Unknown::Forbidden(_)) => Ok(None),
-            body => body,
-        };
+        let read = |key| unless_forbidden(self.body(key));
         let is_near = |key: &&ObjectKey| services.iter().any(|it| it.namespace == key.namespace);
         let nearby = self.inventory.keys().filter(|key| is_workload(&key.kind)).filter(is_near);
         let (bodies, workloads) = (all(services.iter().map(read)), all(nearby.map(read)));
@@ -167,11 +162,6 @@ impl<'a> View<'a> {
         Ok(self.request.delete_leftovers || (!owners.is_empty() && !owners.contains(&false)))
     }
 
-    fn is_protected(&self, caller: &Live) -> bool {
-        marks::keep_mark(caller).is_some()
-            || marks::other_claimant(caller, &self.request.stack).is_some()
-    }
-
     fn is_doomed_entry(&self, uid: &str) -> Fact<bool> {
         self.entry_with_uid(uid).map_or(Ok(false), |entry| Ok(self.own_hold(entry)?.is_none()))
     }
@@ -187,7 +177,7 @@ impl<'a> View<'a> {
     /// Whether the caller will still be there when its backends' turn comes.
     pub(super) fn caller_stays(&self, key: &ObjectKey) -> Fact<bool> {
         let Some(caller) = self.caller_now(key)? else { return Ok(false) };
-        if self.is_protected(caller) || self.removal.is_held(key) {
+        if self.marked_hold(caller).is_some() || self.removal.is_held(key) {
             return Ok(true);
         }
         let goes_with_instance =

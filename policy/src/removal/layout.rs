@@ -2,9 +2,8 @@
 
 use super::controllers::is_class;
 use super::rules::namespace::takes_occupants;
-use super::{
-    Fact, Facts, Layout, Phase, Purpose, Queries, Removal, Unknown, View, is_structural, rbac,
-};
+use super::view::unless_forbidden;
+use super::{Fact, Facts, Layout, Phase, Purpose, Queries, Removal, View, is_structural, rbac};
 use crate::bundle::defined_kind;
 use crate::identity::{CRD, NAMESPACE, ObjectKey, RGD};
 use crate::inventory::{Entry, Inventory, Origin};
@@ -81,10 +80,7 @@ impl View<'_> {
             .keys()
             .chain(&self.removal.let_go)
             .filter(|key| is_structural(&key.kind));
-        let bodies = keys.map(|key| match self.body(key) {
-            Err(Unknown::Forbidden(_)) => Ok(None),
-            body => body,
-        });
+        let bodies = keys.map(|key| unless_forbidden(self.body(key)));
         Ok(super::all(bodies)?.into_iter().flatten().cloned().collect())
     }
 

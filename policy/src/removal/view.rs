@@ -2,13 +2,14 @@
 
 use super::lookahead::Memo;
 use super::{
-    Caller, Fact, Facts, Listing, Phase, Place, Purpose, Queries, Removal, Request, Selector,
+    Caller, Fact, Facts, Hold, Listing, Phase, Place, Purpose, Queries, Removal, Request, Selector,
     Unknown, Waiver,
 };
 use crate::catalog::{Catalog, Scope};
 use crate::identity::ObjectKey;
 use crate::inventory::Inventory;
 use crate::live::{Live, Owner};
+use crate::marks;
 use crate::object::Object;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -53,15 +54,21 @@ pub(crate) fn all<T>(facts: impl IntoIterator<Item = Fact<T>>) -> Fact<Vec<T>> {
     facts.into_iter().collect::<Vec<_>>().into_iter().collect()
 }
 
-/// For a list that only adds to what is known, and that a namespace's admin may have no right to.
-pub(super) fn unless_forbidden<T>(listed: Fact<Vec<T>>) -> Fact<Vec<T>> {
-    match listed {
-        Err(Unknown::Forbidden(_)) => Ok(Vec::new()),
-        listed => listed,
+/// For a read that only adds to what is known, and that a namespace's admin may have no right to.
+pub(super) fn unless_forbidden<T: Default>(read: Fact<T>) -> Fact<T> {
+    match read {
+        Err(Unknown::Forbidden(_)) => Ok(T::default()),
+        read => read,
     }
 }
 
 impl<'a> View<'a> {
+    /// What holds an object by its marks alone: a keep mark, or another stack's claim.
+    pub(super) fn marked_hold(&self, live: &Live) -> Option<Hold> {
+        let other = || marks::other_claimant(live, &self.request.stack).map(Hold::OtherStack);
+        marks::keep_mark(live).map(Hold::KeepMark).or_else(other)
+    }
+
     fn look_up<Q: Ord + Clone, A>(
         &self,
         answers: &'a BTreeMap<Q, A>,

@@ -71,9 +71,7 @@ pub fn taken_along(view: &View, subject: &Subject) -> Result<Vec<Live>, Objectio
 fn evident_hold(view: &View, occupant: &Live) -> Option<Hold> {
     let is_recorded = view.inventory.contains_key(&occupant.key);
     let is_in_use = is_recorded && view.request.purpose == Purpose::OneNamespace;
-    let other = || marks::other_claimant(occupant, &view.request.stack).map(Hold::OtherStack);
-    let marked = marks::keep_mark(occupant).map(Hold::KeepMark);
-    marked.or_else(other).or(is_in_use.then_some(Hold::KeptByStack))
+    view.marked_hold(occupant).or(is_in_use.then_some(Hold::KeptByStack))
 }
 
 fn objections(
@@ -157,8 +155,7 @@ fn foresee(view: &View, subject: &Subject, contents: &Contents) -> Fact<(Uids, U
             None => {
                 view.removal.is_held(&live.key)
                     || view.request.declared.contains_key(&live.key)
-                    || marks::keep_mark(live).is_some()
-                    || marks::other_claimant(live, &view.request.stack).is_some()
+                    || view.marked_hold(live).is_some()
             }
         };
         if must_stay {

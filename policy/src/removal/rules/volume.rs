@@ -3,7 +3,6 @@
 use super::{Check, Subject};
 use crate::identity::VOLUME_CLAIM;
 use crate::live::Live;
-use crate::marks;
 use crate::removal::volumes::{Binding, Reclaim};
 use crate::removal::{Hold, View};
 
@@ -17,11 +16,7 @@ pub fn may_go(view: &View, subject: &Subject) -> Check {
     };
     let hold = match view.inventory.get(&volume.key) {
         Some(entry) => view.own_hold(entry)?,
-        None => {
-            let other =
-                || marks::other_claimant(&volume, &view.request.stack).map(Hold::OtherStack);
-            marks::keep_mark(&volume).map(Hold::KeepMark).or_else(other)
-        }
+        None => view.marked_hold(&volume),
     };
     hold.map_or(Ok(()), |hold| Err(Hold::Reclaims(volume.key, Box::new(hold)).into()))
 }
