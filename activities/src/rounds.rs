@@ -12,6 +12,7 @@ use slipway_contract::record::Head;
 use slipway_contract::view::is_listed;
 use slipway_policy::identity::{Label, StackId};
 use slipway_policy::record::{Outcome, Trouble, Verb};
+use std::collections::BTreeSet;
 use std::time::Duration;
 use temporalio_client::Client;
 
@@ -42,13 +43,17 @@ pub async fn make_rounds(engine: Engine, temporal: impl Fn() -> Option<Client>) 
 
 async fn visit(engine: &Engine, context: &str, notifier: Option<&Notifier>) -> Result<(), Failure> {
     metrics::introduce(context, engine.settings.environment_of(context).unwrap_or_default());
-    let (cluster, home) = (engine.cluster(Some(context)).await?, &engine.settings.record_namespace);
-    let (records, now) = (Store::all(&cluster, home).await?, cluster.now());
-    let unreadable = records.iter().filter(|(_, stored)| stored.is_err()).count();
-    let heads = records.iter().filter_map(|(_, stored)| Some(&stored.as_ref().ok()?.head));
+    let cluster = engine.cluster(Some(context)).await?;
+    let mut records = Vec::new();
+    for home in record_namespaces(engine, context) {
+        let found = Store::all(&cluster, home).await?;
+        records.extend(found.into_iter().map(|(name, stored)| (home, name, stored)));
+    }
+    let now = cluster.now();
+    let unreadable = records.iter().filter(|(.., stored)| stored.is_err()).count();
+    let heads = records.iter().filter_map(|(.., stored)| Some(&stored.as_ref().ok()?.head));
     set_gauges(context, &Vec::from_iter(heads.filter(|it| is_listed(it, now))), unreadable, now);
-
-    for (name, stored) in records {
+    for (home, name, stored) in records {
         let (Ok(name), Ok(stored)) = (name.parse::<Label>(), stored) else { continue };
         if stored.head.is_spent(now) {
             let store = Store::new(&cluster, &StackId { name, record_namespace: home.clone() });
@@ -58,12 +63,21 @@ async fn visit(engine: &Engine, context: &str, notifier: Option<&Notifier>) -> R
         } else if let Some(notifier) = notifier
             && notifier.untold_alert(&stored.head, now).is_some()
         {
-            notifier
-                .look_at(&Target { context: Some(context.to_owned()), ..Target::of(name) })
-                .await;
+            let (context, record_namespace) = (Some(context.to_owned()), Some(home.clone()));
+            notifier.look_at(&Target { context, record_namespace, ..Target::of(name) }).await;
         }
     }
     Ok(())
+}
+
+/// A context that is there for endpoints has only their records, and may have no right to others.
+fn record_namespaces<'a>(engine: &'a Engine, context: &str) -> BTreeSet<&'a Label> {
+    let endpoints = engine.settings.nexus.iter().filter(|endpoint| endpoint.context == context);
+    let mut homes: BTreeSet<&Label> = endpoints.map(|it| &it.record_namespace).collect();
+    if homes.is_empty() || engine.default_context().as_deref() == Some(context) {
+        homes.insert(&engine.settings.record_namespace);
+    }
+    homes
 }
 
 fn set_gauges(context: &str, heads: &[&Head], unreadable: usize, now: Timestamp) {

@@ -8,7 +8,8 @@ use slipway_contract::input::Target;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::{Report, push_new};
 use slipway_contract::settings::Settings;
-use slipway_policy::identity::StackId;
+use slipway_policy::identity::{Label, StackId};
+use slipway_policy::live::Live;
 use slipway_policy::period::Period;
 use std::{ops::Deref, path::PathBuf, sync::Arc};
 
@@ -26,6 +27,8 @@ pub struct Site {
     pub cluster: Cluster,
     pub journal: Journal,
     pub timeout: Period,
+    /// For a request that came through a Nexus endpoint: the record namespace that it is held to.
+    pub tenant: Option<Label>,
 }
 
 /// Work on one stack.
@@ -74,7 +77,8 @@ impl Engine {
             report.server = Some(cluster.server());
             report.environment = self.settings.environment_of(cluster.context()).map(str::to_owned);
         });
-        Ok(Site { settings: self.settings.clone(), cluster, journal, timeout })
+        let tenant = target.endpoint.as_ref().and(target.record_namespace.clone());
+        Ok(Site { settings: self.settings.clone(), cluster, journal, timeout, tenant })
     }
 
     pub async fn task(&self, target: &Target, journal: Journal) -> Result<Task, Failure> {
@@ -97,6 +101,13 @@ impl Site {
             target: Target { record_namespace: Some(record_namespace), ..target.clone() },
             site: self,
         }
+    }
+
+    /// Refuses an object that a tenant has named, if it is another's.
+    pub(crate) fn check_readable(&self, live: &Live) -> Result<(), Failure> {
+        self.tenant
+            .as_ref()
+            .map_or(Ok(()), |home| slipway_policy::tenancy::check_readable(live, home))
     }
 
     pub(crate) fn wait(&self, name: impl Into<String>) -> Wait {

@@ -1,8 +1,7 @@
 //! Loads and checks the settings file. Flags and `SLIPWAY_*` variables are laid over it by the CLI.
 
 use slipway_contract::notification::Receiver;
-use slipway_contract::settings::Settings;
-use slipway_contract::settings::check_task_queue;
+use slipway_contract::settings::{Endpoint, Settings, Sources, check_task_queue};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -46,15 +45,7 @@ fn parse(text: &str, folder: &Path) -> Result<Settings, String> {
         let Some(queue) = &context.task_queue else { continue };
         check_task_queue(queue).map_err(|fault| format!("contexts.{name}: task-queue {fault}"))?;
     }
-    let is_known = |text: &&String| {
-        url::Url::parse(text)
-            .is_ok_and(|url| ["http", "https", "oci", "ssh", "git", "file"].contains(&url.scheme()))
-    };
-    if let Some(bad) = settings.sources.urls.iter().find(|text| !is_known(text)) {
-        return Err(format!(
-            "sources.urls: {bad:?} is not an http, https, oci, ssh, git or file URL"
-        ));
-    }
+    check_sources(&mut settings.sources, folder)?;
     let lacks_user = |(_, context): &(&String, &slipway_contract::settings::Context)| {
         context.impersonate.is_none() && !context.impersonate_groups.is_empty()
     };
@@ -64,8 +55,41 @@ fn parse(text: &str, folder: &Path) -> Result<Settings, String> {
     for (index, receiver) in settings.notify.iter().enumerate() {
         check_receiver(receiver).map_err(|fault| format!("notify[{index}]: {fault}"))?;
     }
-    settings.sources.roots.iter_mut().for_each(|root| *root = folder.join(&root));
+    for index in 0..settings.nexus.len() {
+        check_endpoint(&settings, index)
+            .and_then(|()| check_sources(&mut settings.nexus[index].sources, folder))
+            .map_err(|fault| format!("nexus[{index}]: {fault}"))?;
+    }
     Ok(settings)
+}
+
+/// Checks the URLs, and takes each relative root from `folder`.
+fn check_sources(sources: &mut Sources, folder: &Path) -> Result<(), String> {
+    let is_known = |text: &&String| {
+        url::Url::parse(text)
+            .is_ok_and(|url| ["http", "https", "oci", "ssh", "git", "file"].contains(&url.scheme()))
+    };
+    if let Some(bad) = sources.urls.iter().find(|text| !is_known(text)) {
+        return Err(format!(
+            "sources.urls: {bad:?} is not an http, https, oci, ssh, git or file URL"
+        ));
+    }
+    for root in &mut sources.roots {
+        *root = folder.join(&root);
+    }
+    Ok(())
+}
+
+fn check_endpoint(settings: &Settings, index: usize) -> Result<(), String> {
+    let Endpoint { task_queue, context, .. } = &settings.nexus[index];
+    check_task_queue(task_queue).map_err(|fault| format!("task-queue {fault}"))?;
+    if settings.nexus[..index].iter().any(|earlier| earlier.task_queue == *task_queue) {
+        return Err(format!("another endpoint has the task-queue {task_queue}"));
+    }
+    if context.is_empty() || !settings.allows_context(context) {
+        return Err(format!("context {context:?} is not among the listed `contexts`"));
+    }
+    Ok(())
 }
 
 /// The message never quotes the URL, which may be a secret.
@@ -83,6 +107,8 @@ fn check_receiver(receiver: &Receiver) -> Result<(), &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const ENDPOINT: &str = "[[nexus]]\ntask-queue = 'a'\ncontext = 'a'\nrecord-namespace = 'a'\n";
 
     #[test]
     fn the_example_holds_the_defaults_and_its_comments_are_valid() {
@@ -106,6 +132,10 @@ mod tests {
             ("[[notify]]\nurl = 'hooks.example.com'", "notify[0]: url"),
             ("[[notify]]\nurl-env = 'HOOK'\nevents = ['failed']", "needs-a-person"),
             ("[sources]\nurls = ['example.com']", "sources.urls"),
+            ("[[nexus]]\ntask-queue = 'a'\ncontext = 'a'", "record-namespace"),
+            (&ENDPOINT.repeat(2), "nexus[1]: another endpoint"),
+            (&format!("[contexts.b]\n{ENDPOINT}"), "nexus[0]: context"),
+            (&format!("{ENDPOINT}sources.urls = ['example.com']"), "nexus[0]: sources.urls"),
         ] {
             let fault = parse(text, Path::new("")).unwrap_err();
             assert!(fault.contains(key), "{fault}");

@@ -56,6 +56,16 @@ activities! {
     Post
 }
 
+/// The input of `slipway.Resolve`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ResolveInput {
+    #[serde(flatten)]
+    pub remote: crate::source::Remote,
+    /// As in the [`Target`] of the stacks that share it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<String>,
+}
+
 /// Internal: carries out a [`Call`](crate::call::Call).
 #[derive(Clone, Copy)]
 pub struct Serve;

@@ -72,6 +72,7 @@ pub enum Choice {
 /// The result of a call, and the JSON of the command of that name.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "{Body}Reply")]
 pub struct Reply<Body> {
     pub ok: bool,
     #[serde(flatten)]
@@ -106,6 +107,7 @@ compose! {
 }
 compose! {
     /// The input of `slipway.List`.
+    #[derive(Default)]
     ListInput { place: Place, options: ListOptions, page: Page }
 }
 compose! {
@@ -122,6 +124,7 @@ compose! {
 }
 compose! {
     /// The input of `slipway.Explain`.
+    #[derive(Default)]
     ExplainInput { place: Place, options: ExplainOptions, page: Page }
 }
 compose! {
@@ -141,12 +144,15 @@ pub struct Place {
     pub by: Option<String>,
     /// Bounds each wait on the cluster. Default: 10m.
     pub timeout: Option<Period>,
+    /// The task queue of the Nexus endpoint that the request came through.
+    #[schemars(skip)]
+    pub endpoint: Option<String>,
 }
 
 impl Place {
     pub fn target<Name>(&self, stack: Name) -> Target<Name> {
-        let Self { context, record_namespace, by, timeout } = self.clone();
-        Target { context, record_namespace, by, timeout, ..Target::of(stack) }
+        let Self { context, record_namespace, by, timeout, endpoint } = self.clone();
+        Target { context, record_namespace, by, timeout, endpoint, ..Target::of(stack) }
     }
 }
 

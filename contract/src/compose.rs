@@ -5,12 +5,16 @@
 //! which field was at fault.
 
 use crate::failure::{Code, Failure};
+use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-pub trait Input: Serialize + Sized {
-    /// Reads the known fields. Every one of them must serialise, if only as null.
+pub trait Input: JsonSchema + Sized {
+    /// Reads the known fields.
     fn from_fields(fields: &Value) -> Result<Self, Failure>;
+
+    /// Returns every field, the internal and the blank ones too.
+    fn all_fields(&self) -> Map<String, Value>;
 
     fn parse(json: &Value) -> Result<Self, Failure> {
         crate::argument::check_decoded(json)?;
@@ -23,16 +27,9 @@ pub trait Input: Serialize + Sized {
         let fields: Map<_, _> = present.map(|(key, value)| (name(key), value.clone())).collect();
         let names: Vec<String> = fields.keys().cloned().collect();
         let input = Self::from_fields(&Value::Object(fields))?;
-        let known = fields_of(&input);
+        let known = input.all_fields();
         match names.iter().find(|name| !known.contains_key(*name)) {
-            Some(unknown) => {
-                let expected =
-                    known.keys().filter(|name| *name != "step").cloned().collect::<Vec<_>>();
-                Err(Code::InvalidInput.because(format!(
-                    "unknown field `{unknown}`, expected one of {}",
-                    expected.join(", ")
-                )))
-            }
+            Some(unknown) => Err(unknown_field::<Self>(unknown)),
             None => Ok(input),
         }
     }
@@ -45,10 +42,10 @@ pub trait Input: Serialize + Sized {
                 || value.as_object().is_some_and(Map::is_empty)
         };
         let (blank, filled): (Map<_, _>, Map<_, _>) =
-            fields_of(self).into_iter().partition(|(_, value)| is_blank(value));
+            self.all_fields().into_iter().partition(|(_, value)| is_blank(value));
         let mut json = Value::Object(filled);
         // An empty list says something where the field would otherwise be none.
-        let implied = Self::from_fields(&json).map(|bare| fields_of(&bare)).unwrap_or_default();
+        let implied = Self::from_fields(&json).map(|bare| bare.all_fields()).unwrap_or_default();
         for (name, value) in blank {
             if implied.get(&name).is_some_and(|implied| *implied != value) {
                 json[name] = value;
@@ -68,8 +65,14 @@ pub fn check_size(json: &Value, growth: usize) -> Result<(), Failure> {
     Err(Code::InvalidInput.because("the input is larger than the limit of 1.5 MiB; use a path, kustomize, url or bundle source"))
 }
 
-fn fields_of(input: &impl Serialize) -> Map<String, Value> {
-    match serde_json::to_value(input) {
+/// The message lists the fields of the schema, which has no internal one.
+pub(crate) fn unknown_field<T: JsonSchema>(name: &str) -> Failure {
+    let expected = crate::schema::field_names::<T>().join(", ");
+    Code::InvalidInput.because(format!("unknown field `{name}`, expected one of {expected}"))
+}
+
+pub(crate) fn fields_of(group: &impl Serialize) -> Map<String, Value> {
+    match serde_json::to_value(group) {
         Ok(Value::Object(fields)) => fields,
         _ => Map::new(),
     }
@@ -89,15 +92,32 @@ pub fn parse<T: DeserializeOwned>(json: &Value) -> Result<T, Failure> {
 macro_rules! compose {
     ($(#[$doc:meta])* $name:ident { $($field:ident: $group:ty),+ $(,)? }) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, serde::Serialize, schemars::JsonSchema)]
+        #[derive(Clone, Debug, schemars::JsonSchema)]
         #[schemars(deny_unknown_fields)]
         pub struct $name {
-            $(#[serde(flatten)] pub $field: $group),+
+            $(#[schemars(flatten)] pub $field: $group),+
         }
 
         impl $crate::Input for $name {
             fn from_fields(fields: &serde_json::Value) -> Result<Self, $crate::failure::Failure> {
                 Ok(Self { $($field: $crate::parse(fields)?),+ })
+            }
+
+            fn all_fields(&self) -> serde_json::Map<String, serde_json::Value> {
+                [$($crate::compose::fields_of(&self.$field)),+].into_iter().flatten().collect()
+            }
+        }
+
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                $crate::Input::to_json(self).serialize(serializer)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let json = serde_json::Value::deserialize(deserializer)?;
+                $crate::Input::parse(&json).map_err(serde::de::Error::custom)
             }
         }
     };

@@ -1,6 +1,10 @@
 //! What crosses Temporal: names, inputs, results and failures, as plain JSON.
+//!
+//! A Rust caller needs only [`api`].
 
 pub mod activity;
+pub mod answer;
+pub mod api;
 mod argument;
 pub mod batch;
 pub mod call;
@@ -11,6 +15,7 @@ pub mod extension;
 pub mod failure;
 pub mod input;
 pub mod item;
+pub mod nexus;
 pub mod notification;
 mod outside_text;
 pub mod preparation;
@@ -19,6 +24,7 @@ pub mod progress;
 pub mod record;
 pub mod remedy;
 pub mod report;
+pub mod schema;
 pub mod settings;
 pub mod source;
 pub mod span_attribute;

@@ -1,5 +1,6 @@
 //! Which texts of each result may have come from outside. A call's output must be listed here.
 
+use crate::answer::{HeldBack, WaitingGate};
 use crate::call::{Choice, Reply};
 use crate::extension::{Committed, Extension, TimerTask};
 use crate::notification::Notification;
@@ -37,6 +38,15 @@ impl OutsideText for Report {
 impl<Body: OutsideText> OutsideText for Reply<Body> {
     fn clean_texts(&mut self, clean: &impl Fn(&str) -> String) {
         self.body.clean_texts(clean);
+    }
+}
+
+impl OutsideText for WaitingGate {
+    fn clean_texts(&mut self, clean: &impl Fn(&str) -> String) {
+        match &mut self.held {
+            HeldBack::Stack { plan, .. } => plan.clean_texts(clean),
+            HeldBack::Stage { plans, .. } => plans.clean_texts(clean),
+        }
     }
 }
 

@@ -52,6 +52,8 @@ pub struct Settings {
     pub ignore_fields: Vec<crate::input::IgnoreRule>,
     /// Who is told when a stack needs a person.
     pub notify: Vec<crate::notification::Receiver>,
+    /// The Nexus endpoints that the worker serves.
+    pub nexus: Vec<Endpoint>,
 }
 
 impl Default for Settings {
@@ -73,6 +75,7 @@ impl Default for Settings {
             injected: Vec::new(),
             ignore_fields: Vec::new(),
             notify: Vec::new(),
+            nexus: Vec::new(),
         }
     }
 }
@@ -81,6 +84,16 @@ impl Settings {
     /// The task queue that a context has to itself.
     pub fn task_queue_of(&self, context: Option<&str>) -> Option<&String> {
         self.contexts.get(context?)?.task_queue.as_ref()
+    }
+
+    /// The endpoint that targets this task queue.
+    pub fn endpoint(&self, task_queue: &str) -> Option<&Endpoint> {
+        self.nexus.iter().find(|endpoint| endpoint.task_queue == task_queue)
+    }
+
+    /// The task queue on which an endpoint's workflows run.
+    pub fn task_queue_for(&self, endpoint: &Endpoint) -> &str {
+        self.task_queue_of(Some(&endpoint.context)).unwrap_or(&self.task_queue)
     }
 
     pub fn environment_of(&self, context: &str) -> Option<&str> {
@@ -109,6 +122,7 @@ pub enum LogFormat {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[schemars(rename = "WorkerSettings")]
 pub struct Worker {
     /// Where to serve `/metrics`, `/livez` and `/readyz`. Default: nowhere.
     pub listen: Option<SocketAddr>,
@@ -136,6 +150,7 @@ pub struct Sources {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[schemars(rename = "ContextSettings")]
 pub struct Context {
     /// Where the workers poll that reach this cluster.
     pub task_queue: Option<String>,
@@ -144,4 +159,23 @@ pub struct Context {
     pub impersonate_groups: Vec<String>,
     /// The name of its environment in traces and metrics, such as `production`.
     pub environment: Option<String>,
+}
+
+/// A Nexus endpoint, and all that its callers may reach.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Endpoint {
+    /// The task queue that the endpoint targets in Temporal.
+    pub task_queue: String,
+    pub context: String,
+    pub record_namespace: Label,
+    /// Whether its callers may use escapes and take-overs.
+    #[serde(default)]
+    pub escapes: bool,
+    /// In place of the worker's own.
+    #[serde(default)]
+    pub sources: Sources,
+    /// Whether those sources are fetched with the worker's git, Helm and registry logins.
+    #[serde(default)]
+    pub logins: bool,
 }

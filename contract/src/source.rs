@@ -51,7 +51,32 @@ pub struct Chart {
     pub set_json: Vec<String>,
 }
 
+/// The schema of a field that takes one thing or a list. It does not hold itself, as the types
+/// below do, since code generators cannot follow that.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[schemars(inline)]
+#[expect(dead_code, reason = "only its schema is used")]
+enum OneOrMore<T> {
+    One(T),
+    More(Vec<T>),
+}
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[schemars(rename = "FileOr{T}")]
+#[expect(dead_code, reason = "only its schema is used")]
+enum FileOr<T> {
+    File(PathBuf),
+    Inline(T),
+}
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "only its schema is used")]
+struct Mapping(Map<String, Value>);
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(with = "OneOrMore<FileOr<Mapping>>")]
 #[serde(untagged, expecting = "a mapping, a file's path, or a list of those")]
 pub enum Values {
     Inline(Map<String, Value>),
@@ -61,6 +86,7 @@ pub enum Values {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(with = "OneOrMore<FileOr<Patch>>")]
 #[serde(untagged, expecting = "a file's path, an object with patch and target, or a list of those")]
 pub enum Patches {
     /// It holds a list of patches.

@@ -39,5 +39,6 @@ pub mod removal;
 pub mod soak;
 pub mod stuck;
 pub mod temporal;
+pub mod tenancy;
 pub mod text;
 pub mod wait;

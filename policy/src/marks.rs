@@ -124,14 +124,16 @@ pub fn belongs_to(live: &Live, stack: &StackId) -> bool {
     }
 }
 
+/// The stack whose record this Secret is a part of.
+pub fn recorded_stack(live: &Live) -> Option<StackId> {
+    let name = live.label(RECORD_OF)?.parse().ok()?;
+    Some(StackId { name, record_namespace: live.key.namespace()?.parse().ok()? })
+}
+
 /// Another stack with any claim on the object. For guards, which must err toward keeping.
 pub fn other_claimant(live: &Live, stack: &StackId) -> Option<StackId> {
-    let recorded = || {
-        let name = live.label(RECORD_OF)?.parse().ok()?;
-        Some(StackId { name, record_namespace: live.key.namespace()?.parse().ok()? })
-    };
     let labelled = labelled_stack(live).filter(|other| other != stack);
-    labelled.or_else(|| other_holders(live, stack).pop()).or_else(recorded)
+    labelled.or_else(|| other_holders(live, stack).pop()).or_else(|| recorded_stack(live))
 }
 
 pub fn creator(live: &Live) -> Option<StackId> {

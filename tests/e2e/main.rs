@@ -10,6 +10,7 @@ mod engine;
 mod hooks;
 mod kro;
 mod life;
+mod nexus;
 mod ops;
 mod output;
 mod production;

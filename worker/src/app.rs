@@ -64,6 +64,7 @@ impl App {
                 .global
                 .timeout
                 .or(Some(settings.timeout).filter(|it| *it != usual.timeout)),
+            endpoint: None,
         }
     }
 

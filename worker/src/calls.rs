@@ -35,8 +35,11 @@ pub async fn call<C: Served>(app: &App, input: C::Input) -> Result<C::Output, Sh
 }
 
 pub async fn here<C: Served>(app: &App, input: C::Input) -> Result<C::Output, Shown> {
-    let context = context(app);
-    let served = C::serve(&context, input).await;
+    here_in::<C>(&context(app), input).await
+}
+
+pub async fn here_in<C: Served>(context: &Context, input: C::Input) -> Result<C::Output, Shown> {
+    let served = C::serve(context, input).await;
     served
         .map(Masked::into_inner)
         .map_err(|failure| refusal(Box::new(context.journal.conclude(Err(failure)))))

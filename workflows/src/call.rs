@@ -1,8 +1,10 @@
-//! Running a [`Call`] as an activity, and the workflows that are nothing more than that.
+//! Running a [`Call`] as an activity, and the workflows that are made only of those.
 
+use crate::answer::answer;
+use crate::extend::extend;
 use crate::labels::set_outcome;
 use crate::operation::State;
-use crate::run::{end, refuse, report_of, retry_policy};
+use crate::run::{end, report_of, retry_policy};
 use serde_json::Value;
 use slipway_contract::activity::{Serve, ServeInput};
 use slipway_contract::call::{self, Call};
@@ -87,27 +89,19 @@ impl Calling<'_> {
     }
 }
 
-async fn serve<C: Call, W>(
+async fn serve<C: Call, W: AsRef<State>>(
     ctx: &WorkflowContext<W>,
     json: Value,
-    profile: Profile,
     retries: Retries,
-) -> WorkflowResult<Value> {
-    let ended = |ending: WorkflowResult<Report>| ending.map(|_| Value::Null);
-    if let Err(failure) = C::Input::parse(&json) {
-        return ended(refuse(ctx, Verb::Deploy, failure));
-    }
-    match Calling::new(C::NAME, profile, retries).json(ctx, C::NAME, json).await {
-        Ok(output) => {
-            set_outcome(ctx, Outcome::Succeeded);
-            Ok(output)
-        }
-        Err(report) => ended(end(ctx, *report)),
-    }
+) -> Result<Value, Box<Report>> {
+    C::Input::parse(&json).map_err(|failure| Report::failed(None, failure))?;
+    let profile = ctx.state(|workflow| workflow.as_ref().profile);
+    Calling::new(C::NAME, profile, retries).json(ctx, C::NAME, json).await
 }
 
+/// Declares workflows that take no lock, and whose result is not a report.
 macro_rules! call_workflows {
-    ($($name:ident, $workflow:literal, $retries:ident;)+) => {$(
+    ($($name:ident, $workflow:literal, |$ctx:ident, $json:ident| $work:expr;)+) => {$(
         #[workflow]
         #[derive(Default)]
         pub struct $name(State);
@@ -115,6 +109,12 @@ macro_rules! call_workflows {
         impl $name {
             pub fn new(profile: Profile) -> Self {
                 Self(State { profile, ..State::default() })
+            }
+        }
+
+        impl AsRef<State> for $name {
+            fn as_ref(&self) -> &State {
+                &self.0
             }
         }
 
@@ -127,8 +127,14 @@ macro_rules! call_workflows {
                     let options = ContinueAsNewOptions::builder().task_queue(queue).build();
                     match ctx.continue_as_new(input, options)? {}
                 }
-                let profile = ctx.state(|workflow| workflow.0.profile);
-                serve::<call::$name, _>(ctx, input.0, profile, Retries::$retries).await
+                let ($ctx, $json) = (&*ctx, input.0);
+                match $work.await {
+                    Ok(output) => {
+                        set_outcome($ctx, Outcome::Succeeded);
+                        Ok(output)
+                    }
+                    Err(report) => end($ctx, *report).map(|_| Value::Null),
+                }
             }
 
             #[query(name = "progress")]
@@ -140,15 +146,18 @@ macro_rules! call_workflows {
 }
 
 call_workflows! {
-    List, "slipway.List", Few;
-    Status, "slipway.Status", Few;
-    History, "slipway.History", Few;
-    Drift, "slipway.Drift", Few;
-    Logs, "slipway.Logs", Few;
-    Show, "slipway.Show", Few;
-    Explain, "slipway.Explain", Few;
-    Wait, "slipway.Wait", Endless;
-    Protect, "slipway.Protect", Few;
-    Dismiss, "slipway.Dismiss", Few;
-    Cancel, "slipway.Cancel", Few;
+    List, "slipway.List", |ctx, json| serve::<call::List, _>(ctx, json, Retries::Few);
+    Status, "slipway.Status", |ctx, json| serve::<call::Status, _>(ctx, json, Retries::Few);
+    History, "slipway.History", |ctx, json| serve::<call::History, _>(ctx, json, Retries::Few);
+    Drift, "slipway.Drift", |ctx, json| serve::<call::Drift, _>(ctx, json, Retries::Few);
+    Logs, "slipway.Logs", |ctx, json| serve::<call::Logs, _>(ctx, json, Retries::Few);
+    Show, "slipway.Show", |ctx, json| serve::<call::Show, _>(ctx, json, Retries::Few);
+    Explain, "slipway.Explain", |ctx, json| serve::<call::Explain, _>(ctx, json, Retries::Few);
+    Wait, "slipway.Wait", |ctx, json| serve::<call::Wait, _>(ctx, json, Retries::Endless);
+    Protect, "slipway.Protect", |ctx, json| serve::<call::Protect, _>(ctx, json, Retries::Few);
+    Dismiss, "slipway.Dismiss", |ctx, json| serve::<call::Dismiss, _>(ctx, json, Retries::Few);
+    Cancel, "slipway.Cancel", |ctx, json| serve::<call::Cancel, _>(ctx, json, Retries::Few);
+    Extend, "slipway.Extend", |ctx, json| extend(ctx, json);
+    Approve, "slipway.Approve", |ctx, json| answer(ctx, json, true);
+    Reject, "slipway.Reject", |ctx, json| answer(ctx, json, false);
 }

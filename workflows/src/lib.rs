@@ -3,6 +3,7 @@
 //! Recorded histories must go on replaying. A change to the order of commands needs `ctx.patched`.
 
 mod adopt;
+mod answer;
 mod batch;
 mod call;
 mod deploy;
@@ -19,9 +20,11 @@ mod run;
 mod teardown;
 mod test;
 
-pub use call::{Cancel, Dismiss, Drift, Explain, History, List, Logs, Protect, Show, Status, Wait};
+pub use call::{
+    Approve, Cancel, Dismiss, Drift, Explain, Extend, History, List, Logs, Protect, Reject, Show,
+    Status, Wait,
+};
 pub use expire::Expire;
-pub use extend::Extend;
 pub use notify::Notify;
 pub use operation::{Adopt, Batch, Deploy, Plan, Restore, Retry, Rollback, Teardown, Test};
 
@@ -33,7 +36,7 @@ macro_rules! register {
             $options, $profile;
             Deploy, Plan, Teardown, Batch, Retry, Rollback, Restore, Test, Adopt,
             List, Status, History, Drift, Logs, Show, Explain, Wait, Protect, Dismiss, Cancel,
-            Extend
+            Extend, Approve, Reject
         )
     };
     ($options:expr, $profile:expr; $($workflow:ident),+) => {{

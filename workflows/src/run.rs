@@ -349,6 +349,7 @@ pub fn now<W>(ctx: &WorkflowContext<W>) -> Timestamp {
 
 /// Ends a workflow as its report says.
 pub fn end<W>(ctx: &WorkflowContext<W>, mut report: Report) -> WorkflowResult<Report> {
+    report.carry = None;
     report.cap();
     set_outcome(ctx, report.outcome);
     report.error.iter().for_each(set_diagnosis);

@@ -205,7 +205,7 @@ pub(super) async fn load(
 }
 
 pub(super) async fn read(task: &Task, manifests: &Manifests) -> Result<Pinned, Failure> {
-    let access = Access::confined(&task.settings.sources);
+    let access = Access::of_caller(&task.settings, task.target.endpoint.as_deref());
     let (reading, found) = Recipe::new(task, manifests, access)?.read().await?;
     let catalog = task.cluster.catalog().await?;
     let bundle =

@@ -34,7 +34,8 @@ pub async fn running_batches(
         let filter = format!("WorkflowType = '{BATCH}' AND ExecutionStatus = 'Running'");
         let batches = list(&client, filter).await;
         let one = async |batch: &WorkflowExecution| {
-            let input = input_of(&client, batch).await.ok().filter(|it| !it.is_true("/plan"))?;
+            let input =
+                input_of(&client, batch.id()).await.ok().filter(|it| !it.is_true("/plan"))?;
             let is_meant = |stack: &Value| {
                 name.is_none_or(|name| stack["name"] == name.as_str()) && aim.fits(batch, stack)
             };

@@ -6,6 +6,7 @@ use crate::session::finish::{finish, recount};
 use crate::store::Stored;
 use crate::task::{Engine, Task};
 use crate::temporal::client::{Handle, ending, id_prefix, remote_id_prefix, running};
+use crate::temporal::pending::may_touch;
 use slipway_contract::call::{Reply, StackInput};
 use slipway_contract::failure::Failure;
 use slipway_contract::input::Target;
@@ -31,9 +32,13 @@ pub async fn cancel(context: &Context, input: StackInput) -> Result<Reply<Cancel
     };
     let Some(id) = id else { return between_operations(context, &task, &stored).await };
     // Someone else's workflow may have called an activity on its own. It is not ours to cancel whole.
-    let handle: Option<Handle> = temporal
-        .filter(|_| holder.is_none_or(|holder| holder.activity.is_none()))
-        .map(|temporal| temporal.get_workflow_handle(&id));
+    let is_ours = holder.is_none_or(|holder| holder.activity.is_none());
+    let handle: Option<Handle> = match temporal {
+        Some(temporal) if is_ours && may_touch(&task, stored.uid(), &temporal, &id).await => {
+            Some(temporal.get_workflow_handle(&id))
+        }
+        _ => None,
+    };
     let cancelling = async {
         let told = match handle {
             Some(handle) if handle.cancel(Default::default()).await.is_ok() => {

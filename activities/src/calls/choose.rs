@@ -13,6 +13,7 @@ use slipway_contract::input::{
     Applying, DeployInput, DeployOptions, Escapes, PruneMode, RestoreInput, RetryInput,
     RetryOptions, RollbackInput, Target, TeardownInput, TeardownOptions,
 };
+use slipway_contract::nexus;
 use slipway_contract::record::{Head, Request};
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
@@ -107,6 +108,9 @@ pub(super) async fn retry(context: &Context, input: RetryInput) -> Result<Choice
     let stored = read_pinned(&task).await?;
     match stored.as_ref().and_then(|stored| repeated(&task, stored)) {
         Some(request) if input.options.only.is_none_or(|only| only == request.verb()) => {
+            if let Some(name) = &task.target.endpoint {
+                nexus::check_repeat(&request.to_json(), task.settings.endpoint(name))?;
+            }
             Ok(run(request))
         }
         Some(request) => Err(Code::InvalidInput.because(format!(

@@ -1,5 +1,6 @@
 //! The work behind each [`Call`], for the CLI's own process and for the `slipway.Serve` activity alike.
 
+mod answer;
 mod batches;
 mod cancel;
 pub mod choose;
@@ -95,6 +96,8 @@ served! {
     call::ChooseRetry => choose::retry,
     call::ChooseRollback => choose::rollback,
     call::ChooseRestore => choose::restore,
+    slipway_contract::answer::FindGate => answer::find,
+    slipway_contract::answer::SendAnswer => answer::send,
     extension::PrepareExtension => extend::prepare,
     extension::CommitExtension => extend::commit,
     preparation::PrepareBatch => prepare::prepare,

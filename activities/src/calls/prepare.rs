@@ -56,7 +56,7 @@ async fn read(task: &Task, input: &DeployInput) -> Result<Read, Failure> {
             Read::Stored(Pinned::of_revision(task, stored.as_ref(), *number).await?.into())
         }
         _ => {
-            let access = Access::confined(&task.settings.sources);
+            let access = Access::of_caller(&task.settings, task.target.endpoint.as_deref());
             Read::Fresh(Recipe::new(task, &input.manifests, access)?.read().await?.into())
         }
     })

@@ -6,6 +6,7 @@ use crate::inspect::{Search, tree};
 use crate::session::no_such_stack;
 use crate::task::Task;
 use crate::temporal::client::{Activity, Handle, activity, query, standing};
+use crate::temporal::pending::may_touch;
 use slipway_contract::call::{self, Call, Reply, StatusInput};
 use slipway_contract::failure::Failure;
 use slipway_contract::progress::Progress;
@@ -51,7 +52,7 @@ pub async fn status(context: &Context, input: StatusInput) -> Result<Reply<Statu
     offered.align_remedies();
     let Report { next, remedies, .. } = offered;
     let status = Status {
-        progress: progress(context, &row).await,
+        progress: progress(context, &task, uid.as_deref().unwrap_or_default(), &row).await,
         row: Row { context: Some(task.cluster.context().to_owned()), ..row },
         server: task.cluster.server(),
         last,
@@ -70,7 +71,7 @@ pub async fn status(context: &Context, input: StatusInput) -> Result<Reply<Statu
 }
 
 /// The record's report is cut short, but what a gate asks about must be shown whole.
-async fn last_in_full(task: &Task, head: &Head) -> Option<Report> {
+pub(super) async fn last_in_full(task: &Task, head: &Head) -> Option<Report> {
     let mut last = last_report(head, task.cluster.now())?;
     let Some(gate) = last.gate.clone() else { return Some(last) };
     last.fill_in(task.store().shown_at_gate(&gate).await.ok().flatten().unwrap_or_default());
@@ -78,10 +79,12 @@ async fn last_in_full(task: &Task, head: &Head) -> Option<Report> {
 }
 
 /// The running step's heartbeat or, between steps, what the workflow itself says.
-async fn progress(context: &Context, row: &Row) -> Option<Progress> {
+async fn progress(context: &Context, task: &Task, record_uid: &str, row: &Row) -> Option<Progress> {
     let id = row.workflow_id.as_ref().filter(|_| row.outcome == Outcome::Running)?;
     let read = async {
-        let handle = (context.temporal)().await?.get_workflow_handle(id);
+        let client = (context.temporal)().await?;
+        may_touch(task, record_uid, &client, id).await.then_some(())?;
+        let handle = client.get_workflow_handle(id);
         match activity(&handle).await.ok()? {
             Activity::Running { progress, .. } if !progress.phase.is_empty() => Some(*progress),
             // Someone else's workflow may have a query of that name, with another meaning.

@@ -47,6 +47,7 @@ pub async fn object(site: &Site, name: &ObjectName) -> Result<Reply<Explanation>
             return Err(error.during(format!("read {key}")).showing(cause.lines));
         }
     };
+    site.check_readable(&live)?;
     let objects = match live.is_terminating() {
         true => with_their_blockers(site, &catalog, &[live]).await,
         false => vec![live],

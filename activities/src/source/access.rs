@@ -1,7 +1,7 @@
 //! What a reading may reach.
 
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::settings::Sources;
+use slipway_contract::settings::{Settings, Sources};
 use std::path::Path;
 use url::Url;
 
@@ -11,6 +11,8 @@ pub struct Access<'a> {
     pub(super) allowed: Option<&'a Sources>,
     /// A fetched repository or artifact. Paths are inside it, and no link may lead out.
     pub(super) fetched: Option<&'a Path>,
+    /// Whether this process's git, Helm and registry logins may be used.
+    pub(super) has_logins: bool,
 }
 
 /// Without the password or the query, either of which may be a credential.
@@ -21,11 +23,23 @@ pub fn shown(url: &str) -> String {
 }
 
 impl<'a> Access<'a> {
-    pub const OWN: Self = Self { allowed: None, fetched: None };
+    pub const OWN: Self = Self { allowed: None, fetched: None, has_logins: true };
 
     /// For whoever started a workflow, who is borrowing the worker's rights.
-    pub fn confined(sources: &'a Sources) -> Self {
-        Self { allowed: Some(sources), fetched: None }
+    pub(super) fn confined(sources: &'a Sources) -> Self {
+        Self { allowed: Some(sources), ..Self::OWN }
+    }
+
+    /// The same, for a request that may have come through an endpoint. One that this worker's
+    /// settings do not have may read nothing.
+    pub fn of_caller(settings: &'a Settings, endpoint: Option<&str>) -> Self {
+        static NONE: Sources = Sources { roots: Vec::new(), urls: Vec::new(), sops: false };
+        let Some(name) = endpoint else { return Self::confined(&settings.sources) };
+        let endpoint = settings.endpoint(name);
+        Self {
+            has_logins: endpoint.is_some_and(|endpoint| endpoint.logins),
+            ..Self::confined(endpoint.map_or(&NONE, |endpoint| &endpoint.sources))
+        }
     }
 
     pub(super) fn within(self, folder: &'a Path) -> Self {
@@ -57,7 +71,7 @@ impl<'a> Access<'a> {
         match sources.urls.iter().filter_map(|allowed| Url::parse(allowed).ok()).any(covers) {
             true => Ok(()),
             false => Err(Code::NotAllowed.because(format!(
-                "{} is not among the worker's `sources.urls`",
+                "{} is not among the `sources.urls` that the worker allows this caller",
                 shown(url.as_str())
             ))),
         }

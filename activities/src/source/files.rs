@@ -21,7 +21,7 @@ pub fn resolve(path: &Path, access: Access<'_>) -> Result<Result<PathBuf, String
         (Some(folder), _) => (vec![folder], "inside what was fetched"),
         (None, Some(sources)) => (
             sources.roots.iter().map(AsRef::as_ref).collect(),
-            "under one of the worker's `sources.roots`",
+            "under one of the `sources.roots` that the worker allows this caller",
         ),
         // A pipe, as from `<(helm template …)`, has no real path.
         (None, None) => {

@@ -5,6 +5,7 @@ use super::{Access, files, invalid, program};
 use crate::concurrently::off_thread;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::source::Git;
+use std::ffi::OsStr;
 use std::path::Path;
 use std::time::Duration;
 use url::Url;
@@ -38,6 +39,13 @@ pub async fn check_out(git: &Git, folder: &Path, access: Access<'_>) -> Result<S
         () = outgrown => return Err(too_large()),
     };
     if size_of(folder).await > MOST_BYTES { Err(too_large()) } else { Ok(commit) }
+}
+
+/// Whether git needs this variable to reach a server at all.
+fn is_for_the_network(name: &OsStr) -> bool {
+    let name = name.to_string_lossy().to_uppercase();
+    name.ends_with("_PROXY")
+        || ["PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO"].contains(&name.as_str())
 }
 
 async fn size_of(folder: &Path) -> u64 {
@@ -86,6 +94,11 @@ impl Address {
             return Self::local(&url.to_file_path().unwrap_or_default(), access);
         }
         access.check(&url)?;
+        if url.scheme() == "ssh" && !access.has_logins {
+            let why =
+                "ssh would use the worker's keys, and this endpoint's `logins` does not allow that";
+            return Err(Code::NotAllowed.because(why));
+        }
         // What was checked has no dot segments, so git must not be given any.
         let text = if text.contains("://") { url.to_string() } else { text.to_owned() };
         if text.split(['/', ':']).any(|segment| segment == "..") {
@@ -123,6 +136,11 @@ struct Checkout<'a> {
 impl Checkout<'_> {
     async fn git(&self, arguments: &[&str]) -> Result<Result<String, String>, Failure> {
         let mut command = program::find("git", "a git source")?;
+        if !self.access.has_logins {
+            // With no home and no system settings, git finds no helper, header or `.netrc`.
+            let kept = std::env::vars_os().filter(|(name, _)| is_for_the_network(name));
+            command.env_clear().envs(kept).env("HOME", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
+        }
         command.current_dir(self.folder).env("GIT_TERMINAL_PROMPT", "0");
         command.env("GIT_ALLOW_PROTOCOL", PROTOCOLS.join(":"));
         for name in REPOSITORY_VARIABLES {

@@ -81,8 +81,11 @@ impl Artifact {
         let client = Client::try_from(config).map_err(|error| invalid(text, error))?;
         let (registry, helm_logins) =
             (reference.registry().to_owned(), helm_logins.map(Path::to_owned));
-        let auth =
-            crate::concurrently::off_thread(move || login(&registry, helm_logins.as_deref())).await;
+        let auth = if access.has_logins {
+            crate::concurrently::off_thread(move || login(&registry, helm_logins.as_deref())).await
+        } else {
+            RegistryAuth::Anonymous
+        };
         let names_its_tag = bare.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
         Ok(Self { client, auth, reference, names_its_tag, is_local })
     }

@@ -13,8 +13,7 @@ pub async fn decrypt(
 ) -> Result<Option<Vec<u8>>, Failure> {
     let Some(text) = encrypted_text(bytes) else { return Ok(None) };
     if access.allowed.is_some_and(|sources| !sources.sops) {
-        let why =
-            "SOPS has encrypted it, and the worker's `sources.sops` does not allow decrypting";
+        let why = "SOPS has encrypted it, and `sources.sops` does not let the worker decrypt for this caller";
         return Err(Code::NotAllowed.because(why).about(name));
     }
     let mut sops = program::find("sops", &format!("{name}, which SOPS has encrypted,"))?;

@@ -2,6 +2,7 @@
 
 use futures::TryStreamExt;
 use slipway_contract::activity::DescribeWorker;
+use slipway_contract::answer::SendOptions;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
 use slipway_contract::progress::Progress;
@@ -14,7 +15,7 @@ use temporalio_client::NamespacedClient;
 use temporalio_client::errors::WorkflowGetResultError;
 use temporalio_client::tonic::Code::{InvalidArgument, PermissionDenied, Unauthenticated};
 use temporalio_client::tonic::IntoRequest;
-use temporalio_client::{Client, WorkflowExecution, WorkflowHandle};
+use temporalio_client::{Client, WorkflowExecuteUpdateOptions, WorkflowExecution, WorkflowHandle};
 use temporalio_common::data_converters::SerializationContextData;
 use temporalio_common::error::IncomingError;
 use temporalio_common::payload_visitor::decode_payloads;
@@ -24,7 +25,9 @@ use temporalio_common::protos::temporal::api::failure::v1::Failure as TemporalFa
 use temporalio_common::protos::temporal::api::workflowservice::v1::{
     DescribeWorkflowExecutionRequest, DescribeWorkflowExecutionResponse,
 };
-use temporalio_common::{ActivityDefinition, HasWorkflowDefinition, QueryDefinition};
+use temporalio_common::{
+    ActivityDefinition, HasWorkflowDefinition, QueryDefinition, UpdateDefinition,
+};
 
 pub const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -225,7 +228,7 @@ pub async fn activity(handle: &Handle) -> Result<Activity, Failure> {
 }
 
 /// With a codec, a failure's message travels in a payload.
-pub fn message_of(failure: TemporalFailure) -> String {
+fn message_of(failure: TemporalFailure) -> String {
     let decoded = failure.encoded_attributes.and_then(|payload| {
         let attributes: serde_json::Value = serde_json::from_slice(&payload.data).ok()?;
         attributes["message"].as_str().map(str::to_owned)
@@ -250,4 +253,43 @@ pub async fn query(handle: &Handle) -> Option<Progress> {
     within(Duration::from_secs(3), "query", handle.query(ProgressQuery, (), Default::default()))
         .await
         .ok()
+}
+
+struct Update(&'static str);
+
+impl UpdateDefinition for Update {
+    type Workflow = NamedWorkflow;
+    type Input = serde_json::Value;
+    type Output = serde_json::Value;
+    fn name(&self) -> &str {
+        self.0
+    }
+}
+
+/// Sends the update `approve` or `reject`.
+pub async fn send_answer(client: &Client, options: SendOptions) -> Result<(), Failure> {
+    use temporalio_client::errors::WorkflowUpdateError::{Failed, NotFound};
+    let SendOptions { workflow_id, approved, answer, update_id } = options;
+    let update = if approved { workflow::APPROVE } else { workflow::REJECT };
+    let handle: Handle = client.get_workflow_handle(&workflow_id);
+    let options = WorkflowExecuteUpdateOptions::builder().maybe_update_id(update_id).build();
+    let sending = handle.execute_update(Update(update), serde_json::json!(answer), options);
+    match tokio::time::timeout(3 * PATIENCE, sending).await {
+        Ok(Ok(_)) => Ok(()),
+        Ok(Err(Failed(mut failure))) => {
+            // The SDK hands over the failure of an update as it came.
+            let codec = client.data_converter().codec();
+            let _ = decode_payloads(&mut *failure, codec, &SerializationContextData::None).await;
+            Err(Code::Rejected.because(message_of(*failure)))
+        }
+        Ok(Err(NotFound(_))) => Err(Code::Rejected.because(format!(
+            "the workflow {workflow_id} is not running in this Temporal namespace; `slipway retry` asks again"
+        ))),
+        Ok(Err(error)) => {
+            Err(Code::Unavailable.because(format!("could not {update}")).showing([error]))
+        }
+        Err(_) => {
+            Err(Code::Unavailable.because("no worker has taken the answer; `slipway doctor` says why"))
+        }
+    }
 }

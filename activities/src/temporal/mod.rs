@@ -20,7 +20,7 @@ use crate::{apply, concurrently, notify, removal, teardown, wait};
 use attempt::{answer_from, attempt_span};
 use futures::future::FutureExt;
 use serde_json::{Value, json};
-use slipway_contract::activity::{self, ServeInput, StagedBundle, WorkerDescription};
+use slipway_contract::activity::{self, ResolveInput, ServeInput, StagedBundle, WorkerDescription};
 use slipway_contract::input::{
     AdoptObjectsInput, ApplyInput, PruneInput, RemovalInput, RunTestsInput, WaitInput,
 };
@@ -247,8 +247,9 @@ impl Activities {
         let journal = Journal::new(Report::default(), Default::default());
         let work = async {
             self.check_permit(&ctx).await?;
-            let access = Access::confined(&self.engine.settings.sources);
-            let outputs = parse(&json!(source::resolve(&parse(&input)?, access).await?))?;
+            let ResolveInput { remote, endpoint } = parse(&input)?;
+            let access = Access::of_caller(&self.engine.settings, endpoint.as_deref());
+            let outputs = parse(&json!(source::resolve(&remote, access).await?))?;
             journal.report(|report| report.outputs = outputs);
             Ok(())
         };

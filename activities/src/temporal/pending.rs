@@ -76,7 +76,7 @@ async fn asks_for(
     if named.is_some_and(|stack| stack != task.stack.name.as_str()) {
         return Ok(false);
     }
-    let input = input_of(client, workflow).await?;
+    let input = input_of(client, workflow.id()).await?;
     if input.is_true("/preview") || input.is_true("/plan") || !input["expiryTimer"].is_null() {
         return Ok(false);
     }
@@ -135,11 +135,37 @@ impl<'a> Aim<'a> {
         };
         is_this_cluster && home == self.record_namespace.as_str()
     }
+
+    /// Whether the workflow's input names this place, and no other.
+    pub async fn holds(self, client: &Client, workflow_id: &str) -> Result<bool, Failure> {
+        let input = input_of(client, workflow_id).await?;
+        let is_here = |target: &Value| {
+            let home = target.text("/recordNamespace");
+            let named = target.items("/contexts").iter().map(Value::as_str);
+            let mut contexts = named.chain(target.text("/context").map(Some)).peekable();
+            let is_pinned = self.record_uid.is_some_and(|uid| target["recordUid"] == uid);
+            home.unwrap_or(self.settings.record_namespace.as_str())
+                == self.record_namespace.as_str()
+                && (is_pinned
+                    || (contexts.peek().is_some() && contexts.all(|it| it == self.context)))
+        };
+        Ok(match input.items("/stacks") {
+            [] => is_here(&input),
+            stacks => stacks.iter().all(is_here),
+        })
+    }
+}
+
+/// Whether the caller may touch a workflow that the stack's record names. A tenant's own user can
+/// write that record, so for a tenant the workflow's input must agree.
+pub async fn may_touch(task: &Task, record_uid: &str, client: &Client, workflow_id: &str) -> bool {
+    task.tenant.is_none()
+        || Aim::of(task, Some(record_uid)).holds(client, workflow_id).await.unwrap_or(false)
 }
 
 /// Null for a workflow that has gone since it was listed, or whose input this worker cannot read.
-pub async fn input_of(client: &Client, workflow: &WorkflowExecution) -> Result<Value, Failure> {
-    let handle = client.get_workflow_handle::<NamedWorkflow>(workflow.id());
+pub async fn input_of(client: &Client, id: &str) -> Result<Value, Failure> {
+    let handle = client.get_workflow_handle::<NamedWorkflow>(id);
     let mut history = handle.fetch_history(Default::default());
     let first = async { Ok::<_, std::convert::Infallible>(history.next().await) };
     let event = match within(PATIENCE, "read a waiting request", first).await? {

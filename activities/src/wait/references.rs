@@ -8,6 +8,7 @@ use slipway_contract::input::{DeployInput, Reference, Subjects};
 use slipway_policy::bundle::Bundle;
 use slipway_policy::catalog::{Catalog, Scope};
 use slipway_policy::identity::{GroupKind, ObjectKey, SECRET};
+use slipway_policy::live::Live;
 use slipway_policy::text::some_of;
 
 const FROM_A_SECRET: &str =
@@ -113,6 +114,8 @@ pub async fn read_outputs(site: &Site, subjects: &Subjects) -> Result<(), Failur
             .await
             .map_err(|error| error.during(format!("read {key}")))?;
         let object = object.ok_or_else(|| invalid(format!("{key} does not exist")))?;
+        site.check_readable(&Live::of(&object))
+            .map_err(|it| it.about(format!("outputs.{name}")))?;
         let value = match output.path.values(&object.0).as_slice() {
             [Value::Null] => return Err(invalid(format!("{key} has no {}", output.path))),
             [one] if !output.path.to_string().contains('*') => (*one).clone(),

@@ -1,5 +1,6 @@
 //! Many stacks as one operation.
 
+mod fields;
 mod stack;
 
 pub use stack::{BatchStack, StackResult};
@@ -108,6 +109,11 @@ fn default_concurrency() -> NonZeroUsize {
 impl BatchInput {
     pub fn parse(json: &Value) -> Result<Self, Failure> {
         crate::argument::check_decoded(json)?;
+        let known = crate::schema::field_names::<Self>();
+        let mut names = json.as_object().into_iter().flat_map(|fields| fields.keys());
+        if let Some(name) = names.find(|it| !known.contains(it) && !it.starts_with("continued")) {
+            return Err(crate::compose::unknown_field::<Self>(name));
+        }
         let mut batch: Self = parse(json)?;
         batch.stacks = batch.one_stack_for_each_context()?;
         if !(1..=MOST_STACKS).contains(&batch.stacks.len()) {

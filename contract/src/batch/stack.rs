@@ -34,6 +34,7 @@ const ALSO_DEPENDS_ON: &str = "alsoDependsOn";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(deny_unknown_fields)]
 pub struct BatchStack {
     pub name: Label,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -62,6 +63,7 @@ pub struct BatchStack {
     pub keep_crds: bool,
     /// `chart` with `chartVersion`, `values`, `set`, `setString`, `setFile` and `setJson`; `git` with `ref`; `oci`; or any field of `slipway.Deploy`.
     #[serde(flatten)]
+    #[schemars(with = "super::fields::StackFields")]
     pub fields: Map<String, Value>,
 }
 

@@ -82,6 +82,9 @@ pub struct Target<Name = Label> {
     pub by: Option<String>,
     /// Bounds each wait on the cluster. Default: 10m.
     pub timeout: Option<Period>,
+    /// The task queue of the Nexus endpoint that the request came through.
+    #[schemars(skip)]
+    pub endpoint: Option<String>,
 }
 
 impl<Name> Target<Name> {
@@ -93,6 +96,7 @@ impl<Name> Target<Name> {
             record_uid: None,
             by: None,
             timeout: None,
+            endpoint: None,
         }
     }
 
@@ -108,6 +112,7 @@ impl<Name> Target<Name> {
             record_uid: self.record_uid.clone(),
             by: self.by.clone(),
             timeout: self.timeout,
+            endpoint: self.endpoint.clone(),
         }
     }
 }
@@ -373,6 +378,7 @@ pub struct Subjects {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "\"KIND[.GROUP]/[NAMESPACE/]NAME\", or an object with kind and name")]
+#[schemars(rename = "ObjectReference")]
 pub enum Reference {
     Named(ObjectName),
     #[serde(rename_all = "camelCase")]
@@ -387,6 +393,7 @@ pub enum Reference {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "OutputField")]
 pub struct Output {
     pub object: Reference,
     /// Such as `status.loadBalancer.ingress.0.ip`.

@@ -24,11 +24,13 @@ pub struct TeardownOptions {
     /// The `plan` of a preview. The teardown deletes what that showed, or fails as `StalePlan`.
     pub expect: Option<Digest>,
     /// Set by the CLI after a prompt: the digest of the list that was confirmed, which is in the record.
+    #[schemars(skip)]
     pub approved: Option<Digest>,
     /// Set for a retry: the id of the mandate that it carries on under.
     #[schemars(skip)]
     pub mandate: Option<String>,
     /// Set by an expiry timer, to its own id: tears down only if that timer is still the stack's.
+    #[schemars(skip)]
     pub expiry_timer: Option<String>,
     /// If it is blocked or keeps something, it tries again by itself for this long.
     pub keep_trying: Option<Period>,
@@ -130,7 +132,7 @@ impl Escapes {
 /// One finalizer on one object, or on each that a pattern such as `Widget/shop/*` fits.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
-#[schemars(with = "String")]
+#[schemars(with = "String", rename = "FinalizerRelease")]
 pub struct Release {
     pub object: ObjectName,
     pub finalizer: String,

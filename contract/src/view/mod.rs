@@ -59,6 +59,7 @@ pub struct Status {
 
 /// An object, with its runtime children.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "ObjectStatus")]
 pub struct Node {
     #[serde(flatten)]
     pub key: ObjectKey,
@@ -92,6 +93,7 @@ pub struct History {
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "TeardownEntry")]
 pub struct Teardown {
     pub by: String,
     pub at: Timestamp,
@@ -141,6 +143,7 @@ pub struct Explanation {
 
 /// The objects that one thing holds up.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "CauseGroup")]
 pub struct Group {
     pub cause: String,
     pub objects: Vec<Item>,

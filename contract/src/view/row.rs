@@ -12,6 +12,7 @@ use slipway_policy::record::{InventoryState, Life, Outcome, TimerKind, Trouble, 
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[schemars(rename = "StackRow")]
 pub struct Row {
     pub stack: String,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 /// How to tell that objects of a kind are ready, held or failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "ReadinessRule")]
 pub struct Rule {
     /// The API group, without a version. Empty for the core group; `*.example.com` for its subgroups.
     #[serde(default)]

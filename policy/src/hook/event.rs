@@ -31,6 +31,7 @@ pub enum Moment {
 /// Helm's events and Argo CD's, as their annotations spell them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
+#[schemars(rename = "HookEvent")]
 pub enum Event {
     PreInstall,
     PostInstall,

@@ -34,7 +34,8 @@ macro_rules! checked_text {
 /// A DNS label: the name of a stack or of a namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub struct Label(String);
+#[schemars(!try_from)]
+pub struct Label(#[schemars(regex(pattern = "^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"))] String);
 checked_text!(Label);
 
 impl FromStr for Label {

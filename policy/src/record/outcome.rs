@@ -62,6 +62,7 @@ impl Outcome {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "LogEvent")]
 pub struct Event {
     pub at: Timestamp,
     pub text: String,

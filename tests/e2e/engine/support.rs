@@ -110,6 +110,8 @@ pub fn kill_worker_at<T>(
 pub struct Workflow<'a> {
     t: &'a Case,
     id: String,
+    /// Its type and its input, if the test has started it.
+    started: Option<(String, Value)>,
 }
 
 impl<'a> Workflow<'a> {
@@ -118,11 +120,12 @@ impl<'a> Workflow<'a> {
         let workflow = Self::named(t, &format!("$STACK-{:08x}", fastrand::u32(..)));
         let (queue, input) = (t.task_queue(), input.to_string());
         workflow.call(&["start", "--task-queue", queue, "--type", name, "-i", &input]).succeeds();
-        workflow
+        let input = serde_json::from_str(&t.expand(&input)).or_fail();
+        Self { started: Some((name.to_owned(), input)), ..workflow }
     }
 
     pub fn named(t: &'a Case, id: &str) -> Self {
-        Self { t, id: id.to_owned() }
+        Self { t, id: id.to_owned(), started: None }
     }
 
     pub fn call(&self, arguments: &[&str]) -> Run {
@@ -169,14 +172,24 @@ impl<'a> Workflow<'a> {
 
     #[track_caller]
     pub fn result(&self) -> Value {
-        self.call(&["result"]).succeeds().json()["result"].take()
+        self.checked(self.call(&["result"]).succeeds())
+    }
+
+    #[track_caller]
+    fn checked(&self, ended: Run) -> Value {
+        let result = ended.json()["result"].take();
+        if let Some((name, input)) = &self.started {
+            assert_fits_schema(name, input);
+            assert_printed_result_fits(name, &result);
+        }
+        result
     }
 
     /// Its report, whether it succeeds or fails.
     #[track_caller]
     pub fn report(&self) -> Value {
         let ended = self.call(&["result"]);
-        if ended.status.success() { ended.json()["result"].take() } else { self.failed().1 }
+        if ended.status.success() { self.checked(ended) } else { self.failed().1 }
     }
 
     /// The report in the details of its failure, which must be of this type.
@@ -197,6 +210,7 @@ impl<'a> Workflow<'a> {
         assert!(failure.is_object(), "it did not fail with a report: {last:#}");
         let encoded = failure.text_or_empty("/details/payloads/0/data");
         let report = serde_json::from_slice(&STANDARD.decode(encoded).or_fail()).or_fail();
+        assert_fits_schema("result", &report);
         (failure.text_or_empty("/type").to_owned(), report)
     }
 }

@@ -1,6 +1,7 @@
 //! What commands print.
 
 mod diffs;
+mod manual;
 mod schemas;
 mod show;
 mod stdout;

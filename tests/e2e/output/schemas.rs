@@ -23,3 +23,57 @@ fn the_schemas_are_as_recorded() {
         }
     });
 }
+
+#[test]
+fn the_schemas_refuse_what_slipway_does_and_take_every_form_of_a_source() {
+    let source = json!({"documents": []});
+    let stack = |fields: Value| {
+        let mut stack = fields;
+        stack["name"] = json!("web");
+        json!({"stacks": [stack]})
+    };
+    let rule =
+        json!({"kind": "Service", "ready": [{"path": "spec.type", "value": "LoadBalancer"}]});
+    for (name, document) in [
+        (
+            "batch",
+            stack(json!({"files": ["web.yaml"], "dependsOn": ["db"], "prune": "owned-only"})),
+        ),
+        (
+            "batch",
+            stack(json!({"chart": "a/b", "chartVersion": "1", "values": ["a.yaml", {"b": 1}]})),
+        ),
+        ("batch", stack(json!({"git": "https://example.com/a", "ref": "main", "kustomize": "a"}))),
+        (
+            "batch",
+            stack(json!({"oci": "oci://example.com/a:1", "force": true, "patch": ["a.yaml"]})),
+        ),
+        (
+            "slipway.Deploy",
+            json!({"stack": "a", "source": source, "rules": [rule], "context": null}),
+        ),
+        (
+            "slipway.Apply",
+            json!({"stack": "a", "source": {"path": "a"}, "dryRun": true, "force": true}),
+        ),
+        ("slipway.WaitForReady", json!({"objects": ["Job/a", {"kind": "Job", "name": "b"}]})),
+        ("slipway.Prune", json!({"stack": "a", "bundle": "0".repeat(64)})),
+        ("slipway.TeardownNamespace", json!({"stack": "a", "namespace": "b"})),
+    ] {
+        assert_fits_schema(name, &document);
+    }
+    for (name, document) in [
+        ("slipway.Deploy", json!({"stack": "a"})),
+        ("slipway.Deploy", json!({"stack": "a", "source": source, "prnue": "never"})),
+        ("slipway.Deploy", json!({"stack": "a", "source": source, "prune": "all"})),
+        ("slipway.Deploy", json!({"stack": "Not a label", "source": source})),
+        ("slipway.Prune", json!({"stack": "a"})),
+        ("slipway.TeardownNamespace", json!({"stack": "a"})),
+        ("batch", stack(json!({"prune": "all"}))),
+        ("batch", stack(json!({"dependsOnn": []}))),
+        ("settings", json!({"task-qeue": "a"})),
+        ("result", json!({})),
+    ] {
+        assert!(!schema_faults(name, &document).is_empty(), "{name} takes {document}");
+    }
+}

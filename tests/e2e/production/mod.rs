@@ -10,7 +10,7 @@ pub mod fronts;
 mod image;
 mod install;
 pub mod notify;
-mod python;
+pub mod python;
 mod temporal_access;
 mod traces;
 
@@ -29,6 +29,6 @@ fn assign_address(t: &Case) {
     t.patch_status("Service/default/$STACK", status);
 }
 
-fn in_repository(path: &str) -> String {
+pub fn in_repository(path: &str) -> String {
     slipway_tests::repository().join(path).display().to_string()
 }

@@ -1,11 +1,11 @@
 //! A command before it starts, and while it runs.
 
-use super::{Names, Run};
+use super::{Names, Run, schemas};
 use crate::api::Access;
-use crate::lock;
 use crate::process::{Process, Signal};
 use crate::scratch::{Scratch, read_log};
 use crate::wait::{OrFail, until};
+use crate::{lock, product};
 use anyhow::{Context, Result, ensure};
 use std::ffi::OsStr;
 use std::fs::File;
@@ -86,8 +86,12 @@ impl<'a> Invocation<'a> {
             .stderr(File::create(&stderr).or_fail());
         let program = Path::new(self.command.get_program()).file_name().unwrap_or_default();
         let words = [program].into_iter().chain(self.command.get_args());
+        let words: Vec<String> = words.map(|word| word.to_string_lossy().into_owned()).collect();
+        let is_this_build = product::binary().is_ok_and(|it| it == self.command.get_program());
         Running {
-            command_line: words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" "),
+            command_line: words.join(" "),
+            checked: (is_this_build || words[0] == "temporal")
+                .then(|| (words, self.scratch.path().to_owned())),
             process: Arc::new(Mutex::new(Process::spawn(&mut self.command).or_fail())),
             names: self.names.clone(),
             stdout,
@@ -107,6 +111,8 @@ impl<'a> Invocation<'a> {
 pub struct Running {
     process: Arc<Mutex<Process>>,
     command_line: String,
+    /// Its words and its folder, if its input and its result are held to the schemas.
+    checked: Option<(Vec<String>, PathBuf)>,
     names: Names,
     stdout: PathBuf,
     pub(super) stderr: PathBuf,
@@ -148,13 +154,17 @@ impl Running {
 
     #[track_caller]
     pub fn wait(&self) -> Run {
-        Run {
+        let run = Run {
             status: self.await_while_running("it ends", || self.exit_status().ok().flatten()),
             stdout: read_log(&self.stdout),
             stderr: read_log(&self.stderr),
             command_line: self.command_line.clone(),
             names: self.names.clone(),
+        };
+        if let Some((words, folder)) = &self.checked {
+            schemas::check(words, folder, &run);
         }
+        run
     }
 
     /// Fails as soon as the program has ended without the thing being found.

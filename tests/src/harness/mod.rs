@@ -7,6 +7,7 @@ mod leftovers;
 mod names;
 mod objects;
 mod run;
+mod schemas;
 mod stage;
 
 pub use crate::process::Signal;
@@ -16,5 +17,6 @@ pub use case::Case;
 pub use invocation::{Invocation, Running};
 pub use names::{IMAGE, Names};
 pub use run::Run;
+pub use schemas::{assert_fits_schema, assert_printed_result_fits, schema_faults};
 pub use serde_json::{Value, json};
 pub use slipway_policy::object::{Fields, Object};

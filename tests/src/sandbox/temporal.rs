@@ -15,6 +15,8 @@ pub struct Temporal {
     pub address: String,
     /// The URL of the web UI, where it is served.
     pub ui: Option<String>,
+    /// The URL of its HTTP API, which takes Nexus requests. None for an attached server.
+    pub http: Option<String>,
     server: Option<Server>,
 }
 
@@ -26,17 +28,18 @@ struct Server {
 impl Temporal {
     pub fn start(options: Options) -> Result<Self> {
         let scratch = Scratch::new("temporal")?;
-        let port = free_port()?;
+        let (port, http_port) = (free_port()?, free_port()?);
         let ui_port = options.ui.then(free_port).transpose()?;
         let ui = ui_port.map_or("--headless".to_owned(), |port| format!("--ui-port {port}"));
         let tuning = if options.tuning == Tuning::Fast { FAST } else { "" };
         let arguments = format!(
-            "server start-dev --ip 127.0.0.1 --port {port} --db-filename temporal.db {ui} {tuning}"
+            "server start-dev --ip 127.0.0.1 --port {port} --http-port {http_port} --db-filename temporal.db {ui} {tuning}"
         );
         let service = Service::tool("temporal", &scratch, &arguments)?;
         let temporal = Self {
             address: format!("127.0.0.1:{port}"),
             ui: ui_port.map(|port| format!("http://127.0.0.1:{port}")),
+            http: Some(format!("http://127.0.0.1:{http_port}")),
             server: Some(Server { service, scratch }),
         };
         temporal.resume()?;
@@ -44,7 +47,7 @@ impl Temporal {
     }
 
     pub fn attach(address: String) -> Self {
-        Self { address, ui: None, server: None }
+        Self { address, ui: None, http: None, server: None }
     }
 
     /// Kills the server. Its workflows carry on after [`resume`](Self::resume).

@@ -1,27 +1,22 @@
 //! `slipway approve` and `slipway reject`
 
 use super::Ending;
-use crate::app::{App, who};
-use crate::calls::call;
-use crate::output::report::{item_lines, warning_line};
+use crate::app::App;
+use crate::calls::{context, here_in, refusal};
+use crate::output::report::item_lines;
 use crate::output::{Shown, Text};
-use crate::temporal::{Address, Temporal};
-use serde_json::json;
-use slipway_activities::concurrently;
-use slipway_activities::temporal::client::{query, running};
-use slipway_contract::batch::StackResult;
-use slipway_contract::call::{Status, StatusInput};
-use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::Answer;
+use crate::temporal::{Address, Launcher};
+use futures::FutureExt;
+use slipway_contract::answer::{
+    AnswerInput, AnswerOptions, Answered, FindGate, HeldBack, SendAnswer, SendInput,
+};
+use slipway_contract::call::Reply;
 use slipway_contract::item::Item;
-use slipway_contract::progress::Progress;
 use slipway_contract::remedy::Remedy;
-use slipway_contract::report::Report;
-use slipway_contract::workflow::{APPROVE, BATCH};
-use slipway_policy::identity::{Digest, Label};
-use slipway_policy::record::Outcome;
-use slipway_policy::text::{counted, quoted, some_of};
-use std::time::Duration;
+use slipway_contract::workflow::APPROVE;
+use slipway_contract::{Input, parse};
+use slipway_policy::identity::Digest;
+use slipway_policy::text::{counted, some_of};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,152 +31,54 @@ pub struct Args {
     gate: Option<Digest>,
 }
 
-struct Answering<'a> {
-    app: &'a App,
-    temporal: Temporal,
-    args: Args,
-    update: &'static str,
-}
-
-pub async fn run(app: &App, args: Args, update: &'static str) -> Ending {
-    let temporal = Address::required(update)?.connect(&app.connector()).await?;
-    let answering = Answering { app, temporal, args, update };
-    let name = &answering.args.name;
-    if let Some(progress) =
-        query(&answering.temporal.workflow(name)).await.filter(|it| it.stage.is_some())
-    {
-        return answering.stage(name, progress).await;
-    }
-    let stack: Label = name.parse().map_err(|_| {
-        Code::InvalidInput.because(format!(
-            "{name:?} is neither a stack's name nor a batch that has a stage to come"
-        ))
-    })?;
-    // A stack of a later stage may not be in this cluster, or in any as yet.
-    let refusal = match answering.gate_of(&stack).await {
-        Ok((id, held)) => return answering.stack(&stack, id, held).await,
-        Err(refusal) => refusal,
+pub async fn run(app: &App, Args { name, reason, gate }: Args, update: &'static str) -> Ending {
+    let options = AnswerOptions { stack: Some(name), workflow_id: None, reason, gate };
+    let (input, approved) = (AnswerInput { place: app.place(), options }, update == APPROVE);
+    let answered = if app.global.remote {
+        let workflow = if approved { "slipway.Approve" } else { "slipway.Reject" };
+        let reply = Launcher::new(app, false)?.call(workflow, input.to_json()).await;
+        parse::<Reply<Answered>>(&reply.map_err(refusal)?)?.body
+    } else {
+        answer_here(app, Address::required(update)?, input, approved).await?
     };
-    if !matches!(refusal.code(), Some(Code::Rejected | Code::NoSuchStack | Code::InvalidInput)) {
-        return Err(refusal);
+    let text = in_words(&answered);
+    let mut reply = Reply::new(answered);
+    if let Some(stack) = reply.body.stack.clone() {
+        reply.offer(&Remedy::FollowLogs, &app.target(&stack));
     }
-    // Only a stage that deploys the stack to the very cluster that this command is aimed at.
-    let (named, effective) = (&app.global.context, app.context_name());
-    let is_aimed_at = |it: &StackResult| match &it.context {
-        None => named.is_none() && it.task_queue.is_none(),
-        context => *context == effective,
-    };
-    let batches = answering.batches_waiting_for(&stack).await;
-    match batches.as_slice() {
-        [] => Err(refusal),
-        [(id, progress)] if members(progress, &stack).any(is_aimed_at) => {
-            answering.stage(id, progress.clone()).await
-        }
-        _ => {
-            let mut refusal = refusal;
-            refusal.warnings += warning_line(&format!(
-                "a stage of a batch waits to deploy {stack}; to answer that, name the batch"
-            ));
-            refusal.json["next"] =
-                batches.iter().map(|(id, _)| format!("slipway {update} {}", quoted(id))).collect();
-            Err(refusal)
-        }
-    }
+    Ok(Shown::reply(&reply, text))
 }
 
-/// The stacks of that name in the stage that is next.
-fn members<'a>(progress: &'a Progress, stack: &'a Label) -> impl Iterator<Item = &'a StackResult> {
-    progress.stacks.iter().filter(move |it| it.stage == progress.stage && it.name == *stack)
+async fn answer_here(
+    app: &App,
+    address: Address,
+    input: AnswerInput,
+    approved: bool,
+) -> Result<Answered, Shown> {
+    let temporal = address.connect(&app.connector()).await?;
+    temporal.await_codec().await?;
+    let mut context = context(app);
+    context.temporal = Box::new(move || std::future::ready(Some(temporal.quiet.clone())).boxed());
+    let waiting = here_in::<FindGate>(&context, input.clone()).await?;
+    if matches!(waiting.held, HeldBack::Stack { .. }) {
+        app.announce().await?;
+    }
+    let options = waiting.update(&input, approved);
+    here_in::<SendAnswer>(&context, SendInput { options: options.clone() }).await?;
+    Ok(Answered::new(options, waiting.held))
 }
 
-impl Answering<'_> {
-    fn verdict(&self) -> &'static str {
-        if self.update == APPROVE { "approved" } else { "rejected" }
+fn in_words(answered: &Answered) -> Text {
+    let Answered { workflow_id, approved, objects, stage, stacks, plans, .. } = answered;
+    let verdict = if *approved { "approved" } else { "rejected" };
+    if let Some(stage) = stage {
+        let stacks = some_of(stacks.iter().flatten());
+        return Shown::several(plans.clone().unwrap_or_default()).text
+            + format!("{verdict} stage {stage} of batch {workflow_id}: {stacks}\n");
     }
-
-    async fn send(&self, id: &str, gate: Option<Digest>) -> Result<serde_json::Value, Failure> {
-        let Args { reason, gate: named, .. } = &self.args;
-        let answer =
-            Answer { by: Some(who()), reason: reason.clone(), gate: named.clone().or(gate) };
-        self.temporal.answer(id, self.update, json!(answer)).await?;
-        Ok(json!({"workflowId": id, "approved": self.update == APPROVE, "answer": answer}))
-    }
-
-    /// The workflow that waits, and what it holds back.
-    async fn gate_of(&self, stack: &Label) -> Result<(String, Report), Shown> {
-        self.app.announce().await?;
-        let input = StatusInput {
-            target: self.app.target(stack),
-            options: Default::default(),
-            page: Default::default(),
-        };
-        let status = call::<Status>(self.app, input).await?.body;
-        let waiting = status
-            .row
-            .workflow_id
-            .zip(status.last)
-            .filter(|_| status.row.outcome == Outcome::AwaitingApproval);
-        Ok(waiting.ok_or_else(|| {
-            Code::Rejected.because(format!("stack {stack} is not waiting at a gate"))
-        })?)
-    }
-
-    async fn stack(&self, stack: &Label, id: String, held: Report) -> Ending {
-        // The record shows the gate a moment before the workflow opens it.
-        for _ in 0..10 {
-            if query(&self.temporal.workflow(&id))
-                .await
-                .is_none_or(|progress| progress.gate.is_some())
-            {
-                break;
-            }
-            tokio::time::sleep(Duration::from_millis(300)).await;
-        }
-        let mut json = self.send(&id, held.gate.clone()).await?;
-        let listed: Vec<&Item> =
-            held.items().filter(|item| item.action.changes_something()).collect();
-        let word = |item: &Item| {
-            if self.update == APPROVE { item.action.to_string() } else { "keep".to_owned() }
-        };
-        let lines: Text =
-            listed.iter().map(|item| item_lines(item, &word(item), "", false)).collect();
-        let what = if held.is_plan_of_deploy() { "the plan for" } else { "the deletion of" };
-        // A remote status may have had no room to list them all.
-        let counts = held.counts.iter().filter(|(action, _)| action.changes_something());
-        let count = counts.map(|(_, count)| count).sum::<usize>().max(listed.len());
-        let text = lines + format!("{} {what} {}\n", self.verdict(), counted(count, "object"));
-        (json["stack"], json["objects"]) = (json!(stack), json!(listed));
-        Ok(Shown::new(json, text, vec![Remedy::FollowLogs.command(&self.app.target(stack))]))
-    }
-
-    async fn stage(&self, id: &str, progress: Progress) -> Ending {
-        let waiting = progress.stage.as_ref().filter(|_| progress.gate.is_some());
-        let stage = waiting.ok_or_else(|| {
-            Code::Rejected.because(format!("batch {id} is not waiting at a gate"))
-        })?;
-        let mut json = self.send(id, progress.gate.clone()).await?;
-        let stacks: Vec<_> =
-            progress.stacks.iter().filter(|it| it.stage == progress.stage).collect();
-        let plans = progress.plan.as_ref().map(|all| all.results.clone()).unwrap_or_default();
-        json["plans"] = json!(plans);
-        let text = Shown::several(plans).text
-            + format!("{} stage {stage} of batch {id}: {}\n", self.verdict(), some_of(&stacks));
-        (json["stage"], json["stacks"]) = (json!(stage), json!(stacks));
-        Ok(Shown::new(json, text, Vec::new()))
-    }
-
-    /// Those of this task queue whose gated stage has a stack of that name.
-    async fn batches_waiting_for(&self, stack: &Label) -> Vec<(String, Progress)> {
-        let queue = json!(self.app.task_queue(None));
-        let ids = running(
-            &self.temporal.quiet,
-            &format!("WorkflowType = '{BATCH}' AND TaskQueue = {queue}"),
-        )
-        .await;
-        let waits = |it: &Progress| it.gate.is_some() && members(it, stack).next().is_some();
-        let ask = async |id: String| {
-            Some((id.clone(), query(&self.temporal.workflow(&id)).await.filter(waits)?))
-        };
-        concurrently(ids.into_iter().map(&ask)).await.into_iter().flatten().collect()
-    }
+    let word = |item: &Item| if *approved { item.action.to_string() } else { "keep".to_owned() };
+    let listed = objects.iter().flatten();
+    let lines: Text = listed.map(|item| item_lines(item, &word(item), "", false)).collect();
+    let what = if answered.bundle.is_some() { "the plan for" } else { "the deletion of" };
+    lines + format!("{verdict} {what} {}\n", counted(answered.count(), "object"))
 }

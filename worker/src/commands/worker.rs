@@ -4,7 +4,8 @@ use super::Ending;
 use crate::app::App;
 use crate::endpoints::Endpoints;
 use crate::output::Shown;
-use crate::temporal::{Address, Temporal, serve::serve, stop_signal};
+use crate::temporal::{Address, Temporal, nexus, serve::serve, stop_signal};
+use futures::FutureExt;
 use slipway_activities::notify;
 use slipway_activities::rounds::make_rounds;
 use slipway_activities::temporal::Activities;
@@ -72,12 +73,10 @@ pub async fn run(app: &App) -> Ending {
         };
         connected.send_replace(Some(temporal.clone()));
         tracing::info!("serving task queue {} at {}", settings.task_queue, temporal.address);
-        serve(
-            &temporal,
-            Activities::new(app.engine.clone(), draining.clone()),
-            metrics.unwrap_or_default(),
-        )
-        .await
+        let activities = Activities::new(app.engine.clone(), draining.clone());
+        let endpoints = draining.run_until_cancelled(nexus::serve(&temporal, settings));
+        let work = serve(&temporal, activities, metrics.unwrap_or_default());
+        tokio::try_join!(work, endpoints.map(Ok)).map(drop)
     };
     let stopping = async {
         stop.await;

@@ -5,16 +5,18 @@ use super::gate::Gate;
 use super::launch::Subject;
 use crate::app::{App, who};
 use crate::output::{LiveOutput, Stream, Text, Tone, ask};
-use serde_json::json;
+use slipway_activities::temporal::client::send_answer;
 use slipway_activities::temporal::client::{Activity, Handle, PATIENCE, activity, query, within};
+use slipway_contract::answer::SendOptions;
 use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::Answer;
 use slipway_contract::progress::Progress;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
-use slipway_contract::workflow;
 use slipway_policy::identity::Digest;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
+use temporalio_common::protos::temporal::api::enums::v1::TaskQueueType;
 use tokio::signal::unix::{SignalKind, signal};
 
 const POLL: Duration = Duration::from_millis(300);
@@ -194,7 +196,10 @@ impl Follower<'_> {
     }
 
     pub async fn is_unpolled(&self) -> bool {
-        self.temporal.pollers(self.queue).await.is_ok_and(|pollers| pollers.is_empty())
+        self.temporal
+            .pollers(self.queue, TaskQueueType::Activity)
+            .await
+            .is_ok_and(|pollers| pollers.is_empty())
     }
 
     async fn tell_of_queue(&mut self, is_unstarted: bool, is_failing: bool) {
@@ -247,9 +252,12 @@ impl Follower<'_> {
         }
         self.live.line(gate.shown);
         self.live.clear();
-        let update = if ask(&gate.question).await { workflow::APPROVE } else { workflow::REJECT };
-        let answer = json!({"by": who(), "reason": "on the terminal", "gate": digest});
-        if let Err(failure) = self.temporal.answer(self.id, update, answer).await {
+        let approved = ask(&gate.question).await;
+        let reason = Some("on the terminal".to_owned());
+        let answer = Answer { by: Some(who()), reason, gate: Some(digest.clone()) };
+        let update =
+            SendOptions { workflow_id: self.id.to_owned(), approved, answer, update_id: None };
+        if let Err(failure) = send_answer(&self.temporal.quiet, update).await {
             self.live.line(failure.to_string());
         }
     }

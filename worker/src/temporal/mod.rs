@@ -7,6 +7,7 @@ mod embedded;
 mod follow;
 mod gate;
 mod launch;
+pub mod nexus;
 pub mod serve;
 
 pub use address::Address;
@@ -15,18 +16,14 @@ pub use follow::stop_signal;
 pub use launch::{Launch, Launcher};
 
 use codec::RemoteCodec;
-use serde_json::Value;
-use slipway_activities::temporal::client::{Handle, PATIENCE, message_of, within};
-use slipway_contract::NamedWorkflow;
-use slipway_contract::failure::{Code, Failure};
+use slipway_activities::temporal::client::{Handle, PATIENCE, within};
+use slipway_contract::failure::Failure;
 use temporalio_client::tonic::IntoRequest;
 use temporalio_client::{Client, NamespacedClient};
-use temporalio_common::UpdateDefinition;
-use temporalio_common::data_converters::SerializationContextData;
-use temporalio_common::payload_visitor::decode_payloads;
 use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
 use temporalio_common::protos::temporal::api::enums::v1::TaskQueueType;
-use temporalio_common::protos::temporal::api::failure::v1::Failure as TemporalFailure;
+use temporalio_common::protos::temporal::api::nexus::v1::endpoint_target;
+use temporalio_common::protos::temporal::api::operatorservice::v1::ListNexusEndpointsRequest;
 use temporalio_common::protos::temporal::api::taskqueue::v1::TaskQueue;
 use temporalio_common::protos::temporal::api::workflowservice::v1::{
     DescribeNamespaceRequest, DescribeTaskQueueRequest, GetWorkflowExecutionHistoryRequest,
@@ -43,18 +40,6 @@ pub struct Temporal {
     pub quiet: Client,
     pub address: String,
     pub codec: Option<RemoteCodec>,
-}
-
-struct Update(&'static str);
-
-impl UpdateDefinition for Update {
-    type Workflow = NamedWorkflow;
-    type Input = Value;
-    type Output = Value;
-
-    fn name(&self) -> &str {
-        self.0
-    }
 }
 
 impl Temporal {
@@ -80,11 +65,11 @@ impl Temporal {
     }
 
     /// The workers that have lately polled a task queue.
-    pub async fn pollers(&self, queue: &str) -> Result<Vec<String>, Failure> {
+    pub async fn pollers(&self, queue: &str, kind: TaskQueueType) -> Result<Vec<String>, Failure> {
         let request = DescribeTaskQueueRequest {
             namespace: self.quiet.namespace(),
             task_queue: Some(TaskQueue { name: queue.to_owned(), ..Default::default() }),
-            task_queue_type: TaskQueueType::Activity.into(),
+            task_queue_type: kind.into(),
             ..Default::default()
         };
         let mut service = self.quiet.connection().workflow_service();
@@ -102,6 +87,29 @@ impl Temporal {
             .filter(|poller| poller.last_access_time.is_some_and(|at| at.seconds > since))
             .map(|poller| poller.identity)
             .collect())
+    }
+
+    /// The names of the Nexus endpoints that target a task queue of our namespace.
+    pub async fn endpoints_for(&self, queue: &str) -> Result<Vec<String>, Failure> {
+        let (mut request, mut names) = (ListNexusEndpointsRequest::default(), Vec::new());
+        let own = endpoint_target::Variant::Worker(endpoint_target::Worker {
+            namespace: self.quiet.namespace(),
+            task_queue: queue.to_owned(),
+        });
+        let mut service = self.quiet.connection().operator_service();
+        loop {
+            let listing = service.list_nexus_endpoints(request.clone().into_request());
+            let page = within(PATIENCE, "list the Nexus endpoints", listing).await?.into_inner();
+            for spec in page.endpoints.into_iter().filter_map(|endpoint| endpoint.spec) {
+                if spec.target.and_then(|target| target.variant).as_ref() == Some(&own) {
+                    names.push(spec.name);
+                }
+            }
+            if page.next_page_token.is_empty() {
+                return Ok(names);
+            }
+            request.next_page_token = page.next_page_token;
+        }
     }
 
     /// Returns when the workflow's history has more than `length` events, or cannot be read.
@@ -122,46 +130,6 @@ impl Temporal {
                 return;
             }
             request.next_page_token = page.next_page_token;
-        }
-    }
-
-    /// The SDK hands over the failure of an update as it came.
-    async fn message_of(&self, mut failure: TemporalFailure) -> String {
-        let (codec, context) =
-            (self.quiet.data_converter().codec(), SerializationContextData::None);
-        let _ = decode_payloads(&mut failure, codec, &context).await;
-        message_of(failure)
-    }
-
-    /// Sends `approve` or `reject`.
-    pub async fn answer(
-        &self,
-        id: &str,
-        update: &'static str,
-        answer: Value,
-    ) -> Result<(), Failure> {
-        use temporalio_client::errors::WorkflowUpdateError::{Failed, NotFound};
-        self.await_codec().await?;
-        let handle = self.workflow(id);
-        match tokio::time::timeout(
-            3 * PATIENCE,
-            handle.execute_update(Update(update), answer, Default::default()),
-        )
-        .await
-        {
-            Ok(Ok(_)) => Ok(()),
-            Ok(Err(Failed(failure))) => {
-                Err(Code::Rejected.because(self.message_of(*failure).await))
-            }
-            Ok(Err(NotFound(_))) => Err(Code::Rejected.because(format!(
-                "the workflow {id} is not running in Temporal at {}; `slipway retry` asks again",
-                self.address
-            ))),
-            Ok(Err(error)) => {
-                Err(Code::Unavailable.because(format!("could not {update}")).showing([error]))
-            }
-            Err(_) => Err(Code::Unavailable
-                .because("no worker has taken the answer; `slipway doctor` says why")),
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::queue::{self, FIRST_TRY, is_polled};
 use crate::run::{now, report_of};
 use futures::future::{FutureExt, LocalBoxFuture, select_all};
 use serde_json::json;
-use slipway_contract::activity::Resolve;
+use slipway_contract::activity::{Resolve, ResolveInput};
 use slipway_contract::batch::BatchStack;
 use slipway_contract::failure::Failure;
 use slipway_contract::parse;
@@ -82,7 +82,10 @@ impl Fleet<'_> {
                 .maybe_task_queue(queue.map(str::to_owned))
                 .maybe_schedule_to_start_timeout(queue.map(|_| self.queue_timeout.max(FIRST_TRY).0))
                 .summary("resolve a shared source".to_owned());
-            let result = self.ctx.execute_activity(Resolve, json!(remote), options.build()).await;
+            // An endpoint marks every stack of its batch.
+            let endpoint = self.batch.stacks[0].deploy()?.target.endpoint;
+            let input = ResolveInput { remote: remote.clone(), endpoint };
+            let result = self.ctx.execute_activity(Resolve, json!(input), options.build()).await;
             let report = result.unwrap_or_else(report_of);
             report.error.map_or(Ok(()), Err)?;
             self.batch.pin(&remote, &parse(&json!(report.outputs))?);

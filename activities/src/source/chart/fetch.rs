@@ -58,7 +58,7 @@ impl Fetcher<'_> {
                 files::read(&real).map_err(|cause| invalid(path, cause))?
             }
             ChartRef::Archive(url) => {
-                Repositories::read().await?.download(url, url, access).await?
+                Repositories::read(access).await?.download(url, url, access).await?
             }
             ChartRef::Oci(url) => {
                 let (found, archive) = oci_chart(url, version.take().as_deref(), access).await?;
@@ -66,7 +66,7 @@ impl Fetcher<'_> {
                 archive
             }
             ChartRef::InRepository { url, name } => {
-                let repositories = Repositories::read().await?;
+                let repositories = Repositories::read(access).await?;
                 let offer = repositories.offer(url, name, version.as_deref(), access).await?;
                 let at =
                     offer.urls.first().ok_or_else(|| invalid(name, "its index gives no URL"))?;
@@ -98,7 +98,8 @@ impl Fetcher<'_> {
         let is_path = files::resolve(Path::new(reference), self.access).is_ok_and(|it| it.is_ok());
         let parts = reference.split_once('/').filter(|(_, name)| !is_path && !name.contains('/'));
         let Some((alias, name)) = parts else { return Ok(reference.to_owned()) };
-        let url = Repositories::read().await?.url_of(alias).map(|url| format!("{url}/{name}"));
+        let url =
+            Repositories::read(self.access).await?.url_of(alias).map(|url| format!("{url}/{name}"));
         Ok(url.unwrap_or_else(|| reference.to_owned()))
     }
 

@@ -70,7 +70,10 @@ pub async fn helm_path(variable: &str) -> Result<PathBuf, Failure> {
 }
 
 impl Repositories {
-    pub async fn read() -> Result<Self, Failure> {
+    pub async fn read(access: Access<'_>) -> Result<Self, Failure> {
+        if !access.has_logins {
+            return Ok(Self::default());
+        }
         let path = helm_path("HELM_REPOSITORY_CONFIG").await?;
         let Ok(bytes) = std::fs::read(&path) else { return Ok(Self::default()) };
         parse(&bytes).map_err(|cause| invalid(path.display(), cause))

@@ -1,5 +1,7 @@
 //! `slipway doctor`
 
+mod endpoints;
+
 use super::Ending;
 use crate::app::App;
 use crate::output::{Exit, Shown, Stream, Text, Tone};
@@ -15,6 +17,7 @@ use slipway_activities::temporal::check_search_attributes;
 use slipway_contract::failure::Failure;
 use slipway_policy::text::{quoted, some_of};
 use std::collections::BTreeSet;
+use temporalio_common::protos::temporal::api::enums::v1::TaskQueueType;
 
 const TEMPORAL_REMEDY: &str = "check that the server runs, and TEMPORAL_ADDRESS, \
     TEMPORAL_NAMESPACE, TEMPORAL_API_KEY and TEMPORAL_TLS_*";
@@ -94,7 +97,8 @@ pub async fn run(app: &App) -> Ending {
         .unwrap_or_else(|fault| vec![Check::failed("temporal", one_line(fault), TEMPORAL_REMEDY)]);
     let cluster = cluster
         .unwrap_or_else(|fault| vec![Check::failed("cluster", one_line(fault), CLUSTER_REMEDY)]);
-    let checks: Vec<Check> = temporal.into_iter().chain(cluster).collect();
+    let tenants = endpoints::rights(app).await;
+    let checks: Vec<Check> = temporal.into_iter().chain(cluster).chain(tenants).collect();
     let has_failed = checks.iter().any(|check| check.level == Level::Failed);
     let commands = checks.iter().filter(|check| check.is_command);
     let next = commands.filter_map(|check| check.remedy.clone()).collect();
@@ -120,6 +124,7 @@ async fn temporal(app: &App) -> Result<Vec<Check>, Failure> {
     for queue in queues {
         checks.push(worker(&temporal, queue).await);
     }
+    checks.extend(endpoints::routes(&temporal, settings).await);
     if let Some(codec) = &temporal.codec {
         let remedy = "check the codec server, TEMPORAL_CODEC_ENDPOINT and TEMPORAL_CODEC_AUTH";
         checks.push(match codec.round_trip().await {
@@ -157,7 +162,7 @@ fn embedded() -> Check {
 }
 
 async fn worker(temporal: &Temporal, queue: &str) -> Check {
-    match temporal.pollers(queue).await {
+    match temporal.pollers(queue, TaskQueueType::Activity).await {
         Ok(pollers) if pollers.is_empty() => Check::failed(
             "worker",
             format!("no worker is polling task queue {queue}"),

@@ -1,0 +1,138 @@
+//! `slipway.Approve` and `slipway.Reject`, which find the gate that waits and answer it.
+//!
+//! Those are two calls, so that a repeated one cannot answer a gate that has opened since.
+
+use crate::batch::StackResult;
+use crate::call::{Place, calls};
+use crate::compose::compose;
+use crate::input::Answer;
+use crate::item::{Action, Item};
+use crate::report::Report;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use slipway_policy::identity::{Digest, Label};
+use std::collections::BTreeMap;
+
+calls! {
+    /// Internal: finds the gate, and what it holds back.
+    FindGate(AnswerInput) -> WaitingGate;
+    /// Internal: sends the update to the workflow that waits.
+    SendAnswer(SendInput) -> ();
+}
+
+compose! {
+    /// The input of `slipway.Approve` and of `slipway.Reject`.
+    AnswerInput { place: Place, options: AnswerOptions }
+}
+
+compose! {
+    SendInput { options: SendOptions }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AnswerOptions {
+    /// The stack that waits, or that the waiting stage of a batch will deploy.
+    pub stack: Option<String>,
+    /// In place of `stack`: the workflow of a batch whose stage waits.
+    pub workflow_id: Option<String>,
+    /// Why, for the record.
+    pub reason: Option<String>,
+    /// The `gate` that was shown. If given, the answer counts for no other.
+    pub gate: Option<Digest>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SendOptions {
+    pub workflow_id: String,
+    pub approved: bool,
+    pub answer: Answer,
+    /// Temporal takes an update of this id only once.
+    pub update_id: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WaitingGate {
+    pub workflow_id: String,
+    pub gate: Option<Digest>,
+    pub held: HeldBack,
+}
+
+/// What a gate holds back.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum HeldBack {
+    Stack { name: Label, plan: Box<Report> },
+    Stage { name: Label, stacks: Vec<StackResult>, plans: Vec<Report> },
+}
+
+/// The answer that a gate has taken, and what that covers.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Answered {
+    /// The workflow that waited.
+    pub workflow_id: String,
+    pub approved: bool,
+    pub answer: Answer,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Label>,
+    /// What the stack's operation will change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub objects: Option<Vec<Item>>,
+    /// Complete, even where `objects` is cut short.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub counts: BTreeMap<Action, usize>,
+    /// The manifests, if the gate held back a whole deploy and not only deletes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<Label>,
+    /// The stage's stacks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stacks: Option<Vec<StackResult>>,
+    /// Their plans.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plans: Option<Vec<Report>>,
+}
+
+impl WaitingGate {
+    /// Returns the update that answers this very gate.
+    pub fn update(&self, input: &AnswerInput, approved: bool) -> SendOptions {
+        let answer = Answer {
+            by: input.place.by.clone(),
+            reason: input.options.reason.clone(),
+            gate: input.options.gate.clone().or(self.gate.clone()),
+        };
+        SendOptions { workflow_id: self.workflow_id.clone(), approved, answer, update_id: None }
+    }
+}
+
+impl Answered {
+    /// Counts the objects that the stack's operation will change.
+    pub fn count(&self) -> usize {
+        let changes = self.counts.iter().filter(|(action, _)| action.changes_something());
+        changes.map(|(_, count)| count).sum::<usize>().max(self.objects.iter().flatten().count())
+    }
+
+    pub fn new(sent: SendOptions, held: HeldBack) -> Self {
+        let SendOptions { workflow_id, approved, answer, .. } = sent;
+        let answered = Self { workflow_id, approved, answer, ..Self::default() };
+        match held {
+            HeldBack::Stack { name, plan } => {
+                let changes = plan.items().filter(|item| item.action.changes_something());
+                Self {
+                    stack: Some(name),
+                    objects: Some(changes.cloned().collect()),
+                    bundle: plan.bundle.clone().filter(|_| plan.is_plan_of_deploy()),
+                    counts: plan.counts,
+                    ..answered
+                }
+            }
+            HeldBack::Stage { name, stacks, plans } => {
+                Self { stage: Some(name), stacks: Some(stacks), plans: Some(plans), ..answered }
+            }
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The JSON Schemas of all that a caller sends and receives.
+
+use crate::api::{self, Answer, BatchInput, Progress, Report, VerifyInput};
+use crate::settings::Settings;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
+use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
+
+/// The name of the one document that has every type, for code generators.
+const TYPES: &str = "types";
+
+/// A public workflow or activity.
+pub(crate) struct Signature {
+    pub name: &'static str,
+    input: fn() -> Value,
+    output: fn() -> Value,
+}
+
+impl Signature {
+    pub const fn of<Input: JsonSchema, Output: JsonSchema>(name: &'static str) -> Self {
+        Self { name, input: of_input::<Input>, output: of_result::<Output> }
+    }
+}
+
+fn generate<T: JsonSchema>(settings: SchemaSettings) -> Value {
+    let settings = settings.with_transform(RecursiveTransform(simplify_enum));
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}
+
+fn of_input<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft2020_12().for_deserialize();
+    generate::<T>(settings.with_transform(RecursiveTransform(add_aliases)))
+}
+
+/// Adds the other name that the parser accepts for a field.
+fn add_aliases(schema: &mut Schema) {
+    let fields = schema.get_mut("properties").and_then(Value::as_object_mut);
+    if let Some(fields) = fields.filter(|fields| fields.contains_key("forceConflicts")) {
+        let alias = json!({"type": "boolean", "description": "The same as forceConflicts."});
+        fields.insert("force".to_owned(), alias);
+    }
+}
+
+fn of_result<T: JsonSchema>() -> Value {
+    generate::<T>(SchemaSettings::draft2020_12().for_serialize())
+}
+
+/// Rewrites a choice of documented names as one `enum`, which generators make a real type of.
+fn simplify_enum(schema: &mut Schema) {
+    let Some(choices) = schema.get("oneOf").and_then(Value::as_array) else { return };
+    let mut names = Vec::new();
+    let mut lines =
+        Vec::from_iter(schema.get("description").and_then(Value::as_str).map(String::from));
+    for choice in choices {
+        match (&choice["const"], choice["enum"].as_array()) {
+            (Value::String(name), _) => {
+                names.push(json!(name));
+                lines.extend(choice["description"].as_str().map(|text| format!("{name}: {text}")));
+            }
+            (_, Some(plain)) => names.extend(plain.iter().cloned()),
+            _ => return,
+        }
+    }
+    schema.remove("oneOf");
+    schema.insert("type".to_owned(), json!("string"));
+    schema.insert("enum".to_owned(), json!(names));
+    schema.insert("description".to_owned(), json!(lines.join("\n")));
+}
+
+/// The names of a type's public fields.
+pub(crate) fn field_names<T: JsonSchema>() -> Vec<String> {
+    let schema = generate::<T>(SchemaSettings::draft2020_12());
+    schema["properties"].as_object().into_iter().flat_map(Map::keys).cloned().collect()
+}
+
+/// Returns every schema by its name. That of a result is `NAME.result`.
+pub fn all() -> BTreeMap<String, Value> {
+    let mut schemas = BTreeMap::new();
+    for Signature { name, input, output } in api::workflow::ALL.iter().chain(api::activity::ALL) {
+        schemas.insert((*name).to_owned(), input());
+        schemas.insert(format!("{name}.result"), output());
+    }
+    if let Some(schema) = schemas.get_mut("slipway.TeardownNamespace") {
+        schema["required"] = json!(["stack", "namespace"]);
+    }
+    let messages = [
+        ("answer", of_input::<Answer>()),
+        ("progress", of_result::<Progress>()),
+        ("result", of_result::<Report>()),
+        ("verify", of_result::<VerifyInput>()),
+    ];
+    schemas.extend(messages.map(|(name, schema)| (name.to_owned(), schema)));
+    let types = one_document(&schemas);
+    let others =
+        [(TYPES, types), ("batch", of_input::<BatchInput>()), ("settings", of_input::<Settings>())];
+    schemas.extend(others.map(|(name, schema)| (name.to_owned(), schema)));
+    schemas
+}
+
+/// Puts every type of these schemas into one `$defs`, each once and under its own name.
+fn one_document(schemas: &BTreeMap<String, Value>) -> Value {
+    let (mut definitions, mut roots) = (Map::new(), Map::new());
+    for schema in schemas.values() {
+        let Value::Object(mut root) = schema.clone() else { continue };
+        let title = schema["title"].as_str().unwrap_or_default();
+        let reference = json!({"$ref": format!("#/$defs/{title}")});
+        root.remove("$schema");
+        let mut own: Map<String, Value> =
+            root.remove("$defs").and_then(|it| it.as_object().cloned()).unwrap_or_default();
+        own.insert(title.to_owned(), root.into());
+        for (name, mut definition) in own {
+            redirect_root(&mut definition, &reference);
+            definition["title"] = json!(name);
+            name_parts(&mut definition, &name);
+            definitions.entry(name).or_insert(definition);
+        }
+        roots.insert(title.to_owned(), reference);
+    }
+    json!({
+        "$schema": schemas["result"]["$schema"],
+        "title": "Slipway",
+        "description": "Every input and result. Only the types under $defs have a meaning.",
+        "type": "object",
+        "properties": roots,
+        "$defs": definitions,
+    })
+}
+
+/// Gives a title to each object that is spelt out inside a type, or a generator would make one up.
+fn name_parts(schema: &mut Value, name: &str) {
+    let entitle = |part: &mut Value, title: &str| {
+        if part["properties"].is_object() {
+            part["title"] = json!(title);
+            name_parts(part, title);
+        }
+    };
+    for keyword in ["anyOf", "oneOf"] {
+        for choice in schema.get_mut(keyword).and_then(Value::as_array_mut).into_iter().flatten() {
+            entitle(choice, &format!("{name}Fields"));
+        }
+    }
+    let fields = schema.get_mut("properties").and_then(Value::as_object_mut);
+    for (field, part) in fields.into_iter().flatten() {
+        entitle(part, &format!("{} {field}", name.trim_end_matches("Fields")));
+    }
+}
+
+/// A type that holds itself refers to its document's root, which in one document is another.
+fn redirect_root(schema: &mut Value, reference: &Value) {
+    match schema {
+        Value::Object(fields) if fields.get("$ref").is_some_and(|target| target == "#") => {
+            fields.insert("$ref".to_owned(), reference["$ref"].clone());
+        }
+        Value::Object(fields) => fields.values_mut().for_each(|it| redirect_root(it, reference)),
+        Value::Array(items) => items.iter_mut().for_each(|it| redirect_root(it, reference)),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_name_means_one_type() {
+        let schemas = all();
+        let shared = &schemas[TYPES]["$defs"];
+        let fields = |definition: &Value| {
+            definition["properties"].as_object().map(|all| Vec::from_iter(all.keys().cloned()))
+        };
+        for (schema_name, schema) in &schemas {
+            for (name, definition) in schema["$defs"].as_object().into_iter().flatten() {
+                assert!(!name.ends_with(char::is_numeric), "{schema_name} has the type {name}");
+                if schema_name != "settings" {
+                    assert_eq!(fields(definition), fields(&shared[name]), "{name}");
+                    assert_eq!(definition["enum"], shared[name]["enum"], "{name}");
+                }
+            }
+        }
+    }
+}
