@@ -6,7 +6,7 @@ use crate::store::Store;
 use crate::task::Engine;
 use crate::{concurrently, metrics};
 use jiff::Timestamp;
-use slipway_contract::failure::Failure;
+use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
 use slipway_contract::record::Head;
 use slipway_contract::view::is_listed;
@@ -44,15 +44,35 @@ pub async fn make_rounds(engine: Engine, temporal: impl Fn() -> Option<Client>) 
 async fn visit(engine: &Engine, context: &str, notifier: Option<&Notifier>) -> Result<(), Failure> {
     metrics::introduce(context, engine.settings.environment_of(context).unwrap_or_default());
     let cluster = engine.cluster(Some(context)).await?;
-    let mut records = Vec::new();
-    for home in record_namespaces(engine, context) {
-        let found = Store::all(&cluster, home).await?;
-        records.extend(found.into_iter().map(|(name, stored)| (home, name, stored)));
+    let endpoints = engine.settings.nexus.iter().filter(|endpoint| endpoint.context == context);
+    let tenants: BTreeSet<&Label> = endpoints.map(|it| &it.record_namespace).collect();
+    let mut homes = tenants.clone();
+    homes.insert(&engine.settings.record_namespace);
+    let (mut records, mut all_read) = (Vec::new(), Ok(()));
+    for home in homes {
+        match Store::all(&cluster, home).await {
+            Ok(found) => {
+                records.extend(found.into_iter().map(|(name, stored)| (home, name, stored)))
+            }
+            // A tenant's user has no right to the worker's own records, and so has made none there.
+            Err(failure)
+                if failure.code == Code::Denied
+                    && !tenants.is_empty()
+                    && !tenants.contains(home) => {}
+            Err(failure) => all_read = Err(failure),
+        }
     }
     let now = cluster.now();
     let unreadable = records.iter().filter(|(.., stored)| stored.is_err()).count();
     let heads = records.iter().filter_map(|(.., stored)| Some(&stored.as_ref().ok()?.head));
-    set_gauges(context, &Vec::from_iter(heads.filter(|it| is_listed(it, now))), unreadable, now);
+    if all_read.is_ok() {
+        set_gauges(
+            context,
+            &Vec::from_iter(heads.filter(|it| is_listed(it, now))),
+            unreadable,
+            now,
+        );
+    }
     for (home, name, stored) in records {
         let (Ok(name), Ok(stored)) = (name.parse::<Label>(), stored) else { continue };
         if stored.head.is_spent(now) {
@@ -67,17 +87,7 @@ async fn visit(engine: &Engine, context: &str, notifier: Option<&Notifier>) -> R
             notifier.look_at(&Target { context, record_namespace, ..Target::of(name) }).await;
         }
     }
-    Ok(())
-}
-
-/// A context that is there for endpoints has only their records, and may have no right to others.
-fn record_namespaces<'a>(engine: &'a Engine, context: &str) -> BTreeSet<&'a Label> {
-    let endpoints = engine.settings.nexus.iter().filter(|endpoint| endpoint.context == context);
-    let mut homes: BTreeSet<&Label> = endpoints.map(|it| &it.record_namespace).collect();
-    if homes.is_empty() || engine.default_context().as_deref() == Some(context) {
-        homes.insert(&engine.settings.record_namespace);
-    }
-    homes
+    all_read
 }
 
 fn set_gauges(context: &str, heads: &[&Head], unreadable: usize, now: Timestamp) {

@@ -148,6 +148,9 @@ pub struct WorkerDescription {
     pub is_searchable: bool,
     /// The settings name a receiver of notifications.
     pub notifies: bool,
+    /// It serves one command, so nobody else could answer a gate.
+    pub is_embedded: bool,
+    pub lacks_helm: bool,
 }
 
 /// An activity that Slipway's workflows run as a step of an operation.

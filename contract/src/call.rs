@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slipway_policy::identity::{Label, ObjectName};
+use slipway_policy::labels::Selector;
 use slipway_policy::period::Period;
 
 pub trait Call: 'static {
@@ -38,7 +39,7 @@ calls! {
     List(ListInput) -> Reply<view::Listing>;
     Status(StatusInput) -> Reply<view::Status>;
     History(StackInput) -> Reply<view::History>;
-    Drift(DriftInput) -> Reply<view::Drift>;
+    Drift(DriftInput) -> Reply<view::DriftResult>;
     Logs(StackInput) -> Reply<view::Logs>;
     Show(ShowInput) -> Reply<view::Show>;
     Explain(ExplainInput) -> Reply<view::Explanation>;
@@ -48,6 +49,8 @@ calls! {
     Cancel(StackInput) -> Reply<view::Cancellation>;
     /// Internal: what `slipway.Retry` is to run.
     ChooseRetry(crate::input::RetryInput) -> Choice;
+    /// Internal: what `retry --all` would repeat.
+    FindRetries(FindRetriesInput) -> DueRetries;
     /// Internal: what `slipway.Rollback` is to run.
     ChooseRollback(crate::input::RollbackInput) -> Choice;
     /// Internal: what `slipway.Restore` is to run.
@@ -67,6 +70,26 @@ pub enum Choice {
     Confirm(Target),
     /// There is nothing to do, as this says.
     Done(Box<crate::report::Report>),
+}
+
+compose! {
+    FindRetriesInput { place: Place, options: crate::input::RetryOptions }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct DueRetries {
+    pub due: Vec<DueRetry>,
+    /// The stacks that are passed over.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DueRetry {
+    pub stack: Label,
+    pub preview: crate::report::Report,
+    pub has_gate: bool,
+    pub seen: crate::input::SeenRetry,
 }
 
 /// The result of a call, and the JSON of the command of that name.
@@ -116,7 +139,7 @@ compose! {
 }
 compose! {
     /// The input of `slipway.Drift`.
-    DriftInput { target: Target, page: Page }
+    DriftInput { target: Target<Option<Label>>, options: DriftOptions, page: Page }
 }
 compose! {
     /// The input of `slipway.Show`.
@@ -163,6 +186,18 @@ pub struct ListOptions {
     pub failed: bool,
     /// In every context that the worker serves.
     pub all_contexts: bool,
+    /// Only the stacks whose labels match.
+    pub selector: Option<Selector>,
+}
+
+/// One of these may stand in place of `stack`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct DriftOptions {
+    /// Every stack of the record namespace.
+    pub all: bool,
+    /// The stacks whose labels match.
+    pub selector: Option<Selector>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -36,11 +36,6 @@ pub trait Input: JsonSchema + Sized {
 
     /// Without the fields that say nothing, so that a history is easy to read.
     fn to_json(&self) -> Value {
-        let is_blank = |value: &Value| {
-            matches!(value, Value::Null | Value::Bool(false))
-                || value.as_array().is_some_and(Vec::is_empty)
-                || value.as_object().is_some_and(Map::is_empty)
-        };
         let (blank, filled): (Map<_, _>, Map<_, _>) =
             self.all_fields().into_iter().partition(|(_, value)| is_blank(value));
         let mut json = Value::Object(filled);
@@ -53,6 +48,12 @@ pub trait Input: JsonSchema + Sized {
         }
         json
     }
+}
+
+pub(crate) fn is_blank(value: &Value) -> bool {
+    matches!(value, Value::Null | Value::Bool(false))
+        || value.as_array().is_some_and(Vec::is_empty)
+        || value.as_object().is_some_and(Map::is_empty)
 }
 
 /// Temporal refuses a payload of 2 MiB, and a workflow whose activity needs one hangs.

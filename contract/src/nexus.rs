@@ -76,11 +76,14 @@ const DEPLOY: FieldRules = &[
     ("gated", Open),
     ("gateTimeout", Open),
     ("dependsOn", Each(&Stack)),
+    ("label", Open),
+    ("labels", Open),
 ];
 
 const ESCAPES: FieldRules = &[
     ("force", Escape),
     ("forceConflicts", Escape),
+    ("revertEdits", Escape),
     ("takeOver", Escape),
     // Under another's name, an apply takes that manager's fields without a conflict.
     ("fieldManager", Escape),
@@ -108,6 +111,8 @@ const OTHER_WORKFLOWS: FieldRules = &[
     ("undo", Open),
     ("against", Open),
     ("failed", Open),
+    ("all", Open),
+    ("selector", Open),
     ("allContexts", WHOLE_CLUSTER),
     ("allKinds", Open),
     ("object", Open),
@@ -127,6 +132,7 @@ const INTERNAL_FIELDS: FieldRules = &[
     ("alsoDependsOn", INTERNAL),
     ("approved", INTERNAL),
     ("batchRelease", INTERNAL),
+    ("census", INTERNAL),
     ("continued", INTERNAL),
     ("continuedAfter", INTERNAL),
     ("continuedLeftBehind", INTERNAL),
@@ -135,16 +141,23 @@ const INTERNAL_FIELDS: FieldRules = &[
     ("dependsOnInDefaultNamespace", INTERNAL),
     ("endpoint", INTERNAL),
     ("expiryTimer", INTERNAL),
+    ("isExpanded", INTERNAL),
     ("keepsDependencies", INTERNAL),
     ("linkedSpan", INTERNAL),
     ("mandate", INTERNAL),
+    ("membership", INTERNAL),
     ("provenance", INTERNAL),
+    ("pruning", INTERNAL),
     ("recordNamespaceUid", INTERNAL),
+    ("redeployed", INTERNAL),
     ("requested", INTERNAL),
     ("resumes", INTERNAL),
+    ("seen", INTERNAL),
     ("setback", INTERNAL),
+    ("state", INTERNAL),
     ("step", INTERNAL),
     ("tries", INTERNAL),
+    ("unselected", INTERNAL),
 ];
 
 const ONE_STACK: &[FieldRules] = &[TARGET, DEPLOY, ESCAPES, OTHER_WORKFLOWS, INTERNAL_FIELDS];
@@ -204,6 +217,12 @@ const EARLIER_RESULT: FieldRule = Object(&[&[
 
 const BATCH: &[FieldRules] = &[
     &[
+        ("name", Open),
+        ("vars", Open),
+        ("defaults", BATCH_STACK),
+        ("selector", Open),
+        ("expect", Open),
+        ("pruneStacks", Open),
         ("concurrency", Open),
         ("maxFailures", Open),
         ("stacks", Each(&BATCH_STACK)),

@@ -1,14 +1,14 @@
 //! Which texts of each result may have come from outside. A call's output must be listed here.
 
 use crate::answer::{HeldBack, WaitingGate};
-use crate::call::{Choice, Reply};
+use crate::call::{Choice, DueRetries, DueRetry, Reply};
 use crate::extension::{Committed, Extension, TimerTask};
 use crate::notification::Notification;
 use crate::preparation::Prepared;
 use crate::report::Report;
 use crate::view::{
-    Cancellation, Dismissal, Drift, Explanation, Group, History, Listing, Logs, Node, Protection,
-    Row, Show, Status,
+    Cancellation, Dismissal, Drift, DriftResult, Explanation, Group, History, Listing, Logs, Node,
+    Protection, Row, Show, Status,
 };
 use slipway_policy::masking::OutsideText;
 use slipway_policy::text::clean_json;
@@ -50,6 +50,18 @@ impl OutsideText for WaitingGate {
     }
 }
 
+impl OutsideText for DriftResult {
+    fn clean_texts(&mut self, clean: &impl Fn(&str) -> String) {
+        match self {
+            Self::One(drift) => drift.clean_texts(clean),
+            Self::Several { stacks, error, .. } => {
+                stacks.clean_texts(clean);
+                error.clean_texts(clean);
+            }
+        }
+    }
+}
+
 macro_rules! outside_text {
     ($($type:ty: [$($field:ident),*];)+) => {$(
         impl OutsideText for $type {
@@ -65,10 +77,13 @@ outside_text! {
     Row: [reason];
     Status: [row, last, cause, objects, warnings];
     Node: [reason, children];
-    Drift: [objects];
+    Drift: [objects, added];
+    DueRetry: [preview];
+    DueRetries: [due];
     Explanation: [causes, warnings];
     Group: [cause, objects];
     Cancellation: [last];
+    // Its pin's warning was masked when the chart failed.
     Prepared: [preview];
     Notification: [text];
     // It is masked with the Secrets of every revision, and must keep its tabs and line ends.

@@ -1,12 +1,15 @@
 //! What a batch has done for the stacks of one task queue, before any of them starts.
 
-use crate::batch::BatchStack;
+use crate::batch::{BatchInput, BatchStack, Rendering, StackResult};
 use crate::call::calls;
 use crate::compose::compose;
+use crate::input::Manifests;
 use crate::report::Report;
+use crate::source::Source;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use slipway_policy::batch::{Graph, Standing};
 use slipway_policy::identity::{Digest, Label, StackRef};
 use slipway_policy::record::Provenance;
 use slipway_policy::release::Pass;
@@ -28,6 +31,27 @@ pub struct Work {
     pub steps: Vec<Preparation>,
     /// How many stacks there are on all task queues. Their previews share one payload.
     pub batch_size: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch_name: Option<Label>,
+    /// For deploys, the file's stacks and the dropped ones. For teardowns, those that will no longer
+    /// depend on them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub neighbours: Vec<Neighbour>,
+}
+
+/// Another stack of the batch.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Neighbour {
+    pub name: Label,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub place: slipway_policy::batch::census::RecordPlace,
+}
+
+impl Neighbour {
+    pub fn of(stack: &BatchStack) -> Self {
+        Self { name: stack.name().clone(), place: stack.record_place() }
+    }
 }
 
 /// Every stack's manifests are read first, unless it is to be torn down.
@@ -40,9 +64,9 @@ pub enum Preparation {
     RequirePlan,
     /// Fails if a plan does, and otherwise returns each.
     ShowPlan,
-    /// Fails unless each stack's `expect` is its plan, and stores what that deletes.
+    /// Fails unless each stack has its expected plan, and stores what that deletes.
     ConfirmPlan,
-    /// Stores each bundle in its stack's record.
+    /// Stores each bundle in its stack's record. One that was provisional is rendered again first.
     Pin,
     PreviewTeardown,
     /// Fails unless each stack's `expect` is its preview, and stores what that covers.
@@ -60,24 +84,149 @@ pub struct Prepared {
     pub pin: Option<Pin>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approved: Option<Digest>,
+    /// For a teardown that is pinned to its record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record_uid: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Pin {
-    pub bundle: Digest,
+    /// None if it could not be rendered yet, or if it names a revision.
+    pub bundle: Option<Digest>,
+    #[serde(default)]
+    pub rendering: Rendering,
+    pub snapshot: Option<Digest>,
+    /// Why it could not be rendered yet.
+    pub warning: Option<String>,
     pub record_uid: String,
     /// Each worker may have another default.
     pub record_namespace: Option<Label>,
     pub provenance: Option<Provenance>,
     /// By the cluster's clock. A deploy that is started later supersedes this one.
     pub requested: Timestamp,
-    /// The last operation succeeded with this very bundle.
+    /// The last operation succeeded with this very bundle, these labels and these dependencies.
     pub is_deployed: bool,
-    /// What its record names beyond the batch, and so the batch does not take away.
-    pub also_depends_on: Vec<StackRef>,
+    /// Those that the batch names, and those of its record that are beyond the batch.
+    pub dependencies: Option<Vec<StackRef>>,
     pub passed_stage: Option<Label>,
     pub pass: Option<Pass>,
     /// The unfinished release that made its latest revision.
     pub release: Option<String>,
+}
+
+impl BatchStack {
+    /// Has the stack deploy the bundle that is stored for it. Returns what a resume must know of it.
+    pub fn pin(&mut self, pin: Pin) -> Option<StackResult> {
+        let deploy = &mut self.deploy;
+        if pin.bundle.is_none() && pin.snapshot.is_some() {
+            deploy.options.provenance.get_or_insert(deploy.manifests.source.provenance());
+        }
+        // Values must stay out of the history. So until there is a bundle, the snapshot stands for it.
+        if let Some(bundle) = pin.bundle.clone().or(pin.snapshot.clone()) {
+            let Manifests { namespace, allow_empty, .. } = deploy.manifests.clone();
+            deploy.manifests =
+                Manifests { namespace, allow_empty, ..Source::Bundle(bundle).into() };
+        }
+        deploy.target.record_uid = Some(pin.record_uid);
+        deploy.target.record_namespace =
+            pin.record_namespace.or(deploy.target.record_namespace.take());
+        deploy.options.requested.get_or_insert(pin.requested);
+        deploy.options.provenance = pin.provenance.or(deploy.options.provenance.take());
+        self.state.dependencies = pin.dependencies;
+        self.state.snapshot = pin.snapshot;
+        self.state.rendering = pin.rendering;
+        if pin.rendering.is_final() {
+            self.state.outputs.clear();
+        }
+        if !pin.is_deployed {
+            let begun = |id| StackResult { release: Some(id), ..self.result(Standing::Pending) };
+            return pin.release.map(begun);
+        }
+        Some(StackResult {
+            passed: pin.passed_stage.is_some() && pin.passed_stage == self.stage,
+            pass: pin.pass,
+            release: pin.release,
+            bundle: pin.bundle,
+            ..self.result(Standing::Succeeded)
+        })
+    }
+}
+
+impl BatchInput {
+    /// Lays out the work for some stacks of one task queue. `awaits_others` says which of them
+    /// depend on a stack that has yet to be deployed.
+    pub fn work(
+        &self,
+        members: &[usize],
+        steps: &[Preparation],
+        awaits_others: impl Fn(usize) -> bool,
+    ) -> Work {
+        let stack = |at: &usize| {
+            let mut stack = self.stacks[*at].clone();
+            // The caller of a plan may know of dependencies that are not among its stacks.
+            stack.state.awaits_others =
+                awaits_others(*at) || (self.plan && stack.state.awaits_others);
+            stack
+        };
+        let stacks: Vec<BatchStack> = members.iter().map(stack).collect();
+        let mut neighbours = self.redeployed.clone();
+        if !self.teardown && stacks.iter().any(|stack| stack.state.dependencies.is_none()) {
+            neighbours.extend(self.stacks.iter().chain(&self.unselected).map(Neighbour::of));
+            neighbours.extend(self.dropped_stacks(&[]).into_iter().map(|dropped| Neighbour {
+                name: dropped.name,
+                place: slipway_policy::batch::census::RecordPlace {
+                    context: dropped.context,
+                    task_queue: dropped.task_queue,
+                    record_namespace: dropped.record_namespace,
+                },
+            }));
+        }
+        neighbours.retain(|other| {
+            stacks.iter().any(|it| {
+                it.task_queue == other.place.task_queue || it.depends_on.contains(&other.name)
+            })
+        });
+        Work {
+            stacks,
+            steps: steps.to_vec(),
+            batch_size: members.len(),
+            batch_name: self.name.clone(),
+            neighbours,
+        }
+    }
+
+    /// Takes in what was prepared for some stacks. With `skipDeployed`, it skips those that are deployed.
+    pub fn take_prepared(&mut self, prepared: Vec<(usize, Prepared)>, order: &Graph) {
+        let mut known = Vec::new();
+        for (at, Prepared { pin, approved, record_uid, .. }) in prepared {
+            let stack = &mut self.stacks[at];
+            if approved.is_some() {
+                stack.state.expected_plan = None;
+                stack.deploy.options.approved = approved;
+                stack.deploy.options.expect.take_if(|_| self.teardown);
+            }
+            stack.deploy.target.record_uid = record_uid.or(stack.deploy.target.record_uid.take());
+            let Some(mut pin) = pin else { continue };
+            self.continued_warnings.extend(pin.warning.take());
+            known.extend(stack.pin(pin).filter(|_| self.skip_deployed).map(|result| (at, result)));
+        }
+        let is_done = |at: usize, result: &StackResult| {
+            result.standing == Standing::Succeeded && self.stacks[at].is(result)
+        };
+        let mut standings: Vec<Standing> = vec![Standing::Pending; self.stacks.len()];
+        for (at, standing) in standings.iter_mut().enumerate() {
+            if self.resume.iter().chain(known.iter().map(|(_, it)| it)).any(|it| is_done(at, it)) {
+                *standing = Standing::Succeeded;
+            }
+        }
+        for (at, mut result) in known {
+            // Its manifests may change once a stack that it depends on has.
+            if !self.stacks[at].state.rendering.is_final() && order.unmet(at, &standings).is_some()
+            {
+                result.standing = Standing::Pending;
+            }
+            self.resume.push(result);
+        }
+    }
 }

@@ -42,6 +42,10 @@ pub enum Remedy {
     UndoDrift {
         revision: u32,
     },
+    /// The same, and removes the fields that people have added.
+    RevertEdits {
+        revision: u32,
+    },
 }
 
 /// A remedy as a Temporal client takes it.
@@ -193,6 +197,10 @@ impl Remedy {
             Self::UndoDrift { revision } => {
                 (workflow::ROLLBACK, json!({"revision": revision, "forceConflicts": true}))
             }
+            Self::RevertEdits { revision } => (
+                workflow::ROLLBACK,
+                json!({"revision": revision, "forceConflicts": true, "revertEdits": true}),
+            ),
         };
         let aim = json!({"stack": target.stack, "context": target.context, "recordNamespace": target.record_namespace});
         let given = [aim, fields].into_iter().filter_map(|it| it.as_object().cloned()).flatten();
@@ -246,6 +254,9 @@ impl Remedy {
             Self::Prune { revision } => target.command("rollback", &[revision, &"--prune"]),
             Self::UndoDrift { revision } => {
                 target.command("rollback", &[revision, &"--force-conflicts"])
+            }
+            Self::RevertEdits { revision } => {
+                target.command("rollback", &[revision, &"--force-conflicts", &"--revert-edits"])
             }
         }
     }

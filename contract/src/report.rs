@@ -32,6 +32,9 @@ pub struct Report {
     /// Nothing was written: the lists say what would happen.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub preview: bool,
+    /// Of a plan in a batch: the stack is rendered again once its dependencies are deployed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub provisional: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stack: Option<Label>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -90,6 +93,9 @@ pub struct Report {
     /// Of a preview: the objects whose finalizers an escape would release.
     #[serde(skip)]
     pub released: Vec<Item>,
+    /// Of a drift's plan: the fields that people have added by hand.
+    #[serde(skip)]
+    pub added: Vec<slipway_policy::apply::hand_edits::AddedField>,
     /// The escapes that were used.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub escapes: Vec<String>,
@@ -104,6 +110,9 @@ pub struct Report {
     pub stacks: Vec<StackResult>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageResult>,
+    /// Of a named batch: the stacks that an earlier run deployed, and that it no longer lists.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dropped_stacks: Vec<crate::batch::DroppedStack>,
     /// Of a batch's plan or preview: each stack's own.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub results: Vec<Report>,
@@ -188,7 +197,9 @@ impl Report {
     }
 
     pub fn has_changes(&self) -> bool {
-        self.counts.keys().any(|action| action.changes_something()) || !self.hooks.is_empty()
+        self.counts.keys().any(|action| action.changes_something())
+            || !self.hooks.is_empty()
+            || self.provisional
     }
 
     /// Of what a gate holds back: whether that is a whole deploy, and not a prune or a teardown.

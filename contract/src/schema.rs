@@ -2,6 +2,7 @@
 
 use crate::api::{self, Answer, BatchInput, Progress, Report, VerifyInput};
 use crate::settings::Settings;
+use crate::workflow;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
@@ -96,7 +97,33 @@ pub fn all() -> BTreeMap<String, Value> {
     let others =
         [(TYPES, types), ("batch", of_input::<BatchInput>()), ("settings", of_input::<Settings>())];
     schemas.extend(others.map(|(name, schema)| (name.to_owned(), schema)));
+    for (name, schema) in &mut schemas {
+        match name.as_str() {
+            "batch" | workflow::BATCH => allow_expressions(schema),
+            workflow::TEARDOWN => allow_selector(schema),
+            // A command that fails before it has a stack prints little more than its error.
+            "result" => schema["required"] = json!(["ok", "outcome", "next"]),
+            _ => {}
+        }
+    }
     schemas
+}
+
+fn allow_expressions(batch: &mut Value) {
+    for name in ["Label", "PruneMode", "OnFailure"] {
+        let plain = batch["$defs"][name].take();
+        batch["$defs"][name] =
+            json!({"anyOf": [plain, {"type": "string", "pattern": "\\$\\{\\{"}]});
+    }
+}
+
+fn allow_selector(teardown: &mut Value) {
+    teardown["properties"]["selector"] = json!({
+        "type": "string",
+        "description": "In place of stack: every stack whose labels match, as one batch.",
+    });
+    teardown["required"] = json!([]);
+    teardown["oneOf"] = json!([{"required": ["stack"]}, {"required": ["selector"]}]);
 }
 
 /// Puts every type of these schemas into one `$defs`, each once and under its own name.
@@ -173,7 +200,7 @@ mod tests {
         for (schema_name, schema) in &schemas {
             for (name, definition) in schema["$defs"].as_object().into_iter().flatten() {
                 assert!(!name.ends_with(char::is_numeric), "{schema_name} has the type {name}");
-                if schema_name != "settings" {
+                if !["settings", "batch", workflow::BATCH].contains(&schema_name.as_str()) {
                     assert_eq!(fields(definition), fields(&shared[name]), "{name}");
                     assert_eq!(definition["enum"], shared[name]["enum"], "{name}");
                 }

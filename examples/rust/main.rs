@@ -44,7 +44,9 @@ impl Preview {
                         .task_queue(queue.clone());
                 let ready =
                     ctx.execute_activity(activity::WaitForReady, wait, options.build()).await;
-                ready.map(|report| format!("ready at {}", report.outputs["node"])).map_err(Into::into)
+                ready
+                    .map(|report| format!("ready at {}", report.outputs["node"]))
+                    .map_err(Into::into)
             }
             Err(error) => match Report::in_cause(error.cause()).and_then(|report| report.error) {
                 Some(failure) if failure.code == Code::NotReady => {

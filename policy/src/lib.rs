@@ -17,6 +17,7 @@ pub mod identity;
 pub mod inventory;
 pub mod item;
 pub mod kro;
+pub mod labels;
 pub mod left_behind;
 pub mod lineage;
 pub mod live;

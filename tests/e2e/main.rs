@@ -5,6 +5,7 @@
 
 mod adopt;
 mod apply;
+mod batches;
 mod durability;
 mod engine;
 mod hooks;

@@ -1,7 +1,7 @@
 //! The command line.
 
 use crate::commands::{
-    adopt, answer, batch, cancel, deploy, disown, explain, extend, health, list, logs, plan,
+    adopt, answer, batch, cancel, deploy, disown, drift, explain, extend, health, list, logs, plan,
     protect, restore, retry, rollback, schema, show, status, teardown, worker,
 };
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -60,7 +60,7 @@ pub enum Command {
     /// End an operation or a batch that waits at a gate
     Reject(answer::Args),
     /// Compare the cluster with a stack's live revision
-    Drift(Named),
+    Drift(drift::Args),
     /// List a stack's revisions
     History(Named),
     /// Print a revision's manifests or values, or its difference from another
@@ -135,6 +135,7 @@ pub enum Format {
     Text,
     Json,
     Markdown,
+    Wide,
 }
 
 fn task_queue(name: &str) -> Result<String, String> {

@@ -24,6 +24,9 @@ pub struct Permissions {
     /// Move other stacks' objects to this one, and inherit the fields of Argo CD and Flux
     #[arg(long)]
     take_over: bool,
+    /// Undo what people have changed by hand, and remove the fields that they have added
+    #[arg(long)]
+    revert_edits: bool,
     /// Delete each Job of the stack that has failed, and create it again
     #[arg(long)]
     rerun_failed_jobs: bool,
@@ -52,6 +55,7 @@ impl Permissions {
             force_conflicts: self.force_conflicts,
             take_over: self.take_over,
             ignore_fields: app.engine.settings.ignore_fields.clone(),
+            revert_edits: self.revert_edits,
             rerun_failed_jobs: self.rerun_failed_jobs,
             no_hooks: self.no_hooks,
             allow_move: self.allow_move,

@@ -1,8 +1,7 @@
 //! Manifests for a worker whose cluster this process does not reach. What is local travels inline.
 
-use crate::manifests::add_files;
 use serde_json::{Map, Value};
-use slipway_activities::source::{self, Access, Reading, Terms};
+use slipway_activities::source::{self, Access, Reading, Terms, add_files};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Manifests, holds_secret};
 use slipway_contract::report::Report;

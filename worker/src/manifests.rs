@@ -3,7 +3,7 @@
 use crate::inline::{Origins, inline};
 use slipway_activities::Task;
 use slipway_activities::apply::Pinned;
-use slipway_activities::source::{self, Access, Found, Reading, Recipe, Terms};
+use slipway_activities::source::{self, Access, Recipe};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Manifests;
 use slipway_contract::source::{Chart, Git, Patches, Source, Values};
@@ -11,7 +11,6 @@ use slipway_policy::bundle::ImageRewrite;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{Digest, Label};
 use slipway_policy::manifest::read_data;
-use slipway_policy::record::Provenance;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -159,7 +158,8 @@ impl ManifestFlags {
 
     pub async fn pin(&self, task: &Task) -> Result<Pinned, Failure> {
         let manifests = self.manifests();
-        let (reading, found) = read(task, &manifests, &self.sha256).await?;
+        let (reading, found) =
+            Recipe::new(task, &manifests, Access::OWN)?.with_digests(&self.sha256).read().await?;
         let (read, mut catalog) = (reading.finish(), Arc::new(Catalog::stable()));
         if !read.0.iter().all(|document| document.object.is_served_by(&catalog)) {
             catalog = match task.cluster.catalog().await {
@@ -173,21 +173,6 @@ impl ManifestFlags {
     }
 }
 
-/// On the command line and in a batch file, a path may also be a URL or standard input.
-pub async fn read(
-    task: &Task,
-    manifests: &Manifests,
-    digests: &[Digest],
-) -> Result<(Reading, Found), Failure> {
-    let recipe = Recipe::new(task, manifests, Access::OWN)?;
-    let Source::Paths(paths) = &manifests.source else { return recipe.read().await };
-    let names: Vec<String> = paths.iter().map(|it| it.to_string_lossy().into_owned()).collect();
-    let mut reading = Reading::default();
-    let provenance = add_files(&mut reading, &names, digests, manifests.recursive).await?;
-    recipe.patch(&mut reading).await?;
-    Ok((reading, provenance.into()))
-}
-
 /// A lone `oci://` path is a source of its own, which a worker can fetch and a batch can pin.
 pub fn as_artifact(source: Source) -> Source {
     if let Source::Paths(paths) = &source
@@ -197,55 +182,6 @@ pub fn as_artifact(source: Source) -> Source {
         return Source::Oci(reference.to_owned());
     }
     source
-}
-
-fn is_url(name: &str) -> bool {
-    name.starts_with("http://") || name.starts_with("https://")
-}
-
-pub async fn add_files(
-    reading: &mut Reading,
-    names: &[String],
-    digests: &[Digest],
-    recursive: bool,
-) -> Result<Provenance, Failure> {
-    let invalid = |why: &str| Code::InvalidInput.because(why);
-    if names.iter().filter(|name| is_url(name) && !name.contains("#sha256=")).count()
-        != digests.len()
-    {
-        return Err(invalid(
-            "each URL needs its SHA-256: give --sha256 HEX once for each, or end the URL with #sha256=HEX",
-        ));
-    }
-    let (mut found, mut digests) = (names.to_vec(), digests.iter().cloned());
-    for (index, name) in names.iter().enumerate() {
-        let source = match name.split_once("#sha256=") {
-            _ if name == "-" => {
-                let bytes = tokio::task::spawn_blocking(|| source::bounded(std::io::stdin()))
-                    .await
-                    .unwrap_or_else(|error| Err(error.to_string()));
-                reading.add_file("stdin".to_owned(), bytes, Access::OWN).await?;
-                continue;
-            }
-            _ if name.starts_with("oci://") => Source::Oci(name.clone()),
-            _ if !is_url(name) => Source::Paths(vec![name.into()]),
-            Some((url, digest)) => Source::Url(
-                url.to_owned(),
-                digest.parse().map_err(|fault: String| invalid(&fault))?,
-            ),
-            None => Source::Url(
-                name.clone(),
-                digests.next().ok_or_else(|| invalid("a URL needs --sha256"))?,
-            ),
-        };
-        let terms = Terms { access: Access::OWN, recursive, recipe: None };
-        match reading.add(&source, terms).await?.provenance {
-            only if names.len() == 1 => return Ok(only),
-            Provenance::Oci(pinned) => found[index] = pinned,
-            _ => {}
-        }
-    }
-    Ok(Provenance::Path(found))
 }
 
 /// A YAML or JSON file that is not a manifest. `-` is the standard input.

@@ -157,6 +157,8 @@ call_workflows! {
     Protect, "slipway.Protect", |ctx, json| serve::<call::Protect, _>(ctx, json, Retries::Few);
     Dismiss, "slipway.Dismiss", |ctx, json| serve::<call::Dismiss, _>(ctx, json, Retries::Few);
     Cancel, "slipway.Cancel", |ctx, json| serve::<call::Cancel, _>(ctx, json, Retries::Few);
+    SurveyStacks, "slipway.SurveyStacks", |ctx, json| serve::<slipway_contract::batch::SurveyStacks, _>(ctx, json, Retries::Few);
+    FindRetries, "slipway.FindRetries", |ctx, json| serve::<call::FindRetries, _>(ctx, json, Retries::Few);
     Extend, "slipway.Extend", |ctx, json| extend(ctx, json);
     Approve, "slipway.Approve", |ctx, json| answer(ctx, json, true);
     Reject, "slipway.Reject", |ctx, json| answer(ctx, json, false);

@@ -125,6 +125,7 @@ pub async fn carry_out<W: Operation>(
 fn parse(json: &Value) -> Result<DeployInput, Failure> {
     let input = DeployInput::parse(json)?;
     input.manifests.check()?;
+    input.options.check_labels()?;
     if input.options.test && input.options.no_wait {
         return Err(Code::InvalidInput
             .because("tests need a stack that is ready, so give only one of test and noWait"));
@@ -137,6 +138,8 @@ fn repeatable(input: &DeployInput) -> Value {
     let mut input = input.clone();
     input.applying.let_kro_delete.clear();
     input.applying.rerun_failed_jobs = false;
+    // An edit that is made after this deploy is in no plan that anyone has seen.
+    input.applying.revert_edits = false;
     input.target.record_uid = None;
     input.options.setback = None;
     let DeployOptions { commit, repository, .. } = input.options.clone();
@@ -291,6 +294,7 @@ async fn roll_back<W: Operation>(
     let mut input = failed.clone();
     input.manifests = Source::Revision(revision).into();
     input.applying.rerun_failed_jobs = false;
+    input.applying.revert_edits = false;
     (input.options.message, input.options.provenance) = (None, None);
     // Nobody has approved any delete.
     if input.options.is_bound() {

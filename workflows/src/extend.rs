@@ -34,6 +34,7 @@ pub async fn extend<W: AsRef<State>>(
     // If this fails, the new timer is left to find out whether the record came to name it.
     let input = CommitInput { target, options: CommitOptions { timer } };
     let committed = calling("move the expiry").run::<CommitExtension, _>(ctx, &input).await?;
-    expire::cancel(ctx, committed.spent_timers).await;
+    let spent = committed.spent_timers.into_iter().filter(|id| input.target.may_cancel_timer(id));
+    expire::cancel(ctx, spent).await;
     Ok(json!(committed.reply))
 }

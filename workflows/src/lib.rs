@@ -17,12 +17,13 @@ mod queue;
 mod repeat;
 mod reset;
 mod run;
+mod selection;
 mod teardown;
 mod test;
 
 pub use call::{
-    Approve, Cancel, Dismiss, Drift, Explain, Extend, History, List, Logs, Protect, Reject, Show,
-    Status, Wait,
+    Approve, Cancel, Dismiss, Drift, Explain, Extend, FindRetries, History, List, Logs, Protect,
+    Reject, Show, Status, SurveyStacks, Wait,
 };
 pub use expire::Expire;
 pub use notify::Notify;
@@ -36,7 +37,7 @@ macro_rules! register {
             $options, $profile;
             Deploy, Plan, Teardown, Batch, Retry, Rollback, Restore, Test, Adopt,
             List, Status, History, Drift, Logs, Show, Explain, Wait, Protect, Dismiss, Cancel,
-            Extend, Approve, Reject
+            Extend, Approve, Reject, SurveyStacks, FindRetries
         )
     };
     ($options:expr, $profile:expr; $($workflow:ident),+) => {{

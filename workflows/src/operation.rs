@@ -168,7 +168,7 @@ macro_rules! on_one_stack {
 
 on_one_stack!(Deploy, "slipway.Deploy", Deploy, crate::deploy::deploy);
 on_one_stack!(Plan, "slipway.Plan", Plan, crate::deploy::plan);
-on_one_stack!(Teardown, "slipway.Teardown", Teardown, crate::teardown::teardown);
+on_one_stack!(Teardown, "slipway.Teardown", Teardown, crate::selection::teardown);
 on_one_stack!(Adopt, "slipway.Adopt", Adopt, crate::adopt::adopt);
 on_one_stack!(Test, "slipway.Test", Test, crate::test::test);
 on_one_stack!(Retry, "slipway.Retry", Deploy, crate::repeat::retry);

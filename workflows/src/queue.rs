@@ -144,7 +144,9 @@ pub async fn begin<W>(
     let run_id = original_run_id(ctx, worker.as_ref());
     ctx.state_mut(|workflow| state(workflow).original_run_id = run_id);
     let Some(worker) = worker else { return Ok(None) };
-    let queue = input["context"].as_str().and_then(|name| worker.task_queues.get(name));
+    // A gate that is named by its workflow needs no cluster, whose workers may be down.
+    let context = input["context"].as_str().filter(|_| input["workflowId"].is_null());
+    let queue = context.and_then(|name| worker.task_queues.get(name));
     // It moves only once, in case two workers' settings point at each other.
     let has_moved = ctx.info().continued_from_run_id().is_some();
     let Some(queue) = queue.filter(|queue| *queue != ctx.task_queue() && !has_moved) else {

@@ -247,7 +247,8 @@ impl<'a, W: Operation> Run<'a, W> {
         self.report.conclude(result);
         self.suggest_next();
         self.record_outcome().await;
-        let spent = std::mem::take(&mut self.spent_timers);
+        let mut spent = std::mem::take(&mut self.spent_timers);
+        spent.retain(|id| self.target.may_cancel_timer(id));
         expire::cancel(self.ctx, self.spent_timer.take().into_iter().chain(spent)).await;
         describe_end(&self.report);
         let blockers = self.report.blocked.iter().map(Item::line);

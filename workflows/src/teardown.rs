@@ -12,6 +12,7 @@ use slipway_contract::input::{
     Escapes, RemovalInput, RemovalOptions, TeardownInput, TeardownMode, TeardownOptions,
 };
 use slipway_contract::report::Report;
+use slipway_contract::step::Requested;
 use slipway_contract::step::{Gating, TeardownStep};
 use slipway_policy::period::Period;
 use slipway_policy::record::{Outcome, Timer, Verb, pause_before_try};
@@ -31,9 +32,11 @@ pub async fn teardown<W: Operation>(
 }
 
 pub async fn carry_out<W: Operation>(
-    run: Run<'_, W>,
-    input: TeardownInput,
+    mut run: Run<'_, W>,
+    mut input: TeardownInput,
 ) -> WorkflowResult<Report> {
+    // The record keeps the input without it, since a retry is a new request.
+    run.requested = input.options.requested.take().map(Requested::ByClusterClock).or(run.requested);
     let mode = match input.mode() {
         Ok(mode) => mode,
         Err(failure) => return refuse(run.ctx, Verb::Teardown, failure),

@@ -102,7 +102,7 @@ struct Deployment<'a> {
     saved: Option<Inventory>,
     past: Past,
     /// The event that begins the revision. It goes into the record ahead of the first write.
-    opening: Option<StackEvent>,
+    opening: Vec<StackEvent>,
     /// Whether nothing can have been written, by this attempt or an earlier one.
     is_untouched: bool,
     /// Whether the first wave is still to be written. Until then, each pass judges every wave.
@@ -216,7 +216,7 @@ impl<'a> Deployment<'a> {
             preflight,
             inventory,
             saved,
-            opening: None,
+            opening: Vec::new(),
             judged: None,
             changed_waves: BTreeSet::new(),
             written: BTreeSet::new(),
@@ -254,7 +254,7 @@ impl<'a> Deployment<'a> {
             let schedule = self.outline().schedule;
             hooks::check(&self.preflight, &pass.catalog, &schedule).await?;
             let opening = Opening::new(session, claim, input, pinned);
-            self.opening = Some(opening.event(&head, self.occasion, schedule.post_hooks()));
+            self.opening = opening.events(&head, self.occasion, schedule.post_hooks());
         }
         self.judged = Some(pass);
 
@@ -475,8 +475,9 @@ impl<'a> Deployment<'a> {
         written: Option<Extent>,
     ) -> Result<(), Failure> {
         let ledger = self.session.ledger_with(intents).await?.map(StackEvent::Announced);
-        let events = [ledger, self.opening.take(), written.map(StackEvent::Written)];
-        self.save(events.into_iter().flatten()).await?;
+        let opening = std::mem::take(&mut self.opening);
+        self.save(ledger.into_iter().chain(opening).chain(written.map(StackEvent::Written)))
+            .await?;
         self.is_untouched = false;
         if self.is_at_start {
             let task = &self.session.task;

@@ -18,6 +18,7 @@ use slipway_policy::hook::Occasion;
 use slipway_policy::identity::{ObjectKey, StackRef};
 use slipway_policy::inventory::{Entry, Inventory, Listing};
 use slipway_policy::live::Live;
+use slipway_policy::record::Life;
 use slipway_policy::record::{
     Checkout, Direction, ExpiryChange, NewRevision, Provenance, Restoration, Revision,
     RevisionOptions,
@@ -27,6 +28,7 @@ use slipway_policy::text::{printable, shortened, some_of};
 use std::collections::BTreeSet;
 
 const MESSAGE_BYTES: usize = 1000;
+const NAMESPACES_SHOWN: usize = 8;
 
 /// Gives every judged object its entry, and marks as dropped what the bundle no longer declares.
 pub fn record(preflight: &Preflight<'_>, pass: &Pass<'_>, inventory: &mut Inventory) {
@@ -169,6 +171,7 @@ pub struct Opening {
     revision: Revision,
     expiry: ExpiryChange,
     dependencies: Dependencies,
+    options: DeployOptions,
 }
 
 enum Dependencies {
@@ -189,9 +192,12 @@ impl Opening {
         source.take_release();
         let ApplyOptions { commit, repository, .. } = input.options.clone();
         let checkout = Checkout { commit, repository }.or(Checkout::of_source(&source));
+        let namespaces: BTreeSet<&str> =
+            pinned.bundle.objects.keys().filter_map(ObjectKey::namespace).collect();
         let revision = Revision {
             batch_release: options.batch_release.clone(),
             rollback_to,
+            namespaces: namespaces.into_iter().take(NAMESPACES_SHOWN).map(str::to_owned).collect(),
             message: input
                 .options
                 .message
@@ -228,7 +234,7 @@ impl Opening {
             (None, Some(_)) => ExpiryChange::Keep,
             (None, None) => ExpiryChange::Clear,
         };
-        Self { revision, expiry, dependencies }
+        Self { revision, expiry, dependencies, options }
     }
 
     /// Whether an earlier attempt has made these changes, and so may have written objects.
@@ -236,7 +242,12 @@ impl Opening {
         head.revisions().last().is_some_and(|latest| latest.is_same_deploy(&self.revision))
     }
 
-    pub fn event(&self, head: &Head, occasion: Occasion, post_hooks: Vec<ObjectKey>) -> StackEvent {
+    pub fn events(
+        &self,
+        head: &Head,
+        occasion: Occasion,
+        post_hooks: Vec<ObjectKey>,
+    ) -> Vec<StackEvent> {
         let target =
             head.revisions().iter().find(|it| Some(it.number) == self.revision.rollback_to);
         let inherited = target.or(head.revisions().last()).map(|it| it.depends_on.clone());
@@ -252,6 +263,17 @@ impl Opening {
         let revision =
             Revision { occasion: Some(occasion), depends_on, checkout, ..self.revision.clone() };
         let expiry = self.expiry.clone();
-        StackEvent::RevisionBegun(Box::new(NewRevision { revision, expiry, post_hooks }))
+        // A stack that is deployed afresh over a kept record has only the name of the one before.
+        let is_new = self.revision.rollback_to.is_none()
+            && matches!(head.life(), Life::TornDown { .. } | Life::Retaining(_));
+        let (labels, membership) = match is_new {
+            true => Default::default(),
+            false => (head.labels().clone(), head.membership().cloned()),
+        };
+        vec![
+            StackEvent::RevisionBegun(Box::new(NewRevision { revision, expiry, post_hooks })),
+            StackEvent::Labelled(self.options.labels_after(&labels)),
+            StackEvent::BatchChanged(self.options.membership.clone().or(membership)),
+        ]
     }
 }

@@ -4,9 +4,10 @@ use super::moving_in::move_in;
 use super::outline::{Found, Outline, Pacing, occasion};
 use super::pinned::Pinned;
 use super::preflight::read_only::{self, Rights};
-use super::preflight::{Audience, Preflight, past};
+use super::preflight::{Audience, Pass, Preflight, past};
 use super::{hooks, intent};
-use crate::concurrently::locked;
+use crate::cluster::Api;
+use crate::concurrently::{concurrently, locked};
 use crate::removal;
 use crate::session::{learn_secrets, read_pinned};
 use crate::task::Task;
@@ -17,6 +18,7 @@ use slipway_contract::record::Head;
 use slipway_contract::source::Source;
 use slipway_policy::apply::change::Change;
 use slipway_policy::apply::diff::manifest_changes;
+use slipway_policy::apply::hand_edits::{self, AddedField};
 use slipway_policy::apply::preflight::Past;
 use slipway_policy::apply::{TakeOver, jobs};
 use slipway_policy::identity::{Digest, ObjectKey};
@@ -128,9 +130,14 @@ async fn plan_with(
         preflight.audience == Audience::Review && intent::begins_move(pinned, &inventory);
     let mut pass = preflight.pass(&mut inventory, None, &mut past).await?;
     let unverified = read_only::foresee_denied(&preflight, &rights, &mut pass, &inventory).await?;
-    if let Some(head) = head.filter(|_| pass.shows_live_values()) {
+    let added = match preflight.audience {
+        Audience::Drift => added_by_hand(&preflight, &pass).await?,
+        _ => Vec::new(),
+    };
+    if let Some(head) = head.filter(|_| pass.shows_live_values() || !added.is_empty()) {
         learn_secrets(task, head, &inventory).await?;
     }
+    task.journal.report(|report| report.added = added);
     preflight.set_aside_what_stays(&mut pass, &inventory, true);
     for change in &pass.changes {
         let item = shown(change, preflight.audience);
@@ -190,6 +197,28 @@ async fn plan_with(
             Ok(()) => stale,
         })
         .and(verdict)
+}
+
+async fn added_by_hand(
+    preflight: &Preflight<'_>,
+    pass: &Pass<'_>,
+) -> Result<Vec<AddedField>, Failure> {
+    let Preflight { task, applier, .. } = preflight;
+    let read = async |change: &Change<'_>| {
+        let Some(api) = Api::for_manifest(&pass.catalog, &change.manifest) else {
+            return Ok(Vec::new());
+        };
+        let current = task.cluster.get_key(&api, change.key).await;
+        let current = current.map_err(|error| error.during(format!("read {}", change.key)))?;
+        let describe = |current| hand_edits::describe(applier, &change.manifest.parse(), &current);
+        Ok(current.map(describe).unwrap_or_default())
+    };
+    let is_touched = |change: &&Change<'_>| {
+        change.live.as_ref().is_some_and(|live| hand_edits::may_have_any(applier, live))
+    };
+    let reads: Vec<_> = pass.changes.iter().filter(is_touched).map(&read).collect();
+    let found: Result<Vec<_>, Failure> = concurrently(reads).await.into_iter().collect();
+    Ok(found?.concat())
 }
 
 /// Puts the steps and their hooks into the report, and fails for a malformed hook.

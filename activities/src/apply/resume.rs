@@ -20,8 +20,9 @@ pub async fn resume_adopted(
     if !opening.is_in(&head) {
         intent::check_resumable(&session.task, input, &head)?;
     }
-    let begun = opening.event(&head, Occasion::Redeploy, Vec::new());
-    session.apply([begun, StackEvent::Written(Extent::Whole)]).await?;
+    let mut events = opening.events(&head, Occasion::Redeploy, Vec::new());
+    events.push(StackEvent::Written(Extent::Whole));
+    session.apply(events).await?;
     let mut inventory = session.inventory().await?.unwrap_or_default();
     let then = match input.options.no_wait {
         true => AfterRestart::GoOn,

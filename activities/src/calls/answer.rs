@@ -1,7 +1,7 @@
 //! Finding the gate that waits for an answer, and sending it that answer.
 
 use super::Context;
-use super::batches::running_batches;
+use super::batches::{RunningBatch, running_batches};
 use super::status::last_in_full;
 use crate::session::existing;
 use crate::temporal::client::{query, send_answer};
@@ -123,7 +123,7 @@ impl Search<'_> {
             Code::Rejected.because(format!("stack {stack} is not waiting at a gate"))
         })?;
         let id = &last.workflow_id;
-        if !may_touch(&task, stored.uid(), &self.client, id).await {
+        if !may_touch(&task, stored.uid(), &self.client, id).await? {
             return Err(not_the_tenants(id));
         }
         // The record shows the gate a moment before the workflow opens it.
@@ -146,9 +146,14 @@ impl Search<'_> {
     async fn in_batch(&self, stack: &Label) -> Result<Option<WaitingGate>, Failure> {
         let running = running_batches(self.context, self.aim(), Some(stack)).await;
         let mut batches = Vec::new();
-        for (id, progress) in running {
+        for RunningBatch { id, task_queue, progress } in running {
             let progress = progress.unwrap_or_default();
-            if waiting(&progress, stack).next().is_some() && self.may_answer(&id).await? {
+            // Another task queue's workers may mean another cluster by the same context.
+            let own_queue = &self.context.engine.settings.task_queue;
+            let is_near = |it: &StackResult| {
+                task_queue == *own_queue || it.task_queue.as_ref() == Some(own_queue)
+            };
+            if waiting(&progress, stack).any(is_near) && self.may_answer(&id).await? {
                 batches.push((id, progress));
             }
         }

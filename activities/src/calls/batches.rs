@@ -22,13 +22,19 @@ use temporalio_client::WorkflowExecution;
 /// `list` and `status` need no Temporal, so they do not wait long for one.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
+pub struct RunningBatch {
+    pub id: String,
+    pub task_queue: String,
+    /// None if no worker answers for it.
+    pub progress: Option<Progress>,
+}
+
 /// Returns each running batch that has a stack in this place, and of this name if one is given.
-/// Its progress is None if no worker answers for it.
 pub async fn running_batches(
     context: &Context,
     aim: Aim<'_>,
     name: Option<&Label>,
-) -> Vec<(String, Option<Progress>)> {
+) -> Vec<RunningBatch> {
     let lookup = async {
         let client = (context.temporal)().await?;
         let filter = format!("WorkflowType = '{BATCH}' AND ExecutionStatus = 'Running'");
@@ -40,7 +46,11 @@ pub async fn running_batches(
                 name.is_none_or(|name| stack["name"] == name.as_str()) && aim.fits(batch, stack)
             };
             input.items("/stacks").iter().any(is_meant).then_some(())?;
-            Some((batch.id().to_owned(), query(&client.get_workflow_handle(batch.id())).await))
+            Some(RunningBatch {
+                id: batch.id().to_owned(),
+                task_queue: batch.task_queue().to_owned(),
+                progress: query(&client.get_workflow_handle(batch.id())).await,
+            })
         };
         let reads: Vec<_> = batches.iter().map(&one).collect();
         Some(concurrently(reads).await.into_iter().flatten().collect())
@@ -48,9 +58,16 @@ pub async fn running_batches(
     tokio::time::timeout(LOOKUP_TIMEOUT, lookup).await.ok().flatten().unwrap_or_default()
 }
 
+/// Whether the batch has stacks only in this place. A tenant is told nothing more of any other.
+pub async fn is_wholly_in(context: &Context, aim: Aim<'_>, id: &str) -> bool {
+    let Some(client) = (context.temporal)().await else { return false };
+    aim.holds(&client, id).await.unwrap_or(false)
+}
+
 /// A stack's place in a batch that has yet to come to it.
 pub struct AwaitedTurn {
-    batch: String,
+    /// None if the caller may not know it.
+    batch: Option<String>,
     stage: Option<Label>,
     /// The gate of its own stage is open.
     is_at_gate: bool,
@@ -63,8 +80,9 @@ pub async fn awaited_turn(
     record_uid: Option<&str>,
 ) -> Option<AwaitedTurn> {
     let name = &task.stack.name;
-    let batches = running_batches(context, Aim::of(task, record_uid), Some(name)).await;
-    batches.into_iter().find_map(|(batch, progress)| {
+    let aim = Aim::of(task, record_uid);
+    let batches = running_batches(context, aim, Some(name)).await;
+    let turn = batches.into_iter().find_map(|RunningBatch { id, progress, .. }| {
         let progress = progress?;
         let namesakes = || progress.stacks.iter().filter(|stack| stack.name == *name);
         let in_context =
@@ -72,12 +90,21 @@ pub async fn awaited_turn(
         let own =
             in_context.or(namesakes().next()).filter(|it| it.standing == Standing::Pending)?;
         Some(AwaitedTurn {
-            batch,
+            batch: Some(id),
             stage: own.stage.clone(),
             is_at_gate: progress.gate.is_some() && progress.stage == own.stage,
             reason: own.reason.clone(),
         })
-    })
+    })?;
+    if task.tenant.is_some() && !is_wholly_in(context, aim, turn.batch.as_deref()?).await {
+        return Some(AwaitedTurn {
+            batch: None,
+            stage: None,
+            is_at_gate: false,
+            reason: String::new(),
+        });
+    }
+    Some(turn)
 }
 
 /// Waits while a batch has yet to come to the stack, and returns how long that took.
@@ -97,11 +124,11 @@ pub async fn await_turn(context: &Context, task: &Task) -> Result<Duration, Fail
 impl fmt::Display for AwaitedTurn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let stage = self.stage.as_ref().map(|stage| format!("stage {stage} of "));
+        let Some(batch) = &self.batch else { return write!(f, "it is still to come in a batch") };
         write!(
             f,
-            "it is still to come in {}batch {}: {}",
+            "it is still to come in {}batch {batch}: {}",
             stage.unwrap_or_default(),
-            self.batch,
             self.reason
         )
     }
@@ -116,10 +143,10 @@ impl AwaitedTurn {
             row.reason.clear();
         }
         row.reason = if row.reason.is_empty() { turn } else { format!("{}; {turn}", row.reason) };
-        if is_at_gate {
+        if let Some(batch) = batch.as_ref().filter(|_| is_at_gate) {
             ways.extend([Remedy::ApproveStage(batch.clone()), Remedy::RejectStage(batch.clone())]);
         }
-        row.batch = Some(batch);
+        row.batch = batch;
         row.stage = stage;
     }
 }

@@ -34,11 +34,14 @@ pub async fn cancel(context: &Context, input: StackInput) -> Result<Reply<Cancel
     // Someone else's workflow may have called an activity on its own. It is not ours to cancel whole.
     let is_ours = holder.is_none_or(|holder| holder.activity.is_none());
     let handle: Option<Handle> = match temporal {
-        Some(temporal) if is_ours && may_touch(&task, stored.uid(), &temporal, &id).await => {
+        Some(temporal) if is_ours && may_touch(&task, stored.uid(), &temporal, &id).await? => {
             Some(temporal.get_workflow_handle(&id))
         }
         _ => None,
     };
+    if handle.is_none() && holder.is_none() {
+        return between_operations(context, &task, &stored).await;
+    }
     let cancelling = async {
         let told = match handle {
             Some(handle) if handle.cancel(Default::default()).await.is_ok() => {
@@ -82,7 +85,7 @@ async fn between_operations(
         (task.stack.name.clone(), stored.head.timer_at(TimerKind::NextTry).is_some());
     if cancelled {
         let effects = task.store().amend([StackEvent::NextTryCancelled]).await?;
-        context.cancel_timers(effects.spent_timers).await;
+        context.cancel_timers(task, effects.spent_timers).await;
     }
     let held_until = stored.head.timer_at(TimerKind::Hold);
     let state = match held_until {

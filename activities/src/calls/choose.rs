@@ -11,7 +11,7 @@ use slipway_contract::call::Choice;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{
     Applying, DeployInput, DeployOptions, Escapes, PruneMode, RestoreInput, RetryInput,
-    RetryOptions, RollbackInput, Target, TeardownInput, TeardownOptions,
+    RetryOptions, RollbackInput, SeenRetry, Target, TeardownInput, TeardownOptions,
 };
 use slipway_contract::nexus;
 use slipway_contract::record::{Head, Request};
@@ -31,7 +31,7 @@ fn run(request: Request) -> Choice {
 }
 
 /// The last operation, aimed where this task is aimed.
-pub fn repeated(task: &Task, stored: &Stored) -> Option<Request> {
+pub(crate) fn repeated(task: &Task, stored: &Stored) -> Option<Request> {
     let mut request = stored.head.last()?.request.clone()?;
     let target = request.target_mut();
     *target = Target { timeout: task.target.timeout.or(target.timeout), ..pinned(task, stored) };
@@ -61,7 +61,7 @@ pub fn repeated(task: &Task, stored: &Stored) -> Option<Request> {
 }
 
 /// The teardown that the stack's overdue timer should have started. A redeploy meanwhile disarms it too.
-pub fn lost_expiry(task: &Task, stored: &Stored) -> Option<Request> {
+fn lost_expiry(task: &Task, stored: &Stored) -> Option<Request> {
     let timer = stored.head.overdue(task.cluster.now())?;
     // The record binds the teardown itself. These terms are for its preview.
     let mandate = stored.head.life().mandate().filter(|mandate| !mandate.is_withdrawn);
@@ -79,8 +79,31 @@ pub fn lost_expiry(task: &Task, stored: &Stored) -> Option<Request> {
     })))
 }
 
+/// What `retry --all` would run for a stack that needs a person.
+pub(super) fn due_request(task: &Task, stored: &Stored) -> Option<Request> {
+    lost_expiry(task, stored).or_else(|| repeated(task, stored))
+}
+
+/// Repeats what `retry --all` has previewed, unless the stack has moved on while the question waited.
+async fn as_seen(task: &Task, stored: Option<&Stored>, seen: SeenRetry) -> Result<Choice, Failure> {
+    let is_same = |stored: &&Stored| stored.head.last().map(|last| &last.id) == seen.last.as_ref();
+    let Some(mut request) = stored.filter(is_same).and_then(|stored| due_request(task, stored))
+    else {
+        task.journal.warn(format!(
+            "another operation has run on {} since, so it was not retried",
+            task.stack.name
+        ));
+        let report = Report { outcome: Outcome::Superseded, ..task.journal.conclude(Ok(())) };
+        return Ok(Choice::Done(Box::new(report)));
+    };
+    if let (Request::Teardown(input), Some(shown)) = (&mut request, &seen.shown) {
+        input.options.approved = Some(crate::removal::store_approval(task, shown).await?);
+    }
+    Ok(run(request))
+}
+
 /// Why a repeat of the last operation would undo what a person has decided.
-pub fn decision(task: &Task, head: &Head) -> Option<&'static str> {
+pub(super) fn decision(task: &Task, head: &Head) -> Option<&'static str> {
     let now = task.cluster.now();
     let row = Row::new(String::new(), head, now);
     match last_report(head, now).and_then(|report| report.error).map(|failure| failure.code) {
@@ -106,6 +129,9 @@ pub(super) async fn retry(context: &Context, input: RetryInput) -> Result<Choice
     let task = context.task(&input.target).await?;
     task.journal.report(|report| report.operation = Verb::Teardown);
     let stored = read_pinned(&task).await?;
+    if let Some(seen) = input.options.seen.clone() {
+        return as_seen(&task, stored.as_ref(), seen).await;
+    }
     match stored.as_ref().and_then(|stored| repeated(&task, stored)) {
         Some(request) if input.options.only.is_none_or(|only| only == request.verb()) => {
             if let Some(name) = &task.target.endpoint {

@@ -1,7 +1,7 @@
 //! The calls that concern a whole cluster.
 
 use super::Context;
-use super::batches::running_batches;
+use super::batches::{is_wholly_in, running_batches};
 use crate::explain;
 use crate::store::{Store, Stored};
 use crate::temporal::pending::Aim;
@@ -34,7 +34,7 @@ fn home<'a>(context: &'a Context, place: &'a Place) -> &'a Label {
 
 /// The running batches that have a stack in this place, or with `all_contexts` in any context.
 async fn batches(context: &Context, place: &Place, options: &ListOptions) -> Vec<BatchRow> {
-    if options.failed {
+    if options.failed || options.selector.is_some() {
         return Vec::new();
     }
     let own = place.context.clone().or_else(|| context.engine.default_context());
@@ -44,8 +44,13 @@ async fn batches(context: &Context, place: &Place, options: &ListOptions) -> Vec
         record_namespace: home(context, place),
         record_uid: None,
     };
-    let running = running_batches(context, aim, None).await;
-    running.iter().map(|(id, progress)| BatchRow::new(id, progress.as_ref())).collect()
+    let mut rows = Vec::new();
+    for batch in running_batches(context, aim, None).await {
+        if place.endpoint.is_none() || is_wholly_in(context, aim, &batch.id).await {
+            rows.push(BatchRow::new(&batch.id, batch.progress.as_ref()));
+        }
+    }
+    rows
 }
 
 async fn everywhere(context: &Context, place: &Place) -> Result<Listing, Failure> {
@@ -91,6 +96,9 @@ pub async fn list(context: &Context, input: ListInput) -> Result<Reply<Listing>,
     let (listing, batches) = tokio::join!(stacks, batches(context, &place, &options));
     let mut listing = Listing { batches, ..listing? };
     listing.stacks.retain(|row| !options.failed || row.needs_a_person);
+    if let Some(selector) = &options.selector {
+        listing.stacks.retain(|row| selector.matches(&row.labels));
+    }
     let target = |row: &Row| {
         let target = place.target(row.stack.parse().ok()?);
         Some(Target { context: row.context.clone().or(target.context), ..target })

@@ -3,10 +3,12 @@
 mod answer;
 mod batches;
 mod cancel;
-pub mod choose;
+pub(crate) mod choose;
+mod drift;
 mod extend;
 mod list;
 mod prepare;
+mod retries;
 mod soak;
 mod stack;
 mod status;
@@ -42,7 +44,8 @@ impl Context {
     }
 
     /// A timer that is out of reach finds, when it fires, that it is no longer the stack's.
-    async fn cancel_timers(&self, workflows: Vec<String>) {
+    async fn cancel_timers(&self, task: &Task, mut workflows: Vec<String>) {
+        workflows.retain(|id| task.target.may_cancel_timer(id));
         if !workflows.is_empty()
             && let Some(temporal) = (self.temporal)().await
         {
@@ -85,7 +88,7 @@ served! {
     call::List => list::list,
     call::Status => status::status,
     call::History => stack::history,
-    call::Drift => stack::drift,
+    call::Drift => drift::drift,
     call::Logs => stack::logs,
     call::Show => stack::show,
     call::Explain => list::explain,
@@ -101,6 +104,8 @@ served! {
     extension::PrepareExtension => extend::prepare,
     extension::CommitExtension => extend::commit,
     preparation::PrepareBatch => prepare::prepare,
+    slipway_contract::batch::SurveyStacks => prepare::survey,
+    call::FindRetries => retries::find,
     stage::Soak => soak::soak,
     stage::PassStage => soak::pass,
     stage::CompleteRelease => soak::complete,

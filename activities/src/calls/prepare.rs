@@ -1,167 +1,67 @@
-//! A batch's checks on a worker. The CLI does the same for the clusters that it reaches itself.
+//! What a batch asks of a worker before any of its stacks starts.
 
 use super::Context;
-use crate::apply::Pinned;
-use crate::batch::{Bundles, Read, covered_in_batch, preview_teardowns};
-use crate::concurrently;
-use crate::journal::Journal;
-use crate::removal::{listed, store_approval};
-use crate::source::{Access, Recipe};
-use crate::task::Task;
-use crate::teardown::record_for_teardown;
-use slipway_contract::batch::BatchStack;
-use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{DeployInput, Target};
-use slipway_contract::preparation::{Preparation, PrepareInput, Prepared, Work};
-use slipway_contract::report::Report;
-use slipway_contract::source::Source;
-use slipway_policy::record::Verb;
-use std::time::Instant;
+use crate::batch::{self, SourceReader};
+use crate::store::Store;
+use slipway_contract::batch::{SurveyInput, SurveyOptions};
+use slipway_contract::failure::Failure;
+use slipway_contract::preparation::{PrepareInput, Prepared};
+use slipway_contract::view::is_listed;
+use slipway_policy::batch::census::{RecordedStack, Survey};
+use slipway_policy::record::Life;
 
-pub async fn prepare(context: &Context, input: PrepareInput) -> Result<Vec<Prepared>, Failure> {
-    let work = &input.work;
-    let mut prepared: Vec<Prepared> = work.stacks.iter().map(|_| Prepared::default()).collect();
+pub async fn prepare(
+    context: &Context,
+    PrepareInput { work }: PrepareInput,
+) -> Result<Vec<Prepared>, Failure> {
     context.journal.begin("checking the batch", 0);
-    match work.steps.first() {
-        Some(Preparation::PreviewTeardown | Preparation::ConfirmTeardown) => {
-            for_teardown(context, work, &mut prepared).await?
-        }
-        _ => for_deploy(context, work, &mut prepared).await?,
-    }
+    let mut prepared = batch::prepare(&context.engine, &work, SourceReader::Worker).await?;
     for preview in prepared.iter_mut().flat_map(|it| &mut it.preview) {
         preview.cap_as_one_of(work.batch_size);
     }
     Ok(prepared)
 }
 
-/// Each has a journal of its own.
-async fn tasks(context: &Context, verb: Verb, targets: Vec<Target>) -> Result<Vec<Task>, Failure> {
-    let mut tasks = Vec::new();
-    for target in targets {
-        let journal = Journal::new(Report::new(verb, None), Default::default());
-        let task = context.engine.task(&target, journal).await;
-        tasks.push(task.map_err(|failure| failure.about(&target.stack))?);
-    }
-    Ok(tasks)
-}
-
-async fn read(task: &Task, input: &DeployInput) -> Result<Read, Failure> {
-    Ok(match &input.manifests.source {
-        Source::Bundle(digest) => {
-            let release = input.options.provenance.clone().and_then(|mut it| it.take_release());
-            Read::Stored(Pinned::stored_with(task, digest, release).await?.into())
-        }
-        Source::Revision(number) => {
-            let stored = task.store().read().await?;
-            Read::Stored(Pinned::of_revision(task, stored.as_ref(), *number).await?.into())
-        }
-        _ => {
-            let access = Access::of_caller(&task.settings, task.target.endpoint.as_deref());
-            Read::Fresh(Recipe::new(task, &input.manifests, access)?.read().await?.into())
-        }
-    })
-}
-
-async fn for_deploy(
-    context: &Context,
-    work: &Work,
-    prepared: &mut [Prepared],
-) -> Result<(), Failure> {
-    let began = Instant::now();
-    let inputs = work.stacks.iter().map(BatchStack::deploy).collect::<Result<Vec<_>, _>>()?;
-    let tasks =
-        tasks(context, Verb::Plan, inputs.iter().map(|it| it.target.clone()).collect()).await?;
-    let mut reads = Vec::new();
-    for (task, input) in tasks.iter().zip(&inputs) {
-        reads.push(read(task, input).await.map_err(|failure| failure.about(&task.stack.name))?);
-    }
-    let bundles = Bundles::build(reads, &inputs, &tasks).await?;
-    for step in &work.steps {
-        if *step == Preparation::Pin {
-            for (one, pin) in prepared
-                .iter_mut()
-                .zip(bundles.store(began, work.stacks.iter().any(|it| it.stage.is_some())).await?)
-            {
-                one.pin = pin;
-            }
+pub async fn survey(context: &Context, input: SurveyInput) -> Result<Survey, Failure> {
+    let site = context.engine.site(&input.place.target(()), context.journal.clone()).await?;
+    let mut survey = Survey {
+        context: site.cluster.context().to_owned(),
+        record_namespace: input
+            .place
+            .record_namespace
+            .unwrap_or(site.settings.record_namespace.clone()),
+        server: site.cluster.server(),
+        stacks: Vec::new(),
+        places: Default::default(),
+        unreadable: Vec::new(),
+    };
+    let SurveyOptions { batch, selector } = input.options;
+    for (name, stored) in Store::all(&site.cluster, &survey.record_namespace).await? {
+        let (Ok(label), Ok(stored)) = (name.parse(), stored) else {
+            survey.unreadable.push(name);
             continue;
-        }
-        let plans = bundles.plan().await;
-        if *step != Preparation::Plan {
-            require_success(&plans, *step)?;
-        }
-        if *step == Preparation::ConfirmPlan {
-            let store = async |at: usize| store_approval(&tasks[at], &listed(&plans[at])).await;
-            let storing: Vec<_> = (0..tasks.len()).map(&store).collect();
-            for (one, approved) in prepared.iter_mut().zip(concurrently(storing).await) {
-                one.approved = Some(approved?);
-            }
-        }
-        let is_shown = matches!(step, Preparation::Plan | Preparation::ShowPlan);
-        for (one, plan) in prepared.iter_mut().zip(plans) {
-            one.counts = plan.counts.clone();
-            one.preview = is_shown.then_some(plan);
-        }
-    }
-    Ok(())
-}
-
-fn require_success(previews: &[Report], step: Preparation) -> Result<(), Failure> {
-    let lines = |preview: &Report| {
-        let (failure, stack) = (preview.error.as_ref()?, preview.stack.as_ref()?);
-        let place = format!("{stack} ({})", preview.context.as_deref().unwrap_or_default());
-        Some(failure.causes().iter().map(|line| format!("{place}: {line}")).collect::<Vec<_>>())
-    };
-    let verdict = match step {
-        Preparation::ConfirmPlan => {
-            "its plans are no longer those that were approved, so it was not begun"
-        }
-        Preparation::ShowPlan => "one of its stacks would fail, so none was started",
-        _ => "a stack of the batch would fail, so none was started",
-    };
-    match previews.iter().find_map(|preview| preview.error.as_ref()) {
-        None => Ok(()),
-        Some(first) => {
-            Err(first.code.because(verdict).showing(previews.iter().filter_map(lines).flatten()))
+        };
+        let (head, membership) = (&stored.head, stored.head.membership());
+        let is_there =
+            is_listed(head, site.cluster.now()) && !matches!(head.life(), Life::TornDown { .. });
+        let is_member = batch.is_none() || membership.map(|it| &it.batch) == batch.as_ref();
+        // A stack that has never begun a revision has had no chance to get its labels.
+        let matches = selector
+            .as_ref()
+            .is_none_or(|it| !head.revisions().is_empty() && it.matches(head.labels()));
+        if is_there && is_member && matches {
+            survey.places.extend(membership.iter().flat_map(|it| it.places.clone()));
+            survey.stacks.push(RecordedStack {
+                name: label,
+                record_uid: stored.uid().to_owned(),
+                labels: head.labels().clone(),
+                depends_on: head.depends_on(),
+                is_protected: head.protected_by().is_some(),
+                is_variable: membership.is_some_and(|it| it.is_variable),
+                teardown: membership.map(|it| it.teardown).unwrap_or_default(),
+                read_at: site.cluster.now(),
+            });
         }
     }
-}
-
-async fn for_teardown(
-    context: &Context,
-    work: &Work,
-    prepared: &mut [Prepared],
-) -> Result<(), Failure> {
-    let inputs = work.stacks.iter().map(BatchStack::teardown).collect::<Result<Vec<_>, _>>()?;
-    let targets = inputs.iter().map(|it| it.target.clone()).collect();
-    let tasks = tasks(context, Verb::Teardown, targets).await?;
-    let previews = preview_teardowns(&tasks, &inputs).await;
-    if work.steps == [Preparation::PreviewTeardown] {
-        for (one, preview) in prepared.iter_mut().zip(previews) {
-            one.preview = Some(preview);
-        }
-        return Ok(());
-    }
-    for (input, preview) in inputs.iter().zip(&previews) {
-        if input.options.expect.is_some() && input.options.expect != preview.plan {
-            if let Some(failure) = preview.error.clone().filter(|_| preview.plan.is_none()) {
-                return Err(failure.about(&input.target.stack));
-            }
-            let verdict =
-                "its teardown is no longer the one that was previewed; nothing was deleted";
-            return Err(Code::StalePlan.because(verdict).about(&input.target.stack));
-        }
-    }
-    let confirm = async |at: usize| {
-        let task = &tasks[at];
-        if inputs[at].options.expect.is_none() || record_for_teardown(task).await?.is_none() {
-            return Ok(None);
-        }
-        store_approval(task, &covered_in_batch(&previews[at], tasks.len() > 1)).await.map(Some)
-    };
-    let confirming: Vec<_> = (0..tasks.len()).map(&confirm).collect();
-    for (one, approved) in prepared.iter_mut().zip(concurrently(confirming).await) {
-        one.approved = approved?;
-    }
-    Ok(())
+    Ok(survey)
 }

@@ -4,13 +4,12 @@ use super::Context;
 use crate::inspect;
 use crate::session::{OLDEST_LOOK, existing};
 use crate::task::Task;
-use slipway_contract::call::{DriftInput, ProtectInput, Reply, ShowInput, StackInput};
+use slipway_contract::call::{ProtectInput, Reply, ShowInput, StackInput};
 use slipway_contract::failure::Failure;
-use slipway_contract::item::{Action, Item};
 use slipway_contract::record::StackEvent;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
-use slipway_contract::view::{Dismissal, Drift, History, Logs, Protection, Show, Teardown};
+use slipway_contract::view::{Dismissal, History, Logs, Protection, Show, Teardown};
 use slipway_policy::record::{Event, Trouble, Verb};
 
 pub async fn history(context: &Context, input: StackInput) -> Result<Reply<History>, Failure> {
@@ -35,32 +34,6 @@ pub async fn logs(context: &Context, input: StackInput) -> Result<Reply<Logs>, F
         reply.offer(&Remedy::Status, &task.target);
     }
     Ok(reply)
-}
-
-pub async fn drift(context: &Context, input: DriftInput) -> Result<Reply<Drift>, Failure> {
-    let task = context.task(&input.target).await?;
-    let Report { error, objects, revision, bundle, .. } =
-        task.journal.conclude(inspect::drift(&task).await);
-    error.map_or(Ok(()), Err)?;
-    let drifted = objects.into_iter().filter(|item| item.action != Action::Unchanged);
-    let (objects, revision) = (drifted.map(as_drift).collect(), revision.unwrap_or_default());
-    let mut reply = Reply::new(Drift { stack: input.target.stack, revision, bundle, objects });
-    if !reply.body.objects.is_empty() {
-        reply.offer(&Remedy::UndoDrift { revision }, &task.target);
-    }
-    Ok(reply)
-}
-
-/// Says what happened to the object, where a plan says what would mend it.
-fn as_drift(item: Item) -> Item {
-    let reason = match (item.action, item.managers.as_slice()) {
-        (Action::Create, _) => "it is missing".to_owned(),
-        (Action::Update, []) => "changed, by a writer that left no trace of its name".to_owned(),
-        (Action::Update, managers) => format!("changed by {}", managers.join(", ")),
-        (Action::Adopt, _) => "it is no longer this stack's".to_owned(),
-        _ => item.reason,
-    };
-    Item { reason, ..item }
 }
 
 pub async fn show(context: &Context, input: ShowInput) -> Result<Reply<Show>, Failure> {
@@ -97,7 +70,7 @@ pub async fn protect(context: &Context, input: ProtectInput) -> Result<Reply<Pro
         } else {
             [StackEvent::Unprotected, signed(&task, "no longer protected")]
         };
-        context.cancel_timers(task.store().amend(events).await?.spent_timers).await;
+        context.cancel_timers(&task, task.store().amend(events).await?.spent_timers).await;
     }
     // A teardown may have ended in between.
     let head = existing(&task).await?.head;
@@ -120,7 +93,7 @@ pub async fn dismiss(context: &Context, input: StackInput) -> Result<Reply<Dismi
         let operation = head.last().map(|last| last.id.clone());
         let dismissal = StackEvent::Dismissed { operation, by: task.target.caller().to_owned() };
         let effects = task.store().amend([dismissal, signed(&task, "dismissed")]).await?;
-        context.cancel_timers(effects.spent_timers).await;
+        context.cancel_timers(&task, effects.spent_timers).await;
     }
     let dismissed = existing(&task).await?.head.is_dismissed();
     Ok(Reply::new(Dismissal { stack: input.target.stack, dismissed }))

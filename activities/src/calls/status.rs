@@ -83,7 +83,7 @@ async fn progress(context: &Context, task: &Task, record_uid: &str, row: &Row) -
     let id = row.workflow_id.as_ref().filter(|_| row.outcome == Outcome::Running)?;
     let read = async {
         let client = (context.temporal)().await?;
-        may_touch(task, record_uid, &client, id).await.then_some(())?;
+        may_touch(task, record_uid, &client, id).await.ok()?.then_some(())?;
         let handle = client.get_workflow_handle(id);
         match activity(&handle).await.ok()? {
             Activity::Running { progress, .. } if !progress.phase.is_empty() => Some(*progress),

@@ -69,7 +69,7 @@ pub struct LockRequest {
 }
 
 pub struct Taken {
-    task: Task,
+    pub task: Task,
     operation: String,
     lease: Arc<Lease>,
     /// The workflow that was waiting at a gate, and has now lost its turn.

@@ -5,11 +5,13 @@ mod chart;
 mod files;
 mod git;
 mod kustomize;
+mod named;
 mod oci;
 mod patch;
 mod program;
 mod recipe;
 mod scratch;
+mod snapshot;
 mod sops;
 mod web;
 
@@ -32,8 +34,10 @@ use std::path::Path;
 
 pub use access::Access;
 pub use files::{bounded, read_data_file};
+pub use named::add_files;
 pub use patch::read_file as read_patch_file;
 pub use recipe::Recipe;
+pub use snapshot::{Rendered, Snapshot};
 pub use sops::decrypt;
 
 /// How a source is read.
@@ -92,11 +96,13 @@ pub struct Reading {
     reader: Reader,
     /// The files that SOPS had encrypted.
     pub decrypted: Vec<String>,
+    /// For a [`Snapshot`]: the chart, which was copied and not rendered.
+    copied_chart: Option<chart::CopiedChart>,
 }
 
 impl Reading {
     pub fn with(reader: Reader) -> Self {
-        Self { reader, decrypted: Vec::new() }
+        Self { reader, ..Self::default() }
     }
 
     /// Adds a file that a person has written, and may have encrypted.
@@ -156,7 +162,10 @@ impl Reading {
             }
             Source::Chart(chart) => {
                 let recipe = recipe.ok_or_else(|| invalid("a chart", "it needs a cluster"))?;
-                return Box::pin(chart::render(self, chart, recipe, access)).await;
+                if !recipe.copies_chart {
+                    return Box::pin(chart::render(self, chart, recipe, access)).await;
+                }
+                self.copied_chart = Some(Box::pin(chart::copy(chart, access)).await?);
             }
             Source::Oci(reference) => return Box::pin(self.add_artifact(reference, terms)).await,
             Source::Git(git, within) => return Box::pin(self.add_commit(git, within, terms)).await,
@@ -202,6 +211,10 @@ impl Reading {
         terms: Terms<'a>,
     ) -> BoxFuture<'a, Result<Found, Failure>> {
         Box::pin(self.add(source, Terms { access: terms.access.within(folder), ..terms }))
+    }
+
+    pub fn documents(&self) -> &[Document] {
+        self.reader.documents()
     }
 
     pub fn finish(self) -> (Vec<Document>, Vec<Fault>) {

@@ -1,17 +1,22 @@
 //! One stack's source, with all else that decides what it yields.
 
 use super::patch::{self, NamedPatch};
-use super::{Access, Found, Reading, Terms};
+use super::{Access, Found, Reading, Terms, add_files};
 use crate::task::Task;
 use slipway_contract::failure::Failure;
 use slipway_contract::input::Manifests;
-use slipway_policy::identity::Label;
+use slipway_contract::source::Source;
+use slipway_policy::identity::{Digest, Label};
 
 pub struct Recipe<'a> {
     pub(super) task: &'a Task,
     pub(super) manifests: &'a Manifests,
     pub(super) patches: Vec<NamedPatch>,
-    access: Access<'a>,
+    pub(super) access: Access<'a>,
+    /// A chart is only copied, to be rendered later.
+    pub(super) copies_chart: bool,
+    /// The SHA-256 of each URL among a person's own paths.
+    digests: &'a [Digest],
 }
 
 impl<'a> Recipe<'a> {
@@ -22,7 +27,11 @@ impl<'a> Recipe<'a> {
     ) -> Result<Self, Failure> {
         manifests.check_fields()?;
         let patches = patch::load(manifests.patch.clone(), access)?;
-        Ok(Self { task, manifests, patches, access })
+        Ok(Self { task, manifests, patches, access, copies_chart: false, digests: &[] })
+    }
+
+    pub fn with_digests(self, digests: &'a [Digest]) -> Self {
+        Self { digests, ..self }
     }
 
     /// The namespace of objects that name none.
@@ -32,16 +41,31 @@ impl<'a> Recipe<'a> {
     }
 
     pub async fn read(&self) -> Result<(Reading, Found), Failure> {
-        let terms =
-            Terms { access: self.access, recursive: self.manifests.recursive, recipe: Some(self) };
-        let mut reading = Reading::default();
-        let found = reading.add(&self.manifests.source, terms).await?;
+        let (mut reading, found) = self.read_unpatched().await?;
         self.patch(&mut reading).await?;
         Ok((reading, found))
     }
 
+    pub(super) async fn read_unpatched(&self) -> Result<(Reading, Found), Failure> {
+        let (access, Manifests { source, recursive, .. }) = (self.access, self.manifests);
+        let mut reading = Reading::default();
+        let found = match source {
+            Source::Paths(paths) if access.allowed.is_none() => {
+                let names: Vec<String> =
+                    paths.iter().map(|it| it.to_string_lossy().into_owned()).collect();
+                add_files(&mut reading, &names, self.digests, *recursive).await?.into()
+            }
+            _ => {
+                reading
+                    .add(source, Terms { access, recursive: *recursive, recipe: Some(self) })
+                    .await?
+            }
+        };
+        Ok((reading, found))
+    }
+
     /// A file that could not be read may have had what a patch is for, so its fault comes first.
-    pub async fn patch(&self, reading: &mut Reading) -> Result<(), Failure> {
+    async fn patch(&self, reading: &mut Reading) -> Result<(), Failure> {
         if !reading.reader.has_faults() {
             for one in &self.patches {
                 patch::apply(one, reading.reader.documents_mut(), self.namespace()).await?;

@@ -33,7 +33,7 @@ const STAGED_FOR: Period = Period::seconds(24 * 3600);
 #[derive(Clone, Copy, PartialEq)]
 pub enum BlobKind {
     Bundle,
-    /// A chart's values and tests. They are stored with its bundle.
+    /// A chart's values and tests, which are stored with its bundle. Or a batch's snapshot of a source.
     ChartInputs,
     Inventory,
     Gate,
@@ -181,6 +181,18 @@ impl Store {
             Code::StaleBundle.because(format!(
                 "the record of stack {} has lost the chart's values and tests; deploy it with its values",
                 self.stack.name
+            ))
+        })
+    }
+
+    pub(crate) async fn snapshot(
+        &self,
+        digest: &Digest,
+    ) -> Result<crate::source::Snapshot, Failure> {
+        self.get(digest, crate::source::Snapshot::decode).await?.ok_or_else(|| {
+            let stack = &self.stack.name;
+            Code::StaleBundle.because(format!(
+                "the record of stack {stack} has lost the source that the batch pinned"
             ))
         })
     }

@@ -1,5 +1,6 @@
 //! Which operation an activity belongs to, and telling the one that it has displaced.
 
+use super::pending::may_touch;
 use crate::concurrently::locked;
 use crate::session::Claim;
 use jiff::Timestamp;
@@ -58,8 +59,14 @@ pub fn claim(ctx: &ActivityContext, verb: Verb, json: &Value) -> Claim {
 ///
 /// The gate is forgotten only after the call, so this may be dropped halfway and called again.
 pub async fn supersede_gate(ctx: &ActivityContext, claim: &Claim) {
-    let gate = locked(&claim.taken).as_ref().and_then(|taken| taken.displaced_gate.clone());
-    let Some(id) = gate.filter(|id| *id != claim.workflow_id) else { return };
+    let displaced = locked(&claim.taken)
+        .as_ref()
+        .and_then(|taken| Some((taken.displaced_gate.clone()?, taken.task.clone())));
+    let Some((id, task)) = displaced.filter(|(id, _)| *id != claim.workflow_id) else { return };
+    let record_uid = task.journal.carry(|carry| carry.record_uid.clone()).unwrap_or_default();
+    if !may_touch(&task, &record_uid, &ctx.client(), &id).await.unwrap_or(false) {
+        return;
+    }
     let handle = ctx.client().get_workflow_handle::<UntypedWorkflow>(id);
     let signal = handle.signal(
         UntypedSignal::new(workflow::SUPERSEDE),

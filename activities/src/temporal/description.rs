@@ -30,7 +30,7 @@ impl Activities {
         let settings = &self.engine.settings;
         // An embedded worker is the only one of its server.
         if self.permit.is_some() {
-            return WorkerDescription::default();
+            return WorkerDescription { is_embedded: true, ..WorkerDescription::default() };
         }
         let queue_of =
             |name: &String| Some((name.clone(), settings.task_queue_of(Some(name))?.clone()));
@@ -38,6 +38,7 @@ impl Activities {
             context: self.engine.default_context(),
             task_queues: settings.contexts.keys().filter_map(queue_of).collect(),
             queue_timeout: Some(settings.queue_timeout),
+            lacks_helm: which::which("helm").is_err(),
             notifies: !settings.notify.is_empty(),
             is_searchable: settings.search_attributes && self.is_registered(client).await,
             ..WorkerDescription::default()

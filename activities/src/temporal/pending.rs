@@ -8,6 +8,7 @@ use crate::task::Task;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
 use slipway_contract::NamedWorkflow;
+use slipway_contract::batch::{BatchInput, Given};
 use slipway_contract::call::{self, Call};
 use slipway_contract::extension::Extend;
 use slipway_contract::failure::{Code, Failure};
@@ -151,16 +152,20 @@ impl<'a> Aim<'a> {
         };
         Ok(match input.items("/stacks") {
             [] => is_here(&input),
-            stacks => stacks.iter().all(is_here),
+            stacks => stacks.iter().chain(input.items("/pruning/stacks")).all(is_here),
         })
     }
 }
 
 /// Whether the caller may touch a workflow that the stack's record names. A tenant's own user can
 /// write that record, so for a tenant the workflow's input must agree.
-pub async fn may_touch(task: &Task, record_uid: &str, client: &Client, workflow_id: &str) -> bool {
-    task.tenant.is_none()
-        || Aim::of(task, Some(record_uid)).holds(client, workflow_id).await.unwrap_or(false)
+pub async fn may_touch(
+    task: &Task,
+    record_uid: &str,
+    client: &Client,
+    workflow_id: &str,
+) -> Result<bool, Failure> {
+    Ok(task.tenant.is_none() || Aim::of(task, Some(record_uid)).holds(client, workflow_id).await?)
 }
 
 /// Null for a workflow that has gone since it was listed, or whose input this worker cannot read.
@@ -186,5 +191,10 @@ pub async fn input_of(client: &Client, id: &str) -> Result<Value, Failure> {
         return Ok(Value::Null);
     }
     let payload = started.input.and_then(|input| input.payloads.into_iter().next());
-    Ok(payload.and_then(|it| serde_json::from_slice(&it.data).ok()).unwrap_or_default())
+    let input: Value =
+        payload.and_then(|it| serde_json::from_slice(&it.data).ok()).unwrap_or_default();
+    // A batch's defaults and variables may say which stacks it has, and where.
+    let is_file = input.get("stacks").is_some() && !input.is_true("/isExpanded");
+    let expanded = is_file.then(|| BatchInput::from_file(&input, &Given::default()).ok());
+    Ok(expanded.flatten().map_or(input, |batch| serde_json::json!(batch)))
 }

@@ -5,7 +5,7 @@ use slipway_contract::failure::{Code, Failure};
 use temporalio_client::UntypedWorkflow;
 use temporalio_sdk::activities::ActivityContext;
 
-/// The one workflow that an embedded worker serves, with its children.
+/// The one workflow that an embedded worker serves, with all that it starts.
 #[derive(Clone, PartialEq)]
 pub struct Permit {
     pub workflow_id: String,
@@ -34,7 +34,10 @@ impl Activities {
             .map_err(|error| Code::Unavailable.because(error))?;
         let info = described.raw().workflow_execution_info.as_ref();
         let is_continued = info.is_some_and(|info| info.first_run_id == permit.run_id);
-        let is_child = described.parent_id() == Some(&permit.workflow_id);
+        let is_child = info.and_then(|info| info.root_execution.as_ref()).is_some_and(|root| {
+            root.workflow_id == permit.workflow_id
+                && Some(&root.workflow_id) != ctx.info().workflow_id.as_ref()
+        });
         (is_continued || is_child).then_some(()).ok_or_else(refused)
     }
 }

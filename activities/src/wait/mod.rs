@@ -7,7 +7,7 @@ mod references;
 mod wait_loop;
 
 pub use answers::ask;
-pub use references::check_outputs;
+pub use references::{check_outputs, read_outputs};
 pub use wait_loop::WaitLoop;
 
 use crate::session::{self, Claim, Session};

@@ -91,7 +91,11 @@ impl ShowInput {
 
 impl DriftInput {
     pub fn new(stack: Label) -> Self {
-        Self { target: Target::of(stack), page: Default::default() }
+        Self {
+            target: Target::of(Some(stack)),
+            options: Default::default(),
+            page: Default::default(),
+        }
     }
 }
 

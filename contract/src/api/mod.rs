@@ -16,7 +16,7 @@ mod constructors;
 pub mod workflow;
 
 pub use crate::answer::{AnswerInput, AnswerOptions, Answered};
-pub use crate::batch::{BatchInput, BatchStack, StackResult};
+pub use crate::batch::{BatchInput, BatchStack, DroppedStack, StackResult};
 pub use crate::call::{
     DriftInput, ExplainInput, ListInput, Place, ProtectInput, Reply, ShowInput, StackInput,
     StatusInput,
@@ -39,6 +39,7 @@ pub use slipway_policy::batch::Standing;
 pub use slipway_policy::bundle::ImageRewrite;
 pub use slipway_policy::health::{Path as FieldPath, Rule, State as Readiness};
 pub use slipway_policy::identity::{Digest, Label, ObjectKey, ObjectName, StackRef};
+pub use slipway_policy::labels::{LabelChange, Labels, Selector};
 pub use slipway_policy::left_behind::LeftBehind;
 pub use slipway_policy::patch::Patch;
 pub use slipway_policy::period::Period;

@@ -48,7 +48,7 @@ workflows! {
     Status(StatusInput) -> Reply<view::Status>;
     History(StackInput) -> Reply<view::History>;
     Show(ShowInput) -> Reply<view::Show>;
-    Drift(DriftInput) -> Reply<view::Drift>;
+    Drift(DriftInput) -> Reply<view::DriftResult>;
     Logs(StackInput) -> Reply<view::Logs>;
     Explain(ExplainInput) -> Reply<view::Explanation>;
     Protect(ProtectInput) -> Reply<view::Protection>;

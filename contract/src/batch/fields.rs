@@ -1,16 +1,30 @@
 //! The fields that a batch's stack may have, for its schema.
 
+use super::BatchStack;
 use crate::input::DeployInput;
 use crate::source::{Chart, Git, Values};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value};
+use slipway_policy::identity::Label;
 use std::borrow::Cow;
 
-/// A source, spelt as the flags of `slipway deploy` are.
+/// A stack's place in the batch, and its source as the flags of `slipway deploy` spell it.
 #[derive(JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[expect(dead_code, reason = "only its schema is used")]
-struct ShortSource {
+struct OwnFields {
+    /// In place of `context`: the same stack in each of these.
+    contexts: Option<Vec<String>>,
+    /// Where the workers poll that reach its cluster. Default: its context's, or else the batch's.
+    task_queue: Option<String>,
+    stage: Option<Label>,
+    /// The stacks of the batch that must succeed first.
+    depends_on: Option<Vec<Label>>,
+    /// For a teardown.
+    keep_crds: Option<bool>,
+    /// Files or folders.
+    files: Option<Vec<String>>,
+    kustomize: Option<String>,
     /// A chart's reference.
     chart: Option<TextOr<Chart>>,
     chart_version: Option<String>,
@@ -35,24 +49,40 @@ enum TextOr<T> {
     Whole(T),
 }
 
-/// The fields of a deploy, none of them required, and the short forms of its source.
-pub struct StackFields;
-
-impl JsonSchema for StackFields {
+/// The fields of a deploy, and then the stack's own. Only its name is required.
+impl JsonSchema for BatchStack {
     fn schema_name() -> Cow<'static, str> {
-        "StackFields".into()
+        "BatchStack".into()
     }
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let mut properties = Map::new();
-        for schema in [DeployInput::json_schema(generator), ShortSource::json_schema(generator)] {
-            let fields = schema.get("properties").and_then(Value::as_object);
-            properties.extend(fields.cloned().unwrap_or_default());
-        }
-        // The stack itself has these, in another form.
-        for name in ["stack", "context", "dependsOn"] {
-            properties.remove(name);
-        }
-        json_schema!({"type": "object", "properties": properties})
+        let mut properties = properties(generator);
+        properties.insert("name".to_owned(), generator.subschema_for::<Label>().to_value());
+        json_schema!({
+            "type": "object", "properties": properties, "required": ["name"], "additionalProperties": false,
+        })
     }
+}
+
+/// The schema of `defaults`: any field of a stack but its name.
+pub struct StackDefaults;
+
+impl JsonSchema for StackDefaults {
+    fn schema_name() -> Cow<'static, str> {
+        "StackDefaults".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "object", "properties": properties(generator), "additionalProperties": false})
+    }
+}
+
+fn properties(generator: &mut SchemaGenerator) -> Map<String, Value> {
+    let mut properties = Map::new();
+    for schema in [DeployInput::json_schema(generator), OwnFields::json_schema(generator)] {
+        let fields = schema.get("properties").and_then(Value::as_object);
+        properties.extend(fields.cloned().unwrap_or_default());
+    }
+    properties.remove("stack");
+    properties
 }

@@ -1,24 +1,34 @@
 //! Many stacks as one operation.
 
+mod dropped;
 mod fields;
+mod file;
+mod result;
+mod review;
 mod stack;
 
-pub use stack::{BatchStack, StackResult};
+pub use dropped::{
+    CensusResult, DroppedStack, SelectionOptions, SurveyInput, SurveyOptions, SurveyStacks,
+    TeardownSelection,
+};
+pub use file::Given;
+pub use result::StackResult;
+pub use stack::{BatchStack, Rendering, StackState, UsedOutput};
 
 use crate::failure::{Code, Failure};
-use crate::input::DeployInput;
+use crate::preparation::Neighbour;
 use crate::source::Remote;
 use crate::stage::{OnFailure, Stage, StageResult};
-use crate::{Input, parse};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
+use slipway_policy::batch::census::{ListedTeardown, Membership, places_to_name};
 use slipway_policy::batch::{Graph, Member};
-use slipway_policy::identity::{Label, StackRef};
+use slipway_policy::identity::{Digest, Label};
+use slipway_policy::labels::Selector;
 use slipway_policy::period::Period;
 use slipway_policy::release::{Component, Contents};
 use slipway_policy::temporal::{check_task_queue, check_workflow_name};
-use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
 /// With more, the input and the result could outgrow a payload.
@@ -30,6 +40,16 @@ const STANDING_BYTES: usize = 300;
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct BatchInput {
+    /// Lets a run notice the stacks that an earlier one deployed, and that are no longer listed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<Label>,
+    /// The values of `${{ vars.NAME }}`.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub vars: Map<String, Value>,
+    /// Fields for each stack that does not have them.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schemars(with = "fields::StackDefaults")]
+    pub defaults: Map<String, Value>,
     #[serde(default = "default_concurrency")]
     pub concurrency: NonZeroUsize,
     /// Once more than this many have failed, nothing new starts.
@@ -59,6 +79,34 @@ pub struct BatchInput {
     /// The same, by the stacks' records: it skips those that have these very manifests deployed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub skip_deployed: bool,
+    /// Runs only the stacks whose labels match.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+    /// The `plan` of the batch's plan. The batch does what that showed, or fails as `StalePlan`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expect: Option<Digest>,
+    /// Tears down the dropped stacks, once all others have succeeded.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub prune_stacks: bool,
+    /// Its expressions have been replaced, so what looks like one now is only text.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
+    pub is_expanded: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    pub unselected: Vec<BatchStack>,
+    /// None until the dropped stacks have been looked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub census: Option<CensusResult>,
+    /// The teardown of the dropped stacks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub pruning: Option<Box<BatchInput>>,
+    /// Of such a teardown: the stacks that will have been deployed by then, and so depend on none of these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    pub redeployed: Vec<Neighbour>,
     /// The standings so far, when the workflow continues as new.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(skip)]
@@ -106,52 +154,109 @@ fn default_concurrency() -> NonZeroUsize {
     NonZeroUsize::MIN.saturating_add(9)
 }
 
+/// The internal fields of [`BatchInput`], beside those whose names begin with `continued`.
+const INTERNAL_FIELDS: [&str; 5] = ["isExpanded", "unselected", "census", "pruning", "redeployed"];
+
 impl BatchInput {
+    pub fn new(stacks: Vec<BatchStack>) -> Self {
+        Self {
+            name: None,
+            vars: Map::new(),
+            defaults: Map::new(),
+            concurrency: default_concurrency(),
+            max_failures: 0,
+            stacks,
+            stages: Vec::new(),
+            on_failure: OnFailure::Stop,
+            queue_timeout: None,
+            by: None,
+            teardown: false,
+            plan: false,
+            resume: Vec::new(),
+            skip_deployed: false,
+            selector: None,
+            expect: None,
+            prune_stacks: false,
+            is_expanded: false,
+            unselected: Vec::new(),
+            census: None,
+            pruning: None,
+            redeployed: Vec::new(),
+            continued: Vec::new(),
+            continued_stages: Vec::new(),
+            continued_warnings: Vec::new(),
+            continued_left_behind: Vec::new(),
+            continued_after: None,
+        }
+    }
+
+    /// Reads a batch file, or the input of a workflow.
+    pub fn from_file(json: &Value, given: &Given) -> Result<Self, Failure> {
+        let is_expanded = json["isExpanded"] == true || json["continued"].is_array();
+        Self::read(json, Some(given).filter(|_| !is_expanded))
+    }
+
+    /// Reads an input whose strings are only text.
     pub fn parse(json: &Value) -> Result<Self, Failure> {
+        Self::read(json, None)
+    }
+
+    fn read(json: &Value, given: Option<&Given>) -> Result<Self, Failure> {
         crate::argument::check_decoded(json)?;
-        let known = crate::schema::field_names::<Self>();
-        let mut names = json.as_object().into_iter().flat_map(|fields| fields.keys());
-        if let Some(name) = names.find(|it| !known.contains(it) && !it.starts_with("continued")) {
+        let public = crate::schema::field_names::<Self>();
+        let is_known = |name: &&String| {
+            public.contains(name)
+                || INTERNAL_FIELDS.contains(&name.as_str())
+                || name.starts_with("continued")
+        };
+        if let Some(name) =
+            json.as_object().into_iter().flat_map(Map::keys).find(|it| !is_known(it))
+        {
             return Err(crate::compose::unknown_field::<Self>(name));
         }
-        let mut batch: Self = parse(json)?;
-        batch.stacks = batch.one_stack_for_each_context()?;
+        let mut batch = file::read(json, given)?;
         if !(1..=MOST_STACKS).contains(&batch.stacks.len()) {
             return Err(Code::InvalidInput
                 .because(format!("stacks: a batch has from 1 to {MOST_STACKS} stacks")));
         }
         if batch.continued.is_empty() {
-            let has_grown = json["stacks"].as_array().map(Vec::len) < Some(batch.stacks.len());
+            let has_grown = json["stacks"].as_array().map(Vec::len) < Some(batch.stacks.len())
+                || json["defaults"].is_object();
             let whole = if has_grown { &json!(batch) } else { json };
             crate::compose::check_size(whole, batch.stacks.len() * STANDING_BYTES)?;
         }
         batch.check_stages()?;
+        if given.is_some() {
+            batch.select()?;
+        }
         Ok(batch)
     }
 
-    fn one_stack_for_each_context(&self) -> Result<Vec<BatchStack>, Failure> {
-        let mut stacks = Vec::new();
-        for (entry, stack) in self.stacks.iter().enumerate() {
-            let invalid = |why| Err(Code::InvalidInput.because(format!("stacks[{entry}]: {why}")));
-            if stack.context.is_some() && !stack.contexts.is_empty() {
-                return invalid("give only one of context and contexts");
-            }
-            if stack.task_queue.as_ref().is_some_and(String::is_empty) {
-                return invalid("taskQueue is empty");
-            }
-            let mut one = BatchStack { entry, contexts: Vec::new(), ..stack.clone() };
-            if let Some(by) = &self.by {
-                one.fields.entry("by").or_insert(json!(by));
-            }
-            let within = |name: &String| BatchStack { context: Some(name.clone()), ..one.clone() };
-            // One more than a batch may have is enough to refuse it.
-            let room = (MOST_STACKS + 1).saturating_sub(stacks.len());
-            stacks.extend(stack.contexts.iter().take(room).map(within));
-            if stack.contexts.is_empty() {
-                stacks.push(one);
-            }
+    /// Refuses a stack that could not be deployed as it is written. A teardown needs no manifests.
+    pub fn check_stacks(&self) -> Result<(), Failure> {
+        if self.prune_stacks && self.name.is_none() {
+            return Err(
+                Code::InvalidInput.because("only a batch with a `name` knows its dropped stacks")
+            );
         }
-        Ok(stacks)
+        for BatchStack { entry, deploy, has_source, task_queue, .. } in &self.stacks {
+            let checked = match () {
+                _ if task_queue.as_ref().is_some_and(String::is_empty) => {
+                    Err(Code::InvalidInput.because("taskQueue is empty"))
+                }
+                _ if self.teardown => Ok(()),
+                _ if !has_source => Err(Code::InvalidInput
+                    .because("give `files` or `kustomize`, or `chart` or `oci`, or `source`")),
+                _ => deploy.manifests.check().and(deploy.options.check_labels()),
+            };
+            checked.map_err(|failure| failure.about(format!("stacks[{entry}]")))?;
+        }
+        Ok(())
+    }
+
+    /// Every stack of the file, whether or not it is selected.
+    pub fn listed_mut(&mut self) -> impl Iterator<Item = &mut BatchStack> {
+        self.stacks.iter_mut().chain(&mut self.unselected)
     }
 
     fn check_stages(&self) -> Result<(), Failure> {
@@ -210,11 +315,16 @@ impl BatchInput {
 
     /// Returns all that the batch deploys. Its stacks must have been pinned to their bundles.
     pub fn contents(&self) -> Contents {
-        Contents::of(self.stacks.iter().map(|stack| Component {
-            name: &stack.name,
+        let source = |stack: &BatchStack| match &stack.state.snapshot {
+            Some(snapshot) => json!({"snapshot": snapshot}),
+            None => json!(stack.deploy.manifests.source),
+        };
+        let sources: Vec<Value> = self.stacks.iter().map(source).collect();
+        Contents::of(self.stacks.iter().zip(&sources).map(|(stack, source)| Component {
+            name: stack.name(),
             place: stack.place(),
             stage: stack.stage.as_ref(),
-            source: stack.fields.get("source"),
+            source: Some(source),
         }))
     }
 
@@ -224,51 +334,26 @@ impl BatchInput {
         (0..self.stacks.len()).filter(is_in).collect()
     }
 
-    /// A stack's deploy, which names the record namespace of a dependency if that is another.
-    pub fn deploy(&self, at: usize, graph: &Graph) -> Result<DeployInput, Failure> {
-        let stack = &self.stacks[at];
-        let mut input = stack.deploy()?;
-        for name in &stack.depends_on {
-            let needs = graph.needs(at).iter().map(|need| &self.stacks[*need]);
-            let all = input.options.depends_on.get_or_insert_default();
-            // A second entry is the record's, and means a namesake beyond the batch.
-            if let Some(bare) = all.iter().position(|it| *it == StackRef::new(None, name.clone())) {
-                all.remove(bare);
-            }
-            let homes = needs
-                .filter(|it| it.name == *name)
-                .map(|it| parse(it.fields.get("recordNamespace").unwrap_or(&Value::Null)));
-            for home in homes.collect::<Result<BTreeSet<Option<Label>>, _>>()? {
-                match home {
-                    _ if home == input.target.record_namespace => {
-                        all.push(StackRef::new(None, name.clone()))
-                    }
-                    Some(_) => all.push(StackRef::new(home, name.clone())),
-                    None => input.options.depends_on_in_default_namespace.push(name.clone()),
-                }
-            }
-        }
-        Ok(input)
-    }
-
-    /// The input of each stack's own workflow.
-    pub fn inputs(&self) -> Result<Vec<Value>, Failure> {
-        let input = |stack: &BatchStack| {
-            let json = if self.teardown {
-                stack.teardown().map(|input| input.to_json())
-            } else {
-                stack.deploy().map(|input| input.to_json())
-            };
-            json.map_err(|failure| failure.about(format!("stacks[{}]", stack.entry)))
-        };
-        self.stacks.iter().map(input).collect()
+    /// What a stack's record is to say of this batch. None if the batch has no name.
+    pub fn membership(&self, stack: &BatchStack) -> Option<Membership> {
+        let places = self.census.as_ref().map_or(&[][..], |census| &census.places);
+        Some(Membership {
+            batch: self.name.clone()?,
+            is_variable: stack.state.variable_entry.is_some(),
+            teardown: ListedTeardown {
+                keep_crds: stack.keep_crds,
+                gated: stack.deploy.options.gated,
+                no_hooks: stack.deploy.applying.no_hooks,
+            },
+            places: places_to_name(places, &stack.record_place()),
+        })
     }
 
     /// What several stacks would each resolve for themselves, perhaps with different results.
     pub fn shared_remotes(&self) -> Vec<Remote> {
         let (mut seen, mut shared) = (Vec::new(), Vec::new());
         let stacks = self.stacks.iter().filter(|_| !self.teardown);
-        for remote in stacks.filter_map(|stack| stack.deploy().ok()?.manifests.source.remote()) {
+        for remote in stacks.filter_map(|stack| stack.deploy.manifests.source.remote()) {
             let list = if seen.contains(&remote) { &mut shared } else { &mut seen };
             if !list.contains(&remote) {
                 list.push(remote);
@@ -279,24 +364,24 @@ impl BatchInput {
 
     pub fn pin(&mut self, remote: &Remote, resolved: &Remote) {
         for stack in &mut self.stacks {
-            if let Ok(mut source) = stack.deploy().map(|input| input.manifests.source)
-                && source.remote().as_ref() == Some(remote)
-            {
+            let source = &mut stack.deploy.manifests.source;
+            if source.remote().as_ref() == Some(remote) {
                 source.pin(resolved.clone());
-                *stack = stack.with_source(&source);
             }
         }
     }
 
-    pub fn graph(&self) -> Result<Graph, Failure> {
-        let members = self.stacks.iter().map(|stack| Member {
+    /// The order in which the stacks are deployed.
+    pub fn deploy_order(&self) -> Result<Graph, Failure> {
+        let members = self.stacks.iter().chain(&self.unselected).map(|stack| Member {
             entry: stack.entry,
-            name: stack.name.as_str(),
+            name: stack.name().as_str(),
             context: stack.place(),
             depends_on: stack.depends_on.iter().map(Label::as_str).collect(),
         });
-        let graph = Graph::new(&members.collect::<Vec<_>>())
-            .map_err(|fault| Code::InvalidInput.because(fault))?;
+        let graph = Graph::new(&members.collect::<Vec<_>>());
+        let graph =
+            graph.map_err(|fault| Code::InvalidInput.because(fault))?.of_first(self.stacks.len());
         let rank = |stack: &BatchStack| {
             self.stages.iter().position(|stage| Some(&stage.name) == stack.stage.as_ref())
         };
@@ -305,10 +390,17 @@ impl BatchInput {
             if let Some(later) = needs.find(|need| rank(need) > rank(stack)) {
                 return Err(Code::InvalidInput.because(format!(
                     "stacks[{}].dependsOn: {} is in a later stage",
-                    stack.entry, later.name
+                    stack.entry,
+                    later.name()
                 )));
             }
         }
+        Ok(graph)
+    }
+
+    /// The order in which this run takes the stacks.
+    pub fn graph(&self) -> Result<Graph, Failure> {
+        let graph = self.deploy_order()?;
         Ok(match self {
             Self { plan: true, .. } => graph.flattened(),
             Self { teardown: true, .. } => graph.reversed(),

@@ -7,6 +7,7 @@ mod teardown;
 pub use adopt::{AdoptInput, AdoptObjectsInput, AdoptOptions};
 pub use repeat::{
     RestoreInput, RestoreOptions, RetryInput, RetryOptions, RollbackInput, RollbackOptions,
+    SeenRetry,
 };
 pub use teardown::{Escapes, Release, TeardownMode, TeardownOptions};
 
@@ -21,6 +22,7 @@ use serde_json::Value;
 use slipway_policy::bundle::ImageRewrite;
 use slipway_policy::helm::ValuesChoice;
 use slipway_policy::identity::{Digest, Label, ObjectName, StackRef};
+use slipway_policy::labels::{LabelChange, Labels};
 use slipway_policy::object::Fields;
 use slipway_policy::period::Period;
 use slipway_policy::record::Provenance;
@@ -85,6 +87,14 @@ pub struct Target<Name = Label> {
     /// The task queue of the Nexus endpoint that the request came through.
     #[schemars(skip)]
     pub endpoint: Option<String>,
+}
+
+impl Target {
+    /// Whether a workflow that the record names as a timer may be cancelled. A tenant's own user
+    /// can write that record, so for a tenant it must have the id of one of this stack's timers.
+    pub fn may_cancel_timer(&self, workflow_id: &str) -> bool {
+        self.endpoint.is_none() || workflow_id.starts_with(&format!("{}-expiry-", self.stack))
+    }
 }
 
 impl<Name> Target<Name> {
@@ -238,6 +248,8 @@ pub struct Applying {
     pub force_conflicts: bool,
     /// Takes objects from other stacks, and fields from Argo CD and Flux.
     pub take_over: bool,
+    /// Undoes what people have changed by hand, and removes the fields that they have added.
+    pub revert_edits: bool,
     /// Fields to leave to others once their object exists, beside those in the worker's settings.
     pub ignore_fields: Vec<IgnoreRule>,
     /// Deletes each Job of the stack that has failed, and creates it again. `retry` sets this.
@@ -278,10 +290,17 @@ pub struct DeployOptions {
     pub gated: bool,
     /// Stacks whose teardown is blocked while this one is there. Default: as in the last revision.
     pub depends_on: Option<Vec<StackRef>>,
-    /// Set by a batch: more of those, in the worker's default record namespace, which it cannot name.
+    /// All of the stack's labels. Default: as before.
+    pub labels: Option<Labels>,
+    /// Changes to those, each as `KEY=VALUE` or `KEY-`.
+    pub label: Vec<LabelChange>,
+    /// Set by a named batch.
+    #[schemars(skip)]
+    pub membership: Option<slipway_policy::batch::census::Membership>,
+    /// Only in inputs from before format 3: more of `dependsOn`, in the worker's default record namespace.
     #[schemars(skip)]
     pub depends_on_in_default_namespace: Vec<Label>,
-    /// Set by a batch that has not read the stack's record: its dependencies are only added to.
+    /// Only in inputs from before format 3: `dependsOn` adds to what the record has.
     #[schemars(skip)]
     pub keeps_dependencies: bool,
     /// Set for a restore that runs no hook, since the stack has lost nothing.
@@ -308,6 +327,18 @@ pub struct DeployOptions {
 }
 
 impl DeployOptions {
+    /// Returns the labels of a stack that has had these so far.
+    pub fn labels_after(&self, before: &Labels) -> Labels {
+        let mut labels = self.labels.as_ref().unwrap_or(before).clone();
+        self.label.iter().for_each(|change| change.apply_to(&mut labels));
+        labels
+    }
+
+    pub fn check_labels(&self) -> Result<(), Failure> {
+        let checked = slipway_policy::labels::check(&self.labels_after(&Labels::new()));
+        checked.map_err(|fault| Code::InvalidInput.because(fault).about("labels"))
+    }
+
     /// Whether it may delete only what a person has seen.
     pub fn is_bound(&self) -> bool {
         self.has_gate() || self.expect.is_some() || self.approved.is_some()

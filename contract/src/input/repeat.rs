@@ -28,6 +28,18 @@ pub struct RetryOptions {
     pub only: Option<Verb>,
     /// Where the record is lost, confirms the teardown of a stack that is half deleted.
     pub yes: bool,
+    /// Set by `retry --all`.
+    #[schemars(skip)]
+    pub seen: Option<SeenRetry>,
+}
+
+/// What `retry --all` has previewed for one stack.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SeenRetry {
+    /// The operation to repeat. If another has run since, nothing is.
+    pub last: Option<String>,
+    /// What its teardown would delete, if a person has read that.
+    pub shown: Option<slipway_policy::record::ApprovalList>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -26,6 +26,9 @@ pub struct TeardownOptions {
     /// Set by the CLI after a prompt: the digest of the list that was confirmed, which is in the record.
     #[schemars(skip)]
     pub approved: Option<Digest>,
+    /// Set where a stack was chosen by its record: when that was read, by the cluster's clock.
+    #[schemars(skip)]
+    pub requested: Option<jiff::Timestamp>,
     /// Set for a retry: the id of the mandate that it carries on under.
     #[schemars(skip)]
     pub mandate: Option<String>,

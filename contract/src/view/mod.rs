@@ -101,12 +101,38 @@ pub struct Teardown {
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "StackDrift")]
 pub struct Drift {
     pub stack: Label,
     pub revision: u32,
     pub bundle: Option<Digest>,
     /// Each change leads from the revision to the cluster.
     pub objects: Vec<Item>,
+    /// The fields that people have added by hand.
+    #[serde(default)]
+    pub added: Vec<slipway_policy::apply::hand_edits::AddedField>,
+}
+
+impl Drift {
+    pub fn is_none(&self) -> bool {
+        self.objects.is_empty() && self.added.is_empty()
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(rename = "Drift")]
+pub enum DriftResult {
+    One(Drift),
+    /// With `all` or a `selector`.
+    Several {
+        stacks: Vec<Drift>,
+        /// The stacks that have no live revision to compare with.
+        warnings: Vec<String>,
+        /// The stacks that could not be read.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<Failure>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_policy::identity::{Label, StackRef};
+use slipway_policy::labels::Labels;
 use slipway_policy::record::{InventoryState, Life, Outcome, TimerKind, Trouble, Verb};
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -49,6 +50,17 @@ pub struct Row {
     /// The stacks whose teardown it blocks.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<StackRef>,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    /// The first few that its objects are in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<String>,
+    /// Where the manifests that run came from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// Their chart's version, their artifact's tag, or else their commit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
     pub needs_a_person: bool,
 }
 
@@ -60,6 +72,13 @@ impl Row {
             report.rolled_back().is_some() || (head.setback().is_some() && is_latests(head));
         let rolled_back_to =
             head.revisions().last().filter(|_| was_rolled_back).and_then(|it| it.rollback_to);
+        let revisions = head.revisions();
+        let running = revisions.live().or(revisions.last());
+        // A rollback's own source is only a number.
+        let origin = running.and_then(|running| {
+            revisions.iter().rfind(|it| it.bundle == running.bundle && it.rollback_to.is_none())
+        });
+        let origin = origin.or(running);
         let mut row = Self {
             stack,
             operation: last.map(|last| last.verb),
@@ -80,6 +99,11 @@ impl Row {
             stage: None,
             reason: reason(head, &report, rolled_back_to, now),
             depends_on: head.depends_on(),
+            labels: head.labels().clone(),
+            namespaces: running.map(|it| it.namespaces.clone()).unwrap_or_default(),
+            source: origin.and_then(|it| it.source.as_ref()).map(ToString::to_string),
+            version: origin
+                .and_then(|it| it.source.as_ref()?.version().or(it.checkout.commit.clone())),
             needs_a_person: head.needs_a_person(now),
         };
         // An operation that has ended without a write has left the hold as it was.

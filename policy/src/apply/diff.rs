@@ -10,6 +10,7 @@ use crate::text::{clean_json, shortened};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use similar::{Algorithm, DiffTag, capture_diff_slices};
 use std::collections::BTreeSet;
 
 /// A value with more bytes than this is shown as a line diff.
@@ -199,8 +200,32 @@ fn compare(path: &str, from: &Value, to: &Value, found: &mut Vec<FieldChange>) {
             return;
         }
     }
+    if let (Value::Array(old), Value::Array(new)) = (from, to) {
+        return compare_items(path, old, new, found);
+    }
     let present = |value: &Value| (!value.is_null()).then(|| value.clone());
     found.push(FieldChange::new(path, present(from), present(to)));
+}
+
+/// Shows only the items that differ, each at its place in the new list, or else in the old.
+fn compare_items(path: &str, old: &[Value], new: &[Value], found: &mut Vec<FieldChange>) {
+    let [old_texts, new_texts] =
+        [old, new].map(|items| Vec::from_iter(items.iter().map(Value::to_string)));
+    for step in capture_diff_slices(Algorithm::Myers, &old_texts, &new_texts) {
+        let (DiffTag::Delete | DiffTag::Insert | DiffTag::Replace, gone, come) =
+            step.as_tag_tuple()
+        else {
+            continue;
+        };
+        for offset in 0..gone.len().max(come.len()) {
+            let (before, after) = (gone.clone().nth(offset), come.clone().nth(offset));
+            let path = format!("{path}[{}]", after.or(before).unwrap_or_default());
+            match (before.map(|at| &old[at]), after.map(|at| &new[at])) {
+                (Some(from), Some(to)) => compare(&path, from, to, found),
+                (from, to) => found.push(FieldChange::new(&path, from.cloned(), to.cloned())),
+            }
+        }
+    }
 }
 
 fn by_name(list: &Value) -> Option<Vec<(&str, &Value)>> {

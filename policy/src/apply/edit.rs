@@ -18,11 +18,20 @@ pub struct Findings {
     /// Where another manager has the same value as we do, once the server has tidied ours.
     agreed: Vec<FieldPath>,
     pub(super) leftovers: Vec<Location>,
+    /// The hand edits that the dry run has shown. One that is made after it is not removed.
+    pub(super) hand_edits: Vec<Location>,
     /// The object has a field that the version of one of its `managedFields` entries lacks.
     pub misfits_other_version: bool,
 }
 
 impl Findings {
+    /// Before the first dry run of an update.
+    pub fn of_current(applier: &Applier, manifest: &Object, current: &Object) -> Self {
+        let hand_edits =
+            applier.reverts_edits.then(|| super::hand_edits::find(applier, manifest, current));
+        Self { hand_edits: hand_edits.unwrap_or_default(), ..Self::default() }
+    }
+
     /// From the dry run of a create.
     pub fn of_created(body: &Object, created: &Object) -> Self {
         let ignored_nulls = blanks::nulls(&body.0, &created.0, blanks::was_ignored);

@@ -117,7 +117,7 @@ impl Handover {
         let (mut ours, theirs) = (FieldSet::of(&merged), FieldSet::of(&others));
         let before = ours.clone();
         let mut leftovers = leftovers::derived(body, current, &ours, &theirs);
-        leftovers.extend(findings.leftovers.iter().cloned());
+        leftovers.extend(findings.leftovers.iter().chain(&findings.hand_edits).cloned());
         for at in &leftovers {
             ours.add(at, &theirs);
             for entry in &mut others {

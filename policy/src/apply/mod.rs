@@ -9,6 +9,7 @@ pub mod diff;
 pub mod edit;
 pub mod excuse;
 pub mod fields;
+pub mod hand_edits;
 pub mod handover;
 pub mod jobs;
 pub mod judge;
@@ -42,6 +43,8 @@ pub struct Applier {
     pub manager: String,
     pub force_conflicts: bool,
     pub take_over: TakeOver,
+    /// What people have changed by hand is undone, and what they have added is removed.
+    pub reverts_edits: bool,
     /// A Job that had failed by this time is deleted, and created again.
     pub reruns_jobs_failed_by: Option<jiff::Timestamp>,
     pub ignore_rules: Vec<IgnoreRule>,
@@ -91,6 +94,7 @@ impl Applier {
             && self.ownership(live) == Ownership::Ours
             && entry.applied.as_ref().is_some_and(|then| then.still_holds(&now))
             && !(self.reruns_jobs_failed_by.is_some() && live.key.is(JOB))
+            && !(self.reverts_edits && hand_edits::may_have_any(self, live))
             && handover::inherited_managers(self, live).is_empty()
     }
 
@@ -198,6 +202,7 @@ impl Applier {
             one.manager == self.manager
                 || one.manager == self.stack.manager()
                 || inherited.contains(&one.manager)
+                || (self.reverts_edits && hand_edits::is_tool_of_a_person(&one.manager))
                 || (own_mark && !one.manager.starts_with("slipway:"))
         };
         !contested.is_empty() && (self.force_conflicts || contested.iter().all(retakeable))

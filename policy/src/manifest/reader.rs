@@ -60,6 +60,10 @@ impl Reader {
         self.faults.extend(faults);
     }
 
+    pub fn documents(&self) -> &[Document] {
+        &self.documents
+    }
+
     pub fn documents_mut(&mut self) -> &mut Vec<Document> {
         &mut self.documents
     }

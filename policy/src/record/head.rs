@@ -3,8 +3,10 @@
 use super::{
     Event, Expiry, HEAD_FORMAT, Ledger, Life, Lock, Operation, Outcome, Release, Revisions, Ticket,
 };
+use crate::batch::census::Membership;
 use crate::hook::HookLog;
 use crate::identity::{Digest, StackRef};
+use crate::labels::Labels;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -22,6 +24,10 @@ pub struct Head<Request, Report> {
     /// Who has forbidden a teardown, an expiry, and a prune that would empty the stack.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) protected_by: Option<String>,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub(super) labels: Labels,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) membership: Option<Membership>,
     pub(super) lock: Lock,
     /// The operations that wait for the lock.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -76,6 +82,8 @@ impl<Request, Report> Head<Request, Report> {
             life: Life::Running,
             expiry: None,
             protected_by: None,
+            labels: Labels::new(),
+            membership: None,
             lock: Lock::default(),
             queue: Vec::new(),
             last: None,
@@ -93,6 +101,15 @@ impl<Request, Report> Head<Request, Report> {
             staged_twice: None,
             discarded: BTreeSet::new(),
         }
+    }
+
+    pub fn labels(&self) -> &Labels {
+        &self.labels
+    }
+
+    /// The named batch that deployed the stack last.
+    pub fn membership(&self) -> Option<&Membership> {
+        self.membership.as_ref()
     }
 
     pub fn life(&self) -> &Life {

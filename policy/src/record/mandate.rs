@@ -96,7 +96,7 @@ pub enum ListedLine {
 }
 
 /// All that a preview showed to the person who confirmed it.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ApprovalList(pub Vec<ListedLine>);
 
 impl ApprovalList {

@@ -51,6 +51,19 @@ impl Provenance {
         }
     }
 
+    /// A chart's version, a repository's commit, or an artifact's tag and digest.
+    pub fn version(&self) -> Option<String> {
+        match self {
+            Self::Chart { version, .. } => Some(version.clone()),
+            Self::Git { commit, within, .. } => within.version().or(Some(commit.clone())),
+            Self::Oci(reference) => {
+                let artifact = reference.split("//").nth(1)?.rsplit('/').next()?;
+                artifact.split_once([':', '@']).map(|(_, version)| version.to_owned())
+            }
+            _ => None,
+        }
+    }
+
     /// Where the release that a chart was rendered as travels. None for any other source.
     pub fn release_slot(&mut self) -> Option<&mut Option<Box<ChartRelease>>> {
         match self {

@@ -37,6 +37,9 @@ pub struct Revision {
     /// The stacks whose teardown this one blocks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<StackRef>,
+    /// The first few namespaces that its objects are in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<String>,
     /// The stage of a batch that it has passed, with its soak and its verification.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passed_stage: Option<Label>,
@@ -137,6 +140,7 @@ impl Revision {
             operation: operation.id.clone(),
             workflow_id: Some(operation.workflow_id.clone()),
             depends_on: Vec::new(),
+            namespaces: Vec::new(),
             passed_stage: None,
             pass: None,
             batch_release: None,

@@ -46,6 +46,10 @@ pub enum StackEvent<Request, Report> {
     Finished(Box<Ending<Report>>),
 
     RevisionBegun(Box<NewRevision>),
+    /// The stack has these labels from now on.
+    Labelled(crate::labels::Labels),
+    /// The stack belongs to this named batch from now on, or to none.
+    BatchChanged(Option<crate::batch::census::Membership>),
     /// The latest revision has passed its pre-hooks, and this much of it is written.
     Written(Extent),
     /// The latest revision has been written and waited for, and its hooks have run.
@@ -209,6 +213,8 @@ impl<Request, Report> Head<Request, Report> {
             Finished(ending) => self.finish(*ending, now),
 
             RevisionBegun(new) => return Ok(self.begin_revision(*new, now)),
+            Labelled(labels) => self.labels = labels,
+            BatchChanged(membership) => self.membership = membership,
             Written(extent) => self.note_written(extent),
             RolledOut => self.finish_release(),
             WaitedFor { revision, failure } => self.note_wait(revision, failure),

@@ -97,6 +97,7 @@ impl World {
             operation: self.operation.clone(),
             workflow_id: None,
             depends_on: Vec::new(),
+            namespaces: Vec::new(),
             passed_stage: None,
             pass: None,
             batch_release: None,

@@ -158,6 +158,7 @@ impl World {
             message: None,
             source: None,
             chart_release: None,
+            namespaces: Vec::new(),
             has_delete_hooks: deploy.release.has_backup,
             torn_down: None,
             options: RevisionOptions::default(),

@@ -3,7 +3,7 @@
 use crate::support::object;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use slipway_policy::apply::diff::FieldChange;
+use slipway_policy::apply::diff::{FieldChange, changes};
 use slipway_policy::masking::Redactor;
 
 fn shown(from: Value, to: Value, secrets: &[&str]) -> FieldChange {
@@ -80,4 +80,16 @@ fn a_secret_of_several_short_lines_is_masked_before_it_is_split() {
     let key = "AB\nCD\nEF\nGH";
     let change = shown(json!(format!("{key}\nold")), json!(format!("{key}\nnew")), &[key]);
     assert_eq!(change.diff, ["@@ -1,2 +1,2 @@", " <redacted>", "-old", "+new"]);
+}
+
+#[test]
+fn only_the_items_of_a_list_that_differ_are_shown() {
+    let pod = |args: &[&str]| object("Pod/n/p", json!({"spec": {"args": args}}));
+    let found = changes(&pod(&["a", "b", "c", "d"]), &pod(&["new", "a", "B", "c"]));
+    let expected = [
+        FieldChange::new(".spec.args[0]", None, Some(json!("new"))),
+        FieldChange::new(".spec.args[2]", Some(json!("b")), Some(json!("B"))),
+        FieldChange::new(".spec.args[3]", Some(json!("d")), None),
+    ];
+    assert_eq!(found, expected);
 }

@@ -4,6 +4,7 @@
 
 mod apply;
 mod batch;
+mod census;
 mod chart;
 mod chart_values;
 mod checkout;
@@ -14,6 +15,7 @@ mod health;
 mod hook_skips;
 mod hooks;
 mod kro_graph;
+mod labels;
 mod late_kinds;
 mod line_diff;
 mod lineage;

@@ -17,6 +17,7 @@ pub fn revision(operation: u32, bundle: u8) -> Revision {
         operation: operation.to_string(),
         workflow_id: None,
         depends_on: Vec::new(),
+        namespaces: Vec::new(),
         passed_stage: None,
         pass: None,
         batch_release: None,

@@ -3,6 +3,7 @@
 mod adoption;
 mod conflicts;
 mod filled_in;
+mod hand_edits;
 mod ignored;
 mod input;
 mod late_kinds;

@@ -75,7 +75,7 @@ fn a_plan_tells_each_outcome_and_writes_nothing() {
     ];
     assert_eq!(actions(&plan), expected);
     assert_eq!(item(&plan, "same")["action"], "unchanged");
-    assert_eq!(changed_paths(&plan, "web"), [".spec.template.spec.containers[app].args"]);
+    assert_eq!(changed_paths(&plan, "web"), [".spec.template.spec.containers[app].args[0]"]);
     t.on("plan", &next, &["--prune", "--exit-code"])
         .exits(3)
         .says("+ .data.added: \"1\"")

@@ -56,7 +56,10 @@ fn a_tenant_has_its_own_sources_and_none_of_the_workers_logins() {
             json!({"stacks": [{"name": "a", "source": source}, {"name": "b", "source": source}]});
         let calls = [("Plan", plan(source.clone())), ("Batch", shared)];
         for outcome in plain.call_all(&calls) {
-            assert!(outcome["report"]["error"].to_string().contains(&host.to_string()), "{outcome:#}");
+            assert!(
+                outcome["report"]["error"].to_string().contains(&host.to_string()),
+                "{outcome:#}"
+            );
         }
         assert_eq!(logins.load(SeqCst), 0, "{source}");
         trusted.call_all(&calls);

@@ -31,7 +31,8 @@ fn inputs_in(script: &str) -> Vec<(String, Value)> {
 
 /// The schema of a block of JSON or YAML. None for a manifest, or for a part of a result.
 fn schema_of(document: &Value) -> Option<&'static str> {
-    let fields = [("stage", "verify"), ("stacks", "batch"), ("source", "slipway.Deploy"), ("ok", "result")];
+    let fields =
+        [("stage", "verify"), ("stacks", "batch"), ("source", "slipway.Deploy"), ("ok", "result")];
     fields.into_iter().find(|(field, _)| document.get(field).is_some()).map(|(_, name)| name)
 }
 

@@ -102,6 +102,8 @@ pub(super) fn check(words: &[String], folder: &Path, run: &Run) {
             input.iter().for_each(|input| assert_fits_schema(name, input));
             printed.get("result").into_iter().for_each(|it| assert_printed_result_fits(name, it));
         }
+        // The values alone are for people: no workflow returns them.
+        ["slipway", "show", ..] if words.contains(&"--values") => {}
         ["slipway", command, ..] => {
             if let ["batch", file, ..] = words[1..]
                 && run.status.success()

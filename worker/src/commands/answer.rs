@@ -5,8 +5,9 @@ use crate::app::App;
 use crate::calls::{context, here_in, refusal};
 use crate::output::report::item_lines;
 use crate::output::{Shown, Text};
-use crate::temporal::{Address, Launcher};
+use crate::temporal::{Address, Launcher, Temporal};
 use futures::FutureExt;
+use slipway_activities::temporal::client::query;
 use slipway_contract::answer::{
     AnswerInput, AnswerOptions, Answered, FindGate, HeldBack, SendAnswer, SendInput,
 };
@@ -32,14 +33,19 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, Args { name, reason, gate }: Args, update: &'static str) -> Ending {
+    let temporal = Address::required(update)?.connect(&app.connector()).await?;
+    temporal.await_codec().await?;
+    // A batch is answered with no cluster, and so needs no worker of one.
+    let needs_worker = app.global.remote
+        && query(&temporal.workflow(&name)).await.is_none_or(|it| it.stage.is_none());
     let options = AnswerOptions { stack: Some(name), workflow_id: None, reason, gate };
     let (input, approved) = (AnswerInput { place: app.place(), options }, update == APPROVE);
-    let answered = if app.global.remote {
+    let answered = if needs_worker {
         let workflow = if approved { "slipway.Approve" } else { "slipway.Reject" };
         let reply = Launcher::new(app, false)?.call(workflow, input.to_json()).await;
         parse::<Reply<Answered>>(&reply.map_err(refusal)?)?.body
     } else {
-        answer_here(app, Address::required(update)?, input, approved).await?
+        answer_here(app, temporal, input, approved).await?
     };
     let text = in_words(&answered);
     let mut reply = Reply::new(answered);
@@ -51,12 +57,10 @@ pub async fn run(app: &App, Args { name, reason, gate }: Args, update: &'static 
 
 async fn answer_here(
     app: &App,
-    address: Address,
+    temporal: Temporal,
     input: AnswerInput,
     approved: bool,
 ) -> Result<Answered, Shown> {
-    let temporal = address.connect(&app.connector()).await?;
-    temporal.await_codec().await?;
     let mut context = context(app);
     context.temporal = Box::new(move || std::future::ready(Some(temporal.quiet.clone())).boxed());
     let waiting = here_in::<FindGate>(&context, input.clone()).await?;

@@ -19,6 +19,7 @@ use slipway_contract::report::Report;
 use slipway_contract::source::Source;
 use slipway_contract::{Input, workflow};
 use slipway_policy::identity::{Label, StackRef};
+use slipway_policy::labels::LabelChange;
 use slipway_policy::period::Period;
 use slipway_policy::record::{Checkout, Outcome, Ticket, Verb};
 use std::time::Instant;
@@ -36,6 +37,9 @@ pub struct Args {
     /// A stack whose teardown is blocked while this one is there; may be repeated [default: as before]
     #[arg(long, value_name = "[NAMESPACE/]STACK", num_args = 0..=1, value_delimiter = ',')]
     depends_on: Option<Vec<StackRef>>,
+    /// Give the stack a label, or with KEY- take one away; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    label: Vec<LabelChange>,
     /// Tear the stack down after this long; a later deploy resets or clears the timer
     #[arg(long, value_name = "DURATION")]
     ttl: Option<Period>,
@@ -74,6 +78,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
         gated: args.consent.gated,
         expect: args.consent.expect.clone(),
         depends_on: args.depends_on.clone(),
+        label: args.label.clone(),
         ..DeployOptions::default()
     };
     let launcher = Launcher::new(app, args.detach.detach)?;

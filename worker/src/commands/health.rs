@@ -2,11 +2,11 @@
 
 use super::Ending;
 use crate::app::App;
-use crate::manifests::add_files;
 use crate::output::table::table;
 use crate::output::{Shown, Text, Tone};
 use serde_json::json;
 use slipway_activities::source::Reading;
+use slipway_activities::source::add_files;
 use slipway_activities::source::refusal;
 use slipway_policy::bundle::defined_kind;
 use slipway_policy::health::{Facts, Rules, StatusPromise, VolumeBinding, assess};

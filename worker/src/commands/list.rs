@@ -25,6 +25,12 @@ pub struct Args {
     /// In every context of the kubeconfig
     #[arg(long)]
     all_contexts: bool,
+    /// Only the stacks whose labels match, as for kubectl
+    #[arg(short = 'l', long)]
+    selector: Option<slipway_policy::labels::Selector>,
+    /// Also show each stack's namespaces, source, version and labels, as -o wide does
+    #[arg(long)]
+    wide: bool,
     /// Exit with 3 if a stack needs a person
     #[arg(long)]
     exit_code: bool,
@@ -42,7 +48,7 @@ pub fn notes(row: &Row) -> Vec<String> {
     notes.into_iter().flatten().collect()
 }
 
-fn cells(row: &Row) -> Vec<Text> {
+fn cells(row: &Row, is_wide: bool) -> Vec<Text> {
     let reason = Some(shortened(&row.reason, 200)).filter(|it| !it.is_empty());
     let notes: Vec<String> = notes(row).into_iter().chain(reason).collect();
     let cells = [
@@ -52,9 +58,16 @@ fn cells(row: &Row) -> Vec<Text> {
         or_dash(row.revision),
         or_dash(row.started.map(when)),
         or_dash(row.expires.map(when)),
-        notes.join("; ").into(),
     ];
-    row.context.as_deref().map(Text::from).into_iter().chain(cells).collect()
+    let joined = |words: Vec<String>| or_dash(Some(words.join(",")).filter(|it| !it.is_empty()));
+    let more = [
+        joined(row.namespaces.clone()),
+        or_dash(row.source.as_ref()),
+        or_dash(row.version.as_ref()),
+        joined(row.labels.iter().map(|(key, value)| format!("{key}={value}")).collect()),
+    ];
+    let first = row.context.as_deref().map(Text::from).into_iter().chain(cells);
+    first.chain(more.into_iter().filter(|_| is_wide)).chain([notes.join("; ").into()]).collect()
 }
 
 fn batch_table(batches: &[BatchRow]) -> Text {
@@ -75,12 +88,12 @@ fn batch_table(batches: &[BatchRow]) -> Text {
 }
 
 /// Asks the workers of each context that has a task queue of its own.
-async fn add_those_elsewhere(app: &App, failed: bool, reply: &mut Reply<Listing>) {
+async fn add_those_elsewhere(app: &App, options: &ListOptions, reply: &mut Reply<Listing>) {
     let ask = async |context: &String| {
         let place = Place { context: Some(context.clone()), ..app.place() };
         let input = ListInput {
             place,
-            options: ListOptions { failed, all_contexts: false },
+            options: ListOptions { all_contexts: false, ..options.clone() },
             page: Default::default(),
         };
         let launcher = Address::required("its task queue").and_then(|_| Launcher::new(app, false));
@@ -118,27 +131,34 @@ async fn add_those_elsewhere(app: &App, failed: bool, reply: &mut Reply<Listing>
     }
 }
 
-pub async fn run(app: &App, Args { failed, all_contexts, exit_code }: Args) -> Ending {
-    let input = ListInput {
-        place: app.place(),
-        options: ListOptions { failed, all_contexts },
-        page: Default::default(),
-    };
+pub async fn run(
+    app: &App,
+    Args { failed, all_contexts, selector, wide, exit_code }: Args,
+) -> Ending {
+    let is_wide = wide || app.global.output == crate::cli::Format::Wide;
+    let options = ListOptions { failed, all_contexts, selector };
+    let input =
+        ListInput { place: app.place(), options: options.clone(), page: Default::default() };
     let mut reply = call::<List>(app, input).await?;
     if all_contexts {
-        add_those_elsewhere(app, failed, &mut reply).await;
+        add_those_elsewhere(app, &options, &mut reply).await;
     }
     let Listing { stacks, batches, error, .. } = &reply.body;
-    let titles =
-        ["CONTEXT", "STACK", "OPERATION", "OUTCOME", "REVISION", "STARTED", "EXPIRES", "REASON"];
+    let mut titles =
+        vec!["CONTEXT", "STACK", "OPERATION", "OUTCOME", "REVISION", "STARTED", "EXPIRES"];
+    titles.extend(["NAMESPACES", "SOURCE", "VERSION", "LABELS"].into_iter().filter(|_| is_wide));
+    titles.push("REASON");
     let text = if stacks.is_empty() && error.is_none() {
         let home = app.place().record_namespace;
         let home = home.map_or("the worker's record namespace".to_owned(), |it| {
             format!("record namespace {it}")
         });
-        format!("no stack {} {home}\n", if failed { "needs a person in" } else { "in" }).into()
+        let matching =
+            options.selector.map(|it| format!(" with the labels {it}")).unwrap_or_default();
+        format!("no stack{matching} {} {home}\n", if failed { "needs a person in" } else { "in" })
+            .into()
     } else {
-        table(&titles[usize::from(!all_contexts)..], stacks.iter().map(cells))
+        table(&titles[usize::from(!all_contexts)..], stacks.iter().map(|row| cells(row, is_wide)))
     };
     let text = text + batch_table(batches);
     let exit = match error {

@@ -9,7 +9,7 @@ pub mod deploy;
 mod dismiss;
 pub mod disown;
 mod doctor;
-mod drift;
+pub mod drift;
 pub mod explain;
 pub mod extend;
 pub mod health;
@@ -61,7 +61,7 @@ pub fn run(app: &App, command: Command) -> impl Future<Output = Shown> {
         Command::Adopt(args) => adopt::run(app, args).boxed_local(),
         Command::Test(named) => test::run(app, named.stack).boxed_local(),
         Command::Wait(named) => wait::run(app, named.stack).boxed_local(),
-        Command::Drift(named) => drift::run(app, named.stack).boxed_local(),
+        Command::Drift(args) => drift::run(app, args).boxed_local(),
         Command::History(named) => history::run(app, named.stack).boxed_local(),
         Command::Approve(args) => answer::run(app, args, APPROVE).boxed_local(),
         Command::Reject(args) => answer::run(app, args, REJECT).boxed_local(),

@@ -21,6 +21,9 @@ pub struct Args {
     stack: Label,
     #[command(flatten)]
     permissions: Permissions,
+    /// As for a deploy; a label changes no object
+    #[arg(long, value_name = "KEY=VALUE")]
+    label: Vec<slipway_policy::labels::LabelChange>,
     /// Exit with 3 if anything would change
     #[arg(long)]
     exit_code: bool,
@@ -42,6 +45,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
         patience: Default::default(),
         options: DeployOptions {
             prune: args.permissions.prune().unwrap_or_default(),
+            label: args.label.clone(),
             ..Default::default()
         },
     };

@@ -18,9 +18,12 @@ pub fn run(args: &Args) -> Ending {
         let text = format!("{all:#}\n");
         return Ok(Shown::new(all, text, Vec::new()));
     };
-    let names = || schemas.keys().cloned().collect::<Vec<_>>().join(", ");
     let schema = schemas.get(name.as_str()).ok_or_else(|| {
-        Code::InvalidInput.because(format!("there is no schema {name}; there are: {}", names()))
+        let names = schemas.keys().map(String::as_str).filter(|name| !name.ends_with(".result"));
+        Code::InvalidInput.because(format!(
+            "there is no schema {name}; a result's is NAME.result, and the others are: {}",
+            Vec::from_iter(names).join(", ")
+        ))
     })?;
     Ok(Shown::new(json!({"schemas": {name: schema}}), format!("{schema:#}\n"), Vec::new()))
 }

@@ -7,6 +7,7 @@ use crate::output::{Repeat, confirm, same_command};
 use crate::temporal::{Launch, Launcher};
 use slipway_activities::removal::{confirmed, store_approval};
 use slipway_activities::teardown::{preview_teardown, record_for_teardown};
+use slipway_contract::batch::{SelectionOptions, TeardownSelection};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Escapes, Release, TeardownInput, TeardownOptions};
 use slipway_contract::report::Report;
@@ -16,9 +17,16 @@ use slipway_policy::period::Period;
 use slipway_policy::record::{ApprovalList, Outcome, Verb};
 
 #[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("which").required(true).args(["stack", "selector"])))]
 pub struct Args {
     /// The stack's name: a DNS label
-    stack: Label,
+    stack: Option<Label>,
+    /// Every stack whose labels match, as one batch; protected ones are passed over
+    #[arg(short = 'l', long, conflicts_with_all = [
+        "gated", "keep_trying", "hold", "release_finalizer", "delete_occupants", "delete_leftovers",
+        "forget", "ignore_dependant", "let_kro_delete",
+    ])]
+    selector: Option<slipway_policy::labels::Selector>,
     /// Do not ask
     #[arg(short, long)]
     yes: bool,
@@ -69,9 +77,17 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, args: Args) -> Ending {
+    if let Some(selector) = args.selector {
+        let Args { preview, expect, keep_crds, no_hooks, .. } = args;
+        let options = SelectionOptions { selector, preview, expect, keep_crds, no_hooks };
+        let selection = TeardownSelection { place: app.place(), options };
+        return super::batch::tear_down_selected(app, selection, args.yes, args.detach.detach)
+            .await;
+    }
+    let stack = args.stack.ok_or_else(|| Code::InvalidInput.because("name a stack"))?;
     app.announce().await?;
     let input = TeardownInput {
-        target: app.target(&args.stack),
+        target: app.target(&stack),
         options: TeardownOptions {
             keep_crds: args.keep_crds,
             gated: args.gated,

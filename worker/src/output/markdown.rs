@@ -4,6 +4,7 @@
 
 use super::changes::change_lines;
 use super::report::{counts, extras};
+use super::review;
 use serde::Deserialize;
 use serde_json::Value;
 use slipway_contract::item::{Action, Item};
@@ -15,31 +16,71 @@ const MOST_BYTES: usize = 60_000;
 /// Of a section, around its diff.
 const FRAME_BYTES: usize = 500;
 
-/// `json` is a report, or has several as its `results`.
+/// `json` is a report, or a batch's with each stack's as its `results`.
 pub fn comment(json: &Value) -> String {
-    let mut whole = Report::deserialize(json).unwrap_or_default();
-    let (mut reports, how) = match std::mem::take(&mut whole.results) {
-        several if several.is_empty() => (vec![whole], "give `--expect"),
-        several => (several, "give its stack `expect:"),
-    };
-    reports.sort_by_key(|it| (it.ok, it.count(Action::Delete) + it.count(Action::Replace) == 0));
-    let (mut text, room) =
-        (String::new(), (MOST_BYTES / reports.len()).saturating_sub(FRAME_BYTES).max(FRAME_BYTES));
-    for (index, report) in reports.iter().enumerate() {
-        let section = section(report, room, how);
+    let whole = Report::deserialize(json).unwrap_or_default();
+    if whole.results.is_empty() {
+        return section(&whole, MOST_BYTES - FRAME_BYTES) + &how_to_expect(&whole);
+    }
+    let mut text = format!("## Slipway: batch plan\n\n{}.\n\n", review::summary(&whole));
+    let notes = review::dropped_table(&whole.dropped_stacks).to_string()
+        + &whole.warnings.iter().map(|it| format!("! warning: {it}\n")).collect::<String>();
+    if !notes.is_empty() {
+        text += &fenced(&cut(printable(notes.trim_start()), MOST_BYTES / 10));
+    }
+    text += &how_to_expect(&whole);
+    let mut plans: Vec<&Report> =
+        whole.results.iter().filter(|plan| !review::is_quiet(plan)).collect();
+    plans.sort_by_key(|it| (it.ok, it.count(Action::Delete) + it.count(Action::Replace) == 0));
+    let needs: Vec<usize> = plans.iter().map(|plan| lines(plan, true).len()).collect();
+    let room = fair_share(needs, MOST_BYTES.saturating_sub(text.len() + plans.len() * FRAME_BYTES));
+    for (index, plan) in plans.iter().enumerate() {
+        let section = section(plan, room.max(FRAME_BYTES));
         if index > 0 && text.len() + section.len() > MOST_BYTES {
             return text
-                + &format!("**{} left out.**\n", counted(reports.len() - index, "more stack"));
+                + &format!("**{} left out.**\n", counted(plans.len() - index, "more stack"));
         }
         text += &section;
     }
     text
 }
 
-fn section(report: &Report, room: usize, how_to_expect: &str) -> String {
+/// The most that one section may take. What the short ones leave over goes to the long ones.
+fn fair_share(mut needs: Vec<usize>, mut room: usize) -> usize {
+    needs.sort_unstable();
+    for (index, need) in needs.iter().enumerate() {
+        let share = room / (needs.len() - index);
+        if *need > share {
+            return share;
+        }
+        room -= need;
+    }
+    MOST_BYTES
+}
+
+fn how_to_expect(report: &Report) -> String {
+    let has_changes = report.has_changes() || report.results.iter().any(Report::has_changes);
+    let plan = report.plan.as_ref().filter(|_| report.ok && has_changes);
+    plan.map(|plan| format!("To do exactly this, give `--expect {plan}`.\n\n")).unwrap_or_default()
+}
+
+fn cut(lines: String, room: usize) -> String {
+    if lines.len() <= room {
+        return lines;
+    }
+    let kept = lines[..lines.floor_char_boundary(room)].rfind('\n').map_or(0, |end| end + 1);
+    format!(
+        "{}… {} left out\n",
+        &lines[..kept],
+        counted(lines[kept..].lines().count(), "more line")
+    )
+}
+
+fn section(report: &Report, room: usize) -> String {
     let subject = report.stack.as_ref().map(|stack| format!(" of `{stack}`")).unwrap_or_default();
     let verdict = match (report.ok, report.has_changes()) {
         (false, _) => "it would fail",
+        _ if report.provisional => "provisional, until its dependencies are deployed",
         (true, false) => "no changes",
         (true, true) => "changes",
     };
@@ -52,18 +93,10 @@ fn section(report: &Report, room: usize, how_to_expect: &str) -> String {
         lines = self::lines(report, false);
         text += "The diff is too long for a comment, so only the objects are listed.\n\n";
     }
-    if lines.len() > room {
-        let kept = lines[..lines.floor_char_boundary(room)].rfind('\n').map_or(0, |end| end + 1);
-        let left_out = counted(lines[kept..].lines().count(), "more line");
-        lines = format!("{}… {left_out} left out\n", &lines[..kept]);
-    }
     if !lines.is_empty() {
-        text += &fenced(&lines);
+        text += &fenced(&cut(lines, room));
     }
-    match report.plan.as_ref().filter(|_| report.ok && report.has_changes()) {
-        Some(plan) => text + &format!("To do exactly this, {how_to_expect} {plan}`.\n\n"),
-        None => text,
-    }
+    text
 }
 
 /// What fails or deletes comes first, where no cut reaches it.
@@ -132,6 +165,18 @@ mod tests {
         let parts: Vec<&str> = comment.split("``````").collect();
         assert_eq!(parts.len(), 3, "{comment}");
         assert!(parts[1].contains("<img src=x> @everyone"));
+    }
+
+    #[test]
+    fn a_batchs_comment_spends_its_room_on_the_stacks_that_change() {
+        let unchanged = Report { ok: true, stack: "quiet".parse().ok(), ..Report::default() };
+        let mut results = vec![unchanged; 29];
+        results.push(plan_of(300, "the new value"));
+        let comment = comment(&json!(Report { ok: true, results, ..Report::default() }));
+        assert_eq!(comment.matches("the new value").count(), 300);
+        assert!(
+            comment.contains("30 stacks, 1 to change, 29 unchanged") && !comment.contains("quiet")
+        );
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod live;
 mod markdown;
 mod repeat;
 pub mod report;
+mod review;
 pub mod table;
 mod text;
 pub mod yaml;
@@ -82,7 +83,7 @@ impl Shown {
     pub fn print(&self, format: Format) -> Exit {
         let printed = match format {
             Format::Json => write_out(&format!("{:#}\n", self.json)),
-            Format::Text => write_out(&self.text.for_stream(Stream::Out)),
+            Format::Text | Format::Wide => write_out(&self.text.for_stream(Stream::Out)),
             Format::Markdown => write_out(&markdown::comment(&self.json)),
         };
         let complaint =

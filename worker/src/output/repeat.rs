@@ -29,10 +29,26 @@ impl Repeat {
         Self { words: words.collect(), shown: BTreeSet::new() }
     }
 
+    /// Drops a flag, and the value that it takes.
+    pub fn without_value(mut self, flag: &str) -> Self {
+        if let Some(at) = self.words.iter().position(|word| word == flag) {
+            self.words.drain(at..self.words.len().min(at + 2));
+        }
+        self.words.retain(|word| word.split('=').next() != Some(flag));
+        self
+    }
+
     /// Drops the flags that made it a preview.
     pub fn after_preview(mut self) -> Self {
-        const PREVIEWING: [&str; 6] =
-            ["--preview", "--exit-code", "--all", "-omarkdown", "-o=markdown", "--output=markdown"];
+        const PREVIEWING: [&str; 7] = [
+            "--plan",
+            "--preview",
+            "--exit-code",
+            "--all",
+            "-omarkdown",
+            "-o=markdown",
+            "--output=markdown",
+        ];
         self.words.retain(|word| !PREVIEWING.contains(&word.as_str()));
         let is_markdown =
             |pair: &[String]| ["-o", "--output"].contains(&&*pair[0]) && pair[1] == "markdown";

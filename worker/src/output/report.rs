@@ -104,6 +104,7 @@ pub fn body(report: &Report) -> Text {
         + extras(report)
         + stages(&report.stages)
         + stacks(&report.stacks)
+        + super::review::dropped_table(&report.dropped_stacks)
 }
 
 /// What follows the objects: those that were cut from their lists, the hooks, what is left
@@ -255,6 +256,7 @@ fn summary(report: &Report) -> Text {
     let approval = report.approval.as_ref().filter(|approval| approval.approved);
     let running = report.workflow_id.as_ref().filter(|_| report.outcome == Outcome::Running);
     let facts = [
+        report.provisional.then(|| "provisional, until its dependencies are deployed".to_owned()),
         Some(counts(&report.counts, report.preview)).filter(|counts| !counts.is_empty()),
         report.revision.map(|number| format!("revision {number}")),
         report

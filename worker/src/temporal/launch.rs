@@ -89,6 +89,8 @@ pub struct Launcher<'a> {
     app: &'a App,
     mode: Mode,
     detach: bool,
+    /// In place of the task queue that the settings give.
+    queue: Option<String>,
     remote: OnceCell<Temporal>,
     embedded: OnceCell<Embedded>,
 }
@@ -113,7 +115,18 @@ impl<'a> Launcher<'a> {
         };
         let mode = address
             .map_or_else(|| program().map(Mode::Embedded), |it| Ok(Mode::Client(Box::new(it))))?;
-        Ok(Self { app, mode, detach, remote: OnceCell::new(), embedded: OnceCell::new() })
+        Ok(Self {
+            app,
+            mode,
+            detach,
+            queue: None,
+            remote: OnceCell::new(),
+            embedded: OnceCell::new(),
+        })
+    }
+
+    pub fn on_queue(self, queue: Option<String>) -> Self {
+        Self { queue, ..self }
     }
 
     /// Refuses what an embedded server could not see through.
@@ -183,7 +196,7 @@ impl<'a> Launcher<'a> {
             Subject::Here(task) => Some(task.cluster.context()),
             _ => input["context"].as_str(),
         };
-        let queue = self.app.task_queue(context);
+        let queue = self.queue.as_deref().unwrap_or(self.app.task_queue(context));
         let permit = self.embedded.get().map(|embedded| &embedded.permit);
         permit.inspect(|permit| drop(permit.send_replace(None)));
         // The SDK would not pass it through the codec.

@@ -7,7 +7,6 @@ use super::Fleet;
 use crate::gate::{Ending, await_answer};
 use crate::notify::announce;
 use serde_json::json;
-use slipway_contract::batch::BatchStack;
 use slipway_contract::failure::Failure;
 use slipway_contract::notification::Notification;
 use slipway_contract::preparation::Preparation;
@@ -24,7 +23,7 @@ pub(super) type ShownPlans = BTreeMap<usize, Option<Digest>>;
 impl Fleet<'_> {
     /// Waits for an answer, and returns what was approved.
     pub(super) async fn ask_approval(
-        &self,
+        &mut self,
         index: usize,
         stage: &Stage,
     ) -> Result<ShownPlans, Failure> {
@@ -36,7 +35,7 @@ impl Fleet<'_> {
             subject.push(json!(shown));
         }
         let gate = Digest::of(json!(subject).to_string().as_bytes());
-        if self.notifies {
+        if self.worker.notifies {
             let stacks =
                 self.batch.members(Some(&stage.name)).into_iter().map(|at| self.result(at));
             let (id, time) = (self.ctx.workflow_id(), crate::run::now(self.ctx));
@@ -54,14 +53,22 @@ impl Fleet<'_> {
     }
 
     /// Plans the stacks that the stage will deploy, for the `progress` query.
-    async fn show_plans(&self, stage: &Stage) -> Result<ShownPlans, Failure> {
+    async fn show_plans(&mut self, stage: &Stage) -> Result<ShownPlans, Failure> {
         self.board_mut(|board| board.phase = Some(format!("planning stage {}", stage.name)));
         let mut due = self.batch.members(Some(&stage.name));
         due.retain(|at| self.result(*at).standing == Standing::Pending);
+        // The earlier stages have deployed what these may have been waiting for.
+        let renders_again = due.iter().any(|at| !self.batch.stacks[*at].state.rendering.is_final());
+        let steps = [Preparation::Pin, Preparation::ShowPlan];
         let groups = self.groups_of(due);
         let (mut prepared, verdict) =
-            self.run_steps(&self.batch.stacks, &groups, &[Preparation::ShowPlan]).await;
+            self.run_steps(&groups, &steps[usize::from(!renders_again)..]).await;
         verdict?;
+        for (at, prepared) in &mut prepared {
+            if let Some(pin) = prepared.pin.take() {
+                self.batch.stacks[*at].pin(pin);
+            }
+        }
         prepared.sort_by_key(|(at, _)| *at);
         let mut shown = ShownPlans::new();
         let mut all = Report { ok: true, preview: true, ..Report::new(Verb::Batch, None) };
@@ -77,17 +84,13 @@ impl Fleet<'_> {
     /// Fails unless every plan is still the one that was shown. From then on, each deploy replaces
     /// and prunes only the objects that its plan listed.
     pub(super) async fn hold_to(&mut self, shown: ShownPlans) -> Result<(), Failure> {
-        let mut expecting: Vec<BatchStack> = self.batch.stacks.clone();
         for (at, plan) in &shown {
-            expecting[*at].fields.insert("expect".to_owned(), json!(plan));
+            self.batch.stacks[*at].state.expected_plan.clone_from(plan);
         }
         let groups = self.groups_of(shown.into_keys());
-        let (prepared, verdict) =
-            self.run_steps(&expecting, &groups, &[Preparation::ConfirmPlan]).await;
+        let (prepared, verdict) = self.run_steps(&groups, &[Preparation::ConfirmPlan]).await;
         verdict?;
-        for (at, confirmed) in prepared {
-            self.batch.stacks[at].fields.insert("approved".to_owned(), json!(confirmed.approved));
-        }
+        self.take_prepared(prepared);
         Ok(())
     }
 }

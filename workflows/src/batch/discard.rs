@@ -22,7 +22,13 @@ impl Fleet<'_> {
     /// Returns a warning for each task queue where some remain.
     pub(super) async fn discard_skipped(&self, results: &[StackResult]) -> Vec<String> {
         let mut by_queue: BTreeMap<Option<&str>, Vec<StagedBundle>> = BTreeMap::new();
-        for at in (0..results.len()).filter(|at| results[*at].standing == Standing::Skipped) {
+        let is_unstarted = |at: usize| {
+            let has_failed_to_render = !self.batch.stacks[at].state.rendering.is_final()
+                && results[at].standing == Standing::Failed
+                && results[at].workflow_id.is_none();
+            results[at].standing == Standing::Skipped || has_failed_to_render
+        };
+        for at in (0..results.len()).filter(|at| is_unstarted(*at)) {
             if let Some(staged) = staged(&self.batch.stacks[at]) {
                 by_queue.entry(self.queue_of(at)).or_default().push(staged);
             }
@@ -80,7 +86,11 @@ impl Fleet<'_> {
 
 /// Only a stack that is pinned to its record was staged for this batch.
 fn staged(stack: &BatchStack) -> Option<StagedBundle> {
-    let input = stack.deploy().ok().filter(|input| input.target.record_uid.is_some())?;
-    let Source::Bundle(bundle) = input.manifests.source else { return None };
-    Some(StagedBundle { target: input.target, bundle })
+    let target = Some(stack.deploy.target.clone()).filter(|it| it.record_uid.is_some())?;
+    let bundle = match (&stack.deploy.manifests.source, &stack.state.snapshot) {
+        (_, Some(snapshot)) if !stack.state.rendering.is_final() => snapshot,
+        (Source::Bundle(bundle), _) => bundle,
+        _ => return None,
+    };
+    Some(StagedBundle { target, bundle: bundle.clone() })
 }

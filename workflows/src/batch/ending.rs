@@ -28,6 +28,17 @@ impl Fleet<'_> {
         };
         let events = self.ctx.state(|workflow| workflow.as_ref().progress.events.clone());
         let mut report = Report { events, stages, ..self.report.clone() };
+        if report.dropped_stacks.is_empty() {
+            let is_pruned = self.batch.teardown && !self.batch.plan;
+            report.dropped_stacks =
+                self.batch.dropped_stacks(if is_pruned { &stacks } else { &[] });
+        }
+        for dropped in report.dropped_stacks.iter_mut().filter(|_| !self.batch.plan) {
+            if dropped.standing == Some(Standing::Pending) {
+                dropped.standing = Some(Standing::Skipped);
+                dropped.reason = "the listed stacks had to succeed first".to_owned();
+            }
+        }
         if stacks.iter().any(|stack| stack.kept_something) {
             report.outcome = Outcome::Retained;
         }
@@ -37,10 +48,8 @@ impl Fleet<'_> {
         };
         let troubled =
             stacks.iter().zip(&self.batch.stacks).filter(|(result, _)| is_troubled(result));
-        let troubled =
-            troubled.filter_map(|(_, stack)| stack.teardown().ok().filter(|_| !self.batch.plan));
-        for input in troubled.take(MOST_SUGGESTED) {
-            report.offer(&Remedy::Status, &input.target);
+        for (_, stack) in troubled.filter(|_| !self.batch.plan).take(MOST_SUGGESTED) {
+            report.offer(&Remedy::Status, &stack.deploy.target);
         }
         report.conclude(result.map_err(|failure| {
             let causes = causes(&stacks, &failure.evidence);
@@ -72,7 +81,7 @@ impl Fleet<'_> {
                     (_, Some(stage)) if !is_cancelled => format!("stage {stage} did not pass"),
                     _ if stopped.is_some() && !is_cancelled => "the batch was refused".to_owned(),
                     (Some(first), _) => {
-                        format!("{} had to succeed first", batch.stacks[first].name)
+                        format!("{} had to succeed first", batch.stacks[first].name())
                     }
                     _ if is_cancelled => "the batch was cancelled".to_owned(),
                     _ => format!(

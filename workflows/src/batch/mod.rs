@@ -5,10 +5,12 @@ mod awaited;
 mod board;
 mod child;
 mod discard;
+mod dropped;
 mod ending;
 mod prepare;
 mod release;
 mod stages;
+mod turn;
 mod walk;
 mod way_back;
 
@@ -26,7 +28,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use slipway_contract::Argument;
 use slipway_contract::activity::WorkerDescription;
-use slipway_contract::batch::{BatchInput, Halt, StackResult};
+use slipway_contract::batch::{BatchInput, Given, Halt, StackResult};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::notification::Notification;
 use slipway_contract::report::Report;
@@ -42,15 +44,19 @@ use temporalio_workflow::{ContinueAsNewOptions, WorkflowContext, WorkflowResult,
 struct Fleet<'a> {
     ctx: &'a WorkflowContext<Batch>,
     batch: BatchInput,
+    /// The order in which this run takes the stacks.
     graph: Graph,
+    /// The order of their deploys, also for a plan.
+    deploy_order: Graph,
+    worker: WorkerDescription,
+    /// The run was begun since a stack could be prepared in its turn.
+    has_turns: bool,
     queue_timeout: Period,
     /// When each other task queue last answered.
     heard: BTreeMap<String, Timestamp>,
     length: RunLength,
     /// The run was begun before a stage's pass, its approval and the way back belonged to a release.
     is_legacy: bool,
-    /// Whether the worker has any receiver of notifications.
-    notifies: bool,
     /// A stack's own workflow has failed, so that stack's record calls for a person.
     has_failed_child: bool,
     /// What stopped the batch as a whole, once it is on its way back.
@@ -70,39 +76,46 @@ pub async fn batch(ctx: &WorkflowContext<Batch>, json: Value) -> WorkflowResult<
     let run_id = original_run_id(ctx, worker.as_ref());
     ctx.state_mut(|workflow| workflow.as_mut().original_run_id = run_id);
     let is_legacy = !ctx.patched("whole-releases");
-    let parsed = BatchInput::parse(&json).and_then(|mut batch| {
-        for stack in &mut batch.stacks {
-            let routed = || worker.as_ref()?.task_queues.get(stack.context.as_ref()?).cloned();
+    let has_turns = ctx.patched("batch-files");
+    let described = worker.clone().unwrap_or_default();
+    let given = Given { context: described.context.clone(), ..Given::default() };
+    let read =
+        if has_turns { BatchInput::from_file(&json, &given) } else { BatchInput::parse(&json) };
+    let parsed = read.and_then(|mut batch| {
+        for stack in batch.listed_mut() {
+            let routed =
+                || described.task_queues.get(stack.deploy.target.context.as_ref()?).cloned();
             stack.task_queue = stack.task_queue.clone().or_else(routed);
         }
         if !is_legacy {
             batch.check_names()?;
         }
-        let graph = batch.graph()?;
-        batch.inputs().map(|_| (batch, graph))
+        let graphs = (batch.graph()?, batch.deploy_order()?);
+        batch.check_stacks().map(|()| (batch, graphs))
     });
-    let (batch, graph) = match parsed {
+    let (mut batch, (graph, deploy_order)) = match parsed {
         Ok(parsed) => parsed,
         Err(failure) => return refuse(ctx, Verb::Batch, failure),
     };
     let report = Report {
         preview: batch.plan,
-        warnings: batch.continued_warnings.clone(),
+        warnings: std::mem::take(&mut batch.continued_warnings),
         left_behind: batch.continued_left_behind.clone(),
         workflow_id: Some(ctx.workflow_id().to_owned()),
         ..Report::new(Verb::Batch, None)
     };
-    let queue_timeout =
-        batch.queue_timeout.unwrap_or(timeout_of(&worker.clone().unwrap_or_default()));
+    let queue_timeout = batch.queue_timeout.unwrap_or(timeout_of(&described));
     let fleet = Fleet {
         ctx,
         batch,
         graph,
+        deploy_order,
+        has_turns,
         queue_timeout,
         heard: BTreeMap::new(),
         length: RunLength::default(),
         is_legacy,
-        notifies: worker.as_ref().is_some_and(|worker| worker.notifies),
+        worker: described,
         has_failed_child: false,
         stopped_by: None,
         report,
@@ -148,7 +161,7 @@ async fn conduct(
         Ok(()) if fleet.is_legacy => None,
         Ok(()) => {
             fleet.complete_release().await;
-            None
+            fleet.prune_dropped().await.err()
         }
         Err(Stop::Full) => return fleet.continue_as_new(None),
         Err(Stop::Halted(Halt::Refused(failure))) if rolls_back => {
@@ -167,7 +180,7 @@ async fn conduct(
     };
     let mut report = fleet.conclude(failure);
     report.warnings.extend(fleet.discard_skipped(&report.stacks).await);
-    if fleet.notifies && !report.preview {
+    if fleet.worker.notifies && !report.preview {
         let run = ctx.state(|workflow| workflow.as_ref().original_run_id.clone());
         announce(ctx, &Notification::of_end(&run, &report, now(ctx))).await;
         // Whoever has cancelled or rejected it, or sent bad input, knows already.
@@ -239,10 +252,11 @@ impl Fleet<'_> {
 
     /// Its task queue, unless that is the batch's own.
     fn queue_of(&self, stack: usize) -> Option<&str> {
-        self.batch.stacks[stack]
-            .task_queue
-            .as_deref()
-            .filter(|queue| *queue != self.ctx.task_queue())
+        self.other_queue(&self.batch.stacks[stack].task_queue)
+    }
+
+    fn other_queue<'q>(&self, queue: &'q Option<String>) -> Option<&'q str> {
+        queue.as_deref().filter(|queue| *queue != self.ctx.task_queue())
     }
 
     fn calling<'q>(

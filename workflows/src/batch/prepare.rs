@@ -8,16 +8,17 @@ use futures::future::{FutureExt, LocalBoxFuture, select_all};
 use serde_json::json;
 use slipway_contract::activity::{Resolve, ResolveInput};
 use slipway_contract::batch::BatchStack;
-use slipway_contract::failure::Failure;
+use slipway_contract::failure::{Code, Failure};
 use slipway_contract::parse;
 use slipway_contract::preparation::{Preparation, PrepareBatch, PrepareInput, Prepared, Work};
+use slipway_contract::report::{Report, push_new};
 use slipway_policy::batch::Standing;
 use std::collections::BTreeMap;
 use std::time::Duration;
 use temporalio_workflow::{ActivityOptions, RetryPolicy};
 
 /// The positions of the stacks, by task queue. None is the batch's own.
-type Groups = BTreeMap<Option<String>, Vec<usize>>;
+pub(super) type Groups = BTreeMap<Option<String>, Vec<usize>>;
 
 /// `join_all` polls many futures in the order of their wakes, which a replay need not repeat.
 pub(super) async fn all<T>(futures: Vec<LocalBoxFuture<'_, T>>) -> Vec<T> {
@@ -35,6 +36,19 @@ pub(super) async fn all<T>(futures: Vec<LocalBoxFuture<'_, T>>) -> Vec<T> {
 impl Fleet<'_> {
     fn groups(&self) -> Groups {
         self.groups_of(0..self.batch.stacks.len())
+    }
+
+    /// Lays out a preparation for some stacks of the batch, as things stand now.
+    pub(super) fn work(&self, members: &[usize], steps: &[Preparation]) -> Work {
+        let standings = self.board(|board| board.standings());
+        self.batch.work(members, steps, |at| self.deploy_order.unmet(at, &standings).is_some())
+    }
+
+    pub(super) fn take_prepared(&mut self, prepared: Vec<(usize, Prepared)>) {
+        self.batch.take_prepared(prepared, &self.deploy_order);
+        for warning in std::mem::take(&mut self.batch.continued_warnings) {
+            push_new(&mut self.report.warnings, warning);
+        }
     }
 
     pub(super) fn groups_of(&self, stacks: impl IntoIterator<Item = usize>) -> Groups {
@@ -70,9 +84,7 @@ impl Fleet<'_> {
         for remote in self.batch.shared_remotes() {
             // The batch's own worker may have no access to a source that none of its stacks uses.
             let uses = |at: &usize| {
-                self.batch.stacks[*at]
-                    .deploy()
-                    .is_ok_and(|it| it.manifests.source.remote().as_ref() == Some(&remote))
+                self.batch.stacks[*at].deploy.manifests.source.remote().as_ref() == Some(&remote)
             };
             let queues = (0..self.batch.stacks.len()).filter(uses).map(|at| self.queue_of(at));
             let reached = queues.filter(|it| it.is_none_or(|queue| self.heard.contains_key(queue)));
@@ -83,7 +95,7 @@ impl Fleet<'_> {
                 .maybe_schedule_to_start_timeout(queue.map(|_| self.queue_timeout.max(FIRST_TRY).0))
                 .summary("resolve a shared source".to_owned());
             // An endpoint marks every stack of its batch.
-            let endpoint = self.batch.stacks[0].deploy()?.target.endpoint;
+            let endpoint = self.batch.stacks[0].deploy.target.endpoint.clone();
             let input = ResolveInput { remote: remote.clone(), endpoint };
             let result = self.ctx.execute_activity(Resolve, json!(input), options.build()).await;
             let report = result.unwrap_or_else(report_of);
@@ -93,24 +105,30 @@ impl Fleet<'_> {
         Ok(())
     }
 
-    /// Also returns the first failure, beside what the other groups have done.
     pub(super) async fn run_steps(
         &self,
-        stacks: &[BatchStack],
         groups: &Groups,
         steps: &[Preparation],
     ) -> (Vec<(usize, Prepared)>, Result<(), Failure>) {
+        self.run_work(groups, |members| self.work(members, steps)).await
+    }
+
+    /// Also returns the first failure, beside what the other groups have done.
+    pub(super) async fn run_work(
+        &self,
+        groups: &Groups,
+        work_of: impl Fn(&[usize]) -> Work,
+    ) -> (Vec<(usize, Prepared)>, Result<(), Failure>) {
         let batch_size = groups.values().map(Vec::len).sum();
         let one = async |queue: &Option<String>, members: &[usize]| {
-            let stacks = members.iter().map(|at| stacks[*at].clone()).collect();
-            let work = Work { stacks, steps: steps.to_vec(), batch_size };
+            let input = PrepareInput { work: Work { batch_size, ..work_of(members) } };
             let calling =
                 self.calling("check the stacks".to_owned(), queue.as_deref(), Retries::Profile);
-            let prepared = calling.run::<PrepareBatch, _>(self.ctx, &PrepareInput { work }).await;
+            let prepared = calling.run::<PrepareBatch, _>(self.ctx, &input).await;
             let prepared = prepared.map_err(|mut report| {
                 // Each cluster's worker may have the same name for its own context.
-                let stacks = members.iter().map(|at| &self.batch.stacks[*at]);
-                let mut unnamed = stacks.filter(|stack| stack.context.is_none());
+                let mut unnamed =
+                    input.work.stacks.iter().filter(|stack| stack.deploy.target.context.is_none());
                 if let Some(queue) = unnamed.find_map(|stack| stack.task_queue.as_ref()) {
                     report.error = report.error.map(|it| it.about(format!("task queue {queue}")));
                 }
@@ -132,29 +150,82 @@ impl Fleet<'_> {
     }
 
     pub(super) async fn preview(&mut self) -> Result<(), Failure> {
+        self.find_dropped().await?;
+        let (review, verdict) = self.review().await;
+        for (at, preview) in (0..self.batch.stacks.len())
+            .filter(|at| !self.result(*at).unreachable)
+            .zip(&review.results)
+        {
+            self.board_mut(|board| super::walk::note_result(&mut board.stacks[at], preview));
+        }
+        self.report.plan = review.plan;
+        self.report.counts = review.counts;
+        let own = self.batch.stacks.len().min(review.results.len());
+        let pruning_fault = review.results[own..].iter().find_map(|preview| preview.error.clone());
+        self.report.results = review.results;
+        verdict.and(pruning_fault.map_or(Ok(()), Err))
+    }
+
+    /// Plans every stack that is in reach, and previews the teardown of each that is to be pruned.
+    async fn review(&mut self) -> (Report, Result<(), Failure>) {
         let step =
             if self.batch.teardown { Preparation::PreviewTeardown } else { Preparation::Plan };
         let mut groups = self.groups();
         let mut late = self.reach(&mut groups, FIRST_TRY).await;
         let silent = self.reach(&mut late, self.queue_timeout).await;
         groups.extend(late);
-        for (queue, members) in silent {
-            self.give_up_on(&queue.unwrap_or_default(), &members);
+        for (queue, members) in &silent {
+            self.give_up_on(queue.as_deref().unwrap_or_default(), members);
         }
-        self.pin_sources().await?;
-        let (mut prepared, verdict) = self.run_steps(&self.batch.stacks, &groups, &[step]).await;
+        if let Err(failure) = self.pin_sources().await {
+            return (Report::default(), Err(failure));
+        }
+        // A plan covers every stack, also one that a resume would skip.
+        let awaits_others = |at: usize| !self.deploy_order.needs(at).is_empty();
+        let (mut prepared, verdict) = self
+            .run_work(&groups, |members| self.batch.work(members, &[step], awaits_others))
+            .await;
         prepared.sort_by_key(|(at, _)| *at);
-        for (at, preview) in prepared.into_iter().filter_map(|(at, it)| Some((at, it.preview?))) {
-            self.board_mut(|board| super::walk::note_result(&mut board.stacks[at], &preview));
-            self.report.results.push(preview);
+        let (pruned, pruning_verdict) = self.prepare_pruning(Preparation::PreviewTeardown).await;
+        let previews = prepared.into_iter().chain(pruned).filter_map(|(_, it)| it.preview);
+        let (mut review, verdict) =
+            (self.batch.review(previews.collect()), verdict.and(pruning_verdict));
+        review.plan.take_if(|_| !silent.is_empty() || verdict.is_err());
+        (review, verdict)
+    }
+
+    /// Refuses a batch whose charts this worker would have to render, and cannot.
+    fn check_helm(&self) -> Result<(), Failure> {
+        let needs_helm = |at: &usize| {
+            let BatchStack { deploy, state, .. } = &self.batch.stacks[*at];
+            let source =
+                deploy.options.provenance.clone().unwrap_or(deploy.manifests.source.provenance());
+            self.worker.lacks_helm
+                && self.queue_of(*at).is_none()
+                && !state.rendering.is_final()
+                && source.is_chart()
+        };
+        match (0..self.batch.stacks.len()).find(needs_helm) {
+            None => Ok(()),
+            Some(at) => Err(Code::InvalidInput.because(format!(
+                "{} is rendered once its dependencies are deployed, so the worker needs the helm program on its PATH",
+                self.batch.stacks[at].name()
+            ))),
         }
-        verdict
     }
 
     /// The stacks of a queue that does not answer at once hold up no others. Each is checked by
     /// its own workflow, should its turn come.
     pub(super) async fn prepare(&mut self) -> Result<(), Failure> {
         self.board_mut(|board| board.phase = Some("checking every stack".to_owned()));
+        self.check_helm()?;
+        self.find_dropped().await?;
+        if self.batch.expect.is_some() {
+            let (review, verdict) = self.review().await;
+            verdict.and_then(|()| self.batch.hold_to(&review))?;
+            self.open_board();
+        }
+        self.confirm_pruning().await?;
         let mut groups = self.groups();
         // What an earlier run has done is not touched, unless a stage must look at it again.
         let is_due = |at: &usize| {
@@ -166,7 +237,8 @@ impl Fleet<'_> {
         groups.retain(|_, members| !members.is_empty());
         let mut late = self.reach(&mut groups, FIRST_TRY).await;
         // A release in stages is planned whole, or not begun.
-        if !self.batch.stages.is_empty() && !self.batch.teardown {
+        let is_expected = self.batch.stacks.iter().any(|stack| stack.state.expected_plan.is_some());
+        if (!self.batch.stages.is_empty() || is_expected) && !self.batch.teardown {
             let silent = self.reach(&mut late, self.queue_timeout).await;
             for (queue, members) in &silent {
                 self.give_up_on(queue.as_deref().unwrap_or_default(), members);
@@ -186,13 +258,21 @@ impl Fleet<'_> {
         let (stacks, is_staged) = (&self.batch.stacks, !self.batch.stages.is_empty());
         let needs_work = |at: &usize| {
             if self.batch.teardown {
-                stacks[*at].fields.contains_key("expect")
+                stacks[*at].deploy.options.expect.is_some()
             } else {
-                is_staged || !stacks[*at].is_stored()
+                let BatchStack { deploy, state, .. } = &stacks[*at];
+                let is_pinned = deploy.manifests.source.is_stored() || state.snapshot.is_some();
+                is_staged || !is_pinned || state.expected_plan.is_some()
             }
         };
         groups.retain(|_, members| members.iter().any(needs_work));
-        let checks = if is_staged { vec![Preparation::RequirePlan] } else { Vec::new() };
+        let is_unconfirmed = |members: &Vec<usize>| {
+            members.iter().any(|at| stacks[*at].state.expected_plan.is_some())
+        };
+        let checks = match groups.values().any(is_unconfirmed) {
+            true => vec![Preparation::ConfirmPlan],
+            false => Vec::from_iter(is_staged.then_some(Preparation::RequirePlan)),
+        };
         // No cluster's record is written to before every cluster's checks have passed.
         let rounds = match (self.batch.teardown, groups.len()) {
             (true, _) => vec![vec![Preparation::ConfirmTeardown]],
@@ -201,17 +281,11 @@ impl Fleet<'_> {
         };
         let mut planned = BTreeMap::new();
         for steps in rounds {
-            let (prepared, verdict) = self.run_steps(&self.batch.stacks, &groups, &steps).await;
-            for (at, Prepared { counts, pin, approved, .. }) in prepared {
-                let stack = &mut self.batch.stacks[at];
-                planned.entry(at).or_insert(counts);
-                if let Some(approved) = approved {
-                    stack.fields.remove("expect");
-                    stack.fields.insert("approved".to_owned(), json!(approved));
-                }
-                let done = pin.and_then(|pin| stack.pin(pin));
-                self.batch.resume.extend(done.filter(|_| self.batch.skip_deployed));
+            let (prepared, verdict) = self.run_steps(&groups, &steps).await;
+            for (at, Prepared { counts, .. }) in &prepared {
+                planned.entry(*at).or_insert(counts.clone());
             }
+            self.take_prepared(prepared);
             verdict?;
         }
         let unpolled = self.board(|board| board.unpolled.clone());

@@ -44,7 +44,7 @@ impl Fleet<'_> {
                 board.stacks[at].passed = true;
                 board.stacks[at].pass = Some(pass.clone());
             });
-            let target = self.batch.stacks[at].deploy().ok()?.target;
+            let target = self.batch.stacks[at].deploy.target.clone();
             let result = self.result(at);
             let options = PassOptions {
                 bundle: result.bundle.clone()?,
@@ -64,7 +64,7 @@ impl Fleet<'_> {
     /// Tells the stacks' records that the release is complete, so that no later resume takes it back.
     pub(super) async fn complete_release(&mut self) {
         let released = |at: &usize| {
-            let target = self.batch.stacks[*at].deploy().ok()?.target;
+            let target = self.batch.stacks[*at].deploy.target.clone();
             Some(Released { target, release: self.result(*at).release? })
         };
         let one = async |queue: Option<&str>, members: &[usize]| {

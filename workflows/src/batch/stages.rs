@@ -149,7 +149,7 @@ impl Fleet<'_> {
     async fn watch(&self, members: &[usize], length: Period) -> Result<(), Failure> {
         let others = self.ctx.cancellation_token().child_token();
         let one = async |at: usize| {
-            let (deploy, result) = (self.batch.stacks[at].deploy()?, self.result(at));
+            let (deploy, result) = (self.batch.stacks[at].deploy.clone(), self.result(at));
             let options =
                 SoakOptions { bundle: result.bundle.clone(), length, grace: deploy.patience.grace };
             let mut calling =

@@ -1,7 +1,7 @@
 //! Running a child workflow for each of some stacks, as their order and the concurrency allow.
 
 use super::awaited::{Awaited, News, Subject};
-use super::child::{Child, Ended, random_part};
+use super::child::{Child, Ended};
 use super::{Fleet, Stop, tell_of_silence};
 use crate::queue::{self, FIRST_TRY, is_polled};
 use crate::run::now;
@@ -28,6 +28,13 @@ const ANSWER_HOLDS_FOR: Period = Period::seconds(10);
 /// All the stacks' results must fit one payload.
 const OUTPUT_BYTES: usize = 256 * 1024;
 
+/// The input of a child, which may take an activity to prepare.
+pub(super) type ChildInput<'a> = LocalBoxFuture<'a, Result<Value, Failure>>;
+
+pub(super) fn ready<'a>(input: &impl Input) -> ChildInput<'a> {
+    std::future::ready(Ok(input.to_json())).boxed_local()
+}
+
 /// One direction through the stacks.
 pub(super) trait Leg {
     /// Whether a legacy run could continue as new on this leg.
@@ -36,11 +43,12 @@ pub(super) trait Leg {
     fn standings(&self, fleet: &Fleet) -> Vec<Standing>;
     fn max_failures(&self, fleet: &Fleet) -> usize;
     /// The workflow's type, the verb for its id, and its input.
-    fn child(
+    fn child<'a>(
         &self,
-        fleet: &Fleet,
+        fleet: &Fleet<'a>,
         stack: usize,
-    ) -> Result<(&'static str, &'static str, Value), Failure>;
+    ) -> (&'static str, &'static str, ChildInput<'a>);
+
     /// Notes that a child is being started. It is called again once its id is certain.
     fn started(&self, result: &mut StackResult, workflow_id: String);
     fn ended(&self, result: &mut StackResult, report: &Report);
@@ -82,23 +90,17 @@ impl Leg for Forward {
         }
     }
 
-    fn child(
+    fn child<'a>(
         &self,
-        fleet: &Fleet,
+        fleet: &Fleet<'a>,
         stack: usize,
-    ) -> Result<(&'static str, &'static str, Value), Failure> {
+    ) -> (&'static str, &'static str, ChildInput<'a>) {
         let batch = &fleet.batch;
-        Ok(match (batch.teardown, batch.plan) {
-            (true, _) => {
-                (workflow::TEARDOWN, "teardown", batch.stacks[stack].teardown()?.to_json())
-            }
-            (_, true) => (workflow::PLAN, "plan", batch.stacks[stack].deploy()?.to_json()),
-            _ => {
-                let mut input = batch.deploy(stack, &fleet.graph)?;
-                input.options.batch_release = fleet.join_release(stack);
-                (workflow::DEPLOY, "deploy", input.to_json())
-            }
-        })
+        match (batch.teardown, batch.plan) {
+            (true, _) => (workflow::TEARDOWN, "teardown", ready(&batch.stacks[stack].teardown())),
+            (_, true) => (workflow::PLAN, "plan", ready(&batch.stacks[stack].deploy)),
+            _ => (workflow::DEPLOY, "deploy", fleet.turn(stack).take(fleet.ctx).boxed_local()),
+        }
     }
 
     fn started(&self, result: &mut StackResult, workflow_id: String) {
@@ -137,16 +139,6 @@ impl<'a> Fleet<'a> {
         let startable =
             leg.graph(self).startable(&standings, among, self.batch.concurrency.get(), budget);
         startable.filter(|_| !self.is_cancelled()).take(most).collect()
-    }
-
-    /// Makes the stack part of this batch's release, unless it carries on an earlier run's.
-    fn join_release(&self, stack: usize) -> Option<String> {
-        if self.is_legacy {
-            return None;
-        }
-        // Neither a reset nor a continue-as-new changes this id.
-        let own = random_part(self.ctx.info().first_execution_run_id()).to_owned();
-        Some(self.board_mut(|board| board.stacks[stack].release.get_or_insert(own).clone()))
     }
 
     fn has_room<L: Leg>(&self, running: usize) -> bool {
@@ -257,7 +249,7 @@ impl<'a> Fleet<'a> {
     fn take_in(&mut self, leg: &impl Leg, stack: usize, ended: Ended) {
         let Ended { mut report, recorded_bytes } = ended;
         self.length.report_bytes += recorded_bytes;
-        self.has_failed_child |= !report.ok;
+        self.has_failed_child |= !report.ok && self.result(stack).workflow_id.is_some();
         if !report.left_behind.is_empty() {
             report.left_behind.iter().for_each(|left| self.report.leave_behind(left.clone()));
             self.report.omitted.left_behind += report.omitted.left_behind;
@@ -303,15 +295,8 @@ impl<'a> Fleet<'a> {
     }
 
     fn start(&self, leg: &impl Leg, stack: usize) -> LocalBoxFuture<'a, News<'a>> {
-        let name = self.batch.stacks[stack].name.as_str();
-        let (workflow, verb, input) = match leg.child(self, stack) {
-            Ok(child) => child,
-            Err(failure) => {
-                self.board_mut(|board| leg.started(&mut board.stacks[stack], String::new()));
-                let ended = Ended { report: Report::failed(None, failure), recorded_bytes: 0 };
-                return std::future::ready(News::Ended(stack, Box::new(ended))).boxed_local();
-            }
-        };
+        let name = self.batch.stacks[stack].name();
+        let (workflow, verb, input) = leg.child(self, stack);
         let options = ChildWorkflowOptions::builder()
             .maybe_task_queue(self.queue_of(stack).map(str::to_owned))
             // One that was given up on can then still close its record.
@@ -322,10 +307,26 @@ impl<'a> Fleet<'a> {
             .static_summary(format!("{verb} {name}"))
             .build();
         let subject = format!("{name}-{verb}");
-        let child = Child { workflow: workflow.to_owned(), input, subject, index: stack, options };
+        let mut child = Child {
+            workflow: workflow.to_owned(),
+            input: Value::Null,
+            subject,
+            index: stack,
+            options,
+        };
         let (ctx, id) = (self.ctx, child.id(self.ctx));
         self.board_mut(|board| leg.started(&mut board.stacks[stack], id));
         async move {
+            child.input = match input.await {
+                Ok(input) => input,
+                Err(failure) => {
+                    ctx.state_mut(|workflow| {
+                        workflow.as_mut().board.stacks[stack].workflow_id = None
+                    });
+                    let ended = Ended { report: Report::failed(None, failure), recorded_bytes: 0 };
+                    return News::Ended(stack, Box::new(ended));
+                }
+            };
             match child.start(ctx).await {
                 Ok(running) => News::Started {
                     stack,

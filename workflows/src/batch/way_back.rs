@@ -3,14 +3,13 @@
 //! Each is a `slipway.Rollback` with `undo`, which decides from the stack's own record. So it is
 //! right even for a deploy whose result was lost, or that an earlier run of the release made.
 
-use super::walk::{Leg, first_cause};
+use super::walk::{ChildInput, Leg, first_cause, ready};
 use super::{Fleet, Stop};
-use serde_json::Value;
 use slipway_contract::batch::StackResult;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Applying, DeployInput, RollbackInput, RollbackOptions};
 use slipway_contract::report::Report;
-use slipway_contract::{Input, workflow};
+use slipway_contract::workflow;
 use slipway_policy::batch::{Graph, Standing};
 use slipway_policy::record::{Blame, Setback, Undo};
 use slipway_policy::text::{shortened, some_of};
@@ -38,13 +37,13 @@ impl Leg for Back {
         usize::MAX
     }
 
-    fn child(
+    fn child<'a>(
         &self,
-        fleet: &Fleet,
+        fleet: &Fleet<'a>,
         stack: usize,
-    ) -> Result<(&'static str, &'static str, Value), Failure> {
+    ) -> (&'static str, &'static str, ChildInput<'a>) {
         let DeployInput { target, applying, patience, options, .. } =
-            fleet.batch.stacks[stack].deploy()?;
+            fleet.batch.stacks[stack].deploy.clone();
         let StackResult { release, workflow_id, stage, .. } = fleet.result(stack);
         // A stage's approval binds the deploy's deletes, which must not keep what it added from going.
         let is_stage_gated =
@@ -58,13 +57,17 @@ impl Leg for Back {
             message: Some(format!("batch {} failed", fleet.ctx.workflow_id())),
             ..RollbackOptions::default()
         };
-        let applying =
-            Applying { let_kro_delete: Vec::new(), rerun_failed_jobs: false, ..applying };
-        Ok((
+        let applying = Applying {
+            let_kro_delete: Vec::new(),
+            rerun_failed_jobs: false,
+            revert_edits: false,
+            ..applying
+        };
+        (
             workflow::ROLLBACK,
             "rollback",
-            RollbackInput { target, applying, patience, options }.to_json(),
-        ))
+            ready(&RollbackInput { target, applying, patience, options }),
+        )
     }
 
     fn started(&self, result: &mut StackResult, _: String) {

@@ -129,6 +129,7 @@ pub fn applier(task: &Task, applying: &Applying) -> Result<Applier, Failure> {
         manager,
         force_conflicts: applying.force_conflicts,
         take_over: if applying.take_over { TakeOver::ObjectsAndFields } else { TakeOver::Nothing },
+        reverts_edits: applying.revert_edits,
         reruns_jobs_failed_by: applying.rerun_failed_jobs.then(|| task.cluster.now()),
         ignore_rules: ignore_rules(task, applying),
     })

@@ -1,5 +1,6 @@
 //! Rendering a Helm chart with the `helm` program, as the release that the stack is.
 
+mod copy;
 mod crds;
 mod dependencies;
 mod discovery_proxy;
@@ -11,6 +12,7 @@ mod template;
 mod values;
 mod versions;
 
+pub use copy::{CopiedChart, copy};
 pub use fetch::Fetcher;
 pub use versions::choose_version;
 

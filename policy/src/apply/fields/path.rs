@@ -118,6 +118,34 @@ impl FieldPath {
     pub fn copy(&self, from: &Value, into: &mut Value) {
         copy(&self.steps, from, into);
     }
+
+    /// Takes every field and list item that it names out of `value`.
+    pub fn remove(&self, value: &mut Value) {
+        remove(&self.steps, value);
+    }
+}
+
+fn remove(steps: &[Step], value: &mut Value) {
+    match (steps, value) {
+        ([step, rest @ ..], Value::Array(items)) => {
+            for index in (0..items.len()).rev() {
+                match step.picks(index, &items[index]) {
+                    true if rest.is_empty() => drop(items.remove(index)),
+                    true => remove(rest, &mut items[index]),
+                    false => {}
+                }
+            }
+        }
+        (_, Value::Object(map)) => {
+            for (key, rest) in keys(steps, map, &Value::Null) {
+                match map.get_mut(&key) {
+                    Some(field) if !rest.is_empty() => remove(rest, field),
+                    _ => drop(map.remove(&key)),
+                }
+            }
+        }
+        _ => {}
+    }
 }
 
 fn copy(steps: &[Step], from: &Value, into: &mut Value) {

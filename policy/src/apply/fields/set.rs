@@ -26,6 +26,11 @@ impl Location {
         self.0.iter().filter_map(|step| step.strip_prefix("f:"))
     }
 
+    /// Whether it is an item of a list, and not a field.
+    pub fn is_item(&self) -> bool {
+        self.0.last().is_some_and(|step| !step.starts_with("f:"))
+    }
+
     pub fn find<'v>(&self, root: &'v Value) -> Option<&'v Value> {
         self.0.iter().try_fold(root, |value, step| child(value, step))
     }
@@ -87,6 +92,13 @@ impl FieldSet {
     /// Whether it has the field, or anything beneath it.
     pub fn touches(&self, at: &Location) -> bool {
         !self.node(at).is_null()
+    }
+
+    /// Its fields and items directly beneath this one.
+    pub fn beneath(&self, at: &Location) -> Vec<Location> {
+        let below =
+            |(step, _): (&String, _)| Location([&at.0[..], std::slice::from_ref(step)].concat());
+        branches(self.node(at)).map(below).collect()
     }
 
     /// Whether it has all that `other` has there.

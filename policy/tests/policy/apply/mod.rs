@@ -45,6 +45,7 @@ fn applier() -> Applier {
         stack,
         force_conflicts: false,
         take_over: TakeOver::Nothing,
+        reverts_edits: false,
         reruns_jobs_failed_by: None,
         ignore_rules: Vec::new(),
     }

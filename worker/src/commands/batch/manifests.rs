@@ -1,49 +1,65 @@
 //! The sources of a batch file's stacks.
 
+use super::places::is_here;
+use crate::app::{App, ci_checkout};
+use crate::inline::inline;
 use crate::manifests::as_artifact;
 use slipway_activities::source::{self, Access};
-use slipway_contract::batch::BatchInput;
+use slipway_contract::batch::{BatchInput, BatchStack};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Manifests;
 use slipway_contract::source::{Chart, Patches, Source, Values, file_assignments};
 use std::path::{Path, PathBuf};
 
-/// Makes each path relative to the batch file's folder, and pins what the stacks `here` share.
-/// The workflow pins the rest.
+/// Makes each path relative to the batch file's folder, and pins what the stacks here share. For the
+/// other stacks, what is local travels inline, and the workflow pins the rest.
 pub async fn resolve_sources(
+    app: &App,
     folder: &Path,
     batch: &mut BatchInput,
-    here: &[usize],
 ) -> Result<(), Failure> {
     for stack in &mut batch.stacks {
-        let Manifests { mut source, mut patch, .. } = stack.deploy()?.manifests;
-        for leaf in patch.iter_mut().flat_map(Patches::leaves_mut) {
-            if let Patches::File(path) = leaf {
-                *path = beside(folder, path);
-            }
-        }
-        stack.fields.extend(patch.map(|it| ("patch".to_owned(), serde_json::json!(it))));
-        match &mut source {
-            Source::Paths(paths) => paths.iter_mut().for_each(|path| *path = beside(folder, path)),
-            Source::Kustomize(path) => *path = folder.join(&path),
-            Source::Chart(chart) => {
-                move_if_there(folder, &mut chart.reference);
-                move_values(folder, chart)?;
-            }
-            Source::Git(git, _) => move_if_there(folder, &mut git.url),
-            Source::Bundle(_) | Source::Revision(_) => {
-                let fault = "a batch file names manifests, not a stored bundle or revision";
-                return Err(Code::InvalidInput.because(fault).about(&stack.name));
-            }
-            _ => {}
-        }
-        *stack = stack.with_source(&as_artifact(source));
+        stack.default_checkout(ci_checkout());
+        move_paths(folder, &mut stack.deploy.manifests).map_err(|it| it.about(stack.name()))?;
     }
-    let remote_of = |at: &usize| batch.stacks[*at].deploy().ok()?.manifests.source.remote();
-    let read_here: Vec<_> = here.iter().filter_map(remote_of).collect();
+    let here = batch.stacks.iter().filter(|stack| is_here(app, stack));
+    let read_here: Vec<_> =
+        here.filter_map(|stack| stack.deploy.manifests.source.remote()).collect();
     for remote in batch.shared_remotes().into_iter().filter(|remote| read_here.contains(remote)) {
         batch.pin(&remote, &source::resolve(&remote, Access::OWN).await?);
     }
+    for BatchStack { deploy, .. } in batch.stacks.iter_mut().filter(|stack| !is_here(app, stack)) {
+        let origins = inline(&mut deploy.manifests, &[], "`allowInlineSecrets: true`").await;
+        deploy.options.provenance =
+            origins.map_err(|it| it.about(&deploy.target.stack))?.provenance;
+    }
+    Ok(())
+}
+
+fn move_paths(
+    folder: &Path,
+    Manifests { source, patch, .. }: &mut Manifests,
+) -> Result<(), Failure> {
+    for leaf in patch.iter_mut().flat_map(Patches::leaves_mut) {
+        if let Patches::File(path) = leaf {
+            *path = beside(folder, path);
+        }
+    }
+    match source {
+        Source::Paths(paths) => paths.iter_mut().for_each(|path| *path = beside(folder, path)),
+        Source::Kustomize(path) => *path = folder.join(&path),
+        Source::Chart(chart) => {
+            move_if_there(folder, &mut chart.reference);
+            move_values(folder, chart)?;
+        }
+        Source::Git(git, _) => move_if_there(folder, &mut git.url),
+        Source::Bundle(_) | Source::Revision(_) => {
+            let fault = "a batch file names manifests, not a stored bundle or revision";
+            return Err(Code::InvalidInput.because(fault));
+        }
+        _ => {}
+    }
+    *source = as_artifact(source.clone());
     Ok(())
 }
 

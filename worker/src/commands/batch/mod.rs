@@ -1,36 +1,56 @@
 //! `slipway batch`: reads and checks every stack, stores the bundles, and only then starts.
 
-mod deploy;
+mod bind;
 mod manifests;
-mod stacks;
+mod places;
+mod review;
 mod status;
-mod teardown;
 
 pub use status::status;
 
 use super::Ending;
 use crate::app::App;
+use crate::calls::call;
 use crate::flags::Detach;
 use crate::manifests::read_data_file;
-use crate::output::same_command;
-use crate::temporal::Launch;
+use crate::output::{Exit, Repeat, Shown, confirm, same_command};
+use crate::temporal::{Launch, Launcher};
 use serde_json::json;
-use slipway_contract::batch::BatchInput;
-use slipway_contract::failure::{Code, Failure};
+use slipway_contract::batch::{BatchInput, Given, SurveyStacks, TeardownSelection};
+use slipway_contract::failure::Failure;
 use slipway_contract::remedy::{Remedy, batch_command};
-use stacks::Stacks;
+use slipway_contract::report::Report;
+use slipway_policy::identity::Digest;
+use slipway_policy::labels::Selector;
+use slipway_policy::record::Outcome;
+use slipway_policy::text::counted;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The batch file; paths in it are relative to it
     file: PathBuf,
+    /// A value for ${{ vars.NAME }}; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    var: Vec<(String, String)>,
+    /// Only the stacks whose labels match, as for kubectl
+    #[arg(short = 'l', long)]
+    selector: Option<Selector>,
     /// Take the stacks down, dependants first
     #[arg(long)]
     teardown: bool,
     /// Preview every stack, and write nothing
     #[arg(long)]
     plan: bool,
+    /// Exit with 3 if anything would change
+    #[arg(long, requires = "plan")]
+    exit_code: bool,
+    /// Do exactly what the plan with this digest showed, or nothing; it does not ask
+    #[arg(long, value_name = "PLAN", conflicts_with = "plan")]
+    expect: Option<Digest>,
+    /// Tear down the stacks that a named batch no longer lists, once all others have succeeded
+    #[arg(long)]
+    prune_stacks: bool,
     /// Skip the stacks that have these very manifests deployed, and the stages that they have passed
     #[arg(long)]
     resume: bool,
@@ -41,42 +61,135 @@ pub struct Args {
     detach: Detach,
 }
 
+fn assignment(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("it is not NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+/// What the person has said, beyond the batch itself.
+#[derive(Clone, Copy)]
+struct Manner {
+    yes: bool,
+    detach: bool,
+    exit_code: bool,
+    /// The flag that makes the same command a preview.
+    preview_flag: &'static str,
+}
+
 pub async fn run(app: &App, args: Args) -> Ending {
-    let mut batch = read(&args.file)?;
-    (batch.teardown, batch.plan) = (batch.teardown || args.teardown, batch.plan || args.plan);
-    check(&batch).map_err(|failure| failure.about(args.file.display()))?;
-    let stacks = Stacks::aim(app, &mut batch).await?;
-    let launcher = match batch.teardown {
-        true => teardown::prepare(app, &args, &mut batch, &stacks).await?,
-        false => deploy::prepare(app, &args, &mut batch, &stacks).await?,
-    };
+    let about_file = |failure: Failure| failure.about(args.file.display());
+    let given = Given { vars: args.var, selector: args.selector, context: app.context_name() };
+    let data = read_data_file(&args.file)?;
+    let mut batch = BatchInput::from_file(&data, &given).map_err(about_file)?;
+    batch.teardown |= args.teardown;
+    batch.plan |= args.plan;
+    batch.prune_stacks |= args.prune_stacks;
+    batch.skip_deployed |= args.resume;
+    batch.expect = args.expect.or(batch.expect);
+    let checked = batch.check_names().and(batch.check_stacks()).and(batch.graph().map(drop));
+    checked.map_err(about_file)?;
+    places::aim(app, &mut batch).await?;
+    if batch.teardown {
+        batch.stacks.iter_mut().for_each(|stack| stack.drop_source());
+    } else {
+        manifests::resolve_sources(app, args.file.parent().unwrap_or(Path::new("")), &mut batch)
+            .await?;
+    }
+    places::find_dropped(app, &mut batch).await;
+    carry_out(
+        app,
+        batch,
+        Manner {
+            yes: args.yes,
+            detach: args.detach.detach,
+            exit_code: args.exit_code,
+            preview_flag: "--plan",
+        },
+    )
+    .await
+}
+
+/// `slipway teardown -l`
+pub async fn tear_down_selected(
+    app: &App,
+    selection: TeardownSelection,
+    yes: bool,
+    detach: bool,
+) -> Ending {
+    let mut batch = selection.batch(call::<SurveyStacks>(app, selection.survey()).await?);
+    if batch.stacks.is_empty() {
+        return Ok(selection.nothing_found(batch).into());
+    }
+    places::aim(app, &mut batch).await?;
+    carry_out(app, batch, Manner { yes, detach, exit_code: false, preview_flag: "--preview" }).await
+}
+
+async fn carry_out(app: &App, mut batch: BatchInput, manner: Manner) -> Ending {
+    if batch.plan {
+        return Ok(show_plan(review::of_all(app, &batch).await?, manner));
+    }
+    let mut confirmed = Vec::new();
+    if batch.expect.is_some() {
+        let review = review::of_all(app, &batch).await?;
+        batch.hold_to(&review)?;
+        confirmed = review
+            .results
+            .into_iter()
+            .skip(if batch.teardown { 0 } else { batch.stacks.len() })
+            .collect();
+    } else if !manner.yes {
+        confirmed = confirm_teardowns(app, &mut batch).await?;
+    }
+    let launcher = Launcher::new(app, manner.detach)?;
+    bind::bind(app, &launcher, &mut batch, &confirmed).await?;
     let input = json!(batch);
     BatchInput::parse(&input)?;
     let mut report = launcher.run(Launch::batch(input)).await?;
-    if !report.ok {
+    if !report.ok && crate::output::was_typed("--expect") {
+        report.next.push(Repeat::typed().without_value("--expect").with(&[manner.preview_flag]));
+    } else if !report.ok {
         // A stack that is gone is skipped in any case.
         report.next.push(same_command(if batch.teardown { &[] } else { &["--resume"] }));
-    } else if args.detach.detach {
+    } else if manner.detach {
+        report.dropped_stacks = batch.dropped_stacks(&[]);
         report.next.extend(report.workflow_id.iter().map(|id| batch_command("status", id)));
-        report.offer(&Remedy::Status, &batch.stacks[0].teardown()?.target);
+        report.offer(&Remedy::Status, &batch.stacks[0].deploy.target);
+    } else if report.dropped_stacks.iter().any(|dropped| dropped.standing.is_none())
+        && !batch.prune_stacks
+    {
+        report.next.push(Repeat::typed().without_value("--expect").with(&["--prune-stacks"]));
     }
     Ok(report.into())
 }
 
-fn read(file: &Path) -> Result<BatchInput, Failure> {
-    let data = read_data_file(file)?;
-    if !data.is_object() {
-        let cause = "a batch file is a mapping with a list of `stacks`";
-        return Err(Code::InvalidInput.because(cause).about(file.display()));
+fn show_plan(mut review: Report, manner: Manner) -> Shown {
+    let has_changes = review.ok && review.results.iter().any(Report::has_changes);
+    if let Some(plan) = review.plan.as_ref().filter(|_| has_changes) {
+        review.next.push(Repeat::typed().after_preview().with(&["--expect", &plan.to_string()]));
     }
-    BatchInput::parse(&data).map_err(|failure| failure.about(file.display()))
+    let shown = Shown::review(review);
+    if has_changes && manner.exit_code { shown.exiting(Exit::Look) } else { shown }
 }
 
-fn check(batch: &BatchInput) -> Result<(), Failure> {
-    batch.check_names()?;
-    match batch.stacks.iter().position(|stack| !stack.has_source()).filter(|_| !batch.teardown) {
-        Some(index) => Err(Code::InvalidInput
-            .because(format!("stacks[{index}]: give `files` or `kustomize`, or `chart` or `oci`"))),
-        None => batch.graph().and(batch.inputs()).map(drop),
+/// Previews the batch's teardowns, if it has any, and returns the previews once a person has said yes.
+async fn confirm_teardowns(app: &App, batch: &mut BatchInput) -> Result<Vec<Report>, Shown> {
+    let whole = batch.clone();
+    let teardown = match &mut batch.pruning {
+        Some(pruning) => pruning,
+        None if batch.teardown => batch,
+        None => return Ok(Vec::new()),
+    };
+    let previews = review::previews(app, teardown).await?;
+    // Nothing could hold a worker's teardown to a preview that has no digest.
+    let is_unbound = |(stack, preview): (_, &Report)| {
+        !places::is_here(app, stack) && preview.plan.is_none() && preview.outcome != Outcome::Absent
+    };
+    let shown = Shown::review(Report { plan: None, ..whole.review(previews.clone()) });
+    if teardown.stacks.iter().zip(&previews).any(is_unbound) {
+        return Err(shown);
     }
+    let stacks = counted(previews.len(), if whole.teardown { "stack" } else { "dropped stack" });
+    confirm(shown, &format!("Tear down {stacks}?"), false, same_command(&["--yes"])).await?;
+    teardown.expect_each(&previews);
+    Ok(previews)
 }

@@ -49,8 +49,10 @@ impl Args {
 pub async fn run(app: &App, args: Args) -> Ending {
     let Some(stack) = &args.stack else { return all::run(app, &args).await };
     let (target, yes) = (app.target(stack), args.yes);
-    let input =
-        RetryInput { target: target.clone(), options: RetryOptions { only: args.only(), yes } };
+    let input = RetryInput {
+        target: target.clone(),
+        options: RetryOptions { only: args.only(), yes, seen: None },
+    };
     let chosen = Chosen { app, workflow: workflow::RETRY, target, detach: args.detach.detach, yes };
     chosen.run::<ChooseRetry>(input).await
 }

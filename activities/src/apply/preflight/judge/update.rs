@@ -53,8 +53,8 @@ impl<'a> Judge<'_, 'a> {
         {
             return Ok(decision);
         }
-        let mut edit =
-            Edit::new(applier, self.round.catalog, &manifest, &current, Findings::default());
+        let findings = Findings::of_current(applier, &manifest, &current);
+        let mut edit = Edit::new(applier, self.round.catalog, &manifest, &current, findings);
         let Trial { body, mut contested, answer } = self.try_out(api, &mut edit).await;
         if let Some(stranding) = self.stranding(&current, &body).await? {
             return Ok(Decision::Refused(Cause::Stranding(stranding)));

@@ -87,6 +87,25 @@ impl Graph {
         }
     }
 
+    /// Returns the order of the first `count` stacks. One still follows another if only stacks
+    /// beyond those lie between them.
+    pub fn of_first(&self, count: usize) -> Self {
+        let needs_of = |stack: usize| {
+            let (mut to_visit, mut seen) = (self.0[stack].clone(), BTreeSet::new());
+            let mut needs = Vec::new();
+            to_visit.reverse();
+            while let Some(need) = to_visit.pop() {
+                if need < count {
+                    needs.push(need);
+                } else if seen.insert(need) {
+                    to_visit.extend(&self.0[need]);
+                }
+            }
+            needs
+        };
+        Self((0..count).map(needs_of).collect())
+    }
+
     /// For teardown: dependants first.
     pub fn reversed(&self) -> Self {
         let mut needs = vec![Vec::new(); self.0.len()];

@@ -1,0 +1,207 @@
+//! The bundles of a batch's stacks, and their plans.
+
+use super::SourceReader;
+use super::reading::{Contents, Read, may_be_mended, read};
+use crate::apply::{Pinned, Planning, plan};
+use crate::concurrently;
+use crate::source::{self, Rendered};
+use crate::task::{Engine, Task};
+use slipway_contract::batch::{BatchStack, Rendering};
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::preparation::{Preparation, Work};
+use slipway_contract::report::Report;
+use slipway_policy::catalog::Catalog;
+use slipway_policy::identity::{Digest, ObjectKey};
+use slipway_policy::text::counted;
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
+
+pub struct Bundled<'a> {
+    pub task: &'a Task,
+    pub stack: &'a BatchStack,
+    /// The bundle, or why there is none until its dependencies are deployed.
+    pub pinned: Result<Pinned, Failure>,
+    pub snapshot: Option<Digest>,
+    pub new_snapshot: Option<Vec<u8>>,
+    pub unknown_output: Option<Failure>,
+}
+
+impl Bundled<'_> {
+    pub fn rendering(&self) -> Rendering {
+        match &self.pinned {
+            Err(_) => Rendering::Failed,
+            Ok(_) if self.snapshot.is_some() && self.stack.state.awaits_others => {
+                Rendering::Provisional
+            }
+            Ok(_) => Rendering::Final,
+        }
+    }
+}
+
+pub struct Bundles<'a> {
+    pub engine: &'a Engine,
+    pub work: &'a Work,
+    pub stacks: Vec<Bundled<'a>>,
+    /// By context: the definitions that the batch brings there.
+    definitions: BTreeMap<&'a str, BTreeSet<ObjectKey>>,
+}
+
+impl<'a> Bundles<'a> {
+    /// Builds every bundle, or fails with the faults of all.
+    pub async fn build(
+        engine: &'a Engine,
+        work: &'a Work,
+        tasks: &'a [Task],
+        reader: SourceReader,
+    ) -> Result<Self, Failure> {
+        let (mut reads, mut catalogs) = (Vec::new(), BTreeMap::<&str, Catalog>::new());
+        for (stack, task) in work.stacks.iter().zip(tasks) {
+            // The record has a provisional bundle only where a gate has shown its plan.
+            let renders_again =
+                work.steps.contains(&Preparation::Pin) || stack.state.expected_plan.is_none();
+            let read = read(task, stack, reader, renders_again)
+                .await
+                .map_err(|it| it.about(stack.name()))?;
+            let catalog = match catalogs.entry(task.cluster.context()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert((*task.cluster.catalog().await?).clone()),
+            };
+            match &read.contents {
+                Contents::Fresh(fresh) => {
+                    fresh.reading.documents().iter().for_each(|it| catalog.expect(&it.object))
+                }
+                Contents::Stored(pinned) => {
+                    pinned.bundle.objects.values().for_each(|it| catalog.expect(it))
+                }
+                Contents::Unrendered(_) => {}
+            }
+            reads.push(read);
+        }
+        let mut all = Self { engine, work, stacks: Vec::new(), definitions: BTreeMap::new() };
+        let mut faults = Vec::new();
+        for ((read, stack), task) in reads.into_iter().zip(&work.stacks).zip(tasks) {
+            let Read { contents, new_snapshot, unknown_output } = read;
+            let snapshot = new_snapshot.as_deref().map(Digest::of).or(stack.state.snapshot.clone());
+            let (context, namespace) = (task.cluster.context(), task.cluster.default_namespace());
+            let pinned = match contents {
+                Contents::Stored(pinned) => Ok(*pinned),
+                Contents::Unrendered(failure) => Err(failure),
+                Contents::Fresh(fresh) => {
+                    let Rendered { reading, found, manifests } = *fresh;
+                    match source::bundle(
+                        reading.finish(),
+                        &manifests,
+                        namespace,
+                        &catalogs[context],
+                    ) {
+                        Ok(bundle) => Ok(Pinned::new(bundle, found).await),
+                        Err(failure) if snapshot.is_some() && may_be_mended(stack, &failure) => {
+                            Err(failure)
+                        }
+                        Err(failure) => {
+                            faults.extend(
+                                failure.causes().iter().map(|it| format!("{}: {it}", stack.name())),
+                            );
+                            continue;
+                        }
+                    }
+                }
+            };
+            let keys = pinned.iter().flat_map(|pinned| pinned.bundle.objects.keys());
+            let definitions = keys.filter(|key| key.kind.is_definition()).cloned();
+            all.definitions.entry(context).or_default().extend(definitions);
+            all.stacks.push(Bundled {
+                task,
+                stack,
+                pinned,
+                snapshot,
+                new_snapshot,
+                unknown_output,
+            });
+        }
+        if faults.is_empty() {
+            return Ok(all);
+        }
+        let count = counted(faults.len(), "fault");
+        let verdict = format!("{count} in the batch's manifests; nothing was changed");
+        Err(Code::InvalidInput.because(verdict).showing(faults))
+    }
+
+    pub async fn plan(&self) -> Vec<Report> {
+        let plans: Vec<_> = self.stacks.iter().map(|one| self.plan_of(one)).collect();
+        let mut plans = concurrently(plans).await;
+        let is_unsettled: Vec<bool> =
+            (0..plans.len()).map(|at| self.may_change(at, &plans)).collect();
+        for ((plan, one), is_unsettled) in plans.iter_mut().zip(&self.stacks).zip(is_unsettled) {
+            if !is_unsettled {
+                // No stack of this batch is going to make that output.
+                one.unknown_output.iter().for_each(|failure| plan.conclude(Err(failure.clone())));
+                continue;
+            }
+            plan.provisional = true;
+            plan.warnings.extend(
+                one.unknown_output
+                    .iter()
+                    .map(|it| format!("{}: {} yet", one.stack.name(), it.message)),
+            );
+            let is_guesswork = one.pinned.is_err() || one.unknown_output.is_some();
+            if let Some(failure) =
+                plan.error.take_if(|it| is_guesswork && it.code != Code::StalePlan)
+            {
+                plan.warnings.push(too_early(one.stack, &failure));
+                plan.plan = plan.plan.take().or(one.snapshot.clone());
+                plan.outcome = Default::default();
+                plan.conclude(Ok(()));
+            }
+        }
+        plans
+    }
+
+    async fn plan_of(&self, one: &Bundled<'_>) -> Report {
+        let task = one.task.apart(one.task.journal.report(|report| report.clone()));
+        let planned = match &one.pinned {
+            Ok(pinned) => {
+                let mut planning = Planning::of(&one.stack.deploy)
+                    .beside(&self.definitions[task.cluster.context()]);
+                planning.expect = one
+                    .stack
+                    .state
+                    .expected_plan
+                    .as_ref()
+                    .filter(|it| Some(*it) != one.snapshot.as_ref())
+                    .or(planning.expect);
+                plan(&task, pinned, planning).await
+            }
+            Err(failure) => Err(failure.clone()),
+        };
+        task.journal.conclude(planned)
+    }
+
+    /// Whether the stack may render otherwise in its turn, since one that it depends on will change.
+    fn may_change(&self, at: usize, plans: &[Report]) -> bool {
+        if self.stacks[at].rendering().is_final() {
+            return false;
+        }
+        let (mut to_visit, mut seen) = (vec![at], BTreeSet::new());
+        while let Some(user) = to_visit.pop() {
+            let Bundled { stack, task, .. } = &self.stacks[user];
+            for name in &stack.depends_on {
+                let is_it = |it: &Bundled<'_>| {
+                    it.stack.name() == name && it.task.cluster.context() == task.cluster.context()
+                };
+                match self.stacks.iter().position(is_it) {
+                    Some(needed) if plans[needed].ok && !plans[needed].has_changes() => {
+                        to_visit.extend(seen.insert(needed).then_some(needed));
+                    }
+                    _ => return true,
+                }
+            }
+        }
+        false
+    }
+}
+
+/// The warning for a stack that cannot be judged before its dependencies are there.
+pub fn too_early(stack: &BatchStack, failure: &Failure) -> String {
+    let cause = slipway_policy::text::shortened(&failure.causes().join("; "), 500);
+    format!("{} cannot be checked until its dependencies are deployed: {cause}", stack.name())
+}

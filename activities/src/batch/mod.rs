@@ -1,0 +1,118 @@
+//! Preparing a batch's stacks, for the CLI and for a worker alike.
+//!
+//! They are taken together, since one may use a kind or a namespace that another brings.
+
+mod bundles;
+mod pin;
+mod reading;
+mod teardown;
+
+pub use teardown::bind_teardowns;
+
+use crate::concurrently;
+use crate::journal::Journal;
+use crate::removal::{listed, store_approval};
+use crate::task::{Engine, Task};
+use bundles::Bundles;
+use slipway_contract::failure::Failure;
+use slipway_contract::preparation::{Neighbour, Preparation, Prepared, Work};
+use slipway_contract::report::Report;
+use slipway_policy::identity::StackId;
+use slipway_policy::record::Verb;
+use std::time::Instant;
+
+/// Whose files and logins the sources are read with.
+#[derive(Clone, Copy)]
+pub enum SourceReader {
+    /// The person who runs the command.
+    Person,
+    /// A worker, as far as its settings let the caller.
+    Worker,
+}
+
+/// Returns an entry for each stack, in order.
+pub async fn prepare(
+    engine: &Engine,
+    work: &Work,
+    reader: SourceReader,
+) -> Result<Vec<Prepared>, Failure> {
+    if let [Preparation::PreviewTeardown | Preparation::ConfirmTeardown] = work.steps[..] {
+        return teardown::prepare(engine, work).await;
+    }
+    let began = Instant::now();
+    let tasks = tasks(engine, Verb::Plan, work).await?;
+    let bundles = Bundles::build(engine, work, &tasks, reader).await?;
+    let mut prepared: Vec<Prepared> = work.stacks.iter().map(|_| Prepared::default()).collect();
+    for step in &work.steps {
+        if *step == Preparation::Pin {
+            for (one, pin) in prepared.iter_mut().zip(bundles.pin(began).await?) {
+                one.pin = Some(pin);
+            }
+            continue;
+        }
+        let plans = bundles.plan().await;
+        if *step != Preparation::Plan {
+            require_success(&plans, *step)?;
+        }
+        if *step == Preparation::ConfirmPlan {
+            let store = async |at: usize| store_approval(&tasks[at], &listed(&plans[at])).await;
+            let storing: Vec<_> = (0..tasks.len()).map(&store).collect();
+            for (one, approved) in prepared.iter_mut().zip(concurrently(storing).await) {
+                one.approved = Some(approved?);
+            }
+        }
+        let is_shown = matches!(step, Preparation::Plan | Preparation::ShowPlan);
+        for (one, plan) in prepared.iter_mut().zip(plans) {
+            one.counts = plan.counts.clone();
+            one.preview = is_shown.then_some(plan);
+        }
+    }
+    Ok(prepared)
+}
+
+/// Each has a journal of its own.
+async fn tasks(engine: &Engine, verb: Verb, work: &Work) -> Result<Vec<Task>, Failure> {
+    let mut tasks = Vec::new();
+    for stack in &work.stacks {
+        let journal = Journal::new(Report::new(verb, None), Default::default());
+        let task = engine.task(&stack.deploy.target, journal).await;
+        tasks.push(task.map_err(|failure| failure.about(stack.name()))?);
+    }
+    Ok(tasks)
+}
+
+fn id_of(engine: &Engine, Neighbour { name, place }: &Neighbour) -> StackId {
+    let home = place.record_namespace.as_ref().unwrap_or(&engine.settings.record_namespace);
+    StackId { name: name.clone(), record_namespace: home.clone() }
+}
+
+/// The neighbours that are in the same cluster as the stack at this position.
+fn neighbours_of(engine: &Engine, work: &Work, at: usize, task: &Task) -> Vec<StackId> {
+    let is_default = engine.default_context().as_deref() == Some(task.cluster.context());
+    let is_beside = |other: &&Neighbour| {
+        other.place.task_queue == work.stacks[at].task_queue
+            && other.place.context.as_ref().map_or(is_default, |it| it == task.cluster.context())
+    };
+    work.neighbours.iter().filter(is_beside).map(|other| id_of(engine, other)).collect()
+}
+
+fn require_success(previews: &[Report], step: Preparation) -> Result<(), Failure> {
+    let lines = |preview: &Report| {
+        let (failure, stack) = (preview.error.as_ref()?, preview.stack.as_ref()?);
+        let place = format!("{stack} ({})", preview.context.as_deref().unwrap_or_default());
+        Some(failure.causes().iter().map(|line| format!("{place}: {line}")).collect::<Vec<_>>())
+    };
+    let verdict = match step {
+        Preparation::ConfirmPlan => {
+            "its plans are no longer those that were approved, so it was not begun"
+        }
+        Preparation::ShowPlan => "one of its stacks would fail, so none was started",
+        _ => "a stack of the batch would fail, so none was started",
+    };
+    match previews.iter().find_map(|preview| preview.error.as_ref()) {
+        None => Ok(()),
+        Some(first) => {
+            Err(first.code.because(verdict).showing(previews.iter().filter_map(lines).flatten()))
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Reading one stack of a batch: from its source, from its record, or from its snapshot.
+
+use super::SourceReader;
+use crate::apply::Pinned;
+use crate::source::{Access, Recipe, Rendered, Snapshot};
+use crate::task::Task;
+use crate::wait::read_outputs;
+use slipway_contract::batch::{BatchStack, Rendering, UsedOutput};
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::Subjects;
+use slipway_contract::source::Source;
+
+pub enum Contents {
+    Fresh(Box<Rendered>),
+    Stored(Box<Pinned>),
+    /// It could not be rendered, which its dependencies may mend.
+    Unrendered(Failure),
+}
+
+pub struct Read {
+    pub contents: Contents,
+    /// The snapshot, if it has only now been taken.
+    pub new_snapshot: Option<Vec<u8>>,
+    /// Why an output could not be read yet. Its placeholder stands in the manifests.
+    pub unknown_output: Option<Failure>,
+}
+
+/// With `renders_again`, a provisional bundle is not taken from the record.
+pub async fn read(
+    task: &Task,
+    stack: &BatchStack,
+    reader: SourceReader,
+    renders_again: bool,
+) -> Result<Read, Failure> {
+    let access = match reader {
+        SourceReader::Person => Access::OWN,
+        SourceReader::Worker => Access::of_caller(&task.settings, task.target.endpoint.as_deref()),
+    };
+    let (manifests, state) = (&stack.deploy.manifests, &stack.state);
+    let is_due =
+        state.rendering == Rendering::Failed || (renders_again && !state.rendering.is_final());
+    let contents = match (&state.snapshot, &manifests.source) {
+        (Some(digest), _) if is_due => {
+            return render(task, stack, &task.store().snapshot(digest).await?, access).await;
+        }
+        (_, Source::Bundle(digest)) => {
+            let release =
+                stack.deploy.options.provenance.clone().and_then(|mut it| it.take_release());
+            Contents::Stored(Pinned::stored_with(task, digest, release).await?.into())
+        }
+        (_, Source::Revision(number)) => {
+            let stored = task.store().read().await?;
+            Contents::Stored(Pinned::of_revision(task, stored.as_ref(), *number).await?.into())
+        }
+        _ if stack.needs_snapshot() => {
+            let snapshot = Snapshot::take(task, manifests, access).await?;
+            let read = render(task, stack, &snapshot, access).await?;
+            return Ok(Read { new_snapshot: Some(snapshot.encode()), ..read });
+        }
+        _ => {
+            let (reading, found) = Recipe::new(task, manifests, access)?.read().await?;
+            Contents::Fresh(Box::new(Rendered { reading, found, manifests: manifests.clone() }))
+        }
+    };
+    Ok(Read { contents, new_snapshot: None, unknown_output: None })
+}
+
+/// Whether deploying its dependencies might mend a stack's failure. A template that cannot be
+/// parsed is past that.
+pub fn may_be_mended(stack: &BatchStack, failure: &Failure) -> bool {
+    stack.state.awaits_others
+        && failure.code == Code::InvalidInput
+        && !failure.evidence.iter().any(|line| line.contains("parse error at ("))
+}
+
+async fn render(
+    task: &Task,
+    stack: &BatchStack,
+    snapshot: &Snapshot,
+    access: Access<'_>,
+) -> Result<Read, Failure> {
+    let (mut values, mut unknown_output) = (Vec::new(), None);
+    for used in &stack.state.outputs {
+        match value_of(task, used).await {
+            Ok(value) => values.push((used.placeholder.as_str(), value)),
+            Err(failure) if may_be_mended(stack, &failure) => unknown_output = Some(failure),
+            Err(failure) => return Err(failure),
+        }
+    }
+    let contents = match snapshot.render(task, &values, access).await {
+        Ok(rendered) => Contents::Fresh(Box::new(rendered)),
+        Err(failure) if may_be_mended(stack, &failure) => Contents::Unrendered(failure),
+        Err(failure) => return Err(failure),
+    };
+    Ok(Read { contents, new_snapshot: None, unknown_output })
+}
+
+async fn value_of(
+    task: &Task,
+    UsedOutput { name, output, namespace, .. }: &UsedOutput,
+) -> Result<String, Failure> {
+    let outputs = [(name.clone(), output.clone())].into();
+    let subjects = Subjects { objects: Vec::new(), namespace: namespace.clone(), outputs };
+    let apart = task.apart(Default::default());
+    read_outputs(&apart, &subjects).await?;
+    let value = apart.journal.report(|report| report.outputs.remove(name)).unwrap_or_default();
+    Ok(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+}

@@ -1,0 +1,128 @@
+//! How the cluster differs from the live revision of one stack, or of several.
+
+use super::Context;
+use crate::journal::Journal;
+use crate::store::Store;
+use crate::task::Task;
+use crate::{concurrently, inspect};
+use slipway_contract::call::{DriftInput, DriftOptions, Reply};
+use slipway_contract::failure::{Code, Failure};
+use slipway_contract::input::Target;
+use slipway_contract::item::{Action, Item};
+use slipway_contract::remedy::Remedy;
+use slipway_contract::report::Report;
+use slipway_contract::view::{Drift, DriftResult, is_listed};
+use slipway_policy::identity::Label;
+use slipway_policy::labels::Selector;
+use slipway_policy::record::Life;
+
+/// Each holds its bundle while it is compared.
+const STACKS_AT_ONCE: usize = 4;
+
+pub async fn drift(context: &Context, input: DriftInput) -> Result<Reply<DriftResult>, Failure> {
+    let (DriftOptions { all, selector }, target) = (input.options, input.target);
+    let result = match (target.stack.clone(), all, selector) {
+        (Some(stack), false, None) => {
+            DriftResult::One(of_stack(&context.task(&target.renamed(stack)).await?).await?)
+        }
+        (None, all, selector) if all != selector.is_some() => {
+            of_several(context, &target, selector).await?
+        }
+        _ => return Err(Code::InvalidInput.because("give exactly one of stack, all and selector")),
+    };
+    let (drifts, is_whole) = match &result {
+        DriftResult::One(drift) => (std::slice::from_ref(drift), true),
+        DriftResult::Several { stacks, error, .. } => (stacks.as_slice(), error.is_none()),
+    };
+    let repair = |drift: &Drift| {
+        let revision = drift.revision;
+        let remedy = if drift.added.is_empty() {
+            Remedy::UndoDrift { revision }
+        } else {
+            Remedy::RevertEdits { revision }
+        };
+        (remedy, target.renamed(drift.stack.clone()))
+    };
+    let repairs: Vec<_> = drifts.iter().filter(|drift| !drift.is_none()).map(repair).collect();
+    let mut reply = Reply { ok: is_whole, ..Reply::new(result) };
+    for (remedy, mut target) in repairs {
+        target.record_namespace.get_or_insert(context.engine.settings.record_namespace.clone());
+        reply.offer(&remedy, &target);
+    }
+    Ok(reply)
+}
+
+async fn of_stack(task: &Task) -> Result<Drift, Failure> {
+    let Report { error, objects, added, revision, bundle, .. } =
+        task.journal.conclude(inspect::drift(task).await);
+    error.map_or(Ok(()), Err)?;
+    let drifted = objects.into_iter().filter(|item| item.action != Action::Unchanged);
+    let (objects, revision) = (drifted.map(as_drift).collect(), revision.unwrap_or_default());
+    Ok(task
+        .journal
+        .mask(Drift { stack: task.stack.name.clone(), revision, bundle, objects, added })
+        .into_inner())
+}
+
+async fn of_several(
+    context: &Context,
+    target: &Target<Option<Label>>,
+    selector: Option<Selector>,
+) -> Result<DriftResult, Failure> {
+    let site = context.engine.site(target, context.journal.clone()).await?;
+    let home = target.record_namespace.as_ref().unwrap_or(&site.settings.record_namespace);
+    let (mut names, mut warnings, mut unread) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, stored) in Store::all(&site.cluster, home).await? {
+        let head = match stored {
+            Ok(stored) => stored.head,
+            Err(failure) => {
+                unread.push(format!("{name}: {}", failure.message));
+                continue;
+            }
+        };
+        let is_chosen = selector.as_ref().is_none_or(|it| it.matches(head.labels()));
+        if !is_chosen
+            || !is_listed(&head, site.cluster.now())
+            || matches!(head.life(), Life::TornDown { .. })
+        {
+            continue;
+        }
+        let has_manifests =
+            head.revisions().live().is_some_and(|live| live.check_has_bundle().is_ok());
+        match name.parse::<Label>() {
+            Ok(name) if has_manifests && matches!(head.life(), Life::Running) => names.push(name),
+            _ => warnings.push(format!(
+                "{name} has no running revision to compare with, so it is passed over"
+            )),
+        }
+    }
+    let one = async |name: &Label| {
+        let journal = Journal::new(Report::default(), Default::default());
+        of_stack(&context.engine.task(&target.renamed(name.clone()), journal).await?).await
+    };
+    let mut stacks = Vec::new();
+    for some in names.chunks(STACKS_AT_ONCE) {
+        let drifts: Vec<_> = some.iter().map(&one).collect();
+        for (name, drift) in some.iter().zip(concurrently(drifts).await) {
+            match drift {
+                Ok(drift) => stacks.push(drift),
+                Err(failure) => unread.push(format!("{name}: {}", failure.message)),
+            }
+        }
+    }
+    let error = (!unread.is_empty())
+        .then(|| Code::Unavailable.because("not every stack could be compared").showing(unread));
+    Ok(DriftResult::Several { stacks, warnings, error })
+}
+
+/// Says what happened to the object, where a plan says what would mend it.
+fn as_drift(item: Item) -> Item {
+    let reason = match (item.action, item.managers.as_slice()) {
+        (Action::Create, _) => "it is missing".to_owned(),
+        (Action::Update, []) => "changed, by a writer that left no trace of its name".to_owned(),
+        (Action::Update, managers) => format!("changed by {}", managers.join(", ")),
+        (Action::Adopt, _) => "it is no longer this stack's".to_owned(),
+        _ => item.reason,
+    };
+    Item { reason, ..item }
+}

@@ -1,0 +1,95 @@
+//! The stacks that `retry --all` would repeat, each with its preview. What a person has decided is left alone.
+
+use super::Context;
+use super::choose::{decision, due_request};
+use crate::apply::{Pinned, Planning, plan};
+use crate::journal::Journal;
+use crate::removal::listed;
+use crate::store::{Store, Stored};
+use crate::task::Task;
+use crate::teardown::preview_teardown;
+use slipway_contract::call::{DueRetries, DueRetry, FindRetriesInput};
+use slipway_contract::failure::Failure;
+use slipway_contract::input::SeenRetry;
+use slipway_contract::item::Action;
+use slipway_contract::record::Request;
+use slipway_contract::remedy::Remedy;
+use slipway_contract::report::Report;
+use slipway_contract::source::Source;
+use slipway_contract::view::is_listed;
+use slipway_policy::identity::Label;
+use slipway_policy::record::Verb;
+
+pub async fn find(
+    context: &Context,
+    FindRetriesInput { place, options }: FindRetriesInput,
+) -> Result<DueRetries, Failure> {
+    let site = context.engine.site(&place.target(()), context.journal.clone()).await?;
+    let home = place.record_namespace.as_ref().unwrap_or(&site.settings.record_namespace);
+    let mut found = DueRetries::default();
+    for (stack, stored) in Store::all(&site.cluster, home).await? {
+        let (Ok(stack), Ok(stored), now) = (stack.parse::<Label>(), &stored, site.cluster.now())
+        else {
+            continue;
+        };
+        if !is_listed(&stored.head, now) || !stored.head.needs_a_person(now) {
+            continue;
+        }
+        let journal = Journal::new(Report::new(Verb::Teardown, None), Default::default());
+        let task = context.engine.task(&place.target(stack.clone()), journal).await?;
+        match (due_request(&task, stored), decision(&task, &stored.head)) {
+            (Some(request), _) if options.only.is_some_and(|only| only != request.verb()) => {}
+            (_, Some(why)) => found.warnings.push(format!("{stack} {why}, so it is passed over")),
+            (Some(request), None) => {
+                let preview = preview(&task, &request, stored).await;
+                let last = stored.head.last().map(|last| last.id.clone());
+                let seen = SeenRetry { last, shown: (!options.yes).then(|| listed(&preview)) };
+                let has_gate = match request {
+                    Request::Deploy(input) => input.options.has_gate(),
+                    Request::Teardown(input) => input.options.gated,
+                };
+                found.due.push(DueRetry { stack, preview, has_gate, seen });
+            }
+            (None, None) => found.warnings.push(format!(
+                "the record of {stack} does not say what to repeat; see `{}`",
+                Remedy::Status.command(&task.target)
+            )),
+        }
+    }
+    let count = found.due.len();
+    for due in found.due.iter_mut().filter(|_| context.engine.is_worker()) {
+        due.preview.cap_as_one_of(count);
+    }
+    Ok(found)
+}
+
+async fn preview(task: &Task, request: &Request, stored: &Stored) -> Report {
+    let previewed = async {
+        let input = match request {
+            Request::Teardown(input) if input.options.disown => {
+                task.journal.report(|report| report.preview = true);
+                task.journal.warn(format!("{} is let go, and nothing is deleted", task.stack.name));
+                return Ok(());
+            }
+            Request::Teardown(input) => {
+                if let Some(hold) = input.options.hold {
+                    task.journal.warn(format!(
+                        "the workloads stop now, and these deletes follow in {hold}"
+                    ));
+                }
+                return preview_teardown(task, input.options.keep_crds, &input.escapes).await;
+            }
+            Request::Deploy(input) => input,
+        };
+        task.journal.report(|report| report.operation = Verb::Plan);
+        let pinned = match &input.manifests.source {
+            Source::Revision(number) => Pinned::of_revision(task, Some(stored), *number).await?,
+            Source::Bundle(digest) => Pinned::stored(task, digest).await?,
+            _ => return Ok(()),
+        };
+        plan(task, &pinned, Planning::of(input)).await
+    };
+    let mut report = task.journal.conclude(previewed.await);
+    report.objects.retain(|item| item.action != Action::Unchanged);
+    report
+}

@@ -1,0 +1,117 @@
+//! What became of one stack of a batch.
+
+use super::BatchStack;
+use crate::failure::Failure;
+use crate::item::Action;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use slipway_policy::batch::Standing;
+use slipway_policy::identity::{Digest, Label};
+use slipway_policy::record::Undo;
+use slipway_policy::release::Pass;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StackResult {
+    pub name: Label,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task_queue: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<Label>,
+    pub standing: Standing,
+    /// Its stage has passed, with its soak and its verification.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub passed: bool,
+    /// The release in which it passed. A resume of any other runs the stage's checks again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pass: Option<Pass>,
+    /// The unfinished release that has deployed it. A resume carries that on, and takes it back whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
+    /// No worker polled its task queue.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unreachable: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub outputs: BTreeMap<String, Value>,
+    /// With `onFailure: rollback`: what became of it on the way back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<Undo>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub rollback_reason: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workflow_id: Option<String>,
+    /// Until it starts, those of its plan.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub counts: BTreeMap<Action, usize>,
+    /// Its teardown kept something that it created.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub kept_something: bool,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// Why it failed, with the start of the evidence. Only a batch's first failures have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+}
+
+impl StackResult {
+    pub fn revoke_pass(&mut self) {
+        self.passed = false;
+        self.pass = None;
+    }
+}
+
+impl std::fmt::Display for StackResult {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.context.as_ref().or(self.task_queue.as_ref()) {
+            Some(place) => write!(f, "{} ({place})", self.name),
+            None => write!(f, "{}", self.name),
+        }
+    }
+}
+
+impl BatchStack {
+    pub fn is(&self, result: &StackResult) -> bool {
+        let place = result.context.as_deref().or(result.task_queue.as_deref());
+        (self.name(), self.place()) == (&result.name, place)
+    }
+
+    /// The result of a teardown that has nothing to do.
+    pub fn absent(&self) -> StackResult {
+        StackResult {
+            reason: "there is no such stack".to_owned(),
+            ..self.result(Standing::Succeeded)
+        }
+    }
+
+    pub fn result(&self, standing: Standing) -> StackResult {
+        StackResult {
+            name: self.name().clone(),
+            context: self.deploy.target.context.clone(),
+            task_queue: self.task_queue.clone(),
+            stage: self.stage.clone(),
+            standing,
+            passed: false,
+            pass: None,
+            release: None,
+            unreachable: false,
+            bundle: None,
+            revision: None,
+            outputs: BTreeMap::new(),
+            rollback: None,
+            rollback_reason: String::new(),
+            workflow_id: None,
+            counts: BTreeMap::new(),
+            kept_something: false,
+            reason: String::new(),
+            error: None,
+        }
+    }
+}

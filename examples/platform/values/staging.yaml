@@ -1,0 +1,2 @@
+domain: staging.example.com
+replicas: 1

@@ -1,0 +1,151 @@
+//! The fields that people have added to a stack's object by hand.
+//!
+//! Kubernetes keeps only the name of each field's manager. So a field counts if a person's tool
+//! manages it, and nothing else does.
+
+use super::fields::Ignored;
+use super::fields::set::{FieldSet, Location};
+use super::{Applier, Ownership};
+use crate::identity::{NAMESPACE, ObjectKey, SECRET};
+use crate::live::{FieldsEntry, Live};
+use crate::marks;
+use crate::masking::{MASK, OutsideText};
+use crate::object::Object;
+use crate::text::clean_json;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Beside kubectl: terminals and consoles. A browser's requests are named after Mozilla.
+const CONSOLES: [&str; 6] = ["k9s", "oc", "mozilla", "dashboard", "headlamp", "openshift-console"];
+
+/// Nobody declares these, and taking one away could lose something.
+const NEVER_EDITS: [&[&str]; 6] = [
+    &["status"],
+    &["metadata", "finalizers"],
+    &["metadata", "ownerReferences"],
+    &["spec", "replicas"],
+    &["spec", "storageClassName"],
+    &["spec", "volumeName"],
+];
+
+/// kubectl's own notes, such as that of `rollout restart`, and every deployer's keep marks.
+const NEVER_EDITED_MARKS: [&str; 7] = [
+    "kubectl.kubernetes.io/restartedAt",
+    marks::LAST_APPLIED,
+    "kubernetes.io/change-cause",
+    "slipway.dev/",
+    marks::HELM_POLICY,
+    "kustomize.toolkit.fluxcd.io/",
+    "argocd.argoproj.io/",
+];
+
+/// A field that someone has added by hand.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AddedField {
+    #[serde(flatten)]
+    pub key: ObjectKey,
+    pub path: String,
+    pub value: Value,
+    pub managers: Vec<String>,
+}
+
+impl OutsideText for AddedField {
+    fn clean_texts(&mut self, clean: &impl Fn(&str) -> String) {
+        clean_json(&mut self.value, clean);
+        self.path = clean(&self.path);
+    }
+}
+
+fn is_by_hand(entry: &FieldsEntry) -> bool {
+    let manager = entry.manager.to_lowercase();
+    entry.subresource.is_empty()
+        && (manager == "kubectl"
+            || manager.starts_with("kubectl-")
+            || CONSOLES.contains(&manager.as_str()))
+}
+
+/// Whether the object may have such fields. Its metadata is enough to tell.
+pub fn may_have_any(applier: &Applier, live: &Live) -> bool {
+    // A namespace that the stack only uses has its owner's labels.
+    let is_borrowed =
+        live.key.is(NAMESPACE) && marks::creator(live).as_ref() != Some(&applier.stack);
+    applier.authorship(live) == Ownership::Ours
+        && !is_borrowed
+        && live.meta.managed_fields.iter().any(is_by_hand)
+}
+
+/// Returns where the fields are that the manifest lacks, and that only people's tools manage.
+pub fn find(applier: &Applier, manifest: &Object, current: &Object) -> Vec<Location> {
+    let live = Live::of(current);
+    let Ignored::Fields(ignored) = Ignored::of(manifest, &applier.ignore_rules) else {
+        return Vec::new();
+    };
+    if !may_have_any(applier, &live) {
+        return Vec::new();
+    }
+    let mut unignored = current.0.clone();
+    ignored.iter().for_each(|path| path.remove(&mut unignored));
+    let (by_hand, others): (Vec<_>, Vec<_>) =
+        live.meta.managed_fields.iter().partition(|it| is_by_hand(it));
+    let (by_hand, others) = (FieldSet::of(by_hand), FieldSet::of(others));
+    let mut to_visit = by_hand.absent_from(&manifest.0);
+    let mut found = Vec::new();
+    while let Some(at) = to_visit.pop() {
+        if is_never_an_edit(&at) || at.find(&unignored).is_none() {
+            continue;
+        }
+        let holds_more =
+            holds_exception(&by_hand, &at) || at.find(&unignored) != at.find(&current.0);
+        if !others.touches(&at) && !holds_more && !is_map_of_keys(&at) {
+            found.push(at);
+        } else if !at.is_item() {
+            to_visit.extend(by_hand.beneath(&at));
+        }
+    }
+    found.sort_by_key(ToString::to_string);
+    found
+}
+
+fn is_never_an_edit(at: &Location) -> bool {
+    let names: Vec<&str> = at.names().collect();
+    let is_mark = matches!(names[..], [.., "labels" | "annotations", name]
+        if NEVER_EDITED_MARKS.iter().any(|mark| name.starts_with(mark)));
+    is_mark || NEVER_EDITS.iter().any(|path| names.starts_with(path))
+}
+
+fn holds_exception(set: &FieldSet, at: &Location) -> bool {
+    set.beneath(at).iter().any(|inner| is_never_an_edit(inner) || holds_exception(set, inner))
+}
+
+/// Each entry of these stands alone, and is shown alone.
+fn is_map_of_keys(at: &Location) -> bool {
+    !at.is_item()
+        && at.names().last().is_some_and(|name| ["labels", "annotations", "env"].contains(&name))
+}
+
+/// Describes those fields. A Secret's values are left out.
+pub fn describe(applier: &Applier, manifest: &Object, current: &Object) -> Vec<AddedField> {
+    let live = Live::of(current);
+    let one = |at: Location| {
+        let owners =
+            live.meta.managed_fields.iter().filter(|entry| FieldSet::of([*entry]).touches(&at));
+        let is_hidden = current.is(SECRET) && !at.names().take(2).eq(["metadata", "labels"]);
+        AddedField {
+            key: live.key.clone(),
+            path: at.to_string(),
+            value: if is_hidden {
+                MASK.into()
+            } else {
+                at.find(&current.0).cloned().unwrap_or_default()
+            },
+            managers: owners.map(|entry| entry.manager.clone()).collect(),
+        }
+    };
+    find(applier, manifest, current).into_iter().map(one).collect()
+}
+
+/// Whether a manager is a person's tool, whose changes to declared fields may be undone.
+pub fn is_tool_of_a_person(manager: &str) -> bool {
+    is_by_hand(&FieldsEntry { manager: manager.to_owned(), ..FieldsEntry::default() })
+}

@@ -1,0 +1,221 @@
+//! Finding the stacks that a named batch has deployed, and that its file no longer lists.
+//!
+//! Each such stack's record names the batch, and the other places that the batch had. So a context
+//! that has left the file altogether is still searched.
+
+use super::expression::could_give;
+use crate::identity::{Label, StackRef};
+use crate::labels::Labels;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+
+/// One record names this many other places. Each of those names the ones that follow it.
+const PLACES_PER_RECORD: usize = 12;
+
+/// A record namespace in a cluster. What is left out is the worker's default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RecordPlace {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task_queue: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record_namespace: Option<Label>,
+}
+
+/// A place with its API server, since a context's name may mean another cluster to the next caller.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct KnownPlace {
+    pub place: RecordPlace,
+    pub server: String,
+}
+
+/// What a stack's record says of the named batch that deployed it last.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Membership {
+    pub batch: Label,
+    /// Whether a flag or a variable decided its name or its place.
+    #[serde(default)]
+    pub is_variable: bool,
+    #[serde(default)]
+    pub teardown: ListedTeardown,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub places: Vec<KnownPlace>,
+}
+
+/// What the file said of a stack's teardown. It still holds once the file has dropped the stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ListedTeardown {
+    pub keep_crds: bool,
+    pub gated: bool,
+    pub no_hooks: bool,
+}
+
+/// A stack that the file lists, whether or not it is selected.
+pub struct ListedStack {
+    pub name: Label,
+    pub place: RecordPlace,
+    /// Its name as the file spells it, if a flag or a variable decides its name or its place.
+    /// Another run of the same file may then have deployed the same entry elsewhere.
+    pub variable_entry: Option<String>,
+}
+
+/// A stack as its record describes it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RecordedStack {
+    pub name: Label,
+    pub record_uid: String,
+    pub labels: Labels,
+    pub depends_on: Vec<StackRef>,
+    pub is_protected: bool,
+    /// As in [`Membership`].
+    pub is_variable: bool,
+    pub teardown: ListedTeardown,
+    /// By the cluster's clock. An operation that is started later supersedes a teardown that this has led to.
+    pub read_at: Timestamp,
+}
+
+/// The stacks that one place has.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Survey {
+    pub context: String,
+    pub record_namespace: Label,
+    pub server: String,
+    pub stacks: Vec<RecordedStack>,
+    /// The places that their records name.
+    pub places: BTreeSet<KnownPlace>,
+    /// The stacks whose records cannot be read.
+    pub unreadable: Vec<String>,
+}
+
+/// It has only names, which the record holds.
+impl crate::masking::OutsideText for Survey {
+    fn clean_texts(&mut self, _: &impl Fn(&str) -> String) {}
+}
+
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub dropped: Vec<(RecordPlace, RecordedStack)>,
+    /// The places that the next run must search.
+    pub places: Vec<KnownPlace>,
+    pub warnings: Vec<String>,
+}
+
+pub struct Census {
+    listed: Vec<ListedStack>,
+    /// Whether to search the places that the records name, and not only the file's.
+    follows_records: bool,
+    remembered: BTreeSet<KnownPlace>,
+    asked: BTreeSet<RecordPlace>,
+    surveys: Vec<(RecordPlace, Survey)>,
+    unreached: Vec<(RecordPlace, String)>,
+}
+
+impl Census {
+    pub fn new(listed: Vec<ListedStack>, follows_records: bool) -> Self {
+        let (remembered, asked, surveys, unreached) = Default::default();
+        Self { listed, follows_records, remembered, asked, surveys, unreached }
+    }
+
+    /// Returns the places to survey next. The census is done when there are none.
+    pub fn next_places(&mut self) -> Vec<RecordPlace> {
+        let surveyed: Vec<RecordPlace> =
+            self.surveys.iter().map(|(place, survey)| known(place, survey).place).collect();
+        let remembered =
+            self.remembered.iter().map(|it| &it.place).filter(|it| !surveyed.contains(it));
+        let all = self.listed.iter().map(|stack| &stack.place).chain(remembered);
+        all.filter(|place| self.asked.insert((*place).clone())).cloned().collect()
+    }
+
+    pub fn add(&mut self, place: RecordPlace, survey: Result<Survey, String>) {
+        let is_listed = self.listed.iter().any(|stack| stack.place == place);
+        match survey {
+            Ok(survey) if is_listed || self.remembered.contains(&known(&place, &survey)) => {
+                if self.follows_records {
+                    self.remembered.extend(survey.places.iter().cloned());
+                }
+                self.surveys.push((place, survey));
+            }
+            Ok(survey) => {
+                self.unreached.push((place, format!("it is now the server {}", survey.server)))
+            }
+            Err(why) => self.unreached.push((place, why)),
+        }
+    }
+
+    fn is_listed_at(&self, place: &RecordPlace, name: &Label) -> bool {
+        self.listed.iter().any(|stack| stack.place == *place && stack.name == *name)
+    }
+
+    /// Whether the file may mean this stack, although it does not list it in its place.
+    fn may_be_meant(&self, stack: &RecordedStack) -> bool {
+        let mut variable = self.listed.iter().filter_map(|it| it.variable_entry.as_deref());
+        variable.any(|entry| could_give(entry, stack.name.as_str()))
+            || self.unreached.iter().any(|(place, _)| self.is_listed_at(place, &stack.name))
+    }
+
+    pub fn finish(self) -> Findings {
+        let all = || {
+            self.surveys
+                .iter()
+                .flat_map(|(place, it)| it.stacks.iter().map(move |stack| (place, it, stack)))
+        };
+        // Two contexts may be one cluster, so a record is known by its UID.
+        let listed = all().filter(|(place, _, stack)| self.is_listed_at(place, &stack.name));
+        let mut seen: BTreeSet<&String> = listed.map(|(.., stack)| &stack.record_uid).collect();
+        // A flag can choose another record namespace for the same entry.
+        let is_listed_beside = |survey: &Survey, name: &Label| {
+            let mut beside = self
+                .surveys
+                .iter()
+                .filter(|(_, it)| (&it.server, &it.context) == (&survey.server, &survey.context));
+            beside.any(|(place, _)| self.is_listed_at(place, name))
+        };
+        let (mut findings, mut places) = (Findings::default(), BTreeSet::new());
+        for (place, survey, stack) in all() {
+            let is_meant = self.may_be_meant(stack) || is_listed_beside(survey, &stack.name);
+            if !is_meant && seen.insert(&stack.record_uid) {
+                findings.dropped.push((known(place, survey).place, stack.clone()));
+                if !stack.is_variable {
+                    places.insert(known(place, survey));
+                }
+            }
+        }
+        for (place, survey) in &self.surveys {
+            if self.listed.iter().any(|it| it.place == *place && it.variable_entry.is_none()) {
+                places.insert(known(place, survey));
+            }
+        }
+        for (place, why) in &self.unreached {
+            let name = place.context.as_ref().or(place.task_queue.as_ref());
+            let name = name.map_or("the default context", String::as_str);
+            findings.warnings.push(format!("could not look for dropped stacks in {name}: {why}"));
+            let is_it = |it: &&KnownPlace| {
+                (&it.place.context, &it.place.task_queue) == (&place.context, &place.task_queue)
+            };
+            places.extend(self.remembered.iter().filter(is_it).cloned());
+        }
+        Findings { places: places.into_iter().collect(), ..findings }
+    }
+}
+
+fn known(place: &RecordPlace, survey: &Survey) -> KnownPlace {
+    let place = RecordPlace {
+        context: Some(survey.context.clone()),
+        task_queue: place.task_queue.clone(),
+        record_namespace: Some(survey.record_namespace.clone()),
+    };
+    KnownPlace { place, server: survey.server.clone() }
+}
+
+/// Returns the places that the record of a stack in `own` is to name.
+pub fn places_to_name(all: &[KnownPlace], own: &RecordPlace) -> Vec<KnownPlace> {
+    let start = all.iter().position(|it| it.place > *own).unwrap_or(0);
+    all.iter().cycle().skip(start).take(all.len().min(PLACES_PER_RECORD)).cloned().collect()
+}

@@ -1,0 +1,83 @@
+//! Where a batch's stacks are, and which of those places this process reaches itself.
+
+use crate::app::{App, announce};
+use crate::calls::{here, through_temporal};
+use crate::temporal::{Address, Launcher};
+use futures::future::join_all;
+use slipway_contract::batch::{BatchInput, BatchStack, SurveyStacks};
+use slipway_contract::failure::Failure;
+use slipway_contract::settings::DEFAULT_QUEUE_TIMEOUT;
+use slipway_policy::batch::census::{RecordPlace, Survey};
+use slipway_policy::object::Fields;
+use std::collections::BTreeSet;
+
+/// Whether this process prepares the stack. Any other is left to its workers.
+pub fn is_here(app: &App, stack: &BatchStack) -> bool {
+    !app.global.remote && stack.task_queue.is_none()
+}
+
+/// The positions of the stacks that this process prepares, and of the others.
+pub fn split(app: &App, batch: &BatchInput) -> (Vec<usize>, Vec<usize>) {
+    (0..batch.stacks.len()).partition(|at| is_here(app, &batch.stacks[*at]))
+}
+
+/// Lets the flags stand in for what the file leaves out. Each cluster is announced once.
+pub async fn aim(app: &App, batch: &mut BatchInput) -> Result<(), Failure> {
+    let (settings, place) = (&app.engine.settings, app.place());
+    let queue_timeout = Some(settings.queue_timeout).filter(|it| *it != DEFAULT_QUEUE_TIMEOUT);
+    batch.queue_timeout = batch.queue_timeout.or(queue_timeout);
+    batch.by.clone_from(&place.by);
+    let has_server = Address::configured()?.is_some();
+    let current =
+        app.context_name().filter(|it| has_server && settings.task_queue_of(Some(it)).is_some());
+    for stack in batch.listed_mut() {
+        let target = &mut stack.deploy.target;
+        if stack.task_queue.is_none() {
+            target.context = target.context.take().or(place.context.clone()).or(current.clone());
+            stack.task_queue =
+                settings.task_queue_of(target.context.as_deref()).filter(|_| has_server).cloned();
+        }
+        target.by.clone_from(&place.by);
+        target.record_namespace = target.record_namespace.take().or(place.record_namespace.clone());
+        target.timeout = target.timeout.or(place.timeout);
+    }
+    let mut announced = BTreeSet::new();
+    for stack in &batch.stacks {
+        if stack.task_queue.is_some() {
+            Address::required("a stack's taskQueue")?;
+        } else if is_here(app, stack) {
+            let cluster = app.engine.cluster(stack.deploy.target.context.as_deref()).await;
+            let cluster = cluster.map_err(|failure| failure.about(stack.name()))?;
+            if announced.insert(cluster.context().to_owned()) {
+                announce(&cluster);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Looks for the stacks that a named batch has dropped.
+pub async fn find_dropped(app: &App, batch: &mut BatchInput) {
+    let Some(mut census) = batch.begin_census() else { return };
+    while let places = census.next_places()
+        && !places.is_empty()
+    {
+        let surveys = join_all(places.iter().map(|place| survey(app, batch, place))).await;
+        for (place, survey) in places.into_iter().zip(surveys) {
+            census.add(place, survey);
+        }
+    }
+    batch.end_census(census.finish());
+}
+
+async fn survey(app: &App, batch: &BatchInput, place: &RecordPlace) -> Result<Survey, String> {
+    let input = batch.survey_of(place);
+    if !app.global.remote && place.task_queue.is_none() {
+        let survey = here::<SurveyStacks>(app, input).await;
+        return survey.map_err(|shown| shown.json.text_or_empty("/error/message").to_owned());
+    }
+    let launcher = Address::required("its task queue").and_then(|_| Launcher::new(app, false));
+    let launcher = launcher.map_err(|failure| failure.message)?.on_queue(place.task_queue.clone());
+    let survey = through_temporal::<SurveyStacks>(&launcher, &input).await;
+    survey.map_err(|report| report.error.map(|failure| failure.message).unwrap_or_default())
+}

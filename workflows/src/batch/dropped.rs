@@ -1,0 +1,111 @@
+//! The stacks that a named batch no longer lists: finding them, and tearing them down last.
+
+use super::Fleet;
+use super::child::{Child, Ended};
+use super::prepare::{Groups, all};
+use crate::call::Retries;
+use futures::FutureExt;
+use serde_json::json;
+use slipway_contract::batch::SurveyStacks;
+use slipway_contract::failure::Failure;
+use slipway_contract::preparation::{Preparation, Prepared};
+use slipway_contract::workflow::BATCH;
+use slipway_policy::batch::census::RecordPlace;
+use slipway_policy::record::Outcome;
+use temporalio_workflow::ChildWorkflowOptions;
+
+impl Fleet<'_> {
+    /// Looks for them, unless the CLI has.
+    pub(super) async fn find_dropped(&mut self) -> Result<(), Failure> {
+        let Some(mut census) = self.batch.begin_census() else { return Ok(()) };
+        let survey = async |place: &RecordPlace| {
+            let calling = self.calling(
+                "look for dropped stacks".to_owned(),
+                self.other_queue(&place.task_queue),
+                Retries::Few,
+            );
+            let survey =
+                calling.run::<SurveyStacks, _>(self.ctx, &self.batch.survey_of(place)).await;
+            survey.map_err(|report| report.error.map(|failure| failure.message).unwrap_or_default())
+        };
+        while let places = census.next_places()
+            && !places.is_empty()
+        {
+            let surveys =
+                all(places.iter().map(|place| survey(place).boxed_local()).collect()).await;
+            for (place, survey) in places.into_iter().zip(surveys) {
+                census.add(place, survey);
+            }
+        }
+        self.batch.end_census(census.finish());
+        self.report.warnings.append(&mut self.batch.continued_warnings);
+        // A teardown has gained the dropped stacks.
+        self.graph = self.batch.graph()?;
+        self.deploy_order = self.batch.deploy_order()?;
+        self.open_board();
+        self.batch.pruning.as_ref().map_or(Ok(()), |pruning| pruning.graph().map(drop))
+    }
+
+    pub(super) async fn prepare_pruning(
+        &self,
+        step: Preparation,
+    ) -> (Vec<(usize, Prepared)>, Result<(), Failure>) {
+        let Some(pruning) = &self.batch.pruning else { return (Vec::new(), Ok(())) };
+        let mut groups = Groups::new();
+        for (at, stack) in pruning.stacks.iter().enumerate() {
+            groups
+                .entry(self.other_queue(&stack.task_queue).map(str::to_owned))
+                .or_default()
+                .push(at);
+        }
+        let (mut prepared, verdict) =
+            self.run_work(&groups, |members| pruning.work(members, &[step], |_| false)).await;
+        prepared.sort_by_key(|(at, _)| *at);
+        (prepared, verdict)
+    }
+
+    /// Binds each teardown to its preview now, since the deploys may change what a new one would show.
+    pub(super) async fn confirm_pruning(&mut self) -> Result<(), Failure> {
+        let mut stacks = self.batch.pruning.iter().flat_map(|pruning| &pruning.stacks);
+        if !stacks.any(|stack| stack.deploy.options.expect.is_some()) {
+            return Ok(());
+        }
+        let (prepared, verdict) = self.prepare_pruning(Preparation::ConfirmTeardown).await;
+        if let Some(pruning) = &mut self.batch.pruning {
+            pruning.take_prepared(prepared, &pruning.deploy_order()?);
+        }
+        verdict
+    }
+
+    /// Runs their teardown as a batch of its own.
+    pub(super) async fn prune_dropped(&mut self) -> Result<(), Failure> {
+        let Some(pruning) = self.batch.pruning.as_ref().filter(|_| !self.batch.plan) else {
+            return Ok(());
+        };
+        if self.is_cancelled() {
+            return Err(Failure::cancelled());
+        }
+        self.enter("tearing down the dropped stacks".to_owned());
+        let child = Child {
+            workflow: BATCH.to_owned(),
+            input: json!(pruning),
+            subject: "batch-prune".to_owned(),
+            index: 0,
+            options: ChildWorkflowOptions::default(),
+        };
+        let ended = async { child.start(self.ctx).await?.result(self.ctx).await };
+        let Ended { mut report, .. } = ended.await.into();
+        // That batch tells of its own failure.
+        self.has_failed_child |= !report.ok;
+        self.report.dropped_stacks = self.batch.dropped_stacks(&report.stacks);
+        self.report.left_behind.append(&mut report.left_behind);
+        self.report.warnings.append(&mut report.warnings);
+        self.report.next.append(&mut report.next);
+        if report.outcome == Outcome::Retained {
+            self.report.outcome = Outcome::Retained;
+        }
+        report.error.map_or(Ok(()), |failure| {
+            Err(failure.about("every listed stack is deployed, but of the dropped ones"))
+        })
+    }
+}
