@@ -39,8 +39,10 @@ pub trait Input: JsonSchema + Sized {
         let (blank, filled): (Map<_, _>, Map<_, _>) =
             self.all_fields().into_iter().partition(|(_, value)| is_blank(value));
         let mut json = Value::Object(filled);
-        // An empty list says something where the field would otherwise be none.
-        let implied = Self::from_fields(&json).map(|bare| bare.all_fields()).unwrap_or_default();
+        // A blank says something where its field is required, or would otherwise be none.
+        let Ok(implied) = Self::from_fields(&json).map(|bare| bare.all_fields()) else {
+            return self.all_fields().into();
+        };
         for (name, value) in blank {
             if implied.get(&name).is_some_and(|implied| *implied != value) {
                 json[name] = value;
