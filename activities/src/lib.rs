@@ -15,6 +15,7 @@ pub mod inspect;
 pub mod journal;
 mod kro;
 mod marking;
+mod memory;
 pub mod metrics;
 pub mod notify;
 mod observer;

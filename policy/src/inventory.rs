@@ -169,6 +169,9 @@ pub struct Fingerprint {
     pub resource_version: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generation: Option<i64>,
+    /// The write changed only metadata, so the status from before it still holds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub kept_generation: bool,
 }
 
 impl Fingerprint {
@@ -179,7 +182,15 @@ impl Fingerprint {
             fields: Digest::of(fields.unwrap_or_default().as_bytes()).short(16).to_owned(),
             resource_version: live.meta.resource_version.clone(),
             generation: live.meta.generation,
+            kept_generation: false,
         }
+    }
+
+    /// The same, for a write to the object that was `before`.
+    pub fn following(self, before: Option<&Live>) -> Self {
+        let is_same =
+            |before: &Live| self.generation > Some(1) && before.meta.generation == self.generation;
+        Self { kept_generation: before.is_some_and(is_same), ..self }
     }
 
     pub fn is_of(&self, manifest: &Digest) -> bool {

@@ -44,6 +44,22 @@ impl Fields for Value {
     }
 }
 
+/// About how many bytes a value takes in memory. For a list of small maps, that is a hundred times its text.
+pub fn parsed_size(value: &Value) -> usize {
+    const MAP_NODE: usize = 640;
+    const KEYS_IN_NODE: usize = 6;
+    const ALLOCATION: usize = 32;
+    match value {
+        Value::String(text) => ALLOCATION + text.len(),
+        Value::Array(items) => items.iter().map(|it| size_of::<Value>() + parsed_size(it)).sum(),
+        Value::Object(fields) => {
+            let each = fields.iter().map(|(key, it)| ALLOCATION + key.len() + parsed_size(it));
+            fields.len().div_ceil(KEYS_IN_NODE) * MAP_NODE + each.sum::<usize>()
+        }
+        _ => 0,
+    }
+}
+
 impl Fields for Object {
     fn at(&self, pointer: &str) -> &Value {
         self.0.at(pointer)

@@ -14,6 +14,11 @@ mod start;
 mod telemetry;
 mod temporal;
 
+/// The system's allocator keeps what each thread has once used, so that peaks which follow one
+/// another on different threads would add up.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     start::main().into()
 }

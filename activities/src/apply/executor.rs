@@ -20,6 +20,7 @@ use super::{chart_tests, consent, turn};
 use crate::hold::{AfterRestart, restart_workloads};
 use crate::hook_runs::await_hooks_at_work;
 use crate::marking::mark_all;
+use crate::recovery::has_traces;
 use crate::removal::refuse_to_empty;
 use crate::session::{Claim, Session, learn_secrets};
 use crate::task::Task;
@@ -37,7 +38,7 @@ use slipway_policy::apply::{jobs, stages::is_new_foundation};
 use slipway_policy::hook::{Moment, Occasion, Point};
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::inventory::Inventory;
-use slipway_policy::record::{Direction, Extent, Intent, Outcome, TimerKind};
+use slipway_policy::record::{Direction, Extent, Intent, InventoryState, Outcome, TimerKind};
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
@@ -66,11 +67,20 @@ pub async fn activity(
     }
     pinned.introduce(task);
     let checked = consent::before_the_lock(task, claim, input, &pinned, stored.as_ref()).await?;
+    let is_new = stored.as_ref().is_none_or(|it| *it.head.inventory() == InventoryState::Unwritten);
     let turn = turn::take(task, claim, input, &pinned, stored);
-    let session = match step.consent {
-        Some(Consent::Ask(_)) => turn.await?,
-        _ => pinned.past_own_webhook(task, planning, turn).await?,
+    let turn = async {
+        match step.consent {
+            Some(Consent::Ask(_)) => turn.await,
+            _ => pinned.past_own_webhook(task, planning, turn).await,
+        }
     };
+    // The search for a lost record's objects only reads, so it need not wait for the lock. If it
+    // finds any, they may be those of a deploy that went first, and it is repeated under the lock.
+    let search =
+        async { is_new && has_traces(task, pinned.bundle.objects.keys()).await == Ok(false) };
+    let (session, is_traceless) = tokio::join!(Box::pin(turn), Box::pin(search));
+    let session = session?;
     if consent::settle(&session, claim, input, &pinned, checked).await?
         == consent::Settled::AtTheGate
     {
@@ -82,7 +92,7 @@ pub async fn activity(
             .map(|()| ApplyOutput::default());
     }
     loop {
-        let attempt = Deployment::run(&session, claim, input, &pinned).await;
+        let attempt = Deployment::run(&session, claim, input, &pinned, is_traceless).await;
         if !pinned.settles_kinds_after(task, &attempt).await {
             return attempt;
         }
@@ -120,8 +130,9 @@ impl<'a> Deployment<'a> {
         claim: &'a Claim,
         input: &'a ApplyInput,
         pinned: &'a Pinned,
+        is_traceless: bool,
     ) -> Result<ApplyOutput, Failure> {
-        let mut deployment = Self::new(session, claim, input, pinned).await?;
+        let mut deployment = Self::new(session, claim, input, pinned, is_traceless).await?;
         let step = input.within.details();
         let resume = match (step.hooks, step.wave) {
             (Some(Moment::OnFailure), _) => {
@@ -181,6 +192,7 @@ impl<'a> Deployment<'a> {
         claim: &'a Claim,
         input: &'a ApplyInput,
         pinned: &'a Pinned,
+        is_traceless: bool,
     ) -> Result<Self, Failure> {
         let (task, head, step) = (&session.task, session.head().await, input.within.details());
         let is_later_step = step.wave.is_some() || step.hooks.is_some();
@@ -205,7 +217,7 @@ impl<'a> Deployment<'a> {
         jobs::note_successes(&mut inventory, head.revisions().last());
         task.journal.report(|report| report.notes = pinned.notes());
         Ok(Self {
-            past: past(task, &pinned.bundle, saved.as_ref(), Some(&head)).await?,
+            past: past(task, &pinned.bundle, saved.as_ref(), Some(&head), is_traceless).await?,
             occasion: revision.and_then(|revision| revision.occasion).unwrap_or_default(),
             is_untouched: revision.is_none(),
             is_at_start: !is_later_step,

@@ -24,8 +24,11 @@ use slipway_policy::apply::{TakeOver, jobs};
 use slipway_policy::identity::{Digest, ObjectKey};
 use slipway_policy::plan::{Detail, Part, Plan};
 use slipway_policy::record::{InventoryState, Revision};
-use slipway_policy::text::some_of;
+use slipway_policy::text::{counted, some_of};
 use std::collections::BTreeSet;
+
+/// Of all new objects together, in memory. It is about a megabyte of manifests.
+const CONTENTS_SHOWN: usize = 24 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Planning<'a> {
@@ -121,7 +124,7 @@ async fn plan_with(
         None => None,
     };
     let mut past = match preflight.sees_record {
-        true => past(task, &pinned.bundle, inventory.as_ref(), head).await?,
+        true => past(task, &pinned.bundle, inventory.as_ref(), head, false).await?,
         false => Past::Recorded,
     };
     let (first_past, mut inventory) = (past, inventory.unwrap_or_default());
@@ -139,8 +142,15 @@ async fn plan_with(
     }
     task.journal.report(|report| report.added = added);
     preflight.set_aside_what_stays(&mut pass, &inventory, true);
+    let with_contents = match preflight.audience {
+        Audience::Review => with_contents(task, &pass.changes),
+        _ => BTreeSet::new(),
+    };
     for change in &pass.changes {
-        let item = shown(change, preflight.audience);
+        let mut item = change.item();
+        if with_contents.contains(change.key) {
+            item.changes = manifest_changes(None, Some(&change.manifest.parse()));
+        }
         task.journal
             .add(Item { unverified: item.unverified || unverified.contains(change.key), ..item });
     }
@@ -208,6 +218,7 @@ async fn added_by_hand(
         let Some(api) = Api::for_manifest(&pass.catalog, &change.manifest) else {
             return Ok(Vec::new());
         };
+        let _room = crate::memory::for_object(&change.manifest).await;
         let current = task.cluster.get_key(&api, change.key).await;
         let current = current.map_err(|error| error.during(format!("read {}", change.key)))?;
         let describe = |current| hand_edits::describe(applier, &change.manifest.parse(), &current);
@@ -244,12 +255,21 @@ async fn show_steps(
     hooks::check(preflight, &pass.catalog, &schedule).await
 }
 
-fn shown(change: &Change<'_>, audience: Audience) -> Item {
-    let mut item = change.item();
-    if item.action == Action::Create && audience == Audience::Review {
-        item.changes = manifest_changes(None, Some(&change.manifest.parse()));
+/// Chooses the new objects whose contents the plan shows: all of them, or else the smallest.
+fn with_contents<'a>(task: &Task, changes: &[Change<'a>]) -> BTreeSet<&'a ObjectKey> {
+    let mut new: Vec<_> = changes.iter().filter(|it| it.action() == Action::Create).collect();
+    new.sort_by_key(|change| change.manifest.parsed_size());
+    let mut size = 0;
+    let fitting = new.iter().take_while(|change| {
+        size += change.manifest.parsed_size();
+        size <= CONTENTS_SHOWN
+    });
+    let chosen: BTreeSet<_> = fitting.map(|change| change.key).collect();
+    if chosen.len() < new.len() {
+        let count = counted(new.len() - chosen.len(), "new object");
+        task.journal.warn(format!("the plan has no room to show the contents of {count}"));
     }
-    item
+    chosen
 }
 
 /// Gives the plan its digest, and fails unless that is the expected one.

@@ -4,10 +4,12 @@ use super::{Api, Cluster, Error, Filter, Request};
 use crate::concurrently::{Background, concurrently};
 use futures::{Stream, StreamExt, TryStreamExt};
 use serde_json::Value;
+use slipway_policy::health::Rules;
 use slipway_policy::object::{Fields, Object};
 use slipway_policy::period::Period;
 use slipway_policy::wait::{Watch, WatchEvent, WatchFault};
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
@@ -25,6 +27,8 @@ pub struct Watched {
 
 pub struct Mirror {
     cluster: Cluster,
+    /// The copies have only what these need.
+    rules: Arc<Rules>,
     feeds: BTreeMap<Watch, Feed>,
     sender: mpsc::Sender<Delivery>,
     deliveries: mpsc::Receiver<Delivery>,
@@ -52,9 +56,15 @@ struct Delivery {
 }
 
 impl Mirror {
-    pub fn new(cluster: &Cluster) -> Self {
+    pub fn new(cluster: &Cluster, rules: Rules) -> Self {
         let (sender, deliveries) = mpsc::channel(256);
-        Self { cluster: cluster.clone(), feeds: BTreeMap::new(), sender, deliveries }
+        Self {
+            cluster: cluster.clone(),
+            rules: rules.into(),
+            feeds: BTreeMap::new(),
+            sender,
+            deliveries,
+        }
     }
 
     pub fn follow(&mut self, watch: Watch, watched: Watched) {
@@ -81,12 +91,12 @@ impl Mirror {
     /// Lists these as of now, and replaces their watches, which may lag or be dead.
     /// Each gives one change: its list, or why there is none.
     pub async fn refresh(&mut self, watches: &BTreeSet<Watch>) -> Vec<(Watch, WatchEvent)> {
-        let cluster = &self.cluster;
+        let (cluster, rules) = (&self.cluster, &*self.rules);
         let feeds = self.feeds.iter_mut().filter(|(watch, _)| watches.contains(watch));
         let refreshes = feeds.map(|(watch, feed)| async move {
             feed.generation += 1;
             feed.state = FeedState::Due(None);
-            let change = match list(cluster, &feed.watched).await {
+            let change = match list(cluster, &feed.watched, rules).await {
                 Ok((listed, version)) => {
                     feed.state = FeedState::Due(Some(version));
                     listed
@@ -103,6 +113,7 @@ impl Mirror {
             let FeedState::Due(version) = &mut feed.state else { continue };
             let watcher = Watcher {
                 cluster: self.cluster.clone(),
+                rules: self.rules.clone(),
                 watch: watch.clone(),
                 watched: feed.watched.clone(),
                 generation: feed.generation,
@@ -116,6 +127,7 @@ impl Mirror {
 
 struct Watcher {
     cluster: Cluster,
+    rules: Arc<Rules>,
     watch: Watch,
     watched: Watched,
     generation: u64,
@@ -130,7 +142,7 @@ impl Watcher {
                 self.watch_from(version).await;
                 tokio::time::sleep(Duration::from_millis(500)).await;
             }
-            match list(&self.cluster, &self.watched).await {
+            match list(&self.cluster, &self.watched, &self.rules).await {
                 Ok((listed, version)) => {
                     self.send(listed).await;
                     listed_at = Some(version);
@@ -162,8 +174,10 @@ impl Watcher {
             while let Some(Ok((what, object))) = events.next().await {
                 object.text_or_empty("/metadata/resourceVersion").clone_into(&mut version);
                 match what.as_str() {
-                    "ADDED" | "MODIFIED" => self.send(WatchEvent::Put(slimmed(object))).await,
-                    "DELETED" => self.send(WatchEvent::Deleted(slimmed(object))).await,
+                    "ADDED" | "MODIFIED" => {
+                        self.send(WatchEvent::Put(slimmed(object, &self.rules))).await
+                    }
+                    "DELETED" => self.send(WatchEvent::Deleted(slimmed(object, &self.rules))).await,
                     "BOOKMARK" => {}
                     _ => return,
                 }
@@ -180,10 +194,14 @@ impl Watcher {
 }
 
 /// With the version to watch from.
-async fn list(cluster: &Cluster, watched: &Watched) -> Result<(WatchEvent, String), Error> {
+async fn list(
+    cluster: &Cluster,
+    watched: &Watched,
+    rules: &Rules,
+) -> Result<(WatchEvent, String), Error> {
     let began = Instant::now();
-    let (objects, version) = cluster.list_with_version(&watched.api, &watched.filter).await?;
-    let objects = objects.into_iter().map(slimmed).collect();
+    let (objects, version) =
+        cluster.list_reduced(&watched.api, &watched.filter, |it| slimmed(it, rules)).await?;
     Ok((WatchEvent::Listed { objects, took: Period(began.elapsed()) }, version))
 }
 
@@ -193,12 +211,12 @@ fn failed(error: &Error) -> WatchEvent {
 }
 
 /// Field ownership is most of an object's size, and readiness has no use for it.
-fn slimmed(mut object: Object) -> Object {
+fn slimmed(mut object: Object, rules: &Rules) -> Object {
     let entries = object.0.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut);
     for entry in entries.into_iter().flatten().filter_map(Value::as_object_mut) {
         entry.remove("fieldsV1");
     }
-    object
+    rules.thinned(object)
 }
 
 impl Cluster {

@@ -4,7 +4,7 @@ use super::request::Reply;
 use super::{Cluster, Error, Request, found};
 use http::Method;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 use slipway_policy::bundle::defined_kind;
 use slipway_policy::catalog::{Catalog, Resource, Scope};
 use slipway_policy::identity::{GroupKind, KnownKind, ObjectKey, SECRET};
@@ -226,16 +226,21 @@ impl Cluster {
     }
 
     pub(crate) async fn list(&self, api: &Api, filter: &Filter) -> Result<Vec<Object>, Error> {
-        Ok(self.list_with_version(api, filter).await?.0)
+        Ok(self.list_reduced(api, filter, |object| object).await?.0)
     }
 
-    pub(super) async fn list_with_version(
+    /// Keeps only what `reduce` makes of each object. Also returns the list's version.
+    pub(crate) async fn list_reduced<T>(
         &self,
         api: &Api,
         filter: &Filter,
-    ) -> Result<(Vec<Object>, String), Error> {
-        let (objects, version) = self.pages::<Object>(filter.request(api), None).await?;
-        Ok((objects.into_iter().map(|object| api.typed(object)).collect(), version))
+        reduce: impl Fn(Object) -> T,
+    ) -> Result<(Vec<T>, String), Error> {
+        let parse = |text: Box<RawValue>| match serde_json::from_str(text.get()) {
+            Ok(object) => Ok(reduce(api.typed(object))),
+            Err(error) => Err(Error::Doubt(format!("a {} cannot be read: {error}", api.kind))),
+        };
+        self.pages(filter.request(api), None, parse).await
     }
 
     pub(crate) async fn list_live(&self, api: &Api, filter: &Filter) -> Result<Vec<Live>, Error> {
@@ -282,14 +287,15 @@ impl Cluster {
         request: Request,
         as_of: Option<&str>,
     ) -> Result<Vec<Live>, Error> {
-        let (items, _) = self.pages::<WithMeta>(request.accepting(METADATA_LIST), as_of).await?;
-        Ok(items.into_iter().map(|item| Live::new(&api.kind, item.metadata)).collect())
+        let live = |item: WithMeta| Ok(Live::new(&api.kind, item.metadata));
+        Ok(self.pages(request.accepting(METADATA_LIST), as_of, live).await?.0)
     }
 
-    async fn pages<T: DeserializeOwned>(
+    async fn pages<Item: DeserializeOwned, T>(
         &self,
         request: Request,
         as_of: Option<&str>,
+        read: impl Fn(Item) -> Result<T, Error>,
     ) -> Result<(Vec<T>, String), Error> {
         let (mut items, mut token) = (Vec::new(), None::<String>);
         loop {
@@ -301,8 +307,10 @@ impl Cluster {
                     .with("resourceVersionMatch", "NotOlderThan"),
                 (None, None) => request,
             };
-            let page: Page<T> = self.send(request).await?.json()?;
-            items.extend(page.items.unwrap_or_default());
+            let page: Page<Item> = self.send(request).await?.json()?;
+            for item in page.items.unwrap_or_default() {
+                items.push(read(item)?);
+            }
             token = page
                 .metadata
                 .text("/continue")

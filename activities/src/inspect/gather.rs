@@ -33,7 +33,7 @@ async fn own_objects(
         .collect();
     let lists = served.iter().map(|(api, keys)| {
         list_own(&task.stack, &api.kind, keys, move |filter| async move {
-            task.cluster.list(api, &filter).await
+            Ok(task.cluster.list_reduced(api, &filter, |it| rules.thinned(it)).await?.0)
         })
     });
     concurrently(lists)
@@ -153,9 +153,7 @@ impl<'a> Surroundings<'a> {
     async fn list(&mut self, mut places: BTreeSet<(Api, Filter)>) {
         places.retain(|place| self.listed.insert(place.clone()));
         let (cluster, rules) = (&self.task.cluster, self.rules);
-        let reads = places.iter().map(|(api, filter)| {
-            read(cluster, api, filter, health::has_readiness(&api.kind, rules))
-        });
+        let reads = places.iter().map(|(api, filter)| read(cluster, api, filter, rules));
         for ((api, _), read) in places.iter().zip(concurrently(reads).await) {
             let (lives, objects) = read.unwrap_or_else(|error| {
                 if error.may_pass() {
@@ -173,11 +171,11 @@ async fn read(
     cluster: &Cluster,
     api: &Api,
     filter: &Filter,
-    is_whole: bool,
+    rules: &Rules,
 ) -> Result<(Vec<Live>, Vec<Object>), Error> {
-    if !is_whole {
+    if !health::has_readiness(&api.kind, rules) {
         return Ok((cluster.list_live_impatiently(api, filter).await?, Vec::new()));
     }
-    let objects = cluster.list(api, filter).await?;
+    let (objects, _) = cluster.list_reduced(api, filter, |it| rules.thinned(it)).await?;
     Ok((objects.iter().map(Live::of).collect(), objects))
 }

@@ -13,7 +13,7 @@ pub(crate) use approval::{Permit, hold_at_gate, store_list};
 pub use approval::{confirmed, listed, store_approval};
 pub(crate) use lockout::past_own_webhook_if;
 pub(crate) use prune::{PrunePreview, preview_prune, prune, refuse_to_empty};
-pub(crate) use replace::Replacement;
+pub(crate) use replace::{Replacement, Replacements};
 pub(crate) use reporter::report_waiver;
 pub(crate) use waiting::until_gone;
 

@@ -1,4 +1,4 @@
-//! Deleting one object so that a deploy can create it again.
+//! Deleting an object so that a deploy can create it again, or the objects of spent hooks.
 
 use super::executor::{Executor, Real, Simulated};
 use super::reporter::Reporter;
@@ -6,10 +6,12 @@ use super::run::Run;
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::bundle::Bundle;
-use slipway_policy::inventory::{Entry, Inventory};
+use slipway_policy::identity::ObjectKey;
+use slipway_policy::inventory::Inventory;
 use slipway_policy::live::Live;
 use slipway_policy::removal::{Event, Held, Hold, Phase, Purpose, Removal, Request};
 use slipway_policy::text::some_of;
+use std::collections::BTreeMap;
 
 pub struct Replacement<'a> {
     pub task: &'a Task,
@@ -23,14 +25,50 @@ type Verdict = Result<Vec<Held>, Hold>;
 
 impl Replacement<'_> {
     pub async fn preview(&self) -> Result<Verdict, Failure> {
-        Ok(self.run(Simulated::new(self.task, &[])).await?.0)
+        Ok(self.alone().run(Simulated::new(self.task, &[])).await?.verdict())
     }
 
     /// Returns once the object is gone.
     pub async fn delete(&self) -> Result<Verdict, Failure> {
-        let (verdict, stuck) = self.run(Real::unrecorded(self.task)).await?;
-        if stuck.is_empty() {
-            return Ok(verdict);
+        Ok(self.alone().delete().await?.verdict())
+    }
+
+    fn alone(&self) -> Replacements<'_> {
+        let Self { task, bundle, inventory, live } = *self;
+        Replacements { task, bundle, inventory, lives: std::slice::from_ref(live) }
+    }
+}
+
+/// Several objects share one search for their dependents, which lists every kind.
+pub struct Replacements<'a> {
+    pub task: &'a Task,
+    pub bundle: &'a Bundle,
+    pub inventory: &'a Inventory,
+    pub lives: &'a [Live],
+}
+
+#[derive(Default)]
+pub struct Remainder {
+    /// Those of the objects that must stay.
+    pub holds: BTreeMap<ObjectKey, Hold>,
+    /// The dependents that stay.
+    spared: Vec<Held>,
+    /// What would not go in time.
+    stuck: Vec<Live>,
+}
+
+impl Remainder {
+    fn verdict(mut self) -> Verdict {
+        self.holds.pop_first().map_or(Ok(self.spared), |(_, hold)| Err(hold))
+    }
+}
+
+impl Replacements<'_> {
+    /// Returns once all are gone that may go.
+    pub async fn delete(&self) -> Result<Remainder, Failure> {
+        let remainder = self.run(Real::unrecorded(self.task)).await?;
+        if remainder.stuck.is_empty() {
+            return Ok(remainder);
         }
         let line = |live: &Live| match live.is_terminating() {
             true => format!(
@@ -40,13 +78,18 @@ impl Replacement<'_> {
             ),
             false => format!("{} is still there, and no later operation waits for it", live.key),
         };
-        let verdict = format!("{} did not go within {}", self.live.key, self.task.timeout);
-        Err(Code::Timeout.because(verdict).showing(stuck.iter().map(line)))
+        let is_stuck = |live: &&Live| remainder.stuck.iter().any(|it| it.key == live.key);
+        let mut late: Vec<&Live> = self.lives.iter().filter(is_stuck).collect();
+        if late.is_empty() {
+            late.extend(self.lives);
+        }
+        let late = some_of(late.iter().map(|live| &live.key));
+        let verdict = format!("{late} did not go within {}", self.task.timeout);
+        Err(Code::Timeout.because(verdict).showing(remainder.stuck.iter().map(line)))
     }
 
-    /// Also returns what would not go in time.
-    async fn run(&self, executor: impl Executor) -> Result<(Verdict, Vec<Live>), Failure> {
-        let Self { task, bundle, live, .. } = *self;
+    async fn run(&self, executor: impl Executor) -> Result<Remainder, Failure> {
+        let Self { task, bundle, lives, .. } = *self;
         let request = Request {
             declared: &bundle.objects,
             injected: &task.settings.injected,
@@ -54,22 +97,31 @@ impl Replacement<'_> {
         };
         let Removal { request, mut inventory, .. } =
             Removal::of_nothing(request, self.inventory.clone());
-        let Some(entry) = inventory.get_mut(&live.key) else {
-            return Ok((Err(Hold::Recreated), Vec::new()));
-        };
-        *entry = Entry {
-            uid: Some(live.uid().to_owned()),
-            phase: Some(Phase::Objects),
-            ..entry.clone()
-        };
-        let (mut spared, mut hold, mut stuck) = (Vec::new(), None, Vec::new());
+        let mut remainder = Remainder::default();
+        for live in lives {
+            match inventory.get_mut(&live.key) {
+                Some(entry) => {
+                    entry.uid = Some(live.uid().to_owned());
+                    entry.phase = Some(Phase::Objects);
+                }
+                None => drop(remainder.holds.insert(live.key.clone(), Hold::Recreated)),
+            }
+        }
+        if remainder.holds.len() == lives.len() {
+            return Ok(remainder);
+        }
         let (mut reporter, is_real) =
             (Reporter::new(task, Purpose::Replace, false), !executor.only_simulates());
+        let is_own = |key: &ObjectKey| lives.iter().any(|live| live.key == *key);
+        let mut other_hold = None;
         let note = |event| match event {
             Event::LeftBehind(_) | Event::Unlisted(..) if is_real => reporter.add(event),
-            Event::Retained(held) if held.key != live.key => spared.push(held),
-            Event::Retained(held) | Event::Blocked(held) => hold = Some(held.hold),
-            Event::Stuck(objects) => stuck.extend(objects),
+            Event::Retained(held) | Event::Blocked(held) if is_own(&held.key) => {
+                remainder.holds.insert(held.key, held.hold);
+            }
+            Event::Retained(held) => remainder.spared.push(held),
+            Event::Blocked(held) => other_hold = Some(held.hold),
+            Event::Stuck(objects) => remainder.stuck.extend(objects),
             _ => {}
         };
         Run::new(task, executor, request, inventory)
@@ -77,6 +129,12 @@ impl Replacement<'_> {
             .work_through(Phase::Objects, note)
             .await?;
         reporter.warn_of_unlisted();
-        Ok((hold.map_or(Ok(spared), Err), stuck))
+        // A dependent that is blocked does not say whose it is, so none counts as gone.
+        if let Some(hold) = other_hold {
+            for live in lives {
+                remainder.holds.entry(live.key.clone()).or_insert(hold.clone());
+            }
+        }
+        Ok(remainder)
     }
 }

@@ -76,7 +76,7 @@ impl<'a> Sentinel<'a> {
     }
 
     fn watch(&self, live: &Live) -> Option<(Live, Mirror)> {
-        let (key, mut mirror) = (&live.key, Mirror::new(&self.task.cluster));
+        let (key, mut mirror) = (&live.key, Mirror::new(&self.task.cluster, Default::default()));
         let watch = Watch::new(key.kind.clone(), key.namespace(), Selector::Name(key.name.clone()));
         let filter = Filter::within(key.namespace()).with_field("metadata.name", &key.name);
         mirror.follow(watch, Watched { api: Api::find(self.catalog, &key.kind)?, filter });

@@ -12,6 +12,7 @@ pub use ledger::note_totals;
 pub use queue::describe;
 
 use crate::concurrently::{Background, locked};
+use crate::memory;
 use crate::store::{BlobKind, Store, Stored};
 use crate::task::Task;
 use jiff::{SignedDuration, Timestamp};
@@ -161,6 +162,7 @@ impl Session {
             displaced_gate,
         });
         let _renewal = Background::spawn(lease.clone().keep());
+        memory::reclaim().await;
         // An earlier attempt may be alive, and may rely for a moment more on its last look.
         if claim.attempt > 1 && was_locked {
             tokio::time::sleep(lease::TRUSTED_FOR).await;
@@ -259,7 +261,7 @@ async fn learn_secrets_of_revisions(task: &Task, head: &Head) -> Result<(), Fail
         if task.journal.knows_secrets_of(&revision.bundle) {
             continue;
         }
-        let with_tests = async {
+        let learn = async {
             let mut bundle = task.store().bundle(&revision.bundle).await?;
             if let Some(inputs) = revision.chart_inputs() {
                 match task.store().chart_inputs(inputs).await {
@@ -267,12 +269,12 @@ async fn learn_secrets_of_revisions(task: &Task, head: &Head) -> Result<(), Fail
                     inputs => bundle.tests = inputs?.tests,
                 }
             }
-            Ok::<_, Failure>(bundle)
+            task.journal.hide_secrets_of(&revision.bundle, &bundle);
+            Ok::<_, Failure>(())
         };
-        match with_tests.await {
-            Ok(bundle) => task.journal.hide_secrets_of(&revision.bundle, &bundle),
+        match memory::briefly(learn).await {
             Err(failure) if failure.code == Code::StaleBundle => {}
-            Err(failure) => return Err(failure),
+            learnt => learnt?,
         }
     }
     Ok(())

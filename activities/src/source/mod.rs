@@ -123,6 +123,7 @@ impl Reading {
     }
 
     async fn add_bytes(&mut self, name: String, bytes: Result<Vec<u8>, String>) {
+        crate::memory::reserve_for_text(bytes.as_ref().map_or(0, Vec::len)).await;
         let mut reader = std::mem::take(&mut self.reader);
         self.reader = off_thread(move || {
             match bytes {

@@ -3,6 +3,7 @@
 use super::{HEAD, PART, Store, Stored};
 use crate::cluster::{ANY_VERSION, Api, Filter};
 use crate::concurrently::{concurrently, off_thread};
+use crate::memory;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::de::DeserializeOwned;
 use slipway_contract::failure::{Code, Failure};
@@ -61,6 +62,15 @@ impl BlobKind {
 
 pub(super) fn is_part_of(chunk: &Live, blob: &Digest) -> bool {
     chunk.key.name.contains(blob.short(NAME_DIGITS))
+}
+
+/// What a blob's first chunk says of the size of the whole.
+fn unpacked_size(first: &Object) -> usize {
+    const HEADER_DIGITS: usize = 24;
+    let text = first.text_or_empty("/data/chunk");
+    let header = BASE64_STANDARD.decode(text.get(..HEADER_DIGITS).unwrap_or(text));
+    let size = zstd::zstd_safe::get_frame_content_size(&header.unwrap_or_default());
+    size.ok().flatten().and_then(|size| size.try_into().ok()).unwrap_or(0)
 }
 
 impl Store {
@@ -124,6 +134,9 @@ impl Store {
             .and_then(|count| count.parse().ok())
             .unwrap_or(1)
             .min(MOST_CHUNKS);
+        if first.label(PART) == Some(BlobKind::Bundle.part()) {
+            memory::reserve_for_text(unpacked_size(&first)).await;
+        }
         let rest = concurrently((1..count).map(|index| self.chunk(digest, index)))
             .await
             .into_iter()
@@ -170,6 +183,7 @@ impl Store {
             ))
         };
         let mut bundle = self.get(digest, Bundle::decode).await?.ok_or_else(absent)?;
+        memory::reserve_for_work(&bundle).await;
         if !bundle.late_kinds.is_empty() {
             bundle.settle_kinds(&*self.cluster.catalog().await?);
         }

@@ -22,8 +22,10 @@ use temporalio_common::payload_visitor::decode_payloads;
 use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution as Execution;
 use temporalio_common::protos::temporal::api::enums::v1::PendingActivityState;
 use temporalio_common::protos::temporal::api::failure::v1::Failure as TemporalFailure;
+use temporalio_common::protos::temporal::api::history::v1::HistoryEvent;
 use temporalio_common::protos::temporal::api::workflowservice::v1::{
     DescribeWorkflowExecutionRequest, DescribeWorkflowExecutionResponse,
+    GetWorkflowExecutionHistoryRequest,
 };
 use temporalio_common::{
     ActivityDefinition, HasWorkflowDefinition, QueryDefinition, UpdateDefinition,
@@ -291,5 +293,30 @@ pub async fn send_answer(client: &Client, options: SendOptions) -> Result<(), Fa
         Err(_) => {
             Err(Code::Unavailable.because("no worker has taken the answer; `slipway doctor` says why"))
         }
+    }
+}
+
+/// Returns when the workflow's history has such an event, has ended, or cannot be read.
+pub async fn await_event(
+    client: &Client,
+    execution: Execution,
+    is_awaited: impl Fn(&HistoryEvent) -> bool,
+) {
+    let mut request = GetWorkflowExecutionHistoryRequest {
+        namespace: client.namespace(),
+        execution: Some(execution),
+        wait_new_event: true,
+        ..Default::default()
+    };
+    let mut service = client.connection().workflow_service();
+    while let Ok(page) =
+        service.get_workflow_execution_history(request.clone().into_request()).await
+    {
+        let page = page.into_inner();
+        let mut events = page.history.iter().flat_map(|history| &history.events);
+        if page.next_page_token.is_empty() || events.any(&is_awaited) {
+            return;
+        }
+        request.next_page_token = page.next_page_token;
     }
 }

@@ -1,17 +1,21 @@
 //! What goes on beside an attempt's work: heartbeats, and the reasons to yield.
 
 use super::claim::{supersede_gate, workflow_id};
-use super::client::describe;
+use super::client::{await_event, describe};
 use crate::journal::Journal;
+use crate::memory;
 use crate::session::{Claim, LOCK_WAIT};
+use futures::FutureExt;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::progress::Progress;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 use temporalio_common::data_converters::RawValue;
 use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
-use temporalio_common::protos::temporal::api::enums::v1::PendingActivityState;
+use temporalio_common::protos::temporal::api::enums::v1::{EventType, PendingActivityState};
+use temporalio_common::protos::temporal::api::history::v1::HistoryEvent;
 use temporalio_sdk::activities::ActivityContext;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
@@ -19,8 +23,12 @@ const HEARTBEAT: Duration = Duration::from_millis(250);
 const BETWEEN_BEATS: Duration = Duration::from_millis(50);
 /// Each running attempt holds a clone, which counts it.
 static RUNNING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
-/// Cancellation arrives only with a heartbeat.
 const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(10);
+/// Cancellation arrives only with a heartbeat. An attempt whose beats are further apart than this
+/// follows its workflow's history, to know when to send one.
+const PROMPT_HEARTBEAT: Duration = Duration::from_millis(500);
+/// Temporal limits a namespace's long polls, and the CLI needs them too.
+static FOLLOWERS: Semaphore = Semaphore::const_new(200);
 const CODEC_PATIENCE: Duration = Duration::from_secs(2);
 const LONGEST_MARGIN: Duration = Duration::from_secs(30);
 
@@ -31,7 +39,7 @@ pub async fn supervise(
     draining: &CancellationToken,
     work: impl Future<Output = Result<(), Failure>>,
 ) -> Result<(), Failure> {
-    let mut work = std::pin::pin!(work);
+    let mut work = std::pin::pin!(memory::within_attempt(work));
     let result = tokio::select! {
         biased;
         failure = journal.halted() => Err(failure),
@@ -82,9 +90,17 @@ async fn heartbeat(ctx: &ActivityContext, progress: Progress) {
 async fn beat(ctx: &ActivityContext, claim: &Claim, journal: &Journal) -> Failure {
     let (_counted, mut last_beat) = (RUNNING.clone(), Instant::now());
     let (mut told, mut told_at) = (None, last_beat);
+    let mut cancellation = std::pin::pin!(until_cancel_requested(ctx, claim).fuse());
     loop {
+        let is_slow = heartbeat_interval(ctx, told_at.elapsed()) > PROMPT_HEARTBEAT;
         // The first beat is sent at once and the next ones are throttled, so it should say something.
-        tokio::time::sleep(HEARTBEAT).await;
+        tokio::select! {
+            () = tokio::time::sleep(HEARTBEAT) => {}
+            () = &mut cancellation, if is_slow => {
+                told_at = Instant::now();
+                heartbeat(ctx, journal.progress()).await;
+            }
+        }
         if last_beat.elapsed() >= heartbeat_interval(ctx, Duration::ZERO) {
             let progress = journal.progress();
             let news = Some(Progress { waited: Default::default(), ..progress.clone() });
@@ -103,6 +119,16 @@ async fn beat(ctx: &ActivityContext, claim: &Claim, journal: &Journal) -> Failur
                 .because("the wait outlasts this attempt, and goes on in the next");
         }
     }
+}
+
+/// Also ends if the history cannot be read. Someone else's workflow may have too long a history.
+async fn until_cancel_requested(ctx: &ActivityContext, claim: &Claim) {
+    let (Some(workflow_id), false) = (workflow_id(ctx), claim.is_standalone) else { return };
+    let Ok(_place) = FOLLOWERS.try_acquire() else { return };
+    let run_id = ctx.info().workflow_run_id.clone().unwrap_or_default();
+    let is_request =
+        |event: &HistoryEvent| event.event_type() == EventType::ActivityTaskCancelRequested;
+    await_event(&ctx.client(), WorkflowExecution { workflow_id, run_id }, is_request).await;
 }
 
 /// Each beat is a write to Temporal's database, which Temporal Cloud bills. So beats are rarer the

@@ -41,7 +41,8 @@ impl WaitLoop<'_> {
 
     async fn run(&self, waiter: &mut Waiter) -> Result<(), Failure> {
         let (site, cluster) = (self.site, &self.site.cluster);
-        let (mut mirror, mut logs) = (Mirror::new(cluster), Logs::default());
+        let (mut mirror, mut logs) =
+            (Mirror::new(cluster, rules(site, self.patience)), Logs::default());
         loop {
             let began = Instant::now();
             let mut look = waiter.look(cluster.now(), self.wait.is_over());

@@ -1,18 +1,25 @@
 //! The field-level difference between a live object and what an apply would make of it.
 
 use super::line_diff::{Text, unified};
-use crate::identity::SECRET;
+use crate::identity::{Digest, SECRET};
 use crate::live::Live;
 use crate::marks;
 use crate::masking::MASK;
-use crate::object::Object;
+use crate::object::{Object, parsed_size};
 use crate::text::{clean_json, shortened};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use similar::{Algorithm, DiffTag, capture_diff_slices};
-use std::collections::BTreeSet;
+use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 
+/// Of one object. The others are summed up in one.
+const MOST_CHANGES: usize = 2000;
+/// Of a list or a map, in memory.
+const LARGEST_VALUE: usize = 8 << 20;
+/// To find the moved items of longer lists would take too long, so they are compared place by place.
+const LONGEST_ALIGNED: usize = 5000;
 /// A value with more bytes than this is shown as a line diff.
 const LONG: usize = 400;
 
@@ -106,14 +113,24 @@ fn as_lines(value: &Value) -> String {
     value.as_str().map_or_else(|| format!("{value:#}"), str::to_owned)
 }
 
-/// The object without what the server keeps for itself.
-fn contents(object: &Object) -> Object {
-    let mut object = object.clone();
-    object.remove("", "status");
-    for field in ["managedFields", "resourceVersion", "generation", "uid", "creationTimestamp"] {
-        object.remove("/metadata", field);
+/// The top-level fields of an object, without what the server keeps for itself. Only the metadata
+/// is copied, since the rest may be large.
+fn contents(object: &Object) -> BTreeMap<&str, Cow<'_, Value>> {
+    const SERVERS: [&str; 5] =
+        ["managedFields", "resourceVersion", "generation", "uid", "creationTimestamp"];
+    let mut contents = BTreeMap::new();
+    for (name, value) in object.0.as_object().into_iter().flatten() {
+        let value = match (name.as_str(), value) {
+            ("status", _) => continue,
+            ("metadata", Value::Object(fields)) => {
+                let own = fields.iter().filter(|(name, _)| !SERVERS.contains(&name.as_str()));
+                Cow::Owned(own.map(|(name, field)| (name, field.clone())).collect())
+            }
+            _ => Cow::Borrowed(value),
+        };
+        contents.insert(name.as_str(), value);
     }
-    object
+    contents
 }
 
 /// Whether the write would change nothing, neither a value nor who owns it.
@@ -128,23 +145,25 @@ pub fn has_same_contents(current: &Object, result: &Object) -> bool {
 
 /// What a person would call a change. A Secret's keys show; its values never do.
 pub fn changes(current: &Object, result: &Object) -> Vec<FieldChange> {
-    let shown = |object| {
-        let mut object = contents(object);
+    let [old, new] = [current, result].map(|object| {
+        let mut contents = contents(object);
+        let mut metadata = Object(contents.remove("metadata").unwrap_or_default().into_owned());
         for map in ["labels", "annotations"] {
-            let mut entries = object
-                .remove("/metadata", map)
-                .and_then(|map| map.as_object().cloned())
-                .unwrap_or_default();
+            let mut entries = metadata.0[map].as_object().cloned().unwrap_or_default();
             entries.retain(|name, _| {
                 !marks::is_reserved(name)
                     && ![marks::LAST_APPLIED, marks::MANAGED_BY].contains(&name.as_str())
             });
-            object.set(&["metadata", map], entries);
+            metadata.set(&[map], entries);
         }
-        object.0
-    };
+        contents.insert("metadata", Cow::Owned(metadata.0));
+        contents
+    });
     let mut found = Vec::new();
-    compare("", &shown(current), &shown(result), &mut found);
+    for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+        let [from, to] = [&old, &new].map(|it| it.get(name).map_or(&Value::Null, Cow::as_ref));
+        compare(&format!(".{name}"), from, to, &mut found);
+    }
     for change in &mut found {
         let hidden = result.is(SECRET)
             && !change.path.starts_with(".metadata.labels")
@@ -155,6 +174,34 @@ pub fn changes(current: &Object, result: &Object) -> Vec<FieldChange> {
             }
         }
     }
+    summarised(found)
+}
+
+/// Keeps an object's changes small enough to hold beside all others. What is left out is given
+/// by its digest, so that a plan still covers it.
+fn summarised(mut found: Vec<FieldChange>) -> Vec<FieldChange> {
+    let summary = |what: String, text: String| {
+        Value::from(format!("{what}, with the digest {}", Digest::of(text.as_bytes())))
+    };
+    let rest = found.split_off(found.len().min(MOST_CHANGES));
+    for change in &mut found {
+        for value in [&mut change.from, &mut change.to].into_iter().flatten() {
+            if !value.is_string() && parsed_size(value) > LARGEST_VALUE {
+                let text = value.to_string();
+                *value = summary(format!("{} bytes, too many to show", text.len()), text);
+                change.shortened = true;
+            }
+        }
+    }
+    if !rest.is_empty() {
+        let side = |of: fn(&FieldChange) -> &Option<Value>| {
+            let lines = rest.iter().map(|it| format!("{}\n", json!([it.path, of(it)])));
+            Some(summary(format!("{} more fields", rest.len()), lines.collect()))
+        };
+        let change = FieldChange::new("…", side(|it| &it.from), side(|it| &it.to));
+        found.push(FieldChange { shortened: true, ..change });
+    }
+    found.shrink_to_fit();
     found
 }
 
@@ -186,14 +233,9 @@ fn compare(path: &str, from: &Value, to: &Value, found: &mut Vec<FieldChange>) {
     }
     if let (Some(old), Some(new)) = (by_name(from), by_name(to)) {
         let before = found.len();
-        let item = |items: &[(&str, &Value)], name| {
-            items
-                .iter()
-                .find(|(own, _)| *own == name)
-                .map_or(Value::Null, |(_, item)| (*item).clone())
-        };
-        for name in old.iter().chain(&new).map(|(name, _)| *name).collect::<BTreeSet<_>>() {
-            compare(&format!("{path}[{name}]"), &item(&old, name), &item(&new, name), found);
+        for name in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+            let [from, to] = [&old, &new].map(|it| it.get(name).copied().unwrap_or(&Value::Null));
+            compare(&format!("{path}[{name}]"), from, to, found);
         }
         // With no item changed, the order is what differs.
         if found.len() > before {
@@ -209,14 +251,13 @@ fn compare(path: &str, from: &Value, to: &Value, found: &mut Vec<FieldChange>) {
 
 /// Shows only the items that differ, each at its place in the new list, or else in the old.
 fn compare_items(path: &str, old: &[Value], new: &[Value], found: &mut Vec<FieldChange>) {
-    let [old_texts, new_texts] =
-        [old, new].map(|items| Vec::from_iter(items.iter().map(Value::to_string)));
-    for step in capture_diff_slices(Algorithm::Myers, &old_texts, &new_texts) {
-        let (DiffTag::Delete | DiffTag::Insert | DiffTag::Replace, gone, come) =
-            step.as_tag_tuple()
-        else {
-            continue;
-        };
+    let steps = if old.len().max(new.len()) > LONGEST_ALIGNED {
+        vec![(DiffTag::Replace, 0..old.len(), 0..new.len())]
+    } else {
+        let [old, new] = [old, new].map(|items| Vec::from_iter(items.iter().map(Value::to_string)));
+        capture_diff_slices(Algorithm::Myers, &old, &new).iter().map(DiffOp::as_tag_tuple).collect()
+    };
+    for (_, gone, come) in steps.into_iter().filter(|(tag, ..)| *tag != DiffTag::Equal) {
         for offset in 0..gone.len().max(come.len()) {
             let (before, after) = (gone.clone().nth(offset), come.clone().nth(offset));
             let path = format!("{path}[{}]", after.or(before).unwrap_or_default());
@@ -228,6 +269,7 @@ fn compare_items(path: &str, old: &[Value], new: &[Value], found: &mut Vec<Field
     }
 }
 
-fn by_name(list: &Value) -> Option<Vec<(&str, &Value)>> {
-    list.as_array()?.iter().map(|item| Some((item["name"].as_str()?, item))).collect()
+/// Of several items with one name, it has the first.
+fn by_name(list: &Value) -> Option<BTreeMap<&str, &Value>> {
+    list.as_array()?.iter().rev().map(|item| Some((item["name"].as_str()?, item))).collect()
 }

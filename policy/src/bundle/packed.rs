@@ -4,7 +4,7 @@ use super::{defined_kind, order};
 use crate::catalog::Catalog;
 use crate::health::is_waited_for;
 use crate::identity::{Digest, GroupKind};
-use crate::object::Object;
+use crate::object::{Object, parsed_size};
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
@@ -19,6 +19,7 @@ pub struct Manifest {
 #[derive(Debug)]
 struct Packed {
     json: Box<str>,
+    parsed_size: usize,
     kind: GroupKind,
     version: Box<str>,
     wave: i32,
@@ -30,6 +31,7 @@ impl Manifest {
     pub fn of(object: &Object) -> Self {
         let packed = Packed {
             json: object.0.to_string().into(),
+            parsed_size: parsed_size(&object.0),
             kind: object.group_kind(),
             version: object.version().into(),
             wave: order::wave_of(object).unwrap_or(0),
@@ -49,6 +51,10 @@ impl Manifest {
 
     pub fn json(&self) -> &str {
         &self.packed.json
+    }
+
+    pub fn parsed_size(&self) -> usize {
+        self.packed.parsed_size
     }
 
     pub fn digest(&self) -> Digest {

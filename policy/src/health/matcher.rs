@@ -253,6 +253,20 @@ impl Match {
         Ok(ready)
     }
 
+    pub(super) fn paths(&self) -> Vec<&Path> {
+        let own = match &self.test {
+            Test::Condition { under, .. } => [under.as_ref(), None],
+            Test::Field { path, expected } => match expected {
+                Expected::SameAs(other)
+                | Expected::DiffersFrom(other)
+                | Expected::LagsBehind(other) => [Some(path), Some(other)],
+                _ => [Some(path), None],
+            },
+        };
+        let own = own.into_iter().flatten().chain(&self.message);
+        own.chain(self.and.iter().flat_map(Self::paths)).collect()
+    }
+
     fn explained(&self, verdict: Verdict, object: &Object) -> Verdict {
         let texts = self.message.iter().flat_map(|path| path.values(&object.0));
         verdict.adding(

@@ -8,11 +8,13 @@ mod generation;
 mod kro;
 mod matcher;
 mod path;
+mod related;
 mod rule;
 mod rules;
 mod verdict;
 
 pub use facts::{Facts, StatusPromise, VolumeBinding};
+pub use generation::{is_of_this_generation, last_applied, last_reported};
 pub use kro::rgd_may_mend;
 pub use matcher::Match;
 pub use path::Path;
@@ -31,7 +33,7 @@ pub fn assess(object: &Object, rules: &Rules, facts: &Facts) -> Verdict {
     if is_terminating(object) {
         return Verdict::progressing("TERMINATING", "it is being deleted");
     }
-    let kind = object.group_kind();
+    let (kind, object) = (object.group_kind(), &*generation::as_trusted(object, rules));
     let by_default = || {
         if kind.is_built_in() {
             builtin::assess(object, facts)
@@ -47,6 +49,13 @@ pub fn assess(object: &Object, rules: &Rules, facts: &Facts) -> Verdict {
         .for_kind(&kind)
         .find_map(|rule| rule.assess(object, by_default))
         .unwrap_or_else(by_default)
+}
+
+/// Whether the verdict would be another if the object had no status.
+pub fn rests_on_status(object: &Object, rules: &Rules, facts: &Facts) -> bool {
+    let mut bare = object.clone();
+    bare.remove("", "status");
+    assess(&bare, rules, facts) != assess(object, rules, facts)
 }
 
 /// False for the built-in kinds that never keep a waiter waiting, which therefore need no watch.

@@ -49,6 +49,16 @@ impl Path {
         self.steps.first().is_some_and(|step| step == "status")
     }
 
+    /// Whether it reads anything at or below these steps.
+    pub(super) fn enters(&self, steps: &[&str]) -> bool {
+        self.steps.iter().zip(steps).all(|(own, other)| own == "*" || own == other)
+    }
+
+    /// The text at the first place that it reaches.
+    pub(super) fn text<'a>(&self, root: &'a Value) -> Option<&'a str> {
+        self.values(root).first()?.as_str()
+    }
+
     /// One value for each place that the path reaches; null where the field is absent.
     pub fn values<'a>(&self, root: &'a Value) -> Vec<&'a Value> {
         reach(&self.steps, root)

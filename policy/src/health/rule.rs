@@ -1,6 +1,7 @@
 //! A readiness rule for some kinds, as users and the shipped files write it.
 
-use super::{Match, State, Verdict, generation};
+use super::related::{Awaited, Subject};
+use super::{Match, Path, State, Verdict, generation};
 use crate::identity::GroupKind;
 use crate::object::Object;
 use schemars::JsonSchema;
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 /// How to tell that objects of a kind are ready, held or failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(rename = "ReadinessRule")]
 pub struct Rule {
     /// The API group, without a version. Empty for the core group; `*.example.com` for its subgroups.
@@ -16,6 +17,18 @@ pub struct Rule {
     group: GroupPattern,
     /// A kind, a list of kinds, or `*` for every kind of the group.
     kind: Kinds,
+    /// The source of the controller that the rule was checked against, with its version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) checked: Option<String>,
+    /// The controller does not keep `status.observedGeneration` current, so it is not read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) ignores_generation: bool,
+    /// Another object, which must be ready too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) awaits: Option<Awaited>,
+    /// Another object, whose change also outdates this one's status.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) reports_on: Option<Subject>,
     /// The rule applies only to objects that match all of these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     when: Vec<Match>,
@@ -128,6 +141,18 @@ impl Rule {
         self.group.covers(&kind.group) && self.kind.names().iter().any(names_it)
     }
 
+    pub(super) fn can_fail(&self) -> bool {
+        !self.failed.is_empty()
+    }
+
+    /// Every path that it reads.
+    pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
+        let lists = [&self.when, &self.failed, &self.held, &self.progressing, &self.ready];
+        let of_matches = lists.into_iter().flatten().flat_map(Match::paths);
+        let of_subject = self.reports_on.iter().flat_map(|it| [&it.reference, &it.interval]);
+        of_matches.chain(of_subject).chain(self.awaits.iter().map(|it| &it.name))
+    }
+
     /// `None` leaves the object to the next rule. `by_default` is the verdict without any rule.
     pub(super) fn assess(
         &self,
@@ -162,7 +187,7 @@ impl Rule {
                     )
                 }),
                 // A rule that is silent on failure must not turn a plain one into a timeout.
-                Err(awaited) if self.failed.is_empty() => Some(by_default())
+                Err(awaited) if !self.can_fail() => Some(by_default())
                     .filter(|verdict| verdict.state == State::Failed)
                     .unwrap_or(awaited),
                 Err(awaited) => awaited,

@@ -36,6 +36,8 @@ pub struct Goal {
     pub kind: GoalKind,
     /// The resourceVersion of each as it was applied.
     pub applied_at: BTreeMap<ObjectKey, String>,
+    /// Those of which the last write changed only metadata.
+    pub same_spec: BTreeSet<ObjectKey>,
     /// Jobs that completed in an earlier deploy, and that their TTL may have removed.
     pub may_have_expired: BTreeSet<ObjectKey>,
     /// When the operation began, if the wait is part of one.
@@ -60,6 +62,7 @@ impl Goal {
             keys,
             kind,
             applied_at: BTreeMap::new(),
+            same_spec: BTreeSet::new(),
             may_have_expired: BTreeSet::new(),
             operation_began: None,
         }
@@ -82,6 +85,7 @@ impl Goal {
             }
             if let Some(applied) = &entry.applied {
                 goal.applied_at.insert(entry.key.clone(), applied.resource_version.clone());
+                goal.same_spec.extend(applied.kept_generation.then(|| entry.key.clone()));
             }
         }
         goal

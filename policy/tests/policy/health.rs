@@ -210,15 +210,15 @@ fn conventions() {
         (by(&["Ready=True@2"]), "ready READY"),
         (by(&["Ready=True@1"]), "progressing PROGRESSING"),
         (by(&["Ready=False/SyncFailed@1"]), "progressing PROGRESSING"),
-        (by(&["Ready=False/SyncFailed@2"]), "failed? SyncFailed"),
+        (by(&["Ready=False/SyncFailed@2"]), "progressing SyncFailed"),
         (by(&["Ready=False/Creating"]), "progressing Creating"),
-        (by(&["Ready=True", "Degraded=True"]), "failed? Degraded"),
+        (by(&["Ready=True", "Degraded=True"]), "progressing Degraded"),
         (by(&["Ready=True@2", "Degraded=True@1"]), "ready READY"),
         (by(&["Ready=True", "Reconciling=True"]), "progressing Reconciling"),
-        (by(&["Ready=False", "Stalled=True/BadSpec"]), "failed BadSpec"),
+        (by(&["Ready=False", "Stalled=True/BadSpec"]), "progressing BadSpec"),
         (by(&["Available=True", "Progressing=True/NewReplicaSetAvailable"]), "ready READY"),
         (by(&["DiskReady=True", "NetworkReady=False"]), "progressing PROGRESSING"),
-        (by(&["Complete=True/JobFailed"]), "failed? JobFailed"),
+        (by(&["Complete=True/JobFailed"]), "progressing JobFailed"),
         (by(&["Synced=True/ReconcileSuccess"]), "progressing PROGRESSING"),
         (widget(json!({"tasksReady": "1/3"})), "progressing PROGRESSING(1/3)"),
         (by(&["Purple=True"]), "unknown UNKNOWN"),
@@ -233,19 +233,19 @@ fn conventions() {
             "progressing Running",
         ),
         (widget(json!({"phase": "NotReady"})), "progressing NotReady"),
-        (widget(json!({"state": "CONFIG_ERROR"})), "failed? CONFIG_ERROR"),
+        (widget(json!({"state": "CONFIG_ERROR"})), "progressing CONFIG_ERROR"),
         (widget(json!({"state": "Failed", "observedGeneration": 1})), "progressing PROGRESSING"),
         (widget(json!({"phase": "Purple"})), "unknown Purple"),
         (
             widget(json!({"phase": "Running", "replicas": 3, "readyReplicas": 1})),
             "progressing PROGRESSING(1/3)",
         ),
-        (widget(json!({"ready": true, "error": {"message": "no disk"}})), "failed? FAILED"),
+        (widget(json!({"ready": true, "error": {"message": "no disk"}})), "progressing FAILED"),
         (
             widget(
                 json!({"ancestors": [conditions(&["Accepted=True"]), conditions(&["Accepted=False/Invalid"])]}),
             ),
-            "failed? Invalid",
+            "progressing Invalid",
         ),
     ]);
 }
@@ -301,7 +301,7 @@ fn shipped_rules() {
     retargeted.set(&["status", "sync", "comparedTo", "source", "targetRevision"], "v1");
     check([
         (retargeted, "progressing PROGRESSING"),
-        (never_observed(&["Ready=False/BuildFailed@2"]), "failed BuildFailed"),
+        (never_observed(&["Ready=False/BuildFailed@2"]), "failed? BuildFailed"),
         (never_observed(&["Ready=False/BuildFailed@1"]), "progressing PROGRESSING"),
         (never_observed(&["Ready=False/DependencyNotReady@2"]), "progressing DependencyNotReady"),
         (flux(json!({}), conditions(&["Ready=True@2"])), "ready READY"),
@@ -310,7 +310,7 @@ fn shipped_rules() {
         (repository("default"), "progressing PROGRESSING"),
         (application("Healthy", "Synced"), "ready READY"),
         (application("Healthy", "OutOfSync"), "progressing PROGRESSING"),
-        (application("Degraded", "Synced"), "failed Degraded"),
+        (application("Degraded", "Synced"), "failed? Degraded"),
         (application("Missing", "OutOfSync"), "failed? Missing"),
         (route(json!([])), "progressing PROGRESSING"),
         (route(json!([conditions(&["Accepted=True@2"])])), "ready READY"),
@@ -361,7 +361,7 @@ fn flux_fails_at_once_only_when_it_has_given_up() {
     let source = |kind| ("source.toolkit.fluxcd.io/v1", kind);
     for ((api_version, kind), reason, state) in [
         (kustomization, "ArtifactFailed", "progressing"),
-        (kustomization, "BuildFailed", "failed"),
+        (kustomization, "BuildFailed", "failed?"),
         (kustomization, "HealthCheckFailed", "failed?"),
         (kustomization, "PruneFailed", "failed?"),
         (kustomization, "ReconciliationFailed", "failed?"),
@@ -403,7 +403,7 @@ fn other_controllers_fail_at_once_only_when_they_have_given_up() {
     check([
         (spark("SUBMISSION_FAILED"), "failed? SUBMISSION_FAILED"),
         (spark("FAILED"), "failed FAILED"),
-        (shoot("ERR_INFRA_RATE_LIMITS_EXCEEDED"), "failed? Failed"),
+        (shoot("ERR_INFRA_RATE_LIMITS_EXCEEDED"), "progressing ERR_INFRA_RATE_LIMITS_EXCEEDED"),
         (shoot("ERR_INFRA_UNAUTHORIZED"), "failed Failed"),
         (certificate(&["Issuing=False/Failed@2", "Ready=False@2"]), "failed? Failed"),
         (of("flagger.app/v1beta1", "Canary", json!({"phase": "Failed"})), "failed? Failed"),

@@ -93,3 +93,14 @@ fn only_the_items_of_a_list_that_differ_are_shown() {
     ];
     assert_eq!(found, expected);
 }
+
+#[test]
+fn changes_that_are_too_many_to_hold_are_summed_up_by_a_digest_of_them_all() {
+    let widget = |last: i32, others: i32| {
+        let items = (0..6000).map(|at| json!({"a": if at == 5999 { last } else { others }}));
+        object("Widget/n/w", json!({"spec": {"items": Vec::from_iter(items)}}))
+    };
+    let [one, other] = [0, 7].map(|last| changes(&widget(last, 0), &widget(1, 1)));
+    assert_eq!((one.len(), &one[..2000]), (2001, &other[..2000]));
+    assert!(one[2000].shortened && one[2000].from != other[2000].from);
+}

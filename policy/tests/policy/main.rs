@@ -22,6 +22,7 @@ mod lineage;
 mod manifest;
 mod masking;
 mod occupancy;
+mod operators;
 mod ordering;
 mod ownership;
 mod pause;

@@ -30,7 +30,12 @@ struct Bench {
 impl Bench {
     fn waiting_for(objects: Vec<Object>) -> Self {
         let goal = Goal::new(objects.iter().map(Object::key).collect(), GoalKind::Members);
-        let kinds = [bare("Pod/n/p"), bare("Event/n/e"), bare("Widget/n/w")];
+        Self::with_goal(goal, objects)
+    }
+
+    fn with_goal(goal: Goal, objects: Vec<Object>) -> Self {
+        let mut kinds = vec![bare("Pod/n/p"), bare("Event/n/e"), bare("Widget/n/w")];
+        kinds.extend(objects.iter().cloned());
         let answers = Answers::new(Arc::new(catalog(&kinds)));
         let limits = Limits { grace: Period::seconds(GRACE as u64), start: None, run: None };
         Self {
@@ -293,4 +298,103 @@ fn each_word_is_told_once() {
     bench.end();
     let words: Vec<_> = bench.notes.iter().filter_map(|note| note.split(": ").nth(1)).collect();
     assert_eq!(words, ["SETTLING", "READY"]);
+}
+
+/// Its spec was applied at second 0, and its status was last written at `reported`.
+fn edited(mut object: Object, reported: i64, version: &str) -> Object {
+    let writes = json!([
+        {"operation": "Apply", "time": at(0)},
+        {"operation": "Update", "subresource": "status", "time": at(reported)},
+    ]);
+    object.set(&["metadata", "managedFields"], writes);
+    object.set(&["metadata", "generation"], 2);
+    object.set(&["metadata", "resourceVersion"], version);
+    object
+}
+
+/// Waits for the first of these, which was applied at version 1.
+fn after_edit(objects: Vec<Object>, adjust: impl FnOnce(&mut Goal)) -> Bench {
+    let mut goal = Goal::new(vec![objects[0].key()], GoalKind::Members);
+    goal.applied_at.insert(objects[0].key(), "1".to_owned());
+    adjust(&mut goal);
+    Bench::with_goal(goal, objects)
+}
+
+fn custom(api_version: &str, kind: &str, fields: Value) -> Object {
+    let mut object = object("Widget/n/w", fields);
+    object.set(&["apiVersion"], api_version);
+    object.set(&["kind"], kind);
+    object.set(&["metadata", "uid"], kind);
+    object
+}
+
+#[test]
+fn a_status_from_before_a_change_counts_once_it_is_rewritten_or_the_controller_stays_silent() {
+    let ready = |reported, version| edited(widget("True"), reported, version);
+    for (object, second) in [
+        (ready(-60, "1"), GRACE),
+        (ready(-60, "2"), GRACE),
+        (ready(0, "1"), GRACE),
+        (ready(0, "2"), 0),
+        (ready(1, "2"), 0),
+    ] {
+        assert_eq!(after_edit(vec![object], |_| {}).end(), (WaitOutcome::Ready, second));
+    }
+    let only_labels = |goal: &mut Goal| goal.same_spec.extend(goal.keys.clone());
+    assert_eq!(after_edit(vec![ready(-60, "1")], only_labels).end(), (WaitOutcome::Ready, 0));
+    let mut observed = ready(-60, "1");
+    observed.set(&["status", "observedGeneration"], 2);
+    assert_eq!(after_edit(vec![observed], |_| {}).end(), (WaitOutcome::Ready, 0));
+
+    let mut bench = after_edit(vec![ready(-60, "1")], |_| {});
+    assert_eq!(bench.run_until(5), None);
+    bench.objects = vec![edited(widget("False"), 5, "2")];
+    assert_eq!(bench.end(), (WaitOutcome::TimedOut, TIMEOUT));
+}
+
+#[test]
+fn a_failure_from_before_a_change_does_not_fail_the_deploy_that_mends_it() {
+    let backup = |phase: &str, reported| {
+        let backup = custom("velero.io/v1", "Backup", json!({"status": {"phase": phase}}));
+        edited(backup, reported, "1")
+    };
+    let mut bench = after_edit(vec![backup("Failed", -60)], |_| {});
+    assert_eq!(bench.run_until(5), None);
+    bench.objects = vec![backup("Completed", 5)];
+    assert_eq!(bench.end().0, WaitOutcome::Ready);
+}
+
+#[test]
+fn a_canary_is_believed_only_once_flagger_has_had_its_look_at_the_changed_target() {
+    let canary = |phase: &str, reported| {
+        let target = json!({"apiVersion": "example.com/v1", "kind": "Widget", "name": "w"});
+        let spec = json!({"targetRef": target, "analysis": {"interval": "30s"}});
+        let fields = json!({"spec": spec, "status": {"phase": phase}});
+        let mut canary = edited(custom("flagger.app/v1beta1", "Canary", fields), reported, "1");
+        canary.set(&["metadata", "generation"], 1);
+        canary
+    };
+    let target = edited(widget("True"), 1, "2");
+    let begun = || after_edit(vec![canary("Succeeded", -600), target.clone()], |_| {});
+    assert_eq!(begun().end(), (WaitOutcome::Ready, 30 + GRACE));
+    let mut bench = begun();
+    assert_eq!(bench.run_until(29), None);
+    bench.objects[0] = canary("Progressing", 30);
+    assert_eq!(bench.run_until(99), None);
+    bench.objects[0] = canary("Succeeded", 100);
+    assert_eq!(bench.end(), (WaitOutcome::Ready, 100));
+}
+
+#[test]
+fn a_subscription_is_ready_only_when_its_operator_runs() {
+    let of_olm = |kind, status: Value| {
+        custom("operators.coreos.com/v1alpha1", kind, json!({"status": status}))
+    };
+    let installed = json!({"state": "AtLatestKnown", "installedCSV": "w", "currentCSV": "w"});
+    let version = |phase: &str| of_olm("ClusterServiceVersion", json!({"phase": phase}));
+    let mut bench =
+        after_edit(vec![of_olm("Subscription", installed), version("Installing")], |_| {});
+    assert_eq!(bench.run_until(60), None);
+    bench.objects[1] = version("Succeeded");
+    assert_eq!(bench.end().0, WaitOutcome::Ready);
 }

@@ -32,3 +32,4 @@ fn assign_address(t: &Case) {
 pub fn in_repository(path: &str) -> String {
     slipway_tests::repository().join(path).display().to_string()
 }
+mod memory;

@@ -6,6 +6,7 @@ mod held;
 mod job_logs;
 mod job_reruns;
 mod kubelet_real;
+mod old_status;
 mod outages;
 mod parts;
 mod status;

@@ -87,6 +87,8 @@ pub struct Cost {
     pub requests: usize,
     /// Of the server's answers.
     pub bytes: usize,
+    /// The bytes of the requests' bodies.
+    pub sent: usize,
 }
 
 type Hook = Arc<dyn Fn(&Request) -> Verdict + Send + Sync>;
@@ -106,6 +108,7 @@ struct Relay {
     log: Mutex<Vec<Exchange>>,
     watches: Mutex<Vec<Weak<TcpStream>>>,
     received: Arc<AtomicUsize>,
+    sent: AtomicUsize,
 }
 
 impl FaultProxy {
@@ -118,6 +121,7 @@ impl FaultProxy {
             log: Mutex::default(),
             watches: Mutex::default(),
             received: Arc::default(),
+            sent: AtomicUsize::default(),
         });
         let router = Router::new().fallback(handle).with_state(relay.clone());
         let service = router.into_make_service_with_connect_info::<Connection>();
@@ -140,10 +144,12 @@ impl FaultProxy {
 
     /// What passes through while `work` runs.
     pub fn cost_of<T>(&self, work: impl FnOnce() -> T) -> (Cost, T) {
-        let so_far = || (lock(&self.relay.log).len(), self.relay.received.load(Relaxed));
+        let Relay { log, received, sent, .. } = &*self.relay;
+        let so_far = || (lock(log).len(), received.load(Relaxed), sent.load(Relaxed));
         let (before, result) = (so_far(), work());
         let after = so_far();
-        (Cost { requests: after.0 - before.0, bytes: after.1 - before.1 }, result)
+        let (requests, bytes, sent) = (after.0 - before.0, after.1 - before.1, after.2 - before.2);
+        (Cost { requests, bytes, sent }, result)
     }
 
     /// Drops the connection of every open watch, and says how many there were.
@@ -188,6 +194,7 @@ impl Relay {
     ) -> Result<Option<Response>> {
         let (mut head, body) = incoming.into_parts();
         let body = to_bytes(body, usize::MAX).await?;
+        self.sent.fetch_add(body.len(), Relaxed);
         let request = Request {
             method: head.method.clone(),
             path: head.uri.path().to_owned(),

@@ -26,7 +26,7 @@ use temporalio_common::protos::temporal::api::nexus::v1::endpoint_target;
 use temporalio_common::protos::temporal::api::operatorservice::v1::ListNexusEndpointsRequest;
 use temporalio_common::protos::temporal::api::taskqueue::v1::TaskQueue;
 use temporalio_common::protos::temporal::api::workflowservice::v1::{
-    DescribeNamespaceRequest, DescribeTaskQueueRequest, GetWorkflowExecutionHistoryRequest,
+    DescribeNamespaceRequest, DescribeTaskQueueRequest,
 };
 
 /// A poll lasts a minute, so a worker that has not asked for longer is gone.
@@ -114,22 +114,10 @@ impl Temporal {
 
     /// Returns when the workflow's history has more than `length` events, or cannot be read.
     async fn history_grows(&self, id: &str, length: i64) {
-        let mut request = GetWorkflowExecutionHistoryRequest {
-            namespace: self.quiet.namespace(),
-            execution: Some(WorkflowExecution { workflow_id: id.to_owned(), ..Default::default() }),
-            wait_new_event: true,
-            ..Default::default()
-        };
-        let mut service = self.quiet.connection().workflow_service();
-        while let Ok(page) =
-            service.get_workflow_execution_history(request.clone().into_request()).await
-        {
-            let page = page.into_inner();
-            let last = page.history.and_then(|mut history| history.events.pop());
-            if page.next_page_token.is_empty() || last.is_some_and(|last| last.event_id > length) {
-                return;
-            }
-            request.next_page_token = page.next_page_token;
-        }
+        let execution = WorkflowExecution { workflow_id: id.to_owned(), ..Default::default() };
+        slipway_activities::temporal::client::await_event(&self.quiet, execution, |event| {
+            event.event_id > length
+        })
+        .await;
     }
 }

@@ -143,7 +143,7 @@ impl Hooks<'_> {
         let run = HookRun { state, operation: self.operation().to_owned(), ..run };
         self.record(&run, None).await?;
         if result.is_err() && due.hook.is_deleted(DeletePolicy::Failed) {
-            self.delete_or_warn(&run.object, inventory).await?;
+            self.delete_or_warn(&[&run.object], inventory).await?;
         }
         result
     }
@@ -223,8 +223,10 @@ impl Hooks<'_> {
 
     async fn delete_spent(&self, by: Point, inventory: &mut Inventory) -> Result<(), Failure> {
         let log = self.log().await;
-        for run in self.schedule.spent(by, &log) {
-            self.delete_or_warn(&run.object, inventory).await?;
+        let spent: Vec<_> = self.schedule.spent(by, &log).iter().map(|run| &run.object).collect();
+        // A custom resource may need an earlier hook's object in order to go, so it goes alone.
+        for together in spent.chunk_by(|a, b| a.kind.is_built_in() && b.kind.is_built_in()) {
+            self.delete_or_warn(together, inventory).await?;
         }
         Ok(())
     }

@@ -4,9 +4,10 @@ use super::Hooks;
 use crate::apply::preflight::{MOST_PASSES, Preflight, applier, contended};
 use crate::apply::write::Writer;
 use crate::cluster::Api;
+use crate::concurrently::concurrently;
 use crate::hook_runs::{HookObject, await_end, hook_objects, still_at_work};
 use crate::marking::mark;
-use crate::removal::{Replacement, until_gone};
+use crate::removal::{Replacements, until_gone};
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::apply::preflight::Past;
 use slipway_policy::apply::{Applier, Ownership};
@@ -20,6 +21,7 @@ use slipway_policy::live::Live;
 use slipway_policy::object::Object;
 use slipway_policy::period::Period;
 use slipway_policy::removal::{Hold, Phase};
+use std::collections::BTreeMap;
 
 /// How long another's hook may take to start, before it is taken for one that never will.
 const START_TIMEOUT: Period = Period::seconds(30);
@@ -104,7 +106,7 @@ impl Hooks<'_> {
                         inventory
                             .entry(key.clone())
                             .and_modify(|entry| entry.listing = Listing::Hook);
-                        self.delete_or_warn(&key, inventory).await?;
+                        self.delete_or_warn(&[&key], inventory).await?;
                     }
                 }
             }
@@ -121,7 +123,7 @@ impl Hooks<'_> {
                 && !self.bundle.tests.iter().any(|test| test.makes(&entry.key))
         };
         for key in Vec::from_iter(inventory.values().filter(is_spent).map(|it| it.key.clone())) {
-            self.delete_or_warn(&key, inventory).await?;
+            self.delete_or_warn(&[&key], inventory).await?;
         }
         Ok(())
     }
@@ -137,7 +139,7 @@ impl Hooks<'_> {
             (&self.session.task, hook.is_deleted(DeletePolicy::BeforeCreation));
         let is_earlier_run = |it: &&ObjectKey| starts_afresh && hook.makes(it) && *it != key;
         for earlier in Vec::from_iter(inventory.keys().filter(is_earlier_run).cloned()) {
-            self.delete_or_warn(&earlier, inventory).await?;
+            self.delete_or_warn(&[&earlier], inventory).await?;
         }
         if self.bundle.objects.contains_key(key) {
             return Ok(());
@@ -171,8 +173,8 @@ impl Hooks<'_> {
             }
             _ => return Ok(()),
         }
-        match self.delete(key, inventory).await? {
-            Err(hold) if is_run(key) => {
+        match self.delete(&[key], inventory).await?.remove(key) {
+            Some(hold) if is_run(key) => {
                 Err(Code::Blocked.because(format!("its last run cannot be deleted, since {hold}")))
             }
             // It is updated in place.
@@ -228,35 +230,36 @@ impl Hooks<'_> {
         Err(contended())
     }
 
-    /// Only a hook's own object goes, never an ordinary one of the same name.
+    /// Only hooks' own objects go, never an ordinary one of the same name. Returns those that stay.
     async fn delete(
         &self,
-        key: &ObjectKey,
+        keys: &[&ObjectKey],
         inventory: &mut Inventory,
-    ) -> Result<Result<(), Hold>, Failure> {
+    ) -> Result<BTreeMap<ObjectKey, Hold>, Failure> {
         let is_hooks = |entry: &&Entry| matches!(entry.listing, Listing::Hook | Listing::Test);
-        let Some(entry) = inventory.get(key).filter(is_hooks) else {
-            return Ok(Ok(()));
-        };
-        let live = self.read(key).await?.as_ref().map(Live::of);
-        if let Some(live) = live.as_ref().filter(|live| entry.is_same_object(live)) {
-            let (task, bundle) = (&self.session.task, self.bundle);
-            if let Err(hold) =
-                Box::pin(Replacement { task, bundle, inventory, live }.delete()).await?
-            {
-                return Ok(Err(hold));
-            }
+        let entries = keys.iter().filter_map(|key| inventory.get(key)).filter(is_hooks);
+        let entries: Vec<Entry> = entries.cloned().collect();
+        let reads: Vec<_> = entries.iter().map(|entry| self.read(&entry.key)).collect();
+        let mut lives = Vec::new();
+        for (entry, read) in entries.iter().zip(concurrently(reads).await) {
+            lives.extend(read?.as_ref().map(Live::of).filter(|live| entry.is_same_object(live)));
         }
-        inventory.remove(key);
-        self.session.save(inventory, []).await.map(|_| Ok(()))
+        let (task, bundle) = (&self.session.task, self.bundle);
+        let replacements = Replacements { task, bundle, inventory, lives: &lives };
+        let holds = Box::pin(replacements.delete()).await?.holds;
+        let gone = entries.iter().filter(|entry| !holds.contains_key(&entry.key));
+        if gone.filter_map(|entry| inventory.remove(&entry.key)).count() > 0 {
+            self.session.save(inventory, []).await?;
+        }
+        Ok(holds)
     }
 
     pub(super) async fn delete_or_warn(
         &self,
-        key: &ObjectKey,
+        keys: &[&ObjectKey],
         inventory: &mut Inventory,
     ) -> Result<(), Failure> {
-        if let Err(hold) = self.delete(key, inventory).await? {
+        for (key, hold) in self.delete(keys, inventory).await? {
             self.session.task.journal.warn(format!("the hook {key} was not deleted, since {hold}"));
         }
         Ok(())

@@ -86,17 +86,19 @@ pub fn contended() -> Failure {
 }
 
 /// Whether the stack had objects before, if `read` says that the record has no inventory.
+/// `is_traceless` says that a search has just found none.
 pub async fn past(
     task: &Task,
     bundle: &Bundle,
     read: Option<&Inventory>,
     head: Option<&Head>,
+    is_traceless: bool,
 ) -> Result<Past, Failure> {
     if read.is_some() {
         return Ok(Past::Recorded);
     }
     let is_lost = head.is_some_and(|head| *head.inventory() != InventoryState::Unwritten)
-        || has_traces(task, bundle.objects.keys()).await?;
+        || (!is_traceless && has_traces(task, bundle.objects.keys()).await?);
     Ok(if is_lost { Past::Lost } else { Past::None })
 }
 

@@ -5,6 +5,7 @@ use crate::apply::preflight::{Preflight, judge, take_what_stays};
 use crate::cluster::Api;
 use crate::concurrently::concurrently;
 use crate::journal::TOLD_SINGLY;
+use crate::memory;
 use crate::removal::until_gone;
 use crate::spans::{self, object_span};
 use crate::wait;
@@ -213,7 +214,8 @@ impl<'a> WaveWriter<'_, 'a> {
         for (change, result) in batch.iter().zip(results) {
             match result {
                 Ok(Some(live)) => {
-                    let applied = Some(Fingerprint::of(&change.digest, &live, &applier.manager));
+                    let applied = Fingerprint::of(&change.digest, &live, &applier.manager);
+                    let applied = Some(applied.following(change.live.as_ref()));
                     self.inventory.entry(change.key.clone()).and_modify(|entry| {
                         *entry =
                             Entry { uid: Some(live.uid().to_owned()), applied, ..entry.clone() }
@@ -299,6 +301,7 @@ async fn write_unless(
     if change.is_unchanged() {
         return Ok(change.live.clone());
     }
+    let _room = memory::for_object(&change.manifest).await;
     if has_failed.load(Relaxed) {
         return Ok(None);
     }

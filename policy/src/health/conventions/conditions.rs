@@ -1,6 +1,5 @@
 //! The signs in a list of conditions.
 
-use super::tentative;
 use super::vocabulary::{self, Words};
 use crate::health::condition::Condition;
 use crate::health::{State, Verdict};
@@ -63,8 +62,7 @@ fn log_sign(entry: Condition) -> Option<Verdict> {
     let state = Words::of(entry.name()).condition_state();
     let sign =
         Verdict::quoting(state, entry.name(), format!("its last condition is {}", entry.name()));
-    (state != State::Unknown)
-        .then(|| entry.lag().unwrap_or_else(|| tentative(sign.adding(entry.message()))))
+    (state != State::Unknown).then(|| entry.lag().unwrap_or_else(|| sign.adding(entry.message())))
 }
 
 /// A condition that should be true.
@@ -83,7 +81,7 @@ fn virtue(object: &Object, condition: Condition) -> Verdict {
         }
         _ => State::Progressing,
     };
-    condition.lag().unwrap_or_else(|| tentative(condition.verdict(state)))
+    condition.lag().unwrap_or_else(|| condition.verdict(state))
 }
 
 /// Operators built on Ansible report a reconciliation under way as `Running` for the reason `Running`.
@@ -109,14 +107,14 @@ fn trouble(condition: Condition, state: State) -> Option<Verdict> {
         false if is_progress && reason.tell_failure() => State::Failed,
         false => return None,
     };
-    Some(tentative(condition.verdict(state)))
+    Some(condition.verdict(state))
 }
 
 /// A condition whose type says nothing familiar.
 fn by_reason(condition: Condition) -> Option<Verdict> {
     let reason = Words::of(condition.reason());
     match condition.truth() {
-        Some(false) if reason.tell_failure() => Some(tentative(condition.verdict(State::Failed))),
+        Some(false) if reason.tell_failure() => Some(condition.verdict(State::Failed)),
         Some(false) | None if reason.tell_work() => Some(condition.verdict(State::Progressing)),
         Some(true) if reason.state() == State::Ready => Some(condition.verdict(State::Ready)),
         _ => None,

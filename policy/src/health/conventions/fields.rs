@@ -1,6 +1,5 @@
 //! The signs in a status's own fields: phases, flags and errors.
 
-use super::tentative;
 use super::vocabulary::{self, Words};
 use crate::health::matcher::is_empty;
 use crate::health::{State, Verdict};
@@ -61,7 +60,7 @@ pub fn signs(object: &Object, holder: &Value, place: &str) -> Vec<Verdict> {
         }
         _ => None,
     };
-    holder.as_object().into_iter().flatten().filter_map(sign).map(tentative).collect()
+    holder.as_object().into_iter().flatten().filter_map(sign).collect()
 }
 
 fn phase(object: &Object, field: &str, text: &str) -> Option<State> {

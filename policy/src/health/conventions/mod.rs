@@ -1,6 +1,7 @@
 //! Kinds with no rule are read by the conventions that most controllers share.
 //!
 //! Each convention yields signs, and the gravest sign wins: one good sign never outweighs a bad one.
+//! Controllers also report errors on their usual way up, so a bad sign only keeps a deploy waiting.
 
 mod conditions;
 mod counts;
@@ -19,6 +20,13 @@ use serde_json::Value;
 const DEEPEST_PART: usize = 3;
 
 pub fn assess(object: &Object, promise: StatusPromise) -> Verdict {
+    match gravest_sign(object, promise) {
+        sign if sign.state == State::Failed => Verdict::progressing(sign.word, sign.reason),
+        sign => sign,
+    }
+}
+
+fn gravest_sign(object: &Object, promise: StatusPromise) -> Verdict {
     let status = object.at("/status");
     if promise == StatusPromise::NoStatus && is_empty(status) {
         return Verdict::present();
@@ -127,9 +135,4 @@ fn gravest(signs: Vec<Verdict>) -> Option<Verdict> {
         State::Unknown => 3,
         State::Ready => 4,
     })
-}
-
-/// No convention says that a failure is final, so each gets the grace period.
-fn tentative(sign: Verdict) -> Verdict {
-    if sign.state == State::Failed { sign.if_it_lasts() } else { sign }
 }

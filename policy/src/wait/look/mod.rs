@@ -1,5 +1,6 @@
 //! One look at all that is waited for. It reads only the copies, and says what else it needs.
 
+mod custom;
 mod kro;
 mod pods;
 
@@ -303,6 +304,8 @@ impl<'a> Look<'a> {
         {
             // A database is as often an operator's resource as a StatefulSet.
             self.prospects.insert(key.clone(), Others::Progressing);
+        } else if !key.kind.is_built_in() && matches!(verdict.state, State::Ready | State::Failed) {
+            self.doubt(object, &facts, &mut status);
         }
         let must_complete = self.goal.kind == GoalKind::Hook && hook::is_run(&key);
         if must_complete && status.readiness == Readiness::Done && !hook::has_completed(object) {

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 const STRANGERS: usize = 3000;
 const WAITS: usize = 30;
+const FEW_CRDS: usize = 15;
 const CRDS: usize = 150;
 
 /// One build, behind the proxy.
@@ -30,12 +31,23 @@ pub fn run(bed: &Bed) -> Result<()> {
             Meter { route: bed.route_of(binary, &proxy.access)?, proxy, rows: Vec::new() };
         meter.crowds(&empty, &crowded)?;
         meter.requests(&empty)?;
+        meter.many_hooks(&empty)?;
+        meter.cancel(&empty)?;
         meters.push(meter);
     }
     let kind = |number| Object(crd(&format!("group{number}.test"), "Thing"));
-    in_parallel(&Vec::from_iter((0..CRDS).map(kind)), |it| {
-        bed.api().install("bench", it).map(drop)
-    })?;
+    for (numbers, title) in [
+        (0..FEW_CRDS, "Five `hook-succeeded` hooks beside 15 CRDs: requests"),
+        (FEW_CRDS..CRDS, "The same beside 150"),
+    ] {
+        let kinds = Vec::from_iter(numbers.map(kind));
+        in_parallel(&kinds, |it| bed.api().install("bench", it).map(drop))?;
+        for meter in &mut meters {
+            let _worker = meter.route.worker()?;
+            let cost = meter.hooks(&empty, 5, "hook-succeeded")?;
+            meter.rows.push((title, cost.requests.to_string()));
+        }
+    }
     meters.iter_mut().try_for_each(|meter| meter.custom_status(&empty))?;
     let titles: String = bed.builds.iter().map(|(title, _)| format!(" {title} |")).collect();
     println!("| |{titles}\n|---|{}", "---|".repeat(meters.len()));
@@ -117,6 +129,40 @@ impl Meter<'_> {
             ("Waiting 30 s for one object to go: requests", self.slow_delete(namespace)?),
         ];
         self.rows.extend(rows.map(|(title, cost)| (title, cost.requests.to_string())));
+        Ok(())
+    }
+
+    /// A new stack of one ConfigMap, with more of them as its hooks.
+    fn hooks(&self, namespace: &str, count: usize, policy: &str) -> Result<Cost> {
+        let stack = self.route.bed.fresh("hooks");
+        let hook = |number| {
+            let mut object = config_map(namespace, &format!("{stack}-{number}"), "text");
+            object["metadata"]["annotations"] =
+                json!({"helm.sh/hook": "pre-install", "helm.sh/hook-delete-policy": policy});
+            object
+        };
+        self.deploy(&stack, (0..count).map(hook).chain([config_map(namespace, &stack, "text")]))
+    }
+
+    fn many_hooks(&mut self, namespace: &str) -> Result<()> {
+        let _worker = self.route.worker()?;
+        let [few, many] =
+            [20, 200].map(|count| self.hooks(namespace, count, "before-hook-creation"));
+        let growth = many?.sent as f64 / few?.sent as f64;
+        self.rows.push(("From 20 hooks to 200: bytes sent", format!("{growth:.0}×")));
+        Ok(())
+    }
+
+    /// By then the wait has been quiet for long enough to have its slowest heartbeat.
+    fn cancel(&mut self, namespace: &str) -> Result<()> {
+        let (_worker, stack) = (self.route.worker()?, self.route.bed.fresh("quiet"));
+        let mut object = deployment(namespace, &stack, 1);
+        object["spec"]["minReadySeconds"] = json!(500);
+        let file = self.route.bed.write(&stack, &stream([object]))?;
+        time(self.route.slipway(&["deploy", &stack, "-f", &file, "--detach"])?)?;
+        std::thread::sleep(Duration::from_secs(40));
+        let seconds = time(self.route.slipway(&["cancel", &stack])?)?.seconds;
+        self.rows.push(("`cancel` of a quiet wait", format!("{seconds:.2} s")));
         Ok(())
     }
 

@@ -16,7 +16,7 @@ pub fn run(bed: &Bed) -> Result<()> {
         let mut object = deployment(&namespace, &format!("app-{index}"), 1);
         let container = &mut object["spec"]["template"]["spec"]["containers"][0];
         let variable = |number| json!({"name": format!("SETTING_{number}"), "value": "a value of some length"});
-        container["env"] = (0..8).map(variable).collect();
+        container["env"] = (0..30).map(variable).collect();
         container["ports"] = json!([{"name": "http", "containerPort": 8080}]);
         container["readinessProbe"] = json!({"httpGet": {"path": "/ready", "port": "http"}});
         container["resources"] = json!({"requests": {"cpu": "100m", "memory": "128Mi"}});

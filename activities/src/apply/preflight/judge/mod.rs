@@ -74,6 +74,7 @@ pub async fn judge<'a>(
 
 impl<'a> Judge<'_, 'a> {
     async fn decide(&self, change: &mut Change<'a>) -> Result<(), Failure> {
+        let _room = crate::memory::for_object(&change.manifest).await;
         let span = object_span(self.preflight.task, "check", change.key);
         let began = Instant::now();
         change.decision = loop {

@@ -47,14 +47,14 @@ impl<'a> Judge<'_, 'a> {
             // Its outgoing values are still in use, and other objects' diffs may quote them.
             task.journal.hide(Redactor::of([&current]));
         }
-        let manifest = change.manifest.parse();
+        let manifest: &Object = &change.manifest;
         if applier.reruns_jobs_failed_by.is_some_and(|time| jobs::had_failed_by(&current, time))
             && let Some(decision) = self.dry_run_rerun(api, change, &live).await?
         {
             return Ok(decision);
         }
-        let findings = Findings::of_current(applier, &manifest, &current);
-        let mut edit = Edit::new(applier, self.round.catalog, &manifest, &current, findings);
+        let findings = Findings::of_current(applier, manifest, &current);
+        let mut edit = Edit::new(applier, self.round.catalog, manifest, &current, findings);
         let Trial { body, mut contested, answer } = self.try_out(api, &mut edit).await;
         if let Some(stranding) = self.stranding(&current, &body).await? {
             return Ok(Decision::Refused(Cause::Stranding(stranding)));

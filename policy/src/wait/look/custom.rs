@@ -1,0 +1,110 @@
+//! Looking past what a custom resource's status says, where that may be old or only half of it.
+
+use super::Look;
+use crate::health::{self, Facts};
+use crate::identity::ObjectKey;
+use crate::object::{Fields, Object};
+use crate::period::Period;
+use crate::wait::answers::Question;
+use crate::wait::copies::{CopyView, Selector, Watch};
+use crate::wait::status::{ObjectStatus, Readiness};
+use jiff::Timestamp;
+
+/// However short the grace period is, a controller has this long to answer a change.
+const LEAST_PATIENCE: Period = Period::seconds(10);
+
+impl<'a> Look<'a> {
+    /// For an object whose own verdict is ready or failed.
+    pub(super) fn doubt(&mut self, object: &'a Object, facts: &Facts, status: &mut ObjectStatus) {
+        let rules = &self.memory.rules;
+        let (subject, awaited) = (rules.subject_of(object), rules.awaited_by(object));
+        let patience = self.memory.limits.grace.max(LEAST_PATIENCE);
+        if status.parent.is_none()
+            && !health::is_of_this_generation(object, rules)
+            && let Some(changed) = self.unanswered_change(object, object)
+            && health::rests_on_status(object, rules, facts)
+        {
+            self.await_answer(changed, patience, "its spec", status);
+        }
+        if let Some((key, interval)) = subject
+            && let Some(Some(subject)) = self.related(&key, status)
+            && let Some(changed) = self.unanswered_change(subject, object)
+        {
+            self.await_answer(changed, Period(interval.0 + patience.0), &key.to_string(), status);
+        }
+        if let Some(key) = awaited.filter(|_| status.readiness == Readiness::Done) {
+            match self.related(&key, status) {
+                Some(Some(other)) => self.examine(other, Some(&status.key)),
+                Some(None) => {
+                    status.set(Readiness::Waiting, "MISSING", &format!("{key} does not exist yet"))
+                }
+                None => {}
+            }
+        }
+    }
+
+    /// When `changed` was applied, unless the status of `reporter` has been written since.
+    fn unanswered_change(&self, changed: &Object, reporter: &Object) -> Option<Timestamp> {
+        let (applied, reported) =
+            (health::last_applied(changed)?, health::last_reported(reporter)?);
+        // Within one second, only a version that is later than the apply's shows which came first.
+        let version = self.goal.applied_at.get(&changed.key()).map(String::as_str);
+        let is_answered = reported > applied
+            || (reported == applied
+                && changed.uid() == reporter.uid()
+                && (version != reporter.text("/metadata/resourceVersion")
+                    || !self.is_in_operation(applied)));
+        (!is_answered && !self.goal.same_spec.contains(&changed.key())).then_some(applied)
+    }
+
+    fn is_in_operation(&self, second: Timestamp) -> bool {
+        self.goal.operation_began.is_none_or(|began| began.as_second() <= second.as_second())
+    }
+
+    /// A controller writes nothing if a change needs no work, so after a time its silence is believed.
+    fn await_answer(
+        &mut self,
+        changed: Timestamp,
+        patience: Period,
+        what: &str,
+        status: &mut ObjectStatus,
+    ) {
+        if self.now < patience.after(changed) {
+            let reason = format!("its status is from before {what} changed: {}", status.reason);
+            status.set(Readiness::Settling, "SETTLING", &reason);
+            return;
+        }
+        // Silence proves something only on a copy that is current.
+        let own = self.seen.used.iter().filter(|watch| watch.kind == status.key.kind);
+        self.seen.descendants.extend(own.cloned());
+        if self.is_in_operation(changed) {
+            self.seen.warnings.insert(format!(
+                "{}: its controller wrote no status within {patience} of the change to {what}, so the earlier one was believed",
+                status.key
+            ));
+        }
+    }
+
+    /// The object, or that there is none. None if that cannot be told, which `status` then says.
+    fn related(
+        &mut self,
+        key: &ObjectKey,
+        status: &mut ObjectStatus,
+    ) -> Option<Option<&'a Object>> {
+        if self.answers.catalog().get(&key.kind).is_none() {
+            self.seen.questions.insert(Question::Kinds);
+            return Some(None);
+        }
+        let watch = Watch::new(key.kind.clone(), key.namespace(), Selector::Name(key.name.clone()));
+        match self.read_descendants(watch) {
+            CopyView::Current(objects) => return Some(objects.get(key)),
+            CopyView::Unread => status.set_unread(),
+            CopyView::Stale(why) => status.set_stale(why),
+            CopyView::Forbidden(why) => {
+                let warning = format!("{} was judged without {key}: {why}", status.key);
+                self.seen.warnings.insert(warning);
+            }
+        }
+        None
+    }
+}
