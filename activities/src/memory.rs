@@ -3,9 +3,10 @@
 //! An attempt reserves room for the bundles that it holds, and then for each object that it has
 //! parsed. What does not fit waits, and what is larger than all the room runs alone.
 
+use crate::concurrently::locked;
 use slipway_policy::bundle::{Bundle, Manifest};
-use std::sync::Arc;
-use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
+use std::sync::{Arc, Mutex};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -42,14 +43,79 @@ impl Pool {
     }
 }
 
-#[derive(Default)]
+/// All that one attempt has asked for. It is one permit, so that an attempt never waits for itself.
+#[derive(Debug, Default)]
 struct Reservation {
+    held: Mutex<Held>,
+    /// An attempt waits in the pool's queue only once at a time.
+    turn: tokio::sync::Mutex<()>,
+}
+
+#[derive(Debug, Default)]
+struct Held {
     bytes: usize,
     room: Room,
 }
 
+impl Held {
+    fn needed(&self) -> usize {
+        if self.bytes < SMALL { 0 } else { self.bytes.min(BUNDLES.bytes) / KIB }
+    }
+
+    fn permits(&self) -> usize {
+        self.room.as_ref().map_or(0, SemaphorePermit::num_permits)
+    }
+
+    fn give_back_excess(&mut self) {
+        let excess = self.permits().saturating_sub(self.needed());
+        drop(self.room.as_mut().and_then(|room| room.split(excess)));
+    }
+
+    /// Returns what must be waited for, if there is not room enough at once.
+    fn try_to_fill(&mut self) -> Option<usize> {
+        let missing = u32::try_from(self.needed().saturating_sub(self.permits())).ok()?;
+        match (BUNDLES.kibibytes.try_acquire_many(missing), &mut self.room) {
+            (Ok(more), Some(room)) => room.merge(more),
+            (Ok(all), None) => self.room = Some(all),
+            // Two attempts that each held a part while they waited for more would never end.
+            (Err(_), _) => {
+                self.room = None;
+                return Some(self.needed() * KIB);
+            }
+        }
+        None
+    }
+}
+
+impl Reservation {
+    async fn fill(&self) {
+        let _turn = self.turn.lock().await;
+        let Some(bytes) = locked(&self.held).try_to_fill() else { return };
+        tracing::info!("waiting until other operations leave {} MiB of memory free", bytes / MIB);
+        let room = BUNDLES.take(bytes).await;
+        let mut held = locked(&self.held);
+        held.room = room;
+        held.give_back_excess();
+    }
+}
+
+/// A part of an attempt's reservation, which ends with it.
+#[derive(Debug)]
+pub struct Share {
+    reservation: Arc<Reservation>,
+    bytes: usize,
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        let mut held = locked(&self.reservation.held);
+        held.bytes -= self.bytes;
+        held.give_back_excess();
+    }
+}
+
 tokio::task_local! {
-    static RESERVATION: Arc<Mutex<Reservation>>;
+    static RESERVATION: Arc<Reservation>;
 }
 
 /// Runs an attempt with a reservation of its own. The CLI's own work has none, and never waits.
@@ -57,61 +123,43 @@ pub async fn within_attempt<T>(attempt: impl Future<Output = T>) -> T {
     RESERVATION.scope(Arc::default(), attempt).await
 }
 
-/// Changes the attempt's reservation, and returns what it was.
-async fn resize(change: impl FnOnce(usize) -> usize) -> usize {
-    let Ok(reservation) = RESERVATION.try_with(Arc::clone) else { return 0 };
-    let mut reservation = reservation.lock().await;
-    let before = reservation.bytes;
-    reservation.bytes = change(before);
-    let held = reservation.room.as_ref().map_or(0, SemaphorePermit::num_permits);
-    let needed =
-        if reservation.bytes < SMALL { 0 } else { reservation.bytes.min(BUNDLES.bytes) / KIB };
-    if let Some(room) = reservation.room.as_mut().filter(|_| needed <= held) {
-        drop(room.split(held - needed));
-    } else if needed > held {
-        let more = u32::try_from(needed - held).unwrap_or(u32::MAX);
-        match (BUNDLES.kibibytes.try_acquire_many(more), &mut reservation.room) {
-            (Ok(more), Some(room)) => room.merge(more),
-            // Two attempts that each held a part while they waited for more would never end.
-            (tried, room) => {
-                drop((tried, room.take()));
-                *room = BUNDLES.take(needed * KIB).await;
-            }
-        }
+async fn reserve(bytes: usize) -> Option<Share> {
+    let reservation = RESERVATION.try_with(Arc::clone).ok()?;
+    let share = Share { reservation, bytes: bytes.min(BUNDLES.bytes) };
+    locked(&share.reservation.held).bytes += share.bytes;
+    share.reservation.fill().await;
+    Some(share)
+}
+
+/// Waits for room to read this much of a bundle's text.
+pub async fn for_text(bytes: usize) -> Option<Share> {
+    reserve(bytes.saturating_mul(COPIES_OF_TEXT)).await
+}
+
+/// Waits for room to follow this many live objects.
+pub async fn for_live_objects(count: usize) -> Option<Share> {
+    reserve(count * PER_OBJECT).await
+}
+
+/// Waits for room to work through a bundle, which then holds that room until it is dropped.
+pub async fn hold(bundle: &mut Bundle) {
+    let (mut text, mut largest) = (0, 0);
+    for (_, manifest) in bundle.manifests() {
+        text += manifest.json().len();
+        largest = manifest.parsed_size().max(largest);
     }
-    before
-}
-
-/// Waits for room for this much more of a bundle's text.
-pub async fn reserve_for_text(bytes: usize) {
-    resize(|before| before.saturating_add(bytes.saturating_mul(COPIES_OF_TEXT))).await;
-}
-
-/// Waits for room to work through a bundle, beside that for its text.
-pub async fn reserve_for_work(bundle: &Bundle) {
-    let sizes = bundle.manifests().map(|(_, manifest)| manifest.parsed_size());
-    let bytes = bundle.objects.len() * PER_OBJECT + sizes.max().unwrap_or(0) * COPIES_OF_OBJECT;
-    resize(|before| before + bytes).await;
-}
-
-/// Runs work that keeps none of the bundles that it reads.
-pub async fn briefly<T>(work: impl Future<Output = T>) -> T {
-    let before = resize(|bytes| bytes).await;
-    let result = work.await;
-    resize(|_| before).await;
-    result
+    let objects = bundle.objects.len() * PER_OBJECT + largest * COPIES_OF_OBJECT;
+    bundle.reservation = Some(Arc::new(reserve(text * COPIES_OF_TEXT + objects).await));
 }
 
 /// Gives up the attempt's room while it waits for a lock, whose holder may need that room.
-pub async fn make_way() {
-    if let Ok(reservation) = RESERVATION.try_with(Arc::clone) {
-        reservation.lock().await.room = None;
-    }
+pub fn make_way() {
+    let _ = RESERVATION.try_with(|reservation| locked(&reservation.held).room = None);
 }
 
 /// Waits for the room that [`make_way`] has given up.
 pub async fn reclaim() {
-    resize(|bytes| bytes).await;
+    reserve(0).await;
 }
 
 /// Waits for room to check or to write one object.
@@ -128,15 +176,19 @@ mod tests {
 
     #[tokio::test]
     async fn attempts_that_grow_side_by_side_all_end_and_work_one_at_a_time() {
-        let at_work = AtomicUsize::new(0);
+        let (at_work, all_done) = (AtomicUsize::new(0), tokio::sync::Barrier::new(5));
         let attempt = async |_| {
+            let mut shares = Vec::new();
             for _ in 0..4 {
-                reserve_for_text(20 * MIB).await;
+                shares.push(for_text(20 * MIB).await);
                 tokio::task::yield_now().await;
             }
             let others = at_work.fetch_add(1, SeqCst);
             tokio::task::yield_now().await;
             at_work.fetch_sub(1, SeqCst);
+            // An attempt that lives on without its bundles must hold up no other.
+            shares.clear();
+            all_done.wait().await;
             others
         };
         assert_eq!(join_all((0..5).map(|it| within_attempt(attempt(it)))).await, [0; 5]);

@@ -41,6 +41,10 @@ use slipway_policy::inventory::Inventory;
 use slipway_policy::record::{Direction, Extent, Intent, InventoryState, Outcome, TimerKind};
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
+
+/// A deploy that has queued for longer may have had others come and go before it.
+const SEARCH_HOLDS_FOR: Duration = Duration::from_secs(2);
 
 /// The `slipway.Apply` activity.
 pub async fn activity(
@@ -79,8 +83,9 @@ pub async fn activity(
     // finds any, they may be those of a deploy that went first, and it is repeated under the lock.
     let search =
         async { is_new && has_traces(task, pinned.bundle.objects.keys()).await == Ok(false) };
+    let began = Instant::now();
     let (session, is_traceless) = tokio::join!(Box::pin(turn), Box::pin(search));
-    let session = session?;
+    let (session, is_traceless) = (session?, is_traceless && began.elapsed() < SEARCH_HOLDS_FOR);
     if consent::settle(&session, claim, input, &pinned, checked).await?
         == consent::Settled::AtTheGate
     {

@@ -32,7 +32,7 @@ pub struct Pinned {
 
 impl Pinned {
     pub async fn new(mut bundle: Bundle, mut found: Found) -> Self {
-        crate::memory::reserve_for_work(&bundle).await;
+        crate::memory::hold(&mut bundle).await;
         bundle.notices.append(&mut found.notices);
         let inputs =
             ChartInputs { values: std::mem::take(&mut found.values), tests: bundle.tests.clone() };

@@ -81,6 +81,12 @@ impl<'a> Surroundings<'a> {
         }
         found.below_custom_resources(catalog, search).await;
         found.below_workloads(own).await;
+        let awaited = found.whole.values().filter_map(|object| {
+            let key = rules.awaited_by(object)?;
+            let named = Filter::within(key.namespace()).with_field("metadata.name", &key.name);
+            Some((Api::find(catalog, &key.kind)?, named))
+        });
+        found.list(awaited.collect()).await;
         let mut uids: BTreeSet<String> = own.values().map(|live| live.uid().to_owned()).collect();
         found.others.retain(|live| uids.insert(live.uid().to_owned()));
         found

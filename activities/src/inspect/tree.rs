@@ -25,6 +25,7 @@ use std::collections::BTreeMap;
 pub async fn tree(task: &Task, head: Option<&Head>, search: Search) -> Result<Vec<Node>, Failure> {
     let mut inventory = inventory_of(task, head).await?;
     inventory.retain(|_, entry| !entry.listing.is_incidental());
+    let _room = crate::memory::for_live_objects(inventory.len()).await;
     jobs::note_successes(&mut inventory, head.and_then(|head| head.revisions().last()));
     if let Some(head) = head {
         session::learn_secrets(task, head, &inventory).await?;
@@ -150,7 +151,15 @@ impl View<'_> {
     }
 
     fn own_verdict(&self, object: &Object) -> Verdict {
-        health::assess(object, self.rules, &self.answers.facts(object).unwrap_or_default())
+        let assess = |object| {
+            health::assess(object, self.rules, &self.answers.facts(object).unwrap_or_default())
+        };
+        let (own, awaited) = (assess(object), self.rules.awaited_by(object));
+        let awaited = awaited.and_then(|key| Some((assess(self.whole.get(&key)?), key)));
+        match awaited.filter(|(other, _)| own.state == State::Ready && !other.state.is_done()) {
+            Some((other, key)) => Verdict { reason: format!("{key}: {}", other.reason), ..other },
+            None => own,
+        }
     }
 
     fn is_troubled(&self, object: &Object) -> bool {

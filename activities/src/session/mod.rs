@@ -272,7 +272,7 @@ async fn learn_secrets_of_revisions(task: &Task, head: &Head) -> Result<(), Fail
             task.journal.hide_secrets_of(&revision.bundle, &bundle);
             Ok::<_, Failure>(())
         };
-        match memory::briefly(learn).await {
+        match learn.await {
             Err(failure) if failure.code == Code::StaleBundle => {}
             learnt => learnt?,
         }

@@ -84,7 +84,7 @@ pub async fn take_lock(
                     task.journal.note(News::WaitingForLock(&whom));
                     task.journal.begin(format!("waiting for {whom}"), 0);
                 }
-                crate::memory::make_way().await;
+                crate::memory::make_way();
                 waiting.get_or_insert_with(|| task.journal.wait(LOCK_WAIT, Period(Duration::MAX)));
                 tokio::time::sleep(POLL).await;
             }

@@ -16,6 +16,7 @@ mod sops;
 mod web;
 
 use crate::concurrently::off_thread;
+use crate::memory;
 use futures::future::BoxFuture;
 use oci::Artifact;
 use scratch::Scratch;
@@ -98,6 +99,7 @@ pub struct Reading {
     pub decrypted: Vec<String>,
     /// For a [`Snapshot`]: the chart, which was copied and not rendered.
     copied_chart: Option<chart::CopiedChart>,
+    memory: Vec<memory::Share>,
 }
 
 impl Reading {
@@ -123,7 +125,7 @@ impl Reading {
     }
 
     async fn add_bytes(&mut self, name: String, bytes: Result<Vec<u8>, String>) {
-        crate::memory::reserve_for_text(bytes.as_ref().map_or(0, Vec::len)).await;
+        self.memory.extend(memory::for_text(bytes.as_ref().map_or(0, Vec::len)).await);
         let mut reader = std::mem::take(&mut self.reader);
         self.reader = off_thread(move || {
             match bytes {

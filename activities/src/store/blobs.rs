@@ -134,9 +134,10 @@ impl Store {
             .and_then(|count| count.parse().ok())
             .unwrap_or(1)
             .min(MOST_CHUNKS);
-        if first.label(PART) == Some(BlobKind::Bundle.part()) {
-            memory::reserve_for_text(unpacked_size(&first)).await;
-        }
+        let _room = match first.label(PART) == Some(BlobKind::Bundle.part()) {
+            true => memory::for_text(unpacked_size(&first)).await,
+            false => None,
+        };
         let rest = concurrently((1..count).map(|index| self.chunk(digest, index)))
             .await
             .into_iter()
@@ -183,7 +184,7 @@ impl Store {
             ))
         };
         let mut bundle = self.get(digest, Bundle::decode).await?.ok_or_else(absent)?;
-        memory::reserve_for_work(&bundle).await;
+        memory::hold(&mut bundle).await;
         if !bundle.late_kinds.is_empty() {
             bundle.settle_kinds(&*self.cluster.catalog().await?);
         }

@@ -202,6 +202,7 @@ async fn until_ready(
     patience: &Patience,
     claim: Option<&Claim>,
 ) -> (Result<(), Failure>, BTreeSet<ObjectKey>) {
+    let _room = crate::memory::for_live_objects(goal.keys.len()).await;
     let first = goal.keys.first().map(ToString::to_string).unwrap_or_default();
     let wait = site.wait(format!("ready {first}"));
     // Our workflows spend attempts only on outages. Other callers also spend them on a long wait,

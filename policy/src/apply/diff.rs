@@ -14,10 +14,12 @@ use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Of one object. The others are summed up in one.
-const MOST_CHANGES: usize = 2000;
-/// Of a list or a map, in memory.
-const LARGEST_VALUE: usize = 8 << 20;
+/// The memory for the changes of a whole bundle, and the most that one object gets of it.
+const ROOM_FOR_ALL: usize = 128 << 20;
+const ROOM_FOR_ONE: usize = 4 << 20;
+const CHANGE_SIZE: usize = 256;
+/// The path of the change that sums up those for which there is no room.
+const OTHER_FIELDS: &str = "…";
 /// To find the moved items of longer lists would take too long, so they are compared place by place.
 const LONGEST_ALIGNED: usize = 5000;
 /// A value with more bytes than this is shown as a line diff.
@@ -174,23 +176,29 @@ pub fn changes(current: &Object, result: &Object) -> Vec<FieldChange> {
             }
         }
     }
-    summarised(found)
+    found
 }
 
-/// Keeps an object's changes small enough to hold beside all others. What is left out is given
-/// by its digest, so that a plan still covers it.
-fn summarised(mut found: Vec<FieldChange>) -> Vec<FieldChange> {
+/// Cuts an object's changes down to its share of the memory, in a bundle of this many objects. What
+/// is left out is given by its digest, so that a plan still covers it.
+pub fn summarised(mut found: Vec<FieldChange>, objects: usize) -> Vec<FieldChange> {
     let summary = |what: String, text: String| {
         Value::from(format!("{what}, with the digest {}", Digest::of(text.as_bytes())))
     };
-    let rest = found.split_off(found.len().min(MOST_CHANGES));
+    let share = (ROOM_FOR_ALL / objects.max(1)).min(ROOM_FOR_ONE);
+    let rest = found.split_off(found.len().min(share / 2 / CHANGE_SIZE));
+    let mut room = share / 2;
     for change in &mut found {
-        for value in [&mut change.from, &mut change.to].into_iter().flatten() {
-            if !value.is_string() && parsed_size(value) > LARGEST_VALUE {
-                let text = value.to_string();
-                *value = summary(format!("{} bytes, too many to show", text.len()), text);
-                change.shortened = true;
+        // A text takes no more memory here than in its manifest.
+        let values = [&mut change.from, &mut change.to].into_iter().flatten();
+        for value in values.filter(|value| value.is_array() || value.is_object()) {
+            if let Some(left) = room.checked_sub(parsed_size(value)) {
+                room = left;
+                continue;
             }
+            let text = value.to_string();
+            *value = summary(format!("{} bytes that there is no room to show", text.len()), text);
+            change.shortened = true;
         }
     }
     if !rest.is_empty() {
@@ -198,7 +206,7 @@ fn summarised(mut found: Vec<FieldChange>) -> Vec<FieldChange> {
             let lines = rest.iter().map(|it| format!("{}\n", json!([it.path, of(it)])));
             Some(summary(format!("{} more fields", rest.len()), lines.collect()))
         };
-        let change = FieldChange::new("…", side(|it| &it.from), side(|it| &it.to));
+        let change = FieldChange::new(OTHER_FIELDS, side(|it| &it.from), side(|it| &it.to));
         found.push(FieldChange { shortened: true, ..change });
     }
     found.shrink_to_fit();
@@ -211,7 +219,7 @@ pub fn manifest_changes(old: Option<&Object>, new: Option<&Object>) -> Vec<Field
     let metadata = json!({"name": any.name(), "namespace": any.namespace()});
     let bare =
         Object(json!({"apiVersion": any.api_version(), "kind": any.kind(), "metadata": metadata}));
-    changes(old.unwrap_or(&bare), new.unwrap_or(&bare))
+    summarised(changes(old.unwrap_or(&bare), new.unwrap_or(&bare)), 1)
 }
 
 fn compare(path: &str, from: &Value, to: &Value, found: &mut Vec<FieldChange>) {

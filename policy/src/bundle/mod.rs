@@ -40,6 +40,8 @@ pub struct Bundle {
     pub origins: BTreeMap<ObjectKey, Location>,
     pub notices: Vec<String>,
     pub late_kinds: LateKinds,
+    /// The share of a worker's memory that it holds for as long as it exists.
+    pub reservation: Option<std::sync::Arc<dyn std::fmt::Debug + Send + Sync>>,
 }
 
 pub struct Shaping<'a> {

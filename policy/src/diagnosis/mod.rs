@@ -24,6 +24,7 @@ pub use missing::needs;
 pub use observer::Observer;
 pub use one_shot::{ended_at, is_one_shot, streamable};
 pub use restarts::has_unprobed_container;
+pub(crate) use revision::pod_spec_digest;
 pub use revision::{current_pods, has_pods, kinds_below};
 
 use crate::{identity::ObjectKey, object::Object, period::Period};

@@ -125,6 +125,12 @@ fn daemon_pods<'a>(
         .collect()
 }
 
+/// A template's spec is only ever compared, so a thinned workload has this in its place.
+pub(crate) fn pod_spec_digest(spec: &Value) -> String {
+    let digest = || crate::identity::Digest::of(spec.to_string().as_bytes()).to_string();
+    spec.as_str().map_or_else(digest, str::to_owned)
+}
+
 fn has_template(workload: &Object, template: &Value) -> bool {
     fn labels(template: &Value) -> impl Iterator<Item = (&String, &Value)> {
         template["metadata"]["labels"]
@@ -134,7 +140,7 @@ fn has_template(workload: &Object, template: &Value) -> bool {
             .filter(|(name, _)| *name != "pod-template-hash")
     }
     let wanted = workload.at("/spec/template");
-    wanted["spec"] == template["spec"]
+    pod_spec_digest(&wanted["spec"]) == pod_spec_digest(&template["spec"])
         && wanted["metadata"]["annotations"] == template["metadata"]["annotations"]
         && labels(wanted).eq(labels(template))
 }

@@ -16,6 +16,7 @@ use std::collections::BTreeSet;
 /// Kubelets and controllers may have been cut off too. A kubelet reports again within 10 s.
 const RECOVERY: Period = Period::seconds(15);
 /// A timeout waits until this long after an outage: for the recovery, and for a last probation.
+/// It waits as long for a controller that may rightly be ignoring a change.
 const OVERTIME: Period = Period::seconds(30);
 /// However short the timeout is, reading everything once may take this much longer.
 const FIRST_READ: Period = Period::seconds(30);
@@ -110,6 +111,7 @@ impl Waiter {
     pub fn look(&mut self, now: Timestamp, is_overdue: bool) -> LookResult {
         let is_recovering = self.outage_ended.is_some_and(|ended| now < RECOVERY.after(ended));
         let memory = &mut self.memory;
+        memory.is_out_of_patience = self.overdue_since.is_some_and(|it| now >= OVERTIME.after(it));
         let mut seen =
             Look::new(&self.goal, &self.copies, &self.answers, memory, now, is_recovering).take();
         let is_out_of_time = is_overdue && self.is_out_of_time(&seen, now);
@@ -155,7 +157,9 @@ impl Waiter {
         }
         let is_reading = now < FIRST_READ.after(overdue_since)
             && seen.statuses.iter().any(|status| status.readiness == Readiness::Unread);
-        !is_reading && self.overtime_ends.is_none_or(|ends| now >= ends)
+        let open = seen.statuses.iter().filter(|status| status.readiness != Readiness::Done);
+        let awaits_only_answers = seen.unanswered > 0 && seen.unanswered == open.count();
+        !is_reading && !awaits_only_answers && self.overtime_ends.is_none_or(|ends| now >= ends)
     }
 
     /// Lets an ending stand only if the copies that it rests on have just been listed.

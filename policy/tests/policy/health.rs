@@ -301,7 +301,7 @@ fn shipped_rules() {
     retargeted.set(&["status", "sync", "comparedTo", "source", "targetRevision"], "v1");
     check([
         (retargeted, "progressing PROGRESSING"),
-        (never_observed(&["Ready=False/BuildFailed@2"]), "failed? BuildFailed"),
+        (never_observed(&["Ready=False/BuildFailed@2"]), "failed BuildFailed"),
         (never_observed(&["Ready=False/BuildFailed@1"]), "progressing PROGRESSING"),
         (never_observed(&["Ready=False/DependencyNotReady@2"]), "progressing DependencyNotReady"),
         (flux(json!({}), conditions(&["Ready=True@2"])), "ready READY"),
@@ -310,7 +310,7 @@ fn shipped_rules() {
         (repository("default"), "progressing PROGRESSING"),
         (application("Healthy", "Synced"), "ready READY"),
         (application("Healthy", "OutOfSync"), "progressing PROGRESSING"),
-        (application("Degraded", "Synced"), "failed? Degraded"),
+        (application("Degraded", "Synced"), "failed Degraded"),
         (application("Missing", "OutOfSync"), "failed? Missing"),
         (route(json!([])), "progressing PROGRESSING"),
         (route(json!([conditions(&["Accepted=True@2"])])), "ready READY"),
@@ -361,7 +361,7 @@ fn flux_fails_at_once_only_when_it_has_given_up() {
     let source = |kind| ("source.toolkit.fluxcd.io/v1", kind);
     for ((api_version, kind), reason, state) in [
         (kustomization, "ArtifactFailed", "progressing"),
-        (kustomization, "BuildFailed", "failed?"),
+        (kustomization, "BuildFailed", "failed"),
         (kustomization, "HealthCheckFailed", "failed?"),
         (kustomization, "PruneFailed", "failed?"),
         (kustomization, "ReconciliationFailed", "failed?"),

@@ -3,7 +3,7 @@
 use crate::support::object;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use slipway_policy::apply::diff::{FieldChange, changes};
+use slipway_policy::apply::diff::{FieldChange, changes, summarised};
 use slipway_policy::masking::Redactor;
 
 fn shown(from: Value, to: Value, secrets: &[&str]) -> FieldChange {
@@ -100,7 +100,8 @@ fn changes_that_are_too_many_to_hold_are_summed_up_by_a_digest_of_them_all() {
         let items = (0..6000).map(|at| json!({"a": if at == 5999 { last } else { others }}));
         object("Widget/n/w", json!({"spec": {"items": Vec::from_iter(items)}}))
     };
-    let [one, other] = [0, 7].map(|last| changes(&widget(last, 0), &widget(1, 1)));
-    assert_eq!((one.len(), &one[..2000]), (2001, &other[..2000]));
-    assert!(one[2000].shortened && one[2000].from != other[2000].from);
+    let [one, other] =
+        [0, 7].map(|last| summarised(changes(&widget(last, 0), &widget(1, 1)), 1024));
+    assert_eq!((one.len(), &one[..256]), (257, &other[..256]));
+    assert!(one[256].shortened && one[256].from != other[256].from);
 }

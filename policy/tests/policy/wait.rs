@@ -366,15 +366,18 @@ fn a_failure_from_before_a_change_does_not_fail_the_deploy_that_mends_it() {
 
 #[test]
 fn a_canary_is_believed_only_once_flagger_has_had_its_look_at_the_changed_target() {
-    let canary = |phase: &str, reported| {
+    let polled_every = |interval: &str, phase: &str, reported| {
         let target = json!({"apiVersion": "example.com/v1", "kind": "Widget", "name": "w"});
-        let spec = json!({"targetRef": target, "analysis": {"interval": "30s"}});
+        let spec = json!({"targetRef": target, "analysis": {"interval": interval}});
         let fields = json!({"spec": spec, "status": {"phase": phase}});
         let mut canary = edited(custom("flagger.app/v1beta1", "Canary", fields), reported, "1");
         canary.set(&["metadata", "generation"], 1);
         canary
     };
+    let canary = |phase, reported| polled_every("30s", phase, reported);
     let target = edited(widget("True"), 1, "2");
+    let mut slow = after_edit(vec![polled_every("1h", "Succeeded", -600), target.clone()], |_| {});
+    assert_eq!(slow.end(), (WaitOutcome::Ready, TIMEOUT + 30));
     let begun = || after_edit(vec![canary("Succeeded", -600), target.clone()], |_| {});
     assert_eq!(begun().end(), (WaitOutcome::Ready, 30 + GRACE));
     let mut bench = begun();

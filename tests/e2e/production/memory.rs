@@ -61,6 +61,6 @@ fn dense_objects_of_several_operations_fit_in_a_gibibyte() {
     ] {
         assert!(at_once(workflow, value).iter().all(|it| it["counts"][action] == 3));
     }
-    assert!(at_once("slipway.Status", None).iter().all(|it| it["ready"] == true));
+    t.slipway(&["status", STACKS[0], "--remote", "--exit-code"]).succeeds();
     assert!(at_once("slipway.Teardown", None).iter().all(|it| it["counts"]["delete"] == 3));
 }

@@ -70,7 +70,7 @@ pub async fn foresee_denied<'a>(
 }
 
 async fn foresee(
-    Preflight { task, applier, .. }: &Preflight<'_>,
+    Preflight { task, applier, bundle, .. }: &Preflight<'_>,
     catalog: &Catalog,
     kro: &KroGuard<'_>,
     change: &mut Change<'_>,
@@ -97,7 +97,7 @@ async fn foresee(
                 change.decision = Decision::Refused(Cause::KroWouldDelete(objection.message));
                 return Ok(());
             }
-            let changes = diff::changes(&current, &edited);
+            let changes = diff::summarised(diff::changes(&current, &edited), bundle.objects.len());
             match changes.is_empty() && applier.ownership(&live) == Ownership::Ours {
                 true => Decision::Unchanged(None),
                 false => update::describe(applier, &live, changes, &[], Method::default()).into(),

@@ -205,9 +205,9 @@ impl<'a> WaveWriter<'_, 'a> {
         let has_failed = AtomicBool::new(false);
         let is_way_back = self.preflight.direction == Direction::Back;
         let goes_on = |failure: &Failure| is_way_back && way_back::leaves_object(failure.code);
-        let results = concurrently(
-            batch.iter().map(|change| write_unless(&writer, change, &has_failed, &goes_on)),
-        )
+        let results = concurrently(batch.iter().map(|change| async {
+            Box::pin(write_unless(&writer, change, &has_failed, &goes_on)).await
+        }))
         .await;
         let mut outcome = Ok(true);
         let mut count = 0;
@@ -306,7 +306,7 @@ async fn write_unless(
         return Ok(None);
     }
     let span = object_span(writer.task, "apply", change.key);
-    let result = Box::pin(writer.write(change)).instrument(span.clone()).await;
+    let result = writer.write(change).instrument(span.clone()).await;
     if let Err(failure) = &result {
         has_failed.fetch_or(!goes_on(failure), Relaxed);
         spans::fail(&span, &writer.task.journal.mask(failure.to_string()));

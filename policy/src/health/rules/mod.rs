@@ -1,6 +1,7 @@
 //! The rules in force: the user's, then the shipped ones.
 
 use super::{FatalMessage, Rule};
+use crate::diagnosis::pod_spec_digest;
 use crate::identity::{GroupKind, RGD};
 use crate::object::Object;
 use serde::Deserialize;
@@ -121,10 +122,16 @@ impl Rules {
     /// Drops what no verdict reads, since a wait holds all of its objects at once.
     pub fn thinned(&self, mut object: Object) -> Object {
         let kind = object.group_kind();
+        let paths: Vec<_> = self.for_kind(&kind).flat_map(Rule::paths).collect();
+        if kind.group == "apps"
+            && !paths.iter().any(|path| path.enters(&["spec", "template", "spec"]))
+            && let Some(pod_spec) = object.0.pointer_mut("/spec/template/spec")
+        {
+            *pod_spec = pod_spec_digest(pod_spec).into();
+        }
         if kind.is_built_in() || kind.is(RGD) {
             return object;
         }
-        let paths: Vec<_> = self.for_kind(&kind).flat_map(Rule::paths).collect();
         let is_needed = |steps: &[&str], value: &Value| {
             !(value.is_object() || value.is_array()) || paths.iter().any(|it| it.enters(steps))
         };

@@ -69,7 +69,8 @@ impl<'a> Look<'a> {
         what: &str,
         status: &mut ObjectStatus,
     ) {
-        if self.now < patience.after(changed) {
+        if self.now < patience.after(changed) && !self.memory.is_out_of_patience {
+            self.seen.unanswered += usize::from(status.readiness != Readiness::Settling);
             let reason = format!("its status is from before {what} changed: {}", status.reason);
             status.set(Readiness::Settling, "SETTLING", &reason);
             return;
@@ -79,7 +80,7 @@ impl<'a> Look<'a> {
         self.seen.descendants.extend(own.cloned());
         if self.is_in_operation(changed) {
             self.seen.warnings.insert(format!(
-                "{}: its controller wrote no status within {patience} of the change to {what}, so the earlier one was believed",
+                "{}: its controller has written no status since the change to {what}, so the earlier one was believed",
                 status.key
             ));
         }

@@ -51,6 +51,8 @@ pub(super) struct Memory {
     selectors: BTreeMap<String, PodSelector>,
     /// Where all events are watched, and not each object's.
     busy_namespaces: BTreeSet<String>,
+    /// The timeout is long past, so no silent controller is waited for any more.
+    pub is_out_of_patience: bool,
 }
 
 impl Memory {
@@ -66,6 +68,7 @@ impl Memory {
             running_jobs: BTreeSet::new(),
             selectors: BTreeMap::new(),
             busy_namespaces: BTreeSet::new(),
+            is_out_of_patience: false,
         }
     }
 
@@ -88,6 +91,8 @@ pub(super) struct Seen {
     pub descendants: BTreeSet<Watch>,
     pub questions: BTreeSet<Question>,
     pub logs: BTreeSet<LogSource>,
+    /// How many objects are open only because their controllers have not answered a change.
+    pub unanswered: usize,
 }
 
 pub(super) struct Look<'a> {

@@ -49,6 +49,8 @@ enum Part {
     Waits,
     /// The peak memory of a large plan
     Memory,
+    /// A worker's peak memory for 100,000 objects
+    MostObjects,
     /// Requests, bytes and memory, in a crowded cluster
     Economy,
 }
@@ -71,6 +73,7 @@ fn main() -> Result<()> {
             Part::Batch => scale::batch(&bed)?,
             Part::Waits => scale::waits(&bed)?,
             Part::Memory => memory::run(&bed)?,
+            Part::MostObjects => memory::most_objects(&bed)?,
             Part::Economy => economy::run(&bed)?,
         }
     }

@@ -1,7 +1,7 @@
-//! The memory that a large plan takes.
+//! The memory that the largest inputs take.
 
-use crate::bed::{Bed, megabytes};
-use crate::stack::{deployment, stream};
+use crate::bed::{Bed, megabytes, time};
+use crate::stack::{config_map, deployment, stream};
 use anyhow::{Result, ensure};
 use serde_json::json;
 use slipway_tests::process::Process;
@@ -9,6 +9,25 @@ use std::process::Stdio;
 use std::time::Duration;
 
 const DEPLOYMENTS: usize = 20_000;
+
+const SMALL_OBJECTS: usize = 100_000;
+
+/// A worker's peak for a stack with as many objects as a bundle may have.
+pub fn most_objects(bed: &Bed) -> Result<()> {
+    let (route, namespace) = (bed.direct()?, bed.namespace(0)?);
+    let small = |index| config_map(&namespace, &format!("map-{index}"), "text");
+    let file = bed.write("many.yaml", &stream((0..SMALL_OBJECTS).map(small)))?;
+    let worker = route.worker()?;
+    let deploy = ["deploy", "many", "-f", &file];
+    for (title, command) in [("A first deploy", &deploy), ("An unchanged deploy", &deploy)] {
+        let seconds = time(route.slipway(command)?)?.seconds;
+        let peak = megabytes(&worker, "VmHWM")?;
+        println!(
+            "{title} of {SMALL_OBJECTS} ConfigMaps: {seconds:.0} s, with a peak of {peak} MB."
+        );
+    }
+    Ok(())
+}
 
 pub fn run(bed: &Bed) -> Result<()> {
     let namespace = bed.namespace(0)?;

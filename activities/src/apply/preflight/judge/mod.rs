@@ -68,7 +68,8 @@ pub async fn judge<'a>(
     let decisions = changes
         .iter_mut()
         .filter(|change| due.contains(change.key))
-        .map(|change| judge.decide(change));
+        // Boxed only once it starts, since a bundle may have 100,000 of them.
+        .map(|change| async { Box::pin(judge.decide(change)).await });
     concurrently(decisions).await.into_iter().collect()
 }
 

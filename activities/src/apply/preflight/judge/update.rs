@@ -110,7 +110,8 @@ impl<'a> Judge<'_, 'a> {
             retirement: Retirement::between(&current, &body).filter(|_| current.is(CRD)),
             findings: edit.findings,
         };
-        let changes = diff::changes(before, &result);
+        let changes =
+            diff::summarised(diff::changes(before, &result), self.preflight.bundle.objects.len());
         Ok(update::describe(applier, &live, changes, &contested, method).into())
     }
 
