@@ -31,7 +31,10 @@ fn a_redeploy_resets_or_clears_the_timer_and_a_teardown_ends_it() {
 
     // A timer that missed its cancellation finds that it is no longer the stack's.
     let stale = json!({"stack": "$STACK", "expiryTimer": "one-that-was-replaced"});
-    assert_eq!(Workflow::start(&t, "slipway.Teardown", &stale).result()["outcome"], "superseded");
+    assert_eq!(
+        Workflow::start_internally(&t, "slipway.Teardown", &stale).result()["outcome"],
+        "superseded"
+    );
     assert!(t.exists("ConfigMap/page"));
 
     let last = deploy(&["--ttl", "1h"]);

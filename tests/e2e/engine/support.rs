@@ -124,6 +124,12 @@ impl<'a> Workflow<'a> {
         Self { started: Some((name.to_owned(), input)), ..workflow }
     }
 
+    /// Starts it as Slipway itself would, with fields that the public schema lacks.
+    #[track_caller]
+    pub fn start_internally(t: &'a Case, name: &str, input: &Value) -> Self {
+        Self { started: None, ..Self::start(t, name, input) }
+    }
+
     pub fn named(t: &'a Case, id: &str) -> Self {
         Self { t, id: id.to_owned(), started: None }
     }
