@@ -81,3 +81,11 @@ impl Drop for Process {
         let _ = self.child.wait();
     }
 }
+
+/// The memory of the process with this id, in kibibytes. `VmRSS` is what it has now, and `VmHWM` the
+/// most that it has had. Linux only.
+pub fn memory_kib(id: u32, field: &str) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{id}/status"))?;
+    let figure = |line: &str| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse().ok();
+    status.lines().find_map(figure).context("no such figure")
+}

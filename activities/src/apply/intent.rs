@@ -18,9 +18,8 @@ use slipway_policy::hook::Occasion;
 use slipway_policy::identity::{ObjectKey, StackRef};
 use slipway_policy::inventory::{Entry, Inventory, Listing};
 use slipway_policy::live::Live;
-use slipway_policy::record::Life;
 use slipway_policy::record::{
-    Checkout, Direction, ExpiryChange, NewRevision, Provenance, Restoration, Revision,
+    Checkout, Direction, ExpiryChange, Life, NewRevision, Provenance, Restoration, Revision,
     RevisionOptions,
 };
 use slipway_policy::removal::{may_delete, moves};

@@ -57,12 +57,14 @@ impl OutsideText for AddedField {
     }
 }
 
+/// Whether a manager is a person's tool, whose changes to declared fields may be undone.
+pub fn is_tool_of_a_person(manager: &str) -> bool {
+    let manager = manager.to_lowercase();
+    manager == "kubectl" || manager.starts_with("kubectl-") || CONSOLES.contains(&manager.as_str())
+}
+
 fn is_by_hand(entry: &FieldsEntry) -> bool {
-    let manager = entry.manager.to_lowercase();
-    entry.subresource.is_empty()
-        && (manager == "kubectl"
-            || manager.starts_with("kubectl-")
-            || CONSOLES.contains(&manager.as_str()))
+    entry.subresource.is_empty() && is_tool_of_a_person(&entry.manager)
 }
 
 /// Whether the object may have such fields. Its metadata is enough to tell.
@@ -143,9 +145,4 @@ pub fn describe(applier: &Applier, manifest: &Object, current: &Object) -> Vec<A
         }
     };
     find(applier, manifest, current).into_iter().map(one).collect()
-}
-
-/// Whether a manager is a person's tool, whose changes to declared fields may be undone.
-pub fn is_tool_of_a_person(manager: &str) -> bool {
-    is_by_hand(&FieldsEntry { manager: manager.to_owned(), ..FieldsEntry::default() })
 }

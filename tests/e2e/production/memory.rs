@@ -3,6 +3,7 @@
 use crate::apply::manifests::widget_crd;
 use crate::engine::support::{Workflow, case, manifest};
 use slipway_tests::harness::*;
+use slipway_tests::process::memory_kib;
 
 const LIMIT_KIB: u64 = 1 << 20;
 const STACKS: [&str; 2] = ["$STACK-a", "$STACK-b"];
@@ -13,12 +14,6 @@ fn dense(name: &str, value: u8) -> String {
     let metadata = json!({"name": name, "namespace": "$NS"});
     let head = format!(r#""apiVersion":"$GROUP/v1","kind":"Widget","metadata":{metadata}"#);
     format!("---\n{{{head},\"spec\":{{\"items\":[{items}]}}}}\n")
-}
-
-fn peak_kib(worker: &Running) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", worker.id())).or_fail();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).expect("a peak");
-    line.trim_end_matches("kB").trim().parse().or_fail()
 }
 
 #[test]
@@ -49,7 +44,7 @@ fn dense_objects_of_several_operations_fit_in_a_gibibyte() {
             }
         }
         let results = started.map(|one| one.result());
-        let peak = peak_kib(&worker);
+        let peak = memory_kib(worker.id(), "VmHWM").or_fail();
         println!("after {workflow}, the worker's peak is {} MiB", peak >> 10);
         assert!(peak < LIMIT_KIB, "{workflow} took {peak} KiB");
         results

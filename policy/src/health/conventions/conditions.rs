@@ -96,7 +96,6 @@ fn trouble(condition: Condition, state: State) -> Option<Verdict> {
     let is_progress = condition.name() == "Progressing";
     let state = match condition.truth()? {
         _ if !condition.is_current() => return None,
-        true if condition.name() == "Stalled" => return Some(condition.verdict(State::Failed)),
         true if is_progress
             && reason.ends_with("available complete completed reconciled succeeded") =>
         {

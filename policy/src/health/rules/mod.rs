@@ -122,9 +122,9 @@ impl Rules {
     /// Drops what no verdict reads, since a wait holds all of its objects at once.
     pub fn thinned(&self, mut object: Object) -> Object {
         let kind = object.group_kind();
-        let paths: Vec<_> = self.for_kind(&kind).flat_map(Rule::paths).collect();
+        let paths = || self.for_kind(&kind).flat_map(Rule::paths);
         if kind.group == "apps"
-            && !paths.iter().any(|path| path.enters(&["spec", "template", "spec"]))
+            && !paths().any(|path| path.enters(&["spec", "template", "spec"]))
             && let Some(pod_spec) = object.0.pointer_mut("/spec/template/spec")
         {
             *pod_spec = pod_spec_digest(pod_spec).into();
@@ -132,6 +132,7 @@ impl Rules {
         if kind.is_built_in() || kind.is(RGD) {
             return object;
         }
+        let paths: Vec<_> = paths().collect();
         let is_needed = |steps: &[&str], value: &Value| {
             !(value.is_object() || value.is_array()) || paths.iter().any(|it| it.enters(steps))
         };

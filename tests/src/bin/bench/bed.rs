@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use slipway_policy::object::Fields;
 use slipway_tests::api::{Access, Api};
-use slipway_tests::process::Process;
+use slipway_tests::process::{Process, memory_kib};
 use slipway_tests::product;
 use slipway_tests::sandbox::{Options, Sandbox, Tuning};
 use slipway_tests::scratch::{Scratch, read_log};
@@ -152,11 +152,7 @@ pub fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// `VmRSS` is what a process has now, and `VmHWM` the most that it has had. Linux only.
+/// [`memory_kib`], in megabytes.
 pub fn megabytes(process: &Process, field: &str) -> Result<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id()))?;
-    let kibibytes = status
-        .lines()
-        .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<u64>().ok());
-    Ok(kibibytes.context("no such figure")? * 1024 / 1_000_000)
+    Ok(memory_kib(process.id(), field)? * 1024 / 1_000_000)
 }
