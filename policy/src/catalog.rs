@@ -23,7 +23,7 @@ pub struct Resource {
     pub kind: GroupKind,
     pub plural: String,
     pub scope: Scope,
-    /// The preferred version first.
+    /// The served versions, with the preferred one first.
     pub versions: Vec<String>,
     pub listable: bool,
     /// Whether an autoscaler can set its replicas.
@@ -43,7 +43,7 @@ impl Resource {
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     resources: BTreeMap<GroupKind, Resource>,
-    /// Groups whose server did not answer: their kinds are unknown, not absent.
+    /// API groups whose server did not answer. Their kinds are unknown, not absent.
     pub stale_groups: BTreeSet<String>,
 }
 
@@ -67,7 +67,7 @@ const STABLE: [(&str, &str, &str); 15] = [
 ];
 
 impl Catalog {
-    /// The commonest kinds. A bundle of only these can be built without discovery.
+    /// Returns a catalog of the commonest kinds. A bundle of only these needs no discovery.
     pub fn stable() -> Self {
         let resource = |(group, kind, plural): (&str, &str, &str)| Resource {
             kind: GroupKind::new(group, kind),
@@ -81,7 +81,7 @@ impl Catalog {
         Self { resources: resources.collect(), ..Self::default() }
     }
 
-    /// Takes the `APIGroupDiscoveryList`s of `/api` and `/apis`.
+    /// Builds the catalog from the `APIGroupDiscoveryList`s of `/api` and `/apis`.
     pub fn from_discovery(lists: &[Value]) -> Self {
         let mut catalog = Self::default();
         for group in lists.iter().flat_map(|list| list.items("/items")) {
@@ -116,7 +116,7 @@ impl Catalog {
         known.versions.push(version.to_owned());
     }
 
-    /// Takes a kind as served that a CRD or RGD will bring before it is needed.
+    /// Treats the kind of a CRD or RGD as served, since it will be applied before it is needed.
     pub fn expect(&mut self, definition: &Manifest) {
         if let Some((kind, (scope, versions))) = crate::bundle::brought_by(definition) {
             let resource = Resource {

@@ -1,9 +1,10 @@
-//! Which chart a name means.
+//! Parses a reference to a Helm chart: a path, an archive's URL, a repository or an OCI artifact.
 
 #[derive(Debug, PartialEq)]
 pub enum ChartRef<'a> {
-    /// A folder or an archive.
+    /// A local folder or archive.
     Path(&'a str),
+    /// The URL of an archive.
     Archive(&'a str),
     InRepository {
         url: &'a str,
@@ -28,7 +29,7 @@ impl<'a> ChartRef<'a> {
     }
 }
 
-/// Whether it names one version, which then needs no list of them.
+/// Whether `wanted` is an exact version and not a range, so that no versions need be listed.
 pub fn is_exact(wanted: &str) -> bool {
     semver::Version::parse(wanted.strip_prefix('v').unwrap_or(wanted)).is_ok()
 }

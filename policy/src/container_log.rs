@@ -1,4 +1,4 @@
-//! The log of a one-shot's container, as far as a bounded payload can carry it.
+//! Carries the logs of Jobs and one-shot Pods in payloads of bounded size.
 //!
 //! Lines are counted from the start of the log. So a reader that sees only some snapshots of it
 //! can tell how many lines it has missed.
@@ -34,7 +34,7 @@ pub struct LogId {
     pub namespace: String,
     pub pod: String,
     pub container: String,
-    /// How many runs came before this one.
+    /// The container's restart count when it wrote this log.
     pub restart: i64,
     /// The time of the line from which lines are counted.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -50,7 +50,7 @@ impl ContainerLog {
         self.lines.iter().map(|line| json_bytes(line)).sum()
     }
 
-    /// The last line always stays, if need be in part.
+    /// Drops the oldest lines until the rest fit in `bytes`. The last line stays, cut if need be.
     fn keep_end(&mut self, bytes: usize) {
         let mut used = 0;
         let fitting = self.lines.iter().rev().take_while(|line| {
@@ -69,7 +69,7 @@ impl ContainerLog {
     }
 }
 
-/// With quotes and a comma.
+/// Returns the size of a line in a JSON list, with its quotes and comma.
 fn json_bytes(line: &str) -> usize {
     serde_json::to_vec(line).map_or(0, |json| json.len()) + 1
 }
@@ -85,7 +85,7 @@ pub fn keep_ends(logs: &mut [ContainerLog], mut bytes: usize) {
     }
 }
 
-/// Adds the logs of a later step. Of two readings of one log, the one that got further stays.
+/// Adds the logs of a later step. Of two snapshots of one log, the one that got further is kept.
 pub fn merge_logs(logs: &mut Vec<ContainerLog>, more: Vec<ContainerLog>) {
     for log in more {
         match logs.iter_mut().find(|known| known.id == log.id) {
@@ -96,7 +96,7 @@ pub fn merge_logs(logs: &mut Vec<ContainerLog>, more: Vec<ContainerLog>) {
     }
 }
 
-/// What a snapshot adds to those before it.
+/// One piece of news that a log's snapshot adds to the earlier snapshots.
 #[derive(Debug, PartialEq)]
 pub enum LogUpdate<'a> {
     Line(&'a str),
@@ -138,19 +138,20 @@ impl LogFollower {
     }
 }
 
-/// How far a log has been read from the kubelet, so that a new request can go on from there.
+/// A position in a log from the kubelet, so that a new request can resume there.
 #[derive(Default)]
 pub struct LogCursor {
     began: Option<Timestamp>,
     follows_gap: bool,
     /// The time of the last line, and how many lines in a row had it.
     last: Option<(Timestamp, usize)>,
-    /// While a request repeats what has been read: how many lines of that time it has repeated.
+    /// How many lines with that time a resumed request has repeated. `None` once it has caught up.
     repeated: Option<usize>,
 }
 
 impl LogCursor {
-    /// Call before each request. Returns its `sinceTime`, which has whole seconds.
+    /// Starts a request, and returns its `sinceTime`, in whole seconds. Call it before each
+    /// request.
     pub fn resume(&mut self) -> Option<Timestamp> {
         let (at, _) = self.last?;
         self.repeated = Some(0);

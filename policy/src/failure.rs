@@ -1,14 +1,15 @@
-//! Why an operation did not succeed.
+//! Failures of operations, and their stable codes.
 
 use crate::record::Outcome;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// The most that a span or a log line says of a failure.
+/// The most bytes of a failure's text that go into a span or a log line.
 pub const DIAGNOSIS_BYTES: usize = 8 * 1024;
 
-/// The type of the application failure. These names are stable.
+/// A failure's code, which is also the type of Temporal's application failure. The names are
+/// stable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Code {
     /// The input or a manifest is at fault, and none of the stack's objects changed.
@@ -29,7 +30,7 @@ pub enum Code {
     HookFailed,
     /// A finalizer or a guard stands in the way.
     Blocked,
-    /// `slipway protect` forbids it.
+    /// `slipway protect` forbids the operation.
     Protected,
     NoSuchStack,
     /// The record that the operation is pinned to is not there.
@@ -48,7 +49,8 @@ pub enum Code {
     Cancelled,
     /// A cluster, Temporal or a worker is out of reach. Retryable.
     Unavailable,
-    /// The attempt yielded, to a shutdown or to its own deadline, and is to be run again. Retryable.
+    /// The attempt yielded, to a shutdown or to its own deadline, and is to be run again.
+    /// Retryable.
     Interrupted,
 }
 crate::display_as_serialized!(Code);
@@ -62,7 +64,8 @@ impl Code {
         matches!(self, Self::Unavailable | Self::Interrupted)
     }
 
-    /// Whether the deploy itself has failed, and still holds its stack.
+    /// Whether the failure hooks should run: the deploy itself has failed, and still holds its
+    /// stack.
     pub fn calls_for_failure_hooks(self) -> bool {
         !self.is_retryable()
             && !matches!(
@@ -88,9 +91,9 @@ impl Code {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub code: Code,
-    /// The verdict.
+    /// The summary of what failed.
     pub message: String,
-    /// The cause in the cluster's own words, a line each.
+    /// The causes in the cluster's own words, one on each line.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evidence: Vec<String>,
 }
@@ -105,12 +108,12 @@ impl Failure {
         self
     }
 
-    /// Its evidence, or else its verdict.
+    /// Returns the evidence, or the message if there is none.
     pub fn causes(&self) -> &[String] {
         if self.evidence.is_empty() { std::slice::from_ref(&self.message) } else { &self.evidence }
     }
 
-    /// For a span or a log line.
+    /// Returns the failure's text, shortened for a span or a log line.
     pub fn diagnosis(&self) -> String {
         crate::text::shortened(&self.to_string(), DIAGNOSIS_BYTES)
     }
@@ -127,13 +130,13 @@ impl Failure {
         Self { code: self.code, message: crate::text::shortened(&self.message, bytes), evidence }
     }
 
-    /// Says what the failure is about.
+    /// Prefixes the message with its subject.
     pub fn about(self, subject: impl fmt::Display) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }
     }
 }
 
-/// Evidence first, then the verdict.
+/// Prints the evidence first, then the message.
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.evidence.iter().try_for_each(|line| writeln!(f, "{line}"))?;

@@ -1,6 +1,6 @@
 //! The finalizers that Kubernetes itself sets, and what each waits for.
 
-/// Who takes a finalizer off.
+/// The controller that removes a finalizer.
 #[derive(Clone, Copy, PartialEq)]
 enum Remover {
     ControlPlane,
@@ -9,7 +9,7 @@ enum Remover {
 }
 use Remover::{Addon, ControlPlane};
 
-/// A name that ends in `/` stands for all that begin with it.
+/// Each known finalizer, who removes it, and when. A name that ends in `/` is a prefix.
 const KNOWN: [(&str, Remover, &str); 13] = [
     (
         "foregroundDeletion",

@@ -1,4 +1,4 @@
-//! What a stack has written, or is about to.
+//! The inventory: the objects that a stack has written, or is about to write.
 
 use crate::identity::{
     Digest, GroupKind, ObjectKey, PERSISTENT_VOLUME, RGD, StackId, VOLUME_CLAIM,
@@ -15,12 +15,13 @@ const MANIFEST_DIGITS: usize = 24;
 
 pub type Inventory = BTreeMap<ObjectKey, Entry>;
 
+/// One object in a stack's inventory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
     #[serde(flatten)]
     pub key: ObjectKey,
-    /// Unknown from the intent to create until the write is recorded.
+    /// The object's UID. It is unknown between the intent to create and the record of the write.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
     pub origin: Origin,
@@ -29,35 +30,37 @@ pub struct Entry {
     pub wave: i32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub applied: Option<Fingerprint>,
-    /// The kind that a CRD or an RGD brings.
+    /// The kind that a CRD or an RGD defines.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub defines: Option<GroupKind>,
     /// A kro instance's descendants, noted before it is deleted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<ObjectRef>,
-    /// What the garbage collector would delete with it, noted before it is deleted.
+    /// The objects that the garbage collector would delete with this one, noted before its delete.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dependents: Vec<ObjectRef>,
-    /// The delete orphans the dependents, so it is Slipway that deletes them afterwards.
+    /// Whether the delete orphans the dependents, so that Slipway deletes them itself afterwards.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub orphans_dependents: bool,
-    /// Dependents that such a delete orphans only because others could not be listed, and that their
-    /// owner stands for in a report: pods, ReplicaSets and the like.
+    /// Dependents that are orphaned only because others could not be listed, such as pods and
+    /// ReplicaSets. A report shows their owner in their place.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orphans: Vec<ObjectRef>,
-    /// The volumes of the claims that go with it, noted before it is deleted.
+    /// The volumes of the claims that are deleted with this object, noted before its delete.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<BoundVolume>,
-    /// The claims that its StatefulSets have made, and that do not go with them.
+    /// The claims that this object's StatefulSets created, and that outlive them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub made_claims: Vec<ObjectRef>,
-    /// Other people's objects that it is a backend of, as of the last layout.
+    /// Other people's objects that call this one as a backend, as of the removal's last layout.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub callers: Vec<ServiceCaller>,
-    /// It was dropped when the stack moved to this namespace, and nobody has allowed that yet.
+    /// The namespace that the stack moved to when it dropped this object, until someone allows
+    /// that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moved_to: Option<String>,
-    /// A Namespace in which the stack has let go of something. It is no longer disposable.
+    /// Whether this Namespace holds something that the stack has let go of, and so is not
+    /// disposable.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub spares_occupants: bool,
     /// A Job's `ttlSecondsAfterFinished`.
@@ -65,21 +68,23 @@ pub struct Entry {
     pub ttl: Option<Period>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub success: Option<Success>,
-    /// A hold has stopped it, and this merge patch starts it again.
+    /// The merge patch that starts the object again, after `--hold` has stopped it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart: Option<serde_json::Value>,
-    /// A rollback could not return it to its manifest, and so does not wait for it.
+    /// Whether a rollback failed to restore the object's manifest, and so does not wait for it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_stayed: bool,
-    /// Its place in the removal under way.
+    /// The object's phase in the removal under way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
-    /// The operation will give the object the stack's marks before it deletes anything. This lets a plan
-    /// foresee its prune, and is never stored, so that a real delete still needs the marks.
+    /// Whether the operation will put the stack's marks on the object before it deletes anything.
+    /// This lets a plan foresee its prune, and is never stored, so that a real delete still needs
+    /// the marks.
     #[serde(skip)]
     pub is_about_to_be_marked: bool,
 }
 
+/// How an object came to be in the stack.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Origin {
@@ -89,27 +94,28 @@ pub enum Origin {
     GeneratedBy(String),
 }
 
-/// That a Job has completed, in a deploy that began at this time.
+/// The completion of a Job, with the time at which its deploy began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Success {
     Seen(Timestamp),
-    /// Nobody saw it end.
+    /// Nobody saw the Job end, but its revision was good.
     Assumed(Timestamp),
 }
 
-/// Whether the latest revision has the object. It saves readers from loading the bundle. A prune
-/// works it out again from the bundle itself.
+/// Why an object is in the inventory, such as that the latest revision declares it. It saves
+/// readers from loading the bundle. A prune works it out again from the bundle itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Listing {
     Declared,
     Dropped,
-    /// A hook has made it. No prune takes it.
+    /// A hook created the object. It is never pruned.
     Hook,
-    /// A chart's test has made it. It stays until the next test, and no deploy waits for it.
+    /// A chart's test created the object. It stays until the next test, and no deploy waits for it.
     Test,
-    /// A record of the Helm release that has moved in. It stays until the teardown.
+    /// A Secret or ConfigMap of the Helm release that the stack took over. It stays until the
+    /// teardown.
     HelmRecord,
 }
 
@@ -120,7 +126,7 @@ impl Listing {
     }
 }
 
-/// One particular object, not a later one of the same name.
+/// A reference to one object by its UID, so that a later one of the same name does not match.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ObjectRef {
     #[serde(flatten)]
@@ -134,11 +140,11 @@ impl From<&Live> for ObjectRef {
     }
 }
 
-/// A PersistentVolume, for as long as it names this claim.
+/// A PersistentVolume, together with the claim that it must still be bound to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BoundVolume {
     pub name: String,
-    /// None if volumes may not be read.
+    /// The volume's UID. `None` if reading volumes is forbidden.
     pub uid: Option<String>,
     pub claim: ObjectRef,
 }
@@ -155,16 +161,17 @@ impl BoundVolume {
 pub struct ServiceCaller {
     #[serde(flatten)]
     pub object: ObjectRef,
-    /// It is no CRD, and all of its backends are due to go, so it is of no use after the removal.
+    /// Whether the caller is useless after the removal: it is no CRD, and all its backends are to
+    /// go.
     pub is_leftover: bool,
 }
 
-/// Enough to tell from metadata alone that neither the manifest nor the object has changed.
+/// A summary of an apply, which shows from metadata alone whether the manifest or object changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Fingerprint {
     pub manifest: String,
-    /// Of the set of fields that we own, which shrinks when someone edits or removes one.
+    /// A hash of the set of fields that we own, which shrinks when someone edits or removes one.
     pub fields: String,
     pub resource_version: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -186,7 +193,7 @@ impl Fingerprint {
         }
     }
 
-    /// The same, for a write to the object that was `before`.
+    /// Sets `kept_generation`, by comparing with the object as it was `before` the write.
     pub fn following(self, before: Option<&Live>) -> Self {
         let is_same =
             |before: &Live| self.generation > Some(1) && before.meta.generation == self.generation;
@@ -197,8 +204,9 @@ impl Fingerprint {
         self.manifest == manifest.short(MANIFEST_DIGITS)
     }
 
-    /// A status update moves the resourceVersion but not the generation. A reordered list, or a
-    /// write under our manager's name, moves the generation but not the set of fields.
+    /// Whether neither the manifest nor the object has changed. A status update moves the
+    /// resourceVersion but not the generation. A reordered list, or a write under our manager's
+    /// name, moves the generation but not the set of fields.
     pub fn still_holds(&self, now: &Self) -> bool {
         let untouched = self.resource_version == now.resource_version
             || (self.generation.is_some() && self.generation == now.generation);
@@ -234,8 +242,8 @@ impl Entry {
         }
     }
 
-    /// An entry for an object found by its marks alone. Whether a volume claim was adopted
-    /// cannot be told from it, so it counts as adopted and stays.
+    /// Rebuilds an entry from an object's marks alone. They do not show whether a volume claim was
+    /// adopted, so a claim counts as adopted and is kept.
     pub fn recovered(live: &Live, stack: &StackId) -> Option<Self> {
         let created = if live.key.kind.is_definition() {
             marks::custodian(live).as_ref() == Some(stack)
@@ -253,8 +261,8 @@ impl Entry {
         marks::belongs_to(live, stack).then_some(entry)
     }
 
-    /// The entry that must be in the record before a declared object is written. `live` is the
-    /// object that will be written to, and none if one is to be created.
+    /// Returns the entry to record before a declared object is written. `live` is the object that
+    /// will be updated, or `None` for a create.
     pub fn intended(
         earlier: Option<&Self>,
         key: &ObjectKey,
@@ -264,7 +272,7 @@ impl Entry {
         let Some(live) = live else {
             // A kro instance's recorded children outlive it, as do a claim's volumes.
             let children = earlier.map(|entry| entry.children.clone()).unwrap_or_default();
-            // So do an RGD's instances, which only the graph that they last had leaves as they are.
+            // An RGD's instances outlive it too, and only the same graph leaves them unchanged.
             let applied = earlier.and_then(|entry| entry.applied.clone()).filter(|_| key.is(RGD));
             let volumes = earlier.map(|entry| entry.volumes.clone()).unwrap_or_default();
             return Self { children, applied, volumes, ..Self::new(key.clone(), Origin::Created) };
@@ -275,16 +283,21 @@ impl Entry {
         let entry = same
             .or_else(|| Self::recovered(live, stack))
             .unwrap_or_else(|| Self::new(key.clone(), Origin::Adopted));
-        // What a refused delete would have taken along says nothing of a later one.
-        let (dependents, orphans, orphans_dependents) = (Vec::new(), Vec::new(), false);
-        Self { uid: Some(live.uid().to_owned()), dependents, orphans, orphans_dependents, ..entry }
+        // The dependents noted for a refused delete say nothing about a later one.
+        Self {
+            uid: Some(live.uid().to_owned()),
+            dependents: Vec::new(),
+            orphans: Vec::new(),
+            orphans_dependents: false,
+            ..entry
+        }
     }
 
     pub fn is_same_object(&self, live: &Live) -> bool {
         self.uid.as_deref().is_none_or(|uid| uid == live.uid())
     }
 
-    /// For a Namespace: whether the disposable mark counts.
+    /// Whether the disposable mark counts on this Namespace, so that its contents may go with it.
     pub fn may_take_occupants(&self) -> bool {
         self.origin == Origin::Created && !self.spares_occupants
     }
@@ -293,7 +306,7 @@ impl Entry {
         self.children.iter().chain(&self.dependents)
     }
 
-    /// Whether a removal has anything to see to once the object itself is gone.
+    /// Whether a removal still has work to do once the object itself is gone.
     pub fn has_remains(&self) -> bool {
         self.descendants().chain(&self.orphans).next().is_some()
             || !self.volumes.is_empty()

@@ -1,4 +1,4 @@
-//! What happened, or would happen, to one object.
+//! The entries of a report or a plan: what happened, or would happen, to each object.
 
 use crate::apply::diff::FieldChange;
 use crate::identity::ObjectKey;
@@ -33,11 +33,11 @@ crate::display_as_serialized!(Action);
 pub enum CauseKind {
     /// Another field manager owns a field, with another value.
     FieldConflict,
-    /// The same, where the manager is an autoscaler or an injector, which force would not stop.
+    /// A field conflict with an autoscaler or an injector, which forcing would not stop.
     ControllerConflict,
-    /// It belongs to another stack.
+    /// The object belongs to another stack.
     OtherStack,
-    /// It belongs to a live release of Helm, Argo CD or Flux.
+    /// The object belongs to a live release of Helm, Argo CD or Flux.
     OtherRelease,
     /// Other stacks hold this definition with different contents.
     DissentingHolders,
@@ -47,7 +47,7 @@ pub enum CauseKind {
     KroWouldDelete,
     KindNotServed,
     MissingNamespace,
-    /// It exists, but cannot be read.
+    /// The object exists, but cannot be read.
     Unreadable,
     Quota,
     /// RBAC or admission said no.
@@ -72,10 +72,10 @@ pub struct Item {
     /// Why an apply is refused, for programs. `reason` says it for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<CauseKind>,
-    /// The server could not check it yet, because it needs something else in the bundle.
+    /// Whether the server could not check the object yet, as it needs something else in the bundle.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unverified: bool,
-    /// It is due to be deleted, but the API server refuses that.
+    /// Whether the API server refuses a delete of the object that is due.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub denied: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -90,7 +90,7 @@ pub struct Item {
     pub finalizers: Vec<Finalizer>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub terminating_since: Option<Timestamp>,
-    /// When it was seen terminating. The age in `reason` is as of then.
+    /// When the object was seen terminating. The age in `reason` is as of then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_at: Option<Timestamp>,
 }
@@ -99,7 +99,7 @@ pub struct Item {
 #[serde(rename_all = "camelCase")]
 pub struct Finalizer {
     pub name: String,
-    /// Field managers.
+    /// The field managers that set the finalizer.
     pub set_by: Vec<String>,
 }
 
@@ -134,7 +134,7 @@ impl Action {
         matches!(self, Self::Create | Self::Update | Self::Adopt | Self::Replace | Self::Delete)
     }
 
-    /// For a result, where `Display` is for a preview.
+    /// Returns the action's verb for a result. `Display` gives the one for a preview.
     pub fn past_tense(self) -> &'static str {
         match self {
             Self::Create => "created",
@@ -151,22 +151,23 @@ impl Action {
     }
 }
 
-/// The part of a reason that gives an object's age.
+/// Returns the part of a reason that says how long an object has been terminating.
 pub fn terminating_for(since: Timestamp, now: Timestamp) -> String {
     format!("terminating for {}", crate::period::Period::between(since, now).rounded())
 }
 
 impl Item {
-    /// Gives the reason the age that the object has now.
+    /// Updates the "terminating for" time in the reason to `now`.
     pub fn age_to(&mut self, now: Timestamp) {
         if let Some((since, then)) = self.terminating_since.zip(self.observed_at) {
-            let (old, new) = (terminating_for(since, then), terminating_for(since, now));
+            let old = terminating_for(since, then);
+            let new = terminating_for(since, now);
             self.reason = self.reason.replacen(&old, &new, 1);
             self.observed_at = Some(now);
         }
     }
 
-    /// The object and its reason, as a line of a failure's evidence.
+    /// Returns the object and its reason as a line of a failure's evidence.
     pub fn line(&self) -> String {
         format!("{}: {}", self.key, self.reason)
     }

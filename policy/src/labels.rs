@@ -1,11 +1,11 @@
-//! The labels of stacks, and the selectors that choose stacks by them. Both are spelt as in Kubernetes.
+//! Labels on stacks, and the selectors that match them. Both use Kubernetes' syntax.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::{fmt, str::FromStr};
 
-/// The labels lie in the record's head, which must stay small.
+/// The most labels that a stack may have. They are in the record's head, which must stay small.
 pub const MOST_LABELS: usize = 64;
 
 pub type Labels = BTreeMap<String, String>;

@@ -1,4 +1,4 @@
-//! What outlasts a removal, and may cost money or break something.
+//! Reports what a removal leaves behind, which may cost money or break something.
 
 use crate::identity::{ObjectKey, PERSISTENT_VOLUME, VOLUME_CLAIM};
 use crate::object::{Fields, Object};
@@ -10,21 +10,21 @@ use serde::{Deserialize, Serialize};
 pub struct LeftBehind {
     #[serde(flatten)]
     pub key: ObjectKey,
-    /// Given if the object itself stays, and not only what it stood for.
+    /// The object's UID, if the object itself stays and not only its disk or load balancer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
     pub reason: String,
-    /// What its storage system calls a volume.
+    /// A volume's ID in its storage system.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handle: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<String>,
-    /// Of a load balancer.
+    /// A load balancer's address.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<String>,
 }
 
-/// Where a PersistentVolume's `spec` names its storage, for each kind of source.
+/// The fields of a PersistentVolume's `spec` that identify its storage, one for each volume source.
 const HANDLES: [&str; 12] = [
     "/csi/volumeHandle",
     "/awsElasticBlockStore/volumeID",
@@ -45,12 +45,12 @@ impl LeftBehind {
         Self { key, uid: None, reason: reason.into(), handle: None, size: None, address: None }
     }
 
-    /// An object that stays.
+    /// Describes an object that stays in the cluster.
     pub fn object(object: &Object, reason: impl Into<String>) -> Self {
         Self { uid: Some(object.uid().to_owned()), ..Self::behind(object, reason) }
     }
 
-    /// The disk or the load balancer of an object that goes.
+    /// Describes the disk or the load balancer that a deleted object leaves behind.
     pub fn behind(object: &Object, reason: impl Into<String>) -> Self {
         let sizes = [
             "/spec/capacity/storage",
@@ -74,9 +74,10 @@ impl LeftBehind {
             .flatten()
             .map(String::as_str)
             .collect();
-        match facts.is_empty() {
-            true => format!("{}: {}", self.key, self.reason),
-            false => format!("{} ({}): {}", self.key, facts.join(", "), self.reason),
+        if facts.is_empty() {
+            format!("{}: {}", self.key, self.reason)
+        } else {
+            format!("{} ({}): {}", self.key, facts.join(", "), self.reason)
         }
     }
 
@@ -91,7 +92,7 @@ pub fn handle_of(volume: &Object) -> Option<String> {
     Some(spec.text("/nfs/server").map_or(handle.to_owned(), |server| format!("{server}:{handle}")))
 }
 
-/// Such as "2 volumes (150Gi) stay". `omitted` is how many more there are than `all` has.
+/// Returns a summary such as "2 volumes (150Gi) stay". `omitted` counts the entries not in `all`.
 pub fn sum(all: &[LeftBehind], omitted: usize) -> Option<String> {
     let (volumes, rest): (Vec<_>, Vec<_>) = all.iter().partition(|it| it.is_volume());
     let balancers = rest.iter().filter(|it| it.address.is_some()).count();
@@ -111,7 +112,7 @@ pub fn sum(all: &[LeftBehind], omitted: usize) -> Option<String> {
 
 const PREFIXES: [&str; 6] = ["K", "M", "G", "T", "P", "E"];
 
-/// Of a quantity in the form in which the API server returns it.
+/// Parses a quantity, in the form that the API server returns, into bytes.
 fn bytes(quantity: &str) -> Option<f64> {
     let digits = quantity.trim_end_matches(char::is_alphabetic);
     let suffix = &quantity[digits.len()..];

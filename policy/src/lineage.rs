@@ -1,4 +1,4 @@
-//! Which object made which. Readiness, status and deletion all ask here.
+//! Finds the parents and children of objects, for readiness, status and deletion.
 
 use crate::catalog::{Catalog, Resource, Scope};
 use crate::identity::{EVENT, GroupKind, ObjectKey};
@@ -7,7 +7,7 @@ use crate::live::Live;
 use crate::object::{Fields, Object};
 use std::collections::BTreeSet;
 
-/// A Job that is deleted without propagation leaves this label as its pods' only link.
+/// The label with a Job's UID. It is its pods' only link after a delete without propagation.
 pub const JOB_UID: &str = "batch.kubernetes.io/controller-uid";
 
 /// The UIDs of an object's parents: by owner reference, or else by the labels of kro and Jobs.
@@ -39,8 +39,8 @@ pub fn add_descendants(going: &mut BTreeSet<String>, candidates: &[Live]) {
     }
 }
 
-/// The object among `known` that `live` is a child of, for showing a tree. Owner references
-/// come first, then kro's and Flux's labels, then Argo CD's where exactly one Application fits.
+/// Finds the parent of `live` among `known`, for showing a tree. Owner references come first, then
+/// kro's and Flux's labels, then Argo CD's where exactly one Application fits.
 pub fn parent_among<'a>(live: &Live, known: &[&'a Live]) -> Option<&'a Live> {
     let others = || known.iter().copied().filter(|other| other.uid() != live.uid());
     let linked = parents(live);
@@ -93,7 +93,7 @@ pub fn target_namespaces(object: &Object) -> BTreeSet<String> {
     named.chain(argo).chain(flux).filter(|name| !name.is_empty()).map(str::to_owned).collect()
 }
 
-/// What controllers most often make.
+/// The kinds that controllers most often create.
 const COMMON_CHILDREN: [&str; 16] = [
     "ConfigMap",
     "CronJob",
@@ -122,7 +122,7 @@ pub fn child_kinds<'a>(
 ) -> Vec<&'a Resource> {
     let texts: Vec<String> =
         parents.iter().map(|it| format!("{}{}", it.at("/spec"), it.at("/status"))).collect();
-    // In a reference, or in Flux's `namespace_name_group_kind`.
+    // A parent names a kind in a reference, or in Flux's `namespace_name_group_kind`.
     let is_named = |kind: &GroupKind| {
         let names = [format!("\"{}\"", kind.kind), format!("_{}\"", kind.kind)];
         known.iter().any(|child| child.key.kind == *kind)

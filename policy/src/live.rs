@@ -1,4 +1,4 @@
-//! What a metadata-only read tells of a live object.
+//! The metadata of a live object, as a metadata-only read returns it.
 
 use crate::identity::{GroupKind, ObjectKey};
 use crate::object::Object;
@@ -56,7 +56,7 @@ pub struct FieldsEntry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<Timestamp>,
     pub fields_type: String,
-    /// Left as text: parsed, these trees would be most of the worker's memory.
+    /// The field set, left as text. Parsed, these trees would be most of the worker's memory.
     pub fields_v1: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub subresource: String,
@@ -79,7 +79,8 @@ impl Live {
         Self { key: kind.named(namespace, &meta.name), meta }
     }
 
-    /// Metadata that cannot be read has no UID and no marks, so it proves nothing.
+    /// Reads an object's metadata. If that is malformed, it has no UID or marks, and proves
+    /// nothing.
     pub fn of(object: &Object) -> Self {
         let meta = Meta::deserialize(&object.0["metadata"]).unwrap_or_default();
         Self { key: object.key(), meta }
@@ -114,7 +115,7 @@ impl Live {
         !crate::finalizers::is_control_planes(finalizer)
     }
 
-    /// The managers that put a finalizer there.
+    /// Returns the field managers that set a finalizer.
     pub fn setters_of(&self, finalizer: &str) -> Vec<String> {
         let field = format!("v:{}", Value::from(finalizer));
         let sets = |entry: &&FieldsEntry| {

@@ -1,4 +1,4 @@
-//! The labels and annotations by which an object says whose it is.
+//! Slipway's marks: the labels and annotations that record an object's owner, or configure it.
 
 use crate::identity::StackId;
 use crate::live::Live;
@@ -7,11 +7,11 @@ pub const STACK: &str = "slipway.dev/stack";
 pub const RECORD_NAMESPACE: &str = "slipway.dev/record-namespace";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const CREATED_BY: &str = "slipway.dev/created-by";
-/// Written when a definition's creator leaves it to another holder.
+/// Names the stack to which a definition's creator has left it.
 pub const INHERITED_BY: &str = "slipway.dev/inherited-by";
-/// Present only where a caller chose a field manager of its own.
+/// Names the field manager, only where a caller chose its own.
 pub const FIELD_MANAGER: &str = "slipway.dev/field-manager";
-/// The object came from another tool, and the stack has not applied a manifest to it yet.
+/// Marks an object that came from another tool, until the stack applies a manifest to it.
 pub const ADOPTED: &str = "slipway.dev/adopted";
 pub const DISPOSABLE: &str = "slipway.dev/disposable";
 pub const KEEP: &str = "slipway.dev/keep";
@@ -22,13 +22,14 @@ pub const CREATE_ONLY: &str = "slipway.dev/create-only";
 pub const HELM_POLICY: &str = "helm.sh/resource-policy";
 pub const ROLL_ON_CONFIG: &str = "slipway.dev/roll-on-config";
 pub const CONFIG_DIGEST: &str = "slipway.dev/config-digest";
-/// On the Secrets that make up a stack's record.
+/// Labels the Secrets that make up a stack's record.
 pub const RECORD_OF: &str = "slipway.dev/record-of";
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 const HOLDER_DOMAIN: &str = ".slipway.dev/";
 
-/// The label by which a stack holds a definition. Its value stands for the contents it declared.
+/// Returns the label by which a stack holds a definition. Its value identifies the declared
+/// contents.
 pub fn holder_label(stack: &StackId) -> String {
     format!("{}{HOLDER_DOMAIN}{}", stack.record_namespace, stack.name)
 }
@@ -38,14 +39,14 @@ fn holder_in(label: &str) -> Option<StackId> {
     Some(StackId { name: name.parse().ok()?, record_namespace: namespace.parse().ok()? })
 }
 
-/// Marks that only Slipway may write. A manifest that carries one loses it.
+/// Whether only Slipway may write this mark. Such a mark is removed from a manifest.
 pub fn is_reserved(name: &str) -> bool {
     [STACK, RECORD_NAMESPACE, CREATED_BY, INHERITED_BY, FIELD_MANAGER, RECORD_OF, ADOPTED]
         .contains(&name)
         || holder_in(name).is_some()
 }
 
-/// A warning for an annotation that seems meant for Slipway, and means nothing to it.
+/// Returns a warning for an annotation that looks like Slipway's, but that it does not know.
 pub fn misspelt(name: &str) -> Option<String> {
     const READ: [&str; 10] = [
         "create-only",
@@ -130,7 +131,7 @@ pub fn recorded_stack(live: &Live) -> Option<StackId> {
     Some(StackId { name, record_namespace: live.key.namespace()?.parse().ok()? })
 }
 
-/// Another stack with any claim on the object. For guards, which must err toward keeping.
+/// Returns another stack with any claim on the object. Guards use it, and must err toward keeping.
 pub fn other_claimant(live: &Live, stack: &StackId) -> Option<StackId> {
     let labelled = labelled_stack(live).filter(|other| other != stack);
     labelled.or_else(|| other_holders(live, stack).pop()).or_else(|| recorded_stack(live))
@@ -140,7 +141,7 @@ pub fn creator(live: &Live) -> Option<StackId> {
     live.annotation(CREATED_BY)?.parse().ok()
 }
 
-/// The one stack that may delete a definition: its creator, or whoever that left it to.
+/// Returns the one stack that may delete a definition: its creator, or the stack that inherited it.
 pub fn custodian(live: &Live) -> Option<StackId> {
     let creator = creator(live)?;
     live.annotation(INHERITED_BY).map_or(Some(creator), |heir| heir.parse().ok())

@@ -1,4 +1,4 @@
-//! What an operation tells of itself as it goes. These become the `events` of its report and record.
+//! The progress messages of an operation. These become the `events` of its report and record.
 
 use crate::hook::Event;
 use crate::identity::ObjectKey;
@@ -10,7 +10,7 @@ use crate::text::{counted, some_of};
 use std::fmt;
 
 pub enum News<'a> {
-    /// The holder, as a person would name it.
+    /// The lock is taken. Holds a description of its holder.
     WaitingForLock(&'a str),
     WaitingForOperation(&'a str),
     StartingAfresh,
@@ -19,18 +19,18 @@ pub enum News<'a> {
     WaitingForDeletes(&'a [Live]),
     WaitingForKroFinalizer(&'a ObjectKey),
     Changed(Action, &'a ObjectKey),
-    /// Too many to tell of one by one.
+    /// A count of applied objects, when there are too many to list.
     AppliedMany(usize),
     DeletedMore(usize),
     Retained(&'a Held),
-    /// Of a step that took several attempts.
+    /// The total count for a step that took several attempts.
     Total(Action, usize),
-    /// At the end of a hold.
+    /// An object was started again at the end of a hold.
     Restarted(&'a ObjectKey),
     State(&'a Notice),
     RunningHook(Event, &'a ObjectKey),
     AttachedToHook(Event, &'a ObjectKey),
-    /// What a wait has seen, in the words of the diagnosis.
+    /// A note from a readiness wait, in the words of the diagnosis.
     Readiness(&'a str),
 }
 
@@ -43,7 +43,7 @@ impl News<'_> {
     }
 }
 
-/// An object that is being deleted, with what holds it up.
+/// Describes an object that is being deleted, with the finalizers that hold it up.
 pub fn awaited(live: &Live) -> String {
     match live.meta.finalizers.as_slice() {
         [] => format!("{} to go", live.key),
@@ -71,7 +71,8 @@ impl fmt::Display for News<'_> {
             Self::DeletedMore(count) => write!(f, "deleted {}", counted(count, "more object")),
             Self::Retained(held) => write!(f, "retained {}: {}", held.key, held.hold),
             Self::Total(action, count) => {
-                let (verb, objects) = (action.past_tense(), counted(count, "object"));
+                let verb = action.past_tense();
+                let objects = counted(count, "object");
                 write!(f, "{verb} {objects} in all, over this step's attempts")
             }
             Self::Restarted(key) => write!(f, "started {key} again"),

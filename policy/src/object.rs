@@ -9,7 +9,7 @@ use serde_json::Value;
 #[serde(transparent)]
 pub struct Object(pub Value);
 
-/// Reads nested JSON by pointer (`/status/phase`). What is absent or of another type is empty.
+/// Reads nested JSON by pointer (`/status/phase`). An absent or mistyped field reads as empty.
 pub trait Fields {
     fn at(&self, pointer: &str) -> &Value;
 
@@ -44,7 +44,7 @@ impl Fields for Value {
     }
 }
 
-/// About how many bytes a value takes in memory. For a list of small maps, that is a hundred times its text.
+/// Estimates a value's size in memory. A list of small maps takes a hundred times its text.
 pub fn parsed_size(value: &Value) -> usize {
     const MAP_NODE: usize = 640;
     const KEYS_IN_NODE: usize = 6;
@@ -124,7 +124,7 @@ impl Object {
         self.0.pointer(self.pod_template_pointer()?)?.get("spec")
     }
 
-    /// Where the pod's own `metadata` and `spec` lie.
+    /// Returns the JSON pointer to the map that has the pod's own `metadata` and `spec`.
     pub fn pod_template_pointer(&self) -> Option<&'static str> {
         match (self.group(), self.kind()) {
             ("", "Pod") => Some(""),
@@ -138,7 +138,7 @@ impl Object {
         }
     }
 
-    /// Sets a nested field, making the maps on the way to it.
+    /// Sets a nested field, and creates the maps above it.
     pub fn set(&mut self, path: &[&str], value: impl Into<Value>) {
         let mut place = &mut self.0;
         for step in path {

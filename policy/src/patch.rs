@@ -14,15 +14,15 @@ use std::fmt;
 pub struct Patch {
     /// A strategic merge patch or a JSON patch, as text or as data.
     pub patch: Value,
-    /// Default: the object that a strategic merge patch names.
+    /// The objects to patch. Default: the object that a strategic merge patch names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<PatchTarget>,
-    /// `allowNameChange` and `allowKindChange`.
+    /// kustomize's options `allowNameChange` and `allowKindChange`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub options: BTreeMap<String, bool>,
 }
 
-/// Which objects. A name or a namespace is a regular expression.
+/// Selects the objects to patch. A name or a namespace is a regular expression.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct PatchTarget {
@@ -42,7 +42,7 @@ pub struct PatchTarget {
     pub annotation_selector: String,
 }
 
-/// A patch that says which objects it is for, so that one which matches none can be told.
+/// A patch with an explicit target, so that one which matches no object can be reported.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct TargetedPatch {
     pub patch: String,
@@ -51,7 +51,8 @@ pub struct TargetedPatch {
 }
 
 impl Patch {
-    /// A patch without a target becomes one patch for each object that it names.
+    /// Gives the patch explicit targets. One without a target becomes a patch for each object it
+    /// names.
     pub fn targeted(&self) -> Result<Vec<TargetedPatch>, String> {
         let text = self.patch.as_str().map_or_else(|| self.patch.to_string(), str::to_owned);
         let targeted =
@@ -75,7 +76,7 @@ impl Patch {
         Ok(named.map(|(patch, target)| targeted(patch.to_owned(), target)).collect())
     }
 
-    /// Whether it may write to a Secret, and so hold its values.
+    /// Whether the patch may write to a Secret, and so contain secret values.
     pub fn may_hold_secret(&self) -> bool {
         let writes_data = |text: &str| {
             ["data", "Data", "Secret"]

@@ -13,7 +13,7 @@ use std::{fmt, str::FromStr, time::Duration};
 pub struct Period(pub Duration);
 
 impl Period {
-    /// Keeps every sum with a timestamp, and every Temporal timer, in range.
+    /// The longest period. It keeps every sum with a timestamp, and every Temporal timer, in range.
     const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
     pub const fn seconds(seconds: u64) -> Self {
@@ -29,7 +29,7 @@ impl Period {
         start.saturating_add(self.0).unwrap_or(Timestamp::MAX)
     }
 
-    /// Whole seconds, for messages.
+    /// Rounds down to whole seconds, for messages.
     pub fn rounded(self) -> Self {
         Self::seconds(self.0.as_secs())
     }

@@ -1,7 +1,7 @@
 //! The digest of a deploy's plan.
 //!
 //! A plan is stored nowhere, yet a stale one must say what differs. So its digest begins with a
-//! short tag for each [`Part`]. The other 160 bits cover them all, and are what binds.
+//! short tag for each [`Part`]. The other 160 bits hash all parts, and bind a deploy to the plan.
 
 use crate::hook::HookItem;
 use crate::identity::{Digest, StackId};
@@ -27,9 +27,10 @@ pub enum Part {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
-    /// Each write counts with the fields that it changes.
+    /// The digest covers the fields that each write changes.
     Fields,
-    /// Only with its object. Without a dry run, the server's defaults are not known.
+    /// The digest covers only which objects are written. Without a dry run, the server's defaults
+    /// are not known.
     Objects,
 }
 
@@ -50,7 +51,7 @@ impl Plan<'_> {
         format!("{tags}{}", whole.short(64 - tags.len())).parse().unwrap_or(whole)
     }
 
-    /// None if this is the plan that was expected.
+    /// Returns the parts that differ from the expected plan, or `None` if this is that plan.
     pub fn differences(&self, expected: &Digest) -> Option<Vec<Part>> {
         let own = [Detail::Fields, Detail::Objects].map(|detail| self.digest(detail));
         let tag = |digest: &Digest, at: usize| {
@@ -66,7 +67,8 @@ impl Plan<'_> {
         self.items.iter().copied().filter(is_write)
     }
 
-    /// Whoever carries the plan out may have the right to delete that the planner was denied.
+    /// Returns the deletes and replacements. Denied deletes count, since whoever carries out the
+    /// plan may have a right that the planner lacked.
     pub fn deletes(&self) -> impl Iterator<Item = &Item> {
         let is_delete =
             |it: &&Item| it.denied || matches!(it.action, Action::Delete | Action::Replace);

@@ -5,18 +5,19 @@ use crate::object::{Fields, Object};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-/// Keeps a selector well within a URL.
+/// The most workloads that share a selector. It keeps the selector well within a URL's length.
 const WORKLOADS_PER_SELECTOR: usize = 50;
-/// With more selectors than this in one namespace, it is cheaper to take all its pods.
+/// The most selectors for one namespace. Beyond this, it is cheaper to list all its pods.
 const SELECTORS_PER_NAMESPACE: usize = 12;
 
-/// Each label, with the values that it may have. It also finds ReplicaSets and ControllerRevisions,
-/// which carry their pods' labels. With no label, it selects the whole namespace.
+/// A label selector that maps each label to its allowed values. It also finds ReplicaSets and
+/// ControllerRevisions, which carry their pods' labels. With no label, it selects the whole
+/// namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodSelector(BTreeMap<String, BTreeSet<String>>);
 
 impl PodSelector {
-    /// Other requirements than `In` are left out, which can only select more.
+    /// Builds one workload's selector. It keeps only `In` requirements, which can only select more.
     fn of(workload: &Object) -> Self {
         let labels =
             if workload.is(POD) { "/metadata/labels" } else { "/spec/selector/matchLabels" };
@@ -35,8 +36,8 @@ impl PodSelector {
         Self(wanted)
     }
 
-    /// A selector for each workload, by its UID. Those of one namespace that select by the same
-    /// labels share one, so that a large stack needs few requests.
+    /// Returns a selector for each workload, by its UID. Workloads in one namespace that select by
+    /// the same labels share one, so that a large stack needs few requests.
     pub fn for_each(workloads: &[&Object]) -> BTreeMap<String, Self> {
         let mut namespaces = BTreeMap::<_, BTreeMap<Vec<String>, Vec<(&str, Self)>>>::new();
         for workload in workloads {

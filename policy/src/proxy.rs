@@ -1,9 +1,10 @@
-//! Which proxy the environment names for a server, by the rules that kubectl follows.
+//! Chooses the HTTP proxy for a server from the environment, by kubectl's rules.
 
 use ipnet::IpNet;
 use std::net::IpAddr;
 
-/// `proxy` is the value of `HTTPS_PROXY` or `HTTP_PROXY`, and `no_proxy` that of `NO_PROXY`.
+/// Returns the proxy's URL, or `None` to connect directly. `proxy` is the value of `HTTPS_PROXY` or
+/// `HTTP_PROXY`, and `no_proxy` that of `NO_PROXY`.
 pub fn for_server(host: &str, port: u16, proxy: &str, no_proxy: &str) -> Option<String> {
     let host = host.trim_matches(['[', ']']).to_lowercase();
     let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());

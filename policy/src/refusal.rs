@@ -1,26 +1,27 @@
-//! What an API server's error means for us.
+//! Classifies the API server's error responses.
 
 use crate::object::Fields;
 use serde_json::Value;
 use std::fmt;
 use std::time::Duration;
 
+/// An error response from the API server, or from a proxy in front of it.
 #[derive(Clone, Debug)]
 pub struct Refusal {
     pub code: u16,
-    /// None if the answer is not a `Status`.
+    /// The `reason` of the `Status`. `None` if the response is not a `Status`.
     pub reason: Option<Reason>,
     pub message: String,
-    /// How long the server asks us to stay away.
+    /// How long the server asks us to wait before a retry.
     pub retry_after: Option<Duration>,
-    /// It bears the API server's `Audit-Id`, so it is no proxy's.
+    /// Whether the response has the API server's `Audit-Id`, and so is not from a proxy.
     pub is_servers_own: bool,
-    /// It was repeated until the operation's timeout, so no further attempt is due.
+    /// Whether the request was retried until the operation's timeout, so no further attempt is due.
     pub has_outlasted_timeout: bool,
     causes: Vec<Value>,
 }
 
-/// Faults that last longer are outages, and are left to Temporal's attempts.
+/// How long a request is retried. A longer fault is an outage, and is left to Temporal's attempts.
 pub const RETRY_BUDGET: Duration = Duration::from_secs(30);
 
 /// The `reason` of a `Status`.
@@ -32,7 +33,7 @@ pub enum Reason {
     Other,
 }
 
-/// What a request asked for, as far as that changes what its answer means.
+/// A request's verb, as far as it changes what the response means.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Asked {
     Create,
@@ -40,7 +41,7 @@ pub enum Asked {
     Other,
 }
 
-/// A field that another manager owns with another value.
+/// A field conflict: another manager owns the field, with another value.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Contested {
     pub manager: String,
@@ -48,7 +49,7 @@ pub struct Contested {
 }
 
 impl Refusal {
-    /// Takes a `Status`, or whatever a proxy sent in its place.
+    /// Parses a `Status`, or whatever a proxy sent in its place.
     pub fn from_response(code: u16, body: &[u8]) -> Self {
         let status: Value = serde_json::from_slice(body).unwrap_or_default();
         let plain = || {
@@ -90,8 +91,9 @@ impl Refusal {
         }
     }
 
-    /// For the answer to a list or a watch. A server that sheds load says 429 in plain text. One
-    /// kind's watch cache that cannot start, as under a dead conversion webhook, says it in a `Status`.
+    /// Whether a list or a watch failed because its kind's watch cache cannot start, as under a
+    /// dead conversion webhook. That 429 is a `Status`, while a server that sheds load sends plain
+    /// text.
     pub fn is_cache_not_ready(&self) -> bool {
         self.code == 429 && self.reason.is_some()
     }
@@ -129,7 +131,7 @@ impl Refusal {
             || self.says("request is too large")
     }
 
-    /// Whether it is about a field that the kind does not have, or that has another type.
+    /// Whether the error is about a field that the kind does not have, or that has another type.
     pub fn is_about_schema(&self) -> bool {
         self.says("failed to create typed patch object") || self.says("strict decoding error")
     }
@@ -140,7 +142,8 @@ impl Refusal {
         self.says("field not declared in schema") && !self.is_about_schema()
     }
 
-    /// Some aggregated servers take no resourceVersion on a create.
+    /// Whether the server refused a create-only apply. Some aggregated servers take no
+    /// resourceVersion on a create.
     pub fn rejects_create_only(&self) -> bool {
         self.is_about_resource_version()
     }
@@ -173,8 +176,8 @@ impl Refusal {
         words.into_iter().any(|word| word.trim_end_matches('.') == name)
     }
 
-    /// Whether the request has been repeated for long enough. What the API server itself goes on
-    /// refusing is no outage, so all of Temporal's attempts together get no more than the timeout.
+    /// Whether to stop retrying the request. A refusal that the API server itself keeps sending is
+    /// no outage, so all of Temporal's attempts together get no more than the timeout.
     pub fn ends_retries(&mut self, failing_for: Duration, timeout: Duration) -> bool {
         const SHORTEST: Duration = Duration::from_secs(10);
         const ALL_ATTEMPTS: Duration = Duration::from_secs(200);
@@ -198,7 +201,7 @@ impl Refusal {
         Some(format!("{verb} {}", rest.split_once('"')?.0)).filter(|_| self.code == 403)
     }
 
-    /// Whether RBAC says no, which holds for every object of the kind in the namespace.
+    /// Whether RBAC denied a delete. That holds for every object of the kind in the namespace.
     pub fn forbids_deletes(&self) -> bool {
         self.code == 403 && self.says("cannot delete")
     }
@@ -212,7 +215,7 @@ impl Refusal {
         self.code == 409 && self.contested().is_empty()
     }
 
-    /// Whether a complaint is about changing what cannot change.
+    /// Whether the request tried to change an immutable field.
     pub fn is_immutable(&self) -> bool {
         const WORDS: [&str; 6] = [
             "immutable",
@@ -298,7 +301,7 @@ impl Refusal {
         self.says("cannot patch")
     }
 
-    /// Whether the message has this name of an object or a webhook in it.
+    /// Whether the message contains this name of an object or a webhook.
     pub fn mentions(&self, name: &str) -> bool {
         self.says(name)
     }

@@ -1,4 +1,4 @@
-//! Which stages of a release have passed, so that a resume may skip them.
+//! Tracks which stages of a release have passed, so that a resume may skip them.
 //!
 //! A stage's approval, soak and verification vouch for the whole release, and not only for the
 //! stage's own stacks: they are what lets the later stages begin.
@@ -10,21 +10,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
-/// Every stack's result has a pass, and all of them share one payload.
+/// The length of a pass's digest. It is short, since the passes of all stacks share one payload.
 const DIGEST_DIGITS: usize = 16;
 
 /// One stack of a release.
 #[derive(Serialize)]
 pub struct Component<'a> {
     pub name: &'a Label,
-    /// Its context, or else its task queue.
+    /// The stack's context, or else its task queue.
     pub place: Option<&'a str>,
     pub stage: Option<&'a Label>,
     /// The source that names its stored manifests.
     pub source: Option<&'a Value>,
 }
 
-/// What a stage asks of a release. A length or a timeout may change between runs.
+/// The checks that a stage requires. Durations are left out, since they may change between runs.
 #[derive(Serialize)]
 pub struct Checks<'a> {
     pub stage: &'a Label,
@@ -52,7 +52,7 @@ impl Contents {
         Digest::of(json!([self.0, checks]).to_string().as_bytes()).short(DIGEST_DIGITS).to_owned()
     }
 
-    /// Counts the stages, from the first, that this release has passed. Each comes with its stacks' passes.
+    /// Counts the leading stages that this release has passed. Each comes with its stacks' passes.
     ///
     /// Once a stage has run again, what the later ones had passed before no longer counts.
     pub fn stages_passed(&self, stages: &[(Checks, Vec<Option<Pass>>)]) -> usize {

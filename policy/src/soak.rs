@@ -1,4 +1,4 @@
-//! Whether a stack has stayed ready for long enough.
+//! Decides whether a stack has stayed ready for long enough.
 
 use crate::period::Period;
 use std::time::Duration;
@@ -20,8 +20,8 @@ impl Soak {
         Self { length: length.0, grace: grace.0 }
     }
 
-    /// A soak passes only on a look that finds the stack ready, so a lapse at its end prolongs it.
-    /// `lapse` is how long the stack has not been ready, if it is not.
+    /// Judges the soak so far. `lapse` is how long the stack has been unready, if it is. A soak
+    /// passes only while the stack is ready, so a lapse at its end prolongs it.
     pub fn verdict(&self, soaked: Duration, lapse: Option<Duration>) -> Verdict {
         match lapse {
             None if soaked >= self.length => Verdict::Passed,
@@ -30,7 +30,7 @@ impl Soak {
         }
     }
 
-    /// Several looks fall within any grace period.
+    /// Returns the time between polls, short enough for several to fall within the grace period.
     pub fn pause(&self) -> Duration {
         (self.grace / 4).clamp(Duration::from_millis(500), Duration::from_secs(10))
     }

@@ -1,4 +1,4 @@
-//! The last links of the chain from an object that does not go to the thing that a person must mend.
+//! Finds the root cause of an object that is stuck terminating, and kubectl commands that fix it.
 
 use crate::bundle::selects;
 use crate::catalog::Resource;
@@ -10,20 +10,20 @@ use crate::text::quoted;
 use serde_json::{Value, json};
 use std::fmt;
 
-/// A command for kubectl. Each is safer than those after it.
+/// A kubectl command to suggest. The variants are ordered from the safest to the riskiest.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mend {
     Describe(ObjectKey),
     Scale(ObjectKey, u32),
     Edit(ObjectKey),
-    /// With a merge patch, and under this field manager.
+    /// Applies a merge patch, under this field manager.
     Patch {
         key: ObjectKey,
         patch: String,
         manager: Option<&'static str>,
     },
     Delete(ObjectKey),
-    /// With the finalizer's place in the object's list.
+    /// Removes the finalizer that has this index and name.
     RemoveFinalizer(ObjectKey, usize, String),
 }
 
@@ -47,17 +47,18 @@ impl Mend {
         };
         let namespace =
             key.namespace().map(|name| format!(" -n {}", quoted(name))).unwrap_or_default();
-        let (kind, name) = (quoted(&key.kind), quoted(&key.name));
+        let kind = quoted(&key.kind);
+        let name = quoted(&key.name);
         format!("kubectl --context {}{namespace} {verb} {kind} {name}{rest}", quoted(context))
     }
 }
 
-/// What is known beyond an object's metadata.
+/// The reason that an object is stuck, as far as its metadata does not show it.
 #[derive(Clone, Debug, Default)]
 pub struct Cause {
     pub lines: Vec<String>,
     pub mends: Vec<Mend>,
-    /// To release its finalizer would only hide the fault.
+    /// Whether releasing the finalizer would only hide the fault.
     pub has_better_cure: bool,
     /// The entries that others have put into a Namespace's `spec.finalizers`.
     pub finalizers_in_spec: Vec<String>,
@@ -77,7 +78,8 @@ impl Cause {
     }
 }
 
-/// Why a volume whose claim is gone is still there. `events` are those about the volume.
+/// Explains why a volume still exists although its claim is gone. `events` are those about the
+/// volume.
 pub fn why_volume_stays(volume: &Object, events: &[Object]) -> Option<Cause> {
     let phase = volume.text("/status/phase").filter(|it| ["Released", "Failed"].contains(it))?;
     if volume.text("/spec/persistentVolumeReclaimPolicy") != Some("Delete") {
@@ -128,9 +130,10 @@ impl WorkloadState {
     }
 
     pub fn mend(&self) -> Mend {
-        match self.wanted == 0 && self.key.kind.kind != "DaemonSet" {
-            true => Mend::Scale(self.key.clone(), 1),
-            false => Mend::Describe(self.key.clone()),
+        if self.wanted == 0 && self.key.kind.kind != "DaemonSet" {
+            Mend::Scale(self.key.clone(), 1)
+        } else {
+            Mend::Describe(self.key.clone())
         }
     }
 }
@@ -146,7 +149,7 @@ impl fmt::Display for WorkloadState {
     }
 }
 
-/// Why the API server cannot reach a Service. `service` is none if it does not exist.
+/// Explains why the API server cannot reach a Service. `service` is `None` if it does not exist.
 pub fn why_unreachable(
     key: &ObjectKey,
     service: Option<&Object>,
@@ -184,7 +187,7 @@ pub fn operators<'w>(
         let programs = programs.filter_map(|it| it.rsplit('/').next()?.split([':', '@']).next());
         let mut names =
             programs.chain([workload.name()]).chain(workload.label("app.kubernetes.io/name"));
-        // Every operator that kubebuilder has made is called so.
+        // kubebuilder calls every operator "manager", so that name identifies none.
         names.any(|name| name != "manager" && managers.iter().any(|it| it == name))
     };
     let has_role = |workload: &&Object| {

@@ -1,13 +1,15 @@
-//! Staying within Temporal's limits on names and on histories.
+//! Keeps names and workflow histories within Temporal's limits.
 
 const LONGEST_NAME_BYTES: usize = 1000;
 const RESERVED_QUEUE_PREFIXES: [&str; 2] = ["/_sys/", "temporal-sys-"];
 
-/// Temporal ends a workflow at 51,200 events. The rest is for what is still running.
+/// The history length at which a run is full. Temporal ends a workflow at 51,200 events, and the
+/// margin is for the children that are still running.
 const MOST_EVENTS: u32 = 20_000;
-/// Temporal ends a workflow at 50 MiB, and the reports of the running children are still to come.
+/// The size of reports at which a run is full. Temporal ends a workflow at 50 MiB, and the reports
+/// of the running children are still to come.
 const MOST_REPORT_BYTES: usize = 2 << 20;
-/// So many children of a batch may run at once, and a run has room for at least so many.
+/// The most children of a batch that may run at once. One run has room for at least this many.
 pub const MOST_CHILDREN_AT_ONCE: usize = 200;
 
 /// Why Temporal would refuse a name. A workflow that used it would repeat that step for ever.
@@ -50,8 +52,8 @@ pub fn check_task_queue(name: &str) -> Result<(), BadName> {
     reserved.map_or(Ok(()), |prefix| Err(BadName::Reserved(prefix)))
 }
 
-/// How long one run of a batch has become. Each figure is read from the history, so that a replay
-/// under any later code finds the same.
+/// The size of one run of a batch's workflow. Each figure is read from the history, so that a
+/// replay under any later code finds the same.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RunLength {
     pub children: usize,

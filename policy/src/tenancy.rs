@@ -1,7 +1,7 @@
-//! Holding a Nexus endpoint's callers, its tenants, to one context and one record namespace.
+//! Confines a Nexus endpoint's callers, its tenants, to one context and one record namespace.
 //!
-//! An input is checked as JSON, against a list of the fields that someone has judged. So a new
-//! field is refused until it is listed.
+//! An input is checked as JSON, against an allowlist of fields. So a new field is refused until it
+//! is listed.
 
 use crate::failure::{Code, Failure};
 use crate::identity::Label;
@@ -10,14 +10,14 @@ use crate::marks;
 use crate::text::{did_you_mean, printable, shortened};
 use serde_json::{Map, Value};
 
-/// What a tenant may put in one field.
+/// The rule for what a tenant may put in one input field.
 #[derive(Clone, Copy, Debug)]
 pub enum FieldRule {
-    /// Anything, at any depth.
+    /// Any value is allowed, at any depth.
     Open,
-    /// The field gets past a guard, or takes what is another's.
+    /// The field bypasses a guard, or takes over someone else's objects.
     Escape,
-    /// The same, unless the input is only a preview.
+    /// The field is an escape, unless the input is only a preview.
     EscapeUnlessPreview,
     /// The field reaches beyond the endpoint, for this reason.
     Closed(&'static str),
@@ -26,8 +26,8 @@ pub enum FieldRule {
     TaskQueue,
     /// A stack, as `STACK` or `RECORD-NAMESPACE/STACK`.
     Stack,
-    /// An object whose fields are in these lists. A text may stand for it, but a list may not,
-    /// since serde would read that as the fields in their order.
+    /// An object whose fields are in these lists. A string is accepted too, but not a list, since
+    /// serde would read that as the fields in their order.
     Object(&'static [FieldRules]),
     Each(&'static FieldRule),
     Both(&'static FieldRule, &'static FieldRule),
@@ -35,7 +35,7 @@ pub enum FieldRule {
 
 pub type FieldRules = &'static [(&'static str, FieldRule)];
 
-/// All that one endpoint's callers may reach.
+/// The limits on what one endpoint's callers may reach.
 pub struct Tenancy<'a> {
     pub context: &'a str,
     pub record_namespace: &'a Label,
@@ -135,7 +135,7 @@ impl Tenancy<'_> {
     }
 }
 
-/// Refuses an input from a record, such as the one that a retry repeats, if it has an escape.
+/// Refuses a recorded input, such as the one that a retry repeats, if it uses an escape.
 pub fn check_no_escape(input: &Value, rules: &[FieldRules]) -> Result<(), Failure> {
     let mut listed = rules.iter().copied().flatten();
     let used = listed.find(|(name, rule)| {

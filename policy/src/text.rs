@@ -1,4 +1,4 @@
-//! Text that is safe to show: no terminal controls, no forged lines, no unbounded lists.
+//! Makes text safe to show: no terminal controls, no forged lines, no unbounded lists.
 
 use serde_json::Value;
 use std::fmt::Display;
@@ -7,8 +7,16 @@ use std::fmt::Display;
 pub fn clean_json(value: &mut Value, clean: &impl Fn(&str) -> String) {
     match value {
         Value::String(text) => *text = clean(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| clean_json(item, clean)),
-        Value::Object(map) => map.values_mut().for_each(|item| clean_json(item, clean)),
+        Value::Array(items) => {
+            for item in items {
+                clean_json(item, clean);
+            }
+        }
+        Value::Object(map) => {
+            for item in map.values_mut() {
+                clean_json(item, clean);
+            }
+        }
         _ => {}
     }
 }
@@ -25,7 +33,7 @@ pub fn printable(text: &str) -> String {
     text.chars().map(shown).collect()
 }
 
-/// Spoils the commands that a CI system would obey in its log, such as a line that begins with
+/// Defuses the commands that a CI system would obey in its log, such as a line that begins with
 /// `::error::`. An object's name or a pod's log may hold one.
 pub fn without_log_commands(text: &str) -> String {
     let line = |line: &str| {
@@ -45,7 +53,7 @@ pub fn shortened(text: &str, most_bytes: usize) -> String {
     format!("{}…", &text[..text.floor_char_boundary(most_bytes)])
 }
 
-/// One word of a shell command.
+/// Quotes a word for a shell command.
 pub fn quoted(word: impl Display) -> String {
     let word = printable(&word.to_string()).replace('\n', " ");
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_./=:@".contains(c);
@@ -55,7 +63,7 @@ pub fn quoted(word: impl Display) -> String {
     shlex::try_quote(&word).map(String::from).unwrap_or_default()
 }
 
-/// `a, b, c and 4 more`.
+/// Joins the first few items and counts the rest: `a, b, c and 4 more`.
 pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
     const SHOWN: usize = 8;
     let mut items = items.into_iter();
@@ -66,7 +74,7 @@ pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
     }
 }
 
-/// `; did you mean X?`, if one of the names is a slip of the keys away from what was typed.
+/// Returns `; did you mean X?`, if what was typed looks like a typo of one of the names.
 pub fn did_you_mean(
     typed: &str,
     names: impl IntoIterator<Item = impl AsRef<str>>,
@@ -81,7 +89,7 @@ pub fn nearest(typed: &str, names: impl IntoIterator<Item = impl AsRef<str>>) ->
     nearest.filter(is_near).map(|(_, name)| name)
 }
 
-/// `1 object`, `2 objects`.
+/// Formats a count with its noun: `1 object`, `2 objects`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

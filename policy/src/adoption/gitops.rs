@@ -1,5 +1,5 @@
-//! Argo CD's Applications, and Flux's Kustomizations and HelmReleases: what they list, and whether
-//! they would put a deleted object back.
+//! Reads Argo CD's Applications, and Flux's Kustomizations and HelmReleases: which objects they
+//! list, and whether they would recreate a deleted one.
 
 use super::AdoptionSource;
 use crate::apply::arrival::Exclusion;
@@ -19,11 +19,12 @@ const APPLICATION_SET: KnownKind = ("argoproj.io", "ApplicationSet");
 const HELM_RELEASE: KnownKind = ("helm.toolkit.fluxcd.io", "HelmRelease");
 const ARGO_CASCADE: &str = "resources-finalizer.argocd.argoproj.io";
 
-/// Whether the object has an inventory of its own. To delete it would delete all of that unchecked.
+/// Whether the object has an inventory of its own. Deleting it would delete all of that unchecked.
 pub(super) fn is_nested(key: &ObjectKey) -> bool {
     [APPLICATION, APPLICATION_SET, HELM_RELEASE, KUSTOMIZATION].into_iter().any(|kind| key.is(kind))
 }
 
+/// An Argo CD Application, or a Flux Kustomization or HelmRelease.
 pub struct Reconciler(pub Object);
 
 impl Reconciler {
@@ -31,7 +32,8 @@ impl Reconciler {
         self.0.is(APPLICATION)
     }
 
-    /// `server` is the address under which the worker knows this cluster.
+    /// Whether the reconciler deploys to this cluster, which the worker knows by the address
+    /// `server`.
     pub fn is_for_this_cluster(&self, server: &str) -> bool {
         if !self.is_argos() {
             return self.0.at("/spec/kubeConfig").is_null();
@@ -45,26 +47,29 @@ impl Reconciler {
         }
     }
 
-    /// The command that stops it, unless it is stopped already or is being deleted.
+    /// Returns the command that suspends the reconciler, unless it is stopped or being deleted.
     pub fn suspension(&self) -> Option<Mend> {
         let automated = self.0.at("/spec/syncPolicy/automated");
-        let patch = match self.is_argos() {
-            _ if Live::of(&self.0).is_terminating() => return None,
-            true if automated.is_object() && automated["enabled"] != false => {
-                json!({"spec": {"syncPolicy": {"automated": null}}})
+        let patch = if Live::of(&self.0).is_terminating() {
+            return None;
+        } else if !self.is_argos() {
+            if self.0.is_true("/spec/suspend") {
+                return None;
             }
-            true if self.0.at("/operation").is_object() => {
-                json!({"status": {"operationState": {"phase": "Terminating"}}})
-            }
-            false if !self.0.is_true("/spec/suspend") => json!({"spec": {"suspend": true}}),
-            _ => return None,
+            json!({"spec": {"suspend": true}})
+        } else if automated.is_object() && automated["enabled"] != false {
+            json!({"spec": {"syncPolicy": {"automated": null}}})
+        } else if self.0.at("/operation").is_object() {
+            json!({"status": {"operationState": {"phase": "Terminating"}}})
+        } else {
+            return None;
         };
         // A parent Kustomization undoes the edits of every other field manager.
         let manager = (!self.is_argos()).then_some("flux-client-side-apply");
         Some(Mend::Patch { key: self.0.key(), patch: patch.to_string(), manager })
     }
 
-    /// What manages it, and so may undo a suspension.
+    /// Names the object that manages this reconciler, and so may undo a suspension.
     pub fn parent(&self) -> Option<String> {
         let live = Live::of(&self.0);
         let mut owners = live.meta.owner_references.iter();
@@ -73,13 +78,14 @@ impl Reconciler {
         generator.or(Claim::on(&live).first().map(Claim::to_string))
     }
 
-    /// A HelmRelease has no inventory of its own: it is adopted as its Helm release.
+    /// Returns the reconciler as a source to adopt. A HelmRelease has no inventory of its own, so
+    /// it is adopted as its Helm release.
     pub fn as_source(&self) -> Option<AdoptionSource> {
         (!self.0.is(HELM_RELEASE)).then(|| AdoptionSource::GitOps(self.0.key()))
     }
 
-    /// Argo CD's marks may not say in which namespace their Application is, so only its status can
-    /// tell it from a namesake.
+    /// Whether the reconciler may manage any of these objects. Argo CD's marks may omit the
+    /// Application's namespace, so only its status can tell it from another of the same name.
     pub fn may_have_any<'k>(
         &self,
         mut keys: impl Iterator<Item = &'k ObjectKey>,
@@ -89,7 +95,7 @@ impl Reconciler {
             || self.listed(catalog).is_none_or(|listed| keys.any(|key| listed.contains(key)))
     }
 
-    /// What its status lists. None if that has no inventory at all.
+    /// Returns the objects that the reconciler's status lists, or `None` if that has no inventory.
     pub fn listed(&self, catalog: &Catalog) -> Option<BTreeSet<ObjectKey>> {
         let pointer =
             if self.is_argos() { "/status/resources" } else { "/status/inventory/entries" };
@@ -103,7 +109,7 @@ impl Reconciler {
         Some(parts.map(key).collect())
     }
 
-    /// Whether the object's own marks show that this has applied it.
+    /// Checks that the object's own marks show that this reconciler applied it.
     pub fn check_has(&self, live: &Live) -> Result<(), Exclusion> {
         let own = self.0.key();
         let has_marks = if self.is_argos() {
@@ -123,7 +129,8 @@ impl Reconciler {
         if has_marks { Ok(()) } else { Err(Exclusion::Unmarked) }
     }
 
-    /// What becomes of it, and of its finalizer, once its objects are a stack's.
+    /// Tells the user what to do with the reconciler and its finalizer once its objects are
+    /// adopted.
     pub fn fate(&self) -> String {
         let live = Live::of(&self.0);
         let cascade = live.meta.finalizers.iter().find(|it| it.starts_with(ARGO_CASCADE));
@@ -151,7 +158,8 @@ fn argo_entry(entry: &Value) -> Option<(GroupKind, &str, String)> {
     Some((kind, entry.text_or_empty("/namespace"), entry.text("/name")?.to_owned()))
 }
 
-/// An id is `namespace_name_group_kind`, with `__` for each colon in the name of a role or a binding.
+/// Parses an entry of Flux's inventory. An id is `namespace_name_group_kind`, with `__` for each
+/// colon in the name of a role or a binding.
 fn flux_entry(entry: &Value) -> Option<(GroupKind, &str, String)> {
     let (namespace, rest) = entry.text("/id")?.split_once('_')?;
     let (rest, kind) = rest.rsplit_once('_')?;

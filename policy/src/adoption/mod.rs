@@ -1,4 +1,4 @@
-//! Making a stack of what another tool has deployed, from that tool's own inventory.
+//! Adopts what another tool has deployed as a stack, from that tool's own inventory.
 
 mod gitops;
 mod source;
@@ -25,7 +25,7 @@ pub fn is_reserved(namespace: &str, record_namespaces: &[&str]) -> bool {
         || record_namespaces.contains(&namespace)
 }
 
-/// What no inventory can make the stack's, whatever the object's other marks say.
+/// Refuses an object that can never be adopted, whatever an inventory or its other marks say.
 pub fn check_takeable(
     live: &Live,
     stack: &StackId,
@@ -40,7 +40,7 @@ pub fn check_takeable(
     marks::other_claimant(live, stack).map_or(Ok(()), |other| Err(Exclusion::OtherStack(other)))
 }
 
-/// A namespace's objects, less what has an owner or is injected.
+/// Returns a namespace's objects, except those that have an owner or are injected.
 pub fn occupants(
     objects: Vec<Live>,
     stack: &StackId,
@@ -62,8 +62,9 @@ pub fn occupants(
     occupants
 }
 
-/// What a person has confirmed counts as created by the stack. What arrives later is a stranger's,
-/// even in a namespace that calls itself disposable.
+/// Returns the entry of an object whose adoption a person has confirmed. It counts as created by
+/// the stack. Objects that arrive in a namespace later are not the stack's, even if it is
+/// disposable.
 pub fn entry(live: &Live, listing: Listing) -> Entry {
     Entry {
         spares_occupants: live.key.is(NAMESPACE),
@@ -71,15 +72,17 @@ pub fn entry(live: &Live, listing: Listing) -> Entry {
     }
 }
 
-/// A release's manifests, for its delete hooks and for what those need. It is never applied, so a
-/// document that could no longer be is left out. Also returns the faults of such hooks.
+/// Builds a bundle from a release's manifests, for its delete hooks and what those need. It is
+/// never applied, so a document that no longer could be is left out. Also returns the faults of
+/// such hooks.
 pub fn bundle_of(
     documents: Vec<Document>,
     namespace: &str,
     catalog: &Catalog,
 ) -> (Bundle, Vec<Fault>) {
     let shaping = Shaping { namespace, create_namespace: None, images: &[] };
-    let (mut all, mut faults) = (Bundle::default(), Vec::new());
+    let mut all = Bundle::default();
+    let mut faults = Vec::new();
     for document in documents {
         let is_hook = hook::is_hook(&document.object.parse().0);
         match Bundle::build(vec![document], &shaping, catalog) {

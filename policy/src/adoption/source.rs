@@ -1,4 +1,4 @@
-//! What `adopt --from` names.
+//! Parses the source that `adopt --from` names.
 
 use super::gitops::{APPLICATION, KUSTOMIZATION};
 use crate::helm::ReleaseId;
@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr};
 
-/// `helm:NAMESPACE/RELEASE`, `argo:NAMESPACE/APPLICATION`, `flux:NAMESPACE/KUSTOMIZATION` or `namespace:NAME`.
+/// A source to adopt: `helm:NAMESPACE/RELEASE`, `argo:NAMESPACE/APPLICATION`,
+/// `flux:NAMESPACE/KUSTOMIZATION` or `namespace:NAME`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String")]
@@ -20,7 +21,7 @@ pub enum AdoptionSource {
 crate::serde_as_text!(AdoptionSource, |source| source.to_string());
 
 impl AdoptionSource {
-    /// A name for the stack that it would become.
+    /// Suggests a name for the stack that this source would become.
     pub fn stack_name(&self) -> Option<Label> {
         let (Self::Helm(ReleaseId { name, .. })
         | Self::GitOps(ObjectKey { name, .. })

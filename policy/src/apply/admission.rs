@@ -1,4 +1,4 @@
-//! What a bundle's own webhooks could keep from happening.
+//! Finds the requests that a bundle's own admission webhooks could block.
 
 use crate::bundle::Bundle;
 use crate::catalog::Resource;
@@ -10,7 +10,7 @@ use crate::refusal::Refusal;
 use serde_json::Value;
 use std::collections::BTreeMap;
 
-/// What must be written for a workload to start and to be reached, by API group.
+/// The resources that must be written for a workload to start and be reachable, by API group.
 const TO_START: [(&str, &[&str]); 4] = [
     ("", &["pods", "configmaps", "secrets", "endpoints"]),
     ("apps", &["replicasets", "controllerrevisions"]),
@@ -18,7 +18,7 @@ const TO_START: [(&str, &[&str]); 4] = [
     ("discovery.k8s.io", &["endpointslices"]),
 ];
 
-/// Those that refuse a write of this resource while their backend is down.
+/// Returns the webhooks that refuse a write of this resource while their backend is down.
 fn guarding<'a>(
     configuration: &'a Object,
     group: &'a str,
@@ -62,7 +62,7 @@ pub fn judges_deletes(admission: &Object, resource: &Resource) -> bool {
     rules.any(|rule| rule_covers(rule, &resource.kind.group, &resource.plural, &["DELETE"]))
 }
 
-/// Whether, with no backend yet, it could keep its own backend from starting.
+/// Whether a webhook configuration could keep its own backend from starting.
 pub fn guards_startup(configuration: &Object) -> bool {
     TO_START.iter().any(|(group, resources)| {
         resources.iter().any(|resource| guarding(configuration, group, resource).next().is_some())
@@ -73,7 +73,7 @@ pub fn guards_secrets(configuration: &Object) -> bool {
     guarding(configuration, "", "secrets").next().is_some()
 }
 
-/// The first of its webhooks that every write to the stack's record must pass.
+/// Names the configuration's first webhook that every write to the stack's record must pass.
 pub fn guarding_record<'a>(
     configuration: &'a Object,
     stack: &StackId,
@@ -89,7 +89,7 @@ pub fn guarding_record<'a>(
     hooks.next()?.text("/name")
 }
 
-/// Those that an operation on a resource must pass.
+/// Returns the fail-closed webhooks that an operation on a resource must pass.
 pub fn intercepting<'a>(
     configuration: &'a Object,
     resource: &'a Resource,
@@ -105,7 +105,7 @@ pub fn intercepting<'a>(
     )
 }
 
-/// Whether the server's words say that it could not call this webhook.
+/// Whether the server's message says that it could not call this webhook.
 pub fn is_named_as_down(webhook: &Value, words: &str) -> bool {
     words.contains(&format!("failed calling webhook {}", webhook["name"]))
 }
@@ -149,8 +149,8 @@ pub struct Lockout<'a> {
     pub inventory: &'a Inventory,
 }
 
-/// Whether a deploy would mend or remove the configuration that locks it out.
-/// Otherwise, to take it away for a while would only slip the deploy past it.
+/// Whether a deploy would fix or remove the webhook configuration that locks it out. If not,
+/// removing the configuration for a while would only let the deploy bypass it.
 pub fn is_mended_by(bundle: &Bundle, prunes: bool, lockout: &Lockout) -> bool {
     let Lockout { configuration: live, dead, inventory } = *lockout;
     let Some(declared) = bundle.objects.get(&live.key()) else { return prunes };

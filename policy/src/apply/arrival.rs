@@ -1,5 +1,5 @@
-//! Taking in the objects that another tool lists as its own. Such a list is a claim, and not a proof:
-//! only an object's own marks show that the tool still has it.
+//! Checks the objects that another tool lists as its own, before a stack adopts them. Such a list
+//! is no proof: only an object's own marks show that the tool still has it.
 
 use super::claim::Claim;
 use crate::helm::ReleaseId;
@@ -21,11 +21,11 @@ pub enum Exclusion {
     Reserved,
     /// An Application, a Kustomization or a HelmRelease.
     Nested,
-    /// Two Applications of one name list it.
+    /// Two Applications of the same name list the object.
     Contested,
 }
 
-/// Whether an object that a release's record lists is still that release's.
+/// Checks that an object which a release's record lists still belongs to that release.
 pub fn check_release_has(
     release: &ReleaseId,
     stack: &StackId,

@@ -1,4 +1,5 @@
-//! Why an object is refused. Code goes by the variant, and only `Display` makes the sentence.
+//! The reasons for which an apply is refused. Code matches on the variant, and only `Display` words
+//! it.
 
 use super::describe_conflicts;
 use super::versions::Stranding;
@@ -14,7 +15,8 @@ use crate::text::some_of;
 use std::collections::BTreeSet;
 use std::fmt;
 
-/// A variant that holds only a text holds the server's words, unless it says otherwise.
+/// Why an object's apply is refused. A lone `String` is the server's message, unless noted
+/// otherwise.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
     FieldConflict(Vec<Contested>),
@@ -27,25 +29,26 @@ pub enum Cause {
         bar: ReplaceBar,
         said: String,
     },
-    /// It may be replaced, but a delete rule keeps the old object.
+    /// The object needs replacing, but a delete rule keeps the old one.
     ReplacementHeld {
         fields: BTreeSet<String>,
         hold: Hold,
     },
-    /// Holds the kro guard's account of what would be lost.
+    /// The write would make kro delete something. Holds the kro guard's account of what.
     KroWouldDelete(String),
     KindNotServed {
         api_version: String,
     },
-    /// Its kind has proved to be cluster-scoped, and the bundle has its name in two namespaces.
+    /// The kind has proved to be cluster-scoped, and the bundle has this name in two namespaces.
     DeclaredTwice,
     MissingNamespace(String),
-    /// A create found it there. Holds why it could not be read.
+    /// A create found that the object exists. Holds why it could not be read.
     Unreadable(String),
-    /// The garbage collector would delete it, since this owner does not exist under that UID.
+    /// The garbage collector would delete the object, since this owner does not exist under that
+    /// UID.
     StaleOwner(ObjectKey),
     Stranding(Stranding),
-    /// A Service that the stack has dropped still has its node port or its address.
+    /// A Service that the stack has dropped still has the node port or address that this one wants.
     HeldByDropped {
         holder: ObjectKey,
         said: String,
@@ -67,7 +70,7 @@ pub enum ReplaceBar {
     NotOurs,
 }
 
-/// The server's words, without any value of the Secret that they are about.
+/// Returns the server's message, without any value of the Secret that it is about.
 pub(super) fn redacted(manifest: &Object, refusal: &Refusal) -> String {
     Redactor::strict(manifest).clean(&refusal.message)
 }
@@ -148,7 +151,8 @@ impl Cause {
         }
     }
 
-    /// The failure of a real write. Others may have come before it, so it is never bad input.
+    /// Returns the failure of a real write. Other writes may have come first, so it is never bad
+    /// input.
     pub fn failed_write(&self, key: &ObjectKey) -> Failure {
         let code = match self.code() {
             Code::InvalidInput => Code::Rejected,
@@ -168,15 +172,17 @@ impl fmt::Display for Cause {
                     contested.iter().filter(is_wanted).map(|it| it.field.trim_start_matches('.'));
                 let paths: Vec<&str> = paths.collect();
                 if !paths.is_empty() {
-                    let (mark, paths) = (marks::IGNORE_FIELDS, paths.join(","));
+                    let mark = marks::IGNORE_FIELDS;
+                    let paths = paths.join(",");
                     write!(
                         f,
                         "; to leave that to its controller, annotate the object {mark}: '{paths}'"
                     )?;
                 }
-                match contested.iter().all(is_automated) {
-                    true => Ok(()),
-                    false => f.write_str("; --force-conflicts takes the fields"),
+                if contested.iter().all(is_automated) {
+                    Ok(())
+                } else {
+                    f.write_str("; --force-conflicts takes the fields")
                 }
             }
             Self::DeclaredTwice => {

@@ -1,4 +1,4 @@
-//! One object of a bundle, and what is to be done about it.
+//! The planned change to one object of a bundle.
 
 use super::cause::Cause;
 use super::diff::FieldChange;
@@ -28,11 +28,11 @@ pub struct Change<'a> {
 
 #[derive(Debug, PartialEq)]
 pub enum Decision<'a> {
-    /// Not judged yet, or judged from a reading that no longer holds.
+    /// The object is not judged yet, or was judged from a read that is out of date.
     Stale,
     Unchanged(Option<Fingerprint>),
     Write(Box<Write>),
-    /// The server cannot tell until these objects of the bundle are written.
+    /// The server cannot check the object until these other objects of the bundle are written.
     Unverified {
         action: Action,
         awaits: Vec<&'a ObjectKey>,
@@ -46,7 +46,7 @@ pub enum Decision<'a> {
 pub enum Deferral<'a> {
     MissingDefinitions(Vec<&'a ObjectKey>),
     Terminating,
-    /// Its manifest allows the kind to come late, and this `apiVersion` of it is not served yet.
+    /// The manifest allows its kind to come late, and this `apiVersion` is not served yet.
     LateKind(String),
     KindFromBatch,
     NamespaceFromBatch,
@@ -88,7 +88,7 @@ pub struct Write {
 #[derive(Debug, Default, PartialEq)]
 pub struct Method {
     pub findings: Findings,
-    /// The request depends on the object as it is at the time.
+    /// Whether the request depends on the live object, which must be read again before the write.
     pub needs_read: bool,
     pub retirement: Option<Retirement>,
 }
@@ -125,7 +125,8 @@ impl Change<'_> {
         matches!(self.decision, Decision::Unchanged(_))
     }
 
-    /// Whether it waits for a late kind. Until then its key may be wrong, so no record may have it.
+    /// Whether the object waits for a late kind. Until then its key may be wrong, so it is not
+    /// recorded.
     pub fn awaits_kind(&self) -> bool {
         matches!(self.decision, Decision::Unverified { why: Deferral::LateKind(_), .. })
     }
@@ -145,7 +146,7 @@ impl Change<'_> {
         let item = self.action().on(self.key);
         match &self.decision {
             Decision::Write(write) => Item {
-                // What a replacement deletes.
+                // The UID of the object that a replacement deletes.
                 uid: self
                     .live
                     .as_ref()

@@ -1,4 +1,5 @@
-//! Which other tool's release has an object. That tool would fight over it, and delete it one day.
+//! Finds the Helm, Flux or Argo CD release that owns an object. That tool would fight over the
+//! object, and delete it one day.
 
 use crate::adoption::{APPLICATION, AdoptionSource};
 use crate::bundle::Bundle;
@@ -8,7 +9,8 @@ use crate::lineage::{argo_instance, flux_owners};
 use crate::live::Live;
 use std::fmt;
 
-/// What the marks on an object say. A claim counts only while its release exists.
+/// Another tool's claim on an object, read from its marks. A claim counts only while its release
+/// exists.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Claim {
     Helm(ReleaseId),
@@ -21,12 +23,13 @@ pub enum Claim {
 }
 
 impl Claim {
-    /// A namespace has none, since many tools may declare one, and an adopted one is never deleted.
+    /// Returns the claims on an object. A Namespace has none, since many tools may declare one, and
+    /// an adopted one is never deleted.
     pub fn on(live: &Live) -> Vec<Self> {
         if live.key.is(NAMESPACE) { Vec::new() } else { Self::on_any(live) }
     }
 
-    /// The same, and for a namespace too.
+    /// Returns the claims on an object, even if it is a Namespace.
     pub fn on_any(live: &Live) -> Vec<Self> {
         let helm = ReleaseId::on(live).map(Self::Helm);
         let application = argo_application(live).and_then(|it| it.rsplit('_').next());
@@ -34,8 +37,8 @@ impl Claim {
         flux_owners(live).map(Self::Flux).chain(argo).chain(helm).collect()
     }
 
-    /// Whether an object with this claim is not the source's alone. A namespace has all that is in it,
-    /// and Flux's HelmRelease is the very release.
+    /// Whether this claim competes with the source being adopted. None competes with a namespace,
+    /// which covers all that is in it. Flux's HelmRelease and its Helm release are the same owner.
     pub fn is_rival_of(&self, source: &AdoptionSource) -> bool {
         match (source, self) {
             (AdoptionSource::Namespace(_), _) => false,
@@ -49,8 +52,8 @@ impl Claim {
         }
     }
 
-    /// Whether it is the Helm release that this stack takes the place of. That is the one which its
-    /// chart is rendered as, or else one of its name, in a namespace that it deploys to.
+    /// Whether this is the Helm release that the stack replaces. That is the one which its chart is
+    /// rendered as, or else one of the stack's name, in a namespace that it deploys to.
     pub fn is_predecessor(
         &self,
         stack: &StackId,
@@ -67,10 +70,12 @@ impl Claim {
     }
 }
 
-/// Controllers copy annotations to what they make, so a tracking id counts only on the object that it
-/// names. Before 3.0, Argo CD tracked by a label that charts set too.
+/// Returns the name of the Argo CD Application that tracks the object. Controllers copy annotations
+/// to what they make, so a tracking id counts only on the object that it names. Before 3.0, Argo CD
+/// tracked by a label that charts set too.
 pub(crate) fn argo_application(live: &Live) -> Option<&str> {
-    let (kind, name) = (format!("/{}:", live.key.kind.kind), format!("/{}", live.key.name));
+    let kind = format!("/{}:", live.key.kind.kind);
+    let name = format!("/{}", live.key.name);
     let tracking_id = live.annotation("argocd.argoproj.io/tracking-id");
     if tracking_id.is_some_and(|id| !id.contains(&kind) || !id.ends_with(&name)) {
         return None;

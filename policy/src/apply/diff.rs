@@ -20,7 +20,8 @@ const ROOM_FOR_ONE: usize = 4 << 20;
 const CHANGE_SIZE: usize = 256;
 /// The path of the change that sums up those for which there is no room.
 const OTHER_FIELDS: &str = "…";
-/// To find the moved items of longer lists would take too long, so they are compared place by place.
+/// The longest list in which moved items are found. That is too slow for longer ones, which are
+/// compared index by index.
 const LONGEST_ALIGNED: usize = 5000;
 /// A value with more bytes than this is shown as a line diff.
 const LONG: usize = 400;
@@ -29,16 +30,16 @@ const LONG: usize = 400;
 #[serde(rename_all = "camelCase")]
 pub struct FieldChange {
     pub path: String,
-    /// Absent when the field is added.
+    /// The old value. Absent when the field is added.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<Value>,
-    /// Absent when the field is removed.
+    /// The new value. Absent when the field is removed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub to: Option<Value>,
-    /// `from` or `to` is only an excerpt of a long value.
+    /// Whether `from` or `to` is only an excerpt of a long value.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shortened: bool,
-    /// For a value that is long or has several lines: every change, as the lines of a unified diff.
+    /// The lines of a unified diff, for a value that is long or has several lines.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub diff: Vec<String>,
     /// How many lines were left off the end of `diff`, to fit a payload.
@@ -56,7 +57,7 @@ impl FieldChange {
         Self { path, from, to, shortened: false, diff: Vec::new(), omitted_lines: 0 }
     }
 
-    /// The same change, read the other way. Call it before [`Self::prepare_to_show`].
+    /// Swaps the old value and the new. Call it before [`Self::prepare_to_show`].
     pub fn reverse(&mut self) {
         std::mem::swap(&mut self.from, &mut self.to);
     }
@@ -86,7 +87,7 @@ impl FieldChange {
         }
     }
 
-    /// Of two long texts, keeps the part where they begin to differ.
+    /// Shortens long values, keeping the part where they begin to differ.
     fn shorten(&mut self) {
         let same = match (&self.from, &self.to) {
             (Some(Value::String(from)), Some(Value::String(to))) => {
@@ -110,7 +111,7 @@ fn as_one_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// A list or a map gets a line for each of its entries.
+/// Formats a value for a line diff. A list or a map gets a line for each entry.
 fn as_lines(value: &Value) -> String {
     value.as_str().map_or_else(|| format!("{value:#}"), str::to_owned)
 }
@@ -145,7 +146,8 @@ pub fn has_same_contents(current: &Object, result: &Object) -> bool {
     contents(current) == contents(result)
 }
 
-/// What a person would call a change. A Secret's keys show; its values never do.
+/// Lists the changed fields, without Slipway's own marks. A Secret's keys show; its values never
+/// do.
 pub fn changes(current: &Object, result: &Object) -> Vec<FieldChange> {
     let [old, new] = [current, result].map(|object| {
         let mut contents = contents(object);
@@ -213,7 +215,7 @@ pub fn summarised(mut found: Vec<FieldChange>, objects: usize) -> Vec<FieldChang
     found
 }
 
-/// Between two manifests of one object. Where one is absent, all of the other's fields change.
+/// Lists the changes between two manifests of one object. If one is absent, all fields change.
 pub fn manifest_changes(old: Option<&Object>, new: Option<&Object>) -> Vec<FieldChange> {
     let Some(any) = new.or(old) else { return Vec::new() };
     let metadata = json!({"name": any.name(), "namespace": any.namespace()});
@@ -234,9 +236,10 @@ fn compare(path: &str, from: &Value, to: &Value, found: &mut Vec<FieldChange>) {
             .flat_map(|map| map.keys())
             .collect();
         if !names.is_empty() {
-            return names.into_iter().for_each(|name| {
-                compare(&format!("{path}.{name}"), &from[name], &to[name], found)
-            });
+            for name in names {
+                compare(&format!("{path}.{name}"), &from[name], &to[name], found);
+            }
+            return;
         }
     }
     if let (Some(old), Some(new)) = (by_name(from), by_name(to)) {
@@ -257,7 +260,7 @@ fn compare(path: &str, from: &Value, to: &Value, found: &mut Vec<FieldChange>) {
     found.push(FieldChange::new(path, present(from), present(to)));
 }
 
-/// Shows only the items that differ, each at its place in the new list, or else in the old.
+/// Compares two lists. Each item that differs gets its index in the new list, or else in the old.
 fn compare_items(path: &str, old: &[Value], new: &[Value], found: &mut Vec<FieldChange>) {
     let steps = if old.len().max(new.len()) > LONGEST_ALIGNED {
         vec![(DiffTag::Replace, 0..old.len(), 0..new.len())]
@@ -265,9 +268,10 @@ fn compare_items(path: &str, old: &[Value], new: &[Value], found: &mut Vec<Field
         let [old, new] = [old, new].map(|items| Vec::from_iter(items.iter().map(Value::to_string)));
         capture_diff_slices(Algorithm::Myers, &old, &new).iter().map(DiffOp::as_tag_tuple).collect()
     };
-    for (_, gone, come) in steps.into_iter().filter(|(tag, ..)| *tag != DiffTag::Equal) {
-        for offset in 0..gone.len().max(come.len()) {
-            let (before, after) = (gone.clone().nth(offset), come.clone().nth(offset));
+    for (_, removed, added) in steps.into_iter().filter(|(tag, ..)| *tag != DiffTag::Equal) {
+        for offset in 0..removed.len().max(added.len()) {
+            let before = removed.clone().nth(offset);
+            let after = added.clone().nth(offset);
             let path = format!("{path}[{}]", after.or(before).unwrap_or_default());
             match (before.map(|at| &old[at]), after.map(|at| &new[at])) {
                 (Some(from), Some(to)) => compare(&path, from, to, found),
@@ -277,7 +281,7 @@ fn compare_items(path: &str, old: &[Value], new: &[Value], found: &mut Vec<Field
     }
 }
 
-/// Of several items with one name, it has the first.
+/// Indexes a list's items by `name`. Of several items with one name, the first wins.
 fn by_name(list: &Value) -> Option<BTreeMap<&str, &Value>> {
     list.as_array()?.iter().rev().map(|item| Some((item["name"].as_str()?, item))).collect()
 }

@@ -1,4 +1,4 @@
-//! The request that updates one object, shaped by what the object and its dry runs have shown.
+//! Builds the request that updates one object, from the live object and the results of dry runs.
 
 use super::fields::ignore::{self, AKS_ENFORCER};
 use super::fields::set::{FieldSet, Location};
@@ -10,12 +10,13 @@ use crate::live::Live;
 use crate::object::Object;
 use crate::refusal::{Contested, Refusal};
 
-/// What dry runs have shown of one manifest.
+/// The adjustments to one manifest's request that its dry runs have shown to be needed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Findings {
     /// Pointers to nulls that are not sent.
     ignored_nulls: Vec<String>,
-    /// Where another manager has the same value as we do, once the server has tidied ours.
+    /// The fields for which another manager has the same value, once the server has normalised
+    /// ours.
     agreed: Vec<FieldPath>,
     pub(super) leftovers: Vec<Location>,
     /// The hand edits that the dry run has shown. One that is made after it is not removed.
@@ -25,26 +26,28 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// Before the first dry run of an update.
+    /// Returns the findings that the live object gives, before the first dry run of an update.
     pub fn of_current(applier: &Applier, manifest: &Object, current: &Object) -> Self {
         let hand_edits =
             applier.reverts_edits.then(|| super::hand_edits::find(applier, manifest, current));
         Self { hand_edits: hand_edits.unwrap_or_default(), ..Self::default() }
     }
 
-    /// From the dry run of a create.
+    /// Returns the findings from the dry run of a create.
     pub fn of_created(body: &Object, created: &Object) -> Self {
         let ignored_nulls = blanks::nulls(&body.0, &created.0, blanks::was_ignored);
         Self { ignored_nulls, ..Self::default() }
     }
 
     pub fn without_ignored_nulls(&self, mut body: Object) -> Object {
-        self.ignored_nulls.iter().for_each(|pointer| blanks::remove(&mut body, pointer));
+        for pointer in &self.ignored_nulls {
+            blanks::remove(&mut body, pointer);
+        }
         body
     }
 }
 
-/// Returns whether any of `found` was new.
+/// Adds `found` to `known`, and returns whether any of it was new.
 fn learn<T: PartialEq>(known: &mut Vec<T>, found: Vec<T>) -> bool {
     let before = known.len();
     for one in found {
@@ -77,8 +80,8 @@ impl<'a> Edit<'a> {
         Self { applier, catalog, manifest, current, live: Live::of(current), ignored, findings }
     }
 
-    /// An ignored field is sent with its live value. Left out, it would go from a list or a
-    /// struct that the server replaces whole.
+    /// Builds the request's body. An ignored field is sent with its live value. Left out, it would
+    /// be removed from a list or a struct that the server replaces whole.
     pub fn body(&self) -> Object {
         let marked = self.applier.updating(self.manifest, &self.live);
         let mut body = self.findings.without_ignored_nulls(marked.clone());
@@ -100,7 +103,8 @@ impl<'a> Edit<'a> {
                 for path in paths.iter().chain(&self.findings.agreed) {
                     path.copy(&self.current.0, &mut body.0);
                 }
-                // What others own field by field stays without our help, and must remain theirs alone.
+                // Fields that others own one by one stay without our help, and we must not co-own
+                // them.
                 let theirs = FieldSet::of(&handover::merged(self.applier, &self.live).1);
                 for at in theirs.absent_from(&marked.0) {
                     theirs.drop_from(&mut body.0, &at, &FieldSet::of([]));
@@ -115,7 +119,7 @@ impl<'a> Edit<'a> {
         Handover::new(self.applier, self.catalog, body, self.current, &self.findings)
     }
 
-    /// Whether the manifest can be sent as it is, with no look at the object.
+    /// Whether the manifest can be sent as it is, without reading the object.
     pub fn is_plain(&self, body: &Object) -> bool {
         !self.ignores_anything() && *body == self.applier.updating(self.manifest, &self.live)
     }
@@ -124,7 +128,8 @@ impl<'a> Edit<'a> {
         self.ignored != Ignored::Fields(Vec::new())
     }
 
-    /// Whoever changes an ignored field takes over the whole list or struct that it is in.
+    /// Whether these conflicts may be forced. Whoever changes an ignored field takes over the whole
+    /// list or struct that it is in.
     pub fn may_force(&self, contested: &[Contested]) -> bool {
         let holds_ignored_field = |one: &Contested| {
             let (Ignored::Fields(paths), Ok(whole)) =
@@ -132,8 +137,11 @@ impl<'a> Edit<'a> {
             else {
                 return false;
             };
-            let (mut kept, mut probe) = (self.manifest.0.clone(), self.manifest.0.clone());
-            paths.iter().for_each(|path| path.copy(&self.current.0, &mut kept));
+            let mut kept = self.manifest.0.clone();
+            let mut probe = self.manifest.0.clone();
+            for path in paths {
+                path.copy(&self.current.0, &mut kept);
+            }
             whole.copy(&kept, &mut probe);
             probe != self.manifest.0
         };
@@ -146,7 +154,8 @@ impl<'a> Edit<'a> {
         !contested.is_empty() && (rest.is_empty() || self.applier.may_force(&rest, &inherited))
     }
 
-    /// `is_same_manifest`: as at the last apply. To share an ignored field is then no reason to write.
+    /// Whether the apply can be skipped. If the manifest is the same as at the last apply, gaining
+    /// shared ownership of an ignored field is no reason to write.
     pub fn is_no_op(&self, current: &Object, result: &Object, is_same_manifest: bool) -> bool {
         let shares_fields = self.ignores_anything()
             || !self.findings.agreed.is_empty()
@@ -155,15 +164,19 @@ impl<'a> Edit<'a> {
             || (is_same_manifest && shares_fields && diff::has_same_contents(current, result))
     }
 
-    /// A null gives way to another manager's value. These three return whether to try again.
+    /// Stops sending the nulls that conflict with another manager's value. Returns whether to
+    /// retry.
     pub fn learn_from_conflict(&mut self, body: &Object, contested: &[Contested]) -> bool {
         let mut theirs = body.0.clone();
-        paths(contested).for_each(|path| path.copy(&self.current.0, &mut theirs));
+        for path in paths(contested) {
+            path.copy(&self.current.0, &mut theirs);
+        }
         let filled = blanks::nulls(&body.0, &theirs, |it| it.is_some_and(|it| !it.is_null()));
         learn(&mut self.findings.ignored_nulls, filled)
     }
 
-    /// A conflict over a field that `forced` leaves as it is, is none.
+    /// Notes the contested fields that a forced dry run leaves unchanged, which are no real
+    /// conflicts. Returns whether to retry.
     pub fn learn_from_force(&mut self, contested: &[Contested], forced: &Object) -> bool {
         let is_agreed = |path: &FieldPath| {
             let mut theirs = forced.0.clone();
@@ -173,6 +186,7 @@ impl<'a> Edit<'a> {
         learn(&mut self.findings.agreed, paths(contested).filter(is_agreed).collect())
     }
 
+    /// Adjusts the request after a dry run's result or refusal. Returns whether to retry.
     pub fn learn_from_answer(&mut self, body: &Object, answer: Result<&Object, &Refusal>) -> bool {
         let refusal = match answer {
             Ok(result) => {

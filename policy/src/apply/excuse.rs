@@ -1,4 +1,4 @@
-//! When a failed dry run proves nothing, because the bundle itself brings what was lacking.
+//! Decides when a failed dry run proves nothing, because the bundle itself brings what was missing.
 
 use crate::bundle::{Bundle, Manifest, is_admission_config};
 use crate::identity::{NAMESPACE, ObjectKey, SERVICE};

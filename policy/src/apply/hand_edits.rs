@@ -16,10 +16,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// Beside kubectl: terminals and consoles. A browser's requests are named after Mozilla.
+/// The field managers of terminals and consoles, besides kubectl. A browser's is named after
+/// Mozilla.
 const CONSOLES: [&str; 6] = ["k9s", "oc", "mozilla", "dashboard", "headlamp", "openshift-console"];
 
-/// Nobody declares these, and taking one away could lose something.
+/// Fields that never count as hand edits. Nobody declares them, and removing one could lose
+/// something.
 const NEVER_EDITS: [&[&str]; 6] = [
     &["status"],
     &["metadata", "finalizers"],
@@ -29,7 +31,8 @@ const NEVER_EDITS: [&[&str]; 6] = [
     &["spec", "volumeName"],
 ];
 
-/// kubectl's own notes, such as that of `rollout restart`, and every deployer's keep marks.
+/// Marks that never count as hand edits: kubectl's own, such as that of `rollout restart`, and
+/// every deployer's keep marks.
 const NEVER_EDITED_MARKS: [&str; 7] = [
     "kubectl.kubernetes.io/restartedAt",
     marks::LAST_APPLIED,
@@ -67,7 +70,7 @@ fn is_by_hand(entry: &FieldsEntry) -> bool {
     entry.subresource.is_empty() && is_tool_of_a_person(&entry.manager)
 }
 
-/// Whether the object may have such fields. Its metadata is enough to tell.
+/// Whether the object may have fields added by hand. Its metadata is enough to tell.
 pub fn may_have_any(applier: &Applier, live: &Live) -> bool {
     // A namespace that the stack only uses has its owner's labels.
     let is_borrowed =
@@ -77,7 +80,7 @@ pub fn may_have_any(applier: &Applier, live: &Live) -> bool {
         && live.meta.managed_fields.iter().any(is_by_hand)
 }
 
-/// Returns where the fields are that the manifest lacks, and that only people's tools manage.
+/// Finds the fields that the manifest lacks, and that only people's tools manage.
 pub fn find(applier: &Applier, manifest: &Object, current: &Object) -> Vec<Location> {
     let live = Live::of(current);
     let Ignored::Fields(ignored) = Ignored::of(manifest, &applier.ignore_rules) else {
@@ -87,10 +90,13 @@ pub fn find(applier: &Applier, manifest: &Object, current: &Object) -> Vec<Locat
         return Vec::new();
     }
     let mut unignored = current.0.clone();
-    ignored.iter().for_each(|path| path.remove(&mut unignored));
+    for path in &ignored {
+        path.remove(&mut unignored);
+    }
     let (by_hand, others): (Vec<_>, Vec<_>) =
         live.meta.managed_fields.iter().partition(|it| is_by_hand(it));
-    let (by_hand, others) = (FieldSet::of(by_hand), FieldSet::of(others));
+    let by_hand = FieldSet::of(by_hand);
+    let others = FieldSet::of(others);
     let mut to_visit = by_hand.absent_from(&manifest.0);
     let mut found = Vec::new();
     while let Some(at) = to_visit.pop() {
@@ -120,13 +126,13 @@ fn holds_exception(set: &FieldSet, at: &Location) -> bool {
     set.beneath(at).iter().any(|inner| is_never_an_edit(inner) || holds_exception(set, inner))
 }
 
-/// Each entry of these stands alone, and is shown alone.
+/// Whether this is `labels`, `annotations` or `env`, whose entries are judged and shown one by one.
 fn is_map_of_keys(at: &Location) -> bool {
     !at.is_item()
         && at.names().last().is_some_and(|name| ["labels", "annotations", "env"].contains(&name))
 }
 
-/// Describes those fields. A Secret's values are left out.
+/// Describes the fields added by hand. A Secret's values are left out.
 pub fn describe(applier: &Applier, manifest: &Object, current: &Object) -> Vec<AddedField> {
     let live = Live::of(current);
     let one = |at: Location| {

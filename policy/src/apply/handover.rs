@@ -1,4 +1,5 @@
-//! Changes of field ownership that must come before an apply, or follow a stack's departure.
+//! Transfers field ownership in `managedFields`: before an apply, or when a stack lets an object
+//! go.
 
 use super::edit::Findings;
 use super::fields::leftovers;
@@ -15,10 +16,11 @@ use crate::text::some_of;
 use serde_json::{Value, json};
 
 const HELM: &str = "helm";
-/// kubectl's managers for a whole manifest. Its edits and patches are somebody's changes.
+/// kubectl's managers that write a whole manifest. Its edits and patches count as hand edits
+/// instead.
 const KUBECTL: [&str; 4] =
     ["kubectl-client-side-apply", "kubectl-create", "kubectl-last-applied", "kubectl-replace"];
-/// These go on managing an object until they are told to stop.
+/// The managers of Argo CD and Flux, which go on managing an object until they are told to stop.
 const GITOPS: [&str; 4] = [
     "argocd-controller",
     "argocd-application-controller",
@@ -26,8 +28,8 @@ const GITOPS: [&str; 4] = [
     "kustomize-controller",
 ];
 
-/// Helm's field manager is named after its program's file, and was once Go's default. Flux's
-/// controller is another tool, which goes on managing the object.
+/// Whether Helm wrote this entry. Helm's field manager is named after its program's file, and was
+/// once Go's default. Flux's controller is another tool, which goes on managing the object.
 fn is_helms(entry: &FieldsEntry) -> bool {
     let name = entry.manager.to_lowercase();
     name == HELM
@@ -42,7 +44,8 @@ fn is_kubectls(entry: &FieldsEntry) -> bool {
     KUBECTL.contains(&entry.manager.as_str()) || entry.is_apply_by("kubectl")
 }
 
-/// The managers whose fields become ours, so that what the manifest drops really goes.
+/// Returns the managers whose fields become ours, so that what the manifest drops is really
+/// removed.
 pub fn inherited_managers(applier: &Applier, live: &Live) -> Vec<String> {
     let ownership = applier.authorship(live);
     let is_inherited = |entry: &&FieldsEntry| match &ownership {
@@ -60,7 +63,7 @@ pub fn inherited_managers(applier: &Applier, live: &Live) -> Vec<String> {
     live.meta.managed_fields.iter().filter(is_inherited).map(|it| it.manager.clone()).collect()
 }
 
-/// The entries that are or become ours, and all others.
+/// Splits `managedFields` into the entries that are or become ours, and all others.
 pub(super) fn merged(applier: &Applier, live: &Live) -> (Vec<FieldsEntry>, Vec<FieldsEntry>) {
     let inherited = inherited_managers(applier, live);
     // An ordinary create has left an entry that our applies would conflict with.
@@ -73,19 +76,21 @@ pub(super) fn merged(applier: &Applier, live: &Live) -> (Vec<FieldsEntry>, Vec<F
     live.meta.managed_fields.iter().cloned().partition(is_merged)
 }
 
-/// Fields that keep their live value when the manifest drops them. Merely dropped, a count that is
-/// left to an autoscaler would fall to one, and a claim's class can never be unset.
+/// Returns the fields that keep their live value when the manifest drops them. Otherwise a replica
+/// count that is left to an autoscaler would fall to one, and a claim's class can never be unset.
 fn disowned(body: &Object, catalog: &Catalog) -> impl Iterator<Item = &'static str> {
     let is_scalable = catalog.get(&body.group_kind()).is_some_and(|resource| resource.scalable);
-    let names: &[&str] = match body.is(VOLUME_CLAIM) {
-        true => &["storageClassName", "volumeName"],
-        false if is_scalable => &["replicas"],
-        false => &[],
+    let names: &[&str] = if body.is(VOLUME_CLAIM) {
+        &["storageClassName", "volumeName"]
+    } else if is_scalable {
+        &["replicas"]
+    } else {
+        &[]
     };
     names.iter().copied().filter(|name| body.at("/spec")[name].is_null())
 }
 
-/// Who owns what when one apply is sent.
+/// The ownership of an object's fields at the moment that one apply is sent.
 pub struct Handover {
     ours: FieldSet,
     others: Vec<FieldsEntry>,
@@ -94,8 +99,8 @@ pub struct Handover {
     pub entries: Option<Vec<FieldsEntry>>,
     /// Whether the apply drops more than the stack had declared.
     pub drops_more: bool,
-    /// Whether it moves entries off versions that lack a field of the object. Until it has, the
-    /// server refuses even the dry run of an apply.
+    /// Whether entries are moved off API versions that lack a field of the object. Until it has,
+    /// the server refuses even the dry run of an apply.
     pub unifies_versions: bool,
 }
 
@@ -114,7 +119,8 @@ impl Handover {
         let unifies_versions = versions::relabel(&mut live, is_other, body.version());
         let is_relabelled = has_retired || unifies_versions;
         let (merged, mut others) = merged(applier, &live);
-        let (mut ours, theirs) = (FieldSet::of(&merged), FieldSet::of(&others));
+        let mut ours = FieldSet::of(&merged);
+        let theirs = FieldSet::of(&others);
         let before = ours.clone();
         let mut leftovers = leftovers::derived(body, current, &ours, &theirs);
         leftovers.extend(findings.leftovers.iter().chain(&findings.hand_edits).cloned());
@@ -127,7 +133,9 @@ impl Handover {
             }
         }
         let disowned: Vec<&str> = disowned(body, catalog).collect();
-        disowned.iter().for_each(|name| ours.remove(&Location::of_names(["spec", name])));
+        for &name in &disowned {
+            ours.remove(&Location::of_names(["spec", name]));
+        }
         let drops_more =
             !leftovers.is_empty() || merged.iter().any(|it| !it.is_apply_by(&applier.manager));
         let entries = (drops_more || is_relabelled || ours != before).then(|| {
@@ -145,7 +153,7 @@ impl Handover {
         Self { ours, others, disowned, entries, drops_more, unifies_versions }
     }
 
-    /// The fields of other managers that the apply would change, for when the server cannot say.
+    /// Predicts the apply's conflicts with other managers, for when the server cannot report them.
     pub fn conflicts(&self, body: &Object, current: &Object) -> Vec<Contested> {
         let result = self.foresee(body, current, None);
         let mut contested = Vec::new();
@@ -159,8 +167,8 @@ impl Handover {
         contested
     }
 
-    /// What the apply will leave, less the server's defaults. A dry run cannot follow a change of
-    /// ownership, so this corrects its result, or does without one that was refused.
+    /// Predicts the apply's result, without the server's defaults. A dry run cannot see a change of
+    /// ownership, so this corrects its result, or replaces it if it was refused.
     pub fn foresee(&self, body: &Object, current: &Object, dry_run: Option<Object>) -> Object {
         let mut result = dry_run.unwrap_or_else(|| {
             let mut merged = current.clone();
@@ -179,17 +187,18 @@ impl Handover {
         result
     }
 
-    /// For each other deployer, the fields that stay although the manifest lacks them.
+    /// Warns of the fields that stay although the manifest lacks them, since another manager owns
+    /// them.
     pub fn warnings(&self, body: &Object) -> Vec<String> {
         let dropped = self.ours.absent_from(&body.0);
         let warning = |entry: &FieldsEntry| {
-            let (theirs, manager) = (FieldSet::of([entry]), &entry.manager);
-            let (held, advice) = match GITOPS.contains(&manager.as_str()) {
-                true => (theirs.absent_from(&body.0), "; --take-over inherits its fields"),
-                false => {
-                    let shared = dropped.iter().filter(|at| theirs.covers(&self.ours, at));
-                    (shared.cloned().collect(), "")
-                }
+            let theirs = FieldSet::of([entry]);
+            let manager = &entry.manager;
+            let (held, advice) = if GITOPS.contains(&manager.as_str()) {
+                (theirs.absent_from(&body.0), "; --take-over inherits its fields")
+            } else {
+                let shared = dropped.iter().filter(|at| theirs.covers(&self.ours, at));
+                (shared.cloned().collect(), "")
             };
             (!held.is_empty()).then(|| {
                 format!(
@@ -214,14 +223,14 @@ pub fn patch(live: &Live, entries: &[FieldsEntry]) -> Value {
 /// An empty apply would not do: it strips the fields, or creates the object.
 pub struct Departure {
     pub patch: Value,
-    /// The manager to send it as, so that the one which leaves gains no new entry.
+    /// The field manager for the patch, chosen so that the departing one gains no new entry.
     pub manager: String,
 }
 
 impl Departure {
-    /// At the next apply to an object with no managers, the API server gives all its fields to
-    /// `before-first-apply`, and the new owner conflicts with that. So that entry is made now, with
-    /// only an annotation that is not there.
+    /// Leaves the object's fields unowned. At the next apply to an object with no managers, the API
+    /// server gives them all to `before-first-apply`, and the new owner conflicts with that. So
+    /// that entry is made now, owning only an annotation that does not exist.
     pub fn leaving_fields_free(mut self, live: &Live) -> Self {
         let managers =
             self.patch.pointer_mut("/metadata/managedFields").filter(|it| **it == json!([{}]));
@@ -234,7 +243,8 @@ impl Departure {
         self
     }
 
-    /// Also makes the object part of a Helm release again. Helm refuses to upgrade one that lacks its marks.
+    /// Also makes the object part of a Helm release again. Helm refuses to upgrade one that lacks
+    /// its marks.
     pub fn back_to_helm(self, live: &Live, release: &ReleaseId) -> Self {
         let mut patch = Object(self.patch);
         if helm::is_record(live) {

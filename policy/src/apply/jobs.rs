@@ -16,23 +16,24 @@ pub fn ttl(change: &Change<'_>) -> Option<Period> {
     (!job.is_true("/spec/suspend")).then(|| Period::seconds(seconds.unsigned_abs()))
 }
 
-/// Notes the Jobs that a wait has seen complete. Returns whether the record must learn of that.
+/// Notes the Jobs that a wait has seen complete. Returns whether the inventory changed.
 pub fn note_completed(
     inventory: &mut Inventory,
     completed: &BTreeSet<ObjectKey>,
     began: Timestamp,
 ) -> bool {
-    let mut has_news = false;
+    let mut has_changed = false;
     for entry in inventory.values_mut().filter(|it| it.ttl.is_some() && completed.contains(&it.key))
     {
         if !matches!(entry.success, Some(Success::Seen(_))) {
-            (entry.success, has_news) = (Some(Success::Seen(began)), true);
+            entry.success = Some(Success::Seen(began));
+            has_changed = true;
         }
     }
-    has_news
+    has_changed
 }
 
-/// The other Jobs of a good revision count as run, once they are gone.
+/// Assumes that the other Jobs of a good revision succeeded, so that they count as run once gone.
 pub fn note_successes(inventory: &mut Inventory, latest: Option<&Revision>) {
     let success = latest.filter(|it| it.is_good()).map(|it| Success::Assumed(it.at));
     for entry in inventory.values_mut().filter(|entry| entry.key.is(JOB)) {
@@ -42,7 +43,8 @@ pub fn note_successes(inventory: &mut Inventory, latest: Option<&Revision>) {
     }
 }
 
-/// For a Job that does not exist. One that went sooner than its TTL allows was deleted by someone.
+/// Whether the TTL explains why a Job is missing. One that went sooner than its TTL allows was
+/// deleted by someone.
 pub fn has_expired(entry: &Entry, ttl: Option<Period>, now: Timestamp) -> bool {
     let (Some(Success::Seen(began) | Success::Assumed(began)), Some(ttl)) = (entry.success, ttl)
     else {
@@ -63,7 +65,8 @@ pub fn pass_over_expired(changes: &mut [Change<'_>], inventory: &Inventory, now:
     }
 }
 
-/// What the entry keeps of an earlier success. While the Job is there, it can speak for itself.
+/// Returns the earlier success that a Job's new entry keeps. An assumed one is dropped while the
+/// Job exists, since its status can be read.
 pub fn success_to_keep(change: &Change<'_>, earlier: Option<&Entry>) -> Option<Success> {
     let success = earlier?.success.filter(|_| ttl(change).is_some())?;
     let is_same_run = match (&change.live, success) {

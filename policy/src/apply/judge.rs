@@ -1,4 +1,4 @@
-//! What is decided about one object before its dry run, and after the server has refused that.
+//! Decides about one object before its dry run, and after the server has refused that dry run.
 
 use super::cause::{Cause, redacted};
 use super::change::{Change, Decision, Deferral, Method, Write};
@@ -14,7 +14,7 @@ use crate::object::Fields;
 use crate::refusal::Refusal;
 use std::collections::BTreeSet;
 
-/// All that one round of dry runs is judged by.
+/// The inputs by which one round of dry runs is judged.
 pub struct Round<'r, 'a> {
     pub applier: &'r Applier,
     pub bundle: &'a Bundle,
@@ -29,9 +29,9 @@ pub struct Round<'r, 'a> {
 /// The objects that are still to be written.
 pub struct Pending<'a> {
     keys: Vec<&'a ObjectKey>,
-    /// The definitions among them that do not exist yet.
+    /// The definitions among `keys` that do not exist yet.
     absent: BTreeSet<&'a ObjectKey>,
-    /// In the order of `keys`.
+    /// The wave and stage of each of `keys`, in the same order.
     places: Vec<Place>,
 }
 
@@ -48,8 +48,8 @@ impl<'a> Pending<'a> {
         }
     }
 
-    /// What a webhook may have looked for, and will be there when the object's turn comes: all of
-    /// an earlier wave, and whatever it names of an earlier stage.
+    /// Returns the objects that a webhook may have looked for, and that are written before this
+    /// one: all of an earlier wave, and those of an earlier stage that the refusal names.
     fn ahead_of(&self, change: &Change<'a>, refusal: &Refusal) -> Vec<&'a ObjectKey> {
         let ahead = self.keys.iter().zip(&self.places).filter(|(key, place)| {
             place.wave < change.place.wave
@@ -62,7 +62,7 @@ impl<'a> Pending<'a> {
 }
 
 impl<'a> Round<'_, 'a> {
-    /// The decision, if the object is barred or must wait, and so needs no dry run.
+    /// Returns a decision if the object is refused or must wait, and so needs no dry run.
     pub fn before_dry_run(&self, change: &Change<'a>) -> Option<Decision<'a>> {
         if self.bundle.late_kinds.is_duplicate(change.key) {
             return Some(Decision::Refused(Cause::DeclaredTwice));
@@ -86,7 +86,7 @@ impl<'a> Round<'_, 'a> {
         }
     }
 
-    /// Whether only its namespace is missing. The server checks an object's fields before that.
+    /// Whether only the object's namespace is missing. The server validates the fields before that.
     pub fn lacks_only_namespace(&self, change: &Change<'a>) -> bool {
         let missing = self.missing_definitions(change);
         let is_schema_current =
@@ -98,7 +98,8 @@ impl<'a> Round<'_, 'a> {
             && is_schema_current
     }
 
-    /// For an object whose kind the cluster does not serve, and the bundle does not bring.
+    /// Decides about an object whose kind the cluster does not serve, and the bundle does not
+    /// define.
     pub fn unserved(&self, change: &Change<'a>) -> Decision<'a> {
         if !self.expected.is_empty() {
             return self.unverified(change, Vec::new(), Deferral::KindFromBatch);
@@ -121,7 +122,8 @@ impl<'a> Round<'_, 'a> {
         definitions
     }
 
-    /// Whether a refusal stands, or only shows that something else in the bundle must come first.
+    /// Decides whether a refusal stands, or only shows that something in the bundle must come
+    /// first.
     pub fn weigh(&self, change: &Change<'a>, refusal: &Refusal) -> Decision<'a> {
         // The loser of two creates may be told of a conflict, and not that the object exists.
         if refusal.is_stale() || (refusal.code == 409 && change.live.is_none()) {
@@ -135,7 +137,8 @@ impl<'a> Round<'_, 'a> {
         if refusal.is_webhook_denial() {
             awaits.extend(self.pending.ahead_of(change, refusal));
         }
-        // Such as the account that a pod runs as. It is judged again once the hooks have run.
+        // A hook may create what is missing, such as a pod's service account. The object is judged
+        // again once the hooks have run.
         let names_hook = |hook: &Hook| {
             hook.runs_in_deploys()
                 && hook.key.name != change.key.name
@@ -161,7 +164,7 @@ impl<'a> Round<'_, 'a> {
         Decision::Refused(Cause::of(&change.manifest, refusal))
     }
 
-    /// A Namespace that exists, that the stack did not make, and that its manifest only names.
+    /// Whether this is an existing Namespace that the stack did not create, and only names.
     fn is_borrowed_namespace(&self, change: &Change<'a>) -> bool {
         let is_bare = ["/metadata/labels", "/metadata/annotations"]
             .iter()
@@ -173,7 +176,7 @@ impl<'a> Round<'_, 'a> {
         change.key.is(NAMESPACE) && change.live.is_some() && is_bare && !is_held
     }
 
-    /// For an object whose create the server would accept.
+    /// Returns the decision for an object whose create the server would accept.
     pub fn create(&self, change: &Change<'a>, findings: Findings) -> Decision<'a> {
         let reason = if self.last_applied(change).is_some() { "it had been deleted" } else { "" };
         let method = Method { findings, ..Method::default() };
@@ -185,7 +188,8 @@ impl<'a> Round<'_, 'a> {
         change.key.is(RGD) && self.is_same_manifest(change)
     }
 
-    /// A first rule to ignore some of its fields makes it no other manifest.
+    /// Whether the manifest is the one last applied. Adding a first ignore rule does not change
+    /// that.
     pub fn is_same_manifest(&self, change: &Change<'a>) -> bool {
         let applied = self.last_applied(change);
         applied.is_some_and(|it| it.is_of(&change.digest) || it.is_of(&change.manifest.digest()))

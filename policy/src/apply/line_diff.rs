@@ -11,11 +11,11 @@ const CONTEXT_BYTES: usize = 400;
 #[derive(Default)]
 pub(super) struct Text {
     pub raw: String,
-    /// With Secret values masked. Only this is ever shown.
+    /// The text with Secret values masked. Only this is ever shown.
     pub redacted: String,
 }
 
-/// Every changed line in full, under `@@` headers and with a little context.
+/// Returns every changed line in full, under `@@` headers and with a little context.
 pub(super) fn unified(old: Option<&Text>, new: Option<&Text>) -> Vec<String> {
     // A final line break is worth a line of its own only where the other side lacks it.
     let both_end_a_line = [old, new].into_iter().flatten().all(|text| text.raw.ends_with('\n'));
@@ -55,7 +55,7 @@ pub(super) fn unified(old: Option<&Text>, new: Option<&Text>) -> Vec<String> {
     lines
 }
 
-/// The first line and the count. An empty range names the line before it.
+/// Formats a hunk's range as its first line and count. An empty range names the line before it.
 fn span(lines: Range<usize>) -> String {
     format!("{},{}", lines.start + usize::from(!lines.is_empty()), lines.len())
 }

@@ -1,4 +1,4 @@
-//! What an apply may do to one object, and what it must send.
+//! Decides what a server-side apply may do to one object, and what it must send.
 
 pub mod admission;
 pub mod arrival;
@@ -36,14 +36,14 @@ use cause::Cause;
 use fields::IgnoreRule;
 use std::collections::BTreeMap;
 
-/// Who applies, and with which permissions from the user.
+/// The stack and field manager that apply, with what the user has allowed them to do.
 #[derive(Clone, Debug)]
 pub struct Applier {
     pub stack: StackId,
     pub manager: String,
     pub force_conflicts: bool,
     pub take_over: TakeOver,
-    /// What people have changed by hand is undone, and what they have added is removed.
+    /// Whether to undo what people have changed by hand, and remove what they have added.
     pub reverts_edits: bool,
     /// A Job that had failed by this time is deleted, and created again.
     pub reruns_jobs_failed_by: Option<jiff::Timestamp>,
@@ -53,16 +53,16 @@ pub struct Applier {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TakeOver {
     Nothing,
-    /// Those of other stacks.
+    /// Takes over the objects of other stacks.
     Objects,
-    /// Also the fields of Argo CD and Flux.
+    /// Also takes over the fields of Argo CD and Flux.
     ObjectsAndFields,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ownership {
     Ours,
-    /// No stack's, or a definition that this stack does not hold yet.
+    /// The object belongs to no stack, or is a definition that this stack does not hold yet.
     Unclaimed,
     Foreign(StackId),
 }
@@ -76,14 +76,13 @@ impl Applier {
         }
     }
 
-    /// Of all that decides what is sent for one object.
+    /// Hashes the manifest and the ignore rules that change its request.
     pub fn digest(&self, key: &ObjectKey, manifest: &Manifest) -> Digest {
         let rules: Vec<_> = self.ignore_rules.iter().filter(|rule| rule.covers(key)).collect();
-        match rules.is_empty() {
-            true => manifest.digest(),
-            false => {
-                Digest::of(serde_json::json!([manifest.digest(), rules]).to_string().as_bytes())
-            }
+        if rules.is_empty() {
+            manifest.digest()
+        } else {
+            Digest::of(serde_json::json!([manifest.digest(), rules]).to_string().as_bytes())
         }
     }
 
@@ -102,7 +101,7 @@ impl Applier {
     pub fn marked(&self, manifest: &Object, live: Option<&Live>) -> Object {
         let mut body = manifest.clone();
         let mut label = |name: &str, value: &str| body.set(&["metadata", "labels", name], value);
-        // kro, for one, takes this label on its children. It is not worth a conflict.
+        // Others set this label too, as kro does on its children. It is not worth a conflict.
         let claimed = live.and_then(|live| live.label(marks::MANAGED_BY));
         let from_helm = claimed == Some("Helm")
             && !manifest.is(NAMESPACE)
@@ -137,8 +136,8 @@ impl Applier {
         body
     }
 
-    /// An apply that gives an object the stack's marks, and changes nothing else. Helm no longer sees
-    /// a record of its own that has been marked.
+    /// Builds an apply that only adds the stack's marks to an object. Marking one of Helm's release
+    /// records hides it from Helm.
     pub fn marking(&self, live: &Live, api_version: &str, origin: &Origin) -> Object {
         let mut bare = Object(serde_json::json!({
             "apiVersion": api_version,
@@ -163,8 +162,8 @@ impl Applier {
         marked
     }
 
-    /// As [`ownership`](Self::ownership), except that an object which has only been marked is not
-    /// the stack's yet: its fields are still those of the tool that it came from.
+    /// Returns the [`ownership`](Self::ownership) of an object's fields. One that has only been
+    /// marked is not the stack's yet, since its fields still belong to the tool that it came from.
     pub fn authorship(&self, live: &Live) -> Ownership {
         match self.ownership(live) {
             Ownership::Ours if live.label(marks::ADOPTED).is_some() => Ownership::Unclaimed,
@@ -222,7 +221,8 @@ impl Applier {
         (!holders.is_empty()).then_some(Cause::DissentingHolders(holders))
     }
 
-    /// A create-only apply: 201 if the object is absent, 409 if it is there, and one winner in a race.
+    /// Builds a create-only apply: 201 if the object is absent, 409 if not, and one winner in a
+    /// race.
     pub fn creating(&self, manifest: &Object) -> Object {
         let mut body = self.marked(manifest, None);
         fields::blanks::remove_placeholders(&mut body);
@@ -230,14 +230,14 @@ impl Applier {
         body
     }
 
-    /// An update-only apply.
+    /// Builds an update-only apply, which is pinned to the object's UID.
     pub fn updating(&self, manifest: &Object, live: &Live) -> Object {
         let mut body = self.marked(manifest, Some(live));
         body.set(&["metadata", "uid"], live.uid());
         body
     }
 
-    /// Whether the object is still the one that was judged, in the same hands.
+    /// Whether the object is still the one that was judged, with the same owners.
     pub fn is_as_seen(&self, seen: &Live, now: &Live) -> bool {
         let holders = |live| {
             marks::holders(live).filter(|(stack, _)| *stack != self.stack).collect::<Vec<_>>()
@@ -248,7 +248,8 @@ impl Applier {
             && holders(seen) == holders(now)
     }
 
-    /// After a handover, or a write whose answer was lost, the object reads as no other stack's.
+    /// Whether we have applied the object and no other stack has it, as after a handover or a write
+    /// whose response was lost.
     pub fn is_ours_by_now(&self, seen: &Live, now: &Live) -> bool {
         let is_free = marks::member_of(now).is_none_or(|stack| stack == self.stack);
         seen.uid() == now.uid()
@@ -265,7 +266,8 @@ pub fn is_valid_manager(stack: &StackId, manager: &str) -> bool {
     (1..=128).contains(&manager.len()) && !manager.contains(char::is_control) && !is_anothers
 }
 
-/// Stacks share a Namespace field by field, and a CRD or RGD only whole.
+/// Returns the value of a stack's holder label. Stacks share a Namespace field by field, so its
+/// value is constant. They share a CRD or RGD only whole, so its value hashes the spec.
 pub(crate) fn declared_contents(definition: &Object) -> String {
     if definition.is(NAMESPACE) {
         return "held".to_owned();

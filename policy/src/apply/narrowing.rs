@@ -1,4 +1,4 @@
-//! What a CRD's new schema would cut from the objects that are stored.
+//! Finds the fields that a CRD's new schema would prune from stored objects.
 //!
 //! The API server prunes every field that a schema does not know, as soon as the object is read.
 
@@ -56,8 +56,8 @@ fn knows_less(old: &Value, new: &Value) -> bool {
         || within("additionalProperties")
 }
 
-/// The parts of a stored object that a deploy leaves for a new schema to cut. Where the deploy writes
-/// the object, those are its manifest and what other managers have set.
+/// Returns the parts of a stored object that survive the deploy, and that a new schema could prune.
+/// If the deploy writes the object, those are its manifest and what other managers have set.
 pub fn outlasting(applier: &Applier, stored: Object, manifest: Option<Object>) -> Vec<Object> {
     let is_written_whole = |manifest: &Object| matches!(Ignored::of(manifest, &applier.ignore_rules), Ignored::Fields(paths) if paths.is_empty());
     let Some(manifest) = manifest.filter(is_written_whole) else { return vec![stored] };
@@ -91,7 +91,8 @@ fn find_lost(value: &Value, (old, new): (&Value, &Value), path: &str, lost: &mut
         find_lost(item, (&old["items"], &new["items"]), &format!("{path}[]"), lost);
     }
     for (name, inner) in value.as_object().into_iter().flatten() {
-        let (path, before) = (format!("{path}.{name}"), field(old, name).unwrap_or(&Value::Null));
+        let path = format!("{path}.{name}");
+        let before = field(old, name).unwrap_or(&Value::Null);
         let is_embedded =
             new["x-kubernetes-embedded-resource"] == true && UNIVERSAL.contains(&name.as_str());
         match field(new, name) {

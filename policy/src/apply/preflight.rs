@@ -1,4 +1,4 @@
-//! The decisions of a pass over a whole bundle: what needs a dry run, and what the answers add up to.
+//! Decides the preflight of a whole bundle: what needs a dry run, and what the results add up to.
 
 use super::cause::Cause;
 use super::change::{Change, Decision};
@@ -13,13 +13,13 @@ use crate::removal::needs;
 use crate::text::counted;
 use std::collections::BTreeSet;
 
-/// What is known of the objects that a stack had before this deploy.
+/// The state of the stack's inventory before this deploy.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Past {
-    /// It is a new stack.
+    /// The stack is new.
     None,
     Recorded,
-    /// It had an inventory, which is gone.
+    /// The stack had an inventory, which is gone.
     Lost,
 }
 
@@ -44,15 +44,15 @@ pub fn is_unrecorded(applier: &Applier, inventory: &Inventory, live: &Live) -> b
         && inventory.values().all(|entry| entry.uid.as_deref() != Some(live.uid()))
 }
 
-/// What a read of one object's metadata found. With neither field, the object does not exist.
+/// The result of reading one object's metadata. With neither field, the object does not exist.
 #[derive(Default)]
 pub struct Seen {
     pub live: Option<Live>,
-    /// Why it could not be read.
+    /// The error, if the read failed.
     pub doubt: Option<String>,
 }
 
-/// What metadata alone tells. Most objects of most deploys need nothing more.
+/// Judges an object by its metadata alone. Most objects of most deploys need nothing more.
 pub fn first_look<'a>(
     applier: &Applier,
     inventory: &Inventory,
@@ -73,8 +73,8 @@ pub fn first_look<'a>(
     Change { key, manifest: manifest.clone(), digest, place, live, leaving, doubt, decision }
 }
 
-/// What is in an absent or terminating namespace, or of a terminating kind, is as good as gone.
-/// An RGD's instances outlive it.
+/// Treats the objects in an absent or terminating namespace, or of a terminating kind, as gone. An
+/// RGD's instances are exempt, since they outlive it.
 pub fn discount_terminating_contents<'a>(
     changes: &mut [Change<'a>],
     bundle: &'a Bundle,
@@ -106,8 +106,8 @@ pub fn may_change<'a>(changes: &[Change<'a>]) -> BTreeSet<&'a ObjectKey> {
     changes.iter().filter(|change| !change.is_unchanged()).map(|change| change.key).collect()
 }
 
-/// An object is excused only by what does change. So one that awaits something among `judged` which
-/// proved unchanged must be judged once more.
+/// Returns the objects to judge again, since they await one among `judged` that proved unchanged.
+/// Only an object that does change can lift a refusal.
 pub fn no_longer_excused<'a>(
     changes: &[Change<'a>],
     judged: &BTreeSet<&'a ObjectKey>,
@@ -137,7 +137,7 @@ pub fn shows_live_values(change: &Change<'_>) -> bool {
     change.live.is_some() && !change.key.is(SECRET) && change.action() != Action::Unchanged
 }
 
-/// Fails with every refusal at once. Only while nothing has been written is that bad input.
+/// Fails with every refusal at once. That counts as bad input only while nothing has been written.
 pub fn verdict(changes: &[Change<'_>], bundle: &Bundle, is_untouched: bool) -> Result<(), Failure> {
     let refusals: Vec<(&ObjectKey, &Cause)> =
         changes.iter().filter_map(|change| Some((change.key, change.refusal()?))).collect();

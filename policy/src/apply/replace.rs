@@ -1,4 +1,4 @@
-//! Whether an object whose immutable fields change is deleted and made again.
+//! Decides whether an object whose immutable fields change is deleted and recreated.
 
 use super::cause::{Cause, ReplaceBar, redacted};
 use super::change::{Change, Decision, Write};
@@ -40,13 +40,14 @@ pub fn bar(
     Some(Cause::Immutable { fields: fields(refusal), bar, said: redacted(manifest, refusal) })
 }
 
-/// Whether both the record and the object say that it is the stack's.
+/// Whether both the record and the object's marks say that it belongs to the stack.
 pub fn is_proven(applier: &Applier, entry: Option<&Entry>, live: &Live) -> bool {
     entry.is_some_and(|entry| entry.is_same_object(live))
         && applier.ownership(live) == Ownership::Ours
 }
 
-/// The replacement is checked under another name, so that a bad one never costs the old object.
+/// Builds the replacement under another name for a dry run, so a bad one never costs the old
+/// object.
 pub fn stand_in(applier: &Applier, change: &Change<'_>) -> Object {
     let mut body = applier.creating(&change.manifest);
     body.set(&["metadata", "name"], format!("s{}", change.digest.short(12)));
@@ -59,7 +60,8 @@ pub fn excuses_stand_in(refusal: &Refusal) -> bool {
     refusal.exceeds_quota() || refusal.is_already_allocated()
 }
 
-/// `delete` is the preview of the old object's delete: what it spares, or what forbids it.
+/// Decides on a replacement. `delete` previews the old object's delete: what it spares, or what
+/// forbids it.
 pub fn decide<'a>(refusal: &Refusal, delete: Result<Vec<ObjectKey>, Hold>) -> Decision<'a> {
     let fields = fields(refusal);
     let spared = match delete {

@@ -1,5 +1,5 @@
-//! When, within a wave, an object may be checked again or written.
-//! Everywhere here, `changes` are those of the wave that are not written yet.
+//! Decides when, within a wave, an object may be checked again or written. Throughout, `changes`
+//! are those of the wave that are not written yet.
 
 use super::admission;
 use super::cause::Cause;
@@ -17,8 +17,10 @@ use std::time::Duration;
 
 /// How long the API server's caches may take to learn of a new role, class or schema.
 const CACHE_LAG: Duration = Duration::from_secs(3);
-/// Admission goes by a quota's status, which a controller must write first.
+/// How long a new quota may take to work. Admission reads its status, which a controller must
+/// write.
 const QUOTA_LAG: Duration = Duration::from_secs(45);
+/// How long to wait for a webhook's backend before the webhook is written.
 pub const BACKEND_PATIENCE: Period = Period::seconds(30);
 const RESOURCE_QUOTA: KnownKind = ("", "ResourceQuota");
 
@@ -26,12 +28,12 @@ const RESOURCE_QUOTA: KnownKind = ("", "ResourceQuota");
 pub struct Definitions<'d, 'a> {
     pub bundle: &'a Bundle,
     pub definers: &'d Definers<'a>,
-    /// Those that are known to be usable.
+    /// The definitions that are known to be usable.
     pub usable: &'d BTreeSet<&'a ObjectKey>,
 }
 
 impl<'a> Definitions<'_, 'a> {
-    /// Those that a stage needs, and that are written but not yet known to be usable.
+    /// Returns the definitions that a stage needs, and that are written but not known to be usable.
     pub fn to_await(&self, changes: &[Change<'a>], stage: Stage) -> BTreeSet<&'a ObjectKey> {
         let mut needed = BTreeSet::new();
         for change in changes.iter().filter(|change| change.place.stage == stage) {
@@ -46,7 +48,8 @@ impl<'a> Definitions<'_, 'a> {
         needed
     }
 
-    /// An object whose kind one of `awaited` brings, and that the cluster does not serve yet.
+    /// Finds an object whose kind one of `awaited` defines, and that the cluster does not serve
+    /// yet.
     pub fn first_unserved<'c>(
         &self,
         changes: &'c [Change<'a>],
@@ -83,7 +86,7 @@ impl<'a> Definitions<'_, 'a> {
     }
 }
 
-/// Whether it creates a namespace or a CRD, and nothing stands in the way of that.
+/// Whether the change creates a Namespace or a CRD, and nothing stands in its way.
 pub fn is_new_foundation(change: &Change<'_>) -> bool {
     change.place.stage == Stage::Foundations
         && change.live.is_none()
@@ -104,7 +107,7 @@ pub fn backends_to_await<'a>(
     backends
 }
 
-/// For how long a refusal may only show that the server has not caught up with `written`.
+/// Returns how long a refusal may only mean that the server has not caught up with `written`.
 pub fn allowed_lag(change: &Change<'_>, written: &BTreeSet<ObjectKey>) -> Duration {
     let is_its_quota =
         |key: &ObjectKey| key.is(RESOURCE_QUOTA) && key.namespace == change.key.namespace;
@@ -123,7 +126,7 @@ pub fn needs_new_pass(change: &Change<'_>, inventory: &Inventory) -> bool {
     change.is_stale() || is_unannounced
 }
 
-/// An object that has been waiting for a late kind, which the cluster now serves.
+/// Finds an object that has been waiting for a late kind, which the cluster now serves.
 pub fn first_arrival<'a>(changes: &[Change<'a>], catalog: &Catalog) -> Option<&'a ObjectKey> {
     let has_arrived = |it: &&Change<'a>| it.awaits_kind() && it.manifest.is_served_by(catalog);
     changes.iter().find(has_arrived).map(|change| change.key)
@@ -135,7 +138,7 @@ pub fn is_due_for_write(change: &Change<'_>, stage: Stage) -> bool {
         && matches!(change.decision, Decision::Write(_) | Decision::Unchanged(_))
 }
 
-/// Lets objects that each wait for the other be judged as they are.
+/// Clears what each unverified object awaits, so that those which wait for each other are judged.
 pub fn break_deadlock(changes: &mut [Change<'_>]) {
     for change in changes {
         if let Decision::Unverified { awaits, .. } = &mut change.decision {

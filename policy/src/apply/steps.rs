@@ -25,21 +25,21 @@ pub enum Step {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Wave {
     pub number: i32,
-    /// Whether it has anything to wait for.
+    /// Whether the wave has anything to wait for.
     pub is_awaited: bool,
 }
 
-/// Where in its steps a deploy goes on. Each wait is an activity of its own, and ends a stretch.
+/// The step at which a deploy resumes. Each wait is an activity of its own, so it ends an Apply.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Resume {
     Start,
-    /// After the last wait that comes before this wave.
+    /// Resumes after the last wait that comes before this wave.
     Wave(i32),
-    /// After the last wave is ready.
+    /// Resumes once the last wave is ready.
     PostHooks,
 }
 
-/// A step, in a plan.
+/// A step as a plan shows it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "step", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum PlannedStep {
@@ -71,7 +71,8 @@ impl Steps {
     pub fn new(waves: &[Wave], schedule: &Schedule<'_>, prunes: bool) -> Self {
         // A bundle with no object is written too, so that its revision becomes live.
         let empty = [Wave { number: 0, is_awaited: false }];
-        let (mut steps, mut covered) = (Vec::new(), None);
+        let mut steps = Vec::new();
+        let mut covered = None;
         let mut hooks_until = |point: Point| {
             let is_any_due = schedule.until(point).any(|due| Some(due.point) > covered);
             covered = Some(point);
@@ -103,7 +104,8 @@ impl Steps {
 
     /// The steps that have work to do, with the hooks that have not succeeded yet.
     pub fn planned(&self, schedule: &Schedule<'_>, log: &HookLog) -> Vec<PlannedStep> {
-        let (mut planned, mut covered) = (Vec::new(), None);
+        let mut planned = Vec::new();
+        let mut covered = None;
         for step in &self.0 {
             planned.extend(match step {
                 Step::Hooks(point) => {

@@ -1,4 +1,4 @@
-//! What a dry run's result means for an object that is there already.
+//! Turns the result of a dry run into a decision, for an object that already exists.
 
 use super::change::{Change, Decision, Method, Write};
 use super::diff::FieldChange;
@@ -13,12 +13,13 @@ use crate::refusal::Contested;
 use crate::text::some_of;
 use std::collections::BTreeSet;
 
-/// kubectl's last-applied annotation holds a Secret's values in plain text.
+/// Whether this is a Secret with kubectl's last-applied annotation, which has its values in plain
+/// text.
 pub fn exposes_secret(live: &Live) -> bool {
     live.key.is(SECRET) && live.annotation(marks::LAST_APPLIED).is_some()
 }
 
-/// For an apply that would change nothing.
+/// Returns the decision for an apply that would change nothing.
 pub fn no_op<'a>(applier: &Applier, change: &Change<'a>, live: &Live) -> Decision<'a> {
     if exposes_secret(live) {
         return Write::plain(Action::Update, "its last-applied annotation is removed").into();
@@ -26,7 +27,8 @@ pub fn no_op<'a>(applier: &Applier, change: &Change<'a>, live: &Live) -> Decisio
     Decision::Unchanged(Some(Fingerprint::of(&change.digest, live, &applier.manager)))
 }
 
-/// For an apply that would make `changes`, and take the `contested` fields from their managers.
+/// Describes an apply that would make `changes`, and take the `contested` fields from their
+/// managers.
 pub fn describe(
     applier: &Applier,
     live: &Live,

@@ -1,4 +1,4 @@
-//! What a change to a CRD's versions means for the objects of its kind.
+//! Works out how a change to a CRD's versions affects the objects of its kind.
 
 use super::fields::set::FieldSet;
 use crate::identity::ObjectKey;
@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Retirement {
     pub removed: Vec<String>,
-    /// One that it has both before and after.
+    /// A version that the CRD has both before and after.
     pub successor: String,
 }
 
@@ -33,7 +33,8 @@ impl Retirement {
         (!removed.is_empty()).then_some(Self { removed, successor })
     }
 
-    /// Returns whether the object had an entry at a removed version.
+    /// Moves the object's `managedFields` entries off the removed versions. Returns whether it had
+    /// any.
     pub fn relabel(&self, live: &mut Live) -> bool {
         relabel(live, |version| self.removed.iter().any(|it| it == version), &self.successor)
     }
@@ -57,7 +58,8 @@ pub(super) fn relabel(live: &mut Live, is_unfit: impl Fn(&str) -> bool, successo
     has_moved
 }
 
-/// Unites the entries that a move has made alike. The server would keep only the last.
+/// Merges the entries that a move has given the same manager, operation and version. The server
+/// would keep only the last.
 fn unite_twins(entries: &mut Vec<FieldsEntry>) {
     for entry in std::mem::take(entries) {
         let is_twin = |other: &&mut FieldsEntry| {
@@ -73,7 +75,7 @@ fn unite_twins(entries: &mut Vec<FieldsEntry>) {
     }
 }
 
-/// Why objects could not be read once `next` is in place.
+/// Returns why stored objects could not be read once the CRD `next` is in place.
 pub fn stranding(current: &Object, next: &Object) -> Option<Stranding> {
     let stored = current.items("/status/storedVersions").iter().filter_map(Value::as_str);
     let lost: Vec<String> =
@@ -89,12 +91,12 @@ pub fn stranding(current: &Object, next: &Object) -> Option<Stranding> {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stranding {
     StoredVersionRemoved(Vec<String>),
-    /// It matters only if the kind has objects.
+    /// The CRD serves no version. That matters only if the kind has objects.
     NothingServed,
     FieldsDropped {
         users: Vec<ObjectKey>,
         fields: BTreeSet<String>,
     },
-    /// Its schema may drop fields. Holds why its objects could not be listed.
+    /// The schema may drop fields. Holds why its objects could not be listed.
     Unchecked(String),
 }

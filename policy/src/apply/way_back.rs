@@ -1,4 +1,5 @@
-//! A rollback or a restore goes as far as it can: an object that cannot return stays as it is.
+//! Lets a rollback or a restore go as far as it can: an object that cannot be reverted stays as it
+//! is.
 
 use super::change::Change;
 use crate::failure::Code;
@@ -6,8 +7,8 @@ use crate::identity::ObjectKey;
 use crate::item::{Action, Item};
 use std::fmt::Display;
 
-/// Whether an object that is refused in this way stays, while the rest goes back. An outage is
-/// waited out, and a lost lock ends everything.
+/// Whether a refusal with this code skips only its object, while the rest is rolled back. An outage
+/// is waited out, and a lost lock ends everything.
 pub fn leaves_object(code: Code) -> bool {
     matches!(
         code,
@@ -24,8 +25,8 @@ pub fn stays(change: &Change<'_>) -> bool {
     change.refusal().is_some_and(|cause| leaves_object(cause.code()))
 }
 
-/// Whether the way back is refused whole. That is so only where nothing else would change, and a
-/// flag or a right would let it through.
+/// Whether the whole rollback is refused. That is so only if nothing else would change, and a flag
+/// or a permission would let it through.
 pub fn is_refused(changes: &[Change<'_>]) -> bool {
     changes.iter().all(|change| {
         change.is_unchanged()
@@ -33,7 +34,7 @@ pub fn is_refused(changes: &[Change<'_>]) -> bool {
     })
 }
 
-/// An object that stays, as the result lists it.
+/// Returns the report's item for an object that could not be rolled back.
 pub fn left(key: &ObjectKey, cause: impl Display) -> Item {
     Action::Retained.on(key).because(format!("it could not go back: {cause}"))
 }

@@ -1,4 +1,4 @@
-//! Finding the stacks that a named batch has deployed, and that its file no longer lists.
+//! Finds the stacks that a named batch has deployed, and that its file no longer lists.
 //!
 //! Each such stack's record names the batch, and the other places that the batch had. So a context
 //! that has left the file altogether is still searched.
@@ -10,10 +10,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
-/// One record names this many other places. Each of those names the ones that follow it.
+/// The most other places that one record names. Their records name the places that follow.
 const PLACES_PER_RECORD: usize = 12;
 
-/// A record namespace in a cluster. What is left out is the worker's default.
+/// A record namespace in a cluster. A field that is `None` means the worker's default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RecordPlace {
@@ -32,12 +32,12 @@ pub struct KnownPlace {
     pub server: String,
 }
 
-/// What a stack's record says of the named batch that deployed it last.
+/// A stack's membership in the named batch that deployed it last, as its record stores it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Membership {
     pub batch: Label,
-    /// Whether a flag or a variable decided its name or its place.
+    /// Whether a flag or a variable decided the stack's name or place.
     #[serde(default)]
     pub is_variable: bool,
     #[serde(default)]
@@ -46,7 +46,7 @@ pub struct Membership {
     pub places: Vec<KnownPlace>,
 }
 
-/// What the file said of a stack's teardown. It still holds once the file has dropped the stack.
+/// The teardown options that the batch file gave a stack. They still apply once the file drops it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ListedTeardown {
@@ -59,7 +59,7 @@ pub struct ListedTeardown {
 pub struct ListedStack {
     pub name: Label,
     pub place: RecordPlace,
-    /// Its name as the file spells it, if a flag or a variable decides its name or its place.
+    /// The stack's name as the file spells it, if a flag or a variable decides its name or place.
     /// Another run of the same file may then have deployed the same entry elsewhere.
     pub variable_entry: Option<String>,
 }
@@ -73,14 +73,15 @@ pub struct RecordedStack {
     pub labels: Labels,
     pub depends_on: Vec<StackRef>,
     pub is_protected: bool,
-    /// As in [`Membership`].
+    /// Whether a flag or a variable decided the stack's name or place.
     pub is_variable: bool,
     pub teardown: ListedTeardown,
-    /// By the cluster's clock. An operation that is started later supersedes a teardown that this has led to.
+    /// When the record was read, by the cluster's clock. An operation that starts later supersedes
+    /// a teardown that is based on this read.
     pub read_at: Timestamp,
 }
 
-/// The stacks that one place has.
+/// The stacks found in one record namespace.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Survey {
@@ -94,7 +95,7 @@ pub struct Survey {
     pub unreadable: Vec<String>,
 }
 
-/// It has only names, which the record holds.
+/// A survey has nothing to mask: it holds only names from the record.
 impl crate::masking::OutsideText for Survey {
     fn clean_texts(&mut self, _: &impl Fn(&str) -> String) {}
 }
@@ -107,6 +108,7 @@ pub struct Findings {
     pub warnings: Vec<String>,
 }
 
+/// A search for a batch's dropped stacks, across clusters and record namespaces.
 pub struct Census {
     listed: Vec<ListedStack>,
     /// Whether to search the places that the records name, and not only the file's.
@@ -119,8 +121,14 @@ pub struct Census {
 
 impl Census {
     pub fn new(listed: Vec<ListedStack>, follows_records: bool) -> Self {
-        let (remembered, asked, surveys, unreached) = Default::default();
-        Self { listed, follows_records, remembered, asked, surveys, unreached }
+        Self {
+            listed,
+            follows_records,
+            remembered: BTreeSet::new(),
+            asked: BTreeSet::new(),
+            surveys: Vec::new(),
+            unreached: Vec::new(),
+        }
     }
 
     /// Returns the places to survey next. The census is done when there are none.
@@ -177,7 +185,8 @@ impl Census {
                 .filter(|(_, it)| (&it.server, &it.context) == (&survey.server, &survey.context));
             beside.any(|(place, _)| self.is_listed_at(place, name))
         };
-        let (mut findings, mut places) = (Findings::default(), BTreeSet::new());
+        let mut findings = Findings::default();
+        let mut places = BTreeSet::new();
         for (place, survey, stack) in all() {
             let is_meant = self.may_be_meant(stack) || is_listed_beside(survey, &stack.name);
             if !is_meant && seen.insert(&stack.record_uid) {
@@ -196,10 +205,10 @@ impl Census {
             let name = place.context.as_ref().or(place.task_queue.as_ref());
             let name = name.map_or("the default context", String::as_str);
             findings.warnings.push(format!("could not look for dropped stacks in {name}: {why}"));
-            let is_it = |it: &&KnownPlace| {
+            let is_same_cluster = |it: &&KnownPlace| {
                 (&it.place.context, &it.place.task_queue) == (&place.context, &place.task_queue)
             };
-            places.extend(self.remembered.iter().filter(is_it).cloned());
+            places.extend(self.remembered.iter().filter(is_same_cluster).cloned());
         }
         Findings { places: places.into_iter().collect(), ..findings }
     }

@@ -1,4 +1,4 @@
-//! The three expressions of a batch file, and putting a value into a string so that it stays text.
+//! Expands a batch file's `${{ … }}` expressions, and quotes each value so that it stays text.
 
 use crate::manifest::read_data;
 use serde_json::Value;
@@ -30,9 +30,9 @@ impl<'a> Expression<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Quoting {
     None,
-    /// As in Helm's `--set`, where a backslash makes any character plain.
+    /// Escapes for Helm's `--set`, where a backslash makes any character literal.
     HelmSet,
-    /// As in a list with commas that has no way to quote one.
+    /// Refuses a comma, for a comma-separated list that has no way to quote one.
     NoComma,
 }
 
@@ -63,7 +63,8 @@ pub fn expand(
     quoting: Quoting,
     mut value_of: impl FnMut(Expression<'_>) -> Result<String, String>,
 ) -> Result<String, String> {
-    let (mut expanded, mut rest) = (String::new(), text);
+    let mut expanded = String::new();
+    let mut rest = text;
     while let Some((before, opened)) = rest.split_once(OPEN) {
         let (inside, after) = opened.split_once(CLOSE).ok_or(format!("{OPEN} has no {CLOSE}"))?;
         let expression = Expression::parse(inside).ok_or_else(|| {
@@ -76,7 +77,7 @@ pub fn expand(
     Ok(expanded + rest)
 }
 
-/// Whether some values of its expressions would make `text` of `written`.
+/// Whether `written` could expand to `text`, for some values of its expressions.
 pub fn could_give(written: &str, text: &str) -> bool {
     let Some((before, opened)) = written.split_once(OPEN) else { return written == text };
     let after = opened.split_once(CLOSE).map_or("", |(_, after)| after);
@@ -89,7 +90,7 @@ pub fn could_give(written: &str, text: &str) -> bool {
     rest.find(between).is_some_and(|at| could_give(after, &rest[at..]))
 }
 
-/// Fills in one string, and quotes each value in the way that it is told.
+/// A function that expands one string, with the given quoting for each value.
 pub type Fill<'a> = dyn FnMut(&str, Quoting) -> Result<String, String> + 'a;
 
 /// Fills in every string in a field of a stack. Inline manifests are left as they are.

@@ -1,4 +1,4 @@
-//! Which stack of a batch may start.
+//! The dependency graph of a batch, which decides when each stack may start.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ pub enum Standing {
 crate::display_as_serialized!(Standing);
 
 pub struct Member<'a> {
-    /// Its entry in the file, which may name several contexts.
+    /// The index of the stack's entry in the file. One entry may name several contexts.
     pub entry: usize,
     pub name: &'a str,
     pub context: Option<&'a str>,
@@ -29,7 +29,8 @@ pub struct Member<'a> {
 pub struct Graph(Vec<Vec<usize>>);
 
 impl Graph {
-    /// A dependency means the stack of that name in the same context or, failing that, in every one.
+    /// Builds the graph, and refuses a cycle. A dependency means the stack of that name in the same
+    /// context or, failing that, in every one.
     pub fn new(members: &[Member]) -> Result<Self, String> {
         let mut needs = Vec::new();
         for (index, member) in members.iter().enumerate() {
@@ -87,11 +88,12 @@ impl Graph {
         }
     }
 
-    /// Returns the order of the first `count` stacks. One still follows another if only stacks
-    /// beyond those lie between them.
+    /// Returns the graph of the first `count` stacks. It keeps the dependencies that pass through
+    /// the other stacks.
     pub fn of_first(&self, count: usize) -> Self {
         let needs_of = |stack: usize| {
-            let (mut to_visit, mut seen) = (self.0[stack].clone(), BTreeSet::new());
+            let mut to_visit = self.0[stack].clone();
+            let mut seen = BTreeSet::new();
             let mut needs = Vec::new();
             to_visit.reverse();
             while let Some(need) = to_visit.pop() {
@@ -106,7 +108,7 @@ impl Graph {
         Self((0..count).map(needs_of).collect())
     }
 
-    /// For teardown: dependants first.
+    /// Reverses the graph for a teardown, so that dependants come first.
     pub fn reversed(&self) -> Self {
         let mut needs = vec![Vec::new(); self.0.len()];
         for (user, needed) in self.0.iter().enumerate() {
@@ -117,7 +119,7 @@ impl Graph {
         Self(needs)
     }
 
-    /// With no order: a plan changes nothing that another could depend on.
+    /// Removes all dependencies, for a plan, which changes nothing that another could depend on.
     pub fn flattened(&self) -> Self {
         Self(vec![Vec::new(); self.0.len()])
     }
@@ -126,7 +128,7 @@ impl Graph {
         &self.0[stack]
     }
 
-    /// Those of `among` that may start now, in that order.
+    /// Returns the stacks of `among` that may start now, in that order.
     pub fn startable<'a>(
         &'a self,
         standings: &'a [Standing],
@@ -143,10 +145,11 @@ impl Graph {
         among.iter().copied().filter(is_due)
     }
 
-    /// A stack that had to succeed first, and has not. It looks past those that have: one that was
-    /// done in an earlier run vouches for nothing behind it.
+    /// Finds a direct or indirect dependency that has not succeeded. It looks past those that have,
+    /// since one that succeeded in an earlier run proves nothing about its own dependencies.
     pub fn unmet(&self, stack: usize, standings: &[Standing]) -> Option<usize> {
-        let (mut to_visit, mut seen) = (vec![stack], BTreeSet::new());
+        let mut to_visit = vec![stack];
+        let mut seen = BTreeSet::new();
         while let Some(at) = to_visit.pop() {
             let needs = self.0[at].iter().copied();
             if let Some(unmet) = needs.clone().find(|need| standings[*need] != Standing::Succeeded)

@@ -1,4 +1,4 @@
-//! The decisions about many stacks at once: their file, their order, and which ones it has dropped.
+//! Decides about batches: their file's expressions, their order, and which stacks were dropped.
 
 pub mod census;
 pub mod expression;

@@ -1,4 +1,4 @@
-//! `--image FROM=TO`: pointing containers at a mirror.
+//! Rewrites containers' images for `--image FROM=TO`, such as to point them at a mirror.
 
 use super::normalize::for_each_field;
 use crate::object::Object;
@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::str::FromStr;
 
-/// `FROM=TO`. `FROM` is a whole image, a repository, or a leading part of a repository's path.
+/// An image rewrite, `FROM=TO`. `FROM` is a whole image, a repository, or a leading part of a
+/// repository's path.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String")]
@@ -22,7 +23,7 @@ impl FromStr for ImageRewrite {
         let side = |side: &str| side.trim_end_matches('/').to_owned();
         let sides = text.split_once('=').map(|(from, to)| Self { from: side(from), to: side(to) });
         sides
-            .filter(|r| !r.from.is_empty() && !r.to.is_empty())
+            .filter(|rule| !rule.from.is_empty() && !rule.to.is_empty())
             .ok_or(format!("{text:?} is not FROM=TO"))
     }
 }

@@ -13,14 +13,14 @@ use std::collections::{BTreeMap, BTreeSet};
 const SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
 const SKIP_DRY_RUN: &str = "SkipDryRunOnMissingResource=true";
 
-/// What is known so far of a bundle's objects whose kind may come late.
+/// The state of a bundle's objects whose kind may come late.
 #[derive(Clone, Debug, Default)]
 pub struct LateKinds {
-    /// Those whose kind is not served yet in their version.
+    /// The objects whose kind is not served yet in their version.
     waiting: BTreeSet<ObjectKey>,
-    /// Those that, without a namespace, would be another object of the bundle.
+    /// The objects that would collide with another of the bundle if they lost their namespace.
     duplicates: BTreeSet<ObjectKey>,
-    /// The stored form of each that has lost its namespace, by its present key.
+    /// The stored key and manifest of each object that has lost its namespace, by its present key.
     stored: BTreeMap<ObjectKey, (ObjectKey, Manifest)>,
 }
 
@@ -56,7 +56,7 @@ impl LateKinds {
 }
 
 impl Bundle {
-    /// Lets each object wait that allows it, unless the bundle itself defines its kind.
+    /// Marks the objects that may wait for their kind, unless the bundle itself defines that kind.
     pub(super) fn find_late_kinds(&mut self) {
         let definers = self.definers();
         let is_defined = |kind: &GroupKind| {
@@ -89,7 +89,7 @@ impl Bundle {
         has_settled
     }
 
-    /// Returns the key that the object has afterwards.
+    /// Removes the namespace of an object that proved to be cluster-scoped. Returns its new key.
     fn drop_namespace(&mut self, key: ObjectKey) -> ObjectKey {
         let bare = key.kind.named(None, &key.name);
         if bare == key {

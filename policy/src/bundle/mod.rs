@@ -32,7 +32,7 @@ pub type Manifests = BTreeMap<ObjectKey, Manifest>;
 #[derive(Clone, Debug, Default)]
 pub struct Bundle {
     pub objects: Manifests,
-    /// In the order of their keys.
+    /// The hooks, sorted by key.
     pub hooks: Vec<Hook>,
     /// Helm's tests. Not stored here, since their names are often random.
     pub tests: Vec<Hook>,
@@ -40,12 +40,13 @@ pub struct Bundle {
     pub origins: BTreeMap<ObjectKey, Location>,
     pub notices: Vec<String>,
     pub late_kinds: LateKinds,
-    /// The share of a worker's memory that it holds for as long as it exists.
+    /// The share of a worker's memory that the bundle holds for as long as it exists.
     pub reservation: Option<std::sync::Arc<dyn std::fmt::Debug + Send + Sync>>,
 }
 
+/// The options that change manifests while a bundle is built.
 pub struct Shaping<'a> {
-    /// For objects that name none.
+    /// The namespace for objects that name none.
     pub namespace: &'a str,
     /// A Namespace to add, unless the manifests declare it.
     pub create_namespace: Option<&'a Label>,
@@ -61,8 +62,10 @@ impl Bundle {
     ) -> Result<Self, Vec<Fault>> {
         let brought =
             Brought(documents.iter().filter_map(|document| brought_by(&document.object)).collect());
-        let (mut bundle, mut faults) = (Self::default(), Vec::new());
-        let (mut unused_rules, mut hook_origins) = (shaping.images.to_vec(), Vec::new());
+        let mut bundle = Self::default();
+        let mut faults = Vec::new();
+        let mut unused_rules = shaping.images.to_vec();
+        let mut hook_origins = Vec::new();
         for Document { object, origin } in documents {
             let mut object = object.parse();
             let fitted = images::rewrite(&mut object, shaping.images);
@@ -128,7 +131,8 @@ impl Bundle {
     }
 
     fn add(&mut self, object: &Object, origin: &Location) -> Result<(), String> {
-        let (key, manifest) = (object.key(), Manifest::of(object));
+        let key = object.key();
+        let manifest = Manifest::of(object);
         match self.origins.get(&key) {
             _ if key.name.is_empty() => return Err("a definition needs metadata.name".to_owned()),
             // Subcharts often bring the same CRD.
@@ -157,7 +161,8 @@ impl Bundle {
         Ok(())
     }
 
-    /// Lets a namespace of the bundle go with whatever has come to be in it.
+    /// Marks a Namespace of the bundle as disposable, so that it may be deleted with all its
+    /// contents.
     pub fn mark_disposable(&mut self, namespace: &Label) {
         let key = ObjectKey::of(NAMESPACE, None, namespace.as_str());
         if let Some(manifest) = self.objects.get_mut(&key) {
@@ -173,7 +178,7 @@ impl Bundle {
             && inventory.values().any(|entry| entry.listing == Listing::Dropped)
     }
 
-    /// Whether it has only hooks, and a prune would delete more than their earlier runs.
+    /// Whether the bundle has only hooks, and a prune would delete more than their earlier runs.
     pub fn would_leave_only_hooks(&self, inventory: &Inventory) -> bool {
         let is_lost =
             |entry: &Entry| entry.listing == Listing::Dropped && !hook::is_run(&entry.key);
@@ -205,9 +210,10 @@ impl Bundle {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = match self.hooks.iter().any(Hook::is_unknown_to_format_1) {
-            true => format!("{}\n", json!({"format": FORMAT_WITH_HOOKS})).into_bytes(),
-            false => encode_lines::<Object>([]),
+        let mut bytes = if self.hooks.iter().any(Hook::is_unknown_to_format_1) {
+            format!("{}\n", json!({"format": FORMAT_WITH_HOOKS})).into_bytes()
+        } else {
+            encode_lines::<Object>([])
         };
         let stored = self.objects.iter().map(|it| self.late_kinds.stored_form(it.0).unwrap_or(it));
         let all = self.with_hooks(stored);
@@ -233,8 +239,8 @@ impl Bundle {
         Ok(bundle)
     }
 
-    /// Says of each entry what it is to this bundle. A chart may render a hook only for its install,
-    /// so what a hook has left is never dropped, unless it is a finished Job or Pod.
+    /// Updates each entry's [`Listing`] from this bundle. A chart may render a hook only for its
+    /// install, so what a hook has left is never dropped, unless it is a finished Job or Pod.
     pub fn relist(&self, inventory: &mut Inventory) {
         for Entry { key, listing, .. } in inventory.values_mut() {
             *listing = match *listing {
@@ -249,7 +255,7 @@ impl Bundle {
         }
     }
 
-    /// For the values of its Secrets.
+    /// Returns a redactor for the values of the bundle's Secrets.
     pub fn redactor(&self) -> Redactor {
         let tests = self.tests.iter().map(|test| (&test.key, &test.manifest));
         let secrets = self.manifests().chain(tests).filter(|(key, _)| key.is(SECRET));
@@ -274,7 +280,8 @@ impl Bundle {
     }
 }
 
-/// Which object brings each kind. An APIService brings a whole group, filed under an empty kind.
+/// The object that defines each kind. An APIService defines a whole group, filed under an empty
+/// kind.
 pub type Definers<'a> = BTreeMap<GroupKind, &'a ObjectKey>;
 
 /// The kinds that the documents themselves define, with their scopes and versions.
@@ -282,7 +289,8 @@ struct Brought(BTreeMap<GroupKind, (Scope, Vec<String>)>);
 
 /// The kind that an object defines, with its scope and versions.
 pub(crate) fn brought_by(object: &Manifest) -> Option<(GroupKind, (Scope, Vec<String>))> {
-    let (kind, object) = (object.defines()?.clone(), object.parse());
+    let kind = object.defines()?.clone();
+    let object = object.parse();
     let (scope, versions) = if object.is(CRD) {
         (
             "/spec/scope",
@@ -304,10 +312,11 @@ pub(crate) fn brought_by(object: &Manifest) -> Option<(GroupKind, (Scope, Vec<St
 
 impl Brought {
     fn scope_of(&self, object: &Object, catalog: &Catalog) -> Result<Scope, String> {
-        let (kind, version) = (object.group_kind(), object.version());
+        let kind = object.group_kind();
+        let version = object.version();
         let is_brought =
             self.0.contains_key(&kind) || self.0.contains_key(&GroupKind::new(&kind.group, ""));
-        // It is stored with a namespace, whatever its kind's scope is or proves to be.
+        // An object of a late kind is stored with a namespace, whatever its scope proves to be.
         if !is_brought && late_kinds::is_allowed_by(object) && Hook::of(object).is_none() {
             return Ok(Scope::Namespaced);
         }

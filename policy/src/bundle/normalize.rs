@@ -23,7 +23,7 @@ const SERVER_ANNOTATIONS: [&str; 3] = [
     "deprecated.daemonset.template.generation",
 ];
 
-/// Returns what is wrong with the object.
+/// Normalises the object in place, and returns its faults.
 pub fn normalize(object: &mut Object) -> Vec<String> {
     object.remove("", "status");
     for field in SERVER_FIELDS {
@@ -59,7 +59,8 @@ pub fn normalize(object: &mut Object) -> Vec<String> {
     causes
 }
 
-/// The key of a ConfigMap or a Secret that a chart or a generator has filled from a Git LFS pointer.
+/// The key of a ConfigMap or a Secret that a chart or a generator has filled from a Git LFS
+/// pointer.
 fn lfs_pointer(object: &Object) -> Option<&String> {
     let is_pointer = |text: &str| {
         let start = decode_as_go_does(text.get(..56).unwrap_or_default()).unwrap_or_default();
@@ -70,7 +71,8 @@ fn lfs_pointer(object: &Object) -> Option<&String> {
     values.find(|(_, value)| value.as_str().is_some_and(is_pointer)).map(|(key, _)| key)
 }
 
-/// Generators print these in every embedded template, and the server would count each as a change.
+/// Removes `creationTimestamp: null`. Generators print it in every embedded template, and the
+/// server would count each as a change.
 fn remove_null_timestamps(value: &mut Value) {
     for_each_field(value, &mut |name, field| {
         if name == "metadata" && field.get("creationTimestamp") == Some(&Value::Null) {
@@ -82,7 +84,11 @@ fn remove_null_timestamps(value: &mut Value) {
 /// Visits the fields at any depth: in RGDs and operators' kinds too.
 pub(super) fn for_each_field(value: &mut Value, visit: &mut impl FnMut(&str, &mut Value)) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| for_each_field(item, visit)),
+        Value::Array(items) => {
+            for item in items {
+                for_each_field(item, visit);
+            }
+        }
         Value::Object(map) => {
             for (name, field) in map {
                 visit(name, field);
@@ -93,8 +99,9 @@ pub(super) fn for_each_field(value: &mut Value, visit: &mut impl FnMut(&str, &mu
     }
 }
 
-/// The server never stores `stringData`, so a key dropped from it would never be removed.
-/// Values are checked here because the server's complaint would quote them.
+/// Moves a Secret's `stringData` into `data`. The server never stores `stringData`, so a key
+/// dropped from it would never be removed. Values are checked here, as the server's error would
+/// quote them.
 fn fold_string_data(secret: &mut Object, causes: &mut Vec<String>) {
     for field in ["data", "stringData"] {
         let values = match secret.remove("", field) {

@@ -13,23 +13,27 @@ pub struct Place {
     pub stage: Stage,
 }
 
-/// Objects of one stage are independent, and go concurrently.
+/// A step within a wave. The objects of one stage are independent, and are applied concurrently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
+    /// Namespaces and CRDs.
     Foundations,
-    /// What pods and admission look up: accounts, roles, configuration, classes, quotas.
+    /// The objects that pods and admission look up: accounts, roles, configuration, classes,
+    /// quotas.
     Prerequisites,
     Bindings,
     Workloads,
     ApiServices,
-    /// After workloads, since kro may be one. The number is how many RGDs it builds on.
+    /// RGDs, which follow workloads since kro may be one. The number is how deep it builds on
+    /// others.
     Graphs(usize),
     CustomResources,
-    /// Last, so that a webhook whose backend is still starting cannot refuse the rest.
+    /// Webhook configurations and policy bindings. They come last, so that a webhook whose backend
+    /// is still starting cannot refuse the rest.
     Admission,
 }
 
-/// Webhook configurations and admission policy bindings.
+/// Whether the kind is a webhook configuration or an admission policy's binding.
 pub fn is_admission_config(kind: &GroupKind) -> bool {
     kind.group == "admissionregistration.k8s.io" && !kind.kind.ends_with("Policy")
 }
@@ -112,7 +116,7 @@ impl Bundle {
         })
     }
 
-    /// The workloads of the bundle behind those Services.
+    /// Returns the bundle's workloads behind the Services that a webhook configuration calls.
     pub fn backend_workloads<'a>(&'a self, hook: &Object) -> impl Iterator<Item = &'a ObjectKey> {
         let selected = self.services_of(hook).flat_map(|it| selected_by(it, &self.objects));
         selected.map(|(key, _)| key)
@@ -122,8 +126,9 @@ impl Bundle {
         self.backend_workloads(hook).map(|key| &self.objects[key]).chain(self.services_of(hook))
     }
 
-    /// Each object's place. A definition moves up to the earliest wave that needs it, and a webhook
-    /// down to the wave of its backend, which it could otherwise keep from ever being made.
+    /// Returns each object's wave and stage. A definition moves to the earliest wave that needs it.
+    /// A webhook is delayed to its backend's wave, since it could otherwise block that from being
+    /// created.
     pub fn places(&self) -> BTreeMap<&ObjectKey, Place> {
         let place = |key: &ObjectKey, object: &Manifest| {
             let backends = is_admission_config(&key.kind)
@@ -147,16 +152,19 @@ impl Bundle {
         for _ in 0..definers.len() + 2 {
             let mut moved = false;
             for (user, needed) in &needs {
-                let (of_user, of_needed) = (places[user], places[needed]);
+                let of_user = places[user];
+                let of_needed = places[needed];
                 if let Some(place) =
                     places.get_mut(needed).filter(|_| of_needed.wave > of_user.wave)
                 {
-                    (place.wave, moved) = (of_user.wave, true);
+                    place.wave = of_user.wave;
+                    moved = true;
                 }
                 if let (Stage::Graphs(own), Stage::Graphs(below)) = (of_user.stage, of_needed.stage)
                     && let Some(place) = places.get_mut(user).filter(|_| own <= below)
                 {
-                    (place.stage, moved) = (Stage::Graphs(below + 1), true);
+                    place.stage = Stage::Graphs(below + 1);
+                    moved = true;
                 }
             }
             if !moved {

@@ -8,8 +8,9 @@ use crate::object::{Object, parsed_size};
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
-/// It dereferences to the parsed object, and keeps that until [`release`](Self::release). Code that
-/// goes through a whole bundle uses the methods here, or [`parse`](Self::parse).
+/// A manifest stored as JSON text. Dereferencing parses it, and caches that until
+/// [`release`](Self::release). Code that goes through a whole bundle uses the methods here, or
+/// [`parse`](Self::parse).
 #[derive(Debug)]
 pub struct Manifest {
     packed: Arc<Packed>,
@@ -77,7 +78,7 @@ impl Manifest {
         self.packed.is_waited_for
     }
 
-    /// The kind that a CRD, an RGD or an APIService brings.
+    /// Returns the kind that a CRD, an RGD or an APIService defines.
     pub fn defines(&self) -> Option<&GroupKind> {
         self.packed.defines.as_deref()
     }

@@ -1,4 +1,4 @@
-//! `slipway.dev/roll-on-config`: a workload rolls when the configuration that it uses changes.
+//! Implements `slipway.dev/roll-on-config`, which rolls a workload when its configuration changes.
 
 use super::{Manifest, Manifests};
 use crate::identity::{CONFIG_MAP, Digest, KnownKind, ObjectKey, SECRET};
@@ -7,7 +7,8 @@ use crate::object::Fields;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
-/// Puts a digest of that configuration on the pod template of each workload that asks for it.
+/// Puts a digest of its ConfigMaps and Secrets on the pod template of each workload that asks for
+/// it.
 pub fn stamp_config_digests(objects: &mut Manifests) {
     let mut stamps = Vec::new();
     for (key, manifest) in
@@ -47,7 +48,11 @@ pub fn stamp_config_digests(objects: &mut Manifests) {
 
 fn collect_references<'a>(value: &'a Value, used: &mut BTreeSet<(KnownKind, &'a str)>) {
     match value {
-        Value::Array(items) => items.iter().for_each(|item| collect_references(item, used)),
+        Value::Array(items) => {
+            for item in items {
+                collect_references(item, used);
+            }
+        }
         Value::Object(map) => {
             for (field, inner) in map {
                 let kind = match field.as_str() {

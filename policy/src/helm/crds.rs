@@ -10,20 +10,21 @@ use crate::object::{Fields, Object};
 use crate::period::Period;
 use serde_json::Value;
 
-/// Helm creates the CRDs, waits up to a minute for them, and then dates the release.
+/// The longest time from a CRD's creation to its release's date. Helm creates the CRDs, waits up to
+/// a minute for them, and then dates the release.
 const INSTALL_LEAD: Period = Period::seconds(90);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Treatment {
     Deploy,
-    /// The stack goes on declaring what it did before, so that no prune takes the CRD.
+    /// The stack keeps its earlier manifest of the CRD, so that no prune deletes it.
     KeepAsDeclared,
     LeaveOut,
 }
 
 pub struct Chooser<'a> {
     pub stack: &'a StackId,
-    /// The release that is moving in.
+    /// The Helm release that the stack is taking over.
     pub helms: Option<&'a RecordedRelease>,
     pub skip_crds: bool,
 }
@@ -50,8 +51,8 @@ impl Chooser<'_> {
     }
 }
 
-/// Helm does not annotate what it creates from `crds/`. So such a CRD counts as the release's if it
-/// came with its install, and is still what one of its charts had.
+/// Whether the release created this CRD. Helm does not annotate what it creates from `crds/`. So a
+/// CRD counts if it came with the install, and still matches what one of the release's charts had.
 fn is_made_by(release: &RecordedRelease, current: &Object) -> bool {
     let live = Live::of(current);
     if let Some(named) = ReleaseId::on(&live) {
@@ -68,7 +69,7 @@ fn is_made_by(release: &RecordedRelease, current: &Object) -> bool {
         && release.crds().iter().any(|own| own.name() == current.name() && !differs(own, current))
 }
 
-/// Whether the two serve other versions, or other schemas. The server adds defaults to all else.
+/// Whether two CRDs differ in their versions or schemas. The server adds defaults to all else.
 pub fn differs(manifest: &Object, current: &Object) -> bool {
     fn schemas(crd: &Object) -> Vec<(&Value, &Value)> {
         crd.items("/spec/versions").iter().map(|it| (&it["name"], &it["schema"])).collect()

@@ -1,4 +1,4 @@
-//! What the API server's discovery will say once some CRDs exist.
+//! Predicts the API server's discovery responses once some CRDs exist.
 
 use crate::object::{Fields, Object};
 use serde_json::{Value, json};
@@ -8,8 +8,8 @@ fn served_versions(crd: &Object) -> impl Iterator<Item = &str> {
     served.filter_map(|version| version.text("/name"))
 }
 
-/// The answer at `/apis` or at `/apis/GROUP/VERSION`, with the kinds of these CRDs added to what the
-/// server has said. None for any other path.
+/// Returns the response for `/apis` or `/apis/GROUP/VERSION`, with the kinds of these CRDs added to
+/// the server's own. `None` for any other path.
 pub fn with_kinds_of(crds: &[Object], path: &str, real: Option<&Value>) -> Option<Value> {
     match path.trim_matches('/').split('/').collect::<Vec<_>>()[..] {
         ["apis"] => Some(with_groups(crds, real?)),

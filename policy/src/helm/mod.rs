@@ -1,4 +1,4 @@
-//! Helm's releases: what their records say, and what a chart is rendered as.
+//! Reads Helm's release records, and decides which release a chart is rendered as.
 
 pub mod crds;
 pub mod discovery;
@@ -22,7 +22,7 @@ use std::fmt;
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
-/// Which release of a cluster.
+/// The name and namespace that identify a Helm release in a cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct ReleaseId {
     pub name: String,

@@ -17,7 +17,7 @@ pub(super) const PREFIX: &str = "sh.helm.release.v1.";
 /// The label by which Helm finds its records.
 pub const OWNER: &str = "owner";
 pub const OWNER_HELM: &str = "helm";
-/// Under this owner, a record is a stack's, and Helm no longer sees it.
+/// The `owner` of a record that a stack has taken over, which hides it from Helm.
 pub const OWNER_SLIPWAY: &str = "slipway";
 
 /// Whether the object is the record of a revision, whoever its owner is now.
@@ -31,7 +31,7 @@ pub fn version_of(record: &Live) -> u32 {
     record.label("version").and_then(|it| it.parse().ok()).unwrap_or(0)
 }
 
-/// The newest record says whether a release is there, however its last operation ended.
+/// Whether a release is installed. Its newest record decides, however its last operation ended.
 pub fn is_installed(records: &[Live]) -> bool {
     let newest = records.iter().max_by_key(|record| version_of(record));
     newest.is_some_and(|record| record.label("status") != Some("uninstalled"))
@@ -80,15 +80,16 @@ impl RecordedRevision {
     }
 }
 
-/// A release, as all of its records tell it.
+/// A Helm release, read from all of its records.
 #[derive(Debug)]
 pub struct RecordedRelease {
     pub id: ReleaseId,
-    /// Oldest first.
+    /// The metadata of the records, oldest first.
     pub records: Vec<Live>,
-    /// The contents of those, newest first.
+    /// The contents of the records, newest first.
     pub revisions: Vec<RecordedRevision>,
-    /// Whether to count what an uninstall may have left. Helm ends a release even if its wait times out.
+    /// Whether to count what an uninstall may have left. Helm ends a release even if its wait times
+    /// out.
     pub counts_remnants: bool,
 }
 
@@ -119,12 +120,12 @@ impl RecordedRelease {
         standing.iter().find(|it| it.info.status == "deployed").or(standing.first())
     }
 
-    /// The values that its user gave.
+    /// Returns the values that the user gave the release.
     pub fn values(&self) -> Map<String, Value> {
         self.current().and_then(|revision| revision.config.clone()).unwrap_or_default()
     }
 
-    /// The objects and the hooks of its newest revision.
+    /// Returns the objects and hooks of the newest revision.
     pub fn documents(&self) -> (Vec<Document>, Vec<Fault>) {
         let newest = self.standing().first().into_iter();
         self.read(newest.flat_map(|it| it.hook_manifests().chain([it.manifest.as_str()])))
@@ -138,10 +139,11 @@ impl RecordedRelease {
         reader.finish()
     }
 
-    /// Every object that it may have made, and whatever of its manifests could not be read. A chart
-    /// may render a hook only for its install, so the hooks of all revisions count.
+    /// Returns every object that the release may have created, and the faults in its manifests. A
+    /// chart may render a hook only for its install, so the hooks of all revisions count.
     pub fn objects(&self, catalog: &Catalog) -> (BTreeMap<ObjectKey, Listing>, Vec<Fault>) {
-        let (mut objects, mut all_faults) = (BTreeMap::new(), Vec::new());
+        let mut objects = BTreeMap::new();
+        let mut all_faults = Vec::new();
         let mut add = |(documents, mut faults): (Vec<Document>, Vec<Fault>), listing| {
             let keys = documents.iter().filter_map(|it| self.key_of(&it.object.parse(), catalog));
             objects.extend(keys.map(|key| (key, listing)));
@@ -171,7 +173,8 @@ impl RecordedRelease {
         self.current()?.info.first_deployed.parse().ok()
     }
 
-    /// The CRDs in the `crds/` of its charts. A record does not have those of a subchart.
+    /// Returns the CRDs in the `crds/` of the release's charts. A record does not have those of a
+    /// subchart.
     pub fn crds(&self) -> Vec<Object> {
         let files = self.revisions.iter().flat_map(|it| it.chart.files.iter().flatten());
         let mut reader = Reader::default();

@@ -1,4 +1,5 @@
-//! What a chart is rendered as, and what a revision keeps of that.
+//! Decides the release, revision number and values for rendering a chart, and what is stored of
+//! them.
 
 use super::{RecordedRelease, ReleaseId};
 use crate::bundle::Manifest;
@@ -17,18 +18,18 @@ use serde_json::{Map, Value};
 pub struct ChartRelease {
     #[serde(flatten)]
     pub id: ReleaseId,
-    /// `.Release.Revision`.
+    /// The value of `.Release.Revision`.
     pub revision: u32,
     /// How far Helm's count of revisions is ahead of the stack's.
     pub offset: i64,
-    /// The digest of what was rendered, which tells a redeploy that changes nothing.
+    /// The digest of the rendered manifests, which detects a redeploy that changes nothing.
     pub rendering: Digest,
     /// The digest of the values that the user gave.
     pub values: Digest,
-    /// With `--reuse-values`, the digest of those that it built on. A revision does not keep it.
+    /// The digest of the values that `--reuse-values` built on. A revision does not store it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reused: Option<Digest>,
-    /// The blob with its values and its tests, if it has any.
+    /// The blob with the chart's values and tests, if it has any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inputs: Option<Digest>,
 }
@@ -38,8 +39,8 @@ impl ChartRelease {
         self.values != digest_of_values(&Map::new())
     }
 
-    /// A chart is rendered before its deploy has the lock. If another deploy has changed the values
-    /// in between, this one would undo that.
+    /// Fails if another deploy has changed the reused values, which this one would undo. That can
+    /// happen since a chart is rendered before its deploy has the lock.
     pub fn check_reuse(&self, revisions: &Revisions) -> Result<(), Failure> {
         let now = reusable(revisions).and_then(|revision| revision.chart_release.as_ref());
         match (&self.reused, now) {
@@ -58,16 +59,17 @@ pub fn digest_of_values(values: &Map<String, Value>) -> Digest {
     Digest::of(Value::Object(values.clone()).to_string().as_bytes())
 }
 
-/// As under Helm, the values of a failed deploy are reused only if no deploy has succeeded.
+/// Returns the revision whose values are reused. As in Helm, that is a failed one only if no deploy
+/// has succeeded.
 fn reusable(revisions: &Revisions) -> Option<&Revision> {
     revisions.fallback().or(revisions.last_written()).or(revisions.last_standing())
 }
 
-/// What is stored beside a chart's bundle. Neither is part of it: a test's name is often random, and
-/// a value that changes no object makes no new release.
+/// The values and tests that are stored beside a chart's bundle. Neither is part of it: a test's
+/// name is often random, and a value that changes no object makes no new release.
 #[derive(Clone, Debug, Default)]
 pub struct ChartInputs {
-    /// Those that the user gave, merged.
+    /// The values that the user gave, merged.
     pub values: Map<String, Value>,
     pub tests: Vec<Hook>,
 }
@@ -92,7 +94,7 @@ impl ChartInputs {
     }
 }
 
-/// Which `.Release.Revision` a chart is given.
+/// The candidates for a chart's `.Release.Revision`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Numbering {
     pub is_upgrade: bool,
@@ -105,7 +107,8 @@ pub struct Numbering {
 }
 
 impl Numbering {
-    /// `is_lost`: the stack has objects, and its record is gone.
+    /// Works out the numbers from the stack's and Helm's revisions. `is_lost` means that the stack
+    /// has objects, but its record is gone.
     pub fn new(
         revisions: &Revisions,
         id: &ReleaseId,
@@ -138,26 +141,27 @@ impl Numbering {
 #[derive(Clone, Debug, PartialEq)]
 pub enum PreviousValues<'a> {
     None,
-    /// In this blob of the stack's record.
+    /// The values are in this blob of the stack's record.
     Stored(&'a Digest),
     Helms(Map<String, Value>),
     /// The last good revision had none, and a failed one after it had some.
     OnlyFailed,
-    /// The record does not have them.
+    /// The record does not have the values.
     Unknown,
 }
 
-/// What a deploy does about the values that came before it.
+/// How a deploy treats the previous revision's values.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ValuesChoice {
-    /// Its own values replace them, and it must have some.
+    /// The deploy's own values replace them, and it must have some.
     Replace,
     Reuse,
     Reset,
 }
 
 impl<'a> PreviousValues<'a> {
-    /// `is_lost`: the stack has objects, and its record is gone.
+    /// Finds the previous values. `is_lost` means that the stack has objects, but its record is
+    /// gone.
     pub fn of(revisions: &'a Revisions, helms: Option<&RecordedRelease>, is_lost: bool) -> Self {
         let with_values = |revision: Option<&'a Revision>| {
             let release = revision?.chart_release.as_ref()?;

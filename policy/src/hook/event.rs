@@ -1,9 +1,9 @@
-//! When hooks run.
+//! The events on which hooks run, and where each falls in an operation.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// What an operation is to its stack.
+/// The kind of operation, which decides the hooks that run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Occasion {
@@ -17,12 +17,12 @@ pub enum Occasion {
     Redeploy,
 }
 
-/// A place in an operation.
+/// The phase of an operation in which a hook runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Moment {
     Before,
-    /// Once the objects of the hook's own wave are written.
+    /// The hook runs once the objects of its own wave are written.
     During,
     After,
     OnFailure,
@@ -55,7 +55,7 @@ pub enum Event {
 crate::display_as_serialized!(Event);
 
 impl Event {
-    /// Helm takes its names in any case.
+    /// Parses one of Helm's event names, ignoring case as Helm does.
     pub(super) fn of_helm(name: &str) -> Option<Self> {
         serde_json::from_value(name.to_lowercase().into()).ok()
     }

@@ -1,4 +1,4 @@
-//! Objects that Helm's or Argo CD's annotations tie to the events of a stack's life.
+//! Hooks: objects that Helm's or Argo CD's annotations tie to an install, upgrade or other event.
 
 mod event;
 mod log;
@@ -23,7 +23,7 @@ use serde_json::Value;
 
 const HELM: &str = "helm.sh/hook";
 const ARGO: &str = "argocd.argoproj.io/hook";
-/// As in the names that the API server generates.
+/// The length of a generated name's suffix, as in the names that the API server generates.
 const SUFFIX: usize = 5;
 const LONGEST_STEM: usize = 63 - SUFFIX;
 
@@ -42,10 +42,10 @@ pub enum DeletePolicy {
 
 #[derive(Clone, Debug)]
 pub struct Hook {
-    /// For a hook with `generateName`, that is its name here.
+    /// The hook's key. For a hook with `generateName`, that prefix is the name.
     pub key: ObjectKey,
     pub manifest: Manifest,
-    /// None for one that never runs.
+    /// The events on which the hook runs. Empty if it never does.
     pub events: Vec<Event>,
     weight: i32,
     dialect: Dialect,
@@ -69,7 +69,8 @@ fn names_only_tests(events: &str) -> bool {
     words(events).next().is_some() && words(events).all(|it| it.to_lowercase().starts_with("test"))
 }
 
-/// Whether it is a test and nothing else. That is no part of the bundle, since its name is often random.
+/// Whether the document is only a Helm test. A test is not in the bundle, as its name is often
+/// random.
 pub fn is_test(document: &Value) -> bool {
     annotation(document, HELM).is_some_and(names_only_tests)
 }
@@ -83,7 +84,7 @@ pub fn was_made_as_hook(live: &Live) -> bool {
     [HELM, ARGO].iter().any(|name| live.annotation(name).is_some())
 }
 
-/// Whether creating the object runs something.
+/// Whether the object is a Job or a Pod, so that creating it runs something.
 pub fn is_run(key: &ObjectKey) -> bool {
     key.is(JOB) || key.is(POD)
 }
@@ -109,14 +110,16 @@ pub fn has_stale_object(bundle: &Bundle, inventory: &Inventory) -> bool {
 }
 
 impl Hook {
-    /// None for an ordinary object. A definition that a deploy would run as a hook is ordinary too:
-    /// others' objects may come to live in it, so it must never be replaced.
+    /// Reads an object as a hook, or returns `None` for an ordinary one. A definition that a deploy
+    /// would run as a hook is ordinary too: others' objects may come to live in it, so it must
+    /// never be replaced.
     pub fn of(object: &Object) -> Option<Self> {
         let listed = |name| annotation(&object.0, name).map(words);
         let argo_says = |word| listed(ARGO).is_some_and(|mut events| events.any(|it| it == word));
         let (dialect, events): (_, Vec<Event>) = match (listed(HELM), listed(ARGO)) {
             _ if argo_says("Skip") => (Dialect::Argo, Vec::new()),
-            // A chart says this of a hook that its pods wait for, and that would never come after them.
+            // A chart adds `Sync` to a hook that its pods wait for, which could never run after
+            // them.
             (Some(helms), Some(argos)) if argo_says("Sync") => {
                 let deletes = helms
                     .filter_map(Event::of_helm)
@@ -139,7 +142,8 @@ impl Hook {
             _ => None,
         };
         let policies = listed(policy).map(|names| names.filter_map(policy_named).collect());
-        let (mut key, has_generated_name) = (object.key(), object.name().is_empty());
+        let mut key = object.key();
+        let has_generated_name = object.name().is_empty();
         if has_generated_name {
             let stem = object.text_or_empty("/metadata/generateName");
             key.name = stem.chars().take(LONGEST_STEM).collect();
@@ -175,12 +179,12 @@ impl Hook {
         was_left_out || self.has_generated_name
     }
 
-    /// Whether the two would be one object at one time.
+    /// Whether two hooks would create the same object on the same event.
     pub fn clashes_with(&self, other: &Self) -> bool {
         self.key == other.key && self.events.iter().any(|event| other.events.contains(event))
     }
 
-    /// Whether an object of this key is one of its runs.
+    /// Whether this hook creates the object with this key.
     pub fn makes(&self, key: &ObjectKey) -> bool {
         let suffix = if self.has_generated_name { SUFFIX } else { 0 };
         (&key.kind, &key.namespace) == (&self.key.kind, &self.key.namespace)
@@ -201,12 +205,13 @@ impl Hook {
         self.policies.contains(&policy) && !self.holds_data()
     }
 
-    /// No policy deletes such a hook. A teardown does, by its usual rules.
+    /// Whether deleting the hook's object could lose data. No delete policy applies to such a hook.
+    /// Only a teardown deletes it, by its usual rules.
     fn holds_data(&self) -> bool {
         self.key.is(VOLUME_CLAIM) || self.key.is(PERSISTENT_VOLUME) || self.key.kind.is_definition()
     }
 
-    /// Helm waits only for what runs, and Argo CD for the health of anything.
+    /// Whether to wait for the hook. Helm waits only for Jobs and Pods, and Argo CD for anything.
     pub fn is_awaited(&self) -> bool {
         is_run(&self.key) || self.dialect == Dialect::Argo
     }

@@ -1,4 +1,4 @@
-//! What a teardown must leave in place until its hooks have run.
+//! Finds the objects that a teardown must leave in place until its hooks have run.
 
 use super::Occasion;
 use crate::bundle::Bundle;
@@ -8,7 +8,7 @@ use crate::object::Object;
 use crate::removal::{Caller, is_binding, references, role_of};
 use std::collections::BTreeSet;
 
-/// The hooks' own objects, what their pods name, and the rights of their accounts.
+/// Returns the delete hooks' own objects, what their pods refer to, and their accounts' RBAC.
 pub fn needed_by_delete_hooks(bundle: &Bundle, inventory: &Inventory) -> BTreeSet<ObjectKey> {
     let is_about_rights = |key: &ObjectKey| is_binding(&key.kind) || key.is(SERVICE_ACCOUNT);
     let rights = bundle.manifests().filter(|(key, _)| is_about_rights(key));

@@ -1,30 +1,31 @@
-//! A hook's Job or Pod that has not ended. Nothing may delete, suspend or overlap one that is at work.
+//! Handles a hook's Job or Pod that has not ended. Nothing may delete, suspend or overlap a running
+//! one.
 
 use super::{HookLog, HookRun, Moment, RunState, has_completed, is_run, was_made_as_hook};
 use crate::identity::{JOB, POD};
 use crate::live::Live;
 use crate::object::{Fields, Object};
 
-/// How a hook's Job or Pod stands in the cluster.
+/// The state of a hook's Job or Pod in the cluster.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RunStatus {
     Succeeded,
     Failed,
-    /// One of its containers runs, so to delete it would cut that short.
+    /// A container is running, so a delete would cut its work short.
     AtWork,
-    /// It has not ended, and none of its containers runs: it has yet to start, or cannot.
+    /// The run has not ended, and no container is running: it has yet to start, or cannot.
     Idle,
 }
 
-/// What the start of a hook does about another run.
+/// The action to take on another hook run before a hook starts.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Clearance {
     GoOn,
-    /// Waits for it to end. The hook does not start if it does not.
+    /// Wait for the run to end. If it does not, the hook does not start.
     Await,
-    /// It may be about to start, as when its image is being pulled.
+    /// Wait for the run, which may be about to start, as when its image is being pulled.
     AwaitStart,
-    /// It has done nothing, and must not start later, beside this hook.
+    /// Delete the run. It has done nothing, and must not start later, beside this hook.
     Delete,
 }
 
@@ -34,7 +35,8 @@ pub fn is_hook_run(object: &Object) -> bool {
 }
 
 impl RunStatus {
-    /// `pods` are those of a Job. An init container's work counts too, which the Job does not show.
+    /// Reads the state of a Pod, or of a Job and its `pods`. A running init container counts too,
+    /// which the Job does not show.
     pub fn of(run: &Object, pods: &[Object]) -> Self {
         let holds = |name| run.condition(name).is_some_and(|it| it["status"] == "True");
         let runs_a_container = |pod: &Object| {
@@ -60,12 +62,14 @@ impl RunStatus {
         matches!(self, Self::Succeeded | Self::Failed)
     }
 
-    /// `is_unresolved`: it was started, and nobody has seen it fail.
+    /// Whether a prune keeps the run. `is_unresolved` means that it was started, and not seen to
+    /// fail.
     pub fn is_spared_by_a_prune(self, is_unresolved: bool) -> bool {
         self == Self::AtWork || (self == Self::Idle && is_unresolved)
     }
 
-    /// Decides for a hook of this moment. A failure's hooks leave what has failed, as evidence.
+    /// Decides what a hook of this moment does about the run. Failure hooks keep a failed run as
+    /// evidence.
     pub fn clearance(self, is_unresolved: bool, moment: Moment) -> Clearance {
         match self {
             Self::Succeeded | Self::Failed => Clearance::GoOn,
@@ -82,9 +86,9 @@ impl HookLog {
         self.unresolved().any(|started| started.object == run.key())
     }
 
-    /// Takes in how a run has ended while nobody watched, so that its object may go.
+    /// Records the result of a run that ended unobserved, so that its object may be deleted.
     pub fn resolve(&mut self, object: &Object, status: RunStatus) {
-        let is_it = |run: &&HookRun| match &run.state {
+        let is_same_run = |run: &&HookRun| match &run.state {
             RunState::Started { uid, .. } => uid == object.uid(),
             _ => run.object == object.key(),
         };
@@ -93,7 +97,7 @@ impl HookLog {
             RunStatus::Failed => RunState::Failed { uid: Some(object.uid().to_owned()) },
             RunStatus::AtWork | RunStatus::Idle => return,
         };
-        let run = self.unresolved().find(is_it).cloned();
+        let run = self.unresolved().find(is_same_run).cloned();
         if let Some(run) = run {
             self.put(HookRun { state, ..run });
         }

@@ -8,6 +8,7 @@ use crate::identity::ObjectKey;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// A position in an operation's order of hooks: a moment, and a weight within it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Point {
     pub moment: Moment,
@@ -27,12 +28,14 @@ impl Point {
         Self { moment: Moment::During, weight: wave }
     }
 
-    /// A failure's hooks stand alone: those that the deploy did not come to are not made up for.
+    /// Whether a hook at `other` is due by this point. Failure hooks stand alone: a failure does
+    /// not run the hooks that the deploy never reached.
     fn covers(self, other: Self) -> bool {
         other <= self && (self.moment == Moment::OnFailure) == (other.moment == Moment::OnFailure)
     }
 }
 
+/// A hook that is scheduled to run in this operation.
 pub struct Due<'a> {
     pub index: usize,
     pub hook: &'a Hook,
@@ -52,7 +55,8 @@ impl Due<'_> {
         }
     }
 
-    /// Helm deletes what has succeeded at the end of its event, and Argo CD at the end of the sync.
+    /// Returns when the hook is deleted after it succeeds. Helm does that at the end of its event,
+    /// and Argo CD at the end of the sync.
     fn cleared_at(&self) -> Point {
         match self.hook.dialect {
             Dialect::Helm => Point::end_of(self.point.moment),
@@ -61,17 +65,17 @@ impl Due<'_> {
     }
 }
 
-/// A hook, in a report.
+/// A hook as a report shows it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HookItem {
     #[serde(flatten)]
     pub key: ObjectKey,
     pub event: Event,
     pub state: HookState,
-    /// In a plan: its manifest, field by field.
+    /// The hook's manifest, field by field. Only a plan has it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<crate::apply::diff::FieldChange>,
-    /// How many of those were left out, to fit a payload.
+    /// How many changes were left out, to fit a payload.
     #[serde(default, rename = "omittedChanges", skip_serializing_if = "Option::is_none")]
     pub omitted_changes: Option<usize>,
 }
@@ -79,11 +83,11 @@ pub struct HookItem {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum HookState {
-    /// In a plan or a preview.
+    /// The hook would run. Only a plan or a preview has this state.
     Due,
     Running,
     Succeeded,
-    /// In an operation that this one carries on from.
+    /// The hook succeeded in an earlier operation, which this one continues.
     SucceededEarlier,
     Failed,
 }
@@ -111,7 +115,9 @@ impl<'a> Schedule<'a> {
             let stage = stage_of(&hook.key.kind);
             (point, (hook.dialect == Dialect::Argo).then_some(stage), &hook.key.name, stage)
         });
-        due.iter_mut().enumerate().for_each(|(index, due)| due.index = index);
+        for (index, entry) in due.iter_mut().enumerate() {
+            entry.index = index;
+        }
         Self { occasion, due }
     }
 
@@ -134,7 +140,8 @@ impl<'a> Schedule<'a> {
         self.due.iter().any(|due| due.cleared_at().moment == Moment::After)
     }
 
-    /// The runs whose objects are to go by `point`, the latest first. A teardown leaves none behind.
+    /// The runs whose objects are to go by `point`, the latest first. A teardown leaves none
+    /// behind.
     pub fn spent<'l>(&self, point: Point, log: &'l HookLog) -> Vec<&'l HookRun> {
         let is_end = self.occasion == Occasion::Delete && point == Point::end_of(Moment::After);
         let is_spent = |due: &&Due| {
@@ -145,14 +152,15 @@ impl<'a> Schedule<'a> {
         runs.filter(|run| run.state == RunState::Succeeded && !log.is_reused(run)).collect()
     }
 
-    /// What a plan lists. An approval also covers the hooks that run only if the deploy fails.
+    /// Lists the hooks for a plan. It includes the failure hooks, since an approval covers those
+    /// too.
     pub fn still_due(&self, log: &HookLog) -> Vec<HookItem> {
         let open =
             self.until(Point::end_of(Moment::After)).filter(|due| log.next(due, "") != Next::Skip);
         open.chain(self.until(Point::end_of(Moment::OnFailure))).map(Due::item).collect()
     }
 
-    /// What an operation reports.
+    /// Lists the hooks that have started, for an operation's report.
     pub fn begun(&self, log: &HookLog, operation: &str) -> Vec<HookItem> {
         let item = |due: &Due| {
             let run = log.run_of(due)?;

@@ -1,4 +1,4 @@
-//! When a delete hook is skipped, since it has nothing to act on or nowhere to run.
+//! Decides when a delete hook is skipped, since it has nothing to act on or nowhere to run.
 
 use super::{Due, Moment, Occasion};
 use crate::bundle::Bundle;
@@ -16,11 +16,12 @@ pub enum SkipReason {
     Missing(ObjectKey),
 }
 
-/// What is known of the stack whose delete hooks are due.
+/// The state of a stack whose delete hooks are due.
 pub struct Remains<'a> {
     pub bundle: &'a Bundle,
     pub written: Option<Extent>,
-    /// An upgrade has stopped halfway. Its hook may lack something, while the data is all there.
+    /// Whether an upgrade stopped halfway. A hook may then lack something, while the data is all
+    /// there.
     pub is_mid_upgrade: bool,
     /// The objects that certainly do not exist, and the namespaces that are terminating.
     pub absent: &'a BTreeSet<ObjectKey>,
@@ -51,8 +52,8 @@ pub fn to_look_for(bundle: &Bundle, due: &[&Due<'_>]) -> BTreeSet<ObjectKey> {
 }
 
 impl Remains<'_> {
-    /// A hook that lacks anything else is run, and fails. Then a person decides whether the stack
-    /// may go without it.
+    /// Returns why a hook is skipped, if it is. A hook that lacks anything else is run, and fails.
+    /// Then a person decides whether the stack may go without it.
     pub fn reason_to_skip(&self, due: &Due<'_>) -> Option<SkipReason> {
         let Some(written) = self.written else { return Some(SkipReason::NothingWritten) };
         let hooks_making = |key: &ObjectKey| {

@@ -1,4 +1,4 @@
-//! Names: of stacks, of kinds, of objects and of contents.
+//! The names of stacks, kinds and objects, and the digests of contents.
 
 mod stack;
 
@@ -155,12 +155,12 @@ impl GroupKind {
         BUILT_IN_GROUPS.contains(&self.group.as_str())
     }
 
-    /// Whether its objects are readings of others, which carry those objects' labels.
+    /// Whether this is a metrics kind, whose objects carry the labels of those that they measure.
     pub fn is_metrics(&self) -> bool {
         self.group.ends_with("metrics.k8s.io")
     }
 
-    /// Deleting a definition can destroy other people's objects.
+    /// Whether this is a Namespace, CRD or RGD. Deleting one can destroy other people's objects.
     pub fn is_definition(&self) -> bool {
         self.is(NAMESPACE) || self.is(CRD) || self.is(RGD)
     }
@@ -190,7 +190,7 @@ impl fmt::Display for GroupKind {
     }
 }
 
-/// Which object. The API version is no part of it.
+/// An object's group, kind, namespace and name. The API version is no part of it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct ObjectKey {
     #[serde(flatten)]
@@ -249,11 +249,13 @@ impl From<&ObjectKey> for ObjectName {
 }
 
 impl ObjectName {
-    /// Its kind, group, namespace and name.
+    /// Splits the name into its kind, group, namespace and name.
     pub fn parts(&self) -> (&str, Option<&str>, Option<&str>, &str) {
         let (kind, rest) = self.0.split_once('/').unwrap_or_default();
-        let (kind, group) = kind.split_once('.').map_or((kind, None), |(k, g)| (k, Some(g)));
-        let (namespace, name) = rest.split_once('/').map_or((None, rest), |(n, r)| (Some(n), r));
+        let (kind, group) =
+            kind.split_once('.').map_or((kind, None), |(kind, group)| (kind, Some(group)));
+        let (namespace, name) =
+            rest.split_once('/').map_or((None, rest), |(namespace, name)| (Some(namespace), name));
         (kind, group, namespace, name)
     }
 
@@ -269,7 +271,7 @@ impl ObjectName {
         self.0.contains('*')
     }
 
-    /// As [`matches`](Self::matches), but a part that ends in `*` stands for all that begin so.
+    /// Matches as [`matches`](Self::matches) does, but a part that ends in `*` is a prefix.
     pub fn fits(&self, key: &ObjectKey) -> bool {
         let (kind, group, namespace, name) = self.parts();
         let fits = |part: &str, own: &str| {
@@ -281,7 +283,8 @@ impl ObjectName {
             && fits(name, &key.name)
     }
 
-    /// The one object meant. An escape must never reach a second object through a short name.
+    /// Finds the one object that the name means, and fails if it matches two. An escape must never
+    /// reach a second object through a short name.
     pub fn resolve<'a>(
         &self,
         among: impl IntoIterator<Item = &'a ObjectKey>,

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr};
 
-/// A stack within one cluster. Stacks of one name under two record namespaces are strangers.
+/// A stack within one cluster. Stacks of one name under two record namespaces are unrelated.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StackId {
     pub name: Label,
@@ -44,13 +44,13 @@ impl FromStr for StackId {
     }
 }
 
-/// A stack, as another of its cluster names it: `STACK`, or `RECORD-NAMESPACE/STACK`.
+/// A reference from one stack to another in its cluster: `STACK`, or `RECORD-NAMESPACE/STACK`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String")]
 pub struct StackRef {
     name: Label,
-    /// None: the same as that of the stack that names it.
+    /// The record namespace. `None` means that of the referring stack.
     record_namespace: Option<Label>,
 }
 

@@ -1,6 +1,7 @@
 //! The children that kro would delete after an edit of an RGD or of an instance, for a plan.
 //!
-//! Only plain `${schema.…}` expressions are worked out. Where other CEL decides, a child may go.
+//! Only plain `${schema.…}` expressions are evaluated. If other CEL decides, a child "may" be
+//! deleted.
 
 use super::graph::{self, filled_in, has_expression};
 use super::{NODE_ID, guard};
@@ -11,7 +12,7 @@ use crate::object::{Fields, Object};
 use crate::removal::{Fact, Facts, Queries, Removal, Selector, View, all};
 use serde_json::{Value, json};
 
-/// A graph, and an instance of it.
+/// An RGD, and an instance of it.
 pub type Rendering<'a> = (&'a Object, &'a Object);
 
 #[derive(Debug, PartialEq)]
@@ -21,9 +22,10 @@ pub enum Fate {
     Goes,
 }
 
-/// All that decides whether a node has objects, and under which names.
+/// Returns the inputs that decide whether a node has objects, and under which names.
 fn deciders(node: &Value, instance: &Object) -> (Value, Vec<Value>) {
-    let (template, metadata) = (&node["template"], &node["template"]["metadata"]);
+    let template = &node["template"];
+    let metadata = &template["metadata"];
     let written = json!([
         template["kind"],
         metadata["name"],
@@ -36,30 +38,35 @@ fn deciders(node: &Value, instance: &Object) -> (Value, Vec<Value>) {
     (written, fields.map(|(_, pointer)| instance.at(&pointer).clone()).collect())
 }
 
-/// What becomes of the child that this node has made.
+/// Predicts whether kro deletes the child that this node created.
 pub fn fate(child: &ObjectKey, node_id: &str, old: Rendering, new: Rendering) -> Fate {
     let before = graph::nodes(old.0).iter().find(|node| node["id"] == node_id);
     let before = before.map(|node| deciders(node, old.1));
     let by_node = |node: &Value| {
         let name = filled_in(node.at("/template/metadata/name"), new.1);
-        let home = filled_in(node.at("/template/metadata/namespace"), new.1);
-        let is_open = |text: &Value| text.as_str().is_some_and(has_expression);
+        let namespace = filled_in(node.at("/template/metadata/namespace"), new.1);
+        let is_unresolved = |text: &Value| text.as_str().is_some_and(has_expression);
         let is_other = |text: &Value, own: Option<&str>| {
-            text.is_string() && !is_open(text) && own.is_some() && text.as_str() != own
+            text.is_string() && !is_unresolved(text) && own.is_some() && text.as_str() != own
         };
         let is_excluded = |condition: &Value| filled_in(condition, new.1) == false;
-        match () {
-            _ if graph::node_kind(node).as_ref() != Some(&child.kind) => Fate::Goes,
-            _ if before.as_ref() == Some(&deciders(node, new.1)) => Fate::Stays,
-            _ if is_other(&name, Some(&child.name)) || is_other(&home, child.namespace()) => {
-                Fate::Goes
-            }
-            _ if node.items("/includeWhen").iter().any(is_excluded) => Fate::Goes,
-            _ if is_open(&name) && node["id"] != node_id => Fate::Goes,
-            _ if is_open(&name) || is_open(&home) || !graph::is_surely_included(node, new.1) => {
-                Fate::MayGo
-            }
-            _ => Fate::Stays,
+        if graph::node_kind(node).as_ref() != Some(&child.kind) {
+            Fate::Goes
+        } else if before.as_ref() == Some(&deciders(node, new.1)) {
+            Fate::Stays
+        } else if is_other(&name, Some(&child.name))
+            || is_other(&namespace, child.namespace())
+            || node.items("/includeWhen").iter().any(is_excluded)
+            || (is_unresolved(&name) && node["id"] != node_id)
+        {
+            Fate::Goes
+        } else if is_unresolved(&name)
+            || is_unresolved(&namespace)
+            || !graph::is_surely_included(node, new.1)
+        {
+            Fate::MayGo
+        } else {
+            Fate::Stays
         }
     };
     let fates: Vec<Fate> = graph::nodes(new.0).iter().map(by_node).collect();
@@ -67,7 +74,8 @@ pub fn fate(child: &ObjectKey, node_id: &str, old: Rendering, new: Rendering) ->
 }
 
 impl Removal<'_> {
-    /// `edited` is the object as the server would store it.
+    /// Lists the children that kro would delete after an edit. `edited` is the object as the server
+    /// would store it.
     pub fn kro_would_delete(
         &self,
         facts: &Facts,

@@ -1,11 +1,12 @@
-//! Reading a ResourceGraphDefinition: what it defines, what it uses, and which edits drop a Namespace.
+//! Reads a ResourceGraphDefinition: what it defines, what it uses, and which edits drop a
+//! Namespace.
 
 use crate::identity::{GroupKind, NAMESPACE};
 use crate::object::{Fields, Object};
 use serde_json::Value;
 use std::collections::BTreeSet;
 
-/// Deeper nesting than this is a circle, which kro refuses.
+/// The deepest nesting of instances that is followed. Any deeper is a cycle, which kro refuses.
 pub(super) const DEEPEST: usize = 8;
 
 pub fn generated_kind(rgd: &Object) -> Option<GroupKind> {
@@ -34,7 +35,7 @@ pub fn node_kind(node: &Value) -> Option<GroupKind> {
     kind_of(&node["template"])
 }
 
-/// The kinds of its templates and of its external references.
+/// Returns the kinds of an RGD's templates and external references.
 pub fn used_kinds(rgd: &Object) -> Vec<GroupKind> {
     nodes(rgd)
         .iter()
@@ -42,8 +43,8 @@ pub fn used_kinds(rgd: &Object) -> Vec<GroupKind> {
         .collect()
 }
 
-/// What decides whether a node's Namespaces exist, and under which names. None if it has none,
-/// of its own or through a nested instance.
+/// Returns the values that decide whether a node's Namespaces exist, and under which names. `None`
+/// if it has no Namespace, of its own or through a nested instance.
 fn deciders<'a>(node: &'a Value, rgds: &[Object], depth: usize) -> Option<Vec<&'a Value>> {
     let kind = node_kind(node)?;
     let places = [
@@ -74,19 +75,20 @@ fn nearest<'a>(value: &'a Value, pointer: &str) -> &'a Value {
         .fold(value, |value, step| if value.is_object() { &value[step] } else { value })
 }
 
-/// All that a node's Namespaces depend on, also through siblings.
+/// The inputs that a node's Namespaces depend on, directly or through sibling nodes.
 #[derive(Default, PartialEq)]
 struct Dependence {
     /// The instance's fields, as pointers.
     fields: BTreeSet<String>,
-    /// The parts of the graph.
+    /// The parts of the RGD, as JSON text.
     texts: Vec<String>,
 }
 
 fn dependence(rgd: &Object, node: &Value, rgds: &[Object], depth: usize) -> Option<Dependence> {
     let mut unread: Vec<String> =
         deciders(node, rgds, depth)?.iter().map(|value| value.to_string()).collect();
-    let (mut found, mut followed) = (Dependence::default(), BTreeSet::new());
+    let mut found = Dependence::default();
+    let mut followed = BTreeSet::new();
     while let Some(text) = unread.pop() {
         for (root, pointer) in references(&text) {
             if root == "schema" {

@@ -1,4 +1,5 @@
-//! A delete that kro makes because of ours counts as ours. This is all that removal knows of kro.
+//! The delete rules for kro. A delete that kro makes because of ours counts as ours. This is all
+//! that removal knows of kro.
 
 use super::{INSTANCE_ID, PART_OF, graph};
 use crate::identity::{CRD, GroupKind, ObjectKey, RGD};
@@ -10,7 +11,7 @@ use crate::removal::rules::{Check, Objection, Role, Subject, check, dependents};
 use crate::removal::{Fact, Held, Hold, Phase, Selector, Step, Unknown, View, Waiver, all};
 use std::collections::BTreeMap;
 
-/// The rule: each child passes every rule, as if Slipway deleted it.
+/// The delete rule for an instance: each child must pass every rule, as if Slipway deleted it.
 pub(crate) fn children_may_go(view: &View, subject: &Subject) -> Check {
     let instance = subject.live;
     if !super::is_instance(instance) {
@@ -22,7 +23,7 @@ pub(crate) fn children_may_go(view: &View, subject: &Subject) -> Check {
         return Err(block(Hold::KroUnsupported));
     }
     let mut children = children(view, instance).map_err(unchecked)?;
-    // What shares an occupant's namespace is judged as an occupant itself.
+    // A child in an occupant's namespace is judged as an occupant itself.
     let occupied = subject.chain().filter(|it| it.role == Role::Occupant);
     let occupied: Vec<_> = occupied.map(|it| &it.live.key.namespace).collect();
     children.retain(|it| !subject.comes_from(it) && !occupied.contains(&&it.key.namespace));
@@ -34,7 +35,7 @@ pub(crate) fn children_may_go(view: &View, subject: &Subject) -> Check {
         return Err(Objection::Block(blockers.collect()));
     }
     match contested_child(view, subject).map_err(unchecked)? {
-        // Its rightful owner may be leaving too.
+        // The child's rightful owner may be about to be deleted too.
         Some(child) => Err(Objection::Postpone(Hold::KroContested {
             child: Box::new(child.key.clone()),
             owner: super::owner_in_words(child),
@@ -44,7 +45,8 @@ pub(crate) fn children_may_go(view: &View, subject: &Subject) -> Check {
     }
 }
 
-/// Why kro must not delete these children. A nested instance's reasons name its own children.
+/// Returns why kro must not delete these children. A nested instance's reasons name its own
+/// children.
 pub(super) fn protected(
     view: &View,
     instance: &Subject,
@@ -66,7 +68,8 @@ pub(super) fn protected(
     Ok(holds)
 }
 
-/// `--let-kro-delete` sets aside any reason to keep that one child, but never the want of approval.
+/// Applies `--let-kro-delete`, which waives any reason to keep one child, except a missing
+/// approval.
 pub(crate) fn waive(view: &View, subject: &Subject, objection: Objection) -> Check {
     let key = &subject.live.key;
     let mut names = view.request.let_kro_delete.iter();
@@ -83,13 +86,14 @@ pub(crate) fn waive(view: &View, subject: &Subject, objection: Objection) -> Che
     }
 }
 
-/// Whether one name has been used for two objects.
+/// Objects if one `--let-kro-delete` name has matched two objects.
 pub(crate) fn ambiguity(used: &[&Waiver]) -> Option<Hold> {
     let children = || used.iter().map(|waiver| &waiver.child);
     used.iter().find_map(|waiver| waiver.name.resolve(children()).err()).map(Hold::AmbiguousEscape)
 }
 
-/// kro takes over any object that a template names, and later deletes it.
+/// The delete rule that keeps a child which is older than its instance. kro takes over any object
+/// that a template names, and later deletes it.
 pub(crate) fn not_adopted(view: &View, subject: &Subject) -> Check {
     let child = subject.live;
     let Some(instance) = subject.parent.filter(|_| subject.role == Role::KroChild) else {
@@ -107,12 +111,14 @@ pub(crate) fn not_adopted(view: &View, subject: &Subject) -> Check {
     Ok(())
 }
 
-/// As kro finds them: by the ApplySet's label, which an earlier instance of this name shared.
+/// Lists an instance's children as kro does: by the ApplySet's label, which an earlier instance of
+/// this name shared.
 pub(super) fn children<'a>(view: &View<'a>, instance: &Live) -> Fact<Vec<&'a Live>> {
     labelled_for(view, instance, super::places(view.catalog, instance))
 }
 
-/// kro 0.9.3 deletes by name, so it also reaches a child that has lost the ApplySet's label.
+/// Lists the objects with the instance's ApplySet label or its UID label. kro 0.9.3 deletes by
+/// name, so it also reaches a child that has lost the ApplySet's label.
 fn labelled_for<'a>(
     view: &View<'a>,
     instance: &Live,
@@ -129,7 +135,8 @@ fn labelled_for<'a>(
 
 /// An instance's children, through nested instances. Any other object has none.
 pub(crate) fn descendants<'a>(view: &View<'a>, instance: &Live) -> Fact<Vec<&'a Live>> {
-    let (mut found, mut next) = (Vec::<&Live>::new(), 0);
+    let mut found = Vec::<&Live>::new();
+    let mut next = 0;
     if super::is_instance(instance) {
         found = children(view, instance)?;
     }
@@ -167,8 +174,8 @@ pub(crate) fn collect_family<'a>(
     Ok(())
 }
 
-/// A supported kro writes the ApplySet's marks before any child. Without them, the instance must
-/// be shown to have none.
+/// Whether the instance may have children that cannot be listed. A supported kro writes the
+/// ApplySet's marks before any child. Without them, the instance must be shown to have none.
 pub(super) fn may_have_hidden_children(view: &View, instance: &Live) -> Fact<bool> {
     if !super::has_finalizer(instance) || super::has_apply_set(instance) {
         return Ok(false);
@@ -198,7 +205,8 @@ fn contested_child<'a>(view: &View<'a>, subject: &Subject) -> Fact<Option<&'a Li
     Ok(named.into_iter().find(|child| !is_ours(child)))
 }
 
-/// An instance that is deleted before it has kro's finalizer may be created again.
+/// Whether this is an instance without kro's finalizer yet. If deleted now, it may be created
+/// again.
 pub(crate) fn lacks_finalizer(view: &View, live: &Live) -> bool {
     let kind = &live.key.kind;
     if kind.is_built_in()
@@ -208,7 +216,7 @@ pub(crate) fn lacks_finalizer(view: &View, live: &Live) -> bool {
     {
         return false;
     }
-    // One that kro has not touched yet is known only by its CRD.
+    // An instance that kro has not touched yet is known only by its CRD.
     let crd = || crd_of(view, kind).and_then(|key| view.metadata(&key).ok().flatten());
     super::is_instance(live) || crd().is_some_and(|crd| crd.label(super::RGD_NAME).is_some())
 }
@@ -217,7 +225,8 @@ fn crd_of(view: &View, kind: &GroupKind) -> Option<ObjectKey> {
     Some(ObjectKey::of(CRD, None, &view.catalog.get(kind)?.crd_name()))
 }
 
-/// kro leaves an RGD's CRD behind, and after the RGD nothing else would lead to it.
+/// Adds an RGD's generated CRD to the inventory. kro leaves the CRD behind, and once the RGD is
+/// gone nothing else would lead to it.
 pub(crate) fn record_generated_crd(view: &View, rgd: &Entry) -> Option<Step> {
     let kind = rgd.generated_kind().filter(|_| view.phase() == Some(Phase::Rgds))?;
     let key = crd_of(view, kind)?;
@@ -227,7 +236,7 @@ pub(crate) fn record_generated_crd(view: &View, rgd: &Entry) -> Option<Step> {
     let stack = &view.request.stack;
     let is_ours = match view.metadata(&rgd.key).ok()? {
         None => rgd.origin == Origin::Created && rgd.uid.is_some(),
-        // Its other holders may leave at any moment, and then it is this stack that removes it.
+        // The RGD's other holders may leave at any moment, and then this stack removes it.
         Some(live) => {
             crate::removal::may_delete(stack, rgd, live).is_ok()
                 || (marks::creator(live).is_some() && !marks::other_holders(live, stack).is_empty())

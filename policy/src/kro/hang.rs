@@ -1,4 +1,4 @@
-//! Why an instance hangs on kro's finalizer, and what frees it.
+//! Diagnoses why an instance hangs on kro's finalizer, and what frees it.
 
 use super::{FINALIZER, graph};
 use crate::identity::{NAMESPACE, ObjectKey};
@@ -22,18 +22,20 @@ pub enum Cure {
     ReleaseFinalizer,
 }
 
-/// For an instance that still has children.
+/// Describes what kro is waiting for, on an instance that still has children.
 pub fn waiting_for(children: &[Live]) -> String {
     let names = crate::text::some_of(children.iter().map(|child| &child.key));
-    match children.iter().any(Live::is_terminating) {
-        true => format!("kro waits for its children: {names}"),
-        false => format!(
+    if children.iter().any(Live::is_terminating) {
+        format!("kro waits for its children: {names}")
+    } else {
+        format!(
             "kro has not begun, since no child is terminating; check that kro runs. Its children: {names}"
-        ),
+        )
     }
 }
 
-/// `remaining` are the instance's children that still exist. None: a child is what holds it.
+/// Diagnoses a hung instance. `remaining` are its children that still exist. Returns `None` if one
+/// of them is what holds it up.
 pub fn diagnose(instance: &Object, rgd: Option<&Object>, remaining: &[ObjectRef]) -> Option<Hang> {
     let hang = |cause: String, cure| Some(Hang { cause, cure });
     let messages = || {
@@ -67,7 +69,7 @@ pub fn diagnose(instance: &Object, rgd: Option<&Object>, remaining: &[ObjectRef]
         return hang(cause, Cure::ReleaseFinalizer);
     }
     if super::deletes_by_label(&Live::of(instance)) {
-        // It does not evaluate the graph to delete, so no name or expression can be at fault.
+        // This kro does not evaluate the graph to delete, so no name or expression can be at fault.
         return remaining.is_empty().then(|| childless(NOT_FINISHED));
     }
     if let Some(message) = messages().find(|message| {

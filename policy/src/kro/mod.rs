@@ -1,4 +1,4 @@
-//! What kro does to an instance's children, and which of them it must not be let at.
+//! Recognises kro's instances and their children, and guards the children that kro must not delete.
 
 pub mod dropped;
 pub mod graph;
@@ -19,7 +19,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeSet;
 
-/// The versions whose marks and deletes the guards are tested against.
+/// The kro versions whose marks and deletes the guards are tested against.
 pub const SUPPORTED: &str = "0.9.3 and 0.9.4";
 
 pub const FINALIZER: &str = "kro.run/finalizer";
@@ -73,7 +73,8 @@ fn has_apply_set(instance: &Live) -> bool {
     [CHILD_KINDS, CHILD_NAMESPACES].iter().all(|name| instance.annotation(name).is_some())
 }
 
-/// From 0.9.4, kro deletes what has the ApplySet's label. Before, it deleted what its graph names.
+/// Whether this instance's kro deletes children by label. From 0.9.4, kro deletes what has the
+/// ApplySet's label. Before, it deleted what its graph names.
 pub fn deletes_by_label(instance: &Live) -> bool {
     let version = instance.label(VERSION).unwrap_or_default().trim_start_matches('v');
     let numbers = version.split(['.', '-']).take(3).map(str::parse::<u32>);
@@ -87,7 +88,7 @@ pub fn instance_of(child: &Live) -> Option<ObjectKey> {
     Some(GroupKind::new(label("group")?, label("kind")?).named(namespace, label("name")?))
 }
 
-/// Whether its labels still name the entry's instance, or one that was nested in that.
+/// Whether a child's labels still name the entry's instance, or one that was nested in it.
 pub fn is_child_of_entry(child: &Live, entry: &Entry) -> bool {
     let nested = entry.children.iter().map(|known| (&known.key, Some(known.uid.as_str())));
     let mut parents = nested.chain([(&entry.key, entry.uid.as_deref())]);
@@ -101,7 +102,7 @@ fn is_kro_manager(entry: &FieldsEntry) -> bool {
     entry.manager.starts_with("kro.run/") || entry.manager == "kro"
 }
 
-/// An instance that kro made again, out of its own patch, after it had been deleted.
+/// Whether kro recreated this instance, by its own patch, after it had been deleted.
 pub fn is_recreated_by_kro(live: &Live) -> bool {
     let mut writers =
         live.meta.managed_fields.iter().filter(|entry| entry.subresource.is_empty()).peekable();
@@ -111,7 +112,7 @@ pub fn is_recreated_by_kro(live: &Live) -> bool {
         && live.label(INSTANCE_ID).is_none()
 }
 
-/// Where to list an instance's children.
+/// Returns the selectors that list an instance's children, one for each kind and namespace.
 pub fn places(catalog: &Catalog, instance: &Live) -> Vec<Selector> {
     let (kinds, namespaces) = whereabouts(instance);
     let mut places = Vec::new();
@@ -146,7 +147,8 @@ pub fn whereabouts(instance: &Live) -> (BTreeSet<GroupKind>, BTreeSet<String>) {
     )
 }
 
-/// Creation times are whole seconds. Within one second, another's write tells who was first.
+/// Whether the child existed before the instance. Creation times are whole seconds, so within one
+/// second, a write by another manager decides.
 pub fn is_older(child: &Live, instance: &Live) -> bool {
     let born = instance.meta.creation_timestamp;
     let wrote_first = |entry: &FieldsEntry| {
@@ -160,7 +162,8 @@ pub fn is_older(child: &Live, instance: &Live) -> bool {
     created < born || (created == born && child.meta.managed_fields.iter().any(wrote_first))
 }
 
-/// A controller puts its finalizer on a new object within moments, and did not make it.
+/// Whether the entry owns only finalizers. A controller adds one to a new object within moments,
+/// which does not show that it created the object.
 fn only_finalizes(entry: &FieldsEntry) -> bool {
     let has_only = |fields: &Value, name| {
         fields.as_object().is_some_and(|all| all.len() == 1 && all.contains_key(name))

@@ -1,5 +1,5 @@
-//! What kro would delete because of an apply: an edit that drops a Namespace, or a new instance
-//! that prunes what an earlier one of its name left behind.
+//! Finds what kro would delete because of an apply: an edit that drops a Namespace, or a new
+//! instance that prunes what an earlier one of its name left behind.
 
 use super::{NODE_ID, PART_OF, graph, guard};
 use crate::catalog::Scope;
@@ -11,7 +11,7 @@ use crate::removal::{Fact, Facts, Hold, Queries, Removal, Selector, Unknown, Vie
 
 #[derive(Debug, Default)]
 pub struct Losses {
-    /// The apply is refused if there are any.
+    /// The reasons to keep what kro would delete. The apply is refused if there are any.
     pub protected: Vec<Hold>,
     pub waived: Vec<Waiver>,
 }
@@ -27,7 +27,8 @@ pub fn can_delete(current: Option<&Object>, edited: &Object) -> bool {
 }
 
 impl Removal<'_> {
-    /// `edited` is the object as the server would store it. Nothing in the inventory may be leaving.
+    /// Checks what kro would delete after an apply against the delete rules. `edited` is the object
+    /// as the server would store it. Nothing in the inventory may be leaving.
     pub fn kro_losses(
         &self,
         facts: &Facts,
@@ -48,7 +49,8 @@ impl Removal<'_> {
     }
 }
 
-/// An apply cannot wait for a Lease to lapse, so the Lease counts as an occupant.
+/// Returns why kro must not delete these children. An apply cannot wait for a Lease to lapse, so
+/// the Lease counts as an occupant.
 fn protected(view: &View, instance: &Subject, children: &[&Live]) -> Vec<Hold> {
     let of_child = |child: &&Live| match guard::protected(view, instance, &[child]) {
         Ok(holds) => holds,
@@ -63,7 +65,7 @@ fn protected(view: &View, instance: &Subject, children: &[&Live]) -> Vec<Hold> {
 /// The nodes of a graph whose Namespaces kro may delete.
 enum Upset {
     Nodes(Vec<String>),
-    /// There is no earlier graph to compare with.
+    /// Every node, since there is no earlier graph to compare with.
     All,
 }
 
@@ -76,7 +78,8 @@ impl Upset {
     }
 }
 
-/// An RGD's instances outlive it, and kro takes them up again under a new one.
+/// Checks the Namespaces that an edit may drop. Creating an RGD counts as an edit: instances
+/// outlive their RGD, and kro takes them up again under a new one.
 fn of_edit(view: &View, current: Option<&Object>, edited: &Object) -> Fact<Vec<Hold>> {
     let upset = upset(view, current, edited)?;
     if matches!(&upset, Upset::Nodes(nodes) if nodes.is_empty()) {
@@ -115,7 +118,7 @@ fn dropped_namespaces(view: &View, instance: &Subject, children: Vec<&Live>) -> 
 fn upset(view: &View, current: Option<&Object>, edited: &Object) -> Fact<Upset> {
     let none = Upset::Nodes(Vec::new());
     let rgds: Vec<Object> = match view.list_bodies(&Selector::of(RGD, None)) {
-        // With the RGD out of sight, any change of the spec may be the one.
+        // If the RGD cannot be read, any change of the spec may drop a Namespace.
         Err(Unknown::Forbidden(_)) => {
             let is_same = current.is_some_and(|current| current.0["spec"] == edited.0["spec"]);
             return Ok(if is_same { none } else { Upset::All });
@@ -153,14 +156,15 @@ fn of_new_instance(view: &View, instance: &Object) -> Fact<Vec<Hold>> {
         listed => listed?,
     };
     let rgds: Vec<&Object> = declared_rgds(view).chain(live).collect();
-    // It has no age yet, so what it finds does not count as adopted merely for being older.
+    // The instance has no age yet, so an object does not count as adopted merely for being older.
     let mut new = Live::of(instance);
     new.meta.creation_timestamp = None;
     let pruned = leftovers(view, instance, &rgds, graph::DEEPEST)?;
     Ok(protected(view, &Subject::new(&new, Role::Recorded), &pruned))
 }
 
-/// What carries the instance's ApplySet label already, and is not certain to be named by its graph.
+/// Lists the objects that have the instance's ApplySet label already, and that its graph may not
+/// name.
 fn leftovers<'a>(
     view: &View<'a>,
     instance: &Object,
@@ -168,7 +172,9 @@ fn leftovers<'a>(
     depth: usize,
 ) -> Fact<Vec<&'a Live>> {
     let rgd = graph::defining(rgds.iter().copied(), &instance.group_kind()).filter(|_| depth > 0);
-    let (id, mut named, mut lists) = (super::apply_set_id(&instance.key()), Vec::new(), Vec::new());
+    let id = super::apply_set_id(&instance.key());
+    let mut named = Vec::new();
+    let mut lists = Vec::new();
     for node in rgd.map(graph::nodes).unwrap_or_default() {
         let Some(resource) = graph::node_kind(node).and_then(|kind| view.catalog.get(&kind)) else {
             continue;

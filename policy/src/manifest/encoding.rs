@@ -1,4 +1,5 @@
-//! Bytes to text. As in kubectl, a byte order mark picks the encoding and bad bytes become U+FFFD.
+//! Decodes bytes to text. As in kubectl, a byte order mark picks the encoding and bad bytes become
+//! U+FFFD.
 
 use std::borrow::Cow;
 

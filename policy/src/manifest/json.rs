@@ -20,12 +20,14 @@ pub(super) fn parse(text: &str, first_line: usize, budget: &mut Budget) -> Resul
     parsed.line = first_line;
     if !parsed.items.is_empty() {
         let lines = item_lines(text, first_line).into_iter().chain(std::iter::repeat(first_line));
-        parsed.items.iter_mut().zip(lines).for_each(|(item, line)| item.line = line);
+        for (item, line) in parsed.items.iter_mut().zip(lines) {
+            item.line = line;
+        }
     }
     Ok(parsed)
 }
 
-/// Holds a value that was parsed elsewhere to the same rules.
+/// Applies the same limits and number rules to a value that was parsed elsewhere.
 pub(super) fn adopt(value: Value, budget: &mut Budget) -> Result<Parsed, Flaw> {
     build(value, budget).map_err(|error| Flaw::new(0, error))
 }
@@ -37,7 +39,8 @@ fn build<'de, D: Deserializer<'de>>(source: D, budget: &mut Budget) -> Result<Pa
     Ok(Parsed { value, line: 0, items })
 }
 
-/// serde_json's syntax errors quote nothing, and the only errors of data are our limits.
+/// Converts a JSON error. serde_json's syntax errors quote nothing, and its data errors are our
+/// limits.
 fn flaw(error: &serde_json::Error, first_line: usize) -> Flaw {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
@@ -55,7 +58,8 @@ fn item_lines(text: &str, first_line: usize) -> Vec<usize> {
         #[serde(borrow)]
         items: Vec<&'a RawValue>,
     }
-    let (mut line, mut counted) = (first_line, 0);
+    let mut line = first_line;
+    let mut counted = 0;
     let line_of = |item: &RawValue| {
         // An item is a slice of `text`, so its address gives its offset.
         let offset = item.get().as_ptr().addr() - text.as_ptr().addr();
@@ -70,7 +74,8 @@ struct Builder<'a> {
     budget: &'a mut Budget,
     /// How many collections enclose the value.
     depth: usize,
-    /// Where the top-level `items` go. Only the document, and that key's value, have it.
+    /// The list that collects the top-level `items`. Only the document, and that key's value, have
+    /// it.
     items: Option<&'a mut Vec<Item>>,
 }
 
@@ -148,7 +153,9 @@ impl<'de> Visitor<'de> for Builder<'_> {
         let mut aside = self.items.take().filter(|_| self.depth == 0);
         while let Some(key) = source.next_key::<String>()? {
             let mut items = aside.as_deref_mut().filter(|_| key == "items");
-            items.iter_mut().for_each(|earlier| earlier.clear());
+            if let Some(earlier) = &mut items {
+                earlier.clear();
+            }
             entries.insert(key, source.next_value_seed(Builder { items, ..self.child() })?);
         }
         Ok(entries.into())

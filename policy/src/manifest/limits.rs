@@ -1,19 +1,22 @@
-//! Bounds on input, well above real use. All but [`DEPTH`] and [`OBJECT_NODES`] are totals over the files of one reader.
+//! Bounds on input, well above real use. All but [`DEPTH`] and [`OBJECT_NODES`] are totals over the
+//! files of one reader.
 
-/// Bytes of input, before decoding.
+/// The most bytes of input, before decoding.
 pub const RAW_BYTES: usize = 128 * MIB;
-/// Objects, counting each item of a list and each document that cannot be read.
+/// The most objects, counting each item of a list and each document that cannot be read.
 pub const OBJECTS: usize = 100_000;
-/// Levels of mappings and sequences. serde_json reads back only 128, and a bundle adds its own.
+/// The most levels of mappings and sequences. serde_json reads back only 128, and a bundle adds its
+/// own.
 pub const DEPTH: usize = 120;
-/// Scalars, mappings and sequences, not counting keys. 100 MB of dense manifests hold about 6 million.
+/// The most scalars, mappings and sequences, not counting keys. 100 MB of dense manifests hold
+/// about 6 million.
 pub const NODES: usize = 8_000_000;
-/// Nodes of one object. They take 1.5 MB as JSON at the least, which is all that etcd stores of one.
-/// Only one object at a time is held parsed, so this is what bounds the reader's memory.
+/// The most nodes in one object. So many take at least 1.5 MB as JSON, which is all that etcd
+/// stores of one. Only one object at a time is held parsed, so this bounds the reader's memory.
 pub const OBJECT_NODES: usize = 750_000;
-/// Nodes copied for YAML's anchors and aliases.
+/// The most nodes copied for YAML's anchors and aliases.
 pub const ALIAS_NODES: usize = 2_000_000;
-/// Bytes of text copied for YAML's anchors and aliases.
+/// The most bytes of text copied for YAML's anchors and aliases.
 pub const ALIAS_BYTES: usize = 64 * MIB;
 
 const MIB: usize = 1024 * 1024;
@@ -40,13 +43,13 @@ pub(super) enum Exceeded {
     AliasBytes,
 }
 
-/// What has been used of each total. It is charged before the memory is taken.
+/// The amount used of each limit. It is charged before the memory is taken.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Budget {
     raw_bytes: usize,
     objects: usize,
     nodes: usize,
-    /// Of the object being read.
+    /// The nodes of the object being read.
     object_nodes: usize,
     alias_nodes: usize,
     alias_bytes: usize,
@@ -85,7 +88,7 @@ impl Budget {
         &mut self.object_nodes
     }
 
-    /// Once it is, nothing more is read.
+    /// Whether a total limit is exceeded. From then on, nothing more is read.
     pub fn is_spent(&self) -> bool {
         self.check().is_err()
     }

@@ -1,8 +1,8 @@
 //! Reads YAML and JSON manifests into exactly the values that kubectl would send.
 //!
-//! kubectl cuts its input at `---` lines and reads each piece as YAML 1.1, so `0644` is 420 and `on`
-//! is true. Where kubectl would silently drop text, this reader reports a fault instead: an object
-//! that goes unread would be pruned.
+//! kubectl cuts its input at `---` lines and reads each piece as YAML 1.1, so `0644` is 420 and
+//! `on` is true. Where kubectl would silently drop text, this reader reports a fault instead: an
+//! object that goes unread would be pruned.
 //!
 //! A fault never quotes a value or a line of the source, because it may be a Secret's.
 
@@ -24,11 +24,11 @@ use crate::bundle::Manifest;
 use parsed::{Item, Parsed};
 use std::fmt;
 
-/// How the text begins that git keeps in place of a file which Git LFS stores.
+/// The start of a Git LFS pointer, which git keeps in place of the real file.
 pub const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 pub const IS_LFS_POINTER: &str = "is a Git LFS pointer, and not the file itself";
 
-/// Where something was written. Lines count from 1; 0 stands for the whole file.
+/// A file and a line in the input. Lines count from 1; 0 stands for the whole file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Location {
     pub file: String,
@@ -44,7 +44,7 @@ impl fmt::Display for Location {
     }
 }
 
-/// Something wrong with the input.
+/// An error in the input, with its file and line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{origin}: {cause}")]
 pub struct Fault {

@@ -1,11 +1,11 @@
-//! One document of a file, of any shape.
+//! A parsed document of any shape, with the items of a list set aside.
 
 use super::limits::{Exceeded, OBJECT_NODES};
 use super::{Flaw, shape};
 use serde_json::Value;
 
 pub(super) struct Parsed {
-    /// Its top-level `items` is left empty.
+    /// The document, with its top-level `items` left empty.
     pub value: Value,
     pub line: usize,
     pub items: Vec<Item>,
@@ -29,7 +29,7 @@ impl Item {
 }
 
 impl Parsed {
-    /// A later key, or a merge, may have replaced the items that were set aside.
+    /// Whether `items` is still the emptied list. A later key, or a merge, may have replaced it.
     fn lacks_its_items(&self) -> bool {
         self.value["items"].as_array().is_some_and(Vec::is_empty)
     }
@@ -38,7 +38,7 @@ impl Parsed {
         self.lacks_its_items() && shape::item_kind(&self.value).is_some()
     }
 
-    /// With its items put back, as one object.
+    /// Returns the document as one value, with its items put back.
     pub fn whole(mut self) -> Result<Value, Flaw> {
         if self.lacks_its_items() {
             if self.items.iter().map(|item| item.nodes).sum::<usize>() > OBJECT_NODES {

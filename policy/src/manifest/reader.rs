@@ -19,7 +19,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// For objects that are only to be looked at, and so need no name of their own.
+    /// Makes a reader that gives unnamed objects a name, for objects that are only inspected.
     pub fn naming_the_nameless() -> Self {
         Self { names_the_nameless: true, ..Self::default() }
     }
@@ -54,7 +54,7 @@ impl Reader {
         self.faults.push(Flaw::new(0, cause).in_file(file));
     }
 
-    /// Takes in what another reader has found.
+    /// Adds the documents and faults that another reader has found.
     pub fn extend(&mut self, documents: impl IntoIterator<Item = Document>, faults: Vec<Fault>) {
         self.documents.extend(documents);
         self.faults.extend(faults);
@@ -72,7 +72,7 @@ impl Reader {
         !self.faults.is_empty()
     }
 
-    /// The sound objects and every fault, each in the order read.
+    /// Returns the valid objects and every fault, each in the order read.
     pub fn finish(self) -> (Vec<Document>, Vec<Fault>) {
         (self.documents, self.faults)
     }
@@ -122,7 +122,7 @@ impl Reader {
         }
     }
 
-    /// Whether there is room for one more.
+    /// Counts one more object, and returns whether the limits still hold.
     fn count_object(&mut self, file: &str, line: usize) -> bool {
         if !self.budget.is_spent()
             && let Err(limit) = self.budget.charge_object()
@@ -133,13 +133,13 @@ impl Reader {
     }
 }
 
-/// kubectl would take such a file for one document, and drop all but the first in silence.
+/// Refuses bare CR line ends. kubectl would read one document, and silently drop all but the first.
 fn check_line_ends(text: &str) -> Result<(), Flaw> {
     let text = text.trim();
-    match text.contains('\r') && !text.contains('\n') && !text.starts_with('{') {
-        true => Err(Flaw::new(0, "its lines end in a bare CR; save it with LF or CRLF line ends")),
-        false => Ok(()),
+    if text.contains('\r') && !text.contains('\n') && !text.starts_with('{') {
+        return Err(Flaw::new(0, "its lines end in a bare CR; save it with LF or CRLF line ends"));
     }
+    Ok(())
 }
 
 /// The text of a file that SOPS has encrypted, with plain line ends. None for any other file.
@@ -148,7 +148,8 @@ pub fn encrypted_text(bytes: &[u8]) -> Option<String> {
     if !text.contains("ENC[") {
         return None;
     }
-    let (mut stream, mut budget) = (Stream::new(&text), Budget::default());
+    let mut stream = Stream::new(&text);
+    let mut budget = Budget::default();
     std::iter::from_fn(|| stream.next(&mut budget))
         .any(|parsed| parsed.is_ok_and(|parsed| shape::is_encrypted(&parsed.value)))
         .then(|| text.replace("\r\n", "\n"))

@@ -4,7 +4,7 @@ use granit_parser::{ErrorKind, Event, ScalarKind, ScanError, Span};
 
 const FLOW_ENTRY_ENDS: [char; 3] = [',', ']', '}'];
 
-/// The same document, if `error` is about something that kubectl forgives.
+/// Returns the repaired document, if `error` is about something that kubectl accepts.
 pub(super) fn after_error(text: &str, error: &ScanError) -> Option<String> {
     let (before, after) = text.split_at_checked(error.marker().byte_offset()?)?;
     match error.kind() {
@@ -23,7 +23,8 @@ pub(super) fn after_error(text: &str, error: &ScanError) -> Option<String> {
     }
 }
 
-/// In `[cut, -d:, -f1]` the colon is part of the word, where YAML 1.2 sees a key without a value.
+/// Quotes a word that ends in a colon within brackets. In `[cut, -d:, -f1]` kubectl takes the colon
+/// as part of the word, where YAML 1.2 sees a key without a value.
 pub(super) fn final_colon(text: &str, event: &Event<'_>, span: Span) -> Option<String> {
     let (word, style) = event.scalar()?;
     let range = span.byte_range()?;

@@ -1,4 +1,5 @@
-//! What a YAML scalar means to kubectl: go-yaml v2's rules, then the trip through JSON.
+//! Resolves a YAML scalar as kubectl does: by go-yaml v2's rules, and then a round trip through
+//! JSON.
 
 use base64::Engine as _;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
@@ -72,12 +73,13 @@ impl Scalar {
     }
 }
 
-/// `int` for `!!int`, however the tag is spelled.
+/// Returns a standard tag's name, such as `int` for `!!int`, however the tag is spelled.
 pub(super) fn standard_name(tag: &Tag) -> Option<String> {
     tag.suffix_in_namespace("tag:yaml.org,2002:").map(String::from)
 }
 
-/// Go writes a whole float without a fraction, so the server reads it as an integer.
+/// Converts a float to JSON. Go writes a whole one with no fraction, so the server reads an
+/// integer.
 pub(super) fn float_value(float: f64) -> Value {
     float.to_string().parse::<i64>().map_or_else(|_| float.into(), Value::from)
 }
@@ -93,7 +95,8 @@ fn number(text: &str) -> Option<Scalar> {
     }
 }
 
-/// After a leading dot, Go's own rule for underscores holds in place of YAML's.
+/// Whether each underscore is between digits. After a leading dot, this rule of Go's replaces
+/// YAML's.
 fn underscores_part_digits(text: &str) -> bool {
     let is_digit = |c: char| c.is_ascii_digit();
     text.match_indices('_')
@@ -124,12 +127,12 @@ fn integer(text: &str) -> Option<Scalar> {
     }
 }
 
-/// What overflows, such as the commit hash `12e4567`, stays text.
+/// Parses a finite float. One that overflows, such as the commit hash `12e4567`, stays text.
 fn float(text: &str) -> Option<Scalar> {
     text.parse().ok().filter(|float: &f64| float.is_finite()).map(Scalar::Float)
 }
 
-/// Go's `%g` at single precision, which is how a float becomes a key.
+/// Formats a float as a map's key, which Go does with `%g` at single precision.
 fn float_key(float: f32) -> String {
     let scientific = format!("{float:e}");
     let parts = scientific
@@ -144,7 +147,7 @@ fn float_key(float: f32) -> String {
     }
 }
 
-/// Go's JSON writer replaces each byte that is not UTF-8.
+/// Decodes a `!!binary` value. Like Go's JSON writer, it replaces each byte that is not UTF-8.
 fn binary(text: &str) -> Option<String> {
     let lenient = GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true);
     let bytes = GeneralPurpose::new(&base64::alphabet::STANDARD, lenient)

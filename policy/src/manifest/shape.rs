@@ -1,4 +1,4 @@
-//! What makes a document an object, or a list of them.
+//! Checks that a document is a Kubernetes object, or a list of them.
 
 use crate::hook::is_hook;
 use crate::object::{Fields, Object};
@@ -7,7 +7,7 @@ use serde_json::Value;
 /// How many keys one fault names.
 const KEYS_NAMED: usize = 5;
 
-/// What a list's kind says that it holds: nothing, for a plain `List`.
+/// Returns the kind of a list's items, such as `Pod` for `PodList`. It is empty for a plain `List`.
 pub(super) fn item_kind(document: &Value) -> Option<&str> {
     document["kind"].as_str()?.strip_suffix("List")
 }
@@ -23,16 +23,18 @@ pub(super) fn take_items(document: &mut Value) -> Option<Vec<Value>> {
     }
 }
 
-/// The server leaves the type off the items of a typed list, such as a PodList.
+/// Gives an item its list's type. The server leaves it off the items of a list such as a PodList.
 pub(super) fn typed_as_in(list: &Value, mut item: Value) -> Value {
     let is_untyped = item.is_object() && is_blank(&item["kind"]) && is_blank(&item["apiVersion"]);
     if let Some(kind) = item_kind(list).filter(|kind| is_untyped && !kind.is_empty()) {
-        (item["apiVersion"], item["kind"]) = (list["apiVersion"].clone(), kind.into());
+        item["apiVersion"] = list["apiVersion"].clone();
+        item["kind"] = kind.into();
     }
     item
 }
 
-/// kustomize lets a kustomization go without a kind. Flux has a real kind of the same name.
+/// Whether the document is kustomize's own file. That may omit its kind, and Flux has a real kind
+/// of the same name.
 pub(super) fn is_kustomization(file: &str, document: &Value) -> bool {
     let is_named_so = file.ends_with("kustomization.yaml") || file.ends_with("kustomization.yml");
     document
@@ -53,12 +55,13 @@ pub(super) fn named(mut document: Value) -> Value {
 pub const ENCRYPTED: &str =
     "SOPS has encrypted it, and only a file of manifests or of values can be decrypted";
 
-/// SOPS's own operators have a kind that is meant to be applied as it stands.
+/// Whether SOPS has encrypted the document. A `SopsSecret` is exempt: its operator needs it
+/// encrypted.
 pub fn is_encrypted(document: &Value) -> bool {
     document["sops"]["mac"].is_string() && document["kind"] != "SopsSecret"
 }
 
-/// Everything that keeps `document` from being an object.
+/// Lists every fault that keeps `document` from being an object.
 pub(super) fn faults(document: &Value) -> Vec<String> {
     if !document.is_object() {
         return vec![format!(
@@ -92,12 +95,13 @@ pub(super) fn faults(document: &Value) -> Vec<String> {
 }
 
 fn name(metadata: &Value, is_hook: bool) -> Option<String> {
-    let (name, stem) = (&metadata["name"], &metadata["generateName"]);
+    let name = &metadata["name"];
+    let stem = &metadata["generateName"];
     if is_blank(name) && !is_blank(stem) {
-        return match is_hook {
-            true => path_segment("metadata.generateName", stem),
-            false => Some("metadata.name is missing; generateName will not do, as a deploy must find its objects again".into()),
-        };
+        if is_hook {
+            return path_segment("metadata.generateName", stem);
+        }
+        return Some("metadata.name is missing; generateName will not do, as a deploy must find its objects again".into());
     }
     required("metadata.name", name).or_else(|| path_segment("metadata.name", name))
 }
@@ -118,7 +122,7 @@ fn text(field: &str, value: &Value) -> Option<String> {
     }
 }
 
-/// Names become part of a URL, where these would address something else.
+/// Checks that a name is safe in a URL's path, where `..`, `/` or `%` would address something else.
 fn path_segment(field: &str, value: &Value) -> Option<String> {
     match value.as_str() {
         Some("." | "..") => Some(format!("{field} may not be '.' or '..'")),

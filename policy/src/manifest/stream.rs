@@ -59,7 +59,8 @@ impl<'a> Stream<'a> {
             Ok(length) => return Some(json::parse(self.take(length), line, budget)),
             Err(flaw) => flaw,
         };
-        // YAML's flow style begins with a brace too. Trying it once keeps a file of broken JSON linear.
+        // YAML's flow style begins with a brace too. Trying it once keeps a file of broken JSON
+        // linear.
         if std::mem::take(&mut self.may_be_flow_style) {
             let length = self.length_before(|line| line.starts_with(SEPARATOR));
             let outcome = yaml::parse(&self.rest[..length], line, budget);

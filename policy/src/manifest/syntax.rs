@@ -1,4 +1,5 @@
-//! Fits the YAML 1.2 parser to what kubectl accepts, and words its errors without quoting the source.
+//! Fits the YAML 1.2 parser to what kubectl accepts, and words its errors without quoting the
+//! source.
 
 use super::limits::{Budget, Exceeded};
 use super::{Flaw, count_line_breaks, repair};
@@ -50,7 +51,8 @@ impl<'text> Events<'text> {
     }
 }
 
-/// Runs `build` over the events of `text`, and again if a syntax error is one that kubectl forgives.
+/// Runs `build` over the events of `text`, and again if a syntax error is one that kubectl
+/// forgives.
 pub(super) fn with_events<T>(
     text: &str,
     first_line: usize,
@@ -62,7 +64,8 @@ pub(super) fn with_events<T>(
         return Err(Flaw::new(line, "invalid YAML: a control character; is this a binary file?"));
     }
     let mut text = with_plain_line_ends(text);
-    let (unspent, mut repairs) = (budget.clone(), 0);
+    let unspent = budget.clone();
+    let mut repairs = 0;
     loop {
         let options = granit_parser::options! { bom_inside_document_as_content: true };
         let parser = Parser::new_from_str_with_options(&text, options);
@@ -77,7 +80,8 @@ pub(super) fn with_events<T>(
     }
 }
 
-/// Text from a web page has them, and nobody can see them. The parser may stumble a line later.
+/// Finds the line of a misplaced no-break space. Text from a web page has them, and they are
+/// invisible. The parser may fail only a line later.
 fn no_break_space(text: &str, error_line: usize) -> Option<usize> {
     let is_misplaced = |line: &str| {
         line.trim_start_matches([' ', '-']).starts_with('\u{a0}') || line.contains(":\u{a0}")
@@ -90,7 +94,7 @@ fn is_forbidden(c: char) -> bool {
     matches!(c, '\0'..='\x08' | '\x0B' | '\x0C' | '\x0E'..='\x1F' | '\x7F'..='\u{84}' | '\u{86}'..='\u{9F}' | '\u{FFFE}' | '\u{FFFF}')
 }
 
-/// YAML 1.1 takes U+0085 for a line break, and kubectl ends every line, the last one too.
+/// Normalises line ends. YAML 1.1 takes U+0085 for one, and kubectl ends the last line too.
 fn with_plain_line_ends(text: &str) -> Cow<'_, str> {
     let mut text = if text.contains('\u{85}') {
         text.replace('\u{85}', "\n").into()
@@ -147,7 +151,8 @@ fn describe(kind: &ErrorKind) -> String {
     format!("invalid YAML: {cause}")
 }
 
-/// `InvalidIndentation` becomes "invalid indentation". A variant's fields may hold source text, so they go.
+/// Turns `InvalidIndentation` into "invalid indentation". Fields are dropped, as they may quote
+/// source.
 fn name_in_words(kind: &ErrorKind) -> String {
     let mut words = String::new();
     for letter in format!("{kind:?}").chars().take_while(char::is_ascii_alphanumeric) {

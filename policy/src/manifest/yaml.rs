@@ -16,7 +16,8 @@ pub(super) fn parse(text: &str, first_line: usize, budget: &mut Budget) -> Resul
     })
 }
 
-/// A scalar stays unconverted until its place is known, since `1.0` differs as a key and as a value.
+/// A node's value. A scalar stays unconverted until its position is known, since `1.0` differs as a
+/// key and as a value.
 #[derive(Clone)]
 enum Content {
     Scalar(Scalar),
@@ -29,7 +30,7 @@ struct Node {
     size: Size,
 }
 
-/// What a copy of a node costs.
+/// The cost of copying a node.
 #[derive(Clone, Copy)]
 struct Size {
     nodes: usize,
@@ -47,10 +48,10 @@ impl Size {
     }
 }
 
-/// Where a node stands.
+/// A node's position in the document.
 #[derive(Clone, Copy)]
 struct Place {
-    /// How many collections enclose it.
+    /// How many collections enclose the node.
     depth: usize,
     is_key: bool,
     is_list_items: bool,
@@ -164,7 +165,8 @@ impl<'text> Builder<'_, 'text> {
     }
 
     fn sequence(&mut self, place: Place) -> Result<Node, Flaw> {
-        let (mut items, mut size) = (Vec::new(), Size::EMPTY_COLLECTION);
+        let mut items = Vec::new();
+        let mut size = Size::EMPTY_COLLECTION;
         loop {
             let (event, line) = self.events.next()?;
             if matches!(event, Event::SequenceEnd { .. }) {
@@ -191,9 +193,10 @@ impl<'text> Builder<'_, 'text> {
         }
     }
 
-    /// Whatever comes last wins, be it a repeated key or a merge.
+    /// Reads a mapping. Whatever comes last wins, be it a repeated key or a merge.
     fn mapping(&mut self, place: Place) -> Result<Node, Flaw> {
-        let (mut entries, mut size) = (Map::new(), Size::EMPTY_COLLECTION);
+        let mut entries = Map::new();
+        let mut size = Size::EMPTY_COLLECTION;
         loop {
             let (event, key_line) = self.events.next()?;
             if matches!(event, Event::MappingEnd { .. }) {

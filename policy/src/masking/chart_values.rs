@@ -1,4 +1,4 @@
-//! Taking a chart's values out of helm's complaints. Any of them may be a password.
+//! Masks a chart's values in helm's error messages. Any of them may be a password.
 
 use super::{MASK, Redactor};
 use crate::manifest::read_data;
@@ -14,7 +14,8 @@ pub struct ChartValues {
 }
 
 impl ChartValues {
-    /// Learns the values of a file. If it cannot be parsed, they are all that follows a key.
+    /// Learns the values of a file. If it cannot be parsed, whatever follows a key counts as a
+    /// value.
     pub fn add_file(&mut self, bytes: &[u8]) {
         if let Ok(data) = read_data("values", bytes) {
             return self.add_data(&data);
@@ -25,12 +26,15 @@ impl ChartValues {
         }
     }
 
-    /// Learns a value that is a whole file. A complaint may quote any one of its lines.
+    /// Learns a value that is a whole file. An error may quote any one of its lines.
     pub fn add_text(&mut self, text: &str) {
-        text.lines().for_each(|line| self.add(line.trim()));
+        for line in text.lines() {
+            self.add(line.trim());
+        }
     }
 
-    /// Learns the values of a `--set`. helm splits one at each comma, and quotes a part with no `=`.
+    /// Learns the values of a `--set`. helm splits one at each comma, and quotes a part with no
+    /// `=`.
     pub fn add_assignments(&mut self, assignments: &str) {
         self.add(assignments.split_once('=').map_or(assignments, |(_, value)| value));
         for part in assignments.split(',') {
@@ -46,14 +50,23 @@ impl ChartValues {
             Value::Number(number) => {
                 self.redactor.learn(number.to_string().as_bytes(), Redactor::SHORTEST_IN_ANY_TEXT);
             }
-            Value::Array(items) => items.iter().for_each(|item| self.add_data(item)),
-            Value::Object(map) => map.values().for_each(|item| self.add_data(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.add_data(item);
+                }
+            }
+            Value::Object(map) => {
+                for item in map.values() {
+                    self.add_data(item);
+                }
+            }
             Value::Bool(_) | Value::Null => {}
         }
     }
 
     fn add(&mut self, value: &str) {
-        // In a template that does not quote it, YAML takes such a value for an alias, and names that.
+        // In a template that does not quote it, YAML takes such a value for an alias, and names
+        // that.
         if let Some(name) = value.strip_prefix(['*', '&', '!']) {
             self.add(
                 name.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c))

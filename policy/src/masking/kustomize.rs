@@ -1,9 +1,10 @@
-//! Taking a generator's values out of kustomize's complaints.
+//! Masks a generator's values in kustomize's error messages.
 
 use super::{ChartValues, MASK};
 
-/// kustomize quotes all of a generator's literals if one is at fault, and a whole line of an env
-/// file that is not UTF-8. They may be in a remote base, so they are learned from the complaint.
+/// Masks the literals and env lines in an error of kustomize's. kustomize quotes all of a
+/// generator's literals if one is at fault, and a whole line of an env file that is not UTF-8. They
+/// may be in a remote base, so they are learned from the complaint.
 pub fn without_generator_values(complaint: &str) -> String {
     const BAD_LINE: &str = "invalid utf8 bytes";
     if let Some((start, _)) = complaint.split_once(BAD_LINE) {

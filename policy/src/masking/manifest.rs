@@ -1,4 +1,4 @@
-//! A manifest as it may be shown.
+//! Masks the Secret values in a manifest, so that it may be shown.
 
 use super::{MASK, Redactor};
 use crate::identity::SECRET;
@@ -21,7 +21,8 @@ pub fn masked(manifest: &Object, redactor: &Redactor) -> Object {
     manifest
 }
 
-/// A value can be quoted in a text, as a number, or as the name of a field.
+/// Masks the redactor's values wherever they appear: in a string, as a number, or as a field's
+/// name.
 pub fn mask_quotations(value: &mut Value, redactor: &Redactor) {
     match value {
         Value::String(text) => *text = redactor.clean(text),

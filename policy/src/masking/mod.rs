@@ -1,4 +1,4 @@
-//! Keeping Secret values and terminal controls out of all that Slipway shows.
+//! Keeps Secret values and terminal controls out of all that Slipway shows.
 //!
 //! Text from a cluster or from another program is *outside text*. A result, a span and a
 //! notification take only a [`Masked`] value, and only [`Redactor::mask`] makes one.

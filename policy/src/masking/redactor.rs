@@ -1,4 +1,4 @@
-//! Finding the values of Secrets in a text, in time that grows only with that text.
+//! Finds the values of Secrets in a text, in time that grows only with that text.
 
 use crate::identity::SECRET;
 use crate::object::Object;
@@ -11,20 +11,21 @@ use std::sync::OnceLock;
 
 pub const MASK: &str = "<redacted>";
 
-/// The automaton knows each value by at most this much of its start, since it takes about 30 bytes
-/// of memory for each byte that it knows.
+/// How much of each value's start goes into the automaton, which takes about 30 bytes of memory for
+/// each byte of a pattern.
 const PREFIX_BYTES: usize = 48;
 
 /// Removes the values of Secrets from text that came from the cluster.
 #[derive(Clone, Default)]
 pub struct Redactor {
     values: BTreeSet<String>,
-    /// Built at the first search. None if there are more values than an automaton can hold.
+    /// The automaton, built at the first search. `None` if there are more values than it can hold.
     prefixes: OnceLock<Option<AhoCorasick>>,
 }
 
 impl Redactor {
-    /// Shorter values are ordinary words too often; masking them would garble every message.
+    /// The shortest value to mask. Shorter ones are often ordinary words, and would garble every
+    /// message.
     pub(super) const SHORTEST_IN_ANY_TEXT: usize = 6;
 
     /// Makes a redactor for any text.
@@ -73,7 +74,8 @@ impl Redactor {
     }
 
     pub fn clean(&self, text: &str) -> String {
-        let (mut cleaned, mut done) = (String::new(), 0);
+        let mut cleaned = String::new();
+        let mut done = 0;
         for found in self.occurrences(text) {
             // Values that overlap share one mask.
             if found.start >= done {
@@ -95,7 +97,8 @@ impl Redactor {
         };
         let mut found = Vec::new();
         for hit in prefixes.find_overlapping_iter(text) {
-            let (prefix, rest) = (&text[hit.range()], &text[hit.start()..]);
+            let prefix = &text[hit.range()];
+            let rest = &text[hit.start()..];
             let candidates = self.values.range(prefix.to_owned()..);
             let fitting = candidates.take_while(|value| prefix_of(value) == prefix);
             let longest = fitting.filter(|value| rest.starts_with(*value)).last();

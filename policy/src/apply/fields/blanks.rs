@@ -1,15 +1,17 @@
-//! Nulls and blanks that stand for "whatever is filled in". Sent, they would make us the field's
-//! owner, and the next apply would erase it.
+//! Finds the nulls and blanks in a manifest that mean "someone else fills this in". Sending one
+//! would make us the field's owner, and the next apply would erase its value.
 
 use super::counterpart;
 use crate::identity::{CRD, SERVICE, SERVICE_ACCOUNT, VOLUME_CLAIM};
 use crate::object::Object;
 use serde_json::Value;
 
-/// The last is a line break in base64, which generators write to get past a required field.
+/// The placeholders for a `caBundle`. The last is a line break in base64, which generators write to
+/// get past a required field.
 const NO_CERTIFICATE: [&str; 3] = ["", "\n", "Cg=="];
 
-/// Other blanks are values: `storageClassName: ""` means no class.
+/// Removes the blank fields that the server or a controller fills in. Other blanks are values:
+/// `storageClassName: ""` means no class.
 pub fn remove_placeholders(body: &mut Object) {
     let hooks = |body: &Object| {
         let count = body.0["webhooks"].as_array().map_or(0, Vec::len);
@@ -42,7 +44,7 @@ pub fn remove(body: &mut Object, pointer: &str) {
     }
 }
 
-/// Pointers to the null fields of `body` for which `wanted` holds of what `other` has there.
+/// Returns pointers to the null fields of `body` whose counterpart in `other` satisfies `wanted`.
 pub fn nulls(body: &Value, other: &Value, wanted: fn(Option<&Value>) -> bool) -> Vec<String> {
     let beneath = |step: String, body: &Value, other: Option<&Value>| {
         let found = nulls(body, other.unwrap_or(&Value::Null), wanted);
@@ -52,9 +54,10 @@ pub fn nulls(body: &Value, other: &Value, wanted: fn(Option<&Value>) -> bool) ->
         Value::Object(map) => {
             let field = |(name, field): (&String, &Value)| {
                 let step = name.replace('~', "~0").replace('/', "~1");
-                match field.is_null() && wanted(other.get(name)) {
-                    true => vec![format!("/{step}")],
-                    false => beneath(step, field, other.get(name)),
+                if field.is_null() && wanted(other.get(name)) {
+                    vec![format!("/{step}")]
+                } else {
+                    beneath(step, field, other.get(name))
                 }
             };
             map.iter().flat_map(field).collect()
@@ -69,8 +72,8 @@ pub fn nulls(body: &Value, other: &Value, wanted: fn(Option<&Value>) -> bool) ->
     }
 }
 
-/// For what the server made of a null. It keeps one where the schema allows that, and in a map
-/// of strings it makes an empty string of it.
+/// Whether the server ignored a null, given what it stored. It keeps a null where the schema allows
+/// one, and turns it into an empty string in a map of strings.
 pub fn was_ignored(stored: Option<&Value>) -> bool {
     stored.is_none_or(|value| !value.is_null() && value != "")
 }

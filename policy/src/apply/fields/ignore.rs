@@ -9,16 +9,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// On AKS, it keeps every webhook away from the namespaces that Azure manages.
+/// The field manager by which AKS keeps every webhook away from the namespaces that Azure manages.
 pub const AKS_ENFORCER: &str = "admissionsenforcer";
 
 const FLUX_APPLY_POLICY: &str = "kustomize.toolkit.fluxcd.io/ssa";
 
-/// Does for objects what the annotations `slipway.dev/ignore-fields` and `slipway.dev/create-only` do.
+/// A rule with the effect of `slipway.dev/ignore-fields` or `slipway.dev/create-only` on the
+/// objects that it matches.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct IgnoreRule {
-    /// Default: any. The core group is the empty string.
+    /// The API group to match. Default: any. The core group is the empty string.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
     pub kind: String,
@@ -28,7 +29,7 @@ pub struct IgnoreRule {
     pub name: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub paths: Vec<FieldPath>,
-    /// The whole object.
+    /// Whether to ignore the whole object once it exists.
     #[serde(default, alias = "create-only", skip_serializing_if = "std::ops::Not::not")]
     pub create_only: bool,
 }
@@ -50,7 +51,7 @@ pub enum Ignored {
 }
 
 impl Ignored {
-    /// What the manifest's own annotations ask for.
+    /// Reads the ignored fields from the manifest's own annotations.
     pub fn annotated(manifest: &Object) -> Result<Self, String> {
         let listed = manifest.annotation(marks::IGNORE_FIELDS).unwrap_or_default();
         let mut in_brackets = false;
@@ -89,14 +90,15 @@ impl Ignored {
     }
 }
 
-/// A TLS Secret cannot be created without its keys, so one that a controller fills has them blank.
+/// Returns the blank certificate keys of a Secret. A TLS Secret cannot be created without its keys,
+/// so one that a controller fills has them blank.
 fn awaited_certificate(manifest: &Object) -> impl Iterator<Item = FieldPath> {
     let keys = ["/data/tls.crt", "/data/tls.key", "/data/ca.crt"].into_iter();
     keys.filter(|key| manifest.is(SECRET) && manifest.at(key) == "")
         .filter_map(|it| it.parse().ok())
 }
 
-/// Adds what AKS has added to the selectors that `body` declares, which would otherwise undo it.
+/// Copies AKS's exclusions into the namespace selectors of `body`, which would otherwise undo them.
 pub fn keep_aks_exclusions(body: &mut Object, current: &Object, live: &Live) {
     if !live.meta.managed_fields.iter().any(|entry| entry.manager == AKS_ENFORCER) {
         return;
@@ -118,7 +120,7 @@ pub fn keep_aks_exclusions(body: &mut Object, current: &Object, live: &Live) {
     }
 }
 
-/// Other tools find what to prune or uninstall by these.
+/// The marks by which other tools find what to prune or uninstall.
 const OWNER_MARKS: [&str; 8] = [
     "argocd.argoproj.io/instance",
     "argocd.argoproj.io/tracking-id",
@@ -130,8 +132,8 @@ const OWNER_MARKS: [&str; 8] = [
     "meta.helm.sh/release-namespace",
 ];
 
-/// Whatever is ignored, the labels and annotations that steer Slipway, or that name an owner, are
-/// those of `marked`.
+/// Resets the labels and annotations that steer Slipway, or that name an owner, to those of
+/// `marked`. They can never be ignored.
 pub fn restore_marks(body: &mut Object, marked: &Object) {
     let is_mark = |name: &str| {
         name.contains("slipway.dev/")

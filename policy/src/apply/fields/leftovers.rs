@@ -1,4 +1,4 @@
-//! Fields that nobody declared, and that would keep alive what the manifest has dropped.
+//! Finds fields that nobody declared, and that would keep alive what the manifest has dropped.
 
 use super::FieldPath;
 use super::set::{FieldSet, Location};
@@ -7,8 +7,8 @@ use crate::object::{Fields, Object};
 use crate::refusal::Refusal;
 use serde_json::Value;
 
-/// Those that the server once derived from a field which now changes. It would accept them in
-/// silence, and derive the old value back or go on acting on it.
+/// Finds the fields that the server once derived from a field which now changes. It would accept
+/// them silently, and derive the old value back or go on acting on it.
 pub fn derived(
     body: &Object,
     current: &Object,
@@ -43,8 +43,8 @@ pub fn derived(
     stale.filter(|at| !others.touches(at)).collect()
 }
 
-/// Those that the server refuses: what others filled in beneath a field that the manifest drops,
-/// and an undeclared field that does not go with a declared one.
+/// Finds the leftovers that the server refuses: what others filled in beneath a field that the
+/// manifest drops, and an undeclared field that is incompatible with a declared one.
 pub fn refused(
     refusal: &Refusal,
     body: &Object,
@@ -79,7 +79,8 @@ pub fn refused(
     found
 }
 
-/// The server may use an older, longer name: `webhookClientConfig` for `webhook.clientConfig`.
+/// Whether the refused field is beneath `parent`. The server may use an older, longer name:
+/// `webhookClientConfig` for `webhook.clientConfig`.
 fn lies_within(refused: &FieldPath, parent: &Location) -> bool {
     let mut names = refused.names();
     parent.names().all(|name| names.next().is_some_and(|own| own.starts_with(name)))

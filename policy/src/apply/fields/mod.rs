@@ -1,4 +1,4 @@
-//! Which fields of an object are the stack's, and which it leaves to the server and to others.
+//! Decides which fields of an object the stack owns, and which it leaves to the server and others.
 
 pub(super) mod blanks;
 pub(super) mod ignore;
@@ -14,7 +14,7 @@ use serde_json::Value;
 /// The fields by which lists commonly tell their items apart, the most telling first.
 const ITEM_KEYS: [&str; 5] = ["mountPath", "name", "host", "containerPort", "port"];
 
-/// The item of another copy of a list that stands for `item`: by its key, or else by position.
+/// Finds the item that corresponds to `item` in another copy of its list: by key, or else by index.
 fn counterpart<'a>(item: &Value, index: usize, list: &'a Value) -> Option<&'a Value> {
     let items = list.as_array()?;
     let Some(key) = ITEM_KEYS.into_iter().find(|key| item.get(key).is_some()) else {

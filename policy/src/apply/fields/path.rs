@@ -7,7 +7,8 @@ use serde_json::{Map, Value};
 use std::collections::BTreeSet;
 use std::{fmt, str::FromStr};
 
-/// Such as `spec.replicas`, `webhooks.*.clientConfig.caBundle` or `spec.containers[app].image`.
+/// A path to a field, such as `spec.replicas`, `webhooks.*.clientConfig.caBundle` or
+/// `spec.containers[app].image`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String")]
@@ -21,7 +22,7 @@ crate::serde_as_text!(FieldPath, |path| path.text);
 enum Step {
     Every,
     Name(String),
-    /// What stood in brackets: a position, a name, or `key=value` pairs.
+    /// A selector in brackets: an index, a name, or `key=value` pairs.
     Pick(String),
 }
 
@@ -39,12 +40,12 @@ impl FromStr for FieldPath {
         let steps: Vec<Step> = steps.ok_or_else(|| {
             format!("{text:?} is not a path such as spec.replicas or spec.containers[app].image")
         })?;
-        match reaches_identity(&steps) {
-            true => Err(format!(
+        if reaches_identity(&steps) {
+            return Err(format!(
                 "{text:?} covers the object's name; name the fields, or use create-only"
-            )),
-            false => Ok(Self { text: text.to_owned(), steps }),
+            ));
         }
+        Ok(Self { text: text.to_owned(), steps })
     }
 }
 
@@ -98,11 +99,11 @@ impl Step {
     }
 }
 
-/// The one part of a list's key that a manifest may leave out.
+/// The default of a port's `protocol`, the only part of a list's key that a manifest may leave out.
 pub(super) const DEFAULT_PROTOCOL: &str = "TCP";
 
 impl FieldPath {
-    /// The names of its fields, without the steps into lists.
+    /// Returns the path's field names, without the steps into lists.
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
         self.steps.iter().filter_map(|step| match step {
             Step::Name(name) => Some(name.as_str()),
@@ -114,12 +115,12 @@ impl FieldPath {
         self.names().count() == self.steps.len()
     }
 
-    /// Gives `into` the values that `from` has here. A list item that `from` lacks stays as it is.
+    /// Copies the values at this path into `into`. A list item that `from` lacks stays as it is.
     pub fn copy(&self, from: &Value, into: &mut Value) {
         copy(&self.steps, from, into);
     }
 
-    /// Takes every field and list item that it names out of `value`.
+    /// Removes every field and list item that the path matches from `value`.
     pub fn remove(&self, value: &mut Value) {
         remove(&self.steps, value);
     }
@@ -129,10 +130,13 @@ fn remove(steps: &[Step], value: &mut Value) {
     match (steps, value) {
         ([step, rest @ ..], Value::Array(items)) => {
             for index in (0..items.len()).rev() {
-                match step.picks(index, &items[index]) {
-                    true if rest.is_empty() => drop(items.remove(index)),
-                    true => remove(rest, &mut items[index]),
-                    false => {}
+                if !step.picks(index, &items[index]) {
+                    continue;
+                }
+                if rest.is_empty() {
+                    items.remove(index);
+                } else {
+                    remove(rest, &mut items[index]);
                 }
             }
         }

@@ -5,11 +5,12 @@ use crate::live::FieldsEntry;
 use serde_json::{Map, Value, json};
 use std::fmt;
 
-/// A tree whose keys are `f:NAME` for a field, `k:KEY` for a list's item and `v:VALUE` for a set's member.
+/// A tree whose keys are `f:NAME` for a field, `k:KEY` for a list's item and `v:VALUE` for a set's
+/// member.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FieldSet(Value);
 
-/// One node of such a tree.
+/// The path to one node of a [`FieldSet`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Location(Vec<String>);
 
@@ -26,7 +27,7 @@ impl Location {
         self.0.iter().filter_map(|step| step.strip_prefix("f:"))
     }
 
-    /// Whether it is an item of a list, and not a field.
+    /// Whether this is an item of a list, and not a field.
     pub fn is_item(&self) -> bool {
         self.0.last().is_some_and(|step| !step.starts_with("f:"))
     }
@@ -69,7 +70,7 @@ fn child_mut<'v>(value: &'v mut Value, step: &str) -> Option<&'v mut Value> {
     }
 }
 
-/// The key `.` only says that the node itself is in the set.
+/// Returns a node's children. It skips the key `.`, which only says that the node is in the set.
 fn branches(node: &Value) -> impl Iterator<Item = (&String, &Value)> {
     node.as_object().into_iter().flatten().filter(|(step, _)| *step != ".")
 }
@@ -77,7 +78,9 @@ fn branches(node: &Value) -> impl Iterator<Item = (&String, &Value)> {
 impl FieldSet {
     pub fn of<'a>(entries: impl IntoIterator<Item = &'a FieldsEntry>) -> Self {
         let mut set = json!({});
-        entries.into_iter().for_each(|entry| unite(&mut set, &entry.fields()));
+        for entry in entries {
+            unite(&mut set, &entry.fields());
+        }
         Self(set)
     }
 
@@ -89,19 +92,19 @@ impl FieldSet {
         at.0.iter().fold(&self.0, |node, step| &node[step])
     }
 
-    /// Whether it has the field, or anything beneath it.
+    /// Whether the set has the field, or anything beneath it.
     pub fn touches(&self, at: &Location) -> bool {
         !self.node(at).is_null()
     }
 
-    /// Its fields and items directly beneath this one.
+    /// Returns the set's fields and items directly beneath `at`.
     pub fn beneath(&self, at: &Location) -> Vec<Location> {
         let below =
             |(step, _): (&String, _)| Location([&at.0[..], std::slice::from_ref(step)].concat());
         branches(self.node(at)).map(below).collect()
     }
 
-    /// Whether it has all that `other` has there.
+    /// Whether this set has all that `other` has at and beneath `at`.
     pub fn covers(&self, other: &Self, at: &Location) -> bool {
         fn covers(node: &Value, other: &Value) -> bool {
             !node.is_null() && branches(other).all(|(step, inner)| covers(&node[step], inner))
@@ -148,7 +151,7 @@ impl FieldSet {
         extract(&self.0, value)
     }
 
-    /// Does to `value` what an apply does when it drops a field: all of it goes that `kept` lacks.
+    /// Removes a field from `value` as an apply does, sparing only the parts that are in `kept`.
     pub fn drop_from(&self, value: &mut Value, at: &Location, kept: &Self) {
         let Some((last, above)) = at.0.split_last() else { return };
         if let Some(parent) = above.iter().try_fold(value, |value, step| child_mut(value, step)) {
@@ -195,7 +198,9 @@ fn drop_unkept(parent: &mut Value, step: &str, dropped: &Value, kept: &Value) {
         (None, Value::Array(items)) if kept.is_null() => items.retain(|it| !is_item(it, step)),
         _ => {
             if let Some(value) = child_mut(parent, step) {
-                branches(dropped).for_each(|(step, it)| drop_unkept(value, step, it, &kept[step]));
+                for (step, inner) in branches(dropped) {
+                    drop_unkept(value, step, inner, &kept[step]);
+                }
             }
         }
     }
