@@ -1,4 +1,4 @@
-//! One container's status, read together with its spec.
+//! Reads one container's status together with its spec.
 
 use super::{LogSource, Run};
 use crate::object::{Fields, Object};
@@ -6,9 +6,10 @@ use crate::period::Period;
 use jiff::Timestamp;
 use serde_json::Value;
 
-/// The kubelet's is five minutes, for a restart as for a pull.
+/// An upper bound on the kubelet's back-off, which is five minutes for a restart as for a pull.
 pub(super) const LONGEST_BACK_OFF: Period = Period::seconds(360);
-/// A pod that is older than this when a wait begins was there before the deploy.
+/// The greatest age, when a wait begins, of a pod that this deploy made. An older one was there
+/// before.
 const FRESH_POD: Period = Period::seconds(15);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,13 +26,13 @@ pub(super) struct Container<'a> {
     status: &'a Value,
 }
 
-/// A run that has ended.
+/// A container run that has ended.
 pub(super) struct Exit<'a> {
     pub state: &'a Value,
     pub log: LogSource,
 }
 
-/// In the order in which they start.
+/// The pod's containers, in the order in which they start.
 pub(super) fn containers(pod: &Object) -> impl Iterator<Item = Container<'_>> {
     let early = pod.items("/status/initContainerStatuses").iter().map(move |status| {
         let spec =
@@ -60,7 +61,8 @@ impl<'a> Container<'a> {
         self.status.time("/state/running/startedAt")
     }
 
-    /// When its pod was made, if this deploy made it. What befell it then counts even before the first look.
+    /// When the pod was created, if this deploy created it. Its crashes then count even from before
+    /// the first look.
     pub fn fresh_birth(self, wait_began: Timestamp) -> Option<Timestamp> {
         let born = self.pod.time("/metadata/creationTimestamp");
         born.filter(|born| Period::between(*born, wait_began) < FRESH_POD)
@@ -94,7 +96,7 @@ impl<'a> Container<'a> {
         self.status.is_true("/ready")
     }
 
-    /// When a run began that the kubelet calls ready only because it has no probe to ask.
+    /// When the current run began, if the kubelet calls it ready only because it has no probe.
     pub fn unprobed_start(self) -> Option<Timestamp> {
         let spec =
             self.pod.items("/spec/containers").iter().find(|spec| spec["name"] == self.name())?;
@@ -108,7 +110,7 @@ impl<'a> Container<'a> {
         self.is_running() || self.last_exit().is_some()
     }
 
-    /// The reason and the message.
+    /// The reason and the message, if the container is waiting.
     pub fn waiting(self) -> Option<(&'a str, &'a str)> {
         let waiting = self.status["state"].get("waiting")?;
         Some((waiting.text_or_empty("/reason"), waiting.text_or_empty("/message")))
@@ -135,7 +137,7 @@ impl<'a> Container<'a> {
         Some(Exit { state, log: self.log(Run::Previous, restart.max(0)) })
     }
 
-    /// Whether it has done its work and is not meant to run again.
+    /// Whether the container has done its work and is not meant to run again.
     pub fn is_finished(self) -> bool {
         let Some(exit) = self.current_exit() else { return false };
         match self.role {
@@ -146,7 +148,7 @@ impl<'a> Container<'a> {
         }
     }
 
-    /// Whether it has crashed and is not running again yet.
+    /// Whether the container has crashed and is not running again yet.
     pub fn is_down(self) -> bool {
         match self.waiting() {
             Some(("CrashLoopBackOff" | "RunContainerError" | "PostStartHookError", _)) => {
@@ -179,7 +181,7 @@ impl<'a> Exit<'a> {
         self.state.number("/exitCode").unwrap_or_default()
     }
 
-    /// Such as `OOMKilled`.
+    /// The termination reason, such as `OOMKilled`.
     pub fn reason(&self) -> &'a str {
         self.state.text("/reason").unwrap_or("Error")
     }

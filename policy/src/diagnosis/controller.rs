@@ -1,4 +1,4 @@
-//! What a workload's controller says: that it has given up, or that it cannot create pods.
+//! Reads what a workload's controller reports: that it has given up, or that it cannot create pods.
 
 use super::Scene;
 use super::container::{Container, containers};
@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 pub const DEADLINE_PASSED: &str = "ProgressDeadlineExceeded";
-/// What happened this long before a wait began was not this deploy's doing.
+/// How long before a wait an event must have happened not to be this deploy's doing.
 const EARLIER: Period = Period::seconds(5);
 
 pub(super) fn has_succeeded(workload: &Object) -> bool {
@@ -20,8 +20,8 @@ pub(super) fn has_succeeded(workload: &Object) -> bool {
         || ["Complete", "SuccessCriteriaMet"].iter().any(|name| holding(workload, name).is_some())
 }
 
-/// Whether a custom resource's controller has spoken, and on this generation. Until then it may be
-/// the very workload that crashes.
+/// Whether a custom resource's controller has written a status for this generation. Until then,
+/// that controller may be the very workload that crashes.
 pub fn is_at_work(resource: &Object) -> bool {
     let reports = resource.items("/status/conditions").iter().chain([resource.at("/status")]);
     let observed = reports.filter_map(|report| report.number("/observedGeneration")).max();
@@ -52,7 +52,8 @@ pub(super) fn verdict(scene: &Scene<'_>, pods: &[&Object]) -> Option<Finding<'st
     Some(Finding::new(gravity, report.text("/reason").unwrap_or("Failed"), message))
 }
 
-/// A deadline that passed before the deploy says nothing of what the deploy has mended.
+/// Rates a passed progress deadline. One that passed before the deploy says nothing of what the
+/// deploy has fixed.
 fn weigh_deadline(condition: &Value, pods: &[&Object], wait_began: Timestamp) -> Gravity {
     let passed = condition.time("/lastUpdateTime").unwrap_or(wait_began);
     let has_started_since = |container: Container<'_>| {
@@ -83,7 +84,7 @@ fn passed_deadline<'a>(deployment: &'a Object, nearby: &[&Object]) -> Option<&'a
         .then_some(condition)
 }
 
-/// A refusal to create pods, by a quota or by admission.
+/// Finds a refusal to create pods, by a quota or by admission.
 pub(super) fn refusal(
     workload: &Object,
     nearby: &[&Object],

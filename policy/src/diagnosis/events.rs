@@ -1,4 +1,4 @@
-//! The events of a namespace, by the object that they are about.
+//! Indexes a namespace's events by the object that they are about.
 
 use super::revision::pods_of;
 use crate::identity::{DEPLOYMENT, EVENT};
@@ -6,7 +6,7 @@ use crate::object::{Fields, Object};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 
-/// The pods of one workload are alike, so a few speak for all.
+/// The most pods whose events are read. The pods of one workload are alike, so a few speak for all.
 const PODS_HEARD: usize = 4;
 
 /// The objects whose events may explain why a workload is not ready.
@@ -21,7 +21,8 @@ pub fn witnesses<'a>(workload: &'a Object, nearby: &[&'a Object]) -> Vec<&'a Obj
     pods
 }
 
-/// Keyed by UID, since a StatefulSet's new pod has the name of the old one.
+/// Events by their object's UID. A name would not do, since a StatefulSet's new pod reuses the old
+/// one's.
 pub(super) struct Events<'a>(BTreeMap<&'a str, Vec<Event<'a>>>);
 
 impl<'a> Events<'a> {
@@ -35,7 +36,7 @@ impl<'a> Events<'a> {
         Self(events)
     }
 
-    /// Newest first.
+    /// The events about this object, newest first.
     pub fn about(&self, object: &Object) -> Vec<Event<'a>> {
         let mut events = self.0.get(object.uid()).cloned().unwrap_or_default();
         events.sort_by_cached_key(|event| std::cmp::Reverse((event.last_seen(), event.0.name())));
@@ -69,7 +70,7 @@ impl<'a> Event<'a> {
             .find_map(|field| self.0.time(field))
     }
 
-    /// The name in a field path such as `spec.containers{app}`.
+    /// The container's name, from a field path such as `spec.containers{app}`.
     pub fn container(self) -> Option<&'a str> {
         self.0.text("/involvedObject/fieldPath")?.split_once('{')?.1.strip_suffix('}')
     }

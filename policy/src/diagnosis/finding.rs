@@ -1,21 +1,21 @@
-//! One thing that is wrong with one pod, or with the workload itself.
+//! Defines a finding: one thing that is wrong with one pod, or with the workload itself.
 
 use super::LogSource;
 use super::container::{Container, Exit};
 use crate::object::Object;
 
-/// From lightest to gravest.
+/// The severity of a finding, from least to most severe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Gravity {
     /// Ordinary, and worth telling only once it has gone on for a while.
     Slow,
     /// A pod or a run that failed, and has been replaced.
     Past,
-    /// May mend itself.
+    /// A problem that may clear up by itself.
     Passing,
     /// A crash, with a restart or a retry to come.
     Crash,
-    /// Does not mend itself, so it is fatal once the grace period is over.
+    /// A problem that does not clear up by itself, so it is fatal once the grace period is over.
     Lasting,
     Fatal,
     /// The workload as a whole has failed; the other findings say why.
@@ -28,9 +28,10 @@ pub(super) struct Finding<'a> {
     pub word: String,
     /// The cause in the cluster's words. It does not name the pod, so that pods can share it.
     pub message: String,
-    /// The cluster's own words in it, which an event need not say again.
+    /// The parts of the message that quote the cluster, which an event need not say again.
     pub quotes: Vec<String>,
-    /// What makes two findings one cause, however the wording varies between looks and pods.
+    /// The key that groups findings into one cause, however the wording varies between looks and
+    /// pods.
     pub topic: String,
     pub pod: Option<&'a Object>,
     pub details: Vec<String>,
@@ -105,7 +106,8 @@ impl<'a> Finding<'a> {
         Self { topic, ..self }
     }
 
-    /// For messages that count nodes or quota, where a new number is no new reason.
+    /// Drops the digits from the topic. In messages that count nodes or quota, a new number is no
+    /// new reason.
     pub fn whatever_the_numbers(self) -> Self {
         Self { topic: self.topic.replace(|c: char| c.is_ascii_digit(), ""), ..self }
     }

@@ -1,4 +1,4 @@
-//! Rollouts that stand still: on purpose, or behind a pod of an older revision.
+//! Diagnoses rollouts that stand still: on purpose, or behind a pod of an older revision.
 
 use super::container::containers;
 use super::finding::{Finding, Gravity};
@@ -10,7 +10,7 @@ fn is_ready(pod: &Object) -> bool {
     pod.condition("Ready").is_some_and(|condition| condition["status"] == "True")
 }
 
-/// An evicted pod stays, beside the one that has taken its place.
+/// Whether the pod has finished. An evicted pod stays, beside the one that has taken its place.
 fn has_ended(pod: &Object) -> bool {
     matches!(pod.text("/status/phase"), Some("Failed" | "Succeeded"))
 }
@@ -28,7 +28,8 @@ pub fn is_starting_pods(workload: &Object, nearby: &[&Object]) -> bool {
                 .all(|pod| is_ready(pod) || has_ended(pod)))
 }
 
-/// A StatefulSet replaces no pod until all are ready, not even the one that is broken.
+/// Finds an old, unready pod that blocks a rollout. A StatefulSet replaces no pod until all are
+/// ready, not even the one that is broken.
 pub(super) fn blocking_pod<'a>(set: &Object, nearby: &[&'a Object]) -> Option<Finding<'a>> {
     let goes_in_order = set.is(STATEFUL_SET)
         && set.text("/spec/podManagementPolicy") != Some("Parallel")
@@ -41,7 +42,8 @@ pub(super) fn blocking_pod<'a>(set: &Object, nearby: &[&'a Object]) -> Option<Fi
         Some("CrashLoopBackOff") | None if !keeps_failing => Gravity::Slow,
         _ => Gravity::Lasting,
     };
-    let (name, namespace) = (pod.name(), pod.namespace().unwrap_or_default());
+    let name = pod.name();
+    let namespace = pod.namespace().unwrap_or_default();
     let message = format!(
         "pod {name} is of an older revision and not ready, which holds up the rollout; \
          `kubectl delete pod -n {namespace} {name}` frees it"

@@ -6,7 +6,8 @@ use super::events::Event;
 use super::finding::{Finding, Gravity};
 use crate::period::Period;
 
-/// These win, as registries also answer "denied" to a client that is over its quota.
+/// Phrases that mark a pull error as transient. They win over `LASTING`, as registries also answer
+/// "denied" to a client that is over its quota.
 const PASSING: [&str; 9] = [
     "too many requests",
     "toomanyrequests",
@@ -34,7 +35,7 @@ const LASTING: [&str; 12] = [
     "no basic auth credentials",
 ];
 
-/// `events` are the container's own, newest first.
+/// Diagnoses a container's image pull. `events` are the container's own, newest first.
 pub(super) fn finding<'a>(
     container: Container<'a>,
     events: &[Event<'_>],

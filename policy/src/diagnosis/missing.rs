@@ -8,7 +8,7 @@ use crate::identity::{CONFIG_MAP, KnownKind, ObjectKey, SECRET};
 use crate::object::{Fields, Object};
 use std::collections::BTreeSet;
 
-/// What to look up before the next observation.
+/// The Secrets, ConfigMaps and keys to look up before the next observation.
 pub fn needs(workload: &Object, nearby: &[&Object]) -> Vec<Need> {
     let events = Events::among(nearby);
     let mut needs = BTreeSet::new();
@@ -39,7 +39,7 @@ pub(super) fn failed_mounts<'a>(pod: &Object, events: &[Event<'a>]) -> Vec<Event
     failures.filter(|_| !is_mounted).collect()
 }
 
-/// What a message of the kubelet about `pod` calls missing.
+/// The Secrets, ConfigMaps and keys that a kubelet's message about `pod` calls missing.
 pub(super) fn named_in(message: &str, pod: &Object) -> Vec<Need> {
     let need = |kind, name: &str, key: Option<&str>| Need {
         object: ObjectKey::of(kind, pod.namespace(), name),
@@ -70,7 +70,8 @@ fn variable_key(message: &str) -> Option<(KnownKind, &str, &str)> {
     Some((kind, path.split_once('/')?.1, key))
 }
 
-/// Reads `… volume "VOLUME" : … non-existent secret key: KEY`, which leaves the object to the pod's spec.
+/// Reads `… volume "VOLUME" : … non-existent secret key: KEY`, which leaves the object to the pod's
+/// spec.
 fn volume_key<'a>(message: &'a str, pod: &'a Object) -> Option<(KnownKind, &'a str, &'a str)> {
     let (volume, rest) = message.split_once("volume \"")?.1.split_once('"')?;
     let (sort, rest) = rest.split_once("non-existent ")?.1.split_once(" key: ")?;

@@ -1,4 +1,4 @@
-//! Why a workload is not ready, and whether waiting can still help.
+//! Diagnoses why a workload is not ready, and whether waiting can still help.
 //!
 //! Each look gathers findings from the pods of the current revision. An [`Observer`] adds what only
 //! time can tell: how long a cause has lasted, and whether a restarted container stays up.
@@ -30,19 +30,21 @@ pub use revision::{current_pods, has_pods, kinds_below};
 use crate::{identity::ObjectKey, object::Object, period::Period};
 use jiff::Timestamp;
 
-/// One look at a workload.
+/// The inputs for one observation of a workload.
 pub struct Scene<'a> {
     /// A live Deployment, StatefulSet, DaemonSet, ReplicaSet, Job or Pod.
     pub workload: &'a Object,
-    /// Its Pods, ReplicaSets and ControllerRevisions, and the Events of its [`witnesses`], as far as
-    /// they can be read. Those of other workloads may be among them.
+    /// Its Pods, ReplicaSets and ControllerRevisions, and the Events of its [`witnesses`], as far
+    /// as they can be read. Those of other workloads may be among them.
     pub nearby: &'a [&'a Object],
-    /// Whether one of [`needs`] is there now. The kubelet goes on calling it missing until its next try.
+    /// Whether one of [`needs`] is there now. The kubelet goes on calling it missing until its next
+    /// try.
     pub present: &'a dyn Fn(&Need) -> bool,
     pub now: Timestamp,
     pub wait_began: Timestamp,
     pub others: Others,
-    /// Another Job of the wave is at work, and may be what makes a missing Secret or ConfigMap.
+    /// Whether another Job of the wave is running, which may yet create a missing Secret or
+    /// ConfigMap.
     pub has_running_job: bool,
     pub limits: &'a Limits,
     /// Parts of termination messages that fail the workload at once, each with the user's advice.
@@ -54,17 +56,18 @@ pub struct Scene<'a> {
 pub enum Others {
     #[default]
     Still,
-    /// One has not been read yet, or is in a crash loop with a try left. That puts off a verdict
-    /// and earns no further try, or two loops would excuse each other for ever.
+    /// Another object has not been read yet, or is in a crash loop with a try left. That puts off a
+    /// verdict and earns no further try, or two loops would excuse each other for ever.
     Undecided,
     Progressing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// How long a cause that does not mend itself may last, from when it is first seen.
+    /// How long a problem that does not clear up by itself may last, from when it is first seen.
     pub grace: Period,
-    /// How long a one-shot may take to start a main container, unless its `slipway.dev/start-timeout` says.
+    /// How long a Job or run-once Pod may take to start a main container, unless its
+    /// `slipway.dev/start-timeout` says otherwise.
     pub start: Option<Period>,
     /// How long it may then run, retries included, unless its `slipway.dev/run-timeout` says.
     pub run: Option<Period>,
@@ -87,7 +90,7 @@ pub struct LogSource {
     pub restart: i64,
 }
 
-/// Which of its two logs to ask the kubelet for.
+/// Which of a container's two logs to ask the kubelet for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Run {
     Current,
@@ -101,16 +104,17 @@ pub struct Observation {
     /// The worst current cause, terminal or not. Always there when the outlook is doomed.
     pub trouble: Option<Trouble>,
     pub outlook: Outlook,
-    /// What the workload is to the others, for as long as it is not ready.
+    /// How this workload counts for the other workloads' diagnoses, while it is not ready.
     pub to_others: Others,
 }
 
-/// From best to worst.
+/// The prospects of a workload, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outlook {
     /// Nothing stands against the workload's own verdict.
     Fine,
-    /// A container restarted during the wait, or has just started with no probe, and has not yet stayed ready for long enough.
+    /// A container restarted during the wait, or has just started with no probe, and has not yet
+    /// stayed ready for long enough.
     Settling,
     /// A crash loop that is not terminal yet. The workload is not ready, and not worth waiting for.
     Crashing,
@@ -121,12 +125,12 @@ pub enum Outlook {
 /// A cause with its evidence. Each text is one bounded line without control characters.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Trouble {
-    /// Such as `CrashLoopBackOff`.
+    /// A short label, such as `CrashLoopBackOff`.
     pub word: String,
     pub summary: String,
     pub evidence: Vec<String>,
     /// The crashed runs whose last lines belong to the evidence.
     pub logs: Vec<LogSource>,
-    /// From the user's rule that made the cause fatal.
+    /// The advice from the user's rule that made the cause fatal.
     pub advice: Option<String>,
 }

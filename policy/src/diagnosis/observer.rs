@@ -14,20 +14,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// How long an ordinary step may take before it is worth telling.
 const SLOW: Period = Period::seconds(10);
-/// Bounds the news of a workload whose messages never repeat.
+/// The most progress lines for one workload, in case its messages never repeat.
 const NEWS: usize = 50;
 
-/// Call [`Observer::observe`] on every change, at least once a second, and once more when the workload
-/// looks ready. Periods are measured by [`Scene::now`] alone, so the cluster's clock may differ.
+/// Tracks one workload's problems over time. Call [`Observer::observe`] on every change, at least
+/// once a second, and once more when the workload looks ready. Periods are measured by
+/// [`Scene::now`] alone, so the cluster's clock may differ.
 #[derive(Default)]
 pub struct Observer {
-    /// By the pod's UID and the container's name.
+    /// Each container's restart history, by the pod's UID and the container's name.
     histories: BTreeMap<(String, String), History>,
-    /// By the pod's UID and the topic. An entry outlives its finding, as the kubelet's reports flicker.
+    /// When each finding was first seen, by the pod's UID and the topic. An entry outlives its
+    /// finding, as the kubelet's reports flicker.
     first_seen: BTreeMap<(String, String), (Gravity, Timestamp)>,
     told: BTreeSet<String>,
     stopwatch: Option<Stopwatch>,
-    /// A Job that gives up deletes its running pods, and the evidence with them.
+    /// The latest evidence from pods. A Job that gives up deletes its running pods, and the
+    /// evidence with them.
     last_evidence: Vec<String>,
 }
 
@@ -67,7 +70,8 @@ impl Observer {
         Observation { news: self.news(&causes), trouble, outlook, to_others }
     }
 
-    /// Time that passed unseen counts for nothing. A one-shot's bounds are on real time, and run on.
+    /// Restarts the grace periods, since time that passed unseen does not count. A Job's start and
+    /// run timeouts are on real time, and run on.
     pub fn restart_clocks(&mut self, now: Timestamp) {
         self.first_seen.clear();
         for history in self.histories.values_mut() {
@@ -86,7 +90,8 @@ impl Observer {
         pods: &[&'a Object],
         scene: &Scene<'_>,
     ) -> (Vec<Finding<'a>>, Outlook) {
-        let (mut findings, mut worst) = (Vec::new(), Outlook::Fine);
+        let mut findings = Vec::new();
+        let mut worst = Outlook::Fine;
         for container in pods.iter().copied().flat_map(containers) {
             let history = self
                 .histories
@@ -104,7 +109,8 @@ impl Observer {
         (findings, worst)
     }
 
-    /// Weighs a finding by how long it has lasted. Time in which it could still mend uses up no grace.
+    /// Rates a finding by how long it has lasted. Time in which it could still clear up uses no
+    /// grace.
     fn aged<'a>(&mut self, finding: Finding<'a>, scene: &Scene<'_>) -> Option<Finding<'a>> {
         let key = (finding.pod.map_or("", Object::uid).to_owned(), finding.topic.clone());
         let fresh = (finding.gravity, scene.now);

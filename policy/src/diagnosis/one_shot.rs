@@ -1,4 +1,5 @@
-//! Jobs, and Pods that run to completion: their logs and their two bounds.
+//! Handles one-shots, which are Jobs and Pods that run to completion: their logs, and their start
+//! and run timeouts.
 
 use super::container::{Container, Role, containers, runs_to_completion};
 use super::finding::{Finding, Gravity};
@@ -24,7 +25,8 @@ pub fn ended_at(job: &Object) -> Option<Timestamp> {
     job.time("/status/completionTime").or(failed).filter(|_| job.is(JOB))
 }
 
-/// The runs of a one-shot that have a log, ended ones included. Each keeps its value from look to look.
+/// The runs of a one-shot that have a log, ended ones included. Each keeps its value from look to
+/// look.
 pub fn streamable(workload: &Object, nearby: &[&Object]) -> Vec<LogSource> {
     if !is_one_shot(workload) {
         return Vec::new();
@@ -47,7 +49,7 @@ impl Stopwatch {
         Self { waiting_since: wait_began, running_since: None }
     }
 
-    /// A bound that has passed, and any annotation that cannot be read.
+    /// Reports a start or run timeout that has passed, and any annotation that cannot be parsed.
     pub fn check(&mut self, scene: &Scene<'_>, pods: &[&Object]) -> Vec<Finding<'static>> {
         if scene.workload.is_true("/spec/suspend") {
             *self = Self::new(scene.now);
@@ -71,8 +73,8 @@ impl Stopwatch {
             }
             None => default,
         };
-        let (start, run) =
-            (bound(START_TIMEOUT, scene.limits.start), bound(RUN_TIMEOUT, scene.limits.run));
+        let start = bound(START_TIMEOUT, scene.limits.start);
+        let run = bound(RUN_TIMEOUT, scene.limits.run);
         let (since, bound, word, verb) = match self.running_since {
             None => (self.waiting_since, start, "StartTimeout", "start"),
             Some(since) => (since, run, "RunTimeout", "finish"),
@@ -85,7 +87,7 @@ impl Stopwatch {
     }
 }
 
-/// A Job's own counts stand in for pods that cannot be read.
+/// Whether a main container has started. A Job's own counts stand in for pods that cannot be read.
 fn has_started(workload: &Object, pods: &[&Object]) -> bool {
     pods.iter()
         .copied()

@@ -1,4 +1,4 @@
-//! What keeps one pod from starting or from being ready, crashes apart.
+//! Finds what keeps one pod from starting or from being ready, other than crashes.
 
 use super::container::{Container, containers, has_ended};
 use super::events::Event;
@@ -6,7 +6,7 @@ use super::finding::{Finding, Gravity};
 use super::{Others, Scene, image, missing};
 use crate::object::{Fields, Object};
 
-/// `events` are the pod's own, newest first.
+/// Diagnoses one pod. `events` are the pod's own, newest first.
 pub(super) fn findings<'a>(
     pod: &'a Object,
     events: &[Event<'_>],
@@ -36,7 +36,7 @@ pub(super) fn findings<'a>(
     findings
 }
 
-/// Such as an eviction, or a rejection for want of memory.
+/// Reports a pod that its node ended, as by an eviction or a rejection for lack of memory.
 fn ended_by_the_node(pod: &Object) -> Option<Finding<'_>> {
     let finding = Finding::new(
         Gravity::Past,

@@ -1,4 +1,4 @@
-//! Words findings for a person: grouped by cause, gravest first, and bounded.
+//! Formats findings for a person: grouped by cause, most severe first, and bounded.
 
 use super::Trouble;
 use super::events::Events;
@@ -16,12 +16,12 @@ const LINE_CHARS: usize = 1000;
 
 /// The findings that share a topic.
 pub(super) struct Cause<'a> {
-    /// The gravest and newest, which speaks for the rest.
+    /// The most severe and newest finding, which stands for the rest.
     pub lead: Finding<'a>,
     pods: Vec<&'a Object>,
 }
 
-/// Gravest first.
+/// Groups findings by topic, most severe first.
 pub(super) fn group(mut findings: Vec<Finding<'_>>) -> Vec<Cause<'_>> {
     findings.sort_by_cached_key(|finding| {
         Reverse((
@@ -29,7 +29,8 @@ pub(super) fn group(mut findings: Vec<Finding<'_>>) -> Vec<Cause<'_>> {
             finding.pod.and_then(|pod| pod.time("/metadata/creationTimestamp")),
         ))
     });
-    let (mut causes, mut places) = (Vec::<Cause>::new(), BTreeMap::new());
+    let mut causes = Vec::<Cause>::new();
+    let mut places = BTreeMap::new();
     for finding in findings {
         let pod = finding.pod;
         let place = *places.entry(finding.topic.clone()).or_insert_with(|| {
@@ -50,7 +51,8 @@ impl Cause<'_> {
         line(&format!("{}: {}", self.lead.word, self.lead.message))
     }
 
-    /// The cause and its details. Names have a line to themselves, so that a long message cuts none off.
+    /// The cause and its details. Names have a line to themselves, so that a long message cuts none
+    /// off.
     fn evidence(&self, workload: &Object) -> impl Iterator<Item = String> {
         let cause = format!("{}: {}", self.lead.word, self.lead.message);
         let details = self.lead.details.iter().cloned().chain(self.places(workload));
@@ -117,14 +119,15 @@ fn warnings(witness: &Object, causes: &[Cause<'_>], events: &Events<'_>) -> Vec<
     worded.take(WARNINGS).map(|text| line(&text)).collect()
 }
 
-/// A DaemonSet's pod that is not scheduled yet is pinned to its node by affinity.
+/// The pod's node. A DaemonSet's pod that is not scheduled yet is pinned to its node by affinity.
 fn node(pod: &Object) -> Option<&str> {
     const PINNED: &str = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution\
                           /nodeSelectorTerms/0/matchFields/0/values/0";
     pod.text("/spec/nodeName").or(pod.text(PINNED))
 }
 
-/// Text from a pod must not drive the terminal. A long one loses its middle, since errors end in their cause.
+/// Makes one line without control characters, so that a pod's text cannot drive the terminal. A
+/// long one loses its middle, since errors end in their cause.
 fn line(text: &str) -> String {
     let is_direction_mark = |c| matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
     let words = text.split(|c: char| c.is_whitespace() || c.is_control() || is_direction_mark(c));

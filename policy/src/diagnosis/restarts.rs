@@ -15,7 +15,7 @@ const SETTLE: Period = Period::seconds(10);
 /// How long a new container with no probe must be seen to run before it counts.
 const PROBATION: Period = Period::seconds(4);
 
-/// Whether the workload is ready on no better ground than that a container runs.
+/// Whether the workload has a container that counts as ready only because it runs, with no probe.
 pub fn has_unprobed_container(workload: &Object, nearby: &[&Object]) -> bool {
     let mut all = pods_of(workload, nearby).into_iter().flat_map(containers);
     !is_one_shot(workload) && all.any(|container| container.unprobed_start().is_some())
@@ -24,7 +24,7 @@ pub fn has_unprobed_container(workload: &Object, nearby: &[&Object]) -> bool {
 pub(super) struct History {
     wait_began: Timestamp,
     restarts: i64,
-    /// When the first crash was seen that the container has not got over.
+    /// When the first crash was seen from which the container has not recovered.
     troubled_since: Option<Timestamp>,
     running_since: Option<Timestamp>,
     ready_since: Option<Timestamp>,
@@ -48,7 +48,8 @@ impl History {
             troubled_since: has_restarted.then_some(now),
             running_since: None,
             ready_since: None,
-            // One crash is no loop, and nor are those whose cause this deploy may have mended.
+            // One crash is not a loop. Nor are earlier crashes, whose cause this deploy may have
+            // fixed.
             excused_run: if awaits_first_try(container, wait_began) {
                 container.restarts()
             } else {
@@ -97,7 +98,7 @@ impl History {
             && !has_lasted(self.running_since, PROBATION, scene.now)
     }
 
-    /// What the container's crashes mean now, if anything.
+    /// Diagnoses the container's crashes, if they matter now.
     pub fn judge<'a>(
         &self,
         container: Container<'a>,
@@ -153,19 +154,20 @@ impl History {
             return Outlook::Fine;
         }
         let is_overdue = has_lasted(self.troubled_since, scene.limits.grace, scene.now);
-        // A loop's brief runs are part of it. Were they progress, two loops would excuse each other for ever.
+        // A loop's brief runs are part of it. Were they progress, two loops would excuse each other
+        // for ever.
         let is_transient_run =
             container.is_running() && !has_lasted(self.running_since, SETTLE, scene.now);
-        match container.is_down() {
-            true if is_overdue
-                && !self.has_a_try_left(container)
-                && scene.others == Others::Still =>
-            {
-                Outlook::Doomed
-            }
-            true if self.restarts > 0 => Outlook::Crashing,
-            false if is_transient_run && self.restarts > 1 => Outlook::Crashing,
-            _ => Outlook::Settling,
+        let is_down = container.is_down();
+        let is_crashing =
+            if is_down { self.restarts > 0 } else { is_transient_run && self.restarts > 1 };
+        if is_down && is_overdue && !self.has_a_try_left(container) && scene.others == Others::Still
+        {
+            Outlook::Doomed
+        } else if is_crashing {
+            Outlook::Crashing
+        } else {
+            Outlook::Settling
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Which pods belong to the revision being rolled out. In doubt, none: an earlier revision's
+//! Finds the pods of the revision being rolled out. In doubt it finds none: an earlier revision's
 //! failure must not fail its own fix.
 
 use crate::identity::{DEPLOYMENT, GroupKind, JOB, KnownKind, POD, REPLICA_SET, STATEFUL_SET};
@@ -15,14 +15,14 @@ pub fn has_pods(kind: &GroupKind) -> bool {
         .any(|known| kind.is(known))
 }
 
-/// What must be read to know a workload's pods.
+/// The kinds that must be read to know a workload's pods.
 pub fn kinds_below(workload: &Object) -> impl Iterator<Item = KnownKind> + use<> {
     let revisions = [(DEPLOYMENT, REPLICA_SET), (DAEMON_SET, CONTROLLER_REVISION)];
     let revisions = revisions.into_iter().find(|(kind, _)| workload.is(*kind));
     std::iter::once(POD).chain(revisions.map(|(_, revisions)| revisions))
 }
 
-/// The pods of the current revision that are not being deleted, by name. A Pod is its own.
+/// The current revision's pods that are not being deleted, sorted by name. A Pod gives itself.
 pub fn current_pods<'a>(workload: &Object, nearby: &[&'a Object]) -> Vec<&'a Object> {
     let pods = nearby.iter().copied().filter(|object| object.is(POD));
     let mut current: Vec<&Object> = if workload.is(POD) {
@@ -68,7 +68,8 @@ pub(super) fn is_observed(workload: &Object) -> bool {
     workload.number("/status/observedGeneration") >= workload.number("/metadata/generation")
 }
 
-/// Goes by the template, as the controller does. The revision annotation lags in a Recreate rollout.
+/// The Deployment's current ReplicaSet, matched by template as the controller does. The revision
+/// annotation lags in a Recreate rollout.
 pub(super) fn current_replica_set<'a>(
     deployment: &Object,
     nearby: &[&'a Object],
@@ -110,7 +111,8 @@ fn deployment_pods<'a>(
     .collect()
 }
 
-/// The generation label needs no ControllerRevisions, but misses the pods that a rollback leaves in place.
+/// The DaemonSet's current pods, by revision hash or generation label. The label needs no
+/// ControllerRevisions, but misses the pods that a rollback leaves in place.
 fn daemon_pods<'a>(
     set: &Object,
     nearby: &[&Object],
@@ -125,7 +127,8 @@ fn daemon_pods<'a>(
         .collect()
 }
 
-/// A template's spec is only ever compared, so a thinned workload has this in its place.
+/// Hashes a pod template's spec. It is only ever compared, so a thinned workload has the digest in
+/// its place.
 pub(crate) fn pod_spec_digest(spec: &Value) -> String {
     let digest = || crate::identity::Digest::of(spec.to_string().as_bytes()).to_string();
     spec.as_str().map_or_else(digest, str::to_owned)

@@ -1,4 +1,4 @@
-//! One entry of a `conditions` list.
+//! Reads one entry of a `conditions` list.
 
 use super::{State, Verdict, generation};
 use crate::object::{Fields, Object};
@@ -50,13 +50,14 @@ impl<'a> Condition<'a> {
         !self.entry.at("/status").is_null()
     }
 
-    /// `None` is the status `Unknown`.
+    /// The condition's status as a `bool`, or `None` for `Unknown`.
     pub fn truth(self) -> Option<bool> {
         let status = self.entry.at("/status");
         status.as_bool().or_else(|| status.as_str()?.to_lowercase().parse().ok())
     }
 
-    /// The condition's own generation counts first: Flux leaves the status's behind when it fails.
+    /// The verdict if the condition is of an older generation. Its own `observedGeneration` counts
+    /// first, since Flux leaves the status's behind when it fails.
     pub fn lag(self) -> Option<Verdict> {
         let observed = generation::observed_by(self.entry)
             .or(generation::observed_by(self.object.at("/status")));

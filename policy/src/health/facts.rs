@@ -1,4 +1,4 @@
-//! What a verdict needs to know beyond the object itself.
+//! Holds what a verdict needs to know beyond the object itself.
 
 use super::conventions;
 use crate::object::{Fields, Object};
@@ -10,7 +10,7 @@ pub struct Facts {
     pub binding: VolumeBinding,
 }
 
-/// What a kind's schema says its controller will report.
+/// The sort of status that a kind's schema says its controller will report.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum StatusPromise {
     /// The schema was not seen.

@@ -1,4 +1,5 @@
-//! A status from an earlier generation proves neither ready nor failed.
+//! Tells whether a status is of the current generation. An earlier one proves neither ready nor
+//! failed.
 
 use super::{Rules, Verdict};
 use crate::object::{Fields, Object};
@@ -14,7 +15,8 @@ pub fn observed_by(report: &Value) -> Option<i64> {
 
 /// The verdict to give if `observed` is older than the object.
 pub fn lag(object: &Object, observed: Option<i64>) -> Option<Verdict> {
-    let (observed, current) = (observed?, object.number("/metadata/generation")?);
+    let observed = observed?;
+    let current = object.number("/metadata/generation")?;
     (observed < current).then(|| match observed {
         ..=0 => Verdict::unobserved(),
         _ => Verdict::waiting(format!(
@@ -58,7 +60,8 @@ pub fn last_applied(object: &Object) -> Option<Timestamp> {
     last_write(object, is_manifest)
 }
 
-/// When its status last changed. Without a status subresource, any write but an apply may have.
+/// When the status last changed. Without a status subresource, any write but an apply may have
+/// changed it.
 pub fn last_reported(object: &Object) -> Option<Timestamp> {
     last_write(object, |entry| entry["subresource"] == "status")
         .or_else(|| last_write(object, |entry| !is_manifest(entry)))

@@ -1,4 +1,4 @@
-//! kro's ResourceGraphDefinitions, and their instances in any group.
+//! Assesses kro's ResourceGraphDefinitions, and their instances in any group.
 
 use super::condition::Condition;
 use super::{State, StatusPromise, Verdict, conventions};

@@ -1,4 +1,5 @@
-//! One test of an object in a rule: by condition, by condition and reason, or by path and value.
+//! Parses and evaluates a rule's matches: by condition, by condition and reason, or by path and
+//! value.
 
 use super::condition::{Condition, status_text};
 use super::path::Path;
@@ -147,7 +148,8 @@ pub fn is_empty(value: &Value) -> bool {
     }
 }
 
-/// As a Go program writes it back. Helm's values are free-form, and so are copied as they are.
+/// Drops empty, false and zero fields, as a Go program does when it writes the value back. Helm's
+/// values are free-form, and so are copied as they are.
 fn without_blanks(value: &Value) -> Value {
     let tidied = match value {
         Value::Object(fields) => {
@@ -228,7 +230,7 @@ impl From<Match> for WrittenMatch {
     }
 }
 
-/// What one place showed: the verdict that it supports, or what is still awaited there.
+/// The result of a test at one place: the verdict that it supports, or what is still awaited there.
 type Finding = Result<Verdict, Verdict>;
 
 impl Match {

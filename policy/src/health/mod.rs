@@ -1,4 +1,5 @@
-//! Whether an object is ready, as one pure function of the object, the rules and a few facts.
+//! Decides whether an object is ready, as one pure function of the object, the rules and a few
+//! facts.
 
 mod builtin;
 mod condition;
@@ -25,15 +26,17 @@ pub use verdict::{Certainty, State, Verdict};
 use crate::identity::{GroupKind, JOB, RGD};
 use crate::object::{Fields, Object};
 
-/// Set to `"false"` on an object that a deploy must not wait for.
+/// The annotation to set to `"false"` on an object that a deploy must not wait for.
 pub const WAIT_ANNOTATION: &str = "slipway.dev/wait";
 
-/// A waiter is done at `Ready` and `Held`, and keeps waiting on `Progressing` and `Unknown`.
+/// Judges an object's readiness. A waiter is done at `Ready` and `Held`, and keeps waiting on
+/// `Progressing` and `Unknown`.
 pub fn assess(object: &Object, rules: &Rules, facts: &Facts) -> Verdict {
     if is_terminating(object) {
         return Verdict::progressing("TERMINATING", "it is being deleted");
     }
-    let (kind, object) = (object.group_kind(), &*generation::as_trusted(object, rules));
+    let kind = object.group_kind();
+    let object = &*generation::as_trusted(object, rules);
     let by_default = || {
         if kind.is_built_in() {
             builtin::assess(object, facts)
@@ -51,14 +54,15 @@ pub fn assess(object: &Object, rules: &Rules, facts: &Facts) -> Verdict {
         .unwrap_or_else(by_default)
 }
 
-/// Whether the verdict would be another if the object had no status.
+/// Whether the verdict would differ if the object had no status.
 pub fn rests_on_status(object: &Object, rules: &Rules, facts: &Facts) -> bool {
     let mut bare = object.clone();
     bare.remove("", "status");
     assess(&bare, rules, facts) != assess(object, rules, facts)
 }
 
-/// False for the built-in kinds that never keep a waiter waiting, which therefore need no watch.
+/// Whether objects of this kind can keep a waiter waiting. Built-in kinds that cannot need no
+/// watch.
 pub fn has_readiness(kind: &GroupKind, rules: &Rules) -> bool {
     !kind.is_built_in() || builtin::can_block(kind) || rules.for_kind(kind).next().is_some()
 }
@@ -67,7 +71,8 @@ pub fn is_waited_for(object: &Object) -> bool {
     object.annotation(WAIT_ANNOTATION) != Some("false")
 }
 
-/// A Job that its own TTL removes is judged by its outcome: a waiter may see it in no other state.
+/// Whether the object is being deleted. A Job that its own TTL removes does not count, and is
+/// judged by its outcome: a waiter may see it in no other state.
 fn is_terminating(object: &Object) -> bool {
     let expired_job = object.is(JOB)
         && object.number("/spec/ttlSecondsAfterFinished").is_some()

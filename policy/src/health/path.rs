@@ -1,4 +1,4 @@
-//! A place in an object, as a rule names it.
+//! Parses and follows the field paths that rules use.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -49,7 +49,7 @@ impl Path {
         self.steps.first().is_some_and(|step| step == "status")
     }
 
-    /// Whether it reads anything at or below these steps.
+    /// Whether the path reads anything at or below these steps.
     pub(super) fn enters(&self, steps: &[&str]) -> bool {
         self.steps.iter().zip(steps).all(|(own, other)| own == "*" || own == other)
     }
@@ -64,7 +64,7 @@ impl Path {
         reach(&self.steps, root)
     }
 
-    /// The same, one step short.
+    /// Like `values`, but without the path's last step.
     pub(super) fn parents<'a>(&self, root: &'a Value) -> Vec<&'a Value> {
         reach(self.steps.split_last().map_or(&[], |(_, above)| above), root)
     }

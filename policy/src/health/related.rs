@@ -1,4 +1,4 @@
-//! Other objects of the same namespace that a rule's verdict depends on.
+//! Finds the other objects in the same namespace that a rule's verdict depends on.
 
 use super::{Path, Rules};
 use crate::identity::{GroupKind, ObjectKey};
@@ -7,7 +7,7 @@ use crate::period::Period;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// For a controller whose interval is not set, or cannot be read.
+/// The polling interval assumed for a controller whose own is not set, or cannot be read.
 const USUAL_INTERVAL: Period = Period::seconds(60);
 
 /// An object that the controller makes, and on which it does not report.

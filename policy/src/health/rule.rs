@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(rename = "ReadinessRule")]
 pub struct Rule {
-    /// The API group, without a version. Empty for the core group; `*.example.com` for its subgroups.
+    /// The API group, without a version. Empty for the core group; `*.example.com` for its
+    /// subgroups.
     #[serde(default)]
     group: GroupPattern,
     /// A kind, a list of kinds, or `*` for every kind of the group.
@@ -145,7 +146,7 @@ impl Rule {
         !self.failed.is_empty()
     }
 
-    /// Every path that it reads.
+    /// Every path that the rule reads.
     pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
         let lists = [&self.when, &self.failed, &self.held, &self.progressing, &self.ready];
         let of_matches = lists.into_iter().flatten().flat_map(Match::paths);
@@ -153,7 +154,8 @@ impl Rule {
         of_matches.chain(of_subject).chain(self.awaits.iter().map(|it| &it.name))
     }
 
-    /// `None` leaves the object to the next rule. `by_default` is the verdict without any rule.
+    /// Judges the object, or gives `None` to leave it to the next rule. `by_default` is the verdict
+    /// without any rule.
     pub(super) fn assess(
         &self,
         object: &Object,

@@ -1,4 +1,4 @@
-//! The answer to "is it ready?".
+//! Defines the verdict on an object's readiness: a state, a short word and a reason.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -50,9 +50,9 @@ pub enum Certainty {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Verdict {
     pub state: State,
-    /// Fits a table cell: `READY`, `PROGRESSING(1/3)`, `BuildFailed`.
+    /// A label that fits a table cell: `READY`, `PROGRESSING(1/3)`, `BuildFailed`.
     pub word: String,
-    /// In the cluster's own words, where it gave any.
+    /// The explanation, in the cluster's own words where it gave any.
     pub reason: String,
     pub certainty: Certainty,
 }

@@ -1,12 +1,12 @@
-//! What people are to be told of a stack, and what they have been told already.
+//! Decides which alert a stack calls for, and remembers the alerts already sent.
 
 use super::{Head, Life, Outcome, RevisionState, Trouble, Verb};
 use crate::identity::Digest;
 use jiff::Timestamp;
 use serde_json::json;
 
-/// A teardown's tries may go back and forth between a few troubles, and each worker's receivers
-/// have marks of their own.
+/// How many sent alerts the head remembers. A teardown's tries may alternate between a few
+/// problems, and each worker's receivers have marks of their own.
 const TOLD_REMEMBERED: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,7 +18,7 @@ pub enum AlertKind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Alert {
     pub kind: AlertKind,
-    /// Tells this alert from the stack's others. A retry that ends in the same way has the same key.
+    /// Identifies the alert within its stack. A retry that ends in the same way has the same key.
     pub key: Digest,
 }
 
@@ -28,7 +28,8 @@ impl<Request, Report> Head<Request, Report> {
         let alert = |kind, subject: serde_json::Value| {
             Some(Alert { kind, key: Digest::of(subject.to_string().as_bytes()) })
         };
-        let (last, outcome) = (self.last.as_ref(), self.outcome(now));
+        let last = self.last.as_ref();
+        let outcome = self.outcome(now);
         if outcome == Outcome::AwaitingApproval {
             let gate = last.and_then(|last| Some((&last.id, &last.gate.as_ref()?.list)));
             return alert(AlertKind::AwaitingApproval, json!(gate));
@@ -42,7 +43,7 @@ impl<Request, Report> Head<Request, Report> {
             Trouble::UnfinishedTeardown => Trouble::Operation(self.teardown_outcome()),
             other => other,
         };
-        // A batch's rollback carries on the trouble of the release that it takes back.
+        // After a batch's rollback, the alert is still about the release that was rolled back.
         let mut latest = self.revisions.iter().rev();
         let is_way_back =
             latest.next().is_some_and(|it| it.rollback_to.is_some()) && self.is_set_back();
@@ -63,13 +64,14 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
-    /// Ends the stack's trouble, so that the next one is news even if it looks the same.
+    /// Marks the stack as healthy, so that its next problem is alerted even if it looks the same.
     pub(super) fn note_well(&mut self) {
         self.last_well = self.last.as_ref().map(|last| last.id.clone());
         self.told.clear();
     }
 
-    /// An Apply on its own has not shown that its revision works. The wait that follows it does.
+    /// Marks the stack as healthy if the operation ended well. An Apply called on its own does not
+    /// count until a wait has shown that its revision is ready.
     pub(super) fn note_well_after(&mut self, outcome: Outcome) {
         let is_alone = self.last.as_ref().is_some_and(|last| last.activity.is_some());
         let is_unproven = self.revisions.last().is_some_and(|it| it.state != RevisionState::Ready);

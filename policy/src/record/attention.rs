@@ -45,7 +45,7 @@ impl Setback {
 }
 
 impl<Request, Report> Head<Request, Report> {
-    /// The setback of the latest revision, for as long as no teardown has touched that.
+    /// The latest revision's `Setback`, unless a hold or a teardown has begun since.
     pub fn setback(&self) -> Option<&Setback> {
         let (revision, setback) = self.setback.as_ref()?;
         let is_current = self.revisions.last().is_some_and(|latest| latest.number == *revision);
@@ -67,7 +67,7 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
-    /// Takes in how a wait outside any operation has ended for this revision.
+    /// Records the result of a wait for this revision that ran outside any operation.
     pub(super) fn note_wait(&mut self, revision: u32, failure: Option<Failure>) {
         let state = |head: &Self| head.revisions.last().map(|latest| latest.state);
         let before = state(self);
@@ -82,12 +82,13 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
-    /// The outcome that stands for an unfinished teardown, whatever the last operation was.
+    /// The outcome to report for an unfinished teardown, whatever the last operation was.
     pub fn teardown_outcome(&self) -> Outcome {
         if self.life.has_ended() { Outcome::Retained } else { Outcome::Blocked }
     }
 
-    /// The one answer that `list`, `status`, the gauge, the notifications and `retry --all` give.
+    /// Why the stack needs a person, if it does. `list`, `status`, the gauge, the notifications and
+    /// `retry --all` all use this answer.
     pub fn trouble(&self, now: Timestamp) -> Option<Trouble> {
         let outcome = self.outcome(now);
         if self.overdue(now).is_some() {
@@ -125,8 +126,8 @@ impl<Request, Report> Head<Request, Report> {
         self.last.as_ref().is_some_and(|last| last.dismissed_by.is_some())
     }
 
-    /// Takes the stack off the list, and ends whatever would have gone on without a person. It does
-    /// nothing if another operation than `operation` has run since.
+    /// Marks the stack as needing no attention, and stops its overdue timer and teardown retries.
+    /// Does nothing if an operation other than `operation` has run since.
     pub(super) fn dismiss(&mut self, operation: Option<&str>, by: String, now: Timestamp) {
         let is_same = self.last.as_ref().map(|last| last.id.as_str()) == operation;
         if !is_same || !self.needs_a_person(now) {
@@ -136,7 +137,7 @@ impl<Request, Report> Head<Request, Report> {
             self.disarm(&id);
         }
         self.withdraw_mandate();
-        // Its worker may come back.
+        // The interrupted teardown's worker may come back, and must not carry on.
         let is_teardown = self.last.as_ref().is_some_and(|last| last.verb == Verb::Teardown);
         if is_teardown && self.outcome(now) == Outcome::Interrupted {
             self.withdraw_own_mandate();
@@ -151,7 +152,7 @@ impl<Request, Report> Head<Request, Report> {
         self.life.kept_until().is_some_and(|until| until > now)
     }
 
-    /// Whether it is a torn-down stack's record whose time is up, and that nobody is using.
+    /// Whether this is a torn-down stack's record that is past its retention and not in use.
     pub fn is_spent(&self, now: Timestamp) -> bool {
         self.life.kept_until().is_some_and(|until| until <= now)
             && self.queue.is_empty()

@@ -1,4 +1,4 @@
-//! How a head and its blobs are encoded, and how an older head is read.
+//! Encodes the record's head and blobs, and checks their format version on reading.
 
 use super::{Head, migration};
 use serde::de::DeserializeOwned;
@@ -6,9 +6,11 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 pub const HEAD_FORMAT: u64 = 3;
-/// A bundle's digest covers its format, so this changes only if a blob's lines must.
+/// The format version of blobs. A bundle's digest covers it, so change it only if a blob's lines
+/// must change.
 const BLOB_FORMAT: u64 = 1;
-/// Of a bundle with hooks that release 0.1.0 left out. It would apply them as ordinary objects.
+/// The format version of a bundle with hooks that release 0.1.0 left out. That release must refuse
+/// it, or it would apply them as ordinary objects.
 pub(crate) const FORMAT_WITH_HOOKS: u64 = 2;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -30,7 +32,8 @@ fn format_of(header: &Value, known: u64) -> Result<u64, Unreadable> {
 }
 
 impl<Request: DeserializeOwned, Report: DeserializeOwned> Head<Request, Report> {
-    /// An older head is migrated as it is read, and so is stored in today's format at its next write.
+    /// Parses a stored head. An older format is migrated here, so the next write stores the current
+    /// one.
     pub fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
         let mut head: Value = serde_json::from_slice(bytes).map_err(|_| Unreadable::Malformed)?;
         let format = format_of(&head, HEAD_FORMAT)?;
@@ -39,20 +42,21 @@ impl<Request: DeserializeOwned, Report: DeserializeOwned> Head<Request, Report> 
     }
 }
 
-/// A request or a report that cannot be read must not cost the stack its inventory.
+/// Deserializes a value, or gives `None` if it is malformed. An unreadable request or report must
+/// not cost the stack its inventory.
 pub(super) fn or_none<'de, D: Deserializer<'de>, T: DeserializeOwned>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     Ok(serde_json::from_value(Value::deserialize(deserializer)?).unwrap_or(None))
 }
 
-/// A blob's contents: a line with the format, then a line of JSON for each item.
+/// Encodes a blob: a line with the format, then a line of JSON for each item.
 pub fn encode_lines<T: Serialize>(items: impl IntoIterator<Item = T>) -> Vec<u8> {
     encode_after(format!("{{\"format\":{BLOB_FORMAT}}}\n"), items)
 }
 
-/// As [`encode_lines`], but never equal to a blob of another epoch. So a blob that the head has
-/// let go of is never pointed to again, and is safe to delete.
+/// Like [`encode_lines`], but includes the lock's epoch, so blobs of different epochs always
+/// differ. A blob that the head has dropped is then never referenced again, and is safe to delete.
 pub fn encode_lines_of_epoch<T: Serialize>(
     epoch: u64,
     items: impl IntoIterator<Item = T>,

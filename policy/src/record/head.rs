@@ -1,4 +1,4 @@
-//! The head's fields, and what can be read from them.
+//! Defines the head of a stack's record, with its read-only accessors.
 
 use super::{
     Event, Expiry, HEAD_FORMAT, Ledger, Life, Lock, Operation, Outcome, Release, Revisions, Ticket,
@@ -12,16 +12,17 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
-/// The contract says what a `Request` and a `Report` are. No decision here looks into them.
+/// The mutable part of a stack's record, stored in one Secret. The `contract` crate supplies
+/// `Request` and `Report`; no decision here looks into them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[serde(bound(deserialize = "Request: DeserializeOwned, Report: DeserializeOwned"))]
 pub struct Head<Request, Report> {
     pub(super) format: u64,
     pub(super) life: Life,
-    /// The stack's TTL, which is apart from its state: it outlasts a hold.
+    /// The stack's TTL. It is separate from `life` because it outlasts a hold.
     pub(super) expiry: Option<Expiry>,
-    /// Who has forbidden a teardown, an expiry, and a prune that would empty the stack.
+    /// Who protected the stack from a teardown, an expiry, and a prune that would empty it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) protected_by: Option<String>,
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
@@ -33,7 +34,7 @@ pub struct Head<Request, Report> {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) queue: Vec<Ticket>,
     pub(super) last: Option<Operation<Request, Report>>,
-    /// The operations before `last`, so that one of them cannot come back and undo its successor.
+    /// The ids of the operations before `last`, so that none can come back and undo its successor.
     pub(super) earlier: Vec<String>,
     pub(super) inventory: InventoryState,
     pub(super) revisions: Revisions,
@@ -44,23 +45,24 @@ pub struct Head<Request, Report> {
     pub(super) release: Option<Release>,
     #[serde(default, skip_serializing_if = "HookLog::is_empty")]
     pub(super) hooks: HookLog,
-    /// How far the last operation's tests have come. Each operation runs them all.
+    /// The progress of the last operation's tests. Each operation runs them all.
     #[serde(default, skip_serializing_if = "HookLog::is_empty")]
     pub(super) tests: HookLog,
-    /// The setback of the revision of this number.
+    /// A revision's number, and the `Setback` that it suffered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) setback: Option<(u32, super::Setback)>,
     /// The id of the last operation after which the stack needed nobody.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) last_well: Option<String>,
-    /// The marks of the alerts that have been sent since then, the latest first.
+    /// The digests of the alerts sent since `last_well`, latest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) told: Vec<Digest>,
     pub(super) events: Vec<Event>,
-    /// The latest bundle that was stored for two deploys. Neither may take it back from the other.
+    /// The latest bundle that was stored for two deploys. Neither may delete it from under the
+    /// other.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) staged_twice: Option<Digest>,
-    /// Bundles that the head has let go of, and that are still to be deleted.
+    /// Bundles that the head no longer references, and that are still to be deleted.
     pub(super) discarded: BTreeSet<Digest>,
 }
 
@@ -161,7 +163,7 @@ impl<Request, Report> Head<Request, Report> {
         self.last.is_none() && self.inventory == InventoryState::Unwritten
     }
 
-    /// The stacks that must outlast this one: what its live revision needs, and its latest.
+    /// The stacks that must outlast this one: the dependencies of its live and latest revisions.
     pub fn depends_on(&self) -> Vec<StackRef> {
         if self.life.has_ended() {
             return Vec::new();
@@ -171,12 +173,13 @@ impl<Request, Report> Head<Request, Report> {
         needed.into_iter().cloned().collect()
     }
 
-    /// Whether this is the last operation, and has not ended.
+    /// Whether `operation` is the last operation, and has not ended.
     pub fn is_open_for(&self, operation: &str) -> bool {
         self.last.as_ref().is_some_and(|last| last.id == operation && last.outcome.is_open())
     }
 
-    /// How the last operation stands now. Its worker may be unable to say so itself.
+    /// The last operation's outcome as of `now`. It is derived, since a dead worker cannot record
+    /// it.
     pub fn outcome(&self, now: Timestamp) -> Outcome {
         match self.last.as_ref().map(|last| last.outcome) {
             _ if self.has_expired_gate(now) => Outcome::Failed,

@@ -1,4 +1,4 @@
-//! What a step is about to change, written down before it does.
+//! Logs the changes that a step is about to make, before it makes them.
 //!
 //! An attempt that dies takes its report with it, and the next finds the work already done. The
 //! ledger says which objects to look at, and the cluster says which of them were changed.
@@ -10,13 +10,14 @@ use crate::marks;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-/// The head is written whole at every renewal of the lock, so more than these go into a blob.
+/// The most intents kept in the head. More go into a blob, because the head is written whole at
+/// every renewal of the lock.
 const MOST_INLINE: usize = 40;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ledger {
-    /// Only the latest step can be attempted again.
+    /// The step that these intents belong to. Only the latest step can be attempted again.
     pub step: u32,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub inline: Vec<Intent>,
@@ -36,15 +37,15 @@ impl Ledger {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Intent {
-    /// As it is to be reported, but without the fields' values.
+    /// The change as it will be reported, but without the fields' values.
     #[serde(flatten)]
     pub item: Item,
-    /// For a write: a digest of the object that was there.
+    /// A digest of the object before the write. None for a create or a removal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     before: Option<String>,
 }
 
-/// Moves with any apply that changes the object, and not with its status.
+/// A digest that changes with any apply that changes the object, but not with its status.
 fn stamp(live: &Live) -> String {
     let meta = &live.meta;
     let version = meta.generation.map_or(meta.resource_version.clone(), |it| it.to_string());
@@ -57,7 +58,7 @@ impl Intent {
         Self { item: Item { changes: Vec::new(), ..item }, before: over.map(stamp) }
     }
 
-    /// To delete an object, or to let go of it.
+    /// An intent to delete an object, or to drop it from the stack.
     pub fn to_remove(item: Item) -> Self {
         Self { item, before: None }
     }
@@ -66,7 +67,7 @@ impl Intent {
         &self.item.key
     }
 
-    /// `now` is what has the object's name now.
+    /// Whether the intended change took effect. `now` is the live object of that name, if any.
     pub fn has_happened(&self, stack: &StackId, now: Option<&Live>) -> bool {
         let same = now.filter(|live| Some(live.uid()) == self.item.uid.as_deref());
         match self.item.action {

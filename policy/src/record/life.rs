@@ -18,12 +18,13 @@ pub enum Life {
     /// Its workloads are stopped, and nothing has been deleted.
     Held {
         mandate: Mandate,
-        /// None until the workloads are stopped, and once the timer can no longer act.
+        /// The timer that starts the teardown. None until the workloads are stopped, and once it
+        /// can no longer act.
         timer: Option<Timer>,
     },
-    /// A teardown has begun, and has not come to its end.
+    /// A teardown has begun, and has not finished.
     TearingDown(TeardownProgress),
-    /// A teardown has come to its end, and kept some objects.
+    /// A teardown has finished, and kept some objects.
     Retaining(TeardownProgress),
     /// Only the stack's history is left.
     TornDown { kept_until: Timestamp },
@@ -38,7 +39,7 @@ pub struct TeardownProgress {
     pub stuck_since: Option<Timestamp>,
 }
 
-/// What `restore` deploys.
+/// The revision that `restore` deploys, and how.
 #[derive(Debug, PartialEq)]
 pub enum Restoration<'a> {
     /// Nothing has been deleted, so the live revision starts again.
@@ -48,7 +49,8 @@ pub enum Restoration<'a> {
 }
 
 impl Restoration<'_> {
-    /// A revision that was only partly written may still owe a hook between its waves.
+    /// Whether the restore runs hooks. A partly written revision may still owe a hook between its
+    /// waves.
     pub fn runs_hooks(&self) -> bool {
         !matches!(self, Self::Resume(revision) if revision.written == Some(Extent::Whole))
     }
@@ -69,7 +71,7 @@ impl Life {
         }
     }
 
-    /// Whether a teardown has come to its end.
+    /// Whether a teardown has finished.
     pub fn has_ended(&self) -> bool {
         matches!(self, Self::Retaining(_) | Self::TornDown { .. })
     }
@@ -98,7 +100,7 @@ impl Life {
 }
 
 impl<Request, Report> Head<Request, Report> {
-    /// A revision begins, which ends a hold or a teardown.
+    /// Puts the stack back into `Running` for a new revision, which ends a hold or a teardown.
     pub(super) fn come_to_life(&mut self, change: ExpiryChange, now: Timestamp) -> Effects {
         let mut notices = Vec::new();
         if matches!(self.life, Life::Held { .. }) {
@@ -121,8 +123,8 @@ impl<Request, Report> Head<Request, Report> {
         Effects { notices, ..Effects::default() }
     }
 
-    /// The timer is armed only once the workloads are stopped, so that a hold which fails leads to
-    /// no teardown.
+    /// Puts the stack on hold and pauses its TTL. The hold's timer is armed only once the workloads
+    /// are stopped, so that a hold which fails leads to no teardown.
     pub(super) fn begin_hold(&mut self, now: Timestamp) -> Result<(), Failure> {
         self.check_may_delete("a teardown")?;
         if self.life.has_ended() {
@@ -144,10 +146,11 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
-    /// A teardown comes to its first hook or delete.
+    /// Enters the teardown state, just before the first delete hook or delete.
     pub(super) fn begin_teardown(&mut self) -> Result<(), Failure> {
         self.check_may_delete("a teardown")?;
-        // The timer that started it stays named, for a next try that an outage keeps out of the record.
+        // Keep the timer that started this teardown, for a next try that an outage keeps out of the
+        // record.
         let started_by = self.last.as_ref().and_then(|last| last.timer.clone());
         let own = self.timers().find(|timer| Some(&timer.id) == started_by.as_ref()).cloned();
         if let Some(id) = &started_by {
@@ -170,8 +173,8 @@ impl<Request, Report> Head<Request, Report> {
         Ok(())
     }
 
-    /// A teardown has deleted something. What the deploy's hooks made may be gone with it, so the
-    /// next deploy runs them all again.
+    /// Records that a teardown has deleted something. What the deploy's hooks made may be gone too,
+    /// so the next deploy runs them all again.
     pub(super) fn note_deletes(&mut self) {
         self.note_torn_down(TornDown::Partly);
     }
@@ -186,11 +189,11 @@ impl<Request, Report> Head<Request, Report> {
         self.release = None;
     }
 
-    /// A teardown has run to its end, and the record stays: until `kept_until`, or else for as long
-    /// as it has retained objects.
+    /// Records that a teardown has finished. The record stays until `kept_until`, or else for as
+    /// long as it has retained objects.
     pub(super) fn end_teardown(&mut self, kept_until: Option<Timestamp>) -> Result<(), Failure> {
         self.note_torn_down(TornDown::PastHooks);
-        // The timer would take what this teardown was told to keep.
+        // An expiry would delete what this teardown was told to keep.
         self.expiry = None;
         self.life = match (kept_until, self.life.teardown().cloned()) {
             (Some(kept_until), _) => Life::TornDown { kept_until },
@@ -204,7 +207,8 @@ impl<Request, Report> Head<Request, Report> {
         Ok(())
     }
 
-    /// The stack is about to be let go, so no timer may tear it down, however far that comes.
+    /// Clears every timer, so that none tears down a stack that is being disowned, even if that
+    /// stops halfway.
     pub(super) fn disarm_all(&mut self) {
         self.expiry = None;
         if let Some(slot) = self.life.timer_slot() {
@@ -212,7 +216,7 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
-    /// What the end of the last operation means for the stack's state.
+    /// Updates the stack's state when a teardown operation ends.
     pub(super) fn settle_life(&mut self, ending: &Ending<Report>, now: Timestamp) {
         let Some(last) = self.last.as_ref().filter(|last| last.verb == Verb::Teardown) else {
             return;
@@ -258,7 +262,7 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
-    /// A timer whose time came while the stack was protected does not come back.
+    /// Lifts the protection, and disarms every timer that came due while the stack was protected.
     pub(super) fn unprotect(&mut self, now: Timestamp) {
         if self.protected_by.take().is_none() {
             return;
@@ -283,7 +287,8 @@ impl<Request, Report> Head<Request, Report> {
 
     /// Whether the last operation is a teardown that may have made deletes, and not recorded them.
     pub(super) fn is_mid_delete(&self) -> bool {
-        // A ledger also lists what is only let go of. Its blobs cannot be read here.
+        // A ledger also lists objects that are only dropped from the stack. Its blobs cannot be
+        // read here, so they count as deletes.
         let has_announced = |Operation { verb, ledger, .. }: &Operation<Request, Report>| {
             let has_delete = ledger.inline.iter().any(|it| it.item.action == Action::Delete);
             *verb == Verb::Teardown && (has_delete || !ledger.blobs.is_empty())
@@ -291,8 +296,8 @@ impl<Request, Report> Head<Request, Report> {
         self.life.teardown().is_some() && self.last.as_ref().is_some_and(has_announced)
     }
 
-    /// What brings the stack back from a hold or a teardown. `has_stopped_workloads` covers a
-    /// restore that ended the hold, and then failed to start them.
+    /// Chooses the revision that brings the stack back from a hold or a teardown.
+    /// `has_stopped_workloads` covers a restore that ended the hold, and then failed to start them.
     pub fn restoration(&self, has_stopped_workloads: bool) -> Result<Restoration<'_>, Failure> {
         let refuse = |why: &str| Code::InvalidInput.because(why);
         if self.is_mid_delete() || self.revisions.awaits_reinstall() {

@@ -24,12 +24,13 @@ use crate::period::Period;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// A holder that has been silent this long has lost the lock.
+/// How long a holder may go without renewing before it loses the lock.
 pub const SILENCE: Period = Period::seconds(30);
-/// Several times what a live waiter needs to notice a free lock and take it.
+/// How long a free lock is left for each older waiter: several times what a live one needs to take
+/// it.
 const RIGHT_OF_WAY: Period = Period::seconds(2);
 const OPERATIONS_REMEMBERED: usize = 20;
-/// Beyond this many, a waiter has no ticket, and a newer one may supersede it.
+/// The queue's capacity. A further waiter gets no ticket, and a newer one may supersede it.
 const MOST_TICKETS: usize = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,9 +38,11 @@ const MOST_TICKETS: usize = 100;
 pub struct Lock {
     pub epoch: u64,
     pub turn: Turn,
-    /// When the last operation, which is the holder, was last heard from. None: the lock is free.
+    /// When the holder, which is the last operation, last renewed the lock. None if the lock is
+    /// free.
     pub renewed: Option<Timestamp>,
-    /// Asks the holder to stop. It is for those who cannot reach the holder's Temporal server.
+    /// Asks the holder to stop. It is set by callers that cannot reach the holder's Temporal
+    /// server.
     pub is_cancelled: bool,
 }
 
@@ -50,19 +53,19 @@ pub struct Turn {
     pub attempt: u32,
 }
 
-/// A place in the queue.
+/// An operation's place in the queue for the lock.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Ticket {
     pub requested: Timestamp,
     pub operation: String,
 }
 
-/// An attempt that wants the lock.
+/// An activity attempt that wants the lock.
 #[derive(Clone, Debug)]
 pub struct Applicant {
     pub ticket: Ticket,
     pub turn: Turn,
-    /// Since when it has seen the lock free, and untaken by anyone else.
+    /// When this attempt first saw the lock free, if nobody has taken it since.
     pub free_since: Option<Timestamp>,
 }
 
@@ -109,18 +112,18 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
-    /// Whether, should the head vanish, that can be the work of something older than `ticket`.
+    /// Whether an operation older than `ticket` might remove the head.
     pub fn may_be_removed_before(&self, ticket: &Ticket) -> bool {
         let is_older_teardown = |last: &Operation<Request, Report>| {
             matches!(last.verb, Verb::Teardown | Verb::TeardownNamespace)
                 && last.outcome.is_open()
                 && last.requested <= Some(ticket.requested)
         };
-        // A head that no operation has used goes with a batch's skipped bundle.
+        // An unused head is removed along with a bundle that a batch skips.
         self.last.as_ref().is_none_or(is_older_teardown) || self.queue.iter().any(|it| it < ticket)
     }
 
-    /// Whether this ticket would change the queue.
+    /// Whether the ticket can join the queue: there is room, and its operation is not queued yet.
     pub fn has_room_for(&self, ticket: &Ticket) -> bool {
         self.queue.len() < MOST_TICKETS
             && self.queue.iter().all(|other| other.operation != ticket.operation)
@@ -164,7 +167,8 @@ impl<Request, Report> Head<Request, Report> {
             .retain(|it| it.operation != operation.id && Some(it.requested) >= operation.requested);
         self.revisions.settle(Outcome::Superseded);
         self.tests = Default::default();
-        // The ledger goes with the displaced operation, and nothing else tells of its deletes.
+        // The displaced operation's ledger is about to be lost, and is the only trace of its
+        // deletes.
         if self.is_mid_delete() {
             self.note_torn_down(TornDown::Partly);
         }
@@ -193,7 +197,8 @@ impl<Request, Report> Head<Request, Report> {
         })
     }
 
-    /// A timer asks before it queues. What has happened since may have put it off again.
+    /// Checks again, on taking the lock, that the timer may act. It may have been put off while it
+    /// was queued.
     fn check_timer_may_act(&self, id: &str, now: Timestamp) -> Result<(), Failure> {
         match self.timer_verdict(id, None, now) {
             TimerVerdict::Act => self.check_unprotected("a teardown"),
@@ -212,7 +217,8 @@ impl<Request, Report> Head<Request, Report> {
         self.lock.renewed = None;
         if let Some(last) = &mut self.last {
             last.outcome = outcome;
-            // Whoever dismissed an open operation expects it to stop, and has seen no other outcome.
+            // Whoever dismissed an open operation expects it to stop, and has seen no other
+            // outcome.
             last.dismissed_by.take_if(|_| outcome != Outcome::Cancelled);
             last.report = Some(report);
             last.ledger = Ledger::default();
@@ -220,7 +226,7 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
-    /// A gate holds no lock. The operation takes it again when it is approved.
+    /// Frees the lock while the operation waits at a gate. It takes the lock again when approved.
     pub(super) fn open_gate(&mut self, gate: Gate, report: Report) {
         self.lock.renewed = None;
         if let Some(last) = &mut self.last {

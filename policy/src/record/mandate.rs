@@ -23,12 +23,13 @@ pub struct Mandate {
     pub by: String,
     pub at: Timestamp,
     pub terms: Terms,
-    /// A cancel, a dismissal or a protection has ended it. A retry gives the same terms anew.
+    /// Whether a cancel, a dismissal or a protection has ended it. A retry grants the same terms
+    /// anew.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_withdrawn: bool,
 }
 
-/// What a mandate allows.
+/// The scope and the options of the teardown that a mandate allows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Terms {
@@ -46,7 +47,7 @@ pub enum Scope {
     /// No preview was shown.
     #[default]
     Everything,
-    /// The blob that has the [`ApprovalList`].
+    /// The digest of the blob that holds the [`ApprovalList`].
     Listed(Digest),
     Nothing,
 }
@@ -56,7 +57,7 @@ pub enum Scope {
 #[serde(rename_all = "camelCase")]
 pub enum Warrant {
     Own(Mandate),
-    /// The one in the stack's state.
+    /// The mandate that is stored in the stack's `Life`.
     Standing,
 }
 
@@ -75,7 +76,7 @@ pub enum Authority {
     },
     Timer {
         id: String,
-        /// A list that a person has confirmed, who starts the teardown of a lost timer.
+        /// A list confirmed by the person who starts the teardown in place of a lost timer.
         listed: Option<Digest>,
     },
 }
@@ -95,12 +96,12 @@ pub enum ListedLine {
     },
 }
 
-/// All that a preview showed to the person who confirmed it.
+/// The objects and hooks that a preview showed to the person who confirmed it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ApprovalList(pub Vec<ListedLine>);
 
 impl ApprovalList {
-    /// Whether it names no object.
+    /// Whether the list names no object.
     pub fn is_empty(&self) -> bool {
         self.0.iter().all(|line| matches!(line, ListedLine::Hooks { .. }))
     }
@@ -177,7 +178,7 @@ impl<Request, Report> Head<Request, Report> {
         self.mandate().zip(self.last.as_ref()).is_some_and(|(mandate, last)| mandate.id != last.id)
     }
 
-    /// The warrant that `operation` gets from this authority.
+    /// Works out the mandate that `operation` gets from this authority.
     pub(super) fn warrant_for(
         &self,
         operation: &Operation<Request, Report>,
@@ -234,7 +235,7 @@ impl<Request, Report> Head<Request, Report> {
         })
     }
 
-    /// How far this bundle's delete hooks have come, for a teardown under `mandate`.
+    /// The progress of this bundle's delete hooks, for a teardown under `mandate`.
     pub fn delete_hook_log(&self, bundle: &Digest, mandate: Option<&Mandate>) -> HookLog {
         if self.hook_results_count_for(mandate) {
             self.hooks.about(bundle, Occasion::Delete)
@@ -266,7 +267,7 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
-    /// `what` completes "it refuses …".
+    /// Fails if the stack is protected. `what` names the refused action, such as "a teardown".
     pub fn check_unprotected(&self, what: &str) -> Result<(), Failure> {
         match &self.protected_by {
             Some(by) => Err(Code::Protected

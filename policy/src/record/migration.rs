@@ -1,11 +1,11 @@
-//! Reading the head that an earlier release stored, with the meaning that it had.
+//! Migrates a head that an earlier release stored, keeping the meaning that it had.
 
 use super::{HEAD_FORMAT, Life, Mandate, Scope, TeardownProgress, Terms, Timer};
 use crate::object::Fields;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-/// Brings a head of `format` to today's. None if it is malformed.
+/// Upgrades a head from `format` to the current format. None if it is malformed.
 pub(super) fn migrate(head: &mut Value, format: u64) -> Option<()> {
     if format <= 1 {
         from_format_1(head)?;
@@ -17,9 +17,11 @@ pub(super) fn migrate(head: &mut Value, format: u64) -> Option<()> {
     Some(())
 }
 
-/// Format 1 had only the last operation's input, so only its revision gets options.
+/// Upgrades format 1 to 2. Format 1 had only the last operation's input, so only that operation's
+/// revision gets options.
 fn from_format_1(head: &mut Value) -> Option<()> {
-    let (id, input) = (head.at("/last/id").clone(), head.at("/last/input").clone());
+    let id = head.at("/last/id").clone();
+    let input = head.at("/last/input").clone();
     for revision in head["revisions"].as_array_mut()? {
         let revision = revision.as_object_mut()?;
         let is_last = revision.get("operation") == Some(&id) && input.is_object();
@@ -43,7 +45,8 @@ fn from_format_1(head: &mut Value) -> Option<()> {
     Some(())
 }
 
-/// Format 2 had one slot for all timers, no state, no mandate, and did not say what was written.
+/// Upgrades format 2 to 3. Format 2 had one slot for all timers, no state, no mandate, and did not
+/// say what was written.
 fn from_format_2(head: &mut Value) -> Option<()> {
     let old = head.clone();
     let life = life_of(&old)?;
@@ -110,8 +113,8 @@ fn life_of(old: &Value) -> Option<Life> {
     Some(Life::TearingDown(teardown))
 }
 
-/// The options of a teardown were in its request, which a later operation may have displaced.
-/// What is not known then counts as kept.
+/// Rebuilds a teardown's mandate from its request. A later operation may have displaced that, and
+/// then whatever is unknown is kept.
 fn mandate_of(old: &Value) -> Option<Mandate> {
     let request = old.at("/last/request/teardown");
     let has_timer = is_among(old, "/expiry/kind", &["hold", "next-try"]);
@@ -144,7 +147,8 @@ fn mandate_of(old: &Value) -> Option<Mandate> {
 
 fn migrate_operation(old: &Value, life: &Life, last: &mut Value) {
     let is_open = is_among(old, "/last/outcome", &["running", "awaiting-approval"]);
-    // An activity that was an operation of its own had a slash in its id, and a plus for each repeat.
+    // An activity that was an operation of its own had a slash in its id, and a plus for each
+    // repeat.
     if let Some(id) = old.text("/last/id").filter(|id| id.contains('/')) {
         last["activity"] = json!(id.trim_end_matches('+'));
     }
@@ -172,8 +176,8 @@ fn was_rolled_out(revision: &Value) -> bool {
     is_among(revision, "/state", &["applied", "ready", "not-ready"])
 }
 
-/// A hook that has not succeeded counts as a pre-hook, unless the report says otherwise. So no
-/// revision is taken for live whose migration may not have run.
+/// Whether the revision was stuck at a pre-hook. An unfinished hook counts as one unless the report
+/// says otherwise, so no revision is taken for live whose migration may not have run.
 fn is_held_up_by_pre_hook(old: &Value, revision: &Value) -> bool {
     let runs = old.items("/hooks/runs");
     let is_unfinished = *old.at("/hooks/of/0") == revision["bundle"]

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// A workflow has this long to record that its gate has expired.
+/// How long a workflow has to record that its gate has expired.
 const GATE_MARGIN: Period = Period::seconds(5);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,9 +24,9 @@ pub struct Operation<Request, Report> {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timer: Option<String>,
     pub by: String,
-    /// When it was asked for, which gives it its place among the stack's operations.
+    /// When the operation was requested, which orders it among the stack's operations.
     pub requested: Option<Timestamp>,
-    /// When it took the lock.
+    /// When the operation took the lock.
     pub started: Timestamp,
     pub outcome: Outcome,
     /// The bundle that it deploys, whatever has become of its source.
@@ -34,10 +34,10 @@ pub struct Operation<Request, Report> {
     /// The values and the tests of that bundle's chart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chart_inputs: Option<Digest>,
-    /// The input that repeats it, without its escapes.
+    /// The input that would repeat the operation, without its escapes.
     #[serde(deserialize_with = "format::or_none")]
     pub request: Option<Request>,
-    /// How it ended, or what its gate holds back.
+    /// The final report, or the one that shows what its gate holds back.
     #[serde(deserialize_with = "format::or_none")]
     pub report: Option<Report>,
     #[serde(default)]
@@ -46,17 +46,17 @@ pub struct Operation<Request, Report> {
     pub gate: Option<Gate>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warrant: Option<Warrant>,
-    /// Who has said that its outcome needs no more attention.
+    /// Who dismissed the outcome as needing no more attention.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dismissed_by: Option<String>,
 }
 
-/// A question that an operation has put to a person.
+/// An approval that an operation is waiting for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gate {
-    /// The blob that has all of what is asked about.
+    /// The digest of the blob that lists everything to be approved.
     pub list: Digest,
-    /// Format 1 stored none.
+    /// When the gate expires. Format 1 stored no deadline.
     pub deadline: Option<Timestamp>,
 }
 

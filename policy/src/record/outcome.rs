@@ -1,4 +1,4 @@
-//! What an operation is, how it ended, and what happened on the way.
+//! Defines an operation's verb, its outcome and its log of events.
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -66,7 +66,7 @@ impl Outcome {
 pub struct Event {
     pub at: Timestamp,
     pub text: String,
-    /// It tells of objects that the result lists too.
+    /// Whether the event is about objects that the result lists too.
     #[serde(default, rename = "inResult", skip_serializing_if = "std::ops::Not::not")]
     pub is_in_result: bool,
 }

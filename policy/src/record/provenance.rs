@@ -14,7 +14,7 @@ const NAME_BYTES: usize = 300;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Provenance {
-    /// How many were given inline.
+    /// The number of documents that were given inline.
     Documents(usize),
     /// Files and folders, or whatever else `-f` named.
     Path(Vec<String>),
@@ -24,17 +24,17 @@ pub enum Provenance {
     Revision(u32),
     /// Another tool has deployed it, so the stack has no manifests to apply.
     Adopted(AdoptionSource),
-    /// `from` is how it was named, with its digest if a registry had it.
+    /// A Helm chart. `from` is how it was named, with its digest if a registry had it.
     Chart {
         name: String,
         version: String,
         from: String,
-        /// On its way to the revision, which has a field of its own for it.
+        /// The Helm release that it was rendered as, until that moves to the revision's own field.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         #[schemars(skip)]
         release: Option<Box<ChartRelease>>,
     },
-    /// With its digest.
+    /// An OCI artifact's reference, with its digest.
     Oci(String),
     Git {
         url: String,
@@ -64,7 +64,7 @@ impl Provenance {
         }
     }
 
-    /// Where the release that a chart was rendered as travels. None for any other source.
+    /// The field that holds the release that a chart was rendered as. None for any other source.
     pub fn release_slot(&mut self) -> Option<&mut Option<Box<ChartRelease>>> {
         match self {
             Self::Git { within, .. } => within.release_slot(),
@@ -77,7 +77,8 @@ impl Provenance {
         self.release_slot()?.take().map(|release| *release)
     }
 
-    /// Short enough for the head, and without the parts of a URL that may hold a credential.
+    /// A copy that is short enough for the head, without the parts of a URL that may hold a
+    /// credential.
     pub fn fit_to_record(&self) -> Self {
         let tidy = |name: &String| without_credentials(name);
         match self {

@@ -18,10 +18,10 @@ use std::fmt;
 pub struct Release {
     pub bundle: Digest,
     pub occasion: Occasion,
-    /// Some of the hooks that follow its last wave, for as long as they have not all run.
+    /// The first few hooks that follow the last wave, until they have all run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub post_hooks: Vec<ObjectKey>,
-    /// Its pre-hooks have succeeded, and its writes have begun.
+    /// Whether its pre-hooks have succeeded, and its writes have begun.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_past_pre_hooks: bool,
     pub is_finished: bool,
@@ -33,7 +33,7 @@ impl Release {
     }
 }
 
-/// Which way a deploy goes through its stack's revisions.
+/// Whether a deploy goes forward, or back to an earlier revision.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Direction {
     Forward,
@@ -84,8 +84,8 @@ impl<Request, Report> Head<Request, Report> {
         if due.is_empty() { Ok(live) } else { Err(NotLive::HooksDue(live.number, due)) }
     }
 
-    /// The revision that a test would be of. A test becomes the stack's last operation, so it is refused
-    /// where it would end a gate, or hide a failure that a retry still needs.
+    /// The revision that a test would run against. A test becomes the stack's last operation, so it
+    /// is refused where it would end a gate, or hide a failure that a retry still needs.
     pub fn testable(&self, now: Timestamp) -> Result<&Revision, Failure> {
         let refuse = |code: Code, why: &dyn fmt::Display| {
             code.because(format!("the stack cannot be tested, since {why}"))
@@ -105,7 +105,8 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
-    /// An adoption begins a stack, or carries on an earlier adoption of the same source.
+    /// Checks that an adoption would begin a new stack, or continue an earlier adoption of the same
+    /// source.
     pub fn check_adoptable(&self, source: &AdoptionSource) -> Result<(), Failure> {
         let refuse =
             |why: &str| Err(Code::InvalidInput.because(format!("{why}; nothing was changed")));
@@ -138,7 +139,7 @@ impl<Request, Report> Head<Request, Report> {
             match (release.is_finished, release.occasion, direction) {
                 (true, ..) => return Occasion::Redeploy,
                 (false, Occasion::Rollback, Direction::Forward) => {}
-                // Its install hooks would meet a stack that is installed.
+                // The stack is already installed, so its install hooks must not run.
                 (false, Occasion::Install, _) if self.revisions.was_installed_without_hooks() => {
                     return Occasion::Upgrade;
                 }
@@ -155,8 +156,8 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
-    /// The same, for a deploy that runs no hook. A restore writes what is live again, and leaves to
-    /// a later deploy any hook that is owed.
+    /// Like `occasion_of`, for a deploy that runs no hook. A restore writes what is live again, and
+    /// leaves any hook that is owed to a later deploy.
     pub fn occasion_without_hooks(&self, bundle: &Digest, direction: Direction) -> Occasion {
         let is_live = self.revisions.live().is_some_and(|live| live.bundle == *bundle);
         match direction {
@@ -193,8 +194,8 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
-    /// How far the hooks of this bundle's schedule have come. A teardown's hooks take the log's
-    /// place, and must not make a release's pre-hooks run again.
+    /// The progress of the hooks in this bundle's schedule. A teardown's hooks overwrite the log,
+    /// which must not make a release's pre-hooks run again.
     pub fn hook_log(&self, bundle: &Digest, schedule: &Schedule<'_>) -> HookLog {
         if schedule.occasion == Occasion::Test {
             return self.tests.about(bundle, Occasion::Test);
@@ -208,7 +209,7 @@ impl<Request, Report> Head<Request, Report> {
         log
     }
 
-    /// The latest revision has been written whole, and its hooks have run.
+    /// Marks the release as finished: the latest revision is fully written, and its hooks have run.
     pub(super) fn finish_release(&mut self) {
         self.revisions.rolled_out();
         let Some(latest) = self.revisions.last() else { return };

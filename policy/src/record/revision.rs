@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// So many of the latest revisions are kept, and so many of the latest different bundles.
+/// How many of the latest revisions are kept, and how many of the latest distinct bundles.
 const KEPT: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -24,7 +24,7 @@ pub struct Revision {
     pub bundle: Digest,
     pub by: String,
     pub at: Timestamp,
-    /// Of the operation that made it, which may fail after the revision has become ready.
+    /// The outcome of the operation that made it, which may fail after the revision is ready.
     pub outcome: Outcome,
     pub state: RevisionState,
     /// How much of it reached the cluster. None: it did not get past its pre-hooks.
@@ -124,7 +124,7 @@ pub struct RevisionOptions {
 }
 
 impl Revision {
-    /// It gets its number when it is added.
+    /// A new revision made by `operation`. It gets its number when it is added.
     pub fn begun_by<Request, Report>(
         operation: &Operation<Request, Report>,
         bundle: Digest,
@@ -156,7 +156,7 @@ impl Revision {
         }
     }
 
-    /// Whether a rollback may return to it.
+    /// Whether a rollback may return to this revision.
     pub fn is_good(&self) -> bool {
         matches!(self.state, RevisionState::Applied | RevisionState::Ready)
             && self.adopted_from().is_none()
@@ -166,7 +166,7 @@ impl Revision {
         if let Some(Provenance::Adopted(source)) = &self.source { Some(source) } else { None }
     }
 
-    /// For whatever would apply, print or compare its manifests.
+    /// Fails for an adopted revision, which has no manifests to apply, print or compare.
     pub fn check_has_bundle(&self) -> Result<(), Failure> {
         self.adopted_from().map_or(Ok(()), |source| {
             Err(Code::InvalidInput.because(format!(
@@ -189,7 +189,7 @@ impl Revision {
     }
 }
 
-/// Oldest first.
+/// A stack's revisions, oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Revisions(Vec<Revision>);
 
@@ -225,9 +225,11 @@ impl Revisions {
         number
     }
 
-    /// Neither a run of unchanged deploys nor a run of failures pushes out a release to return to.
+    /// The numbers of the revisions to keep. Neither a run of unchanged deploys nor a run of
+    /// failures pushes out a release to return to.
     fn worth_keeping(&self) -> BTreeSet<u32> {
-        let (mut latest, mut latest_good) = (BTreeMap::new(), BTreeMap::new());
+        let mut latest = BTreeMap::new();
+        let mut latest_good = BTreeMap::new();
         for revision in self.iter().rev() {
             if latest.len() < KEPT {
                 latest.entry(&revision.bundle).or_insert(revision);
@@ -244,7 +246,7 @@ impl Revisions {
         kept.map(|revision| revision.number).collect()
     }
 
-    /// Every wave of the latest revision has been applied and, unless told not to, waited for.
+    /// Marks the latest revision as rolled out: every wave is applied and, unless `no_wait`, ready.
     pub fn rolled_out(&mut self) {
         if let Some(latest) = self.0.last_mut().filter(|it| it.state == RevisionState::Applying) {
             latest.written = Some(Extent::Whole);
@@ -272,8 +274,8 @@ impl Revisions {
         }
     }
 
-    /// Takes in how a separate wait for this revision ended. One that has been ready stays good,
-    /// whatever befalls it later.
+    /// Records the result of a separate wait for this revision. One that has been ready stays good,
+    /// whatever happens to it later.
     pub fn waited_for(&mut self, number: u32, is_ready: bool) {
         use RevisionState::{Applied, NotReady, Ready};
         let is_meant =
@@ -321,12 +323,12 @@ impl Revisions {
         self.rsplit(|it| it.torn_down == Some(TornDown::PastHooks)).next().unwrap_or_default()
     }
 
-    /// The latest revision, unless a teardown has come to its end since.
+    /// The latest revision, unless a teardown has finished since.
     pub fn last_standing(&self) -> Option<&Revision> {
         self.standing().last()
     }
 
-    /// The revision that was written last, unless a teardown has come to its end since.
+    /// The revision that was written last, unless a teardown has finished since.
     pub fn last_written(&self) -> Option<&Revision> {
         self.standing().iter().rfind(|revision| revision.written.is_some())
     }
@@ -336,7 +338,8 @@ impl Revisions {
         self.since_teardown().iter().rfind(|revision| revision.written.is_some())
     }
 
-    /// The revision whose options apply to what is in the cluster: the live one, or else the latest.
+    /// The revision whose options apply to what is in the cluster: the live one, or else the
+    /// latest.
     pub fn current(&self) -> Option<&Revision> {
         self.last_written().or(self.last())
     }
@@ -376,7 +379,7 @@ impl Revisions {
         since.len() < self.len() && !since.iter().any(Revision::is_good)
     }
 
-    /// Whether the stack was running before its first deploy, as a Helm release that has moved in.
+    /// Whether the stack was running before its first deploy, as a migrated Helm release was.
     pub fn began_elsewhere(&self) -> bool {
         self.since_teardown()
             .first()
@@ -389,7 +392,7 @@ impl Revisions {
         self.iter().rfind(|revision| revision.is_good())
     }
 
-    /// What a failed deploy returns to. That is never a release that has been torn down.
+    /// The revision that a failed deploy rolls back to. It is never one that has been torn down.
     pub fn fallback(&self) -> Option<&Revision> {
         self.standing().iter().rfind(|revision| revision.is_good())
     }

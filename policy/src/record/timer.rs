@@ -10,17 +10,18 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// A paused expiry looks at the record no more often than this. It must be less than [`SILENCE`].
+/// The shortest time between a paused expiry's reads of the record. It must be less than
+/// [`SILENCE`].
 const SHORTEST_SLEEP_IN_A_HOLD: Period = Period::seconds(15);
-/// A timer that a request has held up for this long is overdue, since that request may be stuck.
+/// How long a pending request may delay a timer before that is overdue. The request may be stuck.
 const LONGEST_WAIT_FOR_A_REQUEST: Period = Period::seconds(3600);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Timer {
     pub at: Timestamp,
-    /// A timer acts only while the record names this id. A teardown's tries all share one, since an
-    /// outage may keep some of them out of the record.
+    /// The timer's id. It acts only while the record names this id. A teardown's tries all share
+    /// one, since an outage may keep some of them out of the record.
     #[serde(rename = "timer")]
     pub id: String,
     /// The id of the timer's workflow, where that is not `id`.
@@ -30,11 +31,11 @@ pub struct Timer {
     pub deferral: Option<Deferral>,
 }
 
-/// A timer's time has come, and it has found that it must wait.
+/// The postponement of a due timer that must wait for another workflow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Deferral {
-    /// When it looks again.
+    /// When the timer checks again.
     pub until: Timestamp,
     /// The workflow that it waits for.
     pub workflow_id: String,
@@ -70,7 +71,7 @@ pub struct Countdown<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub enum TimerVerdict {
     Act,
-    /// Its time has not come, since a hold has paused it.
+    /// Sleep for this long: the timer is not due yet, or a hold has paused it.
     Sleep(Period),
     Defer(Deferral),
     /// The record no longer names it.
@@ -101,7 +102,7 @@ impl Expiry {
         self.paused_with.get_or_insert(Period::between(now, self.timer.at));
     }
 
-    /// Returns whether it was paused.
+    /// Restarts a paused TTL with the time that it had left. Returns whether it was paused.
     pub(super) fn resume(&mut self, now: Timestamp) -> bool {
         let Some(left) = self.paused_with.take() else { return false };
         self.timer.at = left.after(now);
@@ -129,7 +130,7 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
-    /// The timers that are running. One whose teardown is the last operation has done its work.
+    /// The timers that are running, without one whose teardown is already in progress.
     pub fn countdowns(&self) -> impl Iterator<Item = Countdown<'_>> {
         let is_held = matches!(self.life, Life::Held { .. });
         let kind = if is_held { TimerKind::Hold } else { TimerKind::NextTry };
@@ -157,12 +158,12 @@ impl<Request, Report> Head<Request, Report> {
         self.countdowns().filter(is_first_try).map(|it| it.timer).find(|it| it.is_overdue(now))
     }
 
-    /// Decides for the timer of this id. `pending` is the workflow of a request for this stack that
-    /// has not ended, and that the record may not know of.
+    /// Decides what the timer of this id does now. `pending` is the workflow of an unfinished
+    /// request for this stack, which the record may not know of.
     pub fn timer_verdict(&self, id: &str, pending: Option<&str>, now: Timestamp) -> TimerVerdict {
         let named = self.timers().find(|timer| timer.id == id);
         let defer = |workflow_id: &str, is_at_gate| {
-            // The pauses grow, since a gate may wait for days and each look is a workflow.
+            // The pauses grow, since a gate may wait for days and each check is a workflow.
             let late = named.map_or(Period::seconds(0), |timer| Period::between(timer.at, now));
             let pause = Period(late.0 / 4).clamp(Period::seconds(1), Period::seconds(600));
             let until = pause.after(now);

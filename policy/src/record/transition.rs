@@ -38,7 +38,8 @@ pub enum StackEvent<Request, Report> {
         gate: Gate,
         report: Box<Report>,
     },
-    /// A deploy is bound to the deletes that a plan or a gate showed.
+    /// A person has agreed to the deletes that a plan or a gate showed, which binds the deploy to
+    /// them.
     Consented {
         by: String,
         terms: Terms,
@@ -59,7 +60,7 @@ pub enum StackEvent<Request, Report> {
         revision: u32,
         failure: Option<Failure>,
     },
-    /// The revision of this number is a rollback, which this has made necessary.
+    /// The revision of this number is a rollback, caused by `setback`.
     RolledBack {
         revision: u32,
         setback: Setback,
@@ -69,7 +70,7 @@ pub enum StackEvent<Request, Report> {
         stage: Label,
         pass: Option<Pass>,
     },
-    /// Every stack of this release has it, so no later resume takes it back.
+    /// This batch release has reached every stack, so no later resume rolls it back.
     BatchReleaseCompleted(String),
 
     /// The workloads are about to be stopped.
@@ -100,7 +101,7 @@ pub enum StackEvent<Request, Report> {
         deferral: Deferral,
     },
 
-    /// The notifications of an alert, which this digest marks, are on their way.
+    /// The notifications of the alert with this digest are being sent.
     Told(Digest),
     Logged(Vec<Event>),
     InventorySaved(InventoryState),
@@ -123,15 +124,16 @@ pub struct NewRevision {
 pub enum ExpiryChange {
     Set(Timer),
     Clear,
-    /// As in a rollback or a restore. A TTL that a hold has paused runs on.
+    /// Keeps the TTL, as a rollback or a restore does. One that a hold has paused resumes.
     Keep,
 }
 
-/// How an operation ends.
+/// The result with which an operation finishes.
 #[derive(Clone, Debug)]
 pub struct Ending<Report> {
     pub outcome: Outcome,
-    /// After an automatic rollback, the open revision is the rollback's, and has this outcome.
+    /// The outcome of an automatic rollback. The open revision is then the rollback's, and gets
+    /// this.
     pub rollback_outcome: Option<Outcome>,
     pub has_deleted: bool,
     /// The timer that will try a teardown again.
@@ -139,7 +141,7 @@ pub struct Ending<Report> {
     pub report: Report,
 }
 
-/// What the caller must do or say once the changed head is stored.
+/// The follow-up work and notices that are due once the changed head is stored.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Effects {
     /// The workflows of the timers that the record no longer names.
@@ -266,7 +268,8 @@ impl<Request, Report> Head<Request, Report> {
         }
     }
 
-    /// A second attempt of the same deploy changes nothing, so it cannot undo an `extend`.
+    /// Adds a revision. A second attempt of the same deploy changes nothing, so it cannot undo an
+    /// `extend`.
     fn begin_revision(&mut self, new: NewRevision, now: Timestamp) -> Effects {
         if self.revisions.last().is_some_and(|latest| latest.is_same_deploy(&new.revision)) {
             return Effects::default();

@@ -24,7 +24,8 @@ pub enum Undo {
 crate::display_as_serialized!(Undo);
 
 impl<Request, Report> Head<Request, Report> {
-    /// Whether a teardown is at work on it, or has been. One that ended before any delete is not.
+    /// Whether the stack is held, being torn down or torn down. A teardown that ended before any
+    /// delete does not count.
     pub fn is_going(&self) -> bool {
         let has_lost_objects = self.revisions.last().is_some_and(|it| it.torn_down.is_some());
         let is_at_work = self.last.as_ref().is_some_and(|last| {
@@ -39,9 +40,10 @@ impl<Request, Report> Head<Request, Report> {
     }
 
     /// Returns the last good revision that the stack had before a deploy, or why it stays as it is.
-    /// `undone` is the deploy's workflow id, or a release, which may have deployed it several times.
+    /// `undone` is the deploy's workflow id, or a release, which may have deployed it several
+    /// times.
     pub fn revision_before(&self, undone: &str) -> Result<&Revision, Undo> {
-        // A deploy's automatic rollback has its workflow, and not its release.
+        // A deploy's automatic rollback shares its workflow id, but not its release.
         let of_release =
             self.revisions.iter().filter(|it| it.batch_release.as_deref() == Some(undone));
         let workflows: Vec<&str> =

@@ -11,9 +11,9 @@ use crate::live::Live;
 
 #[derive(Debug)]
 pub struct LastStep {
-    /// Each is given this binding as its owner.
+    /// Objects that each get the paired binding as their owner.
     pub chained: Vec<(Proof, ObjectRef)>,
-    /// Deleted in this order, after the record.
+    /// The objects that are deleted directly, in this order, after the record.
     pub anchors: Vec<Proof>,
     pub(super) deletions: Vec<Deletion>,
 }

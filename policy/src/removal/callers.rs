@@ -1,5 +1,5 @@
-//! Other people's webhook configurations, APIServices and CRDs that call the stack's Services. A
-//! policy engine or an operator often registers them at run time.
+//! Finds other people's webhook configurations, APIServices and CRDs that call the stack's
+//! Services. A policy engine or an operator often registers them at run time.
 
 use super::order::is_workload;
 use super::rules::{self, Role, Subject, namespace::takes_occupants};
@@ -29,7 +29,7 @@ impl Removal<'_> {
         can_be.then(|| self.callers().find(|it| it.is_leftover && it.object.key == *key)).flatten()
     }
 
-    /// The inventory with the callers that there are now. It must have its phases.
+    /// Returns the inventory with its entries' callers brought up to date. Its phases must be set.
     pub fn find_callers(&self, facts: &Facts) -> Result<Fact<Inventory>, Box<Queries>> {
         self.decide(facts, |view| view.with_callers(self.inventory.clone()))
     }
@@ -49,7 +49,9 @@ impl<'a> View<'a> {
         let exposed: Vec<ObjectKey> =
             inventory.values().filter(|it| may_hold_backend(it)).map(|it| it.key.clone()).collect();
         // A caller that is gone for now stays noted, since a pod may be about to register it again.
-        inventory.values_mut().for_each(|entry| entry.callers.retain(|_| entry.phase.is_some()));
+        for entry in inventory.values_mut().filter(|entry| entry.phase.is_none()) {
+            entry.callers.clear();
+        }
         if exposed.is_empty() {
             return Ok(inventory);
         }
@@ -57,7 +59,8 @@ impl<'a> View<'a> {
             REGISTRATIONS.map(|kind| unless_forbidden(self.list_bodies(&Selector::of(kind, None))));
         let converting = self.converting_crds();
         for caller in all(lists.into_iter().chain([converting]))?.concat() {
-            let (services, mut backends) = (called_services(caller), BTreeSet::new());
+            let services = called_services(caller);
+            let mut backends = BTreeSet::new();
             // Its Service may be gone by now, and then only the record knows the workloads.
             for entry in inventory.values_mut() {
                 let earlier = entry.callers.extract_if(.., |it| it.object.key == caller.key());
@@ -89,7 +92,8 @@ impl<'a> View<'a> {
         Ok(inventory)
     }
 
-    /// CRDs are large, and their managed fields show which of them have a conversion webhook.
+    /// Reads the CRDs that may have a conversion webhook. CRDs are large, so their managed fields
+    /// are used to choose which.
     fn converting_crds(&self) -> Fact<Vec<&'a Object>> {
         if !self.inventory.keys().any(|key| key.is(SERVICE)) {
             return Ok(Vec::new());
@@ -111,12 +115,13 @@ impl<'a> View<'a> {
         })
     }
 
-    /// These Services, with the stack's workloads behind them.
+    /// The keys of these Services, and of the stack's workloads behind them.
     fn backends(&self, services: &BTreeSet<ObjectKey>) -> Fact<BTreeSet<ObjectKey>> {
         let read = |key| unless_forbidden(self.body(key));
         let is_near = |key: &&ObjectKey| services.iter().any(|it| it.namespace == key.namespace);
         let nearby = self.inventory.keys().filter(|key| is_workload(&key.kind)).filter(is_near);
-        let (bodies, workloads) = (all(services.iter().map(read)), all(nearby.map(read)));
+        let bodies = all(services.iter().map(read));
+        let workloads = all(nearby.map(read));
         let bodies: Vec<&Object> = bodies?.into_iter().flatten().collect();
         let is_selected =
             |workload: &&Object| bodies.iter().any(|service| selects(service, workload));
@@ -144,7 +149,8 @@ impl<'a> View<'a> {
         Ok(!has_url && !all(backends.iter().map(goes))?.contains(&false))
     }
 
-    /// A list is read again after each wait, so it shows a caller that a pod has registered anew.
+    /// Finds the caller in a list of its kind. Lists are read again after each wait, so this sees a
+    /// caller that a pod has registered anew.
     pub(super) fn caller_now(&self, key: &ObjectKey) -> Fact<Option<&'a Live>> {
         let listed = self.list(&Selector::of(key.kind.clone(), None))?;
         Ok(listed.into_iter().find(|live| live.key == *key))
@@ -166,7 +172,7 @@ impl<'a> View<'a> {
         self.entry_with_uid(uid).map_or(Ok(false), |entry| Ok(self.own_hold(entry)?.is_none()))
     }
 
-    /// An approval covers a leftover however often it is registered again.
+    /// Whether the approval covers this leftover caller, however often it is registered again.
     pub(super) fn is_approved_leftover(&self, key: &ObjectKey) -> bool {
         match (&self.request.approved, self.removal.as_leftover(key)) {
             (Approved::Only(uids), Some(caller)) => uids.contains(&caller.object.uid),

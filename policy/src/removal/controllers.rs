@@ -1,5 +1,5 @@
-//! The stack's controllers of built-in kinds that hold something outside the cluster: provisioners,
-//! ingress controllers and load balancer controllers. The stack's classes and its RBAC show them.
+//! Finds the stack's provisioners, ingress controllers and load balancer controllers, by its
+//! classes and RBAC. They manage things outside the cluster for objects of built-in kinds.
 
 use super::order::{Layout, Phase, is_workload};
 use super::volumes::{Reclaim, provisioner_of};
@@ -33,7 +33,8 @@ impl Duty {
         }
     }
 
-    /// A provisioner must outlast the claims that go with a namespace.
+    /// The phase in which such a controller goes. A provisioner must outlast the claims that go
+    /// with a namespace.
     fn phase(self) -> Phase {
         if self == Self::Volumes { Phase::DefinitionOperators } else { Phase::Operators }
     }
@@ -46,7 +47,7 @@ impl Duty {
         }
     }
 
-    /// Whether the role names what only such a controller does. An application's operator writes
+    /// Whether the role grants what only such a controller needs. An application's operator updates
     /// Services and Ingresses too, but it also creates them.
     fn is_shown_by(self, role: &Object) -> bool {
         let (group, plural) = match self {
@@ -64,13 +65,13 @@ pub(super) fn is_class(kind: &GroupKind) -> bool {
     Duty::ALL.into_iter().any(|duty| duty.has_class(kind))
 }
 
-/// The workloads that do one duty, all of which are leaving.
+/// The workloads that make up one controller, all of which are being removed.
 pub(super) struct Controller<'a> {
     pub duty: Duty,
     pub workloads: Vec<&'a Object>,
     /// The stack's classes and drivers.
     pub classes: Vec<&'a Object>,
-    /// It was not found by broad rights alone, which any application may have.
+    /// False if it was found only by broad rights, which any application may have.
     is_certain: bool,
 }
 
@@ -78,13 +79,13 @@ fn mentions(workload: &Object, name: &str) -> bool {
     !name.is_empty() && workload.pod_spec().is_some_and(|spec| spec.to_string().contains(name))
 }
 
-/// The name under which a class's controller knows itself.
+/// The name of the provisioner, controller or driver that serves a class.
 fn driver_of(class: &Object) -> &str {
     class.text("/provisioner").or(class.text("/spec/controller")).unwrap_or(class.name())
 }
 
 impl Controller<'_> {
-    /// A provisioner's own volume can only go after it.
+    /// Whether the controller itself mounts this volume, which can then only go after it.
     fn runs_on(&self, volume: &Object) -> bool {
         let claim = volume.at("/spec/claimRef");
         let claim =
@@ -162,7 +163,8 @@ impl<'a> Layout<'a> {
     }
 
     fn roles_of(&self, workload: &Object) -> impl Iterator<Item = &'a Object> {
-        let (account, structure) = (Caller::of_workload(workload), self.structure);
+        let account = Caller::of_workload(workload);
+        let structure = self.structure;
         let bindings = structure
             .iter()
             .filter(move |it| account.as_ref().is_some_and(|account| account.is_bound_by(it)));

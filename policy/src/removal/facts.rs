@@ -1,4 +1,4 @@
-//! What has been read from a cluster, and what is still to be read.
+//! Holds the facts that a removal has read from the cluster, and the queries still to be run.
 
 use super::Caller;
 use crate::catalog::{Catalog, Scope};
@@ -13,7 +13,7 @@ pub type Fact<T> = Result<T, Unknown>;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Unknown {
-    /// A decision that meets this is thrown away, and made again after the read.
+    /// Not read yet. A decision that meets this is thrown away, and made again after the read.
     #[error("it has not been read")]
     Unread,
     #[error("{0}")]
@@ -53,7 +53,7 @@ impl Place {
         if let Self::Namespace(name) = self { Some(name) } else { None }
     }
 
-    /// Of the kinds that are found there.
+    /// The scope of the kinds that are found there.
     pub fn scope(&self) -> Scope {
         if *self == Self::ClusterScope { Scope::Cluster } else { Scope::Namespaced }
     }
@@ -94,7 +94,7 @@ impl Listing {
     }
 }
 
-/// Each map answers the set of the same name in [`Queries`].
+/// The results of a removal's reads. Each map answers the set of the same name in [`Queries`].
 #[derive(Default)]
 pub struct Facts {
     pub catalog: Arc<Catalog>,
@@ -110,7 +110,8 @@ pub struct Facts {
 }
 
 impl Facts {
-    /// Forgets all but the metadata of single objects and the caller's rights, which a delete checks.
+    /// Forgets all but the metadata of single objects and the caller's rights, which a delete
+    /// checks.
     pub fn expire(&mut self) {
         *self = Self {
             catalog: self.catalog.clone(),
@@ -128,12 +129,14 @@ pub struct Queries {
     pub bodies: BTreeSet<ObjectKey>,
     pub lists: BTreeSet<Selector>,
     pub body_lists: BTreeSet<Selector>,
-    /// To prove a namespace empty. Any gap keeps it, so a slow kind is worth waiting for.
+    /// Places to list, to prove a namespace empty. A kind that cannot be listed keeps the
+    /// namespace, so a slow one is worth waiting for.
     pub contents: BTreeSet<Place>,
-    /// To find an object's dependents. Another team's broken kind must not hold that up.
+    /// Places to list, to find an object's dependents. Another team's broken kind must not hold
+    /// that up.
     pub neighbours: BTreeSet<Place>,
-    /// Whether the caller has the right to delete these.
+    /// The objects for which to check the caller's right to delete.
     pub may_delete: BTreeSet<Selector>,
-    /// Who the removal runs as.
+    /// Whether to ask who the removal runs as.
     pub caller: bool,
 }

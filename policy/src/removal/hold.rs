@@ -1,4 +1,4 @@
-//! Why an object stays.
+//! Lists the reasons for which a removal keeps an object, each with its message.
 
 use super::Unknown;
 use crate::identity::{GroupKind, ObjectKey, StackId};
@@ -73,7 +73,7 @@ pub enum Hold {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Occupant {
     pub key: ObjectKey,
-    /// Why it keeps even a namespace that could take it along.
+    /// A reason that keeps the namespace even if it may be deleted with its occupants.
     pub hold: Option<Hold>,
 }
 
@@ -94,7 +94,7 @@ impl Hold {
         )
     }
 
-    /// Whether it is about what kro would delete with an instance.
+    /// Whether the reason is about what kro would delete with an instance.
     pub fn is_about_kro(&self) -> bool {
         use Hold::*;
         matches!(self, KroCascades(..) | KroContested { .. } | KroUnsupported | KroUnchecked(_))
@@ -102,7 +102,7 @@ impl Hold {
 }
 
 impl Occupant {
-    /// Whether `--delete-occupants`, with a new preview, could take it along.
+    /// Whether `--delete-occupants`, with a new preview, could delete this occupant.
     pub fn could_be_taken(&self) -> bool {
         matches!(self.hold, None | Some(Hold::NotListed | Hold::NotApproved))
     }

@@ -1,4 +1,4 @@
-//! Gives each leaving entry its phase.
+//! Assigns a phase to each inventory entry that is to be removed.
 
 use super::controllers::is_class;
 use super::rules::namespace::takes_occupants;
@@ -28,7 +28,8 @@ impl View<'_> {
         let leaving: BTreeSet<ObjectKey> =
             self.inventory.values().filter(is_leaving).map(|it| it.key.clone()).collect();
         let is_rbac = |key: &ObjectKey| key.kind.group == rbac::GROUP;
-        // Without definitions, classes or rights, a stack has no operator, and kinds alone give the order.
+        // Without definitions, classes or rights, a stack has no operator, and kinds alone give the
+        // order.
         let is_telling =
             |key: &ObjectKey| key.is(CRD) || key.is(RGD) || is_rbac(key) || is_class(&key.kind);
         let is_plain = !self.inventory.keys().any(is_telling);
@@ -50,7 +51,8 @@ impl View<'_> {
             }
         }
         let structure = if is_plain { Vec::new() } else { self.structure()? };
-        let (catalog, structure) = (self.catalog, &structure);
+        let catalog = self.catalog;
+        let structure = &structure;
         let mut phases = Layout {
             inventory: &inventory,
             leaving: &leaving,
@@ -73,7 +75,8 @@ impl View<'_> {
         Ok((self.with_callers(inventory)?, first))
     }
 
-    /// The stack's workloads, hooks and RBAC, whole. What may not be read may not be deleted either.
+    /// Reads the stack's workloads, webhooks and RBAC in full. Forbidden ones are skipped: what may
+    /// not be read may not be deleted either.
     fn structure(&self) -> Fact<Vec<Object>> {
         let keys = self
             .inventory

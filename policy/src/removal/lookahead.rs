@@ -1,4 +1,4 @@
-//! Which objects will stay and which will go, before their turn has come.
+//! Predicts which objects will stay and which will be deleted, before their turn comes.
 
 use super::needs::Needs;
 use super::rules::{self, Objection, Role, Subject};
@@ -13,13 +13,13 @@ use crate::object::Object;
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Owner references can form a circle.
+/// The most owners to follow upwards, since owner references can form a cycle.
 const LONGEST_ANCESTRY: usize = 16;
 
 /// The running pods of one namespace, by each object that they need.
 pub(super) type PodsByNeed<'a> = BTreeMap<ObjectKey, Vec<&'a Object>>;
 
-/// What one decision works out at most once.
+/// A cache of the values that one decision computes at most once.
 #[derive(Default)]
 pub(super) struct Memo<'a> {
     by_uid: OnceCell<BTreeMap<&'a str, &'a Entry>>,
@@ -36,9 +36,9 @@ pub(super) struct Memo<'a> {
 /// Where an object comes from, through its owners.
 #[derive(PartialEq)]
 pub(super) enum Ancestry<'a> {
-    /// From this object of the stack, which stays.
+    /// It descends from this object of the stack, which stays.
     Staying(&'a ObjectKey),
-    /// From objects that are gone, or that this removal deletes.
+    /// It descends from objects that are gone, or that this removal deletes.
     Going,
     Stranger,
 }
@@ -69,7 +69,8 @@ impl<'a> View<'a> {
         rules::check_alone(self, &Subject::new(live, Role::Recorded))
     }
 
-    /// As [`Self::own_hold`], or because something that stays needs it.
+    /// Whether the entry's object stays: by [`Self::own_hold`], or because something that stays
+    /// needs it.
     pub(super) fn stays(&self, entry: &Entry) -> Fact<bool> {
         Ok(self.own_hold(entry)?.is_some() || self.needs().user_of(&entry.key).is_some())
     }
@@ -113,7 +114,8 @@ impl<'a> View<'a> {
         Ok(if self.stays(entry)? { Ancestry::Staying(&entry.key) } else { Ancestry::Going })
     }
 
-    /// kro's children, and the pods of a Job that kro has deleted, have no owner references.
+    /// Traces ancestry by labels, since kro's children, and the pods of a Job that kro has deleted,
+    /// have no owner references.
     fn ancestry_by_label(&self, live: &Live, depth: usize) -> Fact<Ancestry<'a>> {
         let Some(parent) = lineage::parents(live).pop() else { return Ok(Ancestry::Stranger) };
         if self.is_gone(parent) || self.leaving_descendants().contains(parent) {

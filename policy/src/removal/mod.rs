@@ -1,4 +1,4 @@
-//! Every delete that Slipway makes: in a prune, a teardown or a replacement.
+//! Decides every delete that Slipway makes: in a prune, a teardown or a replacement.
 //!
 //! # Flow
 //!
@@ -19,8 +19,8 @@
 //! objects, so an occupant, a dependent or a pod that arrives after the last read is not seen.
 //!
 //! Where a kind cannot be listed, a delete orphans its dependents, and the checked ones are deleted
-//! afterwards. If even that cannot be done, the garbage collector may take a dependent unjudged, and
-//! the report says so. See `rules::dependents::way_past_gaps`.
+//! afterwards. If even that cannot be done, the garbage collector may take a dependent unjudged,
+//! and the report says so. See `rules::dependents::way_past_gaps`.
 
 mod access;
 mod callers;

@@ -1,14 +1,15 @@
-//! A deploy to the wrong namespace drops all that the stack has in the right one.
+//! Detects a stack that moves between namespaces. A deploy to the wrong namespace would otherwise
+//! prune all that the stack has in the right one.
 
 use crate::bundle::Manifests;
 use crate::identity::{GroupKind, NAMESPACE, ObjectKey, STATEFUL_SET, VOLUME_CLAIM};
 use crate::inventory::{Inventory, Listing};
 use std::collections::BTreeMap;
 
-/// Returns the namespaces that this bundle moves the stack out of, each with the one that it moves to.
+/// Maps each namespace that this bundle moves the stack out of to the one that it moves to.
 ///
-/// An object moves when its kind and name appear in a namespace where the last bundle did not have them.
-/// The stack moves when more objects move out of a namespace than stay, or when one has data.
+/// An object moves when its kind and name appear in a namespace where the last bundle did not have
+/// them. The stack moves when more objects move out of a namespace than stay, or when one has data.
 pub fn find(inventory: &Inventory, declared: &Manifests) -> BTreeMap<String, String> {
     let is_new =
         |key: &&ObjectKey| inventory.get(key).is_none_or(|it| it.listing == Listing::Dropped);
@@ -46,7 +47,7 @@ pub fn note(inventory: &mut Inventory, declared: &Manifests) {
     }
 }
 
-/// The user means it: whatever has moved may be pruned.
+/// Lets whatever has moved be pruned, as `--allow-move` asks.
 pub fn allow(inventory: &mut Inventory) {
     for entry in inventory.values_mut() {
         entry.moved_to = None;

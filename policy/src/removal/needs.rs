@@ -1,4 +1,4 @@
-//! What an object cannot work without.
+//! Finds the objects that another object cannot work without.
 
 use super::order::is_workload;
 use super::{Caller, Fact, Hold, Phase, Selector, Unknown, View, rbac};
@@ -13,7 +13,8 @@ use crate::object::{Fields, Object};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// A manifest can ask for any number of replicas. Pods that exist name their own claims.
+/// The most replicas whose claim names are generated, since a manifest can ask for any number. Pods
+/// that exist name their own claims.
 const MOST_ORDINALS: i64 = 1000;
 
 /// The objects that this one names and requires. Optional references are left out.
@@ -101,7 +102,7 @@ fn can_need(kind: &GroupKind) -> bool {
         || kind.is(VOLUME_CLAIM)
 }
 
-/// All that the objects which stay need, directly or through each other, each with one user.
+/// The objects needed, directly or indirectly, by those that stay. Each is mapped to one user.
 #[derive(Default)]
 pub(super) struct Needs {
     users: BTreeMap<ObjectKey, ObjectKey>,
@@ -114,7 +115,7 @@ impl Needs {
         self.users.get(key)
     }
 
-    /// Its user, that one's user, and so on.
+    /// The object that needs `key`, the one that needs that, and so on.
     pub fn users_of(&self, key: &ObjectKey) -> impl Iterator<Item = &ObjectKey> {
         std::iter::successors(self.user_of(key), |user| self.user_of(user)).take(self.users.len())
     }
@@ -136,7 +137,8 @@ impl View<'_> {
                 .retain(|key| self.caller_stays(key).unwrap_or_else(|why| why != Unknown::Unread));
             let own = declared.chain(retained.map(|entry| &entry.key)).chain(let_go);
             let mut users: Vec<ObjectKey> = own.chain(callers.iter().copied()).cloned().collect();
-            let (mut needs, mut visited) = (Needs::default(), BTreeSet::new());
+            let mut needs = Needs::default();
+            let mut visited = BTreeSet::new();
             while let Some(user) = users.pop() {
                 if !visited.insert(user.clone()) {
                     continue;
@@ -185,7 +187,8 @@ impl View<'_> {
         stays.unwrap_or_else(|unknown| unknown != Unknown::Unread)
     }
 
-    /// A CRD's turn comes after that of its conversion webhook.
+    /// Whether a CRD with a conversion webhook will stay. This must be predicted, because the CRD's
+    /// turn comes after its webhook's.
     fn crd_will_stay(&self, crd: &Entry) -> Fact<bool> {
         let Some(body) = self.body(&crd.key)? else { return Ok(false) };
         let Some(kind) = crd.defines.clone().filter(|_| !called_services(body).is_empty()) else {
@@ -210,7 +213,7 @@ impl View<'_> {
         match self.try_needed_by(user) {
             Ok(needed) => needed,
             Err(Unknown::Unread) => BTreeSet::new(),
-            // It may need anything within its reach.
+            // The user cannot be read, so it may need anything within its reach.
             Err(_) => {
                 let is_in_reach = |key: &&ObjectKey| match user.namespace() {
                     Some(_) => key.namespace == user.namespace,

@@ -1,4 +1,4 @@
-//! Whether a namespace is empty.
+//! Decides whether a namespace is empty, ignoring what the cluster itself puts there.
 
 use crate::catalog::{Catalog, Resource};
 use crate::identity::{GroupKind, KnownKind, ObjectKey, SECRET, SERVICE, StackId};
@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) const LEASE: KnownKind = ("coordination.k8s.io", "Lease");
 const RBAC: &str = super::rbac::GROUP;
-/// A Lease that could still be held after this long is not waited out.
+/// The longest time to wait for a Lease to expire. One that lasts longer keeps its namespace.
 const LONGEST_LAPSE: Period = Period::seconds(180);
 
 /// Objects that a cluster puts into every namespace, and that do not keep one.
@@ -30,7 +30,7 @@ pub struct Injected {
     pub label: Option<String>,
 }
 
-/// Group, kind and name.
+/// A built-in ignore rule: group, kind and name.
 type Builtin = (&'static str, &'static str, &'static str);
 
 const EVERYWHERE: [Builtin; 21] = [
@@ -64,7 +64,8 @@ const COPIES: [Builtin; 2] = [
     ("", "ConfigMap", "trust.cert-manager.io/bundle"),
 ];
 
-/// Anywhere else these ordinary names would be someone's own.
+/// Objects that are ignored only on OpenShift. Elsewhere these ordinary names would be someone's
+/// own.
 const ON_OPENSHIFT: [Builtin; 11] = [
     ("", "ServiceAccount", "pipeline"),
     ("", "Secret", "pipeline-dockercfg-*"),
@@ -83,7 +84,7 @@ fn fits(pattern: &str, text: &str) -> bool {
     pattern.strip_suffix('*').map_or(pattern == text, |start| text.starts_with(start))
 }
 
-/// The kinds that do not count at all need not be listed.
+/// The rules for objects that do not keep a namespace. A kind that is wholly ignored is not listed.
 pub struct Ignored(Vec<Injected>);
 
 impl Ignored {
@@ -128,17 +129,17 @@ impl Ignored {
     }
 }
 
-/// Whether metadata is too little to tell if the object counts.
+/// Whether the whole object must be read to tell if it keeps its namespace.
 pub fn needs_body(live: &Live) -> bool {
     live.key.is(LEASE)
         || (live.key.is(SECRET) && live.annotation("kubernetes.io/service-account.name").is_some())
 }
 
-/// One look into a namespace.
+/// The objects found by one listing of a namespace.
 #[derive(Default)]
 pub struct Contents {
     pub objects: Vec<Live>,
-    /// Those of them that `needs_body`, whole.
+    /// The full objects, for those that `needs_body` picks.
     pub bodies: BTreeMap<ObjectKey, Object>,
     /// The UIDs of owners that those objects name and that no longer exist.
     pub vanished_owners: BTreeSet<String>,
@@ -146,9 +147,9 @@ pub struct Contents {
 
 #[derive(Debug, Default)]
 pub struct Census {
-    /// These keep the namespace.
+    /// The objects that keep the namespace.
     pub occupants: Vec<Live>,
-    /// These are on their way out. They are waited for, never taken as gone.
+    /// The objects that are on their way out. They are waited for, never taken as gone.
     pub departing: Vec<Live>,
 }
 
@@ -229,7 +230,8 @@ impl Counting<'_> {
         }
     }
 
-    /// A Lease counts while somebody renews it. One that a deleted pod held is left to lapse.
+    /// Classifies a Lease: it counts while somebody renews it. One that a deleted pod held is left
+    /// to expire.
     fn lease_presence(&self, live: &Live, lease: &Object) -> Presence {
         let duration = Period::seconds(
             lease.number("/spec/leaseDurationSeconds").unwrap_or(15).unsigned_abs(),

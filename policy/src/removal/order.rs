@@ -1,4 +1,4 @@
-//! The order of a removal. Whatever finalizes an object outlives it.
+//! Orders a removal's deletes, so that whatever finalizes an object outlives it.
 
 use super::controllers::Controller;
 use super::rbac::{self, Caller};
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Each phase starts only when the one before is really gone.
+/// A stage of a removal. Each starts only when the objects of the one before are really gone.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -34,7 +34,8 @@ pub enum Phase {
     Crds,
     /// The rights that the teardown itself runs with.
     Access,
-    /// It has no objects. The record's ledger outlives the last delete, until that is reported.
+    /// The record itself, with no objects. Its ledger outlives the last delete, until that is
+    /// reported.
     Record,
 }
 crate::display_as_serialized!(Phase);
@@ -67,7 +68,7 @@ enum Tier {
     Leftovers,
     /// Webhook configurations and APIServices go before their backends.
     Webhooks,
-    /// While every workload, and so whatever finalizes them, still runs.
+    /// Objects with an operator's finalizer, which go while every workload still runs.
     Finalized,
     Workloads,
     Rest,
@@ -79,7 +80,8 @@ impl Turn {
     pub const LEFTOVERS: Self = Self(Tier::Leftovers, Reverse(0), Tier::Leftovers);
     pub const OCCUPANTS: Self = Self(Tier::Occupants, Reverse(0), Tier::Occupants);
 
-    /// Later waves go first. Workloads go before the rest only within their wave.
+    /// The object's turn. Later waves go first, and workloads precede the rest only within their
+    /// wave.
     pub fn of(live: &Live, wave: i32) -> Self {
         let tier = match &live.key.kind {
             kind if is_admission_config(kind) || kind.is(API_SERVICE) => Tier::Webhooks,
@@ -142,12 +144,12 @@ fn is_named_kro(workload: &Object) -> bool {
     workload.name().split('-').any(|word| word == "kro")
 }
 
-/// What the order is worked out from.
+/// The inputs from which the order of a removal is computed.
 pub struct Layout<'a> {
     pub inventory: &'a Inventory,
     pub leaving: &'a BTreeSet<ObjectKey>,
     pub live: &'a BTreeMap<ObjectKey, Live>,
-    /// The stack's live objects of structural kinds, whole.
+    /// The stack's live objects of the kinds that `is_structural` picks, in full.
     pub structure: &'a [Object],
     pub catalog: &'a Catalog,
     /// Who the removal runs as, where that is known.
@@ -178,8 +180,8 @@ impl Layout<'_> {
 
     /// The operators and controllers of `phase`, with all that they run on.
     fn going_in(&self, phase: Phase) -> BTreeSet<ObjectKey> {
-        let (mut workloads, controllers) =
-            (self.operators_of(&self.operated(phase)), self.controllers(phase));
+        let mut workloads = self.operators_of(&self.operated(phase));
+        let controllers = self.controllers(phase);
         workloads.extend(controllers.iter().flat_map(|it| &it.workloads));
         let mut going = self.support_of(&workloads);
         going.extend(controllers.iter().flat_map(|it| &it.classes).map(|class| class.key()));
@@ -189,7 +191,7 @@ impl Layout<'_> {
         going
     }
 
-    /// Whether a workload of the stack may be kro. These controllers are known to be something else.
+    /// Whether a workload of the stack may be kro. `controllers` are known to be something else.
     pub(super) fn may_run_kro(&self, controllers: &[Controller]) -> bool {
         let Some(rgds) = self.catalog.get(&RGD.into()) else { return false };
         let mut workloads = self.structure.iter().filter(|it| is_workload(&it.group_kind()));
@@ -273,8 +275,8 @@ impl Layout<'_> {
             .any(grants)
     }
 
-    /// All that these workloads may run on: their namespaces with everything in them, the hooks
-    /// that call into those, and the stack's RBAC, since roles aggregate.
+    /// Everything that these workloads may depend on: their namespaces with all contents, the
+    /// webhooks that call into those, and the stack's RBAC, since roles aggregate.
     fn support_of(&self, operators: &[&Object]) -> BTreeSet<ObjectKey> {
         let homes: BTreeSet<&str> =
             operators.iter().filter_map(|workload| workload.namespace()).collect();
@@ -311,7 +313,8 @@ impl Layout<'_> {
         support
     }
 
-    /// The bindings, roles, account and workload of the caller itself, what that runs on, and their namespaces.
+    /// The objects that the removal itself runs with: the caller's bindings, roles, account and
+    /// workload, what that workload references, and their namespaces.
     fn access(&self) -> BTreeSet<ObjectKey> {
         let is_superuser =
             |caller: &&Caller| caller.groups.iter().any(|group| group == "system:masters");

@@ -1,4 +1,4 @@
-//! Stopping a stack's workloads for a held teardown, in a way that can be undone and costs no data.
+//! Decides how `--hold` stops a stack's workloads, reversibly and without losing data.
 
 use super::{Phase, may_delete};
 use crate::hook::is_hook_run;
@@ -12,15 +12,16 @@ use crate::text::{counted, some_of};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
-/// No node has this label.
+/// A node selector that stops a DaemonSet's pods, since no node has this label.
 const NO_NODE: &str = "slipway.dev/held";
-/// KEDA scales a workload up from zero, which a HorizontalPodAutoscaler never does.
+/// KEDA's autoscaler. It scales a workload up from zero, which a HorizontalPodAutoscaler never
+/// does.
 pub const SCALED_OBJECT: KnownKind = ("keda.sh", "ScaledObject");
 const SCALED_JOB: KnownKind = ("keda.sh", "ScaledJob");
 
 #[derive(Debug, PartialEq)]
 pub enum Pause {
-    /// Two merge patches.
+    /// The merge patches that stop the workload, and start it again.
     Stop {
         stop: Value,
         restart: Value,
@@ -29,7 +30,7 @@ pub enum Pause {
     Running(String),
 }
 
-/// How far a workload has come that was told to stop.
+/// The progress of a workload that was told to stop.
 #[derive(Debug, PartialEq)]
 pub enum Stopping {
     Done,
@@ -38,8 +39,8 @@ pub enum Stopping {
     Never(String),
 }
 
-/// Decides on each of `runners`. A workload and its KEDA autoscaler are stopped together or not at
-/// all. `scalers` are the ScaledObjects near them, whoever's they are.
+/// Decides how to stop each of `runners`. A workload and its KEDA autoscaler are stopped together
+/// or not at all. `scalers` are the ScaledObjects near them, whoever owns those.
 pub fn decide_all<'a>(
     stack: &StackId,
     inventory: &Inventory,
@@ -92,7 +93,7 @@ fn pause_scaler(scaler: &Object) -> Pause {
     }
 }
 
-/// Decides on one object. `backends` are the workloads that the API server calls.
+/// Decides how to stop one object. `backends` are the workloads that the API server calls.
 pub fn decide(
     stack: &StackId,
     entry: &Entry,
@@ -153,7 +154,7 @@ pub fn serves(key: &ObjectKey) -> bool {
     key.kind.is_built_in() && !key.is(JOB) && !key.is(CRON_JOB)
 }
 
-/// `pods` has at least the pods that the workload selects.
+/// Checks whether the workload has stopped. `pods` has at least the pods that it selects.
 pub fn stopping(workload: &Object, pods: &[Object]) -> Stopping {
     let started: Vec<&str> =
         workload.items("/status/active").iter().filter_map(|job| job.text("/name")).collect();
@@ -171,7 +172,8 @@ pub fn stopping(workload: &Object, pods: &[Object]) -> Stopping {
     }
 }
 
-/// A Deployment names each ReplicaSet after itself and the hash that the pods carry.
+/// Whether the pod is the workload's. A Deployment names each ReplicaSet after itself and the hash
+/// that the pods carry.
 fn is_pod_of(workload: &Object, pod: &Object) -> bool {
     let replica_set =
         pod.label("pod-template-hash").map(|hash| format!("{}-{hash}", workload.name()));

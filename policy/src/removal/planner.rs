@@ -1,4 +1,4 @@
-//! The next steps of a removal.
+//! Plans the next steps of a removal.
 //!
 //! A plan holds steps of one urgency only: blocks, or else retains, or else entries to record, or
 //! else deletes and waits. So an object is never deleted beside a decision that would have kept it.
@@ -17,11 +17,13 @@ use crate::live::Live;
 use crate::object::Fields;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// So that each delete follows soon after the lists that proved its namespace empty.
+/// The most namespaces deleted at once, so that each delete soon follows the lists that proved it
+/// empty.
 const NAMESPACES_AT_ONCE: usize = 16;
 
 impl Removal<'_> {
-    /// None are left when the phase is over.
+    /// Returns the next steps, or the reads that they need first. No steps means that the phase is
+    /// over.
     pub fn plan(&self, facts: &Facts) -> Result<Vec<Step>, Box<Queries>> {
         self.decide(facts, |view| view.next_steps())
     }
@@ -35,7 +37,7 @@ pub(super) struct Candidate<'a> {
 
 #[derive(Default)]
 pub(super) struct Agenda<'a> {
-    /// By UID, since one object can be both recorded and a descendant.
+    /// The objects to judge, by UID, since one object can be both recorded and a descendant.
     candidates: BTreeMap<&'a str, Candidate<'a>>,
     pub steps: Vec<Step>,
     blocked: BTreeSet<(ObjectKey, String)>,
@@ -49,7 +51,7 @@ impl<'a> Agenda<'a> {
         }
     }
 
-    /// With `--forget`, what would block is let go instead.
+    /// Adds a step that blocks on the object or, with `--forget`, drops it from the record.
     pub fn block(&mut self, view: &View, held: Held) {
         if view.removal.is_held(&held.key) && held.hold != Hold::NeedsOperator {
             return;
@@ -114,10 +116,11 @@ impl<'a> View<'a> {
         agenda.most_urgent()
     }
 
-    /// What is left to do in this phase.
+    /// Collects what is left to do in this phase.
     fn agenda(&self) -> Agenda<'a> {
         let mut agenda = Agenda::default();
-        // What a let-go object needs is retained now, as a later phase will not know of that object.
+        // What a let-go object needs is retained now, as a later phase will not know of that
+        // object.
         let is_due = |entry: &&Entry| {
             entry.phase == self.phase()
                 || (entry.phase > self.phase()
@@ -177,9 +180,12 @@ impl<'a> View<'a> {
             || (let_go.iter().any(|it| !it.kind.is_built_in()) && is_needed_by_its_pods())
     }
 
-    /// Returns the objects that must wait for another's delete.
+    /// Checks each candidate against the rules, and adds the resulting steps. Returns the objects
+    /// that must wait for another's delete.
     fn judge(&self, candidates: &[Candidate], agenda: &mut Agenda) -> Vec<Held> {
-        let (mut postponed, mut cleared, mut waits) = (Vec::new(), Vec::new(), Vec::<Wait>::new());
+        let mut postponed = Vec::new();
+        let mut cleared = Vec::new();
+        let mut waits = Vec::<Wait>::new();
         for candidate in candidates {
             let live = candidate.subject.live;
             match self.clear(candidate) {
@@ -237,9 +243,10 @@ impl<'a> View<'a> {
         let live = candidate.subject.live;
         let entry =
             self.inventory.get(&live.key).filter(|_| candidate.subject.role == Role::Recorded);
-        match entry.is_some_and(|entry| self.lets_go(entry, &hold)) {
-            true => Step::LetGo(Held::new(live, hold)),
-            false => Step::Retain(Held::new(live, hold)),
+        if entry.is_some_and(|entry| self.lets_go(entry, &hold)) {
+            Step::LetGo(Held::new(live, hold))
+        } else {
+            Step::Retain(Held::new(live, hold))
         }
     }
 
@@ -280,7 +287,8 @@ impl<'a> View<'a> {
 
     /// The next step toward the object's delete, if no rule objects. Only this makes a proof.
     fn clear(&self, candidate: &Candidate) -> Result<Step, Objection> {
-        let (subject, live) = (&candidate.subject, candidate.subject.live);
+        let subject = &candidate.subject;
+        let live = candidate.subject.live;
         self.waivers.take();
         rules::check(self, subject)?;
         let mut deletion = Deletion {
@@ -294,10 +302,12 @@ impl<'a> View<'a> {
             }
             deletion.may_be_recreated = true;
         }
-        // Neither can be orphaned from: the one is past that, and the other goes as kro would send it.
-        let cascade = match live.is_terminating() || subject.role == Role::KroChild {
-            true => dependents::Cascade::default(),
-            false => dependents::cascade(self, subject)?,
+        // Neither delete can orphan dependents: a terminating object is past that, and a kro child
+        // is deleted as kro would do it.
+        let cascade = if live.is_terminating() || subject.role == Role::KroChild {
+            dependents::Cascade::default()
+        } else {
+            dependents::cascade(self, subject)?
         };
         if let Some(entry) = self.with_remains(candidate, &cascade)? {
             return Ok(Step::Record(entry));
@@ -315,7 +325,8 @@ impl<'a> View<'a> {
     }
 
     fn mention_of(&self, candidate: &Candidate) -> Mention {
-        let (live, entry) = (candidate.subject.live, candidate.goes_with);
+        let live = candidate.subject.live;
+        let entry = candidate.goes_with;
         let Some(entry) = entry.and_then(|key| self.inventory.get(key)) else {
             return Mention::Listed;
         };
@@ -344,7 +355,8 @@ impl<'a> View<'a> {
         }
     }
 
-    /// A foreground delete costs the garbage collector several writes. Without pods it buys nothing.
+    /// Chooses the delete's propagation policy. A foreground delete costs the garbage collector
+    /// several writes, and buys nothing for a Deployment with no pods.
     fn propagation(&self, live: &Live) -> Propagation {
         let body = live.key.is(DEPLOYMENT).then(|| self.body(&live.key).ok().flatten()).flatten();
         let version = Some(live.meta.resource_version.as_str());
@@ -354,7 +366,8 @@ impl<'a> View<'a> {
         }
     }
 
-    /// One name never reaches a second object, whichever instance that belongs to.
+    /// Blocks a delete if one `--let-kro-delete` name matches two objects, even of different
+    /// instances.
     fn check_waivers(&self, cleared: &[(Turn, Step)], agenda: &mut Agenda) {
         let mut used: Vec<&Waiver> = self.removal.waivers.iter().collect();
         for (_, step) in cleared {
@@ -381,8 +394,8 @@ impl<'a> View<'a> {
         })
     }
 
-    /// In a namespace that goes with its occupants, those with a finalizer go while the
-    /// controllers that must finalize them still run.
+    /// Deletes early the occupants that have a finalizer, in namespaces that go with their
+    /// occupants. The controllers that must finalize them still run then.
     fn delete_finalized_occupants(&self, agenda: &mut Agenda) {
         if self.phase() != Some(Phase::CustomResources) || self.request.purpose == Purpose::Replace
         {
@@ -412,7 +425,8 @@ impl<'a> View<'a> {
 }
 
 fn give_up_access(steps: impl Iterator<Item = Step>) -> Step {
-    let (mut proofs, mut deletions) = (Vec::new(), Vec::new());
+    let mut proofs = Vec::new();
+    let mut deletions = Vec::new();
     for step in steps {
         match step {
             Step::Delete(proof, deletion) => {

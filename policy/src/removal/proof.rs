@@ -5,7 +5,7 @@ use crate::identity::{GroupKind, POD, RGD};
 use crate::live::Live;
 use serde::Serialize;
 
-/// One object has passed every rule, at this UID and resourceVersion.
+/// Evidence that one object has passed every delete rule, at this UID and resourceVersion.
 ///
 /// Its fields are private and it has no public constructor, so this does not compile:
 ///
@@ -52,8 +52,9 @@ pub enum Propagation {
 }
 
 impl Propagation {
-    /// A workload's 404 must mean that its pods are gone, and an RGD's that its revisions are.
-    /// Elsewhere the foreground would take an object's children from under its finalizer.
+    /// The default policy for a kind. A workload's 404 must mean that its pods are gone, and an
+    /// RGD's that its revisions are. Elsewhere, a foreground delete would take an object's children
+    /// from under its finalizer.
     pub(super) fn usual_for(kind: &GroupKind) -> Self {
         if (is_workload(kind) && !kind.is(POD)) || kind.is(RGD) {
             Self::Foreground
@@ -83,7 +84,8 @@ impl Proof {
     /// The proof for a later version of the object, if nothing that the rules read has changed.
     /// A status that never rests would otherwise outrun every new plan.
     pub fn renewed(&self, now: &Live) -> Option<Self> {
-        let (old, new) = (&self.object.meta, &now.meta);
+        let old = &self.object.meta;
+        let new = &now.meta;
         let keeps_its_managers = old.managed_fields.iter().all(|entry| {
             entry.operation != "Apply"
                 || !entry.subresource.is_empty()

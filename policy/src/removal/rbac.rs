@@ -1,4 +1,4 @@
-//! What a stack's own RBAC objects tell of who does what.
+//! Reads a stack's own RBAC objects to tell which account may do what.
 
 use crate::identity::{GroupKind, ObjectKey};
 use crate::object::{Fields, Object};
@@ -106,7 +106,8 @@ fn has(rule: &Value, field: &str, wanted: &str) -> bool {
     rule.items(field).iter().any(|one| one == wanted)
 }
 
-/// For a role that is not the stack's, whose rules are therefore not at hand.
+/// Guesses by name whether a role is read-only. It is for roles outside the stack, whose rules are
+/// not at hand.
 pub fn is_known_read_only(role: &ObjectKey) -> bool {
     role.name == "view"
         || role.name.starts_with("system:")

@@ -1,4 +1,4 @@
-//! What the record must say of an object's remains before that object is deleted.
+//! Records an object's descendants and volumes in its entry, before that object is deleted.
 
 use super::planner::Candidate;
 use super::rules::{Objection, Role, Subject, dependents, namespace};
@@ -10,7 +10,7 @@ use crate::live::Live;
 use std::collections::BTreeSet;
 
 impl<'a> View<'a> {
-    /// The entry that will lead to all that goes with the object, unless it does already.
+    /// The entry, updated to list everything that goes with the object. None if it does already.
     pub(super) fn with_remains(
         &self,
         candidate: &Candidate,
@@ -19,7 +19,8 @@ impl<'a> View<'a> {
         let subject = &candidate.subject;
         let key = candidate.goes_with.unwrap_or(&subject.live.key);
         let Some(entry) = self.inventory.get(key) else { return Ok(None) };
-        let (mut noted, mut going) = (entry.clone(), vec![ObjectRef::from(subject.live)]);
+        let mut noted = entry.clone();
+        let mut going = vec![ObjectRef::from(subject.live)];
         if subject.role != Role::Occupant {
             going.extend(self.note_descendants(subject, cascade, &mut noted)?);
         }
@@ -42,14 +43,16 @@ impl<'a> View<'a> {
         Ok((noted != *entry).then_some(noted))
     }
 
-    /// Returns all descendants, and not only those that the entry needs.
+    /// Adds the object's children and dependents to `entry`. Returns all descendants, and not only
+    /// those that the entry needs.
     fn note_descendants(
         &self,
         subject: &Subject,
         cascade: &dependents::Cascade<'a>,
         entry: &mut Entry,
     ) -> Result<Vec<ObjectRef>, Objection> {
-        let (mut children, mut found) = (Vec::new(), Vec::new());
+        let mut children = Vec::new();
+        let mut found = Vec::new();
         kro::guard::collect_family(self, subject, &mut children, &mut found)?;
         let mut taken = Vec::new();
         if !subject.live.is_terminating() && subject.role != Role::KroChild {
@@ -63,7 +66,9 @@ impl<'a> View<'a> {
         }
         // A dependent that has lost its reference since an earlier attempt is no longer one.
         if subject.role == Role::Recorded && !subject.live.is_terminating() {
-            (entry.dependents, entry.orphans, entry.orphans_dependents) = Default::default();
+            entry.dependents.clear();
+            entry.orphans.clear();
+            entry.orphans_dependents = false;
         }
         entry.children = merged(&entry.children, &children);
         entry.dependents = merged(&entry.dependents, &found);
@@ -73,13 +78,15 @@ impl<'a> View<'a> {
         Ok(descendants.map(ObjectRef::from).collect())
     }
 
-    /// What goes with the object although no entry leads to it: a namespace's occupants, and the
-    /// children of an occupying instance, wherever they are.
+    /// The objects that go with this one although no entry lists them: a namespace's occupants, and
+    /// the children of an occupying kro instance, wherever they are.
     pub(super) fn unrecorded_followers(
         &self,
         subject: &Subject,
     ) -> Result<Vec<ObjectRef>, Objection> {
-        let (mut occupants, mut children, mut shown) = (Vec::new(), Vec::new(), Vec::new());
+        let mut occupants = Vec::new();
+        let mut children = Vec::new();
+        let mut shown = Vec::new();
         if subject.role == Role::Occupant {
             kro::guard::collect_family(self, subject, &mut children, &mut shown)?;
         } else if subject.role == Role::Recorded && subject.live.key.is(NAMESPACE) {

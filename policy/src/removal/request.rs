@@ -1,4 +1,4 @@
-//! What a removal is asked to do, and what it is allowed.
+//! Describes what a removal is asked to do, and what it is allowed to delete.
 
 use super::occupancy::Injected;
 use crate::bundle::Manifests;
@@ -31,15 +31,16 @@ pub struct Request<'a> {
     pub purpose: Purpose,
     /// The latest bundle. It is empty in a teardown.
     pub declared: &'a Manifests,
-    /// For a plan: the workloads whose pods the deploy will have replaced before it prunes.
+    /// The workloads whose pods the deploy will have replaced before it prunes. Only a plan sets
+    /// this.
     pub rolling: BTreeSet<ObjectKey>,
-    /// What must outlast the teardown's hooks.
+    /// The objects that must outlast the teardown's hooks.
     pub hook_needs: BTreeSet<ObjectKey>,
     pub approved: Approved,
     pub injected: &'a [Injected],
     pub keep_crds: bool,
     pub forget: bool,
-    /// What the stack's workloads have made or registered goes with them.
+    /// Whether to also delete what the stack's workloads have made or registered.
     pub delete_leftovers: bool,
     /// Namespaces that go with their occupants.
     pub delete_occupants: BTreeSet<String>,

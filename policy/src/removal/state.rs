@@ -1,4 +1,4 @@
-//! How far a removal has come, and what each step's outcome changes.
+//! Tracks a removal's progress, and applies each step's outcome to it.
 
 use super::step::Mention;
 use super::{Deletion, Event, Held, Hold, Outcome, Phase, Request, Step, Wait, Waiver};
@@ -8,7 +8,8 @@ use crate::left_behind::LeftBehind;
 use crate::live::{Live, Meta};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Only the inventory outlives it. All else is found again, from the cluster, after a crash.
+/// The state of one prune, teardown or replacement. Only the inventory is saved; after a crash, all
+/// else is found again from the cluster.
 pub struct Removal<'a> {
     pub request: Request<'a>,
     pub inventory: Inventory,
@@ -19,28 +20,28 @@ pub struct Removal<'a> {
     /// Deletes that were accepted, and whose objects are still there.
     pub(super) deleting: BTreeMap<ObjectKey, Deletion>,
     pub(super) retained: BTreeSet<ObjectKey>,
-    /// Those of them that have left the record.
+    /// The retained objects that have left the record.
     pub(super) let_go: BTreeSet<ObjectKey>,
     /// The entries that this phase has let go of.
     dropped: Inventory,
-    /// Each with its object, if that could be read.
+    /// The objects that block the removal, each with its metadata if that could be read.
     blocked: BTreeMap<ObjectKey, Option<Live>>,
     /// Whether anything has blocked this phase.
     is_blocked: bool,
     /// Whether no further delete may be sent.
     pub(super) is_stopped: bool,
-    /// The resourceVersion, by UID, of what has been waited for. It tells whether a Lease is renewed.
+    /// The resourceVersion, by UID, of each object waited for. It tells whether a Lease is renewed.
     pub(super) seen_versions: BTreeMap<String, String>,
-    /// By UID, whether releasing the named finalizers freed the object.
+    /// Whether releasing the named finalizers freed each object, by UID.
     pub(super) released: BTreeMap<String, bool>,
     /// The UIDs of instances that have had their time to get kro's finalizer.
     pub(super) awaited: BTreeSet<String>,
     pub(super) may_be_recreated: BTreeSet<ObjectKey>,
     pub(super) waivers: Vec<Waiver>,
-    /// The leftover callers that have been deleted since an object of the stack last went. Running pods
-    /// may register one again at once, so it is no use to delete it twice.
+    /// The leftover callers deleted since an object of the stack last went. Running pods may
+    /// register one again at once, so it is no use to delete it twice.
     pub(super) unregistered: BTreeSet<ObjectKey>,
-    /// What has been reported as left behind.
+    /// The objects already reported as left behind.
     pub(super) told: BTreeSet<ObjectKey>,
 }
 
@@ -69,7 +70,7 @@ impl<'a> Removal<'a> {
         }
     }
 
-    /// For judging what someone else would delete, while all of the stack stays.
+    /// A removal in which all of the stack stays, for judging what someone else would delete.
     pub fn of_nothing(request: Request<'a>, mut inventory: Inventory) -> Self {
         for entry in inventory.values_mut() {
             entry.phase = None;
@@ -89,8 +90,8 @@ impl<'a> Removal<'a> {
         phases.filter(|phase| Some(*phase) > self.phase).min()
     }
 
-    /// What to save in the middle of a phase. It still has what was let go, since an attempt that
-    /// follows a crash must retain what that needs.
+    /// The inventory to save in the middle of a phase. It still has the entries that were let go,
+    /// since an attempt that follows a crash must retain what their objects need.
     pub fn checkpoint(&self) -> Inventory {
         self.dropped.clone().into_iter().chain(self.inventory.clone()).collect()
     }
@@ -202,7 +203,7 @@ impl<'a> Removal<'a> {
         self.gone.insert(live.uid().to_owned())
     }
 
-    /// What is certain as soon as the API server has accepted the delete.
+    /// Records the effects that are certain as soon as the API server has accepted the delete.
     fn accepted(&mut self, deletion: &Deletion, events: &mut Vec<Event>) {
         let key = &deletion.object.key;
         if deletion.may_be_recreated {
@@ -255,7 +256,8 @@ impl<'a> Removal<'a> {
     fn forget(&mut self, key: &ObjectKey, descendants: Vec<ObjectRef>, events: &mut Vec<Event>) {
         self.all_gone_with(key, descendants, events);
         let made_claims = self.inventory.remove(key).map(|it| it.made_claims).unwrap_or_default();
-        // The namespace outlasts them in the record, so a later `--delete-leftovers` still finds them.
+        // The namespace outlasts them in the record, so a later `--delete-leftovers` still finds
+        // them.
         for claim in made_claims.into_iter().filter(|_| !self.request.delete_leftovers) {
             let home = ObjectKey::of(NAMESPACE, None, claim.key.namespace().unwrap_or_default());
             if let Some(home) = self.inventory.get_mut(&home) {
@@ -373,9 +375,11 @@ impl<'a> Removal<'a> {
             _ if stuck.is_empty() => {}
             Some(hold) if is_over => {
                 for subject in &wait.subjects {
-                    match self.request.forget {
-                        true => self.let_go(Held::new(subject, hold.clone()), events),
-                        false => self.retain(Held::new(subject, hold.clone()), events),
+                    let held = Held::new(subject, hold.clone());
+                    if self.request.forget {
+                        self.let_go(held, events);
+                    } else {
+                        self.retain(held, events);
                     }
                 }
             }

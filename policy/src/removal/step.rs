@@ -1,4 +1,4 @@
-//! What an executor is asked to do, how that ended, and what is then reported.
+//! Defines a removal's steps, their outcomes, and the events that are then reported.
 
 use super::order::Turn;
 use super::{Hold, LastStep, Proof};
@@ -10,22 +10,23 @@ use crate::live::Live;
 use crate::record::Intent;
 use std::collections::BTreeSet;
 
-/// The steps of one plan are independent, and may run at the same time.
+/// One action for an executor. The steps of one plan are independent, and may run at the same time.
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "most steps are deletes")]
 pub enum Step {
-    /// The record must have this entry before the next plan is carried out.
+    /// Saves this entry in the record, before the next plan is carried out.
     Record(Entry),
     /// The object is gone, and so are these descendants, so its entry leaves the record.
     Forget(ObjectKey, Vec<ObjectRef>),
-    /// Says what outlasts the removal.
+    /// Reports something that outlasts the removal.
     Tell(Box<LeftBehind>),
     Retain(Held),
     /// Retains an object and drops its entry. The executor takes the stack's marks off it.
     LetGo(Held),
     Block(Held),
     Delete(Proof, Deletion),
-    /// The object is terminating already, or is a volume that its provisioner is to delete. It is only waited for.
+    /// Waits for an object that is terminating already, or for a volume that its provisioner
+    /// deletes.
     Follow(Deletion),
     Wait(Wait),
     /// Takes off the finalizers that the user named.
@@ -51,7 +52,7 @@ impl Held {
     }
 }
 
-/// One delete, with all that comes of it.
+/// One delete, with all its side effects.
 #[derive(Clone, Debug)]
 pub struct Deletion {
     pub object: Live,
@@ -69,13 +70,13 @@ pub struct Deletion {
     pub(super) storage: Option<Box<LeftBehind>>,
 }
 
-/// How a report tells of a delete.
+/// How a delete appears in the report.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Mention {
     Listed,
     /// Listed, and as a use of `--delete-leftovers`.
     Leftover,
-    /// Its owner stands for it.
+    /// Not listed, since its owner stands for it.
     Implied,
 }
 
@@ -114,7 +115,8 @@ pub struct Waiver {
 #[derive(Clone, Debug)]
 pub struct Wait {
     pub objects: Vec<Live>,
-    /// What cannot be judged until they are gone. Empty when they are our own deletes.
+    /// The objects that cannot be judged until `objects` are gone. Empty when we await our own
+    /// deletes.
     pub subjects: Vec<Live>,
     pub patience: WaitLimit,
     /// Why the subjects stay if the time runs out. With none, the objects block the removal.
@@ -125,7 +127,8 @@ pub struct Wait {
 pub enum WaitLimit {
     /// As long as the operation's timeout allows.
     Full,
-    /// As long as the control plane should need, since nothing worse than a retained object follows.
+    /// As long as the control plane should need, since nothing worse than a retained object
+    /// follows.
     Short,
 }
 
@@ -139,7 +142,7 @@ pub enum Outcome {
     Refused(String),
     Waited {
         gone: BTreeSet<String>,
-        /// What is in the way, once the time is up. For a preview, what hangs already.
+        /// The objects still in the way when the time is up. In a preview, those that hang already.
         stuck: Vec<Live>,
     },
     /// The UIDs of the objects that no operator's finalizer holds any more.
@@ -156,7 +159,7 @@ pub enum Event {
     GaveUpAccess(ObjectRef),
     Retained(Held),
     Blocked(Held),
-    /// These do not go, and the removal stops.
+    /// These objects did not go away, and the removal stops.
     Stuck(Vec<Live>),
     /// These CRDs are slow to go. Nothing waits behind them, so they count as retained.
     Lingering(Vec<Live>),
@@ -183,7 +186,8 @@ impl Step {
         }
     }
 
-    /// What would leave no trace in the inventory, should the attempt die after this step.
+    /// The ledger's intents for this step: the changes that would leave no trace in the inventory,
+    /// should the attempt die after it.
     pub fn intents(&self, inventory: &Inventory) -> Vec<Intent> {
         let removal = |action: Action, known: &ObjectRef, reason: String| {
             let item = Item { uid: Some(known.uid.clone()), ..action.on(&known.key) };

@@ -1,5 +1,5 @@
-//! What an object leaves behind: the children that kro forgot, its Jobs' pods, dependents, volumes,
-//! and what its pods have made or registered.
+//! Cleans up what a deleted object leaves behind: the children that kro forgot, its Jobs' pods,
+//! dependents, volumes, and what its pods have made or registered.
 
 use super::lookahead::Ancestry;
 use super::order::Turn;
@@ -14,12 +14,14 @@ use crate::live::Live;
 use crate::{kro, marks};
 
 impl<'a> View<'a> {
-    /// For an entry whose object is gone. The entry leaves the record after the last descendant.
+    /// Plans the cleanup for an entry whose object is gone. The entry leaves the record after the
+    /// last descendant.
     pub(super) fn sweep(&self, entry: &'a Entry, agenda: &mut Agenda<'a>) {
         if self.removal.may_be_recreated.contains(&entry.key) {
             return agenda.steps.push(Step::AwaitRecreation(entry.key.clone()));
         }
-        let (mut gone, mut is_done) = (Vec::new(), true);
+        let mut gone = Vec::new();
+        let mut is_done = true;
         let children = entry.children.iter().map(|known| (known, Role::KroChild));
         let dependents =
             entry.dependents.iter().chain(&entry.orphans).map(|known| (known, Role::Dependent));
@@ -48,7 +50,7 @@ impl<'a> View<'a> {
         }
     }
 
-    /// For an entry whose object is still there: what must go before it.
+    /// Plans what must be deleted before an entry's object, which still exists.
     pub(super) fn sweep_ahead(&self, entry: &'a Entry, agenda: &mut Agenda<'a>) {
         self.sweep_callers(entry, agenda);
         if entry.key.is(NAMESPACE) {
@@ -56,8 +58,9 @@ impl<'a> View<'a> {
         }
     }
 
-    /// A webhook goes before its pods, whose deletes it might refuse, and again after them, since
-    /// they may have registered it anew. Returns whether the callers need nothing more.
+    /// Plans the deletes of an entry's callers, and returns whether they need nothing more. A
+    /// webhook goes before its pods, whose deletes it might refuse, and again after them, since
+    /// they may have registered it anew.
     fn sweep_callers(&self, entry: &'a Entry, agenda: &mut Agenda<'a>) -> bool {
         let mut is_done = true;
         for key in entry.callers.iter().map(|caller| &caller.object.key) {
@@ -100,7 +103,7 @@ impl<'a> View<'a> {
         Ok(true)
     }
 
-    /// Returns whether the entry's claims and volumes need nothing more.
+    /// Plans the cleanup of the entry's claims and volumes. Returns whether they need nothing more.
     pub(super) fn sweep_storage(
         &self,
         entry: &'a Entry,
@@ -175,7 +178,8 @@ impl<'a> View<'a> {
         Ok(remains)
     }
 
-    /// Whether someone has given the dependent another owner, or taken its reference off to keep it.
+    /// Whether someone has given the dependent another owner, or taken its reference off to keep
+    /// it.
     fn is_released(&self, of: &Entry, dependent: &Live) -> Fact<bool> {
         if dependent.meta.owner_references.is_empty() {
             return Ok(!of.orphans_dependents && !dependent.is_terminating());
@@ -192,7 +196,7 @@ impl<'a> View<'a> {
         Ok(false)
     }
 
-    /// Returns whether the object needs nothing more.
+    /// Puts a leftover object on the agenda. Returns whether it needs nothing more.
     fn add_leftover(
         &self,
         of: &'a Entry,

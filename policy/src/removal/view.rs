@@ -1,4 +1,5 @@
-//! The facts as one decision sees them: without what has been deleted, or would have been by now.
+//! Gives one decision its view of the facts, without what has been deleted, or would have been by
+//! now.
 
 use super::lookahead::Memo;
 use super::{
@@ -21,13 +22,13 @@ pub(crate) struct View<'a> {
     pub catalog: &'a Catalog,
     pub(super) facts: &'a Facts,
     pub(super) memo: Memo<'a>,
-    /// Those that the rules have used since this was last emptied.
+    /// The waivers that the rules have used since this was last emptied.
     pub waivers: RefCell<Vec<Waiver>>,
     unread: RefCell<Queries>,
 }
 
 impl Removal<'_> {
-    /// The decision, unless it needed facts that have not been read.
+    /// Runs `decision` on the facts. If it needed any that are unread, returns the queries instead.
     pub(crate) fn decide<T>(
         &self,
         facts: &Facts,
@@ -49,12 +50,14 @@ impl Removal<'_> {
     }
 }
 
-/// Unlike `collect`, it goes on after an unknown, so that one round asks for every missing fact.
+/// Collects facts. Unlike `collect`, it goes on after an unknown, so that one round asks for every
+/// missing fact.
 pub(crate) fn all<T>(facts: impl IntoIterator<Item = Fact<T>>) -> Fact<Vec<T>> {
     facts.into_iter().collect::<Vec<_>>().into_iter().collect()
 }
 
-/// For a read that only adds to what is known, and that a namespace's admin may have no right to.
+/// Treats a forbidden read as empty. It is for reads that only add to what is known, and that a
+/// namespace's admin may have no right to.
 pub(super) fn unless_forbidden<T: Default>(read: Fact<T>) -> Fact<T> {
     match read {
         Err(Unknown::Forbidden(_)) => Ok(T::default()),
@@ -63,7 +66,7 @@ pub(super) fn unless_forbidden<T: Default>(read: Fact<T>) -> Fact<T> {
 }
 
 impl<'a> View<'a> {
-    /// What holds an object by its marks alone: a keep mark, or another stack's claim.
+    /// The reason to keep an object by its marks alone: a keep mark, or another stack's claim.
     pub(super) fn marked_hold(&self, live: &Live) -> Option<Hold> {
         let other = || marks::other_claimant(live, &self.request.stack).map(Hold::OtherStack);
         marks::keep_mark(live).map(Hold::KeepMark).or_else(other)
@@ -140,7 +143,7 @@ impl<'a> View<'a> {
         self.facts.caller.as_ref()?.as_ref().ok()
     }
 
-    /// What became of the object that an owner reference of `live` names.
+    /// Looks up the owner that an owner reference of `live` names.
     pub(super) fn owner(&self, live: &Live, reference: &Owner) -> Fact<OwnerState<'a>> {
         if self.is_gone(&reference.uid) {
             return Ok(OwnerState::Gone);
@@ -172,6 +175,7 @@ impl<'a> View<'a> {
 pub(super) enum OwnerState<'a> {
     There(&'a Live),
     Gone,
-    /// The garbage collector leaves alone an object whose owner it cannot look up, and so do we.
+    /// The owner cannot be looked up. The garbage collector leaves such a dependent alone, and so
+    /// do we.
     Unresolvable,
 }

@@ -1,5 +1,5 @@
-//! The storage behind volume claims. A volume that its provisioner deletes is part of its claim's
-//! delete, and any other is reported as left behind.
+//! Follows volume claims to their storage. A volume that its provisioner deletes is part of its
+//! claim's delete, and any other is reported as left behind.
 
 use super::order::Turn;
 use super::planner::Agenda;
@@ -12,7 +12,7 @@ use crate::left_behind::{LeftBehind, handle_of};
 use crate::live::Live;
 use crate::object::{Fields, Object};
 
-/// What becomes of a volume when its claim is gone.
+/// A volume's reclaim policy: what becomes of it when its claim is gone.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reclaim {
     Retain,
@@ -41,18 +41,18 @@ fn is_bound_to(volume: &Object, claim: &ObjectRef) -> bool {
 
 const TEMPLATES: &str = "/spec/volumeClaimTemplates";
 
-/// A StatefulSet names each claim after its template and its pod.
+/// Whether the StatefulSet would mount this claim. It names each claim after its template and pod.
 fn would_mount(set: &Object, claim: &ObjectKey) -> bool {
     let (stem, ordinal) = claim.name.rsplit_once('-').unwrap_or_default();
     let mut templates = set.items(TEMPLATES).iter().filter_map(|it| it.text("/metadata/name"));
     ordinal.parse::<u32>().is_ok() && templates.any(|name| stem == format!("{name}-{}", set.name()))
 }
 
-/// What a claim's `volumeName` leads to.
+/// The volume that a claim's `volumeName` refers to.
 pub(super) enum Binding<'a> {
     Unbound,
     Bound(&'a Object),
-    /// To the volume of this name. A namespace's admin may not read volumes.
+    /// Bound to the volume of this name, which a namespace's admin may have no right to read.
     Unreadable(&'a str),
 }
 
@@ -68,7 +68,7 @@ impl<'a> View<'a> {
         }
     }
 
-    /// A volume that the stack itself declares has a turn of its own.
+    /// The claim's volume, unless the stack itself declares that and so gives it a turn of its own.
     pub(super) fn bound_volume(&self, claim: &ObjectRef) -> Fact<Option<BoundVolume>> {
         let (name, uid) = match self.binding(claim)? {
             Binding::Bound(volume) if !self.inventory.contains_key(&volume.key()) => {
@@ -80,7 +80,8 @@ impl<'a> View<'a> {
         Ok(Some(BoundVolume { name: name.to_owned(), uid, claim: claim.clone() }))
     }
 
-    /// To delete a PersistentVolume that retains its storage deletes only the API object.
+    /// The storage left behind by a PersistentVolume with the Retain policy. Deleting one deletes
+    /// only the API object.
     pub(super) fn retained_storage(&self, subject: &Subject) -> Fact<Option<Box<LeftBehind>>> {
         let key = &subject.live.key;
         if !key.is(PERSISTENT_VOLUME) || subject.role == Role::Occupant {
@@ -112,9 +113,10 @@ impl<'a> View<'a> {
     }
 
     pub(super) fn claim_left_behind(&self, claim: &ObjectRef) -> Fact<Option<LeftBehind>> {
-        let why = match self.removal.retained.contains(&claim.key) {
-            true => "a StatefulSet made it, and it is retained",
-            false => "a StatefulSet made it, and `teardown --delete-leftovers` deletes such claims",
+        let why = if self.removal.retained.contains(&claim.key) {
+            "a StatefulSet made it, and it is retained"
+        } else {
+            "a StatefulSet made it, and `teardown --delete-leftovers` deletes such claims"
         };
         let (body, handle) = match (self.body(&claim.key), self.binding(claim)) {
             (Err(Unknown::Forbidden(_)), _) => {
@@ -126,7 +128,7 @@ impl<'a> View<'a> {
         Ok(body.map(|body| LeftBehind { handle, ..LeftBehind::object(body, why) }))
     }
 
-    /// Sees to a volume whose claim has gone. Returns whether it needs nothing more.
+    /// Awaits or reports a volume whose claim has gone. Returns whether it needs nothing more.
     pub(super) fn sweep_volume(
         &self,
         of: &Entry,
@@ -134,7 +136,8 @@ impl<'a> View<'a> {
         gone: &mut Vec<ObjectRef>,
         agenda: &mut Agenda<'a>,
     ) -> Fact<bool> {
-        let (key, claim) = (bound.key(), &bound.claim);
+        let key = bound.key();
+        let claim = &bound.claim;
         if self.removal.told.contains(&key) || self.removal.retained.contains(&key) {
             return Ok(true);
         }

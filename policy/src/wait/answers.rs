@@ -1,4 +1,4 @@
-//! What a verdict needs beyond the watched objects. Each is read when it is first asked for.
+//! Caches the lookups that a verdict needs beyond the watched objects. Each is read on first use.
 
 use crate::catalog::Catalog;
 use crate::diagnosis::Need;
@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// For answers that may change while we wait.
+/// How long an answer is cached, if it may change during the wait.
 const FRESH_FOR: Period = Period::seconds(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +49,7 @@ pub enum Answer {
     Kinds(Arc<Catalog>),
     Promise(StatusPromise),
     Holds(bool),
-    /// None if the server no longer remembers.
+    /// A Job's last state, or None if the server no longer remembers it.
     LastState(Option<Object>),
     /// The cluster could not be asked, for this reason. That is not a "no".
     Unavailable(String),
@@ -76,7 +76,7 @@ impl Answers {
         self.given.insert(question, (answer, now));
     }
 
-    /// Whether it has no answer, or one that may no longer hold.
+    /// Whether the question must be asked: it has no answer, or one that may be out of date.
     pub(super) fn is_due(&self, question: &Question, now: Timestamp) -> bool {
         match self.given.get(question) {
             None => true,
@@ -90,7 +90,7 @@ impl Answers {
         self.given.get(question).map(|(answer, _)| answer)
     }
 
-    /// None without a yes or a no.
+    /// The answer to a yes-or-no question, or None if there is none yet.
     pub(super) fn holds(&self, question: &Question) -> Option<bool> {
         match self.get(question)? {
             Answer::Holds(holds) => Some(*holds),
@@ -98,7 +98,7 @@ impl Answers {
         }
     }
 
-    /// None until [`Question::about`] the object has been answered.
+    /// The facts needed to assess the object. None until [`Question::about`] it has been answered.
     pub fn facts(&self, object: &Object) -> Option<Facts> {
         let Some(question) = Question::about(object) else { return Some(Facts::default()) };
         match self.get(&question)? {

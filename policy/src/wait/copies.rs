@@ -1,4 +1,4 @@
-//! Local copies of the watched objects, and whether each can be believed.
+//! Caches the watched objects, and tracks whether each watch's copy is current.
 
 use crate::identity::{EVENT, GroupKind, JOB, ObjectKey};
 use crate::object::Object;
@@ -6,7 +6,7 @@ use crate::period::Period;
 use crate::pod_selector::PodSelector;
 use std::collections::BTreeMap;
 
-/// A list that takes longer than this was held up by an outage, unless the server is always so slow.
+/// A list slower than this counts as an outage, unless the server is always so slow.
 const SLOW_LIST: Period = Period::seconds(5);
 
 /// Which objects one watch covers.
@@ -22,9 +22,9 @@ pub struct Watch {
 pub enum Selector {
     All,
     Name(String),
-    /// By the labels of the stack that is waited for.
+    /// The objects with the labels of the stack that is waited for.
     Members,
-    /// By the label that every child of a kro instance has.
+    /// The objects with the label that every child of a kro instance has.
     KroChildren,
     Pods(PodSelector),
     /// The events about the object with this UID.
@@ -38,7 +38,7 @@ impl Watch {
 }
 
 pub enum WatchEvent {
-    /// `took` includes the request's retries.
+    /// A full list. `took` includes the request's retries.
     Listed {
         objects: Vec<Object>,
         took: Period,
@@ -55,7 +55,8 @@ pub enum WatchFault {
     Unavailable(String),
 }
 
-/// What a look may know of one watch. A stale copy shows no objects, so nothing can rest on them.
+/// One watch's cached objects, as a look sees them. A stale copy shows none, so no verdict can rest
+/// on them.
 #[derive(Clone, Copy)]
 pub(super) enum CopyView<'a> {
     Unread,
@@ -96,7 +97,7 @@ impl Copies {
         self.removed_jobs.get(key)
     }
 
-    /// Returns whether this change ends an outage.
+    /// Applies a watch event to the cache. Returns whether it ends an outage.
     pub fn apply(&mut self, watch: &Watch, change: WatchEvent) -> bool {
         let snapshot = self.snapshots.entry(watch.clone()).or_default();
         match change {

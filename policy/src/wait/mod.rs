@@ -1,4 +1,4 @@
-//! Waiting for readiness: where each object stands, and when the wait ends.
+//! Decides, while waiting for readiness, where each object stands and when the wait ends.
 //!
 //! # Flow
 //!
@@ -7,10 +7,10 @@
 //!
 //! # Guarantees
 //!
-//! - A stale copy proves nothing. What depends on it is neither ready nor failed.
-//! - A watch can be dead without saying so. So a failure, a timeout, and any readiness that rests on
-//!   pods or children are given only straight after a fresh list.
-//! - After an outage, every grace period and every probation starts again.
+//! - A stale copy proves nothing. What depends on it is neither ready nor failed. - A watch can be
+//! dead without saying so. So a failure, a timeout, and any readiness that rests on   pods or
+//! children are given only straight after a fresh list. - After an outage, every grace period and
+//! every probation starts again.
 
 mod answers;
 mod copies;
@@ -30,13 +30,13 @@ use crate::inventory::{Entry, Inventory, Listing};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// What a wait is for.
+/// The objects that a wait is for.
 pub struct Goal {
     pub keys: Vec<ObjectKey>,
     pub kind: GoalKind,
-    /// The resourceVersion of each as it was applied.
+    /// Each object's resourceVersion as it was applied.
     pub applied_at: BTreeMap<ObjectKey, String>,
-    /// Those of which the last write changed only metadata.
+    /// The objects whose last write changed only metadata.
     pub same_spec: BTreeSet<ObjectKey>,
     /// Jobs that completed in an earlier deploy, and that their TTL may have removed.
     pub may_have_expired: BTreeSet<ObjectKey>,
@@ -52,7 +52,7 @@ pub enum GoalKind {
     Members,
     /// Members that other objects need. They are waited for even if marked otherwise.
     Prerequisites,
-    /// The same, and a Job or a Pod is done only when it has completed.
+    /// Like `Prerequisites`, but a Job or a Pod is done only when it has completed.
     Hook,
 }
 
@@ -68,7 +68,7 @@ impl Goal {
         }
     }
 
-    /// The declared objects of one wave, or of all.
+    /// A goal of the declared objects of one wave, or of all.
     pub fn declared(inventory: &Inventory, wave: Option<i32>, rules: &Rules) -> Self {
         let is_due = |entry: &&Entry| {
             entry.listing == Listing::Declared

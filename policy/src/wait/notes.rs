@@ -1,4 +1,4 @@
-//! Which statuses are worth telling.
+//! Picks the status changes that are worth printing as progress.
 
 use super::status::{ObjectStatus, Readiness};
 use crate::identity::ObjectKey;
@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 const MOST_OBJECTS: usize = 50;
 
-/// Says what each object waits for, once for each word, and when it is done.
+/// The progress told so far. An object is reported once for each status word, and when it is done.
 #[derive(Default)]
 pub(super) struct Notes {
     told: BTreeMap<ObjectKey, BTreeSet<String>>,

@@ -1,4 +1,4 @@
-//! Where one object stands in a wait.
+//! Describes where one object stands in a wait.
 
 use crate::diagnosis::Trouble;
 use crate::identity::ObjectKey;

@@ -1,4 +1,4 @@
-//! When a wait ends, and how.
+//! Drives a wait, and decides when and how it ends.
 
 use super::Goal;
 use super::answers::{Answers, Question};
@@ -13,12 +13,13 @@ use crate::period::Period;
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 
-/// Kubelets and controllers may have been cut off too. A kubelet reports again within 10 s.
+/// How long after an outage statuses are distrusted. Kubelets and controllers may have been cut off
+/// too, and a kubelet reports again within 10 s.
 const RECOVERY: Period = Period::seconds(15);
-/// A timeout waits until this long after an outage: for the recovery, and for a last probation.
-/// It waits as long for a controller that may rightly be ignoring a change.
+/// How long a timeout is put off after an outage, for the recovery and a last probation. It is put
+/// off as long for a controller that may rightly be ignoring a change.
 const OVERTIME: Period = Period::seconds(30);
-/// However short the timeout is, reading everything once may take this much longer.
+/// The extra time allowed for reading everything once, however short the timeout is.
 const FIRST_READ: Period = Period::seconds(30);
 
 pub struct Waiter {
@@ -27,16 +28,17 @@ pub struct Waiter {
     copies: Copies,
     memory: Memory,
     notes: Notes,
-    /// What the caller has listed afresh since the last look that said [`Next::Watch`].
+    /// The watches that the caller has listed afresh since the last look that said [`Next::Watch`].
     refreshed: BTreeSet<Watch>,
     event_watches: BTreeSet<Watch>,
     outage_ended: Option<Timestamp>,
     overdue_since: Option<Timestamp>,
-    /// Set once, so that one outage after another cannot put the timeout off for ever.
+    /// When the timeout's extension ends. It is set once, so that repeated outages cannot put the
+    /// timeout off for ever.
     overtime_ends: Option<Timestamp>,
 }
 
-/// What one look has found, and what it needs.
+/// The findings of one look, and the reads that it needs.
 pub struct LookResult {
     pub total: usize,
     /// The objects that are not done.
@@ -49,7 +51,7 @@ pub struct LookResult {
     /// The watches that are needed no more.
     pub spent: Vec<Watch>,
     pub questions: BTreeSet<Question>,
-    /// The current logs of one-shots. None while their pods cannot be seen.
+    /// The current logs of Jobs and run-once Pods. None while their pods cannot be seen.
     pub logs: Option<BTreeSet<LogSource>>,
     pub next: Next,
 }
@@ -75,7 +77,7 @@ pub enum WaitOutcome {
 }
 
 impl Waiter {
-    /// The Jobs that it has seen complete.
+    /// The Jobs that this wait has seen complete.
     pub fn completed(&self) -> &BTreeSet<ObjectKey> {
         &self.memory.completed
     }
@@ -101,13 +103,14 @@ impl Waiter {
         }
     }
 
-    /// The cluster has been out of sight until now.
+    /// Restarts the grace periods, since the cluster has been unreachable until now.
     pub fn recover_from_outage(&mut self, now: Timestamp) {
         self.outage_ended = Some(now);
         self.memory.restart_clocks(now);
     }
 
-    /// `is_overdue` says that the wait's timeout has passed.
+    /// Evaluates every object, and says what to do next. `is_overdue` says that the wait's timeout
+    /// has passed.
     pub fn look(&mut self, now: Timestamp, is_overdue: bool) -> LookResult {
         let is_recovering = self.outage_ended.is_some_and(|ended| now < RECOVERY.after(ended));
         let memory = &mut self.memory;
@@ -144,7 +147,9 @@ impl Waiter {
     fn release_events(&mut self, used: &BTreeSet<Watch>) -> Vec<Watch> {
         let spent: Vec<Watch> =
             self.event_watches.extract_if(.., |it| !used.contains(it)).collect();
-        spent.iter().for_each(|watch| self.copies.release(watch));
+        for watch in &spent {
+            self.copies.release(watch);
+        }
         self.event_watches.extend(used.iter().filter(|watch| watch.kind.is(EVENT)).cloned());
         spent
     }

@@ -1,4 +1,5 @@
-//! Kinds that depend on something optional, such as metrics. They show a complaint but never block.
+//! Assesses kinds that depend on something optional, such as metrics. They may show a complaint,
+//! but never block.
 
 use crate::health::condition::Condition;
 use crate::health::{State, Verdict};

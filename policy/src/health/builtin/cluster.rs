@@ -1,4 +1,4 @@
-//! Services, and the objects that make up or extend the cluster.
+//! Assesses Services, and the objects that make up or extend the cluster.
 
 use crate::health::condition::Condition;
 use crate::health::{State, Verdict};

@@ -1,4 +1,4 @@
-//! A Job is ready when it is complete.
+//! Assesses Jobs, which are ready when they are complete.
 
 use crate::health::condition::Condition;
 use crate::health::{State, Verdict};

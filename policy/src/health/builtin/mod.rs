@@ -1,4 +1,4 @@
-//! The kinds that the API server itself serves.
+//! Assesses the kinds that the API server itself serves.
 
 mod advisory;
 mod cluster;

@@ -1,4 +1,5 @@
-//! A bare Pod. Whether a crash loop or a failed pull will mend is for diagnosis to say, over time.
+//! Assesses bare Pods. Whether a crash loop or a failed pull will recover is for `diagnosis` to
+//! say, over time.
 
 use crate::health::condition::Condition;
 use crate::health::{State, Verdict};

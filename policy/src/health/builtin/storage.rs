@@ -1,4 +1,4 @@
-//! Claims, volumes and attachments.
+//! Assesses volume claims, volumes and attachments.
 
 use crate::health::{Verdict, VolumeBinding};
 use crate::object::{Fields, Object};

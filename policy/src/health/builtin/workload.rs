@@ -1,11 +1,11 @@
-//! The controllers that keep a number of pods running.
+//! Assesses Deployments, StatefulSets, DaemonSets and ReplicaSets.
 
 use crate::health::condition::Condition;
 use crate::health::matcher::is_empty;
 use crate::health::{State, Verdict, generation};
 use crate::object::{Fields, Object};
 
-/// The numbers of a rollout, whichever kind counts them.
+/// The pod counts of a rollout, for any kind of workload.
 struct Rollout {
     wanted: i64,
     existing: i64,
@@ -65,7 +65,8 @@ fn count(workload: &Object, field: &str) -> i64 {
     workload.at("/status")[field].as_i64().unwrap_or(0)
 }
 
-/// These controllers always write `observedGeneration`, so its absence means that they have not looked.
+/// The verdict if the status is behind the spec. These controllers always write
+/// `observedGeneration`, so its absence means that they have not looked.
 fn lag(workload: &Object) -> Option<Verdict> {
     if is_empty(workload.at("/status")) {
         return Some(Verdict::unobserved());
@@ -115,17 +116,17 @@ pub fn stateful_set(set: &Object) -> Verdict {
         .unwrap_or_else(|| rollout.verdict())
 }
 
-/// A rolling update ends when the controller makes the new revision the current one.
+/// Waits for the controller to make the new revision the current one, which ends a rolling update.
 fn revision_pending(set: &Object, rollout: &Rollout) -> Option<Verdict> {
-    let (current, update) =
-        (set.text("/status/currentRevision")?, set.text("/status/updateRevision")?);
+    let current = set.text("/status/currentRevision")?;
+    let update = set.text("/status/updateRevision")?;
     let is_rolling =
         set.text("/spec/updateStrategy/type") != Some("OnDelete") && rollout.wanted > 0;
     (is_rolling && current != update && rollout.verdict().state == State::Ready)
         .then(|| Verdict::waiting(format!("waiting for revision {update} to become current")))
 }
 
-/// The pods from the partition up are rolled out as usual; only then is the rest held.
+/// Reports a partitioned rollout as held, once the pods from the partition up are rolled out.
 fn partitioned(set: &Object, rollout: &Rollout) -> Option<Verdict> {
     let partition = set
         .number("/spec/updateStrategy/rollingUpdate/partition")

@@ -1,4 +1,4 @@
-//! The signs in a list of conditions.
+//! Infers readiness from a list of conditions.
 
 use super::vocabulary::{self, Words};
 use crate::health::condition::Condition;
@@ -6,7 +6,7 @@ use crate::health::{State, Verdict};
 use crate::object::Object;
 use serde_json::Value;
 
-/// The types that speak for a whole object, best first.
+/// The condition types that sum up a whole object, best first.
 const SUMMARIES: [&str; 3] = ["Ready", "Succeeded", "Available"];
 /// The types that can contradict a summary: a resource stays `Ready` while an update to it fails.
 const VITAL: [&str; 5] = ["Synced", "Healthy", "Available", "Reconciled", "Succeeded"];
@@ -65,7 +65,7 @@ fn log_sign(entry: Condition) -> Option<Verdict> {
     (state != State::Unknown).then(|| entry.lag().unwrap_or_else(|| sign.adding(entry.message())))
 }
 
-/// A condition that should be true.
+/// Judges a condition that should be true.
 fn virtue(object: &Object, condition: Condition) -> Verdict {
     let reason = Words::of(condition.reason());
     let is_final = condition.name() == "Succeeded" && vocabulary::is_one_shot(object.kind());
@@ -84,32 +84,32 @@ fn virtue(object: &Object, condition: Condition) -> Verdict {
     condition.lag().unwrap_or_else(|| condition.verdict(state))
 }
 
-/// Operators built on Ansible report a reconciliation under way as `Running` for the reason `Running`.
+/// Whether a true `Running` condition means unfinished. Operators built on Ansible report a
+/// reconciliation under way as `Running` for the reason `Running`.
 fn is_still_running(object: &Object, reason: &Words) -> bool {
     vocabulary::is_one_shot(object.kind()) || reason.has("running")
 }
 
-/// A condition that should be false or absent, and otherwise means `state`.
+/// Judges a condition that should be false or absent, and otherwise means `state`.
 fn trouble(condition: Condition, state: State) -> Option<Verdict> {
     let reason = Words::of(condition.reason());
     // As on a Deployment, `Progressing` stays true after the end, and turns false on giving up.
     let is_progress = condition.name() == "Progressing";
-    let state = match condition.truth()? {
-        _ if !condition.is_current() => return None,
-        true if is_progress
-            && reason.ends_with("available complete completed reconciled succeeded") =>
-        {
-            return None;
-        }
-        true if state == State::Progressing && reason.tell_failure() => State::Failed,
-        true => state,
-        false if is_progress && reason.tell_failure() => State::Failed,
-        false => return None,
-    };
-    Some(condition.verdict(state))
+    let is_true = condition.truth()?;
+    if !condition.is_current() {
+        return None;
+    }
+    if !is_true {
+        return (is_progress && reason.tell_failure()).then(|| condition.verdict(State::Failed));
+    }
+    if is_progress && reason.ends_with("available complete completed reconciled succeeded") {
+        return None;
+    }
+    let has_failed = state == State::Progressing && reason.tell_failure();
+    Some(condition.verdict(if has_failed { State::Failed } else { state }))
 }
 
-/// A condition whose type says nothing familiar.
+/// Judges a condition of an unfamiliar type by its reason.
 fn by_reason(condition: Condition) -> Option<Verdict> {
     let reason = Words::of(condition.reason());
     match condition.truth() {

@@ -1,4 +1,4 @@
-//! The signs in counts of replicas and nodes.
+//! Infers readiness from counts of replicas and nodes.
 
 use super::vocabulary::Words;
 use crate::health::{State, Verdict};
@@ -17,7 +17,8 @@ const COUNTS: [(&str, &[&str]); 7] = [
 const REPLICAS: &[&str] =
     &["readyReplicas", "availableReplicas", "updatedReplicas", "updatedReadyReplicas"];
 
-/// `declared` is the spec's own number of replicas, which outranks the status's.
+/// A verdict for each count in `holder`. `declared` is the spec's own number of replicas, which
+/// outranks the status's.
 pub fn signs(holder: &Value, declared: Option<i64>) -> Vec<Verdict> {
     let mut signs = Vec::new();
     for (total, parts) in COUNTS {
@@ -36,10 +37,11 @@ pub fn signs(holder: &Value, declared: Option<i64>) -> Vec<Verdict> {
     signs
 }
 
-/// A count written for display, as in `readyTasks: 1/3`.
+/// Judges a count that is written for display, as in `readyTasks: 1/3`.
 fn fraction(name: &str, value: &Value) -> Option<Verdict> {
     let (have, want) = value.as_str()?.split_once('/')?;
-    let (have, want): (i64, i64) = (have.parse().ok()?, want.parse().ok()?);
+    let have: i64 = have.parse().ok()?;
+    let want: i64 = want.parse().ok()?;
     Words::of(name).has("ready replicas available").then(|| reached(have, want, name))
 }
 

@@ -1,4 +1,4 @@
-//! The signs in a status's own fields: phases, flags and errors.
+//! Infers readiness from a status's own fields: phases, flags and errors.
 
 use super::vocabulary::{self, Words};
 use crate::health::matcher::is_empty;

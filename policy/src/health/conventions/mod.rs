@@ -1,7 +1,8 @@
-//! Kinds with no rule are read by the conventions that most controllers share.
+//! Assesses kinds that have no rule, by the conventions that most controllers share.
 //!
-//! Each convention yields signs, and the gravest sign wins: one good sign never outweighs a bad one.
-//! Controllers also report errors on their usual way up, so a bad sign only keeps a deploy waiting.
+//! Each convention yields signs, and the gravest sign wins: one good sign never outweighs a bad
+//! one. Controllers also report errors on their usual way up, so a bad sign only keeps a deploy
+//! waiting.
 
 mod conditions;
 mod counts;
@@ -67,8 +68,8 @@ fn gravest_sign(object: &Object, promise: StatusPromise) -> Verdict {
     }
 }
 
-/// A schema's defaults can fill a status in, so it takes more than any field to show a controller at work.
-/// Some controllers promise conditions and only ever write a phase.
+/// Whether a controller has written the status. A schema's defaults can fill in fields, so not just
+/// any will do. Some controllers promise conditions and only ever write a phase.
 fn has_spoken(object: &Object) -> bool {
     let status = object.at("/status");
     !is_empty(status.at("/conditions"))
@@ -96,7 +97,7 @@ fn without_signs(object: &Object, promise: StatusPromise) -> Verdict {
     }
 }
 
-/// An object that gives no summary is as ready as its parts are.
+/// Collects verdicts from nested status fields. An object with no summary is as ready as its parts.
 fn part_signs(
     object: &Object,
     holder: &Value,

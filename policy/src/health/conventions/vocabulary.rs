@@ -1,4 +1,4 @@
-//! What the words in a phase, a reason or a condition's type usually mean.
+//! Interprets the words in a phase, a reason or a condition's type.
 
 use crate::health::State;
 
@@ -65,7 +65,7 @@ impl Words {
         self.has(GOOD) && !self.has("not non")
     }
 
-    /// What the words mean as a phase.
+    /// The state that the words mean as a phase.
     pub fn state(&self) -> State {
         let is_going_on = |word: &String| word.ends_with("ing") && !is_in(GOOD, word);
         if self.tell_failure() {
@@ -85,7 +85,7 @@ impl Words {
         }
     }
 
-    /// What a condition of this type means when it is true.
+    /// The state that a condition of this type means when it is true.
     pub fn condition_state(&self) -> State {
         if self.tell_failure() {
             State::Failed
@@ -112,7 +112,8 @@ fn is_in(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|entry| entry == word)
 }
 
-/// For such a kind, "running" means not finished.
+/// Whether the kind's name suggests that it runs to completion, so that "running" means not
+/// finished.
 pub fn is_one_shot(kind: &str) -> bool {
     let words = Words::of(kind);
     words.ends_with(ONE_SHOT) && !words.has("cron scheduled")

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use std::sync::LazyLock;
 
-/// One for each operator. Where two cover a kind, the earlier is tried first.
+/// The shipped rule files, one for each operator. Where two cover a kind, the earlier is tried
+/// first.
 const FILES: &[&str] = &[
     include_str!("3scale.toml"),
     include_str!("argo-cd.toml"),
@@ -103,14 +104,14 @@ static SHIPPED: LazyLock<Vec<Rule>> = LazyLock::new(|| {
     FILES.iter().flat_map(|text| parse(text).rule).collect()
 });
 
-/// The default is the shipped rules alone.
+/// The readiness rules in force. The default is the shipped rules alone.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
     user: Vec<Rule>,
 }
 
 impl Rules {
-    /// The user's rules win over the shipped ones, and earlier rules over later ones.
+    /// Adds the user's rules. They win over the shipped ones, and earlier rules over later ones.
     pub fn with(user: Vec<Rule>) -> Self {
         Self { user }
     }

@@ -1,4 +1,4 @@
-//! Whether a person has agreed to the delete.
+//! The delete rules that check whether a person has agreed to the delete.
 
 use super::ownership::is_in_named_namespace;
 use super::{Check, Role, Subject, dependents};
@@ -7,7 +7,8 @@ use crate::lineage;
 use crate::removal::{Approved, Hold, View};
 
 pub fn approved(view: &View, subject: &Subject) -> Check {
-    let (live, is_occupant) = (subject.live, subject.role == Role::Occupant);
+    let live = subject.live;
+    let is_occupant = subject.role == Role::Occupant;
     let is_covered = match &view.request.approved {
         Approved::Everything => true,
         Approved::Occupants(uids) => {
@@ -19,9 +20,9 @@ pub fn approved(view: &View, subject: &Subject) -> Check {
         return Ok(());
     }
     match subject.role {
-        // Its owner stands for it.
+        // The approval of its owner covers it.
         Role::Dependent if !dependents::is_shown(view, live) => Ok(()),
-        // So does the owner of an instance that is itself a dependent.
+        // The same holds for the child of an instance that is itself a dependent.
         Role::KroChild
             if subject.chain().any(|it| it.role == Role::Dependent)
                 && !dependents::is_shown(view, live) =>
@@ -30,7 +31,8 @@ pub fn approved(view: &View, subject: &Subject) -> Check {
         }
         Role::Occupant => {
             // What a controller makes and remakes is covered by its owner's place on the list.
-            let (parents, home) = (lineage::parents(live), live.key.namespace());
+            let parents = lineage::parents(live);
+            let home = live.key.namespace();
             let contents = view.contents(home.unwrap_or_default())?;
             let has_owner_here = contents.iter().any(|other| parents.contains(&other.uid()));
             if has_owner_here && !dependents::holds_data(live) {

@@ -1,4 +1,4 @@
-//! When a definition's turn has come, and whether anyone still uses its kind.
+//! The delete rules for definitions: whether their turn has come, and whether their kind is in use.
 
 use super::{Check, Objection, Role, Subject};
 use crate::identity::{CRD, GroupKind, NAMESPACE, RGD};
@@ -8,10 +8,12 @@ use crate::live::Live;
 use crate::removal::lookahead::Ancestry;
 use crate::removal::{Fact, Hold, Phase, Selector, Unknown, View, WaitLimit, all};
 
-/// RGDs and CRDs wait for the stack's namespaces. The teardown's own access waits for everything,
-/// and if any of it stays then all of it does, or nobody could finish the job.
+/// Keeps an object until what must go before it is gone. RGDs and CRDs wait for the stack's
+/// namespaces. The teardown's own access waits for everything, and if any of it stays then all of
+/// it does, or nobody could finish the job.
 pub fn in_order(view: &View, subject: &Subject) -> Check {
-    let (key, phase) = (&subject.live.key, view.phase());
+    let key = &subject.live.key;
+    let phase = view.phase();
     if subject.role == Role::Dependent && key.kind.is_definition() {
         let is_later = view.inventory.get(key).is_some_and(|entry| entry.phase > phase);
         return if is_later { Err(Hold::NotItsTurn.into()) } else { Ok(()) };
@@ -40,7 +42,8 @@ pub fn crd_unclaimed(view: &View, subject: &Subject) -> Check {
     if subject.role != Role::Recorded || view.catalog.get(&RGD.into()).is_none() {
         return Ok(());
     }
-    let (kind, rgds) = (defined_kind(view, subject.live)?, Selector::of(RGD, None));
+    let kind = defined_kind(view, subject.live)?;
+    let rgds = Selector::of(RGD, None);
     let mut rgds = view.list_bodies(&rgds)?;
     rgds.retain(|rgd| graph::generated_kind(rgd).as_ref() == Some(&kind));
     let Some(rgd) = rgds.into_iter().map(Live::of).min_by_key(Live::is_terminating) else {

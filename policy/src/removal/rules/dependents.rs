@@ -1,4 +1,5 @@
-//! What the garbage collector deletes with an object counts as our delete.
+//! The delete rule for dependents: what the garbage collector deletes with an object counts as our
+//! delete.
 
 use super::{Check, Objection, Role, Subject, check};
 use crate::hook::is_run;
@@ -15,7 +16,8 @@ use std::collections::BTreeSet;
 #[derive(Default)]
 pub struct Cascade<'a> {
     pub taken: Vec<&'a Live>,
-    /// If there are any, the delete orphans them all, and `taken` are deleted afterwards.
+    /// The dependents that must stay. If there are any, the delete orphans all dependents, and
+    /// `taken` are deleted afterwards.
     pub spared: Vec<Held>,
     pub unlisted: Option<Unlisted>,
 }
@@ -56,21 +58,23 @@ pub fn cascade<'a>(view: &View<'a>, subject: &Subject) -> Result<Cascade<'a>, Ob
             Some(hold) => return Err(Hold::Cascades(live.key.clone(), Box::new(hold)).into()),
         }
     }
-    // Of an owner that is itself a dependent, the topmost decides.
+    // When the owner is itself a dependent, the topmost owner makes this choice.
     if !gaps.is_empty() && (subject.parent.is_none() || subject.role == Role::KroChild) {
         cascade.unlisted = Some(way_past_gaps(view, subject, &cascade, &gaps)?);
     }
     if is_approved { Ok(cascade) } else { Err(Hold::NotApproved.into()) }
 }
 
-/// A namespace's admin cannot list every kind, and other teams' kinds break. Neither may stop all
-/// deletes for good, so the owner orphans its dependents, and those that were checked are deleted
-/// afterwards. That must not leave pods running, though.
+/// Decides how to delete an owner when some kinds cannot be listed. A namespace's admin cannot list
+/// every kind, and other teams' kinds break. Neither may stop all deletes for good, so the owner
+/// orphans its dependents, and the checked ones are deleted afterwards. That must not leave pods
+/// running, though.
 fn way_past_gaps(view: &View, owner: &Subject, cascade: &Cascade, gaps: &Gaps) -> Fact<Unlisted> {
     let kinds = gaps.iter().map(|(kind, _)| kind.clone()).collect();
     let key = &owner.live.key;
     let can_ask = owner.role != Role::KroChild && !view.is_last_step() && !key.kind.is_definition();
-    // A replacement keeps no record, so after a crash an orphaned ReplicaSet would run on unnoticed.
+    // A replacement keeps no record, so after a crash an orphaned ReplicaSet would run on
+    // unnoticed.
     let can_resume =
         view.request.purpose != Purpose::Replace || cascade.taken.is_empty() || is_run(key);
     let sees_children = !gaps.iter().any(|(kind, _)| is_made_by(kind, &key.kind));
@@ -87,7 +91,8 @@ fn way_past_gaps(view: &View, owner: &Subject, cascade: &Cascade, gaps: &Gaps) -
     {
         return Ok(Unlisted::Orphaned(kinds));
     }
-    // A list that fails may work later. A right may never come, and an aggregated API may never return.
+    // A list that fails may work later. A right may never come, and an aggregated API may never
+    // return.
     let may_pass = |(kind, why): &&&(GroupKind, Unknown)| {
         !kind.kind.is_empty() && matches!(why, Unknown::Failed(_))
     };
@@ -97,7 +102,7 @@ fn way_past_gaps(view: &View, owner: &Subject, cascade: &Cascade, gaps: &Gaps) -
     }
 }
 
-/// Whether an owner's controller makes objects of this built-in kind, which would be leaked as orphans.
+/// Whether the owner's controller makes objects of this built-in kind, which orphaning would leak.
 fn is_made_by(kind: &GroupKind, owner: &GroupKind) -> bool {
     if !owner.is_built_in() {
         return is_workload(kind);
@@ -116,7 +121,7 @@ fn is_made_by(kind: &GroupKind, owner: &GroupKind) -> bool {
 
 fn can_orphan(view: &View, owner: &Subject, dependent: &Live, hold: &Hold) -> bool {
     let manifest = view.request.declared.get(&dependent.key);
-    // Only our own delete can ask for it.
+    // Only a delete that we send ourselves can ask for orphaning.
     owner.parent.is_none()
         && owner.role != Role::KroChild
         && !view.is_last_step()
@@ -151,19 +156,21 @@ pub fn taken<'a>(view: &View<'a>, subject: &Subject) -> Result<Vec<&'a Live>, Ob
     Ok(found)
 }
 
-/// Those of them that a preview shows.
+/// The dependents that go with the object, and that a preview shows.
 pub fn shown<'a>(view: &View<'a>, subject: &Subject) -> Result<Vec<&'a Live>, Objection> {
     Ok(taken(view, subject)?.into_iter().filter(|live| is_shown(view, live)).collect())
 }
 
-/// Pods, ReplicaSets and the like come and go, so their owner stands for them.
+/// Whether a preview lists this dependent. Pods, ReplicaSets and the like come and go, so their
+/// owner stands for them.
 pub fn is_shown(view: &View, dependent: &Live) -> bool {
     holds_data(dependent)
         || dependent.key.kind.is_definition()
         || view.inventory.contains_key(&dependent.key)
 }
 
-/// The claim of a generic ephemeral volume lives and dies with its pod.
+/// Whether the object is a volume or a claim. A generic ephemeral volume's claim does not count,
+/// since it lives and dies with its pod.
 pub fn holds_data(live: &Live) -> bool {
     let is_ephemeral = live
         .meta
@@ -193,7 +200,8 @@ fn direct<'a>(view: &View<'a>, owner: &Live) -> Fact<(Vec<&'a Live>, Gaps<'a>)> 
                 .collect()
         }
     };
-    let (mut dependents, mut gaps) = (Vec::new(), Gaps::new());
+    let mut dependents = Vec::new();
+    let mut gaps = Gaps::new();
     for listing in all(places.iter().map(|place| view.neighbours(place)))? {
         for (kind, why) in &listing.gaps {
             if keeps_owner(view, owner, kind, why)? {
@@ -206,7 +214,8 @@ fn direct<'a>(view: &View<'a>, owner: &Live) -> Fact<(Vec<&'a Live>, Gaps<'a>)> 
     Ok((dependents, gaps))
 }
 
-/// A built-in kind that fails will soon work again, and a StatefulSet's claims are data.
+/// Whether a failed list of `kind` keeps the owner. A built-in kind that fails will soon work
+/// again, and a StatefulSet's claims are data.
 fn keeps_owner(view: &View, owner: &Live, kind: &GroupKind, why: &Unknown) -> Fact<bool> {
     if !matches!(why, Unknown::Forbidden(_)) {
         return Ok(kind.is_built_in());

@@ -1,4 +1,4 @@
-//! Whether something that stays still needs the object.
+//! The delete rule that keeps an object while something that stays needs it.
 
 use super::{Check, Role, Subject};
 use crate::identity::{CONFIG_MAP, ObjectKey, POD, SECRET, SERVICE_ACCOUNT, VOLUME_CLAIM};
@@ -10,7 +10,8 @@ use crate::removal::order::is_workload;
 use crate::removal::{Fact, Hold, Purpose, Selector, Unknown, View, all, needs};
 
 pub fn not_in_use(view: &View, subject: &Subject) -> Check {
-    let (key, is_replacing) = (&subject.live.key, view.request.purpose == Purpose::Replace);
+    let key = &subject.live.key;
+    let is_replacing = view.request.purpose == Purpose::Replace;
     match subject.role {
         // Users in the same namespace go with it.
         Role::Occupant => {
@@ -35,8 +36,9 @@ pub fn not_in_use(view: &View, subject: &Subject) -> Check {
     no_pod_needs(view, subject)
 }
 
-/// Anyone's pod keeps a claim: once deleted, the claim goes when that pod next restarts. The other
-/// kinds can be created again, so only the stack's own pods keep them.
+/// Keeps an object that a running pod uses. Anyone's pod keeps a claim: once deleted, the claim
+/// goes when that pod next restarts. The other kinds can be created again, so only the stack's own
+/// pods keep them.
 pub fn no_pod_needs(view: &View, subject: &Subject) -> Check {
     let key = &subject.live.key;
     if ![CONFIG_MAP, SECRET, SERVICE_ACCOUNT, VOLUME_CLAIM].into_iter().any(|kind| key.is(kind)) {

@@ -28,7 +28,8 @@ const fn rule(name: &'static str, check: fn(&View, &Subject) -> Check) -> Rule {
     Rule { name, check }
 }
 
-/// In order. The first objection is the reason that is reported, but a want of approval comes last.
+/// The delete rules, in order. The first objection is the one reported, except that a missing
+/// approval comes last.
 pub const RULES: [Rule; 16] = [
     // The latest bundle does not declare it, by key or by UID.
     rule("not-declared", ownership::not_declared),
@@ -64,11 +65,11 @@ pub const RULES: [Rule; 16] = [
     rule("kind-unused", definition::kind_unused),
 ];
 
-/// So many of the first rules read only the object and the record. Only these apply to an object
+/// How many of the first rules read only the object and the record. Only these apply to an object
 /// that is terminating already.
 const ABOUT_THE_OBJECT_ALONE: usize = 5;
 
-/// In which way an object would go.
+/// The way in which an object would be deleted.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Role {
     /// It has an entry, and this is its turn.
@@ -84,7 +85,7 @@ pub(crate) enum Role {
 pub(crate) struct Subject<'s> {
     pub live: &'s Live,
     pub role: Role,
-    /// What it would go with. None if Slipway itself sends the delete.
+    /// The object that this one would go with. None if Slipway itself sends the delete.
     pub parent: Option<&'s Subject<'s>>,
 }
 
@@ -97,12 +98,13 @@ impl<'s> Subject<'s> {
         Self { live, role, parent: Some(self) }
     }
 
-    /// Itself, and all that it would go with.
+    /// This subject, its parent, and so on upwards.
     pub fn chain(&self) -> impl Iterator<Item = &Subject<'s>> {
         std::iter::successors(Some(self), |subject| subject.parent)
     }
 
-    /// Owner references and graphs can lead back to where they began.
+    /// Whether `live` is in this subject's chain. Owner references and kro's graphs can form
+    /// cycles.
     pub fn comes_from(&self, live: &Live) -> bool {
         self.chain().any(|subject| subject.live.uid() == live.uid())
     }
@@ -112,7 +114,7 @@ impl<'s> Subject<'s> {
 pub(crate) enum Objection {
     /// The object stays, and the removal goes on.
     Retain(Hold),
-    /// The removal stops at these.
+    /// The removal stops at these objects.
     Block(Vec<Held>),
     /// Another object's delete may clear this. If none does, it blocks.
     Postpone(Hold),
@@ -128,7 +130,7 @@ impl From<Hold> for Objection {
     }
 }
 
-/// Doubt keeps.
+/// A fact that could not be read keeps the object.
 impl From<Unknown> for Objection {
     fn from(unknown: Unknown) -> Self {
         Self::Retain(Hold::Doubt(unknown))
@@ -141,13 +143,14 @@ impl Objection {
         Self::Wait(Box::new(Wait { objects, subjects: Vec::new(), patience, otherwise }))
     }
 
-    /// For a caller that cannot wait for a namespace to empty.
+    /// Turns the objects waited for into a reason to keep their namespace, for a caller that cannot
+    /// wait.
     pub fn into_occupants(self) -> Hold {
         let objects = if let Self::Wait(wait) = self { wait.objects } else { Vec::new() };
         Hold::Occupied(objects.into_iter().map(|it| Occupant { key: it.key, hold: None }).collect())
     }
 
-    /// For an object that would go with another: why it must not. An error is a reason to wait.
+    /// The reason to keep an object that would go with another. An error is a reason to wait.
     pub fn into_hold(self) -> Result<Hold, Self> {
         match self {
             Self::Retain(hold) | Self::Postpone(hold) => Ok(hold),

@@ -1,4 +1,5 @@
-//! One emptiness rule for every namespace, whether we, kro or the garbage collector would delete it.
+//! The delete rule that a namespace must be empty, whether we, kro or the garbage collector would
+//! delete it.
 
 use super::{Check, Objection, Role, Subject, check};
 use crate::identity::{NAMESPACE, ObjectKey, POD};
@@ -48,9 +49,10 @@ pub fn taken_along(view: &View, subject: &Subject) -> Result<Vec<Live>, Objectio
     let contents = view.contents(&subject.live.key.name)?.into_iter();
     let instances = contents.filter(|live| kro::is_instance(live) && !live.is_terminating());
     let instances: Vec<Live> = instances.filter(|it| !subject.comes_from(it)).cloned().collect();
-    let mut anchors = match is_early(view, subject) {
-        true => objections(view, subject, &instances, kro::guard::children_may_go)?,
-        false => Vec::new(),
+    let mut anchors = if is_early(view, subject) {
+        objections(view, subject, &instances, kro::guard::children_may_go)?
+    } else {
+        Vec::new()
     };
     occupants.retain(|live| anchors.iter().all(|anchor| anchor.key != live.key));
     let occupant = |live: Live| Occupant { hold: evident_hold(view, &live), key: live.key };
@@ -67,7 +69,7 @@ pub fn taken_along(view: &View, subject: &Subject) -> Result<Vec<Live>, Objectio
     Err(Objection::wait_for(awaited, WaitLimit::Full, None))
 }
 
-/// Why no escape would take this occupant along, as far as that takes no further read.
+/// A reason that no escape would delete this occupant, if one is known without a further read.
 fn evident_hold(view: &View, occupant: &Live) -> Option<Hold> {
     let is_recorded = view.inventory.contains_key(&occupant.key);
     let is_in_use = is_recorded && view.request.purpose == Purpose::OneNamespace;
@@ -106,9 +108,10 @@ fn census(view: &View, subject: &Subject) -> Fact<Census> {
         vanished_owners: vanished_owners?,
         objects: objects.into_iter().cloned().collect(),
     };
-    let (going, staying) = match is_early(view, subject) {
-        true => foresee(view, subject, &contents)?,
-        false => Default::default(),
+    let (going, staying) = if is_early(view, subject) {
+        foresee(view, subject, &contents)?
+    } else {
+        Default::default()
     };
     let mut census = Counting {
         stack: &view.request.stack,
@@ -126,7 +129,8 @@ fn census(view: &View, subject: &Subject) -> Fact<Census> {
     Ok(census)
 }
 
-/// The garbage collector will delete whatever has only these for owners.
+/// The UIDs of these objects' owners that no longer exist. The garbage collector will delete
+/// whatever has no other owner.
 fn vanished_owners(view: &View, objects: &[&Live]) -> Fact<BTreeSet<String>> {
     let present: BTreeSet<&str> = objects.iter().map(|live| live.uid()).collect();
     let mut states = Vec::new();
@@ -141,9 +145,11 @@ fn vanished_owners(view: &View, objects: &[&Live]) -> Fact<BTreeSet<String>> {
 
 type Uids = BTreeSet<String>;
 
-/// What would be deleted even if the namespace stayed, and what must stay whatever its owners do.
+/// Predicts the UIDs that would be deleted even if the namespace stayed, and those that must stay
+/// whatever their owners do.
 fn foresee(view: &View, subject: &Subject, contents: &Contents) -> Fact<(Uids, Uids)> {
-    let (mut going, mut staying) = (view.doomed()?.clone(), Uids::new());
+    let mut going = view.doomed()?.clone();
+    let mut staying = Uids::new();
     for parent in subject.chain().skip(1) {
         let family = kro::guard::descendants(view, parent.live)?.into_iter().chain([parent.live]);
         going.extend(family.map(|live| live.uid().to_owned()));

@@ -1,4 +1,4 @@
-//! An operator or a controller goes only when nothing is left for it to finalize.
+//! The delete rule that keeps an operator or a controller while it has something left to finalize.
 
 use super::{Check, Objection, Role, Subject};
 use crate::identity::{GroupKind, RGD};
@@ -26,13 +26,13 @@ pub fn nothing_to_finalize(view: &View, subject: &Subject) -> Check {
 /// An object that needs one of the phase's operators.
 struct Served {
     live: Live,
-    /// It is a volume whose claim is gone, so its provisioner is about to delete it.
+    /// Whether it is a volume whose claim is gone, so that its provisioner is about to delete it.
     is_released: bool,
     /// The UID of a volume's claim.
     claim: Option<String>,
 }
 
-/// For each kind that the operators of this phase serve, the objects that need them.
+/// Lists the objects that need this phase's operators, for each kind that those serve.
 fn served(view: &View, layout: &Layout, phase: Phase) -> Vec<(GroupKind, Fact<Vec<Served>>)> {
     let mut controllers = layout.controllers(phase);
     let mut kinds: BTreeSet<GroupKind> =
@@ -120,7 +120,7 @@ fn check(view: &View, phase: Phase, first: &Live) -> Check {
     Err(Objection::Block(blockers))
 }
 
-/// What stays with an object of ours, such as an RGD's revisions, is no stranger.
+/// Whether the object is in the inventory, or is owned by one that is, as an RGD's revisions are.
 fn is_the_stacks(view: &View, live: &Live) -> bool {
     view.inventory.contains_key(&live.key)
         || live.meta.owner_references.iter().any(|it| view.entry_with_uid(&it.uid).is_some())

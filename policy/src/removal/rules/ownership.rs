@@ -1,4 +1,4 @@
-//! Whether an object is the stack's to delete.
+//! The delete rules that check whether an object is the stack's to delete.
 
 use super::{Check, Role, Subject};
 use crate::identity::{NAMESPACE, ObjectKey, RGD, StackId, VOLUME_CLAIM};
@@ -16,7 +16,8 @@ fn is_replaced(view: &View, subject: &Subject) -> bool {
 }
 
 pub fn not_declared(view: &View, subject: &Subject) -> Check {
-    let (declared, live) = (view.request.declared, subject.live);
+    let declared = view.request.declared;
+    let live = subject.live;
     if declared.is_empty() || is_replaced(view, subject) {
         return Ok(());
     }
@@ -39,7 +40,8 @@ pub fn not_declared(view: &View, subject: &Subject) -> Check {
 }
 
 pub fn owned(view: &View, subject: &Subject) -> Check {
-    let (stack, live) = (&view.request.stack, subject.live);
+    let stack = &view.request.stack;
+    let live = subject.live;
     let entry = view.inventory.get(&live.key);
     if subject.role == Role::Recorded {
         return Ok(entry.map_or(Err(Hold::Recreated), |entry| is_ours(stack, entry, live))?);
@@ -76,7 +78,8 @@ pub fn no_keep_mark(_: &View, subject: &Subject) -> Check {
     }
 }
 
-/// The control plane copies an owner's marks to these, and leaves them when the owner loses its own.
+/// Whether the object's marks are only copies of its owner's. The control plane copies them to
+/// these kinds, and leaves them when the owner loses its own.
 fn has_copied_marks(subject: &Subject) -> bool {
     let kind = &subject.live.key.kind;
     subject.role == Role::Dependent
@@ -114,7 +117,7 @@ pub fn not_controlled(view: &View, subject: &Subject) -> Check {
     }
 }
 
-/// What an object's own marks say. A delete must pass the other rules too.
+/// Checks only the object's own ownership and keep marks. A delete must pass the other rules too.
 pub fn may_delete(stack: &StackId, entry: &Entry, live: &Live) -> Result<(), Hold> {
     is_ours(stack, entry, live)?;
     marks::keep_mark(live).map_or(Ok(()), |mark| Err(Hold::KeepMark(mark)))

@@ -1,4 +1,5 @@
-//! A webhook configuration or an APIService that the stack did not apply goes only with its backends.
+//! The delete rule that a webhook configuration or an APIService which the stack did not apply goes
+//! only with its backends.
 
 use super::{Check, Role, Subject};
 use crate::removal::{Hold, View, called_services};

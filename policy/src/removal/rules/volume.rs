@@ -1,4 +1,4 @@
-//! What a provisioner deletes with a claim counts as our delete.
+//! The delete rule for volumes: what a provisioner deletes with a claim counts as our delete.
 
 use super::{Check, Subject};
 use crate::identity::VOLUME_CLAIM;

@@ -1,4 +1,4 @@
-//! Looking past what a custom resource's status says, where that may be old or only half of it.
+//! Cross-checks a custom resource's status, which may be out of date or tell only half the story.
 
 use super::Look;
 use crate::health::{self, Facts};
@@ -10,14 +10,16 @@ use crate::wait::copies::{CopyView, Selector, Watch};
 use crate::wait::status::{ObjectStatus, Readiness};
 use jiff::Timestamp;
 
-/// However short the grace period is, a controller has this long to answer a change.
+/// The least time that a controller gets to react to a change, however short the grace period is.
 const LEAST_PATIENCE: Period = Period::seconds(10);
 
 impl<'a> Look<'a> {
-    /// For an object whose own verdict is ready or failed.
+    /// Checks that a ready or failed verdict is not from an outdated status, and follows the object
+    /// that its rule awaits.
     pub(super) fn doubt(&mut self, object: &'a Object, facts: &Facts, status: &mut ObjectStatus) {
         let rules = &self.memory.rules;
-        let (subject, awaited) = (rules.subject_of(object), rules.awaited_by(object));
+        let subject = rules.subject_of(object);
+        let awaited = rules.awaited_by(object);
         let patience = self.memory.limits.grace.max(LEAST_PATIENCE);
         if status.parent.is_none()
             && !health::is_of_this_generation(object, rules)
@@ -45,8 +47,8 @@ impl<'a> Look<'a> {
 
     /// When `changed` was applied, unless the status of `reporter` has been written since.
     fn unanswered_change(&self, changed: &Object, reporter: &Object) -> Option<Timestamp> {
-        let (applied, reported) =
-            (health::last_applied(changed)?, health::last_reported(reporter)?);
+        let applied = health::last_applied(changed)?;
+        let reported = health::last_reported(reporter)?;
         // Within one second, only a version that is later than the apply's shows which came first.
         let version = self.goal.applied_at.get(&changed.key()).map(String::as_str);
         let is_answered = reported > applied
@@ -61,7 +63,8 @@ impl<'a> Look<'a> {
         self.goal.operation_began.is_none_or(|began| began.as_second() <= second.as_second())
     }
 
-    /// A controller writes nothing if a change needs no work, so after a time its silence is believed.
+    /// Keeps the object settling until its controller reacts or `patience` runs out. A controller
+    /// writes nothing if a change needs no work, so in the end its silence is believed.
     fn await_answer(
         &mut self,
         changed: Timestamp,
@@ -86,7 +89,8 @@ impl<'a> Look<'a> {
         }
     }
 
-    /// The object, or that there is none. None if that cannot be told, which `status` then says.
+    /// Looks up a related object: `Some(None)` if it does not exist, and None if that cannot be
+    /// told. `status` or a warning then says why.
     fn related(
         &mut self,
         key: &ObjectKey,

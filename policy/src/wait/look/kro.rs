@@ -1,4 +1,4 @@
-//! Looking past what kro says of RGDs and instances.
+//! Cross-checks the status that kro reports for RGDs and instances.
 
 use super::{Look, Spell};
 use crate::catalog::Scope;
@@ -12,15 +12,15 @@ use crate::wait::answers::Question;
 use crate::wait::copies::{CopyView, Selector, Watch};
 use crate::wait::status::{ObjectStatus, Readiness};
 
-/// After an RGD changes, nothing says which revision an instance has reached. So an instance and
-/// its children must have been still for this long, if its RGD changed as lately as that.
+/// How long an instance and its children must stay unchanged if its RGD changed within `RECENT`.
+/// After an RGD changes, nothing says which revision an instance has reached.
 const SETTLING: Period = Period::seconds(5);
 const RECENT: Period = Period::seconds(60);
 
-/// What must stay the same while an instance settles.
+/// The generations that must stay the same while an instance settles.
 #[derive(Default, PartialEq)]
 pub(super) struct Generations {
-    /// Of the instance, its children and its RGD, each with its UID.
+    /// The UID and generation of the instance, its children and its RGD.
     objects: Vec<(String, Option<i64>)>,
     graph: Option<State>,
 }
@@ -32,7 +32,8 @@ impl Generations {
 }
 
 impl<'a> Look<'a> {
-    /// An unknown field is a typo, unless a kind that the graph uses has only just gained it.
+    /// Keeps waiting on a rejected RGD if a kind that it uses has only just changed. Otherwise an
+    /// unknown field is a typo.
     pub(super) fn excuse_graph(&mut self, rgd: &Object, status: &mut ObjectStatus) {
         let questions: Vec<Question> = graph::used_kinds(rgd)
             .into_iter()

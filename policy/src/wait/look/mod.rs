@@ -1,4 +1,5 @@
-//! One look at all that is waited for. It reads only the copies, and says what else it needs.
+//! Evaluates every awaited object once, which is called a look. A look reads only the cached
+//! copies, and says what else it needs.
 
 mod custom;
 mod kro;
@@ -19,9 +20,9 @@ use crate::pod_selector::PodSelector;
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// In more namespaces than this, one watch across the cluster is cheaper than a watch in each.
+/// The most namespaces that get a watch each. Beyond that, one across the cluster is cheaper.
 const FEW_NAMESPACES: usize = 3;
-/// Up to this many objects of one kind, with no label in common, get a watch each.
+/// The most objects of one kind, with no label in common, that get a watch each.
 const FEW_NAMES: usize = 8;
 
 /// A state that counts only if it lasts.
@@ -32,26 +33,26 @@ enum Spell {
     Unchanged(kro::Generations),
 }
 
-/// What earlier looks have left.
+/// The state that carries over from one look to the next.
 pub(super) struct Memory {
     rules: Rules,
     limits: Limits,
     began: Timestamp,
-    /// By the workload's UID.
+    /// Each workload's observer, by its UID.
     observers: BTreeMap<String, Observer>,
-    /// With the time at which each began.
+    /// Each object's `Spell`, with the time at which that began.
     spells: BTreeMap<ObjectKey, (Spell, Timestamp)>,
-    /// What may yet bring up something that a workload crashes without.
+    /// The objects that may yet bring up something that a workload crashes without.
     prospects: BTreeMap<ObjectKey, Others>,
-    /// A Job's outcome stands when the Job is gone.
+    /// The Jobs seen to complete. A Job's outcome stands when the Job is gone.
     pub completed: BTreeSet<ObjectKey>,
     /// Jobs that are under way, and lack nothing themselves.
     running_jobs: BTreeSet<ObjectKey>,
-    /// By the workload's UID.
+    /// Each workload's pod selector, by its UID.
     selectors: BTreeMap<String, PodSelector>,
-    /// Where all events are watched, and not each object's.
+    /// The namespaces in which one watch takes all events, in place of a watch for each object.
     busy_namespaces: BTreeSet<String>,
-    /// The timeout is long past, so no silent controller is waited for any more.
+    /// Whether the timeout is long past, so that no silent controller is waited for any more.
     pub is_out_of_patience: bool,
 }
 
@@ -87,7 +88,7 @@ pub(super) struct Seen {
     pub warnings: BTreeSet<String>,
     /// Every watch that the look read, or would have.
     pub used: BTreeSet<Watch>,
-    /// Those on pods and children, which may lag behind what their parents say of them.
+    /// The watches on pods and children, which may lag behind what their parents say of them.
     pub descendants: BTreeSet<Watch>,
     pub questions: BTreeSet<Question>,
     pub logs: BTreeSet<LogSource>,
@@ -101,7 +102,7 @@ pub(super) struct Look<'a> {
     answers: &'a Answers,
     memory: &'a mut Memory,
     now: Timestamp,
-    /// An outage has only just ended, so what the API server says of pods may be out of date.
+    /// Whether an outage has only just ended, so that the pods' statuses may be out of date.
     is_recovering: bool,
     seen: Seen,
     prospects: BTreeMap<ObjectKey, Others>,
@@ -237,7 +238,8 @@ impl<'a> Look<'a> {
         self.seen.statuses.push(status);
     }
 
-    /// A Job that ended and was then removed is judged by its last state.
+    /// Judges an object that is missing. A Job that ended and was then removed is judged by its
+    /// last state.
     fn find_removed(&mut self, key: &ObjectKey) {
         let mut last = self.copies.removed_job(key);
         if let Some(version) = self.goal.applied_at.get(key)

@@ -1,4 +1,4 @@
-//! Looking past a workload, at the pods of its current revision.
+//! Checks a workload's readiness against the pods of its current revision.
 
 use super::Look;
 use crate::diagnosis::{self, Need, Observation, Others, Outlook, Scene};
@@ -12,7 +12,8 @@ use crate::wait::status::{FailureCause, ObjectStatus, Readiness};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 
-/// Each watch holds a connection. With more than this, one watch takes all the namespace's events.
+/// The most event watches in a namespace, since each holds a connection. Beyond that, one watch
+/// takes all its events.
 const MOST_EVENT_WATCHES: usize = 24;
 
 fn pod_watches(workload: &Object, selector: &PodSelector) -> impl Iterator<Item = Watch> {
@@ -41,10 +42,11 @@ impl<'a> Look<'a> {
             status.set(Readiness::Waiting, "PROGRESSING", "its new pods are not ready yet");
         }
         let needs = diagnosis::needs(workload, &nearby);
-        match workload.is(JOB) && needs.is_empty() {
-            true => self.memory.running_jobs.insert(workload.key()),
-            false => self.memory.running_jobs.remove(&workload.key()),
-        };
+        if workload.is(JOB) && needs.is_empty() {
+            self.memory.running_jobs.insert(workload.key());
+        } else {
+            self.memory.running_jobs.remove(&workload.key());
+        }
         self.seen.questions.extend(needs.into_iter().map(Question::Present));
         self.seen.logs.extend(diagnosis::streamable(workload, &nearby));
         let observed = self.observe(workload, &nearby);
@@ -83,7 +85,8 @@ impl<'a> Look<'a> {
         }
     }
 
-    /// The cluster's times are cut to whole seconds.
+    /// Whether `time` is from before this operation or wait. The cluster's times are cut to whole
+    /// seconds.
     fn is_earlier(&self, time: Timestamp) -> bool {
         match self.goal.operation_began {
             Some(began) => Period::between(time, began) >= Period::seconds(1),
@@ -91,7 +94,8 @@ impl<'a> Look<'a> {
         }
     }
 
-    /// Its pods, revisions and events. Without the first two, `status` says why.
+    /// The workload's pods, revisions and events. None if the first two are unread or stale, and
+    /// `status` then says why.
     fn nearby(
         &mut self,
         workload: &'a Object,
@@ -128,7 +132,8 @@ impl<'a> Look<'a> {
         Some(nearby)
     }
 
-    /// Events only add evidence, so a look goes on without those that it lacks.
+    /// The events about a workload and its pods. They only add evidence, so a look goes on without
+    /// those that it lacks.
     fn events(&mut self, workload: &'a Object, nearby: &[&'a Object]) -> Vec<&'a Object> {
         let namespace = workload.namespace().unwrap_or_default();
         let watch = |selector| Watch::new(EVENT, Some(namespace), selector);
@@ -159,7 +164,9 @@ impl<'a> Look<'a> {
     }
 
     fn observe(&mut self, workload: &Object, nearby: &[&Object]) -> Observation {
-        let (answers, memory, key) = (self.answers, &mut *self.memory, workload.key());
+        let answers = self.answers;
+        let memory = &mut *self.memory;
+        let key = workload.key();
         let fatal: Vec<_> = [key.kind.clone(), GroupKind::from(POD)]
             .iter()
             .flat_map(|kind| memory.rules.fatal_messages(kind))
