@@ -1,4 +1,4 @@
-//! Loads and checks the settings file. Flags and `SLIPWAY_*` variables are laid over it by the CLI.
+//! Loads and checks the settings file. The CLI overrides it with flags and `SLIPWAY_*` variables.
 
 use slipway_contract::notification::Receiver;
 use slipway_contract::settings::{Endpoint, Settings, Sources, check_task_queue};
@@ -12,7 +12,8 @@ pub struct Error {
     cause: String,
 }
 
-/// Reads the file that was named or, failing that, the one in the user's config folder if it is there.
+/// Reads the named settings file. With none named, reads the one in the user's config folder, if it
+/// exists.
 pub fn load(named: Option<&Path>) -> Result<Settings, Error> {
     let usual = || Some(dirs::config_dir()?.join("slipway").join("config.toml"));
     let Some(path) = named.map(Path::to_owned).or_else(usual) else {
@@ -31,7 +32,7 @@ pub fn load(named: Option<&Path>) -> Result<Settings, Error> {
     settings.map_err(|cause| Error { path, cause })
 }
 
-/// Relative roots are taken from `folder`.
+/// Parses and checks the settings. Relative roots are resolved against `folder`.
 fn parse(text: &str, folder: &Path) -> Result<Settings, String> {
     let mut settings: Settings =
         toml::from_str(text).map_err(|error| error.to_string().trim_end().to_owned())?;
@@ -63,7 +64,7 @@ fn parse(text: &str, folder: &Path) -> Result<Settings, String> {
     Ok(settings)
 }
 
-/// Checks the URLs, and takes each relative root from `folder`.
+/// Checks the URLs, and resolves each relative root against `folder`.
 fn check_sources(sources: &mut Sources, folder: &Path) -> Result<(), String> {
     let is_known = |text: &&String| {
         url::Url::parse(text)
@@ -92,7 +93,7 @@ fn check_endpoint(settings: &Settings, index: usize) -> Result<(), String> {
     Ok(())
 }
 
-/// The message never quotes the URL, which may be a secret.
+/// Checks a notification receiver. The error never quotes the URL, which may be a secret.
 fn check_receiver(receiver: &Receiver) -> Result<(), &'static str> {
     let is_web =
         |text| url::Url::parse(text).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));

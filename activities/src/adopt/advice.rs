@@ -1,4 +1,4 @@
-//! Offering an adoption to someone who has met another tool's objects.
+//! Suggests what to adopt when a command finds objects that another tool has deployed.
 
 use crate::claims;
 use crate::cluster::{Api, Filter};
@@ -11,7 +11,8 @@ use slipway_policy::live::Live;
 use slipway_policy::marks;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The Helm releases that have the stack's name, in the namespaces that may be read.
+/// Finds the Helm releases that have the stack's name. Searches all namespaces or, if that fails,
+/// the default one.
 pub async fn helm_namesake(task: &Task) -> BTreeSet<ReleaseId> {
     let list = async |namespace| {
         let filter = Filter::within(namespace)
@@ -25,8 +26,8 @@ pub async fn helm_namesake(task: &Task) -> BTreeSet<ReleaseId> {
     records.iter().flatten().filter_map(|record| ReleaseId::of_record(&record.key)).collect()
 }
 
-/// Which other tool has the object, and what to adopt in order to take it down. `known` saves reading
-/// a release twice.
+/// Returns the other tool that manages the object, and the source to adopt in order to tear it
+/// down. `known` caches the sources, so that each release is read once.
 pub async fn tool_of(
     site: &Site,
     live: &Live,

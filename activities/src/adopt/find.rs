@@ -1,4 +1,4 @@
-//! What a source has in the cluster now, and whether it may be adopted.
+//! Finds the live objects of an adoption's source, and checks that they may be adopted.
 
 use crate::claims;
 use crate::cluster::Api;
@@ -23,19 +23,21 @@ use slipway_policy::removal::occupancy::Ignored;
 use slipway_policy::text::some_of;
 use std::collections::{BTreeMap, BTreeSet};
 
+/// The objects, hooks and warnings that were found for an adoption's source.
 #[derive(Default)]
 pub struct Findings {
     pub holdings: Holdings,
-    /// Only a Helm release has these three.
+    /// The release's hooks. This field and the next two are set only for a Helm release.
     pub bundle: Bundle,
     pub chart_release: Option<ChartRelease>,
     pub chart_inputs: Option<Vec<u8>>,
     pub notices: Vec<String>,
-    /// What has applied the objects, and might again.
+    /// The Flux or Argo CD objects that applied these objects, and might apply them again.
     reconcilers: Vec<Reconciler>,
 }
 
-/// None if the source does not exist.
+/// Reads the source's objects from the cluster. Returns `None` if the source does not exist, and
+/// fails if a reconciler of its objects is not suspended.
 pub async fn find(task: &Task, source: &AdoptionSource) -> Result<Option<Findings>, Failure> {
     task.journal.begin(format!("reading {source}"), 0);
     let found = match source {
@@ -65,7 +67,7 @@ async fn of_release(task: &Task, id: &ReleaseId) -> Result<Option<Findings>, Fai
     let (mut bundle, faults) =
         adoption::bundle_of(release.documents().0, &id.namespace, &*task.cluster.catalog().await?);
     task.journal.hide_secrets_of(&Digest::of(&bundle.encode()), &bundle);
-    // An uninstall that has come to its end has run them.
+    // A finished uninstall has already run the hooks.
     bundle.hooks.retain(|_| release.is_installed());
     let inputs = ChartInputs { values: release.values(), tests: Vec::new() };
     let chart_inputs = (!inputs.is_empty()).then(|| inputs.encode());
@@ -91,7 +93,8 @@ async fn of_release(task: &Task, id: &ReleaseId) -> Result<Option<Findings>, Fai
     }))
 }
 
-/// An uninstall whose wait times out still removes the records. Then only annotations are left to go by.
+/// Finds a release's objects by their annotations alone. An uninstall that times out leaves objects
+/// behind, but still removes Helm's records.
 async fn of_remnants(task: &Task, id: &ReleaseId) -> Result<Option<Findings>, Failure> {
     let places = BTreeSet::from([Place::Namespace(id.namespace.clone()), Place::ClusterScope]);
     let listings = observer::contents(task, &*task.cluster.catalog().await?, &places).await?;
@@ -111,6 +114,7 @@ async fn of_remnants(task: &Task, id: &ReleaseId) -> Result<Option<Findings>, Fa
     }))
 }
 
+/// Finds the objects that a Flux or Argo CD object lists in its status.
 async fn of_reconciler(task: &Task, key: &ObjectKey) -> Result<Option<Findings>, Failure> {
     let catalog = task.cluster.catalog().await?;
     let Some(api) = Api::find(&catalog, &key.kind) else { return Ok(None) };
@@ -159,6 +163,7 @@ async fn of_reconciler(task: &Task, key: &ObjectKey) -> Result<Option<Findings>,
     Ok(Some(Findings { holdings, reconcilers: vec![reconciler], ..Findings::default() }))
 }
 
+/// Finds a namespace and its contents. Refuses one that is reserved, or that another stack uses.
 async fn of_namespace(task: &Task, name: &str) -> Result<Option<Findings>, Failure> {
     let refuse = |why: String| {
         Err(Code::NotAllowed.because(format!("namespace {name} cannot be adopted, since {why}")))
@@ -171,11 +176,13 @@ async fn of_namespace(task: &Task, name: &str) -> Result<Option<Findings>, Failu
     let Some(namespace) = read.map_err(|error| error.during(format!("read {key}")))? else {
         return Ok(None);
     };
-    let (catalog, place) = (task.cluster.catalog().await?, Place::Namespace(name.to_owned()));
+    let catalog = task.cluster.catalog().await?;
+    let place = Place::Namespace(name.to_owned());
     let mut listings = observer::contents(task, &catalog, &BTreeSet::from([place.clone()])).await?;
     let listing = listings.remove(&place).unwrap_or_default();
     let gaps = listing.gaps().map(|why| format!("not all of the namespace could be listed: {why}"));
-    let (mut notices, objects): (Vec<String>, _) = (gaps.collect(), listing.into_objects());
+    let mut notices: Vec<String> = gaps.collect();
+    let objects = listing.into_objects();
     let claimed = objects.iter().chain([&namespace]);
     let stacks: BTreeSet<_> =
         claimed.filter_map(|it| marks::other_claimant(it, &task.stack)).collect();
@@ -200,7 +207,7 @@ async fn of_namespace(task: &Task, name: &str) -> Result<Option<Findings>, Failu
 }
 
 impl Findings {
-    /// Leaves out what is another's, and notes each reconciler of what is left.
+    /// Excludes the objects that belong to someone else, and collects the reconcilers of the rest.
     async fn sort_out(&mut self, task: &Task, source: &AdoptionSource) -> Result<(), Failure> {
         let all = self.holdings.taken.iter().flat_map(|(live, _)| Claim::on_any(live));
         let mut rivals = BTreeMap::new();
@@ -220,7 +227,8 @@ impl Findings {
                 Some(why) => self.holdings.left_out.push((live, why)),
             }
         }
-        let (catalog, mut known) = (task.cluster.catalog().await?, BTreeSet::new());
+        let catalog = task.cluster.catalog().await?;
+        let mut known = BTreeSet::new();
         let is_source = |it: &Reconciler| it.as_source().as_ref() == Some(source);
         let has_any = |it: &Reconciler| {
             it.is_for_this_cluster(&task.cluster.server())
@@ -237,6 +245,7 @@ impl Findings {
         Ok(())
     }
 
+    /// Fails while a reconciler is active, and suggests the command that suspends it.
     fn check_suspended(&self, task: &Task) -> Result<(), Failure> {
         let mut active = Vec::new();
         for reconciler in &self.reconcilers {

@@ -1,5 +1,5 @@
-//! Making a stack of what another tool has deployed. It writes the record and the stack's marks, and
-//! nothing else. From then on, a teardown is like any other.
+//! Adopts the objects that another tool has deployed as a stack. An adoption writes only the record
+//! and the ownership marks. The stack can then be torn down like any other.
 
 mod advice;
 mod find;
@@ -30,7 +30,7 @@ use slipway_policy::record::{
 };
 use std::collections::BTreeSet;
 
-/// Puts what the adoption would take into the task's report, with the digest that confirms it.
+/// Reports the objects that an adoption would take, and the digest that confirms it.
 pub async fn preview_adoption(task: &Task, source: &AdoptionSource) -> Result<(), Failure> {
     task.journal.report(|report| report.preview = true);
     let stored = read_pinned(task).await?;
@@ -41,12 +41,14 @@ pub async fn preview_adoption(task: &Task, source: &AdoptionSource) -> Result<()
     let hooks =
         Schedule::new(&findings.bundle.hooks, Occasion::Delete).still_due(&Default::default());
     task.journal.report(|report| {
-        (report.hooks, report.plan) = (hooks, Some(plan_digest(task, source, &findings)));
+        report.hooks = hooks;
+        report.plan = Some(plan_digest(task, source, &findings));
     });
     tell_of(task, &findings);
     Ok(())
 }
 
+/// Checks that the stack may adopt the source, and finds the source's objects.
 async fn survey_source(
     task: &Task,
     head: Option<&Head>,
@@ -66,19 +68,22 @@ async fn survey_source(
     }
 }
 
-/// Covers the objects by their UIDs, and the hooks that a teardown will run.
+/// Hashes an adoption's plan: the objects' UIDs, and the hooks that a teardown will run.
 fn plan_digest(task: &Task, source: &AdoptionSource, findings: &Findings) -> Digest {
     let uids: BTreeSet<&str> = findings.holdings.taken.iter().map(|(live, _)| live.uid()).collect();
     let hooks: Vec<Digest> = findings.bundle.hooks.iter().map(|it| it.manifest.digest()).collect();
     Digest::of(json!([task.stack.to_string(), source, uids, hooks]).to_string().as_bytes())
 }
 
+/// Reports the excluded objects and the warnings.
 fn tell_of(task: &Task, findings: &Findings) {
     for (live, why) in &findings.holdings.left_out {
         task.journal
             .add(Action::Retained.on_live(live).because(format!("it is left out, since {why}")));
     }
-    findings.notices.iter().for_each(|notice| task.journal.warn(notice));
+    for notice in &findings.notices {
+        task.journal.warn(notice);
+    }
 }
 
 /// The `slipway.AdoptObjects` activity.
@@ -99,7 +104,8 @@ pub(crate) async fn activity(
     };
     let stored = read_pinned(task).await?;
     let head = stored.as_ref().map(|stored| &stored.head);
-    // An earlier attempt has recorded what was confirmed, and the source may no longer show it.
+    // Skip the search if an earlier attempt has recorded the confirmed objects, since the source
+    // may no longer list them.
     let latest = head.and_then(|head| head.revisions().last());
     let mut findings = None;
     if latest.is_none_or(|latest| latest.operation != claim.step.operation) {
@@ -126,16 +132,19 @@ pub(crate) async fn activity(
     marked.inspect_err(|_| task.suggest(&Remedy::PreviewAdoption(source.clone())))
 }
 
-/// The record names every object before the first is marked.
+/// Writes the inventory and a new revision, so that the record lists every object before the first
+/// one is marked.
 async fn record(
     session: &Session,
     source: &AdoptionSource,
     findings: Findings,
     inventory: &mut Inventory,
 ) -> Result<(), Failure> {
-    let (head, store) = (session.head().await, session.task.store());
+    let head = session.head().await;
+    let store = session.task.store();
     head.check_adoptable(source)?;
-    // What an earlier adoption did not come to mark counts only if it has been confirmed again.
+    // Drop the objects that an earlier adoption recorded but never marked. They count only if they
+    // have been confirmed again.
     let catalog = session.task.cluster.catalog().await?;
     let earlier = survey(&session.task, &catalog, inventory.keys().collect()).await?.live;
     inventory.retain(|key, _| {
@@ -172,6 +181,7 @@ async fn record(
     session.save(inventory, events).await.map(drop)
 }
 
+/// Puts the stack's ownership marks on the inventory's objects.
 async fn mark(session: &Session, mut inventory: Inventory) -> Result<(), Failure> {
     let task = &session.task;
     let mut seen =
@@ -180,7 +190,7 @@ async fn mark(session: &Session, mut inventory: Inventory) -> Result<(), Failure
         return Err(doubt.during(format!("read {key}")));
     }
     seen.live.retain(|key, live| inventory[key].is_same_object(live));
-    // What has gone since may still have a volume to wait for.
+    // Keep the entry of a deleted object if it still has a volume to wait for.
     inventory.retain(|key, entry| seen.live.contains_key(key) || entry.has_remains());
     let objects = Vec::from_iter(seen.live.into_values());
     mark_all(task, &applier(task, &Applying::default())?, &objects, &mut inventory).await?;

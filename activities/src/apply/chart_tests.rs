@@ -1,4 +1,4 @@
-//! The `slipway.RunTests` activity: a chart's tests run as hooks do, so any worker can carry on.
+//! The `slipway.RunTests` activity. A chart's tests run like hooks, so any worker can resume them.
 
 use super::Hooks;
 use super::pinned::Pinned;
@@ -14,7 +14,8 @@ pub fn no_chart() -> Failure {
     Code::InvalidInput.because("only a chart has tests")
 }
 
-/// Refused here, a test leaves the stack's last operation as it is.
+/// Fails if the stack has no tests that can run. This is checked before the lock is taken, so that
+/// a refusal does not replace the stack's last operation.
 fn check_has_tests(task: &Task, head: &Head) -> Result<(), Failure> {
     if head.is_locked(task.cluster.now()) {
         return Ok(());
@@ -36,7 +37,8 @@ pub async fn run_tests(task: &Task, claim: &Claim) -> Result<(), Failure> {
         check_has_tests(task, &stored.head)?;
     }
     let session = Session::open(task, claim, stored).await?;
-    let (task, head) = (&session.task, session.head().await);
+    let task = &session.task;
+    let head = session.head().await;
     let revision = head.revisions().live().filter(|it| it.chart_release.is_some());
     let revision = revision.ok_or_else(no_chart)?;
     let pinned =

@@ -1,4 +1,4 @@
-//! Binding a deploy to a plan that a person has seen: by its digest, or at a gate.
+//! Binds a deploy to a plan that a person has approved, by its digest or at a gate.
 //!
 //! # Guarantees
 //!
@@ -26,19 +26,21 @@ use slipway_policy::record::{Scope, Terms};
 use slipway_policy::text::some_of;
 use std::collections::BTreeSet;
 
-/// A plan that was found to be the expected one, while the lock had this epoch.
+/// A plan that matched the expected digest, and the lock's epoch at the time of that check.
 pub struct Checked {
     plan: Report,
     epoch: u64,
 }
 
+/// Whether a deploy may proceed, or must wait for approval.
 #[derive(PartialEq)]
 pub enum Settled {
     GoOn,
     AtTheGate,
 }
 
-/// For a stale plan: names the cause, if a chart has given two results for the same input.
+/// Explains a stale plan whose chart renders differently each time. Returns `None` if the two
+/// renderings are the same.
 pub fn unstable_rendering(first: &Pinned, again: &Pinned) -> Option<String> {
     let others: BTreeSet<_> = again.bundle.manifests().map(|(_, it)| it.digest()).collect();
     let unstable = first.bundle.manifests().filter(|(_, it)| !others.contains(&it.digest()));
@@ -51,21 +53,28 @@ pub fn unstable_rendering(first: &Pinned, again: &Pinned) -> Option<String> {
     })
 }
 
-/// The plan, in a report of its own. What it refuses is put into the task's too.
+/// Plans the deploy in a separate report, and fails unless the plan is the expected one. On
+/// failure, copies the refused objects and the remedies into the task's report.
 pub async fn check_expected(
     task: &Task,
     pinned: &Pinned,
     planning: Planning<'_>,
 ) -> Result<Report, Failure> {
-    let apart = task.apart(task.journal.report(|report| report.clone()));
-    let mut report = apart.journal.conclude(plan(&apart, pinned, planning).await);
+    let plan_task = task.apart(task.journal.report(|report| report.clone()));
+    let mut report = plan_task.journal.conclude(plan(&plan_task, pinned, planning).await);
     let Some(failure) = report.error.take() else { return Ok(report) };
     let is_obstacle = |item: &&Item| matches!(item.action, Action::Refused | Action::Blocked);
-    report.items().filter(is_obstacle).for_each(|item| task.journal.add(item.clone()));
-    task.journal.report(|own| (own.next, own.remedies) = (report.next, report.remedies));
+    for item in report.items().filter(is_obstacle) {
+        task.journal.add(item.clone());
+    }
+    task.journal.report(|own| {
+        own.next = report.next;
+        own.remedies = report.remedies;
+    });
     Err(failure)
 }
 
+/// Plans the deploy, and checks the plan against any digest that the caller has approved.
 async fn planned(task: &Task, input: &ApplyInput, pinned: &Pinned) -> Result<Report, Failure> {
     let expect = match input.within.details().consent {
         Some(Consent::Given(plan) | Consent::Ask(Some(plan))) => Some(plan),
@@ -84,11 +93,13 @@ async fn planned(task: &Task, input: &ApplyInput, pinned: &Pinned) -> Result<Rep
     }
 }
 
+/// Whether the record already holds the consent to this operation.
 fn is_settled(head: &Head, operation: &str) -> bool {
     head.is_open_for(operation) && head.mandate().is_some()
 }
 
-/// A stale plan that is found here leaves the record as it was.
+/// Checks the expected plan before the lock is taken, so that a stale plan leaves the record
+/// untouched. Returns `None` if there is nothing to check yet.
 pub async fn before_the_lock(
     task: &Task,
     claim: &Claim,
@@ -97,11 +108,11 @@ pub async fn before_the_lock(
     stored: Option<&Stored>,
 ) -> Result<Option<Checked>, Failure> {
     let head = stored.map(|stored| &stored.head);
-    let is_pointless = head.is_some_and(|head| {
+    let skips_check = head.is_some_and(|head| {
         head.is_locked(task.cluster.now()) || is_settled(head, &claim.step.operation)
     });
     match input.within.details().consent {
-        Some(Consent::Given(_) | Consent::Ask(Some(_))) if !is_pointless => {
+        Some(Consent::Given(_) | Consent::Ask(Some(_))) if !skips_check => {
             let epoch = head.map_or(0, |head| head.lock().epoch);
             Ok(Some(Checked { plan: planned(task, input, pinned).await?, epoch }))
         }
@@ -109,6 +120,7 @@ pub async fn before_the_lock(
     }
 }
 
+/// Checks the plan under the lock, and then either records the consent or opens a gate.
 pub async fn settle(
     session: &Session,
     claim: &Claim,
@@ -116,10 +128,11 @@ pub async fn settle(
     pinned: &Pinned,
     checked: Option<Checked>,
 ) -> Result<Settled, Failure> {
-    let (step, head) = (input.within.details(), session.head().await);
+    let step = input.within.details();
+    let head = session.head().await;
     let is_settled = is_settled(&head, &session.operation.id);
     let Some(consent) = step.consent.filter(|_| !is_settled) else { return Ok(Settled::GoOn) };
-    // A look from before the lock holds only if nobody has had the lock in between.
+    // A check from before the lock is valid only if nobody has held the lock in between.
     let mut plan = match checked.filter(|checked| checked.epoch + 1 == head.lock().epoch) {
         Some(checked) => checked.plan,
         None => planned(&session.task, input, pinned).await?,
@@ -143,8 +156,8 @@ pub async fn settle(
     Ok(Settled::GoOn)
 }
 
-/// The UIDs that the deploy may replace. None if it is not bound to a plan, as its automatic
-/// rollback is not.
+/// Returns the UIDs that the deploy may replace, or `None` if it is not bound to a plan. An
+/// automatic rollback is never bound to one.
 pub async fn approved_uids(
     session: &Session,
     input: &ApplyInput,

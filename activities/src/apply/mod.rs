@@ -1,17 +1,17 @@
-//! Server-side apply of a bundle: judge every object, record the intent, and only then write.
+//! Server-side apply of a bundle: dry-run every object, record the intent, and only then write.
 //!
 //! Each module uses only those above it:
 //!
 //! | Module | Its job |
 //! |---|---|
 //! | `pinned` | The bundle, from its source or from the record |
-//! | `preflight` | Judging each object, by dry runs |
+//! | `preflight` | Checking each object with dry runs |
 //! | `write` | Writing one wave |
 //! | `hooks`, `chart_tests` | Running hooks, and a chart's tests |
-//! | `moving_in` | Taking the place of a Helm release |
+//! | `moving_in` | Taking over a Helm release |
 //! | `intent`, `outline` | What the record must say first, and which steps the deploy has |
-//! | `plan` | Printing those steps |
-//! | `staging`, `consent`, `turn` | Storing the bundle, checking it against a plan, and taking the lock |
+//! | `plan` | Reporting those steps without running them |
+//! | `staging`, `consent`, `turn` | Storing the bundle, checking its plan, and taking the lock |
 //! | `resume` | Ending the hold of an adopted stack |
 //! | `executor` | Running the steps. **To follow a deploy, read this one.** |
 

@@ -1,4 +1,5 @@
-//! Taking the place of a Helm release: all that it has becomes the stack's, declared or not.
+//! Takes over a Helm release. All its objects become the stack's, even those that the bundle does
+//! not declare.
 
 use super::pinned::Pinned;
 use super::preflight::{Pass, Preflight};
@@ -15,14 +16,14 @@ use slipway_policy::live::Live;
 use slipway_policy::record::Direction;
 use std::collections::BTreeSet;
 
-/// A release that is moving in.
+/// A Helm release that the stack is taking over.
 pub struct Predecessor {
     pub is_installed: bool,
-    /// Its objects and its records, which are still to be marked.
+    /// The release's objects and Helm's records of it, which still need the ownership marks.
     pub unmarked: Vec<Live>,
 }
 
-/// Finds the release, if there is one, and gives each of its objects an entry.
+/// Finds the Helm release to take over, if any, and adds its objects to the inventory.
 pub async fn move_in(
     preflight: &Preflight<'_>,
     pinned: &Pinned,
@@ -76,7 +77,7 @@ pub async fn move_in(
     Ok(Some(Predecessor { is_installed: release.is_installed(), unmarked }))
 }
 
-/// A release that Flux or Argo CD has installed is theirs, even if the stack declares none of it.
+/// Refuses a release that Flux or Argo CD manages, even if the stack declares none of its objects.
 async fn refuse_if_driven(
     task: &Task,
     id: &ReleaseId,
@@ -95,7 +96,8 @@ async fn refuse_if_driven(
     Ok(())
 }
 
-/// A shared definition does not show that the stack itself is Helm's.
+/// Returns the predecessor release that an existing, declared object is annotated with. Namespaces,
+/// CRDs and RGDs may be shared, so they do not count.
 fn claimed_by_predecessor(preflight: &Preflight<'_>, pass: &Pass<'_>) -> Option<ReleaseId> {
     let existing = pass.changes.iter().filter_map(|change| change.live.as_ref());
     let unclaimed = existing.filter(|live| {
@@ -106,13 +108,13 @@ fn claimed_by_predecessor(preflight: &Preflight<'_>, pass: &Pass<'_>) -> Option<
         .find(|id| preflight.is_predecessor(&Claim::Helm(id.clone())))
 }
 
-/// The release whose records an earlier deploy has listed, and not come to mark.
+/// Returns the release whose records an earlier deploy added to the inventory, but never marked.
 fn unfinished(inventory: &Inventory) -> Option<ReleaseId> {
     let mut records = inventory.values().filter(|entry| entry.listing == Listing::HelmRecord);
     ReleaseId::of_record(&records.find(|entry| entry.applied.is_none())?.key)
 }
 
-/// The release that the chart is rendered as, unless the stack already runs it.
+/// Returns the release that the chart is rendered as, unless the stack already runs it.
 fn newly_named(pinned: &Pinned, head: &Head) -> Option<ReleaseId> {
     let own = head.revisions().last_written().and_then(|it| it.chart_release.as_ref());
     let id = &pinned.chart_release.as_ref()?.id;

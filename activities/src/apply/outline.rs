@@ -1,4 +1,4 @@
-//! Which hooks a deploy calls for, and so which steps it has. A plan and a deploy share this.
+//! Works out a deploy's hooks and steps. A plan and a deploy share this code.
 
 use super::moving_in::Predecessor;
 use super::pinned::Pinned;
@@ -17,15 +17,16 @@ use slipway_policy::hook::{Occasion, Schedule, has_stale_object};
 use slipway_policy::inventory::{Inventory, Listing};
 use slipway_policy::record::Direction;
 
-/// The options of a deploy that decide on its steps.
+/// The deploy options that determine its steps.
 #[derive(Clone, Copy)]
 pub struct Pacing<'a> {
     pub applying: &'a Applying,
-    /// None if nothing is waited for.
+    /// The options for readiness waits, or `None` if the deploy does not wait.
     pub patience: Option<&'a Patience>,
     pub prune: PruneMode,
 }
 
+/// A deploy's hooks and steps, in order.
 pub struct Outline<'a> {
     pub schedule: Schedule<'a>,
     pub steps: Steps,
@@ -53,7 +54,7 @@ pub fn has_dropped(inventory: &Inventory) -> bool {
     inventory.values().any(|entry| entry.listing == Listing::Dropped)
 }
 
-/// What is known of a stack once the first pass has looked at it.
+/// The state of a stack after the first preflight pass.
 pub struct Found<'a, 'b> {
     pub head: &'a Head,
     pub past: Past,
@@ -62,8 +63,8 @@ pub struct Found<'a, 'b> {
     pub predecessor: Option<&'a Predecessor>,
 }
 
-/// Whether the deploy is an install, an upgrade or a rollback. The record says, unless the stack
-/// was running before it had one.
+/// Decides whether the deploy is an install, an upgrade or a rollback. The record determines that,
+/// unless the objects were running before the stack had a record.
 pub async fn occasion(
     task: &Task,
     pinned: &Pinned,
@@ -78,7 +79,7 @@ pub async fn occasion(
     };
     match recorded {
         Occasion::Install => {}
-        // A rollback leaves the objects that the other release's hooks wrote.
+        // After a rollback, the objects that the other release's hooks wrote are still there.
         Occasion::Redeploy
             if pinned.direction == Direction::Forward
                 && revisions.iter().any(|other| other.bundle != pinned.digest)
@@ -91,7 +92,7 @@ pub async fn occasion(
     let was_running = match predecessor {
         _ if revisions.is_installed() => false,
         Some(predecessor) => predecessor.is_installed,
-        // A chart's hooks go by what it was rendered as.
+        // A chart's hooks must agree with how it was rendered, which was as an install.
         None if pinned.chart_release.is_some() => false,
         None => is_taken_from_helm(task, pass).await?,
     };
@@ -99,8 +100,8 @@ pub async fn occasion(
     Ok(if was_running || is_lost { Occasion::Upgrade } else { Occasion::Install })
 }
 
-/// Whether the deploy takes objects over from a Helm release of another name. A shared definition
-/// does not show that.
+/// Whether the deploy takes objects over from a Helm release of another name. Namespaces, CRDs and
+/// RGDs may be shared, so they do not count.
 async fn is_taken_from_helm(task: &Task, pass: &Pass<'_>) -> Result<bool, Failure> {
     let existing = pass.changes.iter().filter_map(|change| change.live.as_ref());
     match existing.filter(|live| !live.key.kind.is_definition()).find_map(ReleaseId::on) {

@@ -1,4 +1,4 @@
-//! A bundle on its way into the record, or out of it.
+//! Loads the bundle to deploy, from its source or from the stack's record.
 
 use crate::concurrently::off_thread;
 use crate::session::{Claim, read_pinned};
@@ -15,18 +15,18 @@ use slipway_policy::identity::Digest;
 use slipway_policy::record::{Direction, Provenance, Revision};
 use slipway_policy::text::some_of;
 
-/// A bundle with its digest.
+/// A bundle that is ready to deploy, with its digest and any chart's release.
 pub struct Pinned {
     pub bundle: Bundle,
     pub digest: Digest,
-    /// The release that its chart was rendered as.
+    /// The Helm release that the bundle's chart was rendered as.
     pub chart_release: Option<ChartRelease>,
-    /// That release's values and tests, as they are stored.
+    /// That release's values and tests, encoded for the record.
     pub(super) chart_inputs: Option<Vec<u8>>,
-    /// What reading the manifests has shown, if they were read here.
+    /// The provenance and the chart's notes, if the source is known here.
     found: Option<Found>,
     pub(super) direction: Direction,
-    /// It was read from the record, and so need not be put there.
+    /// Whether the bundle was read from the record, and so need not be stored again.
     pub(super) is_stored: bool,
 }
 
@@ -36,7 +36,8 @@ impl Pinned {
         bundle.notices.append(&mut found.notices);
         let inputs =
             ChartInputs { values: std::mem::take(&mut found.values), tests: bundle.tests.clone() };
-        let (mut chart_release, mut chart_inputs) = (None, None);
+        let mut chart_release = None;
+        let mut chart_inputs = None;
         if let Some(Some(release)) = found.provenance.release_slot() {
             chart_inputs = (!inputs.is_empty()).then(|| inputs.encode());
             release.inputs = chart_inputs.as_deref().map(Digest::of);
@@ -59,7 +60,7 @@ impl Pinned {
         .await
     }
 
-    /// For a rollback.
+    /// Loads the bundle of an earlier revision, for a rollback.
     pub async fn of_revision(
         task: &Task,
         stored: Option<&Stored>,
@@ -68,8 +69,10 @@ impl Pinned {
         let revision @ Revision { bundle, chart_release, .. } = revision(stored, number)?;
         let found =
             revision.adopted_from().map(|source| Provenance::Adopted(source.clone()).into());
-        // A rollback must not fail for want of the values or the tests, which it does not use.
-        let (pinned, chart_release) = (Self::stored(task, bundle).await?, chart_release.clone());
+        // Do not load the values or the tests. A rollback does not use them, and must not fail if
+        // they are lost.
+        let pinned = Self::stored(task, bundle).await?;
+        let chart_release = chart_release.clone();
         Ok(Self { direction: Direction::Back, chart_release, found, ..pinned })
     }
 
@@ -81,12 +84,13 @@ impl Pinned {
         self.found.as_ref().map(|found| found.provenance.fit_to_record())
     }
 
-    /// The chart's notes, without the values of its Secrets.
+    /// Returns the chart's notes, with the values of its Secrets masked.
     pub fn notes(&self) -> String {
         let notes = self.found.as_ref().map(|found| &found.notes).filter(|it| !it.is_empty());
         notes.map(|notes| self.bundle.redactor().clean(notes)).unwrap_or_default()
     }
 
+    /// Loads a bundle from the record.
     pub async fn stored(task: &Task, digest: &Digest) -> Result<Self, Failure> {
         Ok(Self {
             bundle: task.store().bundle(digest).await?,
@@ -99,7 +103,7 @@ impl Pinned {
         })
     }
 
-    /// A stored bundle, with the values and the tests of the chart that it came from.
+    /// Loads a bundle from the record, with its chart's values and tests.
     pub async fn stored_with(
         task: &Task,
         digest: &Digest,
@@ -117,7 +121,8 @@ impl Pinned {
         Ok(Self { chart_release, ..pinned })
     }
 
-    /// For a bundle that the record should have, and may have lost.
+    /// Stores the bundle and its chart's inputs again, in case they have been deleted from the
+    /// record.
     pub async fn store_again(&self, task: &Task) -> Result<(), Failure> {
         if let Some(inputs) = &self.chart_inputs {
             task.store().put(BlobKind::ChartInputs, inputs.clone()).await?;
@@ -125,26 +130,30 @@ impl Pinned {
         task.store().put(BlobKind::Bundle, self.bundle.encode()).await.map(drop)
     }
 
-    /// Whether an attempt that ended so can start over at once, since a late kind has come to be served.
+    /// Updates the bundle's unknown kinds from discovery after an attempt has failed as
+    /// `Unavailable`. Returns true if one is now served, so that the attempt can restart at once.
     pub(super) async fn settles_kinds_after<T>(
         &mut self,
         task: &Task,
         attempt: &Result<T, Failure>,
     ) -> bool {
-        let may_pass = attempt.as_ref().is_err_and(|failure| failure.code == Code::Unavailable);
-        may_pass
+        let is_transient = attempt.as_ref().is_err_and(|failure| failure.code == Code::Unavailable);
+        is_transient
             && !self.bundle.late_kinds.is_empty()
             && task.cluster.catalog().await.is_ok_and(|it| self.bundle.settle_kinds(&it))
     }
 
+    /// Puts the bundle's digest and warnings into the report, and has its Secret values masked.
     pub(super) fn introduce(&self, task: &Task) {
         task.journal.hide_secrets_of(&self.digest, &self.bundle);
         task.journal.report(|report| report.bundle = Some(self.digest.clone()));
-        self.bundle.notices.iter().for_each(|notice| task.journal.warn(notice));
+        for notice in &self.bundle.notices {
+            task.journal.warn(notice);
+        }
     }
 }
 
-/// The digest of one of the stack's revisions.
+/// Returns the digest of a revision's bundle.
 pub fn revision_bundle(stored: Option<&Stored>, number: u32) -> Result<&Digest, Failure> {
     let revision = revision(stored, number)?;
     revision.check_has_bundle().map(|()| &revision.bundle)
@@ -154,7 +163,8 @@ pub fn revision(stored: Option<&Stored>, number: u32) -> Result<&Revision, Failu
     let revisions = stored.map_or(&[][..], |stored| &stored.head.revisions()[..]);
     let kept = || some_of(revisions.iter().rev().map(|revision| revision.number));
     let found = revisions.iter().find(|revision| revision.number == number);
-    // A rollback to the oldest revision pushes that one out, and may have to be tried again.
+    // A rollback to the oldest revision drops that one from the history, and may still have to be
+    // retried.
     let begun = revisions.last().filter(|latest| latest.rollback_to == Some(number));
     found.or(begun).ok_or_else(|| {
         Code::InvalidInput
@@ -162,6 +172,7 @@ pub fn revision(stored: Option<&Stored>, number: u32) -> Result<&Revision, Failu
     })
 }
 
+/// Loads an Apply's bundle and the stack's record.
 pub(super) async fn load(
     task: &Task,
     claim: &Claim,
@@ -172,7 +183,8 @@ pub(super) async fn load(
         let release = options.provenance.clone().and_then(|mut it| it.take_release());
         let (stored, pinned) =
             tokio::join!(read_pinned(task), Pinned::stored_with(task, digest, release));
-        let (stored, mut pinned) = (stored?, pinned?);
+        let stored = stored?;
+        let mut pinned = pinned?;
         if pinned.chart_release.is_none() && options.provenance.is_none() {
             let revisions = stored.iter().flat_map(|stored| stored.head.revisions().iter());
             let same = revisions.rev().find(|revision| revision.bundle == *digest);
@@ -187,7 +199,7 @@ pub(super) async fn load(
         }
         return Ok((Pinned::of_revision(task, stored.as_ref(), number).await?, stored));
     }
-    // The files may have changed since an earlier attempt read them.
+    // Reuse the bundle of an earlier attempt, since the files may have changed after it read them.
     let last = stored.as_ref().and_then(|stored| stored.head.last());
     let own =
         last.filter(|last| *last.activity.as_ref().unwrap_or(&last.id) == claim.step.operation);
@@ -195,7 +207,7 @@ pub(super) async fn load(
         let provenance = own.and_then(|own| own.request.as_ref()?.provenance());
         let release = provenance.clone().and_then(|mut it| it.take_release());
         match Pinned::stored_with(task, digest, release).await {
-            // It had the lock, and died before it could store the bundle again.
+            // That attempt held the lock, and died before it could store the bundle again.
             Err(failure) if failure.code == Code::StaleBundle => {}
             pinned => {
                 return Ok((Pinned { found: provenance.map(Found::from), ..pinned? }, stored));
@@ -205,6 +217,7 @@ pub(super) async fn load(
     Ok((read(task, manifests).await?, stored))
 }
 
+/// Reads the manifests from their source, within the caller's access limits.
 pub(super) async fn read(task: &Task, manifests: &Manifests) -> Result<Pinned, Failure> {
     let access = Access::of_caller(&task.settings, task.target.endpoint.as_deref());
     let (reading, found) = Recipe::new(task, manifests, access)?.read().await?;

@@ -1,4 +1,4 @@
-//! A plan: what a deploy would do, step by step. It writes nothing.
+//! Plans a deploy: reports what it would do, step by step, without writing anything.
 
 use super::moving_in::move_in;
 use super::outline::{Found, Outline, Pacing, occasion};
@@ -27,17 +27,19 @@ use slipway_policy::record::{InventoryState, Revision};
 use slipway_policy::text::{counted, some_of};
 use std::collections::BTreeSet;
 
-/// Of all new objects together, in memory. It is about a megabyte of manifests.
+/// The limit on the parsed size of all the new objects whose contents a plan shows. It equals about
+/// a megabyte of manifests.
 const CONTENTS_SHOWN: usize = 24 << 20;
 
+/// The options for planning one deploy.
 #[derive(Clone, Copy)]
 pub struct Planning<'a> {
     pub(super) pacing: Pacing<'a>,
     /// Whether a prune may leave the stack with nothing but hooks.
     pub(super) allows_empty: bool,
-    /// Definitions that other stacks of a batch will have brought by then.
+    /// The definitions that other stacks of a batch will have created by then.
     pub(super) beside: &'a BTreeSet<ObjectKey>,
-    /// Any other plan fails as `StalePlan`.
+    /// The digest that the plan must have. Any other fails as `StalePlan`.
     pub expect: Option<&'a Digest>,
 }
 
@@ -63,12 +65,13 @@ impl<'a> Planning<'a> {
         Self::new(Pacing { applying, patience, prune: options.prune }, Some(manifests))
     }
 
-    /// The same, beside the definitions that other stacks of a batch bring.
+    /// Adds the definitions that other stacks of a batch will create.
     pub fn beside(self, beside: &'a BTreeSet<ObjectKey>) -> Self {
         Self { beside, ..self }
     }
 }
 
+/// Puts the plan of a deploy into the task's report.
 pub async fn plan(task: &Task, pinned: &Pinned, planning: Planning<'_>) -> Result<(), Failure> {
     let mut preflight = Preflight::new(task, &pinned.bundle, planning.pacing.applying)?;
     preflight.expected = planning.beside;
@@ -78,7 +81,7 @@ pub async fn plan(task: &Task, pinned: &Pinned, planning: Planning<'_>) -> Resul
     Box::pin(plan_with(preflight, pinned, planning)).await
 }
 
-/// Plans a revision as if all that it declares were forced.
+/// Plans a forced re-apply of a revision, which shows how the cluster has drifted from it.
 pub async fn plan_restoring(task: &Task, revision: &Revision) -> Result<(), Failure> {
     let pinned = Pinned::stored(task, &revision.bundle).await?;
     let applying = Applying {
@@ -103,7 +106,8 @@ async fn plan_with(
     pinned: &Pinned,
     planning: Planning<'_>,
 ) -> Result<(), Failure> {
-    let (task, rights) = (preflight.task, Rights::new(preflight.task));
+    let task = preflight.task;
+    let rights = Rights::new(preflight.task);
     preflight.checks_ahead = true;
     task.journal.report(|report| report.preview = true);
     pinned.introduce(task);
@@ -123,11 +127,13 @@ async fn plan_with(
         Some(head) => task.store().inventory(head).await?,
         None => None,
     };
-    let mut past = match preflight.sees_record {
-        true => past(task, &pinned.bundle, inventory.as_ref(), head, false).await?,
-        false => Past::Recorded,
+    let mut past = if preflight.sees_record {
+        past(task, &pinned.bundle, inventory.as_ref(), head, false).await?
+    } else {
+        Past::Recorded
     };
-    let (first_past, mut inventory) = (past, inventory.unwrap_or_default());
+    let first_past = past;
+    let mut inventory = inventory.unwrap_or_default();
     jobs::note_successes(&mut inventory, head.and_then(|head| head.revisions().last()));
     let begins_move =
         preflight.audience == Audience::Review && intent::begins_move(pinned, &inventory);
@@ -209,6 +215,7 @@ async fn plan_with(
         .and(verdict)
 }
 
+/// Finds the fields that someone has added to the live objects by hand.
 async fn added_by_hand(
     preflight: &Preflight<'_>,
     pass: &Pass<'_>,
@@ -272,7 +279,7 @@ fn with_contents<'a>(task: &Task, changes: &[Change<'a>]) -> BTreeSet<&'a Object
     chosen
 }
 
-/// Gives the plan its digest, and fails unless that is the expected one.
+/// Computes the plan's digest, and fails if another one was expected.
 fn seal(
     task: &Task,
     pinned: &Pinned,
@@ -296,7 +303,7 @@ fn seal(
     })
 }
 
-/// Says what differs, unless nothing does.
+/// Returns a `StalePlan` failure that says how the plan differs from the expected one, if it does.
 fn stale(plan: &Plan, expected: &Digest, latest: Option<&Revision>) -> Option<Failure> {
     let now = |items: Vec<&Item>| match items.as_slice() {
         [] => "none".to_owned(),

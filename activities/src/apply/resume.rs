@@ -1,4 +1,5 @@
-//! Ending the hold of an adopted stack, which has no manifests to apply.
+//! Ends the hold of an adopted stack. It has no manifests to apply, so this only restarts its
+//! workloads.
 
 use super::intent::{self, Opening};
 use super::pinned::Pinned;
@@ -16,7 +17,8 @@ pub async fn resume_adopted(
     input: &ApplyInput,
     pinned: &Pinned,
 ) -> Result<(), Failure> {
-    let (head, opening) = (session.head().await, Opening::new(session, claim, input, pinned));
+    let head = session.head().await;
+    let opening = Opening::new(session, claim, input, pinned);
     if !opening.is_in(&head) {
         intent::check_resumable(&session.task, input, &head)?;
     }
@@ -24,9 +26,10 @@ pub async fn resume_adopted(
     events.push(StackEvent::Written(Extent::Whole));
     session.apply(events).await?;
     let mut inventory = session.inventory().await?.unwrap_or_default();
-    let then = match input.options.no_wait {
-        true => AfterRestart::GoOn,
-        false => AfterRestart::AwaitReady(&input.patience),
+    let then = if input.options.no_wait {
+        AfterRestart::GoOn
+    } else {
+        AfterRestart::AwaitReady(&input.patience)
     };
     restart_workloads(session, &mut inventory, then).await
 }

@@ -1,4 +1,5 @@
-//! Storing a bundle ahead of its deploy, past a dead webhook that the deploy would mend.
+//! Stores a bundle before its deploy, even if a broken webhook that the deploy would fix blocks the
+//! record.
 
 use super::pinned::Pinned;
 use super::plan::{Planning, plan};
@@ -12,20 +13,20 @@ use slipway_policy::identity::Digest;
 use slipway_policy::record::InventoryState;
 
 impl Pinned {
-    /// Puts the bundle into the stack's record, which is made if `stored` says that there is none.
+    /// Stores the bundle in the stack's record. Creates the record if `stored` is `None`.
     pub async fn stage(&self, task: &Task, stored: Option<Stored>) -> Result<Stored, Failure> {
         let store = task.store();
         let stored = match stored {
             Some(stored) => stored,
             None => store.create(InventoryState::Unwritten).await?,
         };
-        let is_there = stored
+        let is_latest = stored
             .head
             .revisions()
             .last()
             .is_some_and(|latest| latest.bundle == self.digest && latest.is_good());
         let bundle = async {
-            if self.is_stored || is_there {
+            if self.is_stored || is_latest {
                 return Ok(());
             }
             store.stage(&stored, self.bundle.encode()).await
@@ -41,7 +42,7 @@ impl Pinned {
         Ok(stored)
     }
 
-    /// [`stage`](Self::stage), ahead of this deploy's workflow.
+    /// Runs [`stage`](Self::stage) before the deploy's workflow starts.
     pub async fn stage_for(
         &self,
         task: &Task,
@@ -50,13 +51,15 @@ impl Pinned {
     ) -> Result<Stored, Failure> {
         let staging = self.stage(task, stored);
         // Nothing is deleted ahead of an approval or a plan's check, not even a dead webhook.
-        match input.options.gated || input.options.expect.is_some() {
-            true => staging.await,
-            false => self.past_own_webhook(task, Planning::of(input), staging).await,
+        if input.options.gated || input.options.expect.is_some() {
+            staging.await
+        } else {
+            self.past_own_webhook(task, Planning::of(input), staging).await
         }
     }
 
-    /// Runs `work`, which writes to the record, past a dead webhook that this deploy would mend.
+    /// Runs `work`, which writes to the record. If a broken webhook that this deploy would fix
+    /// blocks the write, deletes that webhook first.
     pub(super) async fn past_own_webhook<T>(
         &self,
         task: &Task,
@@ -64,12 +67,12 @@ impl Pinned {
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
         let prunes = planning.pacing.prune == PruneMode::OwnedOnly;
-        let may_go = |it: &Lockout| is_mended_by(&self.bundle, prunes, it);
+        let may_delete = |it: &Lockout| is_mended_by(&self.bundle, prunes, it);
         // A deploy that preflight refuses would not put the webhook back.
         let passes_preflight = async {
             let planned = plan(&task.apart(Default::default()), self, planning).await;
             planned.inspect_err(|failure| task.journal.warn(failure)).is_ok()
         };
-        past_own_webhook_if(task, may_go, passes_preflight, work).await
+        past_own_webhook_if(task, may_delete, passes_preflight, work).await
     }
 }

@@ -1,4 +1,4 @@
-//! Finding the gate that waits for an answer, and sending it that answer.
+//! Finds the gate that is waiting for approval, and sends it the answer.
 
 use super::Context;
 use super::batches::{RunningBatch, running_batches};
@@ -59,7 +59,7 @@ fn gate_in(id: &str, progress: Progress) -> Result<WaitingGate, Failure> {
     Ok(WaitingGate { workflow_id: id.to_owned(), gate, held })
 }
 
-/// Returns the stacks of that name in the stage that waits.
+/// Returns the stacks of that name in the stage that is waiting at its gate.
 fn waiting<'a>(progress: &'a Progress, name: &'a Label) -> impl Iterator<Item = &'a StackResult> {
     let is_held = move |stack: &&StackResult| stack.stage == progress.stage && stack.name == *name;
     progress.stacks.iter().filter(|_| progress.gate.is_some()).filter(is_held)
@@ -72,9 +72,11 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// A tenant looks only in its own context. Anyone else is told of the others too.
+    /// Returns the scope of the search. A tenant searches only its own context, and anyone else
+    /// searches all.
     fn aim(&self) -> Aim<'_> {
-        let (place, settings) = (self.place, &*self.context.engine.settings);
+        let place = self.place;
+        let settings = &*self.context.engine.settings;
         Aim {
             settings,
             context: place.endpoint.as_ref().and(place.context.as_deref()),
@@ -87,7 +89,7 @@ impl Search<'_> {
         Ok(self.place.endpoint.is_none() || self.aim().holds(&self.client, id).await?)
     }
 
-    /// The name is a batch's workflow id, or else a stack's.
+    /// Finds the gate by a batch's workflow id or, failing that, by a stack's name.
     async fn by_name(&self, name: &str) -> Result<WaitingGate, Failure> {
         if self.may_answer(name).await?
             && let Some(progress) = query(&self.client.get_workflow_handle(name)).await
@@ -101,7 +103,7 @@ impl Search<'_> {
             ))
         })?;
         match self.in_record(&stack).await {
-            // A stack of a later stage may not be in this cluster, or in any as yet.
+            // A stack of a later stage may be in another cluster, or may not exist yet.
             Err(refusal)
                 if matches!(
                     refusal.code,
@@ -142,13 +144,14 @@ impl Search<'_> {
         Ok(WaitingGate { workflow_id: id.clone(), gate, held })
     }
 
-    /// Finds the one stage that waits to deploy the stack to the very cluster that was named.
+    /// Finds the one stage that is waiting to deploy the stack to the named cluster. If the match
+    /// is not exact, suggests naming the batch instead.
     async fn in_batch(&self, stack: &Label) -> Result<Option<WaitingGate>, Failure> {
         let running = running_batches(self.context, self.aim(), Some(stack)).await;
         let mut batches = Vec::new();
         for RunningBatch { id, task_queue, progress } in running {
             let progress = progress.unwrap_or_default();
-            // Another task queue's workers may mean another cluster by the same context.
+            // On another task queue, the same context name may mean another cluster.
             let own_queue = &self.context.engine.settings.task_queue;
             let is_near = |it: &StackResult| {
                 task_queue == *own_queue || it.task_queue.as_ref() == Some(own_queue)
@@ -168,7 +171,8 @@ impl Search<'_> {
         {
             return gate_in(id, progress.clone()).map(Some);
         }
-        let (journal, target) = (&self.context.journal, self.place.target(stack.clone()));
+        let journal = &self.context.journal;
+        let target = self.place.target(stack.clone());
         for (id, _) in batches {
             journal.warn(format!(
                 "a stage of a batch waits to deploy {stack}; to answer that, name the batch"

@@ -1,4 +1,4 @@
-//! The running batches, which only Temporal knows of.
+//! Looks up running batches in Temporal, the only place that knows of them.
 
 use super::Context;
 use crate::concurrently;
@@ -19,17 +19,17 @@ use std::fmt;
 use std::time::Duration;
 use temporalio_client::WorkflowExecution;
 
-/// `list` and `status` need no Temporal, so they do not wait long for one.
+/// The time limit for a lookup. It is short, since `list` and `status` work without Temporal.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct RunningBatch {
     pub id: String,
     pub task_queue: String,
-    /// None if no worker answers for it.
+    /// The batch's progress, or `None` if no worker answers the query.
     pub progress: Option<Progress>,
 }
 
-/// Returns each running batch that has a stack in this place, and of this name if one is given.
+/// Returns the running batches that have a stack within `aim`, and of this name if one is given.
 pub async fn running_batches(
     context: &Context,
     aim: Aim<'_>,
@@ -58,18 +58,18 @@ pub async fn running_batches(
     tokio::time::timeout(LOOKUP_TIMEOUT, lookup).await.ok().flatten().unwrap_or_default()
 }
 
-/// Whether the batch has stacks only in this place. A tenant is told nothing more of any other.
+/// Whether all of the batch's stacks are within `aim`. A tenant gets no details of any other batch.
 pub async fn is_wholly_in(context: &Context, aim: Aim<'_>, id: &str) -> bool {
     let Some(client) = (context.temporal)().await else { return false };
     aim.holds(&client, id).await.unwrap_or(false)
 }
 
-/// A stack's place in a batch that has yet to come to it.
+/// A stack's pending deploy in a batch that has not reached it yet.
 pub struct AwaitedTurn {
-    /// None if the caller may not know it.
+    /// The batch's workflow id, or `None` if the caller may not know it.
     batch: Option<String>,
     stage: Option<Label>,
-    /// The gate of its own stage is open.
+    /// Whether the stack's own stage is waiting for approval.
     is_at_gate: bool,
     reason: String,
 }
@@ -107,9 +107,10 @@ pub async fn awaited_turn(
     Some(turn)
 }
 
-/// Waits while a batch has yet to come to the stack, and returns how long that took.
+/// Waits until no batch has a deploy of the stack pending, and returns how long that took.
 pub async fn await_turn(context: &Context, task: &Task) -> Result<Duration, Failure> {
-    let (clock, mut waited) = (task.wait("turn"), Duration::ZERO);
+    let clock = task.wait("turn");
+    let mut waited = Duration::ZERO;
     while let Some(turn) = awaited_turn(context, task, None).await {
         if clock.is_over() {
             return Err(Code::Timeout.because(format!("after {}, {turn}", task.timeout)));
@@ -135,7 +136,8 @@ impl fmt::Display for AwaitedTurn {
 }
 
 impl AwaitedTurn {
-    pub fn add_to(self, row: &mut Row, ways: &mut Vec<Remedy>) {
+    /// Shows the pending deploy in the stack's status row, and adds the remedies for its gate.
+    pub fn add_to(self, row: &mut Row, remedies: &mut Vec<Remedy>) {
         let turn = self.to_string();
         let Self { batch, stage, is_at_gate, .. } = self;
         if row.outcome == Outcome::Absent && row.operation.is_none() {
@@ -144,7 +146,8 @@ impl AwaitedTurn {
         }
         row.reason = if row.reason.is_empty() { turn } else { format!("{}; {turn}", row.reason) };
         if let Some(batch) = batch.as_ref().filter(|_| is_at_gate) {
-            ways.extend([Remedy::ApproveStage(batch.clone()), Remedy::RejectStage(batch.clone())]);
+            remedies
+                .extend([Remedy::ApproveStage(batch.clone()), Remedy::RejectStage(batch.clone())]);
         }
         row.batch = batch;
         row.stage = stage;

@@ -1,4 +1,4 @@
-//! Stopping a stack's operation: through Temporal where that is at hand, or else through the record.
+//! Cancels a stack's operation: through Temporal if that is reachable, or else through the record.
 
 use super::Context;
 use crate::session::existing;
@@ -23,7 +23,8 @@ const PATIENCE: Duration = Duration::from_secs(20);
 
 pub async fn cancel(context: &Context, input: StackInput) -> Result<Reply<Cancellation>, Failure> {
     let task = context.task(&input.target).await?;
-    let (stored, temporal) = (existing(&task).await?, (context.temporal)().await);
+    let stored = existing(&task).await?;
+    let temporal = (context.temporal)().await;
     let holder = stored.head.last().filter(|last| last.outcome.is_open());
     let id = match (holder, &temporal) {
         (Some(holder), _) => Some(holder.workflow_id.clone()),
@@ -31,7 +32,7 @@ pub async fn cancel(context: &Context, input: StackInput) -> Result<Reply<Cancel
         (None, None) => None,
     };
     let Some(id) = id else { return between_operations(context, &task, &stored).await };
-    // Someone else's workflow may have called an activity on its own. It is not ours to cancel whole.
+    // The operation may be one activity of someone else's workflow, which we must not cancel.
     let is_ours = holder.is_none_or(|holder| holder.activity.is_none());
     let handle: Option<Handle> = match temporal {
         Some(temporal) if is_ours && may_touch(&task, stored.uid(), &temporal, &id).await? => {
@@ -76,13 +77,14 @@ pub async fn cancel(context: &Context, input: StackInput) -> Result<Reply<Cancel
     Ok(reply)
 }
 
+/// Handles a cancel when no operation is running: it only cancels a teardown's scheduled retry.
 async fn between_operations(
     context: &Context,
     task: &Task,
     stored: &Stored,
 ) -> Result<Reply<Cancellation>, Failure> {
-    let (stack, cancelled) =
-        (task.stack.name.clone(), stored.head.timer_at(TimerKind::NextTry).is_some());
+    let stack = task.stack.name.clone();
+    let cancelled = stored.head.timer_at(TimerKind::NextTry).is_some();
     if cancelled {
         let effects = task.store().amend([StackEvent::NextTryCancelled]).await?;
         context.cancel_timers(task, effects.spent_timers).await;
@@ -103,7 +105,7 @@ async fn between_operations(
     Ok(reply)
 }
 
-/// An operation that has not taken the lock yet is known only to Temporal.
+/// Finds the workflow of an operation that has not taken the lock yet. Only Temporal knows of it.
 async fn queued(
     temporal: &Client,
     engine: &Engine,
@@ -119,7 +121,8 @@ async fn queued(
         &[Verb::Deploy, Verb::Teardown, Verb::Test, Verb::Adopt]
             .map(|verb| id_prefix(target.stack.as_str(), verb, stored.uid())),
     );
-    // A remote caller's id says only what that named, which means this cluster only on its own queue.
+    // A remote caller's workflow id has only the names that the caller gave. Those mean this
+    // cluster only on this cluster's task queue.
     if target.context.is_some() || engine.is_worker() {
         let queue = engine.settings.task_queue_of(target.context.as_deref());
         let queue = serde_json::json!(queue.unwrap_or(&engine.settings.task_queue));
@@ -130,7 +133,8 @@ async fn queued(
     running(temporal, &format!("({query})")).await.into_iter().find(|id| !is_over(id))
 }
 
-/// For an operation on a Temporal server that is out of our reach, such as an embedded one.
+/// Requests the cancellation in the record, and waits for the operation to end. This is for a
+/// Temporal server that we cannot reach, such as an embedded one.
 async fn through_the_record(task: &Task, operation: &str) -> Result<Option<Report>, Failure> {
     task.store().amend([StackEvent::CancelRequested { operation: operation.to_owned() }]).await?;
     while let Some(stored) = task.store().read().await? {
@@ -138,7 +142,8 @@ async fn through_the_record(task: &Task, operation: &str) -> Result<Option<Repor
             return Ok(last_report(&stored.head, task.cluster.now())
                 .filter(|report| !report.outcome.is_open()));
         }
-        // At a gate, or after its worker has died, nothing else would end it.
+        // Finish the operation here if it is at a gate or its worker has died, since nothing else
+        // would.
         if let Some(last) =
             stored.head.last().filter(|_| !stored.head.is_locked(task.cluster.now()))
         {

@@ -1,4 +1,4 @@
-//! What a retry, a rollback or a restore is to run, as the stack's record says.
+//! Decides from the stack's record which operation a retry, a rollback or a restore runs.
 
 use super::Context;
 use crate::apply::revision_bundle;
@@ -30,7 +30,7 @@ fn run(request: Request) -> Choice {
     Choice::Run { request, notes: Vec::new(), warnings: Vec::new() }
 }
 
-/// The last operation, aimed where this task is aimed.
+/// Returns the request that repeats the last operation, with this task's target.
 pub(crate) fn repeated(task: &Task, stored: &Stored) -> Option<Request> {
     let mut request = stored.head.last()?.request.clone()?;
     let target = request.target_mut();
@@ -40,7 +40,8 @@ pub(crate) fn repeated(task: &Task, stored: &Stored) -> Option<Request> {
         Request::Deploy(input) => {
             input.options.requested = Some(task.cluster.now());
             input.applying.rerun_failed_jobs = true;
-            // Once a deploy has begun, its plan cannot be found again. Its deletes still bind.
+            // A deploy that has begun can no longer match its plan, but is still limited to that
+            // plan's deletes.
             if let Some(mandate) = mandate
                 && input.options.expect.take().is_some()
                 && !input.options.gated
@@ -60,10 +61,11 @@ pub(crate) fn repeated(task: &Task, stored: &Stored) -> Option<Request> {
     Some(request)
 }
 
-/// The teardown that the stack's overdue timer should have started. A redeploy meanwhile disarms it too.
+/// Returns the teardown that the stack's overdue timer should have started. As with the timer, a
+/// redeploy in the meantime cancels it.
 fn lost_expiry(task: &Task, stored: &Stored) -> Option<Request> {
     let timer = stored.head.overdue(task.cluster.now())?;
-    // The record binds the teardown itself. These terms are for its preview.
+    // The record limits the teardown itself. These terms are only for its preview.
     let mandate = stored.head.life().mandate().filter(|mandate| !mandate.is_withdrawn);
     let terms = mandate.map(|mandate| mandate.terms.clone()).unwrap_or_default();
     let options = TeardownOptions {
@@ -79,12 +81,13 @@ fn lost_expiry(task: &Task, stored: &Stored) -> Option<Request> {
     })))
 }
 
-/// What `retry --all` would run for a stack that needs a person.
+/// Returns the request that `retry --all` would run for a stack that needs a person.
 pub(super) fn due_request(task: &Task, stored: &Stored) -> Option<Request> {
     lost_expiry(task, stored).or_else(|| repeated(task, stored))
 }
 
-/// Repeats what `retry --all` has previewed, unless the stack has moved on while the question waited.
+/// Runs the request that `retry --all` previewed, unless another operation has run while the prompt
+/// was open.
 async fn as_seen(task: &Task, stored: Option<&Stored>, seen: SeenRetry) -> Result<Choice, Failure> {
     let is_same = |stored: &&Stored| stored.head.last().map(|last| &last.id) == seen.last.as_ref();
     let Some(mut request) = stored.filter(is_same).and_then(|stored| due_request(task, stored))
@@ -102,7 +105,7 @@ async fn as_seen(task: &Task, stored: Option<&Stored>, seen: SeenRetry) -> Resul
     Ok(run(request))
 }
 
-/// Why a repeat of the last operation would undo what a person has decided.
+/// Returns why `retry --all` skips the stack, such as a person's decision that a retry would undo.
 pub(super) fn decision(task: &Task, head: &Head) -> Option<&'static str> {
     let now = task.cluster.now();
     let row = Row::new(String::new(), head, now);
@@ -148,7 +151,8 @@ pub(super) async fn retry(context: &Context, input: RetryInput) -> Result<Choice
     }
 }
 
-/// Nothing says what the last operation was. Only a half-deleted stack shows that it was a teardown.
+/// Handles a retry when the record does not say what to repeat. Only a half-deleted stack shows
+/// that the last operation was a teardown.
 async fn without_request(
     task: &Task,
     head: Option<Head>,
@@ -193,7 +197,8 @@ async fn without_request(
     )))
 }
 
-/// None if anything has run since: a deploy that was refused says nothing of what may be deleted.
+/// Returns the input of the latest revision's deploy, or `None` if anything has run since. A later
+/// deploy that was refused says nothing of what may be deleted.
 fn deploy_being_undone(head: &Head) -> Option<&DeployInput> {
     let (current, last) = head.revisions().last().zip(head.last())?;
     match last.request.as_ref().filter(|_| last.id == current.operation)? {
@@ -202,7 +207,7 @@ fn deploy_being_undone(head: &Head) -> Option<&DeployInput> {
     }
 }
 
-/// The failure of the latest revision, for a caller of `undo` who has not said what went wrong.
+/// Returns the latest revision's failure, for an `undo` whose caller has given no cause.
 fn failure_being_undone(head: &Head) -> Option<Setback> {
     let last = head.last().filter(|_| deploy_being_undone(head).is_some());
     let own = last.and_then(|last| last.report.as_ref()?.error.as_ref());
@@ -224,13 +229,15 @@ pub(super) async fn rollback(context: &Context, input: RollbackInput) -> Result<
         }
         stored => stored?,
     };
-    let (head, mut requested) = (&stored.head, task.cluster.now());
+    let head = &stored.head;
+    let mut requested = task.cluster.now();
     let number = match (&options.undo, options.revision) {
         (Some(_), Some(_)) => {
             return Err(Code::InvalidInput.because("give only one of revision and undo"));
         }
         (Some(workflow), None) => {
-            // With the place in line of what it undoes, it loses to any operation that comes between.
+            // Take the request time of the deploy being undone, so that any later operation wins
+            // over this one.
             requested = head.last().and_then(|last| last.requested).unwrap_or(requested);
             match head.revision_before(workflow) {
                 Ok(before) => before.number,
@@ -252,7 +259,7 @@ pub(super) async fn rollback(context: &Context, input: RollbackInput) -> Result<
     let bundle = revision_bundle(Some(&stored), number)?.short(12);
     let mut notes = vec![format!("returning to revision {number}, bundle {bundle}")];
     let inherited = match deploy_being_undone(head).map(|undone| &undone.options) {
-        // Nobody has approved the deletes of the way back, and nobody is there to.
+        // Nobody has approved the rollback's deletes, and nobody is present to do so.
         Some(undone) if undone.is_bound() && options.undo.is_some() => PruneMode::Never,
         undone => undone.map(|it| it.prune).unwrap_or_default(),
     };
@@ -286,7 +293,7 @@ pub(super) async fn rollback(context: &Context, input: RollbackInput) -> Result<
     Ok(Choice::Run { request: Request::Deploy(Box::new(input)), notes, warnings: Vec::new() })
 }
 
-/// A restore is a deploy of a bundle that the record still has.
+/// Chooses the deploy that restores a stack, from a bundle that the record still has.
 pub(super) async fn restore(context: &Context, input: RestoreInput) -> Result<Choice, Failure> {
     let task = context.task(&input.target).await?;
     let stored = existing(&task).await.map_err(|mut failure| {

@@ -1,4 +1,4 @@
-//! How the cluster differs from the live revision of one stack, or of several.
+//! Reports how the cluster differs from the live revision of one stack, or of several.
 
 use super::Context;
 use crate::journal::Journal;
@@ -16,11 +16,12 @@ use slipway_policy::identity::Label;
 use slipway_policy::labels::Selector;
 use slipway_policy::record::Life;
 
-/// Each holds its bundle while it is compared.
+/// How many stacks are compared at once. Each holds its bundle in memory meanwhile.
 const STACKS_AT_ONCE: usize = 4;
 
 pub async fn drift(context: &Context, input: DriftInput) -> Result<Reply<DriftResult>, Failure> {
-    let (DriftOptions { all, selector }, target) = (input.options, input.target);
+    let DriftOptions { all, selector } = input.options;
+    let target = input.target;
     let result = match (target.stack.clone(), all, selector) {
         (Some(stack), false, None) => {
             DriftResult::One(of_stack(&context.task(&target.renamed(stack)).await?).await?)
@@ -57,7 +58,8 @@ async fn of_stack(task: &Task) -> Result<Drift, Failure> {
         task.journal.conclude(inspect::drift(task).await);
     error.map_or(Ok(()), Err)?;
     let drifted = objects.into_iter().filter(|item| item.action != Action::Unchanged);
-    let (objects, revision) = (drifted.map(as_drift).collect(), revision.unwrap_or_default());
+    let objects = drifted.map(as_drift).collect();
+    let revision = revision.unwrap_or_default();
     Ok(task
         .journal
         .mask(Drift { stack: task.stack.name.clone(), revision, bundle, objects, added })
@@ -71,7 +73,9 @@ async fn of_several(
 ) -> Result<DriftResult, Failure> {
     let site = context.engine.site(target, context.journal.clone()).await?;
     let home = target.record_namespace.as_ref().unwrap_or(&site.settings.record_namespace);
-    let (mut names, mut warnings, mut unread) = (Vec::new(), Vec::new(), Vec::new());
+    let mut names = Vec::new();
+    let mut warnings = Vec::new();
+    let mut unread = Vec::new();
     for (name, stored) in Store::all(&site.cluster, home).await? {
         let head = match stored {
             Ok(stored) => stored.head,
@@ -96,14 +100,14 @@ async fn of_several(
             )),
         }
     }
-    let one = async |name: &Label| {
+    let compare = async |name: &Label| {
         let journal = Journal::new(Report::default(), Default::default());
         of_stack(&context.engine.task(&target.renamed(name.clone()), journal).await?).await
     };
     let mut stacks = Vec::new();
-    for some in names.chunks(STACKS_AT_ONCE) {
-        let drifts: Vec<_> = some.iter().map(&one).collect();
-        for (name, drift) in some.iter().zip(concurrently(drifts).await) {
+    for chunk in names.chunks(STACKS_AT_ONCE) {
+        let drifts: Vec<_> = chunk.iter().map(&compare).collect();
+        for (name, drift) in chunk.iter().zip(concurrently(drifts).await) {
             match drift {
                 Ok(drift) => stacks.push(drift),
                 Err(failure) => unread.push(format!("{name}: {}", failure.message)),
@@ -115,7 +119,7 @@ async fn of_several(
     Ok(DriftResult::Several { stacks, warnings, error })
 }
 
-/// Says what happened to the object, where a plan says what would mend it.
+/// Rewords a plan's item as drift: what happened to the object, instead of what would fix it.
 fn as_drift(item: Item) -> Item {
     let reason = match (item.action, item.managers.as_slice()) {
         (Action::Create, _) => "it is missing".to_owned(),

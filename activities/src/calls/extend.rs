@@ -1,4 +1,4 @@
-//! The two halves of `slipway.Extend` that touch the record.
+//! The two steps of `slipway.Extend` that read and write the record.
 
 use super::Context;
 use crate::session::existing;
@@ -26,7 +26,8 @@ pub async fn prepare(context: &Context, input: StackInput) -> Result<TimerTask, 
 }
 
 pub async fn commit(context: &Context, input: CommitInput) -> Result<Committed, Failure> {
-    let (task, timer) = (context.task(&input.target).await?, input.options.timer);
+    let task = context.task(&input.target).await?;
+    let timer = input.options.timer;
     let expires = timer.at;
     let news = format!("extended until {expires:.0}, by {}", task.target.caller());
     let logged = StackEvent::Logged(vec![Event::new(task.cluster.now(), news)]);

@@ -1,4 +1,4 @@
-//! The calls that concern a whole cluster.
+//! The `list` and `explain` calls, which cover a whole cluster.
 
 use super::Context;
 use super::batches::{is_wholly_in, running_batches};
@@ -32,7 +32,7 @@ fn home<'a>(context: &'a Context, place: &'a Place) -> &'a Label {
     place.record_namespace.as_ref().unwrap_or(&context.engine.settings.record_namespace)
 }
 
-/// The running batches that have a stack in this place, or with `all_contexts` in any context.
+/// Lists the running batches that have a stack in this context or, with `all_contexts`, in any.
 async fn batches(context: &Context, place: &Place, options: &ListOptions) -> Vec<BatchRow> {
     if options.failed || options.selector.is_some() {
         return Vec::new();
@@ -53,6 +53,7 @@ async fn batches(context: &Context, place: &Place, options: &ListOptions) -> Vec
     rows
 }
 
+/// Lists the stacks of every context that this task queue serves.
 async fn everywhere(context: &Context, place: &Place) -> Result<Listing, Failure> {
     let within = |name| Place { context: Some(name), ..place.clone() };
     let settings = &context.engine.settings;
@@ -62,7 +63,8 @@ async fn everywhere(context: &Context, place: &Place) -> Result<Listing, Failure
     });
     let places: Vec<Place> = served.iter().cloned().map(within).collect();
     let lists = join_all(places.iter().map(|place| rows(context, place))).await;
-    let (mut stacks, mut unread) = (Vec::new(), Vec::new());
+    let mut stacks = Vec::new();
+    let mut unread = Vec::new();
     for (Place { context, .. }, listed) in places.into_iter().zip(lists) {
         match listed {
             Ok(rows) => {

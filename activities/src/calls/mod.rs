@@ -1,4 +1,4 @@
-//! The work behind each [`Call`], for the CLI's own process and for the `slipway.Serve` activity alike.
+//! Implements each [`Call`], both for the CLI's own process and for the `slipway.Serve` activity.
 
 mod answer;
 mod batches;
@@ -27,14 +27,14 @@ use slipway_contract::{Input, extension, parse, preparation, stage};
 use slipway_policy::masking::Masked;
 use temporalio_client::Client;
 
-/// With room for a codec's own bytes. Temporal refuses a payload of 2 MiB.
+/// The size limit of a result. Temporal refuses a payload of 2 MiB, and a codec adds some bytes.
 const MOST_BYTES: usize = 1792 * 1024;
 
-/// What a call has at hand.
+/// The engine, the journal and the Temporal client that a call runs with.
 pub struct Context {
     pub engine: Engine,
     pub journal: Journal,
-    /// Connects only if a call needs that. None: no server is configured, or it is out of reach.
+    /// Connects to Temporal on demand. Gives `None` if no server is configured or reachable.
     pub temporal: Box<dyn Fn() -> BoxFuture<'static, Option<Client>> + Send + Sync>,
 }
 
@@ -43,7 +43,8 @@ impl Context {
         self.engine.task(target, self.journal.clone()).await
     }
 
-    /// A timer that is out of reach finds, when it fires, that it is no longer the stack's.
+    /// Cancels timer workflows, as far as possible. One that is missed finds, when it fires, that
+    /// it is no longer the stack's.
     async fn cancel_timers(&self, task: &Task, mut workflows: Vec<String>) {
         workflows.retain(|id| task.target.may_cancel_timer(id));
         if !workflows.is_empty()
@@ -57,6 +58,7 @@ impl Context {
     }
 }
 
+/// A [`Call`] that has an implementation here. Its output is masked.
 pub trait Served: Call {
     fn serve(
         context: &Context,
@@ -111,7 +113,7 @@ served! {
     stage::CompleteRelease => soak::complete,
 }
 
-/// One page of a call's result.
+/// Runs a call for the `slipway.Serve` activity, and returns one page of its result.
 pub(crate) async fn serve(context: &Context, input: &ServeInput) -> Result<Value, Failure> {
     let mut output = by_name(context, &input.call, &input.input).await?;
     if call::PAGED.contains(&input.call.as_str()) {
@@ -121,10 +123,12 @@ pub(crate) async fn serve(context: &Context, input: &ServeInput) -> Result<Value
     if fits(&output) {
         return Ok(output);
     }
-    // A gate's diff has no pages, and a gate that could not be shown could not be answered.
+    // A gate's diff is not paged, so truncate it. A gate that cannot be shown cannot be answered.
     if input.call == call::Status::NAME {
         let mut last: Option<Report> = parse(&output["last"])?;
-        last.iter_mut().for_each(Report::cap);
+        if let Some(report) = &mut last {
+            report.cap();
+        }
         output["last"] = json!(last);
     }
     Some(output).filter(fits).ok_or_else(|| {

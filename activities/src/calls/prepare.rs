@@ -1,4 +1,4 @@
-//! What a batch asks of a worker before any of its stacks starts.
+//! The calls that a batch makes before any of its stacks starts.
 
 use super::Context;
 use crate::batch::{self, SourceReader};
@@ -22,6 +22,7 @@ pub async fn prepare(
     Ok(prepared)
 }
 
+/// Lists the recorded stacks that belong to a batch or match a selector.
 pub async fn survey(context: &Context, input: SurveyInput) -> Result<Survey, Failure> {
     let site = context.engine.site(&input.place.target(()), context.journal.clone()).await?;
     let mut survey = Survey {
@@ -41,7 +42,8 @@ pub async fn survey(context: &Context, input: SurveyInput) -> Result<Survey, Fai
             survey.unreadable.push(name);
             continue;
         };
-        let (head, membership) = (&stored.head, stored.head.membership());
+        let head = &stored.head;
+        let membership = stored.head.membership();
         let is_there =
             is_listed(head, site.cluster.now()) && !matches!(head.life(), Life::TornDown { .. });
         let is_member = batch.is_none() || membership.map(|it| &it.batch) == batch.as_ref();

@@ -1,4 +1,5 @@
-//! The stacks that `retry --all` would repeat, each with its preview. What a person has decided is left alone.
+//! Finds and previews the stacks that `retry --all` would retry. It skips those where that would
+//! undo a person's decision.
 
 use super::Context;
 use super::choose::{decision, due_request};
@@ -28,8 +29,8 @@ pub async fn find(
     let home = place.record_namespace.as_ref().unwrap_or(&site.settings.record_namespace);
     let mut found = DueRetries::default();
     for (stack, stored) in Store::all(&site.cluster, home).await? {
-        let (Ok(stack), Ok(stored), now) = (stack.parse::<Label>(), &stored, site.cluster.now())
-        else {
+        let now = site.cluster.now();
+        let (Ok(stack), Ok(stored)) = (stack.parse::<Label>(), &stored) else {
             continue;
         };
         if !is_listed(&stored.head, now) || !stored.head.needs_a_person(now) {

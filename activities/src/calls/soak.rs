@@ -1,4 +1,4 @@
-//! Watching one stack of a stage, and noting in its record how far its release has come.
+//! Soaks one stack of a batch's stage, and records how far its release has come.
 
 use super::Context;
 use crate::concurrently;
@@ -17,13 +17,17 @@ use slipway_policy::soak::{Soak, Verdict};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-/// The clock never runs out by itself, since a lapse may prolong the soak.
+/// The limit of the soak's clocks. They never expire, since a spell of unreadiness may prolong the
+/// soak.
 const FOR_EVER: Period = Period(Duration::MAX);
 const LAPSE: &str = "readiness";
 
+/// Watches the stack for the soak period. Fails if it is unready for longer than the grace period.
 pub async fn soak(context: &Context, input: SoakInput) -> Result<(), Failure> {
-    let (task, options) = (context.task(&input.target).await?, &input.options);
-    // A deploy that did not wait has not been ready yet, so it has not stopped being so.
+    let task = context.task(&input.target).await?;
+    let options = &input.options;
+    // A deploy that did not wait has never been ready. Wait for that first, so that its startup
+    // does not count as lost readiness.
     let head = existing(&task).await.ok().map(|stored| stored.head);
     if head.as_ref().and_then(|head| head.revisions().last()).is_some_and(|it| it.options.no_wait)
         && !task.journal.progress().waited.contains_key("soak")
@@ -32,16 +36,18 @@ pub async fn soak(context: &Context, input: SoakInput) -> Result<(), Failure> {
     }
     let grace = options.grace.or(recorded_patience(head.as_ref()).grace);
     let grace = grace.unwrap_or(task.settings.grace);
-    let (soak, clock) = (Soak::new(options.length, grace), task.journal.wait("soak", FOR_EVER));
+    let soak = Soak::new(options.length, grace);
+    let clock = task.journal.wait("soak", FOR_EVER);
     task.journal.begin("soaking", 0);
-    let (mut lapse, mut unawaited) = (None, None);
+    let mut lapse = None;
+    let mut unawaited = None;
     loop {
         let faults = match faults(&task, options, &mut unawaited).await {
-            // What cannot be seen has not been seen to be ready.
+            // An unreachable cluster counts as not ready.
             Err(failure) if failure.code == Code::Unavailable => vec![failure.message],
             faults => faults?,
         };
-        // As a clock of the journal, a lapse outlasts an attempt.
+        // The journal keeps this clock, so that it survives a retry of the activity.
         if faults.is_empty() {
             lapse = None;
             task.journal.forget_wait(LAPSE);
@@ -62,7 +68,8 @@ pub async fn soak(context: &Context, input: SoakInput) -> Result<(), Failure> {
     }
 }
 
-/// `unawaited` are the objects that a deploy does not wait for. They are read once.
+/// Returns a line for each object that is not ready. `unawaited` caches the objects that a deploy
+/// does not wait for.
 async fn faults(
     task: &Task,
     options: &SoakOptions,
@@ -81,7 +88,8 @@ async fn faults(
     Ok(unready.map(|node| format!("{}: {}: {}", node.key, node.word, node.reason)).collect())
 }
 
-/// The health of another release says nothing of this one.
+/// Fails if the stack no longer runs the release being soaked. The health of another release says
+/// nothing of this one.
 fn check_release(head: &Head, options: &SoakOptions) -> Result<(), Failure> {
     let replaced = |what: String| {
         Err(Code::Superseded.because(format!("it no longer has this release: {what}")))
@@ -98,6 +106,7 @@ fn check_release(head: &Head, options: &SoakOptions) -> Result<(), Failure> {
     }
 }
 
+/// Records that the stack has passed a stage.
 pub async fn pass(
     context: &Context,
     PassInput { target, options }: PassInput,
@@ -107,6 +116,7 @@ pub async fn pass(
     store.amend([StackEvent::StagePassed { bundle, stage, pass }]).await.map(drop)
 }
 
+/// Records in each stack that the batch's release is complete.
 pub async fn complete(context: &Context, input: CompleteInput) -> Result<(), Failure> {
     let one = async |Released { target, release }| {
         let store = context.task(&target).await?.store();

@@ -1,4 +1,4 @@
-//! The small calls on one stack.
+//! The small calls on one stack: `history`, `logs`, `show`, `wait`, `protect` and `dismiss`.
 
 use super::Context;
 use crate::inspect;
@@ -55,14 +55,15 @@ pub async fn wait(context: &Context, input: StackInput) -> Result<Report, Failur
     Ok(report)
 }
 
-/// A line for the stack's log that says who has done this.
+/// Returns an event for the stack's log that names the caller.
 fn signed(task: &Task, what: &str) -> StackEvent {
     let news = format!("{what}, by {}", task.target.caller());
     StackEvent::Logged(vec![Event::new(task.cluster.now(), news)])
 }
 
 pub async fn protect(context: &Context, input: ProtectInput) -> Result<Reply<Protection>, Failure> {
-    let (task, protected) = (context.task(&input.target).await?, !input.options.off);
+    let task = context.task(&input.target).await?;
+    let protected = !input.options.off;
     if existing(&task).await?.head.protected_by().is_some() != protected {
         let events = if protected {
             let by = task.target.caller().to_owned();
@@ -74,7 +75,8 @@ pub async fn protect(context: &Context, input: ProtectInput) -> Result<Reply<Pro
     }
     // A teardown may have ended in between.
     let head = existing(&task).await?.head;
-    // Whoever has the lock may start writes on a look at the head from before the protection.
+    // The lock's holder may still start writes based on a read of the head from before the
+    // protection. Wait until any such read has expired.
     if protected && head.is_locked(task.cluster.now()) {
         tokio::time::sleep(OLDEST_LOOK).await;
         existing(&task).await?;

@@ -1,4 +1,4 @@
-//! A stack's last operation, and its objects as they are now.
+//! The `status` call: a stack's last operation, and the current state of its objects.
 
 use super::Context;
 use super::batches::awaited_turn;
@@ -26,7 +26,8 @@ pub async fn status(context: &Context, input: StatusInput) -> Result<Reply<Statu
         tree(&task, head.as_ref(), search),
         awaited_turn(context, &task, uid.as_deref())
     );
-    let (objects, stack) = (objects?, task.stack.name.to_string());
+    let objects = objects?;
+    let stack = task.stack.name.to_string();
     let (mut row, last) = match &head {
         Some(head) => (Row::new(stack, head, task.cluster.now()), last_in_full(&task, head).await),
         None if objects.is_empty() => return Err(no_such_stack(&task).await),
@@ -35,15 +36,16 @@ pub async fn status(context: &Context, input: StatusInput) -> Result<Reply<Statu
             (Row::in_trouble(stack, Outcome::Interrupted, reason), None)
         }
     };
-    let mut ways = ways_on(&row, head.as_ref());
+    let mut next_steps = ways_on(&row, head.as_ref());
     let not_live =
         head.as_ref().and_then(|head| head.live_as_asked().err()).map(|it| it.to_string());
     let not_live =
         not_live.or(turn.as_ref().map(|_| "a batch has a newer release to come".to_owned()));
     if let Some(turn) = turn {
-        turn.add_to(&mut row, &mut ways);
+        turn.add_to(&mut row, &mut next_steps);
     }
-    // What the last operation offered may be out of date after a setback, and `status` is this.
+    // After a rollback, the last operation's suggestions may be out of date. Any suggestion to run
+    // `status` is dropped too, since this is `status`.
     let mut offered = last.clone().filter(|_| row.rolled_back_to.is_none()).unwrap_or_default();
     let is_status = |it: &&Suggestion| it.workflow.as_deref() == Some(call::Status::NAME);
     let commands = offered.remedies.iter().filter(is_status).filter_map(|it| it.command.clone());
@@ -64,13 +66,14 @@ pub async fn status(context: &Context, input: StatusInput) -> Result<Reply<Statu
         warnings: task.journal.conclude(Ok(())).warnings,
     };
     let mut reply = Reply { next, remedies, ..Reply::new(status) };
-    for remedy in &ways {
+    for remedy in &next_steps {
         reply.offer(remedy, &task.target);
     }
     Ok(reply)
 }
 
-/// The record's report is cut short, but what a gate asks about must be shown whole.
+/// Returns the last report, with all that a gate asks to approve. The record's own copy is
+/// truncated.
 pub(super) async fn last_in_full(task: &Task, head: &Head) -> Option<Report> {
     let mut last = last_report(head, task.cluster.now())?;
     let Some(gate) = last.gate.clone() else { return Some(last) };
@@ -78,7 +81,8 @@ pub(super) async fn last_in_full(task: &Task, head: &Head) -> Option<Report> {
     Some(last)
 }
 
-/// The running step's heartbeat or, between steps, what the workflow itself says.
+/// Returns the progress from the running activity's heartbeat or, between activities, from the
+/// workflow's query.
 async fn progress(context: &Context, task: &Task, record_uid: &str, row: &Row) -> Option<Progress> {
     let id = row.workflow_id.as_ref().filter(|_| row.outcome == Outcome::Running)?;
     let read = async {
@@ -93,7 +97,7 @@ async fn progress(context: &Context, task: &Task, record_uid: &str, row: &Row) -
         }
     };
     let progress = tokio::time::timeout(Duration::from_secs(2), read).await.ok()??;
-    // The status has the gate's plan as its last report.
+    // Omit the gate's plan, which the status already has as its last report.
     Some(Progress { events: Vec::new(), plan: None, ..progress }).filter(|it| !it.phase.is_empty())
 }
 

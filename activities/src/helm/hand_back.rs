@@ -1,4 +1,4 @@
-//! Making a release's record one that `helm upgrade` can build on.
+//! Hands a release back to Helm, by updating its record so that `helm upgrade` can use it.
 
 use super::decode;
 use crate::cluster::Api;
@@ -13,8 +13,8 @@ use slipway_policy::live::Live;
 use slipway_policy::object::Object;
 use std::io;
 
-/// Gives the newest of these records the status `deployed`, since Helm upgrades no release that is
-/// pending or uninstalled. It also gets the values that run now, for `helm upgrade --reuse-values`.
+/// Sets the newest record's status to `deployed`, since Helm upgrades no release that is pending or
+/// uninstalled. Also stores the current values, for `helm upgrade --reuse-values`.
 pub async fn mark_deployed(
     task: &Task,
     records: &[&ObjectKey],
@@ -29,7 +29,7 @@ pub async fn mark_deployed(
     }
     let newest = stored.into_iter().max_by_key(|(live, ..)| version_of(live));
     let Some((live, record, api)) = newest else { return Ok(()) };
-    // An earlier attempt has given it back, and Helm may have used it since.
+    // An earlier attempt has handed the release back, and Helm may have used it since.
     if live.label(OWNER) != Some(OWNER_SLIPWAY) {
         return Ok(());
     }

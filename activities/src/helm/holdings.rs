@@ -1,4 +1,4 @@
-//! Which objects a Helm release has in the cluster now.
+//! Finds the live objects of a Helm release.
 
 use crate::survey::survey;
 use crate::task::Task;
@@ -8,14 +8,14 @@ use slipway_policy::helm::RecordedRelease;
 use slipway_policy::inventory::Listing;
 use slipway_policy::live::Live;
 
-/// The objects that another tool lists, and that exist.
+/// The live objects that another tool lists, split into those that may be taken over and the rest.
 #[derive(Default)]
 pub struct Holdings {
     pub taken: Vec<(Live, Listing)>,
     pub left_out: Vec<(Live, Exclusion)>,
 }
 
-/// Its objects, its hooks' objects, and its records.
+/// Reads a release's objects, its hooks' objects and its records.
 pub async fn holdings(task: &Task, release: &RecordedRelease) -> Result<Holdings, Failure> {
     let catalog = task.cluster.catalog().await?;
     let (listed, faults) = release.objects(&catalog);

@@ -1,4 +1,4 @@
-//! Helm's own records of a release.
+//! Reads the release records that Helm stores in Secrets and ConfigMaps.
 
 mod hand_back;
 mod holdings;
@@ -21,7 +21,7 @@ use slipway_policy::identity::{CONFIG_MAP, SECRET};
 use slipway_policy::live::Live;
 use slipway_policy::object::{Fields, Object};
 
-/// What a search for a release has found.
+/// The result of looking up a Helm release.
 pub enum Lookup<T> {
     Found(T),
     Absent,
@@ -57,7 +57,8 @@ where
     for listed in [secrets, config_maps] {
         match listed {
             Ok(mut records) => all.append(&mut records),
-            // A name that is no label's value gets a 400, and comes from an annotation that anyone can write.
+            // A name that is not a valid label value gets a 400. It comes from an annotation, which
+            // anyone can write.
             Err(error) if error.has_code(403) || error.has_code(400) => {}
             Err(error) => return Err(error.during(format!("look for {id}"))),
         }
@@ -71,8 +72,8 @@ where
     })
 }
 
-/// Finds a release that is installed, however its last operation ended. Its objects cannot tell,
-/// since what an uninstall has kept still bears the release's name.
+/// Finds a release that is installed, however its last operation ended. Its objects do not show
+/// that, since those that an uninstall keeps still have the release's name.
 pub async fn find_installed(task: &Site, id: &ReleaseId) -> Result<Lookup<()>, Failure> {
     let list = |api, filter| async move { task.cluster.list_live(&api, &filter).await };
     Ok(match records(id, list).await? {
@@ -82,7 +83,7 @@ pub async fn find_installed(task: &Site, id: &ReleaseId) -> Result<Lookup<()>, F
     })
 }
 
-/// Reads a release whole, even one that is uninstalled and has kept its history.
+/// Reads all revisions of a release, even one that was uninstalled with its history kept.
 pub async fn read_release(task: &Task, id: &ReleaseId) -> Result<Lookup<RecordedRelease>, Failure> {
     let list = |api, filter| async move { task.cluster.list(&api, &filter).await };
     let mut stored = match records(id, list).await? {

@@ -1,21 +1,23 @@
-//! What a reading may reach.
+//! Limits the paths, URLs and credentials that may be used to read a source.
 
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::settings::{Settings, Sources};
 use std::path::Path;
 use url::Url;
 
+/// The limits under which one caller's sources are read.
 #[derive(Clone, Copy)]
 pub struct Access<'a> {
-    /// None for the person at the terminal, who could read it all anyway.
+    /// The worker's `sources` settings. `None` for the CLI's user, who could read everything
+    /// anyway.
     pub(super) allowed: Option<&'a Sources>,
-    /// A fetched repository or artifact. Paths are inside it, and no link may lead out.
+    /// The folder of a fetched repository or artifact. Paths and symlinks must stay inside it.
     pub(super) fetched: Option<&'a Path>,
     /// Whether this process's git, Helm and registry logins may be used.
     pub(super) has_logins: bool,
 }
 
-/// Without the password or the query, either of which may be a credential.
+/// Formats a URL for messages, without its password or query. Either may be a credential.
 pub fn shown(url: &str) -> String {
     let Ok(url) = Url::parse(url) else { return "the URL".to_owned() };
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
@@ -23,15 +25,16 @@ pub fn shown(url: &str) -> String {
 }
 
 impl<'a> Access<'a> {
+    /// Unrestricted access, for the CLI's own user.
     pub const OWN: Self = Self { allowed: None, fetched: None, has_logins: true };
 
-    /// For whoever started a workflow, who is borrowing the worker's rights.
+    /// Limits access to `sources`, since a workflow's caller borrows the worker's rights.
     pub(super) fn confined(sources: &'a Sources) -> Self {
         Self { allowed: Some(sources), ..Self::OWN }
     }
 
-    /// The same, for a request that may have come through an endpoint. One that this worker's
-    /// settings do not have may read nothing.
+    /// Returns the limits for a workflow's caller, who may have come through a Nexus endpoint. An
+    /// endpoint that is not in this worker's settings may read nothing.
     pub fn of_caller(settings: &'a Settings, endpoint: Option<&str>) -> Self {
         static NONE: Sources = Sources { roots: Vec::new(), urls: Vec::new(), sops: false };
         let Some(name) = endpoint else { return Self::confined(&settings.sources) };
@@ -50,9 +53,10 @@ impl<'a> Access<'a> {
         Self { fetched: None, ..self }
     }
 
+    /// Fails unless the URL is at or below one of the allowed `sources.urls`.
     pub(super) fn check(self, url: &Url) -> Result<(), Failure> {
         let Some(sources) = self.allowed else { return Ok(()) };
-        // A server may decode these into a path that climbs out again.
+        // A server may decode these sequences into a path outside the allowed one.
         let is_plain = !["%2f", "%5c", "%2e", "%25", ";"]
             .iter()
             .any(|code| url.path().to_lowercase().contains(code));
@@ -68,12 +72,13 @@ impl<'a> Access<'a> {
             server(&allowed) == server(url)
                 && rest.is_some_and(|rest| rest.is_empty() || (rest.starts_with('/') && is_plain))
         };
-        match sources.urls.iter().filter_map(|allowed| Url::parse(allowed).ok()).any(covers) {
-            true => Ok(()),
-            false => Err(Code::NotAllowed.because(format!(
+        if sources.urls.iter().filter_map(|allowed| Url::parse(allowed).ok()).any(covers) {
+            Ok(())
+        } else {
+            Err(Code::NotAllowed.because(format!(
                 "{} is not among the `sources.urls` that the worker allows this caller",
                 shown(url.as_str())
-            ))),
+            )))
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Files and folders.
+//! Finds and reads local files, within the caller's access limits.
 
 use super::Access;
 use slipway_contract::failure::{Code, Failure};
@@ -12,10 +12,11 @@ use walkdir::WalkDir;
 
 pub const A_CHART: &str = "it is a Helm chart; give it with --chart";
 
-/// A file as it was named, and where it really is or why it cannot be had.
+/// A file's path as it was given, with its real path or the reason why it cannot be read.
 type Found = (PathBuf, Result<PathBuf, String>);
 
-/// Where a path really leads, if it may be read. A confined caller does not learn what exists elsewhere.
+/// Resolves a path's symlinks, and fails if it leads outside the allowed folders. The inner error
+/// is the file system's. A confined caller does not learn what exists elsewhere.
 pub fn resolve(path: &Path, access: Access<'_>) -> Result<Result<PathBuf, String>, Failure> {
     let (roots, place): (Vec<&Path>, _) = match (access.fetched, access.allowed) {
         (Some(folder), _) => (vec![folder], "inside what was fetched"),
@@ -49,7 +50,7 @@ pub fn resolve(path: &Path, access: Access<'_>) -> Result<Result<PathBuf, String
     }
 }
 
-/// The file itself, or the manifests in the folder, sorted.
+/// Lists the manifest files in a folder, sorted. For a file, returns that file.
 pub fn beneath(path: &Path, recursive: bool, access: Access<'_>) -> Result<Vec<Found>, Failure> {
     let mut found = Vec::new();
     match resolve(path, access)? {
@@ -61,13 +62,15 @@ pub fn beneath(path: &Path, recursive: bool, access: Access<'_>) -> Result<Vec<F
     Ok(found)
 }
 
-/// The folders beneath `folder` that have a kustomization, and the manifests that are in none of them.
-/// This is how Flux reads an artifact.
+/// Splits a folder as Flux reads an artifact: into the folders that have a kustomization, and the
+/// manifests that are in none of them.
 pub fn parts(folder: &Path, top: &Path) -> (Vec<PathBuf>, Vec<PathBuf>) {
-    let (mut kustomizations, mut manifests) = (Vec::new(), Vec::new());
+    let mut kustomizations = Vec::new();
+    let mut manifests = Vec::new();
     let mut entries = WalkDir::new(folder).sort_by_file_name().into_iter();
     while let Some(Ok(entry)) = entries.next() {
-        let (path, is_folder) = (entry.path(), entry.file_type().is_dir());
+        let path = entry.path();
+        let is_folder = entry.file_type().is_dir();
         let named =
             path.strip_prefix(top).map_or(path.to_owned(), |inner| Path::new(".").join(inner));
         let is_hidden = entry.depth() > 0 && entry.file_name().to_string_lossy().starts_with('.');
@@ -115,7 +118,7 @@ fn walk(
             return Ok(());
         }
     };
-    // Hidden entries are an editor's, a version control system's, or a mounted ConfigMap's second copy.
+    // Skip hidden entries: editor and VCS files, or a mounted ConfigMap's second copy.
     for name in names.iter().filter(|name| !name.to_string_lossy().starts_with('.')) {
         let is_manifest = has_manifest_ending(Path::new(name));
         let is_folder = real.join(name).is_dir();
@@ -137,8 +140,8 @@ pub fn read(path: &Path) -> Result<Vec<u8>, String> {
     if bytes.starts_with(LFS_POINTER) { Err(format!("it {IS_LFS_POINTER}")) } else { Ok(bytes) }
 }
 
-/// Reads a chart's values or a batch file. A pipe that gave nothing comes from a program that failed, such as one
-/// that was to decrypt them, and nothing must be deployed without them.
+/// Reads a values file or a batch file. An empty pipe is an error: its writer, such as a decryption
+/// command, has probably failed, and nothing must be deployed without the data.
 pub fn read_data_file(path: &Path) -> Result<Vec<u8>, String> {
     let is_stdin = path == Path::new("-");
     let bytes = if is_stdin { bounded(std::io::stdin()) } else { read(path) }?;
@@ -151,7 +154,8 @@ pub fn read_data_file(path: &Path) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
-/// Reads a file of values or patches. A fetched repository's own comes first, and then one of this machine.
+/// Reads a file of values or patches. Looks in the fetched repository first, and then on this
+/// machine.
 pub fn read_named(path: &Path, access: Access<'_>) -> Result<Result<Vec<u8>, String>, Failure> {
     if access.allowed.is_none() && path == Path::new("-") {
         return Ok(read_data_file(path));
@@ -163,7 +167,8 @@ pub fn read_named(path: &Path, access: Access<'_>) -> Result<Result<Vec<u8>, Str
     Ok(real.and_then(|real| read_data_file(&real)))
 }
 
-/// Reads one byte past the limit, which is enough for the manifest reader to refuse it.
+/// Reads at most one byte past the size limit, which is enough for the manifest reader to refuse
+/// the input.
 pub fn bounded(input: impl Read) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     input.take(RAW_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;

@@ -1,4 +1,4 @@
-//! Git repositories, through the `git` program.
+//! Checks out git repositories with the `git` program.
 
 use super::access::shown;
 use super::{Access, files, invalid, program};
@@ -12,12 +12,12 @@ use url::Url;
 use walkdir::WalkDir;
 
 const DEEPEST_SUBMODULE: usize = 8;
-/// For a repository with its submodules, both as it is fetched and as it is checked out.
+/// The size limit for a repository with its submodules, both during the fetch and after checkout.
 const MOST_BYTES: u64 = 512 << 20;
 const SIZE_POLL: Duration = Duration::from_millis(250);
-/// Any other is a program that git would run.
+/// The protocols that git may use. For any other, it would run a helper program.
 const PROTOCOLS: [&str; 5] = ["https", "http", "ssh", "git", "file"];
-/// A git hook that runs Slipway has these set to its own repository.
+/// The variables to clear. A git hook that runs Slipway has them set to its own repository.
 const REPOSITORY_VARIABLES: [&str; 5] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"];
 
@@ -28,7 +28,7 @@ pub async fn check_out(git: &Git, folder: &Path, access: Access<'_>) -> Result<S
         let why = format!("it is past the limit of {} MiB", MOST_BYTES >> 20);
         invalid(shown(checkout.address.url.as_str()), why)
     };
-    // git has no limit of its own. It is ended when its future is dropped.
+    // git has no size limit, so poll the folder. Dropping the future kills git.
     let outgrown = async {
         while size_of(folder).await <= MOST_BYTES {
             tokio::time::sleep(SIZE_POLL).await;
@@ -53,9 +53,9 @@ async fn size_of(folder: &Path) -> u64 {
     off_thread(move || entries.filter_map(|it| it.metadata().ok()).map(|it| it.len()).sum()).await
 }
 
-/// A repository that may be read.
+/// A repository's URL that has passed the access checks.
 struct Address {
-    /// What git is given.
+    /// The URL as it is passed to git.
     text: String,
     url: Url,
 }
@@ -99,7 +99,7 @@ impl Address {
                 "ssh would use the worker's keys, and this endpoint's `logins` does not allow that";
             return Err(Code::NotAllowed.because(why));
         }
-        // What was checked has no dot segments, so git must not be given any.
+        // The URL was checked with its dot segments resolved, so git must not be given any.
         let text = if text.contains("://") { url.to_string() } else { text.to_owned() };
         if text.split(['/', ':']).any(|segment| segment == "..") {
             return Err(invalid("git", "its URL may not contain `..`"));
@@ -134,6 +134,7 @@ struct Checkout<'a> {
 }
 
 impl Checkout<'_> {
+    /// Runs git. The inner error is git's own message, with credentials masked.
     async fn git(&self, arguments: &[&str]) -> Result<Result<String, String>, Failure> {
         let mut command = program::find("git", "a git source")?;
         if !self.access.has_logins {
@@ -146,7 +147,7 @@ impl Checkout<'_> {
         for name in REPOSITORY_VARIABLES {
             command.env_remove(name);
         }
-        // The bundle must not depend on this machine's taste in line ends.
+        // The bundle must not depend on this machine's line-ending settings.
         command.args(["-c", "core.autocrlf=false", "-c", "core.hooksPath=/dev/null"]);
         if self.access.allowed.is_some() {
             command.args(["-c", "http.followRedirects=false"]);
@@ -163,6 +164,7 @@ impl Checkout<'_> {
         Ok(program::text(command.args(arguments)).await.map_err(masked))
     }
 
+    /// Runs git, and fails as `Unavailable` if git does.
     async fn must(&self, arguments: &[&str]) -> Result<String, Failure> {
         let verdict = format!("could not fetch {}", shown(self.address.url.as_str()));
         let failed =
@@ -170,6 +172,7 @@ impl Checkout<'_> {
         self.git(arguments).await?.map_err(failed)
     }
 
+    /// Fetches and checks out `reference` with its submodules, and returns the commit.
     async fn fill(&self, reference: &str, depth: usize) -> Result<String, Failure> {
         let name = shown(self.address.url.as_str());
         let is_odd = |c: char| c.is_whitespace() || c.is_control() || ":*?[\\^~".contains(c);
@@ -181,11 +184,13 @@ impl Checkout<'_> {
         }
         std::fs::create_dir_all(self.folder).map_err(|error| invalid(&name, error))?;
         self.must(&["init", "--quiet"]).await?;
-        let (fetch, url) = (["fetch", "--quiet", "--no-tags"], self.address.text.as_str());
+        let fetch = ["fetch", "--quiet", "--no-tags"];
+        let url = self.address.text.as_str();
         let wanted =
             match self.git(&[&fetch[..], &["--depth=1", "--", url, reference]].concat()).await? {
                 Ok(_) => "FETCH_HEAD",
-                // A short commit cannot be asked for, and a plain web server knows no depth.
+                // An abbreviated commit cannot be fetched by name, and a dumb HTTP server has no
+                // shallow fetch.
                 Err(_) => {
                     let all = ["+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*"];
                     self.must(&[&fetch[..], &["--", url], &all].concat()).await?;
@@ -198,15 +203,15 @@ impl Checkout<'_> {
             .map_err(|_| invalid(&name, format!("it has no branch, tag or commit {reference}")))?;
         self.must(&["checkout", "--quiet", "--detach", &commit]).await?;
         for (path, written, commit) in self.submodules().await? {
-            let (address, folder) =
-                (self.address.of_submodule(&written, self.access)?, &self.folder.join(path));
+            let address = self.address.of_submodule(&written, self.access)?;
+            let folder = &self.folder.join(path);
             Box::pin(Checkout { address, folder, access: self.access }.fill(&commit, depth + 1))
                 .await?;
         }
         Ok(commit)
     }
 
-    /// The path, the URL and the commit of each, except those that git itself would skip.
+    /// Returns each submodule's path, URL and commit, except for those that git itself would skip.
     async fn submodules(&self) -> Result<Vec<(String, String, String)>, Failure> {
         let settings = self.git(&["config", "--null", "--blob=HEAD:.gitmodules", "--list"]).await?;
         let Ok(settings) = settings else { return Ok(Vec::new()) };

@@ -1,4 +1,4 @@
-//! Kustomizations, through the `kustomize` or the `kubectl` program.
+//! Builds kustomizations with the `kustomize` or the `kubectl` program.
 
 use super::{Access, files, program};
 use serde_json::Value;
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use tokio::process::Command;
 
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
-/// The lists whose entries may be folders anywhere, or remote.
+/// The kustomization fields whose entries may be remote, or folders anywhere.
 const INCLUDES: [&str; 8] = [
     "resources",
     "bases",
@@ -46,7 +46,8 @@ pub fn is_in(folder: &Path) -> bool {
     FILE_NAMES.iter().any(|name| folder.join(name).exists())
 }
 
-/// kustomize keeps a kustomization's files within its own folder, but follows bases anywhere.
+/// Fails if a kustomization refers to anything outside the allowed folders. kustomize confines
+/// plain files to the kustomization's folder, but follows bases anywhere.
 fn confine(folder: &Path, access: Access<'_>, seen: &mut BTreeSet<PathBuf>) -> Result<(), Failure> {
     let refused = |what: &str| {
         Code::NotAllowed.because(format!(
@@ -66,7 +67,7 @@ fn confine(folder: &Path, access: Access<'_>, seen: &mut BTreeSet<PathBuf>) -> R
         if access.fetched.is_some() {
             confine_plugins(&kustomization, folder, access).map_err(|what| refused(&what))?;
         }
-        // kustomize matches the names of its fields in any case.
+        // kustomize matches field names case-insensitively.
         let lists = kustomization
             .as_object()
             .into_iter()
@@ -86,7 +87,8 @@ fn confine(folder: &Path, access: Access<'_>, seen: &mut BTreeSet<PathBuf>) -> R
     Ok(())
 }
 
-/// A plugin's configuration names files too. One that a folder builds cannot be checked beforehand.
+/// Fails if a plugin's configuration may name a remote file. A configuration that is built from a
+/// folder cannot be checked beforehand, so it fails too.
 fn confine_plugins(kustomization: &Value, folder: &Path, access: Access<'_>) -> Result<(), String> {
     let is_plugin = |name: &str| {
         ["generators", "transformers", "validators"].contains(&name.to_lowercase().as_str())
@@ -106,7 +108,7 @@ fn confine_plugins(kustomization: &Value, folder: &Path, access: Access<'_>) -> 
     Ok(())
 }
 
-/// A URL in a place where kustomize would fetch it.
+/// Finds a URL in a field from which kustomize would fetch it.
 fn remote_file<'a>(value: &'a Value, field: &str) -> Option<&'a str> {
     let names_a_file = INCLUDES
         .iter()

@@ -1,4 +1,4 @@
-//! Reading manifests from wherever they are.
+//! Reads manifests from any source: files, URLs, kustomizations, charts, git and OCI artifacts.
 
 mod access;
 mod chart;
@@ -41,19 +41,19 @@ pub use recipe::Recipe;
 pub use snapshot::{Rendered, Snapshot};
 pub use sops::decrypt;
 
-/// How a source is read.
+/// The options for reading a source.
 #[derive(Clone, Copy)]
 pub struct Terms<'a> {
     pub access: Access<'a>,
     pub recursive: bool,
-    /// None where there is no cluster to render a chart against.
+    /// The context for rendering a chart, or `None` if there is no cluster to render against.
     pub recipe: Option<&'a Recipe<'a>>,
 }
 
-/// What a source turned out to be.
+/// The details of a source that was read, other than its documents.
 pub struct Found {
     pub provenance: Provenance,
-    /// A chart's. They may quote its Secrets.
+    /// A chart's rendered notes. They may quote its Secrets.
     pub notes: String,
     /// The values that a chart was given, merged.
     pub values: Map<String, Value>,
@@ -70,7 +70,7 @@ fn invalid(subject: impl Display, cause: impl Display) -> Failure {
     Code::InvalidInput.because(cause).about(subject)
 }
 
-/// The commit, digest or version that it means now.
+/// Pins a remote source to the commit, digest or version that it refers to now.
 pub async fn resolve(remote: &Remote, access: Access<'_>) -> Result<Remote, Failure> {
     let scratch = &mut Scratch::new()?;
     Ok(match remote {
@@ -91,13 +91,13 @@ pub async fn resolve(remote: &Remote, access: Access<'_>) -> Result<Remote, Fail
     })
 }
 
-/// The documents of one bundle, and all that is wrong with them so far.
+/// The documents read so far for one bundle, and their faults.
 #[derive(Default)]
 pub struct Reading {
     reader: Reader,
     /// The files that SOPS had encrypted.
     pub decrypted: Vec<String>,
-    /// For a [`Snapshot`]: the chart, which was copied and not rendered.
+    /// The chart that was copied for a [`Snapshot`], instead of being rendered.
     copied_chart: Option<chart::CopiedChart>,
     memory: Vec<memory::Share>,
 }
@@ -107,7 +107,7 @@ impl Reading {
         Self { reader, ..Self::default() }
     }
 
-    /// Adds a file that a person has written, and may have encrypted.
+    /// Adds a file's documents, and first decrypts it if SOPS has encrypted it.
     pub async fn add_file(
         &mut self,
         name: String,
@@ -137,7 +137,8 @@ impl Reading {
         .await;
     }
 
-    /// Bundles and revisions are the record's, and add nothing here.
+    /// Adds a source's documents. A bundle or a revision comes from the record, and adds nothing
+    /// here.
     pub async fn add(&mut self, source: &Source, terms: Terms<'_>) -> Result<Found, Failure> {
         let Terms { access, recursive, recipe } = terms;
         match source {
@@ -177,10 +178,13 @@ impl Reading {
         Ok(source.provenance().into())
     }
 
-    /// As Flux does, it builds each kustomization, and takes every manifest that is in none.
+    /// Adds an OCI artifact as Flux does: builds each kustomization, and takes every other
+    /// manifest.
     async fn add_artifact(&mut self, reference: &str, terms: Terms<'_>) -> Result<Found, Failure> {
-        let (mut scratch, (reference, path)) = (Scratch::new()?, oci::split_path(reference));
-        let (artifact, top) = (Artifact::at(reference, None, terms.access).await?, scratch.place());
+        let mut scratch = Scratch::new()?;
+        let (reference, path) = oci::split_path(reference);
+        let artifact = Artifact::at(reference, None, terms.access).await?;
+        let top = scratch.place();
         let pinned = artifact.unpack(&mut scratch, &top).await?;
         let top = top.canonicalize().map_err(|error| invalid(&pinned, error))?;
         let folder = files::resolve(Path::new(path.unwrap_or(".")), terms.access.within(&top))?;

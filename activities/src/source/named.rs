@@ -1,4 +1,4 @@
-//! What a person may name with `-f`, or in a batch file: beside paths, URLs and standard input.
+//! Reads the names given with `-f` or in a batch file: paths, URLs and standard input.
 
 use super::{Access, Reading, Terms};
 use slipway_contract::failure::{Code, Failure};
@@ -24,7 +24,8 @@ pub async fn add_files(
             "each URL needs its SHA-256: give --sha256 HEX once for each, or end the URL with #sha256=HEX",
         ));
     }
-    let (mut found, mut digests) = (names.to_vec(), digests.iter().cloned());
+    let mut found = names.to_vec();
+    let mut digests = digests.iter().cloned();
     for (index, name) in names.iter().enumerate() {
         let source = match name.split_once("#sha256=") {
             _ if name == "-" => {

@@ -1,4 +1,4 @@
-//! Artifacts and charts in an OCI registry.
+//! Pulls artifacts and charts from an OCI registry.
 
 use super::chart::choose_version;
 use super::scratch::{Scratch, beneath};
@@ -25,11 +25,11 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const CHART: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
 const TITLE: &str = "org.opencontainers.image.title";
 const MOST_PAGES_OF_TAGS: usize = 1000;
-/// Docker, Helm and others each store Docker Hub's login under another of these.
+/// The keys under which Docker, Helm and other tools store Docker Hub's login.
 const DOCKER_HUB: [&str; 4] =
     ["https://index.docker.io/v1/", "index.docker.io", "registry-1.docker.io", "docker.io"];
 
-/// Parts `oci://HOST/NAME:TAG//PATH` into the artifact and the path in it.
+/// Splits `oci://HOST/NAME:TAG//PATH` into the artifact and the path in it.
 pub fn split_path(text: &str) -> (&str, Option<&str>) {
     let inner = text.match_indices("//").nth(1);
     inner.map_or((text, None), |(at, _)| (&text[..at], Some(&text[at + 2..])))
@@ -48,7 +48,8 @@ pub struct Artifact {
 }
 
 impl Artifact {
-    /// `helm_logins` is the file in which `helm registry login` keeps its own.
+    /// Checks an `oci://` reference, and prepares a client for its registry. `helm_logins` is the
+    /// file that `helm registry login` writes.
     pub async fn at(
         text: &str,
         helm_logins: Option<&Path>,
@@ -79,8 +80,8 @@ impl Artifact {
             ..ClientConfig::default()
         };
         let client = Client::try_from(config).map_err(|error| invalid(text, error))?;
-        let (registry, helm_logins) =
-            (reference.registry().to_owned(), helm_logins.map(Path::to_owned));
+        let registry = reference.registry().to_owned();
+        let helm_logins = helm_logins.map(Path::to_owned);
         let auth = if access.has_logins {
             crate::concurrently::off_thread(move || login(&registry, helm_logins.as_deref())).await
         } else {
@@ -108,21 +109,22 @@ impl Artifact {
         }])
     }
 
-    /// Fixes the reference to the digest that it has now, and returns it so.
+    /// Pins the reference to its current digest, and returns it with the manifest.
     pub async fn pin(&mut self) -> Result<(String, OciImageManifest), Failure> {
         let pulled = self.client.pull_image_manifest(&self.reference, &self.auth).await;
         let (manifest, digest) = pulled.map_err(|error| self.failure(error))?;
         let tag = self.reference.tag().map(|tag| format!(":{tag}")).unwrap_or_default();
         self.reference = self.reference.clone_with_digest(digest.clone());
-        let (registry, name) = (self.reference.registry(), self.reference.repository());
+        let registry = self.reference.registry();
+        let name = self.reference.repository();
         Ok((format!("oci://{registry}/{name}{tag}@{digest}"), manifest))
     }
 
     async fn layer(&self, layer: &OciDescriptor) -> Result<Vec<u8>, Failure> {
-        // By its digest alone: the URLs that a manifest may name are nobody's to follow.
+        // Pull by digest only. The external URLs that a manifest may name must not be followed.
         let pulled = self.client.pull_blob_stream(&self.reference, layer.digest.as_str()).await;
-        let (mut stream, mut bytes) =
-            (pulled.map_err(|error| self.failure(error))?.stream, Vec::new());
+        let mut stream = pulled.map_err(|error| self.failure(error))?.stream;
+        let mut bytes = Vec::new();
         let broken = |error| {
             Code::Unavailable.because(format!("could not fetch oci://{}: {error}", self.reference))
         };
@@ -138,7 +140,7 @@ impl Artifact {
         Ok(bytes)
     }
 
-    /// Lays out the files as Flux or oras packed them. Returns the pinned reference.
+    /// Unpacks the files as Flux or oras packed them. Returns the pinned reference.
     pub async fn unpack(mut self, scratch: &mut Scratch, folder: &Path) -> Result<String, Failure> {
         let (pinned, manifest) = self.pin().await?;
         if manifest.layers.iter().any(|layer| layer.media_type == CHART) {
@@ -180,8 +182,8 @@ impl Artifact {
                     chosen.ok_or_else(|| invalid(self.reference.repository(), none()))?
                 }
             };
-            let (registry, name) =
-                (self.reference.registry().into(), self.reference.repository().into());
+            let registry = self.reference.registry().into();
+            let name = self.reference.repository().into();
             // A tag cannot hold a plus.
             self.reference = Reference::with_tag(registry, name, version.replace('+', "_"));
         } else if wanted
@@ -196,8 +198,8 @@ impl Artifact {
         Ok((pinned, bytes))
     }
 
-    /// Follows the registry's `Link` headers, which the client does not. Only a registry knows how
-    /// its pages go on.
+    /// Lists the repository's tags as versions. Follows the `Link` headers itself, since the client
+    /// does not, and only the registry knows where the next page starts.
     async fn versions(&self) -> Result<Vec<String>, Failure> {
         #[derive(serde::Deserialize)]
         struct Page {
@@ -205,8 +207,8 @@ impl Artifact {
         }
         let token = self.client.auth(&self.reference, &self.auth, RegistryOperation::Pull).await;
         let token = token.map_err(|error| self.failure(error))?;
-        let (scheme, name) =
-            (if self.is_local { "http" } else { "https" }, self.reference.repository());
+        let scheme = if self.is_local { "http" } else { "https" };
+        let name = self.reference.repository();
         let first = format!("{scheme}://{}/v2/{name}/tags/list", self.reference.resolve_registry());
         let first = Url::parse(&first).map_err(|error| invalid(name, error))?;
         let failed = |error: reqwest::Error| {
@@ -221,7 +223,9 @@ impl Artifact {
             .showing([with_causes(&error.without_url())])
         };
         let client = reqwest::Client::builder().redirect(Policy::none()).timeout(PATIENCE).build();
-        let (client, mut url, mut tags) = (client.map_err(failed)?, first.clone(), Vec::new());
+        let client = client.map_err(failed)?;
+        let mut url = first.clone();
+        let mut tags = Vec::new();
         for _ in 0..MOST_PAGES_OF_TAGS {
             let request = match (&token, &self.auth) {
                 (Some(token), _) => client.get(url.clone()).bearer_auth(token),
@@ -250,7 +254,7 @@ impl Artifact {
     }
 }
 
-/// The target of a header such as `Link: </v2/app/tags/list?last=b>; rel="next"`.
+/// Returns the target of a header such as `Link: </v2/app/tags/list?last=b>; rel="next"`.
 fn next_page(url: &Url, response: &Response) -> Option<Url> {
     let links = response.headers().get_all(http::header::LINK).iter();
     let mut links = links.filter_map(|it| it.to_str().ok()).flat_map(|it| it.split('<'));
@@ -258,7 +262,8 @@ fn next_page(url: &Url, response: &Response) -> Option<Url> {
     url.join(next?.0).ok()
 }
 
-/// It may run a credential helper.
+/// Finds the registry's credentials in Helm's logins, or else in Docker's. This may run a
+/// credential helper.
 fn login(registry: &str, helm_logins: Option<&Path>) -> RegistryAuth {
     let names = if DOCKER_HUB.contains(&registry) { &DOCKER_HUB[..] } else { &[registry] };
     let helms = names.iter().find_map(|name| {

@@ -1,4 +1,5 @@
-//! `--patch`: kustomize changes the objects, and Slipway sees to it that each patch matches.
+//! Implements `--patch`. kustomize changes the objects, and Slipway checks that each patch matches
+//! one.
 
 use super::scratch::Scratch;
 use super::{Access, files, invalid, kustomize};
@@ -15,16 +16,17 @@ use slipway_policy::patch::{Patch, PatchTarget, TargetedPatch};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-/// Stands in for the name of a hook that has only `generateName`, since kustomize needs one.
+/// The prefix of the temporary name for a hook that has only `generateName`, since kustomize needs
+/// a name.
 const NAMELESS: &str = "slipway-nameless-";
 
 pub struct NamedPatch {
-    /// Where it was given, for messages.
+    /// Where the patch was given, for messages.
     name: String,
     pub patch: TargetedPatch,
 }
 
-/// The entries of a file of patches.
+/// Reads a file of patches.
 pub fn read_file(path: &Path, access: Access<'_>) -> Result<Vec<Patch>, Failure> {
     let name = path.display().to_string();
     let bytes = files::read_named(path, access)?.map_err(|cause| invalid(&name, cause))?;
@@ -34,9 +36,10 @@ pub fn read_file(path: &Path, access: Access<'_>) -> Result<Vec<Patch>, Failure>
     })?;
     let entry = |(index, entry): (usize, &Value)| {
         // The parser would quote the text, which may be a Secret's.
-        let parsed = match entry.is_object() {
-            true => parse::<Patch>(entry).map_err(|failure| failure.message),
-            false => Err("it must be a mapping with `patch`".to_owned()),
+        let parsed = if entry.is_object() {
+            parse::<Patch>(entry).map_err(|failure| failure.message)
+        } else {
+            Err("it must be a mapping with `patch`".to_owned())
         };
         parsed.map_err(|cause| invalid(format!("{name}, patch {}", index + 1), cause))
     };
@@ -67,7 +70,8 @@ pub fn load(mut given: Option<Patches>, access: Access<'_>) -> Result<Vec<NamedP
     Ok(all)
 }
 
-/// Only the objects that the patch matches pass through kustomize, so all others stay as they were read.
+/// Applies one patch. Only the objects that it matches pass through kustomize, so all others stay
+/// as they were read.
 pub async fn apply(
     NamedPatch { name, patch }: &NamedPatch,
     documents: &mut Vec<Document>,
@@ -110,8 +114,8 @@ pub async fn apply(
     Ok(())
 }
 
-/// The positions of the documents that kustomize selects. It says nothing of a target that matches
-/// none, so it is given a stub of each, and a patch that leaves a mark.
+/// Returns the positions of the documents that the target selects. kustomize is silent when a
+/// target matches nothing, so it is given a stub of each document, and a patch that marks them.
 async fn matches(
     target: &PatchTarget,
     documents: &[Document],
@@ -143,10 +147,11 @@ async fn matches(
     Ok(matched)
 }
 
-/// Parts the objects so that no two of a round have one name. kustomize refuses that, and a hook
+/// Splits the objects into groups with no duplicate names. kustomize refuses duplicates, and a hook
 /// may share its name with another object.
 fn rounds<T>(objects: impl Iterator<Item = (Object, T)>) -> Vec<Vec<(Object, T)>> {
-    let (mut rounds, mut seen) = (Vec::<Vec<_>>::new(), BTreeMap::new());
+    let mut rounds = Vec::<Vec<_>>::new();
+    let mut seen = BTreeMap::new();
     for (object, extra) in objects {
         let namespace = object.namespace().unwrap_or("default");
         let round: &mut usize =
@@ -167,7 +172,8 @@ async fn build(objects: &[Object], patch: &TargetedPatch) -> Result<Vec<Object>,
         scratch.write(&folder.join(file), text.as_bytes()).map_err(|error| error.to_string())?;
     }
     // kustomize quotes a patch that it cannot read, and an object that it cannot patch.
-    let (mut values, secrets) = (ChartValues::default(), Redactor::of(objects));
+    let mut values = ChartValues::default();
+    let secrets = Redactor::of(objects);
     values.add_file(patch.patch.as_bytes());
     let output =
         kustomize::run(&folder, |complaint| secrets.clean(&values.mask(complaint))).await?;

@@ -1,4 +1,4 @@
-//! One stack's source, with all else that decides what it yields.
+//! Reads one stack's source, with the patches and options that affect its manifests.
 
 use super::patch::{self, NamedPatch};
 use super::{Access, Found, Reading, Terms, add_files};
@@ -13,9 +13,9 @@ pub struct Recipe<'a> {
     pub(super) manifests: &'a Manifests,
     pub(super) patches: Vec<NamedPatch>,
     pub(super) access: Access<'a>,
-    /// A chart is only copied, to be rendered later.
+    /// Whether to copy a chart for later rendering, instead of rendering it now.
     pub(super) copies_chart: bool,
-    /// The SHA-256 of each URL among a person's own paths.
+    /// The expected SHA-256 of each URL among the paths that the CLI's user gave.
     digests: &'a [Digest],
 }
 
@@ -34,7 +34,7 @@ impl<'a> Recipe<'a> {
         Self { digests, ..self }
     }
 
-    /// The namespace of objects that name none.
+    /// Returns the namespace for objects that name none.
     pub(super) fn namespace(&self) -> &str {
         let named = self.manifests.namespace.as_ref().map(Label::as_str);
         named.unwrap_or(self.task.cluster.default_namespace())
@@ -47,7 +47,8 @@ impl<'a> Recipe<'a> {
     }
 
     pub(super) async fn read_unpatched(&self) -> Result<(Reading, Found), Failure> {
-        let (access, Manifests { source, recursive, .. }) = (self.access, self.manifests);
+        let access = self.access;
+        let Manifests { source, recursive, .. } = self.manifests;
         let mut reading = Reading::default();
         let found = match source {
             Source::Paths(paths) if access.allowed.is_none() => {
@@ -64,7 +65,8 @@ impl<'a> Recipe<'a> {
         Ok((reading, found))
     }
 
-    /// A file that could not be read may have had what a patch is for, so its fault comes first.
+    /// Applies the patches, unless a file has a fault. That file may hold a patch's target, so its
+    /// fault is the one to report.
     async fn patch(&self, reading: &mut Reading) -> Result<(), Failure> {
         if !reading.reader.has_faults() {
             for one in &self.patches {

@@ -1,4 +1,4 @@
-//! A private folder for what is fetched, which goes when it is dropped.
+//! A private temporary folder for fetched files. It has a size limit, and is deleted on drop.
 
 use super::{Access, files};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
@@ -13,7 +13,7 @@ use walkdir::WalkDir;
 
 pub struct Scratch {
     folder: TempDir,
-    /// The bytes that may still be put into it.
+    /// How many more bytes may be written.
     room: u64,
     places: usize,
 }
@@ -22,11 +22,12 @@ fn too_large() -> io::Error {
     io::Error::other(format!("it holds more than the limit of {} MiB", RAW_BYTES >> 20))
 }
 
-/// A path that an archive or a registry has chosen, beneath `folder`.
+/// Joins an untrusted path, from an archive or a registry, to `folder`. Fails if it would escape.
 pub fn beneath(folder: &Path, path: &Path) -> io::Result<PathBuf> {
-    match path.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir)) {
-        true => Ok(folder.join(path)),
-        false => Err(io::Error::other(format!("{} would lie outside its folder", path.display()))),
+    if path.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir)) {
+        Ok(folder.join(path))
+    } else {
+        Err(io::Error::other(format!("{} would lie outside its folder", path.display())))
     }
 }
 
@@ -41,7 +42,7 @@ impl Scratch {
         Ok(Self { folder, room: RAW_BYTES as u64, places: 0 })
     }
 
-    /// A path in it where nothing is yet.
+    /// Returns a new, unused path in the folder.
     pub fn place(&mut self) -> PathBuf {
         self.places += 1;
         self.folder.path().join(self.places.to_string())
@@ -58,7 +59,7 @@ impl Scratch {
         self.unpack(GzDecoder::new(bytes), into)
     }
 
-    /// Packs a folder as a chart's archive, in a new place.
+    /// Packs a folder as a chart's archive, and returns the archive's path.
     pub fn pack(&mut self, folder: &Path) -> io::Result<PathBuf> {
         let path = self.place().with_extension("tgz");
         let mut tar = tar::Builder::new(GzEncoder::new(File::create(&path)?, Compression::fast()));
@@ -67,11 +68,12 @@ impl Scratch {
         Ok(path)
     }
 
-    /// It makes only files and folders, so no later entry can be written through a link.
+    /// Unpacks a tar archive. Creates only files and folders, so that no entry can be written
+    /// through a link.
     pub fn unpack(&mut self, tar: impl Read, into: &Path) -> io::Result<()> {
         let mut bounded = tar.take(self.room + 1);
         let unpacked = self.unpack_entries(&mut bounded, into);
-        // A gzip's checksum is at its very end.
+        // Read to the end, where gzip has its checksum.
         let drained = io::copy(&mut bounded, &mut io::sink());
         if bounded.limit() == 0 { Err(too_large()) } else { unpacked.and(drained).map(drop) }
     }
@@ -80,17 +82,18 @@ impl Scratch {
         fs::create_dir_all(into)?;
         for entry in tar::Archive::new(tar).entries()? {
             let entry = entry?;
-            let (name, sort) = (entry.path()?.into_owned(), entry.header().entry_type());
-            if sort.is_file() {
+            let name = entry.path()?.into_owned();
+            let entry_type = entry.header().entry_type();
+            if entry_type.is_file() {
                 self.write(&beneath(into, &name)?, entry)?;
-            } else if !sort.is_dir() && !sort.is_pax_global_extensions() {
+            } else if !entry_type.is_dir() && !entry_type.is_pax_global_extensions() {
                 return Err(io::Error::other(format!("{} is a link or a device", name.display())));
             }
         }
         Ok(())
     }
 
-    /// Follows links, as far as `access` lets them lead.
+    /// Copies a folder, and follows the symlinks that `access` allows.
     pub fn copy(
         &mut self,
         from: &Path,
@@ -106,8 +109,8 @@ impl Scratch {
             if entry.path_is_symlink() {
                 files::resolve(entry.path(), access).map(drop)?;
             }
-            if let (true, Ok(inner)) =
-                (entry.file_type().is_file(), entry.path().strip_prefix(from))
+            if entry.file_type().is_file()
+                && let Ok(inner) = entry.path().strip_prefix(from)
                 && let Err(error) =
                     File::open(entry.path()).and_then(|it| self.write(&to.join(inner), it))
             {

@@ -1,4 +1,4 @@
-//! A source as it was when a batch began, so that any worker can render it when its turn comes.
+//! Captures a source when a batch begins, so that any worker can render it when its turn comes.
 
 use super::chart::CopiedChart;
 use super::scratch::Scratch;
@@ -15,7 +15,8 @@ use slipway_policy::record::{Provenance, Unreadable};
 
 #[derive(Serialize, Deserialize)]
 pub struct Snapshot {
-    /// Its patches are inline. Its source is the copied chart, or else the documents that were read.
+    /// The stack's options, with patches inlined. The source is the copied chart, or else the
+    /// documents that were read.
     manifests: Manifests,
     chart: Option<CopiedChart>,
     provenance: Provenance,
@@ -64,7 +65,8 @@ impl Snapshot {
         serde_json::from_slice(bytes).map_err(|_| Unreadable::Malformed)
     }
 
-    /// Renders it against the cluster as that is now. Each output is a placeholder and its value.
+    /// Renders the snapshot against the cluster's current state. `outputs` pairs each placeholder
+    /// with its value.
     pub async fn render(
         &self,
         task: &Task,
@@ -83,8 +85,10 @@ impl Snapshot {
         };
         fill_field("manifests", &mut fields, &mut fill)
             .map_err(|fault| invalid("outputs", fault))?;
-        let (mut manifests, mut scratch): (Manifests, _) = (parse(&fields)?, Scratch::new()?);
-        let (folder, mut origin) = (scratch.place(), String::new());
+        let mut manifests: Manifests = parse(&fields)?;
+        let mut scratch = Scratch::new()?;
+        let folder = scratch.place();
+        let mut origin = String::new();
         if let (Some(copied), Source::Chart(chart)) = (&self.chart, &mut manifests.source) {
             let path = copied
                 .lay_out(&mut scratch, &folder)

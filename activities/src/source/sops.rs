@@ -1,11 +1,11 @@
-//! Files that SOPS has encrypted, through the `sops` program.
+//! Decrypts SOPS-encrypted files with the `sops` program.
 
 use super::scratch::Scratch;
 use super::{Access, invalid, program};
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::manifest::encrypted_text;
 
-/// The plain contents of a file of manifests or values. None if it is not encrypted.
+/// Decrypts a file of manifests or values. Returns `None` if it is not encrypted.
 pub async fn decrypt(
     name: &str,
     bytes: &[u8],
@@ -18,8 +18,8 @@ pub async fn decrypt(
     }
     let mut sops = program::find("sops", &format!("{name}, which SOPS has encrypted,"))?;
     let mut scratch = Scratch::new()?;
-    let (copy, form) =
-        (scratch.place(), if text.trim_start().starts_with('{') { "json" } else { "yaml" });
+    let copy = scratch.place();
+    let form = if text.trim_start().starts_with('{') { "json" } else { "yaml" };
     scratch.write(&copy, text.as_bytes()).map_err(|error| invalid(name, error))?;
     sops.args(["--decrypt", "--input-type", form, "--output-type", form]).arg(copy);
     let plain = program::run(&mut sops, str::to_owned).await.map_err(|complaint| {

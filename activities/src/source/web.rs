@@ -1,4 +1,4 @@
-//! Downloads over HTTP.
+//! Downloads files over HTTP, within the caller's access limits.
 
 use super::Access;
 use super::access::shown;
@@ -13,7 +13,7 @@ use url::Url;
 const PATIENCE: Duration = Duration::from_secs(120);
 const MOST_REDIRECTS: usize = 10;
 
-/// It is sent to no other server, wherever a redirect leads.
+/// Basic-auth credentials for one server. They are never sent to another, even after a redirect.
 pub struct Login {
     pub server: url::Origin,
     pub user: String,
@@ -33,7 +33,8 @@ pub fn check_digest(bytes: Vec<u8>, expected: &Digest) -> Result<Vec<u8>, String
     }
 }
 
-/// Stops a little past the limit on input, which is enough for a reader to refuse it.
+/// Downloads a URL, and checks each redirect against `access`. Stops just past the size limit,
+/// which is enough for a reader to refuse the input.
 pub async fn download(
     url: &str,
     login: Option<&Login>,

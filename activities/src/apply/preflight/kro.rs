@@ -20,9 +20,9 @@ pub struct KroGuard<'a> {
     preflight: &'a Preflight<'a>,
     catalog: &'a Arc<Catalog>,
     inventory: &'a Inventory,
-    /// One with nothing leaving, to judge kro's deletes by.
+    /// A removal that deletes nothing itself. Its rules are applied to kro's deletes.
     removal: OnceLock<Removal<'a>>,
-    /// The kinds that RGDs generate. None if the RGDs could not be listed.
+    /// The kinds that RGDs generate. `None` if listing the RGDs failed, other than with a 403.
     generated: OnceCell<Option<BTreeSet<GroupKind>>>,
 }
 
@@ -35,7 +35,8 @@ impl<'a> KroGuard<'a> {
         Self { preflight, catalog, inventory, removal: OnceLock::new(), generated: OnceCell::new() }
     }
 
-    /// Returns the refusal, if there is one. `current` is none for an object that is to be created.
+    /// Returns a refusal if the write would make kro delete a protected object. `current` is `None`
+    /// for a create.
     pub async fn check(
         &self,
         current: Option<&Object>,
@@ -47,7 +48,8 @@ impl<'a> KroGuard<'a> {
         {
             return Ok(None);
         }
-        let (task, removal) = (self.preflight.task, self.removal());
+        let task = self.preflight.task;
+        let removal = self.removal();
         let mut observer = Observer::new(task, self.catalog.clone());
         let losses = observer.decide(|facts| removal.kro_losses(facts, current, edited)).await?;
         if let Some(current) = current.filter(|_| self.preflight.audience == Audience::Review) {
@@ -83,7 +85,8 @@ impl<'a> KroGuard<'a> {
         Ok((!lines.is_empty()).then(|| Code::Blocked.because(lines.join("; "))))
     }
 
-    /// One list spares each of many ordinary custom resources its own.
+    /// Whether an RGD may have generated the object's kind. Listing the RGDs once saves a list for
+    /// each ordinary custom resource.
     async fn may_be_instance(&self, object: &Object) -> bool {
         let Some(api) = Api::find(self.catalog, &RGD.into()) else { return false };
         let Preflight { task, bundle, .. } = self.preflight;

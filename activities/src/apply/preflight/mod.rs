@@ -1,4 +1,5 @@
-//! One pass over a bundle that writes nothing. Plan and deploy share it, so they cannot differ.
+//! Checks every object of a bundle against the cluster, without writing. A plan and a deploy share
+//! this code, so they cannot disagree.
 
 mod judge;
 mod kro;
@@ -30,21 +31,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
-/// A larger deploy makes its namespaces first, and saves a request for each object.
+/// The largest bundle whose objects are dry-run before their namespace exists. A larger deploy
+/// creates its namespaces first, and saves a request for each object.
 const CHECKED_AHEAD: usize = 100;
 
-/// A pass starts over when an object changes hands under it. More than a few times is a fight.
+/// The limit on passes. A pass restarts when an object changes owner during it, and more restarts
+/// than this mean that another writer is competing for the objects.
 pub const MOST_PASSES: usize = 8;
 
+/// The purpose of a preflight.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Audience {
     Deploy,
-    /// For a person, who is also shown new objects' contents, the hooks, and what kro deletes.
+    /// A plan for a person, which also shows new objects' contents, the hooks, and kro's deletes.
     Review,
-    /// Only what differs from a revision.
+    /// A drift check, which shows only what differs from a revision.
     Drift,
 }
 
+/// The inputs and options for checking one bundle against the cluster.
 pub struct Preflight<'a> {
     pub task: &'a Task,
     pub bundle: &'a Bundle,
@@ -52,31 +57,32 @@ pub struct Preflight<'a> {
     pub places: BTreeMap<&'a ObjectKey, Place>,
     pub definers: Definers<'a>,
     pub allows_move: bool,
-    /// Whether to dry-run what goes into a namespace that is still to be made, for its fields' sake.
+    /// Whether to dry-run objects whose namespace does not exist yet, to find schema errors early.
     pub checks_ahead: bool,
     pub let_kro_delete: &'a [ObjectName],
-    /// Definitions that other stacks of a batch bring.
+    /// The definitions that other stacks of a batch will create.
     pub expected: &'a BTreeSet<ObjectKey>,
     pub audience: Audience,
     pub direction: Direction,
     /// The release that the bundle's chart was rendered as.
     pub rendered_as: Option<&'a ReleaseId>,
-    /// False for a planner who may not read it.
+    /// Whether the caller may read the stack's record. A read-only planner may not.
     pub sees_record: bool,
-    /// The UIDs of the plan that the deploy is bound to. It replaces no other.
+    /// The UIDs in the approved plan, if there is one. The deploy replaces no other object.
     pub replaceable: Option<BTreeSet<String>>,
-    /// For a review: what kro would delete after the edits that have been judged.
+    /// The objects that kro would delete after the checked edits. Filled in only for a review.
     pub kro_deletes: Mutex<BTreeMap<ObjectKey, Item>>,
 }
 
+/// The result of one preflight pass.
 pub struct Pass<'a> {
     pub changes: Vec<Change<'a>>,
     pub catalog: Arc<Catalog>,
-    /// What is in the record and not in the bundle, and exists.
+    /// The objects that the record lists and the bundle does not, and that still exist.
     pub dropped: Vec<Live>,
-    /// The same, where it certainly does not.
+    /// The objects that the record lists and the bundle does not, and that are known to be gone.
     pub vanished: Vec<ObjectKey>,
-    /// On the way back: the objects that cannot return, each with its wave.
+    /// In a rollback, the objects that cannot be rolled back, each with its wave.
     pub stayed: Vec<(i32, Item)>,
 }
 
@@ -85,8 +91,8 @@ pub fn contended() -> Failure {
         .because("objects of the bundle keep being made, deleted or claimed by someone else")
 }
 
-/// Whether the stack had objects before, if `read` says that the record has no inventory.
-/// `is_traceless` says that a search has just found none.
+/// Determines whether the stack has a recorded inventory, has lost it, or is new. `read` is the
+/// record's inventory. `is_traceless` says that a search has just found no marked objects.
 pub async fn past(
     task: &Task,
     bundle: &Bundle,
@@ -108,7 +114,8 @@ pub fn pass_on_warnings(task: &Task, body: &Object, warnings: &[String]) {
     }
 }
 
-/// The caller's and the worker's. They are often the same.
+/// Merges the caller's ignore rules with the worker's. They are often the same, so duplicates are
+/// dropped.
 pub fn ignore_rules(task: &Task, applying: &Applying) -> Vec<IgnoreRule> {
     let mut rules = Vec::new();
     for rule in applying.ignore_fields.iter().chain(&task.settings.ignore_fields) {
@@ -163,12 +170,12 @@ impl<'a> Preflight<'a> {
         })
     }
 
-    /// Whether the claim is that of the Helm release whose place the stack takes.
+    /// Whether the claim belongs to the Helm release that the stack takes over.
     pub fn is_predecessor(&self, claim: &Claim) -> bool {
         claim.is_predecessor(&self.applier.stack, self.bundle, self.rendered_as)
     }
 
-    /// Judges some waves, or all.
+    /// Checks the waves in `only`, or all waves. Restarts if the cluster changes during the pass.
     pub async fn pass(
         &self,
         inventory: &mut Inventory,
@@ -183,7 +190,8 @@ impl<'a> Preflight<'a> {
         Err(contended())
     }
 
-    /// On the way back, takes out of the pass what cannot return, so that the rest does.
+    /// In a rollback, takes the objects that cannot be rolled back out of the pass, so that the
+    /// others still are.
     pub fn set_aside_what_stays(
         &self,
         pass: &mut Pass<'a>,
@@ -197,7 +205,7 @@ impl<'a> Preflight<'a> {
         }
     }
 
-    /// None: what was read is out of date, and the pass must start over.
+    /// Runs one pass. Returns `None` if its reads turned out to be stale, so that it must restart.
     async fn try_pass(
         &self,
         inventory: &mut Inventory,
@@ -261,7 +269,7 @@ impl<'a> Preflight<'a> {
         Ok(Some(Pass { changes, catalog, dropped, vanished, stayed: Vec::new() }))
     }
 
-    /// Decides on all that may change.
+    /// Dry-runs every object that may change.
     async fn judge_all(
         &self,
         changes: &mut [Change<'a>],
@@ -292,7 +300,8 @@ impl<'a> Preflight<'a> {
     }
 }
 
-/// Takes out the changes that are refused for good, and returns each as an item, with its wave.
+/// Removes the changes that a rollback cannot make, and returns each as a report item with its
+/// wave.
 pub fn take_what_stays(changes: &mut Vec<Change<'_>>) -> Vec<(i32, Item)> {
     let left =
         |change: Change| Some((change.place.wave, way_back::left(change.key, change.refusal()?)));
@@ -304,7 +313,7 @@ impl<'a> Pass<'a> {
         self.changes.iter().filter(|change| change.refusal().is_some())
     }
 
-    /// The objects whose pods the deploy will replace, as far as can be told before it has run.
+    /// Returns the objects whose pods the deploy is predicted to replace.
     pub fn rolling(&self) -> BTreeSet<ObjectKey> {
         let rolling = self.changes.iter().filter(|change| preflight::rolls_pods(change));
         rolling.map(|change| change.key.clone()).collect()

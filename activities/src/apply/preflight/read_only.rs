@@ -1,5 +1,5 @@
-//! A plan for someone who may only read. A dry run needs the right to write, so the diff is worked
-//! out here, without the server's defaults and its admission.
+//! Plans for a user with read-only access. A dry run needs write access, so the diff is computed
+//! locally, without the server's defaults and admission.
 
 use super::kro::KroGuard;
 use super::{Audience, Pass, Preflight};
@@ -21,6 +21,7 @@ use slipway_policy::masking::Redactor;
 use std::collections::BTreeSet;
 use tokio::sync::OnceCell;
 
+/// A check of the caller's access, which is made at most once.
 pub struct Rights<'a> {
     task: &'a Task,
     are_read_only: OnceCell<bool>,
@@ -31,7 +32,8 @@ impl<'a> Rights<'a> {
         Self { task, are_read_only: OnceCell::new() }
     }
 
-    /// Whoever may not write the record is not the one who deploys. Anyone else's denial is real.
+    /// Whether the caller is denied writes to the record, and so cannot be the one who deploys. For
+    /// anyone else, a denied dry run is a real failure.
     pub async fn are_read_only(&self) -> bool {
         let Task { site, stack, .. } = self.task;
         let home = Some(stack.record_namespace.as_str());
@@ -40,14 +42,14 @@ impl<'a> Rights<'a> {
     }
 }
 
-/// Decides anew on the changes whose dry run was denied, and returns which those were.
+/// Predicts locally the changes whose dry run was denied, and returns their keys.
 pub async fn foresee_denied<'a>(
     preflight: &Preflight<'a>,
     rights: &Rights<'_>,
     pass: &mut Pass<'a>,
     inventory: &Inventory,
 ) -> Result<BTreeSet<&'a ObjectKey>, Failure> {
-    // A binding in the bundle excuses a denial, although it would not help this reader.
+    // A binding in the bundle may excuse a denial, but would not help a read-only user.
     let is_denied = |change: &Change| match &change.decision {
         Decision::Unverified { why: Deferral::Excused(_), .. } => true,
         _ => change.refusal().is_some_and(|it| it.kind() == CauseKind::Denied),
@@ -91,16 +93,18 @@ async fn foresee(
                 task.journal.hide(Redactor::of([&current]));
             }
             let edit = Edit::new(applier, catalog, &manifest, &current, Findings::default());
-            let (body, live) = (edit.body(), Live::of(&current));
+            let body = edit.body();
+            let live = Live::of(&current);
             let edited = edit.handover(&body).foresee(&body, &current, None);
             if let Some(objection) = kro.check(Some(&current), &edited).await? {
                 change.decision = Decision::Refused(Cause::KroWouldDelete(objection.message));
                 return Ok(());
             }
             let changes = diff::summarised(diff::changes(&current, &edited), bundle.objects.len());
-            match changes.is_empty() && applier.ownership(&live) == Ownership::Ours {
-                true => Decision::Unchanged(None),
-                false => update::describe(applier, &live, changes, &[], Method::default()).into(),
+            if changes.is_empty() && applier.ownership(&live) == Ownership::Ours {
+                Decision::Unchanged(None)
+            } else {
+                update::describe(applier, &live, changes, &[], Method::default()).into()
             }
         }
     };

@@ -1,4 +1,4 @@
-//! Writing one object, and one wave.
+//! Writes objects to the cluster: one object here, and a whole wave in `stages`.
 
 mod stages;
 mod versions;
@@ -27,10 +27,12 @@ use slipway_policy::refusal::Contested;
 use slipway_policy::removal::Hold;
 use versions::retire_versions;
 
-/// After this many lost races, an object whose status never rests is written by its UID alone.
+/// The number of tries that send a resourceVersion. After these, an object whose status keeps
+/// changing is written with only its UID as a precondition.
 const GUARDED_TRIES: usize = 6;
 const MOST_TRIES: usize = 20;
 
+/// Creates, updates or replaces single objects, as preflight has decided.
 pub struct Writer<'a> {
     pub task: &'a Task,
     pub applier: &'a Applier,
@@ -40,7 +42,8 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// None: the object is no longer as it was judged, and nothing was written to it.
+    /// Carries out one change. Returns `None`, without writing, if the object has changed since
+    /// preflight.
     pub async fn write(&self, change: &Change<'_>) -> Result<Option<Live>, Failure> {
         let manifest = &change.manifest.parse();
         let (Some(api), Decision::Write(write)) =
@@ -84,7 +87,7 @@ impl Writer<'_> {
     ) -> Result<Option<Live>, Error> {
         let mut body = method.findings.without_ignored_nulls(self.applier.creating(manifest));
         match self.apply(api, &body, false).await {
-            // The loser of two creates may be told of a conflict, and not that the object exists.
+            // When two creates race, the loser may get a conflict instead of "already exists".
             Err(error) if error.has_code(409) => Ok(None),
             Err(Error::Refused(refusal)) if refusal.rejects_create_only() => {
                 body.remove("/metadata", "resourceVersion");
@@ -114,7 +117,7 @@ impl Writer<'_> {
             .map_err(Error::Halted)?
         {
             Ok(_) => {}
-            // The next pass judges it afresh, and says why.
+            // The next pass checks the object again, and reports why it is kept.
             Err(hold) if !matches!(hold, Hold::Refused(_)) => return Ok(None),
             Err(refused) => {
                 let failure = Code::Denied.because(format!("could not replace {}", live.key));
@@ -158,7 +161,7 @@ impl Writer<'_> {
             };
             match result {
                 Err(error) if error.is_stale() || error.has_code(404) => {}
-                // Someone has written at another version since the dry run.
+                // Someone has written the object at another API version since the dry run.
                 Err(Error::Refused(refusal)) if refusal.is_about_other_version() => {
                     findings.misfits_other_version = true;
                 }
@@ -168,6 +171,7 @@ impl Writer<'_> {
         Ok(None)
     }
 
+    /// Patches `managedFields` if the edit takes fields over, and then applies it.
     async fn edit(
         &self,
         api: &Api,
@@ -187,6 +191,8 @@ impl Writer<'_> {
         self.apply_over(api, body, &live, is_guarded, |contested| edit.may_force(contested)).await
     }
 
+    /// Applies to an existing object, and again with force if `may_force` accepts the conflicts.
+    /// With `is_guarded`, the live resourceVersion is a precondition.
     async fn apply_over(
         &self,
         api: &Api,
@@ -201,7 +207,7 @@ impl Writer<'_> {
         if !may_force(&result.as_ref().err().map(Error::contested).unwrap_or_default()) {
             return result;
         }
-        // The version makes sure that no more is forced than was contested.
+        // The resourceVersion ensures that only the conflicts that were seen are forced.
         let is_guarded = is_guarded || !self.applier.force_conflicts;
         self.apply(api, if is_guarded { &guarded } else { &bare }, true).await
     }

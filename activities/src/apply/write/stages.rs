@@ -1,4 +1,4 @@
-//! Writing one wave, stage by stage, and checking what could not be checked before.
+//! Writes one wave, stage by stage, and dry-runs the objects that preflight could not check.
 
 use super::Writer;
 use crate::apply::preflight::{Preflight, judge, take_what_stays};
@@ -34,7 +34,7 @@ use tracing::Instrument;
 #[derive(PartialEq)]
 pub enum WaveEnding {
     Complete,
-    /// An object changed hands, so all must be judged afresh.
+    /// An object has changed owner, so preflight must run again.
     Overtaken,
 }
 
@@ -42,14 +42,14 @@ pub struct WaveWriter<'s, 'a> {
     pub preflight: &'s Preflight<'a>,
     pub patience: &'s Patience,
     pub catalog: Arc<Catalog>,
-    /// Of every wave that was judged. A change leaves when it is done.
+    /// The pending changes of every wave that was checked. Each is removed when it is done.
     pub changes: Vec<Change<'a>>,
-    /// The changes of any earlier wave are all unchanged.
+    /// The wave to write. No earlier wave has anything left to write.
     pub wave: i32,
     pub inventory: &'s mut Inventory,
-    /// By this activity, in any pass.
+    /// The objects that this activity has written, in any pass.
     pub written: &'s mut BTreeSet<ObjectKey>,
-    /// On the way back: the objects that could not return.
+    /// In a rollback, the objects that could not be rolled back.
     pub stayed: &'s mut Vec<Item>,
     /// The definitions that are known to be usable.
     pub usable: BTreeSet<&'a ObjectKey>,
@@ -87,7 +87,7 @@ impl<'a> WaveWriter<'_, 'a> {
         Definitions { bundle, definers, usable: &self.usable }
     }
 
-    /// Waits for the terminating objects that this stage will make again.
+    /// Waits for the deletion of the terminating objects that this stage will create again.
     async fn wait_until_deleted(&mut self, stage: Stage) -> Result<(), Failure> {
         let task = self.preflight.task;
         let mut leaving: Vec<Live> = self
@@ -124,7 +124,9 @@ impl<'a> WaveWriter<'_, 'a> {
         Ok(())
     }
 
-    /// A backend that is slow or failing has its pods by now, and may itself be waiting for the webhook.
+    /// Waits briefly for the backends of this stage's webhooks, and only warns if they are not
+    /// ready. A slow or failing backend has its pods by then, and may itself be waiting for the
+    /// webhook.
     async fn wait_for_backends(&self, stage: Stage) -> Result<(), Failure> {
         let backends = stages::backends_to_await(&self.changes, stage, self.preflight.bundle);
         if backends.is_empty() {
@@ -141,6 +143,7 @@ impl<'a> WaveWriter<'_, 'a> {
         }
     }
 
+    /// Waits until discovery serves the kinds that these definitions add.
     async fn await_served(&mut self, definitions: &BTreeSet<&'a ObjectKey>) -> Result<(), Failure> {
         let task = self.preflight.task;
         let wait = task.wait("served");
@@ -166,7 +169,8 @@ impl<'a> WaveWriter<'_, 'a> {
         }
     }
 
-    /// Judges again each unverified object whose needs are met. Returns false if a new pass is needed.
+    /// Dry-runs each unverified object whose prerequisites now exist. Returns false if a new pass
+    /// is needed.
     async fn recheck(&mut self, stage: Stage) -> Result<bool, Failure> {
         let Preflight { task, bundle, .. } = self.preflight;
         let mut due = self.definitions().due_for_recheck(&self.changes, stage);
@@ -174,9 +178,9 @@ impl<'a> WaveWriter<'_, 'a> {
         while !due.is_empty() {
             task.journal.begin("checking", due.len());
             judge(self.preflight, &self.catalog, self.inventory, &mut self.changes, &due).await?;
-            let may_pass =
+            let may_retry =
                 |change: &&Change<'a>| began.elapsed() < stages::allowed_lag(change, self.written);
-            due = self.changes.iter().filter(may_pass).map(|change| change.key).collect();
+            due = self.changes.iter().filter(may_retry).map(|change| change.key).collect();
             if !due.is_empty() {
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
@@ -192,7 +196,7 @@ impl<'a> WaveWriter<'_, 'a> {
         Ok(!self.changes.iter().any(|change| stages::needs_new_pass(change, self.inventory)))
     }
 
-    /// Writes all that is verified, up to this stage. Returns false if an object changed hands.
+    /// Writes the verified objects up to this stage. Returns false if an object has changed owner.
     async fn write(&mut self, stage: Stage, total: usize) -> Result<bool, Failure> {
         let Preflight { task, applier, bundle, .. } = self.preflight;
         let is_due = |change: &mut Change<'a>| stages::is_due_for_write(change, stage);
@@ -203,10 +207,10 @@ impl<'a> WaveWriter<'_, 'a> {
         let writer =
             Writer { task, applier, catalog: &self.catalog, bundle, inventory: self.inventory };
         let has_failed = AtomicBool::new(false);
-        let is_way_back = self.preflight.direction == Direction::Back;
-        let goes_on = |failure: &Failure| is_way_back && way_back::leaves_object(failure.code);
+        let is_rollback = self.preflight.direction == Direction::Back;
+        let is_tolerated = |failure: &Failure| is_rollback && way_back::leaves_object(failure.code);
         let results = concurrently(batch.iter().map(|change| async {
-            Box::pin(write_unless(&writer, change, &has_failed, &goes_on)).await
+            Box::pin(write_unless(&writer, change, &has_failed, &is_tolerated)).await
         }))
         .await;
         let mut outcome = Ok(true);
@@ -228,7 +232,7 @@ impl<'a> WaveWriter<'_, 'a> {
                     count += 1;
                 }
                 Ok(None) => outcome = outcome.map(|_| false),
-                Err(failure) if goes_on(&failure) => {
+                Err(failure) if is_tolerated(&failure) => {
                     self.stayed.push(way_back::left(change.key, failure.causes().join("; ")));
                 }
                 Err(failure) => outcome = outcome.and(Err(failure)),
@@ -240,8 +244,8 @@ impl<'a> WaveWriter<'_, 'a> {
         outcome
     }
 
-    /// Ends the attempt once a late kind is served. Its scope may change the keys of its objects,
-    /// which the whole attempt has gone by.
+    /// Ends the attempt once a kind that was unknown is served. The kind's scope may change its
+    /// objects' keys, which the whole attempt has relied on.
     async fn stop_for_late_kind(&self) -> Result<(), Failure> {
         if !self.changes.iter().any(Change::awaits_kind) {
             return Ok(());
@@ -255,7 +259,8 @@ impl<'a> WaveWriter<'_, 'a> {
         }
     }
 
-    /// What is left waits on a late kind, a webhook of the bundle's own, or an object of a later stage.
+    /// Retries the remaining objects until all are written. They are waiting for an unknown kind,
+    /// one of the bundle's own webhooks, or an object of a later stage.
     async fn write_remaining(&mut self, total: usize) -> Result<bool, Failure> {
         let task = self.preflight.task;
         let wait = task.wait("admission");
@@ -291,12 +296,13 @@ impl<'a> WaveWriter<'_, 'a> {
     }
 }
 
-/// After a failure that the deploy does not go on from, no further write starts. But those under way end and are recorded.
+/// Writes one object, unless another write has failed fatally. Writes that are already in flight
+/// still finish, and are recorded.
 async fn write_unless(
     writer: &Writer<'_>,
     change: &Change<'_>,
     has_failed: &AtomicBool,
-    goes_on: &(impl Fn(&Failure) -> bool + Sync),
+    is_tolerated: &(impl Fn(&Failure) -> bool + Sync),
 ) -> Result<Option<Live>, Failure> {
     if change.is_unchanged() {
         return Ok(change.live.clone());
@@ -308,7 +314,7 @@ async fn write_unless(
     let span = object_span(writer.task, "apply", change.key);
     let result = writer.write(change).instrument(span.clone()).await;
     if let Err(failure) = &result {
-        has_failed.fetch_or(!goes_on(failure), Relaxed);
+        has_failed.fetch_or(!is_tolerated(failure), Relaxed);
         spans::fail(&span, &writer.task.journal.mask(failure.to_string()));
     }
     writer.task.journal.advance(1);

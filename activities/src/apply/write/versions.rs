@@ -1,4 +1,4 @@
-//! Getting a kind's objects ready for a CRD that loses a version.
+//! Prepares a CRD's objects for the removal of one of its versions.
 
 use crate::cluster::{Api, Error, Filter};
 use crate::concurrently::concurrently;
@@ -10,7 +10,8 @@ use slipway_policy::catalog::Catalog;
 use slipway_policy::live::Live;
 use slipway_policy::object::Object;
 
-/// For every object of the kind, whoever's it is: it is this write that would break them.
+/// Moves `managedFields` entries off the versions that the CRD drops. It covers every object of the
+/// kind, whoever owns it, since it is our write that would break them.
 pub async fn retire_versions(
     task: &Task,
     catalog: &Catalog,

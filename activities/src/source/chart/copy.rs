@@ -1,4 +1,4 @@
-//! A chart with its dependencies and its files of values, as a set of files that needs nothing else.
+//! Copies a chart, its dependencies and its values files into one self-contained set of files.
 
 use super::fetch::{Fetcher, Package};
 use crate::source::scratch::{Scratch, beneath};
@@ -16,9 +16,9 @@ const FOLDER: &str = "chart";
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CopiedChart {
-    /// Its files of values are among `files`.
+    /// The chart's options. Its values files are among `files`.
     pub chart: Chart,
-    /// Each in base64.
+    /// Each file's contents, in base64.
     files: BTreeMap<PathBuf, String>,
     is_archive: bool,
 }
@@ -30,15 +30,15 @@ pub async fn copy(chart: &Chart, access: Access<'_>) -> Result<CopiedChart, Fail
     let mut files = BTreeMap::new();
     for entry in WalkDir::new(&fetched.folder) {
         let entry = entry.map_err(|error| invalid("the chart", error))?;
-        if let (true, Ok(inner)) =
-            (entry.file_type().is_file(), entry.path().strip_prefix(&fetched.folder))
+        if entry.file_type().is_file()
+            && let Ok(inner) = entry.path().strip_prefix(&fetched.folder)
         {
             let bytes =
                 files::read(entry.path()).map_err(|cause| invalid(inner.display(), cause))?;
             files.insert(Path::new(FOLDER).join(inner), BASE64_STANDARD.encode(bytes));
         }
     }
-    // The copy keeps the file's own name, which helm has in its complaints.
+    // The copy keeps the file's name, since helm's errors quote it.
     let mut add = |path: &Path, bytes: &[u8]| {
         let copy =
             Path::new(&files.len().to_string()).join(path.file_name().unwrap_or("values".as_ref()));
@@ -69,7 +69,7 @@ pub async fn copy(chart: &Chart, access: Access<'_>) -> Result<CopiedChart, Fail
 }
 
 impl CopiedChart {
-    /// Writes the files into `folder`, and returns the chart's path in that.
+    /// Writes the files into `folder`, and returns the chart's path relative to it.
     pub fn lay_out(&self, scratch: &mut Scratch, folder: &Path) -> std::io::Result<&'static str> {
         for (name, text) in &self.files {
             let bytes = BASE64_STANDARD.decode(text).map_err(std::io::Error::other)?;

@@ -1,4 +1,4 @@
-//! Which CRDs of a chart's `crds/` go into its bundle.
+//! Decides which CRDs of a chart's `crds/` go into its bundle.
 
 use crate::cluster::Api;
 use crate::concurrently::concurrently;
@@ -16,7 +16,8 @@ pub struct Chosen {
     pub notices: Vec<String>,
 }
 
-/// `before` is the revision whose manifests the cluster has.
+/// Selects the CRDs to deploy, by comparing each with the live one. `before` is the revision that
+/// was last written to the cluster.
 pub async fn choose(
     task: &Task,
     chooser: &Chooser<'_>,
@@ -24,14 +25,16 @@ pub async fn choose(
     documents: Vec<Document>,
 ) -> Result<Chosen, Failure> {
     let (crds, others): (Vec<_>, Vec<_>) = documents.into_iter().partition(|it| it.object.is(CRD));
-    let (api, keys) = (Api::known(CRD), Vec::from_iter(crds.iter().map(|crd| crd.object.key())));
+    let api = Api::known(CRD);
+    let keys = Vec::from_iter(crds.iter().map(|crd| crd.object.key()));
     let reads: Vec<_> = keys.iter().map(|key| task.cluster.get_key(&api, key)).collect();
     let reads = concurrently(reads).await;
     let mut chosen = Chosen { documents: others, ..Chosen::default() };
     let mut declared: Option<Bundle> = None;
     for ((mut crd, key), read) in crds.into_iter().zip(&keys).zip(reads) {
         let current = match read {
-            // Whoever may not read CRDs has made none, and gives --skip-crds for that reason.
+            // A caller who may not read CRDs has created none, and passes --skip-crds for that
+            // reason.
             Err(error) if error.has_code(403) => None,
             read => read.map_err(|error| error.during(format!("read {key}")))?,
         };

@@ -1,4 +1,4 @@
-//! Giving a chart's folder the dependencies that it declares, as `helm dependency build` would.
+//! Fetches a chart's declared dependencies into its `charts/`, as `helm dependency build` would.
 
 use super::fetch::{Fetcher, Package};
 use super::repository::parse;
@@ -29,14 +29,15 @@ struct Vendored {
     path: PathBuf,
 }
 
-/// helm says what is wrong with a file that cannot be read.
+/// Reads the dependencies that these files list. Skips an unreadable file, which helm will report.
 fn listed(folder: &Path, names: [&str; 2]) -> Vec<Dependency> {
     let read = |name| parse::<Requirements>(&std::fs::read(folder.join(name)).ok()?).ok();
     names.into_iter().filter_map(|name| read(name)?.dependencies).flatten().collect()
 }
 
 impl Fetcher<'_> {
-    /// `folder` is our copy of the chart at `real`.
+    /// Makes `charts/` match the declared dependencies. `folder` is our copy of the chart at
+    /// `real`.
     pub(super) async fn add_dependencies(
         &mut self,
         folder: &Path,
@@ -51,9 +52,10 @@ impl Fetcher<'_> {
             let in_lock =
                 locked.iter().filter(|it| it.name == *name).filter_map(|it| it.version.clone());
             let in_lock: Vec<String> = in_lock.collect();
-            let pinned = match in_lock.is_empty() {
-                true => None,
-                false => choose_version(version.as_deref(), &in_lock).await?,
+            let pinned = if in_lock.is_empty() {
+                None
+            } else {
+                choose_version(version.as_deref(), &in_lock).await?
             };
             let wanted = pinned.as_deref().or(version.as_deref()).filter(|it| !it.is_empty());
             let namesakes: Vec<&Vendored> = vendored.iter().filter(|it| it.name == *name).collect();
@@ -83,7 +85,8 @@ impl Fetcher<'_> {
                 (None, None) => namesakes.first().map_or(Ok(()), |it| Err(wrong(&it.version)))?,
             }
         }
-        // helm would render a chart of another version too, whatever its condition or alias.
+        // Remove the unused versions. helm would render them too, whatever their condition or
+        // alias.
         for Vendored { path, .. } in vendored.iter().filter(|it| !used.contains(&it.path)) {
             let removed = if path.is_dir() {
                 std::fs::remove_dir_all(path)
@@ -95,12 +98,12 @@ impl Fetcher<'_> {
         Ok(())
     }
 
-    /// The charts in `charts/` that have the name of a dependency.
+    /// Returns the charts in `charts/` that have the name of a dependency.
     fn vendored(&mut self, folder: &Path, declared: &[Dependency]) -> Vec<Vendored> {
         let entries = folder.join("charts").read_dir().into_iter().flatten().flatten();
         let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
         paths.sort();
-        // helm passes over these.
+        // helm ignores these names.
         paths.retain(|path| {
             path.file_name().is_some_and(|it| !it.to_string_lossy().starts_with(['_', '.']))
         });
@@ -118,7 +121,8 @@ impl Fetcher<'_> {
         Some(Vendored { path, ..parse(&std::fs::read(folder.join("Chart.yaml")).ok()?).ok()? })
     }
 
-    /// Puts it into `charts/` as an archive, where the parent's `.helmignore` cannot reach its files.
+    /// Fetches one dependency into `charts/`. It is stored as an archive, so that the parent's
+    /// `.helmignore` does not apply to its files.
     async fn add(
         &mut self,
         name: &str,
@@ -150,9 +154,10 @@ impl Fetcher<'_> {
         described.ok_or_else(|| invalid(name, "its Chart.yaml lacks a name or a version"))
     }
 
-    /// `helm package` leaves out what the chart's own `.helmignore` names.
+    /// Packs a chart with `helm package`, which applies the chart's own `.helmignore`.
     async fn package(&mut self, name: &str, folder: &Path) -> Result<PathBuf, Failure> {
-        let (mut helm, output) = (program::find("helm", "a chart")?, self.scratch.place());
+        let mut helm = program::find("helm", "a chart")?;
+        let output = self.scratch.place();
         helm.arg("package").arg("--destination").arg(&output).arg(folder);
         program::text(&mut helm).await.map_err(|complaint| invalid(name, complaint))?;
         let archive = output.read_dir().into_iter().flatten().flatten().next();

@@ -1,9 +1,9 @@
-//! Showing helm the kinds of a chart's own `crds/` before they exist.
+//! A local API proxy that shows helm the kinds of a chart's `crds/` before they exist.
 //!
-//! `helm install` creates those CRDs and then renders, so a template can ask for their kinds. A plan
-//! must write nothing, and against a cluster helm ignores `--api-versions`. So helm reads the cluster
-//! through this server, which adds the kinds to discovery. It passes on only GET requests, and only
-//! for a caller that knows its random path.
+//! `helm install` creates those CRDs and then renders, so a template can ask for their kinds. A
+//! plan must write nothing, and against a cluster helm ignores `--api-versions`. So helm reads the
+//! cluster through this server, which adds the kinds to discovery. It passes on only GET requests,
+//! and only for a caller that knows its random path.
 
 use crate::cluster::{Cluster, Request};
 use crate::concurrently::Background;
@@ -16,7 +16,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use tokio::net::TcpListener;
 
-/// It stops when it is dropped.
+/// A running proxy, and the kubeconfig that points to it. The proxy stops when this is dropped.
 pub struct DiscoveryProxy {
     pub kubeconfig: String,
     _server: Background,

@@ -1,5 +1,5 @@
-//! Getting a chart, with its dependencies, into a folder of our own. helm is not asked to
-//! fetch any, so each is held to the worker's settings.
+//! Fetches a chart and its dependencies into a temporary folder. helm downloads nothing itself, so
+//! that every download is checked against the worker's settings.
 
 use super::repository::{Repositories, helm_path};
 use crate::source::access::shown;
@@ -15,12 +15,13 @@ const DEEPEST_DEPENDENCY: usize = 8;
 pub struct Fetched {
     pub folder: PathBuf,
     pub package: Package,
-    /// A reference and a version that will go on meaning this very chart, as far as any can.
+    /// The reference that, with `version`, pins this exact chart as far as its source allows.
     pub reference: String,
     pub version: Option<String>,
 }
 
-/// How a chart came. helm applies a `.helmignore` to a folder, and never inside an archive.
+/// The form in which a chart came. helm applies `.helmignore` to a folder, and never inside an
+/// archive.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Package {
     Folder,
@@ -39,9 +40,11 @@ impl Fetcher<'_> {
         version: Option<&str>,
         depth: usize,
     ) -> Result<Fetched, Failure> {
-        // As it was spelt, since the URL behind an alias may hold a password.
-        let (mut pinned, mut version) = (reference.to_owned(), version.map(str::to_owned));
-        let (reference, access) = (&self.without_alias(reference).await?, self.access);
+        // Keep the reference as it was written, since the URL behind an alias may hold a password.
+        let mut pinned = reference.to_owned();
+        let mut version = version.map(str::to_owned);
+        let reference = &self.without_alias(reference).await?;
+        let access = self.access;
         let archive = match ChartRef::of(reference) {
             ChartRef::Path(path) => {
                 let real =
@@ -93,7 +96,8 @@ impl Fetcher<'_> {
         Ok(Fetched { folder, package: Package::Archive, reference: pinned, version })
     }
 
-    /// `REPO/NAME` means a repository that `helm repo add` has named, unless there is such a path.
+    /// Expands `REPO/NAME` with the URL that `helm repo add` stored, unless such a local path
+    /// exists.
     async fn without_alias(&self, reference: &str) -> Result<String, Failure> {
         let is_path = files::resolve(Path::new(reference), self.access).is_ok_and(|it| it.is_ok());
         let parts = reference.split_once('/').filter(|(_, name)| !is_path && !name.contains('/'));

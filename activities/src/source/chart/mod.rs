@@ -1,4 +1,4 @@
-//! Rendering a Helm chart with the `helm` program, as the release that the stack is.
+//! Renders a Helm chart with the `helm` program, with the stack as its release.
 
 mod copy;
 mod crds;
@@ -32,7 +32,8 @@ use slipway_policy::identity::Digest;
 use slipway_policy::record::Provenance;
 use template::{About, Rendered, Template};
 
-/// What a template of ours prints: JSON in base64, since helm refuses YAML with a control character.
+/// The output of one of our own templates. It is JSON in base64, since helm refuses YAML with a
+/// control character.
 #[derive(Deserialize)]
 struct Encoded {
     encoded: String,
@@ -51,7 +52,8 @@ pub async fn render(
     recipe: &Recipe<'_>,
     access: Access<'_>,
 ) -> Result<Found, Failure> {
-    let (task, scratch) = (recipe.task, &mut Scratch::new()?);
+    let task = recipe.task;
+    let scratch = &mut Scratch::new()?;
     let mut fetcher = Fetcher { scratch, access };
     let (is_version_3, fetched, past) = tokio::try_join!(
         is_version_3(),
@@ -100,7 +102,8 @@ pub async fn render(
         reused: values.reused,
         inputs: None,
     };
-    let (from, release) = (fetched.reference.clone(), Some(Box::new(release)));
+    let from = fetched.reference.clone();
+    let release = Some(Box::new(release));
     Ok(Found {
         provenance: Provenance::Chart { name, version, from, release },
         notes: notes.trim().to_owned(),
@@ -109,7 +112,8 @@ pub async fn render(
     })
 }
 
-/// Renders under the number of an earlier revision if that changes nothing, and else under the next.
+/// Renders the chart, and returns the output, its revision number and its digest. Reuses an earlier
+/// revision's number if that gives the same output as before, and else takes the next.
 async fn numbered(
     template: &mut Template<'_>,
     numbering: &Numbering,
@@ -128,7 +132,8 @@ async fn numbered(
     Ok((rendered, numbering.next, digest))
 }
 
-/// Covers all that makes the bundle differ from another of the same chart.
+/// Hashes the rendered objects, except tests, with the patches and the image overrides. Nothing
+/// else makes two bundles of one chart differ.
 fn digest_of(rendered: &Rendered, recipe: &Recipe<'_>) -> Digest {
     let documents = rendered.documents.iter().chain(&rendered.crds).map(|it| &it.object);
     let digests: Vec<Digest> =
@@ -137,7 +142,8 @@ fn digest_of(rendered: &Rendered, recipe: &Recipe<'_>) -> Digest {
     Digest::of(json!([digests, patches, recipe.manifests.image]).to_string().as_bytes())
 }
 
-/// Helm 3 reads the cluster's capabilities only with a flag that Helm 4 refuses.
+/// Whether helm is version 3, which reads the cluster's capabilities only with a flag that Helm 4
+/// refuses.
 async fn is_version_3() -> Result<bool, Failure> {
     let version =
         program::text(program::find("helm", "a chart")?.args(["version", "--short"])).await;

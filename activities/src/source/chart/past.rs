@@ -1,4 +1,4 @@
-//! What came before a chart's next rendering, in the stack's record or in Helm's.
+//! Reads a release's history and previous values, from the stack's record or from Helm's.
 
 use super::values::ValueFlags;
 use crate::helm::read_release;
@@ -18,7 +18,7 @@ use slipway_policy::record::Revisions;
 pub struct ReleasePast {
     pub id: ReleaseId,
     pub revisions: Revisions,
-    /// The Helm release that is to move in.
+    /// The Helm release that the stack is about to take over, if any.
     pub helms: Option<RecordedRelease>,
     pub numbering: Numbering,
     is_lost: bool,
@@ -28,7 +28,7 @@ pub struct ReleasePast {
 pub struct Values {
     pub flags: ValueFlags,
     pub merged: Map<String, Value>,
-    /// The digest of those that `--reuse-values` began with.
+    /// The digest of the previous values that `--reuse-values` started from.
     pub reused: Option<Digest>,
 }
 
@@ -65,7 +65,8 @@ impl ReleasePast {
         scratch: &mut Scratch,
         access: Access<'_>,
     ) -> Result<Values, Failure> {
-        let (task, choice) = (recipe.task, recipe.manifests.values_choice());
+        let task = recipe.task;
+        let choice = recipe.manifests.values_choice();
         let previous = PreviousValues::of(&self.revisions, self.helms.as_ref(), self.is_lost);
         let reused = match &previous {
             _ if choice != ValuesChoice::Reuse => None,

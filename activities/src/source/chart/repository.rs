@@ -1,4 +1,4 @@
-//! Helm's chart repositories, and the names and logins that `helm repo add` has stored for them.
+//! Reads Helm chart repositories, with the names and logins that `helm repo add` has stored.
 
 use super::versions::choose_version;
 use crate::source::access::shown;
@@ -32,7 +32,8 @@ struct Index {
     entries: BTreeMap<String, Option<Vec<Option<IndexEntry>>>>,
 }
 
-/// helm skips an entry that is not valid, and so it must not spoil the index here.
+/// One chart version in a repository's index. helm skips an invalid entry, so one must not fail the
+/// whole index here.
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum IndexEntry {
@@ -48,13 +49,14 @@ pub struct Offer {
     pub digest: Option<String>,
 }
 
-/// An index may leave a version such as `2` unquoted.
+/// Reads a version as text, even if the index leaves it unquoted, as in `2`.
 fn text_or_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let value = serde_json::Value::deserialize(deserializer)?;
     Ok(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
 }
 
-/// Helm's own files. An index can be far larger than any manifest, and little of it is kept.
+/// Parses one of Helm's own YAML files. It sets no parser budget, since an index can be far larger
+/// than any manifest, and little of it is kept.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     if bytes.len() > RAW_BYTES {
         return Err(format!("it is past the limit of {} MiB", RAW_BYTES >> 20));
@@ -63,7 +65,7 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     serde_saphyr::from_slice_with_options(bytes, options).map_err(|error| error.to_string())
 }
 
-/// Where helm keeps one of its files.
+/// Asks `helm env` for the path of one of helm's files.
 pub async fn helm_path(variable: &str) -> Result<PathBuf, Failure> {
     let path = program::text(program::find("helm", "a chart")?.args(["env", variable])).await;
     path.map(PathBuf::from).map_err(|complaint| invalid("helm env", complaint))
@@ -87,7 +89,7 @@ impl Repositories {
         self.all().find(|it| it.name == name).map(|it| it.url.trim_end_matches('/'))
     }
 
-    /// The login of the repository at `home`, for a file at `url`.
+    /// Returns the login of the repository at `home`, to download the file at `url`.
     fn login(&self, url: &str, home: &str) -> Option<Login> {
         let covers = |it: &&Repository| {
             !it.username.is_empty()
@@ -102,7 +104,8 @@ impl Repositories {
         })
     }
 
-    /// `home` is the URL whose login is used: the repository's, for a file that its index names.
+    /// Downloads `url` with the login for `home`. For a file that an index names, `home` is the
+    /// repository's URL.
     pub async fn download(
         &self,
         url: &str,
@@ -113,7 +116,7 @@ impl Repositories {
         bytes.map_err(|cause| invalid(shown(url), cause))
     }
 
-    /// Its URLs are made absolute.
+    /// Finds the wanted version of a chart in the repository's index, and makes its URLs absolute.
     pub async fn offer(
         &self,
         url: &str,

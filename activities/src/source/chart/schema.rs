@@ -1,4 +1,5 @@
-//! helm fetches whatever a chart's `values.schema.json` refers to, from any URL or file.
+//! Detects external references in `values.schema.json`, which helm would fetch from any URL or
+//! file.
 
 use crate::source::files;
 use crate::source::scratch::Scratch;
@@ -6,7 +7,8 @@ use serde_json::Value;
 use std::path::Path;
 use walkdir::WalkDir;
 
-/// Of the chart or any subchart. What cannot be read counts as one that does.
+/// Whether the schema of the chart or of any subchart has an external reference. A file that cannot
+/// be read counts as having one.
 pub fn any_refers_outside(chart: &Path, scratch: &mut Scratch) -> bool {
     WalkDir::new(chart).into_iter().any(|entry| {
         let Ok(path) = entry.map(|entry| entry.into_path()) else { return true };

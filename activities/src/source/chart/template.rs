@@ -1,4 +1,4 @@
-//! One run of `helm template`, against the cluster and as the deploy's own user.
+//! Runs `helm template` against the cluster, as the deploy's own user.
 
 use super::discovery_proxy::DiscoveryProxy;
 use super::fetch::{Fetched, Package};
@@ -19,10 +19,12 @@ use std::path::{Path, PathBuf};
 use tokio::process::Command;
 use walkdir::WalkDir;
 
-/// `helm template` prints no notes, so a template of ours renders them, in the same run.
+/// The path of a template that we add to print the chart's name, version and notes in the same run.
+/// `helm template` prints no notes itself.
 const ABOUT: &str = "templates/slipway-about-this-chart.yaml";
-/// helm renders the deepest template first, and all templates share `.Release`. So one that lies
-/// deeper than any subchart can set the revision, which `helm template` has no flag for.
+/// The folder depth of the template that we add to set `.Release.Revision`, for which helm has no
+/// flag. helm renders the deepest template first and all share `.Release`, so ours must be deeper
+/// than any subchart.
 const FIRST_TEMPLATE_DEPTH: usize = 64;
 
 #[derive(Deserialize)]
@@ -34,9 +36,9 @@ pub struct About {
 
 pub struct Rendered {
     pub about: About,
-    /// From the templates.
+    /// The objects from the chart's templates.
     pub documents: Vec<Document>,
-    /// From the `crds/` of the chart and its subcharts.
+    /// The objects from the `crds/` of the chart and its subcharts.
     pub crds: Vec<Document>,
     pub faults: Vec<Fault>,
 }
@@ -49,12 +51,12 @@ pub struct Template<'a> {
     pub flags: Vec<&'static str>,
     /// Whether the deploy will create the CRDs that the cluster lacks.
     pub creates_crds: bool,
-    /// Started once such a CRD is known.
+    /// The discovery proxy, which is started once such a CRD is found.
     pub proxy: Option<DiscoveryProxy>,
 }
 
 impl Template<'_> {
-    /// Renders again if the chart brings kinds that the first run could not see.
+    /// Renders the chart. Renders it again through the proxy if it has CRDs that the cluster lacks.
     pub async fn render(&mut self, revision: u32) -> Result<Rendered, Failure> {
         let first = self.run(revision).await;
         if self.proxy.is_some() || !self.creates_crds {
@@ -77,7 +79,8 @@ impl Template<'_> {
         self.run(revision).await
     }
 
-    /// For a chart that does not render without them. It has those of disabled subcharts too.
+    /// Lists the CRDs with `helm show crds`, for a chart that does not render without them. The
+    /// list includes those of disabled subcharts.
     async fn all_crds(&self) -> Vec<Object> {
         let Ok(mut helm) = program::find("helm", "a chart") else { return Vec::new() };
         let shown =
@@ -88,13 +91,14 @@ impl Template<'_> {
     }
 
     async fn run(&self, revision: u32) -> Result<Rendered, Failure> {
-        let (mut helm, mut scratch) = (program::find("helm", "a chart")?, Scratch::new()?);
+        let mut helm = program::find("helm", "a chart")?;
+        let mut scratch = Scratch::new()?;
         let chart =
             self.prepare(revision, &mut scratch).map_err(|error| invalid("the chart", error))?;
         self.aim(&mut helm, &mut scratch).await?;
         helm.args(["template", "--dry-run=server", "--include-crds"]).args(&self.flags);
-        // With its manifests in files, helm does not hold them against the cluster. That would refuse
-        // objects of the chart's own CRDs, and read every other one.
+        // With --output-dir, helm does not validate the manifests against the cluster. That would
+        // refuse objects of the chart's own CRDs, and read every other object.
         let output = scratch.place();
         helm.arg("--output-dir").arg(&output).args(&self.values.arguments);
         helm.arg("--").arg(&self.release.name).arg(&chart);
@@ -109,9 +113,10 @@ impl Template<'_> {
     /// Adds our own templates, and returns the path to give helm.
     fn prepare(&self, revision: u32, scratch: &mut Scratch) -> std::io::Result<PathBuf> {
         let folder = &self.chart.folder;
-        let notes = match folder.join("templates/NOTES.txt").is_file() {
-            true => r#"(include (print .Template.BasePath "/NOTES.txt") .)"#,
-            false => r#""""#,
+        let notes = if folder.join("templates/NOTES.txt").is_file() {
+            r#"(include (print .Template.BasePath "/NOTES.txt") .)"#
+        } else {
+            r#""""#
         };
         let about = format!(
             r#"encoded: {{{{ dict "name" .Chart.Name "version" .Chart.Version "notes" {notes} | toJson | b64enc }}}}"#
@@ -126,10 +131,11 @@ impl Template<'_> {
         }
     }
 
+    /// Gives helm its kubeconfig and namespace.
     async fn aim(&self, helm: &mut Command, scratch: &mut Scratch) -> Result<(), Failure> {
         let kubeconfig = match &self.proxy {
             Some(proxy) => {
-                // What the proxy adds must not stay in the user's cache of discovery.
+                // The kinds that the proxy adds must not end up in the user's discovery cache.
                 helm.env("KUBECACHEDIR", scratch.place());
                 proxy.kubeconfig.clone()
             }
@@ -137,7 +143,7 @@ impl Template<'_> {
         };
         let path = scratch.place();
         scratch.write(&path, kubeconfig.as_bytes()).map_err(|error| invalid("the chart", error))?;
-        // These would win over the kubeconfig.
+        // These variables would override the kubeconfig.
         for (name, _) in
             std::env::vars_os().filter(|(it, _)| it.to_string_lossy().starts_with("HELM_KUBE"))
         {
@@ -147,7 +153,8 @@ impl Template<'_> {
         Ok(())
     }
 
-    /// helm's exit code does not tell a bad chart from a cluster that is out of reach.
+    /// Turns helm's error into a failure. It probes the cluster, since helm's exit code does not
+    /// tell a bad chart from an outage.
     async fn refusal(&self, complaint: &str) -> Failure {
         match find_installed(self.task, self.release).await {
             Err(outage) => outage,
@@ -172,7 +179,8 @@ fn read_output(output: &Path) -> Result<Rendered, String> {
         let Some(name) = path.strip_prefix(output).ok().filter(|_| path.is_file()) else {
             continue;
         };
-        let (bytes, name) = (files::read(&path)?, name.display().to_string());
+        let bytes = files::read(&path)?;
+        let name = name.display().to_string();
         match name.split_once('/') {
             Some((_, ABOUT)) => {
                 about = repository::parse::<Encoded>(&bytes).and_then(|it| it.decode())

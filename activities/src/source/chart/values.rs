@@ -1,4 +1,4 @@
-//! The values that a chart is given: as flags for helm, and merged for the record.
+//! Turns a chart's values into flags for helm, and merges them for the record.
 
 use super::repository::parse;
 use crate::source::scratch::Scratch;
@@ -11,11 +11,12 @@ use slipway_policy::masking::ChartValues;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-/// helm gets a copy of each file, since it would take a name for a URL or for standard input.
+/// The `--values` and `--set` flags for helm. helm gets a copy of each file, since it could mistake
+/// a file's name for a URL or for standard input.
 #[derive(Default)]
 pub struct ValueFlags {
     pub arguments: Vec<OsString>,
-    /// For taking them out of helm's complaints.
+    /// The given values, for masking them in helm's errors.
     pub known: ChartValues,
 }
 
@@ -84,7 +85,8 @@ impl ValueFlags {
         Ok(())
     }
 
-    /// The one mapping that helm makes of them. It prints that from a chart which has no values of its own.
+    /// Returns the values as helm merges them, by rendering a stub chart that only prints its
+    /// values.
     pub async fn merged(&self, scratch: &mut Scratch) -> Result<Map<String, Value>, Failure> {
         #[derive(serde::Deserialize)]
         struct Printed {
@@ -116,7 +118,7 @@ impl ValueFlags {
     }
 }
 
-/// helm names the file in its complaints, so the copy has the same name.
+/// Copies a file into the scratch folder under the same name, since helm's errors quote it.
 fn copy(name: &str, bytes: &[u8], scratch: &mut Scratch) -> Result<PathBuf, Failure> {
     let path =
         scratch.place().join(name.rsplit('/').next().unwrap_or_default().replace([',', '"'], "_"));

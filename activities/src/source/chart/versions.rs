@@ -1,4 +1,5 @@
-//! Choosing a version by a range. helm does it, since no other program reads ranges quite as it does.
+//! Resolves a chart's version range. helm does the matching, since no other program reads ranges
+//! quite as it does.
 
 use crate::source::scratch::Scratch;
 use crate::source::{invalid, program};
@@ -6,7 +7,8 @@ use serde_json::{Value, json};
 use slipway_contract::failure::Failure;
 use slipway_policy::object::Fields;
 
-/// The version that is named, or else the highest in that range. With none, the highest release.
+/// Returns the exact version that is wanted, or else the highest in that range. With no range,
+/// returns the highest that is not a pre-release.
 pub async fn choose_version(
     wanted: Option<&str>,
     offered: &[String],
@@ -15,9 +17,10 @@ pub async fn choose_version(
     if offered.iter().any(|it| it == wanted) {
         return Ok(Some(wanted.to_owned()));
     }
-    // helm searches a repository of ours, which has one chart in just these versions.
+    // Have helm search a stub repository, which has one chart in exactly these versions.
     let mut scratch = Scratch::new()?;
-    let (config, cache) = (scratch.place(), scratch.place());
+    let config = scratch.place();
+    let cache = scratch.place();
     let entry = |version| json!({"apiVersion": "v2", "name": "chart", "version": version});
     let index = json!({"apiVersion": "v1", "entries": {"chart": Vec::from_iter(offered.iter().map(entry))}});
     let repositories = json!({"repositories": [{"name": "offered"}]});

@@ -1,4 +1,4 @@
-//! Whether another tool's live release has an object that the stack would adopt.
+//! Checks whether an object that the stack would adopt belongs to another tool's live release.
 
 use super::Judge;
 use crate::claims;
@@ -12,10 +12,11 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use tokio::sync::OnceCell;
 
-/// Whether each release exists. A release has many objects, and is looked for once.
+/// A cache of which releases exist, so that each is looked up once for all its objects.
 pub type Releases = Mutex<BTreeMap<Claim, Arc<OnceCell<bool>>>>;
 
 impl Judge<'_, '_> {
+    /// Refuses an object that another tool's release still manages, unless it is being taken over.
     pub(super) async fn other_release(
         &self,
         change: &Change<'_>,

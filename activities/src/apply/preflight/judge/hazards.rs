@@ -1,4 +1,4 @@
-//! What a dry run lets pass, or refuses without saying why.
+//! Checks for problems that a dry run does not detect, or does not explain.
 
 use super::Judge;
 use crate::apply::preflight::Preflight;
@@ -17,10 +17,12 @@ use slipway_policy::refusal::Refusal;
 use std::collections::BTreeSet;
 
 impl Judge<'_, '_> {
-    /// An exported manifest names its owner by a UID that only its first cluster knew.
+    /// Refuses an object if all its `ownerReferences` are stale, since it would be
+    /// garbage-collected. That is typical of a manifest exported from another cluster.
     pub(super) async fn stale_owner(&self, change: &Change<'_>) -> Result<Option<Cause>, Error> {
         let task = self.preflight.task;
-        let (owners, mut stale) = (Live::of(&change.manifest).meta.owner_references, Vec::new());
+        let owners = Live::of(&change.manifest).meta.owner_references;
+        let mut stale = Vec::new();
         for owner in &owners {
             let Some(resource) = self.round.catalog.get(&owner.group_kind()) else { continue };
             let namespace = change.key.namespace().filter(|_| resource.scope == Scope::Namespaced);
@@ -46,6 +48,7 @@ impl Judge<'_, '_> {
         Ok(None)
     }
 
+    /// Finds schema errors in an object whose namespace does not exist yet.
     pub(super) async fn unknown_field(&self, change: &Change<'_>) -> Option<Cause> {
         if !self.preflight.checks_ahead || !self.round.lacks_only_namespace(change) {
             return None;
@@ -56,6 +59,7 @@ impl Judge<'_, '_> {
         error.refusal().filter(|it| it.is_about_schema()).map(|it| Cause::of(&change.manifest, it))
     }
 
+    /// Warns of a webhook that would block writes to the record whenever it is down.
     pub(super) async fn warn_of_lockout(&self, change: &Change<'_>) {
         let task = self.preflight.task;
         if !admission::guards_secrets(&change.manifest) {
@@ -73,6 +77,8 @@ impl Judge<'_, '_> {
         }
     }
 
+    /// Finds the Service, no longer declared, that still holds the address or port that this object
+    /// asks for.
     pub(super) async fn dropped_holder(
         &self,
         change: &Change<'_>,
@@ -95,6 +101,7 @@ impl Judge<'_, '_> {
         None
     }
 
+    /// Checks whether a CRD's update would make existing objects unreachable, or lose their data.
     pub(super) async fn stranding(
         &self,
         current: &Object,
@@ -117,6 +124,7 @@ impl Judge<'_, '_> {
         Ok(Some(stranding))
     }
 
+    /// Checks whether a CRD's new schema drops fields that existing objects use.
     async fn narrowing(&self, current: &Object, next: &Object) -> Result<Option<Stranding>, Error> {
         let Preflight { task, bundle, applier, .. } = self.preflight;
         if !is_narrowed(current, next) {
@@ -132,7 +140,8 @@ impl Judge<'_, '_> {
             Err(error) if error.is_outage() => return Err(error),
             Err(error) => return Ok(Some(Stranding::Unchecked(error.to_string()))),
         };
-        let (mut users, mut fields) = (Vec::new(), BTreeSet::new());
+        let mut users = Vec::new();
+        let mut fields = BTreeSet::new();
         for stored in objects {
             let key = stored.key();
             let manifest = bundle.objects.get(&key).map(|manifest| manifest.parse());

@@ -1,4 +1,4 @@
-//! What applying one object would do, by a server-side dry run.
+//! Decides what applying each object would do, by a server-side dry run.
 
 mod claims;
 mod hazards;
@@ -24,6 +24,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tracing::Instrument;
 
+/// The state that one round of concurrent dry runs shares.
 struct Judge<'j, 'a> {
     preflight: &'j Preflight<'a>,
     round: Round<'j, 'a>,
@@ -31,7 +32,7 @@ struct Judge<'j, 'a> {
     releases: claims::Releases,
 }
 
-/// A dry run that was turned down, or that could not be had.
+/// Why a dry run gave no result: the server refused the object, or the check itself failed.
 enum Setback {
     Refusal(Refusal),
     Failure(Failure),
@@ -46,7 +47,7 @@ impl From<Error> for Setback {
     }
 }
 
-/// Decides on each of the changes that is `due`, concurrently.
+/// Dry-runs the changes that are in `due`, concurrently, and stores each one's decision.
 pub async fn judge<'a>(
     preflight: &Preflight<'a>,
     catalog: &Arc<Catalog>,
@@ -68,7 +69,7 @@ pub async fn judge<'a>(
     let decisions = changes
         .iter_mut()
         .filter(|change| due.contains(change.key))
-        // Boxed only once it starts, since a bundle may have 100,000 of them.
+        // Box each future only when it starts, since a bundle may have 100,000 objects.
         .map(|change| async { Box::pin(judge.decide(change)).await });
     concurrently(decisions).await.into_iter().collect()
 }
@@ -99,6 +100,7 @@ impl<'a> Judge<'_, 'a> {
         Ok(())
     }
 
+    /// Turns the final refusal of a dry run into a decision.
     async fn conclude(&self, change: &Change<'a>, refusal: &Refusal) -> Decision<'a> {
         match self.round.weigh(change, refusal) {
             Decision::Refused(cause) if refusal.is_already_allocated() => {

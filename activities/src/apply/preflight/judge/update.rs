@@ -1,4 +1,4 @@
-//! What applying would do to an object that is there already.
+//! Decides what an apply would do to an object that already exists.
 
 use super::{Judge, Setback};
 use crate::apply::preflight::Preflight;
@@ -21,7 +21,7 @@ use slipway_policy::removal::Hold;
 
 const VERSION: &str = "/metadata/resourceVersion";
 
-/// The last of one object's dry runs.
+/// The request, the field conflicts and the response of an object's last dry run.
 struct Trial {
     body: Object,
     contested: Vec<Contested>,
@@ -44,7 +44,8 @@ impl<'a> Judge<'_, 'a> {
         }
         change.live = Some(live.clone());
         if current.is(SECRET) {
-            // Its outgoing values are still in use, and other objects' diffs may quote them.
+            // Mask the Secret's current values. They are still in use, and other objects' diffs may
+            // quote them.
             task.journal.hide(Redactor::of([&current]));
         }
         let manifest: &Object = &change.manifest;
@@ -115,7 +116,8 @@ impl<'a> Judge<'_, 'a> {
         Ok(update::describe(applier, &live, changes, &contested, method).into())
     }
 
-    /// Repeats the dry run for as long as its answer shows what to send differently.
+    /// Dry-runs the edit, and repeats that for as long as the response shows how to correct the
+    /// request.
     async fn try_out(&self, api: &Api, edit: &mut Edit<'_>) -> Trial {
         loop {
             let body = edit.body();
@@ -144,7 +146,8 @@ impl<'a> Judge<'_, 'a> {
         }
     }
 
-    /// What the server makes of the object once its fields have changed hands.
+    /// Predicts the object that the apply will leave once the stack has taken over its fields from
+    /// other field managers.
     async fn after_handover(
         &self,
         api: &Api,
@@ -160,13 +163,13 @@ impl<'a> Judge<'_, 'a> {
                 return Ok(handover.foresee(body, current, Some(result)));
             }
             Ok(result) => Ok(handover.foresee(body, current, Some(result))),
-            // An update would drop a mistyped field in silence.
+            // Do not check this as an update, which would silently drop a mistyped field.
             Err(error)
                 if !is_invalid(&error) || error.refusal().is_some_and(Refusal::is_about_schema) =>
             {
                 return Err(error);
             }
-            // The fields that clash may be the very ones which the handover lets go of.
+            // The invalid fields may be the very ones that the handover removes.
             Err(error) => Err(error),
         };
         let foreseen =
@@ -178,10 +181,11 @@ impl<'a> Judge<'_, 'a> {
         }
     }
 
-    /// Has the server check what an apply is foreseen to leave, where it refuses the apply's own dry run.
+    /// Validates an apply's predicted result with a dry-run update. This is for where the server
+    /// refuses the apply's own dry run.
     async fn dry_run_as_update(&self, api: &Api, foreseen: Object) -> Result<Object, Error> {
         match self.dry_run_overwrite(api, foreseen.clone(), &Live::of(&foreseen)).await {
-            // An apply needs neither the right to update nor a status that stands still.
+            // The real apply needs neither the `update` verb nor an unchanged resourceVersion.
             Err(Error::Refused(refusal))
                 if refusal.is_rbac_denial() || refusal.is_about_resource_version() =>
             {
@@ -191,7 +195,8 @@ impl<'a> Judge<'_, 'a> {
         }
     }
 
-    /// What a controller wrote between the read and the dry run is no change of ours.
+    /// Reads the object again at the dry run's resourceVersion, so that the diff omits what a
+    /// controller wrote in between. Returns `None` if nothing was written, or that version is gone.
     async fn as_of_dry_run(
         &self,
         api: &Api,
@@ -205,6 +210,7 @@ impl<'a> Judge<'_, 'a> {
         Ok(self.preflight.task.cluster.get_key(api, &read.key()).await?.filter(is_same_version))
     }
 
+    /// Dry-runs a PUT of the whole object.
     async fn dry_run_overwrite(
         &self,
         api: &Api,
@@ -219,7 +225,8 @@ impl<'a> Judge<'_, 'a> {
         };
         body.set(&["metadata", "resourceVersion"], live.meta.resource_version.as_str());
         match put(&body).await {
-            // Its status has moved on. Most kinds take an update that names no version.
+            // The object's status has changed since. Most kinds accept an update with no
+            // resourceVersion.
             Err(error) if error.is_stale() => {
                 body.remove("/metadata", "resourceVersion");
                 put(&body).await?.json()
@@ -228,6 +235,7 @@ impl<'a> Judge<'_, 'a> {
         }
     }
 
+    /// Decides whether an object whose immutable field changes may be deleted and created again.
     async fn dry_run_replace(
         &self,
         api: &Api,
@@ -235,7 +243,8 @@ impl<'a> Judge<'_, 'a> {
         live: &Live,
         refusal: &Refusal,
     ) -> Result<Decision<'a>, Setback> {
-        let (applier, entry) = (&self.preflight.applier, self.round.inventory.get(change.key));
+        let applier = &self.preflight.applier;
+        let entry = self.round.inventory.get(change.key);
         if let Some(cause) = replace::bar(applier, &change.manifest, entry, live, refusal) {
             return Ok(Decision::Refused(cause));
         }
@@ -245,7 +254,8 @@ impl<'a> Judge<'_, 'a> {
         Ok(replace::decide(refusal, self.preview_replacement(api, change, live).await?))
     }
 
-    /// None: the failed Job must stay, and is judged like any other object.
+    /// Decides whether a failed Job can be replaced, so that it runs again. Returns `None` if it
+    /// must stay, and is then checked like any other object.
     async fn dry_run_rerun(
         &self,
         api: &Api,
@@ -270,7 +280,8 @@ impl<'a> Judge<'_, 'a> {
         }
     }
 
-    /// What the old object's delete would spare, or what forbids it.
+    /// Previews a replacement. Returns the objects that the delete would spare, or the reason why
+    /// the old object must be kept.
     async fn preview_replacement(
         &self,
         api: &Api,
