@@ -1,4 +1,4 @@
-//! Finding the release that an object's marks name.
+//! Finds the Helm release, Argo CD Application or Flux object that an object's marks name.
 
 use crate::cluster::{Api, Error, Filter};
 use crate::helm::{Lookup, find_installed};
@@ -7,7 +7,7 @@ use slipway_contract::failure::Failure;
 use slipway_policy::adoption::{APPLICATION, Reconciler};
 use slipway_policy::apply::claim::Claim;
 
-/// A release that may not be looked for counts as one that exists.
+/// Whether the claimed release exists. If the caller may not look for it, it is assumed to.
 pub async fn exists(site: &Site, claim: &Claim) -> Result<bool, Failure> {
     if let Claim::Helm(release) = claim {
         return Ok(!matches!(find_installed(site, release).await?, Lookup::Absent));
@@ -19,7 +19,7 @@ pub async fn exists(site: &Site, claim: &Claim) -> Result<bool, Failure> {
     }
 }
 
-/// The objects behind a claim of Argo CD or Flux. Several Applications may have one name.
+/// Lists the Argo CD or Flux objects behind a claim. Several Applications may have one name.
 pub async fn reconcilers(site: &Site, claim: &Claim) -> Result<Vec<Reconciler>, Failure> {
     match list(site, claim).await {
         Err(error) if error.has_code(403) => {

@@ -1,13 +1,13 @@
-//! Running many requests at once.
+//! Helpers for concurrency: many requests at once, background tasks and mutexes.
 
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use std::collections::BTreeMap;
 
-/// Enough to keep a cluster's whole allowance of requests in use.
+/// The most futures that run at once, which is enough to fill a cluster's limit on requests.
 const AT_ONCE: usize = 48;
 
-/// Returns the results in the order given.
+/// Runs the futures concurrently, and returns their results in the order given.
 pub fn concurrently<'a, F>(futures: impl IntoIterator<Item = F>) -> BoxFuture<'a, Vec<F::Output>>
 where
     F: Future<Output: Send> + Send + 'a,
@@ -18,7 +18,8 @@ where
     results.map(|results| results.into_values().collect()).boxed()
 }
 
-/// Unordered, so that one slow request holds up none behind it.
+/// Runs the futures concurrently, and yields each result as it comes, so that a slow one holds up
+/// no other.
 pub fn as_they_end<'a, F>(futures: impl IntoIterator<Item = F>) -> BoxStream<'a, F::Output>
 where
     F: Future<Output: Send> + Send + 'a,
@@ -34,7 +35,7 @@ impl Background {
         Self(tokio::spawn(tracing::Instrument::in_current_span(work)))
     }
 
-    /// Returns once the task has really ended.
+    /// Aborts the task, and returns once it has really ended.
     pub async fn stop(self) {
         self.0.abort();
         self.finished().await;
@@ -58,7 +59,7 @@ pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'st
         .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
-/// No lock here guards an invariant that a panic could leave broken.
+/// Locks a mutex, ignoring poison. No mutex here guards an invariant that a panic could break.
 pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

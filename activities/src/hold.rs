@@ -36,7 +36,7 @@ async fn read(
     concurrently(reads).await.into_iter().filter_map(Result::transpose).collect()
 }
 
-/// Under the stack's own manager, so that no later deploy conflicts with it.
+/// Merge-patches an object as the stack's own field manager, so that no later deploy conflicts.
 async fn patch(task: &Task, catalog: &Catalog, entry: &Entry, patch: Value) -> Result<(), Error> {
     let Some(api) = Api::find(catalog, &entry.key.kind) else { return Ok(()) };
     let mut patch = Object(patch);
@@ -48,13 +48,15 @@ fn not_stopped(key: &ObjectKey, why: impl std::fmt::Display) -> Item {
     Action::Retained.on(key).because(format!("it was not stopped: {why}"))
 }
 
-/// `inventory` has the phases of the teardown that is to come.
+/// Stops the stack's workloads, and arms the hold's timer. `inventory` has the phases of the
+/// teardown that is to come.
 pub async fn stop_workloads(
     session: &Session,
     mut inventory: Inventory,
     timer: Timer,
 ) -> Result<(), Failure> {
-    let (task, catalog) = (&session.task, &*session.task.cluster.catalog().await?);
+    let task = &session.task;
+    let catalog = &*session.task.cluster.catalog().await?;
     let patience = wait::recorded_patience(Some(&session.head().await));
     let busy_hook = match await_hooks_at_work(task, &inventory, &patience).await {
         Err(failure) if failure.code == Code::Blocked => Some(failure),
@@ -64,7 +66,8 @@ pub async fn stop_workloads(
         read(task, catalog, inventory.keys().filter(|key| may_run(key)).collect()).await?;
     let backends = backends_among(task, catalog, &inventory, &runners).await?;
     let scalers = scalers_near(task, catalog, &runners).await?;
-    let (mut stops, mut stopped) = (Vec::new(), Vec::new());
+    let mut stops = Vec::new();
+    let mut stopped = Vec::new();
     for (object, pause) in pause::decide_all(&task.stack, &inventory, &runners, &backends, &scalers)
     {
         let Some(entry) = inventory.get_mut(&object.key()) else { continue };
@@ -82,7 +85,7 @@ pub async fn stop_workloads(
             Pause::Running(why) => task.journal.add(not_stopped(&entry.key, why)),
         }
     }
-    // An earlier attempt may have armed this very timer, which a new beginning would disarm.
+    // An earlier attempt may have armed this very timer, which a second `HoldBegun` would disarm.
     let is_armed = session.head().await.timers().any(|armed| armed.id == timer.id);
     session.save(&inventory, (!is_armed).then_some(StackEvent::HoldBegun)).await?;
 
@@ -112,7 +115,7 @@ pub async fn stop_workloads(
     Ok(())
 }
 
-/// The workloads that the API server calls, for a webhook, a conversion or an aggregated API.
+/// Finds the workloads that the API server calls, for a webhook, a conversion or an aggregated API.
 async fn backends_among(
     task: &Task,
     catalog: &Catalog,
@@ -128,7 +131,7 @@ async fn backends_among(
     Ok(runners.iter().filter(is_backend).map(Object::key).collect())
 }
 
-/// KEDA's ScaledObjects in the workloads' namespaces, whoever's they are.
+/// Lists KEDA's ScaledObjects in the workloads' namespaces, whoever owns them.
 async fn scalers_near(
     task: &Task,
     catalog: &Catalog,
@@ -199,7 +202,7 @@ async fn await_pods_gone(
 
 pub enum AfterRestart<'a> {
     GoOn,
-    /// For a hook, which must find the stack as it ran.
+    /// Wait until the workloads are ready, since a hook must find the stack running.
     AwaitReady(&'a Patience),
 }
 
@@ -236,7 +239,8 @@ pub async fn restart_workloads(
         && !started.is_empty()
     {
         match wait::for_prerequisites(task, &started, patience).await {
-            // The stack may have been as broken before the hold. The hook shows whether that matters.
+            // The stack may have been as broken before the hold. The hook shows whether that
+            // matters.
             Err(failure) if matches!(failure.code, Code::NotReady | Code::Timeout) => {
                 task.journal
                     .warn(format!("a hook runs although the stack is not ready: {failure}"));

@@ -1,6 +1,7 @@
-//! What one attempt has done so far: the source of its heartbeats and of its report.
+//! The journal of one activity attempt: what it has done so far, for its heartbeats and its report.
 //!
-//! Every text leaves through here, so this is where Secret values and terminal controls are removed.
+//! Every text leaves through here, so this is where Secret values and terminal controls are
+//! removed.
 
 use crate::concurrently::locked;
 use jiff::Timestamp;
@@ -29,7 +30,7 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 pub(crate) const TOLD_SINGLY: usize = 20;
 const EVENTS_HELD: usize = 400;
 const LINE_BYTES: usize = 1000;
-/// Of all logs together. A follower that looks every few seconds finds the lines still here.
+/// The most bytes kept of all logs together, enough for a client that polls every few seconds.
 const LOG_BYTES_HELD: usize = 64 * 1024;
 const WAITING_SHOWN: usize = 10;
 const WARNINGS_HELD: usize = 200;
@@ -44,18 +45,19 @@ pub struct Journal {
 struct State {
     report: Report,
     progress: Progress,
-    /// What earlier attempts spent on each wait.
+    /// The time that earlier attempts spent on each wait.
     carried: Waits,
     /// When each wait that is under way began in this attempt, and its span.
     waits: BTreeMap<String, (Instant, tracing::Span)>,
     redactor: Redactor,
-    /// The bundles whose Secrets it has been given.
+    /// The bundles whose Secrets the redactor has been given.
     redacted: BTreeSet<Digest>,
-    /// The warnings that found no room, so that each is counted once.
+    /// The digests of the warnings that found no room, so that each is counted once.
     omitted_warnings: BTreeSet<Digest>,
-    /// What an earlier attempt did to these objects. This one finds them done, and must not say so.
+    /// The actions that an earlier attempt took. This attempt finds those objects done, and must
+    /// not count them again.
     recounted: BTreeMap<ObjectKey, Action>,
-    /// What the logs have gained since they were last cut down.
+    /// The bytes that the logs have gained since they were last trimmed.
     new_log_bytes: usize,
 }
 
@@ -102,7 +104,7 @@ impl Journal {
         self.report(|report| change(report.carry.get_or_insert_default()))
     }
 
-    /// Passes on what a change of the stack's state calls for.
+    /// Records the effects of a change of the stack's state: timers to cancel, and notices to show.
     pub(crate) fn take_in(&self, effects: Effects) {
         self.carry(|carry| carry.spent_timers.extend(effects.spent_timers));
         for notice in &effects.notices {
@@ -168,7 +170,8 @@ impl Journal {
     }
 
     pub(crate) fn warn(&self, text: impl Display) {
-        let (mut state, text) = (locked(&self.state), text.to_string());
+        let mut state = locked(&self.state);
+        let text = text.to_string();
         if state.report.warnings.len() < WARNINGS_HELD {
             push_new(&mut state.report.warnings, text);
         } else if !state.report.warnings.contains(&text)
@@ -209,7 +212,7 @@ impl Journal {
         state.report.add(item);
     }
 
-    /// Readies the report for a second go at the same objects, so that none is counted twice.
+    /// Prepares the report for a second pass over the same objects, so that none is counted twice.
     pub(crate) fn start_over(&self) {
         let state = &mut *locked(&self.state);
         state.recounted.extend(state.report.items().map(|item| (item.key.clone(), item.action)));
@@ -227,7 +230,8 @@ impl Journal {
 
     pub(crate) fn count(&self, done: usize, total: usize) {
         let progress = &mut locked(&self.state).progress;
-        (progress.done, progress.total) = (done, total);
+        progress.done = done;
+        progress.total = total;
     }
 
     pub(crate) fn waiting_for(&self, lines: impl IntoIterator<Item = impl Display>) {
@@ -247,7 +251,8 @@ impl Journal {
 
     /// Starts the clock of a wait, or lets it run on from where an earlier attempt left it.
     pub(crate) fn wait(&self, name: impl Into<String>, limit: Period) -> Wait {
-        let (name, began) = (name.into(), Instant::now());
+        let name = name.into();
+        let began = Instant::now();
         let span = tracing::debug_span!(
             "wait",
             otel.name = format!("wait: {}", name.split(' ').next().unwrap_or_default()),
@@ -262,7 +267,7 @@ impl Journal {
         Wait { journal: self.clone(), name, began, left }
     }
 
-    /// Its next clock starts from nothing, whatever earlier attempts spent on it.
+    /// Resets a wait's clock, discarding the time that earlier attempts spent on it.
     pub(crate) fn forget_wait(&self, name: &str) {
         locked(&self.state).carried.remove(name);
     }
@@ -294,7 +299,7 @@ impl Journal {
         Progress { events, logs, context, waited: state.waited(), ..state.progress.clone() }
     }
 
-    /// Ends the attempt from a task beside it.
+    /// Makes the attempt fail, from a task that runs beside it.
     pub(crate) fn halt(&self, failure: Failure) {
         self.halt.send_replace(Some(failure));
     }
@@ -310,7 +315,7 @@ impl Journal {
         }
     }
 
-    /// The report as it stands, with this verdict, safe to show.
+    /// Returns a masked copy of the report, concluded with this result.
     pub fn conclude(&self, result: Result<(), Failure>) -> Report {
         let state = locked(&self.state);
         let mut report = state.report.clone();
@@ -332,7 +337,7 @@ impl Wait {
         self.began.elapsed()
     }
 
-    /// With what earlier attempts spent of this `limit`.
+    /// Returns how much of `limit` has been used, including by earlier attempts.
     pub fn spent_of(&self, limit: Period) -> Duration {
         limit.0.saturating_sub(self.left) + self.elapsed()
     }

@@ -1,4 +1,4 @@
-//! The children of kro instances, through nested instances, for showing to a person.
+//! Lists the children of kro instances, through nested instances, for showing to a person.
 
 use crate::cluster::{Api, Cluster, Error, Filter, found};
 use crate::concurrently::concurrently;
@@ -12,7 +12,8 @@ pub async fn descendants(
     catalog: &Catalog,
     instance: &Live,
 ) -> Result<Vec<Live>, Error> {
-    let (mut children, mut parents) = (Vec::new(), vec![instance.clone()]);
+    let mut children = Vec::new();
+    let mut parents = vec![instance.clone()];
     let mut seen = BTreeSet::from([instance.uid().to_owned()]);
     while let Some(parent) = parents.pop() {
         let mut places = Vec::new();

@@ -1,4 +1,5 @@
-//! Everything in Slipway that touches a cluster: it observes, asks `policy` for a verdict, and acts.
+//! Everything in Slipway that touches a cluster: it observes, asks `policy` for a verdict, and
+//! acts.
 
 pub mod adopt;
 pub mod apply;

@@ -1,4 +1,5 @@
-//! Giving the stack's marks to objects that another tool has made, and changing nothing else.
+//! Puts the stack's ownership marks on objects that another tool has made, and changes nothing
+//! else.
 
 use crate::cluster::{Api, ApplyMode};
 use crate::concurrently::concurrently;
@@ -44,14 +45,16 @@ pub async fn mark_all(
     Ok(())
 }
 
-/// None: the object has gone since it was seen, or another stack has taken it.
+/// Marks one object. Returns `None` if it has gone since it was seen, or another stack has taken
+/// it.
 pub async fn mark(
     task: &Task,
     applier: &Applier,
     seen: &Live,
     origin: Origin,
 ) -> Result<Option<Live>, Failure> {
-    let (key, mode) = (&seen.key, ApplyMode { force: true, dry_run: false });
+    let key = &seen.key;
+    let mode = ApplyMode { force: true, dry_run: false };
     let catalog = task.cluster.catalog_for([&key.kind].into()).await?;
     let Some(api) = Api::find(&catalog, &key.kind) else { return Ok(None) };
     let failed = |error: crate::cluster::Error| error.during(format!("mark {key}"));

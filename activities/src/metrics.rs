@@ -102,7 +102,7 @@ pub(crate) struct Ended<'a> {
     pub operation: &'a str,
     pub report: &'a Report,
     pub took: Option<Duration>,
-    /// It is a rollback, which a failure has made necessary.
+    /// Whether the operation is a rollback that a failure has caused.
     pub is_way_back: bool,
 }
 
@@ -125,7 +125,8 @@ pub(crate) fn count(Ended { operation, report, took, is_way_back }: Ended<'_>) {
     if (report.preview && report.operation != Verb::Plan) || !is_first_end(operation) {
         return;
     }
-    let (verb, outcome) = (report.operation.to_string(), report.outcome.to_string());
+    let verb = report.operation.to_string();
+    let outcome = report.outcome.to_string();
     OPERATIONS.with_label_values(&[&verb, &outcome]).inc();
     if (report.operation, report.outcome) == (Verb::Teardown, Outcome::Blocked) {
         BLOCKED_TEARDOWNS.inc();
@@ -142,7 +143,7 @@ pub(crate) fn count(Ended { operation, report, took, is_way_back }: Ended<'_>) {
     }
 }
 
-/// Makes a context's usual series exist, since `increase` misses the first step of a new one.
+/// Creates a context's usual series at zero, since `increase` misses the first step of a new one.
 pub(crate) fn introduce(context: &str, environment: &str) {
     ROLLBACKS.with_label_values(&[context, environment, "succeeded"]);
     let endings = [
@@ -158,7 +159,7 @@ pub(crate) fn introduce(context: &str, environment: &str) {
     }
 }
 
-/// In Prometheus's text format.
+/// Renders all metrics in Prometheus's text format.
 pub fn render() -> String {
     // An alert on an increase misses the first step of a series that did not exist before.
     LazyLock::force(&BLOCKED_TEARDOWNS);

@@ -1,4 +1,4 @@
-//! Telling the receivers of `[[notify]]`.
+//! Sends notifications to the receivers of `[[notify]]`.
 //!
 //! A notification is handed to Temporal as one workflow for each receiver, whose id comes from the
 //! notification's. So it can be handed over twice, and is then delivered once. An alert is marked
@@ -88,8 +88,8 @@ impl Notifier {
         }
     }
 
-    /// Returns the alert that these receivers are still to hear, and what marks it as told to them.
-    /// Workers that share a record may have other receivers.
+    /// Returns the alert that these receivers have yet to get, and the digest that marks it as sent
+    /// to them. The digest covers the receivers, since workers that share a record may have others.
     pub fn untold_alert(&self, head: &Head, now: Timestamp) -> Option<(Alert, Digest)> {
         let alert = head.alert(now).filter(|_| is_listed(head, now))?;
         let receivers: Vec<String> =
@@ -103,9 +103,10 @@ impl Notifier {
     }
 
     async fn alert(&self, task: &Task, stored: &Stored) -> Result<(), Failure> {
-        let (head, now) = (&stored.head, task.cluster.now());
+        let head = &stored.head;
+        let now = task.cluster.now();
         let Some((alert, mark)) = self.untold_alert(head, now) else { return Ok(()) };
-        // Whoever reads it has another current context than the worker.
+        // Name the context, since the reader's current one is not the worker's.
         let target = Target {
             context: Some(task.cluster.context().to_owned()),
             record_uid: Some(stored.uid().to_owned()),
@@ -125,7 +126,7 @@ pub fn url_of(receiver: &Receiver) -> Result<url::Url, String> {
         .ok_or_else(|| format!("notify: the variable {name} does not hold an http or https URL"))
 }
 
-/// Makes one attempt at a delivery. Every failure is retryable, since the receiver may be mended.
+/// Makes one attempt at a delivery. Every failure is retryable, since the receiver may recover.
 pub async fn post(settings: &Settings, delivery: &Delivery) -> Result<(), Failure> {
     let posted = request(settings, delivery).await;
     let result = if posted.is_ok() { "delivered" } else { "failed" };
@@ -138,7 +139,7 @@ pub async fn post(settings: &Settings, delivery: &Delivery) -> Result<(), Failur
 
 async fn request(settings: &Settings, delivery: &Delivery) -> Result<(), String> {
     let Delivery { receiver, notification } = delivery;
-    // In a rolling update, another worker may have it.
+    // In a rolling update, another worker's settings may have the receiver.
     let receiver = settings.notify.iter().find(|it| it.key() == *receiver);
     let url = url_of(receiver.ok_or("this worker's settings do not have the receiver")?)?;
     let context =

@@ -1,5 +1,5 @@
-//! What a worker does between operations. It reads the records: for the gauges, for the alerts that
-//! no operation has sent, and to clear out old ones.
+//! A worker's periodic scan of the records. It updates the gauges, sends the alerts that no
+//! operation has sent, and removes expired records.
 
 use crate::notify::Notifier;
 use crate::store::Store;
@@ -26,7 +26,8 @@ const OUTCOMES: [Outcome; 5] = [
     Outcome::Retained,
 ];
 
-/// It never ends. `temporal` returns None until the worker has reached its server.
+/// Scans the records every 15 s, for ever. `temporal` returns `None` until the worker has reached
+/// its server.
 pub async fn make_rounds(engine: Engine, temporal: impl Fn() -> Option<Client>) {
     loop {
         let notifier = temporal().and_then(|client| Notifier::new(&engine, || client));
@@ -46,10 +47,11 @@ async fn visit(engine: &Engine, context: &str, notifier: Option<&Notifier>) -> R
     let cluster = engine.cluster(Some(context)).await?;
     let endpoints = engine.settings.nexus.iter().filter(|endpoint| endpoint.context == context);
     let tenants: BTreeSet<&Label> = endpoints.map(|it| &it.record_namespace).collect();
-    let mut homes = tenants.clone();
-    homes.insert(&engine.settings.record_namespace);
-    let (mut records, mut all_read) = (Vec::new(), Ok(()));
-    for home in homes {
+    let mut record_namespaces = tenants.clone();
+    record_namespaces.insert(&engine.settings.record_namespace);
+    let mut records = Vec::new();
+    let mut all_read = Ok(());
+    for home in record_namespaces {
         match Store::all(&cluster, home).await {
             Ok(found) => {
                 records.extend(found.into_iter().map(|(name, stored)| (home, name, stored)))
@@ -83,7 +85,8 @@ async fn visit(engine: &Engine, context: &str, notifier: Option<&Notifier>) -> R
         } else if let Some(notifier) = notifier
             && notifier.untold_alert(&stored.head, now).is_some()
         {
-            let (context, record_namespace) = (Some(context.to_owned()), Some(home.clone()));
+            let context = Some(context.to_owned());
+            let record_namespace = Some(home.clone());
             notifier.look_at(&Target { context, record_namespace, ..Target::of(name) }).await;
         }
     }
@@ -101,10 +104,10 @@ fn set_gauges(context: &str, heads: &[&Head], unreadable: usize, now: Timestamp)
         for (outcome, state) in
             [(Outcome::Running, "executing"), (Outcome::AwaitingApproval, "pending")]
         {
-            let is_so = |head: &&&Head| {
+            let is_in_state = |head: &&&Head| {
                 head.last().is_some_and(|last| last.verb == verb) && head.outcome(now) == outcome
             };
-            let count = heads.iter().filter(is_so).count();
+            let count = heads.iter().filter(is_in_state).count();
             metrics::RUNS_ACTIVE
                 .with_label_values(&[&verb.to_string(), state, context])
                 .set(count as i64);
@@ -112,7 +115,8 @@ fn set_gauges(context: &str, heads: &[&Head], unreadable: usize, now: Timestamp)
     }
 }
 
-/// The gauge has a series for each of [`OUTCOMES`], so any other trouble counts as the nearest.
+/// Returns the gauge's label for a stack that needs a person. The gauge has a series for each of
+/// [`OUTCOMES`], so any other trouble counts as the nearest.
 fn trouble_label(head: &Head, now: Timestamp) -> Option<String> {
     let outcome = match head.trouble(now)? {
         Trouble::Overdue => return Some(OVERDUE.to_owned()),

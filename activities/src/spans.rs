@@ -20,7 +20,7 @@ pub fn object_span(site: &Site, verb: &str, key: &ObjectKey) -> tracing::Span {
     )
 }
 
-/// Fails a span with words of Slipway's own, which quote nobody.
+/// Marks a span as failed, with a message of Slipway's own that can quote no Secret.
 pub fn fail_plainly(span: &tracing::Span, verdict: String) {
     fail(span, &Redactor::default().mask(verdict));
 }

@@ -1,4 +1,4 @@
-//! Reading the metadata of many objects with few requests.
+//! Reads the metadata of many objects with few requests.
 
 use crate::cluster::{Api, Cluster, Error, Filter};
 use crate::concurrently::concurrently;
@@ -18,7 +18,7 @@ pub const FEW_NAMESPACES: usize = 3;
 /// A namespace with more objects than this for each one that is wanted is too crowded to list.
 const LISTED_PER_KEY: usize = 3;
 
-/// An object that is in neither map does not exist.
+/// The metadata that was read for some keys. An object that is in neither map does not exist.
 #[derive(Default)]
 pub struct Survey {
     pub live: BTreeMap<ObjectKey, Live>,
@@ -31,7 +31,8 @@ pub fn selector(stack: &StackId, kind: &GroupKind) -> String {
     if kind.is_definition() { marks::holder_label(stack) } else { marks::member_selector(stack) }
 }
 
-/// The filters that cover objects of the stack in these namespaces, the cheapest first.
+/// Returns the filters for the stack's objects: a cluster-wide one if that is cheaper, and one for
+/// each namespace.
 pub fn filters(
     stack: &StackId,
     kind: &GroupKind,
@@ -48,11 +49,14 @@ pub fn by_kind<'a>(
     keys: impl IntoIterator<Item = &'a ObjectKey>,
 ) -> BTreeMap<&'a GroupKind, Vec<&'a ObjectKey>> {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    keys.into_iter().for_each(|key| groups.entry(&key.kind).or_default().push(key));
+    for key in keys {
+        groups.entry(&key.kind).or_default().push(key);
+    }
     groups
 }
 
-/// Runs `list` across the cluster where that is cheaper and allowed, and otherwise in each namespace.
+/// Runs `list` across the cluster where that is cheaper and allowed, and otherwise in each
+/// namespace.
 pub async fn list_own<T: Send, F>(
     stack: &StackId,
     kind: &GroupKind,
@@ -77,7 +81,7 @@ where
     Ok(lists.into_iter().flatten().collect())
 }
 
-/// First lists what carries the stack's labels, and then looks for the rest by name.
+/// Reads the metadata of `keys`: first by the stack's labels, and then the rest by name.
 pub async fn survey(
     task: &Task,
     catalog: &Catalog,
@@ -139,7 +143,7 @@ impl Survey {
     }
 }
 
-/// The first look at one kind, and whether it has settled every key.
+/// Makes the first read of one kind. Also returns whether that has settled every key.
 async fn first_look(task: &Task, api: &Api, keys: &[&ObjectKey]) -> (Survey, bool) {
     if keys.len() <= FEW {
         return (by_name(&task.cluster, api, keys).await, true);
@@ -165,7 +169,7 @@ async fn first_look(task: &Task, api: &Api, keys: &[&ObjectKey]) -> (Survey, boo
     (seen, true)
 }
 
-/// Reads objects of one kind, whoever's they are. Many are taken to be in one namespace.
+/// Reads objects of one kind, whoever owns them. More than `FEW` keys must be in one namespace.
 async fn by_name(cluster: &Cluster, api: &Api, keys: &[&ObjectKey]) -> Survey {
     let mut seen = Survey::default();
     let namespace = Filter::within(keys.first().and_then(|key| key.namespace()));
@@ -192,7 +196,7 @@ async fn by_name(cluster: &Cluster, api: &Api, keys: &[&ObjectKey]) -> Survey {
     seen
 }
 
-/// Why objects of a kind that discovery does not list may exist all the same.
+/// Returns why a kind that discovery does not list may still have objects, if it may.
 pub async fn unserved_doubt(
     cluster: &Cluster,
     catalog: &Catalog,

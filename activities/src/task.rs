@@ -1,4 +1,4 @@
-//! What every piece of work has at hand.
+//! The context that work runs in: the process (`Engine`), a cluster (`Site`) and a stack (`Task`).
 
 use crate::cluster::{Cluster, Clusters, Owner};
 use crate::journal::{Journal, Wait};
@@ -13,25 +13,25 @@ use slipway_policy::live::Live;
 use slipway_policy::period::Period;
 use std::{ops::Deref, path::PathBuf, sync::Arc};
 
-/// One for the process: the settings, and the connections to clusters.
+/// The process-wide state: the settings, and the connections to clusters.
 #[derive(Clone)]
 pub struct Engine {
     pub settings: Arc<Settings>,
     clusters: Arc<Clusters>,
 }
 
-/// Work in one cluster.
+/// The context of work in one cluster.
 #[derive(Clone)]
 pub struct Site {
     pub settings: Arc<Settings>,
     pub cluster: Cluster,
     pub journal: Journal,
     pub timeout: Period,
-    /// For a request that came through a Nexus endpoint: the record namespace that it is held to.
+    /// The record namespace that a request is confined to, if it came through a Nexus endpoint.
     pub tenant: Option<Label>,
 }
 
-/// Work on one stack.
+/// The context of work on one stack. It dereferences to its `Site`.
 #[derive(Clone)]
 pub struct Task {
     pub site: Site,
@@ -40,7 +40,8 @@ pub struct Task {
 }
 
 impl Engine {
-    /// Without a `kubeconfig`, clusters are found in Kubernetes's standard ways.
+    /// Creates the engine. Without a `kubeconfig`, clusters are found in Kubernetes's standard
+    /// ways.
     pub fn new(settings: Settings, kubeconfig: Option<PathBuf>, owner: Owner) -> Self {
         let settings = Arc::new(settings);
         Self { clusters: Arc::new(Clusters::new(settings.clone(), kubeconfig, owner)), settings }
@@ -54,12 +55,12 @@ impl Engine {
         matches!(self.clusters.owner, Owner::Worker { .. })
     }
 
-    /// The one for work that names none.
+    /// Returns the context for work that names none.
     pub fn default_context(&self) -> Option<String> {
         self.clusters.default_context()
     }
 
-    /// Those that it may serve.
+    /// Returns the contexts that this process may serve.
     pub fn contexts(&self) -> Result<Vec<String>, Failure> {
         self.clusters.contexts()
     }
@@ -103,7 +104,7 @@ impl Site {
         }
     }
 
-    /// Refuses an object that a tenant has named, if it is another's.
+    /// Refuses an object that a tenant has named, if it belongs to another tenant.
     pub(crate) fn check_readable(&self, live: &Live) -> Result<(), Failure> {
         self.tenant
             .as_ref()
@@ -118,7 +119,8 @@ impl Site {
 impl Task {
     /// Says that the stack is not there, and where it was looked for.
     pub fn absence(&self) -> String {
-        let (stack, cluster) = (&self.stack, &self.cluster);
+        let stack = &self.stack;
+        let cluster = &self.cluster;
         format!(
             "there is no stack {} in record namespace {} of context {} ({})",
             stack.name,
@@ -134,7 +136,7 @@ impl Task {
         self.journal.suggest(remedy.command(&self.target));
     }
 
-    /// For a preview within an operation. What it finds goes into a report of its own.
+    /// Returns a copy of the task with a journal of its own, for a preview within an operation.
     pub(crate) fn apart(&self, begun: Report) -> Self {
         let journal =
             Journal::new(Report { preview: true, carry: None, ..begun }, Default::default());

@@ -1,4 +1,4 @@
-//! Making a stack of what another tool has deployed.
+//! `slipway.Adopt`: makes a stack of what another tool has deployed.
 
 use crate::operation::Operation;
 use crate::run::{Run, refuse};

@@ -1,4 +1,5 @@
-//! `slipway.Approve` and `slipway.Reject`: find the gate that waits, and then answer that very gate.
+//! `slipway.Approve` and `slipway.Reject`: find the gate that waits, and then answer that very
+//! gate.
 
 use crate::call::{Calling, Retries};
 use crate::operation::State;

@@ -1,4 +1,4 @@
-//! Running a [`Call`] as an activity, and the workflows that are made only of those.
+//! Runs a [`Call`] as an activity, and declares the workflows that consist only of calls.
 
 use crate::answer::answer;
 use crate::extend::extend;
@@ -24,10 +24,10 @@ use temporalio_workflow::{
 
 #[derive(Clone, Copy)]
 pub(crate) enum Retries {
-    /// Someone waits for the answer, and would rather hear of an outage.
+    /// Three quick attempts: someone waits for the answer, and would rather hear of an outage.
     Few,
     Profile,
-    /// For a wait, which takes as many attempts as its length needs.
+    /// Unlimited attempts, for a wait, which takes as many as its length needs.
     Endless,
 }
 
@@ -127,7 +127,8 @@ macro_rules! call_workflows {
                     let options = ContinueAsNewOptions::builder().task_queue(queue).build();
                     match ctx.continue_as_new(input, options)? {}
                 }
-                let ($ctx, $json) = (&*ctx, input.0);
+                let $ctx = &*ctx;
+                let $json = input.0;
                 match $work.await {
                     Ok(output) => {
                         set_outcome($ctx, Outcome::Succeeded);

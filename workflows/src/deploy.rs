@@ -47,7 +47,8 @@ pub async fn carry_out<W: Operation>(
     mut run: Run<'_, W>,
     input: DeployInput,
 ) -> WorkflowResult<Report> {
-    let (ctx, DeployOptions { gated, expect, approved, .. }) = (run.ctx, input.options.clone());
+    let ctx = run.ctx;
+    let DeployOptions { gated, expect, approved, .. } = input.options.clone();
     run.requested = input.options.requested.map(Requested::ByClusterClock).or(run.requested);
     run.setback.clone_from(&input.options.setback);
     let DeployOptions { commit, repository, .. } = input.options.clone();
@@ -77,10 +78,11 @@ pub async fn carry_out<W: Operation>(
             applied => break (applied.map(|done| done.output), expiry),
         }
     };
-    // Such a deploy may have ended before it had the lock, and a retry would then repeat another.
+    // A deploy with `expect` may have ended before it had the lock. A retry would then repeat an
+    // earlier operation.
     run.can_retry = input.options.expect.is_none() || run.report.revision.is_some();
-    let (last_good, has_failure_hooks) =
-        (run.carry.last_good_revision, run.carry.has_failure_hooks);
+    let last_good = run.carry.last_good_revision;
+    let has_failure_hooks = run.carry.has_failure_hooks;
     // A deploy that failed halfway has left objects too, so it expires as well. After an outage or
     // a cancel nobody knows whether it did, and a timer that the record does not name does nothing.
     let is_unknown = applied.as_ref().is_err_and(|failure| {
@@ -121,7 +123,8 @@ pub async fn carry_out<W: Operation>(
     run.finish(result).await
 }
 
-/// Refused here, an inline Secret is at least not copied into an activity's input as well.
+/// Parses and checks a deploy's input. An inline Secret is refused here, so that it is at least not
+/// copied into an activity's input as well.
 fn parse(json: &Value) -> Result<DeployInput, Failure> {
     let input = DeployInput::parse(json)?;
     input.manifests.check()?;
@@ -133,7 +136,8 @@ fn parse(json: &Value) -> Result<DeployInput, Failure> {
     Ok(input)
 }
 
-/// The input without its escape and pin. Apply fills in the bundle once that is stored.
+/// Returns the input that `retry` repeats, without the one-time options and the record's UID. Apply
+/// fills in the bundle once that is stored.
 fn repeatable(input: &DeployInput) -> Value {
     let mut input = input.clone();
     input.applying.let_kro_delete.clear();
@@ -146,7 +150,8 @@ fn repeatable(input: &DeployInput) -> Value {
     let checkout = Checkout { commit, repository }.fit_to_record();
     input.options.commit = checkout.commit;
     input.options.repository = checkout.repository;
-    (input.options.requested, input.options.record_namespace_uid) = (None, None);
+    input.options.requested = None;
+    input.options.record_namespace_uid = None;
     let namespace = input.manifests.namespace.take().filter(|_| !input.options.outputs.is_empty());
     let allow_empty = input.manifests.allow_empty;
     input.manifests = Manifests { namespace, allow_empty, ..Source::Documents(Vec::new()).into() };
@@ -295,7 +300,8 @@ async fn roll_back<W: Operation>(
     input.manifests = Source::Revision(revision).into();
     input.applying.rerun_failed_jobs = false;
     input.applying.revert_edits = false;
-    (input.options.message, input.options.provenance) = (None, None);
+    input.options.message = None;
+    input.options.provenance = None;
     // Nobody has approved any delete.
     if input.options.is_bound() {
         input.options.prune = PruneMode::Never;
@@ -325,7 +331,8 @@ async fn roll_back<W: Operation>(
     run.report.rollback = Some(Box::new(rollback));
 }
 
-/// What the failed revision dropped is declared again. What it added stays, unless that was pruned.
+/// Corrects the report after a rollback. What the failed revision dropped is declared again, and
+/// what it added stays unless that was pruned.
 fn tell_what_is_left<W: Operation>(run: &mut Run<'_, W>, rollback: &Report, current: u32) {
     run.report.would_prune.clear();
     run.report.counts.remove(&Action::WouldPrune);

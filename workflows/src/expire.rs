@@ -41,18 +41,18 @@ impl Expire {
             return Err(WorkflowTermination::cancelled());
         }
         let options = ContinueAsNewOptions::builder().workflow_type(TEARDOWN.to_owned()).build();
-        // Days may have passed, and each try would otherwise lie beneath the one before.
+        // Start a new trace: days may have passed, and each try would nest under the one before.
         match in_new_trace(|| ctx.continue_as_new(input["teardown"].clone(), options))? {}
     }
 }
 
-/// The one timer that this workflow may set for the stack.
+/// Returns the one timer that this workflow may set for the stack.
 pub fn new_timer<W: AsRef<State>>(ctx: &WorkflowContext<W>, stack: &Label, at: Timestamp) -> Timer {
     let run_id = ctx.state(|workflow| workflow.as_ref().original_run_id.clone());
     Timer::new(format!("{stack}-expiry-{run_id}"), at)
 }
 
-/// The input of `slipway.Expire`.
+/// Builds the input of `slipway.Expire`.
 fn input_of(at: Timestamp, teardown: &TeardownInput) -> Value {
     json!({"at": at, "teardown": teardown.to_json()})
 }
@@ -79,7 +79,7 @@ pub async fn start<W>(
     let input = input_of(timer.at, &TeardownInput { target, options, escapes: Escapes::default() });
     match ctx.start_child_workflow(Expire::run, input, child.build()).await {
         Ok(_) => Ok(()),
-        // It is this operation's own, from before a reset.
+        // This operation started it itself, before a reset.
         Err(error) if already_exists(&error) => Ok(()),
         Err(error) => {
             Err(Code::Unavailable.because(format!("the timer could not be started: {error}")))
@@ -100,7 +100,8 @@ where
     Err(W::continue_as_new(ctx, input_of(pause.after(now(ctx)), teardown), options))
 }
 
-/// A timer that cannot be cancelled finds, when it fires, that it is no longer the stack's.
+/// Cancels timers' workflows. One that cannot be cancelled finds, when it fires, that it is no
+/// longer the stack's timer.
 pub async fn cancel<W>(ctx: &WorkflowContext<W>, workflows: impl IntoIterator<Item = String>) {
     for id in workflows.into_iter().filter(|id| id != ctx.workflow_id()) {
         let _ = ctx.external_workflow(id, None).cancel(None).await;

@@ -31,7 +31,7 @@ pub async fn extend<W: AsRef<State>>(
     let options = TeardownOptions { keep_trying: task.keep_trying, ..TeardownOptions::default() };
     expire::start(ctx, &timer, task.target, options).await.map_err(failed)?;
 
-    // If this fails, the new timer is left to find out whether the record came to name it.
+    // If this fails, the new timer finds out when it fires whether the record names it.
     let input = CommitInput { target, options: CommitOptions { timer } };
     let committed = calling("move the expiry").run::<CommitExtension, _>(ctx, &input).await?;
     let spent = committed.spent_timers.into_iter().filter(|id| input.target.may_cancel_timer(id));

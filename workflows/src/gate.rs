@@ -1,4 +1,4 @@
-//! Holding until a person answers.
+//! Approval gates, at which a workflow waits until a person approves or rejects.
 
 use crate::labels::set_outcome;
 use crate::operation::Operation;
@@ -51,7 +51,8 @@ impl Gate {
     }
 
     pub fn answer(&mut self, answer: UpdateArgument, approved: bool) -> Value {
-        // The validator refuses an unreadable one. A history from before it did must still replay.
+        // The validator refuses an unreadable answer, but older histories have some and must
+        // replay.
         let answer = if let UpdateArgument::Json(answer) = answer { answer } else { Value::Null };
         let Ok(answer) = self.check(&answer) else { return Value::Null };
         let tidy = |text: &str| shortened(&printable(text), 500);
@@ -62,7 +63,7 @@ impl Gate {
     }
 }
 
-/// What was said at a gate, and the failure if that was not a yes.
+/// The result of waiting at a gate: the answer, and a failure code unless it was a yes.
 pub struct Ending {
     pub approval: Option<Approval>,
     pub said: String,
@@ -93,7 +94,8 @@ pub async fn await_answer<W: Operation>(
     set_outcome(ctx, Outcome::Running);
     let ended = ctx.state_mut(|workflow| {
         let state = workflow.as_mut();
-        (state.progress.gate, state.progress.plan) = (None, None);
+        state.progress.gate = None;
+        state.progress.plan = None;
         std::mem::take(&mut state.gate)
     });
     let unanswered = |code, said: String| Ending { approval: None, said, refusal: Some(code) };
@@ -131,16 +133,13 @@ impl<W: Operation> Run<'_, W> {
             return Ok(None);
         };
         let changes = || preview.items().filter(|item| item.action.changes_something());
-        let (asking, lines, undone) = match preview.is_plan_of_deploy() {
-            true => {
-                let lines = changes().map(|item| format!("{} {}", item.action, item.key));
-                ("waiting for approval of the plan".to_owned(), lines.collect(), "changed")
-            }
-            false => {
-                let count = counted(preview.count(Action::Delete), "object");
-                let lines = changes().map(|item| item.key.to_string());
-                (format!("waiting for approval to delete {count}"), lines.collect(), "deleted")
-            }
+        let (asking, lines, undone) = if preview.is_plan_of_deploy() {
+            let lines = changes().map(|item| format!("{} {}", item.action, item.key));
+            ("waiting for approval of the plan".to_owned(), lines.collect(), "changed")
+        } else {
+            let count = counted(preview.count(Action::Delete), "object");
+            let lines = changes().map(|item| item.key.to_string());
+            (format!("waiting for approval to delete {count}"), lines.collect(), "deleted")
         };
         self.note(&asking);
         self.show(&asking, lines);
@@ -157,12 +156,12 @@ impl<W: Operation> Run<'_, W> {
         }
     }
 
-    /// An operation that had to leave something for want of approval is not done.
+    /// Fails the operation if it had to keep objects that the approval did not cover.
     pub fn check_all_was_approved(&mut self, is_gated: bool) -> Result<(), Failure> {
         if self.unapproved == 0 {
             return Ok(());
         }
-        // The way on is to ask again, and not to let go of them.
+        // The remedy is a new approval, so drop any suggestion to let go of the objects.
         self.report.next.clear();
         self.can_retry &= is_gated;
         let asker = match (is_gated, self.report.operation) {

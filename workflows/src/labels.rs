@@ -1,4 +1,4 @@
-//! What makes a workflow findable: its memo, its search attributes and its span's attributes.
+//! Sets what makes a workflow findable: its memo, its search attributes and its span's attributes.
 
 use opentelemetry::trace::{SpanContext, TraceContextExt};
 use opentelemetry::{Context, KeyValue};
@@ -19,8 +19,8 @@ use temporalio_workflow::{
 
 const OUTCOME: SearchAttributeKey<String> = SearchAttributeKey::keyword(search_attribute::OUTCOME);
 
-/// Labels the workflow from its input, which has not been checked yet. None for a run that an
-/// earlier release began.
+/// Labels the workflow from its unchecked input, and returns the worker's description. Returns
+/// `None` for a run that predates the `labels-and-queues` patch.
 pub async fn introduce<W>(
     ctx: &WorkflowContext<W>,
     operation: &str,
@@ -40,13 +40,14 @@ pub async fn introduce<W>(
     let is_preview = input["preview"] == true || input["plan"] == true;
     // A search for teardowns that are stuck must not find their previews.
     let operation = if is_preview { format!("{operation}-preview") } else { operation.to_owned() };
-    let (stack, caller) = (field("stack"), field("by").or(Some(ANONYMOUS.to_owned())));
+    let stack = field("stack");
+    let caller = field("by").or(Some(ANONYMOUS.to_owned()));
     let context = field("context").or(worker.context.clone().filter(|_| input["stacks"].is_null()));
     let span = Context::current();
     let is_plan = is_preview || operation == "plan";
     span.span().set_attributes(is_plan.then(|| KeyValue::new(span_attribute::PREVIEW, true)));
-    let (mut memo, mut attributes) =
-        (Vec::new(), vec![OUTCOME.value_set(Outcome::Running.to_string())]);
+    let mut memo = Vec::new();
+    let mut attributes = vec![OUTCOME.value_set(Outcome::Running.to_string())];
     for (name, searchable, traced, value) in [
         ("stack", search_attribute::STACK, Some(span_attribute::STACK), stack),
         ("context", search_attribute::CONTEXT, Some(span_attribute::CONTEXT), context),
@@ -58,7 +59,7 @@ pub async fn introduce<W>(
         attributes.push(SearchAttributeKey::keyword(searchable).value_set(value.clone()));
         memo.push((name, Some(MemoValue::new(value))));
     }
-    // A text always converts.
+    // This cannot fail, since a string always converts.
     let _ = ctx.upsert_memo(memo);
     if worker.is_searchable {
         ctx.upsert_search_attributes(attributes);
@@ -80,7 +81,7 @@ pub fn set_diagnosis(failure: &Failure) {
     }
 }
 
-/// Says on the workflow's span what the operation deployed, and how it ended.
+/// Sets attributes on the workflow's span for what the operation deployed, and how it ended.
 pub fn describe_end(report: &Report) {
     Context::current().span().set_attributes(span_attribute::of_ended(report));
 }

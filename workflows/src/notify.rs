@@ -1,4 +1,5 @@
-//! Delivering a notification. It is a workflow of its own, so a receiver that is down delays nothing.
+//! Delivering a notification. It is a workflow of its own, so a receiver that is down delays
+//! nothing.
 
 use crate::run::{refuse, report_of};
 use serde_json::{Value, json};

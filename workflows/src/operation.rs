@@ -17,7 +17,8 @@ use temporalio_workflow::{
 
 #[derive(Default)]
 pub struct State {
-    /// Only for activity options: it may differ between workers, so nothing branches on it.
+    /// The timeouts and retries of activities. They may differ between workers, so nothing may
+    /// branch on them.
     pub profile: Profile,
     pub progress: Progress,
     pub gate: Gate,
@@ -25,14 +26,14 @@ pub struct State {
     pub asked_at: Option<jiff::Timestamp>,
     /// Names the operation, its timers and its children. See [`crate::reset::original_run_id`].
     pub original_run_id: String,
-    /// What the workflow continues as, once a reset has put it behind its stack's record.
+    /// The workflow to continue as, once a reset has put this one behind its stack's record.
     pub restart: Option<Restart>,
-    /// Empty, except in a batch.
+    /// The status of a batch's stacks and stages. It is empty in other workflows.
     pub board: Board,
 }
 
 pub trait Operation: AsRef<State> + AsMut<State> + Sized + 'static {
-    /// Ends this run, for another that takes `input`.
+    /// Continues the workflow as new, with `input`.
     fn continue_as_new(
         ctx: &WorkflowContext<Self>,
         input: Value,
@@ -94,7 +95,8 @@ macro_rules! operation {
                 ctx: &mut WorkflowContext<Self>,
                 input: Argument,
             ) -> WorkflowResult<Report> {
-                let ($ctx, $input) = (&*ctx, input);
+                let $ctx = &*ctx;
+                let $input = input;
                 $body
             }
 
@@ -139,11 +141,13 @@ macro_rules! operation {
     };
 }
 
-/// An operation on one stack, which first moves to its context's task queue.
+/// Declares the workflow of an operation on one stack, which first moves to its context's task
+/// queue.
 macro_rules! on_one_stack {
     ($type:ident, $name:literal, $verb:ident, $body:path) => {
         operation!($type, $name, |ctx, input| {
-            let (operation, mut input) = (stringify!($type).to_lowercase(), input);
+            let operation = stringify!($type).to_lowercase();
+            let mut input = input;
             let asked_at = crate::queue::take_asked_at(ctx, &mut input.0);
             ctx.state_mut(|workflow| workflow.0.asked_at = asked_at);
             if let Some(queue) =

@@ -1,4 +1,4 @@
-//! Reaching the task queue of a cluster that has its own.
+//! Moves workflows to the task queue of a cluster that has its own, and checks that it has workers.
 
 use crate::labels::introduce;
 use crate::operation::State;
@@ -20,12 +20,14 @@ use temporalio_workflow::{
     WorkflowTermination,
 };
 
-/// A queue that has not answered by then is named.
+/// The timeout of a queue's first probe, after which the user is told that nobody polls it.
 pub const FIRST_TRY: Period = Period::seconds(4);
 
-/// A field that a move adds to the input, so that the operation keeps its place in line.
+/// The input field that carries the request's time across a move to another task queue, so that the
+/// operation keeps its place in line.
 pub const ASKED_AT: &str = "$askedAt";
-/// Temporal Cloud bills each check, and a gate may wait for days. So the pauses grow.
+/// The first pause between checks of a queue. The pauses grow, since Temporal Cloud bills each
+/// check and a gate may wait for days.
 const FIRST_PAUSE: Duration = Duration::from_secs(20);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
@@ -39,7 +41,7 @@ pub fn take_asked_at<W>(ctx: &WorkflowContext<W>, input: &mut Value) -> Option<T
         .ok())
 }
 
-/// Ends once no worker has polled the queue for that long. `tell` is called at the first silence.
+/// Returns once no worker has polled the queue for `timeout`. Calls `tell` at the first silence.
 ///
 /// The checks are the attempts of one activity, which add nothing to the history. `stop` ends them,
 /// and the workflow's cancellation does not, since a cancelled batch waits for its children too.
@@ -74,14 +76,15 @@ pub async fn until_lost<W>(
     while !until_silent_for(timeout).await.is_err_and(|error| is_silence(&error)) {}
 }
 
-/// Replays the histories that have events for every check.
+/// Does the same with a timer and an activity for each check, so that older histories replay.
 async fn until_lost_by_timers<W>(
     ctx: &WorkflowContext<W>,
     queue: &str,
     timeout: Period,
     tell: impl Fn(),
 ) {
-    let (mut pause, detached) = (FIRST_PAUSE, WorkflowCancellationToken::new);
+    let mut pause = FIRST_PAUSE;
+    let detached = WorkflowCancellationToken::new;
     loop {
         ctx.timer(TimerOptions::builder(pause).cancellation_token(detached()).build()).await;
         pause = (pause * 3 / 2).min(LONGEST_PAUSE);
@@ -115,7 +118,8 @@ async fn answers<W>(
     !answer.is_err_and(|error| is_silence(&error))
 }
 
-/// Any other failure is a worker's answer, such as that of an earlier release.
+/// Whether no worker took the task. Any other failure is a worker's answer, such as that of an
+/// older version.
 fn is_silence(error: &ActivityExecutionError) -> bool {
     error.as_cancelled().is_some() || matches!(error.cause(), Some(IncomingError::Timeout(_)))
 }
@@ -132,8 +136,8 @@ pub fn timeout_of(worker: &WorkerDescription) -> Period {
     worker.queue_timeout.unwrap_or(DEFAULT_QUEUE_TIMEOUT)
 }
 
-/// Every workflow of one cluster begins here. It returns the queue to move to, if the context has
-/// one of its own and a worker polls that.
+/// Begins every workflow that works on one cluster. Returns the queue to move to, if the context
+/// has one of its own and a worker polls that.
 pub async fn begin<W>(
     ctx: &WorkflowContext<W>,
     (operation, verb): (&str, Verb),

@@ -1,4 +1,5 @@
-//! A retry, a rollback and a restore. Each asks the record what to do, and then is that deploy or teardown.
+//! The retry, rollback and restore workflows. Each asks the record what to do, and then runs that
+//! deploy or teardown.
 
 use crate::call::{Calling, Retries};
 use crate::operation::Operation;
@@ -61,13 +62,15 @@ async fn run_choice<C: Call<Output = Choice>, W: Operation>(
             return end(ctx, report);
         }
     };
-    // Its place in line is that of this workflow's start. Only an undo takes that of what it undoes.
+    // The request's time is this workflow's start. Only an undo keeps that of what it undoes.
     if let Request::Deploy(input) = &mut request {
         input.options.requested.take_if(|_| json["undo"].is_null());
     }
     let mut run = Run::new(ctx, request.verb(), request.target_mut().clone());
     run.report.warnings = warnings;
-    notes.iter().for_each(|note| run.note(note));
+    for note in &notes {
+        run.note(note);
+    }
     match request {
         Request::Deploy(input) => deploy::carry_out(run, *input).await,
         Request::Teardown(input) => teardown::carry_out(run, *input).await,

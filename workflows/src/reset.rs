@@ -1,4 +1,4 @@
-//! Carrying on after `temporal workflow reset`.
+//! Lets a workflow carry on after `temporal workflow reset`.
 //!
 //! A reset replays the history up to some point under a new run id. So no command is built from
 //! the run id, and what the earlier run started after that point may still be there.
@@ -24,7 +24,7 @@ pub fn original_run_id<W>(ctx: &WorkflowContext<W>, worker: Option<&WorkerDescri
     }
 }
 
-/// Whether a child could not be started because one of its id is running.
+/// Whether a child could not be started because a workflow with its id is running.
 pub fn already_exists(error: &ChildWorkflowStartError) -> bool {
     matches!(
         error,

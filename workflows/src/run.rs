@@ -24,31 +24,32 @@ use temporalio_workflow::{
     WorkflowCancellationToken, WorkflowContext, WorkflowResult, WorkflowTermination,
 };
 
+/// The state that an operation's workflow keeps from step to step.
 pub struct Run<'a, W> {
     pub ctx: &'a WorkflowContext<W>,
     pub target: Target,
     pub report: Report,
-    /// From the latest step, failed or not.
+    /// The state that the latest step handed back, whether or not it failed.
     pub carry: Carry,
     /// How many objects have stayed because no approval covered them.
     pub unapproved: usize,
-    /// Whether `slipway retry` is a way on after a failure.
+    /// Whether to suggest `slipway retry` after a failure.
     pub can_retry: bool,
-    /// Unless the CLI says otherwise, when the workflow was started.
+    /// The time of the request: the workflow's start, unless the CLI gives another.
     pub requested: Option<Requested>,
     /// Whether the deploy has failed, and its automatic rollback has begun.
     pub is_rolling_back: bool,
     pub next_try: Option<Timer>,
     /// The escapes that have had an effect in any step.
     pub used_escapes: Vec<Escape>,
-    /// What has made the operation necessary, if it is a rollback with `undo`.
+    /// The failure that caused the operation, if it is a rollback with `undo`.
     pub setback: Option<Setback>,
     sequence: u32,
     /// The workflows of the timers that the operation has started.
     timers: Vec<String>,
     /// The workflows of the timers that the record no longer names.
     spent_timers: BTreeSet<String>,
-    /// The same, in a history from before format 3.
+    /// The single spent timer, in a history from before format 3.
     spent_timer: Option<String>,
     unfinished: Option<Unfinished>,
 }
@@ -56,7 +57,7 @@ pub struct Run<'a, W> {
 /// A step that has succeeded.
 pub struct Done<Output> {
     pub output: Output,
-    /// What it would delete, if it has stopped at a gate.
+    /// The preview to approve, if the step has stopped at a gate.
     pub held: Option<Report>,
 }
 
@@ -127,14 +128,16 @@ impl<'a, W: Operation> Run<'a, W> {
         self.ctx.set_current_details(format!("**{}**: {phase}\n{lines}", self.target.stack));
         self.ctx.state_mut(|workflow| {
             let progress = &mut workflow.as_mut().progress;
-            (progress.phase, progress.waiting_for) = (phase.to_owned(), waiting_for);
+            progress.phase = phase.to_owned();
+            progress.waiting_for = waiting_for;
             progress.events.clone_from(&self.report.events);
             progress.logs.clone_from(&self.report.logs);
         });
     }
 
-    /// Runs an activity, again and again if it only yielded: that uses up none of its attempts.
-    /// A gate's preview is returned whole; any other result is added to the operation's report.
+    /// Runs an activity as a step, and repeats it whenever it is only interrupted, which uses up
+    /// none of its attempts. A gate's preview is returned whole; any other result is added to the
+    /// report.
     pub async fn step<A: StepActivity>(
         &mut self,
         activity: A,
@@ -143,8 +146,10 @@ impl<'a, W: Operation> Run<'a, W> {
         input: impl Fn(Target, Within<A::Details>) -> A::StepInput,
     ) -> Result<Done<A::StepOutput>, Failure> {
         let mut step = Step { details, ..Step::default() };
-        (step.operation, step.verb) = (self.operation(), self.report.operation);
-        (step.number, step.requested) = (self.sequence + 1, self.requested);
+        step.operation = self.operation();
+        step.verb = self.report.operation;
+        step.number = self.sequence + 1;
+        step.requested = self.requested;
         step.server.clone_from(&self.report.server);
         step.approved_by = self.report.approval.as_ref().map(|approval| approval.by.clone());
         loop {
@@ -182,7 +187,8 @@ impl<'a, W: Operation> Run<'a, W> {
             }
             match report.error.clone() {
                 Some(failure) if failure.code == Code::Interrupted => {
-                    (step.waited, step.is_repeat) = (self.carry.waited.clone(), true);
+                    step.waited = self.carry.waited.clone();
+                    step.is_repeat = true;
                     // The next run judges afresh whatever this one did not change.
                     report.clear_items();
                     self.report.absorb(report);
@@ -217,7 +223,8 @@ impl<'a, W: Operation> Run<'a, W> {
         }
     }
 
-    /// A recount replaces what earlier runs of the step reported.
+    /// Adds to the changes counted for the current step. A recount replaces what its earlier runs
+    /// reported.
     fn count_changes(&mut self, step: u32, changes: Report, is_recounted: bool) {
         match self.unfinished.as_mut().filter(|_| !is_recounted) {
             Some(unfinished) => unfinished.changes.absorb(changes),
@@ -225,7 +232,7 @@ impl<'a, W: Operation> Run<'a, W> {
         }
     }
 
-    /// Takes what is known of the latest step as all that it changed.
+    /// Moves the changes counted for the latest step into the report, as final.
     pub fn settle_unfinished(&mut self) {
         if let Some(unfinished) = self.unfinished.take() {
             self.report.absorb(unfinished.changes);
@@ -317,7 +324,7 @@ impl<'a, W: Operation> Run<'a, W> {
         }
         let is_spent =
             |timer: &Timer| carry.spent_timers.iter().any(|it| it == timer.workflow_id());
-        // Where the record could not be told, the timer may find that it is not named there.
+        // If the record could not be written, it may not name the timer, which then does nothing.
         if recorded.error.is_some() || self.next_try.as_ref().is_some_and(is_spent) {
             self.report.next_try = None;
         }
@@ -334,7 +341,8 @@ impl<'a, W: Operation> Run<'a, W> {
     }
 }
 
-/// `last` is a failure after which Temporal makes no further attempt.
+/// Builds a profile's retry policy. `last` is a failure after which Temporal makes no more
+/// attempts.
 pub fn retry_policy(profile: Profile, last: Option<Code>) -> RetryPolicy {
     RetryPolicy::builder()
         .initial_interval(profile.initial_interval.0)
@@ -353,7 +361,9 @@ pub fn end<W>(ctx: &WorkflowContext<W>, mut report: Report) -> WorkflowResult<Re
     report.carry = None;
     report.cap();
     set_outcome(ctx, report.outcome);
-    report.error.iter().for_each(set_diagnosis);
+    if let Some(failure) = &report.error {
+        set_diagnosis(failure);
+    }
     match report.error.clone() {
         None => Ok(report),
         Some(failure) if failure.code == Code::Cancelled => {
@@ -378,7 +388,7 @@ pub fn report_of(error: ActivityExecutionError) -> Report {
     }
 }
 
-/// The report that a failure carries, or one that says why it has none.
+/// Returns the report that a failure carries, or one that says why it has none.
 pub fn report_in(cause: Option<&IncomingError>, error: &dyn std::fmt::Display) -> Report {
     match cause {
         Some(IncomingError::Application(failure)) => {

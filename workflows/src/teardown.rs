@@ -35,7 +35,7 @@ pub async fn carry_out<W: Operation>(
     mut run: Run<'_, W>,
     mut input: TeardownInput,
 ) -> WorkflowResult<Report> {
-    // The record keeps the input without it, since a retry is a new request.
+    // Take the time out of the input that the record keeps, since a retry is a new request.
     run.requested = input.options.requested.take().map(Requested::ByClusterClock).or(run.requested);
     let mode = match input.mode() {
         Ok(mode) => mode,
@@ -44,11 +44,11 @@ pub async fn carry_out<W: Operation>(
     if let Some(span) = &input.options.linked_span {
         crate::labels::link_to(span);
     }
-    let is_timers = input.options.expiry_timer.is_some();
-    let mut teardown = Teardown { began: run.now(), has_mandate: is_timers, run, input, mode };
+    let is_from_timer = input.options.expiry_timer.is_some();
+    let mut teardown = Teardown { began: run.now(), has_mandate: is_from_timer, run, input, mode };
     let result = match teardown.walk().await {
         Ok(Walk::Ended) => Ok(()),
-        // Only a timer can go back to sleep. A person who stands in for one is told why not.
+        // Only a timer can go back to sleep. A person who ran this in its place gets a failure.
         Ok(Walk::PutOff(pause)) if teardown.run.ctx.info().continued_from_run_id().is_some() => {
             return expire::sleep_again(teardown.run.ctx, &teardown.input, pause);
         }
@@ -56,7 +56,7 @@ pub async fn carry_out<W: Operation>(
             Err(Code::Blocked.because("the stack's timer waits for a gate or another request"))
         }
         // A timer that a redeploy has replaced has nothing to do, which is no failure.
-        Err(failure) if failure.code == Code::Superseded && is_timers => {
+        Err(failure) if failure.code == Code::Superseded && is_from_timer => {
             teardown.run.report.outcome = Outcome::Superseded;
             Ok(())
         }
@@ -96,7 +96,8 @@ impl<W: Operation> Teardown<'_, W> {
             RemovalOptions { namespace: None, keep_crds, preview, expect, approved, mandate };
         let escapes = self.input.escapes.clone();
         let removal = |options: &RemovalOptions| {
-            let (options, escapes) = (options.clone(), &escapes);
+            let options = options.clone();
+            let escapes = &escapes;
             move |target, within| RemovalInput {
                 target,
                 options: options.clone(),
@@ -112,7 +113,7 @@ impl<W: Operation> Teardown<'_, W> {
             run.step(PrepareTeardown, "work out the order", first, removal(&options)).await;
         let code = prepared.as_ref().err().map(|failure| failure.code);
         run.can_retry = !matches!(code, Some(Code::StalePlan | Code::Protected));
-        // A dependant blocks this step, and may yet go.
+        // A dependant stack blocks this step and may yet go, so a later try is worthwhile.
         if code == Some(Code::Blocked) && !is_gated && options.expect.is_none() {
             self.has_mandate |= run.ctx.patched("labels-and-queues");
         }
@@ -141,7 +142,8 @@ impl<W: Operation> Teardown<'_, W> {
         run.check_all_was_approved(is_gated).map(|()| Walk::Ended)
     }
 
-    /// A hold's timer is started first. One that the record does not come to name is cancelled.
+    /// Builds the details of the first step. A hold's timer is started first, and is cancelled
+    /// later if the record does not come to name it.
     async fn first_step(&mut self) -> Result<TeardownStep, Failure> {
         let Self { run, input, .. } = self;
         let mode = match self.mode {
@@ -166,7 +168,8 @@ impl<W: Operation> Teardown<'_, W> {
         })
     }
 
-    /// Nothing that a person has decided, or has yet to decide, is tried again.
+    /// Whether an unfinished teardown is worth another try. Nothing that a person has decided, or
+    /// has yet to decide, is tried again.
     fn should_schedule_retry(&self, result: &Result<(), Failure>) -> bool {
         let is_unfinished = match result {
             Ok(()) => self.run.report.outcome == Outcome::Retained,
@@ -218,8 +221,8 @@ fn workflow_id_of_try(earlier: &str, number: u32) -> String {
     format!("{first}{TRY}{number}")
 }
 
-/// The input that `retry` repeats. It keeps `noHooks`, which is part of what was agreed to, and
-/// drops the escapes, which hold for one operation.
+/// Returns the input that `retry` repeats. It keeps `noHooks`, which is part of what was agreed to,
+/// and drops the escapes, which hold for one operation.
 fn repeatable(input: &TeardownInput) -> Value {
     let escapes = Escapes { no_hooks: input.escapes.no_hooks, ..Escapes::default() };
     let mut input = TeardownInput { escapes, ..input.clone() };

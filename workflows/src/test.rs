@@ -1,4 +1,4 @@
-//! Running a chart's tests, as an operation of its own or as a step of a deploy.
+//! Runs a chart's tests, as an operation of its own or as a step of a deploy.
 
 use crate::operation::Operation;
 use crate::run::{Run, refuse};

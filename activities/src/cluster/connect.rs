@@ -1,4 +1,4 @@
-//! From a context's name to a connection.
+//! Turns a kubeconfig context's name into a cached connection to its cluster.
 
 use super::discovery::Discovered;
 use super::kubeconfig::{self, Files, unusable};
@@ -17,23 +17,24 @@ use std::sync::{Arc, Mutex, atomic::AtomicBool};
 
 const IN_CLUSTER: &str = "in-cluster";
 
-/// Whose kubeconfig it is.
+/// The kind of process that owns the kubeconfig: a CLI command or a worker.
 pub enum Owner {
     Command,
-    /// With the context that it uses in place of the current one. In a pod that has no kubeconfig,
-    /// that is a name for the pod's own cluster.
+    /// A worker, with the context that it uses in place of the current one. In a pod that has no
+    /// kubeconfig, `context` is a name for the pod's own cluster.
     Worker {
         context: Option<String>,
     },
 }
 
+/// The process's connections, one for each kubeconfig context in use.
 pub struct Clusters {
     pub owner: Owner,
     settings: Arc<Settings>,
     kubeconfig: Option<PathBuf>,
-    /// By context, with the digest of the kubeconfig that each was made from.
+    /// The connections by context, each with the digest of the kubeconfig that it was made from.
     connections: tokio::sync::Mutex<BTreeMap<String, (Digest, Arc<Connection>)>>,
-    /// By URL: contexts that share a server share its allowance.
+    /// The API servers by URL, so that contexts on one server share its limit on requests.
     servers: Mutex<BTreeMap<String, Arc<Server>>>,
 }
 
@@ -48,8 +49,13 @@ pub(super) struct Connection {
 
 impl Clusters {
     pub fn new(settings: Arc<Settings>, kubeconfig: Option<PathBuf>, owner: Owner) -> Self {
-        let (connections, servers) = Default::default();
-        Self { owner, settings, kubeconfig, connections, servers }
+        Self {
+            owner,
+            settings,
+            kubeconfig,
+            connections: Default::default(),
+            servers: Default::default(),
+        }
     }
 
     fn own_context(&self) -> Option<&str> {
@@ -68,7 +74,8 @@ impl Clusters {
         self.default_in(self.read().ok()?.as_ref())
     }
 
-    /// Reads the kubeconfig each time, so that a worker follows its changes.
+    /// Returns a handle on the context's cluster. The kubeconfig is read again on each call, so
+    /// that a worker follows its changes.
     pub async fn get(&self, context: Option<&str>) -> Result<Cluster, Failure> {
         let is_own_cluster = context.or(self.own_context()) == Some(IN_CLUSTER) && is_in_a_pod();
         let kubeconfig = self.read()?.filter(|_| !is_own_cluster);
@@ -81,7 +88,8 @@ impl Clusters {
                 "context {name:?} is not among the `contexts` that the settings allow"
             )));
         }
-        // A JSON value sorts its keys. A plugin's variables are otherwise in a new order each time.
+        // A JSON value sorts its keys, which keeps the digest stable. An exec plugin's variables
+        // are otherwise in a new order each time.
         let contents = serde_json::to_value(&kubeconfig).unwrap_or_default().to_string();
         let digest = Digest::of(contents.as_bytes());
         let mut connections = self.connections.lock().await;
@@ -117,7 +125,8 @@ impl Clusters {
         }
     }
 
-    /// The CLI and each worker have a kubeconfig of their own, so this says which one is meant.
+    /// Builds the failure for an unknown context. It says whose kubeconfig is meant, since the CLI
+    /// and each worker have their own.
     fn lacks(&self, context: &str, known: &[String]) -> Failure {
         let whose = match &self.owner {
             Owner::Command => "this command".to_owned(),
@@ -130,7 +139,7 @@ impl Clusters {
             .because(format!("the kubeconfig of {whose} has no context {context:?}{hint}"))
     }
 
-    /// None: there is no kubeconfig, but this is a pod.
+    /// Reads the kubeconfig. Returns `None` in a pod that has none.
     fn read(&self) -> Result<Option<Kubeconfig>, Failure> {
         let files = self.files();
         match files.read()? {
@@ -158,7 +167,7 @@ impl Clusters {
             }
             _ => return Err(self.lacks(context, &known)),
         };
-        // kube's own retries have no bound that a heartbeat could live with.
+        // kube's own retries can block for far longer than a heartbeat timeout.
         config.default_retry = false;
         config.read_timeout = None;
         if let Some(rules) =

@@ -1,4 +1,5 @@
-//! A client with valid credentials. Exec plugins are run here, because kube cannot cut one off.
+//! Keeps a kube client's credentials valid. Exec plugins are run here, because kube cannot time one
+//! out.
 
 use super::oidc::Origin;
 use super::{Error, with_causes};
@@ -16,10 +17,10 @@ use std::time::{Duration, Instant};
 use tokio::process::Command;
 
 const PLUGIN_PATIENCE: Duration = Duration::from_secs(20);
-/// Long enough to sign in through a browser.
+/// The timeout of an interactive plugin, which is long enough to sign in through a browser.
 const PERSON_PATIENCE: Duration = Duration::from_secs(180);
 const RENEW_EARLY: SignedDuration = SignedDuration::from_secs(10);
-/// Requests that were queued behind one run of a plugin share its outcome.
+/// How long a plugin's result is reused, even a failure, so that queued requests share one run.
 const SHARED: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -56,7 +57,7 @@ impl Client {
         issued.insert(Issued { client, at: Instant::now(), expires }).client.clone()
     }
 
-    /// After a 401 to a request that began at `sent`: the next one gets credentials afresh.
+    /// Drops the cached credentials after a 401 to a request that began at `sent`.
     pub async fn forget(&self, sent: Instant) {
         let mut state = self.0.lock().await;
         // Requests that were refused together renew them only once.
@@ -66,7 +67,8 @@ impl Client {
     }
 }
 
-/// Puts what a plugin or an OIDC provider gives in its place, and returns when that expires.
+/// Replaces the config's exec plugin or OIDC provider with the credentials that it gives, and
+/// returns when they expire.
 pub async fn resolve(config: &mut Config, origin: &Origin) -> Result<Option<Timestamp>, Error> {
     let mut expires = origin.resolve(&mut config.auth_info).await.map_err(Error::Halted)?;
     if let Some(plugin) = config.auth_info.exec.take() {
@@ -83,8 +85,8 @@ pub async fn resolve(config: &mut Config, origin: &Origin) -> Result<Option<Time
         if let Some((certificate, key)) =
             encoded("/clientCertificateData").zip(encoded("/clientKeyData"))
         {
-            (user.client_certificate_data, user.client_key_data) =
-                (Some(certificate), Some(key.into()));
+            user.client_certificate_data = Some(certificate);
+            user.client_key_data = Some(key.into());
         }
         expires = status.time("/expirationTimestamp");
     }
@@ -103,7 +105,8 @@ async fn issue(
     Ok((kube::Client::try_from(config).map_err(unusable)?, expires))
 }
 
-/// rustls tells of this only by the name of a nested error.
+/// Recognises the error for an X.509 v1 certificate, which rustls gives only as a nested error's
+/// name.
 pub fn unsupported_certificate(error: &kube::Error) -> Option<Error> {
     with_causes(error).contains("UnsupportedCertVersion").then(|| {
         Error::Halted(super::kubeconfig::unusable(
@@ -113,7 +116,7 @@ pub fn unsupported_certificate(error: &kube::Error) -> Option<Error> {
     })
 }
 
-/// Kills a plugin's helpers with it, unless it is defused.
+/// Kills a plugin's process group when dropped, unless the leader's PID has been cleared.
 struct ProcessGroup(Option<Pid>);
 
 impl Drop for ProcessGroup {
@@ -133,14 +136,14 @@ fn command(plugin: &ExecConfig, interactive: bool) -> Command {
     command.args(plugin.args.iter().flatten()).stdout(Stdio::piped()).kill_on_drop(true);
     command.envs(variables.filter_map(|variable| variable.get("name").zip(variable.get("value"))));
     command.env("KUBERNETES_EXEC_INFO", info.to_string());
-    // One that asks a person must stay in the terminal's own process group.
+    // An interactive plugin must stay in the terminal's own process group.
     if !interactive {
         command.stdin(Stdio::null()).stderr(Stdio::piped()).process_group(0);
     }
     command
 }
 
-/// Returns the `status` of the plugin's ExecCredential.
+/// Runs an exec plugin, and returns the `status` of its ExecCredential.
 async fn run(plugin: &ExecConfig) -> Result<Value, String> {
     let interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never)
         && std::io::stdin().is_terminal()
@@ -156,7 +159,7 @@ async fn run(plugin: &ExecConfig) -> Result<Value, String> {
         .await
         .map_err(|_| format!("gave no answer within {}s, and was stopped", patience.as_secs()))?
         .map_err(|error| error.to_string())?;
-    // It may have left an agent running on purpose.
+    // Spare the process group: the plugin may have left an agent running on purpose.
     group.0 = None;
     if !output.status.success() {
         let complaint = shortened(String::from_utf8_lossy(&output.stderr).trim(), 500);

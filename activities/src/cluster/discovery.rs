@@ -1,4 +1,4 @@
-//! Which kinds a cluster serves, and what their schemas promise.
+//! API discovery: which kinds a cluster serves, and which status fields their schemas declare.
 
 use super::{Api, Cluster, Error, Request};
 use serde_json::Value;
@@ -19,13 +19,14 @@ pub struct Discovered {
 }
 
 impl Cluster {
-    /// As of now. Callers that ask at the same time share one answer.
+    /// Runs discovery afresh. Concurrent callers share one answer.
     pub async fn catalog(&self) -> Result<Arc<Catalog>, Failure> {
         let now = Instant::now();
         self.catalog_that(|known| known.asked >= now).await
     }
 
-    /// An earlier answer will do for built-in kinds, which never change under a running server.
+    /// Returns a catalog that is current for `kinds`. A cached one will do if they are all built
+    /// in, since those never change under a running server.
     pub(crate) async fn catalog_for(
         &self,
         kinds: Vec<&slipway_policy::identity::GroupKind>,
@@ -61,7 +62,7 @@ impl Cluster {
         Ok(catalog)
     }
 
-    /// From the kind's CRD or, where that cannot be read, from OpenAPI.
+    /// Reads which status fields a custom kind declares, from its CRD or else from OpenAPI.
     pub(crate) async fn promise(&self, resource: &Resource) -> StatusPromise {
         let Some(version) = resource.versions.first().filter(|_| !resource.kind.is_built_in())
         else {

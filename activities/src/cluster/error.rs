@@ -1,4 +1,4 @@
-//! Why a request did not succeed.
+//! The ways in which a request to an API server can fail.
 
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::refusal::{Contested, Refusal};
@@ -30,7 +30,7 @@ impl Error {
         self.refusal().is_some_and(|refusal| refusal.code == code)
     }
 
-    /// The fields that other managers hold, if that is why an apply was refused.
+    /// Returns the fields that other managers own, if an apply was refused for a conflict.
     pub fn contested(&self) -> Vec<Contested> {
         self.refusal().map(Refusal::contested).unwrap_or_default()
     }
@@ -49,7 +49,7 @@ impl Error {
         self.refusal().is_none_or(Refusal::is_transient)
     }
 
-    /// `what` completes "could not …".
+    /// Converts the error to a `Failure` that says "could not {what}".
     pub fn during(self, what: impl Display) -> Failure {
         let code = match &self {
             Self::Halted(failure) => return failure.clone(),
@@ -73,7 +73,7 @@ pub fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     }
 }
 
-/// An error with all its causes, which is where TLS and connection errors say anything.
+/// Formats an error with all its causes, since TLS and connection errors have their detail there.
 pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut text = String::new();
     for cause in std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string)

@@ -1,4 +1,4 @@
-//! Reading a kubeconfig as kubectl does. kube is stricter about blanks, absent files and proxies.
+//! Reads a kubeconfig as kubectl does. kube is stricter about blanks, absent files and proxies.
 
 use super::{Cluster, credentials, with_causes};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -32,7 +32,7 @@ impl Files {
         Self { paths, is_named }
     }
 
-    /// None if not one of them exists.
+    /// Reads and merges the files. Returns `None` if none of them exists.
     pub fn read(&self) -> Result<Option<Kubeconfig>, Failure> {
         // The parser would go on to quote the file, tokens and all.
         let fault =
@@ -64,12 +64,15 @@ impl Files {
     }
 }
 
-/// kube has made a blank path into that of the kubeconfig's folder.
+/// Unsets blank fields. A path to a folder counts as blank, since kube resolves an empty path to
+/// the kubeconfig's folder.
 fn drop_blanks(texts: [&mut Option<String>; 2], paths: Vec<&mut Option<String>>) {
-    texts.into_iter().for_each(|text| drop(text.take_if(|it| it.is_empty())));
-    paths
-        .into_iter()
-        .for_each(|path| drop(path.take_if(|it| it.is_empty() || Path::new(it).is_dir())));
+    for text in texts {
+        text.take_if(|it| it.is_empty());
+    }
+    for path in paths {
+        path.take_if(|it| it.is_empty() || Path::new(it).is_dir());
+    }
 }
 
 pub fn user(kubeconfig: &Kubeconfig, context: &str) -> AuthInfo {
@@ -140,7 +143,7 @@ pub fn proxy_for(server: &http::Uri) -> Option<String> {
 }
 
 impl Cluster {
-    /// A kubeconfig with which another program reaches this cluster as the same user.
+    /// Returns a kubeconfig with which another program reaches this cluster as the same user.
     pub(crate) async fn kubeconfig_for_programs(&self) -> Result<String, Failure> {
         let mut config = self.connection.config.clone();
         let resolved = credentials::resolve(&mut config, &self.connection.origin).await;

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 use tokio_util::io::StreamReader;
 
-/// The server ends each watch after this long. Beyond it, the connection is dead without saying so.
+/// The `timeoutSeconds` of each watch. A connection that stays open for longer has died silently.
 const WATCH_SECONDS: u64 = 60;
 const LONGEST_LINE: usize = 16 << 20;
 
@@ -25,9 +25,10 @@ pub struct Watched {
     pub filter: Filter,
 }
 
+/// A set of list-and-watch feeds, much like informers, whose changes arrive on one channel.
 pub struct Mirror {
     cluster: Cluster,
-    /// The copies have only what these need.
+    /// The readiness rules, which decide what fields of each object are kept.
     rules: Arc<Rules>,
     feeds: BTreeMap<Watch, Feed>,
     sender: mpsc::Sender<Delivery>,
@@ -36,13 +37,15 @@ pub struct Mirror {
 
 struct Feed {
     watched: Watched,
-    /// Counts the refreshes. What was watched before one is older than its list, and is dropped.
+    /// Counts the refreshes. Events of an earlier generation are older than the latest list, and
+    /// are dropped.
     generation: u64,
     state: FeedState,
 }
 
 enum FeedState {
-    /// To be watched from this version, or else listed first. A wait that ends now never starts it.
+    /// Not started yet. The feed will watch from this resourceVersion, or else list first. Starting
+    /// late spares the watch for a wait that ends at once.
     Due(Option<String>),
     Running {
         _task: Background,
@@ -76,7 +79,7 @@ impl Mirror {
         self.feeds.remove(watch);
     }
 
-    /// What has changed, after waiting up to `longest` for the first change.
+    /// Returns the pending changes, after waiting up to `longest` for the first.
     pub async fn changes(&mut self, longest: Duration) -> Vec<(Watch, WatchEvent)> {
         self.start_feeds();
         let mut deliveries = Vec::new();
@@ -88,10 +91,11 @@ impl Mirror {
         deliveries.into_iter().filter(is_current).map(|one| (one.watch, one.change)).collect()
     }
 
-    /// Lists these as of now, and replaces their watches, which may lag or be dead.
-    /// Each gives one change: its list, or why there is none.
+    /// Lists these feeds afresh, and replaces their watches, which may lag or be dead. Each feed
+    /// gives one event: its list, or the error.
     pub async fn refresh(&mut self, watches: &BTreeSet<Watch>) -> Vec<(Watch, WatchEvent)> {
-        let (cluster, rules) = (&self.cluster, &*self.rules);
+        let cluster = &self.cluster;
+        let rules = &*self.rules;
         let feeds = self.feeds.iter_mut().filter(|(watch, _)| watches.contains(watch));
         let refreshes = feeds.map(|(watch, feed)| async move {
             feed.generation += 1;
@@ -135,7 +139,7 @@ struct Watcher {
 }
 
 impl Watcher {
-    /// Lists, and watches from the list's version. Whatever breaks that, a new list mends.
+    /// Lists, and watches from the list's resourceVersion. Lists again whenever the watch breaks.
     async fn run(self, mut listed_at: Option<String>) {
         loop {
             if let Some(version) = listed_at.take() {
@@ -156,14 +160,14 @@ impl Watcher {
         }
     }
 
-    /// Returns when only a new list can help.
+    /// Forwards watch events from `version` on, reconnecting until a new list is needed.
     async fn watch_from(&self, mut version: String) {
         let mut has_opened = false;
         loop {
             let mut events = match self.cluster.watch(&self.watched, &version, WATCH_SECONDS).await
             {
                 Ok(events) => Box::pin(events),
-                // The list that follows retries for long, and the copy is stale all that time.
+                // Report the fault now: the next list may retry for long, with the copy stale.
                 Err(error) if has_opened && error.may_pass() => {
                     return self.send(failed(&error)).await;
                 }
@@ -193,7 +197,7 @@ impl Watcher {
     }
 }
 
-/// With the version to watch from.
+/// Lists the objects, and also returns the resourceVersion to watch from.
 async fn list(
     cluster: &Cluster,
     watched: &Watched,
@@ -210,7 +214,7 @@ fn failed(error: &Error) -> WatchEvent {
     WatchEvent::Failed(fault(error.to_string()))
 }
 
-/// Field ownership is most of an object's size, and readiness has no use for it.
+/// Strips what readiness does not need, above all `fieldsV1`, which is most of an object's size.
 fn slimmed(mut object: Object, rules: &Rules) -> Object {
     let entries = object.0.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut);
     for entry in entries.into_iter().flatten().filter_map(Value::as_object_mut) {
@@ -220,7 +224,7 @@ fn slimmed(mut object: Object, rules: &Rules) -> Object {
 }
 
 impl Cluster {
-    /// The type and the object of each event after `version`.
+    /// Opens a watch, and yields the type and the object of each event after `version`.
     pub(crate) async fn watch(
         &self,
         watched: &Watched,
@@ -250,7 +254,7 @@ impl Cluster {
         Ok(events.take_until(tokio::time::sleep(Duration::from_secs(seconds + 5))))
     }
 
-    /// A connection that breaks gives an error as the last item.
+    /// Streams a response line by line. A broken connection gives an error as the last item.
     pub(crate) async fn lines(
         &self,
         request: Request,

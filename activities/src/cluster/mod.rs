@@ -1,4 +1,4 @@
-//! Talking to an API server.
+//! The client for Kubernetes API servers: connections, discovery, requests and watches.
 
 mod connect;
 mod credentials;
@@ -29,7 +29,7 @@ use slipway_contract::failure::Failure;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Asked right before each write, whether the writer still holds its lock.
+/// A check, run right before each write, that the writer still holds the stack's lock.
 pub(crate) type Fence = Arc<dyn Fn() -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>;
 
 /// A cheap handle on a connection.
@@ -38,22 +38,23 @@ pub struct Cluster {
     connection: Arc<connect::Connection>,
     lane: Lane,
     fence: Option<Fence>,
-    /// The operation's. It bounds the retries of what the server itself refuses.
+    /// The operation's timeout, which bounds the retries of requests that the server refuses.
     timeout: Duration,
     traffic: Traffic,
 }
 
-/// What a trace makes of a handle's requests.
+/// The purpose of a handle's requests, which decides the level of their spans.
 #[derive(Clone)]
 enum Traffic {
-    /// Of this attempt, whose reads are polls for as long as it waits.
+    /// The requests of an activity attempt. While that is waiting, its reads count as polls.
     Work(Journal),
-    /// Polls and renewals, which only a fine trace shows.
+    /// Polls and lease renewals, which are traced only at the `TRACE` level.
     Routine,
     Other,
 }
 
-/// The record has an allowance of its own, so that a busy worker still renews its locks.
+/// The concurrency limit that a request counts against. The record has its own, so that a busy
+/// worker still renews its locks.
 #[derive(Clone, Copy)]
 enum Lane {
     Objects,
@@ -65,7 +66,7 @@ impl Cluster {
         &self.connection.origin.context
     }
 
-    /// Without any user name or password in it.
+    /// Returns the API server's URL, without any user name or password.
     pub fn server(&self) -> String {
         let url = &self.connection.config.cluster_url;
         let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
@@ -81,12 +82,12 @@ impl Cluster {
         &self.connection.config.default_namespace
     }
 
-    /// By the API server's clock, which every worker shares.
+    /// Returns the current time by the API server's clock, which every worker shares.
     pub fn now(&self) -> Timestamp {
         self.connection.server.now()
     }
 
-    /// An earlier moment of this process, by the same clock.
+    /// Converts an earlier `Instant` of this process to the API server's clock.
     pub fn time_of(&self, moment: std::time::Instant) -> Timestamp {
         self.now().saturating_sub(moment.elapsed()).unwrap_or_default()
     }

@@ -1,4 +1,4 @@
-//! Reading and writing objects of any kind.
+//! Reads and writes objects of any kind.
 
 use super::request::Reply;
 use super::{Cluster, Error, Request, found};
@@ -18,22 +18,23 @@ const METADATA: &str =
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const PAGE: usize = 500;
-/// For a list that need not be current, since it looks for what was written long before.
+/// The resourceVersion that lets a list be stale, for finding what was written long before.
 pub const ANY_VERSION: &str = "0";
 
-/// Where a kind is served, in one version.
+/// The REST endpoint of one kind, in one API version.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Api {
     pub kind: GroupKind,
     version: String,
-    /// Where any version will do. An object can always be read in the one that it is stored in.
+    /// Fallback versions, for callers that accept any. An object can always be read in its storage
+    /// version.
     other_versions: Vec<String>,
     plural: String,
     pub is_namespaced: bool,
 }
 
 impl Api {
-    /// In its preferred version.
+    /// Returns the endpoint of the resource's preferred version.
     pub fn of(resource: &Resource) -> Self {
         Self {
             kind: resource.kind.clone(),
@@ -48,7 +49,7 @@ impl Api {
         catalog.get(kind).map(Self::of)
     }
 
-    /// In the version of the manifest, if that is served.
+    /// Returns the endpoint of the manifest's own API version, if that is served.
     pub fn for_manifest(catalog: &Catalog, manifest: &Object) -> Option<Self> {
         let resource = catalog
             .get(&manifest.group_kind())
@@ -60,8 +61,8 @@ impl Api {
         })
     }
 
-    /// In the version that a CRD stores, or else in one that it serves. Discovery may be too old to
-    /// know the kind.
+    /// Returns the endpoint that a CRD defines: its storage version, or else another that it
+    /// serves. This works even if discovery is too old to know the kind.
     pub fn defined_by(crd: &Object) -> Option<Self> {
         let served = crd.items("/spec/versions").iter().filter(|it| it.is_true("/served"));
         Some(Self {
@@ -73,7 +74,8 @@ impl Api {
         })
     }
 
-    /// For the few built-in kinds that are used without discovery. All are `v1`, with a plain plural.
+    /// Returns the endpoint of a built-in kind without discovery. The kind must be `v1`, with a
+    /// regular plural.
     pub fn known(kind: KnownKind) -> Self {
         let kind = GroupKind::from(kind);
         let plural = format!(
@@ -116,7 +118,7 @@ impl Api {
         self.path(key.namespace(), &key.name)
     }
 
-    /// The items of a built-in kind's list come without their kind.
+    /// Fills in `apiVersion` and `kind`, which the items of a built-in kind's list lack.
     pub(super) fn typed(&self, mut object: Object) -> Object {
         if object.api_version().is_empty() {
             object.set(&["apiVersion"], self.api_version());
@@ -126,12 +128,12 @@ impl Api {
     }
 }
 
-/// A name as one segment of a path, whatever is in it.
+/// Percent-encodes a name as one segment of a URL's path.
 fn segment(name: &str) -> String {
     form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>().replace('+', "%20")
 }
 
-/// Which objects of a kind.
+/// The namespace and the selectors that narrow a list or a watch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Filter {
     pub namespace: Option<String>,
@@ -153,7 +155,7 @@ impl Filter {
         Self { fields: Some(format!("{field}={escaped}")), ..self }
     }
 
-    /// For events.
+    /// Selects the Events about the object with this UID.
     pub fn about(self, uid: &str) -> Self {
         self.with_field("involvedObject.uid", uid)
     }
@@ -182,7 +184,7 @@ pub struct ApplyMode {
 #[derive(PartialEq)]
 pub enum Deletion {
     Gone,
-    /// Accepted, but the object is still there.
+    /// The delete was accepted, but the object is still terminating.
     Begun,
 }
 
@@ -229,7 +231,7 @@ impl Cluster {
         Ok(self.list_reduced(api, filter, |object| object).await?.0)
     }
 
-    /// Keeps only what `reduce` makes of each object. Also returns the list's version.
+    /// Lists objects, keeping only what `reduce` makes of each. Also returns the resourceVersion.
     pub(crate) async fn list_reduced<T>(
         &self,
         api: &Api,
@@ -247,7 +249,7 @@ impl Cluster {
         self.list_live_as_of(api, filter, None).await
     }
 
-    /// With a `version`, the list need only be as new as that. The server can then answer from its
+    /// Lists metadata that need only be as new as `version`. The server can then answer from its
     /// cache, where it would otherwise read every object of the namespace to find a few labels.
     pub(crate) async fn list_live_as_of(
         &self,
@@ -258,7 +260,7 @@ impl Cluster {
         self.live_pages(api, filter.request(api), version).await
     }
 
-    /// For a list whose failure is itself an answer.
+    /// Lists metadata with only brief retries, for callers that can act on a failure.
     pub(crate) async fn list_live_impatiently(
         &self,
         api: &Api,
@@ -267,7 +269,7 @@ impl Cluster {
         self.live_pages(api, filter.request(api).impatient(), None).await
     }
 
-    /// None if there are more than `most`.
+    /// Lists metadata in one request. Returns `None` if there are more than `most` objects.
     pub(crate) async fn list_live_if_few(
         &self,
         api: &Api,
@@ -297,7 +299,8 @@ impl Cluster {
         as_of: Option<&str>,
         read: impl Fn(Item) -> Result<T, Error>,
     ) -> Result<(Vec<T>, String), Error> {
-        let (mut items, mut token) = (Vec::new(), None::<String>);
+        let mut items = Vec::new();
+        let mut token = None::<String>;
         loop {
             let request = request.clone().with("limit", PAGE);
             let request = match (token, as_of) {
@@ -322,7 +325,7 @@ impl Cluster {
         }
     }
 
-    /// Server-side.
+    /// Sends a server-side apply.
     pub(crate) async fn apply(
         &self,
         api: &Api,
@@ -341,7 +344,7 @@ impl Cluster {
         self.write(api, Request::new(Method::POST, api.collection(body.namespace())), body).await
     }
 
-    /// For a server that refuses an apply which may only create.
+    /// Creates an object by POST as `manager`, for a server that refuses a create-only apply.
     pub(crate) async fn create_as(
         &self,
         api: &Api,
@@ -374,12 +377,12 @@ impl Cluster {
         self.send(request.with("fieldManager", manager).accepting(METADATA)).await?.live(api)
     }
 
-    /// Deletes this very object, as it was when it was judged.
+    /// Deletes the proof's object, if its UID and resourceVersion are still those that were judged.
     pub(crate) async fn delete(&self, api: &Api, proof: &Proof) -> Result<Deletion, Error> {
         self.send_delete(api, proof.object(), proof.propagation()).await
     }
 
-    /// The one delete that needs no proof, since it can reach nothing but a record's own Secrets.
+    /// Deletes one of a record's own Secrets. It can reach nothing else, so it needs no `Proof`.
     pub(crate) async fn delete_record_part(&self, part: &Live) -> Result<(), Error> {
         if !part.key.is(SECRET) || part.label(marks::RECORD_OF).is_none() {
             return Err(Error::Doubt(format!("{} is not part of a record", part.key)));

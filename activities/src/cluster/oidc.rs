@@ -11,7 +11,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-/// As kubectl's.
+/// How long before its expiry a token counts as expired. kubectl has the same margin.
 const EXPIRES_EARLY: SignedDuration = SignedDuration::from_secs(10);
 const KUBECTL_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -30,8 +30,8 @@ fn valid_token(user: &AuthInfo) -> Option<(String, Timestamp)> {
 }
 
 impl Origin {
-    /// Puts a valid token in the provider's place, and returns when that expires. Where there is no
-    /// kubectl, nobody else needs the refresh token, and the provider stays.
+    /// Replaces the OIDC provider with a valid token, and returns when that expires. Without
+    /// kubectl, nobody else needs the refresh token, so the provider is left to kube.
     pub async fn resolve(&self, user: &mut AuthInfo) -> Result<Option<Timestamp>, Failure> {
         let is_oidc = user.auth_provider.as_ref().is_some_and(|it| it.name == "oidc");
         let Some(kubectl) = is_oidc.then(|| which::which("kubectl").ok()).flatten() else {
@@ -45,7 +45,8 @@ impl Origin {
                 "the OIDC token has expired, and kubectl could not refresh it; sign in again",
             )
         })?;
-        (user.auth_provider, user.token) = (None, Some(token.into()));
+        user.auth_provider = None;
+        user.token = Some(token.into());
         Ok(Some(expires))
     }
 
@@ -53,7 +54,7 @@ impl Origin {
         Ok(self.files.read()?.and_then(|it| valid_token(&kubeconfig::user(&it, &self.context))))
     }
 
-    /// The kubeconfig tells afterwards whether it worked.
+    /// Runs kubectl to make it refresh the token. The kubeconfig shows afterwards if that worked.
     async fn refresh(&self, kubectl: &Path) {
         let mut command = tokio::process::Command::new(kubectl);
         command.env("KUBECONFIG", std::env::join_paths(&self.files.paths).unwrap_or_default());

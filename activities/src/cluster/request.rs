@@ -16,7 +16,7 @@ pub(super) const SHORT_BUDGET: Duration = Duration::from_secs(2);
 pub struct Request {
     pub(super) method: Method,
     pub(super) path: String,
-    /// The same in the kind's other versions, for when its conversion webhook is down.
+    /// The same path in the kind's other versions, for when its conversion webhook is down.
     pub(super) other_paths: Vec<String>,
     query: Vec<(&'static str, String)>,
     accept: &'static str,
@@ -35,7 +35,8 @@ pub(super) enum Reach {
 }
 
 impl Request {
-    /// Private to this module, so that no other can send a DELETE without a proof.
+    /// Creates a request. This is private to `cluster`, so that no other module can send a DELETE
+    /// without a `Proof`.
     pub(super) fn new(method: Method, path: impl Into<String>) -> Self {
         let json = "application/json";
         Self {
@@ -85,7 +86,7 @@ impl Request {
         Self { reach, ..self }
     }
 
-    /// Returns false if there is no other.
+    /// Switches to the kind's next API version. Returns false if there is none left.
     pub(super) fn try_next_version(&mut self) -> bool {
         self.other_paths.pop().map(|path| self.path = path).is_some()
     }
@@ -94,7 +95,7 @@ impl Request {
         self.with("dryRun", "All")
     }
 
-    /// For reads whose failure is itself an answer.
+    /// Shortens the retries, for reads whose caller can act on a failure.
     pub fn impatient(self) -> Self {
         Self { retry_budget: SHORT_BUDGET, ..self }
     }
@@ -122,7 +123,8 @@ impl Request {
     }
 }
 
-/// The server reads an apply as YAML, which would drop or refuse these characters if they came bare.
+/// Serialises a body as JSON that is also safe as YAML. The server parses an apply as YAML, which
+/// drops or refuses some characters unless they are escaped.
 fn encode(body: &serde_json::Value) -> String {
     let is_awkward = |c: char| {
         matches!(
@@ -141,7 +143,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// The parser's complaint is left out: it could quote a Secret.
+    /// Parses the body. The parser's error is left out, since it could quote a Secret.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_json::from_slice(&self.body).map_err(|_| {
             Error::Unreachable("the server's answer is not the JSON that was asked for".to_owned())

@@ -1,4 +1,4 @@
-//! Asking the API server what the caller may do.
+//! Asks the API server what the caller may do, as `kubectl auth can-i` does.
 
 use super::{Cluster, Request};
 use serde_json::{Value, json};

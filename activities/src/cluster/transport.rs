@@ -1,4 +1,4 @@
-//! One request: bounded in number and in time, retried through transient faults, traced and counted.
+//! Sends requests, with a concurrency limit, a timeout, retries, a span and metrics for each.
 
 use super::request::{Reach, Reply, Request, SHORT_BUDGET};
 use super::{Cluster, Error, Lane, with_causes};
@@ -16,19 +16,19 @@ use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 use tracing::{Instrument, field::Empty};
 
-/// Just above the longest time that a webhook may take.
+/// The timeout of one request, just above the longest time that a webhook may take.
 const DEADLINE: Duration = Duration::from_secs(35);
 const TRIES_OF_A_SILENT_SERVER: usize = 3;
 const RECORD_ALLOWANCE: usize = 8;
 const SHORTEST_THROTTLE: Duration = Duration::from_millis(200);
 const LONGEST_THROTTLE: Duration = Duration::from_secs(30);
 
-/// What all requests to one API server share.
+/// The state that all requests to one API server share: limits, throttling and its clock.
 pub struct Server {
     objects: Semaphore,
     record: Semaphore,
-    /// Set when the server sheds load. Every request for an object waits. The record's do not, so
-    /// that no lock goes unrenewed.
+    /// The end of the pause that a 429 has asked for. Requests for the record ignore it, so that no
+    /// lock goes unrenewed.
     quiet_until: Mutex<Instant>,
     clock_offset: Mutex<SignedDuration>,
 }
@@ -47,7 +47,8 @@ impl Server {
         Timestamp::now().saturating_add(*locked(&self.clock_offset)).unwrap_or_default()
     }
 
-    /// `Date` has whole seconds and arrives late, so a small difference is no difference.
+    /// Updates the clock offset from the `Date` header. That has whole seconds and arrives late, so
+    /// an offset under 3 s counts as none.
     fn note_clock(&self, headers: &HeaderMap) {
         let date = headers
             .get(header::DATE)
@@ -73,7 +74,7 @@ fn concerns_one_kind(request: &Request, refusal: &Refusal) -> bool {
     request.reach != Reach::Other && refusal.is_cache_not_ready()
 }
 
-/// What a response's body becomes: all its bytes, or a stream.
+/// A way to consume a response's body: all at once, or as a stream.
 trait Reading: Sized + Send {
     fn read(
         response: http::Response<Body>,
@@ -103,12 +104,13 @@ impl Reading for Body {
 }
 
 impl Cluster {
-    /// Boxed, to keep small the futures of which there is one for each object.
+    /// Sends a request, with retries. The future is boxed, to keep the per-object futures small.
     pub(crate) fn send(&self, request: Request) -> BoxFuture<'_, Result<Reply, Error>> {
         self.with_retries(request).boxed()
     }
 
-    /// For watches and logs. Only the opening counts against the allowance and the deadline.
+    /// Opens a streaming response, for a watch or a log. Only the opening counts against the
+    /// concurrency limit and the timeout.
     pub(crate) fn open(&self, request: Request) -> BoxFuture<'_, Result<Body, Error>> {
         self.with_retries(request).boxed()
     }
@@ -119,7 +121,8 @@ impl Cluster {
             .with_min_delay(Duration::from_millis(50))
             .with_max_delay(Duration::from_secs(2));
         let mut delays = backoff.without_max_times().build();
-        let (mut first_fault, mut tries) = (None, 0);
+        let mut first_fault = None;
+        let mut tries = 0;
         loop {
             let sent = Instant::now();
             let mut error = match self.once(&request, tries).await {
@@ -181,7 +184,8 @@ impl Cluster {
     }
 
     async fn once<T: Reading>(&self, request: &Request, resends: usize) -> Result<T, Error> {
-        let (connection, server) = (&self.connection, &self.connection.server);
+        let connection = &self.connection;
+        let server = &self.connection.server;
         let client = connection.client.get(&connection.config, &connection.origin).await?;
         let _permit = match self.lane {
             Lane::Objects => server.objects.acquire().await,
@@ -216,7 +220,8 @@ impl Cluster {
             let has_audit_id = response.headers().contains_key("audit-id");
             let body = Reply::read(response).await.map_err(lost)?.body;
             let mut refusal = Refusal::from_response(status.as_u16(), &body);
-            (refusal.retry_after, refusal.is_servers_own) = (retry_after, has_audit_id);
+            refusal.retry_after = retry_after;
+            refusal.is_servers_own = has_audit_id;
             if status == 429 && !concerns_one_kind(request, &refusal) {
                 server.throttle(retry_after.unwrap_or(SHORTEST_THROTTLE));
             }
@@ -225,9 +230,10 @@ impl Cluster {
                 Method::DELETE => Asked::Delete,
                 _ => Asked::Other,
             };
-            Err(match refusal.is_misleading(asked, has_audit_id) {
-                true => Error::Unreachable(format!("{}: {refusal}", self.server())),
-                false => Error::Refused(refusal),
+            Err(if refusal.is_misleading(asked, has_audit_id) {
+                Error::Unreachable(format!("{}: {refusal}", self.server()))
+            } else {
+                Error::Refused(refusal)
             })
         };
         let silent = |_| {

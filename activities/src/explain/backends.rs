@@ -1,4 +1,4 @@
-//! The Services that the API server calls, and why one does not answer.
+//! Diagnoses the Services that the API server calls: webhooks and aggregated APIs.
 
 use super::Diagnosis;
 use crate::cluster::{Api, Filter};
@@ -18,7 +18,8 @@ const SLICES: KnownKind = ("discovery.k8s.io", "EndpointSlice");
 const CONVERSION: &str = "/spec/conversion/webhook/clientConfig";
 
 impl Diagnosis<'_> {
-    /// `client` has a `service` or a `url`. With `has_failed`, a call to it is known to have.
+    /// Says why a backend of `caller` is down, if it is. `client` has its `service` or `url`, and
+    /// `has_failed` means that a call to it is known to have failed.
     async fn backend(
         &self,
         caller: &Object,
@@ -26,7 +27,8 @@ impl Diagnosis<'_> {
         client: &Value,
         has_failed: bool,
     ) -> Option<Cause> {
-        let (caller, cluster) = (caller.key(), &self.site.cluster);
+        let caller = caller.key();
+        let cluster = &self.site.cluster;
         let named = client
             .text("/service/name")
             .map(|it| ObjectKey::of(SERVICE, client.text("/service/namespace"), it));
@@ -60,7 +62,8 @@ impl Diagnosis<'_> {
             .await
     }
 
-    /// Those that the server's `words` name, and those that a delete or a finalizer's removal must pass.
+    /// Finds the dead admission webhooks that the server's `words` name, or that this object's
+    /// delete or finalizer removal must pass.
     pub(super) async fn dead_webhooks_of(&self, live: &Live, words: &str) -> Cause {
         let home = live.key.namespace().map(|name| ObjectKey::of(NAMESPACE, None, name));
         let home = match &home {
@@ -71,7 +74,8 @@ impl Diagnosis<'_> {
         };
         let labels = [&live.meta.labels, &home.map(|it| it.meta.labels).unwrap_or_default()];
         let operations: &[&str] = if live.is_terminating() { &["UPDATE"] } else { &["DELETE"] };
-        let (resource, mut cause) = (self.catalog.get(&live.key.kind), Cause::default());
+        let resource = self.catalog.get(&live.key.kind);
+        let mut cause = Cause::default();
         for configuration in self.all_of(&CONFIGURATIONS).await.iter() {
             let passed: Vec<&Value> = resource
                 .into_iter()
@@ -83,12 +87,12 @@ impl Diagnosis<'_> {
                 }
             }
         }
-        // Its finalizer could not be released either.
+        // A dead webhook would also block `--release-finalizer`, so that is no cure.
         cause.has_better_cure = !cause.lines.is_empty();
         cause
     }
 
-    /// Of one kind, or of all.
+    /// Finds the dead conversion webhooks of one kind, or of all kinds.
     pub(super) async fn dead_conversions(&self, kind: Option<&GroupKind>, words: &str) -> Cause {
         let crds = match kind.and_then(|kind| self.catalog.get(kind)) {
             Some(resource) => {
@@ -124,7 +128,7 @@ impl Diagnosis<'_> {
         cause
     }
 
-    /// Every webhook that fails closed and every conversion webhook whose Service has no endpoints.
+    /// Finds each fail-closed webhook and conversion webhook whose Service has no endpoints.
     pub async fn dead_webhooks(&self) -> Cause {
         let mut cause = self.dead_conversions(None, "").await;
         for configuration in self.all_of(&CONFIGURATIONS).await.iter() {

@@ -1,4 +1,4 @@
-//! What an object waits for within or beneath itself.
+//! Finds the contents and dependents that a terminating object waits for.
 
 use crate::cluster::{Api, Error, Filter};
 use crate::observer;
@@ -12,11 +12,11 @@ use std::collections::BTreeSet;
 
 const MOST_FOLLOWED: usize = 40;
 
-/// The objects, and whatever within or beneath them has yet to go.
-pub async fn with_their_blockers(task: &Site, catalog: &Catalog, objects: &[Live]) -> Vec<Live> {
+/// Returns the objects, plus their contents and dependents that are still terminating.
+pub async fn with_their_blockers(site: &Site, catalog: &Catalog, objects: &[Live]) -> Vec<Live> {
     let mut all = objects.to_vec();
     for live in objects.iter().take(MOST_FOLLOWED) {
-        let beneath = beneath(task, catalog, live).await.unwrap_or_default();
+        let beneath = beneath(site, catalog, live).await.unwrap_or_default();
         all.extend(beneath.into_iter().filter(Live::is_terminating));
     }
     let mut seen = BTreeSet::new();
@@ -24,17 +24,19 @@ pub async fn with_their_blockers(task: &Site, catalog: &Catalog, objects: &[Live
     all
 }
 
+/// Lists what must go before the object can: a Namespace's contents, a CRD's instances, or an
+/// owner's dependents.
 pub(super) async fn beneath(
-    task: &Site,
+    site: &Site,
     catalog: &Catalog,
     live: &Live,
 ) -> Result<Vec<Live>, Error> {
-    let cluster = &task.cluster;
+    let cluster = &site.cluster;
     let kinds = match &live.key {
         key if key.is(NAMESPACE) => {
             let place = BTreeSet::from([Place::Namespace(key.name.clone())]);
             let listings =
-                observer::contents(task, catalog, &place).await.map_err(Error::Halted)?;
+                observer::contents(site, catalog, &place).await.map_err(Error::Halted)?;
             return Ok(listings.into_values().flat_map(Listing::into_objects).collect());
         }
         key if key.is(CRD) => {

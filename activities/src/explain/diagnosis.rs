@@ -1,4 +1,4 @@
-//! Saying what is in the way of an object that does not go. What cannot be read is left unsaid.
+//! Says what keeps an object from being deleted. A cause that cannot be read is left out.
 
 use super::beneath::beneath;
 use crate::cluster::{Api, Filter};
@@ -42,7 +42,7 @@ impl<'a> Diagnosis<'a> {
         Self { site, catalog, lists: Mutex::default() }
     }
 
-    /// Across the cluster, read once.
+    /// Lists these kinds across the cluster, and caches the result.
     pub(super) async fn all_of(&self, kinds: &'static [KnownKind]) -> Objects {
         let mut lists = self.lists.lock().await;
         if let Some(known) = lists.get(kinds) {
@@ -61,7 +61,7 @@ impl<'a> Diagnosis<'a> {
         self.all_of(&WORKLOADS).await
     }
 
-    /// Names what holds the object, who put it there and since when.
+    /// Builds a stuck object's report item: what holds it, who put that there and since when.
     pub fn item(&self, live: &Live, action: Action, hold: Option<&Hold>, cause: &Cause) -> Item {
         let mut parts: Vec<String> = hold.iter().map(ToString::to_string).collect();
         let terminating_since = live.meta.deletion_timestamp;
@@ -106,7 +106,7 @@ impl<'a> Diagnosis<'a> {
         cause
     }
 
-    /// The webhook that the server could not call, if that is what its `words` say.
+    /// Explains a refused delete by the webhook that the server's `words` say it could not call.
     pub async fn cause_of_refusal(&self, live: &Live, words: &str) -> Cause {
         let mut cause = self.dead_webhooks_of(live, words).await;
         if !live.key.kind.is_built_in() {
@@ -125,8 +125,8 @@ impl<'a> Diagnosis<'a> {
             namespace.items("/status/conditions").iter().filter(|it| it["status"] == "True");
         let mut cause = Cause::default();
         for condition in raised {
-            let (name, words) =
-                (condition.text_or_empty("/type"), condition.text_or_empty("/message"));
+            let name = condition.text_or_empty("/type");
+            let words = condition.text_or_empty("/message");
             cause.lines.push(format!("{name}: {words}"));
             if name == "NamespaceDeletionDiscoveryFailure" {
                 cause.add(self.dead_api_services().await);
@@ -171,10 +171,12 @@ impl<'a> Diagnosis<'a> {
         for pod in pods.iter().filter(|pod| references(pod).contains(claim)) {
             let top = self.topmost_owner(Live::of(pod)).await;
             let of = if top.is(POD) { String::new() } else { format!(" of {top}") };
-            let mend = match top.is(DEPLOYMENT) || top.is(STATEFUL_SET) {
-                true => Mend::Scale(top, 0),
-                false if top.is(POD) => Mend::Delete(top),
-                false => Mend::Describe(top),
+            let mend = if top.is(DEPLOYMENT) || top.is(STATEFUL_SET) {
+                Mend::Scale(top, 0)
+            } else if top.is(POD) {
+                Mend::Delete(top)
+            } else {
+                Mend::Describe(top)
             };
             cause.add(Cause::saying(format!("{}{of} still mounts it", pod.key()), Some(mend)));
         }
@@ -211,7 +213,8 @@ impl<'a> Diagnosis<'a> {
         } else {
             self.all_of(&RIGHTS).await
         };
-        let (workloads, mut cause) = (self.workloads().await, Cause::default());
+        let workloads = self.workloads().await;
+        let mut cause = Cause::default();
         for state in operators(&managers, resource, &workloads, &rbac)
             .into_iter()
             .take(3)
@@ -223,7 +226,8 @@ impl<'a> Diagnosis<'a> {
     }
 
     async fn why_kro_hangs(&self, live: &Live) -> Option<Cause> {
-        let (instance, rgds) = (self.body(&live.key).await?, Api::find(self.catalog, &RGD.into())?);
+        let instance = self.body(&live.key).await?;
+        let rgds = Api::find(self.catalog, &RGD.into())?;
         let rgds = self.site.cluster.list(&rgds, &Filter::default()).await.ok()?;
         let children = beneath(self.site, self.catalog, live).await.ok()?;
         let remaining: Vec<ObjectRef> = children.iter().map(ObjectRef::from).collect();

@@ -1,4 +1,4 @@
-//! Why an object does not go, whoever made it. It writes nothing.
+//! `slipway explain`: says why an object is stuck terminating, whoever made it. It writes nothing.
 
 mod backends;
 mod beneath;
@@ -27,7 +27,7 @@ use slipway_policy::stuck::{Cause, Mend};
 use slipway_policy::text::some_of;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The others are named with their finalizers only.
+/// The most objects that get a full diagnosis. The others are listed with their finalizers only.
 pub(crate) const MOST_DIAGNOSED: usize = 40;
 const MOST_COMMANDS: usize = 20;
 
@@ -48,14 +48,15 @@ pub async fn object(site: &Site, name: &ObjectName) -> Result<Reply<Explanation>
         }
     };
     site.check_readable(&live)?;
-    let objects = match live.is_terminating() {
-        true => with_their_blockers(site, &catalog, &[live]).await,
-        false => vec![live],
+    let objects = if live.is_terminating() {
+        with_their_blockers(site, &catalog, &[live]).await
+    } else {
+        vec![live]
     };
     explain(site, &catalog, objects).await
 }
 
-/// All that is terminating in the cluster, past its grace period.
+/// Explains every object in the cluster that is terminating past its grace period.
 pub async fn stuck(site: &Site) -> Result<Reply<Explanation>, Failure> {
     let catalog = site.cluster.catalog().await?;
     let is_stored = |it: &&Resource| it.listable && it.kind.kind != "Event";
@@ -63,14 +64,15 @@ pub async fn stuck(site: &Site) -> Result<Reply<Explanation>, Failure> {
     let now = site.cluster.now();
     let list = async |api: &Api| {
         let mut listed = site.cluster.list_live_impatiently(api, &Filter::default()).await?;
-        // A pod's time of deletion is the end of its grace period.
+        // A pod's deletionTimestamp is the end of its grace period.
         listed.retain(|it| {
             it.meta.deletion_timestamp.is_some_and(|at| at <= Period::seconds(1).after(now))
         });
         Ok::<_, crate::cluster::Error>(listed)
     };
     let lists: Vec<_> = apis.iter().map(&list).collect();
-    let (mut objects, mut unread) = (Vec::new(), Vec::new());
+    let mut objects = Vec::new();
+    let mut unread = Vec::new();
     for (api, listed) in apis.iter().zip(concurrently(lists).await) {
         match listed {
             Ok(listed) => objects.extend(listed),
@@ -84,7 +86,8 @@ pub async fn stuck(site: &Site) -> Result<Reply<Explanation>, Failure> {
     Ok(explanation)
 }
 
-/// Teaches the journal the Secrets of each stack that has one of these objects, or their namespace.
+/// Has the journal mask the Secrets of each stack that owns one of these objects or their
+/// namespaces.
 async fn learn_secrets_around(site: &Site, objects: &[Live]) -> Result<(), Failure> {
     let names: BTreeSet<&str> = objects.iter().filter_map(|live| live.key.namespace()).collect();
     let read = async |name: &str| {
@@ -115,11 +118,14 @@ async fn explain(
     objects: Vec<Live>,
 ) -> Result<Reply<Explanation>, Failure> {
     learn_secrets_around(site, &objects).await?;
-    let (diagnosis, mut mends) = (Diagnosis::new(site, catalog), BTreeSet::new());
-    let (mut causes, mut diagnosed) = (Vec::<Group>::new(), BTreeMap::<_, usize>::new());
-    let (mut releases, mut sources) = (BTreeMap::new(), BTreeSet::new());
+    let diagnosis = Diagnosis::new(site, catalog);
+    let mut mends = BTreeSet::new();
+    let mut causes = Vec::<Group>::new();
+    let mut diagnosed = BTreeMap::<_, usize>::new();
+    let mut releases = BTreeMap::new();
+    let mut sources = BTreeSet::new();
     for live in &objects {
-        // So that a crowd of one kind does not crowd out the others.
+        // Count by kind, so that many objects of one kind do not use up all the diagnoses.
         let seen = diagnosed.entry(&live.key.kind).or_default();
         *seen += 1;
         let mut cause = Cause::default();
@@ -157,7 +163,7 @@ async fn explain(
             None => causes.push(Group { cause, objects: vec![item] }),
         }
     }
-    // The safest first.
+    // Suggest the safest commands first.
     let context = site.cluster.context();
     let adoptions = sources.into_iter().filter_map(|source| {
         let target =

@@ -16,10 +16,10 @@ use slipway_policy::{diagnosis, kro, lineage};
 use std::collections::{BTreeMap, BTreeSet};
 
 const LIKELY_KINDS: usize = 30;
-/// With more, one list takes all the namespace's events.
+/// The most lists of one object's events in a namespace. Beyond it, one list takes them all.
 const MOST_EVENT_LISTS: usize = 24;
 
-/// Those of the stack's objects whose verdict needs more than their metadata.
+/// Reads in full those of the stack's objects whose readiness needs more than their metadata.
 async fn own_objects(
     task: &Task,
     catalog: &Catalog,
@@ -52,15 +52,15 @@ pub enum Search {
     AllKinds,
 }
 
-/// What has been read around a stack's objects.
+/// A stack's objects and their possible children, as read from the cluster.
 pub struct Surroundings<'a> {
     task: &'a Task,
     rules: &'a Rules,
-    /// All that could be a child.
+    /// The metadata of every object that could be a child.
     pub others: Vec<Live>,
-    /// The stack's objects and the others, where a verdict needs more than their metadata.
+    /// The full objects, the stack's and the others, whose readiness needs more than metadata.
     pub whole: BTreeMap<ObjectKey, Object>,
-    /// Where the others have been listed without a selector.
+    /// The lists that have been made already, so that none is repeated.
     listed: BTreeSet<(Api, Filter)>,
 }
 
@@ -92,7 +92,8 @@ impl<'a> Surroundings<'a> {
         found
     }
 
-    /// No selector finds an owner's objects, so whole kinds are listed.
+    /// Lists the possible children of custom resources. No selector finds an owner's objects, so
+    /// whole kinds are listed.
     async fn below_custom_resources(&mut self, catalog: &Catalog, search: Search) {
         let parents: Vec<&Object> =
             self.whole.values().filter(|it| !it.group_kind().is_built_in()).collect();
@@ -124,12 +125,14 @@ impl<'a> Surroundings<'a> {
         };
         let workloads = self.whole.values().filter(|it| diagnosis::has_pods(&it.group_kind()));
         let workloads: Vec<&Object> = workloads.filter(|it| !it.is(POD)).filter(is_ours).collect();
-        let (selectors, mut places) = (PodSelector::for_each(&workloads), BTreeSet::new());
+        let selectors = PodSelector::for_each(&workloads);
+        let mut places = BTreeSet::new();
         for workload in workloads {
             for kind in
                 diagnosis::kinds_below(workload).filter(|it| [POD, REPLICA_SET].contains(it))
             {
-                let (api, all) = (Api::known(kind), Filter::within(workload.namespace()));
+                let api = Api::known(kind);
+                let all = Filter::within(workload.namespace());
                 if !self.listed.contains(&(api.clone(), all.clone())) {
                     places.insert((api, all.labelled(selectors[workload.uid()].to_string())));
                 }
@@ -138,7 +141,7 @@ impl<'a> Surroundings<'a> {
         self.list(places).await;
     }
 
-    /// The events that may say why these workloads are not ready.
+    /// Lists the events that may say why these workloads are not ready.
     pub async fn events(&self, workloads: &[&Object]) -> Vec<Object> {
         let nearby: Vec<&Object> = self.whole.values().collect();
         let mut namespaces: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
@@ -151,14 +154,16 @@ impl<'a> Surroundings<'a> {
             }
             _ => vec![Filter::within(namespace)],
         });
-        let (api, filters) = (Api::known(EVENT), filters.collect::<Vec<_>>());
+        let api = Api::known(EVENT);
+        let filters = filters.collect::<Vec<_>>();
         let lists = concurrently(filters.iter().map(|it| self.task.cluster.list(&api, it))).await;
         lists.into_iter().flatten().flatten().collect()
     }
 
     async fn list(&mut self, mut places: BTreeSet<(Api, Filter)>) {
         places.retain(|place| self.listed.insert(place.clone()));
-        let (cluster, rules) = (&self.task.cluster, self.rules);
+        let cluster = &self.task.cluster;
+        let rules = self.rules;
         let reads = places.iter().map(|(api, filter)| read(cluster, api, filter, rules));
         for ((api, _), read) in places.iter().zip(concurrently(reads).await) {
             let (lives, objects) = read.unwrap_or_else(|error| {

@@ -1,4 +1,4 @@
-//! Reading a stack as it stands, for `status`, `wait`, `show` and `drift`.
+//! Reads a stack's current state, for `status`, `wait`, `show` and `drift`.
 
 mod gather;
 mod ready;
@@ -15,8 +15,8 @@ use crate::session;
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
 
-/// Plans the live revision as if all were forced: what that would change is what has drifted.
-/// The journal gets each change as it happened, from the revision to the cluster.
+/// Finds drift by a forced plan of the live revision: what that would change has drifted. The
+/// journal gets each change reversed, so that it reads from the revision to the cluster.
 pub async fn drift(task: &Task) -> Result<(), Failure> {
     let head = session::existing(task).await?.head;
     let current = head.revisions().live().ok_or_else(|| {

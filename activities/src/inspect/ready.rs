@@ -1,4 +1,5 @@
-//! Waiting for a whole stack from outside any operation. It takes no lock, and changes no object.
+//! `slipway wait`: waits for a whole stack outside any operation. It takes no lock, and changes no
+//! object.
 
 use crate::journal::Wait;
 use crate::session;
@@ -20,7 +21,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 const POLL: Duration = Duration::from_millis(500);
-/// An operation that was started a moment ago, or is in the queue, may not have the lock yet.
+/// The time allowed for an operation that has just started, or is queued, to take the lock.
 const START_DELAY: Duration = Duration::from_secs(1);
 
 /// Waits out a running operation, and then for the stack's objects. One timeout covers both.
@@ -52,7 +53,8 @@ pub async fn wait_until_ready(task: &Task) -> Result<(), Failure> {
     }
 }
 
-/// The operation that is changing the stack, or is about to. One at a gate counts if it holds a release back.
+/// Describes the operation that is changing the stack, or is about to. A deploy at a gate counts if
+/// it holds a release back.
 fn running_operation(task: &Task, head: &Head) -> Option<String> {
     match head.last() {
         None if head.is_unused() => Some("the first deploy".to_owned()),
@@ -92,7 +94,7 @@ async fn until_idle(task: &Task, mut head: Head, wait: &Wait) -> Result<Head, Fa
     Ok(head)
 }
 
-/// Goes on through an outage, for as long as the timeout allows.
+/// Polls the head once more, and retries through an outage for as long as the timeout allows.
 async fn read_again(task: &Task, wait: &Wait) -> Result<Head, Failure> {
     loop {
         tokio::time::sleep(POLL).await;
@@ -103,7 +105,7 @@ async fn read_again(task: &Task, wait: &Wait) -> Result<Head, Failure> {
     }
 }
 
-/// Ends when another operation takes the stack, since that may declare other objects.
+/// Returns the new head once another operation takes the stack, which may declare other objects.
 async fn next_operation(task: &Task, head: &Head) -> Head {
     loop {
         tokio::time::sleep(4 * POLL).await;
@@ -119,7 +121,7 @@ async fn check(task: &Task, head: &Head, wait: &Wait) -> Result<(), Failure> {
     let revision = head.live_as_asked().map_err(|why| Code::NotReady.because(why))?;
     task.journal.report(|report| report.revision = Some(revision.number));
     let mut inventory = task.store().inventory(head).await?.ok_or_else(wait::no_inventory)?;
-    // One that nobody has waited for must still show how it ended.
+    // Only a ready revision vouches for its Jobs. Otherwise each must still show how it ended.
     jobs::note_successes(
         &mut inventory,
         Some(revision).filter(|it| it.state == RevisionState::Ready),
@@ -127,7 +129,7 @@ async fn check(task: &Task, head: &Head, wait: &Wait) -> Result<(), Failure> {
     session::learn_secrets(task, head, &inventory).await?;
     let patience = recorded_patience(Some(head));
     let bundle = task.store().bundle(&revision.bundle).await?;
-    // A later revision that never went live has left its entries.
+    // Discount the entries left by a later revision that never went live.
     bundle.relist(&mut inventory);
     let mut goal = Goal::declared(&inventory, None, &wait::rules(task, &patience));
     goal.keys.retain(|key| bundle.objects.get(key).is_none_or(Manifest::is_waited_for));
@@ -168,8 +170,8 @@ async fn check_present(task: &Task, keys: BTreeSet<&ObjectKey>) -> Result<(), Fa
     Err(Code::NotReady.because(message).showing(faults))
 }
 
-/// Takes a stack off the list that is there for a failed wait. Returns whether it has done so, which
-/// a caller who may only read cannot.
+/// Records that a revision whose wait had failed is now ready, which takes the stack off
+/// `list --failed`. Returns whether it did so, which a read-only caller cannot.
 async fn note_recovery(task: &Task, head: &Head) -> bool {
     let latest = head.revisions().last().filter(|it| it.state == RevisionState::NotReady);
     let Some(latest) = latest else { return false };
@@ -177,7 +179,8 @@ async fn note_recovery(task: &Task, head: &Head) -> bool {
     task.store().amend([event]).await.is_ok()
 }
 
-/// A stack can be ready although its last operation failed, as one whose prune was rejected.
+/// Warns if the last operation did not succeed. The stack can still be ready, as after a rejected
+/// prune.
 fn warn_of_last_operation(task: &Task, head: &Head) {
     let outcome = head.outcome(task.cluster.now());
     if let Some(last) = head.last().filter(|_| outcome != Outcome::Succeeded) {

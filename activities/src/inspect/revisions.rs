@@ -14,7 +14,7 @@ use slipway_policy::identity::{Digest, ObjectKey};
 use slipway_policy::masking::{Redactor, mask_quotations, masked};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// With no `revision`, the latest.
+/// Returns a revision's manifests, or the latest's if `revision` is `None`.
 pub async fn manifests(task: &Task, revision: Option<u32>) -> Result<Show, Failure> {
     let stored = session::existing(task).await?;
     let revision = revision.map_or_else(|| latest(task, &stored), Ok)?;
@@ -39,7 +39,8 @@ pub async fn compare(task: &Task, revision: Option<u32>, against: u32) -> Result
         read(task, revision_bundle(Some(&stored), revision)?),
         secrets_of_every_revision(task, &stored),
     )?;
-    let (old, new) = (by_key(&old), by_key(&new));
+    let old = by_key(&old);
+    let new = by_key(&new);
     let places: BTreeSet<_> = old.keys().chain(new.keys()).collect();
     let differences =
         places.into_iter().map(|at| difference(at.0, [old.get(at), new.get(at)], &redactor));
@@ -51,7 +52,8 @@ pub async fn compare(task: &Task, revision: Option<u32>, against: u32) -> Result
     Ok(Show::Comparison { stack: task.stack.name.clone(), revision, against, counts, objects })
 }
 
-/// Hooks may share a key with each other and with an object, so each also has its place among those.
+/// Indexes the manifests by key and by position among those of that key, since hooks may share a
+/// key with each other and with an object.
 fn by_key(bundle: &Bundle) -> BTreeMap<(&ObjectKey, usize), &Manifest> {
     let mut all = BTreeMap::new();
     for (key, manifest) in bundle.manifests() {
@@ -62,7 +64,8 @@ fn by_key(bundle: &Bundle) -> BTreeMap<(&ObjectKey, usize), &Manifest> {
 
 fn difference(key: &ObjectKey, both: [Option<&&Manifest>; 2], redactor: &Redactor) -> Option<Item> {
     let [old, new] = both.map(|it| it.map(|it| it.parse()));
-    let (old, new) = (old.as_ref(), new.as_ref());
+    let old = old.as_ref();
+    let new = new.as_ref();
     let action = match (old, new) {
         _ if old == new => return None,
         (None, _) => Action::Create,
@@ -72,7 +75,7 @@ fn difference(key: &ObjectKey, both: [Option<&&Manifest>; 2], redactor: &Redacto
     let mut changes = manifest_changes(old, new);
     for change in &mut changes {
         change.path = redactor.clean(&change.path);
-        // Texts are left to the line diff, which needs them as they are.
+        // Strings are left to the line diff, which needs them unmasked.
         let values = [&mut change.from, &mut change.to].into_iter().flatten();
         for value in values.filter(|value| !value.is_string()) {
             mask_quotations(value, redactor);
@@ -92,9 +95,11 @@ async fn read(task: &Task, digest: &Digest) -> Result<Bundle, Failure> {
     task.store().bundle(digest).await
 }
 
-/// An object may still quote a value that only another revision's Secret has.
+/// Builds a redactor from the Secrets of every revision, since an object may quote a value that
+/// only another revision's Secret has.
 async fn secrets_of_every_revision(task: &Task, stored: &Stored) -> Result<Redactor, Failure> {
-    let (revisions, last) = (stored.head.revisions().iter(), stored.head.last());
+    let revisions = stored.head.revisions().iter();
+    let last = stored.head.last();
     let digests: BTreeSet<&Digest> =
         revisions.map(|it| &it.bundle).chain(last.and_then(|it| it.bundle.as_ref())).collect();
     let secrets = digests

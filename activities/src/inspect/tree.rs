@@ -21,7 +21,8 @@ use slipway_policy::wait::{Answers, Question};
 use slipway_policy::{kro, lineage};
 use std::collections::BTreeMap;
 
-/// Every object of the stack, missing ones included. Without a record, those that its marks reveal.
+/// Returns a node for every object of the stack, missing ones included. Without a record, the
+/// objects are found by their marks.
 pub async fn tree(task: &Task, head: Option<&Head>, search: Search) -> Result<Vec<Node>, Failure> {
     let mut inventory = inventory_of(task, head).await?;
     inventory.retain(|_, entry| !entry.listing.is_incidental());
@@ -31,7 +32,8 @@ pub async fn tree(task: &Task, head: Option<&Head>, search: Search) -> Result<Ve
         session::learn_secrets(task, head, &inventory).await?;
     }
     let patience = recorded_patience(head);
-    let (catalog, rules) = (task.cluster.catalog().await?, wait::rules(task, &patience));
+    let catalog = task.cluster.catalog().await?;
+    let rules = wait::rules(task, &patience);
     let seen = survey(task, &catalog, inventory.keys().collect()).await?;
     let found = Surroundings::read(task, &catalog, &rules, &inventory, &seen.live, search).await;
     let children = attribute(&seen.live, &found.others);
@@ -59,16 +61,16 @@ pub async fn tree(task: &Task, head: Option<&Head>, search: Search) -> Result<Ve
     Ok(inventory.values().map(node).collect())
 }
 
-/// The children of each object, by its UID.
+/// Assigns `others` to their parents, and returns the children by their parent's UID.
 fn attribute<'a>(
     own: &'a BTreeMap<ObjectKey, Live>,
     others: &'a [Live],
 ) -> BTreeMap<&'a str, Vec<&'a Live>> {
-    let (mut family, mut strangers): (Vec<&Live>, Vec<&Live>) =
-        (own.values().collect(), others.iter().collect());
+    let mut family: Vec<&Live> = own.values().collect();
+    let mut unplaced: Vec<&Live> = others.iter().collect();
     let mut children: BTreeMap<&str, Vec<&Live>> = BTreeMap::new();
     loop {
-        let placed: Vec<&Live> = strangers
+        let placed: Vec<&Live> = unplaced
             .extract_if(.., |live| {
                 lineage::parent_among(live, &family)
                     .map(|parent| children.entry(parent.uid()).or_default().push(live))
@@ -154,7 +156,8 @@ impl View<'_> {
         let assess = |object| {
             health::assess(object, self.rules, &self.answers.facts(object).unwrap_or_default())
         };
-        let (own, awaited) = (assess(object), self.rules.awaited_by(object));
+        let own = assess(object);
+        let awaited = self.rules.awaited_by(object);
         let awaited = awaited.and_then(|key| Some((assess(self.whole.get(&key)?), key)));
         match awaited.filter(|(other, _)| own.state == State::Ready && !other.state.is_done()) {
             Some((other, key)) => Verdict { reason: format!("{key}: {}", other.reason), ..other },
@@ -166,13 +169,14 @@ impl View<'_> {
         diagnosis::has_pods(&object.group_kind()) && !self.own_verdict(object).state.is_done()
     }
 
-    /// A workload that is not ready takes its word from its pods.
+    /// Judges an object's readiness. A workload that is not ready takes its reason from its pods.
     fn verdict(&self, object: &Object) -> Verdict {
         let verdict = self.own_verdict(object);
         if !self.is_troubled(object) {
             return verdict;
         }
-        let (now, grace) = (self.task.cluster.now(), self.task.settings.grace);
+        let now = self.task.cluster.now();
+        let grace = self.task.settings.grace;
         let all = self.whole.values().chain(&self.events);
         let nearby: Vec<&Object> = all.filter(|it| it.namespace() == object.namespace()).collect();
         let limits = diagnosis::Limits { grace, start: None, run: None };

@@ -48,7 +48,8 @@ impl<'a> Observer<'a> {
         self.facts.metadata.remove(key);
     }
 
-    /// An outage says nothing about any object, so it fails the attempt.
+    /// Calls `decision`, and reads the facts that it asks for, until it has enough. An outage says
+    /// nothing about any object, so it fails the attempt.
     pub async fn decide<T>(
         &mut self,
         decision: impl Fn(&Facts) -> Result<T, Box<Queries>>,
@@ -68,7 +69,8 @@ impl<'a> Observer<'a> {
     }
 
     async fn read(&mut self, queries: Queries) -> Result<(), Failure> {
-        let (task, catalog) = (self.task, &*self.catalog());
+        let task = self.task;
+        let catalog = &*self.catalog();
         let lists = queries.lists.iter().map(|selector| {
             list(task, catalog, selector, |api, filter| async move {
                 task.cluster.list_live(&api, &filter).await
@@ -90,7 +92,8 @@ impl<'a> Observer<'a> {
             concurrently(rights),
             async { if queries.caller { Some(caller(task).await) } else { None } },
         );
-        let (facts, mut seen) = (&mut self.facts, seen?);
+        let facts = &mut self.facts;
+        let mut seen = seen?;
         for key in queries.metadata {
             let read = seen.doubts.remove(&key).map_or_else(|| Ok(seen.live.remove(&key)), Err);
             facts.metadata.insert(key, read.map_err(|error| unknown(&error)));
@@ -113,13 +116,14 @@ impl<'a> Observer<'a> {
 }
 
 fn unknown(error: &Error) -> Unknown {
-    match error.has_code(403) {
-        true => Unknown::Forbidden(error.to_string()),
-        false => Unknown::Failed(error.to_string()),
+    if error.has_code(403) {
+        Unknown::Forbidden(error.to_string())
+    } else {
+        Unknown::Failed(error.to_string())
     }
 }
 
-/// `what` completes "could not …".
+/// Turns a read's result into a fact. Only an outage fails, with "could not {what}".
 fn as_fact<T>(read: Result<T, Error>, what: impl std::fmt::Display) -> Result<Fact<T>, Failure> {
     match read {
         Err(error) if error.is_outage() => Err(error.during(what)),
@@ -133,7 +137,8 @@ async fn list<T, F: Future<Output = Result<Vec<T>, Error>>>(
     selector: &Selector,
     send: impl FnOnce(Api, Filter) -> F,
 ) -> Result<Fact<Vec<T>>, Failure> {
-    let (kind, filter) = (&selector.kind, Filter::from(selector));
+    let kind = &selector.kind;
+    let filter = Filter::from(selector);
     let listed = match Api::find(catalog, kind) {
         None => unserved(task, catalog, kind).await.map(|()| Vec::new()),
         Some(api) => match found(send(api, filter).await).transpose() {
@@ -146,7 +151,7 @@ async fn list<T, F: Future<Output = Result<Vec<T>, Error>>>(
     as_fact(listed, format!("list the objects of {kind}"))
 }
 
-/// Succeeds if the cluster certainly has no object of a kind that it did not answer for.
+/// Succeeds if a kind that the cluster did not answer for certainly has no objects.
 async fn unserved(task: &Task, catalog: &Catalog, kind: &GroupKind) -> Result<(), Error> {
     if catalog.get(kind).is_some() {
         return Err(Error::Doubt(format!("the objects of {kind} could not be listed")));
@@ -167,7 +172,7 @@ async fn bodies(
     Ok(read.into_iter().flatten().collect())
 }
 
-/// First lists what carries the stack's labels, and then reads the rest by name.
+/// Reads full objects of one kind: first by the stack's labels, and then the rest by name.
 async fn bodies_of_kind(
     task: &Task,
     catalog: &Catalog,

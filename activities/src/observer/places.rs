@@ -1,4 +1,4 @@
-//! Listing every kind in a namespace, or outside all namespaces.
+//! Lists the objects of every kind in a namespace, or at cluster scope.
 
 use super::unknown;
 use crate::cluster::{Api, Error, Filter, found};
@@ -14,7 +14,7 @@ use slipway_policy::removal::{Listing, Place, Unknown};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-/// In milliseconds, for discovery to notice that a kind has gone.
+/// The pauses, in milliseconds, in which discovery may notice that a kind has gone.
 const DISCOVERY_PAUSES: [u64; 8] = [0, 100, 250, 500, 500, 1000, 1000, 2000];
 
 const ONE_PAGE: usize = 500;
@@ -23,30 +23,30 @@ type Listings = BTreeMap<Place, Listing>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Effort {
-    /// Any gap keeps a namespace.
+    /// Retry each list in full, since any kind that is not listed keeps a namespace.
     Thorough,
-    /// A gap in someone's custom kind only changes how an owner is deleted, so it is not worth waiting for.
+    /// Retry custom kinds only briefly. Missing one only changes how an owner is deleted.
     Quick,
 }
 
 pub async fn contents(
-    task: &Site,
+    site: &Site,
     catalog: &Catalog,
     places: &BTreeSet<Place>,
 ) -> Result<Listings, Failure> {
-    list_all(task, catalog, places, Effort::Thorough).await
+    list_all(site, catalog, places, Effort::Thorough).await
 }
 
 pub async fn neighbours(
-    task: &Site,
+    site: &Site,
     catalog: &Catalog,
     places: &BTreeSet<Place>,
 ) -> Result<Listings, Failure> {
-    list_all(task, catalog, places, Effort::Quick).await
+    list_all(site, catalog, places, Effort::Quick).await
 }
 
 async fn list_all(
-    task: &Site,
+    site: &Site,
     catalog: &Catalog,
     places: &BTreeSet<Place>,
     effort: Effort,
@@ -59,16 +59,20 @@ async fn list_all(
             listing.add_gap(GroupKind::new(group, ""), Unknown::Failed(why));
         }
     }
-    let ignored = Ignored::new(&task.settings.injected, catalog);
+    let ignored = Ignored::new(&site.settings.injected, catalog);
     // A ComponentStatus is a health check that runs when it is listed, and no stored object.
     let is_wanted = |it: &&Resource| ignored.must_list(it) && !it.kind.is(("", "ComponentStatus"));
     let apis: Vec<Api> = catalog.resources().filter(is_wanted).map(Api::of).collect();
-    let lists = concurrently(apis.iter().map(|api| list_kind(task, api, places, effort))).await;
+    let lists = concurrently(apis.iter().map(|api| list_kind(site, api, places, effort))).await;
     for (api, lists) in apis.iter().zip(lists) {
         for (place, listed) in lists {
             let listing = listings.entry(place.clone()).or_default();
             match listed {
-                Ok(objects) => objects.into_iter().for_each(|live| listing.add(live)),
+                Ok(objects) => {
+                    for live in objects {
+                        listing.add(live);
+                    }
+                }
                 Err(error) if error.is_outage() => {
                     return Err(error.during(format!("list the objects of {}", api.kind)));
                 }
@@ -80,17 +84,18 @@ async fn list_all(
 }
 
 async fn list_kind<'p>(
-    task: &Site,
+    site: &Site,
     api: &Api,
     places: &'p BTreeSet<Place>,
     effort: Effort,
 ) -> Vec<(&'p Place, Result<Vec<Live>, Error>)> {
     let scope = if api.is_namespaced { Scope::Namespaced } else { Scope::Cluster };
     let places: Vec<&Place> = places.iter().filter(|place| place.scope() == scope).collect();
-    // Most kinds have few objects in the whole cluster, and then one request serves every namespace.
+    // Most kinds have few objects in the whole cluster, and then one request serves every
+    // namespace.
     if places.len() > FEW_NAMESPACES
         && let Ok(Some(all)) =
-            task.cluster.list_live_if_few(api, &Filter::default(), ONE_PAGE).await
+            site.cluster.list_live_if_few(api, &Filter::default(), ONE_PAGE).await
     {
         let within = |place: &Place| {
             let is_here =
@@ -99,17 +104,18 @@ async fn list_kind<'p>(
         };
         return places.into_iter().map(|place| (place, within(place))).collect();
     }
-    let lists = concurrently(places.iter().map(|place| list_one(task, api, place, effort))).await;
+    let lists = concurrently(places.iter().map(|place| list_one(site, api, place, effort))).await;
     places.into_iter().zip(lists).collect()
 }
 
 async fn list_one(
-    task: &Site,
+    site: &Site,
     api: &Api,
     place: &Place,
     effort: Effort,
 ) -> Result<Vec<Live>, Error> {
-    let (cluster, filter) = (&task.cluster, Filter::within(place.namespace()));
+    let cluster = &site.cluster;
+    let filter = Filter::within(place.namespace());
     if effort == Effort::Quick && !api.kind.is_built_in() {
         // A kind that is no longer served has no object that the garbage collector could delete.
         return Ok(found(cluster.list_live_impatiently(api, &filter).await)?.unwrap_or_default());

@@ -1,4 +1,4 @@
-//! What a person has agreed to: at a prompt, at a gate, or by a plan's digest.
+//! Tracks which deletes a person has approved: at a prompt, at a gate, or by a plan's digest.
 
 use super::executor::Simulated;
 use super::lockout::past_own_webhook;
@@ -19,7 +19,7 @@ use slipway_policy::record::{ApprovalList, Gate, ListedLine, Outcome, Scope, enc
 use slipway_policy::removal::{Approved, Request};
 use std::collections::BTreeSet;
 
-/// Of what a preview would do. What it would leave alone does not count.
+/// Hashes what a preview would change. Objects that it would leave alone do not count.
 fn plan_digest(report: &Report) -> Digest {
     // Whoever carries the plan out may have the right that the previewer was denied.
     let action = |item: &Item| if item.denied { Action::Delete } else { item.action };
@@ -31,8 +31,8 @@ fn plan_digest(report: &Report) -> Digest {
     Digest::of(json!([report.stack, report.bundle, lines, escapes]).to_string().as_bytes())
 }
 
-/// What a yes to this preview covers. A delete that its dry run was denied is among that: the
-/// worker may have rights that the previewer lacks.
+/// Returns the items that approving this preview covers. They include deletes whose dry run was
+/// denied, since the worker may have rights that the previewer lacks.
 fn covered(preview: &Report) -> Vec<Item> {
     let deleted = preview
         .items()
@@ -46,7 +46,7 @@ fn known<'a>(items: impl IntoIterator<Item = &'a Item>) -> impl Iterator<Item = 
     items.into_iter().filter_map(known)
 }
 
-/// The deletes and the delete hooks that a preview shows.
+/// Lists the deletes and the delete hooks that a preview shows.
 pub fn listed(preview: &Report) -> ApprovalList {
     let mut lines: Vec<_> = known(&covered(preview)).map(ListedLine::Object).collect();
     let hooks_of = preview.bundle.iter().filter(|_| !preview.hooks.is_empty()).cloned().collect();
@@ -54,8 +54,8 @@ pub fn listed(preview: &Report) -> ApprovalList {
     ApprovalList(lines)
 }
 
-/// What a yes at a prompt covers. Of what the preview keeps, `at_once` may go as soon as the rules
-/// allow that, and the rest only in a retry.
+/// Lists what a yes at a prompt covers. Of the objects that the preview keeps, those that match
+/// `at_once` may go as soon as the rules allow, and the rest only in a retry.
 pub fn confirmed(preview: &Report, at_once: impl Fn(&Item) -> bool) -> ApprovalList {
     let (now, later): (Vec<&Item>, Vec<&Item>) =
         preview.retained.iter().chain(&preview.blocked).partition(|item| at_once(item));
@@ -65,16 +65,17 @@ pub fn confirmed(preview: &Report, at_once: impl Fn(&Item) -> bool) -> ApprovalL
     list
 }
 
-/// Stores a list for a mandate that is still to be given. The record must exist.
+/// Stores an approval list for a mandate that is still to be given. The record must exist.
 pub async fn store_approval(task: &Task, list: &ApprovalList) -> Result<Digest, Failure> {
-    let (store, uids) = (task.store(), list.uids(false));
+    let store = task.store();
+    let uids = list.uids(false);
     let put = store.put(BlobKind::Approval, encode_lines(&list.0));
     past_own_webhook(task, |lockout| uids.contains(lockout.configuration.uid()), put).await
 }
 
 /// The scope of a mandate, with its list read from the record.
 pub struct Permit {
-    /// None covers everything.
+    /// The approved objects and hooks. `None` approves everything.
     list: Option<ApprovalList>,
     is_retry: bool,
 }
@@ -89,12 +90,12 @@ impl Permit {
         Ok(Self { list, is_retry: false })
     }
 
-    /// For the operation that is the last of this head.
+    /// Adapts the scope to the head's last operation, since a retry may cover more objects.
     pub fn under(self, head: &Head) -> Self {
         Self { is_retry: head.is_retry(), ..self }
     }
 
-    /// None if it covers everything.
+    /// Returns the approved UIDs, or `None` if everything is approved.
     pub fn uids(&self) -> Option<BTreeSet<String>> {
         self.list.as_ref().map(|list| list.uids(self.is_retry))
     }
@@ -107,7 +108,7 @@ impl Permit {
         self.list.as_ref().is_none_or(|list| list.covers_hooks_of(bundle))
     }
 
-    /// The same, as the planner takes it.
+    /// Converts the scope to the form that the planner takes.
     pub fn approved(&self, escapes: &Escapes) -> Approved {
         self.uids().map_or_else(|| listed_occupants(escapes), Approved::Only)
     }
@@ -120,7 +121,7 @@ pub(crate) fn listed_occupants(escapes: &Escapes) -> Approved {
     }
 }
 
-/// Puts what the removal would do into the task's report. To find blockers is no failure.
+/// Simulates the removal into the task's report. Finding blockers is not a failure.
 pub(crate) async fn preview(
     task: &Task,
     request: Request<'_>,
@@ -144,14 +145,15 @@ pub(crate) async fn ask_at_gate(session: &Session, preview: Report) -> Result<()
     hold_at_gate(session, store_list(session, &preview).await?, preview).await
 }
 
-/// `gate` is the blob that has all of what the preview asks about.
+/// Records that the operation waits at a gate. `gate` is the blob with the full list to approve.
 pub async fn hold_at_gate(
     session: &Session,
     gate: Digest,
     mut preview: Report,
 ) -> Result<(), Failure> {
     let task = &session.task;
-    (preview.gate, preview.carry) = (Some(gate.clone()), None);
+    preview.gate = Some(gate.clone());
+    preview.carry = None;
     task.journal.report(|report| {
         *report = Report { carry: report.carry.take(), outcome: report.outcome, ..preview.clone() }
     });

@@ -1,4 +1,4 @@
-//! Getting past a dead webhook of the stack's own that keeps its record from being written.
+//! Gets past a stack's own dead webhook when that blocks writes to the stack's record.
 
 use super::Replacement;
 use crate::cluster::{Api, Filter};
@@ -13,15 +13,17 @@ use slipway_policy::live::Live;
 use slipway_policy::marks;
 use std::time::Duration;
 
-/// Shorter than the least time for which a refused write is repeated.
+/// How long a write may stall before a webhook is suspected. It is shorter than the least time for
+/// which a refused write is retried.
 const PATIENCE: Duration = Duration::from_secs(5);
 const CONFIGURATIONS: [KnownKind; 2] = [
     ("admissionregistration.k8s.io", "MutatingWebhookConfiguration"),
     ("admissionregistration.k8s.io", "ValidatingWebhookConfiguration"),
 ];
 
-/// Runs `work`, which writes to the record. If that stalls on a webhook configuration that `may_go`,
-/// deletes the configuration, by the usual rules. It needs no lock, since nobody can renew one.
+/// Runs `work`, which writes to the record. If that stalls on a webhook configuration that
+/// `may_go`, deletes the configuration, by the usual rules. It needs no lock, since nobody can
+/// renew one.
 pub async fn past_own_webhook<T>(
     task: &Task,
     may_go: impl Fn(&Lockout) -> bool,
@@ -30,7 +32,8 @@ pub async fn past_own_webhook<T>(
     past_own_webhook_if(task, may_go, async { true }, work).await
 }
 
-/// `is_sound` is asked once, before the first such delete.
+/// Like `past_own_webhook`, but deletes only if `is_sound`, which is awaited once, before the first
+/// delete.
 pub async fn past_own_webhook_if<T>(
     task: &Task,
     may_go: impl Fn(&Lockout) -> bool,
@@ -74,7 +77,7 @@ async fn delete_one(
             if !is_sound.await {
                 return Ok(false);
             }
-            // Said first, since the work may end the moment that it is gone.
+            // Warn first, since the work may end the moment that the webhook is gone.
             task.journal.warn(format!(
                 "deleting {} ahead of its turn: it is down, and blocks the stack's record",
                 live.key

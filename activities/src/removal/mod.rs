@@ -35,8 +35,9 @@ pub(crate) fn request<'a>(task: &'a Task, purpose: Purpose, escapes: &'a Escapes
     }
 }
 
-/// An object can go before the step has seen its own delete accepted: the answer was lost, or an
-/// earlier attempt sent it. Where every delete was reported, this makes no request.
+/// Corrects the report's count of deletes. An object can go before the step sees its delete
+/// accepted, if the answer was lost or an earlier attempt sent it. Where every delete was reported,
+/// this makes no request.
 pub(crate) async fn recount_deletes(
     session: &Session,
     result: Result<(), Failure>,

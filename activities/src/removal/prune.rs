@@ -1,4 +1,4 @@
-//! Deleting what a stack no longer declares.
+//! Prunes the objects that a stack no longer declares.
 
 use super::approval::{Permit, ask_at_gate, listed, preview};
 use super::executor::{Real, Simulated};
@@ -19,7 +19,7 @@ use slipway_policy::record::{Scope, Terms};
 use slipway_policy::removal::{Approved, Purpose, Request};
 use std::collections::BTreeSet;
 
-/// Completes "it refuses …".
+/// The words that complete "it refuses …" for a protected stack.
 const A_PRUNE_THAT_EMPTIES: &str = "a prune that would empty it";
 
 fn escapes(let_kro_delete: &[ObjectName]) -> Escapes {
@@ -31,7 +31,7 @@ pub struct PrunePreview<'a> {
     /// The workloads whose pods the deploy will have replaced by then.
     pub rolling: BTreeSet<ObjectKey>,
     pub let_kro_delete: &'a [ObjectName],
-    /// The planner is not the one who deploys, so its own rights say nothing.
+    /// Whether someone else will deploy the plan, so that the planner's own rights say nothing.
     pub is_read_only: bool,
     pub hooks: &'a HookLog,
 }
@@ -52,16 +52,21 @@ pub async fn preview_prune(
     simulated.has_dry_runs = !is_read_only;
     let result = Run::new(task, simulated, request, inventory).await?.all_phases().await;
     if is_read_only {
-        task.journal.report(|it| it.deleted.iter_mut().for_each(|item| item.unverified = true));
+        task.journal.report(|report| {
+            for item in &mut report.deleted {
+                item.unverified = true;
+            }
+        });
     }
     result
 }
 
 /// The `slipway.Prune` activity.
 pub async fn prune(task: &Task, claim: &Claim, input: &PruneInput) -> Result<(), Failure> {
-    let (stored, digest) = (session::existing(task).await?, &input.options.bundle);
+    let stored = session::existing(task).await?;
+    let digest = &input.options.bundle;
     check_latest(&stored.head, digest)?;
-    // Refused here, it leaves the failure that it follows as the stack's last operation.
+    // Refuse before taking the lock, so that the earlier failure stays the stack's last operation.
     if claim.is_standalone && !stored.head.is_locked(task.cluster.now()) {
         check_good(&stored.head)?;
     }
@@ -70,16 +75,17 @@ pub async fn prune(task: &Task, claim: &Claim, input: &PruneInput) -> Result<(),
     if claim.is_standalone {
         check_good(&session.head().await)?;
     } else {
-        // The revision is one to return to, however the prune and its gate end.
+        // The revision is now a valid rollback target, however the prune and its gate end.
         session.apply([StackEvent::RolledOut]).await?;
     }
-    let (task, store) = (&session.task, task.store());
+    let store = task.store();
+    let task = &session.task;
     let (inventory, bundle) = tokio::try_join!(session.inventory(), store.bundle(digest))?;
     let mut inventory = inventory.ok_or_else(|| {
         Code::StaleBundle
             .because("the record's inventory is lost, so nothing is pruned; deploy again")
     })?;
-    // What an object needs is judged by its manifest, which is not what such a one has.
+    // An object's needs are judged by its manifest, and one that could not go back differs from it.
     if let Some(stayed) = inventory.values().find(|entry| entry.has_stayed) {
         let key = &stayed.key;
         task.journal
@@ -123,7 +129,7 @@ pub async fn prune(task: &Task, claim: &Claim, input: &PruneInput) -> Result<(),
     recount_deletes(&session, run.all_phases().await).await
 }
 
-/// What a failed revision no longer declares may be all that still works.
+/// Refuses to prune after a failed revision, since what it dropped may be all that still works.
 fn check_good(head: &Head) -> Result<(), Failure> {
     match head.revisions().last().filter(|latest| !latest.is_good()) {
         Some(failed) => Err(Code::NotReady.because(format!(

@@ -21,18 +21,18 @@ use std::collections::{BTreeMap, BTreeSet};
 pub struct Reporter<'a> {
     task: &'a Task,
     purpose: Purpose,
-    /// A preview tells no events, since nothing happens.
+    /// Whether this is a preview, which logs no events, since nothing happens.
     is_preview: bool,
     deleted: usize,
-    /// What is in the way, a line each.
+    /// One line for each thing that blocks the phase.
     obstacles: Vec<String>,
-    /// To be diagnosed when the phase is over, each with how it is listed and what is known already.
+    /// The objects to diagnose when the phase ends, each with its action and any known reason.
     stuck: Vec<(Live, Action, Option<Hold>)>,
     /// Deletes that the API server has refused, with its words.
     refused: Vec<(Live, String)>,
     /// The kinds that could not be searched for dependents, whose objects were orphaned.
     orphaned: BTreeSet<GroupKind>,
-    /// The same where nothing could be orphaned, with the owners.
+    /// The kinds that could not be searched where orphaning was impossible too, and the owners.
     collected: (BTreeSet<GroupKind>, BTreeSet<ObjectKey>),
 }
 
@@ -160,7 +160,7 @@ impl<'a> Reporter<'a> {
         self.refused.iter().map(|(_, words)| words.as_str())
     }
 
-    /// Takes back the refusals in such words, whose deletes are about to be tried again.
+    /// Takes back the refusals whose message matches, so that their deletes can be tried again.
     pub fn withdraw(&mut self, is_meant: impl Fn(&str) -> bool) -> Vec<ObjectKey> {
         self.refused
             .extract_if(.., |(_, words)| is_meant(words))
@@ -207,7 +207,7 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    /// Returns what is in the way, a line each.
+    /// Diagnoses the stuck objects, suggests remedies, and returns one line for each blocker.
     pub async fn finish(mut self, catalog: &Catalog) -> Vec<String> {
         let task = self.task;
         if let Some(more) = self.deleted.checked_sub(TOLD_SINGLY).filter(|more| *more > 0) {
@@ -216,8 +216,9 @@ impl<'a> Reporter<'a> {
         self.warn_of_unlisted();
         let mut seen = BTreeSet::new();
         self.stuck.retain(|(live, ..)| seen.insert(live.uid().to_owned()));
-        let (diagnosis, mut mends, mut releasable) =
-            (Diagnosis::new(task, catalog), BTreeSet::new(), Vec::new());
+        let diagnosis = Diagnosis::new(task, catalog);
+        let mut mends = BTreeSet::new();
+        let mut releasable = Vec::new();
         for (index, (live, words)) in std::mem::take(&mut self.refused).into_iter().enumerate() {
             let is_due = index < MOST_DIAGNOSED;
             let cause = if is_due {
@@ -246,7 +247,9 @@ impl<'a> Reporter<'a> {
             mends.extend(cause.mends);
             releasable.extend(live.awaits_operator().then_some((live, !cause.has_better_cure)));
         }
-        mends.iter().for_each(|mend| task.journal.suggest(mend.command(task.cluster.context())));
+        for mend in &mends {
+            task.journal.suggest(mend.command(task.cluster.context()));
+        }
         let releases = [releases(&releasable), of_namespaces].concat();
         if self.purpose == Purpose::Teardown && !releases.is_empty() {
             task.suggest(&Remedy::Release(releases));
@@ -264,7 +267,8 @@ impl<'a> Reporter<'a> {
     }
 }
 
-/// A pattern for each kind, namespace and finalizer, unless it would fit one that has a better cure.
+/// Builds the `--release-finalizer` arguments to suggest. It uses one pattern for each kind,
+/// namespace and finalizer, unless that would match an object that has a better cure.
 fn releases(stuck: &[(&Live, bool)]) -> Vec<Release> {
     let mut groups: BTreeMap<_, Vec<(&Live, bool)>> = BTreeMap::new();
     for (live, may_release) in stuck {

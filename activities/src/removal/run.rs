@@ -17,11 +17,12 @@ use slipway_policy::removal::{Event, Outcome, Phase, Removal, Request, Step, Unk
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// How long a list may still justify a delete.
+/// How long a list stays fresh enough to justify a delete.
 const FRESH_FOR: Duration = Duration::from_secs(2);
 const MOST_SECOND_TRIES: usize = 5;
 const MOST_CHANGES: usize = 30;
 
+/// One prune, teardown or replacement in progress: its planner, its observer and its executor.
 pub struct Run<'a> {
     task: &'a Task,
     pub removal: Removal<'a>,
@@ -47,7 +48,7 @@ impl<'a> Run<'a> {
         })
     }
 
-    /// Returns the first phase.
+    /// Assigns each object its phase, and returns the first phase.
     pub async fn lay_out(&mut self) -> Result<Option<Phase>, Failure> {
         self.task.journal.begin("working out the order", self.removal.inventory.len());
         let laid_out = self.observer.decide(|facts| self.removal.lay_out(facts)).await?;
@@ -56,16 +57,17 @@ impl<'a> Run<'a> {
         Ok(first)
     }
 
-    /// For a layout that has waited at a gate.
+    /// Looks again for what calls the stack's Services, since a layout may go stale at a gate.
     pub async fn find_callers(&mut self) -> Result<(), Failure> {
         let found = self.observer.decide(|facts| self.removal.find_callers(facts)).await?;
         self.removal.inventory = found.map_err(unreadable)?;
         Ok(())
     }
 
-    /// A preview goes on past a blocker, so that it shows all that a confirmation would cover.
+    /// Runs every phase. A preview goes on past a blocker, to show all that a confirmation covers.
     pub async fn all_phases(&mut self) -> Result<(), Failure> {
-        let (mut next, mut verdict) = (self.lay_out().await?, Ok(()));
+        let mut next = self.lay_out().await?;
+        let mut verdict = Ok(());
         while let Some(phase) = next {
             match self.phase(phase).await {
                 Err(failure) if failure.code == Code::Blocked && self.executor.only_simulates() => {
@@ -103,8 +105,8 @@ impl<'a> Run<'a> {
         phase: Phase,
         reporter: &mut Reporter<'_>,
     ) -> Result<(), Failure> {
-        let (mut gone_ahead, mut second_tries): (Vec<Object>, _) =
-            (Vec::new(), 0..MOST_SECOND_TRIES);
+        let mut gone_ahead: Vec<Object> = Vec::new();
+        let mut second_tries = 0..MOST_SECOND_TRIES;
         loop {
             self.advance(&mut |event| reporter.add(event)).await?;
             // The API server takes a moment to forget a webhook.
@@ -136,7 +138,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// A configuration that is due to go in a later phase, and whose webhook could not be called.
+    /// Finds a webhook configuration of a later phase whose webhook the `refusals` say is down.
     async fn own_dead_webhook(&self, phase: Phase, refusals: Vec<&str>) -> Option<Object> {
         let is_later = |it: &&Entry| {
             it.phase > Some(phase) && is_admission_config(&it.key.kind) && !refusals.is_empty()
@@ -166,7 +168,7 @@ impl<'a> Run<'a> {
         self.end_phase(result).await
     }
 
-    /// Until nothing more can be done.
+    /// Plans and carries out steps until the planner has no more.
     async fn advance(&mut self, report: &mut (impl FnMut(Event) + Send)) -> Result<(), Failure> {
         loop {
             let steps = self.observer.decide(|facts| self.removal.plan(facts)).await?;
@@ -186,7 +188,7 @@ impl<'a> Run<'a> {
         result.and(self.executor.save(&self.removal.inventory).await)
     }
 
-    /// After a failure, the steps that have begun still end and are reported.
+    /// Performs the steps concurrently. If one fails, the others still end and are reported.
     async fn carry_out(
         &mut self,
         steps: Vec<Step>,
@@ -195,7 +197,8 @@ impl<'a> Run<'a> {
         let must_save = steps.iter().any(|step| matches!(step, Step::Record(_)));
         let intents = steps.iter().flat_map(|step| step.intents(&self.removal.inventory));
         self.executor.announce(intents.collect()).await?;
-        let (executor, catalog) = (&*self.executor, &*self.observer.catalog());
+        let executor = &*self.executor;
+        let catalog = &*self.observer.catalog();
         let company = if steps.len() == 1 { Company::Alone } else { Company::WithOthers };
         let perform = |step: Step| async move {
             let outcome = executor.perform(&step, catalog, company).await;
@@ -208,7 +211,8 @@ impl<'a> Run<'a> {
         } else {
             as_they_end(running).right_stream()
         };
-        let (mut result, mut is_outdated) = (Ok(()), false);
+        let mut result = Ok(());
+        let mut is_outdated = false;
         while let Some((step, outcome)) = outcomes.next().await {
             let outcome = match outcome {
                 Ok(outcome) => outcome,

@@ -1,4 +1,4 @@
-//! Waiting for a real 404.
+//! Waits for deleted objects to be really gone, which only a 404 proves.
 
 use crate::cluster::{Api, Filter, Mirror, Watched};
 use crate::journal::Wait;
@@ -12,9 +12,9 @@ use slipway_policy::text::some_of;
 use slipway_policy::wait::{Selector, Watch, WatchEvent};
 use std::time::{Duration, Instant};
 
-/// A watch can be dead without saying so, and covers only one of the objects.
+/// How often all objects are read anyway. A watch can die silently, and covers only one of them.
 const RECHECK: Duration = Duration::from_secs(20);
-/// How often a caller gets to look at its clocks.
+/// How often control returns to the caller, so that it can check its timeouts.
 const TICK: Duration = Duration::from_millis(250);
 
 /// Says when objects that are being deleted are worth reading again. A wait ends only when all have
@@ -24,7 +24,7 @@ pub struct Sentinel<'a> {
     catalog: &'a Catalog,
     watching: Option<(Live, Mirror)>,
     last_read: Instant,
-    /// Watches have failed, so it polls.
+    /// Whether a watch has failed, so that it polls instead.
     is_blind: bool,
 }
 
@@ -33,7 +33,8 @@ impl<'a> Sentinel<'a> {
         Self { task, catalog, watching: None, last_read: Instant::now(), is_blind: false }
     }
 
-    /// Waits a moment. Returns whether `objects`, which were there at the last read, should be read again.
+    /// Waits a moment. Returns whether `objects`, which were there at the last read, should be read
+    /// again.
     pub async fn has_news(&mut self, objects: &[Live], clock: &Wait) -> bool {
         let has_news = self.has_stirred(objects).await
             || self.last_read.elapsed() > RECHECK
@@ -65,7 +66,10 @@ impl<'a> Sentinel<'a> {
             };
             match now.as_ref().map(Live::of).filter(|now| now.uid() == watched.uid()) {
                 Some(now) if now.meta.finalizers == watched.meta.finalizers => {}
-                Some(now) => (*watched, has_stirred) = (now, true),
+                Some(now) => {
+                    *watched = now;
+                    has_stirred = true;
+                }
                 None => {
                     self.watching = None;
                     return true;
@@ -76,7 +80,8 @@ impl<'a> Sentinel<'a> {
     }
 
     fn watch(&self, live: &Live) -> Option<(Live, Mirror)> {
-        let (key, mut mirror) = (&live.key, Mirror::new(&self.task.cluster, Default::default()));
+        let key = &live.key;
+        let mut mirror = Mirror::new(&self.task.cluster, Default::default());
         let watch = Watch::new(key.kind.clone(), key.namespace(), Selector::Name(key.name.clone()));
         let filter = Filter::within(key.namespace()).with_field("metadata.name", &key.name);
         mirror.follow(watch, Watched { api: Api::find(self.catalog, &key.kind)?, filter });
@@ -84,7 +89,8 @@ impl<'a> Sentinel<'a> {
     }
 }
 
-/// Those that are still there, as they are now. A recreated object, with a new UID, is not one of them.
+/// Reads the objects again, and returns those that still exist. A recreated object has a new UID,
+/// and counts as gone.
 pub async fn still_there(
     task: &Task,
     catalog: &Catalog,
@@ -98,7 +104,7 @@ pub async fn still_there(
     Ok(objects.iter().filter_map(now).collect())
 }
 
-/// For an object that a deploy must wait out.
+/// Waits until a terminating object is gone, so that a deploy can create it again.
 pub async fn until_gone(task: &Task, catalog: &Catalog, live: &Live) -> Result<(), Failure> {
     let wait = task.wait(format!("gone {}", live.key));
     let mut sentinel = Sentinel::new(task, catalog);

@@ -1,4 +1,4 @@
-//! A stack stays for as long as one that depends on it does.
+//! Blocks a stack's teardown while other stacks depend on it.
 
 use crate::task::Task;
 use slipway_contract::failure::{Code, Failure};
@@ -7,7 +7,8 @@ use slipway_contract::remedy::{Escape, Remedy};
 use slipway_policy::identity::StackId;
 use slipway_policy::text::some_of;
 
-/// `going_first` are the stacks that a previewed batch will have taken down by then.
+/// Fails if another stack depends on this one. `going_first` are the stacks that a previewed batch
+/// will have torn down by then.
 pub async fn check(task: &Task, escapes: &Escapes, going_first: &[StackId]) -> Result<(), Failure> {
     let mut blockers = Vec::new();
     let found = task.store().dependants().await?;
@@ -26,9 +27,10 @@ pub async fn check(task: &Task, escapes: &Escapes, going_first: &[StackId]) -> R
             let effect = format!("stack {name} is left without it");
             task.journal.escaped(&Escape::IgnoreDependant(ignored.clone()), effect);
         } else if !going_first.contains(&dependant) {
-            let preview = match dependant.record_namespace == task.stack.record_namespace {
-                true => Remedy::PreviewTeardown,
-                false => Remedy::PreviewTeardownElsewhere,
+            let preview = if dependant.record_namespace == task.stack.record_namespace {
+                Remedy::PreviewTeardown
+            } else {
+                Remedy::PreviewTeardownElsewhere
             };
             let theirs = Target {
                 record_uid: None,

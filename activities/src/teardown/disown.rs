@@ -1,4 +1,4 @@
-//! Letting go of a whole stack, with all of it left running.
+//! `slipway disown`: stops managing a whole stack, and leaves all of it running.
 
 use crate::cluster::Api;
 use crate::concurrently;
@@ -19,11 +19,13 @@ use slipway_policy::marks;
 
 const MOST_TRIES: usize = 20;
 
-/// The record goes last, so that a retry finds whatever still has the stack's marks.
+/// Removes the stack's marks from its objects, and then its record. The record goes last, so that a
+/// retry finds whatever still has the marks.
 pub async fn disown(session: &Session, mut inventory: Inventory) -> Result<(), Failure> {
     session.apply([StackEvent::DisownBegun]).await?;
     restart_workloads(session, &mut inventory, AfterRestart::GoOn).await?;
-    let (task, catalog) = (&session.task, session.task.cluster.catalog().await?);
+    let task = &session.task;
+    let catalog = session.task.cluster.catalog().await?;
     task.journal.begin("letting go", inventory.len());
     let (records, objects): (Vec<&Entry>, Vec<&Entry>) =
         inventory.values().partition(|entry| entry.listing == Listing::HelmRecord);
@@ -57,7 +59,7 @@ pub async fn disown(session: &Session, mut inventory: Inventory) -> Result<(), F
     session.remove_record().await
 }
 
-/// None if the record does not have them.
+/// Returns the chart values of the last written revision, or `None` if the record lacks them.
 async fn running_values(session: &Session) -> Result<Option<Map<String, Value>>, Failure> {
     let head = session.head().await;
     let release = head.revisions().last_written().and_then(|it| it.chart_release.as_ref());
@@ -75,7 +77,8 @@ async fn let_go(
     key: &ObjectKey,
     heir: Option<&ReleaseId>,
 ) -> Result<(), Failure> {
-    let (stack, failed) = (&task.stack, || format!("let go of {key}"));
+    let stack = &task.stack;
+    let failed = || format!("let go of {key}");
     let Some(api) = Api::find(catalog, &key.kind) else {
         let is_in_doubt = catalog.stale_groups.contains(&key.kind.group);
         let doubt =

@@ -31,7 +31,7 @@ use slipway_policy::record::{InventoryState, Outcome, Scope, Terms};
 use slipway_policy::removal::{Approved, Purpose, Request};
 use slipway_policy::text::some_of;
 
-/// Completes "it refuses …".
+/// The words that complete "it refuses …" for a protected stack.
 const A_TEARDOWN: &str = "a teardown";
 
 fn teardown_request<'a>(
@@ -43,7 +43,7 @@ fn teardown_request<'a>(
     Request { keep_crds: terms.keep_crds, approved, ..request(task, Purpose::Teardown, escapes) }
 }
 
-/// What the input asks for. Once the record has a mandate, that counts in its place.
+/// Returns the terms that the input asks for. Once the record has a mandate, that overrides them.
 fn terms_of(input: &RemovalInput) -> Terms {
     Terms {
         scope: Scope::of(input.options.approved.clone()),
@@ -57,8 +57,8 @@ fn check_unprotected(task: &Task, head: &Head) -> Result<(), Failure> {
     head.check_unprotected(A_TEARDOWN).inspect_err(|_| task.suggest(&Remedy::Unprotect))
 }
 
-/// Returns whether only the stack's history is left. A second teardown must not overwrite who did
-/// the first.
+/// Reports the stack as absent if only its history is left, and returns whether that is so. A
+/// second teardown must not overwrite who did the first.
 fn note_if_kept(task: &Task, head: &Head) -> bool {
     let Some(until) = head.life().kept_until().filter(|_| head.is_kept(task.cluster.now())) else {
         return false;
@@ -86,7 +86,8 @@ async fn note_absence(task: &Task) {
     task.journal.carry(|carry| carry.record_is_gone = true);
 }
 
-/// The stack's record, made anew if only its marks are left. None: there is no such stack.
+/// Reads the stack's record, or recreates it if only the marks are left. Returns `None` if there is
+/// no such stack.
 pub async fn record_for_teardown(task: &Task) -> Result<Option<Stored>, Failure> {
     match read_pinned(task).await? {
         None if inventory_of(task, None).await?.is_empty() => {
@@ -98,10 +99,11 @@ pub async fn record_for_teardown(task: &Task) -> Result<Option<Stored>, Failure>
     }
 }
 
-/// The record for a later step of a teardown. None: an earlier attempt has finished the job.
+/// Reads the record for a later step of a teardown. Returns `None` if an earlier attempt has
+/// finished the teardown.
 async fn record_unless_removed(task: &Task, claim: &Claim) -> Result<Option<Stored>, Failure> {
     match session::existing(task).await {
-        // The record goes only after everything in it has. The marks tell whether this is that.
+        // The record goes last, so its absence may mean success. If so, no marks are left either.
         Err(failure)
             if failure.code == Code::WrongCluster
                 && claim.is_repeat()

@@ -1,4 +1,4 @@
-//! A namespace on its own, for other teams' workflows.
+//! Tears down a single namespace, for other teams' workflows.
 
 use super::{conclude, delete_phase};
 use crate::cluster::Api;
@@ -24,9 +24,10 @@ pub async fn teardown_namespace(
     claim: &Claim,
     input: &RemovalInput,
 ) -> Result<TeardownOutput, Failure> {
-    match claim.is_standalone {
-        true => alone(task, claim, input).await.map(|()| TeardownOutput::default()),
-        false => delete_phase(task, claim, input).await,
+    if claim.is_standalone {
+        alone(task, claim, input).await.map(|()| TeardownOutput::default())
+    } else {
+        delete_phase(task, claim, input).await
     }
 }
 
@@ -56,18 +57,19 @@ async fn alone(task: &Task, claim: &Claim, input: &RemovalInput) -> Result<(), F
         None if marked.is_some() => Some(task.store().create(InventoryState::Lost).await?),
         stored => stored,
     };
-    let strangers = || {
-        live.iter().for_each(|live| {
-            task.journal.add(Action::Retained.on_live(live).because(Hold::Adopted))
-        })
+    let report_as_adopted = || {
+        if let Some(live) = &live {
+            task.journal.add(Action::Retained.on_live(live).because(Hold::Adopted));
+        }
     };
     let Some(stored) = stored else {
-        strangers();
+        report_as_adopted();
         return Ok(());
     };
     super::check_unprotected(task, &stored.head)?;
     let session = Session::open(task, claim, stored).await?;
-    let (task, escapes) = (&session.task, &input.escapes);
+    let task = &session.task;
+    let escapes = &input.escapes;
     let head = session.head().await;
     session.stop_when_protected(super::A_TEARDOWN).await?;
     let inventory = inventory_of(task, Some(&head)).await?;
@@ -81,9 +83,11 @@ async fn alone(task: &Task, claim: &Claim, input: &RemovalInput) -> Result<(), F
     // The marks know best whether the namespace has been left to this stack.
     let origin = marked.as_ref().map(|marked| marked.origin.clone());
     match removal.inventory.get(&key).cloned().or(marked) {
-        None => strangers(),
+        None => report_as_adopted(),
         Some(entry) => {
-            removal.inventory.values_mut().for_each(|entry| entry.phase = None);
+            for entry in removal.inventory.values_mut() {
+                entry.phase = None;
+            }
             let origin = origin.unwrap_or(entry.origin);
             let entry = Entry { phase: Some(Phase::Namespaces), origin, ..entry };
             removal.inventory.insert(key.clone(), entry);

@@ -16,7 +16,8 @@ use slipway_contract::step::{Gating, TeardownOutput};
 use slipway_policy::record::{Authority, Outcome, Scope, Terms};
 use slipway_policy::removal::{Phase, Purpose, Removal};
 
-/// The consent that a later step brings. It counts if the operation has no mandate yet, as after a gate.
+/// Returns the consent that a later step brings. It counts only if the operation has no mandate
+/// yet, as after a gate.
 fn authority(task: &Task, claim: &Claim, input: &RemovalInput) -> Authority {
     let terms = terms_of(input);
     let scope = match input.within.details().gate {
@@ -42,12 +43,13 @@ pub async fn delete_phase(
     let wanted =
         LockRequest { authority: Some(authority(task, claim, input)), ..Default::default() };
     let session = Session::open_for(task, claim, stored, wanted).await?;
-    let (task, escapes) = (&session.task, &input.escapes);
+    let task = &session.task;
+    let escapes = &input.escapes;
     session.stop_when_protected(A_TEARDOWN).await?;
     let mut inventory = session.inventory().await?.ok_or_else(|| {
         Code::Blocked.because("the record's inventory was lost during the teardown; a retry finds the stack by its marks")
     })?;
-    // A gate may have waited for days.
+    // Check for dependants again, since a gate may have waited for days.
     let is_whole = session.head().await.revisions().last().is_none_or(|it| it.torn_down.is_none());
     if step.gate.is_some() && is_whole {
         dependants::check(task, escapes, &[]).await?;
@@ -85,9 +87,10 @@ pub async fn delete_phase(
     Ok(TeardownOutput { next_phase, ..TeardownOutput::default() })
 }
 
-/// After the last phase the record goes, unless it still tracks something or is to be kept.
+/// Ends a teardown by removing the record, unless that still tracks something or is to be kept.
 pub async fn conclude(session: &Session, removal: &Removal<'_>) -> Result<(), Failure> {
-    let (task, head) = (&session.task, session.head().await);
+    let task = &session.task;
+    let head = session.head().await;
     let now = task.cluster.now();
     let is_whole = removal.request.purpose == Purpose::Teardown;
     let is_empty = removal.inventory.is_empty();

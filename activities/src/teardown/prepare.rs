@@ -70,7 +70,7 @@ pub async fn prepare_teardown(
     Ok(TeardownOutput { next_phase, ..TeardownOutput::default() })
 }
 
-/// The mandate goes into the record in the same write as the lock, so no retry can lack it.
+/// Takes the stack's lock. The mandate is recorded in the same write, so no retry can lack it.
 async fn take_lock(
     task: &Task,
     claim: &Claim,
@@ -81,7 +81,7 @@ async fn take_lock(
     let request = record::stored::<TeardownInput>(step.input).ok();
     let keep_trying = request.as_ref().and_then(|request| request.options.keep_trying);
     let mut terms = Terms { keep_trying, ..terms_of(input) };
-    // Before the lock, so that a stale plan leaves the record as it was.
+    // Check the plan before taking the lock, so that a stale one leaves the record as it was.
     if let Some(plan) = &input.options.expect {
         terms.scope = Scope::Listed(check_plan(task, &stored, plan, &terms, &input.escapes).await?);
     }
@@ -93,8 +93,8 @@ async fn take_lock(
         _ => Some(Authority::Person { by: task.target.caller().to_owned(), terms: terms.clone() }),
     };
 
-    // A dead webhook may go ahead of the lock only for a person. Until it has the lock, a timer
-    // cannot know that it is still the stack's.
+    // Only a person's teardown may delete a dead webhook before it has the lock. Until then, a
+    // timer cannot know that it is still the stack's timer.
     let scope = match &authority {
         _ if input.mode() != TeardownMode::Delete => Scope::Nothing,
         Some(Authority::Retry { listed: None, .. }) => stored
@@ -111,7 +111,8 @@ async fn take_lock(
     past_own_webhook(task, may_go, Session::open_for(task, claim, stored, wanted)).await
 }
 
-/// Stores the list of the preview that has this digest, and returns the list's.
+/// Checks that a fresh preview has the `expected` digest. Then stores its approval list, and
+/// returns that list's digest.
 async fn check_plan(
     task: &Task,
     stored: &Stored,
@@ -139,7 +140,8 @@ async fn lay_out(
     mode: TeardownMode<Timer>,
     inventory: Inventory,
 ) -> Result<Option<Phase>, Failure> {
-    let (task, escapes) = (&session.task, &input.escapes);
+    let task = &session.task;
+    let escapes = &input.escapes;
     let head = session.head().await;
     dependants::check(task, escapes, &[]).await?;
     // A gate has no mandate yet, and asks about no more than its prompt covered.

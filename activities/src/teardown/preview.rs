@@ -1,4 +1,4 @@
-//! What a teardown would delete, retain and be blocked by. Nothing here writes.
+//! Previews what a teardown would delete, retain and be blocked by. Nothing here writes.
 
 use super::hooks::DeleteHooks;
 use super::{check_unprotected, dependants, note_absence, note_if_kept, teardown_request};
@@ -23,7 +23,7 @@ pub async fn preview_teardown(
     preview_teardown_before(task, keep_crds, escapes, &[]).await
 }
 
-/// As [`preview_teardown`], as if these other stacks no longer depended on this one.
+/// Like [`preview_teardown`], but as if the stacks in `going_first` no longer depended on this one.
 pub async fn preview_teardown_before(
     task: &Task,
     keep_crds: bool,
@@ -52,7 +52,7 @@ pub async fn preview_teardown_before(
     checked
 }
 
-/// Previews for a mandate that is still to be given.
+/// Previews the teardown with its delete hooks, for a mandate that is still to be given.
 async fn with_hooks(
     task: &Task,
     head: Option<&Head>,
@@ -74,7 +74,7 @@ async fn with_hooks(
     preview(task, request, escapes, inventory).await
 }
 
-/// A preview within an operation, in a report of its own.
+/// Previews the teardown from within an operation, into a separate report.
 pub(super) async fn preview_apart(
     task: &Task,
     head: &Head,

@@ -1,4 +1,4 @@
-//! What a timer does when it wakes, before it queues for the stack's lock.
+//! Decides whether a timer that has fired is due, before it queues for the stack's lock.
 
 use crate::session::read_pinned;
 use crate::store::Stored;

@@ -71,7 +71,7 @@ fn measure(phase: &str, took: Duration, report: &Report) {
     }
 }
 
-/// An attempt that only yielded has not failed.
+/// Whether the attempt was only interrupted or cancelled, which does not count as failing.
 fn has_yielded(failure: &Failure) -> bool {
     matches!(failure.code, Code::Interrupted | Code::Cancelled)
 }
@@ -87,7 +87,7 @@ fn tell_of_failure(report: &Masked<Report>, journal: &Journal, span: &tracing::S
     spans::fail(span, &journal.mask(diagnosis));
 }
 
-/// Ends an attempt that has no more to report than its journal has.
+/// Ends an attempt with the report in its journal.
 pub fn answer_from(
     ctx: &ActivityContext,
     journal: &Journal,
@@ -96,7 +96,8 @@ pub fn answer_from(
     answer(ctx, journal.mask(journal.conclude(result)))
 }
 
-/// The one way from an activity into Temporal's history.
+/// Turns a masked report into the activity's result. This is the only way from an activity into
+/// Temporal's history.
 fn answer(ctx: &ActivityContext, report: Masked<Report>) -> Result<Report, ActivityError> {
     let mut report = report.into_inner();
     report.cap();
@@ -107,8 +108,8 @@ fn answer(ctx: &ActivityContext, report: Masked<Report>) -> Result<Report, Activ
     }
     match report.error.clone() {
         None => Ok(report),
-        // Under a type of its own, the server keeps the activity until it is unpaused. Our
-        // workflows would start a new one at once for `Interrupted`.
+        // With the failure type `Paused`, the server keeps the activity until it is unpaused. For
+        // `Interrupted`, our workflows would start a new one at once.
         Some(failure) if failure.code == Code::Interrupted && ctx.is_cancelled() => {
             let paused = ApplicationFailure::builder(failure.to_string())
                 .type_name("Paused".to_owned())
@@ -141,8 +142,8 @@ impl Activities {
         ctx: &ActivityContext,
         input: &ServeInput,
     ) -> Result<Value, ActivityError> {
-        let (span, claim) =
-            (attempt_span(ctx, &input.input), claim(ctx, Verb::Deploy, &Value::Null));
+        let span = attempt_span(ctx, &input.input);
+        let claim = claim(ctx, Verb::Deploy, &Value::Null);
         span.context().span().update_name(input.call.trim_start_matches("slipway.").to_owned());
         let client = ctx.client();
         let context = calls::Context {
@@ -171,7 +172,8 @@ impl Activities {
         json: &Value,
         work: impl for<'a> FnOnce(Site, &'a Claim, &'a I) -> Work<'a, O> + Send,
     ) -> Result<Report, ActivityError> {
-        let (span, began) = (attempt_span(ctx, json), Instant::now());
+        let span = attempt_span(ctx, json);
+        let began = Instant::now();
         let claim = claim(ctx, verb, json);
         let journal = journal_for(ctx, &claim);
         let attempt = async {
@@ -224,7 +226,8 @@ async fn hand_back(ctx: &ActivityContext, claim: &Claim, report: &mut Report) ->
         report.carry = None;
     }
     let taken = taken.filter(|_| has_record);
-    // Temporal's cancellation may only mean that this attempt timed out, so the operation stays open.
+    // Temporal's cancellation may only mean that this attempt timed out, so the operation stays
+    // open.
     if report.error.as_ref().is_some_and(has_yielded) && ctx.is_cancelled() {
         if let Some(taken) = taken {
             let _ = tokio::time::timeout(Duration::from_secs(5), taken.let_go()).await;

@@ -1,4 +1,5 @@
-//! Which operation an activity belongs to, and telling the one that it has displaced.
+//! Works out which operation an activity belongs to, and signals a gated workflow that it
+//! displaces.
 
 use super::pending::may_touch;
 use crate::concurrently::locked;
@@ -16,7 +17,8 @@ use temporalio_sdk::activities::ActivityContext;
 
 const SIGNAL_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Of an activity that a client started with no workflow, the workflow's ids may be empty.
+/// Treats an empty id as absent. A client may start an activity with no workflow, whose workflow
+/// ids are then empty.
 fn given(id: &Option<String>) -> Option<String> {
     id.clone().filter(|id| !id.is_empty())
 }
@@ -29,7 +31,7 @@ pub fn claim(ctx: &ActivityContext, verb: Verb, json: &Value) -> Claim {
     let info = ctx.info();
     let step = parse::<Within>(json).ok().and_then(|within| within.step);
     let run = given(&info.workflow_run_id).or(given(&info.activity_run_id)).unwrap_or_default();
-    // The same for every attempt, but not for a later activity that is given the same id.
+    // This time is the same for every attempt, but differs for a later activity with the same id.
     let scheduled = info.scheduled_time.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     let started = info.started_time.and_then(|time| Timestamp::try_from(time).ok());
     let verb = if json["dryRun"] == true { Verb::Plan } else { verb };
@@ -54,8 +56,8 @@ pub fn claim(ctx: &ActivityContext, verb: Verb, json: &Value) -> Claim {
     }
 }
 
-/// Tells a workflow at a gate that its turn is over. One that this cannot reach, on another
-/// Temporal server, learns it when it is approved.
+/// Signals a workflow that waits at a gate that this operation has superseded it. One on another
+/// Temporal server cannot be reached, and finds out when it is approved.
 ///
 /// The gate is forgotten only after the call, so this may be dropped halfway and called again.
 pub async fn supersede_gate(ctx: &ActivityContext, claim: &Claim) {

@@ -1,4 +1,5 @@
-//! Looking at workflows from outside, for the CLI and for the calls that a worker serves.
+//! Inspects workflows through a Temporal client, for the CLI and for the calls that a worker
+//! serves.
 
 use futures::TryStreamExt;
 use slipway_contract::activity::DescribeWorker;
@@ -35,23 +36,26 @@ pub const PATIENCE: Duration = Duration::from_secs(10);
 
 pub type Handle = WorkflowHandle<Client, NamedWorkflow>;
 
-/// The stack's name first, for Temporal's UI. The record's UID tells stacks of one name in other clusters apart.
+/// Returns the prefix of an operation's workflow id. The stack's name comes first, for Temporal's
+/// UI. The record's UID tells apart stacks of one name in different clusters.
 pub fn id_prefix(stack: &str, verb: Verb, record_uid: &str) -> String {
     format!("{stack}-{verb}-{}-", record_uid.split('-').next().unwrap_or_default())
 }
 
-/// For a caller who cannot read the record. What it has named stands in for the record's UID.
+/// Like [`id_prefix`], for a caller who cannot read the record. A hash of the context and the
+/// record namespace stands in for the record's UID.
 pub fn remote_id_prefix(workflow: &str, target: &Target) -> String {
     let home = target.record_namespace.clone().unwrap_or_else(Label::default_record_namespace);
     let place = Digest::of(serde_json::json!([target.context, home]).to_string().as_bytes());
     format!("{}-{}-{}-", target.stack, id_word(workflow), place.short(8))
 }
 
-/// How a workflow's id spells its type: `status` for `slipway.Status`.
+/// Returns a workflow's type as its id spells it: `status` for `slipway.Status`.
 pub fn id_word(workflow: &str) -> String {
     workflow.trim_start_matches("slipway.").to_lowercase()
 }
 
+/// Awaits a call to Temporal with a timeout. An error or a timeout becomes "could not {what}".
 pub async fn within<T, E: std::fmt::Display>(
     patience: Duration,
     what: &str,
@@ -64,24 +68,24 @@ pub async fn within<T, E: std::fmt::Display>(
     result.map_err(|cause| Code::Unavailable.because(format!("could not {what}")).showing([cause]))
 }
 
-/// Nothing, if the server cannot say.
+/// Lists the workflows that fit the query. The list is empty if the server cannot answer.
 pub async fn list(client: &Client, query: String) -> Vec<WorkflowExecution> {
     let listed = client.list_workflows(query, Default::default()).try_collect();
     within(PATIENCE, "list workflows", listed).await.unwrap_or_default()
 }
 
-/// The ids of the running workflows that fit the query.
+/// Returns the ids of the running workflows that fit the query.
 pub async fn running(client: &Client, query: &str) -> Vec<String> {
     let workflows = list(client, format!("{query} AND ExecutionStatus = 'Running'")).await;
     workflows.iter().map(|workflow| workflow.id().to_owned()).collect()
 }
 
-/// The workflow's report, however it ends. An outage of Temporal is waited out.
+/// Waits for the workflow to end, and returns its report. It retries through an outage of Temporal.
 pub async fn ending(handle: &Handle) -> Report {
     result(handle).await.unwrap_or_else(|report| *report)
 }
 
-/// As [`ending`], for a workflow whose success is not a report.
+/// Like [`ending`], for a workflow whose successful result is not a report.
 pub async fn result<W: HasWorkflowDefinition>(
     handle: &WorkflowHandle<Client, W>,
 ) -> Result<W::Output, Box<Report>> {
@@ -122,7 +126,7 @@ pub async fn result<W: HasWorkflowDefinition>(
 pub enum Activity {
     /// No worker has taken its next task, or none could carry it out.
     Queued {
-        /// It has done nothing at all so far.
+        /// Whether the workflow has done nothing at all so far.
         is_unstarted: bool,
         is_failing: bool,
     },
@@ -137,15 +141,17 @@ pub enum Activity {
     Paused {
         id: String,
     },
-    /// A worker is at its next task, so whatever it would say now is about to change.
+    /// A worker is running its workflow task, so its progress is about to change.
     Deciding,
-    /// The workflow itself knows. It has nothing new to say until its history grows.
+    /// No task or step is pending, so only the `progress` query can say more. Its answer stays the
+    /// same until the history grows.
     Between {
         history_length: i64,
     },
 }
 
-/// With its payloads as they came. The SDK's own method fails on a summary that is encoded.
+/// Describes a workflow, and leaves its payloads encoded. The SDK's own method fails on an encoded
+/// summary.
 pub(super) async fn describe(
     client: &Client,
     execution: Execution,
@@ -163,13 +169,13 @@ pub(super) async fn describe(
     Ok(described.await?.into_inner())
 }
 
-/// What kind of workflow it is, and whether it has ended.
+/// A workflow's type, and whether it is still running.
 pub struct WorkflowStanding {
     pub workflow_type: String,
     pub is_running: bool,
 }
 
-/// None if there is no such workflow, or the server cannot say.
+/// Looks a workflow up. Returns `None` if there is no such workflow, or the server cannot answer.
 pub async fn standing(handle: &Handle) -> Option<WorkflowStanding> {
     let execution =
         Execution { workflow_id: handle.info().workflow_id.clone(), ..Default::default() };
@@ -181,9 +187,11 @@ pub async fn standing(handle: &Handle) -> Option<WorkflowStanding> {
 }
 
 pub async fn activity(handle: &Handle) -> Result<Activity, Failure> {
-    /// Its start, and the scheduling of its first task. That task's failure adds two, and no later one is recorded.
+    /// The events of a new workflow: its start, and the scheduling of its first task. That task's
+    /// failure adds two, and later failures are not recorded.
     const FIRST_EVENTS: i64 = 2;
-    let (client, workflow_id) = (handle.client(), handle.info().workflow_id.clone());
+    let client = handle.client();
+    let workflow_id = handle.info().workflow_id.clone();
     let mut described = describe(client, Execution { workflow_id, ..Default::default() }).await?;
     let info = described.workflow_execution_info.take().unwrap_or_default();
     let decoding = decode_payloads(
@@ -193,7 +201,7 @@ pub async fn activity(handle: &Handle) -> Result<Activity, Failure> {
     );
     within(PATIENCE, "read the workflow's progress", decoding).await?;
     let is_batch = info.r#type.is_some_and(|it| it.name == workflow::BATCH);
-    // A batch says itself what its activities are for, and so does a wait for another task queue.
+    // Skip a batch's activities and a probe of another task queue: the workflow describes those.
     let mut steps = described.pending_activities.into_iter().filter(|pending| {
         !is_batch
             && pending.activity_type.as_ref().is_none_or(|it| it.name != DescribeWorker.name())
@@ -229,7 +237,7 @@ pub async fn activity(handle: &Handle) -> Result<Activity, Failure> {
     })
 }
 
-/// With a codec, a failure's message travels in a payload.
+/// Returns a failure's message, which travels in a payload if there is a codec.
 fn message_of(failure: TemporalFailure) -> String {
     let decoded = failure.encoded_attributes.and_then(|payload| {
         let attributes: serde_json::Value = serde_json::from_slice(&payload.data).ok()?;
@@ -250,7 +258,7 @@ impl QueryDefinition for ProgressQuery {
     }
 }
 
-/// Needs a worker.
+/// Runs the `progress` query, which needs a worker to answer.
 pub async fn query(handle: &Handle) -> Option<Progress> {
     within(Duration::from_secs(3), "query", handle.query(ProgressQuery, (), Default::default()))
         .await

@@ -1,4 +1,4 @@
-//! What a workflow learns of its worker's settings.
+//! Describes the worker's settings to a workflow.
 
 use super::Activities;
 use super::client::{PATIENCE, within};
@@ -12,7 +12,8 @@ const ASKED_AGAIN_AFTER: Duration = Duration::from_secs(30);
 /// The last answer to whether the search attributes are registered, and its time.
 pub type Registration = tokio::sync::Mutex<Option<(bool, Instant)>>;
 
-/// Temporal Cloud has no operator API, but any server refuses a query that names an unknown attribute.
+/// Checks that the search attributes are registered, by a query that names them all. Temporal Cloud
+/// has no operator API, but any server refuses a query with an unknown attribute.
 pub async fn check_search_attributes(client: &Client) -> Result<(), String> {
     let query = ALL.map(|name| format!("{name} = 'none'")).join(" AND ");
     let counted =
@@ -45,7 +46,8 @@ impl Activities {
         }
     }
 
-    /// A workflow that sets an attribute which is not registered can never go on.
+    /// Whether the search attributes are registered, cached for 30 s. A workflow that sets an
+    /// unregistered one is stuck for good.
     async fn is_registered(&self, client: &Client) -> bool {
         let mut known = self.registration.lock().await;
         if let Some((answer, _)) = known.filter(|(_, at)| at.elapsed() < ASKED_AGAIN_AFTER) {

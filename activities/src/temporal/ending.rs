@@ -1,4 +1,4 @@
-//! The end of an operation: its record, and all who are told of it.
+//! Ends an operation: writes its outcome to the record, and reports it to metrics and receivers.
 
 use super::Activities;
 use crate::journal::Journal;
@@ -58,7 +58,7 @@ impl Activities {
         recorded
     }
 
-    /// Tells the metrics, the current span and the receivers of notifications.
+    /// Reports an operation's end to the metrics, the current span and the notification receivers.
     pub(super) async fn tell_of_end(&self, ctx: &ActivityContext, ended: Ended<'_>) {
         let Ended { operation, report, .. } = ended;
         metrics::count(ended);
@@ -78,7 +78,8 @@ impl Activities {
         }
     }
 
-    /// None if nobody is to be told. An embedded server would end before it had delivered anything.
+    /// Returns the notifier, unless there are no receivers or the worker is embedded. An embedded
+    /// server would exit before it had delivered anything.
     pub(super) fn notifier(&self, ctx: &ActivityContext) -> Option<Notifier> {
         Notifier::new(&self.engine, || ctx.client()).filter(|_| self.permit.is_none())
     }

@@ -40,7 +40,8 @@ pub struct Activities {
     pub engine: Engine,
     /// Cancelled when the worker shuts down.
     pub draining: CancellationToken,
-    /// For an embedded worker. It holds none while a workflow is being started.
+    /// The one workflow that an embedded worker may serve. The channel holds `None` while that
+    /// workflow is being started.
     permit: Option<watch::Receiver<Option<Permit>>>,
     registration: description::Registration,
 }

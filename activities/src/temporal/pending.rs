@@ -1,4 +1,4 @@
-//! Finding the requests for a stack that Temporal holds, and that its record may not know of.
+//! Finds the requests for a stack that Temporal holds, and that its record may not know of.
 //!
 //! A request that was sent while no worker ran has left no trace in the cluster. A timer must not
 //! get ahead of it.
@@ -38,7 +38,7 @@ const REQUESTS: [&str; 10] = [
     call::Cancel::NAME,
 ];
 
-/// The id of a running workflow that asks for a change to this stack, if there is one.
+/// Returns the id of a running workflow that asks for a change to this stack, if there is one.
 pub async fn pending_request(task: &Task, client: &Client) -> Result<Option<String>, Failure> {
     let types = REQUESTS.map(|name| format!("'{name}'")).join(", ");
     let query = format!("WorkflowType IN ({types}) AND ExecutionStatus = 'Running'");
@@ -97,11 +97,11 @@ async fn asks_for(
         || own.any(|it| matches!(it.standing, Standing::Pending | Standing::Running)))
 }
 
-/// A cluster and a record namespace, to hold against the inputs of workflows.
+/// A cluster and a record namespace, to match against the inputs of workflows.
 #[derive(Clone, Copy)]
 pub struct Aim<'a> {
     pub settings: &'a Settings,
-    /// None for any cluster.
+    /// The kubeconfig context. `None` matches any cluster.
     pub context: Option<&'a str>,
     pub record_namespace: &'a Label,
     /// The UID of a stack's record, which tells its cluster better than a context's name does.
@@ -118,7 +118,7 @@ impl<'a> Aim<'a> {
         }
     }
 
-    /// Whether this request, or this stack of a batch, means the same place.
+    /// Whether a request, or one stack of a batch, targets this cluster and record namespace.
     pub fn fits(self, workflow: &WorkflowExecution, input: &Value) -> bool {
         let home =
             input.text("/recordNamespace").unwrap_or(self.settings.record_namespace.as_str());
@@ -137,7 +137,7 @@ impl<'a> Aim<'a> {
         is_this_cluster && home == self.record_namespace.as_str()
     }
 
-    /// Whether the workflow's input names this place, and no other.
+    /// Whether the workflow's input names this cluster and record namespace, and no other.
     pub async fn holds(self, client: &Client, workflow_id: &str) -> Result<bool, Failure> {
         let input = input_of(client, workflow_id).await?;
         let is_here = |target: &Value| {
@@ -168,7 +168,8 @@ pub async fn may_touch(
     Ok(task.tenant.is_none() || Aim::of(task, Some(record_uid)).holds(client, workflow_id).await?)
 }
 
-/// Null for a workflow that has gone since it was listed, or whose input this worker cannot read.
+/// Reads a workflow's input from its history. Returns null if the workflow has gone since it was
+/// listed, or this worker cannot read the input.
 pub async fn input_of(client: &Client, id: &str) -> Result<Value, Failure> {
     let handle = client.get_workflow_handle::<NamedWorkflow>(id);
     let mut history = handle.fetch_history(Default::default());

@@ -1,4 +1,4 @@
-//! What an embedded worker may serve.
+//! Restricts an embedded worker to the workflow of the command that started it.
 
 use super::Activities;
 use slipway_contract::failure::{Code, Failure};
@@ -13,7 +13,8 @@ pub struct Permit {
 }
 
 impl Activities {
-    /// Anyone on this machine can reach an embedded server, and must not borrow its user's rights.
+    /// Refuses an activity of any other workflow. Anyone on this machine can reach an embedded
+    /// server, and must not borrow its user's rights.
     pub(super) async fn check_permit(&self, ctx: &ActivityContext) -> Result<(), Failure> {
         let Some(mut permit) = self.permit.clone() else { return Ok(()) };
         let refused =

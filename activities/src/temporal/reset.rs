@@ -1,4 +1,4 @@
-//! Telling a batch that it has been reset, and which of its children it would wait for in vain.
+//! Tells a batch that it has been reset, and which of its children it would wait for in vain.
 
 use super::claim::workflow_id;
 use super::client::describe;
@@ -9,7 +9,7 @@ use temporalio_common::error::{ApplicationErrorCategory, ApplicationFailure};
 use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
 
-/// A reset starts the next attempt at once.
+/// A retry delay that never runs out. A reset starts the next attempt at once.
 const UNTIL_A_RESET: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 pub async fn await_reset(ctx: &ActivityContext, known_run: &str) -> Result<Reset, ActivityError> {

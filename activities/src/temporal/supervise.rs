@@ -1,4 +1,5 @@
-//! What goes on beside an attempt's work: heartbeats, and the reasons to yield.
+//! Supervises an attempt: sends its heartbeats, and stops it for a shutdown, cancellation or
+//! deadline.
 
 use super::claim::{supersede_gate, workflow_id};
 use super::client::{await_event, describe};
@@ -19,15 +20,17 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
-/// Between any two beats of the whole worker, on average.
+/// The average gap between any two heartbeats of the whole worker.
 const BETWEEN_BEATS: Duration = Duration::from_millis(50);
-/// Each running attempt holds a clone, which counts it.
+/// Counts the running attempts: each holds a clone of this `Arc`.
 static RUNNING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(10);
-/// Cancellation arrives only with a heartbeat. An attempt whose beats are further apart than this
-/// follows its workflow's history, to know when to send one.
+/// The longest heartbeat interval at which a cancellation still arrives promptly, since it comes
+/// only with a heartbeat. A slower attempt follows its workflow's history, to know when to send
+/// one.
 const PROMPT_HEARTBEAT: Duration = Duration::from_millis(500);
-/// Temporal limits a namespace's long polls, and the CLI needs them too.
+/// Caps the attempts that follow a history. Temporal limits a namespace's long polls, and the CLI
+/// needs them too.
 static FOLLOWERS: Semaphore = Semaphore::const_new(200);
 const CODEC_PATIENCE: Duration = Duration::from_secs(2);
 const LONGEST_MARGIN: Duration = Duration::from_secs(30);
@@ -48,7 +51,7 @@ pub async fn supervise(
         result = &mut work => result,
         failure = beat(ctx, claim, journal) => Err(failure),
     };
-    // While the work is still alive, so that its waits are still counted.
+    // Read the progress while `work` is still alive, so that its waits are still counted.
     let progress = journal.progress();
     journal.carry(|carry| carry.waited.clone_from(&progress.waited));
     if result.as_ref().is_err_and(|failure| failure.code == Code::Interrupted) {
@@ -58,25 +61,28 @@ pub async fn supervise(
     result
 }
 
-/// A pause and a reset reach an activity as a cancellation does. Only the server can tell them apart.
+/// Asks the server whether the attempt was really cancelled. A pause and a reset reach an activity
+/// in the same way as a cancellation.
 async fn why_stopped(ctx: &ActivityContext) -> Failure {
     let Some(workflow_id) = workflow_id(ctx) else { return Failure::cancelled() };
     let run_id = ctx.info().workflow_run_id.clone().unwrap_or_default();
     let described = describe(&ctx.client(), WorkflowExecution { workflow_id, run_id }).await;
-    // In doubt it yields: the server tries nothing again that it has cancelled.
+    // In doubt, report an interruption: the server retries nothing that it has cancelled.
     let is_cancelled = described.is_ok_and(|described| {
         let own =
             described.pending_activities.iter().find(|it| it.activity_id == ctx.info().activity_id);
         own.is_none_or(|own| own.state() == PendingActivityState::CancelRequested)
     });
-    match is_cancelled {
-        true => Failure::cancelled(),
-        false => Code::Interrupted
-            .because("Temporal stopped this attempt, as for a pause; the next carries on"),
+    if is_cancelled {
+        Failure::cancelled()
+    } else {
+        Code::Interrupted
+            .because("Temporal stopped this attempt, as for a pause; the next carries on")
     }
 }
 
-/// While the codec is down, a beat with no details still shows that the attempt is alive.
+/// Sends a heartbeat. While the codec is down, one with no details still shows that the attempt is
+/// alive.
 async fn heartbeat(ctx: &ActivityContext, progress: Progress) {
     if !matches!(
         tokio::time::timeout(CODEC_PATIENCE, ctx.record_heartbeat(progress)).await,
@@ -86,29 +92,34 @@ async fn heartbeat(ctx: &ActivityContext, progress: Progress) {
     }
 }
 
-/// Ends only for a wait that outlasts the attempt.
+/// Sends heartbeats in a loop. Returns only when a wait is about to outlast the attempt.
 async fn beat(ctx: &ActivityContext, claim: &Claim, journal: &Journal) -> Failure {
-    let (_counted, mut last_beat) = (RUNNING.clone(), Instant::now());
-    let (mut told, mut told_at) = (None, last_beat);
+    let _counted = RUNNING.clone();
+    let mut last_beat = Instant::now();
+    let mut last_news = None;
+    let mut last_news_at = last_beat;
     let mut cancellation = std::pin::pin!(until_cancel_requested(ctx, claim).fuse());
     loop {
-        let is_slow = heartbeat_interval(ctx, told_at.elapsed()) > PROMPT_HEARTBEAT;
-        // The first beat is sent at once and the next ones are throttled, so it should say something.
+        let is_slow = heartbeat_interval(ctx, last_news_at.elapsed()) > PROMPT_HEARTBEAT;
+        // The first beat is sent at once and the next ones are throttled, so it should say
+        // something.
         tokio::select! {
             () = tokio::time::sleep(HEARTBEAT) => {}
             () = &mut cancellation, if is_slow => {
-                told_at = Instant::now();
+                last_news_at = Instant::now();
                 heartbeat(ctx, journal.progress()).await;
             }
         }
         if last_beat.elapsed() >= heartbeat_interval(ctx, Duration::ZERO) {
             let progress = journal.progress();
             let news = Some(Progress { waited: Default::default(), ..progress.clone() });
-            // One that is about to write must hear of its cancellation first.
-            if news != told || journal.is_waiting_for(LOCK_WAIT) {
-                (told, told_at) = (news, Instant::now());
+            // An attempt that waits for the lock will write next, so it must hear of a cancel
+            // first.
+            if news != last_news || journal.is_waiting_for(LOCK_WAIT) {
+                last_news = news;
+                last_news_at = Instant::now();
             }
-            if last_beat.elapsed() >= heartbeat_interval(ctx, told_at.elapsed()) {
+            if last_beat.elapsed() >= heartbeat_interval(ctx, last_news_at.elapsed()) {
                 last_beat = Instant::now();
                 heartbeat(ctx, progress).await;
             }
@@ -121,18 +132,19 @@ async fn beat(ctx: &ActivityContext, claim: &Claim, journal: &Journal) -> Failur
     }
 }
 
-/// Also ends if the history cannot be read. Someone else's workflow may have too long a history.
+/// Returns when the workflow's history shows a request to cancel, or cannot be read. It returns at
+/// once for someone else's workflow, whose history may be too long.
 async fn until_cancel_requested(ctx: &ActivityContext, claim: &Claim) {
-    let (Some(workflow_id), false) = (workflow_id(ctx), claim.is_standalone) else { return };
-    let Ok(_place) = FOLLOWERS.try_acquire() else { return };
+    let Some(workflow_id) = workflow_id(ctx).filter(|_| !claim.is_standalone) else { return };
+    let Ok(_permit) = FOLLOWERS.try_acquire() else { return };
     let run_id = ctx.info().workflow_run_id.clone().unwrap_or_default();
     let is_request =
         |event: &HistoryEvent| event.event_type() == EventType::ActivityTaskCancelRequested;
     await_event(&ctx.client(), WorkflowExecution { workflow_id, run_id }, is_request).await;
 }
 
-/// Each beat is a write to Temporal's database, which Temporal Cloud bills. So beats are rarer the
-/// more attempts there are, and the longer this one has had nothing new to say.
+/// Returns the time between heartbeats. Each is a write that Temporal Cloud bills, so they are
+/// rarer the more attempts there are, and the longer this one has had nothing new to say.
 fn heartbeat_interval(ctx: &ActivityContext, quiet_for: Duration) -> Duration {
     let shared = BETWEEN_BEATS * u32::try_from(Arc::strong_count(&RUNNING)).unwrap_or(u32::MAX);
     let interval = shared.max((quiet_for / 3).min(SLOWEST_HEARTBEAT));

@@ -50,7 +50,8 @@ async fn answer(site: &Site, catalog: &Catalog, question: &Question) -> Answer {
     }
 }
 
-/// A refusal that will last, such as a 403, counts as a "no". An outage is no answer.
+/// Wraps a read's result as an answer. A lasting refusal, such as a 403, counts as "no", and an
+/// outage as unavailable.
 fn or_unavailable<T: Default>(result: Result<T, Error>, answer: fn(T) -> Answer) -> Answer {
     match result {
         Err(error) if error.may_pass() => Answer::Unavailable(error.to_string()),
@@ -77,7 +78,8 @@ async fn has_just_changed(site: &Site, catalog: &Catalog, kind: &GroupKind) -> R
     Ok(edited.is_some_and(|edited| Period::between(edited, site.cluster.now()) < KRO_SCHEMA_CACHE))
 }
 
-/// Whoever may not read storage classes can still read the claim's events.
+/// Whether a claim's StorageClass is `WaitForFirstConsumer`. A caller who may not read the class
+/// learns it from the claim's events.
 async fn binds_late(site: &Site, claim: &ObjectKey, class: &str) -> Result<bool, Error> {
     const LATE: Option<&str> = Some("WaitForFirstConsumer");
     if class.is_empty() {
@@ -92,7 +94,8 @@ async fn binds_late(site: &Site, claim: &ObjectKey, class: &str) -> Result<bool,
     Ok(events.iter().any(|event| event.text("/reason") == LATE))
 }
 
-/// The server remembers recent changes, so a Job that its TTL has removed can still be seen to end.
+/// Recovers the final state of a Job that its TTL has removed, by a watch from an older
+/// resourceVersion. The server remembers recent changes.
 async fn last_state(
     site: &Site,
     catalog: &Catalog,

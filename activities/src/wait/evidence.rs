@@ -13,7 +13,7 @@ const LAST_LINES: usize = 20;
 const EXPLAINED: usize = 10;
 const LOG_DEADLINE: Duration = Duration::from_secs(5);
 
-/// `open` are the objects that were not done.
+/// Turns a wait's outcome into a result, with evidence. `open` are the objects that were not done.
 pub async fn result(
     site: &Site,
     ending: &WaitOutcome,
@@ -40,7 +40,7 @@ pub async fn result(
     Err(explain(site, failure, statuses).await)
 }
 
-/// The verdict names the first object, and the evidence has them all.
+/// Builds the failure's message, which names only the first object. The evidence has them all.
 fn failure_of(failed: &[ObjectStatus]) -> Failure {
     let Some(first) = failed.first() else { return Code::NotReady.because("an object failed") };
     let is_forbidden = first.readiness == Readiness::Failed(FailureCause::Forbidden);
@@ -49,7 +49,7 @@ fn failure_of(failed: &[ObjectStatus]) -> Failure {
     code.because(format!("{}{} failed: {}", first.key, parent.unwrap_or_default(), first.word))
 }
 
-/// Puts the evidence before the verdict. A read that fails only leaves its part out.
+/// Adds the evidence about each object to the failure. A read that fails only leaves its part out.
 async fn explain(site: &Site, failure: Failure, statuses: &[ObjectStatus]) -> Failure {
     let mut worst_first: Vec<&ObjectStatus> = statuses.iter().collect();
     worst_first.sort_by_key(|status| status.trouble.is_none());
@@ -94,8 +94,8 @@ async fn lines_about(site: &Site, status: &ObjectStatus) -> Vec<String> {
             Err(why) => lines.push(format!("  the log of {name} could not be read: {why}")),
         }
         let previous = if source.run == Run::Previous { " --previous" } else { "" };
-        let (namespace, context) =
-            (source.pod.namespace().unwrap_or_default(), quoted(site.cluster.context()));
+        let namespace = source.pod.namespace().unwrap_or_default();
+        let context = quoted(site.cluster.context());
         site.journal.suggest(format!(
             "kubectl --context {context} -n {} logs {} -c {}{previous}",
             quoted(namespace),
@@ -113,7 +113,8 @@ async fn lines_about(site: &Site, status: &ObjectStatus) -> Vec<String> {
     lines
 }
 
-/// A container may restart, or its last run be tidied away, between our look and this read.
+/// Reads the tail of a container's log. It tries the other run too, since the container may have
+/// restarted, or its last run been removed, since the wait looked.
 async fn last_lines(site: &Site, source: &LogSource) -> Result<String, String> {
     let other = if source.run == Run::Previous { Run::Current } else { Run::Previous };
     let mut outcomes = Vec::new();

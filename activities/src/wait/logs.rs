@@ -1,4 +1,4 @@
-//! Streams the logs of one-shots into the journal.
+//! Streams the logs of run-to-completion pods, such as a Job's, into the journal.
 
 use crate::cluster::{Api, Error, Request};
 use crate::concurrently::{Background, concurrently, locked};
@@ -15,11 +15,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::timeout;
 
-/// Each one holds a connection.
+/// The most logs that a wait follows, since each holds a connection.
 const MOST_STREAMS: usize = 50;
 const BEFORE_RECONNECTING: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// How long the end of a wait is put off for the ends of its logs.
+/// How long a finished wait may spend on reading its logs to their ends.
 const LAST_READ: Duration = Duration::from_secs(15);
 
 pub fn log_request(source: &LogSource, run: Run) -> Request {
@@ -38,7 +38,7 @@ pub struct Logs {
 }
 
 impl Logs {
-    /// `current` are the runs that the kubelet serves now.
+    /// Starts following any new logs in `current`, the container runs that the kubelet serves now.
     pub fn follow(&mut self, site: &Site, current: BTreeSet<LogSource>) {
         for (source, (reader, _)) in &self.streams {
             reader.is_current.store(current.contains(source), Relaxed);
@@ -91,7 +91,8 @@ impl LogReader {
         }
     }
 
-    /// A stream can end early, so the log is over only when a further request brings nothing.
+    /// Follows the log. A stream can end early, so the log is over only when a further request
+    /// brings nothing.
     async fn follow(self: Arc<Self>) {
         let mut pause = BEFORE_RECONNECTING;
         loop {
@@ -131,7 +132,7 @@ impl LogReader {
         self.site.journal.log_failed(&self.id(&locked(&self.cursor)), &why);
     }
 
-    /// Goes on from the cursor, and returns how many lines were new.
+    /// Reads the log from the cursor on, and returns how many lines were new.
     async fn read(&self, follow: bool) -> Result<usize, Error> {
         let since = locked(&self.cursor).resume();
         let request = log_request(&self.source, self.source.run)
@@ -144,7 +145,7 @@ impl LogReader {
         while let Some(line) = lines.next().await {
             let line = line?;
             let (stamp, text) = line.split_once(' ').unwrap_or((&line, ""));
-            // What has no time is the kubelet's own complaint.
+            // A line without a timestamp is the kubelet's own error message.
             let Ok(at) = stamp.parse::<Timestamp>() else { return Err(Error::Unreachable(line)) };
             let mut cursor = locked(&self.cursor);
             if cursor.advance(at) {

@@ -24,7 +24,7 @@ use slipway_policy::text::some_of;
 use slipway_policy::wait::{Goal, GoalKind};
 use std::collections::BTreeSet;
 
-/// The readiness rules and bounds that the stack was last deployed with.
+/// Returns the readiness rules and timeouts that the stack was last deployed with.
 pub fn recorded_patience(head: Option<&Head>) -> Patience {
     let current = head.and_then(|head| head.revisions().current());
     current.map(|revision| revision.options.patience.clone()).unwrap_or_default()
@@ -59,7 +59,8 @@ pub async fn activity(site: Site, claim: &Claim, input: &WaitInput) -> Result<()
             let mut inventory =
                 task.store().inventory(&stored.head).await?.ok_or_else(no_inventory)?;
             let latest = stored.head.revisions().last();
-            // One that nobody has waited for must still show how it ended.
+            // Only a ready revision vouches for its Jobs. Otherwise each must still show how it
+            // ended.
             jobs::note_successes(
                 &mut inventory,
                 latest.filter(|it| it.state == RevisionState::Ready),
@@ -82,7 +83,7 @@ pub async fn activity(site: Site, claim: &Claim, input: &WaitInput) -> Result<()
     references::read_outputs(&site, &input.subjects).await
 }
 
-/// The last step of a deploy that has outputs. Its revision is good, whatever becomes of them.
+/// Reads a deploy's outputs, as its last step. The revision counts as good even if that fails.
 async fn for_outputs(site: Site, claim: &Claim, input: &WaitInput) -> Result<(), Failure> {
     let stack =
         input.target.stack.clone().ok_or_else(|| Code::InvalidInput.because("give `stack`"))?;
@@ -98,7 +99,8 @@ async fn for_outputs(site: Site, claim: &Claim, input: &WaitInput) -> Result<(),
     })
 }
 
-/// An Apply on its own does not know whether its revision works. The wait that follows it does.
+/// Records a standalone wait's result on the latest revision, since a standalone Apply cannot know
+/// whether its revision works.
 async fn tell_revision(
     task: &Task,
     head: &Head,
@@ -128,7 +130,8 @@ pub fn no_inventory() -> Failure {
     Code::StaleBundle.because("the stack's record has no inventory; deploy it again")
 }
 
-/// Its TTL may remove a Job before the next deploy looks, which must not run it again.
+/// Records the Jobs that completed. A TTL may remove one before the next deploy, which must not run
+/// it again.
 async fn record_completed(
     session: &Session,
     inventory: &mut Inventory,
@@ -155,7 +158,8 @@ pub async fn for_wave(
     result.map_err(|failure| naming_post_hooks(failure, &head))
 }
 
-/// Some charts' pods wait for what a post-hook does, and so never become ready.
+/// Adds the pending post-hooks to a failed wait's evidence. Some charts' pods wait for what a
+/// post-hook does, and so never become ready.
 fn naming_post_hooks(failure: Failure, head: &Head) -> Failure {
     match head.post_hooks_due() {
         [] => failure,
@@ -177,7 +181,7 @@ pub async fn for_prerequisites(
     until_ready(task, Some(&task.stack), goal, patience, None).await.0
 }
 
-/// `applied_at` lets the wait learn how a Job ended that its TTL has removed since.
+/// Waits for a hook. `applied_at` lets the wait learn how a Job ended if its TTL has removed it.
 pub async fn for_hook(
     task: &Task,
     key: &ObjectKey,
@@ -186,7 +190,7 @@ pub async fn for_hook(
 ) -> Result<(), Failure> {
     let mut goal = Goal::new(vec![key.clone()], GoalKind::Hook);
     goal.applied_at.insert(key.clone(), applied_at.to_owned());
-    // One object may run before and after, and each run has the whole timeout.
+    // One object may be both a pre-hook and a post-hook, and each run gets the whole timeout.
     let wait = task.wait(format!("hook {key} {applied_at}"));
     let stack = Some(&task.stack);
     WaitLoop { site: task, stack, patience, wait: &wait, follows_outage: false }

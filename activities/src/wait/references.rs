@@ -1,4 +1,4 @@
-//! The objects that a caller names, and the fields that it wants back.
+//! Resolves the objects that a caller names, and reads the fields that it wants as outputs.
 
 use crate::cluster::Api;
 use crate::task::Site;
@@ -63,7 +63,8 @@ fn check_sources(site: &Site, catalog: &Catalog, subjects: &Subjects) -> Result<
     Ok(())
 }
 
-/// Before a deploy's first write. Its bundle may bring the kind of an output.
+/// Checks a deploy's outputs before its first write, allowing for the kinds that its bundle
+/// defines.
 pub async fn check_outputs(
     site: &Site,
     deploy: &DeployInput,
@@ -73,7 +74,9 @@ pub async fn check_outputs(
         return Ok(());
     }
     let mut catalog = (*site.cluster.catalog().await?).clone();
-    bundle.objects.values().for_each(|object| catalog.expect(object));
+    for object in bundle.objects.values() {
+        catalog.expect(object);
+    }
     check_sources(
         site,
         &catalog,
@@ -81,7 +84,8 @@ pub async fn check_outputs(
     )
 }
 
-/// Also checks the outputs, so that a mistake in one does not cost the whole wait.
+/// Resolves the objects to wait for. It also checks the outputs, so that a mistake in one does not
+/// cost the whole wait.
 pub async fn resolve_all(site: &Site, subjects: &Subjects) -> Result<Vec<ObjectKey>, Failure> {
     if subjects.objects.is_empty() && subjects.outputs.is_empty() {
         return Ok(Vec::new());
@@ -99,7 +103,8 @@ pub async fn read_outputs(site: &Site, subjects: &Subjects) -> Result<(), Failur
     if subjects.outputs.is_empty() {
         return Ok(());
     }
-    let (catalog, mut bytes) = (site.cluster.catalog().await?, 0);
+    let catalog = site.cluster.catalog().await?;
+    let mut bytes = 0;
     for (name, output) in &subjects.outputs {
         let invalid = |why: String| Code::InvalidInput.because(format!("outputs.{name}: {why}"));
         let key = resolve(site, &catalog, subjects, &output.object).map_err(invalid)?;

@@ -1,4 +1,4 @@
-//! The loop of a wait: it does what each look asks for.
+//! The loop of a readiness wait: it makes the watches and reads that the `Waiter` asks for.
 
 use super::logs::Logs;
 use super::{ask, evidence, rules};
@@ -17,7 +17,7 @@ use slipway_policy::wait::{Answers, Goal, LookResult, Next, Readiness, Selector,
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-/// Grace periods run out between changes too.
+/// The longest time between two checks, since a grace period can run out with no change.
 const TICK: Duration = Duration::from_millis(250);
 
 pub struct WaitLoop<'a> {
@@ -30,7 +30,7 @@ pub struct WaitLoop<'a> {
 }
 
 impl WaitLoop<'_> {
-    /// Also returns the Jobs that were seen to complete, however the wait ends.
+    /// Waits for the goal. Also returns the Jobs that were seen to complete, however the wait ends.
     pub async fn until_ready(&self, goal: Goal) -> (Result<(), Failure>, BTreeSet<ObjectKey>) {
         self.site.journal.begin("waiting for readiness", goal.keys.len());
         match self.waiter(goal).await {
@@ -40,9 +40,10 @@ impl WaitLoop<'_> {
     }
 
     async fn run(&self, waiter: &mut Waiter) -> Result<(), Failure> {
-        let (site, cluster) = (self.site, &self.site.cluster);
-        let (mut mirror, mut logs) =
-            (Mirror::new(cluster, rules(site, self.patience)), Logs::default());
+        let site = self.site;
+        let cluster = &self.site.cluster;
+        let mut mirror = Mirror::new(cluster, rules(site, self.patience));
+        let mut logs = Logs::default();
         loop {
             let began = Instant::now();
             let mut look = waiter.look(cluster.now(), self.wait.is_over());
@@ -57,7 +58,9 @@ impl WaitLoop<'_> {
                 return evidence::result(site, ending, &look.open).await;
             }
             self.tell(&look);
-            look.spent.iter().for_each(|watch| mirror.unfollow(watch));
+            for watch in &look.spent {
+                mirror.unfollow(watch);
+            }
             for watch in look.watches {
                 let watched = self.request_for(&watch, waiter.answers.catalog())?;
                 mirror.follow(watch, watched);
@@ -81,7 +84,8 @@ impl WaitLoop<'_> {
     }
 
     async fn waiter(&self, goal: Goal) -> Result<Waiter, Failure> {
-        let (site, patience) = (self.site, self.patience);
+        let site = self.site;
+        let patience = self.patience;
         // A pod that starts while discovery is held up is still new to this wait.
         let began = site.cluster.now();
         let kinds = goal.keys.iter().map(|key| &key.kind).collect();

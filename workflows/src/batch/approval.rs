@@ -38,7 +38,8 @@ impl Fleet<'_> {
         if self.worker.notifies {
             let stacks =
                 self.batch.members(Some(&stage.name)).into_iter().map(|at| self.result(at));
-            let (id, time) = (self.ctx.workflow_id(), crate::run::now(self.ctx));
+            let id = self.ctx.workflow_id();
+            let time = crate::run::now(self.ctx);
             announce(self.ctx, &Notification::of_stage(id, &stage.name, &gate, stacks, time)).await;
         }
         self.enter(format!("stage {} waits for approval", stage.name));

@@ -1,4 +1,4 @@
-//! All that a walk through the stacks is waiting for at once.
+//! The set of futures that a batch waits on at once, while it walks through its stacks.
 
 use super::child::Ended;
 use futures::future::{LocalBoxFuture, select_all};
@@ -9,15 +9,15 @@ use temporalio_workflow::WorkflowCancellationToken;
 #[derive(PartialEq)]
 pub enum Subject {
     Start,
-    /// With its task queue, if that is not the batch's own.
+    /// A running child workflow, with its task queue if that is not the batch's own.
     Child {
         stack: usize,
         id: String,
         queue: Option<String>,
     },
-    /// Whether a worker polls this queue, before a child is started there.
+    /// A probe of whether a worker polls this queue, before a child is started there.
     Answer(String),
-    /// Whether this queue, which has children, loses its workers.
+    /// A watch on this queue, which has children, for the loss of its workers.
     Silence(String),
 }
 
@@ -37,7 +37,7 @@ pub enum News<'a> {
 #[derive(Default)]
 pub struct Awaited<'a> {
     open: Vec<(Subject, LocalBoxFuture<'a, News<'a>>)>,
-    /// What stops the watch on each task queue.
+    /// The token that stops the watch on each task queue.
     watches: BTreeMap<String, WorkflowCancellationToken>,
 }
 
@@ -61,7 +61,7 @@ impl<'a> Awaited<'a> {
         self.open.iter().filter(|(own, _)| own == subject).count()
     }
 
-    /// The children that run, or are being started.
+    /// Counts the children that are running or being started.
     pub fn running(&self) -> usize {
         self.open
             .iter()
@@ -81,7 +81,7 @@ impl<'a> Awaited<'a> {
             .collect()
     }
 
-    /// None once there is nothing to wait for.
+    /// Waits for the next event. Returns `None` once there is nothing to wait for.
     pub async fn next(&mut self) -> Option<News<'a>> {
         let is_idle =
             |queue: &String, _: &mut _| self.open.iter().all(|(it, _)| !it.is_child_on(queue));

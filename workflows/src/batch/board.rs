@@ -1,4 +1,4 @@
-//! How each stack and each stage stands, for the workflow and for its `progress` query.
+//! Tracks the status of each stack and stage, for the workflow and for its `progress` query.
 
 use slipway_contract::batch::{BatchInput, StackResult};
 use slipway_contract::failure::Failure;
@@ -14,7 +14,7 @@ pub struct Board {
     pub stages: Vec<StageResult>,
     /// The task queues that have not answered.
     pub unpolled: BTreeSet<String>,
-    /// The ids of the children whose end a reset has kept from this run.
+    /// The ids of the children whose results this run will never get, because of a reset.
     pub lost_children: BTreeSet<String>,
     /// What the whole batch is doing, if that is not starting stacks.
     pub phase: Option<String>,
@@ -72,7 +72,7 @@ impl Board {
         board
     }
 
-    /// Keeps a stack's failure with its evidence, unless too many others have theirs.
+    /// Keeps a stack's failure with its evidence, unless 10 failures are kept already.
     pub fn note_failure(&mut self, stack: usize, failure: &Failure) {
         const MOST_FAILURES: usize = 10;
         const EVIDENCE_BYTES: usize = 4 * 1024;
@@ -112,7 +112,8 @@ impl Board {
         if self.stacks.is_empty() {
             return progress;
         }
-        let (mut stacks, standings) = (self.stacks.clone(), self.standings());
+        let mut stacks = self.stacks.clone();
+        let standings = self.standings();
         for (at, stack) in
             stacks.iter_mut().enumerate().filter(|(_, it)| it.standing == Standing::Pending)
         {

@@ -1,12 +1,12 @@
-//! Running a batch's child workflows, also across a reset.
+//! Runs a batch's child workflows, also across a reset.
 //!
 //! A reset leaves a child in one of three ways:
 //!
 //! - It was started before the point of the reset. Temporal hands it over to the new run.
 //! - It was started after that point, and still runs. Its successor takes another id, and waits its
 //!   turn on the stack.
-//! - It ended while the batch was closed, as when both were terminated. Temporal never tells the new
-//!   run, so [`watch_for_resets`] does, and the child is started again.
+//! - It ended while the batch was closed, as when both were terminated. Temporal never tells the
+//! new   run, so [`watch_for_resets`] does, and the child is started again.
 
 use crate::operation::Batch;
 use crate::reset::already_exists;
@@ -69,7 +69,7 @@ pub fn random_part(uuid: &str) -> &str {
 }
 
 impl Child {
-    /// Returns the workflow id that it gets, unless that is taken.
+    /// Returns the workflow id that the child gets, unless that is taken.
     pub fn id(&self, ctx: &WorkflowContext<Batch>) -> String {
         ctx.state(|workflow| self.id_from(&workflow.as_ref().original_run_id))
     }
@@ -121,7 +121,7 @@ impl Running {
     }
 }
 
-/// Notes the children that each reset has lost, for as long as the batch runs.
+/// Notes the children whose results each reset has lost, for as long as the batch runs.
 pub async fn watch_for_resets(ctx: &WorkflowContext<Batch>) -> Infallible {
     let mut known_run = ctx.state(|workflow| workflow.as_ref().original_run_id.clone());
     loop {

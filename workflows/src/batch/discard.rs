@@ -1,4 +1,4 @@
-//! Removing the bundles that were stored for the stacks which a batch then skipped.
+//! Removes the bundles that were stored for the stacks which a batch then skipped.
 
 use super::Fleet;
 use crate::queue::FIRST_TRY;
@@ -19,7 +19,8 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const SUMMARY: &str = "remove the bundles of skipped stacks";
 
 impl Fleet<'_> {
-    /// Returns a warning for each task queue where some remain.
+    /// Removes the skipped stacks' bundles. Returns a warning for each task queue where some
+    /// remain.
     pub(super) async fn discard_skipped(&self, results: &[StackResult]) -> Vec<String> {
         let mut by_queue: BTreeMap<Option<&str>, Vec<StagedBundle>> = BTreeMap::new();
         let is_unstarted = |at: usize| {
@@ -84,7 +85,8 @@ impl Fleet<'_> {
     }
 }
 
-/// Only a stack that is pinned to its record was staged for this batch.
+/// Returns the bundle that was stored for this batch. Only a stack that is pinned to its record has
+/// one.
 fn staged(stack: &BatchStack) -> Option<StagedBundle> {
     let target = Some(stack.deploy.target.clone()).filter(|it| it.record_uid.is_some())?;
     let bundle = match (&stack.deploy.manifests.source, &stack.state.snapshot) {

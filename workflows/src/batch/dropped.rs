@@ -15,7 +15,7 @@ use slipway_policy::record::Outcome;
 use temporalio_workflow::ChildWorkflowOptions;
 
 impl Fleet<'_> {
-    /// Looks for them, unless the CLI has.
+    /// Finds the dropped stacks, unless the CLI already has.
     pub(super) async fn find_dropped(&mut self) -> Result<(), Failure> {
         let Some(mut census) = self.batch.begin_census() else { return Ok(()) };
         let survey = async |place: &RecordPlace| {
@@ -39,7 +39,7 @@ impl Fleet<'_> {
         }
         self.batch.end_census(census.finish());
         self.report.warnings.append(&mut self.batch.continued_warnings);
-        // A teardown has gained the dropped stacks.
+        // In a teardown, the dropped stacks have joined the batch, so the graphs are rebuilt.
         self.graph = self.batch.graph()?;
         self.deploy_order = self.batch.deploy_order()?;
         self.open_board();
@@ -64,7 +64,8 @@ impl Fleet<'_> {
         (prepared, verdict)
     }
 
-    /// Binds each teardown to its preview now, since the deploys may change what a new one would show.
+    /// Binds each teardown to its preview now, since the deploys may change what a new one would
+    /// show.
     pub(super) async fn confirm_pruning(&mut self) -> Result<(), Failure> {
         let mut stacks = self.batch.pruning.iter().flat_map(|pruning| &pruning.stacks);
         if !stacks.any(|stack| stack.deploy.options.expect.is_some()) {
@@ -77,7 +78,7 @@ impl Fleet<'_> {
         verdict
     }
 
-    /// Runs their teardown as a batch of its own.
+    /// Tears the dropped stacks down, in a child batch.
     pub(super) async fn prune_dropped(&mut self) -> Result<(), Failure> {
         let Some(pruning) = self.batch.pruning.as_ref().filter(|_| !self.batch.plan) else {
             return Ok(());
@@ -95,7 +96,7 @@ impl Fleet<'_> {
         };
         let ended = async { child.start(self.ctx).await?.result(self.ctx).await };
         let Ended { mut report, .. } = ended.await.into();
-        // That batch tells of its own failure.
+        // The child batch sends its own notification of a failure.
         self.has_failed_child |= !report.ok;
         self.report.dropped_stacks = self.batch.dropped_stacks(&report.stacks);
         self.report.left_behind.append(&mut report.left_behind);

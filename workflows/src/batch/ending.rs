@@ -1,4 +1,4 @@
-//! A batch's result.
+//! Builds a batch's final report.
 
 use super::Fleet;
 use slipway_contract::batch::StackResult;
@@ -12,7 +12,8 @@ use slipway_policy::text::some_of;
 const MOST_SUGGESTED: usize = 10;
 
 impl Fleet<'_> {
-    /// `stopped` is why the batch as a whole went no further, if that was not its stacks' failures.
+    /// Builds the report. `stopped` is why the whole batch stopped, if that was not for its stacks'
+    /// failures.
     pub(super) fn conclude(&self, stopped: Option<Failure>) -> Report {
         self.skip_the_rest(stopped.as_ref());
         let (stacks, stages) = self.board(|board| (board.stacks.clone(), board.stages.clone()));
@@ -59,7 +60,8 @@ impl Fleet<'_> {
     }
 
     fn skip_the_rest(&self, stopped: Option<&Failure>) {
-        let (batch, is_cancelled) = (&self.batch, self.is_cancelled());
+        let batch = &self.batch;
+        let is_cancelled = self.is_cancelled();
         self.board_mut(|board| {
             let standings = board.standings();
             let failed_stage = board
@@ -98,7 +100,7 @@ impl Fleet<'_> {
     }
 }
 
-/// The failed stacks' evidence, without the lines that are `known` already.
+/// Returns the failed stacks' evidence, without the lines that are `known` already.
 fn causes(stacks: &[StackResult], known: &[String]) -> Vec<String> {
     let mut causes = Vec::new();
     for stack in stacks {

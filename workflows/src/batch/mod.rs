@@ -1,4 +1,5 @@
-//! Many stacks as child workflows: in dependency order, stage by stage, and back again if one fails.
+//! Runs many stacks as child workflows: in dependency order, by stage, and rolled back if one
+//! fails.
 
 mod approval;
 mod awaited;
@@ -46,27 +47,28 @@ struct Fleet<'a> {
     batch: BatchInput,
     /// The order in which this run takes the stacks.
     graph: Graph,
-    /// The order of their deploys, also for a plan.
+    /// The order of the stacks' deploys, which a plan needs too.
     deploy_order: Graph,
     worker: WorkerDescription,
-    /// The run was begun since a stack could be prepared in its turn.
+    /// Whether the run has the `batch-files` patch, which lets a stack be prepared in its turn.
     has_turns: bool,
     queue_timeout: Period,
     /// When each other task queue last answered.
     heard: BTreeMap<String, Timestamp>,
     length: RunLength,
-    /// The run was begun before a stage's pass, its approval and the way back belonged to a release.
+    /// Whether the run predates the `whole-releases` patch, which tied a stage's pass, its approval
+    /// and the rollback to a release.
     is_legacy: bool,
-    /// A stack's own workflow has failed, so that stack's record calls for a person.
+    /// Whether a stack's own workflow has failed, so that its record already calls for a person.
     has_failed_child: bool,
-    /// What stopped the batch as a whole, once it is on its way back.
+    /// The failure that stopped the whole batch, once it is rolling back.
     stopped_by: Option<Failure>,
     report: Report,
 }
 
 /// Why a run goes no further.
 enum Stop {
-    /// Its history is long enough, and the next run carries on.
+    /// The run's history is long enough, so it continues as new.
     Full,
     Halted(Halt),
 }
@@ -143,7 +145,7 @@ async fn conduct(
             Some(halt) => Err(Stop::Halted(halt)),
             None => fleet.run_stages().await,
         },
-        // An earlier release began it, which left each stack to check itself.
+        // An earlier version of Slipway began this run, and left each stack to check itself.
         (true, None) => match fleet.pin_sources().await {
             Ok(()) => fleet.run_stages().await,
             Err(failure) => return refuse(ctx, Verb::Batch, failure),
@@ -196,7 +198,7 @@ async fn conduct(
 }
 
 impl Fleet<'_> {
-    /// `halt` is given if the batch is on its way back.
+    /// Hands the batch over to a new run. `halt` is given if the batch is rolling back.
     fn continue_as_new(mut self, halt: Option<Halt>) -> WorkflowResult<Report> {
         let continued = self.board(|board| board.stacks.clone());
         for (stack, result) in self.batch.stacks.iter_mut().zip(&continued) {
@@ -250,7 +252,7 @@ impl Fleet<'_> {
         note(self.ctx, text);
     }
 
-    /// Its task queue, unless that is the batch's own.
+    /// Returns the stack's task queue, unless that is the batch's own.
     fn queue_of(&self, stack: usize) -> Option<&str> {
         self.other_queue(&self.batch.stacks[stack].task_queue)
     }

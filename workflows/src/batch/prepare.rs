@@ -1,4 +1,5 @@
-//! All that a batch does before its first stack starts. Each task queue's workers see to its stacks.
+//! Checks and pins a batch's stacks before the first starts. Each task queue's workers do their
+//! own.
 
 use super::{Fleet, tell_of_silence};
 use crate::call::Retries;
@@ -17,10 +18,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 use temporalio_workflow::{ActivityOptions, RetryPolicy};
 
-/// The positions of the stacks, by task queue. None is the batch's own.
+/// The positions of the stacks, by task queue. `None` is the batch's own queue.
 pub(super) type Groups = BTreeMap<Option<String>, Vec<usize>>;
 
-/// `join_all` polls many futures in the order of their wakes, which a replay need not repeat.
+/// Awaits all the futures, deterministically. `join_all` polls many futures in the order of their
+/// wakes, which a replay need not repeat.
 pub(super) async fn all<T>(futures: Vec<LocalBoxFuture<'_, T>>) -> Vec<T> {
     let numbered = futures.into_iter().enumerate();
     let mut open: Vec<_> = numbered.map(|(at, it)| it.map(move |output| (at, output))).collect();
@@ -38,7 +40,7 @@ impl Fleet<'_> {
         self.groups_of(0..self.batch.stacks.len())
     }
 
-    /// Lays out a preparation for some stacks of the batch, as things stand now.
+    /// Describes the preparation of some of the batch's stacks, given their current status.
     pub(super) fn work(&self, members: &[usize], steps: &[Preparation]) -> Work {
         let standings = self.board(|board| board.standings());
         self.batch.work(members, steps, |at| self.deploy_order.unmet(at, &standings).is_some())
@@ -59,7 +61,7 @@ impl Fleet<'_> {
         groups
     }
 
-    /// Leaves only the groups whose queue answers in time, and returns the others.
+    /// Keeps in `groups` only those whose queue answers in time, and returns the others.
     async fn reach(
         &mut self,
         groups: &mut Groups,
@@ -67,7 +69,8 @@ impl Fleet<'_> {
     ) -> Groups {
         let queues: Vec<String> = groups.keys().flatten().cloned().collect();
         let asked = queues.iter().map(|queue| is_polled(self.ctx, queue, within).boxed_local());
-        let (answers, mut silent) = (all(asked.collect()).await, Groups::new());
+        let answers = all(asked.collect()).await;
+        let mut silent = Groups::new();
         for (queue, has_answered) in queues.into_iter().zip(answers) {
             if has_answered {
                 self.heard.insert(queue, now(self.ctx));
@@ -94,7 +97,7 @@ impl Fleet<'_> {
                 .maybe_task_queue(queue.map(str::to_owned))
                 .maybe_schedule_to_start_timeout(queue.map(|_| self.queue_timeout.max(FIRST_TRY).0))
                 .summary("resolve a shared source".to_owned());
-            // An endpoint marks every stack of its batch.
+            // A Nexus endpoint sets this on every stack of its batch, so the first will do.
             let endpoint = self.batch.stacks[0].deploy.target.endpoint.clone();
             let input = ResolveInput { remote: remote.clone(), endpoint };
             let result = self.ctx.execute_activity(Resolve, json!(input), options.build()).await;
@@ -113,7 +116,8 @@ impl Fleet<'_> {
         self.run_work(groups, |members| self.work(members, steps)).await
     }
 
-    /// Also returns the first failure, beside what the other groups have done.
+    /// Runs each group's preparation on its task queue. Returns what was prepared, and the first
+    /// failure.
     pub(super) async fn run_work(
         &self,
         groups: &Groups,
@@ -136,7 +140,8 @@ impl Fleet<'_> {
             });
             prepared.map(|all| members.iter().copied().zip(all).collect::<Vec<_>>())
         };
-        let (mut prepared, mut verdict) = (Vec::new(), Ok(()));
+        let mut prepared = Vec::new();
+        let mut verdict = Ok(());
         for result in
             all(groups.iter().map(|(queue, members)| one(queue, members).boxed_local()).collect())
                 .await
@@ -166,7 +171,8 @@ impl Fleet<'_> {
         verdict.and(pruning_fault.map_or(Ok(()), Err))
     }
 
-    /// Plans every stack that is in reach, and previews the teardown of each that is to be pruned.
+    /// Plans every stack whose queue answers, and previews the teardown of each that is to be
+    /// pruned.
     async fn review(&mut self) -> (Report, Result<(), Failure>) {
         let step =
             if self.batch.teardown { Preparation::PreviewTeardown } else { Preparation::Plan };
@@ -188,8 +194,8 @@ impl Fleet<'_> {
         prepared.sort_by_key(|(at, _)| *at);
         let (pruned, pruning_verdict) = self.prepare_pruning(Preparation::PreviewTeardown).await;
         let previews = prepared.into_iter().chain(pruned).filter_map(|(_, it)| it.preview);
-        let (mut review, verdict) =
-            (self.batch.review(previews.collect()), verdict.and(pruning_verdict));
+        let mut review = self.batch.review(previews.collect());
+        let verdict = verdict.and(pruning_verdict);
         review.plan.take_if(|_| !silent.is_empty() || verdict.is_err());
         (review, verdict)
     }
@@ -214,8 +220,8 @@ impl Fleet<'_> {
         }
     }
 
-    /// The stacks of a queue that does not answer at once hold up no others. Each is checked by
-    /// its own workflow, should its turn come.
+    /// Checks and pins the stacks before any starts. A queue that does not answer at once holds up
+    /// no other: each of its stacks is checked by its own workflow, should its turn come.
     pub(super) async fn prepare(&mut self) -> Result<(), Failure> {
         self.board_mut(|board| board.phase = Some("checking every stack".to_owned()));
         self.check_helm()?;
@@ -255,7 +261,8 @@ impl Fleet<'_> {
             self.report.warnings.push(warning);
         }
         self.pin_sources().await?;
-        let (stacks, is_staged) = (&self.batch.stacks, !self.batch.stages.is_empty());
+        let stacks = &self.batch.stacks;
+        let is_staged = !self.batch.stages.is_empty();
         let needs_work = |at: &usize| {
             if self.batch.teardown {
                 stacks[*at].deploy.options.expect.is_some()
@@ -269,9 +276,10 @@ impl Fleet<'_> {
         let is_unconfirmed = |members: &Vec<usize>| {
             members.iter().any(|at| stacks[*at].state.expected_plan.is_some())
         };
-        let checks = match groups.values().any(is_unconfirmed) {
-            true => vec![Preparation::ConfirmPlan],
-            false => Vec::from_iter(is_staged.then_some(Preparation::RequirePlan)),
+        let checks = if groups.values().any(is_unconfirmed) {
+            vec![Preparation::ConfirmPlan]
+        } else {
+            Vec::from_iter(is_staged.then_some(Preparation::RequirePlan))
         };
         // No cluster's record is written to before every cluster's checks have passed.
         let rounds = match (self.batch.teardown, groups.len()) {

@@ -1,4 +1,4 @@
-//! What outlasts one batch of a release: which stages have passed, and whether it is complete.
+//! Records what outlasts one batch of a release: which stages have passed, and if it is complete.
 
 use super::Fleet;
 use super::prepare::all;
@@ -35,8 +35,8 @@ impl Fleet<'_> {
         count
     }
 
-    /// Notes in each stack's record that its stage has passed. A record that cannot be told costs
-    /// only a repeat of the stage's checks at a resume.
+    /// Notes in each stack's record that its stage has passed. A failed write costs only a repeat
+    /// of the stage's checks at a resume.
     pub(super) async fn note_passed(&self, stage: &Stage, members: &[usize]) {
         let pass = self.batch.contents().pass(&stage.checks(), now(self.ctx));
         let one = async |at: usize| {
@@ -61,7 +61,7 @@ impl Fleet<'_> {
         all(members.iter().map(|at| one(*at).boxed_local()).collect()).await;
     }
 
-    /// Tells the stacks' records that the release is complete, so that no later resume takes it back.
+    /// Marks the release as complete in the stacks' records, so that no later resume rolls it back.
     pub(super) async fn complete_release(&mut self) {
         let released = |at: &usize| {
             let target = self.batch.stacks[*at].deploy.target.clone();
@@ -92,7 +92,7 @@ impl Fleet<'_> {
         );
     }
 
-    /// Names the stacks whose records say that they have an unfinished release.
+    /// Warns of the stacks whose records say that they have an unfinished release.
     pub(super) fn warn_of_unfinished(&mut self, why: &str) {
         let mut stacks: Vec<StackResult> = self.board(|board| board.stacks.clone());
         stacks.retain(|stack| stack.release.is_some());

@@ -1,4 +1,4 @@
-//! A stage: its gate, its stacks, its soak and its verification, in that order.
+//! Runs a batch's stages. Each has its gate, its stacks, its soak and its verification, in order.
 
 use super::approval::ShownPlans;
 use super::child::{Child, ChildError};
@@ -80,7 +80,8 @@ impl Fleet<'_> {
         Stop::Halted(Halt::StageFailed(failure))
     }
 
-    /// The look at the stage before comes after the gate, which may have waited for days.
+    /// Passes the stage's gate, and then checks that the stage before is still ready. The check
+    /// comes second, since the gate may have waited for days.
     async fn begin(&mut self, index: usize, stage: &Stage) -> Result<(), Stop> {
         let mut approved = ShownPlans::new();
         if stage.gated {
@@ -145,11 +146,12 @@ impl Fleet<'_> {
         Ok(())
     }
 
-    /// Ends with the first stack that does not stay ready with this release.
+    /// Soaks the stacks for `length`. Fails as soon as one does not stay ready with this release.
     async fn watch(&self, members: &[usize], length: Period) -> Result<(), Failure> {
         let others = self.ctx.cancellation_token().child_token();
         let one = async |at: usize| {
-            let (deploy, result) = (self.batch.stacks[at].deploy.clone(), self.result(at));
+            let deploy = self.batch.stacks[at].deploy.clone();
+            let result = self.result(at);
             let options =
                 SoakOptions { bundle: result.bundle.clone(), length, grace: deploy.patience.grace };
             let mut calling =

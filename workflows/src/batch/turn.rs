@@ -1,4 +1,5 @@
-//! A stack's turn to be deployed. One that depends on others is rendered only now, when they are there.
+//! Prepares a stack's deploy when its turn comes. A stack that depends on others is rendered only
+//! then, once they are deployed.
 
 use super::child::random_part;
 use super::{Fleet, note};
@@ -17,7 +18,7 @@ use temporalio_workflow::WorkflowContext;
 pub struct Turn {
     at: usize,
     stack: BatchStack,
-    /// None if the stack is ready as it is.
+    /// The input of the activity that renders the stack. `None` if it needs no preparing.
     preparation: Option<PrepareInput>,
     queue: Option<(String, Period)>,
     /// Whether a person can be asked again, if the stack is no longer what was approved.
@@ -29,7 +30,7 @@ impl Fleet<'_> {
     pub(super) fn turn(&self, at: usize) -> Turn {
         let mut stack = self.batch.stacks[at].clone();
         stack.deploy.options.membership = self.batch.membership(&stack);
-        // In an earlier run's history, the stacks that had started by then have no such step.
+        // In a history from before `batch-files`, the stacks that had started have no such step.
         let prepares =
             stack.needs_preparing() && (self.has_turns || self.ctx.patched(&format!("turn-{at}")));
         let is_gated =
@@ -48,7 +49,7 @@ impl Fleet<'_> {
 }
 
 impl Turn {
-    /// Returns the input of the stack's deploy.
+    /// Prepares the stack if need be, and returns the input of its deploy.
     pub async fn take(mut self, ctx: &WorkflowContext<Batch>) -> Result<Value, Failure> {
         if let Some(input) = self.preparation.take() {
             self.prepare(ctx, &input).await?;
@@ -71,8 +72,8 @@ impl Turn {
         ctx: &WorkflowContext<Batch>,
         input: &PrepareInput,
     ) -> Result<(), Failure> {
-        let (name, profile) =
-            (self.stack.name().clone(), ctx.state(|workflow| workflow.as_ref().profile));
+        let name = self.stack.name().clone();
+        let profile = ctx.state(|workflow| workflow.as_ref().profile);
         let calling = Calling {
             queue: self.queue.as_ref().map(|(queue, timeout)| (queue.as_str(), *timeout)),
             ..Calling::new(format!("prepare {name}"), profile, Retries::Profile)

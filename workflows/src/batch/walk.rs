@@ -1,4 +1,4 @@
-//! Running a child workflow for each of some stacks, as their order and the concurrency allow.
+//! Runs a child workflow for each of some stacks, as their order and the concurrency allow.
 
 use super::awaited::{Awaited, News, Subject};
 use super::child::{Child, Ended};
@@ -18,14 +18,15 @@ use slipway_policy::temporal::MOST_CHILDREN_AT_ONCE;
 use slipway_policy::text::shortened;
 use temporalio_workflow::{ChildWorkflowOptions, ParentClosePolicy, WorkflowCancellationToken};
 
-/// A legacy run ended once its children's reports took this much.
+/// The total size of its children's reports at which a legacy run continued as new.
 const LEGACY_REPORT_BYTES: usize = 2 << 20;
-/// The server starts each child under its parent's lock. With many at once most miss that lock, and
-/// are tried again after ever longer pauses.
+/// The most children that are being started at once. The server starts each under its parent's
+/// lock. With more, most miss that lock, and are retried after ever longer pauses.
 const STARTING_AT_ONCE: usize = 8;
-/// A child on a queue with no worker would wait for ever, so an older answer is not relied on.
+/// How long a queue's answer to a probe is trusted. A child on a queue with no worker would wait
+/// for ever.
 const ANSWER_HOLDS_FOR: Period = Period::seconds(10);
-/// All the stacks' results must fit one payload.
+/// The budget for all the stacks' outputs, since their results must fit one payload.
 const OUTPUT_BYTES: usize = 256 * 1024;
 
 /// The input of a child, which may take an activity to prepare.
@@ -35,14 +36,14 @@ pub(super) fn ready<'a>(input: &impl Input) -> ChildInput<'a> {
     std::future::ready(Ok(input.to_json())).boxed_local()
 }
 
-/// One direction through the stacks.
+/// One direction through the stacks: forward to deploy or tear down, or back to roll back.
 pub(super) trait Leg {
     /// Whether a legacy run could continue as new on this leg.
     const ENDED_LEGACY_RUNS: bool;
     fn graph<'a>(&'a self, fleet: &'a Fleet) -> &'a Graph;
     fn standings(&self, fleet: &Fleet) -> Vec<Standing>;
     fn max_failures(&self, fleet: &Fleet) -> usize;
-    /// The workflow's type, the verb for its id, and its input.
+    /// Returns the child workflow's type, the verb for its id, and its input.
     fn child<'a>(
         &self,
         fleet: &Fleet<'a>,
@@ -79,7 +80,8 @@ impl Leg for Forward {
         fleet.board(|board| board.standings())
     }
 
-    /// A queue that nobody polls holds up no other cluster, so its stacks spend none of the budget.
+    /// Returns the failure budget. A queue that nobody polls must hold up no other cluster, so its
+    /// stacks spend none of it.
     fn max_failures(&self, fleet: &Fleet) -> usize {
         let unreachable =
             fleet.board(|board| board.stacks.iter().filter(|it| it.unreachable).count());
@@ -135,7 +137,8 @@ impl<'a> Fleet<'a> {
     }
 
     fn startable(&self, leg: &impl Leg, among: &[usize], most: usize) -> Vec<usize> {
-        let (standings, budget) = (leg.standings(self), leg.max_failures(self));
+        let standings = leg.standings(self);
+        let budget = leg.max_failures(self);
         let startable =
             leg.graph(self).startable(&standings, among, self.batch.concurrency.get(), budget);
         startable.filter(|_| !self.is_cancelled()).take(most).collect()
@@ -166,7 +169,8 @@ impl<'a> Fleet<'a> {
         .boxed_local()
     }
 
-    /// Returns when nothing runs, and nothing more may start. It fails if the next run must go on.
+    /// Runs the children until none runs and none may start. Returns `Stop::Full` if the batch must
+    /// continue as new.
     pub(super) async fn walk<L: Leg>(&mut self, leg: &L, members: &[usize]) -> Result<(), Stop> {
         let mut awaited = Awaited::default();
         loop {
@@ -191,7 +195,8 @@ impl<'a> Fleet<'a> {
                     );
                 }
             }
-            let (done, total) = (self.board(|board| board.done()), self.batch.stacks.len());
+            let done = self.board(|board| board.done());
+            let total = self.batch.stacks.len();
             let running = awaited.running();
             self.ctx
                 .set_current_details(format!("{done} of {total} stacks done, {running} running"));
@@ -210,7 +215,7 @@ impl<'a> Fleet<'a> {
                     let why = queue::unpolled(&queue, self.queue_timeout);
                     for (stack, id) in awaited.abandon(&queue) {
                         self.board_mut(|board| leg.unreachable(&mut board.stacks[stack], &why));
-                        // For when its workers come back.
+                        // Cancel the child, in case its workers come back.
                         let _ = self.ctx.external_workflow(id, None).cancel(None).await;
                     }
                 }
@@ -218,7 +223,8 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    /// A child whose workers are gone would never end, so its queue is watched too.
+    /// Awaits a started child. It also watches the child's queue, since a child whose workers are
+    /// gone would never end.
     fn follow(
         &self,
         awaited: &mut Awaited<'a>,
@@ -233,10 +239,12 @@ impl<'a> Fleet<'a> {
         else {
             return;
         };
-        let (ctx, timeout) = (self.ctx, self.queue_timeout);
+        let ctx = self.ctx;
+        let timeout = self.queue_timeout;
         let stop = WorkflowCancellationToken::new();
         let lost = {
-            let (queue, stop) = (queue.clone(), stop.clone());
+            let queue = queue.clone();
+            let stop = stop.clone();
             async move {
                 let tell = || tell_of_silence(ctx, &queue, timeout);
                 queue::until_lost(ctx, &queue, timeout, stop, tell).await;
@@ -251,7 +259,9 @@ impl<'a> Fleet<'a> {
         self.length.report_bytes += recorded_bytes;
         self.has_failed_child |= !report.ok && self.result(stack).workflow_id.is_some();
         if !report.left_behind.is_empty() {
-            report.left_behind.iter().for_each(|left| self.report.leave_behind(left.clone()));
+            for left in &report.left_behind {
+                self.report.leave_behind(left.clone());
+            }
             self.report.omitted.left_behind += report.omitted.left_behind;
             self.report.cap();
         }
@@ -284,7 +294,8 @@ impl<'a> Fleet<'a> {
         } else if !was_silent {
             tell_of_silence(self.ctx, &queue, self.queue_timeout);
         } else if !self.is_cancelled() {
-            let (why, standings) = (queue::unpolled(&queue, within), leg.standings(self));
+            let why = queue::unpolled(&queue, within);
+            let standings = leg.standings(self);
             let waits = |at: &&usize| {
                 standings[**at] == Standing::Pending && self.queue_of(**at) == Some(&queue)
             };
@@ -299,7 +310,7 @@ impl<'a> Fleet<'a> {
         let (workflow, verb, input) = leg.child(self, stack);
         let options = ChildWorkflowOptions::builder()
             .maybe_task_queue(self.queue_of(stack).map(str::to_owned))
-            // One that was given up on can then still close its record.
+            // A child that was given up on can then still close its record.
             .parent_close_policy(match self.queue_of(stack) {
                 Some(_) => ParentClosePolicy::RequestCancel,
                 None => ParentClosePolicy::default(),
@@ -314,7 +325,8 @@ impl<'a> Fleet<'a> {
             index: stack,
             options,
         };
-        let (ctx, id) = (self.ctx, child.id(self.ctx));
+        let ctx = self.ctx;
+        let id = child.id(self.ctx);
         self.board_mut(|board| leg.started(&mut board.stacks[stack], id));
         async move {
             child.input = match input.await {

@@ -1,4 +1,4 @@
-//! Returning the stacks that a failed batch has changed, last first.
+//! Rolls back the stacks that a failed batch has changed, last first.
 //!
 //! Each is a `slipway.Rollback` with `undo`, which decides from the stack's own record. So it is
 //! right even for a deploy whose result was lost, or that an earlier run of the release made.
@@ -23,7 +23,7 @@ impl Leg for Back {
         &self.0
     }
 
-    /// However one stack's way back ends, the others go on.
+    /// Counts every finished rollback as a success, so that one's failure holds up no other.
     fn standings(&self, fleet: &Fleet) -> Vec<Standing> {
         let standing = |stack: &StackResult| match stack.rollback {
             Some(Undo::Pending) => Standing::Pending,
@@ -45,7 +45,8 @@ impl Leg for Back {
         let DeployInput { target, applying, patience, options, .. } =
             fleet.batch.stacks[stack].deploy.clone();
         let StackResult { release, workflow_id, stage, .. } = fleet.result(stack);
-        // A stage's approval binds the deploy's deletes, which must not keep what it added from going.
+        // A stage's approval limits the deploy's deletes, but the rollback must prune what it
+        // added.
         let is_stage_gated =
             fleet.batch.stages.iter().any(|it| it.gated && Some(&it.name) == stage.as_ref());
         let prunes_as_given = is_stage_gated && !options.has_gate() && options.expect.is_none();
@@ -111,7 +112,7 @@ impl Leg for Back {
 }
 
 impl Fleet<'_> {
-    /// Says why a stack goes back. None if its own record knows that better.
+    /// Says why a stack is rolled back. Returns `None` if its own record knows that better.
     fn setback_of(&self, stack: usize) -> Option<Setback> {
         let result = self.result(stack);
         if result.standing == Standing::Failed {
@@ -127,7 +128,7 @@ impl Fleet<'_> {
         Some(Setback::new(&failure, Blame::Batch))
     }
 
-    /// Fails if the next run must go on.
+    /// Rolls the stages back, last first. Returns `Stop::Full` if the batch must continue as new.
     pub(super) async fn roll_back(&mut self) -> Result<(), Stop> {
         let is_due = self.board_mut(|board| {
             for stack in &mut board.stacks {

@@ -1,4 +1,4 @@
-//! The two ways to carry out a step.
+//! The two executors of a removal's steps: the real one, and the one that simulates for a preview.
 
 mod real;
 mod release;
@@ -16,13 +16,14 @@ use slipway_policy::inventory::Inventory;
 use slipway_policy::record::Intent;
 use slipway_policy::removal::{Outcome, Step};
 
-/// Whether other steps are carried out beside this one. What follows them waits for it too.
+/// Whether a step runs alone or concurrently with others, whose next steps then wait for it too.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Company {
     Alone,
     WithOthers,
 }
 
+/// Carries out the steps that the removal planner returns.
 pub trait Executor: Send + Sync {
     fn perform<'a>(
         &'a self,
@@ -31,12 +32,13 @@ pub trait Executor: Send + Sync {
         company: Company,
     ) -> BoxFuture<'a, Result<Outcome, Failure>>;
 
-    /// Comes before the steps that these are of.
+    /// Records the intents of some steps, before those steps are performed.
     fn announce(&self, intents: Vec<Intent>) -> BoxFuture<'_, Result<(), Failure>>;
 
     fn save<'a>(&'a mut self, inventory: &'a Inventory) -> BoxFuture<'a, Result<(), Failure>>;
 
-    /// If so, its steps outdate no fact, and no blocker need stop it.
+    /// Whether this is a simulation, whose steps make no fact stale and which goes on past
+    /// blockers.
     fn only_simulates(&self) -> bool;
 }
 

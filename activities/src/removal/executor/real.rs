@@ -1,4 +1,4 @@
-//! Carries a step out in the cluster.
+//! Carries out a removal's steps in the cluster.
 
 use super::release::release_finalizers;
 use super::{Company, Executor, api};
@@ -31,7 +31,8 @@ use std::time::{Duration, Instant};
 use tracing::Instrument;
 
 const SHORT_PATIENCE: Duration = Duration::from_secs(30);
-/// A wait reports back this often, so that what it holds up is judged again. Later, it does so more rarely.
+/// How often a wait returns to the planner, so that what it holds up is judged again. The interval
+/// grows as the wait goes on.
 const SLICE: Duration = Duration::from_secs(3);
 const LONGEST_SLICE: Duration = Duration::from_secs(15);
 /// A wait that lasts this long is worth an event.
@@ -40,17 +41,19 @@ const KRO_FINALIZER_PATIENCE: Duration = Duration::from_secs(10);
 /// How long after a delete kro may still create an instance again.
 const RECREATION_WINDOW: Duration = Duration::from_secs(2);
 const MOST_RENEWALS: usize = 10;
-/// A deletion timestamp is cut to the second, so a delete of this operation can seem older than it.
+/// A deletionTimestamp has whole seconds, so this operation's own delete can seem older than the
+/// operation by this much.
 const TIMESTAMP_PRECISION: Period = Period::seconds(1);
 
 pub struct Real<'a> {
     task: &'a Task,
-    /// With the inventory as its record has it. None where the caller keeps the record itself.
+    /// The session, and the inventory as last saved. `None` if the caller keeps the record itself.
     record: Option<(&'a Session, Inventory)>,
     releases: &'a [Release],
     /// The UIDs that a confirmed preview listed.
     approved: Option<BTreeSet<String>>,
-    /// By what each wait holds up. None is for our own deletes.
+    /// The clock of each wait, by the object that it holds up. `None` is the wait for our own
+    /// deletes.
     clocks: Mutex<BTreeMap<Option<ObjectKey>, Arc<Clock>>>,
 }
 
@@ -134,7 +137,7 @@ impl Executor for Real<'_> {
     }
 }
 
-/// What a failed write to one object means. `what` completes "could not …".
+/// Turns a failed write to one object into an outcome, or fails with "could not {what}".
 fn outcome_of(error: Error, what: String) -> Result<Outcome, Failure> {
     match error {
         _ if error.has_code(409) || error.has_code(404) => Ok(Outcome::Changed),
@@ -147,11 +150,13 @@ fn outcome_of(error: Error, what: String) -> Result<Outcome, Failure> {
 
 impl Real<'_> {
     async fn delete(&self, proof: &Proof, catalog: &Catalog) -> Result<Outcome, Failure> {
-        let (cluster, key) = (&self.task.cluster, &proof.object().key);
-        let (api, mut renewed) = (api(catalog, &key.kind)?, None);
+        let cluster = &self.task.cluster;
+        let key = &proof.object().key;
+        let api = api(catalog, &key.kind)?;
+        let mut renewed = None;
         for _ in 0..MOST_RENEWALS {
             match cluster.delete(&api, renewed.as_ref().unwrap_or(proof)).await {
-                // Of custom resources and definitions, only a 404 says that they are gone.
+                // For custom resources and definitions, only a 404 proves that they are gone.
                 Ok(Deletion::Gone) if key.kind.is_built_in() && !key.kind.is_definition() => {
                     return Ok(Outcome::Gone);
                 }
@@ -179,7 +184,8 @@ impl Real<'_> {
             marks::belongs_to(live, stack) || marks::labelled_stack(live).as_ref() == Some(stack)
         };
         let Some(live) = live.filter(is_marked) else { return Ok(Outcome::Done) };
-        let (api, leaving) = (api(catalog, &live.key.kind)?, departure(stack, live));
+        let api = api(catalog, &live.key.kind)?;
+        let leaving = departure(stack, live);
         match self.task.cluster.merge(&api, &live.key, &leaving.patch, &leaving.manager).await {
             Ok(_) => Ok(Outcome::Done),
             Err(Error::Refused(refusal)) if refusal.is_denial() => {
@@ -199,17 +205,22 @@ impl Real<'_> {
         catalog: &Catalog,
         company: Company,
     ) -> Result<Outcome, Failure> {
-        let (task, subject) = (self.task, wait.subjects.first().map(|live| live.key.clone()));
+        let task = self.task;
+        let subject = wait.subjects.first().map(|live| live.key.clone());
         let name = match (&subject, wait.objects.first()) {
             (Some(subject), _) => format!("clear {subject}"),
             (None, first) => format!("gone {}", some_of(first.map(|live| &live.key.kind))),
         };
         let start = || Arc::new(task.wait(name));
         let clock = locked(&self.clocks).entry(subject.clone()).or_insert_with(start).clone();
-        let (began, mut objects, mut stuck) = (Instant::now(), wait.objects.clone(), Vec::new());
-        let (mut is_told, mut last_release) = (clock.elapsed() > SLICE, None::<Instant>);
+        let began = Instant::now();
+        let mut objects = wait.objects.clone();
+        let mut stuck = Vec::new();
+        let mut is_told = clock.elapsed() > SLICE;
+        let mut last_release = None::<Instant>;
         let slice = (clock.elapsed() / 2).clamp(SLICE, LONGEST_SLICE);
-        let (mut sentinel, mut has_news) = (Sentinel::new(task, catalog), true);
+        let mut sentinel = Sentinel::new(task, catalog);
+        let mut has_news = true;
         loop {
             let is_over = clock.is_over()
                 || self.is_known_to_be_stuck(&objects, clock.elapsed())
@@ -260,8 +271,9 @@ impl Real<'_> {
         Ok(Outcome::Waited { gone: gone.map(str::to_owned).collect(), stuck })
     }
 
-    /// What an earlier teardown has waited out gets only a moment, in case its cause was just mended.
-    /// Beside a release, so does all that an operator was holding already.
+    /// Whether to stop waiting early. Objects that an earlier teardown timed out on get only 30 s,
+    /// in case their cause was just fixed. With `--release-finalizer`, objects that were already
+    /// terminating on an operator's finalizer get only 5 s.
     fn is_known_to_be_stuck(&self, objects: &[Live], waited: Duration) -> bool {
         let Some((session, _)) = &self.record else { return false };
         let age = |live: &Live| {
@@ -283,7 +295,9 @@ impl Real<'_> {
         instance: &Live,
         catalog: &Catalog,
     ) -> Result<Outcome, Failure> {
-        let (task, key, began) = (self.task, &instance.key, Instant::now());
+        let task = self.task;
+        let key = &instance.key;
+        let began = Instant::now();
         task.journal.note(News::WaitingForKroFinalizer(key));
         while began.elapsed() < KRO_FINALIZER_PATIENCE.min(task.timeout.0) {
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -295,8 +309,11 @@ impl Real<'_> {
         Ok(Outcome::Changed)
     }
 
+    /// Deletes the teardown's own access. Dependent objects are first given an owner, so that the
+    /// garbage collector deletes them once the rights are gone.
     async fn give_up_access(&self, last: &LastStep, catalog: &Catalog) -> Result<Outcome, Failure> {
-        let (task, cluster) = (self.task, &self.task.cluster);
+        let task = self.task;
+        let cluster = &self.task.cluster;
         let changed = |key: &ObjectKey| {
             Code::Interrupted.because(format!("{key} changed, and is judged again"))
         };
@@ -345,7 +362,7 @@ impl Real<'_> {
             if deleted == 0 {
                 return Err(failure);
             }
-            // The dry run passed, so the rights have gone with an earlier one.
+            // The dry run passed, so an earlier delete in this loop has removed our rights.
             task.journal.warn(format!("{key} may remain: {failure}"));
         }
         Ok(Outcome::Done)

@@ -16,15 +16,16 @@ use slipway_policy::object::{Fields, Object};
 use slipway_policy::text::some_of;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// An object as it will be without the finalizers that these name.
+/// An object as it will be once the finalizers in `by` are removed.
 struct Released<'r> {
     live: Live,
     by: Vec<&'r Release>,
-    /// Whole, for a kind whose metadata does not tell all.
+    /// The full object, for a kind whose metadata does not tell all.
     body: Option<Object>,
 }
 
-/// A pattern reaches only the `approved` UIDs, where a preview has been confirmed.
+/// Finds the `blockers` that `releases` name. After a confirmed preview, a pattern matches only the
+/// `approved` UIDs.
 async fn named<'r>(
     task: &Task,
     catalog: &Catalog,
@@ -34,17 +35,19 @@ async fn named<'r>(
 ) -> Result<Vec<Released<'r>>, Failure> {
     let mut named = BTreeMap::new();
     for release in releases {
-        let one = match release.object.is_pattern() {
-            true => Ok(None),
-            false => release.object.resolve(blockers.iter().map(|live| &live.key)),
+        let one = if release.object.is_pattern() {
+            Ok(None)
+        } else {
+            release.object.resolve(blockers.iter().map(|live| &live.key))
         };
         let one =
             one.map_err(|fault| Code::Blocked.because(format!("--release-finalizer {fault}")))?;
-        let is_meant = |live: &&Live| match release.object.is_pattern() {
-            true => {
+        let is_meant = |live: &&Live| {
+            if release.object.is_pattern() {
                 release.object.fits(&live.key) && approved.is_none_or(|it| it.contains(live.uid()))
+            } else {
+                Some(&live.key) == one
             }
-            false => Some(&live.key) == one,
         };
         for live in blockers.iter().filter(is_meant) {
             let in_metadata = live.meta.finalizers.contains(&release.finalizer);
@@ -67,9 +70,11 @@ async fn named<'r>(
     Ok(named.into_values().collect())
 }
 
-/// A Namespace has finalizers in its spec, and the others stand for something outside the cluster.
+/// Reads the full object where its metadata is not enough: a Namespace has finalizers in its spec,
+/// and the other kinds stand for something outside the cluster.
 async fn body_of(task: &Task, catalog: &Catalog, live: &Live) -> Result<Option<Object>, Failure> {
-    let (key, kinds) = (&live.key, [NAMESPACE, PERSISTENT_VOLUME, SERVICE, INGRESS]);
+    let key = &live.key;
+    let kinds = [NAMESPACE, PERSISTENT_VOLUME, SERVICE, INGRESS];
     if !kinds.into_iter().any(|kind| key.is(kind)) {
         return Ok(None);
     }
@@ -83,7 +88,8 @@ fn is_in_spec(object: &Object, release: &Release) -> bool {
         && object.items("/spec/finalizers").iter().any(|it| *it == release.finalizer)
 }
 
-/// Returns the UIDs of the objects that no operator's finalizer holds any more.
+/// Reports the released finalizers, and returns the UIDs of the objects that no operator's
+/// finalizer holds any more.
 fn report(task: &Task, released: Vec<Released>) -> BTreeSet<String> {
     for Released { live, by, body } in &released {
         let names = some_of(by.iter().map(|release| &release.finalizer));

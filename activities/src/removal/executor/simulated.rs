@@ -1,4 +1,4 @@
-//! Says how a step would end, and writes nothing.
+//! Predicts how each step of a removal would end, and writes nothing.
 
 use super::release::foresee_releases;
 use super::{Company, Executor, api};
@@ -23,14 +23,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use tokio::sync::OnceCell;
 
-/// What a dry run of one delete has shown of its kind in its namespace.
+/// The result of one dry-run delete, which stands for its whole kind in its namespace.
 #[derive(Clone)]
 enum Sample {
-    /// For the object of this UID.
+    /// The dry run passed, for the object with this UID.
     Passed(String),
-    /// By RBAC, in these words.
+    /// RBAC forbade the delete, with this message.
     Forbidden(String),
-    /// A webhook or a policy has a say, and may have another for each object.
+    /// A webhook or an admission policy refused it, and may decide otherwise for each object.
     Intercepted,
 }
 
@@ -41,7 +41,7 @@ pub struct Simulated<'a> {
     releases: &'a [Release],
     pub has_dry_runs: bool,
     denials: Mutex<BTreeMap<(GroupKind, Option<String>), Denial>>,
-    /// The UIDs of what has been found to hang.
+    /// The UIDs of the objects that have already been reported as stuck.
     hanging: Mutex<BTreeSet<String>>,
     /// The webhooks that would be gone by now.
     deleted_webhooks: Mutex<Vec<serde_json::Value>>,
@@ -70,7 +70,8 @@ impl<'a> Simulated<'a> {
         let read = async || {
             let apis =
                 ADMISSION_KINDS.iter().filter_map(|kind| Api::find(catalog, &(*kind).into()));
-            let (apis, everywhere) = (Vec::from_iter(apis), Filter::default());
+            let apis = Vec::from_iter(apis);
+            let everywhere = Filter::default();
             let lists = apis.iter().map(|api| self.task.cluster.list(api, &everywhere));
             try_join_all(lists).await.ok().map(|lists| lists.concat())
         };
@@ -81,10 +82,11 @@ impl<'a> Simulated<'a> {
         }
     }
 
-    /// One dry run for each kind and namespace tells where RBAC would say no. Where admission has a
-    /// say, each object gets its own.
+    /// Simulates a delete. One dry run for each kind and namespace shows whether RBAC allows it.
+    /// Where admission has a say, each object gets its own dry run.
     async fn delete(&self, proof: &Proof, catalog: &Catalog) -> Result<Outcome, Failure> {
-        let (live, key) = (proof.object(), &proof.object().key);
+        let live = proof.object();
+        let key = &proof.object().key;
         let api = api(catalog, &key.kind)?;
         let denial = locked(&self.denials)
             .entry((key.kind.clone(), key.namespace.clone()))
@@ -133,7 +135,8 @@ impl<'a> Simulated<'a> {
         Ok(Outcome::Gone)
     }
 
-    /// What is terminating with an operator's finalizer is reported, and then taken as gone too.
+    /// Simulates a wait. An object that is terminating on an operator's finalizer is reported as
+    /// stuck, and then treated as gone.
     async fn wait(&self, wait: &Wait, catalog: &Catalog) -> Result<Outcome, Failure> {
         let mut stuck: Vec<Live> =
             wait.objects.iter().filter(|it| it.is_terminating()).cloned().collect();
