@@ -1,4 +1,5 @@
-//! The activities. Each takes plain JSON, which it checks itself, and returns a report.
+//! The activities' names and types. Each activity takes plain JSON, which it validates itself, and
+//! returns a report.
 
 use crate::Input;
 use crate::input::{
@@ -32,9 +33,13 @@ macro_rules! activities {
 }
 
 activities! {
+    /// Applies a stack's manifests.
     Apply,
+    /// Waits until objects are ready.
     WaitForReady,
+    /// Deletes the objects that a stack no longer declares.
     Prune,
+    /// Deletes one of a stack's namespaces.
     TeardownNamespace,
     /// Internal: takes the lock for a teardown, and works out its order.
     PrepareTeardown,
@@ -42,7 +47,7 @@ activities! {
     RunTests,
     /// Internal: makes a stack of what another tool has deployed.
     AdoptObjects,
-    /// Internal: one phase of a teardown.
+    /// Internal: runs one phase of a teardown.
     Delete,
     /// Internal and local: writes an operation's outcome to the record, and frees the lock.
     Finish,
@@ -50,9 +55,10 @@ activities! {
     Discard,
     /// Internal: pins a `Remote` that several stacks of a batch share, and returns it as `outputs`.
     Resolve,
-    /// Internal and local: starts the delivery of a batch's [`Notification`](crate::notification::Notification).
+    /// Internal and local: starts the delivery of a batch's
+    /// [`Notification`](crate::notification::Notification).
     Announce,
-    /// Internal: one attempt at a [`Delivery`](crate::notification::Delivery).
+    /// Internal: makes one attempt to post a [`Delivery`](crate::notification::Delivery).
     Post
 }
 
@@ -61,7 +67,7 @@ activities! {
 pub struct ResolveInput {
     #[serde(flatten)]
     pub remote: crate::source::Remote,
-    /// As in the [`Target`] of the stacks that share it.
+    /// The Nexus endpoint's task queue, as in the [`Target`] of the stacks that share the remote.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<String>,
 }
@@ -85,8 +91,8 @@ pub struct ServeInput {
     pub input: Value,
 }
 
-/// Internal: returns what a workflow may branch on of its worker's settings. On another task queue
-/// than the workflow's, it shows that a worker polls there.
+/// Internal: returns the worker settings that a workflow may branch on. Run on a task queue other
+/// than the workflow's, it also proves that a worker polls that queue.
 #[derive(Clone, Copy)]
 pub struct DescribeWorker;
 
@@ -113,7 +119,7 @@ impl ActivityDefinition for WatchQueue {
     }
 }
 
-/// Internal: ends once its workflow has another run id than the one that it is given.
+/// Internal: ends once its workflow has been reset, so that its run id differs from the input.
 #[derive(Clone, Copy)]
 pub struct AwaitReset;
 
@@ -126,6 +132,7 @@ impl ActivityDefinition for AwaitReset {
     }
 }
 
+/// The new run of a workflow that has been reset.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Reset {
@@ -134,21 +141,22 @@ pub struct Reset {
     pub closed_children: Vec<String>,
 }
 
+/// The worker settings that a workflow may branch on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkerDescription {
     /// The id of the run that asked.
     pub asked_by_run: Option<String>,
-    /// The one that it uses for an input that names none.
+    /// The worker's default context, for an input that names none.
     pub context: Option<String>,
-    /// By context.
+    /// The task queues of the contexts that have their own, by context.
     pub task_queues: std::collections::BTreeMap<String, String>,
     pub queue_timeout: Option<slipway_policy::period::Period>,
     /// The settings ask for search attributes, and all of them are registered.
     pub is_searchable: bool,
     /// The settings name a receiver of notifications.
     pub notifies: bool,
-    /// It serves one command, so nobody else could answer a gate.
+    /// The worker is embedded in one command, so nobody else could answer a gate.
     pub is_embedded: bool,
     pub lacks_helm: bool,
 }
@@ -181,6 +189,7 @@ steps! {
     TeardownNamespace(RemovalInput, TeardownStep) -> TeardownOutput;
 }
 
+/// The input of `slipway.Finish`.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FinishInput {
@@ -189,7 +198,7 @@ pub struct FinishInput {
     pub report: Report,
     /// False after a plan, and after a teardown that removed the record.
     pub has_record: bool,
-    /// `report` lacks its changes, which are counted again and returned.
+    /// A step whose changes `report` lacks. Finish counts them again and returns them.
     #[serde(default)]
     pub unfinished: Option<Unfinished>,
     /// The timer that will try the teardown again.
@@ -207,18 +216,18 @@ pub struct FinishInput {
 }
 
 impl FinishInput {
-    /// How often the outcome of an operation that has succeeded is offered to the record.
+    /// How many times to try to record the outcome of an operation that succeeded.
     pub const ATTEMPTS: u32 = 5;
 }
 
-/// A step that was cut short, with what its runs are known to have changed. That may not be all.
+/// An interrupted step, with the changes that its runs are known to have made. There may be more.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Unfinished {
     pub step: u32,
     pub changes: Report,
 }
 
-/// The input of `slipway.Discard` is a list of these.
+/// A bundle that was stored for a stack and not deployed. `slipway.Discard` takes a list of these.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct StagedBundle {
     pub target: Target,

@@ -1,6 +1,7 @@
-//! `slipway.Approve` and `slipway.Reject`, which find the gate that waits and answer it.
+//! The types of `slipway.Approve` and `slipway.Reject`, which find a waiting gate and answer it.
 //!
-//! Those are two calls, so that a repeated one cannot answer a gate that has opened since.
+//! Finding and answering are separate calls, so that a retry cannot answer a gate that has opened
+//! since.
 
 use crate::batch::StackResult;
 use crate::call::{Place, calls};
@@ -32,23 +33,24 @@ compose! {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AnswerOptions {
-    /// The stack that waits, or that the waiting stage of a batch will deploy.
+    /// The stack that waits at a gate, or one that the waiting stage of a batch will deploy.
     pub stack: Option<String>,
-    /// In place of `stack`: the workflow of a batch whose stage waits.
+    /// The workflow id of a batch whose stage waits. Give it in place of `stack`.
     pub workflow_id: Option<String>,
-    /// Why, for the record.
+    /// The reason for the answer, which is recorded.
     pub reason: Option<String>,
-    /// The `gate` that was shown. If given, the answer counts for no other.
+    /// The digest of the gate that was shown. If given, the answer applies to no other gate.
     pub gate: Option<Digest>,
 }
 
+/// An `approve` or `reject` update, and the workflow to send it to.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SendOptions {
     pub workflow_id: String,
     pub approved: bool,
     pub answer: Answer,
-    /// Temporal takes an update of this id only once.
+    /// Makes the update idempotent: Temporal accepts each id only once.
     pub update_id: Option<String>,
 }
 
@@ -60,7 +62,7 @@ pub struct WaitingGate {
     pub held: HeldBack,
 }
 
-/// What a gate holds back.
+/// The work that waits for approval at a gate.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum HeldBack {
@@ -68,7 +70,7 @@ pub enum HeldBack {
     Stage { name: Label, stacks: Vec<StackResult>, plans: Vec<Report> },
 }
 
-/// The answer that a gate has taken, and what that covers.
+/// The answer that a gate accepted, and the work that it covers.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Answered {
@@ -78,13 +80,13 @@ pub struct Answered {
     pub answer: Answer,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stack: Option<Label>,
-    /// What the stack's operation will change.
+    /// The objects that the stack's operation will change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub objects: Option<Vec<Item>>,
-    /// Complete, even where `objects` is cut short.
+    /// The number of objects for each action. It is complete even if `objects` is truncated.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub counts: BTreeMap<Action, usize>,
-    /// The manifests, if the gate held back a whole deploy and not only deletes.
+    /// The digest of the manifests, if the gate held back a whole deploy and not only deletes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bundle: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,13 +94,13 @@ pub struct Answered {
     /// The stage's stacks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stacks: Option<Vec<StackResult>>,
-    /// Their plans.
+    /// The plans of the stage's stacks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plans: Option<Vec<Report>>,
 }
 
 impl WaitingGate {
-    /// Returns the update that answers this very gate.
+    /// Returns an update that answers this gate and no later one.
     pub fn update(&self, input: &AnswerInput, approved: bool) -> SendOptions {
         let answer = Answer {
             by: input.place.by.clone(),

@@ -1,4 +1,4 @@
-//! A workflow's argument, taken as it comes.
+//! Workflow and update arguments that always deserialise, so that the workflow can validate them.
 
 use crate::failure::{Code, Failure};
 use crate::report::Report;
@@ -14,7 +14,7 @@ use temporalio_workflow::common::{HasWorkflowDefinition, WorkflowDefinition};
 /// The only field of an argument that was still encoded. Its value is the encoding.
 const ENCODED_AS: &str = "$encodedAs";
 
-/// The encoding of a payload that has been through a codec. None for a plain one.
+/// Returns the encoding of a payload that has been through a codec, or `None` for a plain one.
 pub fn codec_encoding(payload: &Payload) -> Option<String> {
     const PLAIN: [&str; 5] =
         ["json/plain", "json/protobuf", "binary/null", "binary/plain", "binary/protobuf"];
@@ -36,7 +36,7 @@ pub(crate) fn check_decoded(argument: &Value) -> Result<(), Failure> {
     argument[ENCODED_AS].as_str().map_or(Ok(()), |encoding| Err(missing_codec(encoding)))
 }
 
-/// Never fails to deserialise: a missing argument, or one that is not JSON, is null.
+/// A workflow's argument, which never fails to deserialise. A missing or non-JSON one is null.
 #[derive(Clone, Debug)]
 pub struct Argument(pub Value);
 
@@ -68,12 +68,11 @@ impl TemporalDeserializable for Argument {
     }
 }
 
-/// The argument of an update. To send none is allowed, so one that cannot be read must not pass
-/// for none.
+/// The argument of an update. It is optional, so an unreadable one must not be mistaken for none.
 #[derive(Clone, Debug)]
 pub enum UpdateArgument {
     Json(Value),
-    /// With what came instead: its encoding, or how many arguments.
+    /// Describes what arrived instead of JSON: its encoding, or the number of arguments.
     Unreadable(String),
 }
 
@@ -113,7 +112,7 @@ impl TemporalDeserializable for UpdateArgument {
     }
 }
 
-/// Any of Slipway's workflows, as a caller sees it.
+/// A Slipway workflow, by name, that takes JSON and returns a report.
 #[derive(Clone, Copy)]
 pub struct NamedWorkflow(pub &'static str);
 
@@ -130,7 +129,7 @@ impl HasWorkflowDefinition for NamedWorkflow {
     type Run = Self;
 }
 
-/// A workflow whose result is not a report: one of a [`Call`](crate::call::Call), or someone else's.
+/// A workflow whose result is not a report: a [`Call`](crate::call::Call)'s, or a third party's.
 #[derive(Clone)]
 pub struct JsonWorkflow(pub String);
 

@@ -1,4 +1,4 @@
-//! The workflows that are one activity each: reads, and small changes to a record.
+//! Calls: the workflows that run a single activity, to read a record or make a small change to it.
 //!
 //! The CLI does the same work in its own process, unless it is given `--remote`.
 
@@ -15,6 +15,7 @@ use slipway_policy::identity::{Label, ObjectName};
 use slipway_policy::labels::Selector;
 use slipway_policy::period::Period;
 
+/// The workflow name, input and output of a call.
 pub trait Call: 'static {
     const NAME: &'static str;
     type Input: Input + Send + Sync;
@@ -47,17 +48,17 @@ calls! {
     Protect(ProtectInput) -> Reply<view::Protection>;
     Dismiss(StackInput) -> Reply<view::Dismissal>;
     Cancel(StackInput) -> Reply<view::Cancellation>;
-    /// Internal: what `slipway.Retry` is to run.
+    /// Internal: decides which operation `slipway.Retry` runs.
     ChooseRetry(crate::input::RetryInput) -> Choice;
-    /// Internal: what `retry --all` would repeat.
+    /// Internal: finds the operations that `retry --all` would repeat.
     FindRetries(FindRetriesInput) -> DueRetries;
-    /// Internal: what `slipway.Rollback` is to run.
+    /// Internal: decides which deploy `slipway.Rollback` runs.
     ChooseRollback(crate::input::RollbackInput) -> Choice;
-    /// Internal: what `slipway.Restore` is to run.
+    /// Internal: decides which deploy `slipway.Restore` runs.
     ChooseRestore(crate::input::RestoreInput) -> Choice;
 }
 
-/// What the record says that an operation is to do.
+/// The operation that a retry, a rollback or a restore must run, as decided from the record.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Choice {
@@ -66,9 +67,9 @@ pub enum Choice {
         notes: Vec<String>,
         warnings: Vec<String>,
     },
-    /// The record is lost, and the stack is half deleted. This needs a person's yes.
+    /// The record is lost, and the stack is half deleted. A person must confirm its teardown.
     Confirm(Target),
-    /// There is nothing to do, as this says.
+    /// There is nothing to do, and the report says why.
     Done(Box<crate::report::Report>),
 }
 
@@ -79,10 +80,11 @@ compose! {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct DueRetries {
     pub due: Vec<DueRetry>,
-    /// The stacks that are passed over.
+    /// A warning for each stack that is skipped.
     pub warnings: Vec<String>,
 }
 
+/// A stack that `retry --all` would retry, with a preview of that retry.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DueRetry {
@@ -102,10 +104,10 @@ pub struct Reply<Body> {
     pub body: Body,
     /// The commands that a person would run next.
     pub next: Vec<String>,
-    /// The same for a program, as far as Slipway's own workflows do them.
+    /// The next steps in a form for programs, where a Slipway workflow can perform them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub remedies: Vec<Suggestion>,
-    /// The list was cut short. This `pageToken` gets the rest.
+    /// The `pageToken` of the next page, if the list was truncated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_page_token: Option<String>,
 }
@@ -115,6 +117,7 @@ impl<Body> Reply<Body> {
         Self { ok: true, body, next: Vec::new(), remedies: Vec::new(), next_page_token: None }
     }
 
+    /// Suggests a next step, in both `next` and `remedies`.
     pub fn offer(&mut self, remedy: &Remedy, target: &Target) {
         let command = remedy.command(target);
         if !self.next.contains(&command) {
@@ -155,17 +158,17 @@ compose! {
     ProtectInput { target: Target, options: ProtectOptions }
 }
 
-/// A [`Target`] without a stack.
+/// A cluster, a record namespace and a caller: a [`Target`] without a stack.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Place {
     /// A context of the worker's kubeconfig. Default: its current one.
     pub context: Option<String>,
-    /// Default: the worker's setting, or slipway-system.
+    /// The namespace of the stacks' records. Default: the worker's setting, or slipway-system.
     pub record_namespace: Option<Label>,
-    /// Who asks.
+    /// The caller's name.
     pub by: Option<String>,
-    /// Bounds each wait on the cluster. Default: 10m.
+    /// The time limit for each wait on the cluster. Default: 10m.
     pub timeout: Option<Period>,
     /// The task queue of the Nexus endpoint that the request came through.
     #[schemars(skip)]
@@ -182,21 +185,21 @@ impl Place {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ListOptions {
-    /// Only the stacks that need a person.
+    /// Lists only the stacks that need a person.
     pub failed: bool,
-    /// In every context that the worker serves.
+    /// Lists the stacks of every context that the worker serves.
     pub all_contexts: bool,
-    /// Only the stacks whose labels match.
+    /// Lists only the stacks whose labels match.
     pub selector: Option<Selector>,
 }
 
-/// One of these may stand in place of `stack`.
+/// The ways to check several stacks for drift. Either one may replace `stack`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct DriftOptions {
-    /// Every stack of the record namespace.
+    /// Checks every stack of the record namespace.
     pub all: bool,
-    /// The stacks whose labels match.
+    /// Checks the stacks whose labels match.
     pub selector: Option<Selector>,
 }
 
@@ -210,30 +213,30 @@ pub struct StatusOptions {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ShowOptions {
-    /// Default: the latest.
+    /// The revision to show. Default: the latest.
     pub revision: Option<u32>,
     /// Shows only what has changed from this revision.
     pub against: Option<u32>,
 }
 
-/// Exactly one of these.
+/// The subject of an explanation. Give exactly one field.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ExplainOptions {
-    /// `KIND[.GROUP]/[NAMESPACE/]NAME`
+    /// The object to explain, as `KIND[.GROUP]/[NAMESPACE/]NAME`.
     pub object: Option<ObjectName>,
-    /// All that is terminating in the cluster, grouped by cause.
+    /// Explains every terminating object in the cluster, grouped by cause.
     pub stuck: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ProtectOptions {
-    /// Lifts the protection.
+    /// Removes the stack's protection.
     pub off: bool,
 }
 
-/// Which part of a long list to return. Each page is read afresh.
+/// Selects one page of a long list. Each page is read afresh.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Page {
@@ -243,6 +246,7 @@ pub struct Page {
     pub page_token: Option<String>,
 }
 
+/// The calls whose replies are paginated.
 pub const PAGED: [&str; 5] = [List::NAME, Status::NAME, Drift::NAME, Show::NAME, Explain::NAME];
 /// The fields of a reply that hold its list. No reply has more than one.
 const LISTS: [&str; 4] = ["stacks", "objects", "manifests", "causes"];

@@ -1,4 +1,4 @@
-//! Cutting a report down to what a payload and the record can hold. Every cut is counted.
+//! Truncates a report to fit a Temporal payload and the record, and counts what it leaves out.
 
 use crate::item::{Action, Item};
 use crate::report::Report;
@@ -9,14 +9,15 @@ use slipway_policy::container_log::keep_ends;
 use slipway_policy::record::Event;
 use slipway_policy::text::{counted, shortened};
 
-/// Bytes of JSON for each list. With all of them full, a report stays under Temporal's warning size.
+/// The bytes of JSON allowed for each list. With all lists full, a report stays under the size at
+/// which Temporal warns.
 const LIST_BYTES: usize = 32 * 1024;
-/// For the objects of a plan, which a person is to review.
+/// The bytes allowed for a plan's objects, which a person must review.
 const PLAN_BYTES: usize = 320 * 1024;
 const TEXT_BYTES: usize = 4 * 1024;
 const MOST_LOGS: usize = 64;
 
-/// How many entries were left out of each list. For the lists of objects, `counts` tells.
+/// The number of entries left out of each list. For the lists of objects, see `counts`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Omitted {
@@ -27,9 +28,9 @@ pub struct Omitted {
     pub hooks: usize,
     #[serde(skip_serializing_if = "is_zero")]
     pub left_behind: usize,
-    /// The oldest ones.
+    /// The number of events left out. The oldest go first.
     pub events: usize,
-    /// The oldest ones.
+    /// The number of container logs left out. The oldest go first.
     pub logs: usize,
 }
 
@@ -53,17 +54,18 @@ impl Omitted {
 }
 
 impl Report {
-    /// Cuts the report down to what a payload and the record can hold.
+    /// Truncates the report to fit a payload.
     pub fn cap(&mut self) {
         self.cap_lists(if self.preview { PLAN_BYTES } else { LIST_BYTES }, LIST_BYTES);
     }
 
-    /// The record's head is written whole at every renewal of the lock, so a plan gets less room.
+    /// Truncates the report to fit the record. A plan gets less room here, since the record's head
+    /// is written whole at every renewal of the lock.
     pub fn cap_for_record(&mut self) {
         self.cap_lists(LIST_BYTES, LIST_BYTES);
     }
 
-    /// For one of many plans that share a payload. Its counts and its verdict always stay.
+    /// Truncates one of `count` plans that share a payload. Its counts and verdict always stay.
     pub fn cap_as_one_of(&mut self, count: usize) {
         let share = PLAN_BYTES / count.max(1);
         self.cap_lists(share, (share / 4).min(LIST_BYTES));
@@ -78,7 +80,7 @@ impl Report {
         }
     }
 
-    /// Their contents go before any of their names does.
+    /// Truncates the hooks to `bytes`, dropping their contents before any of their names.
     fn cap_hooks(&mut self, bytes: usize) {
         while json_bytes(&self.hooks) > bytes
             && let Some(largest) =
@@ -107,7 +109,7 @@ impl Report {
         self.omitted.next += cap_lines(&mut self.next, LIST_BYTES / 4);
         self.align_remedies();
         self.cap_hooks(LIST_BYTES / 2);
-        // Some of the steps would mislead, so a plan has all of them or none.
+        // A partial list of steps would mislead, so a plan has all of them or none.
         if json_bytes(&self.steps) > other_bytes {
             self.steps.clear();
         }
@@ -122,11 +124,13 @@ impl Report {
     }
 }
 
+/// Drops the oldest events until the rest fit one list's allowance.
 pub fn keep_latest(events: &mut Vec<Event>) {
     events.drain(..events.len() - fitting(events.iter().rev().map(json_bytes), LIST_BYTES));
 }
 
-/// Naming objects and fields matters most, so line diffs get only the room that is left over.
+/// Truncates the items to `bytes`. The names of objects and fields matter most, so line diffs get
+/// only the room that is left.
 fn cap_items(items: &mut Vec<Item>, bytes: usize) {
     for item in items.iter_mut() {
         item.reason = shortened(&item.reason, TEXT_BYTES);
@@ -158,7 +162,7 @@ fn cap_items(items: &mut Vec<Item>, bytes: usize) {
     }
 }
 
-/// Without its line diffs.
+/// Returns an item's size in JSON, without its line diffs.
 fn item_bytes(item: &mut Item) -> usize {
     let changes = std::mem::take(&mut item.changes);
     let bytes = json_bytes(item) + changes.iter().map(change_bytes).sum::<usize>();
@@ -166,13 +170,15 @@ fn item_bytes(item: &mut Item) -> usize {
     bytes
 }
 
-/// Without its line diff. Cutting the diff leaves this as it is, so a second cap cuts nothing.
+/// Returns a change's size in JSON, without its line diff. Truncating the diff does not alter this
+/// size, so a second cap cuts nothing.
 fn change_bytes(change: &FieldChange) -> usize {
     let field_names = if change.has_diff() { 80 } else { 20 };
     field_names + json_bytes(&(&change.path, &change.from, &change.to))
 }
 
-/// A failure also travels without its report, so the cut is told in a last line.
+/// Truncates evidence, and notes the cut in a last line, since a failure may travel without its
+/// report.
 fn cap_evidence(lines: &mut Vec<String>, bytes: usize) {
     const LAST_LINE_BYTES: usize = 64;
     let total = lines.len();
@@ -182,7 +188,7 @@ fn cap_evidence(lines: &mut Vec<String>, bytes: usize) {
     }
 }
 
-/// Returns how many lines it has dropped.
+/// Truncates the lines to `bytes`, and returns how many were dropped.
 fn cap_lines(lines: &mut Vec<String>, bytes: usize) -> usize {
     for line in lines.iter_mut() {
         *line = shortened(line, TEXT_BYTES);
@@ -191,12 +197,12 @@ fn cap_lines(lines: &mut Vec<String>, bytes: usize) -> usize {
     lines.split_off(kept).len()
 }
 
-/// With the comma after it.
+/// Returns a value's size in JSON, including the comma after it.
 fn json_bytes<T: Serialize>(value: &T) -> usize {
     serde_json::to_vec(value).map_or(0, |json| json.len()) + 1
 }
 
-/// How many of the first sizes fit in `bytes`.
+/// Returns how many of the leading sizes fit in `bytes`.
 pub(crate) fn fitting(sizes: impl Iterator<Item = usize>, bytes: usize) -> usize {
     let totals = sizes.scan(0, |total, size| {
         *total += size;

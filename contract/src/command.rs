@@ -1,4 +1,4 @@
-//! The commands that results suggest.
+//! Builds the CLI commands that results suggest.
 
 use crate::input::Target;
 use slipway_policy::identity::Label;
@@ -6,7 +6,8 @@ use slipway_policy::text::quoted;
 use std::fmt::Display;
 
 impl Target {
-    /// `slipway VERB STACK ARGUMENTS`, for this very cluster and record, safe to paste into a shell.
+    /// Returns `slipway VERB STACK ARGUMENTS` with the flags for this cluster and record namespace,
+    /// quoted for a shell.
     pub fn command(&self, verb: &str, arguments: &[&dyn Display]) -> String {
         let mut words = vec!["slipway".to_owned(), verb.to_owned(), self.stack.to_string()];
         words.extend(arguments.iter().map(quoted));

@@ -1,21 +1,23 @@
 //! Inputs are flat JSON objects made of shared groups of fields.
 //!
-//! They arrive as plain JSON and are checked here: an input that the SDK fails to deserialise leaves
-//! its workflow running for ever. Each group is read on its own, because `serde(flatten)` forgets
-//! which field was at fault.
+//! They arrive as plain JSON and are checked here: an input that the SDK fails to deserialise
+//! leaves its workflow running for ever. Each group is read on its own, because `serde(flatten)`
+//! forgets which field was at fault.
 
 use crate::failure::{Code, Failure};
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
+/// A workflow's or an activity's input, which is parsed from plain JSON.
 pub trait Input: JsonSchema + Sized {
     /// Reads the known fields.
     fn from_fields(fields: &Value) -> Result<Self, Failure>;
 
-    /// Returns every field, the internal and the blank ones too.
+    /// Returns every field, including the internal and the blank ones.
     fn all_fields(&self) -> Map<String, Value>;
 
+    /// Parses the input, and refuses one that is too large or has an unknown field.
     fn parse(json: &Value) -> Result<Self, Failure> {
         crate::argument::check_decoded(json)?;
         let Value::Object(given) = json else {
@@ -34,12 +36,12 @@ pub trait Input: JsonSchema + Sized {
         }
     }
 
-    /// Without the fields that say nothing, so that a history is easy to read.
+    /// Serialises the input without its blank fields, so that a history is easy to read.
     fn to_json(&self) -> Value {
         let (blank, filled): (Map<_, _>, Map<_, _>) =
             self.all_fields().into_iter().partition(|(_, value)| is_blank(value));
         let mut json = Value::Object(filled);
-        // A blank says something where its field is required, or would otherwise be none.
+        // A blank value is kept if its field is required, or would otherwise default to none.
         let Ok(implied) = Self::from_fields(&json).map(|bare| bare.all_fields()) else {
             return self.all_fields().into();
         };
@@ -58,8 +60,8 @@ pub(crate) fn is_blank(value: &Value) -> bool {
         || value.as_object().is_some_and(Map::is_empty)
 }
 
-/// Temporal refuses a payload of 2 MiB, and a workflow whose activity needs one hangs.
-/// `growth` is what the workflow will add.
+/// Refuses an input that is too large once the workflow has added `growth` bytes. Temporal refuses
+/// a payload of 2 MiB, and a workflow whose activity needs one hangs.
 pub fn check_size(json: &Value, growth: usize) -> Result<(), Failure> {
     const MOST_BYTES: usize = 1536 * 1024;
     if json.to_string().len() + growth <= MOST_BYTES {
@@ -68,7 +70,7 @@ pub fn check_size(json: &Value, growth: usize) -> Result<(), Failure> {
     Err(Code::InvalidInput.because("the input is larger than the limit of 1.5 MiB; use a path, kustomize, url or bundle source"))
 }
 
-/// The message lists the fields of the schema, which has no internal one.
+/// Returns the error for an unknown field. It lists the schema's fields, so no internal ones.
 pub(crate) fn unknown_field<T: JsonSchema>(name: &str) -> Failure {
     let expected = crate::schema::field_names::<T>().join(", ");
     Code::InvalidInput.because(format!("unknown field `{name}`, expected one of {expected}"))
@@ -81,7 +83,7 @@ pub(crate) fn fields_of(group: &impl Serialize) -> Map<String, Value> {
     }
 }
 
-/// Deserialises, and names the field that is at fault.
+/// Deserialises JSON, with an error that names the field at fault.
 pub fn parse<T: DeserializeOwned>(json: &Value) -> Result<T, Failure> {
     serde_path_to_error::deserialize(json).map_err(|error| {
         Code::InvalidInput.because(match error.path().to_string().as_str() {
@@ -91,7 +93,7 @@ pub fn parse<T: DeserializeOwned>(json: &Value) -> Result<T, Failure> {
     })
 }
 
-/// Declares an input as the sum of its groups.
+/// Declares an input whose flat JSON is the union of its groups' fields.
 macro_rules! compose {
     ($(#[$doc:meta])* $name:ident { $($field:ident: $group:ty),+ $(,)? }) => {
         $(#[$doc])*

@@ -10,7 +10,8 @@ use slipway_policy::identity::Label;
 use slipway_policy::period::Period;
 use slipway_policy::record::Timer;
 
-/// A workflow of its own kind: it starts a timer between two calls.
+/// The `slipway.Extend` workflow. Unlike other calls it has two activities, and starts a timer
+/// between them.
 pub struct Extend;
 
 impl Call for Extend {
@@ -20,9 +21,9 @@ impl Call for Extend {
 }
 
 calls! {
-    /// Internal: refuses a stack that has no timer to extend, and says what its new one is to do.
+    /// Internal: returns the new timer's teardown, or refuses a stack that has no timer to extend.
     PrepareExtension(StackInput) -> TimerTask;
-    /// Internal: makes the record name the new timer.
+    /// Internal: stores the new timer in the record.
     CommitExtension(CommitInput) -> Committed;
 }
 
@@ -36,7 +37,7 @@ compose! {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ExtendOptions {
-    /// The stack expires this long from now.
+    /// The time from now until the stack expires, or its hold ends.
     pub duration: Period,
 }
 
@@ -62,10 +63,11 @@ pub struct Committed {
     pub spent_timers: Vec<String>,
 }
 
+/// The result of `slipway.Extend`.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Extension {
     pub stack: Label,
     pub expires: Timestamp,
-    /// The stack is held, and it is the hold that ends then.
+    /// Whether the stack is held, so that `expires` is the end of its hold.
     pub held: bool,
 }

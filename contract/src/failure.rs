@@ -1,3 +1,3 @@
-//! Why an operation did not succeed.
+//! Re-exports the types that say why an operation failed.
 
 pub use slipway_policy::failure::{Code, Failure};

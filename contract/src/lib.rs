@@ -1,4 +1,4 @@
-//! What crosses Temporal: names, inputs, results and failures, as plain JSON.
+//! The types that travel through Temporal as plain JSON: names, inputs, results and failures.
 //!
 //! A Rust caller needs only [`api`].
 

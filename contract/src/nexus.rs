@@ -24,7 +24,8 @@ const TARGET: FieldRules = &[
     ("timeout", Open),
 ];
 
-/// Every path and URL here is held to the endpoint's `sources` when it is read.
+/// The rules for a source. Each path and URL is checked against the endpoint's `sources` on
+/// reading.
 const SOURCE: FieldRules = &[
     ("documents", Open),
     ("path", Open),
@@ -85,7 +86,7 @@ const ESCAPES: FieldRules = &[
     ("forceConflicts", Escape),
     ("revertEdits", Escape),
     ("takeOver", Escape),
-    // Under another's name, an apply takes that manager's fields without a conflict.
+    // Under another manager's name, an apply takes that manager's fields without a conflict.
     ("fieldManager", Escape),
     ("noHooks", Escape),
     ("letKroDelete", Escape),
@@ -126,7 +127,7 @@ const OTHER_WORKFLOWS: FieldRules = &[
     ("gate", Open),
 ];
 
-/// An unlisted field is refused too. These get a message that says why.
+/// The fields that only Slipway may set. Any unlisted field is refused, but these get a reason.
 const INTERNAL_FIELDS: FieldRules = &[
     ("$askedAt", INTERNAL),
     ("alsoDependsOn", INTERNAL),
@@ -192,7 +193,7 @@ const STAGE: FieldRule = Object(&[&[
     ("verify", Closed("it would start any workflow in Slipway's Temporal namespace")),
 ]]);
 
-/// A stack of an earlier result. It only says which of the batch's own stacks to skip.
+/// The rules for a stack of an earlier result, which only says which of the batch's stacks to skip.
 const EARLIER_RESULT: FieldRule = Object(&[&[
     ("name", Open),
     ("context", Context),

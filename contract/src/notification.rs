@@ -1,4 +1,4 @@
-//! What is posted to the receivers of `[[notify]]`.
+//! The notifications that are posted to the receivers of `[[notify]]`.
 
 use crate::input::Target;
 use crate::record::Head;
@@ -15,6 +15,7 @@ use slipway_policy::text::{counted, shortened, some_of};
 
 const CAUSE_BYTES: usize = 500;
 
+/// An event that a receiver can subscribe to.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum NotificationEvent {
@@ -33,13 +34,15 @@ impl From<AlertKind> for NotificationEvent {
     }
 }
 
-/// One `[[notify]]` of the settings.
+/// A webhook that receives notifications: one `[[notify]]` of the settings.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Receiver {
+    /// The URL to post notifications to.
     pub url: Option<String>,
-    /// In place of `url`: the worker's variable that has it.
+    /// The worker's environment variable that holds the URL. Give it in place of `url`.
     pub url_env: Option<String>,
+    /// The events to post. Default: `needs-a-person` and `awaiting-approval`.
     pub events: Vec<NotificationEvent>,
 }
 
@@ -51,22 +54,25 @@ impl Default for Receiver {
 }
 
 impl Receiver {
-    /// Names the receiver in Temporal's history, which must not hold its URL.
+    /// Returns a hash that identifies the receiver in Temporal's history, which must not hold its
+    /// URL.
     pub fn key(&self) -> String {
         short_hash(json!([self.url, self.url_env]))
     }
 }
 
+/// The JSON body that is posted to a receiver.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Notification {
-    /// The same at every delivery, and for every retry that ends in the same trouble.
+    /// An id for deduplication. It is the same at every delivery, and for every retry that ends in
+    /// the same trouble.
     pub id: String,
     pub event: NotificationEvent,
     pub time: Timestamp,
-    /// For people, as it is.
+    /// The message for people, ready to display.
     pub text: String,
-    /// Null for a batch.
+    /// The stack's name, or null for a batch.
     pub stack: Option<String>,
     pub context: Option<String>,
     pub operation: Option<Verb>,
@@ -80,13 +86,13 @@ pub struct Notification {
 /// The input of `slipway.Notify`, which posts one notification to one receiver.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Delivery {
-    /// A [`Receiver::key`].
+    /// The receiver's [`Receiver::key`].
     pub receiver: String,
     pub notification: Notification,
 }
 
 impl Delivery {
-    /// Temporal starts a workflow of this id only once, whoever asks for it.
+    /// Returns the delivery's workflow id. Temporal starts each id only once, whoever asks for it.
     pub fn workflow_id(&self) -> String {
         format!("notify-{}-{:.8}", self.notification.id, self.receiver)
     }
@@ -96,7 +102,7 @@ fn short_hash(subject: serde_json::Value) -> String {
     Digest::of(subject.to_string().as_bytes()).short(32).to_owned()
 }
 
-/// Puts the causes and the first command under the headline.
+/// Builds a message from a headline, the first few causes and the first suggested command.
 fn text(headline: String, causes: &[String], next: &[String]) -> String {
     const MOST_CAUSES: usize = 3;
     let one_line = |line: &String| shortened(&line.replace('\n', " "), CAUSE_BYTES);
@@ -106,7 +112,7 @@ fn text(headline: String, causes: &[String], next: &[String]) -> String {
 }
 
 impl Notification {
-    /// Tells of a stack's state. `target` must name its context and its record's UID.
+    /// Builds the notification of a stack's alert. `target` must have a context and a record UID.
     pub fn of_alert(alert: &Alert, target: &Target, head: &Head, now: Timestamp) -> Self {
         let row = Row::new(target.stack.to_string(), head, now);
         let report = last_report(head, now).unwrap_or_default();
@@ -148,7 +154,7 @@ impl Notification {
         }
     }
 
-    /// Tells of the end of the operation, or the batch, of this id.
+    /// Builds the notification that an operation or a batch has ended. `operation` is its id.
     pub fn of_end(operation: &str, report: &Report, now: Timestamp) -> Self {
         let subject = match (&report.stack, &report.context) {
             (Some(stack), Some(context)) => format!("of {stack} in {context}"),
@@ -181,7 +187,8 @@ impl Notification {
         }
     }
 
-    /// Tells of a batch's failure that no stack's record shows, such as that of a verification.
+    /// Builds the notification of a batch failure that no stack's record shows, such as a failed
+    /// verification.
     pub fn of_failed_batch(run: &str, report: &Report, now: Timestamp) -> Self {
         let event = NotificationEvent::NeedsAPerson;
         let next = Vec::from_iter(report.workflow_id.iter().map(|id| batch_command("status", id)));
@@ -189,7 +196,7 @@ impl Notification {
         Self { id: short_hash(json!([event, run])), event, ..ended }
     }
 
-    /// Tells of a stage's gate, whose digest is `gate`.
+    /// Builds the notification that a stage waits for approval. `gate` is the gate's digest.
     pub fn of_stage(
         batch: &str,
         stage: &Label,
@@ -215,7 +222,7 @@ impl Notification {
     }
 }
 
-/// Completes "the deploy …".
+/// Returns the words that complete "the deploy …" for an outcome.
 fn in_words(outcome: Outcome) -> String {
     match outcome {
         Outcome::Succeeded | Outcome::Failed => outcome.to_string(),
@@ -226,6 +233,7 @@ fn in_words(outcome: Outcome) -> String {
     }
 }
 
+/// Summarises the changes that wait at a gate, in at most one line.
 fn asked_about(held: &Report) -> Vec<String> {
     let changes = held.counts.iter().filter(|(action, _)| action.changes_something());
     let changes = changes.map(|(action, count)| format!("{action} {}", counted(*count, "object")));

@@ -1,4 +1,5 @@
-//! Which texts of each result may have come from outside. A call's output must be listed here.
+//! Lists the fields of each result that may hold outside text, and so must be masked. Every call's
+//! output must be listed here.
 
 use crate::answer::{HeldBack, WaitingGate};
 use crate::call::{Choice, DueRetries, DueRetry, Reply};
@@ -13,7 +14,7 @@ use crate::view::{
 use slipway_policy::masking::OutsideText;
 use slipway_policy::text::clean_json;
 
-/// Its events and logs are masked as they arrive, since they are cut short at once.
+/// A report's events and logs are not masked here but on arrival, since they are truncated at once.
 impl OutsideText for Report {
     fn clean_texts(&mut self, clean: &impl Fn(&str) -> String) {
         for list in self.lists() {
@@ -83,10 +84,10 @@ outside_text! {
     Explanation: [causes, warnings];
     Group: [cause, objects];
     Cancellation: [last];
-    // Its pin's warning was masked when the chart failed.
+    // The warning in its `pin` was masked when the chart failed.
     Prepared: [preview];
     Notification: [text];
-    // It is masked with the Secrets of every revision, and must keep its tabs and line ends.
+    // `Show` is masked with the Secrets of every revision, and must keep its tabs and line ends.
     Show: [];
     // These have only what the record holds, which was masked before it was stored.
     History: [];

@@ -1,4 +1,4 @@
-//! What a batch has done for the stacks of one task queue, before any of them starts.
+//! The preparation of a batch's stacks on one task queue, before any of them starts.
 
 use crate::batch::{BatchInput, BatchStack, Rendering, StackResult};
 use crate::call::calls;
@@ -15,7 +15,7 @@ use slipway_policy::record::Provenance;
 use slipway_policy::release::Pass;
 
 calls! {
-    /// Internal. Its result has an entry for each stack, in order.
+    /// Internal: prepares stacks, and returns one entry for each, in order.
     PrepareBatch(PrepareInput) -> Vec<Prepared>;
 }
 
@@ -23,6 +23,7 @@ compose! {
     PrepareInput { work: Work }
 }
 
+/// The stacks to prepare on one task queue, and the steps to run for each.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Work {
@@ -33,8 +34,8 @@ pub struct Work {
     pub batch_size: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub batch_name: Option<Label>,
-    /// For deploys, the file's stacks and the dropped ones. For teardowns, those that will no longer
-    /// depend on them.
+    /// The batch's other stacks. For deploys, these are the file's stacks and the dropped ones. For
+    /// teardowns, they are the stacks that will no longer depend on those torn down.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub neighbours: Vec<Neighbour>,
 }
@@ -54,7 +55,7 @@ impl Neighbour {
     }
 }
 
-/// Every stack's manifests are read first, unless it is to be torn down.
+/// One step in preparing a stack. Its manifests are read first, unless it is to be torn down.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Preparation {
@@ -68,11 +69,13 @@ pub enum Preparation {
     ConfirmPlan,
     /// Stores each bundle in its stack's record. One that was provisional is rendered again first.
     Pin,
+    /// Returns the preview of each teardown.
     PreviewTeardown,
     /// Fails unless each stack's `expect` is its preview, and stores what that covers.
     ConfirmTeardown,
 }
 
+/// The result of preparing one stack.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Prepared {
@@ -84,45 +87,47 @@ pub struct Prepared {
     pub pin: Option<Pin>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approved: Option<Digest>,
-    /// For a teardown that is pinned to its record.
+    /// The UID of the record that a teardown is pinned to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record_uid: Option<String>,
 }
 
+/// A stack's stored bundle, and the facts that were read from its record.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Pin {
-    /// None if it could not be rendered yet, or if it names a revision.
+    /// The bundle's digest. `None` if it could not be rendered yet, or if the source is a revision.
     pub bundle: Option<Digest>,
     #[serde(default)]
     pub rendering: Rendering,
     pub snapshot: Option<Digest>,
-    /// Why it could not be rendered yet.
+    /// The reason why the bundle could not be rendered yet.
     pub warning: Option<String>,
     pub record_uid: String,
-    /// Each worker may have another default.
+    /// The record namespace that was used, since each worker may have a different default.
     pub record_namespace: Option<Label>,
     pub provenance: Option<Provenance>,
-    /// By the cluster's clock. A deploy that is started later supersedes this one.
+    /// When the deploy was requested, by the cluster's clock. A later deploy supersedes this one.
     pub requested: Timestamp,
     /// The last operation succeeded with this very bundle, these labels and these dependencies.
     pub is_deployed: bool,
-    /// Those that the batch names, and those of its record that are beyond the batch.
+    /// The dependencies that the batch names, plus the recorded ones that are outside the batch.
     pub dependencies: Option<Vec<StackRef>>,
     pub passed_stage: Option<Label>,
     pub pass: Option<Pass>,
-    /// The unfinished release that made its latest revision.
+    /// The unfinished release that made the stack's latest revision.
     pub release: Option<String>,
 }
 
 impl BatchStack {
-    /// Has the stack deploy the bundle that is stored for it. Returns what a resume must know of it.
+    /// Points the stack at its stored bundle. Returns the earlier result that a resume needs, if
+    /// any.
     pub fn pin(&mut self, pin: Pin) -> Option<StackResult> {
         let deploy = &mut self.deploy;
         if pin.bundle.is_none() && pin.snapshot.is_some() {
             deploy.options.provenance.get_or_insert(deploy.manifests.source.provenance());
         }
-        // Values must stay out of the history. So until there is a bundle, the snapshot stands for it.
+        // Values must stay out of the history, so the snapshot stands in until there is a bundle.
         if let Some(bundle) = pin.bundle.clone().or(pin.snapshot.clone()) {
             let Manifests { namespace, allow_empty, .. } = deploy.manifests.clone();
             deploy.manifests =
@@ -154,8 +159,8 @@ impl BatchStack {
 }
 
 impl BatchInput {
-    /// Lays out the work for some stacks of one task queue. `awaits_others` says which of them
-    /// depend on a stack that has yet to be deployed.
+    /// Builds the preparation request for some stacks of one task queue. `awaits_others` says which
+    /// of them depend on a stack that has yet to be deployed.
     pub fn work(
         &self,
         members: &[usize],
@@ -196,7 +201,8 @@ impl BatchInput {
         }
     }
 
-    /// Takes in what was prepared for some stacks. With `skipDeployed`, it skips those that are deployed.
+    /// Applies the results of a preparation. With `skipDeployed`, it marks the stacks that are
+    /// already deployed to be skipped.
     pub fn take_prepared(&mut self, prepared: Vec<(usize, Prepared)>, order: &Graph) {
         let mut known = Vec::new();
         for (at, Prepared { pin, approved, record_uid, .. }) in prepared {
@@ -221,7 +227,7 @@ impl BatchInput {
             }
         }
         for (at, mut result) in known {
-            // Its manifests may change once a stack that it depends on has.
+            // A stack's manifests may change once one of its dependencies is deployed.
             if !self.stacks[at].state.rendering.is_final() && order.unmet(at, &standings).is_some()
             {
                 result.standing = Standing::Pending;

@@ -1,23 +1,30 @@
-//! Retry profiles.
+//! The timeouts and retry policies of Temporal activities.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_policy::period::Period;
 
+/// The timeouts and retry policies of activities.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Profiles {
-    /// For apply, wait-for-ready, prune, namespace teardown and deletes.
+    /// The profile of the activities that apply, wait for readiness, prune and delete.
     pub long_infra: Profile,
 }
 
+/// The timeouts and the retry policy of an activity.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Profile {
+    /// The time limit for one attempt of an activity. Default: 20m.
     pub start_to_close: Period,
+    /// How long an attempt may go without a heartbeat before Temporal fails it. Default: 60s.
     pub heartbeat_timeout: Period,
+    /// The most attempts of an activity, including the first. Default: 3.
     pub attempts: u32,
+    /// The delay before the first retry. Default: 30s.
     pub initial_interval: Period,
+    /// The factor by which the delay grows after each retry. Default: 2.
     pub backoff: f64,
 }
 
@@ -34,7 +41,8 @@ impl Default for Profile {
 }
 
 impl Profile {
-    /// Temporal would refuse these values only when an activity is scheduled, and then for ever.
+    /// Refuses values out of range. Temporal would refuse them only when an activity is scheduled,
+    /// and then for ever.
     pub fn check(&self) -> Result<(), &'static str> {
         match self {
             _ if self.start_to_close < Period::seconds(1) => {

@@ -1,4 +1,4 @@
-//! A heartbeat, and the answer to the `progress` query.
+//! An operation's progress, as sent in heartbeats and returned by the `progress` query.
 
 use crate::batch::StackResult;
 use schemars::JsonSchema;
@@ -21,24 +21,24 @@ pub struct Progress {
     /// The context in which the worker acts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context: Option<String>,
-    /// What is being waited for, and why.
+    /// The things that the operation is waiting for, each with its reason.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting_for: Vec<String>,
-    /// Set while the operation waits for approval.
+    /// The digest of the gate, while the operation waits for approval.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gate: Option<Digest>,
-    /// What that approval would cover, with its diff. For a stage, `results` has each stack's plan.
+    /// The plan that awaits approval, with its diff. For a stage, `results` has each stack's plan.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<Box<crate::report::Report>>,
-    /// Of a batch: the stage that it is in, or waits to begin.
+    /// The stage that a batch is in, or waits to begin.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stage: Option<slipway_policy::identity::Label>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stacks: Vec<StackResult>,
-    /// The latest ones.
+    /// The latest events.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<Event>,
-    /// The latest lines of one-shots' logs.
+    /// The latest log lines of Jobs and one-shot Pods.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub logs: Vec<ContainerLog>,
     #[serde(skip_serializing_if = "Waits::is_empty")]

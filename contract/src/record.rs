@@ -1,4 +1,4 @@
-//! What a stack's record keeps of an operation's input and result.
+//! The forms in which a stack's record stores an operation's input and result.
 
 use crate::Input;
 use crate::input::{DEFAULT_GATE_TIMEOUT, DeployInput, Target, TeardownInput};
@@ -14,7 +14,7 @@ pub type Head = record::Head<Request, Report>;
 pub type StackEvent = record::StackEvent<Request, Report>;
 pub type Operation = record::Operation<Request, Report>;
 
-/// A workflow that `retry` can start.
+/// The stored input of an operation, which `retry` can start again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Request {
@@ -31,7 +31,8 @@ fn read<'de, I: Input, D: Deserializer<'de>>(deserializer: D) -> Result<Box<I>, 
     stored(Value::deserialize(deserializer)?).map(Box::new).map_err(serde::de::Error::custom)
 }
 
-/// Reads an input that a record or a history holds. Before format 3, a teardown's could have `yes`.
+/// Parses an input from a record or a history. It drops `yes`, which a teardown's input could have
+/// before format 3.
 pub fn stored<I: Input>(mut json: Value) -> Result<I, crate::failure::Failure> {
     if let Some(fields) = json.as_object_mut() {
         fields.remove("yes");
@@ -54,7 +55,8 @@ impl Request {
         }
     }
 
-    /// None for a teardown, and for a rollback, whose revision names its bundle.
+    /// Returns the deploy's bundle. `None` for a teardown, and for a rollback, whose revision names
+    /// its bundle.
     pub fn bundle(&self) -> Option<&Digest> {
         let Self::Deploy(input) = self else { return None };
         if let Source::Bundle(digest) = &input.manifests.source { Some(digest) } else { None }
@@ -75,7 +77,7 @@ impl Request {
         given.unwrap_or(DEFAULT_GATE_TIMEOUT)
     }
 
-    /// The workflow's input.
+    /// Returns the workflow's input as JSON.
     pub fn to_json(&self) -> Value {
         match self {
             Self::Deploy(input) => input.to_json(),

@@ -1,4 +1,4 @@
-//! What a person can do next, and the command that does it.
+//! The next steps that a result suggests, as CLI commands and as workflow inputs.
 
 use crate::input::{Release, Target};
 use crate::workflow;
@@ -9,6 +9,7 @@ use slipway_policy::adoption::AdoptionSource;
 use slipway_policy::identity::{Label, ObjectName, StackRef};
 use std::fmt;
 
+/// A next step that a result can suggest.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Remedy {
     Status,
@@ -27,10 +28,10 @@ pub enum Remedy {
     Deploy,
     Teardown,
     PreviewTeardown,
-    /// Of a stack that is not in the caller's record namespace.
+    /// Previews the teardown of a stack that is not in the caller's record namespace.
     PreviewTeardownElsewhere,
     TeardownWith(Escape),
-    /// All that one command can release.
+    /// Tears down again, and removes all these finalizers in one command.
     Release(Vec<Release>),
     Restore,
     Unprotect,
@@ -42,26 +43,26 @@ pub enum Remedy {
     UndoDrift {
         revision: u32,
     },
-    /// The same, and removes the fields that people have added.
+    /// Like `UndoDrift`, and also removes the fields that people have added.
     RevertEdits {
         revision: u32,
     },
 }
 
-/// A remedy as a Temporal client takes it.
+/// A suggested next step, in a form that a Temporal client can run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Suggestion {
     /// The workflow to start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workflow: Option<String>,
-    /// Its input. A deploy's lacks only the `source`.
+    /// The workflow's input. A deploy's lacks only the `source`.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub input: Map<String, Value>,
-    /// In place of those: fields to add to the same input, before it is sent again.
+    /// Fields to add to the original input before it is sent again, in place of a new `workflow`.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub add: Map<String, Value>,
-    /// Or the update to send to the workflow that waits.
+    /// The update to send to the waiting workflow, in place of a new `workflow`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub update: Option<String>,
     /// The line of `next` that does the same.
@@ -69,7 +70,7 @@ pub struct Suggestion {
     pub command: Option<String>,
 }
 
-/// What a refused deploy lacked.
+/// An option that a refused deploy needs in order to succeed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Permission {
     TakeOver,
@@ -80,12 +81,12 @@ pub enum Permission {
 }
 
 impl Permission {
-    /// A deploy may need any number of these.
+    /// The options that a deploy may need in any combination.
     pub const CUMULATIVE: [Self; 3] = [Self::TakeOver, Self::ForceConflicts, Self::AllowMove];
-    /// A deploy needs one of these.
+    /// The options for chart values, of which a deploy needs only one.
     pub const ABOUT_VALUES: [Self; 2] = [Self::ReuseValues, Self::ResetValues];
 
-    /// As a field, and as a flag.
+    /// Returns the option's name as an input field and as a flag.
     pub fn names(self) -> (&'static str, &'static str) {
         match self {
             Self::TakeOver => ("takeOver", "--take-over"),
@@ -97,13 +98,14 @@ impl Permission {
     }
 }
 
-/// A command that takes a batch's workflow id in place of a stack's name.
+/// Returns a command that takes a batch's workflow id in place of a stack's name.
 pub fn batch_command(verb: &str, batch: &str) -> String {
     format!("slipway {verb} {}", slipway_policy::text::quoted(batch))
 }
 
 impl Suggestion {
-    /// For an activity's caller, who has no command to run: the same input again, with an escape.
+    /// Suggests the same input again with an escape, for an activity's caller, who has no command
+    /// to run.
     pub fn escaping(escape: &Escape) -> Self {
         Self { add: escape.fields().as_object().cloned().unwrap_or_default(), ..Self::default() }
     }
@@ -114,7 +116,7 @@ impl Suggestion {
     }
 }
 
-/// One way past one guard.
+/// One override of one delete rule.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Escape {
@@ -231,7 +233,7 @@ impl Remedy {
             Self::Deploy => target.command("deploy", &[&"-f", &"FILE"]),
             Self::Teardown => target.command("teardown", &[]),
             Self::PreviewTeardown => target.command("teardown", &[&"--preview"]),
-            // Even the default one is spelt out, or the caller's own would take its place.
+            // Even the default namespace is spelt out, or the caller's own would take its place.
             Self::PreviewTeardownElsewhere => {
                 let mut target = target.clone();
                 let namespace =

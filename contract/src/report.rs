@@ -23,6 +23,7 @@ use temporalio_workflow::common::error::ApplicationFailure;
 
 pub use crate::cap::{Omitted, keep_latest};
 
+/// The result of an operation, a plan or a preview.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Report {
@@ -32,7 +33,8 @@ pub struct Report {
     /// Nothing was written: the lists say what would happen.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub preview: bool,
-    /// Of a plan in a batch: the stack is rendered again once its dependencies are deployed.
+    /// The plan is provisional: the batch renders the stack again once its dependencies are
+    /// deployed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub provisional: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,7 +43,7 @@ pub struct Report {
     pub context: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
-    /// The context's, in the worker's settings.
+    /// The context's environment, from the worker's settings.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub environment: Option<String>,
     #[serde(flatten)]
@@ -56,10 +58,10 @@ pub struct Report {
     pub revision: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires: Option<Timestamp>,
-    /// When a teardown that is not done will try again by itself.
+    /// When an unfinished teardown will retry by itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_try: Option<Timestamp>,
-    /// Of a plan or a preview: the digest of what it would do, which `expect` takes.
+    /// The digest of a plan or a preview. Pass it as `expect` to do exactly what was shown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<Digest>,
     /// The digest of the list that an approval is asked for.
@@ -69,14 +71,14 @@ pub struct Report {
     pub approval: Option<Approval>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
-    /// Complete, even where a list is cut short.
+    /// The number of objects for each action. It is complete even if a list is truncated.
     pub counts: BTreeMap<Action, usize>,
-    /// What was applied or refused. Only a plan lists the unchanged.
+    /// The objects that were applied or refused. Only a plan lists the unchanged ones.
     pub objects: Vec<Item>,
     pub deleted: Vec<Item>,
     pub retained: Vec<Item>,
     pub blocked: Vec<Item>,
-    /// What outlasts a teardown or a prune, and may cost money or break something.
+    /// The things that outlast a teardown or a prune, and may cost money or break something.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_behind: Vec<LeftBehind>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -84,16 +86,16 @@ pub struct Report {
     /// The hooks that were run, or in a preview those that would be, in order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hooks: Vec<HookItem>,
-    /// Of a plan: what the deploy would do, in order.
+    /// The steps that the deploy would take, in order. Only a plan has them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<PlannedStep>,
     /// A chart's notes. The record does not keep them.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub notes: String,
-    /// Of a preview: the objects whose finalizers an escape would release.
+    /// The objects whose finalizers an escape would remove. Only a preview has them.
     #[serde(skip)]
     pub released: Vec<Item>,
-    /// Of a drift's plan: the fields that people have added by hand.
+    /// The fields that people have added by hand. Only the plan of a drift check has them.
     #[serde(skip)]
     pub added: Vec<slipway_policy::apply::hand_edits::AddedField>,
     /// The escapes that were used.
@@ -103,32 +105,32 @@ pub struct Report {
     pub warnings: Vec<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub outputs: BTreeMap<String, Value>,
-    /// How the return to the last good revision went.
+    /// The result of the automatic rollback to the last good revision.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollback: Option<Box<Report>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stacks: Vec<StackResult>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageResult>,
-    /// Of a named batch: the stacks that an earlier run deployed, and that it no longer lists.
+    /// The stacks that an earlier run of a named batch deployed, and that it no longer lists.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub dropped_stacks: Vec<crate::batch::DroppedStack>,
-    /// Of a batch's plan or preview: each stack's own.
+    /// Each stack's own report, in a batch's plan or preview.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub results: Vec<Report>,
-    /// Of a rollback with `undo`: why it left the stack as it is.
+    /// The reason why a rollback with `undo` left the stack as it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undo: Option<Undo>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<Event>,
-    /// The ends of one-shots' logs. The record does not keep them.
+    /// The ends of the logs of Jobs and one-shot Pods. The record does not keep them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub logs: Vec<ContainerLog>,
     #[serde(skip_serializing_if = "Omitted::is_nothing")]
     pub omitted: Omitted,
     /// The commands that a person would run next.
     pub next: Vec<String>,
-    /// The same for a program, as far as Slipway's own workflows do them.
+    /// The next steps in a form for programs, where a Slipway workflow can perform them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub remedies: Vec<Suggestion>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -148,7 +150,8 @@ impl Report {
         Self { operation, stack: stack.cloned(), ..Self::default() }
     }
 
-    /// The details of a failure, if they could be had. `otherwise` stands in for a missing verdict.
+    /// Builds a failed report from a failure's `details`, if any. `otherwise` is the error if the
+    /// details have none.
     pub fn failed(details: Option<Self>, otherwise: Failure) -> Self {
         let mut report = details.unwrap_or_default();
         let failure = report.error.take().unwrap_or(otherwise);
@@ -168,7 +171,7 @@ impl Report {
         }
     }
 
-    /// Each phase of a teardown may tell of the same object.
+    /// Adds to `left_behind` unless already listed, since several phases may report one object.
     pub fn leave_behind(&mut self, left: LeftBehind) {
         if self.left_behind.iter().all(|known| known.key != left.key || known.handle != left.handle)
         {
@@ -202,12 +205,12 @@ impl Report {
             || self.provisional
     }
 
-    /// Of what a gate holds back: whether that is a whole deploy, and not a prune or a teardown.
+    /// Whether this gate's report is the plan of a whole deploy, and not of a prune or a teardown.
     pub fn is_plan_of_deploy(&self) -> bool {
         self.operation == Verb::Deploy && self.bundle.is_some()
     }
 
-    /// Makes up for what was cut from a gate's report, from all that the record has of that gate.
+    /// Restores the truncated lists of a gate's report from the full list in the record.
     pub fn fill_in(&mut self, shown: Vec<Item>) {
         let (deleted, objects): (Vec<_>, Vec<_>) =
             shown.into_iter().partition(|it| it.action == Action::Delete);
@@ -231,19 +234,21 @@ impl Report {
         }
     }
 
-    /// The automatic rollback that followed the failure, if it succeeded.
+    /// Returns the automatic rollback that followed the failure, if it succeeded.
     pub fn rolled_back(&self) -> Option<&Self> {
         self.rollback.as_deref().filter(|rollback| rollback.ok)
     }
 
-    /// Forgets what was said of objects, before they are judged afresh.
+    /// Clears the objects and their counts, before they are judged afresh.
     pub fn clear_items(&mut self) {
-        self.lists().into_iter().for_each(Vec::clear);
+        for list in self.lists() {
+            list.clear();
+        }
         self.left_behind.clear();
         self.counts.clear();
     }
 
-    /// Gives the report its verdict. A success keeps an outcome that says more than that.
+    /// Sets the report's verdict. A success keeps a more specific outcome, such as `Retained`.
     pub fn conclude(&mut self, result: Result<(), Failure>) {
         self.ok = result.is_ok();
         self.outcome = match &result {
@@ -260,7 +265,7 @@ impl Report {
         self.drop_retained_that_went();
     }
 
-    /// What one phase retained can go with its namespace in a later one.
+    /// Unlists retained objects that a later phase deleted, for instance with their namespace.
     fn drop_retained_that_went(&mut self) {
         let gone: BTreeSet<_> = self.deleted.iter().filter_map(|it| it.uid.as_ref()).collect();
         let has_gone = |item: &mut Item| item.uid.as_ref().is_some_and(|uid| gone.contains(uid));
@@ -270,7 +275,7 @@ impl Report {
         self.counts.retain(|_, count| *count > 0);
     }
 
-    /// Says so where an escape that was given is not among those that were `used`.
+    /// Warns of each escape that was given but is not among those `used`.
     pub fn warn_of_unused(&mut self, escapes: &Escapes, used: &[Escape]) {
         let is_kept = |name: &String| {
             self.retained.iter().any(|it| it.key.is(NAMESPACE) && it.key.name == *name)
@@ -290,7 +295,8 @@ impl Report {
         self.warnings.extend(warnings);
     }
 
-    /// Whatever mends or retries comes before any other teardown, which would use an escape.
+    /// Adds a command to `next`. Teardowns sort after fixes and retries, since they would use an
+    /// escape.
     pub fn suggest(&mut self, command: String) {
         push_new(&mut self.next, command);
         let teardowns = self.remedies.iter().filter(|it| it.workflow.as_deref() == Some(TEARDOWN));
@@ -303,7 +309,7 @@ impl Report {
         self.suggest(remedy.command(target));
     }
 
-    /// A retry would meet the same conflicts, so this offers what settles them in its place.
+    /// Suggests the options that resolve the conflicts, in place of a retry that would fail again.
     pub fn offer_permissions(&mut self) {
         let permission = |item: &Item| match item.cause? {
             CauseKind::OtherStack | CauseKind::OtherRelease => Some(Permission::TakeOver),
@@ -319,7 +325,7 @@ impl Report {
         }
     }
 
-    /// Keeps `remedies` to what `next` still has, and in its order.
+    /// Drops the remedies whose command is no longer in `next`, and sorts the rest in its order.
     pub fn align_remedies(&mut self) {
         let place = |remedy: &Suggestion| match &remedy.command {
             Some(command) => self.next.iter().position(|it| it == command).map(|at| at + 1),
@@ -329,7 +335,7 @@ impl Report {
         self.remedies.sort_by_key(place);
     }
 
-    /// Takes in the report of one step.
+    /// Merges the report of one step into this one.
     pub fn absorb(&mut self, mut step: Self) {
         for (own, more) in self.lists().into_iter().zip(step.lists()) {
             own.append(more);
@@ -342,12 +348,16 @@ impl Report {
             (&mut self.warnings, step.warnings),
             (&mut self.next, step.next),
         ] {
-            more.into_iter().for_each(|line| push_new(own, line));
+            for line in more {
+                push_new(own, line);
+            }
         }
         for remedy in step.remedies {
             push_new(&mut self.remedies, remedy);
         }
-        step.left_behind.into_iter().for_each(|left| self.leave_behind(left));
+        for left in step.left_behind {
+            self.leave_behind(left);
+        }
         self.outputs.extend(step.outputs);
         let new_events = step.events.iter().filter(|event| !self.events.contains(event)).count();
         let all_events = self.events.len() + new_events;
@@ -355,13 +365,15 @@ impl Report {
         self.omitted.events += all_events - self.events.len();
         self.omitted.add(step.omitted);
         merge_logs(&mut self.logs, step.logs);
-        // A step that has to do with hooks reports them all, and so does one that has to do with tests.
+        // A step that touches hooks reports all hooks, and one that touches tests reports all
+        // tests.
         let is_test = |hook: &HookItem| hook.event == HookEvent::Test;
         if step.hooks.iter().any(is_test) {
             self.hooks.retain(|hook| !is_test(hook));
             self.hooks.append(&mut step.hooks);
         } else if !step.hooks.is_empty() {
-            (self.hooks, self.omitted.hooks) = (step.hooks, step.omitted.hooks);
+            self.hooks = step.hooks;
+            self.omitted.hooks = step.omitted.hooks;
         }
         self.steps.append(&mut step.steps);
         if !step.notes.is_empty() {
@@ -383,7 +395,8 @@ impl Report {
         self.cap();
     }
 
-    /// For the record, whose head is written whole at every renewal of the lock.
+    /// Returns a copy without logs, notes and outputs, for the record. The record's head is written
+    /// whole at every renewal of the lock.
     pub fn without_logs(&self) -> Self {
         Self {
             logs: Vec::new(),
@@ -395,7 +408,7 @@ impl Report {
         }
     }
 
-    /// The application failure that carries this report.
+    /// Wraps the report in a Temporal application failure, as its details.
     pub fn into_failure(self, failure: Failure) -> ApplicationFailure {
         ApplicationFailure::builder(failure.to_string())
             .type_name(failure.code.to_string())

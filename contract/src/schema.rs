@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 /// The name of the one document that has every type, for code generators.
 const TYPES: &str = "types";
 
-/// A public workflow or activity.
+/// The name and the schemas of a public workflow or activity.
 pub(crate) struct Signature {
     pub name: &'static str,
     input: fn() -> Value,
@@ -48,7 +48,8 @@ fn of_result<T: JsonSchema>() -> Value {
     generate::<T>(SchemaSettings::draft2020_12().for_serialize())
 }
 
-/// Rewrites a choice of documented names as one `enum`, which generators make a real type of.
+/// Rewrites a `oneOf` of documented names as one `enum`, which code generators turn into a real
+/// type.
 fn simplify_enum(schema: &mut Schema) {
     let Some(choices) = schema.get("oneOf").and_then(Value::as_array) else { return };
     let mut names = Vec::new();
@@ -70,13 +71,13 @@ fn simplify_enum(schema: &mut Schema) {
     schema.insert("description".to_owned(), json!(lines.join("\n")));
 }
 
-/// The names of a type's public fields.
+/// Returns the names of a type's public fields.
 pub(crate) fn field_names<T: JsonSchema>() -> Vec<String> {
     let schema = generate::<T>(SchemaSettings::draft2020_12());
     schema["properties"].as_object().into_iter().flat_map(Map::keys).cloned().collect()
 }
 
-/// Returns every schema by its name. That of a result is `NAME.result`.
+/// Returns every schema by its name. A result's schema is named `NAME.result`.
 pub fn all() -> BTreeMap<String, Value> {
     let mut schemas = BTreeMap::new();
     for Signature { name, input, output } in api::workflow::ALL.iter().chain(api::activity::ALL) {
@@ -128,7 +129,8 @@ fn allow_selector(teardown: &mut Value) {
 
 /// Puts every type of these schemas into one `$defs`, each once and under its own name.
 fn one_document(schemas: &BTreeMap<String, Value>) -> Value {
-    let (mut definitions, mut roots) = (Map::new(), Map::new());
+    let mut definitions = Map::new();
+    let mut roots = Map::new();
     for schema in schemas.values() {
         let Value::Object(mut root) = schema.clone() else { continue };
         let title = schema["title"].as_str().unwrap_or_default();
@@ -155,7 +157,7 @@ fn one_document(schemas: &BTreeMap<String, Value>) -> Value {
     })
 }
 
-/// Gives a title to each object that is spelt out inside a type, or a generator would make one up.
+/// Gives a title to each inline object of a type, or a code generator would make one up.
 fn name_parts(schema: &mut Value, name: &str) {
     let entitle = |part: &mut Value, title: &str| {
         if part["properties"].is_object() {
@@ -174,14 +176,23 @@ fn name_parts(schema: &mut Value, name: &str) {
     }
 }
 
-/// A type that holds itself refers to its document's root, which in one document is another.
+/// Points a recursive type's `#` references at `reference`, since the merged document has a
+/// different root.
 fn redirect_root(schema: &mut Value, reference: &Value) {
     match schema {
         Value::Object(fields) if fields.get("$ref").is_some_and(|target| target == "#") => {
             fields.insert("$ref".to_owned(), reference["$ref"].clone());
         }
-        Value::Object(fields) => fields.values_mut().for_each(|it| redirect_root(it, reference)),
-        Value::Array(items) => items.iter_mut().for_each(|it| redirect_root(it, reference)),
+        Value::Object(fields) => {
+            for field in fields.values_mut() {
+                redirect_root(field, reference);
+            }
+        }
+        Value::Array(items) => {
+            for item in items {
+                redirect_root(item, reference);
+            }
+        }
         _ => {}
     }
 }

@@ -1,4 +1,4 @@
-//! The settings file. It lies here because workflows and activities both act on it.
+//! The types of the settings file. They are here because both workflows and activities use them.
 
 use crate::profile::Profiles;
 use schemars::JsonSchema;
@@ -13,7 +13,7 @@ pub use slipway_policy::temporal::check_task_queue;
 
 pub const DEFAULT_QUEUE_TIMEOUT: Period = Period::seconds(60);
 
-/// Each is a keyword.
+/// The names of Slipway's Temporal search attributes, all of type Keyword.
 pub mod search_attribute {
     pub const STACK: &str = "SlipwayStack";
     pub const CONTEXT: &str = "SlipwayContext";
@@ -23,34 +23,45 @@ pub mod search_attribute {
     pub const ALL: [&str; 5] = [STACK, CONTEXT, OPERATION, CALLER, OUTCOME];
 }
 
+/// The settings of the worker and the CLI.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Settings {
+    /// The Temporal task queue that the worker polls and the CLI sends work to. Default: slipway.
     pub task_queue: String,
-    /// How long work may lie in a task queue that no worker polls.
+    /// How long work may wait in a task queue that no worker polls. Default: 1m.
     pub queue_timeout: Period,
-    /// Sets the search attributes on each workflow, if they are registered.
+    /// Sets Slipway's search attributes on each workflow, if they are registered in Temporal.
+    /// Default: false.
     pub search_attributes: bool,
+    /// The namespace that holds the stacks' records. Default: slipway-system.
     pub record_namespace: Label,
-    /// Bounds each wait on the cluster.
+    /// The time limit for each wait on the cluster. Default: 10m.
     pub timeout: Period,
-    /// How long a cause of failure that does not mend itself may last.
+    /// How long a failure that will not fix itself may last before the wait fails. Default: 20s.
     pub grace: Period,
-    /// How long a record stays after its teardown, for `history`, `logs` and `restore`. Default: not at all.
+    /// How long a stack's record is kept after its teardown, for `history`, `logs` and `restore`.
+    /// Default: it is deleted at once.
     pub keep_records: Option<Period>,
+    /// The format of the worker's log lines. Default: text.
     pub log_format: LogFormat,
+    /// The timeouts and retry policies of activities.
     pub profiles: Profiles,
+    /// The worker's HTTP address and request limit.
     pub worker: Worker,
+    /// The folders and URLs that a workflow may make the worker read. Default: none.
     pub sources: Sources,
-    /// If any is listed for the worker's own task queue, or for none, it serves no unlisted context.
+    /// Settings for each kubeconfig context, by name. If any context is listed with the worker's
+    /// own task queue, or with no task queue, the worker serves only the listed contexts.
     pub contexts: BTreeMap<String, Context>,
-    /// Readiness rules, which win over the shipped ones.
+    /// Readiness rules, which take precedence over the built-in ones.
     pub rules: Vec<Rule>,
-    /// More objects that do not keep a namespace.
+    /// More objects to treat as injected into a namespace, so that they do not prevent its
+    /// deletion.
     pub injected: Vec<Injected>,
-    /// Fields to leave to others once their object exists.
+    /// Fields to leave to other managers once their object exists.
     pub ignore_fields: Vec<crate::input::IgnoreRule>,
-    /// Who is told when a stack needs a person.
+    /// The webhooks to notify, for instance when a stack needs a person.
     pub notify: Vec<crate::notification::Receiver>,
     /// The Nexus endpoints that the worker serves.
     pub nexus: Vec<Endpoint>,
@@ -81,17 +92,17 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// The task queue that a context has to itself.
+    /// Returns the context's own task queue, if it has one.
     pub fn task_queue_of(&self, context: Option<&str>) -> Option<&String> {
         self.contexts.get(context?)?.task_queue.as_ref()
     }
 
-    /// The endpoint that targets this task queue.
+    /// Returns the Nexus endpoint that targets this task queue.
     pub fn endpoint(&self, task_queue: &str) -> Option<&Endpoint> {
         self.nexus.iter().find(|endpoint| endpoint.task_queue == task_queue)
     }
 
-    /// The task queue on which an endpoint's workflows run.
+    /// Returns the task queue on which an endpoint's workflows run.
     pub fn task_queue_for(&self, endpoint: &Endpoint) -> &str {
         self.task_queue_of(Some(&endpoint.context)).unwrap_or(&self.task_queue)
     }
@@ -100,7 +111,8 @@ impl Settings {
         self.contexts.get(context)?.environment.as_deref()
     }
 
-    /// The listed contexts that are not another queue's. If there are none, any context is served.
+    /// Returns the listed contexts that have no other task queue. If there are none, the worker
+    /// serves any context.
     pub fn own_contexts(&self) -> Vec<String> {
         let is_own = |(_, context): &(&String, &Context)| {
             context.task_queue.as_ref().is_none_or(|queue| *queue == self.task_queue)
@@ -113,6 +125,7 @@ impl Settings {
     }
 }
 
+/// The format of log lines.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum LogFormat {
@@ -120,13 +133,14 @@ pub enum LogFormat {
     Json,
 }
 
+/// The settings of the worker process.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 #[schemars(rename = "WorkerSettings")]
 pub struct Worker {
-    /// Where to serve `/metrics`, `/livez` and `/readyz`. Default: nowhere.
+    /// The address on which to serve `/metrics`, `/livez` and `/readyz`. Default: none.
     pub listen: Option<SocketAddr>,
-    /// Requests in flight to one cluster, across all operations.
+    /// The most requests in flight to one cluster, across all operations. Default: 32.
     pub requests_per_cluster: NonZeroU16,
 }
 
@@ -136,46 +150,52 @@ impl Default for Worker {
     }
 }
 
-/// What a workflow may make the worker read. By default that is nothing.
+/// The folders and URLs that a workflow may make the worker read. By default there are none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sources {
-    /// Folders for manifests, kustomizations, charts and git repositories.
+    /// The folders from which manifests, kustomizations, charts and git repositories may be read.
     pub roots: Vec<PathBuf>,
-    /// URLs, each of which allows the paths beneath it.
+    /// The URLs that may be fetched. Each also allows the paths beneath it.
     pub urls: Vec<String>,
-    /// Whether SOPS files among those are decrypted, with the worker's own keys.
+    /// Decrypts SOPS files from these sources with the worker's own keys. Default: false.
     pub sops: bool,
 }
 
+/// The settings of one kubeconfig context.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 #[schemars(rename = "ContextSettings")]
 pub struct Context {
-    /// Where the workers poll that reach this cluster.
+    /// The task queue of the workers that reach this cluster.
     pub task_queue: Option<String>,
-    /// The user to act as.
+    /// The Kubernetes user to impersonate in this context.
     pub impersonate: Option<String>,
+    /// The Kubernetes groups to impersonate in this context.
     pub impersonate_groups: Vec<String>,
-    /// The name of its environment in traces and metrics, such as `production`.
+    /// The context's environment name in traces and metrics, such as `production`.
     pub environment: Option<String>,
 }
 
-/// A Nexus endpoint, and all that its callers may reach.
+/// A Nexus endpoint, and the limits on what its callers may reach.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Endpoint {
     /// The task queue that the endpoint targets in Temporal.
     pub task_queue: String,
+    /// The only kubeconfig context that the endpoint's callers may use.
     pub context: String,
+    /// The only record namespace that the endpoint's callers may use.
     pub record_namespace: Label,
-    /// Whether its callers may use escapes and take-overs.
+    /// Allows the endpoint's callers to use escapes and take-overs. Default: false.
     #[serde(default)]
     pub escapes: bool,
-    /// In place of the worker's own.
+    /// The folders and URLs that the endpoint's callers may use, in place of the worker's
+    /// `sources`.
     #[serde(default)]
     pub sources: Sources,
-    /// Whether those sources are fetched with the worker's git, Helm and registry logins.
+    /// Fetches the endpoint's sources with the worker's git, Helm and registry logins. Default:
+    /// false.
     #[serde(default)]
     pub logins: bool,
 }

@@ -1,4 +1,4 @@
-//! Where manifests come from.
+//! The sources that manifests are read from: files, kustomizations, charts, git, OCI and URLs.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,34 +25,38 @@ pub enum Source {
     Git(Git, Box<Source>),
 }
 
+/// A Helm chart and its values.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(rename = "Chart")]
 pub struct Chart {
-    /// A folder, an archive, `REPO/NAME`, `https://REPOSITORY/NAME` or `oci://HOST/NAME`.
+    /// The chart's location: a folder, an archive, `REPO/NAME`, `https://REPOSITORY/NAME` or
+    /// `oci://HOST/NAME`.
     #[serde(rename = "ref")]
     pub reference: String,
-    /// A version or a range. Default: the highest release.
+    /// The chart's version, or a range of versions. Default: the highest release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
-    /// Inline values travel through Temporal's history.
+    /// The chart's values: a mapping, a file, or a list of those. Inline values are stored in
+    /// Temporal's history.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub values: Option<Values>,
-    /// `KEY=VALUE`, as for Helm's `--set`. These win over `values`.
+    /// Values as `KEY=VALUE`, like Helm's `--set`. These override `values`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub set: Vec<String>,
-    /// The same, where each value is a string.
+    /// Values as `KEY=STRING`, like Helm's `--set-string`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub set_string: Vec<String>,
-    /// `KEY=FILE`, where the value is the file's contents.
+    /// Values as `KEY=FILE`, where the value is the file's contents.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub set_file: Vec<String>,
-    /// `KEY=JSON`.
+    /// Values as `KEY=JSON`, like Helm's `--set-json`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub set_json: Vec<String>,
 }
 
-/// The schema of a field that takes one thing or a list. It does not hold itself, as the types
-/// below do, since code generators cannot follow that.
+/// The schema of a field that takes one item or a list. Unlike the types below it is not recursive,
+/// since code generators cannot follow that.
 #[derive(JsonSchema)]
 #[serde(untagged)]
 #[schemars(inline)]
@@ -81,7 +85,7 @@ struct Mapping(Map<String, Value>);
 pub enum Values {
     Inline(Map<String, Value>),
     File(PathBuf),
-    /// The later ones win.
+    /// Several layers of values, of which the later ones win.
     Several(Vec<Values>),
 }
 
@@ -89,14 +93,14 @@ pub enum Values {
 #[schemars(with = "OneOrMore<FileOr<Patch>>")]
 #[serde(untagged, expecting = "a file's path, an object with patch and target, or a list of those")]
 pub enum Patches {
-    /// It holds a list of patches.
+    /// A file that holds a list of patches.
     File(PathBuf),
     Several(Vec<Patches>),
     Inline(Box<Patch>),
 }
 
 impl Patches {
-    /// Each file and each inline patch, in order.
+    /// Returns each file and each inline patch, in order.
     pub fn leaves_mut(&mut self) -> Vec<&mut Self> {
         match self {
             Self::Several(all) => all.iter_mut().flat_map(Self::leaves_mut).collect(),
@@ -106,7 +110,7 @@ impl Patches {
 }
 
 impl Values {
-    /// Each file and each inline mapping, in order.
+    /// Returns each file and each inline mapping, in order.
     pub fn leaves_mut(&mut self) -> Vec<&mut Self> {
         match self {
             Self::Several(all) => all.iter_mut().flat_map(Self::leaves_mut).collect(),
@@ -115,23 +119,25 @@ impl Values {
     }
 }
 
-/// The keys and the files of one `--set-file`, which may name several.
+/// Splits one `--set-file` argument, which may have several assignments, into keys and files.
 pub fn file_assignments(text: &str) -> Result<Vec<(&str, &Path)>, String> {
     let pairs = text.split(',').map(|assignment| assignment.split_once('='));
     let pairs = pairs.map(|pair| pair.map(|(key, path)| (key, Path::new(path))));
     pairs.collect::<Option<_>>().ok_or_else(|| "--set-file takes KEY=FILE".to_owned())
 }
 
+/// A git repository.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Git {
+    /// The repository's URL.
     pub url: String,
     /// A branch, a tag or a commit. Default: the default branch.
     #[serde(rename = "ref", default, skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
 }
 
-/// The part of a source that may mean something else a minute later.
+/// The mutable reference in a source, such as a branch or a tag, whose target may change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Remote {
@@ -165,7 +171,7 @@ impl Source {
         }
     }
 
-    /// Whether its manifests are in the stack's record, and so need no reading.
+    /// Whether the manifests are already in the stack's record, and so need no reading.
     pub fn is_stored(&self) -> bool {
         matches!(self, Self::Bundle(_) | Self::Revision(_))
     }
@@ -181,20 +187,22 @@ impl Source {
         }
     }
 
-    /// Takes in what its [`remote`](Self::remote) was resolved to.
+    /// Replaces the source's [`remote`](Self::remote) with what it was resolved to.
     pub fn pin(&mut self, resolved: Remote) {
         match (self, resolved) {
             (Self::Git(git, _), Remote::Git(resolved)) => *git = resolved,
             (Self::Oci(reference), Remote::Oci(resolved)) => *reference = resolved,
             (Self::Chart(chart), Remote::Chart { reference, version }) => {
-                (chart.reference, chart.version) = (reference, version);
+                chart.reference = reference;
+                chart.version = version;
             }
             _ => {}
         }
     }
 }
 
-/// Exactly one of these. `url` comes with `sha256`, and `git` with `path`, `kustomize` or `chart`.
+/// The source of a stack's manifests. Give exactly one field, except that `url` comes with
+/// `sha256`, and `git` with `path`, `kustomize` or `chart`.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(
     deny_unknown_fields,
@@ -202,7 +210,7 @@ impl Source {
 )]
 #[schemars(rename = "Source")]
 struct Fields {
-    /// Manifests, inline. They travel through Temporal's history.
+    /// Inline manifests. They are stored in Temporal's history.
     #[serde(skip_serializing_if = "Option::is_none")]
     documents: Option<Vec<Value>>,
     /// Files or folders on the worker, under one of its `sources.roots`.
@@ -214,6 +222,7 @@ struct Fields {
     /// A URL that the worker's `sources.urls` allows.
     #[serde(skip_serializing_if = "Option::is_none")]
     url: Option<String>,
+    /// The SHA-256 digest of the contents of `url`.
     #[serde(skip_serializing_if = "Option::is_none")]
     sha256: Option<Digest>,
     /// A Helm chart, under one of the worker's `sources.roots` or `sources.urls`.
@@ -282,7 +291,10 @@ impl From<Source> for Fields {
             Source::Documents(documents) => fields.documents = Some(documents),
             Source::Paths(paths) => fields.path = Some(Paths::Several(paths)),
             Source::Kustomize(folder) => fields.kustomize = Some(folder),
-            Source::Url(url, digest) => (fields.url, fields.sha256) = (Some(url), Some(digest)),
+            Source::Url(url, digest) => {
+                fields.url = Some(url);
+                fields.sha256 = Some(digest);
+            }
             Source::Chart(chart) => fields.chart = Some(chart),
             Source::Oci(reference) => fields.oci = Some(reference),
             Source::Git(git, within) => fields = Self { git: Some(git), ..(*within).into() },

@@ -12,10 +12,10 @@ pub const STACK: &str = "slipway.stack";
 pub const CONTEXT: &str = "slipway.context";
 pub const CALLER: &str = "slipway.caller";
 pub const PREVIEW: &str = "slipway.preview";
-/// On a span of Temporal's own, until the worker makes it that span's status.
+/// Carries a failure's cause on a span of Temporal's, until the worker makes it the span's status.
 pub const DIAGNOSIS: &str = "slipway.diagnosis";
 
-/// Returns the value of `cicd.pipeline.result`. `error` is for a fault that is not the release's.
+/// Returns the value of `cicd.pipeline.result`. `error` means a fault outside the release itself.
 pub fn pipeline_result(report: &Report) -> &'static str {
     match (report.outcome, report.error.as_ref().map(|failure| failure.code)) {
         (Outcome::Superseded | Outcome::Absent, _) => "skip",
@@ -27,7 +27,7 @@ pub fn pipeline_result(report: &Report) -> &'static str {
     }
 }
 
-/// Says what an operation deployed, where, and how it ended.
+/// Returns the attributes that say what an operation deployed, where, and how it ended.
 pub fn of_ended(report: &Report) -> Vec<KeyValue> {
     fn text(key: &'static str, value: Option<impl Into<StringValue>>) -> Option<KeyValue> {
         value.map(|value| KeyValue::new(key, value.into()))
@@ -62,7 +62,7 @@ pub fn of_ended(report: &Report) -> Vec<KeyValue> {
     named.into_iter().flatten().chain(counts).collect()
 }
 
-/// Names a span of another trace, in a workflow's input.
+/// A link to a span of another trace, in a form that fits in a workflow's input.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SpanLink {
     trace: String,
@@ -71,7 +71,8 @@ pub struct SpanLink {
 
 impl SpanLink {
     pub fn to(span: &SpanContext) -> Option<Self> {
-        let (trace, span_id) = (span.trace_id().to_string(), span.span_id().to_string());
+        let trace = span.trace_id().to_string();
+        let span_id = span.span_id().to_string();
         span.is_valid().then_some(Self { trace, span: span_id })
     }
 

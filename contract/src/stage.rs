@@ -14,19 +14,23 @@ use slipway_policy::release::{Checks, Pass};
 
 pub const DEFAULT_VERIFY_TIMEOUT: Period = Period::seconds(3600);
 
+/// A group of a batch's stacks that must succeed before the next group begins.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(rename = "Stage")]
 pub struct Stage {
+    /// The stage's name, which its stacks give as their `stage`.
     pub name: Label,
-    /// Holds for an `approve` update before the stage begins.
+    /// Waits for an `approve` update before the stage begins.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gated: bool,
-    /// Default: 48h.
+    /// How long the gate waits for an answer. Default: 48h.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gate_timeout: Option<Period>,
-    /// How long its stacks must stay ready.
+    /// How long the stage's stacks must stay ready before it passes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub soak: Option<Period>,
+    /// A workflow of your own that must succeed before the stage passes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verify: Option<Verify>,
 }
@@ -46,20 +50,23 @@ impl Stage {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Verify {
+    /// The workflow's type name.
     pub workflow: String,
+    /// The task queue to run the workflow on.
     pub task_queue: String,
-    /// Default: 1h.
+    /// The time limit for the workflow. Default: 1h.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Period>,
 }
 
-/// What a stage's `verify` workflow is given.
+/// The input of a stage's `verify` workflow.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct VerifyInput {
     pub stage: Label,
     pub stacks: Vec<StackResult>,
 }
 
+/// The action that a batch takes when it fails.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum OnFailure {
@@ -101,7 +108,8 @@ compose! {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SoakOptions {
-    /// None for a stack that was done earlier, and whose manifests are not known here.
+    /// The bundle that must stay deployed. `None` if an earlier run deployed the stack, and its
+    /// manifests are not known here.
     pub bundle: Option<Digest>,
     pub length: Period,
     pub grace: Option<Period>,

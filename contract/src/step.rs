@@ -1,4 +1,4 @@
-//! What Slipway's workflows and activities tell each other, beyond what other callers see.
+//! The internal inputs and outputs that pass between Slipway's own workflows and activities.
 
 use crate::failure::Failure;
 use crate::input::TeardownMode;
@@ -21,7 +21,7 @@ pub struct Step<Details = NoDetails> {
     /// The workflow's run id, which holds the stack's lock from step to step.
     pub operation: String,
     pub verb: Verb,
-    /// Counts every activity of the operation.
+    /// The number of this activity among all of the operation's activities.
     pub sequence: u32,
     /// The `sequence` of this step's first run. It names the step in the record's ledger.
     pub number: u32,
@@ -31,12 +31,12 @@ pub struct Step<Details = NoDetails> {
     /// An earlier run of this step was interrupted.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_repeat: bool,
-    /// The API server of the step before.
+    /// The API server that the previous step used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
     #[serde(skip_serializing_if = "Waits::is_empty")]
     pub waited: Waits,
-    /// Who has approved the operation at its gate.
+    /// The person who approved the operation at its gate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approved_by: Option<String>,
     #[serde(flatten)]
@@ -46,13 +46,15 @@ pub struct Step<Details = NoDetails> {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NoDetails {}
 
+/// The step details of `slipway.Apply`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ApplyStep {
-    /// None for the first, which also checks all the others, and brings the fields below.
+    /// The wave to apply. `None` in the first step, which also checks all waves and carries the
+    /// fields below.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wave: Option<i32>,
-    /// In place of a wave: the hooks that follow the last one, or a failure.
+    /// The hooks to run in place of a wave: those that follow the last wave, or a failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hooks: Option<Moment>,
     /// The deploy that `retry` will repeat.
@@ -61,7 +63,7 @@ pub struct ApplyStep {
     /// The timer that this deploy sets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expiry: Option<Timer>,
-    /// As in the deploy's input.
+    /// The UID of the record's namespace, from the deploy's input.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record_namespace_uid: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,15 +73,16 @@ pub struct ApplyStep {
     pub is_rollback: bool,
 }
 
-/// What a deploy's first step must settle before any write.
+/// The approval that a deploy's first step must request or check before any write.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Consent {
-    /// Write nothing: show the plan, and give up the lock if that would change anything.
-    /// With the plan that was expected, if one was.
+    /// Write nothing: show the plan, and release the lock if it would change anything. Holds the
+    /// digest of the expected plan, if any.
     Ask(Option<Digest>),
+    /// The plan with this digest is approved or expected.
     Given(Digest),
-    /// For a retry: the stored list of what the first try was allowed to delete.
+    /// The digest of the stored list of what the first try was allowed to delete, for a retry.
     Listed(Digest),
 }
 
@@ -114,7 +117,8 @@ pub struct PruneStep {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TeardownStep {
-    /// None for the first, which works out the order, and brings `input`, `timer` and `mode`.
+    /// The phase to run. `None` in the first step, which works out the order and carries `input`,
+    /// `timer` and `mode`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -133,13 +137,16 @@ pub struct TeardownStep {
 #[serde(default, rename_all = "camelCase")]
 pub struct TeardownOutput {
     pub next_phase: Option<Phase>,
-    /// The timer that started the teardown is not due, and is to ask again after this long.
+    /// The delay before the timer asks again, if the timer that started the teardown is not yet
+    /// due.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub put_off: Option<slipway_policy::period::Period>,
-    /// Only in histories from before format 3, whose record lacks it: the expected plan's list.
+    /// The digest of the expected plan's list. Only histories from before format 3 have it, since
+    /// their record lacks it.
     pub approved: Option<Digest>,
 }
 
+/// When an operation was requested, and by which clock.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Requested {
@@ -147,17 +154,18 @@ pub enum Requested {
     ByClusterClock(Timestamp),
 }
 
+/// The state of the gate before a prune or a teardown.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Gating {
-    /// Delete nothing: list what would go, and give up the lock if that is anything.
+    /// Delete nothing: list what would go, and release the lock if the list is not empty.
     Ask,
     Approved(Digest),
     /// There was nothing to delete when the gate was asked for, so nothing may be deleted.
     NothingToApprove,
 }
 
-/// What the workflow must learn of a step however that ends, and its output if it succeeds.
+/// The facts that a step passes to its workflow however it ends, plus its output if it succeeds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Carry {
@@ -169,25 +177,26 @@ pub struct Carry {
     pub has_failure_hooks: bool,
     /// How many objects this step left because no approval covered them.
     pub unapproved: usize,
-    /// The report has all that this step's earlier runs changed, too.
+    /// The report also includes the changes of this step's earlier runs.
     pub is_recounted: bool,
     /// The workflows of the timers that the record no longer names.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub spent_timers: Vec<String>,
-    /// The same, in histories from before format 3. Only an operation's latest was cancelled.
+    /// The single spent timer of histories from before format 3, when only an operation's latest
+    /// was cancelled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spent_timer: Option<String>,
-    /// The workflow was reset to a step that the record has left behind. This repeats the operation.
+    /// The workflow that repeats the operation, after a reset to a step that the record has passed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restart: Option<Restart>,
-    /// The escapes that have had an effect. A report's own list is sentences, and may be cut short.
+    /// The escapes that took effect. The report's own list holds sentences, and may be truncated.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub used_escapes: Vec<crate::remedy::Escape>,
     /// The stack has no record any more, so there is nothing to finish.
     pub record_is_gone: bool,
     #[serde(skip_serializing_if = "Waits::is_empty")]
     pub waited: Waits,
-    /// Its fields stand beside the others, as running workflows have them in their histories.
+    /// The step's output. It is flattened because running workflows have it so in their histories.
     #[serde(flatten)]
     output: Map<String, Value>,
 }

@@ -1,4 +1,4 @@
-//! What every command has at hand.
+//! The state that every command shares: the settings, the global flags and the telemetry.
 
 use crate::cli::{Command, Global};
 use crate::output::{Tone, say, was_typed};
@@ -50,9 +50,10 @@ impl App {
         })
     }
 
-    /// The cluster and the record as the flags name them. What is left out is the worker's to choose.
+    /// Returns the cluster and record namespace that the flags name. The worker chooses the rest.
     pub fn place(&self) -> Place {
-        let (settings, usual) = (&self.engine.settings, Settings::default());
+        let settings = &self.engine.settings;
+        let usual = Settings::default();
         let is_chosen = self.global.record_namespace.is_some()
             || settings.record_namespace != usual.record_namespace;
         Place {
@@ -72,13 +73,14 @@ impl App {
         self.place().target(stack.clone())
     }
 
-    /// As far as this process can know it.
+    /// Returns the name of the context in use, if this process can know it.
     pub fn context_name(&self) -> Option<String> {
         let current = || if self.global.remote { None } else { self.engine.default_context() };
         self.global.context.clone().or_else(current)
     }
 
-    /// Only a flag wins over a context's own queue. A variable stands for the setting `task-queue`.
+    /// Returns a context's task queue. Only a typed `--task-queue` overrides the context's own. The
+    /// environment variable only replaces the setting `task-queue`.
     pub fn task_queue(&self, context: Option<&str>) -> &str {
         let settings = &self.engine.settings;
         settings
@@ -92,8 +94,8 @@ impl App {
         self.engine.task(target, journal).await
     }
 
-    /// Adds to a suggested command the flags that said where this one was to go.
-    /// What a variable or the settings said still holds for that.
+    /// Adds this command's typed cluster and connection flags to a suggested command. Values from
+    /// the environment or the settings still apply without a flag.
     pub fn aimed(&self, command: &str) -> String {
         let Global { kubeconfig, config, context, record_namespace, task_queue, remote, .. } =
             &self.global;
@@ -118,14 +120,15 @@ impl App {
         std::iter::once(command.to_owned()).chain(more).collect()
     }
 
-    /// For a command that changes something: it first says where.
+    /// Creates the task of a command that changes something, and prints which cluster it acts on.
     pub async fn announced_task(&self, verb: Verb, stack: &Label) -> Result<Task, Failure> {
         let task = self.task(verb, &self.target(stack)).await?;
         announce(&task.cluster);
         Ok(task)
     }
 
-    /// The same, for a command that needs no task. With `--remote`, only the worker knows where.
+    /// Prints which cluster the command acts on. With `--remote` it prints nothing, since only the
+    /// worker knows.
     pub async fn announce(&self) -> Result<(), Failure> {
         if !self.global.remote {
             announce(&self.engine.cluster(self.global.context.as_deref()).await?);
@@ -138,12 +141,12 @@ pub fn announce(cluster: &Cluster) {
     say_where(cluster.context(), &cluster.server());
 }
 
-/// For work that a worker did. Only its report says in which cluster.
+/// Prints which clusters a worker acted on, as only its reports can tell.
 pub fn announce_reported<'a>(reports: impl IntoIterator<Item = &'a Report>) {
     let places = reports.into_iter().filter_map(|it| it.context.as_ref().zip(it.server.as_ref()));
-    BTreeSet::from_iter(places)
-        .into_iter()
-        .for_each(|(context, server)| say_where(context, server));
+    for (context, server) in BTreeSet::from_iter(places) {
+        say_where(context, server);
+    }
 }
 
 fn say_where(context: &str, server: &str) {
@@ -154,11 +157,12 @@ fn named(variable: &str) -> Option<String> {
     std::env::var(variable).ok().filter(|value| !value.is_empty())
 }
 
-/// What the CI job that runs this command has checked out.
+/// Returns the commit and the repository that the current CI job has checked out.
 pub fn ci_checkout() -> Checkout {
     Checkout::of_ci(named)
 }
 
+/// Returns the caller's name: `SLIPWAY_BY`, or else `user@host`.
 pub fn who() -> String {
     named("SLIPWAY_BY").unwrap_or_else(|| {
         let user = named("USER")

@@ -1,4 +1,4 @@
-//! Making a [`Call`]: in this process, or with `--remote` as its workflow.
+//! Runs a [`Call`] in this process or, with `--remote`, as a workflow.
 
 use crate::app::App;
 use crate::output::{Shown, say};
@@ -12,7 +12,7 @@ use slipway_contract::report::Report;
 use slipway_contract::{Input, parse};
 use slipway_policy::masking::Masked;
 
-/// For calls in this process.
+/// Builds the context for calls that run in this process.
 pub fn context(app: &App) -> Context {
     let connector = app.connector();
     let temporal = move || {
@@ -28,9 +28,10 @@ pub fn context(app: &App) -> Context {
 }
 
 pub async fn call<C: Served>(app: &App, input: C::Input) -> Result<C::Output, Shown> {
-    match app.global.remote {
-        true => through_temporal::<C>(&Launcher::new(app, false)?, &input).await.map_err(refusal),
-        false => here::<C>(app, input).await,
+    if app.global.remote {
+        through_temporal::<C>(&Launcher::new(app, false)?, &input).await.map_err(refusal)
+    } else {
+        here::<C>(app, input).await
     }
 }
 
@@ -45,7 +46,7 @@ pub async fn here_in<C: Served>(context: &Context, input: C::Input) -> Result<C:
         .map_err(|failure| refusal(Box::new(context.journal.conclude(Err(failure)))))
 }
 
-/// With all its pages.
+/// Runs a call as a workflow, and joins all the pages of its reply.
 pub async fn through_temporal<C: Call>(
     launcher: &Launcher<'_>,
     input: &C::Input,
@@ -59,7 +60,8 @@ pub async fn through_temporal<C: Call>(
     parse(&reply).map_err(|failure| Box::new(Report::failed(None, failure)))
 }
 
-/// A call is no operation, so its failure has no summary unless there is more to say.
+/// Renders a failed call. A call is not an operation, so it gets a summary only if it suggests
+/// commands.
 pub fn refusal(report: Box<Report>) -> Shown {
     match report.error.clone().filter(|_| report.next.is_empty()) {
         Some(failure) => failure.into(),

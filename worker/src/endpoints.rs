@@ -1,4 +1,4 @@
-//! The worker's `/metrics`, `/livez` and `/readyz`.
+//! Serves the worker's `/metrics`, `/livez` and `/readyz`.
 
 use crate::temporal::Temporal;
 use axum::{Router, extract::State, http::StatusCode, routing::get};
@@ -16,12 +16,13 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 const PULSE: Duration = Duration::from_secs(1);
-/// A loop that runs workflows and has been stuck for this long will not come back.
+/// How long the workflow loop may stall before `/livez` fails. By then it will not recover.
 const STUCK: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Endpoints {
-    /// Temporal's core serves its metrics only by an exporter of its own, which this one relays.
+    /// The address of the Temporal core's own exporter, which `/metrics` relays. The core has no
+    /// other way to serve its metrics.
     core_metrics: SocketAddr,
     temporal: watch::Receiver<Option<Temporal>>,
     draining: CancellationToken,
@@ -29,7 +30,7 @@ pub struct Endpoints {
 }
 
 impl Endpoints {
-    /// Returns them with the options that send the core's metrics their way.
+    /// Starts the HTTP server. Also returns the options that route the core's metrics to it.
     pub async fn serve(
         address: SocketAddr,
         temporal: watch::Receiver<Option<Temporal>>,
@@ -66,7 +67,8 @@ impl Endpoints {
         Ok((endpoints, TelemetryOptions::builder().metrics(meter).build()))
     }
 
-    /// To be run on the thread that runs the workflows, which it vouches for.
+    /// Keeps `/livez` healthy. Run it on the thread that runs the workflows, to prove that it is
+    /// alive.
     pub async fn pulse(&self) {
         loop {
             self.pulse.send_replace(Instant::now());
@@ -87,11 +89,12 @@ async fn metrics(State(endpoints): State<Endpoints>) -> String {
     slipway_activities::metrics::render() + &core.await.unwrap_or_default()
 }
 
-/// A restart mends a stuck process. It does not mend Temporal, so that is not asked here.
+/// Serves `/livez`. It does not check Temporal, since a restart fixes only a stuck process.
 async fn live(State(endpoints): State<Endpoints>) -> (StatusCode, &'static str) {
-    match endpoints.pulse.borrow().elapsed() < STUCK {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "the loop that runs workflows is stuck\n"),
+    if endpoints.pulse.borrow().elapsed() < STUCK {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "the loop that runs workflows is stuck\n")
     }
 }
 

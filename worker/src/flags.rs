@@ -12,7 +12,7 @@ enum Prune {
     Gated,
 }
 
-/// What a deploy may do. A plan takes the same.
+/// The flags that say what a deploy may do. A plan takes them too.
 #[derive(Args)]
 pub struct Permissions {
     /// Delete what the stack owns and no longer declares; if gated, only after an approval
@@ -24,7 +24,7 @@ pub struct Permissions {
     /// Move other stacks' objects to this one, and inherit the fields of Argo CD and Flux
     #[arg(long)]
     take_over: bool,
-    /// Undo what people have changed by hand, and remove the fields that they have added
+    /// Undo manual edits, and remove the fields that were added by hand
     #[arg(long)]
     revert_edits: bool,
     /// Delete each Job of the stack that has failed, and create it again
@@ -36,7 +36,7 @@ pub struct Permissions {
     /// Let the stack move to another namespace, and a prune delete what it has in the old one
     #[arg(long)]
     allow_move: bool,
-    /// An escape: let kro delete this protected child
+    /// Let kro delete this protected child; this is an escape
     #[arg(long, value_name = "OBJECT")]
     let_kro_delete: Vec<ObjectName>,
 }
@@ -70,13 +70,13 @@ pub struct Waiting {
     /// Do not wait for readiness, not even between waves
     #[arg(long)]
     pub no_wait: bool,
-    /// How long a cause of failure that does not mend itself may last [default: 20s]
+    /// How long a failure that will not fix itself may last before the wait fails [default: 20s]
     #[arg(long, env = "SLIPWAY_GRACE", hide_env = true, value_name = "DURATION")]
     grace: Option<Period>,
     /// How long a Job or one-shot Pod may take to start
     #[arg(long, value_name = "DURATION")]
     start_timeout: Option<Period>,
-    /// How long it may then run
+    /// How long a Job or one-shot Pod may run once it has started
     #[arg(long, value_name = "DURATION")]
     run_timeout: Option<Period>,
     /// How long a gate waits for an answer [default: 48h]
@@ -85,7 +85,8 @@ pub struct Waiting {
 }
 
 impl Waiting {
-    /// The caller's own settings travel with the call, so that they hold on any worker.
+    /// Builds the wait options. They include the caller's settings, so that those apply on any
+    /// worker.
     pub fn patience(&self, app: &crate::app::App) -> Patience {
         let settings = &app.engine.settings;
         let grace = Some(settings.grace)
@@ -99,10 +100,10 @@ impl Waiting {
     }
 }
 
-/// What binds a deploy to a plan.
+/// The flags that bind a deploy to a plan.
 #[derive(Args)]
 pub struct Consent {
-    /// Show the plan, and hold before the first write until `slipway approve`
+    /// Show the plan, and wait for `slipway approve` before the first write
     #[arg(long)]
     pub gated: bool,
     /// Do exactly what the plan with this digest showed, or nothing

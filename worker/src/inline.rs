@@ -1,4 +1,4 @@
-//! Manifests for a worker whose cluster this process does not reach. What is local travels inline.
+//! Inlines local files into an input, for a worker whose cluster this process does not reach.
 
 use serde_json::{Map, Value};
 use slipway_activities::source::{self, Access, Reading, Terms, add_files};
@@ -13,7 +13,7 @@ use slipway_policy::record::Provenance;
 use std::fmt::Display;
 use std::path::Path;
 
-/// Where the documents were read. The worker knows only their positions.
+/// The files and lines that inline documents came from. The worker knows only their indices.
 #[derive(Default)]
 pub struct Origins {
     pub provenance: Option<Provenance>,
@@ -21,13 +21,13 @@ pub struct Origins {
 }
 
 impl Origins {
+    /// Replaces each `source.documents[N]` in a failure's evidence with its file and line.
     pub fn restore(&self, report: &mut Report) {
-        let restore = |line: &mut String| {
+        for line in report.error.iter_mut().flat_map(|failure| &mut failure.evidence) {
             for (index, location) in self.locations.iter().enumerate() {
                 *line = line.replace(&format!("source.documents[{index}]"), &location.to_string());
             }
-        };
-        report.error.iter_mut().flat_map(|failure| &mut failure.evidence).for_each(restore);
+        }
     }
 }
 
@@ -51,7 +51,8 @@ impl Exposure<'_> {
     }
 }
 
-/// `permission` is how the user allows inline Secrets.
+/// Replaces the local files in `manifests` with their contents. `permission` names the option that
+/// allows inline Secrets, for error messages.
 pub async fn inline(
     manifests: &mut Manifests,
     digests: &[Digest],
@@ -76,17 +77,16 @@ pub async fn inline(
         }
         Source::Git(_, within) => {
             if let Source::Chart(chart) = &mut **within {
-                // A relative path is the repository's own.
+                // A relative path is inside the repository, so only absolute ones are local.
                 inline_values(chart, Path::is_absolute, exposure).await?;
             }
             return Ok(Origins::default());
         }
         _ => return Ok(Origins::default()),
     };
-    reading
-        .decrypted
-        .iter()
-        .try_for_each(|file| exposure.check(file, "what SOPS had encrypted"))?;
+    for file in &reading.decrypted {
+        exposure.check(file, "what SOPS had encrypted")?;
+    }
     let (documents, mut faults) = reading.finish();
     let split = |Document { object, origin }| (object.parse().0, origin);
     let (documents, locations): (Vec<Value>, Vec<Location>) =
@@ -159,7 +159,7 @@ async fn inline_values(
                     .because("only UTF-8 text can be sent to a worker")
                     .about(path.display())
             })?;
-            // helm would take these for the end of the value, or the start of a list.
+            // Helm would read these as the end of the value, or the start of a list.
             let escaped = text.replace('\\', "\\\\").replace(',', "\\,").replace('{', "\\{");
             chart.set_string.push(format!("{key}={escaped}"));
         }

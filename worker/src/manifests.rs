@@ -1,4 +1,4 @@
-//! The flags that name manifests, and reading what they name.
+//! The flags that name manifests, and the code that reads them.
 
 use crate::inline::{Origins, inline};
 use slipway_activities::Task;
@@ -17,7 +17,8 @@ use std::sync::Arc;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Manifests", group(clap::ArgGroup::new("source").required(true).args(["files", "kustomize", "chart"])))]
 pub struct ManifestFlags {
-    /// A file, a folder, a URL, an oci:// artifact, or - for standard input; may be repeated
+    /// The manifests: a file, a folder, a URL, an oci:// artifact, or - for standard input; may be
+    /// repeated
     #[arg(short = 'f', long = "filename", visible_alias = "file", value_name = "FILE")]
     files: Vec<String>,
     /// A folder with a kustomization
@@ -26,25 +27,25 @@ pub struct ManifestFlags {
     /// A Helm chart: a folder, an archive, REPO/NAME, a repository's URL/NAME, or oci://…
     #[arg(long, value_name = "REF")]
     chart: Option<String>,
-    /// A version or a range [default: the highest release]
+    /// The chart's version, or a range of versions [default: the highest release]
     #[arg(long, value_name = "VERSION", conflicts_with_all = ["files", "kustomize"])]
     chart_version: Option<String>,
-    /// The chart's values; may be repeated, and the last wins
+    /// A file of chart values; may be repeated, and the last wins
     #[arg(long, value_name = "FILE", conflicts_with_all = ["files", "kustomize"])]
     values: Vec<PathBuf>,
-    /// One of the chart's values, as for helm; may be repeated
+    /// Set one chart value, as for helm; may be repeated
     #[arg(long, value_name = "KEY=VALUE", conflicts_with_all = ["files", "kustomize"])]
     set: Vec<String>,
-    /// As --set, where the value is a string
+    /// Set one chart value to a string; may be repeated
     #[arg(long, value_name = "KEY=VALUE", conflicts_with_all = ["files", "kustomize"])]
     set_string: Vec<String>,
-    /// As --set, where the value is a file's contents
+    /// Set one chart value to a file's contents; may be repeated
     #[arg(long, value_name = "KEY=FILE", conflicts_with_all = ["files", "kustomize"])]
     set_file: Vec<String>,
-    /// As --set, where the value is JSON
+    /// Set one chart value to JSON; may be repeated
     #[arg(long, value_name = "KEY=JSON", conflicts_with_all = ["files", "kustomize"])]
     set_json: Vec<String>,
-    /// Begin with the values of the last revision, or of Helm's release
+    /// Start from the chart values of the last revision, or of the Helm release
     #[arg(long, conflicts_with_all = ["files", "kustomize", "reset_values"])]
     reuse_values: bool,
     /// Let a chart that had values return to its defaults
@@ -53,40 +54,41 @@ pub struct ManifestFlags {
     /// The chart's .Release.Name [default: as before, or the stack's name]
     #[arg(long, value_name = "NAME", conflicts_with_all = ["files", "kustomize"])]
     release_name: Option<Label>,
-    /// Create and upgrade no CRD of the chart's crds/
+    /// Neither create nor upgrade the CRDs in the chart's crds/
     #[arg(long, conflicts_with_all = ["files", "kustomize"])]
     skip_crds: bool,
-    /// A list of kustomize's patches, for any source's objects and hooks; may be repeated
+    /// A file of kustomize patches for the objects and hooks of any source; may be repeated
     #[arg(long, value_name = "FILE")]
     patch: Vec<PathBuf>,
-    /// A git repository, which the paths of -f, -k or --chart are inside
+    /// A git repository that contains the paths of -f, -k or --chart
     #[arg(long, value_name = "URL", conflicts_with = "sha256")]
     git: Option<String>,
-    /// Its branch, tag or commit [default: the default branch]
+    /// The branch, tag or commit of the --git repository [default: the default branch]
     #[arg(long = "ref", value_name = "REF", requires = "git")]
     git_ref: Option<String>,
-    /// Read folders within folders
+    /// Read folders recursively
     #[arg(short = 'R', long)]
     recursive: bool,
     /// The SHA-256 of each URL, in order; or end the URL with #sha256=HEX
     #[arg(long, value_name = "HEX")]
     sha256: Vec<Digest>,
-    /// For objects that name none [default: the context's]
+    /// The namespace for objects that name none [default: the context's]
     #[arg(short, long, env = "SLIPWAY_NAMESPACE", hide_env = true, value_name = "NAME")]
     namespace: Option<Label>,
-    /// Add that namespace to the stack
+    /// Add the Namespace that --namespace names to the stack
     #[arg(long)]
     create_namespace: bool,
-    /// Let that namespace go with whatever has come to be in it, as for a preview environment
+    /// Let the created namespace be deleted with everything in it, as for a preview environment
     #[arg(long, requires = "create_namespace")]
     disposable: bool,
-    /// Rewrite an image, a repository, or the start of one; may be repeated
+    /// Rewrite an image, a repository, or a prefix of one; may be repeated
     #[arg(long, value_name = "FROM=TO")]
     image: Vec<ImageRewrite>,
     /// Accept manifests that hold no object
     #[arg(long)]
     pub allow_empty: bool,
-    /// With --remote, accept that Secrets, values and decrypted files are stored in Temporal's history
+    /// With --remote, accept that Secrets, values and decrypted files are stored in Temporal's
+    /// history
     #[arg(long)]
     allow_inline_secrets: bool,
 }
@@ -143,12 +145,13 @@ impl ManifestFlags {
         self.chart.is_some()
     }
 
-    /// Standard input can be read only once.
+    /// Whether the source is a chart that can be rendered twice. Standard input can be read only
+    /// once.
     pub fn can_render_again(&self) -> bool {
         self.is_chart() && self.values.iter().chain(&self.patch).all(|path| path.as_os_str() != "-")
     }
 
-    /// For `--remote`.
+    /// Returns the manifests with their local files inlined, for `--remote`.
     pub async fn inlined(&self) -> Result<(Manifests, Origins), Failure> {
         let mut manifests = self.manifests();
         manifests.source = as_artifact(manifests.source);
@@ -156,14 +159,16 @@ impl ManifestFlags {
         Ok((manifests, origins))
     }
 
+    /// Reads the manifests into a bundle.
     pub async fn pin(&self, task: &Task) -> Result<Pinned, Failure> {
         let manifests = self.manifests();
         let (reading, found) =
             Recipe::new(task, &manifests, Access::OWN)?.with_digests(&self.sha256).read().await?;
-        let (read, mut catalog) = (reading.finish(), Arc::new(Catalog::stable()));
+        let read = reading.finish();
+        let mut catalog = Arc::new(Catalog::stable());
         if !read.0.iter().all(|document| document.object.is_served_by(&catalog)) {
             catalog = match task.cluster.catalog().await {
-                // Faults in the files are worth telling with no cluster too.
+                // Faults in the files are worth reporting even without a cluster.
                 Err(_) if !read.1.is_empty() => return Err(source::refusal(read.1)),
                 catalog => catalog?,
             };
@@ -173,7 +178,7 @@ impl ManifestFlags {
     }
 }
 
-/// A lone `oci://` path is a source of its own, which a worker can fetch and a batch can pin.
+/// Turns a lone `oci://` path into an OCI source, which a worker can fetch and a batch can pin.
 pub fn as_artifact(source: Source) -> Source {
     if let Source::Paths(paths) = &source
         && let [only] = paths.as_slice()
@@ -184,7 +189,7 @@ pub fn as_artifact(source: Source) -> Source {
     source
 }
 
-/// A YAML or JSON file that is not a manifest. `-` is the standard input.
+/// Reads a YAML or JSON file that is not a manifest. `-` is the standard input.
 pub fn read_data_file(path: &Path) -> Result<serde_json::Value, Failure> {
     let bytes = source::read_data_file(path);
     let bytes = bytes.map_err(|cause| Code::InvalidInput.because(cause).about(path.display()))?;

@@ -1,4 +1,4 @@
-//! From the arguments to an exit code.
+//! Parses the arguments, runs the command, and returns its exit code.
 
 use crate::app::{App, who};
 use crate::cli::{Cli, Command, Format};
@@ -16,11 +16,11 @@ pub fn main() -> Exit {
         Ok(parsed) => parsed,
         Err(error) => return usage_error(&error),
     };
-    // Both kube and Temporal use the process's default. ring is the only provider that is built in.
+    // Both kube and Temporal use the process's default TLS provider. Only ring is built in.
     #[expect(deprecated, reason = "only for its lack of post-quantum key exchange")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let (format, (name, arguments)) =
-        (cli.global.output, matches.subcommand().unwrap_or(("", &matches)));
+    let format = cli.global.output;
+    let (name, arguments) = matches.subcommand().unwrap_or(("", &matches));
     if let Err(failure) = check(&cli, arguments) {
         return Shown::from(failure).print(if format == Format::Json {
             format
@@ -60,14 +60,15 @@ fn is_preview(cli: &Cli, arguments: &ArgMatches) -> bool {
 }
 
 fn check(cli: &Cli, arguments: &ArgMatches) -> Result<(), Failure> {
-    match cli.global.output == Format::Markdown && !is_preview(cli, arguments) {
-        true => Err(Code::InvalidInput
-            .because("-o markdown is for `plan`, `teardown --preview` and `batch --plan`")),
-        false => Ok(()),
+    if cli.global.output == Format::Markdown && !is_preview(cli, arguments) {
+        Err(Code::InvalidInput
+            .because("-o markdown is for `plan`, `teardown --preview` and `batch --plan`"))
+    } else {
+        Ok(())
     }
 }
 
-/// Of the command's own span.
+/// Returns the attributes of the command's own span.
 fn attributes(cli: &Cli, arguments: &ArgMatches) -> Vec<KeyValue> {
     let typed = arguments.try_get_raw("stack").ok().flatten().and_then(|mut words| words.next());
     let stack = typed.and_then(|word| word.to_str()?.parse::<Label>().ok());
@@ -79,7 +80,7 @@ fn attributes(cli: &Cli, arguments: &ArgMatches) -> Vec<KeyValue> {
     all.into_iter().flatten().collect()
 }
 
-/// With `-o json`, even a usage error is one JSON document.
+/// Prints a usage error, or the help. With `-o json`, even a usage error is one JSON document.
 fn usage_error(error: &clap::Error) -> Exit {
     let words: Vec<String> =
         std::env::args_os().map(|it| it.to_string_lossy().into_owned()).collect();

@@ -1,4 +1,5 @@
-//! Each input, from its required fields. The others have their defaults, and are public.
+//! Constructors that build each input from its required fields. The other fields get their
+//! defaults, and are public.
 
 use super::*;
 use crate::extension::ExtendOptions;

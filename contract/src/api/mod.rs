@@ -1,4 +1,4 @@
-//! All that a Rust caller needs: typed workflows and activities, and their inputs and results.
+//! The API for Rust callers: typed workflows and activities, and their inputs and results.
 //!
 //! ```
 //! use slipway_contract::api::{DeployInput, PruneMode, Source};

@@ -1,5 +1,5 @@
-//! Stacks that are chosen by their records, for a teardown: those that a file has dropped, and
-//! those that a selector matches.
+//! Finds stacks to tear down from their records: those that a batch file no longer lists, and those
+//! that a selector matches.
 
 use super::{BatchInput, BatchStack};
 use crate::call::{Place, calls};
@@ -62,20 +62,22 @@ pub struct DroppedStack {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task_queue: Option<String>,
     pub record_namespace: Option<Label>,
-    /// With `pruneStacks`: how its teardown went.
+    /// The result of the stack's teardown, with `pruneStacks`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub standing: Option<Standing>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
 }
 
+/// The result of a named batch's search for dropped stacks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CensusResult {
     pub dropped: Vec<DroppedStack>,
     pub places: Vec<KnownPlace>,
 }
 
-/// Returns the stacks for a teardown, each after those among `others` and these that depend on it.
+/// Turns the `found` stacks into batch entries for a teardown. Each keeps its dependencies on
+/// `found` and `others`, so that dependants go first.
 fn teardown_stacks(
     found: &[(RecordPlace, RecordedStack)],
     caller: &Place,
@@ -124,7 +126,7 @@ impl TeardownSelection {
         SurveyInput { place: self.place.clone(), options }
     }
 
-    /// The result where that batch has no stack.
+    /// Returns the result of a teardown whose selector left the batch without a stack.
     pub fn nothing_found(&self, batch: BatchInput) -> Report {
         let mut warnings = batch.continued_warnings;
         warnings.push(format!("no stack that may go has the labels {}", self.options.selector));
@@ -137,7 +139,7 @@ impl TeardownSelection {
         }
     }
 
-    /// Returns the batch that takes down what the survey found. It may have no stack.
+    /// Returns the batch that tears down the stacks that the survey found. It may be empty.
     pub fn batch(&self, survey: Survey) -> BatchInput {
         let Place { context, .. } = self.place.clone();
         let place = RecordPlace {
@@ -168,7 +170,7 @@ impl TeardownSelection {
 }
 
 impl BatchInput {
-    /// One stack that cannot go holds up only those that it depends on.
+    /// Builds a teardown batch in which a failed stack holds up only the stacks that it depends on.
     fn teardown_of(stacks: Vec<BatchStack>) -> Self {
         Self { teardown: true, is_expanded: true, max_failures: stacks.len(), ..Self::new(stacks) }
     }
@@ -200,10 +202,11 @@ impl BatchInput {
         SurveyInput { place: at(place, &self.caller()), options }
     }
 
-    /// Notes the dropped stacks, and with `pruneStacks` lays out their teardown.
+    /// Records the dropped stacks and, with `pruneStacks`, plans their teardown.
     pub fn end_census(&mut self, Findings { dropped, places, warnings }: Findings) {
         self.continued_warnings.extend(warnings);
-        let (mut result, mut to_prune) = (CensusResult { dropped: Vec::new(), places }, Vec::new());
+        let mut result = CensusResult { dropped: Vec::new(), places };
+        let mut to_prune = Vec::new();
         for (place, stack) in dropped {
             let is_selected = self.selector.as_ref().is_none_or(|it| it.matches(&stack.labels));
             let (standing, reason) = match (self.prune_stacks && is_selected, stack.is_protected) {
@@ -241,7 +244,7 @@ impl BatchInput {
         }
     }
 
-    /// Returns the dropped stacks, each with the result of its teardown if that is among these.
+    /// Returns the dropped stacks, each with its result from `teardowns` if it has one there.
     pub fn dropped_stacks(&self, teardowns: &[super::StackResult]) -> Vec<DroppedStack> {
         let mut dropped = self.census.iter().flat_map(|it| it.dropped.clone()).collect::<Vec<_>>();
         for stack in dropped.iter_mut().filter(|it| it.standing == Some(Standing::Pending)) {

@@ -8,35 +8,46 @@ use serde_json::{Map, Value};
 use slipway_policy::identity::Label;
 use std::borrow::Cow;
 
-/// A stack's place in the batch, and its source as the flags of `slipway deploy` spell it.
+/// The fields that only a batch's stack has: its place in the batch, and its source, spelt like the
+/// flags of `slipway deploy`.
 #[derive(JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[expect(dead_code, reason = "only its schema is used")]
 struct OwnFields {
-    /// In place of `context`: the same stack in each of these.
+    /// The contexts to deploy the same stack to. Give it in place of `context`.
     contexts: Option<Vec<String>>,
-    /// Where the workers poll that reach its cluster. Default: its context's, or else the batch's.
+    /// The task queue of the workers that reach the stack's cluster. Default: its context's, or
+    /// else the batch's.
     task_queue: Option<String>,
+    /// The stage that the stack belongs to.
     stage: Option<Label>,
     /// The stacks of the batch that must succeed first.
     depends_on: Option<Vec<Label>>,
-    /// For a teardown.
+    /// Leaves the stack's CRDs in place at a teardown.
     keep_crds: Option<bool>,
-    /// Files or folders.
+    /// Files or folders of manifests.
     files: Option<Vec<String>>,
+    /// A folder with a kustomization.
     kustomize: Option<String>,
-    /// A chart's reference.
+    /// A Helm chart, or just its reference.
     chart: Option<TextOr<Chart>>,
+    /// The chart's version, or a range of versions.
     chart_version: Option<String>,
+    /// The chart's values: a mapping, a file, or a list of those.
     values: Option<Values>,
+    /// Chart values as `KEY=VALUE`, like Helm's `--set`.
     set: Option<Vec<String>>,
+    /// Chart values as `KEY=STRING`, like Helm's `--set-string`.
     set_string: Option<Vec<String>>,
+    /// Chart values as `KEY=FILE`, like Helm's `--set-file`.
     set_file: Option<Vec<String>>,
+    /// Chart values as `KEY=JSON`, like Helm's `--set-json`.
     set_json: Option<Vec<String>>,
-    /// A repository's URL. Paths are then inside it.
+    /// A git repository, or just its URL. The source's paths are then inside it.
     git: Option<TextOr<Git>>,
-    /// A branch, a tag or a commit of that repository.
+    /// The branch, tag or commit of the `git` repository.
     r#ref: Option<String>,
+    /// An OCI artifact of manifests, as `oci://HOST/NAME:TAG`.
     oci: Option<String>,
 }
 
@@ -49,7 +60,7 @@ enum TextOr<T> {
     Whole(T),
 }
 
-/// The fields of a deploy, and then the stack's own. Only its name is required.
+/// A stack's schema has a deploy's fields and its own. Only its name is required.
 impl JsonSchema for BatchStack {
     fn schema_name() -> Cow<'static, str> {
         "BatchStack".into()

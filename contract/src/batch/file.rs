@@ -1,4 +1,5 @@
-//! From a batch file to one stack for each context: its defaults, its expressions and its selector.
+//! Expands a batch file into one stack for each entry and context, by applying its defaults, its
+//! expressions and its selector.
 
 use super::stack::{CHART_FIELDS, UsedOutput};
 use super::{BatchInput, BatchStack, MOST_STACKS};
@@ -18,11 +19,12 @@ const SOURCES: [&str; 5] = ["files", "kustomize", "chart", "oci", "source"];
 const CHART_OPTIONS: [&str; 4] = ["releaseName", "reuseValues", "resetValues", "skipCrds"];
 /// The fields that say which stack it is, and where.
 const IDENTITY: [&str; 5] = ["name", "context", "contexts", "taskQueue", "recordNamespace"];
-/// The fields that are not read until a stack's turn. Any other is pinned before the first write.
+/// The fields that may use another stack's outputs, since they are not read until the stack's turn.
+/// Every other field is pinned before the first write.
 const TAKE_OUTPUTS: [&str; 8] =
     ["values", "set", "setString", "setJson", "image", "patch", "chart", "source"];
 
-/// What a run adds to its file.
+/// The values that a run supplies in addition to the batch file.
 #[derive(Default)]
 pub struct Given {
     pub vars: Vec<(String, String)>,
@@ -35,7 +37,7 @@ fn invalid(fault: impl std::fmt::Display) -> Failure {
     Code::InvalidInput.because(fault)
 }
 
-/// A variable that is null has no default, and must be given.
+/// The variables of a batch file, by name. A null one has no default, and must be given.
 struct Variables(BTreeMap<String, Option<String>>);
 
 impl Variables {
@@ -47,7 +49,7 @@ impl Variables {
                 Value::Null => None,
                 Value::String(text) => Some(text),
                 value if value.is_boolean() || value.is_i64() => Some(value.to_string()),
-                // YAML has already made 1.1 of 1.10.
+                // Other numbers are refused, since YAML has already turned 1.10 into 1.1.
                 _ => {
                     return Err(invalid(format!("vars.{name}: it must be text; put it in quotes")));
                 }
@@ -75,7 +77,7 @@ impl Variables {
         })
     }
 
-    /// Fills in a field that is the same in every context.
+    /// Expands the variables in a field that is the same in every context.
     fn fill(&self, name: &str, value: &mut Value) -> Result<(), Failure> {
         let mut fill = |text: &str, quoting: Quoting| {
             expand(text, quoting, |expression| match expression {
@@ -87,7 +89,8 @@ impl Variables {
     }
 }
 
-/// A stack's own field wins. Its labels join the default ones, and its values follow them.
+/// Merges the defaults into a stack's fields. The stack's own field wins, except that its labels
+/// are added to the default ones, and its values are layered over the default ones.
 fn with_defaults(own: &Fields, defaults: &Fields) -> Fields {
     let has_any = |names: &[&str]| names.iter().any(|name| own.contains_key(*name));
     let mut fields = defaults.clone();
@@ -116,15 +119,16 @@ fn with_defaults(own: &Fields, defaults: &Fields) -> Fields {
     fields
 }
 
-/// An output that a stack has asked for, before it is known whether any stack has it.
+/// A reference to another stack's output, not yet checked against that stack.
 struct Wanted {
     stack: String,
     name: String,
     placeholder: String,
 }
 
+/// Expands the entries of a batch file into stacks.
 struct Expansion<'a> {
-    /// None for a batch that has no expressions left, or is from before there were any.
+    /// `None` if the batch is already expanded, or predates expressions.
     variables: Option<&'a Variables>,
     default_context: Option<&'a str>,
 }
@@ -174,7 +178,7 @@ impl Expansion<'_> {
         // Another task queue's workers have a default context of their own.
         let context =
             context.or(self.default_context.filter(|_| !fields.contains_key("taskQueue")));
-        // With this in it, no text of the file or of a variable can be a placeholder.
+        // The salt keeps any text in the file or in a variable from equalling a placeholder.
         let salt = Digest::of(json!([fields, variables.0]).to_string().as_bytes());
         let mut wanted: Vec<Wanted> = Vec::new();
         for (field, value) in fields {
@@ -218,19 +222,19 @@ fn used_output(
     if user.depends_on.iter().all(|needed| needed.as_str() != stack) {
         return Err(format!("it uses {spelt}, so its dependsOn must have {stack}"));
     }
-    let giver = all.iter().find(|it| it.name().as_str() == stack && it.place() == user.place());
-    let giver =
-        giver.ok_or(format!("it uses {spelt}, and its own context has no stack {stack}"))?;
-    let outputs = &giver.deploy.options.outputs;
+    let producer = all.iter().find(|it| it.name().as_str() == stack && it.place() == user.place());
+    let producer =
+        producer.ok_or(format!("it uses {spelt}, and its own context has no stack {stack}"))?;
+    let outputs = &producer.deploy.options.outputs;
     let output = outputs.get(&name).cloned().ok_or_else(|| {
         let hint = did_you_mean(&name, outputs.keys()).unwrap_or_default();
         format!("it uses {spelt}, and {stack} has no such output{hint}")
     })?;
-    let namespace = giver.deploy.manifests.namespace.clone();
+    let namespace = producer.deploy.manifests.namespace.clone();
     Ok(UsedOutput { name: format!("{stack}.{name}"), placeholder, output, namespace })
 }
 
-/// Reads the whole input. `given` is None if its strings are to be taken as they are.
+/// Parses and expands a batch. If `given` is `None`, its strings are taken literally.
 pub(super) fn read(json: &Value, given: Option<&Given>) -> Result<BatchInput, Failure> {
     let Value::Object(mut file) = json.clone() else {
         return Err(invalid("a batch is a mapping with a list of `stacks`"));
@@ -248,9 +252,9 @@ pub(super) fn read(json: &Value, given: Option<&Given>) -> Result<BatchInput, Fa
         return Err(invalid("defaults: each stack has a name of its own"));
     }
     if let Some(variables) = &variables {
-        file.iter_mut()
-            .filter(|(name, _)| *name != "resume")
-            .try_for_each(|(name, value)| variables.fill(name, value))?;
+        for (name, value) in file.iter_mut().filter(|(name, _)| *name != "resume") {
+            variables.fill(name, value)?;
+        }
     }
     let mut batch: BatchInput = parse(&file.into())?;
     let default_context = given.and_then(|given| given.context.as_deref());
@@ -262,7 +266,7 @@ pub(super) fn read(json: &Value, given: Option<&Given>) -> Result<BatchInput, Fa
             stack.entry = entry;
             let DeployInput { target, options, .. } = &mut stack.deploy;
             target.by = target.by.take().or(batch.by.clone());
-            // A named batch says all that there is to say of its stacks.
+            // A named batch fully declares its stacks, so no labels means an empty set.
             if batch.name.is_some() && given.is_some() {
                 options.labels.get_or_insert_default();
             }
@@ -286,7 +290,7 @@ pub(super) fn read(json: &Value, given: Option<&Given>) -> Result<BatchInput, Fa
 }
 
 impl BatchInput {
-    /// Sets aside the stacks that the selector does not choose, and the stages that then have none.
+    /// Moves the stacks that the selector does not match to `unselected`, and drops empty stages.
     pub(super) fn select(&mut self) -> Result<(), Failure> {
         let Some(selector) = &self.selector else { return Ok(()) };
         let is_left_out = |stack: &mut BatchStack| {

@@ -1,4 +1,4 @@
-//! Many stacks as one operation.
+//! A batch: many stacks, deployed or torn down as one operation.
 
 mod dropped;
 mod fields;
@@ -31,43 +31,48 @@ use slipway_policy::release::{Component, Contents};
 use slipway_policy::temporal::{check_task_queue, check_workflow_name};
 use std::num::NonZeroUsize;
 
-/// With more, the input and the result could outgrow a payload.
+/// The most stacks in a batch. With more, the input and the result could outgrow a payload.
 const MOST_STACKS: usize = 2000;
-/// What is set aside for each stack's standing, which joins the input at a continue-as-new.
+/// The bytes reserved for each stack's result, which joins the input at a continue-as-new.
 const STANDING_BYTES: usize = 300;
 
 /// The batch file, and the input of `slipway.Batch`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct BatchInput {
-    /// Lets a run notice the stacks that an earlier one deployed, and that are no longer listed.
+    /// The batch's name. It lets a run find the stacks that an earlier run deployed, and that are
+    /// no longer listed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<Label>,
     /// The values of `${{ vars.NAME }}`.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub vars: Map<String, Value>,
-    /// Fields for each stack that does not have them.
+    /// Default fields for the stacks that do not set them.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schemars(with = "fields::StackDefaults")]
     pub defaults: Map<String, Value>,
+    /// How many stacks run at once.
     #[serde(default = "default_concurrency")]
     pub concurrency: NonZeroUsize,
-    /// Once more than this many have failed, nothing new starts.
+    /// How many stacks may fail. Once more have failed, no new stack starts.
     #[serde(default)]
     pub max_failures: usize,
+    /// The stacks to deploy or tear down.
     pub stacks: Vec<BatchStack>,
-    /// In order. Each stack then names its own.
+    /// The batch's stages, in order. If there are any, each stack must name its stage.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<Stage>,
+    /// Whether a failure only stops the batch, or also rolls it back.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_failure: OnFailure,
-    /// How long a stack waits for a task queue that no worker polls. Default: the worker's setting, or 1m.
+    /// How long a stack waits for a task queue that no worker polls. Default: the worker's setting,
+    /// or 1m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub queue_timeout: Option<Period>,
-    /// Who asks, for the history of each stack that does not say.
+    /// The caller's name, for the history of each stack that has no `by` of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
-    /// Takes the stacks down, dependants first.
+    /// Tears the stacks down, dependants first.
     #[serde(default)]
     pub teardown: bool,
     /// Previews each deploy or teardown, and writes nothing.
@@ -76,26 +81,28 @@ pub struct BatchInput {
     /// The `stacks` of an earlier result. Those that succeeded are not run again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resume: Vec<StackResult>,
-    /// The same, by the stacks' records: it skips those that have these very manifests deployed.
+    /// Skips the stacks whose records show that the same manifests are already deployed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub skip_deployed: bool,
     /// Runs only the stacks whose labels match.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
-    /// The `plan` of the batch's plan. The batch does what that showed, or fails as `StalePlan`.
+    /// The digest of the batch's plan, from its `plan` field. The batch does what that plan showed,
+    /// or fails as `StalePlan`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expect: Option<Digest>,
     /// Tears down the dropped stacks, once all others have succeeded.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub prune_stacks: bool,
-    /// Its expressions have been replaced, so what looks like one now is only text.
+    /// The expressions have been replaced, so anything that still looks like one is literal text.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[schemars(skip)]
     pub is_expanded: bool,
+    /// The stacks that the selector left out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(skip)]
     pub unselected: Vec<BatchStack>,
-    /// None until the dropped stacks have been looked for.
+    /// The result of the search for dropped stacks. `None` until that search has run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
     pub census: Option<CensusResult>,
@@ -103,7 +110,8 @@ pub struct BatchInput {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
     pub pruning: Option<Box<BatchInput>>,
-    /// Of such a teardown: the stacks that will have been deployed by then, and so depend on none of these.
+    /// In the teardown of dropped stacks: the stacks that the batch will have redeployed by then,
+    /// and that therefore no longer depend on the dropped ones.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(skip)]
     pub redeployed: Vec<Neighbour>,
@@ -120,13 +128,13 @@ pub struct BatchInput {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(skip)]
     pub continued_left_behind: Vec<slipway_policy::left_behind::LeftBehind>,
-    /// Set when the workflow continues as new on its way back.
+    /// The reason for the halt, if the workflow continued as new during its rollback.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
     pub continued_after: Option<Halt>,
 }
 
-/// Why a batch goes no further forward.
+/// The reason why a batch starts no more stacks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Halt {
@@ -196,7 +204,7 @@ impl BatchInput {
         Self::read(json, Some(given).filter(|_| !is_expanded))
     }
 
-    /// Reads an input whose strings are only text.
+    /// Parses an input literally, without expanding expressions.
     pub fn parse(json: &Value) -> Result<Self, Failure> {
         Self::read(json, None)
     }
@@ -254,7 +262,7 @@ impl BatchInput {
         Ok(())
     }
 
-    /// Every stack of the file, whether or not it is selected.
+    /// Returns every stack of the file, whether or not it is selected.
     pub fn listed_mut(&mut self) -> impl Iterator<Item = &mut BatchStack> {
         self.stacks.iter_mut().chain(&mut self.unselected)
     }
@@ -290,12 +298,12 @@ impl BatchInput {
         Ok(())
     }
 
-    /// Whether it is neither a teardown nor a plan.
+    /// Whether the batch deploys, and so is neither a teardown nor a plan.
     pub fn deploys(&self) -> bool {
         !self.teardown && !self.plan
     }
 
-    /// Refuses a task queue or a workflow name that Temporal would.
+    /// Refuses any task queue or workflow name that Temporal would reject.
     pub fn check_names(&self) -> Result<(), Failure> {
         let invalid = |field: String, fault| Code::InvalidInput.because(format!("{field} {fault}"));
         for BatchStack { entry, task_queue, .. } in &self.stacks {
@@ -328,13 +336,13 @@ impl BatchInput {
         }))
     }
 
-    /// The positions of a stage's stacks, or of all.
+    /// Returns the indices of a stage's stacks, or of all stacks if `stage` is `None`.
     pub fn members(&self, stage: Option<&Label>) -> Vec<usize> {
         let is_in = |at: &usize| stage.is_none() || self.stacks[*at].stage.as_ref() == stage;
         (0..self.stacks.len()).filter(is_in).collect()
     }
 
-    /// What a stack's record is to say of this batch. None if the batch has no name.
+    /// Returns what the stack's record should store about this batch. `None` for an unnamed batch.
     pub fn membership(&self, stack: &BatchStack) -> Option<Membership> {
         let places = self.census.as_ref().map_or(&[][..], |census| &census.places);
         Some(Membership {
@@ -349,9 +357,11 @@ impl BatchInput {
         })
     }
 
-    /// What several stacks would each resolve for themselves, perhaps with different results.
+    /// Returns the remote sources that several stacks share. If each stack resolved them itself,
+    /// the results could differ.
     pub fn shared_remotes(&self) -> Vec<Remote> {
-        let (mut seen, mut shared) = (Vec::new(), Vec::new());
+        let mut seen = Vec::new();
+        let mut shared = Vec::new();
         let stacks = self.stacks.iter().filter(|_| !self.teardown);
         for remote in stacks.filter_map(|stack| stack.deploy.manifests.source.remote()) {
             let list = if seen.contains(&remote) { &mut shared } else { &mut seen };
@@ -371,7 +381,7 @@ impl BatchInput {
         }
     }
 
-    /// The order in which the stacks are deployed.
+    /// Returns the order in which the stacks are deployed.
     pub fn deploy_order(&self) -> Result<Graph, Failure> {
         let members = self.stacks.iter().chain(&self.unselected).map(|stack| Member {
             entry: stack.entry,
@@ -398,7 +408,7 @@ impl BatchInput {
         Ok(graph)
     }
 
-    /// The order in which this run takes the stacks.
+    /// Returns the order of this run: reversed for a teardown, and unconstrained for a plan.
     pub fn graph(&self) -> Result<Graph, Failure> {
         let graph = self.deploy_order()?;
         Ok(match self {

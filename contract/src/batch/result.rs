@@ -1,4 +1,4 @@
-//! What became of one stack of a batch.
+//! The result of one stack of a batch.
 
 use super::BatchStack;
 use crate::failure::Failure;
@@ -23,16 +23,17 @@ pub struct StackResult {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stage: Option<Label>,
     pub standing: Standing,
-    /// Its stage has passed, with its soak and its verification.
+    /// The stack's stage has passed, including its soak and its verification.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub passed: bool,
-    /// The release in which it passed. A resume of any other runs the stage's checks again.
+    /// The release in which the stage passed. Resuming another release repeats the stage's checks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pass: Option<Pass>,
-    /// The unfinished release that has deployed it. A resume carries that on, and takes it back whole.
+    /// The unfinished release that deployed the stack. A resume continues that release, and a
+    /// rollback undoes all of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release: Option<String>,
-    /// No worker polled its task queue.
+    /// No worker polled the stack's task queue.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unreachable: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -41,22 +42,22 @@ pub struct StackResult {
     pub revision: Option<u32>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub outputs: BTreeMap<String, Value>,
-    /// With `onFailure: rollback`: what became of it on the way back.
+    /// The result of the stack's rollback, with `onFailure: rollback`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollback: Option<Undo>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub rollback_reason: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workflow_id: Option<String>,
-    /// Until it starts, those of its plan.
+    /// The number of objects for each action. Until the stack starts, these are its plan's counts.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub counts: BTreeMap<Action, usize>,
-    /// Its teardown kept something that it created.
+    /// The teardown retained an object that the stack created.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub kept_something: bool,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
-    /// Why it failed, with the start of the evidence. Only a batch's first failures have it.
+    /// The stack's failure, with the start of its evidence. Only a batch's first failures have it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
 }
@@ -83,7 +84,7 @@ impl BatchStack {
         (self.name(), self.place()) == (&result.name, place)
     }
 
-    /// The result of a teardown that has nothing to do.
+    /// Returns the result of tearing down a stack that does not exist.
     pub fn absent(&self) -> StackResult {
         StackResult {
             reason: "there is no such stack".to_owned(),

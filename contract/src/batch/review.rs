@@ -1,4 +1,4 @@
-//! One plan for a whole batch, and holding the batch to it.
+//! Combines the stacks' plans into one plan for the batch, and binds the batch to it.
 
 use super::BatchInput;
 use crate::failure::{Code, Failure};
@@ -8,7 +8,7 @@ use slipway_policy::identity::Digest;
 use slipway_policy::record::{Outcome, Verb};
 use std::collections::BTreeSet;
 
-/// None if a stack's plan has no digest, so that nothing could hold the stack to it.
+/// Hashes the stacks' plans. `None` if one has no digest, since its stack could not be bound to it.
 fn digest_of(plans: &[Report]) -> Option<Digest> {
     let line = |plan: &Report| {
         let has_digest = plan.plan.is_some() || plan.outcome == Outcome::Absent;
@@ -19,7 +19,8 @@ fn digest_of(plans: &[Report]) -> Option<Digest> {
 }
 
 impl BatchInput {
-    /// Sums up the plan of each stack, in order, and then the preview of each that is to be pruned.
+    /// Combines `plans` into one report. They are each stack's plan, in order, and then the preview
+    /// of each stack to prune.
     pub fn review(&self, plans: Vec<Report>) -> Report {
         let mut report = Report {
             ok: plans.iter().all(|plan| plan.ok),
@@ -37,7 +38,7 @@ impl BatchInput {
         Report { results, ..report }
     }
 
-    /// Fails unless the review is the expected one. Each stack then expects its own part of it.
+    /// Fails unless `review` has the expected digest. Then binds each stack to its own plan.
     pub fn hold_to(&mut self, review: &Report) -> Result<(), Failure> {
         let Some(expected) = self.expect.take() else { return Ok(()) };
         if review.plan.as_ref() != Some(&expected) {
@@ -50,11 +51,13 @@ impl BatchInput {
         }
         let (own, pruned) = review.results.split_at(self.stacks.len().min(review.results.len()));
         self.expect_each(own);
-        self.pruning.iter_mut().for_each(|pruning| pruning.expect_each(pruned));
+        if let Some(pruning) = &mut self.pruning {
+            pruning.expect_each(pruned);
+        }
         Ok(())
     }
 
-    /// Has each stack expect its plan or its preview, which are in the stacks' order.
+    /// Binds each stack to its plan or preview. `plans` is in the order of the stacks.
     pub fn expect_each(&mut self, plans: &[Report]) {
         for (stack, plan) in self.stacks.iter_mut().zip(plans) {
             if !self.teardown {

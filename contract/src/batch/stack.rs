@@ -10,31 +10,33 @@ use slipway_policy::batch::census::RecordPlace;
 use slipway_policy::identity::{Digest, Label, StackRef};
 use slipway_policy::record::Checkout;
 
-/// In JSON it is one flat object, with the fields of the deploy beside its own.
+/// One stack of a batch. In JSON it is one flat object, with the deploy's fields beside its own.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "Map<String, Value>", into = "Value")]
 pub struct BatchStack {
     pub deploy: DeployInput,
-    /// A teardown needs no source. Without one, the deploy has no documents.
+    /// Whether a source was given. A teardown needs none, and `deploy` then has no documents.
     pub has_source: bool,
-    /// Where the workers poll that reach its cluster. Default: its context's, or else the batch's.
+    /// The task queue of the workers that reach the stack's cluster. Default: its context's, or
+    /// else the batch's.
     pub task_queue: Option<String>,
     pub stage: Option<Label>,
     pub depends_on: Vec<Label>,
-    /// For a teardown.
+    /// Leaves the stack's CRDs in place at a teardown.
     pub keep_crds: bool,
-    /// Its place in the file, for messages.
+    /// The index of the stack's entry in the file, for messages.
     #[doc(hidden)]
     pub entry: usize,
     #[doc(hidden)]
     pub state: StackState,
 }
 
-/// What the batch has worked out about a stack so far.
+/// The facts that the batch has worked out about a stack so far.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StackState {
-    /// As in [`ListedStack`](slipway_policy::batch::census::ListedStack).
+    /// The entry's unexpanded name, if its name or place can vary between runs. See
+    /// [`ListedStack`](slipway_policy::batch::census::ListedStack).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub variable_entry: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -42,10 +44,11 @@ pub struct StackState {
     /// A stack that it depends on has yet to be deployed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub awaits_others: bool,
-    /// All that it depends on, in the batch and beyond. None until its record has been read.
+    /// The stack's dependencies, inside and outside the batch. `None` until its record is read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dependencies: Option<Vec<StackRef>>,
-    /// The copy of its source that lies in its record, to be rendered when its turn comes.
+    /// The digest of the source's copy in the record, which is rendered when the stack's turn
+    /// comes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Digest>,
     #[serde(skip_serializing_if = "Rendering::is_final")]
@@ -55,15 +58,15 @@ pub struct StackState {
     pub expected_plan: Option<Digest>,
 }
 
-/// How far a stack's bundle can be relied on.
+/// Whether a stack's bundle is final, or must be rendered again after its dependencies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Rendering {
     #[default]
     Final,
-    /// It was rendered before its dependencies were deployed.
+    /// The bundle was rendered before the stack's dependencies were deployed.
     Provisional,
-    /// It could not be rendered without them.
+    /// The bundle could not be rendered without the stack's dependencies.
     Failed,
 }
 
@@ -76,12 +79,12 @@ impl Rendering {
 /// An output of another stack. It is read from the cluster, so that stack need not be in this run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UsedOutput {
-    /// As `STACK.NAME`.
+    /// The output's name, as `STACK.NAME`.
     pub name: String,
-    /// The word that stands for its value in the stack's fields.
+    /// The text that stands for the output's value in the stack's fields.
     pub placeholder: String,
     pub output: Output,
-    /// The default namespace of the stack that has it.
+    /// The default namespace of the stack that declares the output.
     pub namespace: Option<Label>,
 }
 
@@ -101,7 +104,7 @@ struct OwnFields {
 
 const OWN_FIELDS: [&str; 6] = ["name", "taskQueue", "stage", "dependsOn", "keepCrds", "state"];
 
-/// The fields of a chart that a stack spells as the flags are, each with its name in a source.
+/// A stack's flag-style chart fields, each paired with its name in a `source`.
 pub(super) const CHART_FIELDS: [(&str, &str); 6] = [
     ("chartVersion", "version"),
     ("values", "values"),
@@ -111,7 +114,7 @@ pub(super) const CHART_FIELDS: [(&str, &str); 6] = [
     ("setJson", "setJson"),
 ];
 
-/// Takes out the source that is spelt as the flags are.
+/// Removes the flag-style source fields, such as `files`, and returns them as one `source`.
 fn take_short_source(fields: &mut Map<String, Value>) -> Option<Value> {
     let mut source = Map::new();
     let files = fields.remove("files").filter(|files| *files != json!([]));
@@ -138,7 +141,7 @@ impl TryFrom<Map<String, Value>> for BatchStack {
 
     fn try_from(mut fields: Map<String, Value>) -> Result<Self, Failure> {
         fields.retain(|_, value| !value.is_null());
-        // Only a batch that was running before format 3 has this. Its stacks' records are read again.
+        // Only a batch that started before format 3 has this. Its stacks' records are read again.
         fields.remove("alsoDependsOn");
         let own: Map<_, _> = OWN_FIELDS.iter().filter_map(|it| fields.remove_entry(*it)).collect();
         let OwnFields { name, task_queue, stage, depends_on, keep_crds, state } =
@@ -156,7 +159,7 @@ impl TryFrom<Map<String, Value>> for BatchStack {
         }
         fields.extend([("stack".to_owned(), json!(name)), ("source".to_owned(), source)]);
         let mut deploy = DeployInput::parse(&fields.into())?;
-        // A batch is complete as it stands, so a chart that it gives no values is meant to have none.
+        // A batch fully declares its stacks, so a chart without values is meant to have none.
         let manifests = &mut deploy.manifests;
         manifests.reset_values |=
             manifests.source.provenance().is_chart() && !manifests.reuse_values;
@@ -185,15 +188,23 @@ impl From<BatchStack> for Value {
 
 impl BatchStack {
     pub fn new(deploy: DeployInput) -> Self {
-        let (task_queue, stage, depends_on, keep_crds, entry, state) = Default::default();
-        Self { deploy, has_source: true, task_queue, stage, depends_on, keep_crds, entry, state }
+        Self {
+            deploy,
+            has_source: true,
+            task_queue: None,
+            stage: None,
+            depends_on: Vec::new(),
+            keep_crds: false,
+            entry: 0,
+            state: StackState::default(),
+        }
     }
 
     pub fn name(&self) -> &Label {
         &self.deploy.target.stack
     }
 
-    /// What tells its cluster from the others of the batch.
+    /// Identifies the stack's cluster within the batch: its context, or else its task queue.
     pub(super) fn place(&self) -> Option<&str> {
         self.deploy.target.context.as_deref().or(self.task_queue.as_deref())
     }
@@ -206,27 +217,28 @@ impl BatchStack {
         }
     }
 
-    /// Whether its manifests depend on what other stacks have made, so that its source is copied
-    /// into its record.
+    /// Whether the source must be copied into the record for later rendering, because the manifests
+    /// depend on what other stacks create.
     pub fn needs_snapshot(&self) -> bool {
         let is_chart = self.deploy.manifests.source.provenance().is_chart();
         !self.state.outputs.is_empty() || (is_chart && !self.depends_on.is_empty())
     }
 
-    /// Whether it must be prepared, or prepared again, when its turn comes.
+    /// Whether the stack must be prepared, or prepared again, when its turn comes.
     pub fn needs_preparing(&self) -> bool {
         !self.state.rendering.is_final()
             || (self.state.dependencies.is_none() && !self.depends_on.is_empty())
     }
 
-    /// Leaves out its source, which a teardown or an unselected stack does not need.
+    /// Drops the source, which a teardown or an unselected stack does not need.
     pub fn drop_source(&mut self) {
         self.deploy.manifests = Source::Documents(Vec::new()).into();
         self.has_source = false;
         self.state.outputs.clear();
     }
 
-    /// Drops the fields that only its deploy reads, to make room for its result in the next run's input.
+    /// Drops the fields that only the deploy reads, to make room for the stack's result in the next
+    /// run's input.
     pub fn drop_deploy_fields(&mut self) {
         let options = &mut self.deploy.options;
         options.provenance = None;

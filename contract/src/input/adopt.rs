@@ -19,11 +19,12 @@ compose! {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AdoptOptions {
+    /// The Helm release, Argo CD Application, Flux Kustomization or namespace to adopt.
     pub from: AdoptionSource,
     /// Returns what the adoption would take, and writes nothing.
     #[serde(default)]
     pub preview: bool,
-    /// The `plan` of a preview. Without `preview`, it is required.
+    /// The digest of a preview, from its `plan` field. It is required unless `preview` is set.
     #[serde(default)]
     pub expect: Option<Digest>,
 }

@@ -31,12 +31,12 @@ use std::collections::BTreeMap;
 pub use slipway_policy::apply::fields::IgnoreRule;
 pub use slipway_policy::options::{Patience, PruneMode};
 
-/// The caller of an input that has no `by`.
+/// The caller's name for an input that has no `by`.
 pub const ANONYMOUS: &str = "a Temporal client";
 /// The caller of a teardown that an expiry starts.
 pub const EXPIRY: &str = "expiry";
 pub const DEFAULT_TIMEOUT: Period = Period::seconds(600);
-/// For a teardown that a timer starts, with nobody at hand.
+/// The default `keepTrying` of a teardown that a timer starts, since nobody is there to retry it.
 pub const DEFAULT_KEEP_TRYING: Period = Period::seconds(24 * 3600);
 pub const DEFAULT_GATE_TIMEOUT: Period = Period::seconds(48 * 3600);
 
@@ -69,20 +69,21 @@ compose! {
     RemovalInput { target: Target, options: RemovalOptions, escapes: Escapes, within: Within<TeardownStep> }
 }
 
-/// Which stack, in which cluster.
+/// The stack that an operation acts on, and its cluster.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Target<Name = Label> {
+    /// The stack's name.
     pub stack: Name,
     /// A context of the worker's kubeconfig. Default: its current one.
     pub context: Option<String>,
-    /// Default: the worker's setting, or slipway-system.
+    /// The namespace of the stack's record. Default: the worker's setting, or slipway-system.
     pub record_namespace: Option<Label>,
     /// Pins the operation to the cluster whose record has this UID.
     pub record_uid: Option<String>,
-    /// Who asks, for the stack's history.
+    /// The caller's name, for the stack's history.
     pub by: Option<String>,
-    /// Bounds each wait on the cluster. Default: 10m.
+    /// The time limit for each wait on the cluster. Default: 10m.
     pub timeout: Option<Period>,
     /// The task queue of the Nexus endpoint that the request came through.
     #[schemars(skip)]
@@ -91,7 +92,7 @@ pub struct Target<Name = Label> {
 
 impl Target {
     /// Whether a workflow that the record names as a timer may be cancelled. A tenant's own user
-    /// can write that record, so for a tenant it must have the id of one of this stack's timers.
+    /// can write that record, so for a tenant the id must be that of one of this stack's timers.
     pub fn may_cancel_timer(&self, workflow_id: &str) -> bool {
         self.endpoint.is_none() || workflow_id.starts_with(&format!("{}-expiry-", self.stack))
     }
@@ -114,6 +115,7 @@ impl<Name> Target<Name> {
         self.by.as_deref().unwrap_or(ANONYMOUS)
     }
 
+    /// Returns the same target for another stack.
     pub fn renamed<Other>(&self, stack: Other) -> Target<Other> {
         Target {
             stack,
@@ -127,44 +129,48 @@ impl<Name> Target<Name> {
     }
 }
 
+/// The source of a deploy's manifests, and the options for rendering them.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Manifests {
+    /// The source of the manifests.
     pub source: Source,
-    /// For objects that name none. Default: the context's.
+    /// The namespace for objects that name none. Default: the context's.
     pub namespace: Option<Label>,
-    /// Adds that namespace to the stack.
+    /// Adds the Namespace that `namespace` names to the stack.
     #[serde(default)]
     pub create_namespace: bool,
-    /// With `createNamespace`: lets that namespace go with whatever has come to be in it.
+    /// Lets the namespace of `createNamespace` be deleted with everything that is in it by then.
     #[serde(default)]
     pub disposable: bool,
-    /// Rewrites images: `FROM=TO`.
+    /// Image rewrites, each as `FROM=TO`.
     #[serde(default)]
     pub image: Vec<ImageRewrite>,
-    /// Reads folders within folders.
+    /// Reads folders recursively.
     #[serde(default)]
     pub recursive: bool,
+    /// Accepts manifests that hold no object.
     #[serde(default)]
     pub allow_empty: bool,
     /// Accepts that Secrets among inline documents are stored in Temporal's history.
     #[serde(default)]
     pub allow_inline_secrets: bool,
-    /// kustomize's patches, for the source's objects and hooks.
+    /// Kustomize patches for the source's objects and hooks.
     pub patch: Option<Patches>,
     /// A chart's `.Release.Name`. Default: as in the last revision, or else the stack's name.
     pub release_name: Option<Label>,
-    /// Begins with the values of the last revision, or of Helm's release.
+    /// Starts from the chart values of the last revision, or of the Helm release.
     #[serde(default)]
     pub reuse_values: bool,
     /// Lets a chart that had values return to its defaults.
     #[serde(default)]
     pub reset_values: bool,
-    /// Creates and upgrades no CRD of a chart's `crds/`.
+    /// Neither creates nor upgrades the CRDs in a chart's `crds/`.
     #[serde(default)]
     pub skip_crds: bool,
 }
 
+/// Whether a document is a Secret, or a list that contains one.
 pub fn holds_secret(document: &Value) -> bool {
     let kind = document["kind"].as_str().unwrap_or_default();
     (document["apiVersion"] == "v1" && ["Secret", "SecretList"].contains(&kind))
@@ -241,6 +247,7 @@ impl From<Source> for Manifests {
     }
 }
 
+/// The options that control how objects are applied.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Applying {
@@ -250,7 +257,8 @@ pub struct Applying {
     pub take_over: bool,
     /// Undoes what people have changed by hand, and removes the fields that they have added.
     pub revert_edits: bool,
-    /// Fields to leave to others once their object exists, beside those in the worker's settings.
+    /// Fields to leave to other managers once their object exists, in addition to those in the
+    /// worker's settings.
     pub ignore_fields: Vec<IgnoreRule>,
     /// Deletes each Job of the stack that has failed, and creates it again. `retry` sets this.
     pub rerun_failed_jobs: bool,
@@ -258,79 +266,89 @@ pub struct Applying {
     pub no_hooks: bool,
     /// Lets the stack move to another namespace, and a prune delete what it has in the old one.
     pub allow_move: bool,
-    /// Default: `slipway:<stack>`.
+    /// The field manager for server-side apply. Default: `slipway:<stack>`.
     pub field_manager: Option<String>,
-    /// An escape: protected children that kro may delete.
+    /// Protected children that kro is allowed to delete. This is an escape.
     pub let_kro_delete: Vec<ObjectName>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DeployOptions {
+    /// Whether to delete the objects that the stack owns and no longer declares.
     pub prune: PruneMode,
+    /// Skips the wait for readiness, even between waves.
     pub no_wait: bool,
     /// Tears the stack down after this long.
     pub ttl: Option<Period>,
+    /// Returns to the last good revision if the deploy fails.
     pub rollback_on_failure: bool,
     /// Runs the chart's tests once the stack is ready. If one fails, so does the deploy.
     pub test: bool,
-    /// Default: 48h.
+    /// How long a gate waits for an answer. Default: 48h.
     pub gate_timeout: Option<Period>,
     /// A note for the revision, which `history` shows.
     pub message: Option<String>,
     /// The commit that is deployed, for `history` and traces. Default: that of a git source.
     pub commit: Option<String>,
-    /// The URL of that commit's repository.
+    /// The URL of the repository that `commit` is in.
     pub repository: Option<String>,
     /// Live fields to return once the stack is ready, by a name of the caller's choice.
     pub outputs: BTreeMap<String, Output>,
-    /// The `plan` of a plan. The deploy does what that showed, or fails as `StalePlan`.
+    /// The digest of a plan, from its `plan` field. The deploy does what that plan showed, or fails
+    /// as `StalePlan`.
     pub expect: Option<Digest>,
-    /// Holds for an `approve` update before the first write.
+    /// Waits for an `approve` update before the first write.
     pub gated: bool,
-    /// Stacks whose teardown is blocked while this one is there. Default: as in the last revision.
+    /// The stacks that cannot be torn down while this one exists. Default: as in the last revision.
     pub depends_on: Option<Vec<StackRef>>,
     /// All of the stack's labels. Default: as before.
     pub labels: Option<Labels>,
-    /// Changes to those, each as `KEY=VALUE` or `KEY-`.
+    /// Changes to the stack's labels, each as `KEY=VALUE` or `KEY-`.
     pub label: Vec<LabelChange>,
-    /// Set by a named batch.
+    /// The named batch that the stack belongs to. Set by that batch.
     #[schemars(skip)]
     pub membership: Option<slipway_policy::batch::census::Membership>,
-    /// Only in inputs from before format 3: more of `dependsOn`, in the worker's default record namespace.
+    /// More `dependsOn` entries, in the worker's default record namespace. Only inputs from before
+    /// format 3 have this.
     #[schemars(skip)]
     pub depends_on_in_default_namespace: Vec<Label>,
-    /// Only in inputs from before format 3: `dependsOn` adds to what the record has.
+    /// Makes `dependsOn` add to the record's list. Only inputs from before format 3 have this.
     #[schemars(skip)]
     pub keeps_dependencies: bool,
-    /// Set for a restore that runs no hook, since the stack has lost nothing.
+    /// Marks a restore that runs no hook, since the stack has lost nothing.
     #[schemars(skip)]
     pub resumes: bool,
-    /// Set by a batch: the release that this deploy is part of.
+    /// The release that this deploy is part of. Set by a batch.
     #[schemars(skip)]
     pub batch_release: Option<String>,
-    /// Set for a rollback with `undo`: what has made it necessary.
+    /// The failure that made the rollback necessary. Set for a rollback with `undo`.
     #[schemars(skip)]
     pub setback: Option<slipway_policy::record::Setback>,
-    /// Set for an approved stage, or a retry of an expected deploy: the stored list of all that its plan would delete.
+    /// The digest of the stored list of the plan's deletes. Set for an approved stage, and for a
+    /// retry of a deploy that had `expect`.
     #[schemars(skip)]
     pub approved: Option<Digest>,
-    /// Set by the CLI: what it read the stored bundle from.
+    /// The source that the stored bundle was read from. Set by the CLI.
     #[schemars(skip)]
     pub provenance: Option<Provenance>,
-    /// Set by the CLI: when it was started, by the cluster's clock. Reading manifests takes time.
+    /// When the command started, by the cluster's clock. Set by the CLI, since reading the
+    /// manifests takes time.
     #[schemars(skip)]
     pub requested: Option<Timestamp>,
-    /// Set by the CLI: the UID of the record's namespace. It tells a teardown from a wrong cluster.
+    /// The UID of the record's namespace, which distinguishes a torn-down stack from a wrong
+    /// cluster. Set by the CLI.
     #[schemars(skip)]
     pub record_namespace_uid: Option<String>,
 }
 
 impl DeployOptions {
-    /// Returns the labels of a stack that has had these so far.
+    /// Returns the stack's labels after this deploy, given its labels `before`.
     pub fn labels_after(&self, before: &Labels) -> Labels {
         let mut labels = self.labels.as_ref().unwrap_or(before).clone();
-        self.label.iter().for_each(|change| change.apply_to(&mut labels));
+        for change in &self.label {
+            change.apply_to(&mut labels);
+        }
         labels
     }
 
@@ -339,7 +357,7 @@ impl DeployOptions {
         checked.map_err(|fault| Code::InvalidInput.because(fault).about("labels"))
     }
 
-    /// Whether it may delete only what a person has seen.
+    /// Whether the deploy may delete only what a person has seen.
     pub fn is_bound(&self) -> bool {
         self.has_gate() || self.expect.is_some() || self.approved.is_some()
     }
@@ -356,15 +374,15 @@ pub struct ApplyOptions {
     pub dry_run: bool,
     /// Does not wait for one wave to be ready before the next.
     pub no_wait: bool,
-    /// With `dryRun`: plans the prune too.
+    /// The prune mode to include in the plan, with `dryRun`.
     pub prune: PruneMode,
     /// A note for the revision, which `history` shows.
     pub message: Option<String>,
     /// The commit that is deployed, for `history` and traces. Default: that of a git source.
     pub commit: Option<String>,
-    /// The URL of that commit's repository.
+    /// The URL of the repository that `commit` is in.
     pub repository: Option<String>,
-    /// As in the input of `slipway.Deploy`.
+    /// The source that the stored bundle was read from. Set by the CLI.
     #[schemars(skip)]
     pub provenance: Option<Provenance>,
 }
@@ -372,9 +390,9 @@ pub struct ApplyOptions {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PruneOptions {
-    /// Must be the record's latest.
+    /// The digest of the bundle whose objects stay. It must be the record's latest.
     pub bundle: Digest,
-    /// An escape: protected children that kro may delete.
+    /// Protected children that kro is allowed to delete. This is an escape.
     #[serde(default)]
     pub let_kro_delete: Vec<ObjectName>,
 }
@@ -382,10 +400,11 @@ pub struct PruneOptions {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RemovalOptions {
-    /// Required by `slipway.TeardownNamespace`.
+    /// The namespace to delete. `slipway.TeardownNamespace` requires it.
     pub namespace: Option<Label>,
+    /// Leaves the stack's CRDs in place.
     pub keep_crds: bool,
-    /// These four are for the steps of `slipway.Teardown`, and are as in its input.
+    /// This field and the next three are copied from the input of `slipway.Teardown` to its steps.
     #[schemars(skip)]
     pub preview: bool,
     #[schemars(skip)]
@@ -396,17 +415,19 @@ pub struct RemovalOptions {
     pub mandate: Option<String>,
 }
 
+/// The objects to wait for, and the fields to return from them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Subjects {
-    /// Anyone's objects, to wait for in place of the stack's.
+    /// The objects to wait for in place of the stack's. They need not belong to any stack.
     pub objects: Vec<Reference>,
-    /// For references that name none. Default: the context's.
+    /// The namespace for references that name none. Default: the context's.
     pub namespace: Option<Label>,
     /// Live fields to return, by a name of the caller's choice.
     pub outputs: BTreeMap<String, Output>,
 }
 
+/// A reference to an object: `KIND[.GROUP]/[NAMESPACE/]NAME`, or the same as separate fields.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "\"KIND[.GROUP]/[NAMESPACE/]NAME\", or an object with kind and name")]
 #[schemars(rename = "ObjectReference")]
@@ -422,26 +443,30 @@ pub enum Reference {
     },
 }
 
+/// A field of a live object, to return as an output.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "OutputField")]
 pub struct Output {
+    /// The object to read.
     pub object: Reference,
-    /// Such as `status.loadBalancer.ingress.0.ip`.
+    /// The field's path, such as `status.loadBalancer.ingress.0.ip`.
     pub path: slipway_policy::health::Path,
 }
 
+/// Ties an activity to the operation that it is a step of.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(bound(deserialize = "Details: Deserialize<'de> + Default"))]
 #[schemars(bound = "", rename = "Within")]
 pub struct Within<Details = NoDetails> {
-    /// Set by Slipway's own workflows. Without it, the activity is an operation of its own.
+    /// The activity's step, set by Slipway's workflows. Without it, the activity is a whole
+    /// operation.
     #[schemars(skip)]
     pub step: Option<Step<Details>>,
 }
 
 impl<Details: Clone + Default> Within<Details> {
-    /// Those of a first step, for an activity that is an operation of its own.
+    /// Returns the step's details, or those of a first step if the activity runs on its own.
     pub fn details(&self) -> Details {
         self.step.as_ref().map(|step| step.details.clone()).unwrap_or_default()
     }
@@ -450,10 +475,13 @@ impl<Details: Clone + Default> Within<Details> {
 /// The argument of the `approve` and `reject` updates.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Answer")]
 pub struct Answer {
+    /// The name of the person who answers.
     pub by: Option<String>,
+    /// The reason for the answer.
     pub reason: Option<String>,
-    /// The `gate` that was shown. If given, the answer counts for no other.
+    /// The digest of the gate that was shown. If given, the answer applies to no other gate.
     pub gate: Option<Digest>,
 }
 

@@ -1,4 +1,4 @@
-//! The inputs of the workflows that take what they do from the stack's record.
+//! The inputs of retry, rollback and restore, which take their work from the stack's record.
 
 use super::{Applying, Patience, PruneMode, Target};
 use crate::compose::compose;
@@ -24,43 +24,44 @@ compose! {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RetryOptions {
-    /// `deploy` or `teardown`: refuses to repeat the other.
+    /// Retries only this kind of operation, `deploy` or `teardown`, and refuses the other.
     pub only: Option<Verb>,
-    /// Where the record is lost, confirms the teardown of a stack that is half deleted.
+    /// Confirms the teardown of a half-deleted stack whose record is lost.
     pub yes: bool,
-    /// Set by `retry --all`.
+    /// The preview that the retry is bound to. Set by `retry --all`.
     #[schemars(skip)]
     pub seen: Option<SeenRetry>,
 }
 
-/// What `retry --all` has previewed for one stack.
+/// The retry that `retry --all` previewed for one stack.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SeenRetry {
-    /// The operation to repeat. If another has run since, nothing is.
+    /// The id of the operation to repeat. If another has run since, nothing is repeated.
     pub last: Option<String>,
-    /// What its teardown would delete, if a person has read that.
+    /// The objects that the teardown would delete, if a person has read that list.
     pub shown: Option<slipway_policy::record::ApprovalList>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RollbackOptions {
-    /// Default: the last good one that differs from the current.
+    /// The revision to return to. Default: the last good one that differs from the current one.
     pub revision: Option<u32>,
-    /// In place of `revision`: the id of a deploy's workflow, or a batch's `release`. The stack
-    /// returns to what it had before that, unless someone has deployed it since.
+    /// The deploy to undo, by its workflow id or its batch's `release`. Give it in place of
+    /// `revision`. The stack returns to what it had before, unless it has been deployed since.
     pub undo: Option<String>,
-    /// Set by a batch: what has failed.
+    /// The failure that made the rollback necessary. Set by a batch.
     #[schemars(skip)]
     pub setback: Option<slipway_policy::record::Setback>,
-    /// Default: as the deploy that this undoes.
+    /// The prune mode. Default: that of the deploy that this undoes.
     pub prune: Option<PruneMode>,
+    /// Skips the wait for readiness, even between waves.
     pub no_wait: bool,
-    /// Holds for an `approve` update before the first write.
+    /// Waits for an `approve` update before the first write.
     pub gated: bool,
-    /// The `plan` of a plan of that revision.
+    /// The digest of a plan of that revision, from its `plan` field.
     pub expect: Option<Digest>,
-    /// Default: 48h.
+    /// How long a gate waits for an answer. Default: 48h.
     pub gate_timeout: Option<Period>,
     /// A note for the revision, which `history` shows.
     pub message: Option<String>,
@@ -69,5 +70,6 @@ pub struct RollbackOptions {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RestoreOptions {
+    /// Skips the wait for readiness, even between waves.
     pub no_wait: bool,
 }

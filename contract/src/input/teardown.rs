@@ -14,33 +14,37 @@ use std::{fmt, str::FromStr};
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TeardownOptions {
+    /// Leaves the stack's CRDs in place.
     pub keep_crds: bool,
-    /// Holds for an `approve` update before any delete.
+    /// Waits for an `approve` update before any delete.
     pub gated: bool,
-    /// Default: 48h.
+    /// How long the gate waits for an answer. Default: 48h.
     pub gate_timeout: Option<Period>,
     /// Returns what the teardown would do, and writes nothing.
     pub preview: bool,
-    /// The `plan` of a preview. The teardown deletes what that showed, or fails as `StalePlan`.
+    /// The digest of a preview, from its `plan` field. The teardown deletes what that preview
+    /// showed, or fails as `StalePlan`.
     pub expect: Option<Digest>,
-    /// Set by the CLI after a prompt: the digest of the list that was confirmed, which is in the record.
+    /// The digest of the confirmed list of deletes, which is in the record. Set by the CLI after a
+    /// prompt.
     #[schemars(skip)]
     pub approved: Option<Digest>,
-    /// Set where a stack was chosen by its record: when that was read, by the cluster's clock.
+    /// When the record was read, by the cluster's clock. Set if the stack was chosen by its record.
     #[schemars(skip)]
     pub requested: Option<jiff::Timestamp>,
-    /// Set for a retry: the id of the mandate that it carries on under.
+    /// The id of the mandate that the teardown continues under. Set for a retry.
     #[schemars(skip)]
     pub mandate: Option<String>,
-    /// Set by an expiry timer, to its own id: tears down only if that timer is still the stack's.
+    /// The id of the expiry timer that started the teardown. The teardown runs only if that timer
+    /// is still the stack's.
     #[schemars(skip)]
     pub expiry_timer: Option<String>,
-    /// If it is blocked or keeps something, it tries again by itself for this long.
+    /// How long to keep retrying unattended, if the teardown is blocked or retains something.
     pub keep_trying: Option<Period>,
-    /// Set by that timer: how many tries there have been.
+    /// The number of tries so far. Set by the timer.
     #[schemars(skip)]
     pub tries: Option<u32>,
-    /// Set by that timer: the span of the first try, or else of the operation that set the timer.
+    /// The span of the first try, or else of the operation that set the timer. Set by the timer.
     #[schemars(skip)]
     pub linked_span: Option<crate::span_attribute::SpanLink>,
     /// Stops the stack's workloads now, and tears down after this long.
@@ -49,7 +53,8 @@ pub struct TeardownOptions {
     pub disown: bool,
 }
 
-/// What a teardown is asked to do. A hold has its length in an input, and its timer in a step.
+/// The kind of teardown that was asked for. `Until` is a hold's length in an input, and its timer
+/// in a step.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum TeardownMode<Until> {
@@ -61,33 +66,34 @@ pub enum TeardownMode<Until> {
     Delete,
 }
 
-/// Ways past a guard. They hold for one operation, and a retry repeats none but `noHooks`.
+/// The options that override a delete rule. They apply to one operation, and a retry repeats none
+/// but `noHooks`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Escapes {
-    /// `OBJECT=FINALIZER`. A part of `OBJECT` may end in `*`.
+    /// Finalizers to remove, each as `OBJECT=FINALIZER`. A part of `OBJECT` may end in `*`.
     pub release_finalizer: Vec<Release>,
-    /// Namespaces of the stack's own that go with their occupants.
+    /// The stack's own namespaces to delete even though other objects are in them.
     pub delete_occupants: Vec<Label>,
-    /// The UIDs that a preview listed. If given, any other occupant still keeps its namespace,
-    /// so an empty list allows none.
+    /// The UIDs of the occupants that a preview listed. If given, any other occupant still keeps
+    /// its namespace, so an empty list allows none.
     pub listed_occupants: Option<Vec<String>>,
     /// Deletes the claims that the stack's StatefulSets made, and the webhook configurations and
     /// APIServices whose only backends are the stack's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub delete_leftovers: bool,
-    /// Lets go of whatever is retained.
+    /// Drops retained objects from the record, and leaves them in the cluster.
     pub forget: bool,
     /// Runs no delete hook.
     pub no_hooks: bool,
-    /// Stacks that depend on this one, and are left without it.
+    /// Dependent stacks that must not block this teardown.
     pub ignore_dependant: Vec<StackRef>,
-    /// Protected children that kro may delete.
+    /// Protected children that kro is allowed to delete.
     pub let_kro_delete: Vec<ObjectName>,
 }
 
 impl TeardownInput {
-    /// Refuses the options that cannot go together.
+    /// Returns the teardown's mode, or refuses options that cannot go together.
     pub fn mode(&self) -> Result<TeardownMode<Period>, Failure> {
         let TeardownOptions { hold, disown, gated, expect, preview, .. } = &self.options;
         let deletes_now =
@@ -106,8 +112,8 @@ impl TeardownInput {
 }
 
 impl RemovalInput {
-    /// The mode of a teardown's first step. One that was scheduled before format 3 names only a
-    /// hold or a disown.
+    /// Returns the mode of a teardown's first step. A step that was scheduled before format 3 has a
+    /// `mode` only for a hold or a disown.
     pub fn mode(&self) -> TeardownMode<Timer> {
         let step = self.within.details();
         match (step.mode, step.gate) {
@@ -120,7 +126,8 @@ impl RemovalInput {
 }
 
 impl Escapes {
-    /// Each escape that is meant for certain objects, as a flag. A line of a report's `escapes` begins with one.
+    /// Returns the escapes that are aimed at particular objects. Each displays as the flag that
+    /// begins its line in a report's `escapes`.
     pub fn named(&self) -> Vec<Escape> {
         let releases = self.release_finalizer.iter().cloned().map(Escape::ReleaseFinalizer);
         let occupants =
@@ -132,7 +139,7 @@ impl Escapes {
     }
 }
 
-/// One finalizer on one object, or on each that a pattern such as `Widget/shop/*` fits.
+/// A finalizer to remove from one object, or from each that matches a pattern like `Widget/shop/*`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String", rename = "FinalizerRelease")]

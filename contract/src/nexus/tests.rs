@@ -1,3 +1,5 @@
+//! Tests of the fields that a Nexus endpoint accepts from its callers.
+
 use super::*;
 use crate::Input;
 use crate::failure::Code;

@@ -1,4 +1,4 @@
-//! A running batch at a glance.
+//! The one-line summary of a running batch.
 
 use crate::progress::Progress;
 use schemars::JsonSchema;
@@ -10,19 +10,19 @@ use slipway_policy::record::Outcome;
 #[serde(rename_all = "camelCase")]
 pub struct BatchRow {
     pub workflow_id: String,
-    /// `running`, or `awaiting-approval` at a stage's gate.
+    /// The batch's state: `running`, or `awaiting-approval` at a stage's gate.
     pub outcome: Outcome,
-    /// The stage that it is in, or waits to begin.
+    /// The stage that the batch is in, or waits to begin.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stage: Option<Label>,
     pub phase: String,
-    /// How many of its stacks have ended.
+    /// How many of the batch's stacks have ended.
     pub done: usize,
     pub total: usize,
 }
 
 impl BatchRow {
-    /// `progress` is None if no worker has answered for the batch.
+    /// Summarises a batch. `progress` is `None` if no worker has answered for it.
     pub fn new(workflow_id: &str, progress: Option<&Progress>) -> Self {
         let silent =
             Progress { phase: "no worker answers for it".to_owned(), ..Progress::default() };

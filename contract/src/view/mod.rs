@@ -1,4 +1,4 @@
-//! What the [calls](crate::call) return.
+//! The results of the [calls](crate::call).
 
 mod batch;
 mod row;
@@ -19,57 +19,63 @@ use slipway_policy::identity::{Digest, Label, ObjectKey};
 use slipway_policy::record::{Event, Outcome, Revision};
 use std::collections::BTreeMap;
 
+/// The result of `slipway.List`.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Listing")]
 pub struct Listing {
     pub stacks: Vec<Row>,
     /// The running batches that have a stack here, if Temporal is in reach.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub batches: Vec<BatchRow>,
-    /// With `allContexts`: those that have task queues of their own, and take a call each.
+    /// The contexts that `allContexts` skipped, since each has its own task queue and needs its own
+    /// call.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub elsewhere: Vec<String>,
-    /// The contexts that could not be read.
+    /// The failure that names the contexts that could not be read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
 }
 
+/// The result of `slipway.Status`.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     #[serde(flatten)]
     pub row: Row,
     pub server: String,
-    /// How the last operation ended, or what its gate holds back.
+    /// The last operation's result, or the plan that waits at its gate.
     pub last: Option<Report>,
-    /// What made a batch roll the stack back, or why a wait after its last Apply failed.
+    /// The failure that made a batch roll the stack back, or that ended a wait after its last
+    /// Apply.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Failure>,
-    /// Of the step that is running.
+    /// The progress of the running step.
     pub progress: Option<Progress>,
     pub objects: Vec<Node>,
-    /// Of all the objects, on whichever page they are.
+    /// Whether all objects are ready, including those on other pages.
     pub ready: bool,
     /// The revision that was written last, which is not the latest if that failed in a pre-hook.
     #[serde(default, rename = "liveRevision", skip_serializing_if = "Option::is_none")]
     pub live_revision: Option<u32>,
-    /// Why the release that was last asked for is not the one that runs, if it is not.
+    /// The reason why the last requested release is not the one that runs, if it is not.
     #[serde(default, rename = "notLive", skip_serializing_if = "Option::is_none")]
     pub not_live: Option<String>,
     pub warnings: Vec<String>,
 }
 
-/// An object, with its runtime children.
+/// An object's readiness, with its runtime children.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "ObjectStatus")]
 pub struct Node {
     #[serde(flatten)]
     pub key: ObjectKey,
     pub state: State,
+    /// The state as a short word for a table, such as `READY` or `PROGRESSING(1/3)`.
     pub word: String,
     pub reason: String,
-    /// The record tracks it, but the latest revision does not declare it.
+    /// The record tracks the object, but the latest revision does not declare it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub dropped: bool,
-    /// It has been asked to go.
+    /// The object is being deleted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub terminating: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -77,17 +83,19 @@ pub struct Node {
 }
 
 impl Node {
-    /// Whether it is ready, held or no longer declared. Its state covers its children.
+    /// Whether the object is ready, held or no longer declared. Its state covers its children.
     pub fn is_done(&self) -> bool {
         self.dropped || self.state.is_done()
     }
 }
 
+/// The result of `slipway.History`.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "History")]
 pub struct History {
     pub stack: Label,
     pub revisions: Vec<Revision>,
-    /// The last operation, if it was one.
+    /// The last operation, if it was a teardown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub teardown: Option<Teardown>,
 }
@@ -100,13 +108,14 @@ pub struct Teardown {
     pub outcome: Outcome,
 }
 
+/// The differences between the cluster and a stack's live revision.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "StackDrift")]
 pub struct Drift {
     pub stack: Label,
     pub revision: u32,
     pub bundle: Option<Digest>,
-    /// Each change leads from the revision to the cluster.
+    /// The objects that have drifted. Each change leads from the revision to the cluster.
     pub objects: Vec<Item>,
     /// The fields that people have added by hand.
     #[serde(default)]
@@ -124,18 +133,20 @@ impl Drift {
 #[schemars(rename = "Drift")]
 pub enum DriftResult {
     One(Drift),
-    /// With `all` or a `selector`.
+    /// The drift of several stacks, with `all` or a `selector`.
     Several {
         stacks: Vec<Drift>,
-        /// The stacks that have no live revision to compare with.
+        /// A warning for each stack that has no live revision to compare with.
         warnings: Vec<String>,
-        /// The stacks that could not be read.
+        /// The failure that names the stacks that could not be read.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         error: Option<Failure>,
     },
 }
 
+/// The result of `slipway.Logs`.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Logs")]
 pub struct Logs {
     pub stack: Label,
     pub outcome: Outcome,
@@ -156,7 +167,7 @@ pub enum Show {
         revision: u32,
         against: u32,
         counts: BTreeMap<Action, usize>,
-        /// What leads from `against` to `revision`.
+        /// The changes that lead from `against` to `revision`.
         objects: Vec<Item>,
     },
 }
@@ -167,7 +178,7 @@ pub struct Explanation {
     pub warnings: Vec<String>,
 }
 
-/// The objects that one thing holds up.
+/// The objects that are stuck for the same cause.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "CauseGroup")]
 pub struct Group {
@@ -195,7 +206,7 @@ pub struct Cancellation {
     /// The operation that was running, if one was.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workflow_id: Option<String>,
-    /// In words.
+    /// The state after the cancellation, in words.
     pub state: String,
     pub last: Option<Report>,
 }

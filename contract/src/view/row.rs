@@ -1,4 +1,4 @@
-//! A stack at a glance, from its record alone.
+//! The one-line summary of a stack, built from its record alone.
 
 use crate::failure::Code;
 use crate::record::Head;
@@ -30,35 +30,35 @@ pub struct Row {
     pub expires: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_try: Option<Timestamp>,
-    /// Its workloads are stopped, whatever its last operation was.
+    /// The stack's workloads are stopped, whatever its last operation was.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub held: bool,
-    /// When its teardown first ended with work left.
+    /// When the stack's teardown first ended with work left.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stuck_since: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protected_by: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dismissed_by: Option<String>,
-    /// The workflow of the running batch that has yet to deploy it. Only a status has this.
+    /// The workflow id of the running batch that has yet to deploy the stack. Only a status has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<String>,
-    /// Its stage in that batch.
+    /// The stack's stage in that batch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stage: Option<Label>,
     pub reason: String,
-    /// The stacks whose teardown it blocks.
+    /// The stacks that cannot be torn down while this one exists.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<StackRef>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     pub labels: Labels,
-    /// The first few that its objects are in.
+    /// The first few namespaces that the stack's objects are in.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub namespaces: Vec<String>,
-    /// Where the manifests that run came from.
+    /// The source of the running manifests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
-    /// Their chart's version, their artifact's tag, or else their commit.
+    /// The version of the running manifests: a chart's version, an artifact's tag, or a commit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
     pub needs_a_person: bool,
@@ -120,19 +120,19 @@ impl Row {
         row
     }
 
-    /// Of a stack whose record cannot tell.
+    /// Builds the row of a stack whose record is missing or unreadable.
     pub fn in_trouble(stack: String, outcome: Outcome, reason: String) -> Self {
         Self { stack, outcome, reason, needs_a_person: true, ..Self::default() }
     }
 }
 
-/// Whether the last operation is the one that made the latest revision, and has done so.
+/// Whether the last operation made the latest revision, and succeeded.
 fn is_latests(head: &Head) -> bool {
     let made = head.revisions().last().zip(head.last());
     made.is_some_and(|(latest, last)| latest.operation == last.id && last.outcome.is_success())
 }
 
-/// The commands that can move the stack on. `head` is None if its record is lost.
+/// Returns the remedies that can move the stack on. `head` is `None` if its record is lost.
 pub fn ways_on(row: &Row, head: Option<&Head>) -> Vec<Remedy> {
     let has_request = head.and_then(Head::last).is_some_and(|last| last.request.is_some());
     let has_way_back = head.is_some_and(|head| head.revisions().previous_good().is_some());
@@ -211,7 +211,7 @@ fn reason(head: &Head, report: &Report, rolled_back_to: Option<u32>, now: Timest
     Vec::from_iter(state.into_iter().chain(fault)).join("; ")
 }
 
-/// How the last operation ended, or what its gate holds back.
+/// Returns the last operation's result, or the plan that waits at its gate.
 pub fn last_report(head: &Head, now: Timestamp) -> Option<Report> {
     let last = head.last().filter(|last| last.outcome != Outcome::Running)?;
     if !head.has_expired_gate(now) {
@@ -239,7 +239,8 @@ fn with_ages_at(mut report: Report, now: Timestamp) -> Report {
     report
 }
 
-/// Whether there is a stack to speak of. A first deploy that was refused before any write left none.
+/// Whether the stack appears in lists. A first deploy that was refused before any write leaves no
+/// stack.
 pub fn is_listed(head: &Head, now: Timestamp) -> bool {
     let refusal =
         last_report(head, now).filter(|it| it.operation == Verb::Deploy).and_then(|it| it.error);

@@ -1,4 +1,4 @@
-//! `slipway adopt`
+//! `slipway adopt`: makes a stack of objects that another tool deployed.
 
 use super::Ending;
 use crate::app::App;
@@ -17,16 +17,17 @@ use slipway_policy::record::{InventoryState, Verb};
 pub struct Args {
     /// The new stack's name: a DNS label
     stack: Label,
-    /// helm:NAMESPACE/RELEASE, argo:NAMESPACE/APPLICATION, flux:NAMESPACE/KUSTOMIZATION or namespace:NAME
+    /// The objects to adopt: helm:NAMESPACE/RELEASE, argo:NAMESPACE/APPLICATION,
+    /// flux:NAMESPACE/KUSTOMIZATION or namespace:NAME
     #[arg(long, value_name = "SOURCE")]
     from: AdoptionSource,
-    /// Show what would be taken, and write nothing
+    /// Show what would be adopted, and write nothing
     #[arg(long, conflicts_with = "expect")]
     preview: bool,
-    /// Show it, and do not ask
+    /// Show the preview, and adopt without asking
     #[arg(short, long)]
     yes: bool,
-    /// Take what the preview with this digest showed, or nothing; it does not ask
+    /// Adopt exactly what the preview with this digest showed, or nothing, without asking
     #[arg(long, value_name = "PLAN")]
     expect: Option<Digest>,
 }

@@ -1,4 +1,4 @@
-//! `slipway approve` and `slipway reject`
+//! `slipway approve` and `slipway reject`: answer a waiting gate.
 
 use super::Ending;
 use crate::app::App;
@@ -24,10 +24,10 @@ pub struct Args {
     /// The stack's name or, for a stage, its batch's workflow id
     #[arg(value_name = "STACK")]
     name: String,
-    /// Why, for the record
+    /// The reason for the answer, which is recorded
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
-    /// Answer only if this is the gate that waits; `status -o json` has it as last.gate
+    /// Answer only if the waiting gate has this digest; `status -o json` shows it as last.gate
     #[arg(long, value_name = "DIGEST")]
     gate: Option<Digest>,
 }
@@ -35,11 +35,12 @@ pub struct Args {
 pub async fn run(app: &App, Args { name, reason, gate }: Args, update: &'static str) -> Ending {
     let temporal = Address::required(update)?.connect(&app.connector()).await?;
     temporal.await_codec().await?;
-    // A batch is answered with no cluster, and so needs no worker of one.
+    // Answering a batch needs no cluster, and so no cluster's worker.
     let needs_worker = app.global.remote
         && query(&temporal.workflow(&name)).await.is_none_or(|it| it.stage.is_none());
     let options = AnswerOptions { stack: Some(name), workflow_id: None, reason, gate };
-    let (input, approved) = (AnswerInput { place: app.place(), options }, update == APPROVE);
+    let input = AnswerInput { place: app.place(), options };
+    let approved = update == APPROVE;
     let answered = if needs_worker {
         let workflow = if approved { "slipway.Approve" } else { "slipway.Reject" };
         let reply = Launcher::new(app, false)?.call(workflow, input.to_json()).await;

@@ -1,4 +1,4 @@
-//! `slipway cancel`
+//! `slipway cancel`: stops a stack's running operation.
 
 use super::Ending;
 use crate::app::App;

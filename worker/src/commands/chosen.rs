@@ -1,4 +1,4 @@
-//! A retry, a rollback and a restore: each runs what the stack's record says.
+//! Runs a retry, a rollback or a restore, each of which takes its work from the stack's record.
 
 use super::{Ending, teardown};
 use crate::app::App;
@@ -13,9 +13,10 @@ use slipway_contract::input::{Target, TeardownInput};
 use slipway_contract::record::Request;
 use slipway_contract::report::Report;
 
+/// A command whose operation is chosen from the stack's record.
 pub struct Chosen<'a> {
     pub app: &'a App,
-    /// The one that makes the same choice on a worker.
+    /// The workflow that makes the same choice on a worker, for `--remote`.
     pub workflow: &'static str,
     pub target: Target,
     pub detach: bool,
@@ -24,7 +25,8 @@ pub struct Chosen<'a> {
 
 impl Chosen<'_> {
     pub async fn run<C: Served<Output = Choice>>(self, input: C::Input) -> Ending {
-        let (app, launcher) = (self.app, Launcher::new(self.app, self.detach)?);
+        let app = self.app;
+        let launcher = Launcher::new(self.app, self.detach)?;
         if app.global.remote {
             return Ok(launcher
                 .run(Launch::remote(self.workflow, &input, &self.target)?)
@@ -35,7 +37,9 @@ impl Chosen<'_> {
         match here::<C>(app, input).await? {
             Choice::Done(report) => Ok((*report).into()),
             Choice::Run { request, notes, warnings } => {
-                notes.into_iter().for_each(say);
+                for note in notes {
+                    say(note);
+                }
                 let task = app.task(request.verb(), &self.target).await?;
                 task.journal.report(|report| report.warnings = warnings);
                 Ok(launch(&launcher, &task, request).await?.into())

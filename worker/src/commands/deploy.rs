@@ -1,4 +1,4 @@
-//! `slipway deploy`
+//! `slipway deploy`: applies manifests as a stack, and waits until it is ready.
 
 use super::Ending;
 use crate::app::{App, ci_checkout};
@@ -34,10 +34,10 @@ pub struct Args {
     waiting: Waiting,
     #[command(flatten)]
     consent: Consent,
-    /// A stack whose teardown is blocked while this one is there; may be repeated [default: as before]
+    /// A stack that cannot be torn down while this one exists; may be repeated [default: as before]
     #[arg(long, value_name = "[NAMESPACE/]STACK", num_args = 0..=1, value_delimiter = ',')]
     depends_on: Option<Vec<StackRef>>,
-    /// Give the stack a label, or with KEY- take one away; may be repeated
+    /// Add a label to the stack, or remove one with KEY-; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     label: Vec<LabelChange>,
     /// Tear the stack down after this long; a later deploy resets or clears the timer
@@ -46,13 +46,14 @@ pub struct Args {
     /// If the deploy fails, return to the last good revision
     #[arg(long)]
     rollback_on_failure: bool,
-    /// Run the chart's tests once it is ready; if one fails, so does the deploy
+    /// Run the chart's tests once the stack is ready; if one fails, so does the deploy
     #[arg(long, conflicts_with_all = ["no_wait", "files", "kustomize"])]
     test: bool,
     /// A note for the revision, which `slipway history` shows
     #[arg(short, long, value_name = "TEXT")]
     message: Option<String>,
-    /// The commit that is deployed, for `history` and traces [default: that of --git, or the CI job's]
+    /// The commit that is deployed, for `history` and traces [default: that of --git, or the CI
+    /// job's]
     #[arg(long, value_name = "SHA", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     commit: Option<String>,
     #[command(flatten)]
@@ -90,15 +91,16 @@ pub async fn run(app: &App, args: Args) -> Ending {
         patience: args.waiting.patience(app),
         options,
     };
-    let mut report = match app.global.remote {
-        true => remotely(&launcher, workflow::DEPLOY, &args.manifests, input).await?,
-        false => here(app, &args, &launcher, input, began).await?,
+    let mut report = if app.global.remote {
+        remotely(&launcher, workflow::DEPLOY, &args.manifests, input).await?
+    } else {
+        here(app, &args, &launcher, input, began).await?
     };
     offer_permissions(&mut report);
     Ok(report.into())
 }
 
-/// A deploy or a plan, of manifests that the worker reads or is sent.
+/// Runs a deploy or a plan with `--remote`. The worker reads the manifests, or gets them inline.
 pub(super) async fn remotely(
     launcher: &Launcher<'_>,
     workflow: &'static str,
@@ -106,14 +108,15 @@ pub(super) async fn remotely(
     mut input: DeployInput,
 ) -> Result<Report, Failure> {
     let (manifests, origins) = flags.inlined().await?;
-    (input.manifests, input.options.provenance) = (manifests, origins.provenance.clone());
+    input.manifests = manifests;
+    input.options.provenance = origins.provenance.clone();
     let mut report = launcher.run(Launch::remote(workflow, &input, &input.target)?).await?;
     origins.restore(&mut report);
     Ok(report)
 }
 
-/// The worker checks the plan again under the lock. Here, a stale one leaves even the record untouched,
-/// and the chart is at hand to be rendered again.
+/// Checks `--expect` before the workflow starts, although the worker checks again under the lock.
+/// Here a stale plan leaves even the record untouched, and the chart can be rendered again.
 async fn check_plan(
     task: &Task,
     flags: &ManifestFlags,
@@ -140,20 +143,21 @@ async fn here(
     let store = task.store();
     let record = async {
         let stored = store.read().await?;
-        // Only a stack that is there can have a teardown ahead of this deploy.
-        let home = if stored.is_some() { store.namespace_uid().await } else { None };
-        Ok::<_, Failure>((stored, home))
+        // Only an existing stack can have a teardown ahead of this deploy.
+        let namespace_uid = if stored.is_some() { store.namespace_uid().await } else { None };
+        Ok::<_, Failure>((stored, namespace_uid))
     };
     let (pinned, record, reached) =
         tokio::join!(args.manifests.pin(&task), record, launcher.reach());
     if let (Err(failure), Ok((stored, _))) = (&pinned, &record) {
         return Ok(refused(&task, stored.as_ref(), failure.clone()));
     }
-    let (pinned, (mut stored, record_namespace_uid)) = (pinned?, record?);
+    let pinned = pinned?;
+    let (mut stored, record_namespace_uid) = record?;
     reached?;
     task.journal.report(|report| {
-        (report.warnings, report.bundle) =
-            (pinned.bundle.notices.clone(), Some(pinned.digest.clone()))
+        report.warnings = pinned.bundle.notices.clone();
+        report.bundle = Some(pinned.digest.clone());
     });
     let requested = task.cluster.time_of(began);
     input.target = task.target.clone();
@@ -209,7 +213,8 @@ async fn here(
     }
 }
 
-/// The report of a deploy that ends before its workflow, and so leaves the stack's timers alone.
+/// Reports a deploy that fails before its workflow starts, and warns that the stack's timers still
+/// run.
 fn refused(task: &Task, stored: Option<&Stored>, failure: Failure) -> Report {
     let mut report = task.journal.conclude(Err(failure));
     let countdowns = stored.into_iter().flat_map(|stored| stored.head.countdowns());
@@ -231,7 +236,8 @@ async fn may_outlive_teardown(
     staged.head.may_be_removed_before(&Ticket { requested, operation: String::new() })
 }
 
-/// Adds the file and line to each refusal. The worker has only the stored bundle, which knows neither.
+/// Adds the file and line to each refusal. The worker has only the stored bundle, which has
+/// neither.
 fn locate(report: &mut Report, pinned: &Pinned) {
     let Some(failure) = &mut report.error else { return };
     for item in report.objects.iter().filter(|item| item.action == Action::Refused) {
@@ -242,7 +248,7 @@ fn locate(report: &mut Report, pinned: &Pinned) {
     }
 }
 
-/// A retry would meet the same conflicts, so offers the command with the flags that settle them.
+/// Suggests the command with the flags that resolve the conflicts, since a retry would fail again.
 pub(super) fn offer_permissions(report: &mut Report) {
     report.offer_permissions();
     let is_offered =
@@ -251,7 +257,8 @@ pub(super) fn offer_permissions(report: &mut Report) {
         let names = all.iter().map(|permission| permission.names());
         names.filter(|(field, _)| is_offered(field)).map(|(_, flag)| flag).collect()
     };
-    let (flags, choices) = (offered(&Permission::CUMULATIVE), offered(&Permission::ABOUT_VALUES));
+    let flags = offered(&Permission::CUMULATIVE);
+    let choices = offered(&Permission::ABOUT_VALUES);
     let repeat = Repeat::typed().showing_values_of(report);
     if !choices.is_empty() {
         report.next = choices.iter().map(|flag| repeat.with(&[flag])).collect();

@@ -1,4 +1,4 @@
-//! `slipway dismiss`
+//! `slipway dismiss`: takes a stack off the list of those that need a person.
 
 use super::Ending;
 use crate::app::App;
@@ -10,9 +10,10 @@ use slipway_policy::identity::Label;
 pub async fn run(app: &App, stack: Label) -> Ending {
     app.announce().await?;
     let reply = call::<Dismiss>(app, StackInput { target: app.target(&stack) }).await?;
-    let state = match reply.body.dismissed {
-        true => "is off the list until its next operation; nothing else was changed",
-        false => "has nothing to dismiss",
+    let state = if reply.body.dismissed {
+        "is off the list until its next operation; nothing else was changed"
+    } else {
+        "has nothing to dismiss"
     };
     Ok(Shown::reply(&reply, format!("stack {stack} {state}\n")))
 }

@@ -1,4 +1,4 @@
-//! `slipway disown`
+//! `slipway disown`: removes a stack's marks and record, and leaves its objects running.
 
 use super::{Ending, teardown};
 use crate::app::App;
@@ -17,13 +17,14 @@ use slipway_policy::text::counted;
 pub struct Args {
     /// The stack's name: a DNS label
     stack: Label,
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
 }
 
 pub async fn run(app: &App, Args { stack, yes }: Args) -> Ending {
-    let (launcher, target) = (Launcher::new(app, false)?, app.target(&stack));
+    let launcher = Launcher::new(app, false)?;
+    let target = app.target(&stack);
     app.announce().await?;
     if !yes {
         let input = StatusInput {

@@ -1,4 +1,4 @@
-//! `slipway drift`
+//! `slipway drift`: compares the cluster with a stack's live revision.
 
 use super::Ending;
 use crate::app::App;
@@ -20,10 +20,10 @@ use slipway_policy::text::counted;
 pub struct Args {
     /// The stack's name: a DNS label
     stack: Option<Label>,
-    /// Every stack of the record namespace
+    /// Check every stack of the record namespace
     #[arg(long)]
     all: bool,
-    /// The stacks whose labels match, as for kubectl
+    /// Check the stacks whose labels match this kubectl-style selector
     #[arg(short = 'l', long)]
     selector: Option<Selector>,
 }

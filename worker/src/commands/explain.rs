@@ -1,4 +1,4 @@
-//! `slipway explain`
+//! `slipway explain`: says why an object is stuck in deletion.
 
 use super::Ending;
 use crate::app::App;
@@ -12,9 +12,9 @@ use slipway_policy::identity::ObjectName;
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("which").required(true).args(["object", "stuck"])))]
 pub struct Args {
-    /// KIND[.GROUP]/[NAMESPACE/]NAME
+    /// The object to explain, as KIND[.GROUP]/[NAMESPACE/]NAME
     object: Option<ObjectName>,
-    /// All that is terminating in the cluster, grouped by cause
+    /// Explain every terminating object in the cluster, grouped by cause
     #[arg(long)]
     stuck: bool,
 }

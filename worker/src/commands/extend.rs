@@ -1,4 +1,4 @@
-//! `slipway extend`
+//! `slipway extend`: gives a stack's expiry or hold a new time.
 
 use super::Ending;
 use crate::app::App;
@@ -15,7 +15,7 @@ use slipway_policy::period::Period;
 pub struct Args {
     /// The stack's name: a DNS label
     stack: Label,
-    /// The stack expires, or its hold ends, this long from now
+    /// The time from now until the stack expires, or its hold ends
     duration: Period,
 }
 
@@ -23,7 +23,7 @@ pub async fn run(app: &App, Args { stack, duration }: Args) -> Ending {
     Address::required("extend")?;
     app.announce().await?;
     let mut target = app.target(&stack);
-    // The pin keeps the worker to the cluster that this process reads.
+    // The record's UID binds the worker to the cluster that this process reads.
     if !app.global.remote {
         let input = StackInput { target: target.clone() };
         target.record_uid = here::<PrepareExtension>(app, input).await?.target.record_uid;

@@ -1,4 +1,4 @@
-//! `slipway health`, which needs no cluster.
+//! `slipway health`: judges the readiness of objects in files, without a cluster.
 
 use super::Ending;
 use crate::app::App;
@@ -25,7 +25,7 @@ pub struct Args {
         required = true
     )]
     files: Vec<String>,
-    /// Read folders within folders
+    /// Read folders recursively
     #[arg(short = 'R', long)]
     recursive: bool,
 }
@@ -42,7 +42,8 @@ pub async fn run(app: &App, args: Args) -> Ending {
     let context: Vec<&Object> =
         objects.iter().filter(|object| object.is(CRD) || object.kind() == "StorageClass").collect();
     let rules = Rules::with(app.engine.settings.rules.clone());
-    let (mut rows, mut verdicts) = (Vec::new(), Vec::new());
+    let mut rows = Vec::new();
+    let mut verdicts = Vec::new();
     for object in &objects {
         let verdict = assess(object, &rules, &facts(object, &context));
         verdicts.push(json!({
@@ -63,7 +64,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
     ))
 }
 
-/// CRDs and storage classes among the files tell what the cluster otherwise would.
+/// Gathers the facts that a cluster would supply from the CRDs and StorageClasses among the files.
 fn facts(object: &Object, context: &[&Object]) -> Facts {
     let crd = context.iter().find(|crd| defined_kind(crd) == Some(object.group_kind()));
     let binds_late = |class: &&Object| {

@@ -1,4 +1,4 @@
-//! `slipway history`
+//! `slipway history`: lists a stack's revisions.
 
 use super::Ending;
 use crate::app::App;

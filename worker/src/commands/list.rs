@@ -1,4 +1,4 @@
-//! `slipway list`
+//! `slipway list`: lists the stacks of a record namespace, and the running batches.
 
 use super::Ending;
 use crate::app::App;
@@ -19,13 +19,13 @@ use std::collections::BTreeSet;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only the stacks that need a person
+    /// List only the stacks that need a person
     #[arg(long)]
     failed: bool,
-    /// In every context of the kubeconfig
+    /// List the stacks of every context in the kubeconfig
     #[arg(long)]
     all_contexts: bool,
-    /// Only the stacks whose labels match, as for kubectl
+    /// List only the stacks whose labels match this kubectl-style selector
     #[arg(short = 'l', long)]
     selector: Option<slipway_policy::labels::Selector>,
     /// Also show each stack's namespaces, source, version and labels, as -o wide does
@@ -36,7 +36,8 @@ pub struct Args {
     exit_code: bool,
 }
 
-/// What people have decided about a stack, and what it will do by itself.
+/// Returns a stack's notes: how long it has been stuck, its next try, and who protected or
+/// dismissed it.
 pub fn notes(row: &Row) -> Vec<String> {
     let notes = [
         row.stuck_since
@@ -87,7 +88,7 @@ fn batch_table(batches: &[BatchRow]) -> Text {
         + table(&["BATCH", "OUTCOME", "STAGE", "DONE", "NOW"], batches.iter().map(cells))
 }
 
-/// Asks the workers of each context that has a task queue of its own.
+/// Adds the stacks of each context that has its own task queue, by asking that queue's workers.
 async fn add_those_elsewhere(app: &App, options: &ListOptions, reply: &mut Reply<Listing>) {
     let ask = async |context: &String| {
         let place = Place { context: Some(context.clone()), ..app.place() };

@@ -1,4 +1,4 @@
-//! `slipway logs`
+//! `slipway logs`: prints a stack's events.
 
 use super::Ending;
 use crate::app::App;
@@ -17,18 +17,19 @@ use std::time::Duration;
 pub struct Args {
     /// The stack's name: a DNS label
     stack: Label,
-    /// Go on until the running operation ends
+    /// Keep printing events until the running operation ends
     #[arg(short, long)]
     follow: bool,
 }
 
 pub async fn run(app: &App, args: Args) -> Ending {
     let look = || call::<Logs>(app, StackInput { target: app.target(&args.stack) });
-    // Each remote look is a workflow.
+    // With `--remote` each poll is a workflow, so it polls less often.
     let pause = Duration::from_millis(if app.global.remote { 2000 } else { 500 });
-    let (mut reply, mut events) = (look().await?, BTreeSet::<Event>::new());
+    let mut reply = look().await?;
+    let mut events = BTreeSet::<Event>::new();
     // An operation that was started a moment ago may not have taken the lock yet.
-    let mut settling_looks = 2;
+    let mut startup_polls_left = 2;
     loop {
         let fresh = reply.body.events.iter().filter(|event| events.insert((*event).clone()));
         let lines: Text = fresh
@@ -38,16 +39,17 @@ pub async fn run(app: &App, args: Args) -> Ending {
             write_out(&lines.for_stream(Stream::Out))?;
         }
         let is_open = reply.body.outcome.is_open();
-        settling_looks = if is_open { 0 } else { settling_looks - 1 };
-        if !args.follow || (!is_open && settling_looks < 0) {
+        startup_polls_left = if is_open { 0 } else { startup_polls_left - 1 };
+        if !args.follow || (!is_open && startup_polls_left < 0) {
             break;
         }
         tokio::time::sleep(pause).await;
         match look().await {
             Err(refusal) if refusal.code() == Some(Code::NoSuchStack) => {
                 say("the stack has been torn down, and its record is gone");
-                (reply.body.outcome, reply.next, reply.remedies) =
-                    (Outcome::Absent, Vec::new(), Vec::new());
+                reply.body.outcome = Outcome::Absent;
+                reply.next = Vec::new();
+                reply.remedies = Vec::new();
                 break;
             }
             later => reply = later?,

@@ -1,4 +1,4 @@
-//! One file for each command.
+//! The CLI's commands, one module for each.
 
 pub mod adopt;
 pub mod answer;
@@ -35,7 +35,7 @@ use crate::output::Shown;
 use futures::future::{FutureExt, LocalBoxFuture};
 use slipway_contract::workflow::{APPROVE, REJECT};
 
-/// An error is a command's early end, with all that it has to show.
+/// A command's result. `Err` is an early exit, with everything that it has to print.
 type Ending = Result<Shown, Shown>;
 
 pub fn run(app: &App, command: Command) -> impl Future<Output = Shown> {

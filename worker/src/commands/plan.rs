@@ -1,4 +1,4 @@
-//! `slipway plan`, which runs in this process and needs no Temporal, unless it is remote.
+//! `slipway plan`: shows what a deploy would do. It needs Temporal only with `--remote`.
 
 use super::Ending;
 use super::deploy::{offer_permissions, remotely};
@@ -21,7 +21,7 @@ pub struct Args {
     stack: Label,
     #[command(flatten)]
     permissions: Permissions,
-    /// As for a deploy; a label changes no object
+    /// Add or remove a stack label, as for a deploy; a label changes no object
     #[arg(long, value_name = "KEY=VALUE")]
     label: Vec<slipway_policy::labels::LabelChange>,
     /// Exit with 3 if anything would change

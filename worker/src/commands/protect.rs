@@ -1,4 +1,4 @@
-//! `slipway protect`
+//! `slipway protect`: makes a stack refuse any teardown.
 
 use super::Ending;
 use crate::app::App;
@@ -11,7 +11,7 @@ use slipway_policy::identity::Label;
 pub struct Args {
     /// The stack's name: a DNS label
     stack: Label,
-    /// Lift the protection
+    /// Remove the stack's protection
     #[arg(long)]
     off: bool,
 }

@@ -20,7 +20,8 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, Args { stack, waiting, detach }: Args) -> Ending {
-    let (target, options) = (app.target(&stack), RestoreOptions { no_wait: waiting.no_wait });
+    let target = app.target(&stack);
+    let options = RestoreOptions { no_wait: waiting.no_wait };
     let input = RestoreInput { target: target.clone(), patience: waiting.patience(app), options };
     let chosen =
         Chosen { app, workflow: workflow::RESTORE, target, detach: detach.detach, yes: false };

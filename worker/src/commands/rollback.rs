@@ -13,7 +13,8 @@ use slipway_policy::identity::Label;
 pub struct Args {
     /// The stack's name: a DNS label
     stack: Label,
-    /// From `slipway history` [default: the last good one that differs from the current]
+    /// The revision to return to, from `slipway history` [default: the last good one that differs
+    /// from the current]
     revision: Option<u32>,
     #[command(flatten)]
     permissions: Permissions,

@@ -1,4 +1,4 @@
-//! `slipway schema`
+//! `slipway schema`: prints the JSON Schemas of inputs, results and files.
 
 use super::Ending;
 use crate::output::Shown;
@@ -7,7 +7,8 @@ use slipway_contract::failure::Code;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only this one, such as slipway.Deploy, result, batch or settings; `types` is for code generators
+    /// The one schema to print, such as slipway.Deploy, result, batch or settings; `types` is for
+    /// code generators
     name: Option<String>,
 }
 

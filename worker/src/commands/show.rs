@@ -1,4 +1,4 @@
-//! `slipway show`
+//! `slipway show`: prints a revision's manifests or values, or its difference from another.
 
 use super::Ending;
 use crate::app::App;
@@ -20,17 +20,18 @@ use slipway_policy::record::Verb;
 pub struct Args {
     /// The stack's name: a DNS label
     stack: Label,
-    /// A number from `slipway history` [default: the latest]
+    /// The revision to show, from `slipway history` [default: the latest]
     revision: Option<u32>,
     /// Show only what has changed from this revision
     #[arg(long, value_name = "REVISION")]
     against: Option<u32>,
-    /// Show the values that its chart was given, passwords and all
+    /// Show the values that the chart was given, including any passwords
     #[arg(long, conflicts_with = "against")]
     values: bool,
 }
 
-/// Reads the record itself, since an answer from a worker would be stored in Temporal's history.
+/// Shows a revision's chart values. It reads the record directly, since a worker's answer would be
+/// stored in Temporal's history.
 async fn show_values(app: &App, stack: &Label, number: Option<u32>) -> Ending {
     let refuse = |why: String| Shown::from(Code::InvalidInput.because(why));
     if app.global.remote {

@@ -1,4 +1,4 @@
-//! `slipway status`
+//! `slipway status`: shows a stack's last operation and its objects.
 
 use super::Ending;
 use crate::app::App;
@@ -19,7 +19,7 @@ use slipway_policy::text::some_of;
 pub struct Args {
     /// The stack's name, or a batch's workflow id
     stack: String,
-    /// Exit with 3 unless the release that was last asked for is live and ready
+    /// Exit with 3 unless the last requested release is live and ready
     #[arg(long)]
     exit_code: bool,
     /// Search every kind for the children of custom resources, not only the likeliest
@@ -32,7 +32,7 @@ pub async fn run(app: &App, Args { stack, exit_code, all_kinds }: Args) -> Endin
         Ok(name) => show_stack(app, &name, exit_code, all_kinds).await,
         Err(fault) => Err(Code::InvalidInput.because(fault).into()),
     };
-    // A batch's id may pass for a stack's name, and its caller may have no cluster.
+    // A batch's id may also parse as a stack's name, and its caller may have no cluster.
     match of_stack {
         Err(refusal) => super::batch::status(app, &stack, exit_code).await.ok_or(refusal),
         shown => shown,
@@ -60,7 +60,9 @@ async fn show_stack(app: &App, stack: &Label, exit_code: bool, all_kinds: bool) 
     let told = status.last.as_ref().and_then(|last| last.error.as_ref());
     text.extend(status.cause.iter().filter(|it| Some(*it) != told).map(report::failure_lines));
     let mut rows = Vec::new();
-    status.objects.iter().for_each(|node| add_rows(node, ("", ""), &mut rows));
+    for node in &status.objects {
+        add_rows(node, ("", ""), &mut rows);
+    }
     if !rows.is_empty() {
         text += Text::from("\n") + table(&["OBJECT", "STATUS", "REASON"], rows);
     }
@@ -73,7 +75,8 @@ async fn show_stack(app: &App, stack: &Label, exit_code: bool, all_kinds: bool) 
     Ok(Shown::reply(&reply, text).exiting(exit))
 }
 
-/// What a gate holds back, or else what stood in the way. The table shows the rest as it is now.
+/// Renders the plan that waits at a gate, or else the last operation's obstacles. The table shows
+/// the current state of the rest.
 fn last_lines(last: &Report) -> Text {
     let mut shown = Report { counts: Default::default(), ..last.clone() };
     shown.objects.retain(|item| last.preview && item.action != Action::Unchanged);
@@ -96,12 +99,11 @@ fn headline(Status { row, server, ready, not_live, .. }: &Status) -> Text {
     }
     let state = if *ready { "is ready" } else { "is not ready now" };
     // The last operation's report follows, and says why that failed.
-    let tells_its_own_story = row.outcome.needs_a_person() && row.outcome != Outcome::Interrupted;
+    let report_has_reason = row.outcome.needs_a_person() && row.outcome != Outcome::Interrupted;
     let notes = [
         Some(row.reason.clone())
-            .filter(|it| !it.is_empty() && (!tells_its_own_story || row.batch.is_some())),
-        (row.held && tells_its_own_story)
-            .then(|| "it is held: its workloads are stopped".to_owned()),
+            .filter(|it| !it.is_empty() && (!report_has_reason || row.batch.is_some())),
+        (row.held && report_has_reason).then(|| "it is held: its workloads are stopped".to_owned()),
         not_live.clone().filter(|_| !row.held && row.operation == Some(Verb::Deploy)),
         row.expires.map(|at| format!("expires {}", time(at))),
         (!row.depends_on.is_empty()).then(|| format!("depends on {}", some_of(&row.depends_on))),

@@ -1,4 +1,4 @@
-//! `slipway teardown`
+//! `slipway teardown`: previews, confirms and runs the deletion of a stack.
 
 use super::Ending;
 use crate::app::App;
@@ -21,54 +21,58 @@ use slipway_policy::record::{ApprovalList, Outcome, Verb};
 pub struct Args {
     /// The stack's name: a DNS label
     stack: Option<Label>,
-    /// Every stack whose labels match, as one batch; protected ones are passed over
+    /// Tear down every stack whose labels match, as one batch; protected ones are skipped
     #[arg(short = 'l', long, conflicts_with_all = [
         "gated", "keep_trying", "hold", "release_finalizer", "delete_occupants", "delete_leftovers",
         "forget", "ignore_dependant", "let_kro_delete",
     ])]
     selector: Option<slipway_policy::labels::Selector>,
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
-    /// Show what would go and what would stay, and write nothing
+    /// Show what would be deleted and what would stay, and write nothing
     #[arg(long, conflicts_with_all = ["expect", "gated", "detach"])]
     preview: bool,
-    /// Delete what the preview with this digest showed, or nothing; it does not ask
+    /// Delete exactly what the preview with this digest showed, or nothing, without asking
     #[arg(long, value_name = "PLAN")]
     expect: Option<Digest>,
     /// Leave the stack's CRDs in place
     #[arg(long)]
     keep_crds: bool,
-    /// Hold before any delete, until `slipway approve`
+    /// Wait for `slipway approve` before any delete
     #[arg(long)]
     gated: bool,
     /// How long the gate waits for an answer [default: 48h]
     #[arg(long, value_name = "DURATION", requires = "gated")]
     gate_timeout: Option<Period>,
-    /// If it is blocked or keeps something, try again unattended for this long
+    /// Keep retrying unattended for this long, if the teardown is blocked or retains something
     #[arg(long, value_name = "DURATION")]
     keep_trying: Option<Period>,
-    /// Stop the workloads now, and tear down after this long; until then `slipway restore` undoes it
+    /// Stop the workloads now, and tear down after this long; until then `slipway restore` undoes
+    /// it
     #[arg(long, value_name = "DURATION")]
     hold: Option<Period>,
     #[command(flatten)]
     detach: Detach,
-    /// Take a finalizer off an object that blocks the teardown, or off each that fits KIND/NAMESPACE/*
+    /// Remove a finalizer from an object that blocks the teardown, or from each that matches
+    /// KIND/NAMESPACE/*
     #[arg(long, value_name = "OBJECT=NAME", help_heading = "Escapes")]
     release_finalizer: Vec<Release>,
     /// Delete a namespace that the stack created, with the occupants that the preview lists
     #[arg(long, value_name = "NAMESPACE", help_heading = "Escapes")]
     delete_occupants: Vec<Label>,
-    /// Delete the claims that the stack's StatefulSets made, and the webhooks that its pods registered
+    /// Delete the claims that the stack's StatefulSets made, and the webhooks that its pods
+    /// registered
     #[arg(long, help_heading = "Escapes")]
     delete_leftovers: bool,
-    /// Delete what can go, and let go of what is retained; `slipway disown` deletes nothing
+    /// Delete what can be deleted, and stop tracking what is retained; `slipway disown` deletes
+    /// nothing
     #[arg(long, help_heading = "Escapes")]
     forget: bool,
     /// Run no delete hook
     #[arg(long, help_heading = "Escapes")]
     no_hooks: bool,
-    /// Tear the stack down although this one depends on it
+    /// Tear the stack down even though the named stack depends on it
     #[arg(long, value_name = "[NAMESPACE/]STACK", help_heading = "Escapes")]
     ignore_dependant: Vec<StackRef>,
     /// Let kro delete this protected child
@@ -133,7 +137,8 @@ pub async fn run(app: &App, args: Args) -> Ending {
     previewed_and_confirmed(app, launcher, input, args.yes).await
 }
 
-/// The teardown deletes only what its preview has shown. That needs no launcher until it is confirmed.
+/// Previews a teardown, asks for confirmation, and deletes only what the preview showed. An error
+/// in `launcher` matters only after the confirmation.
 pub async fn previewed_and_confirmed(
     app: &App,
     launcher: Result<Launcher<'_>, Failure>,
@@ -144,9 +149,9 @@ pub async fn previewed_and_confirmed(
     if !preview.ok || preview.outcome == Outcome::Absent {
         return Ok(preview.into());
     }
-    // To keep trying is to delete what the preview retains, once the rules allow that.
-    let is_patient = input.options.keep_trying.or(input.options.hold).is_some();
-    let shown = confirmed(&preview, |_| is_patient);
+    // A later try also deletes what the preview retains, once the rules allow that.
+    let deletes_later = input.options.keep_trying.or(input.options.hold).is_some();
+    let shown = confirmed(&preview, |_| deletes_later);
     if app.global.remote {
         input.options.expect = Some(preview.plan.clone().ok_or_else(|| {
             Code::Rejected.because("the worker's preview has no digest to confirm")

@@ -1,4 +1,4 @@
-//! `slipway test`
+//! `slipway test`: runs the tests of a stack's chart.
 
 use super::Ending;
 use crate::app::App;

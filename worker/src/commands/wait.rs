@@ -1,4 +1,4 @@
-//! `slipway wait`
+//! `slipway wait`: waits until a stack's operation has ended and the stack is ready.
 
 use super::Ending;
 use crate::app::App;
@@ -16,21 +16,21 @@ const REDRAW: Duration = Duration::from_millis(200);
 
 pub async fn run(app: &App, stack: Label) -> Ending {
     let input = StackInput { target: app.target(&stack) };
-    let report = match app.global.remote {
-        true => through_temporal::<Wait>(&Launcher::new(app, false)?, &input)
+    let report = if app.global.remote {
+        through_temporal::<Wait>(&Launcher::new(app, false)?, &input)
             .await
-            .unwrap_or_else(|it| *it),
-        false => {
-            app.engine.cluster(input.target.context.as_deref()).await?;
-            here(app, input).await
-        }
+            .unwrap_or_else(|report| *report)
+    } else {
+        app.engine.cluster(input.target.context.as_deref()).await?;
+        here(app, input).await
     };
     let exit = if report.ok { Exit::Done } else { Exit::Failed };
     Ok(Shown::from(Report { operation: Verb::Wait, stack: Some(stack), ..report }).exiting(exit))
 }
 
 async fn here(app: &App, input: StackInput) -> Report {
-    let (context, mut live) = (context(app), LiveOutput::new());
+    let context = context(app);
+    let mut live = LiveOutput::new();
     let mut waiting = Wait::serve(&context, input);
     let result = loop {
         tokio::select! {

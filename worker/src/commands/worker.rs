@@ -1,4 +1,4 @@
-//! `slipway worker`
+//! `slipway worker`: serves Slipway's workflows and activities until it is stopped.
 
 use super::Ending;
 use crate::app::App;
@@ -16,15 +16,16 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-/// Activities yield at once. This bounds the rest, such as telling a Temporal that is down.
+/// The time limit for a shutdown. Activities yield at once, so this bounds the rest, such as
+/// reporting to a Temporal that is down.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to serve /metrics, /livez and /readyz, such as 127.0.0.1:9464
+    /// The address on which to serve /metrics, /livez and /readyz, such as 127.0.0.1:9464
     #[arg(long, env = "SLIPWAY_LISTEN", hide_env = true, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
-    /// The form of log lines; SLIPWAY_LOG sets their level [default: text]
+    /// The format of log lines; SLIPWAY_LOG sets their level [default: text]
     #[arg(long, env = "SLIPWAY_LOG_FORMAT", hide_env = true, value_name = "FORM")]
     log_format: Option<Format>,
 }
@@ -46,13 +47,15 @@ impl Args {
 }
 
 pub async fn run(app: &App) -> Ending {
-    let (address, settings) = (Address::required("a worker")?, &app.engine.settings);
+    let address = Address::required("a worker")?;
+    let settings = &app.engine.settings;
     address.codec(&app.connector())?;
     for receiver in &settings.notify {
         notify::url_of(receiver).map_err(|fault| Code::InvalidInput.because(fault))?;
     }
-    let (draining, connected, stop) =
-        (CancellationToken::new(), watch::Sender::new(None), stop_signal());
+    let draining = CancellationToken::new();
+    let connected = watch::Sender::new(None);
+    let stop = stop_signal();
     let (endpoints, metrics) = match settings.worker.listen {
         Some(listen) => {
             Some(Endpoints::serve(listen, connected.subscribe(), draining.clone()).await?).unzip()
@@ -92,14 +95,14 @@ pub async fn run(app: &App) -> Ending {
     Ok(Shown::new(serde_json::json!({}), String::new(), Vec::new()))
 }
 
-/// Temporal may simply be starting too.
+/// Connects to Temporal, and retries for ever, since Temporal may be starting too.
 async fn connect(app: &App, address: &Address) -> Temporal {
     let mut pause = Duration::from_millis(250);
     loop {
         let checked = async {
             let temporal = address.connect(&app.connector()).await?;
             temporal.check().await?;
-            // A task that it took now could only time out.
+            // Without its codec, a worker could only let the tasks that it takes time out.
             temporal.await_codec().await.map(|()| temporal)
         };
         match checked.await {

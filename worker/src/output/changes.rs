@@ -1,4 +1,4 @@
-//! What changes in an object, field by field.
+//! Renders the changes to an object, field by field.
 
 use super::text::{Text, Tone};
 use serde_json::Value;

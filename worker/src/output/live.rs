@@ -1,4 +1,4 @@
-//! Progress: one live line on a terminal, and plain lines elsewhere.
+//! Prints progress: one live line on a terminal, and plain lines elsewhere.
 
 use super::{Stream, Text, Tone, say};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -11,7 +11,7 @@ use slipway_policy::text::{counted, printable};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-/// How often a log that is no terminal hears of a wait in which nothing happens.
+/// How often an unchanged wait is printed again, when stderr is not a terminal.
 const REMINDER: Duration = Duration::from_secs(30);
 
 pub struct LiveOutput {
@@ -43,13 +43,13 @@ impl LiveOutput {
         self.bar.suspend(|| say(text));
     }
 
-    /// Takes the live line away, as before a question.
+    /// Clears the live line, for instance before a prompt.
     pub fn clear(&mut self) {
         self.bar.finish_and_clear();
         self.bar = Self::new().bar;
     }
 
-    /// The events and the log lines that have not been shown yet.
+    /// Prints the events and the log lines that have not been shown yet.
     pub fn catch_up(&mut self, progress: &Progress) {
         let mut events = progress.events.as_slice();
         for log in &progress.logs {
@@ -85,7 +85,7 @@ impl LiveOutput {
         }
     }
 
-    /// The events that came too late to be progress.
+    /// Prints the final report's events and logs that came too late to appear as progress.
     pub fn conclude(&mut self, report: &Report) {
         let events = report.events.clone();
         let reports = std::iter::once(report).chain(report.rollback.as_deref());

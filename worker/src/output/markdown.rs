@@ -1,6 +1,6 @@
-//! A plan as a comment on a pull request.
+//! Renders a plan as Markdown, for a comment on a pull request.
 //!
-//! Whatever came from a manifest or a cluster is inside a code fence that it cannot close.
+//! All text from a manifest or a cluster goes inside a code fence that it cannot close.
 
 use super::changes::change_lines;
 use super::report::{counts, extras};
@@ -11,12 +11,12 @@ use slipway_contract::item::{Action, Item};
 use slipway_contract::report::Report;
 use slipway_policy::text::{counted, printable};
 
-/// GitHub takes 65,536 characters.
+/// The size limit of a comment. GitHub accepts 65,536 characters.
 const MOST_BYTES: usize = 60_000;
-/// Of a section, around its diff.
+/// The bytes reserved for a section's text around its diff.
 const FRAME_BYTES: usize = 500;
 
-/// `json` is a report, or a batch's with each stack's as its `results`.
+/// Renders the comment. `json` is a stack's report, or a batch's with the stacks' in `results`.
 pub fn comment(json: &Value) -> String {
     let whole = Report::deserialize(json).unwrap_or_default();
     if whole.results.is_empty() {
@@ -45,7 +45,7 @@ pub fn comment(json: &Value) -> String {
     text
 }
 
-/// The most that one section may take. What the short ones leave over goes to the long ones.
+/// Returns the most bytes that one section may take. Room that short ones leave goes to long ones.
 fn fair_share(mut needs: Vec<usize>, mut room: usize) -> usize {
     needs.sort_unstable();
     for (index, need) in needs.iter().enumerate() {
@@ -99,7 +99,7 @@ fn section(report: &Report, room: usize) -> String {
     text
 }
 
-/// What fails or deletes comes first, where no cut reaches it.
+/// Renders a plan as diff lines. Failures and deletes come first, so that truncation spares them.
 fn lines(report: &Report, with_changes: bool) -> String {
     let one_line = |text: &str| text.replace('\n', " ");
     let mut lines = String::new();
@@ -128,7 +128,7 @@ fn lines(report: &Report, with_changes: bool) -> String {
             &one_line(&format!("{sign} {action} {}{unverified}{colon}{}", item.key, item.reason));
         lines += "\n";
         if with_changes {
-            // A diff's fence colours `!`, and not `~`.
+            // A `diff` code block colours `!`, but not `~`.
             lines += &format!("\n{}", change_lines(item, "")).replace("\n~ ", "\n! ")[1..];
         }
     }

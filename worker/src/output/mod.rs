@@ -1,4 +1,5 @@
-//! Results go to stdout, as text or as one JSON document. Progress and complaints go to stderr.
+//! The CLI's output. Results go to stdout, as text or as one JSON document. Progress, warnings and
+//! errors go to stderr.
 
 pub mod changes;
 mod live;
@@ -21,11 +22,13 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_policy::text::printable;
 use std::io::{ErrorKind, IsTerminal, Write};
 
+/// The process's exit code.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Exit {
     Done = 0,
     Failed = 1,
     BadInput = 2,
+    /// The command succeeded, but found something to look at, such as drift or a retained object.
     Look = 3,
 }
 
@@ -35,7 +38,7 @@ impl From<Exit> for std::process::ExitCode {
     }
 }
 
-/// What a command ends with. The commands to run next are in `json`.
+/// A command's final output and exit code. The commands to run next are in `json`.
 pub struct Shown {
     pub json: Value,
     pub text: Text,
@@ -45,11 +48,17 @@ pub struct Shown {
 }
 
 impl Shown {
-    /// A success. `json` is an object, which gains `ok` and `next`.
+    /// Builds a successful result. `json` is an object, which gains `ok` and `next`.
     pub fn new(mut json: Value, text: impl Into<Text>, next: Vec<String>) -> Self {
-        (json["ok"], json["next"]) = (json!(true), json!(next));
-        let (warnings, failure) = Default::default();
-        Self { json, text: text.into(), warnings, failure, exit: Exit::Done }
+        json["ok"] = json!(true);
+        json["next"] = json!(next);
+        Self {
+            json,
+            text: text.into(),
+            warnings: Text::default(),
+            failure: Text::default(),
+            exit: Exit::Done,
+        }
     }
 
     pub fn reply(reply: &Reply<impl serde::Serialize>, text: impl Into<Text>) -> Self {
@@ -61,7 +70,7 @@ impl Shown {
         Self { exit, ..self }
     }
 
-    /// Of its failure.
+    /// Returns the failure's code, if the command failed.
     pub fn code(&self) -> Option<Code> {
         serde_json::from_value(self.json["error"]["code"].clone()).ok()
     }
@@ -99,7 +108,7 @@ pub fn write_out(text: &str) -> Result<(), Failure> {
     check_written(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()))
 }
 
-/// A reader that has gone away, as `head` does, is no failure. A full disk is one.
+/// Checks a write to stdout. A closed pipe, as after `head`, is not a failure, but a full disk is.
 pub fn check_written(result: std::io::Result<()>) -> Result<(), Failure> {
     match result {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
@@ -109,7 +118,7 @@ pub fn check_written(result: std::io::Result<()>) -> Result<(), Failure> {
     }
 }
 
-/// A result that was lost fails the command, whatever the result was.
+/// Returns `exit`, or a failure if the result could not be printed, whatever that result was.
 pub fn exit_after(printed: Result<(), Failure>, exit: Exit) -> Exit {
     match printed {
         Ok(()) => exit,
@@ -124,11 +133,10 @@ impl From<Failure> for Shown {
     fn from(failure: Failure) -> Self {
         let json =
             json!({"ok": false, "outcome": failure.code.outcome(), "error": failure, "next": []});
-        let (text, warnings) = Default::default();
         Self {
             json,
-            text,
-            warnings,
+            text: Text::default(),
+            warnings: Text::default(),
             failure: report::failure_lines(&failure),
             exit: exit_for(&failure),
         }
@@ -139,7 +147,7 @@ fn exit_for(failure: &Failure) -> Exit {
     if failure.code.is_bad_input() { Exit::BadInput } else { Exit::Failed }
 }
 
-/// A line of progress.
+/// Prints a line of progress to stderr.
 pub fn say(lines: impl Into<Text>) {
     let lines: Text = lines.into();
     let end = if lines.to_string().ends_with('\n') { "" } else { "\n" };
@@ -180,6 +188,7 @@ pub async fn confirm(
         .because("nothing was changed: with no terminal to ask on, --yes confirms this");
     let next = [vec![again], preview.next()].concat();
     preview.failure += report::failure_lines(&failure);
-    (preview.json["error"], preview.json["next"]) = (json!(failure), json!(next));
+    preview.json["error"] = json!(failure);
+    preview.json["next"] = json!(next);
     Err(preview.exiting(Exit::BadInput))
 }

@@ -1,4 +1,4 @@
-//! The command as it was typed, to offer it again with other flags.
+//! Rebuilds the command as it was typed, to suggest it again with other flags.
 //!
 //! A word that may be a secret, or that names a pipe which has been read, is not repeated. A shell
 //! variable stands in its place, so the command fails with that name unless the variable is set.
@@ -18,7 +18,7 @@ pub fn was_typed(flag: &str) -> bool {
     Repeat::typed().words.iter().any(|word| word.split('=').next() == Some(flag))
 }
 
-/// The command as it was typed, with these flags added if it lacks them.
+/// Returns the command as it was typed, with these flags added if it lacks them.
 pub fn same_command(flags: &[&str]) -> String {
     Repeat::typed().with(flags)
 }
@@ -38,7 +38,7 @@ impl Repeat {
         self
     }
 
-    /// Drops the flags that made it a preview.
+    /// Drops the flags that made the command a preview.
     pub fn after_preview(mut self) -> Self {
         const PREVIEWING: [&str; 7] = [
             "--plan",
@@ -65,6 +65,7 @@ impl Repeat {
         self
     }
 
+    /// Allows the values that `report` displays to be repeated, since they are no secret.
     pub fn showing_values_of(mut self, report: &Report) -> Self {
         let changes = report.items().flat_map(|item| &item.changes);
         for value in changes.filter_map(|change| change.to.as_ref()) {
@@ -75,12 +76,20 @@ impl Repeat {
 
     fn note_shown(&mut self, value: &Value) {
         match value {
-            // An image's tag is set apart from its name.
+            // Split at colons, so that an image's tag counts as shown on its own.
             Value::String(text) => {
                 self.shown.extend(text.split(':').chain([&**text]).map(str::to_owned))
             }
-            Value::Array(items) => items.iter().for_each(|item| self.note_shown(item)),
-            Value::Object(map) => map.values().for_each(|item| self.note_shown(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.note_shown(item);
+                }
+            }
+            Value::Object(map) => {
+                for item in map.values() {
+                    self.note_shown(item);
+                }
+            }
             other => drop(self.shown.insert(other.to_string())),
         }
     }
@@ -88,7 +97,8 @@ impl Repeat {
     /// Returns the command, with these flags added if it lacks them.
     pub fn with(&self, flags: &[&str]) -> String {
         let mut words = vec!["slipway".to_owned()];
-        let (mut flag_before, mut variables) = ("", Variables::default());
+        let mut flag_before = "";
+        let mut variables = Variables::default();
         for word in &self.words {
             let joined = match word.split_once('=') {
                 Some((flag, value)) if flag.starts_with("--") => Some((flag, "=", value)),

@@ -1,4 +1,4 @@
-//! A report, for a person.
+//! Renders a report as text.
 
 use super::changes::change_lines;
 use super::table::{or_dash, table, time};
@@ -54,7 +54,7 @@ impl Shown {
         }
     }
 
-    /// The reports of several stacks, with the worst of their exits.
+    /// Combines the reports of several stacks, with the worst of their exit codes.
     pub fn several(reports: Vec<Report>) -> Self {
         let next: Vec<String> = reports.iter().flat_map(|report| report.next.clone()).collect();
         let mut all = Self::new(json!({"results": reports}), Text::default(), next);
@@ -79,9 +79,10 @@ impl Shown {
 }
 
 fn word(action: Action, is_preview: bool) -> String {
-    match is_preview && action != Action::WouldPrune {
-        true => action.to_string(),
-        false => action.past_tense().to_owned(),
+    if is_preview && action != Action::WouldPrune {
+        action.to_string()
+    } else {
+        action.past_tense().to_owned()
     }
 }
 
@@ -89,7 +90,8 @@ fn labelled(tone: Tone, word: &str) -> Text {
     tone.paint(word) + " ".repeat(12usize.saturating_sub(word.len()).max(1))
 }
 
-/// A reason that the failure's evidence gives is left to that.
+/// Renders a report's objects, stages and stacks. It omits a reason that the failure's evidence
+/// gives.
 pub fn body(report: &Report) -> Text {
     let evidence = report.error.as_ref().map_or(&[][..], |failure| &failure.evidence);
     let line = |item: &Item| {
@@ -107,8 +109,8 @@ pub fn body(report: &Report) -> Text {
         + super::review::dropped_table(&report.dropped_stacks)
 }
 
-/// What follows the objects: those that were cut from their lists, the hooks, what is left
-/// behind, and the escapes.
+/// Renders the lines after the objects: counts of truncated objects, hooks, steps, what is left
+/// behind, and escapes.
 pub fn extras(report: &Report) -> Text {
     let mut text = Text::default();
     for (action, count) in report.counts.iter().filter(|(action, _)| **action != Action::Unchanged)
@@ -148,7 +150,7 @@ pub fn extras(report: &Report) -> Text {
     text + left_out(report.omitted.escapes, "more escape")
 }
 
-/// The order of a deploy that has hooks or several waves. That of any other goes without saying.
+/// Renders the steps of a deploy that has hooks or several waves. Any other's order is obvious.
 fn steps(steps: &[PlannedStep]) -> Text {
     let is_plain = |(index, step): (usize, &PlannedStep)| match step {
         PlannedStep::Hooks { .. } => false,
@@ -190,9 +192,12 @@ fn left_out(count: usize, noun: &str) -> String {
 }
 
 pub fn counts(counts: &BTreeMap<Action, usize>, is_preview: bool) -> String {
-    let one = |(action, count): (&Action, &usize)| match action.changes_something() && is_preview {
-        true => format!("{count} to {action}"),
-        false => format!("{count} {}", action.past_tense()),
+    let one = |(action, count): (&Action, &usize)| {
+        if action.changes_something() && is_preview {
+            format!("{count} to {action}")
+        } else {
+            format!("{count} {}", action.past_tense())
+        }
     };
     counts.iter().map(one).collect::<Vec<_>>().join(", ")
 }
@@ -306,7 +311,7 @@ fn failures(report: &Report) -> Text {
 
 const EVIDENCE_SHOWN: usize = 500;
 
-/// The cause in the cluster's own words, and then the verdict.
+/// Renders a failure: first the cause in the cluster's own words, and then the verdict.
 pub fn failure_lines(failure: &Failure) -> Text {
     let lines = failure.evidence.iter().take(EVIDENCE_SHOWN);
     let mut text: Text = lines.map(|line| Text::default().line(line, Stream::Err)).collect();
@@ -316,7 +321,7 @@ pub fn failure_lines(failure: &Failure) -> Text {
     text + (Tone::Bad.paint("error:") + " ").line(&failure.message, Stream::Err)
 }
 
-/// A command is never wrapped, so that it can be pasted.
+/// Renders the suggested commands. They are never wrapped, so that they can be pasted.
 pub fn next_lines(next: &[String]) -> Text {
     let line = |(index, command)| match index {
         0 => Tone::Strong.paint("next:") + format!(" {command}\n"),

@@ -1,4 +1,4 @@
-//! A batch's plan: the stacks that change, the ones that it has dropped, and one summary.
+//! Renders a batch's plan: the stacks that change, the dropped stacks, and one summary.
 
 use super::report::{counts, warning_line};
 use super::table::{or_dash, table};

@@ -1,17 +1,17 @@
-//! Rows in aligned columns.
+//! Renders tables, and formats their cells.
 
 use super::text::{Stream, Text, Tone, wrapped};
 use jiff::Timestamp;
 use slipway_policy::period::Period;
 
-/// In a pipe, a cell wider than this pushes the rest of its own row along, and no other.
+/// The widest column. In a pipe, a wider cell shifts only the rest of its own row.
 const WIDEST: usize = 70;
 const GAP: usize = 2;
-/// With less room than this, a row's last cell goes beneath it.
+/// The least room for a row's last cell. With less, that cell goes beneath the row.
 const LEAST_ROOM: usize = 24;
 const NARROWEST: usize = 12;
 
-/// The last column is free text.
+/// Renders a table that fits the terminal. The last column is free text, and wraps.
 pub fn table(titles: &[&str], rows: impl IntoIterator<Item = Vec<Text>>) -> Text {
     let heading = titles.iter().map(|title| Tone::Strong.paint(title)).collect();
     fitted(std::iter::once(heading).chain(rows).collect(), Stream::Out.width())
@@ -30,7 +30,8 @@ fn fitted(rows: Vec<Vec<Text>>, screen: Option<usize>) -> Text {
     {
         *widest -= 1;
     }
-    let (mut text, taken) = (Text::default(), taken(&widths));
+    let mut text = Text::default();
+    let taken = taken(&widths);
     for (index, row) in rows.iter().enumerate() {
         let mut padding = 0;
         for (cell, width) in row.iter().zip(&widths) {
@@ -39,7 +40,8 @@ fn fitted(rows: Vec<Vec<Text>>, screen: Option<usize>) -> Text {
             padding = width.saturating_sub(shown.chars().count()) + GAP;
             text += cell.tone().paint(shown);
         }
-        let (rest, room) = (plain(&row[last]), screen.map(|screen| screen.saturating_sub(taken)));
+        let rest = plain(&row[last]);
+        let room = screen.map(|screen| screen.saturating_sub(taken));
         let lines = match screen.zip(room).filter(|(_, room)| rest.chars().count() > *room) {
             _ if rest.is_empty() => String::new(),
             None => " ".repeat(padding) + &rest,
@@ -55,13 +57,14 @@ fn fitted(rows: Vec<Vec<Text>>, screen: Option<usize>) -> Text {
     text
 }
 
-/// Names differ most at their ends.
+/// Shortens a cell to `width` by cutting its middle, since names differ most at their ends.
 fn elided(cell: String, width: usize) -> String {
     let letters: Vec<char> = cell.chars().collect();
     if letters.len() <= width {
         return cell;
     }
-    let (start, end) = (&letters[..width / 3], &letters[letters.len() - (width - width / 3 - 1)..]);
+    let start = &letters[..width / 3];
+    let end = &letters[letters.len() - (width - width / 3 - 1)..];
     start.iter().chain(&['…']).chain(end).collect()
 }
 
@@ -69,7 +72,8 @@ pub fn time(at: Timestamp) -> String {
     format!("{at:.0}")
 }
 
-/// For a table: an age on a terminal, and the time itself in a pipe, which may be read much later.
+/// Formats a time for a table: relative on a terminal, and absolute in a pipe, which may be read
+/// much later.
 pub fn when(at: Timestamp) -> String {
     let now = Timestamp::now();
     let largest_unit = |period: Period| match period.0.as_secs() {

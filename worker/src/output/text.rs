@@ -1,4 +1,4 @@
-//! Text for a person. A terminal gets it in colour and fitted to its width; a pipe gets it plain.
+//! Styled text. A terminal gets it in colour and fitted to its width, and a pipe gets it plain.
 
 use console::{Style, Term};
 use slipway_contract::item::Action;
@@ -25,12 +25,13 @@ pub enum Stream {
     Err,
 }
 
-/// Colour is kept apart from the words, so that no text from a cluster can bring its own.
+/// Text in styled spans. The style is kept apart from the words, so that text from a cluster cannot
+/// inject its own.
 #[derive(Clone, Debug, Default)]
 pub struct Text(Vec<(Tone, String)>);
 
 impl Stream {
-    /// None unless it is a terminal.
+    /// Returns the terminal's width, or `None` if the stream is not a terminal.
     pub fn width(self) -> Option<usize> {
         let term = match self {
             Self::Out => Term::stdout(),
@@ -108,7 +109,7 @@ impl From<State> for Tone {
 }
 
 impl Text {
-    /// A word in the colour of its own meaning.
+    /// Returns a status word in the colour of its meaning.
     pub fn of(word: impl Display + Into<Tone> + Copy) -> Self {
         word.into().paint(word)
     }
@@ -121,19 +122,23 @@ impl Text {
         self.0.first().map_or(Tone::Plain, |(tone, _)| *tone)
     }
 
-    /// Safe to write to that stream.
+    /// Renders the text for a stream, without control characters or CI log commands.
     pub fn for_stream(&self, stream: Stream) -> String {
-        let span = |(tone, text): &(Tone, String)| match stream.has_colour() {
-            true => tone.style().apply_to(printable(text)).to_string(),
-            false => printable(text),
+        let span = |(tone, text): &(Tone, String)| {
+            if stream.has_colour() {
+                tone.style().apply_to(printable(text)).to_string()
+            } else {
+                printable(text)
+            }
         };
         without_log_commands(&self.0.iter().map(span).collect::<String>())
     }
 
-    /// Ends the line with `rest`. What goes beyond a terminal's width continues beneath, indented.
+    /// Ends the line with `rest`. Text beyond a terminal's width continues beneath, indented.
     pub fn line(self, rest: &str, stream: Stream) -> Self {
         const INDENT: &str = "    ";
-        let (rest, taken) = (bounded(rest), " ".repeat(self.to_string().chars().count()));
+        let rest = bounded(rest);
+        let taken = " ".repeat(self.to_string().chars().count());
         let Some(width) = stream.width() else { return self + rest.join("\n    ") + "\n" };
         let mut lines = Vec::new();
         for (index, part) in rest.iter().enumerate() {
@@ -145,7 +150,7 @@ impl Text {
     }
 }
 
-/// A name is never broken, so that it can be copied.
+/// Wraps text without breaking a word, so that names can be copied.
 pub fn wrapped(text: &str, width: usize, first_indent: &str, indent: &str) -> Vec<String> {
     let options = textwrap::Options::new(width)
         .initial_indent(first_indent)
@@ -155,8 +160,8 @@ pub fn wrapped(text: &str, width: usize, first_indent: &str, indent: &str) -> Ve
     textwrap::wrap(text, options).into_iter().map(Into::into).collect()
 }
 
-/// A very long line, as several. An API server may quote a whole spec before it says what is wrong,
-/// so it is the middle that is left out.
+/// Splits a very long line into several, and cuts the middle out of any that is still too long. An
+/// API server may quote a whole spec before it says what is wrong.
 fn bounded(line: &str) -> Vec<String> {
     const LONGEST: usize = 500;
     const END: usize = 200;
@@ -173,7 +178,10 @@ fn bounded(line: &str) -> Vec<String> {
 
 impl Display for Text {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|(_, text)| f.write_str(text))
+        for (_, text) in &self.0 {
+            f.write_str(text)?;
+        }
+        Ok(())
     }
 }
 
@@ -206,7 +214,9 @@ impl<More: Into<Text>> Add<More> for Text {
 
 impl<More: Into<Text>> Extend<More> for Text {
     fn extend<All: IntoIterator<Item = More>>(&mut self, all: All) {
-        all.into_iter().for_each(|more| *self += more);
+        for more in all {
+            *self += more;
+        }
     }
 }
 

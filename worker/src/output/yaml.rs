@@ -1,4 +1,4 @@
-//! Manifests as YAML.
+//! Renders manifests as YAML.
 
 use slipway_policy::manifest::read_data;
 use slipway_policy::object::Object;
@@ -8,7 +8,8 @@ pub fn documents(objects: &[Object]) -> String {
     objects.iter().map(|object| format!("---\n{}", document(object))).collect()
 }
 
-/// In the plainest style that kubectl would read back the same. It takes a bare `0644` for 420.
+/// Renders an object in the plainest style that kubectl reads back unchanged. For example, kubectl
+/// reads a bare `0644` as 420.
 pub fn document(object: &Object) -> String {
     let styled = |quote_all| {
         let options =

@@ -1,4 +1,4 @@
-//! Sending spans to a collector, as the standard `OTEL_*` variables say.
+//! Exports spans to a collector, as the standard `OTEL_*` variables configure it.
 
 use super::variable;
 use opentelemetry_otlp::tonic_types::transport::{Certificate, ClientTlsConfig};
@@ -10,7 +10,8 @@ use std::error::Error;
 use std::time::Duration;
 use tokio::sync::watch;
 
-/// Room for the spans of a large stack, which end faster than they are sent.
+/// The export queue's size. It has room for a large stack's spans, which end faster than they are
+/// sent.
 const QUEUE: usize = 32 * 1024;
 const DELAY: Duration = Duration::from_millis(500);
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -20,6 +21,7 @@ type Fault = Box<dyn Error + Send + Sync>;
 /// Whether the collector took the latest batch.
 pub type IsAnswering = watch::Receiver<bool>;
 
+/// An exporter that records whether its latest export succeeded.
 #[derive(Debug)]
 struct Watched {
     exporter: OtlpExporter,
@@ -38,7 +40,7 @@ impl SpanExporter for Watched {
     }
 }
 
-/// None: no export was asked for.
+/// Builds the span processor, or returns `None` if no export is configured.
 pub fn processor() -> Result<Option<(BatchSpanProcessor, IsAnswering)>, Fault> {
     if !is_asked_for() {
         return Ok(None);
@@ -55,7 +57,7 @@ pub fn processor() -> Result<Option<(BatchSpanProcessor, IsAnswering)>, Fault> {
     Ok(Some((processor.with_batch_config(batches.build()).build(), answers)))
 }
 
-/// The variable for traces, or else the one for all signals.
+/// Reads an OTLP variable: the one for traces, or else the one for all signals.
 fn otlp(name: &str) -> Option<String> {
     variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
         .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))

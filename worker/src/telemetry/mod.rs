@@ -1,4 +1,4 @@
-//! Traces and logs. Traces are set up by the standard `OTEL_*` variables.
+//! Sets up traces and logs. The standard `OTEL_*` variables configure the traces.
 
 mod export;
 mod workflow_spans;
@@ -34,7 +34,7 @@ pub enum Role {
 pub struct Telemetry {
     provider: SdkTracerProvider,
     pub role: Role,
-    /// None if nothing is exported.
+    /// Whether the collector answers. `None` if nothing is exported.
     collector: Option<IsAnswering>,
 }
 
@@ -42,7 +42,7 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// Each later part wins over the earlier.
+/// Builds the OpenTelemetry resource. Each later source of attributes overrides the earlier ones.
 fn resource() -> Resource {
     let own = [("service.name", "slipway"), ("service.version", env!("CARGO_PKG_VERSION"))];
     Resource::builder_empty()
@@ -56,7 +56,8 @@ fn resource() -> Resource {
 }
 
 impl Telemetry {
-    /// Trace ids are made and passed on even where nothing is exported, since logs carry them.
+    /// Starts tracing and logging. Trace ids are made and propagated even if nothing is exported,
+    /// since logs carry them.
     pub fn start(role: Role) -> Self {
         let (processor, collector) = export::processor()
             .inspect_err(|fault| say(format!("warning: traces are not exported: {fault}")))
@@ -108,7 +109,7 @@ impl Telemetry {
         self.provider.tracer("slipway")
     }
 
-    /// The current trace's id, if anyone could look it up.
+    /// Returns the current trace's id, if anyone could look it up.
     pub fn trace_id(&self) -> Option<String> {
         (self.collector.is_some() || variable("TRACEPARENT").is_some())
             .then(|| Context::current().span().span_context().trace_id().to_string())
@@ -145,14 +146,16 @@ impl Telemetry {
         shown
     }
 
-    /// A command waits long only for a collector that takes spans, so a dead one costs next to nothing.
+    /// Sends the remaining spans. A command waits long only for a collector that has answered, so a
+    /// dead one costs next to nothing.
     pub async fn flush(&self) {
         let Some(collector) = &self.collector else { return };
         let asked = variable("OTEL_BSP_EXPORT_TIMEOUT").and_then(|millis| millis.parse().ok());
-        let (provider, asked) = (self.provider.clone(), asked.map(Duration::from_millis));
-        let patience = asked.unwrap_or(FLUSH_PATIENCE);
+        let provider = self.provider.clone();
+        let asked = asked.map(Duration::from_millis);
+        let flush_timeout = asked.unwrap_or(FLUSH_PATIENCE);
         let mut flushed =
-            tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(patience));
+            tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(flush_timeout));
         let is_late = timeout(asked.unwrap_or(FIRST_ANSWER), &mut flushed).await.is_err();
         let is_worth_more = *collector.borrow() || matches!(self.role, Role::Worker(_));
         if is_late && is_worth_more && asked.is_none() {

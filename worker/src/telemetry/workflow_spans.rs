@@ -1,4 +1,4 @@
-//! Corrects what Temporal's plugin sends of a workflow.
+//! Corrects the workflow spans that Temporal's OpenTelemetry plugin emits.
 
 use opentelemetry::Context;
 use opentelemetry::trace::{SpanId, Status};
@@ -27,8 +27,8 @@ impl<P> WorkflowSpans<P> {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The plugin gives a failed span its error's debug text, and counts a cancellation or a
-    /// continue-as-new as a failure.
+    /// Replaces the plugin's error status with Slipway's diagnosis. The plugin uses an error's
+    /// debug text, and counts a cancellation or a continue-as-new as a failure.
     fn put_diagnosis_in_status(&self, span: &mut SpanData) {
         let mut open = self.open();
         let from_child = open.remove(&span.span_context.span_id()).map(|opened| opened.status);
@@ -66,7 +66,7 @@ impl<P: SpanProcessor> SpanProcessor for WorkflowSpans<P> {
 
     fn on_end(&self, mut span: SpanData) {
         self.put_diagnosis_in_status(&mut span);
-        // The CLI asks for progress all the time, and a long gate would drown in the answers.
+        // The CLI queries progress constantly, and those spans would flood a long gate's trace.
         if !span.name.starts_with("HandleQuery:") {
             self.inner.on_end(span);
         }
@@ -76,8 +76,8 @@ impl<P: SpanProcessor> SpanProcessor for WorkflowSpans<P> {
         self.inner.force_flush()
     }
 
-    /// Ends what is still open. The worker that carries on only replays those spans and never sends
-    /// them, so the trace would fall apart at every rolling update.
+    /// Ends the spans that are still open. The next worker only replays them and never sends them,
+    /// so the trace would fall apart at every rolling update.
     fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
         for (_, span) in self.open().drain() {
             self.inner.on_end(SpanData { end_time: SystemTime::now(), ..span });

@@ -1,4 +1,4 @@
-//! Where a Temporal server is, and connecting to it.
+//! Reads a Temporal server's connection settings, and connects to it.
 
 use super::Temporal;
 use super::codec::{Party, RemoteCodec};
@@ -16,7 +16,8 @@ use temporalio_client::{
 use temporalio_common::envconfig::{ClientConfigCodec, load_client_config_profile};
 use temporalio_sdk::opentelemetry::OpenTelemetryPlugin;
 
-/// It has no `Debug`: that would print the API key.
+/// The settings for connecting to a Temporal server. It has no `Debug`, which would print the API
+/// key.
 #[derive(Clone)]
 pub struct Address {
     options: ConnectionOptions,
@@ -24,7 +25,7 @@ pub struct Address {
     codec: Option<ClientConfigCodec>,
 }
 
-/// What a connection needs of the process that makes it.
+/// The tracer and the role of the process that connects.
 #[derive(Clone)]
 pub struct Connector {
     tracer: SdkTracer,
@@ -43,12 +44,13 @@ impl App {
 }
 
 impl Address {
-    /// Of an embedded server, which keeps nothing and so needs no codec.
+    /// Returns the address of an embedded server, which stores nothing and so needs no codec.
     pub fn local(url: Url, namespace: String) -> Self {
         Self { options: ConnectionOptions::new(url).build(), namespace, codec: None }
     }
 
-    /// From the `TEMPORAL_*` variables and Temporal's own config file. None if they name no server.
+    /// Reads the address from the `TEMPORAL_*` variables and Temporal's own config file. `None` if
+    /// they name no server.
     pub fn configured() -> Result<Option<Self>, Failure> {
         let invalid = |error: &dyn std::fmt::Display| {
             let cause = error.to_string();
@@ -63,8 +65,8 @@ impl Address {
             return Ok(None);
         }
         let namespace = profile.namespace.clone().filter(|name| !name.is_empty());
-        let (namespace, codec) =
-            (namespace.unwrap_or_else(|| "default".to_owned()), profile.codec.clone());
+        let namespace = namespace.unwrap_or_else(|| "default".to_owned());
+        let codec = profile.codec.clone();
         let mut options: ConnectionOptions = profile.try_into().map_err(|error| invalid(&error))?;
         options.http_connect_proxy = proxy(&options.target)?;
         if options.http_connect_proxy.is_some() {
@@ -74,7 +76,7 @@ impl Address {
         Ok(Some(Self { options, namespace, codec }))
     }
 
-    /// For what cannot work embedded.
+    /// Returns the configured address, or fails because `what` cannot work embedded.
     pub fn required(what: &str) -> Result<Self, Failure> {
         Self::configured()?.ok_or_else(|| {
             Code::InvalidInput.because(format!(
@@ -93,7 +95,8 @@ impl Address {
     }
 
     pub async fn connect(&self, connector: &Connector) -> Result<Temporal, Failure> {
-        let (address, codec) = (host_and_port(&self.options.target), self.codec(connector)?);
+        let address = host_and_port(&self.options.target);
+        let codec = self.codec(connector)?;
         let proxy = self.options.http_connect_proxy.as_ref();
         let way =
             proxy.map(|it| format!(" through the proxy {}", it.target_addr)).unwrap_or_default();
@@ -119,8 +122,8 @@ impl Address {
                 .data_converter(converter(codec.clone(), connector.party))
         };
         let plugin = OpenTelemetryPlugin::builder().tracer(connector.tracer.clone()).build();
-        let (traced, quiet) =
-            (client(options().plugin(plugin).build())?, client(options().build())?);
+        let traced = client(options().plugin(plugin).build())?;
+        let quiet = client(options().build())?;
         Ok(Temporal { client: traced, quiet, address, codec })
     }
 }
@@ -133,7 +136,8 @@ fn host_and_port(url: &Url) -> String {
     )
 }
 
-/// gRPC goes by `HTTPS_PROXY` with or without TLS, as it does in Temporal's own CLI.
+/// Returns the proxy for Temporal. gRPC uses `HTTPS_PROXY` with or without TLS, as in Temporal's
+/// own CLI.
 fn proxy(target: &Url) -> Result<Option<HttpConnectProxyOptions>, Failure> {
     let server = format!("https://{}", host_and_port(target)).parse().ok();
     let Some(proxy) = server.and_then(|server| proxy_for(&server)) else { return Ok(None) };

@@ -1,4 +1,5 @@
-//! Temporal's remote codec protocol: `POST /encode` and `POST /decode`, with payloads as JSON.
+//! A client of Temporal's remote codec protocol: `POST /encode` and `POST /decode`, with payloads
+//! as JSON.
 
 use crate::output::{report::warning_line, say};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -27,7 +28,7 @@ pub enum Party {
 pub struct RemoteCodec {
     client: reqwest::Client,
     endpoint: String,
-    /// Without the parts of its URL that may hold a credential.
+    /// The codec's origin, for messages. It omits the parts of the URL that may hold a credential.
     pub address: String,
     party: Party,
     is_down: Arc<AtomicBool>,
@@ -126,7 +127,8 @@ impl RemoteCodec {
         })
     }
 
-    /// An outage is `Unavailable`. Any other failure would only come again.
+    /// Sends one request to the codec. An outage is `Unavailable`, and any other failure is
+    /// permanent.
     async fn ask(
         &self,
         direction: Direction,
@@ -150,14 +152,14 @@ impl RemoteCodec {
         let code = match response.status() {
             status if status.is_success() => None,
             StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => Some(Code::Unavailable),
-            // A server's own error over a payload that it cannot decode must not stop the worker for good.
+            // A 500 for a payload that cannot be decoded must not stall the worker for ever.
             StatusCode::INTERNAL_SERVER_ERROR if direction == Direction::Decode => {
                 Some(Code::Rejected)
             }
             status if status.is_server_error() => Some(Code::Unavailable),
             _ => Some(Code::Rejected),
         };
-        // Its body may quote a payload.
+        // The response's body is not shown, since it may quote a payload.
         if let Some(code) = code {
             return Err(failed(code, format!("it answered {}", response.status())));
         }
@@ -174,7 +176,7 @@ impl RemoteCodec {
         )
     }
 
-    /// Nothing ever goes out unencoded in its place.
+    /// Retries a request until the codec answers. An outage never lets a payload out unencoded.
     pub async fn ask_until_answered(
         &self,
         direction: Direction,
@@ -212,12 +214,12 @@ impl RemoteCodec {
         Payload { metadata, data: br#""a probe from slipway""#.to_vec(), ..Payload::default() }
     }
 
-    /// Returns once it answers.
+    /// Waits until the codec answers.
     pub async fn wait(&self) -> Result<(), Failure> {
         self.ask_until_answered(Direction::Encode, &[Self::probe()]).await.map(drop)
     }
 
-    /// Returns the encoding, or none if the codec has left the payload as it was.
+    /// Encodes and decodes a probe. Returns the encoding, or `None` if the codec left it plain.
     pub async fn round_trip(&self) -> Result<Option<String>, Failure> {
         let encoded = self.ask(Direction::Encode, &[Self::probe()]).await?;
         if self.ask(Direction::Decode, &encoded).await? != [Self::probe()] {

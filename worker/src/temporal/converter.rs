@@ -1,4 +1,5 @@
-//! Which payloads go through the codec, and what happens without one.
+//! The data converter, which decides which payloads go through the codec, and what happens without
+//! one.
 
 use super::codec::{Direction, Party, RemoteCodec};
 use futures::future::{BoxFuture, FutureExt};
@@ -13,7 +14,7 @@ use temporalio_common::protos::temporal::api::common::v1::Payload;
 
 type Converted = BoxFuture<'static, Result<Vec<Payload>, PayloadConversionError>>;
 
-/// The header of a trace is read by the SDKs' interceptors, which use no codec.
+/// Whether a payload is a trace header. The SDKs' interceptors read those without a codec.
 fn is_trace_header(payload: &Payload) -> bool {
     let is_known =
         |name: &String| ["traceparent", "tracestate", "baggage"].contains(&name.as_str());
@@ -58,7 +59,7 @@ impl PayloadCodec for RemoteCodec {
     }
 }
 
-/// Only names the cause, where the SDK would say "wrong encoding".
+/// Stands in for a missing codec, only to name the cause where the SDK would say "wrong encoding".
 struct NoCodec(Party);
 
 impl PayloadCodec for NoCodec {
@@ -67,7 +68,7 @@ impl PayloadCodec for NoCodec {
     }
 
     fn decode(&self, context: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
-        // A workflow refuses such an input itself. An error here would have it tried for ever.
+        // A workflow refuses an encoded input itself. An error here would retry it for ever.
         let is_ours =
             self.0 == Party::Command || matches!(context, SerializationContextData::Activity(_));
         let is_unreadable =
@@ -82,10 +83,10 @@ impl PayloadCodec for NoCodec {
     }
 }
 
-/// With a codec, failures' messages travel in payloads too.
+/// Builds the data converter. With a codec, failure messages travel in encoded payloads too.
 pub fn converter(codec: Option<RemoteCodec>, party: Party) -> DataConverter {
-    let (payloads, failures) =
-        (PayloadConverter::default(), DefaultFailureConverter::new(codec.is_some()));
+    let payloads = PayloadConverter::default();
+    let failures = DefaultFailureConverter::new(codec.is_some());
     match codec {
         Some(codec) => DataConverter::new(payloads, failures, codec),
         None => DataConverter::new(payloads, failures, NoCodec(party)),

@@ -1,4 +1,4 @@
-//! Following a running workflow: its progress, its gate, and Ctrl-C.
+//! Follows a running workflow: shows its progress and its gate, and cancels it on Ctrl-C.
 
 use super::Temporal;
 use super::gate::Gate;
@@ -20,10 +20,11 @@ use temporalio_common::protos::temporal::api::enums::v1::TaskQueueType;
 use tokio::signal::unix::{SignalKind, signal};
 
 const POLL: Duration = Duration::from_millis(300);
-/// How long a task may lie in its queue before that is worth telling, and how often it is told again.
+/// How long a task may wait in its queue before the user is told.
 const QUEUE_PATIENCE: Duration = Duration::from_secs(3);
+/// How often the user is told again, and the longest pause between progress queries.
 const REMINDER: Duration = Duration::from_secs(30);
-/// An activity's id. The one before reads the worker's settings.
+/// The activity id of an operation's first step. Activity 1 reads the worker's settings.
 const FIRST_STEP: &str = "2";
 const CANCEL_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -33,20 +34,20 @@ pub struct Follower<'a> {
     pub id: &'a str,
     pub queue: &'a str,
     pub subject: Subject<'a>,
-    /// An embedded gate is answered here, since nobody else can reach it.
+    /// Whether to ask about a gate on this terminal, since nobody else can reach an embedded one.
     pub asks: bool,
     pub live: LiveOutput,
-    /// The context in which the worker acts, once it is known to be another than this command's.
+    /// The context in which the worker acts, once it is known to differ from this command's.
     pub other_context: Option<String>,
 }
 
-/// Why no worker has begun a workflow.
+/// The reason why no worker has begun a workflow.
 enum Untaken {
     Unpolled,
     WorkersFail,
 }
 
-/// The next SIGINT or SIGTERM. From this call on, neither ends the process by itself.
+/// Waits for the next SIGINT or SIGTERM. From this call on, neither ends the process by itself.
 pub fn stop_signal() -> impl Future<Output = ()> {
     let signals = signal(SignalKind::interrupt())
         .and_then(|interrupt| Ok((interrupt, signal(SignalKind::terminate())?)));
@@ -60,8 +61,9 @@ pub fn stop_signal() -> impl Future<Output = ()> {
     }
 }
 
-/// Each follower holds a clone. Once one has listened, signals no longer end the process by
-/// themselves, so this ends it whenever none is there to cancel a workflow.
+/// Counts the active followers, each of which holds a clone. Once one has listened for signals,
+/// they no longer end the process, so this exits on a signal if no follower is there to cancel a
+/// workflow.
 static FOLLOWING: LazyLock<Arc<()>> = LazyLock::new(|| {
     const INTERRUPTED: i32 = 130;
     tokio::spawn(async {
@@ -80,14 +82,17 @@ impl Follower<'_> {
         self.temporal.workflow(self.id)
     }
 
+    /// Shows progress until `ending` completes, and cancels the workflow on a stop signal.
     pub async fn until<T>(
         &mut self,
         ending: impl Future<Output = Result<T, Box<Report>>>,
     ) -> Result<T, Box<Report>> {
-        let (mut ending, _following) = (std::pin::pin!(ending), FOLLOWING.clone());
+        let mut ending = std::pin::pin!(ending);
+        let _following = FOLLOWING.clone();
         tokio::select! {
             ended = &mut ending => return ended,
-            // Not while `ending` is polled, which would tell of the termination and not of its cause.
+            // Withdraw once `ending` is no longer polled: it would report the termination, and not
+            // its cause.
             why = self.watch() => return Err(Box::new(Report::failed(None, self.withdraw(why).await))),
             () = stop_signal() => {}
         }
@@ -102,7 +107,8 @@ impl Follower<'_> {
         }
     }
 
-    /// A worker uses its own default context, unless the command names one.
+    /// Tells the user once if the worker acts in another context. A worker uses its own default,
+    /// unless the command names one.
     pub fn tell_of_context(&mut self, acting: Option<&str>) {
         let Subject::Here(task) = self.subject else { return };
         let other =
@@ -124,11 +130,16 @@ impl Follower<'_> {
         Box::new(Report { next, ..Report::failed(None, Code::Cancelled.because(state)) })
     }
 
-    /// Ends only if no worker ever takes the workflow.
+    /// Polls the workflow and shows its progress. Returns only if no worker ever takes it.
     async fn watch(&mut self) -> Untaken {
-        let (mut step, mut gate, mut trouble) = (String::new(), None, String::new());
-        let (began, mut tell_queue_at) = (Instant::now(), Instant::now() + QUEUE_PATIENCE);
-        let (mut queried_at, mut next_query, handle) = (0, began, self.handle());
+        let mut step = String::new();
+        let mut gate = None;
+        let mut trouble = String::new();
+        let began = Instant::now();
+        let mut tell_queue_at = Instant::now() + QUEUE_PATIENCE;
+        let mut queried_at = 0;
+        let mut next_query = began;
+        let handle = self.handle();
         loop {
             tokio::time::sleep((began.elapsed() / 100).clamp(POLL, 10 * POLL)).await;
             let seen = activity(&handle).await;
@@ -203,28 +214,35 @@ impl Follower<'_> {
     }
 
     async fn tell_of_queue(&mut self, is_unstarted: bool, is_failing: bool) {
-        let (queue, address) = (self.queue, &self.temporal.address);
-        let bound = match is_unstarted {
-            true => format!("up to {}", self.app.engine.settings.queue_timeout),
-            false => "for it".to_owned(),
+        let queue = self.queue;
+        let address = &self.temporal.address;
+        let bound = if is_unstarted {
+            format!("up to {}", self.app.engine.settings.queue_timeout)
+        } else {
+            "for it".to_owned()
         };
-        let news = match self.is_unpolled().await {
-            _ if is_failing => format!(
+        let is_unpolled = self.is_unpolled().await;
+        let news = if is_failing {
+            format!(
                 "the workers of task queue {queue} fail on this workflow, and their logs say why; their codec may refuse it, or their release be older. The operation waits {bound}"
-            ),
-            true => format!(
+            )
+        } else if is_unpolled {
+            format!(
                 "no worker is polling task queue {queue} at {address}; start one with `slipway worker`. The operation waits {bound}"
-            ),
-            false => format!(
+            )
+        } else {
+            format!(
                 "no worker has picked the work up from task queue {queue} at {address}; its workers are busy, or have just stopped"
-            ),
+            )
         };
         self.live.line(Text::default().line(&news, Stream::Err));
     }
 
-    /// Left in its queue, it would run whenever a worker came, long after anyone had expected it.
+    /// Terminates a workflow that no worker took. Left in its queue, it would run whenever a worker
+    /// came, long after anyone expected it.
     async fn withdraw(&self, why: Untaken) -> Failure {
-        let (queue, timeout) = (self.queue, self.app.engine.settings.queue_timeout);
+        let queue = self.queue;
+        let timeout = self.app.engine.settings.queue_timeout;
         let handle = self.handle();
         let state =
             match within(PATIENCE, "withdraw it", handle.terminate(Default::default())).await {

@@ -1,4 +1,4 @@
-//! Showing what a gate asks about, to the person who follows the workflow.
+//! Shows the plan that waits at a gate to the person who follows the workflow.
 
 use super::launch::Subject;
 use crate::output::report::{body, next_lines, warning_line};
@@ -10,10 +10,11 @@ use slipway_contract::report::Report;
 use slipway_policy::identity::Digest;
 use slipway_policy::text::counted;
 
+/// The text, the question and the commands that present a gate.
 pub struct Gate {
     pub shown: Text,
     pub question: String,
-    /// The commands that answer it.
+    /// The commands that answer the gate.
     pub answers: Vec<String>,
 }
 
@@ -45,9 +46,10 @@ impl Gate {
             plan.fill_in(whole);
         }
         plan.objects.retain(|item| item.action != Action::Unchanged);
-        let question = match plan.is_plan_of_deploy() {
-            true => "Carry out this plan?".to_owned(),
-            false => format!("Delete {}?", counted(plan.count(Action::Delete), "object")),
+        let question = if plan.is_plan_of_deploy() {
+            "Carry out this plan?".to_owned()
+        } else {
+            format!("Delete {}?", counted(plan.count(Action::Delete), "object"))
         };
         let answers = [Remedy::Approve, Remedy::Reject].map(|it| it.command(target)).into();
         Self {

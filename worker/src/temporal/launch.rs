@@ -1,4 +1,4 @@
-//! Starting a workflow, and seeing it to its end.
+//! Starts a workflow, and follows it to its end.
 
 use super::embedded::{Embedded, program};
 use super::follow::Follower;
@@ -21,7 +21,7 @@ use std::path::PathBuf;
 use temporalio_client::WorkflowStartOptions;
 use tokio::sync::OnceCell;
 
-/// What a workflow is about.
+/// The stack that a workflow acts on, if it acts on exactly one.
 #[derive(Clone, Copy)]
 pub enum Subject<'a> {
     /// A stack in a cluster that this process reaches.
@@ -40,6 +40,7 @@ impl<'a> Subject<'a> {
     }
 }
 
+/// A workflow to start, with its input.
 pub struct Launch<'a> {
     workflow: &'static str,
     verb: Verb,
@@ -58,7 +59,7 @@ impl<'a> Launch<'a> {
         Self { workflow, verb, input, subject: Subject::Here(task) }
     }
 
-    /// Fails if the input is too large to travel.
+    /// Prepares a launch for `--remote`. Fails if the input is too large for a payload.
     pub fn remote<I: Input>(
         workflow: &'static str,
         input: &I,
@@ -85,11 +86,12 @@ enum Mode {
     Embedded(PathBuf),
 }
 
+/// Starts workflows on the configured Temporal server, or on an embedded one.
 pub struct Launcher<'a> {
     app: &'a App,
     mode: Mode,
     detach: bool,
-    /// In place of the task queue that the settings give.
+    /// A task queue that overrides the one from the settings.
     queue: Option<String>,
     remote: OnceCell<Temporal>,
     embedded: OnceCell<Embedded>,
@@ -99,14 +101,14 @@ fn unique(digits: usize) -> String {
     uuid::Uuid::new_v4().simple().to_string()[..digits].to_owned()
 }
 
-/// As `web-status-1f2e3d4c5b6a`.
+/// Returns a new workflow id, such as `web-status-1f2e3d4c5b6a`.
 fn id_of(workflow: &str, input: &Value) -> String {
     let stack = input["stack"].as_str().map(|stack| format!("{stack}-")).unwrap_or_default();
     format!("{stack}{}-{}", id_word(workflow), unique(12))
 }
 
 impl<'a> Launcher<'a> {
-    /// Starts nothing yet, but fails now if nothing could be started.
+    /// Creates a launcher. It starts nothing yet, but fails now if nothing could be started.
     pub fn new(app: &'a App, detach: bool) -> Result<Self, Failure> {
         let address = match (app.global.remote, detach) {
             (true, _) => Some(Address::required("--remote")?),
@@ -129,7 +131,7 @@ impl<'a> Launcher<'a> {
         Self { queue, ..self }
     }
 
-    /// Refuses what an embedded server could not see through.
+    /// Refuses, in embedded mode, the options that need a server that outlives the command.
     pub fn check(&self, input: &Value) -> Result<(), Failure> {
         if matches!(self.mode, Mode::Client(_)) {
             return Ok(());
@@ -154,12 +156,12 @@ impl<'a> Launcher<'a> {
         matches!(self.mode, Mode::Embedded(_))
     }
 
-    /// A server that is out of reach should be noticed before anything is put in the record.
+    /// Connects to a configured server, so that an outage is noticed before the record is written.
     pub async fn reach(&self) -> Result<(), Failure> {
         if self.is_embedded() { Ok(()) } else { self.temporal().await.map(drop) }
     }
 
-    /// When the latest workflow whose id begins so was started, if the server knows of one.
+    /// Returns the start time of the latest workflow whose id has this prefix, if there is one.
     pub async fn latest_start(&self, prefix: &str) -> Option<jiff::Timestamp> {
         let workflows =
             list(&self.remote.get()?.quiet, format!("WorkflowId STARTS_WITH '{prefix}'")).await;
@@ -199,7 +201,7 @@ impl<'a> Launcher<'a> {
         let queue = self.queue.as_deref().unwrap_or(self.app.task_queue(context));
         let permit = self.embedded.get().map(|embedded| &embedded.permit);
         permit.inspect(|permit| drop(permit.send_replace(None)));
-        // The SDK would not pass it through the codec.
+        // The SDK would not pass the summary through the codec.
         let summary = Some(summary).filter(|_| temporal.codec.is_none());
         let options = WorkflowStartOptions::new(queue, id).maybe_static_summary(summary).build();
         let starting =
@@ -238,8 +240,8 @@ impl<'a> Launcher<'a> {
         self.check(&input)?;
         let (id, summary, begun) = match subject {
             Subject::Here(task) => {
-                let (stack, pin) =
-                    (task.stack.name.as_str(), input["recordUid"].as_str().unwrap_or_default());
+                let stack = task.stack.name.as_str();
+                let pin = input["recordUid"].as_str().unwrap_or_default();
                 let summary = format!("{verb} {stack} in {}", task.cluster.context());
                 (
                     id_prefix(stack, verb, pin) + &unique(8),

@@ -1,4 +1,4 @@
-//! The Temporal server: one that is configured, or one that is embedded for a single command.
+//! The connection to Temporal: a configured server, or one that is embedded for a single command.
 
 mod address;
 mod codec;
@@ -29,14 +29,14 @@ use temporalio_common::protos::temporal::api::workflowservice::v1::{
     DescribeNamespaceRequest, DescribeTaskQueueRequest,
 };
 
-/// A poll lasts a minute, so a worker that has not asked for longer is gone.
+/// How recently a live worker must have polled. A poll lasts a minute.
 const POLL_SECONDS: i64 = 75;
 
 #[derive(Clone)]
 pub struct Temporal {
-    /// Its calls join the current trace.
+    /// The client whose calls join the current trace.
     client: Client,
-    /// For looking at workflows, which is no part of an operation's trace.
+    /// The untraced client, for inspecting workflows, which is no part of an operation's trace.
     pub quiet: Client,
     pub address: String,
     pub codec: Option<RemoteCodec>,
@@ -47,14 +47,15 @@ impl Temporal {
         self.quiet.get_workflow_handle(id)
     }
 
-    /// A request has a deadline, and a codec that is down is waited for without one.
+    /// Waits until the codec answers, if there is one. Call it before a request, which has a
+    /// deadline, while this wait has none.
     pub async fn await_codec(&self) -> Result<(), Failure> {
         futures::future::OptionFuture::from(self.codec.as_ref().map(RemoteCodec::wait))
             .await
             .unwrap_or(Ok(()))
     }
 
-    /// Whether the server answers, and has our namespace.
+    /// Checks that the server answers, and has our namespace.
     pub async fn check(&self) -> Result<(), Failure> {
         let request =
             DescribeNamespaceRequest { namespace: self.quiet.namespace(), ..Default::default() };
@@ -64,7 +65,7 @@ impl Temporal {
         within(PATIENCE, &what, service.describe_namespace(request.into_request())).await.map(drop)
     }
 
-    /// The workers that have lately polled a task queue.
+    /// Returns the workers that have recently polled a task queue.
     pub async fn pollers(&self, queue: &str, kind: TaskQueueType) -> Result<Vec<String>, Failure> {
         let request = DescribeTaskQueueRequest {
             namespace: self.quiet.namespace(),
@@ -89,9 +90,10 @@ impl Temporal {
             .collect())
     }
 
-    /// The names of the Nexus endpoints that target a task queue of our namespace.
+    /// Returns the names of the Nexus endpoints that target a task queue of our namespace.
     pub async fn endpoints_for(&self, queue: &str) -> Result<Vec<String>, Failure> {
-        let (mut request, mut names) = (ListNexusEndpointsRequest::default(), Vec::new());
+        let mut request = ListNexusEndpointsRequest::default();
+        let mut names = Vec::new();
         let own = endpoint_target::Variant::Worker(endpoint_target::Worker {
             namespace: self.quiet.namespace(),
             task_queue: queue.to_owned(),

@@ -1,7 +1,7 @@
 //! Serves the Nexus service with Temporal's plain calls, since the Rust SDK has no handler for it.
 //!
-//! Each operation starts the workflow of its name. Temporal itself then hands that workflow's result
-//! to the caller, so the handler keeps no state, and any worker can take the next request.
+//! Each operation starts the workflow of its name. Temporal itself then hands that workflow's
+//! result to the caller, so the handler keeps no state, and any worker can take the next request.
 
 use super::Temporal;
 use serde_json::{Value, json};
@@ -39,7 +39,7 @@ const POLLERS: usize = 4;
 /// The server ends a poll after a minute.
 const POLL_TIMEOUT: Duration = Duration::from_secs(70);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
-/// Where the SDKs' OpenTelemetry interceptors keep a workflow's trace context.
+/// The header in which the SDKs' OpenTelemetry interceptors keep a workflow's trace context.
 const TRACE_HEADER: &str = "_tracer-data";
 
 /// Serves every endpoint of the settings. It never ends, unless there is none.
@@ -55,7 +55,7 @@ struct Handler<'a> {
     endpoint: &'a Endpoint,
 }
 
-/// The kinds are those of the Nexus specification. Temporal tries only `UNAVAILABLE` again.
+/// Builds an error of a kind from the Nexus specification. Temporal retries only `UNAVAILABLE`.
 fn handler_error(kind: &str, message: impl ToString) -> Box<HandlerError> {
     let failure = nexus::Failure { message: message.to_string(), ..Default::default() };
     Box::new(HandlerError {
@@ -76,7 +76,7 @@ fn from_status(status: &tonic::Status) -> Box<HandlerError> {
     }
 }
 
-/// A server before 1.31 takes an operation's failure only in Nexus's own form.
+/// Converts a failure to Nexus's own form, the only one that a server before 1.31 accepts.
 #[expect(deprecated, reason = "it is for the servers that know no other")]
 fn for_older_server(answer: started::Variant) -> Result<started::Variant, Box<HandlerError>> {
     let started::Variant::Failure(failure) = answer else { return Ok(answer) };
@@ -128,7 +128,8 @@ impl Handler<'_> {
     }
 
     async fn take_one_task(&self) -> Result<(), tonic::Status> {
-        let (namespace, identity) = (self.namespace(), self.identity());
+        let namespace = self.namespace();
+        let identity = self.identity();
         let mut poll = PollNexusTaskQueueRequest {
             namespace: namespace.clone(),
             identity: identity.clone(),
@@ -191,12 +192,13 @@ impl Handler<'_> {
         }
     }
 
-    /// The part of a workflow's id that says which endpoint started it.
+    /// Returns the part of a workflow's id that identifies the endpoint that started it.
     fn tag(&self) -> String {
         short_digest(&self.endpoint.task_queue, 10)
     }
 
-    /// A repeated request gets the same id. It begins as the CLI's do, so that `cancel` finds it.
+    /// Returns the workflow id for a request, which is the same if the request is repeated. It
+    /// begins like the CLI's ids, so that `cancel` finds it.
     fn workflow_id(&self, workflow: &str, input: &Value, request_id: &str) -> String {
         let prefix = match parse::<Target>(input) {
             Ok(target) => remote_id_prefix(workflow, &target),
@@ -214,8 +216,8 @@ impl Handler<'_> {
         let workflow = workflow_of(operation).filter(|_| service == SERVICE).ok_or_else(|| {
             handler_error("NOT_FOUND", format!("there is no operation {service}/{operation}"))
         })?;
-        let (converter, context) =
-            (self.temporal.quiet.data_converter(), SerializationContextData::None);
+        let converter = self.temporal.quiet.data_converter();
+        let context = SerializationContextData::None;
         let decoded = converter.from_payload(&context, payload.clone().unwrap_or_default()).await;
         let bound = decoded
             .map_err(|error| {
@@ -253,7 +255,7 @@ impl Handler<'_> {
         };
         let links = match self.service().start_workflow_execution(start.into_request()).await {
             Ok(answer) => vec![self.link_to(&id, &answer.into_inner().run_id)],
-            // The same request has started it, and it has since continued as new.
+            // The same request already started the workflow, which has since continued as new.
             Err(status) if status.code() == tonic::Code::AlreadyExists => Vec::new(),
             Err(status) => return Err(from_status(&status)),
         };
@@ -285,8 +287,8 @@ impl Handler<'_> {
         let verb = parse(&json!(operation.to_lowercase())).unwrap_or_default();
         let report = Report::failed(Some(Report::new(verb, None)), failure.clone());
         let error = OutgoingWorkflowError::Application(Box::new(report.into_failure(failure)));
-        let (converter, context) =
-            (self.temporal.quiet.data_converter(), SerializationContextData::None);
+        let converter = self.temporal.quiet.data_converter();
+        let context = SerializationContextData::None;
         let mut failure = converter.to_failure(&context, OutgoingError::Workflow(error));
         encode_payloads(&mut failure, converter.codec(), &context).await.map_err(unavailable)?;
         Ok(started::Variant::Failure(failure))

@@ -1,4 +1,4 @@
-//! A worker with all of Slipway's workflows and activities.
+//! Runs a Temporal worker with all of Slipway's workflows and activities.
 
 use super::Temporal;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -11,12 +11,13 @@ use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 use temporalio_sdk::runtime::{AutoscalingOptions, PollerBehavior, RuntimeOptions};
 use temporalio_sdk::{Runtime, Worker, WorkerOptions};
 
-/// A wait costs a few watches and no thread, so slots are many and waits never starve applies.
-/// What bounds the load on a cluster is its allowance of requests.
+/// The most concurrent activities. A wait costs a few watches and no thread, so slots are many and
+/// waits never starve applies. The limit on requests is what bounds a cluster's load.
 const ACTIVITY_SLOTS: usize = 10_000;
 const MOST_POLLERS: usize = 10;
 const WORKFLOW_SLOTS: usize = 200;
-/// Cancellation and progress travel only with heartbeats.
+/// The longest delay of a heartbeat. It is short, since cancellation and progress travel only with
+/// heartbeats.
 const HEARTBEAT_THROTTLE: Duration = Duration::from_secs(1);
 /// How long a workflow waits for the worker that has it cached, which may have been killed.
 const STICKY_PATIENCE: Duration = Duration::from_secs(3);
@@ -38,7 +39,8 @@ pub async fn serve(
         RuntimeOptions::builder().telemetry_options(metrics).build().map_err(failed)?,
     )
     .map_err(failed)?;
-    let (settings, draining) = (activities.engine.settings.clone(), activities.draining.clone());
+    let settings = activities.engine.settings.clone();
+    let draining = activities.draining.clone();
     let profile = settings.profiles.long_infra;
     let slots = TunerHolder::builder()
         .workflow_task_slot_supplier(FixedSizeSlotSupplier::new(WORKFLOW_SLOTS))

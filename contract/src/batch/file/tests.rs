@@ -1,3 +1,5 @@
+//! Tests of a batch file's variables, defaults, outputs and selector.
+
 use super::*;
 
 const AWKWARD: &str = "a,b=c\"\nkey: ${{ context }}";

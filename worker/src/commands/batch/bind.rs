@@ -1,4 +1,4 @@
-//! The last step before a batch starts: pinning each stack that this process reaches to its record.
+//! Pins each stack that this process reaches to its record, as the last step before a batch starts.
 
 use super::places::split;
 use crate::app::App;
@@ -14,7 +14,8 @@ use slipway_contract::preparation::Preparation;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 
-/// `confirmed` has the previews of the batch's teardowns, if a person has seen those.
+/// Checks the batch, stores its bundles and pins its stacks. `confirmed` has the previews of its
+/// teardowns, if a person has seen them.
 pub async fn bind(
     app: &App,
     launcher: &Launcher<'_>,
@@ -29,14 +30,17 @@ pub async fn bind(
         launcher.reach().await?;
         return bind_teardown(app, batch, confirmed).await;
     }
-    batch.stages.iter().try_for_each(|stage| launcher.check(&json!(stage)))?;
+    for stage in &batch.stages {
+        launcher.check(&json!(stage))?;
+    }
     for stack in &mut batch.stacks {
         check_gate(app, &stack.deploy)?;
         launcher.check(&stack.deploy.to_json())?;
         stack.deploy.patience.rules.extend(app.engine.settings.rules.clone());
     }
     launcher.reach().await?;
-    let ((here, elsewhere), order) = (split(app, batch), batch.deploy_order()?);
+    let (here, elsewhere) = split(app, batch);
+    let order = batch.deploy_order()?;
     let is_expected = here.iter().any(|at| batch.stacks[*at].state.expected_plan.is_some());
     let steps = [Preparation::ConfirmPlan, Preparation::Pin];
     let work =
@@ -68,8 +72,8 @@ async fn bind_teardown(
 fn check_gate(app: &App, DeployInput { target, options, .. }: &DeployInput) -> Result<(), Failure> {
     if options.has_gate() {
         Address::required("a gate in a batch")?;
-        let (what, approve) =
-            (if options.gated { "change" } else { "prune" }, Remedy::Approve.command(target));
+        let what = if options.gated { "change" } else { "prune" };
+        let approve = Remedy::Approve.command(target);
         say(format!(
             "if {} has anything to {what}, it waits for `{}`",
             target.stack,

@@ -1,4 +1,4 @@
-//! The sources of a batch file's stacks.
+//! Resolves the sources of a batch file's stacks.
 
 use super::places::is_here;
 use crate::app::{App, ci_checkout};
@@ -11,8 +11,9 @@ use slipway_contract::input::Manifests;
 use slipway_contract::source::{Chart, Patches, Source, Values, file_assignments};
 use std::path::{Path, PathBuf};
 
-/// Makes each path relative to the batch file's folder, and pins what the stacks here share. For the
-/// other stacks, what is local travels inline, and the workflow pins the rest.
+/// Resolves each path against the batch file's folder, and pins the remote sources that locally
+/// prepared stacks share. The other stacks get their local files inline, and the workflow pins the
+/// rest.
 pub async fn resolve_sources(
     app: &App,
     folder: &Path,
@@ -46,7 +47,11 @@ fn move_paths(
         }
     }
     match source {
-        Source::Paths(paths) => paths.iter_mut().for_each(|path| *path = beside(folder, path)),
+        Source::Paths(paths) => {
+            for path in paths {
+                *path = beside(folder, path);
+            }
+        }
         Source::Kustomize(path) => *path = folder.join(&path),
         Source::Chart(chart) => {
             move_if_there(folder, &mut chart.reference);
@@ -63,7 +68,7 @@ fn move_paths(
     Ok(())
 }
 
-/// For a name that may also be a repository's.
+/// Resolves `name` against `folder` if it is a local path, and not a repository's name.
 fn move_if_there(folder: &Path, name: &mut String) {
     if name.starts_with('.') || folder.join(&name).exists() {
         *name = beside(folder, Path::new(name)).to_string_lossy().into_owned();
@@ -85,10 +90,12 @@ fn move_values(folder: &Path, chart: &mut Chart) -> Result<(), Failure> {
     Ok(())
 }
 
-/// A URL stays as it is. The dot keeps a file named `-` from meaning standard input.
+/// Joins a path to `folder`, but leaves a URL as it is. The dot keeps a file named `-` from meaning
+/// standard input.
 fn beside(folder: &Path, path: &Path) -> PathBuf {
-    match path.to_string_lossy().contains("://") {
-        true => path.to_owned(),
-        false => folder.join(".").join(path).components().collect(),
+    if path.to_string_lossy().contains("://") {
+        path.to_owned()
+    } else {
+        folder.join(".").join(path).components().collect()
     }
 }

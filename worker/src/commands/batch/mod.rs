@@ -30,13 +30,13 @@ use std::path::{Path, PathBuf};
 pub struct Args {
     /// The batch file; paths in it are relative to it
     file: PathBuf,
-    /// A value for ${{ vars.NAME }}; may be repeated
+    /// Set the variable ${{ vars.NAME }} of the batch file; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     var: Vec<(String, String)>,
-    /// Only the stacks whose labels match, as for kubectl
+    /// Run only the stacks whose labels match this kubectl-style selector
     #[arg(short = 'l', long)]
     selector: Option<Selector>,
-    /// Take the stacks down, dependants first
+    /// Tear the stacks down, dependants first
     #[arg(long)]
     teardown: bool,
     /// Preview every stack, and write nothing
@@ -45,13 +45,13 @@ pub struct Args {
     /// Exit with 3 if anything would change
     #[arg(long, requires = "plan")]
     exit_code: bool,
-    /// Do exactly what the plan with this digest showed, or nothing; it does not ask
+    /// Do exactly what the plan with this digest showed, or nothing, without asking
     #[arg(long, value_name = "PLAN", conflicts_with = "plan")]
     expect: Option<Digest>,
     /// Tear down the stacks that a named batch no longer lists, once all others have succeeded
     #[arg(long)]
     prune_stacks: bool,
-    /// Skip the stacks that have these very manifests deployed, and the stages that they have passed
+    /// Skip the stacks that already run the same manifests, and the stages that they have passed
     #[arg(long)]
     resume: bool,
     /// Do not ask before a teardown
@@ -66,7 +66,7 @@ fn assignment(text: &str) -> Result<(String, String), String> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
-/// What the person has said, beyond the batch itself.
+/// The flags that control how a batch is run, as opposed to what it contains.
 #[derive(Clone, Copy)]
 struct Manner {
     yes: bool,
@@ -90,7 +90,9 @@ pub async fn run(app: &App, args: Args) -> Ending {
     checked.map_err(about_file)?;
     places::aim(app, &mut batch).await?;
     if batch.teardown {
-        batch.stacks.iter_mut().for_each(|stack| stack.drop_source());
+        for stack in &mut batch.stacks {
+            stack.drop_source();
+        }
     } else {
         manifests::resolve_sources(app, args.file.parent().unwrap_or(Path::new("")), &mut batch)
             .await?;
@@ -109,7 +111,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
     .await
 }
 
-/// `slipway teardown -l`
+/// Runs `slipway teardown -l`, which tears down the matching stacks as one batch.
 pub async fn tear_down_selected(
     app: &App,
     selection: TeardownSelection,
@@ -171,7 +173,7 @@ fn show_plan(mut review: Report, manner: Manner) -> Shown {
     if has_changes && manner.exit_code { shown.exiting(Exit::Look) } else { shown }
 }
 
-/// Previews the batch's teardowns, if it has any, and returns the previews once a person has said yes.
+/// Previews the batch's teardowns, if any, and returns the previews once a person confirms them.
 async fn confirm_teardowns(app: &App, batch: &mut BatchInput) -> Result<Vec<Report>, Shown> {
     let whole = batch.clone();
     let teardown = match &mut batch.pruning {
@@ -180,7 +182,7 @@ async fn confirm_teardowns(app: &App, batch: &mut BatchInput) -> Result<Vec<Repo
         None => return Ok(Vec::new()),
     };
     let previews = review::previews(app, teardown).await?;
-    // Nothing could hold a worker's teardown to a preview that has no digest.
+    // A worker's teardown cannot be bound to a preview that has no digest.
     let is_unbound = |(stack, preview): (_, &Report)| {
         !places::is_here(app, stack) && preview.plan.is_none() && preview.outcome != Outcome::Absent
     };

@@ -1,4 +1,4 @@
-//! Where a batch's stacks are, and which of those places this process reaches itself.
+//! Works out each stack's cluster and task queue, and which stacks this process reaches itself.
 
 use crate::app::{App, announce};
 use crate::calls::{here, through_temporal};
@@ -16,14 +16,15 @@ pub fn is_here(app: &App, stack: &BatchStack) -> bool {
     !app.global.remote && stack.task_queue.is_none()
 }
 
-/// The positions of the stacks that this process prepares, and of the others.
+/// Returns the indices of the stacks that this process prepares, and those of the others.
 pub fn split(app: &App, batch: &BatchInput) -> (Vec<usize>, Vec<usize>) {
     (0..batch.stacks.len()).partition(|at| is_here(app, &batch.stacks[*at]))
 }
 
-/// Lets the flags stand in for what the file leaves out. Each cluster is announced once.
+/// Fills in from the flags what the file leaves out, and prints each cluster once.
 pub async fn aim(app: &App, batch: &mut BatchInput) -> Result<(), Failure> {
-    let (settings, place) = (&app.engine.settings, app.place());
+    let settings = &app.engine.settings;
+    let place = app.place();
     let queue_timeout = Some(settings.queue_timeout).filter(|it| *it != DEFAULT_QUEUE_TIMEOUT);
     batch.queue_timeout = batch.queue_timeout.or(queue_timeout);
     batch.by.clone_from(&place.by);

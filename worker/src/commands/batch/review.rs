@@ -1,4 +1,4 @@
-//! The plans and previews of a batch's stacks, from this process and from the workers.
+//! Collects the plans and previews of a batch's stacks, from this process and from the workers.
 
 use super::places::split;
 use crate::app::App;
@@ -12,7 +12,7 @@ use slipway_contract::report::Report;
 use slipway_policy::record::Verb;
 use std::collections::BTreeMap;
 
-/// The whole batch's plan, with the teardown of its dropped stacks.
+/// Returns the whole batch's plan, including the teardown of its dropped stacks.
 pub async fn of_all(app: &App, batch: &BatchInput) -> Result<Report, Failure> {
     let mut all = previews(app, batch).await?;
     if let Some(pruning) = &batch.pruning {
@@ -21,9 +21,10 @@ pub async fn of_all(app: &App, batch: &BatchInput) -> Result<Report, Failure> {
     Ok(batch.review(all))
 }
 
-/// Every stack's plan or preview, in order.
+/// Returns every stack's plan or preview, in order.
 pub async fn previews(app: &App, batch: &BatchInput) -> Result<Vec<Report>, Failure> {
-    let ((here, elsewhere), order) = (split(app, batch), batch.deploy_order()?);
+    let (here, elsewhere) = split(app, batch);
+    let order = batch.deploy_order()?;
     let step = if batch.teardown { Preparation::PreviewTeardown } else { Preparation::Plan };
     let awaits_others = |at: usize| !order.needs(at).is_empty();
     let prepared =
@@ -34,7 +35,7 @@ pub async fn previews(app: &App, batch: &BatchInput) -> Result<Vec<Report>, Fail
     if elsewhere.is_empty() {
         return Ok(all.into_values().collect());
     }
-    let mut theirs = BatchInput {
+    let mut remote_batch = BatchInput {
         plan: true,
         is_expanded: true,
         queue_timeout: batch.queue_timeout,
@@ -48,20 +49,20 @@ pub async fn previews(app: &App, batch: &BatchInput) -> Result<Vec<Report>, Fail
         stack.state.awaits_others = awaits_others(at);
         if here.contains(&at) {
             stack.drop_source();
-            theirs.unselected.push(stack);
+            remote_batch.unselected.push(stack);
         } else {
-            theirs.stacks.push(stack);
+            remote_batch.stacks.push(stack);
         }
     }
-    let input = json!(theirs);
+    let input = json!(remote_batch);
     BatchInput::parse(&input)?;
     let report = Launcher::new(app, false)?.run(Launch::batch(input)).await?;
     let reached = report.stacks.iter().filter(|stack| !stack.unreachable).count();
     if report.stacks.len() != elsewhere.len() || report.results.len() != reached {
         return Err(report.error.unwrap_or(Code::Rejected.because("the worker returned no plans")));
     }
-    let (mut results, verb) =
-        (report.results.into_iter(), if batch.teardown { Verb::Teardown } else { Verb::Plan });
+    let mut results = report.results.into_iter();
+    let verb = if batch.teardown { Verb::Teardown } else { Verb::Plan };
     for (at, stack) in elsewhere.into_iter().zip(report.stacks) {
         let begun = Report {
             preview: true,

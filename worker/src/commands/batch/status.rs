@@ -1,4 +1,4 @@
-//! `slipway status BATCH`
+//! `slipway status BATCH`: shows a batch's progress or result.
 
 use crate::app::App;
 use crate::output::{Exit, Shown, Text, Tone, report};

@@ -1,4 +1,4 @@
-//! `slipway retry --all`
+//! `slipway retry --all`: retries every stack that needs it.
 
 use super::Args;
 use crate::app::App;
@@ -26,7 +26,9 @@ pub async fn run(app: &App, args: &Args) -> Ending {
     app.announce().await?;
     let options = RetryOptions { only: args.only(), yes: args.yes, seen: None };
     let found = call::<FindRetries>(app, FindRetriesInput { place: app.place(), options }).await?;
-    found.warnings.iter().for_each(|warning| say(warning_line(warning)));
+    for warning in &found.warnings {
+        say(warning_line(warning));
+    }
     if found.due.is_empty() {
         let json = json!({"results": [], "warnings": found.warnings});
         return Ok(Shown::new(json, "no stack needs a retry\n".to_owned(), Vec::new()));
@@ -56,7 +58,7 @@ pub async fn run(app: &App, args: &Args) -> Ending {
 }
 
 async fn retry(app: &App, launcher: &Launcher<'_>, due: DueRetry) -> Result<Report, Failure> {
-    // Its gate may wait for days.
+    // A gate may wait for days, so a gated retry is only started.
     let detached =
         (due.has_gate && !launcher.is_embedded()).then(|| Launcher::new(app, true)).transpose()?;
     let launcher = detached.as_ref().unwrap_or(launcher);

@@ -1,4 +1,4 @@
-//! `slipway retry`, which needs only the record.
+//! `slipway retry`: repeats a stack's last operation from its record alone.
 
 mod all;
 
@@ -17,14 +17,14 @@ use slipway_policy::record::Verb;
 pub struct Args {
     /// The stack's name: a DNS label
     stack: Option<Label>,
-    /// Every stack whose last operation needs a person, or whose expiry is overdue,
-    /// except what was cancelled, rejected or rolled back
+    /// Retry every stack whose last operation needs a person or whose expiry is overdue, except
+    /// those that were cancelled, rejected or rolled back
     #[arg(long)]
     all: bool,
-    /// Only where the last operation was of this kind
+    /// Retry only if the last operation was of this kind
     #[arg(long, value_name = "OPERATION")]
     only: Option<Only>,
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]
@@ -48,7 +48,8 @@ impl Args {
 
 pub async fn run(app: &App, args: Args) -> Ending {
     let Some(stack) = &args.stack else { return all::run(app, &args).await };
-    let (target, yes) = (app.target(stack), args.yes);
+    let target = app.target(stack);
+    let yes = args.yes;
     let input = RetryInput {
         target: target.clone(),
         options: RetryOptions { only: args.only(), yes, seen: None },
