@@ -9,6 +9,8 @@ ARG BASE_IMAGE=debian:bookworm-slim
 FROM ${RUST_IMAGE} AS build
 WORKDIR /source
 COPY . .
+# For `slipway --version`, since the context has no .git.
+ARG SLIPWAY_COMMIT
 RUN cargo build --release --locked --package slipway
 
 # Debian has neither program. conda-forge's builds are static, so each can be copied alone.

@@ -1,4 +1,4 @@
-//! Finding the hooks of a stack that are still running, and waiting for them.
+//! Finds the hooks of a stack that are still running, and waits for them.
 
 use crate::cluster::{Api, Filter};
 use crate::survey::{by_kind, selector};
@@ -18,7 +18,8 @@ pub struct HookObject {
     pub status: RunStatus,
 }
 
-/// The Jobs and Pods that the stack's hooks have left. A stack that has none costs no request.
+/// Lists the Jobs and Pods that the stack's hooks have left. Sends no request if the inventory has
+/// none.
 pub async fn hook_objects(task: &Task, inventory: &Inventory) -> Result<Vec<HookObject>, Failure> {
     let may_be_one = |entry: &&Entry| {
         is_run(&entry.key) && matches!(entry.listing, Listing::Hook | Listing::Dropped)
@@ -40,6 +41,7 @@ pub async fn hook_objects(task: &Task, inventory: &Inventory) -> Result<Vec<Hook
     Ok(found)
 }
 
+/// Works out a run's status. For a Job that looks idle, it checks the pods too.
 async fn status_of(task: &Task, run: &Object) -> Result<RunStatus, Failure> {
     let status = RunStatus::of(run, &[]);
     if status != RunStatus::Idle || !run.is(JOB) {
@@ -52,7 +54,7 @@ async fn status_of(task: &Task, run: &Object) -> Result<RunStatus, Failure> {
         Err(error) if error.is_outage() => {
             Err(error.during(format!("list the pods of {}", run.key())))
         }
-        // In doubt, a Job that has a pod is at work.
+        // If the pods cannot be listed, a Job with an active pod counts as running.
         Err(_) if run.number("/status/active") > Some(0) => Ok(RunStatus::AtWork),
         Err(_) => Ok(status),
     }
@@ -73,7 +75,7 @@ pub fn still_at_work(run: &Object) -> Failure {
     Code::Blocked.because(format!("the hook {key} is still at work; to cut it short, delete it"))
 }
 
-/// Waits until no hook of the stack is at work, or fails as `Blocked`.
+/// Waits until no hook of the stack is running, or fails as `Blocked`.
 pub async fn await_hooks_at_work(
     task: &Task,
     inventory: &Inventory,
@@ -87,13 +89,15 @@ pub async fn await_hooks_at_work(
     Ok(())
 }
 
-/// Keeps a prune from the hooks that have not ended. Returns the log, with the ends that nobody saw.
+/// Keeps hooks that have not ended from being pruned. Returns the log, updated with the runs that
+/// ended while nobody was watching.
 pub async fn spare_from_prune(
     task: &Task,
     log: &HookLog,
     inventory: &mut Inventory,
 ) -> Result<HookLog, Failure> {
-    let (mut log, mut dropped) = (log.clone(), inventory.clone());
+    let mut log = log.clone();
+    let mut dropped = inventory.clone();
     dropped.retain(|_, entry| entry.listing == Listing::Dropped);
     for HookObject { object, status } in hook_objects(task, &dropped).await? {
         log.resolve(&object, status);

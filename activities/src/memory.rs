@@ -1,7 +1,7 @@
 //! Keeps the work in flight within a worker's memory, across all of its operations.
 //!
-//! An attempt reserves room for the bundles that it holds, and then for each object that it has
-//! parsed. What does not fit waits, and what is larger than all the room runs alone.
+//! An attempt reserves memory for the bundles that it holds, and then for each object that it has
+//! parsed. Work that does not fit waits, and work that is larger than a whole pool runs alone.
 
 use crate::concurrently::locked;
 use slipway_policy::bundle::{Bundle, Manifest};
@@ -11,22 +11,31 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
-/// A bundle's text is held as it was read, as objects, encoded and compressed.
+/// How many copies of a bundle's text to allow for: as read, as objects, encoded and compressed.
 const COPIES_OF_TEXT: usize = 6;
-/// An update holds the manifest, the live object, the request, its answer and their differences.
+/// How many copies of an object to allow for. An update holds the manifest, the live object, the
+/// request, the response and their differences.
 const COPIES_OF_OBJECT: usize = 7;
-/// Each object's key, live metadata, inventory entry and line in the report.
+/// The bytes for each object's key, live metadata, inventory entry and line in the report.
 const PER_OBJECT: usize = 12 * KIB;
-/// Anything smaller never queues behind something large.
+/// The size below which work never queues behind large work.
 const SMALL: usize = 8 * MIB;
 
 static BUNDLES: Pool = Pool::new(600 * MIB);
 static LARGE_OBJECTS: Pool = Pool::new(192 * MIB);
 static SMALL_OBJECTS: Pool = Pool::new(96 * MIB);
 
-pub type Room = Option<SemaphorePermit<'static>>;
+/// The most content of new objects that a plan shows, in parsed bytes. That is about a megabyte of
+/// manifests.
+pub const PLAN_CONTENTS: usize = 24 * MIB;
+/// The most manifest text that a worker accepts for one batch, since it holds all of it at once.
+pub const BATCH_TEXT: usize = 384 * MIB;
 
-struct Pool {
+/// Memory that has been taken from a pool, and goes back when this is dropped.
+pub type Room<'a> = Option<SemaphorePermit<'a>>;
+
+/// A memory budget that tasks reserve from. When it is used up, they wait in turn.
+pub struct Pool {
     bytes: usize,
     kibibytes: Semaphore,
 }
@@ -36,28 +45,42 @@ impl Pool {
         Self { bytes, kibibytes: Semaphore::const_new(bytes / KIB) }
     }
 
-    async fn take(&'static self, bytes: usize) -> Room {
+    /// Creates the pool within which the stacks of one batch are planned and stored.
+    pub fn for_batch() -> Self {
+        Self::new(BUNDLES.bytes - BATCH_TEXT)
+    }
+
+    /// Waits for room to plan or to store this bundle, beyond what its text already takes.
+    pub async fn take_for(&self, bundle: &Bundle) -> Room<'_> {
+        let size = BundleSize::of(bundle);
+        self.take(size.to_work_through() + size.parsed.min(PLAN_CONTENTS)).await
+    }
+
+    async fn take(&self, bytes: usize) -> Room<'_> {
         let wanted = u32::try_from(bytes.min(self.bytes) / KIB).unwrap_or(u32::MAX);
         // Only a semaphore that is closed fails.
         self.kibibytes.acquire_many(wanted).await.ok()
     }
 }
 
-/// All that one attempt has asked for. It is one permit, so that an attempt never waits for itself.
+/// All the memory that one attempt has asked for. It is a single permit, so that an attempt never
+/// waits for itself.
 #[derive(Debug, Default)]
 struct Reservation {
     held: Mutex<Held>,
-    /// An attempt waits in the pool's queue only once at a time.
+    /// Keeps an attempt from being in the pool's queue twice at once.
     turn: tokio::sync::Mutex<()>,
 }
 
+/// The bytes that an attempt wants, and the permit that it has for them.
 #[derive(Debug, Default)]
 struct Held {
     bytes: usize,
-    room: Room,
+    room: Room<'static>,
 }
 
 impl Held {
+    /// Returns the permits needed, at one per KiB. A small reservation needs none.
     fn needed(&self) -> usize {
         if self.bytes < SMALL { 0 } else { self.bytes.min(BUNDLES.bytes) / KIB }
     }
@@ -71,13 +94,14 @@ impl Held {
         drop(self.room.as_mut().and_then(|room| room.split(excess)));
     }
 
-    /// Returns what must be waited for, if there is not room enough at once.
+    /// Takes the missing permits without waiting. If too few are free, releases all that it has and
+    /// returns the bytes to wait for.
     fn try_to_fill(&mut self) -> Option<usize> {
         let missing = u32::try_from(self.needed().saturating_sub(self.permits())).ok()?;
         match (BUNDLES.kibibytes.try_acquire_many(missing), &mut self.room) {
             (Ok(more), Some(room)) => room.merge(more),
             (Ok(all), None) => self.room = Some(all),
-            // Two attempts that each held a part while they waited for more would never end.
+            // Two attempts that each held a part while they waited for more would deadlock.
             (Err(_), _) => {
                 self.room = None;
                 return Some(self.needed() * KIB);
@@ -99,7 +123,7 @@ impl Reservation {
     }
 }
 
-/// A part of an attempt's reservation, which ends with it.
+/// A part of an attempt's reservation, which is released when this is dropped.
 #[derive(Debug)]
 pub struct Share {
     reservation: Arc<Reservation>,
@@ -141,15 +165,43 @@ pub async fn for_live_objects(count: usize) -> Option<Share> {
     reserve(count * PER_OBJECT).await
 }
 
-/// Waits for room to work through a bundle, which then holds that room until it is dropped.
-pub async fn hold(bundle: &mut Bundle) {
-    let (mut text, mut largest) = (0, 0);
-    for (_, manifest) in bundle.manifests() {
-        text += manifest.json().len();
-        largest = manifest.parsed_size().max(largest);
+/// The sizes that decide how much memory a bundle's deploy takes.
+#[derive(Default)]
+struct BundleSize {
+    objects: usize,
+    text: usize,
+    /// All objects together, once they are parsed.
+    parsed: usize,
+    largest_parsed: usize,
+}
+
+impl BundleSize {
+    fn of(bundle: &Bundle) -> Self {
+        let mut size = Self { objects: bundle.objects.len(), ..Self::default() };
+        for (_, manifest) in bundle.manifests() {
+            size.text += manifest.json().len();
+            size.parsed += manifest.parsed_size();
+            size.largest_parsed = size.largest_parsed.max(manifest.parsed_size());
+        }
+        size
     }
-    let objects = bundle.objects.len() * PER_OBJECT + largest * COPIES_OF_OBJECT;
-    bundle.reservation = Some(Arc::new(reserve(text * COPIES_OF_TEXT + objects).await));
+
+    fn to_work_through(&self) -> usize {
+        self.text * COPIES_OF_TEXT
+            + self.objects * PER_OBJECT
+            + self.largest_parsed * COPIES_OF_OBJECT
+    }
+}
+
+/// Waits for room to deploy a bundle. The bundle then keeps that room until it is dropped.
+pub async fn hold(bundle: &mut Bundle) {
+    let share = reserve(BundleSize::of(bundle).to_work_through()).await;
+    bundle.reservation = Some(Arc::new(share));
+}
+
+/// Whether the attempt holds enough to be counted against the worker's memory.
+pub fn holds_much() -> bool {
+    RESERVATION.try_with(|reservation| locked(&reservation.held).needed() > 0).unwrap_or(false)
 }
 
 /// Gives up the attempt's room while it waits for a lock, whose holder may need that room.
@@ -163,7 +215,7 @@ pub async fn reclaim() {
 }
 
 /// Waits for room to check or to write one object.
-pub async fn for_object(manifest: &Manifest) -> Room {
+pub async fn for_object(manifest: &Manifest) -> Room<'static> {
     let bytes = manifest.parsed_size() * COPIES_OF_OBJECT;
     if bytes < SMALL { &SMALL_OBJECTS } else { &LARGE_OBJECTS }.take(bytes).await
 }
@@ -176,7 +228,8 @@ mod tests {
 
     #[tokio::test]
     async fn attempts_that_grow_side_by_side_all_end_and_work_one_at_a_time() {
-        let (at_work, all_done) = (AtomicUsize::new(0), tokio::sync::Barrier::new(5));
+        let at_work = AtomicUsize::new(0);
+        let all_done = tokio::sync::Barrier::new(5);
         let attempt = async |_| {
             let mut shares = Vec::new();
             for _ in 0..4 {

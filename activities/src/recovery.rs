@@ -1,4 +1,4 @@
-//! Finding a stack by its marks, when its record is lost.
+//! Finds a stack's objects by their ownership marks, when its record is lost.
 
 use crate::cluster::{ANY_VERSION, Api, Error, Filter};
 use crate::concurrently::concurrently;
@@ -6,17 +6,15 @@ use crate::survey::selector;
 use crate::task::Task;
 use slipway_contract::failure::Failure;
 use slipway_policy::catalog::Catalog;
-use slipway_policy::identity::{
-    CONFIG_MAP, DEPLOYMENT, GroupKind, NAMESPACE, ObjectKey, SECRET, SERVICE, SERVICE_ACCOUNT,
-    STATEFUL_SET,
-};
+use slipway_policy::identity::{GroupKind, ObjectKey};
 use slipway_policy::inventory::{Entry, Inventory};
 use slipway_policy::live::Live;
 use slipway_policy::marks;
+use slipway_policy::record::{TraceSearch, may_hold_members};
 use std::collections::BTreeSet;
 
-/// Finds a stack's objects by their marks alone. `hints` are namespaces to look in where the
-/// whole cluster may not be listed.
+/// Rebuilds a stack's inventory from ownership marks alone. `hints` are namespaces to search if a
+/// cluster-wide list is forbidden.
 pub async fn recover(
     task: &Task,
     catalog: &Catalog,
@@ -24,16 +22,12 @@ pub async fn recover(
 ) -> Result<Inventory, Failure> {
     let mut namespaces = hints;
     namespaces.extend([task.stack.record_namespace.as_str(), task.cluster.default_namespace()]);
-    let is_derived =
-        |kind: &GroupKind| kind.kind == "Event" && kind.is_built_in() || kind.is_metrics();
-    let apis: Vec<Api> = catalog
-        .resources()
-        .filter(|resource| resource.listable && !is_derived(&resource.kind))
-        .map(Api::of)
-        .collect();
+    let apis: Vec<Api> =
+        catalog.resources().filter(|it| may_hold_members(it)).map(Api::of).collect();
     let search = async |apis: &[Api], manner| {
         let lists = concurrently(apis.iter().map(|api| marked(task, api, &namespaces, manner)));
-        let (mut found, mut unseen) = (Inventory::new(), Vec::new());
+        let mut found = Inventory::new();
+        let mut unseen = Vec::new();
         for (api, list) in apis.iter().zip(lists.await) {
             let (objects, is_complete) = list.map_err(search_failed)?;
             let entries = objects.iter().filter_map(|live| Entry::recovered(live, &task.stack));
@@ -62,16 +56,19 @@ fn search_failed(error: Error) -> Failure {
     error.during("look for the stack's objects by their marks")
 }
 
+/// How hard a search tries to list each kind.
 #[derive(Clone, Copy, PartialEq)]
 enum Manner {
-    /// As quick, and the server may answer from its cache.
+    /// Like `Quick`, but the API server may answer from its cache.
     Cached,
-    /// Someone else's broken kind must not hold the search up.
+    /// Retries custom kinds only briefly, so that someone else's broken kind cannot delay the
+    /// search.
     Quick,
+    /// Retries every kind in full.
     Thorough,
 }
 
-/// The objects of one kind that carry the stack's labels, and whether the whole cluster was seen.
+/// Lists one kind's objects with the stack's labels, and says whether it saw the whole cluster.
 async fn marked(
     task: &Task,
     api: &Api,
@@ -81,9 +78,10 @@ async fn marked(
     let list = async |namespace| {
         let filter = Filter::within(namespace).labelled(selector(&task.stack, &api.kind));
         let as_of = (manner == Manner::Cached).then_some(ANY_VERSION);
-        match api.kind.is_built_in() || manner == Manner::Thorough {
-            true => task.cluster.list_live_as_of(api, &filter, as_of).await,
-            false => task.cluster.list_live_impatiently(api, &filter).await,
+        if api.kind.is_built_in() || manner == Manner::Thorough {
+            task.cluster.list_live_as_of(api, &filter, as_of).await
+        } else {
+            task.cluster.list_live_impatiently(api, &filter).await
         }
     };
     let mut found = Vec::new();
@@ -93,29 +91,33 @@ async fn marked(
         Err(error @ Error::Doubt(_)) if manner == Manner::Thorough => return Err(error),
         Err(error) if error.has_code(403) && api.is_namespaced => {
             for namespace in namespaces {
-                found.extend(list(Some(*namespace)).await.unwrap_or_default());
+                match list(Some(*namespace)).await {
+                    Err(error) if error.is_outage() => return Err(error),
+                    listed => found.extend(listed.unwrap_or_default()),
+                }
             }
         }
-        // Its CRD went a moment ago.
+        // The kind's CRD was deleted a moment ago.
         Err(error) if error.has_code(404) => return Ok((found, true)),
         Err(_) => {}
     }
     Ok((found, false))
 }
 
-/// Whether a stack that has no inventory seems to have had one. To list every kind before each
-/// first deploy would cost too much, so this looks at the kinds of `keys` and at those that most stacks have.
+/// Whether a stack that has no inventory seems to have had one. `keys` are what it declares now.
 pub async fn has_traces<'a>(
     task: &Task,
     keys: impl Iterator<Item = &'a ObjectKey> + Clone,
+    search: TraceSearch,
 ) -> Result<bool, Failure> {
-    let common =
-        [NAMESPACE, CONFIG_MAP, SECRET, SERVICE, SERVICE_ACCOUNT, DEPLOYMENT, STATEFUL_SET];
     let declared: BTreeSet<&GroupKind> = keys.clone().map(|key| &key.kind).collect();
-    let catalog = task.cluster.catalog_for(declared.iter().copied().collect()).await?;
-    let is_probed =
-        |kind: &GroupKind| declared.contains(kind) || common.iter().any(|it| kind.is(*it));
-    let resources = catalog.resources().filter(|it| it.listable && is_probed(&it.kind));
+    let catalog = match search {
+        TraceSearch::EveryKind => task.cluster.catalog().await?,
+        TraceSearch::LikelyKinds => {
+            task.cluster.catalog_for(declared.iter().copied().collect()).await?
+        }
+    };
+    let resources = catalog.resources().filter(|it| search.covers(it, &declared));
     let apis: Vec<Api> = resources.map(Api::of).collect();
     let mut namespaces: BTreeSet<&str> = keys.filter_map(|key| key.namespace()).collect();
     namespaces.insert(task.cluster.default_namespace());
@@ -134,7 +136,7 @@ pub async fn has_traces<'a>(
     Ok(has_stray_inventory.unwrap_or_default())
 }
 
-/// The record's inventory or, where there is none, what the stack's marks tell.
+/// Returns the record's inventory or, if there is none, one rebuilt from the ownership marks.
 pub async fn inventory_of(
     task: &Task,
     head: Option<&slipway_contract::record::Head>,

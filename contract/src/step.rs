@@ -154,6 +154,10 @@ pub enum Requested {
     ByClusterClock(Timestamp),
 }
 
+/// The input field that carries the request's time across a move to another task queue, so that the
+/// operation keeps its place in line.
+pub const ASKED_AT: &str = "$askedAt";
+
 /// The state of the gate before a prune or a teardown.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -32,6 +32,7 @@ pub mod patch;
 pub mod period;
 pub mod plan;
 pub mod pod_selector;
+pub mod program;
 pub mod proxy;
 pub mod record;
 pub mod refusal;

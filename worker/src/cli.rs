@@ -1,4 +1,4 @@
-//! The command line.
+//! Defines the commands, and the flags that all of them take. clap prints the doc comments as help.
 
 use crate::commands::{
     adopt, answer, batch, cancel, deploy, disown, drift, explain, extend, health, list, logs, plan,
@@ -9,9 +9,11 @@ use slipway_policy::identity::Label;
 use slipway_policy::period::Period;
 use std::path::PathBuf;
 
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("SLIPWAY_BUILD_COMMIT"), ")");
+
 /// Deploys to Kubernetes, and takes down what it deployed
 #[derive(Parser)]
-#[command(name = "slipway", version, max_term_width = 110)]
+#[command(name = "slipway", version = VERSION, max_term_width = 110)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -78,7 +80,13 @@ pub enum Command {
     /// Print the JSON Schemas of inputs, results and files
     Schema(schema::Args),
     /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that will load the script
+        shell: clap_complete::Shell,
+    },
+    /// Write a man page for each command into a folder, for packaging
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
 }
 
 #[derive(Args)]

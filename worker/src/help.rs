@@ -1,9 +1,10 @@
-//! The commands by job, an example of each, and pointers for the habits of other tools.
+//! Builds the help text: commands grouped by job, examples, and hints for Helm and kubectl users.
 
 use crate::cli::Cli;
 use clap::CommandFactory;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
+/// A command's name, and the arguments of each of its examples.
 type Example = (&'static str, &'static [&'static str]);
 
 const JOBS: [(&str, &[Example]); 6] = [
@@ -77,10 +78,11 @@ command runs a Temporal server of its own, and needs the `temporal` program.
 
 Exit codes: 0 done; 1 failed or blocked; 2 bad usage or input; 3 done, but look.";
 
+/// Builds the clap command, with its help grouped by job and examples for each subcommand.
 pub fn command() -> clap::Command {
     let mut command = Cli::command();
-    let (heading, literal) =
-        (*command.get_styles().get_header(), *command.get_styles().get_literal());
+    let heading = *command.get_styles().get_header();
+    let literal = *command.get_styles().get_literal();
     let mut jobs = String::new();
     for (job, examples) in JOBS {
         jobs += &format!("{heading}{job}:{heading:#}\n");
@@ -103,7 +105,7 @@ pub fn command() -> clap::Command {
         .after_help(CLOSING)
 }
 
-/// What Slipway has for a command or a flag that Helm or kubectl would have taken.
+/// Suggests Slipway's equivalent when the user has typed a command or flag of Helm or kubectl.
 pub fn habit(error: &clap::Error, words: &[String]) -> Option<String> {
     let kind = match error.kind() {
         ErrorKind::InvalidSubcommand => ContextKind::InvalidSubcommand,
@@ -147,7 +149,8 @@ mod tests {
         let examples = || JOBS.iter().flat_map(|(_, examples)| *examples);
         let mut listed: Vec<&str> = examples().map(|(name, _)| *name).collect();
         let cli = Cli::command();
-        let mut all: Vec<&str> = cli.get_subcommands().map(clap::Command::get_name).collect();
+        let shown = cli.get_subcommands().filter(|command| !command.is_hide_set());
+        let mut all: Vec<&str> = shown.map(clap::Command::get_name).collect();
         listed.sort_unstable();
         all.sort_unstable();
         assert_eq!(listed, all);

@@ -10,6 +10,8 @@ mod help;
 mod inline;
 mod manifests;
 mod output;
+#[cfg(test)]
+mod reference;
 mod start;
 mod telemetry;
 mod temporal;

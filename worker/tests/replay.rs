@@ -23,7 +23,11 @@ const WORKFLOWS: [&str; 9] = [
 
 #[tokio::test]
 async fn recorded_histories_of_every_workflow_replay() -> Result<(), Box<dyn std::error::Error>> {
-    let options = slipway_workflows::register!(WorkflowReplayerOptions::new(), Profile::default())?;
+    let options = slipway_workflows::register!(
+        WorkflowReplayerOptions::new(),
+        Profile::default(),
+        Default::default()
+    )?;
     let replayer = WorkflowReplayer::new(options.build())?;
     let mut replayed = BTreeSet::new();
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/histories"))? {

@@ -4,6 +4,7 @@
 
 mod adopt;
 mod answer;
+mod answerer;
 mod batch;
 mod call;
 mod deploy;
@@ -21,6 +22,7 @@ mod selection;
 mod teardown;
 mod test;
 
+pub use answerer::{Answerer, TerminalAnswer};
 pub use call::{
     Approve, Cancel, Dismiss, Drift, Explain, Extend, FindRetries, History, List, Logs, Protect,
     Reject, Show, Status, SurveyStacks, Wait,
@@ -32,18 +34,28 @@ pub use operation::{Adopt, Batch, Deploy, Plan, Restore, Retry, Rollback, Teardo
 /// Registers every workflow with the options of a worker or of a replayer, whose types differ.
 #[macro_export]
 macro_rules! register {
-    ($options:expr, $profile:expr) => {
+    ($options:expr, $profile:expr, $answerer:expr) => {
         $crate::register!(
-            $options, $profile;
-            Deploy, Plan, Teardown, Batch, Retry, Rollback, Restore, Test, Adopt,
-            List, Status, History, Drift, Logs, Show, Explain, Wait, Protect, Dismiss, Cancel,
-            Extend, Approve, Reject, SurveyStacks, FindRetries
+            $options, $profile, $answerer;
+            operations: Deploy, Plan, Teardown, Batch, Retry, Rollback, Restore, Test, Adopt;
+            calls: List, Status, History, Drift, Logs, Show, Explain, Wait, Protect, Dismiss,
+                Cancel, Extend, Approve, Reject, SurveyStacks, FindRetries
         )
     };
-    ($options:expr, $profile:expr; $($workflow:ident),+) => {{
+    (
+        $options:expr, $profile:expr, $answerer:expr;
+        operations: $($operation:ident),+; calls: $($call:ident),+
+    ) => {{
         let profile = $profile;
+        let answerer: $crate::Answerer = $answerer;
         $options.register_workflow::<$crate::Expire>()
             .and_then(|it| it.register_workflow::<$crate::Notify>())
-            $(.and_then(|it| it.register_workflow_with_factory(move || $crate::$workflow::new(profile))))+
+            $(.and_then(|it| {
+                let answerer = answerer.clone();
+                it.register_workflow_with_factory(move || {
+                    $crate::$operation::new(profile, answerer.clone())
+                })
+            }))+
+            $(.and_then(|it| it.register_workflow_with_factory(move || $crate::$call::new(profile))))+
     }};
 }

@@ -1,5 +1,6 @@
 //! The workflows that change stacks, and the messages that they take.
 
+use crate::answerer::Answerer;
 use crate::batch::Board;
 use crate::gate::Gate;
 use serde_json::Value;
@@ -22,6 +23,7 @@ pub struct State {
     pub profile: Profile,
     pub progress: Progress,
     pub gate: Gate,
+    pub answerer: Answerer,
     /// When the workflow was started, on whichever task queue.
     pub asked_at: Option<jiff::Timestamp>,
     /// Names the operation, its timers and its children. See [`crate::reset::original_run_id`].
@@ -60,8 +62,8 @@ macro_rules! operation {
         pub struct $type(State);
 
         impl $type {
-            pub fn new(profile: Profile) -> Self {
-                Self(State { profile, ..State::default() })
+            pub fn new(profile: Profile, answerer: Answerer) -> Self {
+                Self(State { profile, answerer, ..State::default() })
             }
         }
 
@@ -107,6 +109,7 @@ macro_rules! operation {
 
             #[update_validator(approve)]
             fn may_approve(&self, _ctx: &WorkflowContextView, answer: &UpdateArgument) -> Checked {
+                self.0.answerer.check(true)?;
                 Ok(self.0.gate.validate(answer)?)
             }
 
@@ -121,6 +124,7 @@ macro_rules! operation {
 
             #[update_validator(reject)]
             fn may_reject(&self, _ctx: &WorkflowContextView, answer: &UpdateArgument) -> Checked {
+                self.0.answerer.check(false)?;
                 Ok(self.0.gate.validate(answer)?)
             }
 
@@ -155,7 +159,7 @@ macro_rules! on_one_stack {
                     .await?
             {
                 let options = ContinueAsNewOptions::builder().task_queue(queue).build();
-                input.0[crate::queue::ASKED_AT] = serde_json::json!(asked_at);
+                input.0[slipway_contract::step::ASKED_AT] = serde_json::json!(asked_at);
                 match ctx.continue_as_new(input, options)? {}
             }
             let ending = $body(ctx, input.0).await;

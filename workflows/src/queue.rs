@@ -11,6 +11,7 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_contract::progress::Progress;
 use slipway_contract::report::Report;
 use slipway_contract::settings::DEFAULT_QUEUE_TIMEOUT;
+use slipway_contract::step::ASKED_AT;
 use slipway_policy::period::Period;
 use slipway_policy::record::{Event, Verb};
 use std::time::Duration;
@@ -23,9 +24,6 @@ use temporalio_workflow::{
 /// The timeout of a queue's first probe, after which the user is told that nobody polls it.
 pub const FIRST_TRY: Period = Period::seconds(4);
 
-/// The input field that carries the request's time across a move to another task queue, so that the
-/// operation keeps its place in line.
-pub const ASKED_AT: &str = "$askedAt";
 /// The first pause between checks of a queue. The pauses grow, since Temporal Cloud bills each
 /// check and a gate may wait for days.
 const FIRST_PAUSE: Duration = Duration::from_secs(20);

@@ -1,8 +1,8 @@
-//! A deploy, from its manifests to its last step.
+//! Runs a deploy, from reading its manifests to its last step.
 //!
 //! [`activity`] reads the bundle, takes the lock and settles any plan or gate. [`Deployment::run`]
-//! then judges every object, gets the steps from `policy`, and runs them in one loop. The record is
-//! kept ahead of the cluster throughout, so any worker can carry on.
+//! then checks every object, gets the steps from `policy`, and runs them in one loop. Each write is
+//! recorded before it is made, so any worker can resume.
 //!
 //! In Slipway's own workflow, each wait and the prune are activities of their own. The loop returns
 //! when it comes to one, and the next Apply goes on after it.
@@ -23,7 +23,9 @@ use crate::marking::mark_all;
 use crate::recovery::has_traces;
 use crate::removal::refuse_to_empty;
 use crate::session::{Claim, Session, learn_secrets};
+use crate::store::Stored;
 use crate::task::Task;
+use crate::temporal::overtaken::newer_teardown;
 use crate::wait;
 use slipway_contract::Input;
 use slipway_contract::failure::Failure;
@@ -38,17 +40,22 @@ use slipway_policy::apply::{jobs, stages::is_new_foundation};
 use slipway_policy::hook::{Moment, Occasion, Point};
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::inventory::Inventory;
-use slipway_policy::record::{Direction, Extent, Intent, InventoryState, Outcome, TimerKind};
+use slipway_policy::record::{
+    Direction, Extent, Intent, InventoryState, Outcome, TimerKind, TraceSearch,
+};
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
+use temporalio_client::Client;
 
-/// A deploy that has queued for longer may have had others come and go before it.
+/// How long a search for the stack's objects stays valid while the deploy waits for the lock. After
+/// a longer wait, other operations may have run in between.
 const SEARCH_HOLDS_FOR: Duration = Duration::from_secs(2);
 
 /// The `slipway.Apply` activity.
 pub async fn activity(
     task: &Task,
+    temporal: &Client,
     claim: &Claim,
     input: &ApplyInput,
 ) -> Result<ApplyOutput, Failure> {
@@ -69,23 +76,19 @@ pub async fn activity(
     if input.options.dry_run {
         return plan(task, &pinned, planning).await.map(|()| ApplyOutput::default());
     }
+    // A teardown removes the record, and with it the order of requests, so ask Temporal instead.
+    if stored.is_none()
+        && let Some(teardown) = newer_teardown(task, temporal, claim).await?
+    {
+        return Err(turn::torn_down().showing([format!("its teardown was workflow {teardown}")]));
+    }
     pinned.introduce(task);
     let checked = consent::before_the_lock(task, claim, input, &pinned, stored.as_ref()).await?;
-    let is_new = stored.as_ref().is_none_or(|it| *it.head.inventory() == InventoryState::Unwritten);
-    let turn = turn::take(task, claim, input, &pinned, stored);
-    let turn = async {
-        match step.consent {
-            Some(Consent::Ask(_)) => turn.await,
-            _ => pinned.past_own_webhook(task, planning, turn).await,
-        }
+    let (session, is_traceless) = if turn::must_queue_with_much(task, claim).await? {
+        (Box::pin(turn::take_parked(task, claim, input, &mut pinned, stored)).await?, false)
+    } else {
+        lock_and_search(task, claim, input, &pinned, stored).await?
     };
-    // The search for a lost record's objects only reads, so it need not wait for the lock. If it
-    // finds any, they may be those of a deploy that went first, and it is repeated under the lock.
-    let search =
-        async { is_new && has_traces(task, pinned.bundle.objects.keys()).await == Ok(false) };
-    let began = Instant::now();
-    let (session, is_traceless) = tokio::join!(Box::pin(turn), Box::pin(search));
-    let (session, is_traceless) = (session?, is_traceless && began.elapsed() < SEARCH_HOLDS_FOR);
     if consent::settle(&session, claim, input, &pinned, checked).await?
         == consent::Settled::AtTheGate
     {
@@ -105,6 +108,35 @@ pub async fn activity(
     }
 }
 
+/// Takes the lock and, for a new record, searches for objects that carry the stack's marks. The
+/// flag is true if the search ran, found none and is still valid.
+async fn lock_and_search(
+    task: &Task,
+    claim: &Claim,
+    input: &ApplyInput,
+    pinned: &Pinned,
+    stored: Option<Stored>,
+) -> Result<(Session, bool), Failure> {
+    let is_new = stored.as_ref().is_none_or(|it| *it.head.inventory() == InventoryState::Unwritten);
+    let turn = turn::take(task, claim, input, pinned, stored);
+    let turn = async {
+        match input.within.details().consent {
+            Some(Consent::Ask(_)) => turn.await,
+            _ => pinned.past_own_webhook(task, Planning::of_apply(input), turn).await,
+        }
+    };
+    // The search for a lost record's objects only reads, so it need not wait for the lock. Any that
+    // it finds may belong to a deploy that went first, so it is then repeated under the lock.
+    let breadth = TraceSearch::for_deploy(&pinned.bundle, input.options.prune);
+    let search = async {
+        is_new && has_traces(task, pinned.bundle.objects.keys(), breadth).await == Ok(false)
+    };
+    let began = Instant::now();
+    let (session, is_traceless) = tokio::join!(Box::pin(turn), Box::pin(search));
+    Ok((session?, is_traceless && began.elapsed() < SEARCH_HOLDS_FOR))
+}
+
+/// The state of one attempt at a deploy's steps, under the stack's lock.
 struct Deployment<'a> {
     session: &'a Session,
     claim: &'a Claim,
@@ -113,16 +145,16 @@ struct Deployment<'a> {
     preflight: Preflight<'a>,
     occasion: Occasion,
     inventory: Inventory,
-    /// The inventory as the record has it.
+    /// The inventory as last saved in the record, if that is known.
     saved: Option<Inventory>,
     past: Past,
-    /// The event that begins the revision. It goes into the record ahead of the first write.
+    /// The events that begin the revision. They are saved in the record before the first write.
     opening: Vec<StackEvent>,
-    /// Whether nothing can have been written, by this attempt or an earlier one.
+    /// Whether it is certain that neither this attempt nor an earlier one has written anything.
     is_untouched: bool,
-    /// Whether the first wave is still to be written. Until then, each pass judges every wave.
+    /// Whether the first wave is still to be written. Until then, each preflight checks every wave.
     is_at_start: bool,
-    /// A pass that nothing has outdated.
+    /// The last preflight pass, if it is still valid and can be reused.
     judged: Option<Pass<'a>>,
     /// The waves in which a pass has found something to write.
     changed_waves: BTreeSet<i32>,
@@ -130,6 +162,7 @@ struct Deployment<'a> {
 }
 
 impl<'a> Deployment<'a> {
+    /// Runs the deploy from the step that `input` names, or runs its failure hooks.
     async fn run(
         session: &'a Session,
         claim: &'a Claim,
@@ -148,7 +181,7 @@ impl<'a> Deployment<'a> {
             (None, None) => Resume::Start,
         };
         let result = deployment.run_steps(resume).await;
-        // Our workflow runs these itself, since a wait that fails calls for them too.
+        // Slipway's workflow runs the failure hooks itself, since a failed wait triggers them too.
         if claim.is_standalone
             && result.as_ref().is_err_and(|failure| failure.code.calls_for_failure_hooks())
             && session.task.journal.carry(|carry| carry.has_failure_hooks)
@@ -159,6 +192,7 @@ impl<'a> Deployment<'a> {
         result
     }
 
+    /// Runs the steps from `resume` on, until one that another activity must do.
     async fn run_steps(&mut self, resume: Resume) -> Result<ApplyOutput, Failure> {
         if resume == Resume::Start {
             self.begin().await?;
@@ -172,7 +206,7 @@ impl<'a> Deployment<'a> {
                 Step::Write(waves) => {
                     self.write(waves.clone(), steps::next_wave(rest).is_none()).await?
                 }
-                // On its own, an Apply leaves only its last wait to its caller.
+                // A standalone Apply does every wait but the last, which it leaves to its caller.
                 Step::Await(wave) if self.claim.is_standalone => {
                     if steps::next_wave(rest).is_some() || steps::has_hooks(rest) {
                         let patience = &self.input.patience;
@@ -199,7 +233,9 @@ impl<'a> Deployment<'a> {
         pinned: &'a Pinned,
         is_traceless: bool,
     ) -> Result<Self, Failure> {
-        let (task, head, step) = (&session.task, session.head().await, input.within.details());
+        let task = &session.task;
+        let head = session.head().await;
+        let step = input.within.details();
         let is_later_step = step.wave.is_some() || step.hooks.is_some();
         let has_begun = Opening::new(session, claim, input, pinned).is_in(&head);
         if has_begun {
@@ -221,8 +257,10 @@ impl<'a> Deployment<'a> {
         let mut inventory = saved.clone().unwrap_or_default();
         jobs::note_successes(&mut inventory, head.revisions().last());
         task.journal.report(|report| report.notes = pinned.notes());
+        let search =
+            (!is_traceless).then(|| TraceSearch::for_deploy(&pinned.bundle, input.options.prune));
         Ok(Self {
-            past: past(task, &pinned.bundle, saved.as_ref(), Some(&head), is_traceless).await?,
+            past: past(task, &pinned.bundle, saved.as_ref(), Some(&head), search).await?,
             occasion: revision.and_then(|revision| revision.occasion).unwrap_or_default(),
             is_untouched: revision.is_none(),
             is_at_start: !is_later_step,
@@ -240,12 +278,14 @@ impl<'a> Deployment<'a> {
         })
     }
 
-    /// Judges the whole bundle, and refuses what it can before anything is written. Then it takes
-    /// the place of any Helm release, and starts whatever a hold has stopped.
+    /// Runs the preflight on the whole bundle, so that most refusals come before any write. Then
+    /// takes over from any Helm release, and restarts the workloads that a hold has stopped.
     async fn begin(&mut self) -> Result<(), Failure> {
         let Self { session, claim, input, pinned, past, .. } = *self;
         let begins_move = intent::begins_move(pinned, &self.inventory);
-        let (task, mut pass, head) = (&session.task, self.judge(None).await?, session.head().await);
+        let task = &session.task;
+        let mut pass = self.judge(None).await?;
+        let head = session.head().await;
         let predecessor =
             move_in(&self.preflight, pinned, &head, &mut pass, &mut self.inventory).await?;
         if self.is_untouched {
@@ -304,14 +344,15 @@ impl<'a> Deployment<'a> {
         Outline::new(&self.preflight, &self.inventory, self.occasion, pacing)
     }
 
-    /// Judges these waves, or all, and gives each object its entry in the inventory.
+    /// Runs the preflight on these waves, or on all, and gives each object its inventory entry.
     async fn judge(&mut self, only: Option<RangeInclusive<i32>>) -> Result<Pass<'a>, Failure> {
         let task = &self.session.task;
         let mut pass =
             self.preflight.pass(&mut self.inventory, only.as_ref(), &mut self.past).await?;
         let changed = pass.changes.iter().filter(|change| !change.is_unchanged());
         self.changed_waves.extend(changed.map(|change| change.place.wave));
-        // A later wave may need this one, and the first pass has already refused what it could.
+        // Check no further than the next changed wave, since later waves may depend on it. The
+        // first pass has already refused what it could.
         if let Some(waves) = &only {
             let due = self.next_changed_wave(waves);
             pass.changes.retain(|change| change.place.wave <= due);
@@ -330,11 +371,12 @@ impl<'a> Deployment<'a> {
         Ok(pass)
     }
 
-    /// The first of these waves that is known to have something to write, or else the last.
+    /// Returns the first of these waves that is known to have a change, or else the last one.
     fn next_changed_wave(&self, waves: &RangeInclusive<i32>) -> i32 {
         *self.changed_waves.range(waves.clone()).next().unwrap_or(waves.end())
     }
 
+    /// Returns the cached preflight pass, or runs a new one.
     async fn current_pass(&mut self, waves: &RangeInclusive<i32>) -> Result<Pass<'a>, Failure> {
         let only = (!self.is_at_start).then(|| *waves.start()..=self.next_changed_wave(waves));
         match self.judged.take() {
@@ -343,13 +385,15 @@ impl<'a> Deployment<'a> {
         }
     }
 
-    /// Writes each of these waves that has changed. An unchanged one costs no pass of its own.
+    /// Writes each of these waves that has changed. An unchanged wave needs no preflight of its
+    /// own.
     async fn write(
         &mut self,
         mut waves: RangeInclusive<i32>,
         is_last_step: bool,
     ) -> Result<(), Failure> {
-        let (task, mut passes) = (&self.session.task, 0..MOST_PASSES);
+        let task = &self.session.task;
+        let mut passes = 0..MOST_PASSES;
         loop {
             passes.next().ok_or_else(contended)?;
             let mut pass = self.current_pass(&waves).await?;
@@ -358,7 +402,8 @@ impl<'a> Deployment<'a> {
             if self.write_wave(pass, wave, is_last_step && wave == *waves.end()).await?
                 == WaveEnding::Overtaken
             {
-                // A write whose answer was lost looks as if someone else had made it.
+                // Our own write, if its response was lost, looks like someone else's, so count
+                // again.
                 self.session.recount().await?;
                 continue;
             }
@@ -375,6 +420,7 @@ impl<'a> Deployment<'a> {
         }
     }
 
+    /// Records one wave's intents, writes its objects, and saves the inventory even on failure.
     async fn write_wave(
         &mut self,
         mut pass: Pass<'a>,
@@ -422,7 +468,8 @@ impl<'a> Deployment<'a> {
         }
     }
 
-    /// Reports the objects that could not go back. No wait of this deploy is for them.
+    /// Reports the objects that could not be rolled back, and excludes them from this deploy's
+    /// waits.
     fn leave(&mut self, stayed: Vec<Item>) {
         let journal = &self.session.task.journal;
         for item in stayed {
@@ -435,8 +482,8 @@ impl<'a> Deployment<'a> {
     }
 
     fn hooks(&self) -> Hooks<'a> {
-        let (Pinned { bundle, digest, .. }, ApplyInput { applying, patience, .. }) =
-            (self.pinned, self.input);
+        let Pinned { bundle, digest, .. } = self.pinned;
+        let ApplyInput { applying, patience, .. } = self.input;
         Hooks {
             session: self.session,
             bundle,
@@ -463,7 +510,7 @@ impl<'a> Deployment<'a> {
     }
 
     /// Creates the namespaces and CRDs that do not exist yet, since the first hooks may need them.
-    /// All else is judged again after those hooks.
+    /// The other objects go through the preflight again after those hooks.
     async fn write_foundations(&mut self) -> Result<(), Failure> {
         for _ in 0..MOST_PASSES {
             let mut pass = self.current_pass(&(i32::MIN..=i32::MAX)).await?;
@@ -505,7 +552,7 @@ impl<'a> Deployment<'a> {
         Ok(())
     }
 
-    /// Stores the inventory if that has changed, in one write of the head with `events`.
+    /// Stores the inventory if it has changed, and applies `events` in the same write of the head.
     async fn save(&mut self, events: impl IntoIterator<Item = StackEvent>) -> Result<(), Failure> {
         let events = Vec::from_iter(events);
         if self.saved.as_ref() == Some(&self.inventory) {
@@ -518,7 +565,8 @@ impl<'a> Deployment<'a> {
     }
 }
 
-/// The workflow needs this to start the expiry timer and to roll back, however the attempt ends.
+/// Copies the revision, its expiry and the last good revision into the journal. The workflow needs
+/// them to start the expiry timer and to roll back, however the attempt ends.
 fn tell_of_revision(task: &Task, head: &Head) {
     task.journal.report(|report| {
         let latest = head.revisions().last();

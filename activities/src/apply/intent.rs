@@ -1,4 +1,4 @@
-//! What the record must say before the first write.
+//! Prepares what a deploy records before its first write: inventory entries and the new revision.
 
 use super::pinned::Pinned;
 use super::preflight::{Pass, Preflight, ignore_rules};
@@ -29,9 +29,11 @@ use std::collections::BTreeSet;
 const MESSAGE_BYTES: usize = 1000;
 const NAMESPACES_SHOWN: usize = 8;
 
-/// Gives every judged object its entry, and marks as dropped what the bundle no longer declares.
+/// Gives each object of the pass its inventory entry, and marks as dropped those that the bundle no
+/// longer declares.
 pub fn record(preflight: &Preflight<'_>, pass: &Pass<'_>, inventory: &mut Inventory) {
-    let (task, declared) = (preflight.task, &preflight.bundle.objects);
+    let task = preflight.task;
+    let declared = &preflight.bundle.objects;
     moves::note(inventory, declared);
     if preflight.allows_move {
         moves::allow(inventory);
@@ -39,7 +41,7 @@ pub fn record(preflight: &Preflight<'_>, pass: &Pass<'_>, inventory: &mut Invent
     for change in pass.changes.iter().filter(|change| !change.awaits_kind()) {
         let earlier = inventory.get(change.key);
         let entry = match earlier {
-            // With no object, only a Job that has expired is unchanged.
+            // An absent object counts as unchanged only if it is a Job whose TTL has expired.
             Some(earlier)
                 if change.doubt.is_some() || (change.live.is_none() && change.is_unchanged()) =>
             {
@@ -56,15 +58,19 @@ pub fn record(preflight: &Preflight<'_>, pass: &Pass<'_>, inventory: &mut Invent
             Decision::Unchanged(fingerprint) => fingerprint.clone(),
             _ => entry.applied.clone(),
         };
-        let (wave, defines) = (change.place.wave, change.manifest.defines().cloned());
-        let (ttl, success) = (jobs::ttl(change), jobs::success_to_keep(change, earlier));
+        let wave = change.place.wave;
+        let defines = change.manifest.defines().cloned();
+        let ttl = jobs::ttl(change);
+        let success = jobs::success_to_keep(change, earlier);
         inventory.insert(
             change.key.clone(),
             Entry { wave, defines, applied, ttl, success, has_stayed: false, ..entry },
         );
     }
     preflight.bundle.relist(inventory);
-    inventory.values_mut().for_each(|entry| entry.phase = None);
+    for entry in inventory.values_mut() {
+        entry.phase = None;
+    }
     // An object that has moved to another API group has an entry under its new key.
     let is_declared = |entry: &&Entry| entry.listing == Listing::Declared;
     let uids: BTreeSet<String> =
@@ -79,7 +85,7 @@ pub fn record(preflight: &Preflight<'_>, pass: &Pass<'_>, inventory: &mut Invent
     }
 }
 
-/// The dropped objects that nothing of their own protects, each with its entry.
+/// Returns the dropped objects that are the stack's own and have no keep mark, with their entries.
 fn prunable<'a>(
     task: &'a Task,
     dropped: &'a [Live],
@@ -91,15 +97,15 @@ fn prunable<'a>(
     })
 }
 
-/// Whether this deploy begins a move. The way back goes where the stack has been, so it begins none.
-/// Call it before the bundle's own entries are added.
+/// Whether this deploy starts to move the stack to another namespace. A rollback never does, since
+/// it returns to where the stack has been. Call this before adding the bundle's own entries.
 pub fn begins_move(pinned: &Pinned, inventory: &Inventory) -> bool {
     pinned.direction == Direction::Forward
         && !moves::find(inventory, &pinned.bundle.objects).is_empty()
 }
 
-/// Refuses a deploy that would move the stack, before anything is written. The mistake that this
-/// catches is a wrong or forgotten `-n`, after which one teardown would delete both copies.
+/// Refuses a deploy that would move the stack to another namespace, before anything is written.
+/// This catches a wrong or forgotten `-n`, after which one teardown would delete both copies.
 pub fn refuse_move(task: &Task, dropped: &[Live], inventory: &Inventory) -> Result<(), Failure> {
     let moved: Vec<(&Live, &String)> = prunable(task, dropped, inventory)
         .filter_map(|(live, entry)| Some((live, entry.moved_to.as_ref()?)))
@@ -125,7 +131,7 @@ pub fn refuse_move(task: &Task, dropped: &[Live], inventory: &Inventory) -> Resu
     Err(Code::InvalidInput.because(verdict).showing([evidence]))
 }
 
-/// Says what a prune would have deleted.
+/// Reports the objects that `--prune` would have deleted.
 pub fn report_dropped(task: &Task, dropped: &[Live], inventory: &Inventory) {
     for (live, _) in prunable(task, dropped, inventory) {
         task.journal.add(
@@ -150,12 +156,13 @@ pub fn check_resumable(task: &Task, input: &ApplyInput, head: &Head) -> Result<(
     ))
 }
 
+/// Returns where the manifests came from, in the form that the record stores.
 pub fn provenance(input: &ApplyInput, pinned: &Pinned) -> Provenance {
     let given = input.options.provenance.clone().or(pinned.provenance());
     given.unwrap_or_else(|| input.manifests.source.provenance()).fit_to_record()
 }
 
-/// Each once, and by its shortest name.
+/// Returns the stacks that the deploy says it depends on, each once and by its shortest name.
 pub fn dependencies(task: &Task, options: &DeployOptions) -> Option<Vec<StackRef>> {
     let at_default = |name| StackRef::new(Some(task.settings.record_namespace.clone()), name);
     let more = options.depends_on_in_default_namespace.iter().cloned().map(at_default);
@@ -175,7 +182,7 @@ pub struct Opening {
 
 enum Dependencies {
     Exactly(Vec<StackRef>),
-    /// With those of the revision that it returns to, or else of the one before.
+    /// These stacks, plus the dependencies of the rollback's target or else of the last revision.
     InheritedAnd(Vec<StackRef>),
 }
 
@@ -215,7 +222,7 @@ impl Opening {
                 take_over: input.applying.take_over,
                 ignore_fields: ignore_rules(&session.task, &input.applying),
                 prune: input.options.prune,
-                // On its own, an Apply leaves the wait for its last wave to the caller.
+                // A standalone Apply leaves the wait for its last wave to the caller.
                 no_wait: input.options.no_wait || claim.is_standalone,
                 no_hooks: input.applying.no_hooks,
                 allow_empty: input.manifests.allow_empty || rollback_to.is_some(),
@@ -241,6 +248,7 @@ impl Opening {
         head.revisions().last().is_some_and(|latest| latest.is_same_deploy(&self.revision))
     }
 
+    /// Builds the events that add the revision, and set the stack's labels and batch.
     pub fn events(
         &self,
         head: &Head,
@@ -262,12 +270,13 @@ impl Opening {
         let revision =
             Revision { occasion: Some(occasion), depends_on, checkout, ..self.revision.clone() };
         let expiry = self.expiry.clone();
-        // A stack that is deployed afresh over a kept record has only the name of the one before.
+        // A stack deployed again after a teardown inherits no labels or batch from the kept record.
         let is_new = self.revision.rollback_to.is_none()
             && matches!(head.life(), Life::TornDown { .. } | Life::Retaining(_));
-        let (labels, membership) = match is_new {
-            true => Default::default(),
-            false => (head.labels().clone(), head.membership().cloned()),
+        let (labels, membership) = if is_new {
+            Default::default()
+        } else {
+            (head.labels().clone(), head.membership().cloned())
         };
         vec![
             StackEvent::RevisionBegun(Box::new(NewRevision { revision, expiry, post_hooks })),

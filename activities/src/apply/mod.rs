@@ -22,6 +22,7 @@ mod hooks;
 mod intent;
 mod moving_in;
 mod outline;
+mod parking;
 mod pinned;
 mod plan;
 mod preflight;

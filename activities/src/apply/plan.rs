@@ -8,6 +8,7 @@ use super::preflight::{Audience, Pass, Preflight, past};
 use super::{hooks, intent};
 use crate::cluster::Api;
 use crate::concurrently::{concurrently, locked};
+use crate::memory::PLAN_CONTENTS;
 use crate::removal;
 use crate::session::{learn_secrets, read_pinned};
 use crate::task::Task;
@@ -23,13 +24,9 @@ use slipway_policy::apply::preflight::Past;
 use slipway_policy::apply::{TakeOver, jobs};
 use slipway_policy::identity::{Digest, ObjectKey};
 use slipway_policy::plan::{Detail, Part, Plan};
-use slipway_policy::record::{InventoryState, Revision};
+use slipway_policy::record::{InventoryState, Revision, TraceSearch};
 use slipway_policy::text::{counted, some_of};
 use std::collections::BTreeSet;
-
-/// The limit on the parsed size of all the new objects whose contents a plan shows. It equals about
-/// a megabyte of manifests.
-const CONTENTS_SHOWN: usize = 24 << 20;
 
 /// The options for planning one deploy.
 #[derive(Clone, Copy)]
@@ -127,8 +124,9 @@ async fn plan_with(
         Some(head) => task.store().inventory(head).await?,
         None => None,
     };
+    let search = TraceSearch::for_deploy(&pinned.bundle, planning.pacing.prune);
     let mut past = if preflight.sees_record {
-        past(task, &pinned.bundle, inventory.as_ref(), head, false).await?
+        past(task, &pinned.bundle, inventory.as_ref(), head, Some(search)).await?
     } else {
         Past::Recorded
     };
@@ -269,7 +267,7 @@ fn with_contents<'a>(task: &Task, changes: &[Change<'a>]) -> BTreeSet<&'a Object
     let mut size = 0;
     let fitting = new.iter().take_while(|change| {
         size += change.manifest.parsed_size();
-        size <= CONTENTS_SHOWN
+        size <= PLAN_CONTENTS
     });
     let chosen: BTreeSet<_> = fitting.map(|change| change.key).collect();
     if chosen.len() < new.len() {

@@ -1,6 +1,8 @@
-//! Taking the lock for a deploy, whatever has run on the stack while it waited.
+//! Takes the stack's lock for a deploy, and copes with operations that ran while it waited.
 
+use super::parking::parked_during;
 use super::pinned::Pinned;
+use crate::memory;
 use crate::session::{Claim, LockRequest, Session, wait_for_cancellation};
 use crate::store::Stored;
 use crate::task::Task;
@@ -16,7 +18,8 @@ use slipway_policy::news::News;
 use slipway_policy::record::{Authority, InventoryState, Scope, Terms};
 use std::sync::atomic::Ordering::Relaxed;
 
-/// An earlier attempt may have started the stack afresh, under a record that the input cannot know.
+/// Returns the task, pinned to the record in which this operation is open. An earlier attempt may
+/// have created a new record, whose UID the input cannot know.
 pub async fn repinned(task: &Task, claim: &Claim) -> Result<Task, Failure> {
     let mut task = task.clone();
     if claim.attempt > 1
@@ -28,7 +31,8 @@ pub async fn repinned(task: &Task, claim: &Claim) -> Result<Task, Failure> {
     Ok(task)
 }
 
-/// In the right cluster, a pinned record can only have gone with a teardown.
+/// Turns `WrongCluster` into "torn down" if the record namespace's UID shows that the cluster is
+/// right. Only a teardown can then have removed the pinned record.
 pub async fn explain_lost_record(task: &Task, input: &ApplyInput, failure: Failure) -> Failure {
     let home = input.within.details().record_namespace_uid;
     match home.filter(|_| failure.code == Code::WrongCluster) {
@@ -43,7 +47,7 @@ pub fn torn_down() -> Failure {
     )
 }
 
-/// Returns with the bundle in the record.
+/// Takes the stack's lock, and makes sure that the bundle is stored in the record.
 pub async fn take(
     task: &Task,
     claim: &Claim,
@@ -51,25 +55,82 @@ pub async fn take(
     pinned: &Pinned,
     stored: Option<Stored>,
 ) -> Result<Session, Failure> {
-    let (mut task, mut stored) = (task.clone(), pinned.stage(task, stored).await?);
+    let stored = pinned.stage(task, stored).await?;
+    let wanted = lock_request(task, input, pinned);
+    lock(task, claim, input, wanted, stored).await?.with_bundle_stored(pinned).await
+}
+
+/// Whether the deploy has a large bundle, and will have to wait for other operations on the stack.
+pub async fn must_queue_with_much(task: &Task, claim: &Claim) -> Result<bool, Failure> {
+    if !memory::holds_much() {
+        return Ok(false);
+    }
+    // The head is read again, since the attempt may have waited long for its memory.
+    Ok(task.store().read().await?.is_some_and(|Stored { head, .. }| {
+        let is_taken = head.is_locked(task.cluster.now()) || !head.queue().is_empty();
+        is_taken && !head.is_open_for(&claim.step.operation)
+    }))
+}
+
+/// Takes the lock like [`take`], but keeps the bundle compressed while it waits.
+pub async fn take_parked(
+    task: &Task,
+    claim: &Claim,
+    input: &ApplyInput,
+    pinned: &mut Pinned,
+    stored: Option<Stored>,
+) -> Result<Session, Failure> {
+    let stored = pinned.stage(task, stored).await?;
+    let wanted = lock_request(task, input, pinned);
+    let locking = lock(task, claim, input, wanted, stored);
+    parked_during(&mut pinned.bundle, locking).await?.with_bundle_stored(pinned).await
+}
+
+fn lock_request(task: &Task, input: &ApplyInput, pinned: &Pinned) -> LockRequest {
+    LockRequest {
+        request: Some(repeatable(task, input, pinned)),
+        bundle: Some(pinned.digest.clone()),
+        chart_inputs: pinned.chart_release.as_ref().and_then(|it| it.inputs.clone()),
+        authority: authority(task, input),
+    }
+}
+
+/// A lock that a deploy has just taken.
+struct DeployLock {
+    session: Session,
+    task: Task,
+    /// Whether another operation has had the lock since the bundle was stored, and so may have
+    /// deleted the bundle.
+    may_lack_bundle: bool,
+}
+
+impl DeployLock {
+    async fn with_bundle_stored(self, pinned: &Pinned) -> Result<Session, Failure> {
+        if self.may_lack_bundle {
+            pinned.store_again(&self.task).await?;
+        }
+        Ok(self.session)
+    }
+}
+
+/// Waits for the lock. If an older teardown removes the record meanwhile, creates a new one.
+async fn lock(
+    task: &Task,
+    claim: &Claim,
+    input: &ApplyInput,
+    wanted: LockRequest,
+    mut stored: Stored,
+) -> Result<DeployLock, Failure> {
+    let mut task = task.clone();
     let mut next_epoch = Some(stored.head.lock().epoch + 1);
     // A teardown supersedes a deploy that had begun, and leaves a rollback nothing to return to.
     let may_start_afresh = !stored.head.is_open_for(&claim.step.operation)
         && !matches!(input.manifests.source, Source::Revision(_));
     loop {
-        let wanted = LockRequest {
-            request: Some(repeatable(&task, input, pinned)),
-            bundle: Some(pinned.digest.clone()),
-            chart_inputs: pinned.chart_release.as_ref().and_then(|it| it.inputs.clone()),
-            authority: authority(&task, input),
-        };
-        match Session::open_for(&task, claim, stored, wanted).await {
+        match Session::open_for(&task, claim, stored, wanted.clone()).await {
             Ok(session) => {
-                // Whoever had the lock in between may have discarded this very bundle.
-                if Some(session.head().await.lock().epoch) != next_epoch {
-                    pinned.store_again(&task).await?;
-                }
-                return Ok(session);
+                let may_lack_bundle = Some(session.head().await.lock().epoch) != next_epoch;
+                return Ok(DeployLock { session, task, may_lack_bundle });
             }
             // The record was there a moment ago, so this is the right cluster, after a teardown.
             Err(failure)
@@ -81,7 +142,8 @@ pub async fn take(
                 }
                 wait_for_cancellation().await;
                 task.journal.note(News::StartingAfresh);
-                (task.target.record_uid, next_epoch) = (None, None);
+                task.target.record_uid = None;
+                next_epoch = None;
                 stored = task.store().create(InventoryState::Unwritten).await?;
             }
             Err(failure) => return Err(failure),
@@ -89,14 +151,15 @@ pub async fn take(
     }
 }
 
-/// A retry of a deploy that was bound to a plan is bound to that plan's deletes.
+/// Returns the deletes that were approved with the deploy's plan, if any. The record keeps them, so
+/// that a retry is limited to the same deletes.
 fn authority(task: &Task, input: &ApplyInput) -> Option<Authority> {
     let Some(Consent::Listed(list)) = input.within.details().consent else { return None };
     let terms = Terms { scope: Scope::Listed(list), ..Terms::default() };
     Some(Authority::Person { by: task.target.caller().to_owned(), terms })
 }
 
-/// The deploy that `retry` will run: this one, from the stored bundle.
+/// Builds the request that `slipway retry` will run: this deploy, from the stored bundle.
 fn repeatable(task: &Task, input: &ApplyInput, pinned: &Pinned) -> Request {
     let standalone = || DeployInput {
         target: Target { record_uid: None, ..input.target.clone() },

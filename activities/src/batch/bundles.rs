@@ -1,9 +1,10 @@
-//! The bundles of a batch's stacks, and their plans.
+//! Builds the bundles of a batch's stacks, and plans them.
 
 use super::SourceReader;
 use super::reading::{Contents, Read, may_be_mended, read};
 use crate::apply::{Pinned, Planning, plan};
 use crate::concurrently;
+use crate::memory::{BATCH_TEXT, Pool, Room};
 use crate::source::{self, Rendered};
 use crate::task::{Engine, Task};
 use slipway_contract::batch::{BatchStack, Rendering};
@@ -15,13 +16,17 @@ use slipway_policy::identity::{Digest, ObjectKey};
 use slipway_policy::text::counted;
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
+/// One stack of a batch, with its bundle.
 pub struct Bundled<'a> {
     pub task: &'a Task,
     pub stack: &'a BatchStack,
     /// The bundle, or why there is none until its dependencies are deployed.
     pub pinned: Result<Pinned, Failure>,
+    /// The digest of the copy of the stack's source, from which it can be rendered again.
     pub snapshot: Option<Digest>,
+    /// The encoded snapshot, if it has just been taken and is not in the record yet.
     pub new_snapshot: Option<Vec<u8>>,
+    /// Why an output that the manifests use could not be read yet.
     pub unknown_output: Option<Failure>,
 }
 
@@ -37,23 +42,29 @@ impl Bundled<'_> {
     }
 }
 
+/// The bundles of all the stacks that are being prepared together.
 pub struct Bundles<'a> {
     pub engine: &'a Engine,
     pub work: &'a Work,
     pub stacks: Vec<Bundled<'a>>,
-    /// By context: the definitions that the batch brings there.
+    /// Bounds how many large stacks are planned or stored at once.
+    room: Pool,
+    reader: SourceReader,
+    /// The Namespaces, CRDs and RGDs that the batch declares, by kubeconfig context.
     definitions: BTreeMap<&'a str, BTreeSet<ObjectKey>>,
 }
 
 impl<'a> Bundles<'a> {
-    /// Builds every bundle, or fails with the faults of all.
+    /// Builds every stack's bundle, or fails with the manifest faults of all the stacks.
     pub async fn build(
         engine: &'a Engine,
         work: &'a Work,
         tasks: &'a [Task],
         reader: SourceReader,
     ) -> Result<Self, Failure> {
-        let (mut reads, mut catalogs) = (Vec::new(), BTreeMap::<&str, Catalog>::new());
+        let mut reads = Vec::new();
+        let mut catalogs = BTreeMap::<&str, Catalog>::new();
+        let mut text_bytes = 0;
         for (stack, task) in work.stacks.iter().zip(tasks) {
             // The record has a provisional bundle only where a gate has shown its plan.
             let renders_again =
@@ -65,23 +76,30 @@ impl<'a> Bundles<'a> {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(new) => new.insert((*task.cluster.catalog().await?).clone()),
             };
-            match &read.contents {
-                Contents::Fresh(fresh) => {
-                    fresh.reading.documents().iter().for_each(|it| catalog.expect(&it.object))
-                }
-                Contents::Stored(pinned) => {
-                    pinned.bundle.objects.values().for_each(|it| catalog.expect(it))
-                }
-                Contents::Unrendered(_) => {}
+            for manifest in read.contents.manifests() {
+                catalog.expect(manifest);
+                text_bytes += manifest.json().len();
+            }
+            text_bytes += read.new_snapshot.as_ref().map_or(0, Vec::len);
+            if reader == SourceReader::Worker && text_bytes > BATCH_TEXT {
+                return Err(too_large());
             }
             reads.push(read);
         }
-        let mut all = Self { engine, work, stacks: Vec::new(), definitions: BTreeMap::new() };
+        let mut all = Self {
+            engine,
+            work,
+            stacks: Vec::new(),
+            room: Pool::for_batch(),
+            reader,
+            definitions: BTreeMap::new(),
+        };
         let mut faults = Vec::new();
         for ((read, stack), task) in reads.into_iter().zip(&work.stacks).zip(tasks) {
             let Read { contents, new_snapshot, unknown_output } = read;
             let snapshot = new_snapshot.as_deref().map(Digest::of).or(stack.state.snapshot.clone());
-            let (context, namespace) = (task.cluster.context(), task.cluster.default_namespace());
+            let context = task.cluster.context();
+            let namespace = task.cluster.default_namespace();
             let pinned = match contents {
                 Contents::Stored(pinned) => Ok(*pinned),
                 Contents::Unrendered(failure) => Err(failure),
@@ -126,15 +144,34 @@ impl<'a> Bundles<'a> {
         Err(Code::InvalidInput.because(verdict).showing(faults))
     }
 
-    pub async fn plan(&self) -> Vec<Report> {
-        let plans: Vec<_> = self.stacks.iter().map(|one| self.plan_of(one)).collect();
+    /// Plans every stack. A worker keeps only as much of each plan as `step` can use.
+    pub async fn plan(&self, step: Preparation) -> Vec<Report> {
+        let plan = async |at: usize| {
+            let one = &self.stacks[at];
+            let _room = self.room_for(one).await;
+            let mut plan = self.plan_of(one).await;
+            match (self.reader, step) {
+                (SourceReader::Person, _) => {}
+                // An approval needs every object, but none of their diffs.
+                (SourceReader::Worker, Preparation::ConfirmPlan) => {
+                    for item in &mut plan.objects {
+                        item.changes = Vec::new();
+                    }
+                }
+                (SourceReader::Worker, _) => plan.cap_as_one_of(self.work.batch_size),
+            }
+            plan
+        };
+        let plans: Vec<_> = (0..self.stacks.len()).map(&plan).collect();
         let mut plans = concurrently(plans).await;
         let is_unsettled: Vec<bool> =
             (0..plans.len()).map(|at| self.may_change(at, &plans)).collect();
         for ((plan, one), is_unsettled) in plans.iter_mut().zip(&self.stacks).zip(is_unsettled) {
             if !is_unsettled {
-                // No stack of this batch is going to make that output.
-                one.unknown_output.iter().for_each(|failure| plan.conclude(Err(failure.clone())));
+                // A missing output is an error here: no stack of this batch will produce it.
+                if let Some(failure) = &one.unknown_output {
+                    plan.conclude(Err(failure.clone()));
+                }
                 continue;
             }
             plan.provisional = true;
@@ -154,6 +191,11 @@ impl<'a> Bundles<'a> {
             }
         }
         plans
+    }
+
+    /// Waits until this stack can be worked on within the batch's memory.
+    pub async fn room_for(&self, one: &Bundled<'_>) -> Room<'_> {
+        self.room.take_for(&one.pinned.as_ref().ok()?.bundle).await
     }
 
     async fn plan_of(&self, one: &Bundled<'_>) -> Report {
@@ -176,12 +218,14 @@ impl<'a> Bundles<'a> {
         task.journal.conclude(planned)
     }
 
-    /// Whether the stack may render otherwise in its turn, since one that it depends on will change.
+    /// Whether the stack may render differently when its turn comes, because a stack that it
+    /// depends on will change first.
     fn may_change(&self, at: usize, plans: &[Report]) -> bool {
         if self.stacks[at].rendering().is_final() {
             return false;
         }
-        let (mut to_visit, mut seen) = (vec![at], BTreeSet::new());
+        let mut to_visit = vec![at];
+        let mut seen = BTreeSet::new();
         while let Some(user) = to_visit.pop() {
             let Bundled { stack, task, .. } = &self.stacks[user];
             for name in &stack.depends_on {
@@ -200,7 +244,15 @@ impl<'a> Bundles<'a> {
     }
 }
 
-/// The warning for a stack that cannot be judged before its dependencies are there.
+fn too_large() -> Failure {
+    Code::InvalidInput.because(format!(
+        "the batch's manifests together are larger than the {} MiB that a worker reads at once; \
+         split the batch. Nothing was changed",
+        BATCH_TEXT >> 20
+    ))
+}
+
+/// Words the warning for a stack that cannot be checked until its dependencies are deployed.
 pub fn too_early(stack: &BatchStack, failure: &Failure) -> String {
     let cause = slipway_policy::text::shortened(&failure.causes().join("; "), 500);
     format!("{} cannot be checked until its dependencies are deployed: {cause}", stack.name())

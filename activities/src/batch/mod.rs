@@ -1,6 +1,6 @@
-//! Preparing a batch's stacks, for the CLI and for a worker alike.
+//! Prepares a batch's stacks, in the CLI or in a worker: reads, plans and stores their bundles.
 //!
-//! They are taken together, since one may use a kind or a namespace that another brings.
+//! The stacks are prepared together, since one may use a kind or a namespace that another creates.
 
 mod bundles;
 mod pin;
@@ -21,16 +21,16 @@ use slipway_policy::identity::StackId;
 use slipway_policy::record::Verb;
 use std::time::Instant;
 
-/// Whose files and logins the sources are read with.
-#[derive(Clone, Copy)]
+/// Who reads the sources, and so whose files and credentials are used.
+#[derive(Clone, Copy, PartialEq)]
 pub enum SourceReader {
     /// The person who runs the command.
     Person,
-    /// A worker, as far as its settings let the caller.
+    /// A worker, within what its settings allow the caller.
     Worker,
 }
 
-/// Returns an entry for each stack, in order.
+/// Runs the preparation steps of `work`, and returns a result for each stack, in order.
 pub async fn prepare(
     engine: &Engine,
     work: &Work,
@@ -50,7 +50,7 @@ pub async fn prepare(
             }
             continue;
         }
-        let plans = bundles.plan().await;
+        let plans = bundles.plan(*step).await;
         if *step != Preparation::Plan {
             require_success(&plans, *step)?;
         }
@@ -70,7 +70,7 @@ pub async fn prepare(
     Ok(prepared)
 }
 
-/// Each has a journal of its own.
+/// Creates a task for each stack, each with a journal of its own.
 async fn tasks(engine: &Engine, verb: Verb, work: &Work) -> Result<Vec<Task>, Failure> {
     let mut tasks = Vec::new();
     for stack in &work.stacks {
@@ -86,7 +86,7 @@ fn id_of(engine: &Engine, Neighbour { name, place }: &Neighbour) -> StackId {
     StackId { name: name.clone(), record_namespace: home.clone() }
 }
 
-/// The neighbours that are in the same cluster as the stack at this position.
+/// Returns the batch's other stacks that are in the same cluster as the stack at index `at`.
 fn neighbours_of(engine: &Engine, work: &Work, at: usize, task: &Task) -> Vec<StackId> {
     let is_default = engine.default_context().as_deref() == Some(task.cluster.context());
     let is_beside = |other: &&Neighbour| {
@@ -96,9 +96,11 @@ fn neighbours_of(engine: &Engine, work: &Work, at: usize, task: &Task) -> Vec<St
     work.neighbours.iter().filter(is_beside).map(|other| id_of(engine, other)).collect()
 }
 
+/// Fails if any of the plans has failed, and lists the causes of all.
 fn require_success(previews: &[Report], step: Preparation) -> Result<(), Failure> {
     let lines = |preview: &Report| {
-        let (failure, stack) = (preview.error.as_ref()?, preview.stack.as_ref()?);
+        let failure = preview.error.as_ref()?;
+        let stack = preview.stack.as_ref()?;
         let place = format!("{stack} ({})", preview.context.as_deref().unwrap_or_default());
         Some(failure.causes().iter().map(|line| format!("{place}: {line}")).collect::<Vec<_>>())
     };

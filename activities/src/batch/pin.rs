@@ -1,4 +1,4 @@
-//! Storing each stack's bundle in its record, and reading what the batch must know of that record.
+//! Stores each stack's bundle in its record, and reads what the batch must know of that record.
 
 use super::bundles::{Bundles, too_early};
 use super::{id_of, neighbours_of};
@@ -15,6 +15,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 impl Bundles<'_> {
+    /// Stores every stack's bundle, and returns a `Pin` for each, in order.
     pub async fn pin(&self, began: Instant) -> Result<Vec<Pin>, Failure> {
         let one = async |at: usize| {
             self.pin_one(at, began).await.map_err(|it| it.about(self.stacks[at].stack.name()))
@@ -25,12 +26,15 @@ impl Bundles<'_> {
 
     async fn pin_one(&self, at: usize, began: Instant) -> Result<Pin, Failure> {
         let one = &self.stacks[at];
-        let (task, stack, rendering) = (one.task, one.stack, one.rendering());
+        let _room = self.room_for(one).await;
+        let task = one.task;
+        let stack = one.stack;
+        let rendering = one.rendering();
         let stored = read_pinned(task).await?;
         // A provisional bundle is read again only if a gate has shown its plan.
         let is_needed = rendering.is_final() || self.work.steps.contains(&Preparation::ShowPlan);
         let stored = match (one.pinned.as_ref().ok().filter(|_| is_needed), stored) {
-            // A later stage may never come, so nothing is deleted to make way for its bundle.
+            // A later stage may never run, so do not delete a broken webhook to store its bundle.
             (Some(pinned), stored) if stack.stage.is_some() => pinned.stage(task, stored).await?,
             (Some(pinned), stored) => pinned.stage_for(task, &stack.deploy, stored).await?,
             (None, Some(stored)) => stored,
@@ -39,7 +43,8 @@ impl Bundles<'_> {
         if let Some(snapshot) = one.new_snapshot.as_ref().filter(|_| !rendering.is_final()) {
             task.store().put(BlobKind::ChartInputs, snapshot.clone()).await?;
         }
-        let (head, pinned) = (&stored.head, one.pinned.as_ref().ok());
+        let head = &stored.head;
+        let pinned = one.pinned.as_ref().ok();
         let dependencies =
             stack.state.dependencies.clone().unwrap_or_else(|| self.dependencies(at, head));
         let is_as_listed = head.depends_on() == dependencies
@@ -53,8 +58,8 @@ impl Bundles<'_> {
             last.outcome == Outcome::Succeeded && last.bundle.as_ref() == Some(&pinned.digest)
         });
         let names_revision = matches!(stack.deploy.manifests.source, Source::Revision(_));
-        let (given, found) =
-            (stack.deploy.options.provenance.clone(), pinned.and_then(|it| it.provenance()));
+        let given = stack.deploy.options.provenance.clone();
+        let found = pinned.and_then(|it| it.provenance());
         let latest = head.revisions().last();
         Ok(Pin {
             bundle: pinned.filter(|_| !names_revision).map(|pinned| pinned.digest.clone()),
@@ -63,7 +68,9 @@ impl Bundles<'_> {
             warning: one.pinned.as_ref().err().map(|failure| too_early(stack, failure)),
             record_uid: stored.uid().to_owned(),
             record_namespace: Some(task.stack.record_namespace.clone()),
-            // A chart's has the release that it was rendered as. Only the caller knows where inline documents came from.
+            // A chart's own provenance wins, since it has the release that the chart was rendered
+            // as. Otherwise the caller's does: only the caller knows where inline documents came
+            // from.
             provenance: found.clone().filter(|it| it.is_chart()).or(given).or(found),
             requested: task.cluster.time_of(began),
             is_deployed: has_bundle && is_as_listed && head.live_as_asked().is_ok(),
@@ -74,9 +81,11 @@ impl Bundles<'_> {
         })
     }
 
-    /// The file decides on the stack's dependencies within the batch, and the record on the others.
+    /// Returns the stack's dependencies. The batch file decides those within the batch, and the
+    /// record supplies the others.
     fn dependencies(&self, at: usize, head: &Head) -> Vec<StackRef> {
-        let (task, stack) = (self.stacks[at].task, self.stacks[at].stack);
+        let task = self.stacks[at].task;
+        let stack = self.stacks[at].stack;
         let beside = neighbours_of(self.engine, self.work, at, task);
         let recorded = head.depends_on().into_iter().map(|it| task.stack.resolve(&it));
         let mut all: Vec<StackId> = recorded.filter(|needed| !beside.contains(needed)).collect();

@@ -1,4 +1,4 @@
-//! Reading one stack of a batch: from its source, from its record, or from its snapshot.
+//! Reads one stack of a batch: from its source, from its record, or from its snapshot.
 
 use super::SourceReader;
 use crate::apply::Pinned;
@@ -9,14 +9,28 @@ use slipway_contract::batch::{BatchStack, Rendering, UsedOutput};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Subjects;
 use slipway_contract::source::Source;
+use slipway_policy::bundle::Manifest;
 
+/// A stack's manifests: just read from the source, loaded from the record, or not yet available.
 pub enum Contents {
     Fresh(Box<Rendered>),
     Stored(Box<Pinned>),
-    /// It could not be rendered, which its dependencies may mend.
+    /// Rendering failed, but may work once the stack's dependencies are deployed.
     Unrendered(Failure),
 }
 
+impl Contents {
+    /// The objects that have been read so far.
+    pub fn manifests(&self) -> Vec<&Manifest> {
+        match self {
+            Self::Fresh(fresh) => fresh.reading.documents().iter().map(|it| &it.object).collect(),
+            Self::Stored(pinned) => pinned.bundle.objects.values().collect(),
+            Self::Unrendered(_) => Vec::new(),
+        }
+    }
+}
+
+/// The result of reading one stack.
 pub struct Read {
     pub contents: Contents,
     /// The snapshot, if it has only now been taken.
@@ -25,7 +39,8 @@ pub struct Read {
     pub unknown_output: Option<Failure>,
 }
 
-/// With `renders_again`, a provisional bundle is not taken from the record.
+/// Reads a stack's manifests. If `renders_again` is set, a provisional bundle is rendered again
+/// from its snapshot, and not loaded from the record.
 pub async fn read(
     task: &Task,
     stack: &BatchStack,
@@ -36,7 +51,8 @@ pub async fn read(
         SourceReader::Person => Access::OWN,
         SourceReader::Worker => Access::of_caller(&task.settings, task.target.endpoint.as_deref()),
     };
-    let (manifests, state) = (&stack.deploy.manifests, &stack.state);
+    let manifests = &stack.deploy.manifests;
+    let state = &stack.state;
     let is_due =
         state.rendering == Rendering::Failed || (renders_again && !state.rendering.is_final());
     let contents = match (&state.snapshot, &manifests.source) {
@@ -65,21 +81,23 @@ pub async fn read(
     Ok(Read { contents, new_snapshot: None, unknown_output: None })
 }
 
-/// Whether deploying its dependencies might mend a stack's failure. A template that cannot be
-/// parsed is past that.
+/// Whether deploying a stack's dependencies might fix this failure. That cannot fix a template that
+/// does not parse.
 pub fn may_be_mended(stack: &BatchStack, failure: &Failure) -> bool {
     stack.state.awaits_others
         && failure.code == Code::InvalidInput
         && !failure.evidence.iter().any(|line| line.contains("parse error at ("))
 }
 
+/// Renders a snapshot, with the current values of the outputs that the stack uses.
 async fn render(
     task: &Task,
     stack: &BatchStack,
     snapshot: &Snapshot,
     access: Access<'_>,
 ) -> Result<Read, Failure> {
-    let (mut values, mut unknown_output) = (Vec::new(), None);
+    let mut values = Vec::new();
+    let mut unknown_output = None;
     for used in &stack.state.outputs {
         match value_of(task, used).await {
             Ok(value) => values.push((used.placeholder.as_str(), value)),
@@ -95,6 +113,7 @@ async fn render(
     Ok(Read { contents, new_snapshot: None, unknown_output })
 }
 
+/// Reads one output's value from the cluster, as text.
 async fn value_of(
     task: &Task,
     UsedOutput { name, output, namespace, .. }: &UsedOutput,

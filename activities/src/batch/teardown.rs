@@ -1,4 +1,4 @@
-//! Previewing a batch's teardowns, and holding each to what was shown.
+//! Previews a batch's teardowns, and limits each to what its preview showed.
 
 use super::{neighbours_of, tasks};
 use crate::concurrently;
@@ -10,6 +10,8 @@ use slipway_contract::preparation::{Preparation, Prepared, Work};
 use slipway_contract::report::Report;
 use slipway_policy::record::Verb;
 
+/// Previews each teardown. Returns the previews or, to confirm, checks that each is the expected
+/// one and stores what it covers.
 pub(super) async fn prepare(engine: &Engine, work: &Work) -> Result<Vec<Prepared>, Failure> {
     let tasks = tasks(engine, Verb::Teardown, work).await?;
     let previews: Vec<_> = (0..tasks.len()).map(|at| preview(engine, work, &tasks, at)).collect();
@@ -32,8 +34,8 @@ pub(super) async fn prepare(engine: &Engine, work: &Work) -> Result<Vec<Prepared
     bind_teardowns(engine, work, &confirmed).await
 }
 
-/// Pins each stack to its record, and stores what its confirmed preview covers. A stack that is
-/// not there gets no `record_uid`.
+/// Pins each stack to its record, and stores what its confirmed preview covers. A stack that does
+/// not exist gets no `record_uid`.
 pub async fn bind_teardowns(
     engine: &Engine,
     work: &Work,
@@ -58,9 +60,10 @@ pub async fn bind_teardowns(
     concurrently(binding).await.into_iter().collect()
 }
 
-/// Each stack is previewed on its own, except that none is blocked by a dependant in the batch.
+/// Previews one stack's teardown on its own, except that dependants in the batch do not block it.
 async fn preview(engine: &Engine, work: &Work, tasks: &[Task], at: usize) -> Report {
-    let (task, input) = (&tasks[at], work.stacks[at].teardown());
+    let task = &tasks[at];
+    let input = work.stacks[at].teardown();
     let mut going_first = neighbours_of(engine, work, at, task);
     let beside = tasks.iter().filter(|other| other.cluster.context() == task.cluster.context());
     going_first.extend(beside.map(|other| other.stack.clone()));
@@ -76,7 +79,7 @@ async fn preview(engine: &Engine, work: &Work, tasks: &[Task], at: usize) -> Rep
              batch's other stacks use will go too, once they have gone"
                 .to_owned(),
         );
-        // Escapes are no way past what the batch itself will clear.
+        // Suggest no escape flags for obstacles that the batch itself will remove.
         preview.next.clear();
     }
     preview

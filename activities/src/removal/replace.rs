@@ -1,4 +1,4 @@
-//! Deleting an object so that a deploy can create it again, or the objects of spent hooks.
+//! Deletes an object so that a deploy can create it again, and cleans up hooks' objects.
 
 use super::executor::{Executor, Real, Simulated};
 use super::reporter::Reporter;
@@ -13,6 +13,7 @@ use slipway_policy::removal::{Event, Held, Hold, Phase, Purpose, Removal, Reques
 use slipway_policy::text::some_of;
 use std::collections::BTreeMap;
 
+/// The delete of one object that is to be recreated. The usual delete rules apply.
 pub struct Replacement<'a> {
     pub task: &'a Task,
     pub bundle: &'a Bundle,
@@ -20,15 +21,16 @@ pub struct Replacement<'a> {
     pub live: &'a Live,
 }
 
-/// The dependents that stay, or why the object itself must.
+/// The dependents that are kept, or the reason why the object itself must be kept.
 type Verdict = Result<Vec<Held>, Hold>;
 
 impl Replacement<'_> {
+    /// Simulates the delete, and changes nothing.
     pub async fn preview(&self) -> Result<Verdict, Failure> {
         Ok(self.alone().run(Simulated::new(self.task, &[])).await?.verdict())
     }
 
-    /// Returns once the object is gone.
+    /// Deletes the object if the rules allow, and waits until it is gone.
     pub async fn delete(&self) -> Result<Verdict, Failure> {
         Ok(self.alone().delete().await?.verdict())
     }
@@ -39,7 +41,8 @@ impl Replacement<'_> {
     }
 }
 
-/// Several objects share one search for their dependents, which lists every kind.
+/// The delete of several objects at once. They share one search for their dependents, since that
+/// lists every kind.
 pub struct Replacements<'a> {
     pub task: &'a Task,
     pub bundle: &'a Bundle,
@@ -47,13 +50,14 @@ pub struct Replacements<'a> {
     pub lives: &'a [Live],
 }
 
+/// The objects that are left after a delete.
 #[derive(Default)]
 pub struct Remainder {
-    /// Those of the objects that must stay.
+    /// The objects that a delete rule keeps, each with the reason.
     pub holds: BTreeMap<ObjectKey, Hold>,
     /// The dependents that stay.
     spared: Vec<Held>,
-    /// What would not go in time.
+    /// The objects that were not gone by the timeout.
     stuck: Vec<Live>,
 }
 
@@ -64,19 +68,22 @@ impl Remainder {
 }
 
 impl Replacements<'_> {
-    /// Returns once all are gone that may go.
+    /// Deletes the objects that the rules allow, and waits until they are gone.
     pub async fn delete(&self) -> Result<Remainder, Failure> {
         let remainder = self.run(Real::unrecorded(self.task)).await?;
         if remainder.stuck.is_empty() {
             return Ok(remainder);
         }
-        let line = |live: &Live| match live.is_terminating() {
-            true => format!(
-                "{} is terminating, with the finalizers [{}]",
-                live.key,
-                some_of(&live.meta.finalizers)
-            ),
-            false => format!("{} is still there, and no later operation waits for it", live.key),
+        let line = |live: &Live| {
+            if live.is_terminating() {
+                format!(
+                    "{} is terminating, with the finalizers [{}]",
+                    live.key,
+                    some_of(&live.meta.finalizers)
+                )
+            } else {
+                format!("{} is still there, and no later operation waits for it", live.key)
+            }
         };
         let is_stuck = |live: &&Live| remainder.stuck.iter().any(|it| it.key == live.key);
         let mut late: Vec<&Live> = self.lives.iter().filter(is_stuck).collect();
@@ -110,8 +117,8 @@ impl Replacements<'_> {
         if remainder.holds.len() == lives.len() {
             return Ok(remainder);
         }
-        let (mut reporter, is_real) =
-            (Reporter::new(task, Purpose::Replace, false), !executor.only_simulates());
+        let mut reporter = Reporter::new(task, Purpose::Replace, false);
+        let is_real = !executor.only_simulates();
         let is_own = |key: &ObjectKey| lives.iter().any(|live| live.key == *key);
         let mut other_hold = None;
         let note = |event| match event {
@@ -129,7 +136,7 @@ impl Replacements<'_> {
             .work_through(Phase::Objects, note)
             .await?;
         reporter.warn_of_unlisted();
-        // A dependent that is blocked does not say whose it is, so none counts as gone.
+        // A blocked dependent does not say which object owns it, so no object counts as gone.
         if let Some(hold) = other_hold {
             for live in lives {
                 remainder.holds.entry(live.key.clone()).or_insert(hold.clone());

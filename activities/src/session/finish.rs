@@ -1,4 +1,4 @@
-//! The end of an operation.
+//! Ends an operation: writes its outcome, frees the lock, and deletes unused blobs.
 
 use crate::task::Task;
 use jiff::Timestamp;
@@ -8,13 +8,13 @@ use slipway_contract::record::{Head, StackEvent};
 use slipway_contract::report::Report;
 use slipway_policy::record::{Ending, Event, Setback, Timer};
 
-/// What only an operation's workflow knows of it.
+/// The facts about an operation that only its workflow knows.
 #[derive(Default)]
 pub struct Closing {
-    /// The workflows of all the timers that it has started.
+    /// The workflow IDs of all the timers that the operation has started.
     pub timers: Vec<String>,
     pub next_try: Option<Timer>,
-    /// What made it necessary, if it is a rollback with `undo`.
+    /// The failure that caused the operation, if it is a rollback with `undo`.
     pub setback: Option<Setback>,
 }
 
@@ -45,7 +45,8 @@ pub async fn finish(
     Ok(())
 }
 
-/// Returns the head as it is afterwards, if there is one.
+/// Closes the operation in the head, if it is still open there. Returns the resulting head, or
+/// `None` if there is no record.
 async fn close(
     task: &Task,
     operation: &str,
@@ -59,17 +60,18 @@ async fn close(
             return Ok(Some(stored.head));
         }
         let chunks = store.chunks(&stored).await.unwrap_or_default();
-        let (mut head, now) = (stored.head.clone(), task.cluster.now());
+        let mut head = stored.head.clone();
+        let now = task.cluster.now();
         head.transition(StackEvent::Logged(closing_events(&head, report, now)), now)?;
         if let Some((revision, setback)) = report.revision.zip(closing.setback.clone()) {
             head.transition(StackEvent::RolledBack { revision, setback }, now)?;
         }
         let ending = ending(&head, report, closing);
         let effects = head.transition(StackEvent::Finished(Box::new(ending)), now)?;
-        // A swap proves that these were listed while the stack was still ours.
+        // A successful swap below proves that the chunks were listed while the stack was ours.
         let mut garbage = store.garbage(&head, chunks);
         // A deploy in the queue may want one of these bundles, and stores it again once it has the
-        // lock. So they go before the lock does.
+        // lock. So delete them before freeing the lock.
         if !head.discarded().is_empty() {
             let mut held = stored.head.clone();
             held.transition(StackEvent::LockedForCleanup, now)?;
@@ -80,7 +82,7 @@ async fn close(
         head.transition(StackEvent::DiscardsDeleted, now)?;
         if let Some(closed) = store.swap(&stored, head).await? {
             task.journal.take_in(effects);
-            // What stays now goes after a later operation.
+            // If this delete fails, a later operation cleans up.
             let _ = store.delete_chunks(&garbage).await;
             return Ok(Some(closed.head));
         }
@@ -90,7 +92,7 @@ async fn close(
 fn closing_events(head: &Head, report: &Report, now: Timestamp) -> Vec<Event> {
     let verdict =
         report.error.as_ref().map(|error| format!(": {}", error.message)).unwrap_or_default();
-    // A deploy has a revision to say so.
+    // Name the caller only for a teardown. A deploy's revision already says who ran it.
     let teardown = head.last().filter(|_| head.life().kept_until().is_some());
     let by = teardown.map(|last| format!(", by {}", last.by)).unwrap_or_default();
     let at = report.events.last().map_or(now, |last| last.at.max(now));
@@ -111,8 +113,8 @@ fn ending(head: &Head, report: &Report, closing: &Closing) -> Ending<Report> {
     }
 }
 
-/// All that an unfinished step has changed, which the task's report gets too. None if the record
-/// or the cluster cannot tell: the lock must be freed all the same.
+/// Returns all that an unfinished step has changed, and adds it to the task's report. Returns
+/// `None`, and no error, if the record or the cluster cannot tell: the lock must still be freed.
 pub async fn recount(task: &Task, operation: &str, step: u32) -> Option<Report> {
     let stored = task.store().read().await.ok()?.filter(|it| it.head.is_open_for(operation))?;
     let ledger = Some(stored.head.ledger_of(step)).filter(|ledger| !ledger.is_empty())?;

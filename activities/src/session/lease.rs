@@ -1,4 +1,4 @@
-//! Keeping the lock, and noticing when it is lost.
+//! Renews a stack's lock, and stops an attempt's writes once the lock is lost.
 
 use crate::cluster::{Cluster, Fence};
 use crate::concurrently::locked;
@@ -14,22 +14,25 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
 const RENEWAL: Duration = Duration::from_secs(5);
-/// How long a look at the head vouches for the lock. A worker that was frozen looks again first.
+/// How long a read or write of the head counts as proof of the lock. After that, as when a worker
+/// was frozen, the head is read again before the next write.
 pub const TRUSTED_FOR: Duration = Duration::from_secs(2);
-/// No write starts on a look at the head that was asked for longer ago than this.
+/// The greatest age of a lock check on which a write may start, counted from when it was sent.
 pub const OLDEST_LOOK: Duration = RENEWAL;
 
+/// A lock that this attempt holds, with the head as it was last read or written.
 pub struct Lease {
     pub epoch: u64,
     store: Store,
-    /// The same, for renewals and for looks at the lock.
+    /// The same store, but traced only at `TRACE` level, for renewals and lock checks.
     routine: Store,
     cluster: Cluster,
     journal: Journal,
     stored: tokio::sync::Mutex<Held>,
-    /// When the last request that proved the lock was sent. The wall clock runs through a suspend.
+    /// When the last request that proved the lock was sent. This is wall-clock time, which keeps
+    /// running while the machine is suspended.
     confirmed: Mutex<SystemTime>,
-    /// Set for an attempt that protection stops, to what the stack would refuse.
+    /// The action that a protected stack would refuse. Set only if protection stops this attempt.
     refused_if_protected: OnceLock<&'static str>,
 }
 
@@ -72,6 +75,8 @@ impl Lease {
         }
     }
 
+    /// Renews the lock in a loop. Halts the attempt if it is superseded, cancelled or stopped by
+    /// protection.
     pub async fn keep(self: Arc<Self>) {
         loop {
             tokio::time::sleep(RENEWAL).await;
@@ -85,7 +90,7 @@ impl Lease {
                 {
                     return self.journal.halt(failure);
                 }
-                // Through an outage the work fails by itself, and each write asks the fence first.
+                // In an outage the work fails by itself, and each write checks the fence first.
                 _ => {}
             }
         }
@@ -99,7 +104,7 @@ impl Lease {
         self.refused_if_protected.get().map_or(Ok(()), |what| head.check_may_delete(what))
     }
 
-    /// Changes the head, renews the lock, and passes on the journal's events.
+    /// Applies `events` to the head. The same write renews the lock and saves the journal's events.
     pub async fn apply(&self, events: &[StackEvent]) -> Result<Head, Failure> {
         self.apply_through(&self.store, events).await
     }
@@ -110,10 +115,12 @@ impl Lease {
             Held::Head(stored) => stored,
             Held::Removed(head) => return Ok((**head).clone()),
         };
-        // A swap whose answer was lost has had its effects, which the next one does not repeat.
+        // Keep the effects of every try: a swap whose response was lost has already changed the
+        // head, so the next try does not yield them again.
         let mut effects = Effects::default();
         loop {
-            let (mut head, sent) = (stored.head.clone(), SystemTime::now());
+            let mut head = stored.head.clone();
+            let sent = SystemTime::now();
             let routine = [StackEvent::LockRenewed, StackEvent::Logged(self.journal.events())];
             for event in routine.into_iter().chain(events.iter().cloned()) {
                 effects.add(head.transition(event, self.cluster.now())?);
@@ -128,6 +135,7 @@ impl Lease {
         }
     }
 
+    /// Reads the head again. Fails if the lock is lost, or the operation has been cancelled.
     async fn reread(&self, ours: &Stored) -> Result<Stored, Failure> {
         let current = self.routine.read().await?;
         match current.filter(|current| {
@@ -142,6 +150,7 @@ impl Lease {
         locked(&self.confirmed).elapsed().is_ok_and(|age| age < TRUSTED_FOR)
     }
 
+    /// Checks that the lock is still held, reading the head if the last proof is too old.
     pub async fn confirm(&self) -> Result<(), Failure> {
         while !self.is_trusted() {
             let mut held = self.stored.lock().await;
@@ -152,7 +161,8 @@ impl Lease {
             let sent = SystemTime::now();
             **stored = self.reread(stored).await?;
             *locked(&self.confirmed) = sent;
-            // A slow server must not starve the write. An answer this old was held up here instead.
+            // Accept a slow response, so that a slow server cannot starve the write. One older than
+            // `OLDEST_LOOK` was held up in this process instead, so read again.
             if sent.elapsed().is_ok_and(|age| age < OLDEST_LOOK) {
                 break;
             }
@@ -160,6 +170,7 @@ impl Lease {
         Ok(())
     }
 
+    /// Returns the check that the cluster client runs before each write.
     pub fn fence(self: &Arc<Self>) -> Fence {
         let lease = self.clone();
         Arc::new(move || {

@@ -1,4 +1,5 @@
-//! Keeping a step's ledger, and counting from it what no surviving attempt saw happen.
+//! Keeps a step's ledger: the changes that it is about to make. A later attempt uses the ledger to
+//! report changes that an earlier one made before it died.
 
 use super::Session;
 use crate::concurrently::locked;
@@ -15,6 +16,7 @@ use slipway_policy::text::some_of;
 use std::collections::BTreeSet;
 
 impl Session {
+    /// Loads the ledger that earlier attempts at this step left, and reports what they changed.
     pub(super) async fn resume_ledger(&self) -> Result<(), Failure> {
         let ledger = self.head().await.ledger_of(self.step);
         if ledger.is_empty() {
@@ -26,7 +28,8 @@ impl Session {
         Ok(())
     }
 
-    /// The ledger that the head must have before these are carried out. None: it has them all.
+    /// Returns the step's ledger with these intents added, or `None` if it has them all. The caller
+    /// must save it in the head before carrying them out.
     pub async fn ledger_with(&self, mut intents: Vec<Intent>) -> Result<Option<Ledger>, Failure> {
         {
             let mut known = locked(&self.intents);
@@ -38,13 +41,15 @@ impl Session {
             return Ok(None);
         }
         let mut ledger = self.head().await.ledger_of(self.step);
-        match ledger.has_room_for(&intents) {
-            true => ledger.inline.extend(intents),
-            false => ledger.blobs.push(self.put(BlobKind::Ledger, intents).await?),
+        if ledger.has_room_for(&intents) {
+            ledger.inline.extend(intents);
+        } else {
+            ledger.blobs.push(self.put(BlobKind::Ledger, intents).await?);
         }
         Ok(Some(ledger))
     }
 
+    /// Saves these intents in the ledger, before they are carried out.
     pub async fn announce(&self, intents: Vec<Intent>) -> Result<(), Failure> {
         if let Some(ledger) = self.ledger_with(intents).await? {
             self.apply([StackEvent::Announced(ledger)]).await?;
@@ -52,7 +57,8 @@ impl Session {
         Ok(())
     }
 
-    /// Reports what was announced, has happened, and is not in the report yet.
+    /// Reports the ledger's changes that have happened in the cluster, but are not in the report
+    /// yet.
     pub async fn recount(&self) -> Result<(), Failure> {
         let intents = locked(&self.intents).clone();
         recount(&self.task, intents).await
@@ -84,7 +90,7 @@ pub(super) async fn recount(task: &Task, mut intents: Vec<Intent>) -> Result<(),
     Ok(())
 }
 
-/// The events of an attempt that died may be lost, so the one that ends the step gives the totals.
+/// Logs the step's totals if it was recounted, since the events of a dead attempt may be lost.
 pub fn note_totals(journal: &Journal) {
     if !journal.carry(|carry| carry.is_recounted) {
         return;

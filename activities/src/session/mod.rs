@@ -1,4 +1,4 @@
-//! One attempt's hold on a stack: its lock, and its view of the record.
+//! Gives one activity attempt the stack's lock, and reads and writes the record under that lock.
 
 pub mod finish;
 mod lease;
@@ -27,22 +27,22 @@ use slipway_policy::record::{Authority, Intent, InventoryState, encode_lines_of_
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-/// Who wants the lock.
+/// The activity attempt that asks for a stack's lock.
 pub struct Claim {
     pub step: Step,
     pub workflow_id: String,
     pub attempt: u32,
-    /// When Temporal scheduled the activity, by its own clock.
+    /// When Temporal scheduled the activity, by Temporal's clock.
     pub scheduled: Option<Timestamp>,
-    /// How far that clock is behind this worker's.
+    /// How far Temporal's clock is behind this worker's.
     pub temporal_lag: SignedDuration,
-    /// The activity is a whole operation, called by someone else's workflow.
+    /// Whether the activity is a whole operation, called by someone else's workflow.
     pub is_standalone: bool,
-    /// Its workflow has been reset since the operation began.
+    /// Whether the workflow has been reset since the operation began.
     pub is_reset: bool,
-    /// Whether the head that it last saw may be removed by an older operation.
+    /// Whether an older operation may remove the head that this attempt last saw.
     pub may_follow_removal: AtomicBool,
-    /// Filled in when the lock is taken, for the runner, which outlives the work.
+    /// The lock, once it is taken. The activity's runner needs it after the work has ended.
     pub taken: Mutex<Option<Taken>>,
 }
 
@@ -52,23 +52,24 @@ impl Claim {
         self.attempt > 1 || self.step.is_repeat
     }
 
-    /// Who has agreed to the operation: whoever approved it at its gate, or else its caller.
+    /// Returns who agreed to the operation: whoever approved it at its gate, or else its caller.
     pub fn consenter(&self, task: &Task) -> String {
         self.step.approved_by.clone().unwrap_or_else(|| task.target.caller().to_owned())
     }
 }
 
-/// What the record learns of an operation as that takes the lock.
+/// The details that an operation writes into the head as it takes the lock.
 #[derive(Clone, Default)]
 pub struct LockRequest {
-    /// What a retry will repeat.
+    /// The request that a retry will repeat.
     pub request: Option<Request>,
-    /// The bundle that it deploys.
+    /// The bundle that the operation deploys.
     pub bundle: Option<Digest>,
     pub chart_inputs: Option<Digest>,
     pub authority: Option<Authority>,
 }
 
+/// A handle to a lock that has been taken, with which the activity's runner releases it.
 pub struct Taken {
     pub task: Task,
     operation: String,
@@ -78,12 +79,13 @@ pub struct Taken {
 }
 
 impl Taken {
-    /// Lets a waiter in at once. The operation's own next attempt may come back too.
+    /// Yields the lock, so that a waiter can take it at once. The operation's own next attempt may
+    /// also take it again.
     pub async fn let_go(&self) {
         let _ = self.lease.apply(&[StackEvent::LockYielded]).await;
     }
 
-    /// Ends the operation. The report learns of any timer that still runs.
+    /// Ends the operation, and adds a warning to the report for any timer that still runs.
     pub async fn finish(&self, report: &mut Report) -> Result<(), Failure> {
         let mut capped = report.clone();
         capped.cap();
@@ -93,19 +95,21 @@ impl Taken {
     }
 }
 
+/// An attempt's access to a locked stack. The lock is renewed until this is dropped.
 pub struct Session {
-    /// Its cluster refuses to write once the lock is lost.
+    /// The attempt's task, whose cluster client refuses to write once the lock is lost.
     pub task: Task,
     pub operation: Operation,
     store: Store,
     lease: Arc<Lease>,
     step: u32,
-    /// All that the step has announced, in this attempt or an earlier one.
+    /// The changes that the step has put in its ledger, in this attempt or an earlier one.
     intents: Mutex<Vec<Intent>>,
     _renewal: Background,
 }
 
-/// The record, if it is the one that the operation is pinned to.
+/// Reads the record's head. Fails as `WrongCluster` if the operation is pinned to a head that is
+/// not there.
 pub async fn read_pinned(task: &Task) -> Result<Option<Stored>, Failure> {
     let stored = task.store().read().await?;
     match &task.target.record_uid {
@@ -120,12 +124,13 @@ pub async fn read_pinned(task: &Task) -> Result<Option<Stored>, Failure> {
     }
 }
 
-/// For where the record cannot tell this attempt from one that was frozen and has been replaced.
-/// Temporal can, and cancels that one at its next heartbeat.
+/// Pauses so that Temporal can cancel this attempt, if it was frozen and has been replaced. Use it
+/// where the record cannot tell. Temporal can, and cancels such an attempt at its next heartbeat.
 pub async fn wait_for_cancellation() {
     tokio::time::sleep(lease::TRUSTED_FOR).await;
 }
 
+/// Reads the record's head, or fails as `NoSuchStack`.
 pub async fn existing(task: &Task) -> Result<Stored, Failure> {
     match read_pinned(task).await? {
         Some(stored) => Ok(stored),
@@ -143,6 +148,7 @@ impl Session {
         Self::open_for(task, claim, read, LockRequest::default()).await
     }
 
+    /// Takes the lock like [`Self::open`], and writes `wanted` into the head with it.
     pub async fn open_for(
         task: &Task,
         claim: &Claim,
@@ -163,11 +169,13 @@ impl Session {
         });
         let _renewal = Background::spawn(lease.clone().keep());
         memory::reclaim().await;
-        // An earlier attempt may be alive, and may rely for a moment more on its last look.
+        // An earlier attempt may be alive, and trusts its last check of the lock a moment longer.
         if claim.attempt > 1 && was_locked {
             tokio::time::sleep(lease::TRUSTED_FOR).await;
         }
-        let (store, step, mut task) = (task.store(), claim.step.number, task.clone());
+        let store = task.store();
+        let step = claim.step.number;
+        let mut task = task.clone();
         task.site.cluster = task.cluster.fenced(lease.fence());
         let session =
             Self { task, operation, store, lease, step, intents: Mutex::default(), _renewal };
@@ -186,25 +194,27 @@ impl Session {
         &self,
         events: impl IntoIterator<Item = StackEvent>,
     ) -> Result<Head, Failure> {
-        let (events, head) = (Vec::from_iter(events), self.head().await);
+        let events = Vec::from_iter(events);
+        let head = self.head().await;
         match crate::store::changed_by(&head, &events, self.task.cluster.now())? {
             Some(_) => self.lease.apply(&events).await,
             None => Ok(head),
         }
     }
 
-    /// From now on, protection stops this attempt before its next write. `what` completes "it
-    /// refuses …".
+    /// Makes this attempt stop before its next write if the stack is, or becomes, protected. `what`
+    /// completes the message "it refuses …".
     pub async fn stop_when_protected(&self, what: &'static str) -> Result<(), Failure> {
         self.lease.stop_when_protected(what);
         self.lease.check_may_delete(&self.head().await)
     }
 
-    /// None if it has been lost, or was never written.
+    /// Reads the inventory. Returns `None` if it is lost, or was never written.
     pub async fn inventory(&self) -> Result<Option<Inventory>, Failure> {
         self.store.inventory(&self.head().await).await
     }
 
+    /// Stores `items` as a blob, after confirming that the lock is still held.
     pub async fn put<T: serde::Serialize>(
         &self,
         contents: BlobKind,
@@ -222,11 +232,10 @@ impl Session {
         events: impl IntoIterator<Item = StackEvent>,
     ) -> Result<Head, Failure> {
         let events = Vec::from_iter(events);
-        let state = match inventory.is_empty() {
-            true => InventoryState::Empty,
-            false => {
-                InventoryState::Stored(self.put(BlobKind::Inventory, inventory.values()).await?)
-            }
+        let state = if inventory.is_empty() {
+            InventoryState::Empty
+        } else {
+            InventoryState::Stored(self.put(BlobKind::Inventory, inventory.values()).await?)
         };
         self.apply([StackEvent::InventorySaved(state)].into_iter().chain(events)).await
     }
@@ -243,8 +252,9 @@ impl Session {
     }
 }
 
-/// Teaches the journal the stack's Secret values, before it is given text from the cluster.
-/// The previous revision's count too: its pods may still be running, and its objects quote them.
+/// Gives the journal the stack's Secret values to mask. Call it before reporting text from the
+/// cluster. The previous revision's values count too: its pods may still be running, and its
+/// objects quote them.
 pub async fn learn_secrets(task: &Task, head: &Head, inventory: &Inventory) -> Result<(), Failure> {
     // What a teardown has deleted is no longer in the inventory, and may still be quoted.
     if head.life().teardown().is_none() && !inventory.keys().any(|key| key.is(SECRET)) {
@@ -280,7 +290,7 @@ async fn learn_secrets_of_revisions(task: &Task, head: &Head) -> Result<(), Fail
     Ok(())
 }
 
-/// The same, for a caller that has not read the record.
+/// Reads the record, and gives the journal the stack's Secret values, like [`learn_secrets`].
 pub async fn learn_recorded_secrets(task: &Task) -> Result<(), Failure> {
     let Some(stored) = task.store().read().await? else { return Ok(()) };
     learn_secrets_of_revisions(task, &stored.head).await

@@ -1,4 +1,4 @@
-//! Waiting for a stack's lock, in the order in which operations were requested.
+//! Waits for a stack's lock, which operations get in the order in which they were requested.
 
 use super::{Claim, LockRequest, lease, read_pinned, wait_for_cancellation};
 use crate::store::Stored;
@@ -15,18 +15,22 @@ use std::time::{Duration, SystemTime};
 
 pub const LOCK_WAIT: &str = "lock";
 const POLL: Duration = Duration::from_millis(200);
-/// A smaller difference between two clocks cannot be told from a request's delay.
+/// The smallest clock skew that is corrected. A smaller one cannot be told from a request's delay.
 const SKEW: SignedDuration = SignedDuration::from_secs(3);
 
+/// The result of taking the lock.
 pub struct Admitted {
     pub stored: Stored,
     pub operation: Operation,
     pub effects: Effects,
     /// When the request that took the lock was sent.
     pub sent: SystemTime,
+    /// Whether the lock was still held when this attempt took it.
     pub was_locked: bool,
 }
 
+/// Joins the queue in the head, and polls until it takes the lock. Fails if the operation is
+/// cancelled or superseded.
 pub async fn take_lock(
     task: &Task,
     claim: &Claim,
@@ -42,7 +46,10 @@ pub async fn take_lock(
         turn: Turn { step: claim.step.sequence, attempt: claim.attempt },
         free_since: None,
     };
-    let (mut read, mut waiting, mut seen_epoch, mut told) = (Some(read), None, None, String::new());
+    let mut read = Some(read);
+    let mut waiting = None;
+    let mut seen_epoch = None;
+    let mut told = String::new();
     loop {
         let stored = match read.take() {
             Some(stored) => stored,
@@ -50,7 +57,8 @@ pub async fn take_lock(
                 Code::Interrupted.because("the stack was torn down while this operation waited")
             })?,
         };
-        let (mut head, now) = (stored.head.clone(), task.cluster.now());
+        let mut head = stored.head.clone();
+        let now = task.cluster.now();
         if seen_epoch.replace(head.lock().epoch) != Some(head.lock().epoch) || head.is_locked(now) {
             applicant.free_since = Some(now);
         }
@@ -110,7 +118,8 @@ pub async fn take_lock(
                 return Err(Code::Superseded
                     .because("another operation has run on the stack since this one began"));
             }
-            // What went first may have left the timer as it was, and then the stack is still due to go.
+            // The operation that went first may have left the timer alone, and the teardown is then
+            // still due. So queue again.
             Admission::Late if matches!(wanted.authority, Some(Authority::Timer { .. })) => {
                 tokio::time::sleep(POLL).await;
                 applicant.ticket.requested = now;
@@ -132,7 +141,8 @@ pub fn describe(operation: &Operation) -> String {
     format!("a {} by {} (workflow {})", operation.verb, operation.by, operation.workflow_id)
 }
 
-/// By the cluster's clock, which is the only one that all who use the stack share.
+/// Returns when the operation was requested, by the cluster's clock. That is the only clock that
+/// all of the stack's users share.
 fn requested(task: &Task, claim: &Claim) -> Timestamp {
     let now = task.cluster.now();
     let skew = claim.temporal_lag + Timestamp::now().duration_until(now);

@@ -5,6 +5,7 @@ use super::{Access, files, invalid, program};
 use crate::concurrently::off_thread;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::source::Git;
+use slipway_policy::program::Program;
 use std::ffi::OsStr;
 use std::path::Path;
 use std::time::Duration;
@@ -136,7 +137,7 @@ struct Checkout<'a> {
 impl Checkout<'_> {
     /// Runs git. The inner error is git's own message, with credentials masked.
     async fn git(&self, arguments: &[&str]) -> Result<Result<String, String>, Failure> {
-        let mut command = program::find("git", "a git source")?;
+        let mut command = program::find(Program::Git)?;
         if !self.access.has_logins {
             // With no home and no system settings, git finds no helper, header or `.netrc`.
             let kept = std::env::vars_os().filter(|(name, _)| is_for_the_network(name));

@@ -6,9 +6,9 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_policy::manifest::{Reader, read_data};
 use slipway_policy::masking::without_generator_values;
 use slipway_policy::object::Fields;
+use slipway_policy::program::Program;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use tokio::process::Command;
 
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 /// The kustomization fields whose entries may be remote, or folders anywhere.
@@ -35,11 +35,9 @@ pub async fn build(folder: &Path, access: Access<'_>) -> Result<Result<Vec<u8>, 
 }
 
 pub async fn run(folder: &Path, mask: impl Fn(&str) -> String) -> Result<Vec<u8>, String> {
-    let found = [("kustomize", "build"), ("kubectl", "kustomize")]
-        .into_iter()
-        .find_map(|(name, verb)| Some((which::which(name).ok()?, verb)));
-    let (path, verb) = found.ok_or("it needs the kustomize or the kubectl program on PATH")?;
-    program::run(Command::new(path).arg(verb).arg(folder), mask).await
+    let mut command = program::find(Program::Kustomize).map_err(|missing| missing.message)?;
+    let verb = if program::is_named(&command, "kubectl") { "kustomize" } else { "build" };
+    program::run(command.arg(verb).arg(folder), mask).await
 }
 
 pub fn is_in(folder: &Path) -> bool {

@@ -37,6 +37,7 @@ pub use access::Access;
 pub use files::{bounded, read_data_file};
 pub use named::add_files;
 pub use patch::read_file as read_patch_file;
+pub use program::locate;
 pub use recipe::Recipe;
 pub use snapshot::{Rendered, Snapshot};
 pub use sops::decrypt;

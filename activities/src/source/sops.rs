@@ -4,6 +4,7 @@ use super::scratch::Scratch;
 use super::{Access, invalid, program};
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::manifest::encrypted_text;
+use slipway_policy::program::Program;
 
 /// Decrypts a file of manifests or values. Returns `None` if it is not encrypted.
 pub async fn decrypt(
@@ -16,7 +17,7 @@ pub async fn decrypt(
         let why = "SOPS has encrypted it, and `sources.sops` does not let the worker decrypt for this caller";
         return Err(Code::NotAllowed.because(why).about(name));
     }
-    let mut sops = program::find("sops", &format!("{name}, which SOPS has encrypted,"))?;
+    let mut sops = program::find(Program::Sops).map_err(|missing| missing.about(name))?;
     let mut scratch = Scratch::new()?;
     let copy = scratch.place();
     let form = if text.trim_start().starts_with('{') { "json" } else { "yaml" };

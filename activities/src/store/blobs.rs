@@ -1,4 +1,5 @@
-//! Bundles, inventories and gates: compressed, cut into Secrets, and named by their digest.
+//! Stores a record's blobs, such as bundles and inventories. Each is compressed, split across
+//! Secrets, and named by its digest.
 
 use super::{HEAD, PART, Store, Stored};
 use crate::cluster::{ANY_VERSION, Api, Filter};
@@ -28,18 +29,21 @@ const CHUNK_BYTES: usize = 900 * 1024;
 const MOST_CHUNKS: usize = 40;
 const CHUNKS: &str = "slipway.dev/chunks";
 const NAME_DIGITS: usize = 32;
-/// A bundle or an approval that nothing points to may belong to an operation in the queue.
+/// How long to keep a bundle or an approval that the head does not name. It may belong to an
+/// operation that is still in the queue.
 const STAGED_FOR: Period = Period::seconds(24 * 3600);
 
+/// The type of a blob's contents, which its Secrets carry as a label.
 #[derive(Clone, Copy, PartialEq)]
 pub enum BlobKind {
     Bundle,
-    /// A chart's values and tests, which are stored with its bundle. Or a batch's snapshot of a source.
+    /// A chart's values and tests, which are stored with its bundle, or a batch's source snapshot.
     ChartInputs,
     Inventory,
     Gate,
     Ledger,
-    /// What a prompt showed. Like a bundle, it is stored before its operation has the lock.
+    /// The list that a person confirmed at a prompt. Like a bundle, it is stored before its
+    /// operation has the lock.
     Approval,
 }
 
@@ -64,7 +68,7 @@ pub(super) fn is_part_of(chunk: &Live, blob: &Digest) -> bool {
     chunk.key.name.contains(blob.short(NAME_DIGITS))
 }
 
-/// What a blob's first chunk says of the size of the whole.
+/// Reads a blob's uncompressed size from the zstd header in its first chunk. Returns 0 if unknown.
 fn unpacked_size(first: &Object) -> usize {
     const HEADER_DIGITS: usize = 24;
     let text = first.text_or_empty("/data/chunk");
@@ -78,20 +82,23 @@ impl Store {
         format!("{}.{}.{index}", self.head_name(), digest.short(NAME_DIGITS))
     }
 
+    /// Stores a blob, and returns its digest.
     pub async fn put(&self, contents: BlobKind, bytes: Vec<u8>) -> Result<Digest, Failure> {
         Ok(self.put_unless_there(contents, bytes).await?.0)
     }
 
-    /// Also returns whether the blob was there already.
+    /// Stores a blob, and returns its digest and whether any of its chunks existed already.
     pub(super) async fn put_unless_there(
         &self,
         contents: BlobKind,
         bytes: Vec<u8>,
     ) -> Result<(Digest, bool), Failure> {
-        let (digest, packed) = off_thread(move || {
-            (Digest::of(&bytes), zstd::bulk::compress(&bytes, 3).unwrap_or_default())
-        })
-        .await;
+        let (digest, packed) =
+            off_thread(move || (Digest::of(&bytes), zstd::bulk::compress(&bytes, 3))).await;
+        let packed = packed.map_err(|error| {
+            Code::Unavailable
+                .because(format!("could not compress the {}: {error}", contents.part()))
+        })?;
         let chunks: Vec<&[u8]> = packed.chunks(CHUNK_BYTES).collect();
         if chunks.len() > MOST_CHUNKS {
             let limit = (MOST_CHUNKS * CHUNK_BYTES) >> 20;
@@ -101,7 +108,7 @@ impl Store {
             )));
         }
         let mut was_there = false;
-        // The first chunk goes last, so where it exists the blob is whole.
+        // The first chunk is written last, so if it exists the blob is complete.
         for (index, chunk) in chunks.iter().enumerate().rev() {
             let mut secret =
                 self.secret(&self.chunk_name(&digest, index), contents.part(), "chunk", chunk);
@@ -122,7 +129,7 @@ impl Store {
             .map_err(|error| self.failed("read", error))
     }
 
-    /// None if it is absent, or is not what its digest says.
+    /// Reads and decodes a blob. Returns `None` if it is absent, corrupt or malformed.
     async fn get<T: Send + 'static>(
         &self,
         digest: &Digest,
@@ -134,9 +141,10 @@ impl Store {
             .and_then(|count| count.parse().ok())
             .unwrap_or(1)
             .min(MOST_CHUNKS);
-        let _room = match first.label(PART) == Some(BlobKind::Bundle.part()) {
-            true => memory::for_text(unpacked_size(&first)).await,
-            false => None,
+        let _room = if first.label(PART) == Some(BlobKind::Bundle.part()) {
+            memory::for_text(unpacked_size(&first)).await
+        } else {
+            None
         };
         let rest = concurrently((1..count).map(|index| self.chunk(digest, index)))
             .await
@@ -212,7 +220,7 @@ impl Store {
         })
     }
 
-    /// None if it has been lost, or was never written.
+    /// Reads the inventory that `head` names. Returns `None` if it is lost, or was never written.
     pub async fn inventory(&self, head: &Head) -> Result<Option<Inventory>, Failure> {
         let entries = match head.inventory() {
             InventoryState::Unwritten | InventoryState::Lost => None,
@@ -223,13 +231,14 @@ impl Store {
             .map(|entries| entries.into_iter().map(|entry| (entry.key.clone(), entry)).collect()))
     }
 
-    /// What a person has confirmed. A list that is lost approves no object and no hook.
+    /// Reads the list that a person has confirmed. A lost list approves no object and no hook.
     pub async fn approval(&self, digest: &Digest) -> Result<ApprovalList, Failure> {
         let nothing = || vec![ListedLine::Hooks { hooks_of: Vec::new() }];
         Ok(ApprovalList(self.lines(digest).await?.unwrap_or_else(nothing)))
     }
 
-    /// All that a gate has shown: a deploy's plan, or else a list of deletes. None if it is lost.
+    /// Reads what a gate has shown: a deploy's plan, or a list of deletes. Returns `None` if that
+    /// is lost.
     pub async fn shown_at_gate(&self, digest: &Digest) -> Result<Option<Vec<Item>>, Failure> {
         #[derive(serde::Deserialize)]
         #[serde(untagged)]
@@ -257,7 +266,8 @@ impl Store {
 
     /// Whether an inventory has outlived the head that pointed to it.
     pub(crate) async fn has_stray_inventory(&self) -> Result<bool, Failure> {
-        let (name, part) = (&self.stack.name, BlobKind::Inventory.part());
+        let name = &self.stack.name;
+        let part = BlobKind::Inventory.part();
         let labels = format!("{}={name},{PART}={part}", marks::RECORD_OF);
         let filter = Filter::within(self.namespace()).labelled(labels);
         let chunks =
@@ -265,7 +275,8 @@ impl Store {
         Ok(!chunks.map_err(|error| self.failed("list", error))?.is_empty())
     }
 
-    /// At least those that were written before this head.
+    /// Lists the Secrets of the stack's blobs. The list may be stale, but has all that were written
+    /// before this head.
     pub(crate) async fn chunks(&self, head: &Stored) -> Result<Vec<Live>, Failure> {
         let filter = Filter::within(self.namespace()).labelled(format!(
             "{}={},{PART},{PART}!={HEAD}",
@@ -278,9 +289,10 @@ impl Store {
             .map_err(|error| self.failed("list", error))
     }
 
-    /// Those of `chunks` that `head` has no more use for.
+    /// Returns those of `chunks` that `head` no longer needs, and that are safe to delete.
     pub(crate) fn garbage(&self, head: &Head, mut chunks: Vec<Live>) -> Vec<Live> {
-        let (kept, now) = (head.blobs(), self.cluster.now());
+        let kept = head.blobs();
+        let now = self.cluster.now();
         chunks.retain(|chunk| {
             let is_among =
                 |digests: &BTreeSet<Digest>| digests.iter().any(|it| is_part_of(chunk, it));
@@ -299,8 +311,9 @@ impl Store {
     pub(crate) async fn delete_chunks(&self, chunks: &[Live]) -> Result<(), Failure> {
         let results =
             concurrently(chunks.iter().map(|it| self.cluster.delete_record_part(it))).await;
-        results
-            .into_iter()
-            .try_for_each(|result| result.map_err(|error| self.failed("tidy", error)))
+        for result in results {
+            result.map_err(|error| self.failed("tidy", error))?;
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! A stack's record in the cluster: one head, changed by compare-and-swap, and immutable blobs.
+//! Reads and writes a stack's record: one head, changed by compare-and-swap, and immutable blobs.
 
 mod blobs;
 mod staging;
@@ -27,28 +27,30 @@ fn dependant_label(StackId { name, record_namespace }: &StackId) -> String {
     format!("{record_namespace}.depends-on.slipway.dev/{name}")
 }
 
-/// The head after these events. None if they change nothing.
+/// Applies these events to a copy of the head. Returns `None` if they change nothing.
 pub(crate) fn changed_by(
     head: &Head,
     events: &[StackEvent],
     now: Timestamp,
 ) -> Result<Option<(Head, Effects)>, Failure> {
-    let (mut changed, mut effects) = (head.clone(), Effects::default());
+    let mut changed = head.clone();
+    let mut effects = Effects::default();
     for event in events {
         effects.add(changed.transition(event.clone(), now)?);
     }
     Ok((json!(changed) != json!(head)).then_some((changed, effects)))
 }
 
+/// A client for the Secrets that hold one stack's record.
 #[derive(Clone)]
 pub struct Store {
     cluster: Cluster,
     stack: StackId,
-    /// The record is known to be here, so no other namespace is worth suggesting.
+    /// Whether the record is known to be in this namespace, so errors need not suggest another.
     is_pinned: bool,
 }
 
-/// A head as it was read.
+/// A head as it was read, with the Secret's metadata that a compare-and-swap needs.
 #[derive(Clone)]
 pub struct Stored {
     pub head: Head,
@@ -60,7 +62,7 @@ impl Stored {
         self.live.uid()
     }
 
-    /// A malformed head reads as a new one whose inventory is lost.
+    /// Decodes the head in a Secret. A malformed head reads as a new one whose inventory is lost.
     fn from_secret(secret: &Object) -> Result<Self, Failure> {
         let bytes = BASE64_STANDARD.decode(secret.text_or_empty("/data/head")).unwrap_or_default();
         let head = match Head::decode(&bytes) {
@@ -84,7 +86,7 @@ impl Store {
         Self { is_pinned, ..self }
     }
 
-    /// Every stack in a record namespace, each with its head or with why that cannot be read.
+    /// Lists every stack in a record namespace, each with its head or with why that cannot be read.
     pub async fn all(
         cluster: &Cluster,
         namespace: &Label,
@@ -103,8 +105,8 @@ impl Store {
         Ok(secrets.iter().map(named).collect())
     }
 
-    /// The stacks that are still there, and depend on this one. An account that may not list
-    /// Secrets in all namespaces finds those of its own record namespace.
+    /// Finds the existing stacks that depend on this one. An account that may not list Secrets in
+    /// all namespaces finds only those of its own record namespace.
     pub(crate) async fn dependants(&self) -> Result<Dependants, Failure> {
         let list = async |namespace| {
             let labels = format!("{PART}={HEAD},{}", dependant_label(&self.stack));
@@ -126,7 +128,7 @@ impl Store {
         Ok(Dependants { stacks, is_complete })
     }
 
-    /// A "did you mean", or nothing.
+    /// Returns a "did you mean" hint that names a similar stack, or an empty string.
     pub(crate) async fn similar_name(&self) -> String {
         let filter = Filter::within(self.namespace()).labelled(format!("{PART}={HEAD}"));
         let heads = self.cluster.list_live_impatiently(&Api::known(SECRET), &filter).await;
@@ -143,6 +145,8 @@ impl Store {
         format!("slipway.{}", self.stack.name)
     }
 
+    /// Turns a failed request for the record into a failure, with a hint if a permission is
+    /// missing.
     pub(crate) fn failed(&self, verb: &str, error: Error) -> Failure {
         let right = error.refusal().and_then(Refusal::missing_right);
         let mut hint =
@@ -186,7 +190,8 @@ impl Store {
             .transpose()
     }
 
-    /// Makes the head, and the record namespace, unless someone else just has.
+    /// Creates the head, and the record namespace if needed. If someone else has just created the
+    /// head, returns theirs.
     pub async fn create(&self, inventory: InventoryState) -> Result<Stored, Failure> {
         let head = Head::new(inventory);
         loop {
@@ -202,7 +207,7 @@ impl Store {
         }
     }
 
-    /// None if it does not exist yet, or may not be read.
+    /// Returns the record namespace's UID, or `None` if that does not exist yet or cannot be read.
     pub async fn namespace_uid(&self) -> Option<String> {
         let key = ObjectKey::of(NAMESPACE, None, self.stack.record_namespace.as_str());
         Some(self.cluster.get_live(&Api::known(NAMESPACE), &key).await.ok()??.meta.uid)
@@ -218,7 +223,8 @@ impl Store {
         }
     }
 
-    /// Replaces the head, if it is still as it was read. None: it is not.
+    /// Replaces the head by compare-and-swap. Returns `None` if it has changed or gone since
+    /// `read`.
     pub(crate) async fn swap(&self, read: &Stored, head: Head) -> Result<Option<Stored>, Failure> {
         let mut secret = self.head_secret(&head);
         secret.set(&["metadata", "uid"], read.uid());
@@ -230,9 +236,11 @@ impl Store {
         }
     }
 
-    /// What admission says to a create or an update of the record, if either is refused.
+    /// Dry-runs an update and a create of the head, and returns the refusal if an admission webhook
+    /// that is down blocks either.
     pub(crate) async fn refusal_of_writes(&self, read: &Stored) -> Option<Refusal> {
-        let (api, body) = (Api::known(SECRET), self.head_secret(&read.head));
+        let api = Api::known(SECRET);
+        let body = self.head_secret(&read.head);
         let update = Request::put(api.path(self.namespace(), body.name()), &body.0);
         for request in [update, Request::post(api.collection(self.namespace()), &body.0)] {
             if let Err(Error::Refused(refusal)) = self.cluster.send(request.dry_run()).await
@@ -244,12 +252,13 @@ impl Store {
         None
     }
 
-    /// Changes the head without its lock, if there is one.
+    /// Applies events to the head without taking the lock. Does nothing if there is no head.
     pub(crate) async fn amend(
         &self,
         events: impl IntoIterator<Item = StackEvent>,
     ) -> Result<Effects, Failure> {
-        let (events, mut all_effects) = (Vec::from_iter(events), Effects::default());
+        let events = Vec::from_iter(events);
+        let mut all_effects = Effects::default();
         while let Some(stored) = self.read().await?
             && let Some((head, effects)) = changed_by(&stored.head, &events, self.cluster.now())?
         {
@@ -261,7 +270,7 @@ impl Store {
         Ok(all_effects)
     }
 
-    /// Returns false if the head has changed since it was read.
+    /// Deletes the head. Returns false if it has changed since it was read.
     pub(crate) async fn delete_head(&self, read: &Stored) -> Result<bool, Failure> {
         match self.cluster.delete_record_part(&read.live).await {
             Err(error) if error.has_code(409) => Ok(false),
@@ -270,7 +279,7 @@ impl Store {
     }
 }
 
-/// The stacks that depend on one.
+/// The stacks that depend on a given stack.
 pub(crate) struct Dependants {
     pub stacks: Vec<StackId>,
     /// Whether every namespace could be searched, and not only the stack's record namespace.

@@ -1,4 +1,5 @@
-//! Bundles that no operation holds: one that is stored before its deploy has the lock, and those of a spent record.
+//! Stores and deletes bundles outside any operation: one that is staged before its deploy has the
+//! lock, and those of a record that is only history.
 
 use super::blobs::is_part_of;
 use super::{BlobKind, Store, Stored};
@@ -7,6 +8,8 @@ use slipway_contract::record::{Head, StackEvent};
 use slipway_policy::identity::Digest;
 
 impl Store {
+    /// Stores a bundle before its deploy has the lock. If it was staged already, the head notes
+    /// that, so that `discard` leaves it for the other deploy.
     pub(crate) async fn stage(&self, stored: &Stored, bundle: Vec<u8>) -> Result<(), Failure> {
         let (digest, was_there) = self.put_unless_there(BlobKind::Bundle, bundle).await?;
         if !was_there || stored.head.bundles().contains(&digest) {
@@ -15,8 +18,9 @@ impl Store {
         self.amend([StackEvent::StagedTwice(digest)]).await.map(drop)
     }
 
-    /// The head goes too, if it was made only for that bundle. A stack that is in use is left
-    /// alone: its next operation deletes the bundle once that is a day old.
+    /// Deletes a staged bundle that will not be deployed, and the head if it was made only for
+    /// that. A stack that is in use is left alone: its next operation deletes the bundle once that
+    /// is a day old.
     pub(crate) async fn discard(&self, record_uid: &str, bundle: &Digest) -> Result<(), Failure> {
         let now = self.cluster.now();
         let Some(stored) = self.read().await?.filter(|it| it.uid() == record_uid) else {
@@ -54,12 +58,14 @@ impl Store {
         self.let_go(&held).await
     }
 
-    /// A bundle is deleted under the lock, so that a deploy of the same one stores it again afterwards.
+    /// Takes the lock for a cleanup, or returns `None` if the head has changed. Bundles are deleted
+    /// under the lock, so that a deploy of the same bundle knows to store it again.
     async fn hold_briefly(&self, read: &Stored, mut head: Head) -> Result<Option<Stored>, Failure> {
         head.transition(StackEvent::LockedForCleanup, self.cluster.now())?;
         self.swap(read, head).await
     }
 
+    /// Releases the lock that `hold_briefly` took.
     async fn let_go(&self, held: &Stored) -> Result<(), Failure> {
         let epoch = held.head.lock().epoch;
         self.amend([StackEvent::UnlockedAfterCleanup { epoch }]).await.map(drop)

@@ -1,4 +1,4 @@
-//! The hooks of a teardown, which are those of the live revision.
+//! Runs a teardown's delete hooks, which come from the stack's live revision.
 
 use crate::apply::Hooks;
 use crate::hold::{AfterRestart, restart_workloads};
@@ -23,6 +23,7 @@ use slipway_policy::removal::Phase;
 use slipway_policy::text::some_of;
 use std::collections::BTreeSet;
 
+/// A stack's delete hooks, with the revision and the bundle that declare them.
 pub struct DeleteHooks {
     revision: Revision,
     bundle: Bundle,
@@ -36,11 +37,13 @@ struct Pending<'s, 'a> {
     to_skip: Vec<&'s Due<'a>>,
 }
 
+/// Returns the revision whose delete hooks are to run, unless the terms waive them.
 fn with_hooks<'h>(head: &'h Head, terms: &Terms) -> Option<&'h Revision> {
     head.revisions().with_delete_hooks().filter(|_| !terms.no_hooks)
 }
 
-/// The phase of the hooks comes even if it has nothing to delete.
+/// Returns the phase that follows `after`: `next`, or `Phase::DeleteHooks` if that comes first. A
+/// stack with delete hooks goes through that phase even if it has nothing to delete there.
 pub fn next_phase(
     head: &Head,
     terms: &Terms,
@@ -52,7 +55,7 @@ pub fn next_phase(
 }
 
 impl DeleteHooks {
-    /// None if the stack has no delete hooks, or the terms waive them.
+    /// Loads the stack's delete hooks. Returns `None` if it has none, or the terms waive them.
     pub async fn of(task: &Task, head: &Head, terms: &Terms) -> Result<Option<Self>, Failure> {
         let Some(revision) = with_hooks(head, terms) else { return Ok(None) };
         let bundle =
@@ -87,13 +90,14 @@ impl DeleteHooks {
         head: &Head,
         mandate: Option<&Mandate>,
     ) -> Result<Vec<HookItem>, Failure> {
-        let (schedule, log) = (self.schedule(), head.delete_hook_log(self.digest(), mandate));
+        let schedule = self.schedule();
+        let log = head.delete_hook_log(self.digest(), mandate);
         let all = schedule.until(Point::end_of(Moment::After));
         let pending = self.pending(task, all, &log, "").await?;
         Ok(pending.to_run.into_iter().map(Due::item).collect())
     }
 
-    /// Sorts out the hooks that have not succeeded, and warns of each that is to be skipped.
+    /// Splits the unfinished hooks into those to run and those to skip, and warns of each skip.
     async fn pending<'s, 'a: 's>(
         &self,
         task: &Task,
@@ -123,7 +127,8 @@ impl DeleteHooks {
         for due in open {
             match remains.reason_to_skip(due) {
                 Some(why) => {
-                    let (event, key) = (due.event, &due.hook.key);
+                    let event = due.event;
+                    let key = &due.hook.key;
                     task.journal.warn(format!("the {event} hook {key} is skipped, since {why}"));
                     pending.to_skip.push(due);
                 }
@@ -155,6 +160,7 @@ impl DeleteHooks {
         }
     }
 
+    /// Runs the delete hooks that are due before this phase of the teardown.
     pub async fn run_ahead_of(
         &self,
         phase: Phase,
@@ -162,7 +168,8 @@ impl DeleteHooks {
         permit: &Permit,
         inventory: &mut Inventory,
     ) -> Result<(), Failure> {
-        let (task, head) = (&session.task, session.head().await);
+        let task = &session.task;
+        let head = session.head().await;
         self.check_permitted(task, &head, permit).await?;
         let Self { revision: Revision { options, bundle: digest, .. }, bundle, .. } = self;
         let applying =
@@ -179,7 +186,7 @@ impl DeleteHooks {
         for due in pending.to_skip {
             hooks.skip(due).await?;
         }
-        // A backup needs the database that a hold has stopped.
+        // Restart the workloads that a hold has stopped, since a backup hook needs its database.
         if pending.to_run.iter().any(|due| due.point.moment == Moment::Before) {
             restart_workloads(session, inventory, AfterRestart::AwaitReady(patience)).await?;
         }

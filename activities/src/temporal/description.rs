@@ -4,6 +4,7 @@ use super::Activities;
 use super::client::{PATIENCE, within};
 use slipway_contract::activity::WorkerDescription;
 use slipway_contract::settings::search_attribute::ALL;
+use slipway_policy::program::Program;
 use std::time::{Duration, Instant};
 use temporalio_client::Client;
 
@@ -39,7 +40,7 @@ impl Activities {
             context: self.engine.default_context(),
             task_queues: settings.contexts.keys().filter_map(queue_of).collect(),
             queue_timeout: Some(settings.queue_timeout),
-            lacks_helm: which::which("helm").is_err(),
+            lacks_helm: crate::source::locate(Program::Helm).is_none(),
             notifies: !settings.notify.is_empty(),
             is_searchable: settings.search_attributes && self.is_registered(client).await,
             ..WorkerDescription::default()

@@ -5,6 +5,7 @@ mod claim;
 pub mod client;
 mod description;
 mod ending;
+pub(crate) mod overtaken;
 pub(crate) mod pending;
 mod permit;
 mod reset;
@@ -64,9 +65,10 @@ impl Activities {
         ctx: ActivityContext,
         input: Value,
     ) -> Result<Report, ActivityError> {
+        let temporal = ctx.client();
         self.run(&ctx, Verb::Deploy, &input, |site, claim, input: &ApplyInput| {
-            async move { apply::activity(&site.for_stack(&input.target), claim, input).await }
-                .boxed()
+            let task = site.for_stack(&input.target);
+            async move { apply::activity(&task, &temporal, claim, input).await }.boxed()
         })
         .await
     }

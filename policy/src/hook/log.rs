@@ -1,33 +1,37 @@
-//! How far the hooks of one release, or of one teardown, have come. The record's head holds it.
+//! Tracks the progress of the hooks of one release or one teardown, in the record's head.
 //!
-//! The log of an unfinished release lasts until another's hook starts. So a migration that has
-//! succeeded is not run again by a retry, even after a rollback.
+//! The log of an unfinished release lasts until a hook of another release starts. So a retry does
+//! not repeat a migration that has succeeded, even after a rollback.
 
 use super::{Due, Moment, Occasion};
 use crate::identity::{Digest, ObjectKey};
 use serde::{Deserialize, Serialize};
 
+/// The latest run of each hook, for one bundle on one occasion, such as an upgrade.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HookLog {
     of: Option<(Digest, Occasion)>,
     runs: Vec<HookRun>,
 }
 
+/// One run of a hook.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HookRun {
     /// The hook's place in its schedule.
     pub index: usize,
     pub object: ObjectKey,
-    /// The operation that started it, or that saw it fail.
+    /// The operation that started the run, or that saw it end.
     pub operation: String,
     pub state: RunState,
 }
 
+/// The progress of a hook's run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum RunState {
-    /// Any earlier run has been deleted, so a Job of this name is this run.
+    /// The object is about to be created. Any earlier run has been deleted, so a Job of this name
+    /// is this run.
     Intended,
     Started {
         uid: String,
@@ -36,19 +40,20 @@ pub enum RunState {
     Succeeded,
     /// A delete hook that had nothing to act on, or nowhere to run.
     Skipped,
-    /// By its pod's diagnosis, perhaps, while the Job lives on.
+    /// The run has failed. The verdict may come from its pod's diagnosis, while the Job lives on.
     Failed {
         uid: Option<String>,
     },
 }
 
-/// What an operation does when it comes to a hook.
+/// The action that an operation takes when it comes to a hook.
 #[derive(Debug, PartialEq)]
 pub enum Next<'a> {
     Start,
+    /// Follow a run that has begun, and has not been seen to end.
     Attach(&'a HookRun),
     Skip,
-    /// It has failed in this very operation. Only a retry runs it again.
+    /// The hook has already failed in this operation. Only a retry runs it again.
     GiveUp,
 }
 
@@ -61,7 +66,7 @@ impl HookLog {
         matches!(self.of, Some((_, Occasion::Test)))
     }
 
-    /// What it says of this bundle on this occasion. A log of anything else says nothing.
+    /// Returns the log for this bundle and occasion, which is empty if this log is of any other.
     pub fn about(&self, bundle: &Digest, occasion: Occasion) -> Self {
         let of = Some((bundle.clone(), occasion));
         Self { runs: if self.of == of { self.runs.clone() } else { Vec::new() }, of }
@@ -73,7 +78,7 @@ impl HookLog {
         }
     }
 
-    /// Forgets what delete hooks have done for other operations than this one.
+    /// Forgets the runs of delete hooks that belong to other operations.
     pub(crate) fn forget_delete_hooks_before(&mut self, operation: &str) {
         if matches!(self.of, Some((_, Occasion::Delete))) {
             self.runs.retain(|run| run.operation == operation);
@@ -92,11 +97,12 @@ impl HookLog {
         self.runs.iter().filter(|run| run.state != RunState::Succeeded).map(|run| &run.object)
     }
 
-    /// Takes a hook of which the log says nothing as one that succeeded in an earlier operation.
+    /// Records a hook as having succeeded in an earlier operation, unless the log has a run of it.
     pub(crate) fn assume_success(&mut self, due: &Due) {
         if self.run_of(due).is_none() {
             let object = due.hook.instance("", due.point.moment).key();
-            let (operation, state) = (String::new(), RunState::Succeeded);
+            let operation = String::new();
+            let state = RunState::Succeeded;
             self.put(HookRun { index: due.index, object, operation, state });
         }
     }
@@ -105,15 +111,17 @@ impl HookLog {
         self.runs.iter().find(|run| run.index == due.index && due.hook.makes(&run.object))
     }
 
+    /// Adds a run, in place of any earlier run of the same hook.
     pub fn put(&mut self, run: HookRun) {
         self.runs.retain(|other| other.index != run.index);
         self.runs.push(run);
     }
 
+    /// Decides what this operation does about the hook.
     pub fn next(&self, due: &Due, operation: &str) -> Next<'_> {
         let Some(run) = self.run_of(due) else { return Next::Start };
         match (&run.state, run.operation == operation) {
-            // Each failure calls for it anew.
+            // A failure hook runs again for each operation that fails.
             (_, false) if due.point.moment == Moment::OnFailure => Next::Start,
             (RunState::Intended | RunState::Started { .. }, _) => Next::Attach(run),
             (RunState::Succeeded, _) | (RunState::Skipped, true) => Next::Skip,

@@ -3,6 +3,7 @@
 mod event;
 mod log;
 mod needs;
+mod passive;
 mod running;
 mod schedule;
 mod skip;
@@ -10,6 +11,7 @@ mod skip;
 pub use event::{Event, Moment, Occasion};
 pub use log::{HookLog, HookRun, Next, RunState};
 pub use needs::needed_by_delete_hooks;
+pub use passive::passive_prefix;
 pub use running::{Clearance, RunStatus, is_hook_run};
 pub use schedule::{Due, HookItem, HookState, Point, Schedule};
 pub use skip::{Remains, SkipReason, subjects, to_look_for};

@@ -68,7 +68,7 @@ impl Digest {
     const PREFIX: &str = "sha256:";
 
     pub fn of(bytes: &[u8]) -> Self {
-        Self(format!("{}{:x}", Self::PREFIX, Sha256::digest(bytes)))
+        Self(format!("{}{}", Self::PREFIX, hex::encode(Sha256::digest(bytes))))
     }
 
     /// The first `length` hex digits.

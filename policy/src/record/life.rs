@@ -1,4 +1,4 @@
-//! The states of a stack's life, and the moves between them. `docs/states.md` has the diagram.
+//! The states of a stack's life, and the moves between them. `docs/lifecycle.md` has the diagram.
 
 use super::{
     Effects, Ending, Expiry, ExpiryChange, Extent, Head, Mandate, Notice, Operation, Outcome,

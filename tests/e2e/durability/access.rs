@@ -111,17 +111,22 @@ pub struct EmbeddedServer {
     namespace: String,
 }
 
-/// The server that an embedded command has started, from its child's command line.
-pub fn embedded_server(command: &Running) -> EmbeddedServer {
-    let threads = std::fs::read_dir(format!("/proc/{}/task", command.id())).or_fail();
-    let children: String = threads
+/// The command line of the first Temporal server among a process's descendants.
+fn server_beneath(process: &str) -> Option<String> {
+    let line = std::fs::read_to_string(format!("/proc/{process}/cmdline")).ok()?;
+    if line.contains("start-dev") {
+        return Some(line);
+    }
+    let children: String = std::fs::read_dir(format!("/proc/{process}/task"))
+        .ok()?
         .filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("children")).ok())
         .collect();
-    let line = std::fs::read_to_string(format!(
-        "/proc/{}/cmdline",
-        children.split_whitespace().next().expect("a child")
-    ))
-    .or_fail();
+    children.split_whitespace().find_map(server_beneath)
+}
+
+/// The server that an embedded command has started.
+pub fn embedded_server(command: &Running) -> EmbeddedServer {
+    let line = server_beneath(&command.id().to_string()).expect("an embedded server");
     let flag = |name: &str| {
         line.split('\0').skip_while(|word| *word != name).nth(1).expect(name).to_owned()
     };
@@ -150,6 +155,34 @@ fn an_embedded_worker_serves_only_its_own_command() {
     assert!(!t.exists("ConfigMap/c0"));
     let_through(&t);
     deploy.wait().succeeds();
+}
+
+#[test]
+fn only_its_own_terminal_answers_an_embedded_gate() {
+    let t = case("own-gate");
+    t.deploy(&config_maps(1, "a"), &[]).succeeds();
+    let t = t.embedded();
+    let (typed, mut keyboard) = std::io::pipe().or_fail();
+    let teardown = crate::engine::terminal::on_terminal(&t, "teardown $STACK --gated");
+    let teardown = teardown.without_env("TEMPORAL_ADDRESS").stdin_from(typed).spawn();
+    teardown.await_line("ConfigMap/$NS/c0");
+    let server = embedded_server(&teardown);
+    let stranger = |arguments: &[&str]| {
+        let place = ["--address", &server.address, "--namespace", &server.namespace];
+        t.program("temporal").args(&["workflow"]).args(arguments).args(&place).run()
+    };
+    let id = eventually("the workflow is listed", || {
+        stranger(&["list", "-ojson"]).json().text("/0/execution/workflowId").map(str::to_owned)
+    });
+    for answer in ["approve", "reject"] {
+        stranger(&["update", "execute", "--workflow-id", &id, "--name", answer])
+            .exits(1)
+            .says("only on the terminal");
+    }
+    assert!(t.exists("ConfigMap/c0"));
+    std::io::Write::write_all(&mut keyboard, b"y\n").or_fail();
+    teardown.wait().succeeds();
+    assert!(!t.exists("ConfigMap/c0"));
 }
 
 #[test]

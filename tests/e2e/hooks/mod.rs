@@ -6,6 +6,7 @@ mod live;
 mod objects;
 mod running;
 mod teardown;
+mod together;
 
 use crate::apply::manifests::*;
 use slipway_tests::harness::*;

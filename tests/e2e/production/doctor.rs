@@ -50,3 +50,23 @@ fn a_deploy_with_no_worker_says_so_and_goes_on_when_one_comes() {
     deploy.wait().succeeds();
     t.slipway(&["doctor"]).succeeds().says("task queue $STACK is polled by slipway");
 }
+
+#[test]
+fn a_missing_program_is_named_with_what_needs_it_and_how_to_install_it() {
+    let t = Case::new("no-programs");
+    t.file("chart/Chart.yaml", "{apiVersion: v2, name: web, version: 1.0.0}");
+    t.file("overlay/kustomization.yaml", "resources: []");
+    t.file("sealed.yaml", "data: ENC[AES256_GCM,data:AA==,type:str]\nsops: {mac: 'ENC[AES256_GCM,data:AA==,type:str]', version: 3.9.0}");
+    let repository = format!("file://{}", t.folder().display());
+    let doctor = t.command(&["doctor"]).env("PATH", "").run().succeeds();
+    for (source, need, remedy) in [
+        (["--chart", "chart"], "a chart needs the `helm` program", "kubernetes-helm"),
+        (["--git", &repository], "a git source needs the `git` program", "apt install git"),
+        (["-k", "overlay"], "needs the `kustomize` program", "brew install kustomize"),
+        (["-f", "sealed.yaml"], "encrypted needs the `sops` program", "go-sops"),
+    ] {
+        let plan = t.command(&["plan", "$STACK"]).args(&source).env("PATH", "");
+        plan.run().exits(2).says(need).says(remedy);
+        assert!(doctor.stdout.contains(need) && doctor.stdout.contains(remedy), "{need}");
+    }
+}

@@ -160,3 +160,23 @@ fn a_retry_of_all_passes_over_a_stack_that_was_deployed_again_meanwhile() {
     assert_gone(&slow, &["ConfigMap/config"]);
     assert_standing(&revived, &["ConfigMap/config"]);
 }
+
+#[test]
+fn a_lost_record_is_noticed_although_its_objects_are_all_of_uncommon_kinds() {
+    let role = bare("rbac.authorization.k8s.io/v1", "Role", "old", "");
+    let quota = bare("v1", "ResourceQuota", "new", "");
+    for (next, flags) in [(CONFIG, &["--prune"][..]), (quota.as_str(), &[])] {
+        let t = Case::new("lost-rare");
+        t.create_namespace();
+        t.deploy(&role, &[]).succeeds();
+        for part in t.list("/api/v1/secrets?labelSelector=slipway.dev/record-of=$STACK") {
+            t.delete(&format!("Secret/slipway-system/{}", part.name()));
+        }
+
+        t.deploy(next, flags).succeeds().says("found again by their marks");
+
+        assert_eq!(t.exists("Role/old"), flags.is_empty());
+        teardown(&t, &[], 0);
+        assert_gone(&t, &["Role/old", RECORD]);
+    }
+}

@@ -90,3 +90,24 @@ fn a_deploy_started_before_a_teardown_does_not_bring_the_stack_back() {
     assert!(!t.exists("ConfigMap/app"));
     assert_eq!(record_of(&t, "$STACK"), []);
 }
+
+#[test]
+fn a_clients_deploy_that_knows_no_record_does_not_bring_the_stack_back_either() {
+    let t = case("stays-gone-too");
+    deploy(&t, &["app"], "1").run().succeeds();
+    let documents = t.objects(&config_maps(&["app"], "older"));
+    let input =
+        json!({"stack": "$STACK", "context": "sandbox", "source": {"documents": documents}});
+    let start = ["workflow", "start", "--type", "slipway.Deploy", "--workflow-id", "$STACK-older"];
+    let unpolled = ["--task-queue", "$STACK", "--input", &input.to_string()];
+    t.temporal(&[&start[..], &unpolled].concat()).succeeds();
+    t.teardown(&["--context", "sandbox"]).succeeds();
+    let _worker = t.worker();
+    let older = Workflow::named(&t, &t.expand("$STACK-older"));
+    assert_eq!(older.report()["outcome"], "superseded");
+    assert!(!t.exists("ConfigMap/app"));
+    assert_eq!(record_of(&t, "$STACK"), []);
+
+    t.execute_workflow("slipway.Deploy", &input).succeeds();
+    assert_eq!(value_of(&t, "app"), "older");
+}

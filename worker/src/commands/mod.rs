@@ -16,6 +16,7 @@ pub mod health;
 mod history;
 pub mod list;
 pub mod logs;
+mod packaging;
 pub mod plan;
 pub mod protect;
 pub mod restore;
@@ -68,14 +69,10 @@ pub fn run(app: &App, command: Command) -> impl Future<Output = Shown> {
         Command::Worker(_) => worker::run(app).boxed_local(),
         Command::Schema(args) => async move { schema::run(&args) }.boxed_local(),
         Command::Doctor => doctor::run(app).boxed_local(),
-        Command::Completions { shell } => async move { Ok(completions(shell)) }.boxed_local(),
+        Command::Completions { shell } => {
+            async move { Ok(packaging::completions(shell)) }.boxed_local()
+        }
+        Command::ManPages { folder } => async move { packaging::man_pages(&folder) }.boxed_local(),
     };
     work.map(|ending| ending.unwrap_or_else(|shown| shown))
-}
-
-fn completions(shell: clap_complete::Shell) -> Shown {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut crate::help::command(), "slipway", &mut script);
-    let script = String::from_utf8_lossy(&script).into_owned();
-    Shown::new(serde_json::json!({"script": script}), script, Vec::new())
 }

@@ -78,7 +78,12 @@ pub async fn run(app: &App) -> Ending {
         tracing::info!("serving task queue {} at {}", settings.task_queue, temporal.address);
         let activities = Activities::new(app.engine.clone(), draining.clone());
         let endpoints = draining.run_until_cancelled(nexus::serve(&temporal, settings));
-        let work = serve(&temporal, activities, metrics.unwrap_or_default());
+        let work = serve(
+            &temporal,
+            activities,
+            slipway_workflows::Answerer::AnyClient,
+            metrics.unwrap_or_default(),
+        );
         tokio::try_join!(work, endpoints.map(Ok)).map(drop)
     };
     let stopping = async {

@@ -3,6 +3,7 @@
 use super::Temporal;
 use super::codec::{Party, RemoteCodec};
 use super::converter::converter;
+use super::signing::Signer;
 use crate::app::App;
 use crate::telemetry::Role;
 use opentelemetry_sdk::trace::SdkTracer;
@@ -23,6 +24,8 @@ pub struct Address {
     options: ConnectionOptions,
     namespace: String,
     codec: Option<ClientConfigCodec>,
+    /// Set for an embedded server, which has no other way to tell its users apart.
+    signer: Option<Signer>,
 }
 
 /// The tracer and the role of the process that connects.
@@ -46,7 +49,8 @@ impl App {
 impl Address {
     /// Returns the address of an embedded server, which stores nothing and so needs no codec.
     pub fn local(url: Url, namespace: String) -> Self {
-        Self { options: ConnectionOptions::new(url).build(), namespace, codec: None }
+        let options = ConnectionOptions::new(url).build();
+        Self { options, namespace, codec: None, signer: Some(Signer::with_new_key()) }
     }
 
     /// Reads the address from the `TEMPORAL_*` variables and Temporal's own config file. `None` if
@@ -73,7 +77,7 @@ impl Address {
             // The proxy resolves the name.
             options.dns_load_balancing = None;
         }
-        Ok(Some(Self { options, namespace, codec }))
+        Ok(Some(Self { options, namespace, codec, signer: None }))
     }
 
     /// Returns the configured address, or fails because `what` cannot work embedded.
@@ -118,8 +122,11 @@ impl Address {
             Client::new(connection.clone(), options).map_err(|error| failed(error.to_string()))
         };
         let options = || {
-            ClientOptions::new(self.namespace.clone())
-                .data_converter(converter(codec.clone(), connector.party))
+            ClientOptions::new(self.namespace.clone()).data_converter(converter(
+                codec.clone(),
+                self.signer.clone(),
+                connector.party,
+            ))
         };
         let plugin = OpenTelemetryPlugin::builder().tracer(connector.tracer.clone()).build();
         let traced = client(options().plugin(plugin).build())?;

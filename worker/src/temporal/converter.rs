@@ -2,6 +2,7 @@
 //! one.
 
 use super::codec::{Direction, Party, RemoteCodec};
+use super::signing::Signer;
 use futures::future::{BoxFuture, FutureExt};
 use slipway_contract::failure::Failure;
 use slipway_contract::{codec_encoding, missing_codec};
@@ -84,11 +85,16 @@ impl PayloadCodec for NoCodec {
 }
 
 /// Builds the data converter. With a codec, failure messages travel in encoded payloads too.
-pub fn converter(codec: Option<RemoteCodec>, party: Party) -> DataConverter {
+pub fn converter(
+    codec: Option<RemoteCodec>,
+    signer: Option<Signer>,
+    party: Party,
+) -> DataConverter {
     let payloads = PayloadConverter::default();
     let failures = DefaultFailureConverter::new(codec.is_some());
-    match codec {
-        Some(codec) => DataConverter::new(payloads, failures, codec),
-        None => DataConverter::new(payloads, failures, NoCodec(party)),
+    match (codec, signer) {
+        (Some(codec), _) => DataConverter::new(payloads, failures, codec),
+        (None, Some(signer)) => DataConverter::new(payloads, failures, signer),
+        (None, None) => DataConverter::new(payloads, failures, NoCodec(party)),
     }
 }

@@ -1,9 +1,12 @@
-//! A Temporal dev server and a worker that last for one command. They keep no state: the record does.
+//! Runs a Temporal dev server and a worker for the length of one command. They keep no state, since
+//! the stack's record has it all.
 
 use super::{Address, Temporal, serve::serve};
 use crate::app::App;
 use slipway_activities::temporal::{Activities, Permit};
 use slipway_contract::failure::{Code, Failure};
+use slipway_policy::program::Program;
+use slipway_workflows::{Answerer, TerminalAnswer};
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -12,32 +15,35 @@ use tokio::process::{Child, Command};
 use tokio::sync::watch;
 
 const STARTUP: Duration = Duration::from_secs(60);
-/// Another process may take the free port before the server does.
+/// How many times to try starting the server. Another process may take the free port first.
 const TRIES: usize = 3;
-/// Kills the server's process group when our end of its standard input closes, however we end.
+/// A shell wrapper that kills the server's process group when our end of its standard input closes,
+/// however this process ends.
 const WATCHDOG: &str =
     r#"exec 3<&0; { read -r _ <&3; kill -KILL 0; } >/dev/null 2>&1 & exec "$@" </dev/null 3<&-"#;
-/// By default a server holds each step of a workflow back for about 100 ms.
+/// Server settings that cut latency. By default, each step of a workflow is delayed by about 100
+/// ms.
 const TUNING: [&str; 3] = [
     "history.transferProcessorMaxPollRPS=1000",
     "matching.numTaskqueueReadPartitions=1",
     "matching.numTaskqueueWritePartitions=1",
 ];
 
+/// The server and the worker of one command. Both end when this is dropped.
 pub struct Embedded {
     pub temporal: Temporal,
+    /// Names the one workflow whose activities the worker may run.
     pub permit: watch::Sender<Option<Permit>>,
+    /// The only answer that the worker's gates accept.
+    pub answer: TerminalAnswer,
     _server: Child,
 }
 
-/// The `temporal` program.
+/// Finds the `temporal` program.
 pub fn program() -> Result<PathBuf, Failure> {
-    let name = std::env::var_os("SLIPWAY_TEMPORAL_PROGRAM").unwrap_or_else(|| "temporal".into());
-    which::which(name).map_err(|_| {
-        Code::InvalidInput.because(
-            "set TEMPORAL_ADDRESS, or install the `temporal` program to run embedded: `brew install temporal`, or `conda install -c conda-forge temporalio-cli`",
-        )
-    })
+    let chosen = std::env::var_os("SLIPWAY_TEMPORAL_PROGRAM");
+    which::which(chosen.unwrap_or_else(|| Program::Temporal.name().into()))
+        .map_err(|_| Code::InvalidInput.because(Program::Temporal.missing()))
 }
 
 fn failed(cause: impl std::fmt::Display) -> Failure {
@@ -55,17 +61,22 @@ impl Embedded {
         let (server, temporal) = started?;
         let permit = watch::Sender::new(None);
         let activities = Activities::embedded(app.engine.clone(), permit.subscribe());
-        let (runtime, client) = (tokio::runtime::Handle::current(), temporal.clone());
+        let answer = TerminalAnswer::default();
+        let answerer = Answerer::Terminal(answer.clone());
+        let runtime = tokio::runtime::Handle::current();
+        let client = temporal.clone();
         let work = move || {
-            if let Err(failure) = runtime.block_on(serve(&client, activities, Default::default())) {
+            let serving = serve(&client, activities, answerer, Default::default());
+            if let Err(failure) = runtime.block_on(serving) {
                 crate::output::say(failure.to_string());
             }
         };
         std::thread::Builder::new().stack_size(8 << 20).spawn(work).map_err(failed)?;
-        Ok(Self { temporal, permit, _server: server })
+        Ok(Self { temporal, permit, answer, _server: server })
     }
 }
 
+/// Starts the dev server on a free loopback port, and waits until it answers.
 async fn start_server(app: &App, program: &Path) -> Result<(Child, Temporal), Failure> {
     let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
         .and_then(|listener| listener.local_addr())
@@ -85,7 +96,8 @@ async fn start_server(app: &App, program: &Path) -> Result<(Child, Temporal), Fa
     command
         .args(["--port", &port.to_string(), "--namespace", &name])
         .args(TUNING.iter().flat_map(|value| ["--dynamic-config-value", value]));
-    // None of the user's settings are meant for it, and it is to call nobody.
+    // The user's Temporal and telemetry settings are not meant for this server, and it must make no
+    // outside calls.
     let is_foreign = |name: &std::ffi::OsString| {
         name.to_str().is_some_and(|name| name.starts_with("TEMPORAL_") || name.starts_with("OTEL_"))
     };
@@ -93,7 +105,7 @@ async fn start_server(app: &App, program: &Path) -> Result<(Child, Temporal), Fa
         .env_clear()
         .envs(std::env::vars_os().filter(|(name, _)| !is_foreign(name)))
         .env("TEMPORAL_VERSION_CHECK_DISABLED", "1");
-    // In a group of its own, Ctrl-C leaves it running for as long as the cancellation needs it.
+    // In its own process group, the server survives Ctrl-C, so that the cancellation can finish.
     let mut server = command
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
@@ -103,8 +115,9 @@ async fn start_server(app: &App, program: &Path) -> Result<(Child, Temporal), Fa
         .map_err(failed)?;
     let url =
         format!("http://127.0.0.1:{port}").parse::<temporalio_client::Url>().map_err(failed)?;
-    // The namespace's name is ours alone, so finding it proves that the server on this port is too.
-    let (address, began) = (Address::local(url, name), Instant::now());
+    // The namespace's name is unique, so finding it proves that the server on this port is ours.
+    let address = Address::local(url, name);
+    let began = Instant::now();
     while began.elapsed() < STARTUP {
         if server.try_wait().map_err(failed)?.is_some() {
             let output = server.wait_with_output().await.map_err(failed)?;

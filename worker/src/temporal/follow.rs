@@ -14,6 +14,7 @@ use slipway_contract::progress::Progress;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_policy::identity::Digest;
+use slipway_workflows::TerminalAnswer;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 use temporalio_common::protos::temporal::api::enums::v1::TaskQueueType;
@@ -34,8 +35,8 @@ pub struct Follower<'a> {
     pub id: &'a str,
     pub queue: &'a str,
     pub subject: Subject<'a>,
-    /// Whether to ask about a gate on this terminal, since nobody else can reach an embedded one.
-    pub asks: bool,
+    /// Set for an embedded server, whose gates are answered on this command's terminal.
+    pub terminal_answer: Option<&'a TerminalAnswer>,
     pub live: LiveOutput,
     /// The context in which the worker acts, once it is known to differ from this command's.
     pub other_context: Option<String>,
@@ -263,11 +264,11 @@ impl Follower<'_> {
 
     async fn at_gate(&mut self, digest: &Digest, progress: &Progress) {
         let gate = Gate::of(self.subject, self.id, digest, progress).await;
-        if !self.asks {
+        let Some(terminal_answer) = self.terminal_answer else {
             return self
                 .live
                 .line(gate.shown.clone() + gate.how_to_answer(|it| self.app.aimed(it)));
-        }
+        };
         self.live.line(gate.shown);
         self.live.clear();
         let approved = ask(&gate.question).await;
@@ -275,7 +276,10 @@ impl Follower<'_> {
         let answer = Answer { by: Some(who()), reason, gate: Some(digest.clone()) };
         let update =
             SendOptions { workflow_id: self.id.to_owned(), approved, answer, update_id: None };
-        if let Err(failure) = send_answer(&self.temporal.quiet, update).await {
+        terminal_answer.set(Some(approved));
+        let sent = send_answer(&self.temporal.quiet, update).await;
+        terminal_answer.set(None);
+        if let Err(failure) = sent {
             self.live.line(failure.to_string());
         }
     }

@@ -217,7 +217,7 @@ impl<'a> Launcher<'a> {
             id,
             queue,
             subject,
-            asks: self.is_embedded(),
+            terminal_answer: self.embedded.get().map(|embedded| &embedded.answer),
             live: LiveOutput::new(),
             other_context: None,
         })

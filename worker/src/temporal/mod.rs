@@ -9,6 +9,7 @@ mod gate;
 mod launch;
 pub mod nexus;
 pub mod serve;
+mod signing;
 
 pub use address::Address;
 pub use embedded::program;

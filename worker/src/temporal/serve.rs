@@ -4,6 +4,7 @@ use super::Temporal;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use slipway_activities::temporal::Activities;
 use slipway_contract::failure::{Code, Failure};
+use slipway_workflows::Answerer;
 use std::time::Duration;
 use temporalio_common::telemetry::TelemetryOptions;
 use temporalio_common::worker::WorkerDeploymentOptions;
@@ -30,6 +31,7 @@ fn failed(error: impl std::fmt::Display) -> Failure {
 pub async fn serve(
     temporal: &Temporal,
     activities: Activities,
+    answerer: Answerer,
     metrics: TelemetryOptions,
 ) -> Result<(), Failure> {
     // Each watch holds a connection, and the usual soft limit is 1,024 files.
@@ -60,7 +62,7 @@ pub async fn serve(
         .activity_task_poller_behavior(PollerBehavior::Autoscaling(pollers.build()))
         .tuner(slots.build())
         .register_activities(activities);
-    let options = slipway_workflows::register!(options, profile).map_err(failed)?;
+    let options = slipway_workflows::register!(options, profile, answerer).map_err(failed)?;
     let mut worker =
         Worker::new(&runtime, temporal.client.clone(), options.build()).map_err(failed)?;
     let shut_down = worker.shutdown_handle();

@@ -211,10 +211,11 @@ impl Fleet<'_> {
                 && !state.rendering.is_final()
                 && source.is_chart()
         };
+        let install = slipway_policy::program::Program::Helm.how_to_install();
         match (0..self.batch.stacks.len()).find(needs_helm) {
             None => Ok(()),
             Some(at) => Err(Code::InvalidInput.because(format!(
-                "{} is rendered once its dependencies are deployed, so the worker needs the helm program on its PATH",
+                "{} is rendered once its dependencies are deployed, so the worker needs the helm program on its PATH; {install}",
                 self.batch.stacks[at].name()
             ))),
         }

@@ -1,4 +1,4 @@
-//! Finding a malformed hook before the deploy's first write.
+//! Dry-runs a deploy's hooks, to find a malformed one before the first write.
 
 use crate::apply::preflight::Preflight;
 use crate::cluster::{Api, ApplyMode, Error};
@@ -8,7 +8,8 @@ use slipway_policy::apply::cause::Cause;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::hook::{Due, Moment, Point, Schedule};
 
-/// Any other refusal may end once the hooks and waves ahead of it are there.
+/// Dry-runs each hook of a built-in kind, and fails if the API server finds one invalid. Other
+/// refusals are ignored, since they may end once the earlier hooks and waves exist.
 pub async fn check(
     preflight: &Preflight<'_>,
     catalog: &Catalog,
@@ -33,10 +34,8 @@ pub async fn check(
     };
     let checks: Vec<_> = schedule.until(Point::end_of(Moment::After)).map(&fault).collect();
     let faults: Vec<String> = concurrently(checks).await.into_iter().flatten().collect();
-    match faults.is_empty() {
-        true => Ok(()),
-        false => Err(Code::InvalidInput
-            .because("a hook was refused; nothing was changed")
-            .showing(faults)),
+    if faults.is_empty() {
+        return Ok(());
     }
+    Err(Code::InvalidInput.because("a hook was refused; nothing was changed").showing(faults))
 }

@@ -1,7 +1,9 @@
-//! Running hooks, one at a time. The record is ahead of the cluster, so any worker can carry on.
+//! Runs a stack's hooks in order. Each run is recorded before its object is created, so any worker
+//! can resume.
 
 mod check;
 mod objects;
+mod together;
 
 pub use check::check;
 
@@ -14,7 +16,7 @@ use slipway_policy::apply::jobs;
 use slipway_policy::bundle::Bundle;
 use slipway_policy::hook::{
     DeletePolicy, Due, HookLog, HookRun, Moment, Next, Occasion, Point, RunState, Schedule,
-    has_completed, is_run,
+    has_completed, is_run, passive_prefix,
 };
 use slipway_policy::identity::Digest;
 use slipway_policy::inventory::Inventory;
@@ -22,6 +24,7 @@ use slipway_policy::live::Live;
 use slipway_policy::marks;
 use slipway_policy::news::News;
 
+/// Runs one bundle's hooks for a deploy, a test or a teardown, under the stack's lock.
 pub struct Hooks<'a> {
     pub session: &'a Session,
     pub bundle: &'a Bundle,
@@ -34,6 +37,16 @@ pub struct Hooks<'a> {
 fn started(live: &Live) -> RunState {
     let resource_version = live.meta.resource_version.clone();
     RunState::Started { uid: live.uid().to_owned(), resource_version }
+}
+
+/// Turns a failure into `HookFailed`, naming the hook. One that is not the hook's fault, such as an
+/// outage or a cancellation, is returned unchanged.
+fn as_failure_of_hook(due: &Due<'_>, failure: Failure) -> Failure {
+    if !failure.code.calls_for_failure_hooks() {
+        return failure;
+    }
+    let message = format!("the {} hook {} failed: {}", due.event, due.hook.key, failure.message);
+    Code::HookFailed.because(message).showing(failure.evidence)
 }
 
 impl Hooks<'_> {
@@ -49,31 +62,35 @@ impl Hooks<'_> {
         self.schedule.is_pending(until, &self.log().await, self.operation())
     }
 
-    /// Runs all that is due by then and has not succeeded. `inventory` is in the record afterwards.
+    /// Runs every hook that is due by `until` and has not succeeded. On success, `inventory` has
+    /// been saved in the record.
     pub async fn run(&self, until: Point, inventory: &mut Inventory) -> Result<(), Failure> {
         self.report().await;
-        // Once this call has started a hook, it sees each to its end, so no other can be running.
+        // Check for running hooks only once: this call then follows each of its own to the end.
         let mut is_way_clear = false;
-        for due in self.schedule.until(until) {
+        let mut may_group = true;
+        let all: Vec<&Due> = self.schedule.until(until).collect();
+        for (position, due) in all.iter().enumerate() {
             if due.point.moment != Moment::Before {
                 self.delete_spent(due.point, inventory).await?;
             }
-            Box::pin(self.see_through(due, &mut is_way_clear, inventory)).await.map_err(
-                |failure| match failure.code {
-                    code if !code.calls_for_failure_hooks() => failure,
-                    _ => Code::HookFailed
-                        .because(format!(
-                            "the {} hook {} failed: {}",
-                            due.event, due.hook.key, failure.message
-                        ))
-                        .showing(failure.evidence),
-                },
-            )?;
+            let log = self.log().await;
+            let group = passive_prefix(&all[position..], &log, self.bundle, inventory);
+            let run = async {
+                if may_group && group.len() > 1 {
+                    if !std::mem::replace(&mut is_way_clear, true) {
+                        self.clear_the_way(due.point.moment, inventory).await?;
+                    }
+                    may_group = self.create_together(group, inventory).await?;
+                }
+                self.see_through(due, &mut is_way_clear, inventory).await
+            };
+            Box::pin(run).await.map_err(|failure| as_failure_of_hook(due, failure))?;
         }
         self.delete_spent(until, inventory).await
     }
 
-    /// Lets this operation go on without the hook.
+    /// Records the hook as skipped, so that this operation goes on without it.
     pub async fn skip(&self, due: &Due<'_>) -> Result<(), Failure> {
         let run = HookRun {
             index: due.index,
@@ -84,12 +101,14 @@ impl Hooks<'_> {
         self.record(&run, None).await
     }
 
+    /// Lists the hooks that have started in the operation's report.
     async fn report(&self) {
         let begun = self.schedule.begun(&self.log().await, self.operation());
         self.session.task.journal.report(|report| report.hooks = begun);
     }
 
-    /// With an inventory, stores that in the same write.
+    /// Saves a run's state in the hook log. If `inventory` is given, the same write of the head
+    /// points to it.
     async fn record(&self, run: &HookRun, inventory: Option<&Inventory>) -> Result<(), Failure> {
         let mut log = self.log().await;
         log.put(run.clone());
@@ -102,6 +121,7 @@ impl Hooks<'_> {
         Ok(())
     }
 
+    /// Starts one hook or attaches to its run, waits for it to end, and records the result.
     async fn see_through(
         &self,
         due: &Due<'_>,
@@ -121,7 +141,7 @@ impl Hooks<'_> {
                 if !std::mem::replace(is_way_clear, true) {
                     self.clear_the_way(due.point.moment, inventory).await?;
                 }
-                // Only now, since the way may have been cleared by waiting for this very run.
+                // Check this only now, since `clear_the_way` may have waited for this very run.
                 if let Some(run) = log.run_of(due)
                     && self.has_succeeded_after_all(run).await?
                 {
@@ -137,7 +157,7 @@ impl Hooks<'_> {
             Err(failure) if failure.code == Code::NotReady => {
                 RunState::Failed { uid: inventory.get(&run.object).and_then(|it| it.uid.clone()) }
             }
-            // After a timeout it may still succeed, and a retry attaches to it.
+            // After a timeout the hook may still succeed, and a retry attaches to it.
             Err(_) => return result,
         };
         let run = HookRun { state, operation: self.operation().to_owned(), ..run };
@@ -148,20 +168,23 @@ impl Hooks<'_> {
         result
     }
 
-    /// As when the image that it lacked has arrived since.
+    /// Whether a run that was recorded as failed has since completed, as when its missing image has
+    /// been pushed.
     async fn has_succeeded_after_all(&self, run: &HookRun) -> Result<bool, Failure> {
         let RunState::Failed { uid: Some(uid) } = &run.state else { return Ok(false) };
         Ok(self.read(&run.object).await?.is_some_and(|it| it.uid() == uid && has_completed(&it)))
     }
 
-    /// None: it is to be started, since it never was, or has failed while nobody followed it.
+    /// Resumes a run that an earlier attempt or operation recorded. Returns `None` if the hook must
+    /// be started instead, because it never was, or it failed while nobody was watching.
     async fn attach(
         &self,
         due: &Due<'_>,
         run: &HookRun,
         inventory: &mut Inventory,
     ) -> Result<Option<HookRun>, Failure> {
-        let (task, mut run) = (&self.session.task, run.clone());
+        let task = &self.session.task;
+        let mut run = run.clone();
         let object = self.read(&run.object).await?;
         let began = self.session.operation.started;
         if run.operation != self.operation()
@@ -178,7 +201,7 @@ impl Hooks<'_> {
                 self.record(&run, Some(inventory)).await?;
             }
             (RunState::Intended, _) => return Ok(None),
-            // Someone has put another object in its place, which proves nothing of this run.
+            // Someone has replaced the object, and the new one says nothing about this run.
             (RunState::Started { uid, .. }, Some(live)) if live.uid() != uid => {
                 self.record(&HookRun { state: RunState::Failed { uid: None }, ..run }, None)
                     .await?;
@@ -190,6 +213,7 @@ impl Hooks<'_> {
         Ok(Some(run))
     }
 
+    /// Deletes what the hook's earlier runs left, writes its object, and records the run.
     async fn start(&self, due: &Due<'_>, inventory: &mut Inventory) -> Result<HookRun, Failure> {
         let object = due.hook.instance(self.operation(), due.point.moment);
         let mut run = HookRun {
@@ -198,7 +222,7 @@ impl Hooks<'_> {
             operation: self.operation().to_owned(),
             state: RunState::Intended,
         };
-        // An ordinary object of the same name stands in for it, once the deploy has written that.
+        // Once the deploy has written an ordinary object of this name, that stands in for the hook.
         let is_written =
             due.point.moment != Moment::Before || self.schedule.occasion == Occasion::Delete;
         if is_written && self.bundle.objects.contains_key(&run.object) {
@@ -211,6 +235,7 @@ impl Hooks<'_> {
         Ok(run)
     }
 
+    /// Waits for a started hook to end, if it is one that Helm or Argo CD would wait for.
     async fn follow(&self, due: &Due<'_>, run: &HookRun) -> Result<(), Failure> {
         match &run.state {
             RunState::Started { resource_version, .. } if due.hook.is_awaited() => {
@@ -221,10 +246,11 @@ impl Hooks<'_> {
         }
     }
 
+    /// Deletes the objects of succeeded hooks that are due for cleanup by this point.
     async fn delete_spent(&self, by: Point, inventory: &mut Inventory) -> Result<(), Failure> {
         let log = self.log().await;
         let spent: Vec<_> = self.schedule.spent(by, &log).iter().map(|run| &run.object).collect();
-        // A custom resource may need an earlier hook's object in order to go, so it goes alone.
+        // Delete a custom resource on its own, since that may need an earlier hook's object.
         for together in spent.chunk_by(|a, b| a.kind.is_built_in() && b.kind.is_built_in()) {
             self.delete_or_warn(together, inventory).await?;
         }

@@ -1,4 +1,4 @@
-//! Writing and deleting a hook's object, by the same preflight and the same rules as any other.
+//! Writes and deletes hooks' objects, with the same preflight and delete rules as other objects.
 
 use super::Hooks;
 use crate::apply::preflight::{MOST_PASSES, Preflight, applier, contended};
@@ -23,9 +23,10 @@ use slipway_policy::period::Period;
 use slipway_policy::removal::{Hold, Phase};
 use std::collections::BTreeMap;
 
-/// How long another's hook may take to start, before it is taken for one that never will.
+/// How long to wait for an earlier hook's pod to start, before assuming that it never will.
 const START_TIMEOUT: Period = Period::seconds(30);
 
+/// Puts the UID and fingerprint of a hook's new object into its inventory entry.
 pub fn note_written(inventory: &mut Inventory, live: &Live, manager: &str, hook: &Hook) {
     if let Some(entry) = inventory.get_mut(&live.key) {
         entry.uid = Some(live.uid().to_owned());
@@ -38,7 +39,8 @@ impl Hooks<'_> {
         applier(&self.session.task, self.applying)
     }
 
-    /// None if the cluster does not serve the kind, and so has no such object.
+    /// Looks up the API for the key's kind. Returns `None` if the cluster does not serve the kind,
+    /// and so has no such object.
     async fn api(&self, key: &ObjectKey) -> Result<Option<Api>, Failure> {
         let catalog = self.session.task.cluster.catalog_for([&key.kind].into()).await?;
         Ok(Api::find(&catalog, &key.kind))
@@ -50,7 +52,8 @@ impl Hooks<'_> {
         read.map_err(|error| error.during(format!("read {key}")))
     }
 
-    fn intend(&self, key: &ObjectKey, live: Option<&Live>, inventory: &mut Inventory) {
+    /// Adds or updates the inventory entry of a hook's object, before that is written or deleted.
+    pub(super) fn intend(&self, key: &ObjectKey, live: Option<&Live>, inventory: &mut Inventory) {
         let earlier = inventory.get(key);
         let mut entry = Entry::intended(earlier, key, live, &self.session.task.stack);
         entry.wave = earlier.map_or(0, |earlier| earlier.wave);
@@ -65,18 +68,20 @@ impl Hooks<'_> {
         inventory.insert(key.clone(), entry);
     }
 
-    /// Makes sure that no other hook of the stack runs beside the one that is about to start. One
-    /// that a deploy has given up on may be halfway through a migration.
+    /// Waits for the stack's running hooks and deletes idle ones, so that the next hook runs alone.
+    /// A hook that an earlier deploy gave up on may be halfway through a migration.
     pub(super) async fn clear_the_way(
         &self,
         moment: Moment,
         inventory: &mut Inventory,
     ) -> Result<(), Failure> {
-        let (task, head) = (&self.session.task, self.session.head().await);
+        let task = &self.session.task;
+        let head = self.session.head().await;
         let mut brief = task.clone();
         brief.site.timeout = task.timeout.min(START_TIMEOUT);
         // A run is waited for at most twice: until it starts, and until it ends.
-        let (mut given_time_to_start, mut awaited) = (Vec::new(), Vec::new());
+        let mut given_time_to_start = Vec::new();
+        let mut awaited = Vec::new();
         let mut has_waited = true;
         while std::mem::take(&mut has_waited) {
             for HookObject { object, status } in hook_objects(task, inventory).await? {
@@ -128,15 +133,16 @@ impl Hooks<'_> {
         Ok(())
     }
 
-    /// Deletes what earlier runs have left. A Job or a Pod cannot run again in any other way.
+    /// Deletes what the hook's earlier runs have left, since a Job or a Pod can run again only by
+    /// being recreated. Fails if its name is taken by an object that may not be replaced.
     pub(super) async fn make_room(
         &self,
         hook: &Hook,
         key: &ObjectKey,
         inventory: &mut Inventory,
     ) -> Result<(), Failure> {
-        let (task, starts_afresh) =
-            (&self.session.task, hook.is_deleted(DeletePolicy::BeforeCreation));
+        let task = &self.session.task;
+        let starts_afresh = hook.is_deleted(DeletePolicy::BeforeCreation);
         let is_earlier_run = |it: &&ObjectKey| starts_afresh && hook.makes(it) && *it != key;
         for earlier in Vec::from_iter(inventory.keys().filter(is_earlier_run).cloned()) {
             self.delete_or_warn(&[&earlier], inventory).await?;
@@ -148,7 +154,8 @@ impl Hooks<'_> {
             inventory.remove(key);
             return Ok(());
         };
-        let (live, is_replaced) = (Live::of(&object), starts_afresh || is_run(key));
+        let live = Live::of(&object);
+        let is_replaced = starts_afresh || is_run(key);
         let may_adopt =
             self.applying.take_over || self.session.head().await.revisions().began_elsewhere();
         match self.applier()?.ownership(&live) {
@@ -177,19 +184,22 @@ impl Hooks<'_> {
             Some(hold) if is_run(key) => {
                 Err(Code::Blocked.because(format!("its last run cannot be deleted, since {hold}")))
             }
-            // It is updated in place.
+            // The object is gone or, if it had to stay, will be updated in place.
             _ => Ok(()),
         }
     }
 
-    /// Marks what Helm's or Argo CD's last run has left, so that its delete has a proof.
+    /// Puts ownership marks on an object left by Helm's or Argo CD's run of the hook, so that the
+    /// delete rules allow its deletion.
     async fn adopt(
         &self,
         object: &Object,
         hook: &Hook,
         inventory: &mut Inventory,
     ) -> Result<(), Failure> {
-        let (task, applier, live) = (&self.session.task, self.applier()?, Live::of(object));
+        let task = &self.session.task;
+        let applier = self.applier()?;
+        let live = Live::of(object);
         self.intend(&live.key, Some(&live), inventory);
         self.session.save(inventory, []).await?;
         let marked = mark(task, &applier, &live, Origin::Adopted).await?.ok_or_else(contended)?;
@@ -197,6 +207,8 @@ impl Hooks<'_> {
         Ok(())
     }
 
+    /// Dry-runs a hook's object, records the intent, and applies it. Starts over if the object
+    /// changes in between.
     pub(super) async fn write(
         &self,
         hook: &Hook,
@@ -208,7 +220,8 @@ impl Hooks<'_> {
         let alone =
             Bundle { objects: [(object.key(), Manifest::of(object))].into(), ..Bundle::default() };
         let preflight = Preflight::new(task, &alone, self.applying)?;
-        let (applier, waves) = (&preflight.applier, i32::MIN..=i32::MAX);
+        let applier = &preflight.applier;
+        let waves = i32::MIN..=i32::MAX;
         for _ in 0..MOST_PASSES {
             let pass = preflight.pass(inventory, Some(&waves), &mut Past::Recorded).await?;
             pass.verdict(&alone, false)?;
@@ -217,11 +230,12 @@ impl Hooks<'_> {
             self.record(run, Some(inventory)).await?;
             let writer =
                 Writer { task, applier, catalog: &pass.catalog, bundle: self.bundle, inventory };
-            let written = match change.is_unchanged() {
-                true => change.live.clone(),
-                false => Box::pin(writer.write(change)).await?,
+            let written = if change.is_unchanged() {
+                change.live.clone()
+            } else {
+                Box::pin(writer.write(change)).await?
             };
-            // A create whose answer was lost finds its own object at the next pass.
+            // If a create's response was lost, the next pass finds the object that it made.
             if let Some(live) = written {
                 note_written(inventory, &live, &applier.manager, hook);
                 return Ok(live);
@@ -230,7 +244,8 @@ impl Hooks<'_> {
         Err(contended())
     }
 
-    /// Only hooks' own objects go, never an ordinary one of the same name. Returns those that stay.
+    /// Deletes these hook objects, but never an ordinary object of the same name. Returns those
+    /// that must stay, each with the reason.
     async fn delete(
         &self,
         keys: &[&ObjectKey],
@@ -244,7 +259,8 @@ impl Hooks<'_> {
         for (entry, read) in entries.iter().zip(concurrently(reads).await) {
             lives.extend(read?.as_ref().map(Live::of).filter(|live| entry.is_same_object(live)));
         }
-        let (task, bundle) = (&self.session.task, self.bundle);
+        let task = &self.session.task;
+        let bundle = self.bundle;
         let replacements = Replacements { task, bundle, inventory, lives: &lives };
         let holds = Box::pin(replacements.delete()).await?.holds;
         let gone = entries.iter().filter(|entry| !holds.contains_key(&entry.key));

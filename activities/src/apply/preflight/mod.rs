@@ -26,7 +26,7 @@ use slipway_policy::inventory::{Entry, Inventory};
 use slipway_policy::live::Live;
 use slipway_policy::masking::Redactor;
 use slipway_policy::object::Object;
-use slipway_policy::record::{Direction, InventoryState};
+use slipway_policy::record::{Direction, InventoryState, TraceSearch};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
@@ -92,19 +92,24 @@ pub fn contended() -> Failure {
 }
 
 /// Determines whether the stack has a recorded inventory, has lost it, or is new. `read` is the
-/// record's inventory. `is_traceless` says that a search has just found no marked objects.
+/// record's inventory. `search` is none if one has just found no marked objects.
 pub async fn past(
     task: &Task,
     bundle: &Bundle,
     read: Option<&Inventory>,
     head: Option<&Head>,
-    is_traceless: bool,
+    search: Option<TraceSearch>,
 ) -> Result<Past, Failure> {
     if read.is_some() {
         return Ok(Past::Recorded);
     }
-    let is_lost = head.is_some_and(|head| *head.inventory() != InventoryState::Unwritten)
-        || (!is_traceless && has_traces(task, bundle.objects.keys()).await?);
+    if head.is_some_and(|head| *head.inventory() != InventoryState::Unwritten) {
+        return Ok(Past::Lost);
+    }
+    let is_lost = match search {
+        Some(search) => has_traces(task, bundle.objects.keys(), search).await?,
+        None => false,
+    };
     Ok(if is_lost { Past::Lost } else { Past::None })
 }
 

@@ -6,6 +6,7 @@ use super::versions::{choose_version, is_in_range};
 use crate::source::{files, invalid, program};
 use serde::Deserialize;
 use slipway_contract::failure::Failure;
+use slipway_policy::program::Program;
 use std::path::{Path, PathBuf};
 
 #[derive(Deserialize)]
@@ -156,7 +157,7 @@ impl Fetcher<'_> {
 
     /// Packs a chart with `helm package`, which applies the chart's own `.helmignore`.
     async fn package(&mut self, name: &str, folder: &Path) -> Result<PathBuf, Failure> {
-        let mut helm = program::find("helm", "a chart")?;
+        let mut helm = program::find(Program::Helm)?;
         let output = self.scratch.place();
         helm.arg("package").arg("--destination").arg(&output).arg(folder);
         program::text(&mut helm).await.map_err(|complaint| invalid(name, complaint))?;

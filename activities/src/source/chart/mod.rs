@@ -29,6 +29,7 @@ use slipway_policy::helm::crds::Chooser;
 use slipway_policy::helm::{ChartRelease, Numbering, digest_of_values};
 use slipway_policy::hook::is_test;
 use slipway_policy::identity::Digest;
+use slipway_policy::program::Program;
 use slipway_policy::record::Provenance;
 use template::{About, Rendered, Template};
 
@@ -145,7 +146,6 @@ fn digest_of(rendered: &Rendered, recipe: &Recipe<'_>) -> Digest {
 /// Whether helm is version 3, which reads the cluster's capabilities only with a flag that Helm 4
 /// refuses.
 async fn is_version_3() -> Result<bool, Failure> {
-    let version =
-        program::text(program::find("helm", "a chart")?.args(["version", "--short"])).await;
+    let version = program::text(program::find(Program::Helm)?.args(["version", "--short"])).await;
     Ok(version.map_err(|complaint| invalid("helm version", complaint))?.starts_with("v3."))
 }

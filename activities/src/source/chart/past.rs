@@ -14,6 +14,7 @@ use slipway_policy::helm::{
 };
 use slipway_policy::identity::{Digest, ObjectKey, SECRET};
 use slipway_policy::record::Revisions;
+use slipway_policy::record::TraceSearch;
 
 pub struct ReleasePast {
     pub id: ReleaseId,
@@ -52,7 +53,10 @@ impl ReleasePast {
             Ok::<_, Failure>(read_release(task, &id).await?.found())
         };
         let home = [ObjectKey::of(SECRET, Some(&id.namespace), &id.name)];
-        let is_lost = async { Ok(revisions.is_empty() && has_traces(task, home.iter()).await?) };
+        let is_lost = async {
+            Ok(revisions.is_empty()
+                && has_traces(task, home.iter(), TraceSearch::LikelyKinds).await?)
+        };
         let (helms, is_lost) = tokio::try_join!(helms, is_lost)?;
         let numbering = Numbering::new(&revisions, &id, helms.as_ref(), is_lost);
         Ok(Self { id, revisions, helms, numbering, is_lost })

@@ -8,6 +8,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use slipway_contract::failure::Failure;
 use slipway_policy::manifest::limits::RAW_BYTES;
+use slipway_policy::program::Program;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use url::Url;
@@ -67,7 +68,7 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
 
 /// Asks `helm env` for the path of one of helm's files.
 pub async fn helm_path(variable: &str) -> Result<PathBuf, Failure> {
-    let path = program::text(program::find("helm", "a chart")?.args(["env", variable])).await;
+    let path = program::text(program::find(Program::Helm)?.args(["env", variable])).await;
     path.map(PathBuf::from).map_err(|complaint| invalid("helm env", complaint))
 }
 

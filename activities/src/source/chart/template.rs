@@ -15,6 +15,7 @@ use slipway_policy::helm::ReleaseId;
 use slipway_policy::identity::CRD;
 use slipway_policy::manifest::{Document, Fault, Reader};
 use slipway_policy::object::Object;
+use slipway_policy::program::Program;
 use std::path::{Path, PathBuf};
 use tokio::process::Command;
 use walkdir::WalkDir;
@@ -82,7 +83,7 @@ impl Template<'_> {
     /// Lists the CRDs with `helm show crds`, for a chart that does not render without them. The
     /// list includes those of disabled subcharts.
     async fn all_crds(&self) -> Vec<Object> {
-        let Ok(mut helm) = program::find("helm", "a chart") else { return Vec::new() };
+        let Ok(mut helm) = program::find(Program::Helm) else { return Vec::new() };
         let shown =
             program::run(helm.args(["show", "crds"]).arg(&self.chart.folder), str::to_owned);
         let mut reader = Reader::default();
@@ -91,7 +92,7 @@ impl Template<'_> {
     }
 
     async fn run(&self, revision: u32) -> Result<Rendered, Failure> {
-        let mut helm = program::find("helm", "a chart")?;
+        let mut helm = program::find(Program::Helm)?;
         let mut scratch = Scratch::new()?;
         let chart =
             self.prepare(revision, &mut scratch).map_err(|error| invalid("the chart", error))?;

@@ -8,6 +8,7 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_contract::source::{Chart, Values, file_assignments};
 use slipway_policy::manifest::{ENCRYPTED, is_encrypted};
 use slipway_policy::masking::ChartValues;
+use slipway_policy::program::Program;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -104,7 +105,7 @@ impl ValueFlags {
                 .write(&folder.join(file), text.as_bytes())
                 .map_err(|error| invalid("values", error))?;
         }
-        let mut helm = program::find("helm", "a chart")?;
+        let mut helm = program::find(Program::Helm)?;
         helm.arg("template").args(&self.arguments).arg("--").arg(folder);
         let printed = program::run(&mut helm, |complaint| self.known.mask(complaint))
             .await

@@ -6,6 +6,7 @@ use crate::source::{invalid, program};
 use serde_json::{Value, json};
 use slipway_contract::failure::Failure;
 use slipway_policy::object::Fields;
+use slipway_policy::program::Program;
 
 /// Returns the exact version that is wanted, or else the highest in that range. With no range,
 /// returns the highest that is not a pre-release.
@@ -29,7 +30,7 @@ pub async fn choose_version(
             .write(path, contents.to_string().as_bytes())
             .map_err(|error| invalid(wanted, error))?;
     }
-    let mut helm = program::find("helm", "a chart")?;
+    let mut helm = program::find(Program::Helm)?;
     helm.args(["search", "repo", "--output=json"]).arg(format!("--version={wanted}"));
     helm.arg("--repository-config").arg(config).arg("--repository-cache").arg(cache);
     let found = program::text(&mut helm).await.map_err(|complaint| {

@@ -8,6 +8,7 @@ mod memory;
 mod peers;
 mod scale;
 mod stack;
+mod timeline;
 
 use anyhow::{Result, ensure};
 use bed::Bed;
@@ -53,6 +54,8 @@ enum Part {
     MostObjects,
     /// Requests, bytes and memory, in a crowded cluster
     Economy,
+    /// Each command's requests in time, with 20 ms of round trip
+    Timeline,
 }
 
 fn main() -> Result<()> {
@@ -75,6 +78,7 @@ fn main() -> Result<()> {
             Part::Memory => memory::run(&bed)?,
             Part::MostObjects => memory::most_objects(&bed)?,
             Part::Economy => economy::run(&bed)?,
+            Part::Timeline => timeline::run(&bed)?,
         }
     }
     Ok(())

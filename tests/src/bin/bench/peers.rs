@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 const OBJECTS: usize = 1000;
-const ROUND_TRIP: Duration = Duration::from_millis(20);
+pub const ROUND_TRIP: Duration = Duration::from_millis(20);
 const STEPS: [&str; 4] = ["First deploy", "Nothing changed", "10 objects changed", "Teardown"];
 
 enum Tool {

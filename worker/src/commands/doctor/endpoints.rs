@@ -1,4 +1,4 @@
-//! The checks of each Nexus endpoint: that requests reach it, and what its callers can then do.
+//! Checks each Nexus endpoint: that requests reach it, and what its callers can then do.
 
 use super::{CLUSTER_REMEDY, Check, Level, TEMPORAL_REMEDY, one_line, record_rights};
 use crate::app::App;
@@ -51,9 +51,10 @@ pub async fn routes(temporal: &Temporal, settings: &Settings) -> Vec<Check> {
     checks
 }
 
-/// Checks each endpoint whose cluster this process is meant to reach.
+/// Checks the Kubernetes permissions of each endpoint whose cluster this process should reach.
 pub async fn rights(app: &App) -> Vec<Check> {
-    let (settings, mut checks) = (&app.engine.settings, Vec::new());
+    let settings = &app.engine.settings;
+    let mut checks = Vec::new();
     let is_near =
         |it: &&Endpoint| !app.global.remote && settings.task_queue_for(it) == settings.task_queue;
     for endpoint in settings.nexus.iter().filter(is_near) {
@@ -65,8 +66,10 @@ pub async fn rights(app: &App) -> Vec<Check> {
     checks
 }
 
+/// Checks that an endpoint's context can write its own records, and cannot read those of others.
 async fn rights_of(app: &App, endpoint: &Endpoint) -> Result<Check, Failure> {
-    let (settings, home) = (&app.engine.settings, &endpoint.record_namespace);
+    let settings = &app.engine.settings;
+    let home = &endpoint.record_namespace;
     let cluster = app.engine.cluster(Some(&endpoint.context)).await?;
     let own = record_rights(&cluster, home.as_str()).await?;
     if own.level != Level::Ok {

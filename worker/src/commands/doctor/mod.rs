@@ -1,4 +1,4 @@
-//! `slipway doctor`
+//! `slipway doctor`: checks that Temporal, the cluster, the rights and the programs are in order.
 
 mod endpoints;
 
@@ -13,8 +13,10 @@ use slipway_activities::cluster::may;
 use slipway_activities::concurrently;
 use slipway_activities::explain::Diagnosis;
 use slipway_activities::journal::Journal;
+use slipway_activities::source;
 use slipway_activities::temporal::check_search_attributes;
 use slipway_contract::failure::Failure;
+use slipway_policy::program::Program;
 use slipway_policy::text::{quoted, some_of};
 use std::collections::BTreeSet;
 use temporalio_common::protos::temporal::api::enums::v1::TaskQueueType;
@@ -28,12 +30,13 @@ const CLUSTER_REMEDY: &str =
 #[serde(rename_all = "lowercase")]
 enum Level {
     Ok,
-    /// Some things will work.
+    /// Some features will work, and others will not.
     Warning,
     Failed,
 }
 slipway_policy::display_as_serialized!(Level);
 
+/// The result of one check, with a remedy if it did not pass.
 #[derive(Serialize)]
 struct Check {
     name: &'static str,
@@ -41,7 +44,7 @@ struct Check {
     detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     remedy: Option<String>,
-    /// The remedy is a command to run.
+    /// Whether the remedy is a command to run.
     #[serde(skip)]
     is_command: bool,
 }
@@ -91,6 +94,7 @@ fn one_line(failure: Failure) -> String {
     [vec![failure.message], failure.evidence].concat().join(": ")
 }
 
+/// Runs every check. The command fails if a check does, but not for a warning.
 pub async fn run(app: &App) -> Ending {
     let (temporal, cluster) = tokio::join!(temporal(app), cluster(app));
     let temporal = temporal
@@ -98,7 +102,8 @@ pub async fn run(app: &App) -> Ending {
     let cluster = cluster
         .unwrap_or_else(|fault| vec![Check::failed("cluster", one_line(fault), CLUSTER_REMEDY)]);
     let tenants = endpoints::rights(app).await;
-    let checks: Vec<Check> = temporal.into_iter().chain(cluster).chain(tenants).collect();
+    let checks: Vec<Check> =
+        temporal.into_iter().chain(cluster).chain(tenants).chain(programs()).collect();
     let has_failed = checks.iter().any(|check| check.level == Level::Failed);
     let commands = checks.iter().filter(|check| check.is_command);
     let next = commands.filter_map(|check| check.remedy.clone()).collect();
@@ -107,9 +112,11 @@ pub async fn run(app: &App) -> Ending {
     Ok(shown.exiting(if has_failed { Exit::Failed } else { Exit::Done }))
 }
 
+/// Checks the Temporal server, its workers and Nexus endpoints, the codec and search attributes.
 async fn temporal(app: &App) -> Result<Vec<Check>, Failure> {
     let Some(address) = Address::configured()? else { return Ok(vec![embedded()]) };
-    let (temporal, settings) = (address.connect(&app.connector()).await?, &app.engine.settings);
+    let temporal = address.connect(&app.connector()).await?;
+    let settings = &app.engine.settings;
     temporal.check().await?;
     let mut checks = vec![Check::ok("temporal", format!("{} answers", temporal.address))];
     let queues: BTreeSet<&str> = match &app.global.context {
@@ -148,17 +155,28 @@ async fn temporal(app: &App) -> Result<Vec<Check>, Failure> {
     Ok(checks)
 }
 
+/// Checks that the `temporal` program is installed, which embedded mode needs.
 fn embedded() -> Check {
     match program() {
         Ok(path) => Check::ok(
             "temporal",
             format!("no address is set, so commands run embedded, with {}", path.display()),
         ),
-        Err(failure) => {
-            let detail = "no address is set, and there is no `temporal` program";
-            Check::failed("temporal", detail.to_owned(), &failure.message)
+        Err(_) => {
+            let remedy = Program::Temporal.how_to_install() + ", or set TEMPORAL_ADDRESS";
+            Check::failed("temporal", Program::Temporal.absence(), &remedy)
         }
     }
+}
+
+/// Checks the programs that sources need. A missing one only warns, since it may never be used.
+fn programs() -> [Check; 4] {
+    Program::FOR_SOURCES.map(|program| match source::locate(program) {
+        Some(path) => {
+            Check::ok(program.name(), format!("{} uses {}", program.needed_by(), path.display()))
+        }
+        None => Check::warning(program.name(), program.absence(), &program.how_to_install()),
+    })
 }
 
 async fn worker(temporal: &Temporal, queue: &str) -> Check {
@@ -176,7 +194,8 @@ async fn worker(temporal: &Temporal, queue: &str) -> Check {
     }
 }
 
-/// The rights are those of this command's own identity. Run in the worker's pod, it checks the worker's.
+/// Checks the API server, discovery, webhooks and permissions. The permissions are those of this
+/// command's own identity, so run it in the worker's pod to check the worker's.
 async fn cluster(app: &App) -> Result<Vec<Check>, Failure> {
     if app.global.remote {
         return Ok(Vec::new());
@@ -233,7 +252,7 @@ async fn object_rights(cluster: &Cluster) -> Result<Check, Failure> {
     })
 }
 
-/// Those of the verbs that are not allowed, in words.
+/// Returns the verbs that are denied, joined by commas, or `None` if all are allowed.
 async fn lacking(
     cluster: &Cluster,
     verbs: &[&str],
