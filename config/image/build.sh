@@ -58,6 +58,7 @@ image=$(<"$work/id")
 echo "==> Each program starts, as the image's user and as one that it does not know"
 container=$(buildah from --pull-never "$image")
 for user in 65532:65532 1000680000:0; do
+  # shellcheck disable=SC2016 # The container's shell expands these.
   buildah run --user "$user" "$container" -- sh -ec 'touch "$HOME/$(id -u)"
     slipway --version; helm version --short; kustomize version; git --version; ssh -V'
 done
