@@ -1,4 +1,4 @@
-//! Strangers' objects, in numbers.
+//! Fills a cluster with many objects that belong to no stack.
 
 use crate::api::Api;
 use crate::harness::IMAGE;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 pub const CONNECTIONS: usize = 16;
 
-/// Runs `send` for each item, over that many connections.
+/// Runs `send` for each item, on [`CONNECTIONS`] threads.
 pub fn in_parallel<T: Sync>(items: &[T], send: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
     std::thread::scope(|scope| {
         let send = &send;
@@ -45,7 +45,7 @@ pub fn fill(api: &Api, namespace: &str, count: usize) -> Result<()> {
     })
 }
 
-/// A namespaced kind that takes any fields, and so is ready once it exists.
+/// Builds the CRD of a namespaced kind that takes any fields, and so is ready once it exists.
 pub fn crd(group: &str, kind: &str) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});

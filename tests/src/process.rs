@@ -82,8 +82,8 @@ impl Drop for Process {
     }
 }
 
-/// The memory of the process with this id, in kibibytes. `VmRSS` is what it has now, and `VmHWM` the
-/// most that it has had. Linux only.
+/// Reads a memory figure of the process with this id, in kibibytes. `VmRSS` is what it has now, and
+/// `VmHWM` the most that it has had. Linux only.
 pub fn memory_kib(id: u32, field: &str) -> Result<u64> {
     let status = std::fs::read_to_string(format!("/proc/{id}/status"))?;
     let figure = |line: &str| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse().ok();

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-/// `SLIPWAY_BIN`, or else this checkout's binary, brought up to date once per process.
+/// Returns `SLIPWAY_BIN`, or else this checkout's binary, brought up to date once per process.
 pub fn binary() -> Result<&'static Path> {
     static BINARY: LazyLock<Result<PathBuf>> = LazyLock::new(|| match env::var_os("SLIPWAY_BIN") {
         Some(given) => Ok(std::path::absolute(given)?),
@@ -17,8 +17,8 @@ pub fn binary() -> Result<&'static Path> {
     BINARY.as_deref().map_err(|error| anyhow!("there is no slipway binary: {error:#}"))
 }
 
-/// Cargo builds no other package's binary for `--test e2e` or `--bin demo`, and a stale one would
-/// mislead.
+/// Builds `slipway` and returns its path. Cargo builds no other package's binary for `--test e2e`
+/// or `--bin demo`, and a stale one would mislead.
 fn build() -> Result<PathBuf> {
     let mut folder = env::current_exe()?;
     folder.pop();

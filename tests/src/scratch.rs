@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-/// Removed when it is dropped or this process dies.
+/// A temporary folder that is removed when it is dropped or this process dies.
 pub struct Scratch {
     path: PathBuf,
     sweeper: Option<Watchdog>,
@@ -38,8 +38,9 @@ impl Scratch {
         Ok(file)
     }
 
-    /// A command with this folder as its home and the pinned tools first on its PATH. It inherits
-    /// no other variable, so it cannot find the user's cluster, Temporal server or collector.
+    /// Prepares a command with this folder as its home and the pinned tools first on its PATH. It
+    /// inherits no other variable, so it cannot find the user's cluster, Temporal server or
+    /// collector.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Result<Command> {
         let inherited = env::var_os("PATH").unwrap_or_default();
         let folders = [tools::folder()?].into_iter().chain(env::split_paths(&inherited));
@@ -60,7 +61,7 @@ impl Drop for Scratch {
     }
 }
 
-/// What a program has written to a file so far.
+/// Reads what a program has written to a file so far.
 pub fn read_log(file: &Path) -> String {
     String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).into_owned()
 }

@@ -23,12 +23,12 @@ const ETCD_MODULE: &str = "go.etcd.io/etcd/server/v3";
 const NEW_ETCD: &str = "v3.6.17";
 const KRO_MODULE: &str = "github.com/kubernetes-sigs/kro";
 
-/// The folder with etcd, the control plane, kubectl, helm, kustomize and temporal.
+/// Returns the folder with etcd, the control plane, kubectl, helm, kustomize and temporal.
 pub fn folder() -> Result<PathBuf> {
     from_conda("conda", &CONDA_PACKAGES)
 }
 
-/// The folder with crane, which serves a registry, with oras, Helm 3, SOPS and age.
+/// Returns the folder with crane (which serves a registry), oras, Helm 3, SOPS and age.
 pub fn chart_tools() -> Result<PathBuf> {
     from_conda(
         "charts",
@@ -40,7 +40,7 @@ pub fn prometheus() -> Result<PathBuf> {
     Ok(from_conda("prometheus", &["prometheus=2.34.0"])?.join("prometheus"))
 }
 
-/// Where to find a server of the control plane: the pinned one, unless a variable asks for another.
+/// Returns the path of a server's binary: the pinned one, unless a variable asks for another.
 pub fn server(name: &str) -> Result<PathBuf> {
     let variable = if name == "etcd" { "SLIPWAY_TEST_ETCD" } else { "SLIPWAY_TEST_KUBERNETES" };
     let folder = match (name, env::var(variable).ok().as_deref()) {
@@ -66,7 +66,8 @@ fn from_conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
     Ok(prefix.join("bin"))
 }
 
-/// conda-forge has no etcd after 3.4, and `go install` refuses its module.
+/// Builds etcd 3.6 from source. conda-forge has no etcd after 3.4, and `go install` refuses its
+/// module.
 fn build_etcd(prefix: &Path) -> Result<()> {
     let go = which::which("go").context("install Go: etcd 3.6 is built from source")?;
     fs::create_dir_all(prefix)?;
@@ -86,7 +87,7 @@ fn build_etcd(prefix: &Path) -> Result<()> {
 pub enum KroVersion {
     /// Deletes an instance's children by the names that its graph gives.
     V0_9_3,
-    /// Deletes them by their ApplySet label.
+    /// Deletes an instance's children by their ApplySet label.
     V0_9_4,
 }
 
@@ -99,10 +100,10 @@ impl KroVersion {
     }
 }
 
-/// The real kro.
+/// An installed release of the real kro.
 pub struct KroRelease {
     pub controller: PathBuf,
-    /// Its CRDs, as YAML.
+    /// The release's CRDs, as YAML.
     pub crds: String,
 }
 
@@ -134,7 +135,7 @@ fn go_source(go: &Path, module: &str) -> Result<PathBuf> {
         .into())
 }
 
-/// A folder with the real CRDs of Argo CD's Application and of Flux's Kustomization.
+/// Returns a folder with the real CRDs of Argo CD's Application and of Flux's Kustomization.
 pub fn gitops_crds() -> Result<PathBuf> {
     const SOURCES: [(&str, &str, &str); 2] = [
         (
@@ -188,7 +189,7 @@ impl Release {
     }
 }
 
-/// The `slipway` of a release: the one that its variable names, or else a build of its commit.
+/// Returns a release's `slipway`: the one that its variable names, or else a build of its commit.
 pub fn released_slipway(release: Release) -> Result<PathBuf> {
     if let Some(given) = env::var_os(release.variable()) {
         return Ok(std::path::absolute(given)?);
@@ -212,7 +213,8 @@ pub fn released_slipway(release: Release) -> Result<PathBuf> {
     Ok(prefix.join("slipway"))
 }
 
-/// The receipt is written last, so an interrupted install is redone, as is one of other pins.
+/// Installs into `.tools/NAME`, unless a receipt there names the same pins. The receipt is written
+/// last, so an interrupted install is redone.
 fn install_once(
     name: &str,
     pins: &str,

@@ -3,11 +3,11 @@
 use anyhow::{Result, bail};
 use std::time::{Duration, Instant};
 
-pub const PATIENCE: Duration = Duration::from_secs(180);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(180);
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(150);
 
-/// What one look at a condition gives: a `bool`, or an `Option` of the thing waited for.
+/// The result of one poll of a condition: a `bool`, or an `Option` of the thing waited for.
 pub trait Sighting {
     type Found;
 
@@ -30,23 +30,24 @@ impl<T> Sighting for Option<T> {
     }
 }
 
-/// Looks until it finds. An error ends the wait at once.
+/// Polls `look` until it finds something or [`WAIT_TIMEOUT`] passes. An error ends the wait at
+/// once.
 pub fn until<S: Sighting>(what: &str, mut look: impl FnMut() -> Result<S>) -> Result<S::Found> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     let mut pause = FIRST_PAUSE;
     loop {
         if let Some(found) = look()?.found() {
             return Ok(found);
         }
         if Instant::now() > deadline {
-            bail!("gave up after {PATIENCE:?} of waiting until {what}");
+            bail!("gave up after {WAIT_TIMEOUT:?} of waiting until {what}");
         }
         std::thread::sleep(pause);
         pause = LONGEST_PAUSE.min(pause * 3 / 2);
     }
 }
 
-/// [`until`] for tests: running out of patience fails the test.
+/// Waits as [`until`] does, and fails the test on a timeout.
 #[track_caller]
 pub fn eventually<S: Sighting>(what: &str, mut look: impl FnMut() -> S) -> S::Found {
     until(what, || Ok(look())).or_fail()

@@ -1,4 +1,5 @@
-//! Prints a workflow's history in the form that the replay test reads. The `temporal` program's differs.
+//! Prints a workflow's history in the form that the replay test reads. The `temporal` program's
+//! differs.
 
 use std::io::Write;
 use temporalio_client::{Client, ClientOptions, WorkflowExecutionInfo};

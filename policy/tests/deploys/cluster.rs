@@ -1,4 +1,4 @@
-//! What runs in the cluster, and the rules that it holds every write to.
+//! A model of the cluster's Jobs and waves, which checks every write against the rules.
 //!
 //! It knows nothing of the record, so it can judge what the record decides.
 
@@ -22,7 +22,7 @@ pub struct Cluster {
     pub jobs: BTreeMap<ObjectKey, Job>,
     /// The release that each wave was last written from.
     pub waves: BTreeMap<i32, &'static str>,
-    /// The hooks that have succeeded for the release that is under way. Another's hook ends that.
+    /// The hooks that have succeeded for the release under way. Another release's hook clears them.
     passed: Vec<(Call, String)>,
     /// The hooks that had succeeded when a delete hook ran.
     may_repeat: Vec<(Call, String)>,
@@ -100,7 +100,8 @@ impl Cluster {
         self.require(status != Some(RunStatus::AtWork), || format!("{key} is cut short"));
     }
 
-    /// A hook of this call is about to start, which may undo what another release's has done.
+    /// Forgets other calls' successes, since a hook of this call is about to start and may undo
+    /// them.
     pub fn turn_to(&mut self, call: Call) {
         self.passed.retain(|(other, _)| *other == call);
     }
@@ -109,12 +110,12 @@ impl Cluster {
         self.jobs.values().any(|job| !job.status.has_ended())
     }
 
-    /// A delete hook may undo what any other has done, so each may run once more.
+    /// Lets each hook that has succeeded run once more, since a delete hook may undo its work.
     pub fn run_delete_hook(&mut self) {
         self.may_repeat.append(&mut self.passed);
     }
 
-    /// A person has given `--no-hooks`.
+    /// Waives the release's migration, because a person has given `--no-hooks`.
     pub fn waive(&mut self, release: &Release) {
         self.migrated.insert(release.name);
     }
@@ -129,7 +130,8 @@ impl Cluster {
         self.require(!changes || busy.is_none(), || format!("{name} is written under {busy:?}"));
     }
 
-    /// The release has come to its end, so it is a new one if it is deployed after another.
+    /// Forgets a finished release's hooks, so that it counts as new if it is deployed after
+    /// another.
     pub fn finish(&mut self, call: Call) {
         self.passed.retain(|(other, _)| *other != call);
     }

@@ -42,7 +42,8 @@ impl fmt::Display for Deploy {
 }
 
 impl World {
-    /// Another worker takes over from one that is killed, unless the workflow is lost too.
+    /// Runs a deploy. Another worker takes over from one that is killed, unless the workflow is
+    /// lost too.
     pub fn carry_out(&mut self, deploy: Deploy) -> Result<(), Stop> {
         let mut resume = Resume::Start;
         loop {
@@ -78,7 +79,8 @@ impl World {
         Ok(())
     }
 
-    /// An attempt that finds its revision begun goes by the occasion that is recorded there.
+    /// Begins the revision and returns its occasion. An attempt that finds its revision begun goes
+    /// by the occasion that is recorded there.
     fn begin_revision(&mut self, deploy: Deploy) -> Occasion {
         let digest = &deploy.release.digest;
         let occasion = if deploy.no_hooks {

@@ -8,7 +8,7 @@ use slipway_policy::object::Object;
 use slipway_policy::record::encode_lines;
 use std::sync::LazyLock;
 
-/// Every release has these waves.
+/// The waves that every release has.
 pub const WAVES: [i32; 2] = [0, 1];
 /// The hook that makes the database's password, and so must never meet an installed stack.
 pub const PASSWORD: &str = "password";
@@ -17,13 +17,13 @@ pub struct Release {
     pub name: &'static str,
     pub digest: Digest,
     pub bundle: Bundle,
-    /// The hook that its code must not run without.
+    /// The hook that must run before the release's code does.
     pub migration: Option<&'static str>,
 }
 
 const MIGRATES: &str = "pre-install,pre-upgrade";
 
-/// Two of them share their migration's name, and the third has a name of its own.
+/// The four releases. Two share their migration's name, and the third's has a name of its own.
 pub static RELEASES: LazyLock<[Release; 4]> = LazyLock::new(|| {
     let password = (PASSWORD, "pre-install");
     [
@@ -56,5 +56,5 @@ impl Release {
     }
 }
 
-/// A release, and the set of its hooks that is meant.
+/// A release's name, and the occasion that selects which of its hooks run.
 pub type Call = (&'static str, Occasion);

@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 const SEEDS: u64 = 5_000;
 const COMMANDS: usize = 20;
 
-/// A generator that stopped reaching one of these would leave its rule idle.
+/// The situations that the seeds must reach often. One that is never reached leaves its rule
+/// untested.
 const SITUATIONS: [&str; 12] = [
     "a delete hook failed",
     "a deploy rolled back by itself",

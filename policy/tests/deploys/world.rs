@@ -1,4 +1,4 @@
-//! The record's head and the cluster, what people ask of them, and the troubles that befall both.
+//! The simulated world: the record's head, the cluster, people's commands and random faults.
 
 use crate::cluster::Cluster;
 use crate::executor::Deploy;
@@ -25,7 +25,7 @@ pub struct World {
     pub rng: Rng,
     pub head: Head<(), ()>,
     pub cluster: Cluster,
-    /// How often each thing that can go wrong does.
+    /// The probability of each fault.
     pub odds: f32,
     pub operation: String,
     pub seen: BTreeSet<&'static str>,
@@ -62,7 +62,7 @@ impl World {
         self.story.push(format!("  {situation}"));
     }
 
-    /// A moment passes, in which the worker may die.
+    /// Lets a moment pass, in which Jobs advance and the worker may die.
     pub fn pass_time(&mut self) -> Result<(), Stop> {
         self.cluster.tick(&mut self.rng, self.odds);
         if self.rng.f32() < self.odds / 5.0 { Err(Stop::Killed) } else { Ok(()) }
@@ -72,7 +72,7 @@ impl World {
         self.head.transition(event, self.now()).unwrap();
     }
 
-    /// Someone gives a command, and it runs as far as it gets.
+    /// Runs one random command as far as it gets.
     pub fn step(&mut self) {
         let forward = |release| Deploy { release, back_to: None, no_hooks: false };
         match self.rng.u8(..20) {
@@ -105,7 +105,7 @@ impl World {
         self.check_what_is_live();
     }
 
-    /// Once nothing goes wrong any more, the last deploy that was asked for must succeed.
+    /// Turns faults off and deploys the last requested release again, which must then succeed.
     pub fn calm_down(&mut self) {
         self.odds = 0.0;
         let release = self.last_asked.map_or(&RELEASES[0], |deploy| deploy.release);
@@ -197,7 +197,8 @@ impl World {
         self.finish(Outcome::Held, None);
     }
 
-    /// Its log takes the place of the release's, and nothing is deleted.
+    /// Simulates a teardown whose delete hook fails. Its hook log replaces the release's, and
+    /// nothing is deleted.
     fn fail_a_delete_hook(&mut self) {
         let live = self.head.revisions().live().map(|live| live.bundle.clone());
         // A delete hook waits for every other.

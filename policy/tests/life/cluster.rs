@@ -73,7 +73,7 @@ impl Cluster {
         self.replicas = patch["spec"]["replicas"].as_u64().unwrap();
     }
 
-    /// Returns whether a hold had stopped anything.
+    /// Starts the database again, and returns whether a hold had stopped it.
     pub fn restart_workloads(&mut self) -> bool {
         let Some(restart) = self.restart.take() else { return false };
         self.patch(&restart);

@@ -1,4 +1,4 @@
-//! What people ask for, and the calls that take no lock.
+//! The commands that people give, and the calls that take no lock.
 
 use crate::flow::{Deploy, Flow, Mode, Request, Source, Stage, Teardown};
 use crate::release::RELEASES;
@@ -127,7 +127,8 @@ impl World {
         Ok(Stage::Done)
     }
 
-    /// A test takes the lock and ends within one step, since nothing in between could touch the stack.
+    /// Simulates `slipway test`. It takes the lock and ends within one step, since nothing in
+    /// between could touch the stack.
     fn test(&mut self) {
         let (now, turn) = (time(self.now), Turn { step: 1, attempt: 1 });
         let ticket = Ticket { requested: now, operation: self.new_id("test") };
@@ -161,7 +162,8 @@ impl World {
         });
     }
 
-    /// An adoption takes the lock and begins a revision, so it must be refused wherever a stack stands.
+    /// Checks that an adoption is refused wherever a stack stands, since it would take the lock and
+    /// begin a revision.
     fn try_to_adopt(&mut self) {
         let is_allowed = self.head.check_adoptable(&"namespace:old".parse().unwrap()).is_ok();
         let stands =

@@ -1,4 +1,4 @@
-//! A workflow in Temporal, and the steps that every operation shares: its lock, its gate and its end.
+//! A model of a Temporal workflow, and the steps that every operation shares: lock, gate and end.
 
 use crate::release::Release;
 use crate::rules::Rule;
@@ -47,7 +47,7 @@ pub enum Mode {
     Disown,
 }
 
-/// Where an operation's consent comes from: as the head is told, and as the model knows it.
+/// The source of an operation's consent: as the head is told, and as the model knows it.
 #[derive(Clone, Default)]
 pub enum Source {
     #[default]
@@ -60,7 +60,7 @@ pub enum Source {
     Timer(String),
 }
 
-/// What a workflow does next. Each stage is at most one write to the head or to the cluster.
+/// A workflow's next step. Each stage is at most one write to the head or to the cluster.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Stage {
     ChooseRetry,
@@ -108,15 +108,15 @@ pub struct Flow {
     pub source: Source,
     pub stage: Stage,
     pub requested: Second,
-    /// Until then it sleeps, or has no worker.
+    /// The time until which the workflow sleeps, or has no worker.
     pub resumes: Second,
     pub turn: Turn,
     /// The lock's epoch, while an attempt believes that it holds the lock.
     pub epoch: Option<u64>,
     pub consent: Option<ConsentId>,
-    /// The timer that it has started for a hold or a next try.
+    /// The timer that the workflow has started for a hold or a next try.
     pub started_timer: Option<Timer>,
-    /// It runs on an embedded server, where no timer can see it.
+    /// Whether the workflow runs on an embedded server, where no timer can see it.
     pub is_embedded: bool,
     pub is_cancelled: bool,
     pub is_terminated: bool,
@@ -149,7 +149,7 @@ impl Flow {
         }
     }
 
-    /// The id of the timer that it is.
+    /// Returns the timer's id, if this workflow is a timer.
     pub fn timer(&self) -> Option<&str> {
         match &self.source {
             Source::Timer(id) => Some(id),
@@ -165,7 +165,7 @@ impl Flow {
         self.turn.step == 1
     }
 
-    /// Whether a timer that asks Temporal finds it among the waiting requests.
+    /// Whether a timer that asks Temporal finds this workflow among the waiting requests.
     pub fn is_pending_request(&self) -> bool {
         self.timer().is_none() && !self.is_embedded && !self.is_terminated
     }

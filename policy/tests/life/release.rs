@@ -50,7 +50,7 @@ impl Part {
 pub struct Release {
     pub digest: Digest,
     pub bundle: Bundle,
-    /// Whether it has a pre-delete hook, which backs the database up.
+    /// Whether the release has a pre-delete hook, which backs the database up.
     pub has_backup: bool,
 }
 

@@ -7,9 +7,9 @@ use crate::world::{World, second, time};
 use slipway_policy::identity::Digest;
 use slipway_policy::record::{Outcome, TimerKind};
 
-/// By then every lock, gate and timer has run out.
+/// A span after which every lock, gate and timer has run out.
 const MUCH_LATER: Second = 100_000;
-/// A sleeping timer may wake this long after its time, or after a look at the record.
+/// The longest that a timer may sleep past its time, or past a look at the record.
 const LONGEST_OVERSLEEP: Second = 600;
 
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +32,7 @@ pub enum Rule {
     Restore,
     /// A stack is running, or has a timer that will act, or needs a person.
     NoLimbo,
-    /// What is torn down depends on nothing.
+    /// A torn-down stack depends on no other.
     Dependencies,
 }
 
@@ -42,7 +42,8 @@ pub struct Violation {
 }
 
 impl World {
-    /// Keeps the first violation, which ends the run after this step.
+    /// Records a violation unless `holds`. Only the first is kept, and it ends the run after this
+    /// step.
     pub fn require(&mut self, rule: Rule, holds: bool, what: impl FnOnce() -> String) {
         if !holds && self.violation.is_none() {
             self.violation = Some(Violation { rule, what: what() });
@@ -162,7 +163,8 @@ impl World {
         });
     }
 
-    /// `resumed` is the bundle that a restore would start again without its hooks.
+    /// Checks a restore's choice. `resumed` is the bundle that it would start again without its
+    /// hooks.
     pub fn check_restoration(&mut self, resumed: Option<&Digest>) {
         let may_be_deleting = self.open_flow().is_some_and(|flow| flow.has_announced_deletes);
         if self.truth.needs_reinstall {
@@ -206,7 +208,7 @@ impl World {
         self.check_dependencies();
     }
 
-    /// The countdowns are what `status` shows, and what a failed operation warns of.
+    /// Checks the head's countdowns, which `status` shows and a failed operation warns of.
     fn check_countdowns(&mut self, expected: &[Deadline]) {
         let countdowns = self.head.countdowns().filter(|it| it.kind != TimerKind::NextTry);
         let shown = Vec::from_iter(

@@ -9,7 +9,8 @@ const SEEDS: u64 = 10_000;
 const THREADS: u64 = 4;
 const STEPS: usize = 250;
 
-/// A generator that stopped reaching one of these would leave its rule idle.
+/// The situations that the seeds must reach often. One that is never reached leaves its rule
+/// untested.
 const SITUATIONS: [&str; 32] = [
     "a TTL ran out",
     "a TTL was extended",
@@ -80,7 +81,7 @@ fn explain(seed: u64) {
     }
 }
 
-/// Returns the situations that it went through, or how it broke a rule.
+/// Runs one seed, and returns the situations that it went through, or how it broke a rule.
 fn simulate(seed: u64, is_traced: bool) -> Result<Seen, String> {
     let mut rng = Rng::with_seed(seed);
     let mut seen = Seen::new();

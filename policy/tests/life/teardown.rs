@@ -33,7 +33,8 @@ fn backup_of<'s, 'a>(schedule: &'s Schedule<'a>) -> &'s Due<'a> {
 }
 
 impl World {
-    /// A person says yes: to a preview of the stack as it is now, or unseen.
+    /// Simulates a person's consent to a teardown: after a preview of the stack as it is now, or
+    /// unseen.
     pub fn agree(&mut self, teardown: Teardown, is_previewed: bool) -> Source {
         let Teardown { keep_crds, no_hooks, .. } = teardown;
         let mut terms = Terms { keep_crds, no_hooks, ..Terms::default() };
@@ -95,7 +96,8 @@ impl World {
         Ok(Stage::Wake)
     }
 
-    /// The checks that come before the lock. False if only the stack's history is left.
+    /// Runs the checks that come before the lock. Returns false if only the stack's history is
+    /// left.
     pub fn may_begin_teardown(&self, flow: &Flow) -> Result<bool, Failure> {
         self.head.check_unprotected(A_TEARDOWN)?;
         let is_disown =
@@ -136,7 +138,7 @@ impl World {
         Ok(Stage::Teardown(next))
     }
 
-    /// The check that the lease makes before each write to the cluster.
+    /// Makes the check that the lease makes before each write to the cluster.
     fn fence(&self) -> Result<(), Failure> {
         self.head.check_may_delete(A_TEARDOWN)
     }
@@ -288,7 +290,7 @@ impl World {
         self.apply(Event::HooksAdvanced(log)).map(drop)
     }
 
-    /// The next object that the head's mandate lets go.
+    /// Returns the next object that the head's mandate allows to be deleted.
     fn next_to_delete(&self) -> Option<Part> {
         let terms = self.terms();
         let approved = terms.scope.list().map(|list| self.lists[list].uids(self.head.is_retry()));

@@ -1,4 +1,4 @@
-//! What people have asked for and what has happened, kept apart from the head.
+//! The model's own account of what people have asked for and what has happened.
 //!
 //! Nothing here reads the head. The rules compare the two.
 
@@ -10,10 +10,10 @@ use std::collections::BTreeSet;
 /// Seconds since the simulation began.
 pub type Second = i64;
 
-/// What a person has agreed to.
+/// The terms of a teardown that a person has agreed to.
 #[derive(Clone, Default)]
 pub struct Consent {
-    /// None if no preview was shown.
+    /// The preview that the person saw, if any.
     pub shown: Option<Shown>,
     pub keep_crds: bool,
     pub no_hooks: bool,
@@ -46,7 +46,7 @@ pub struct Deadline {
 }
 
 pub struct Backup {
-    /// The consent that it counts for.
+    /// The consent that the backup counts for.
     pub consent: ConsentId,
     pub is_done: bool,
 }
@@ -72,11 +72,11 @@ pub struct Truth {
     pub live: Option<&'static Release>,
     pub live_has_dependency: bool,
     pub backup: Option<Backup>,
-    /// A teardown has deleted something since the latest revision began.
+    /// Whether a teardown has deleted something since the latest revision began.
     pub has_lost_objects: bool,
-    /// A teardown has deleted something, and no deploy has succeeded since.
+    /// Whether a teardown has deleted something, and no deploy has succeeded since.
     pub needs_reinstall: bool,
-    /// A teardown has ended, or has deleted without hooks, and nothing has been written since.
+    /// Whether a teardown has ended, or has deleted without hooks, with nothing written since.
     pub is_past_hooks: bool,
     consents: Vec<Consent>,
 }
@@ -91,7 +91,7 @@ impl Truth {
         &self.consents[id.0]
     }
 
-    /// The consent that a retry acts under.
+    /// Returns the consent that a retry acts under: this one, or a new copy if it was withdrawn.
     pub fn renew(&mut self, id: ConsentId) -> ConsentId {
         if self.consent(id).is_withdrawn { self.give(self.consent(id).clone()) } else { id }
     }
@@ -168,7 +168,7 @@ impl Truth {
         }
     }
 
-    /// Puts the stack under this consent. It takes over the backup of a half-deleted stack.
+    /// Puts the stack under this consent, which takes over the backup of a half-deleted stack.
     fn adopt(&mut self, consent: ConsentId) {
         let earlier = self.standing.filter(|id| !self.consent(*id).is_withdrawn);
         if let Some(backup) = &mut self.backup

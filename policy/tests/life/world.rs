@@ -1,4 +1,4 @@
-//! The head, the cluster, Temporal and the clock, and the troubles that befall them.
+//! The simulated world: the record's head, the cluster, Temporal, the clock and random faults.
 
 use crate::cluster::Cluster;
 use crate::flow::{Flow, Mode, Request, Source, Stage, Teardown};
@@ -31,7 +31,7 @@ pub struct World {
     /// The record's blobs of approved lists.
     pub lists: BTreeMap<Digest, ApprovalList>,
     pub keeps_records: bool,
-    /// A teardown or a disown has removed the record, which ends this world.
+    /// Whether a teardown or a disown has removed the record, which ends this world.
     pub is_record_gone: bool,
     pub cluster: Cluster,
     /// The running workflows, but for the one that is taking a step.
@@ -39,7 +39,7 @@ pub struct World {
     pub truth: Truth,
     pub seen: BTreeSet<&'static str>,
     pub violation: Option<Violation>,
-    /// What has happened so far. None unless it is to be printed.
+    /// The log of what has happened so far. None unless it is to be printed.
     pub trace: Option<Vec<String>>,
     /// The timers' workflows that the head has let go of during this step.
     spent: Vec<String>,

@@ -74,7 +74,9 @@ proptest! {
     ) {
         let edges: Vec<_> = pairs.into_iter().filter(|(a, b)| ranks[*a] > ranks[*b]).collect();
         let mut members: Vec<String> = (0..8).map(|stack| stack.to_string()).collect();
-        edges.iter().for_each(|(user, needed)| members[*user] += &format!(" {needed}"));
+        for (user, needed) in &edges {
+            members[*user] += &format!(" {needed}");
+        }
         let graph = graph(&members).unwrap();
         let (up, down) = (order(&graph, 8), order(&graph.reversed(), 8));
         prop_assert_eq!((up.len(), down.len()), (8, 8));

@@ -1,3 +1,5 @@
+//! Tests the parsing of chart references and versions.
+
 use slipway_policy::chart::{ChartRef, is_exact};
 
 #[test]

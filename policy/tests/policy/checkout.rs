@@ -1,3 +1,5 @@
+//! Tests how the commit and the repository are read from a CI job's variables.
+
 use slipway_policy::record::Checkout;
 
 fn of_ci(variables: &[(&str, &str)]) -> [Option<String>; 2] {

@@ -225,11 +225,13 @@ fn a_crash_loop_gets_one_more_run_once_the_other_workloads_are_up() {
 #[test]
 fn another_loop_with_a_try_left_puts_the_verdict_off_but_earns_no_further_run() {
     let mut replay = Replay::of("crash");
-    (replay.others, replay.alone_from) = (Others::Undecided, 30);
+    replay.others = Others::Undecided;
+    replay.alone_from = 30;
     assert_eq!(replay.play().doomed_at(), Some(30));
 
     // Alone from second 13, it has the run that begins at second 34.
-    (replay.others, replay.alone_from) = (Others::Progressing, 13);
+    replay.others = Others::Progressing;
+    replay.alone_from = 13;
     let looks = replay.play();
     assert_eq!(
         [30, 40].map(|second| looks.0[second].to_others),

@@ -1,3 +1,5 @@
+//! Tests when hooks run and are repeated, and that they leave a bundle's digest unchanged.
+
 use crate::ordering::bundle;
 use crate::support::{bare, object};
 use serde_json::json;
@@ -42,7 +44,9 @@ fn a_bundle_that_had_hooks_as_ordinary_objects_keeps_its_digest() {
         bare("Secret/n/s"),
         bare("Deployment/n/d"),
     ];
-    objects.iter_mut().for_each(|object| drop(object.remove("/metadata", "uid")));
+    for object in &mut objects {
+        object.remove("/metadata", "uid");
+    }
     objects.sort_by_key(Object::key);
     let stored = encode_lines(&objects);
     let decoded = Bundle::decode(&stored).unwrap();

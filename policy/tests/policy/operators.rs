@@ -1,4 +1,5 @@
-//! The shipped rules, on model-labelled objects of each operator. An object's name begins with its state.
+//! The shipped rules, on model-labelled objects of each operator. An object's name begins with its
+//! state.
 
 use slipway_policy::health::{Facts, Rules, assess};
 use slipway_policy::manifest::read_data;

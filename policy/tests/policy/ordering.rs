@@ -224,6 +224,8 @@ fn a_superuser_needs_no_rights_kept() {
 #[test]
 fn without_rbac_to_tell_any_workload_may_be_the_operator() {
     let mut objects = platform();
-    objects.iter_mut().for_each(|object| object.set(&["subjects"], Value::Null));
+    for object in &mut objects {
+        object.set(&["subjects"], Value::Null);
+    }
     assert!(phases(&objects, &objects, &[])["Deployment/shop/web"] >= Phase::Operators);
 }

@@ -1,3 +1,5 @@
+//! Tests how workloads share the label selectors that find their pods.
+
 use crate::support::object;
 use serde_json::{Value, json};
 use slipway_policy::object::Object;

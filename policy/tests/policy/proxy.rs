@@ -1,3 +1,5 @@
+//! Tests that `NO_PROXY` is read as Go reads it.
+
 use slipway_policy::proxy::for_server;
 
 #[test]

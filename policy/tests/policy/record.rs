@@ -182,7 +182,8 @@ proptest! {
                 let epoch = head.lock().epoch;
                 take(&mut head, operation(&id, requested), now);
                 prop_assert!(head.lock().epoch > epoch);
-                (latest, renewed) = (Some(requested), (!ends).then_some(now));
+                latest = Some(requested);
+                renewed = (!ends).then_some(now);
                 if ends {
                     release(&mut head, Outcome::Succeeded);
                 }

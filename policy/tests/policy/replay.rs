@@ -66,7 +66,9 @@ impl Replay {
     /// Changes every recorded object of a kind.
     pub fn editing(mut self, kind: &str, edit: impl Fn(&mut Object)) -> Self {
         let objects = self.changes.iter_mut().filter_map(|change| change.object.as_mut());
-        objects.filter(|object| object.kind() == kind).for_each(edit);
+        for object in objects.filter(|object| object.kind() == kind) {
+            edit(object);
+        }
         self
     }
 

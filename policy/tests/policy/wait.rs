@@ -174,7 +174,8 @@ fn a_pod_that_crashes_during_an_outage_is_never_ready() {
         assert_eq!(bench.run_until(45), None);
 
         // The kubelet was cut off too, and takes a while to report the crash.
-        (bench.fault, bench.watches_work) = (None, true);
+        bench.fault = None;
+        bench.watches_work = true;
         bench.objects = vec![running(), widget("True")];
         assert_eq!(bench.run_until(56), None);
         bench.objects = vec![crashing(), widget("True")];
@@ -188,7 +189,8 @@ fn a_pod_that_crashes_during_an_outage_is_never_ready() {
 fn a_list_that_was_held_up_is_an_outage_but_a_slow_server_still_gets_a_verdict() {
     let mut bench = Bench::waiting_for(vec![running()]);
     assert_eq!(bench.run_until(1), None);
-    (bench.watches_work, bench.list_takes) = (false, Period::seconds(20));
+    bench.watches_work = false;
+    bench.list_takes = Period::seconds(20);
     // The probation, and then a recovery for the first slow list of each of the two watches.
     assert_eq!(bench.end(), (WaitOutcome::Ready, 4 + 15 + 15));
 }
@@ -205,7 +207,8 @@ fn a_grace_period_starts_again_after_an_outage() {
         bench.cut_off("");
         assert_eq!(bench.run_until(99), None);
 
-        (bench.fault, bench.watches_work) = (None, true);
+        bench.fault = None;
+        bench.watches_work = true;
         assert_eq!(bench.failure().1, 100 + GRACE);
     }
 }
@@ -214,7 +217,8 @@ fn a_grace_period_starts_again_after_an_outage() {
 fn a_cause_that_was_mended_behind_a_dead_watch_fails_nothing() {
     let mut bench = Bench::waiting_for(vec![stuck("ErrImageNeverPull")]);
     assert_eq!(bench.run_until(5), None);
-    (bench.watches_work, bench.objects) = (false, vec![running()]);
+    bench.watches_work = false;
+    bench.objects = vec![running()];
     assert_eq!(bench.end(), (WaitOutcome::Ready, GRACE + 4));
 }
 
@@ -228,7 +232,8 @@ fn a_secret_that_could_not_be_looked_up_is_not_missing() {
 fn a_timeout_looks_afresh_first() {
     let mut bench = Bench::waiting_for(vec![widget("False")]);
     assert_eq!(bench.run_until(5), None);
-    (bench.watches_work, bench.objects) = (false, vec![widget("True")]);
+    bench.watches_work = false;
+    bench.objects = vec![widget("True")];
     assert_eq!(bench.end(), (WaitOutcome::Ready, TIMEOUT));
 }
 
@@ -252,7 +257,8 @@ fn an_outage_that_ends_at_the_timeout_leaves_time_for_a_verdict() {
         let mut bench = Bench::waiting_for(vec![stuck("ContainerCreating")]);
         bench.cut_off("");
         assert_eq!(bench.run_until(TIMEOUT - 1), None);
-        (bench.fault, bench.objects) = (None, vec![after]);
+        bench.fault = None;
+        bench.objects = vec![after];
         assert_eq!(bench.end(), ending);
     }
 }

@@ -17,7 +17,7 @@ pub const HOME: &str = "Namespace/n";
 pub const WIDGET: &str = "Widget/n/w";
 pub const APP: &str = "App/n/one";
 
-/// A teardown of all that has our marks or, once something is declared, a prune.
+/// A removal to test: a teardown of all that has our marks or, once something is declared, a prune.
 pub struct Case {
     pub cluster: Cluster,
     pub record: Inventory,
@@ -88,7 +88,7 @@ impl Case {
         report
     }
 
-    /// The object survives, and some reason in the report has these words.
+    /// Runs the removal, and asserts that the object survives and that some reason has these words.
     #[track_caller]
     pub fn keeps(mut self, id: &str, words: &str) -> Self {
         let report = self.run();

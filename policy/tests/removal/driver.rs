@@ -7,10 +7,10 @@ use slipway_policy::removal::{
 };
 use std::collections::{BTreeMap, BTreeSet};
 
-/// More steps than this in one phase are a loop.
+/// The most steps that one phase may take before it counts as an endless loop.
 const MOST_STEPS: usize = 1000;
 
-/// By id.
+/// The outcome of a removal, with each object named by its id.
 #[derive(Debug, Default, PartialEq)]
 pub struct Report {
     pub deleted: BTreeSet<String>,
@@ -81,8 +81,8 @@ pub fn preview(cluster: &Cluster, request: &Request, inventory: &Inventory) -> R
     report
 }
 
-/// `record` is what has been saved. `before_step` may change the cluster, and returns false to
-/// kill the worker there.
+/// Runs a removal, and saves its progress in `record`. `before_step` may change the cluster, and
+/// returns false to kill the worker there.
 pub fn run(
     cluster: &mut Cluster,
     request: &Request,

@@ -16,10 +16,11 @@ use slipway_policy::removal::{
 use slipway_policy::{kro, marks};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// On a Lease that somebody keeps renewing.
+/// The label of a Lease that somebody keeps renewing.
 pub const RENEWED: &str = "example.com/renewed";
 
-/// On a volume or a webhook configuration: the id of the workload that deletes or registers it.
+/// The annotation that names the workload which deletes a volume, or registers a webhook
+/// configuration.
 pub const WORKLOAD: &str = "example.com/workload";
 
 #[derive(Clone, Default)]
@@ -30,7 +31,7 @@ pub struct Cluster {
     pub unreadable: BTreeMap<GroupKind, Unknown>,
     /// The kinds that the caller has no right to delete.
     pub undeletable: BTreeSet<GroupKind>,
-    /// Whether an operator takes its finalizers off.
+    /// Whether the operator is dead, so that its finalizers stay on and no volume is reclaimed.
     pub is_operator_dead: bool,
     pub caller: Caller,
     seconds: i64,
@@ -60,7 +61,7 @@ impl Cluster {
         self.objects.values().map(|(_, live)| live)
     }
 
-    /// What a stack's record says of these objects, if it created all that has its marks.
+    /// Builds the inventory that a stack would have if it had created all that has its marks.
     pub fn inventory(&self, stack: &StackId) -> Inventory {
         let entry = |(object, live): &(Object, Live)| {
             let mut entry = Entry::recovered(live, stack)?;
@@ -268,7 +269,8 @@ impl Cluster {
         self.register_again(object);
     }
 
-    /// A volume that names its provisioner's workload is deleted only while that is there.
+    /// Deletes or releases a deleted claim's volume. A volume that names its provisioner's workload
+    /// is deleted only while that is there.
     fn reclaim_volume_of(&mut self, claim: &str) {
         let mut volumes = self.objects.values().map(|(object, _)| object);
         let Some(volume) = volumes.find(|it| it.text("/spec/claimRef/uid") == Some(claim)) else {

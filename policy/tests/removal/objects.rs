@@ -1,4 +1,4 @@
-//! Small objects. An id is `KIND/[NAMESPACE/]NAME`, and serves as the UID too.
+//! Builders of small objects. An id is `KIND/[NAMESPACE/]NAME`, and serves as the UID too.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -120,7 +120,7 @@ pub fn rights(
 
 pub const WEBHOOK: &str = "ValidatingWebhookConfiguration/policy";
 
-/// A configuration that the stack did not apply, and that calls these Services.
+/// A webhook configuration that the stack did not apply, and that calls these Services.
 pub fn webhook(services: &[&str]) -> Object {
     let hook = |id: &&str| {
         let ObjectKey { namespace, name, .. } = key(id);
@@ -129,7 +129,7 @@ pub fn webhook(services: &[&str]) -> Object {
     strangers(WEBHOOK).with("webhooks", services.iter().map(hook).collect::<Value>())
 }
 
-/// The claim, bound to a volume of its name in the class `disks`.
+/// Binds the claim to a volume of its name in the class `disks`, and returns both.
 pub fn with_volume(claim: Object, policy: &str) -> [Object; 2] {
     let spec = json!({
         "claimRef": {"uid": claim.uid()}, "persistentVolumeReclaimPolicy": policy, "storageClassName": "disks",
@@ -149,15 +149,15 @@ pub fn graph(nodes: Value) -> Object {
 }
 
 pub trait Build: Sized {
-    /// `path` has dots between its fields.
+    /// Sets the field at `path`, which has dots between its parts.
     fn with(self, path: &str, value: impl Into<Value>) -> Self;
     fn labelled(self, name: &str, value: &str) -> Self;
     fn annotated(self, name: &str, value: &str) -> Self;
     fn of_stack(self, name: &str) -> Self;
-    /// Makes it a workload or a pod that cannot start without these.
+    /// Makes the object a workload or a pod that cannot start without the objects in `ids`.
     fn using(self, ids: &[&str]) -> Self;
     fn owned_by(self, id: &str) -> Self;
-    /// As kro leaves an instance that has children of these kinds in these other namespaces.
+    /// Marks an instance as kro does once it has children of these kinds in these other namespaces.
     fn reconciled(self, kinds: &str, namespaces: &str) -> Self;
     fn child_of(self, instance: &str) -> Self;
 

@@ -66,9 +66,10 @@ fn no_keep_mark() {
         ("argocd.argoproj.io/sync-options", "PruneLast=true", false),
     ] {
         for object in [ours(CONFIG).labelled(name, value), ours(CONFIG).annotated(name, value)] {
-            match keeps {
-                true => drop(case([object]).keeps(CONFIG, name)),
-                false => drop(case([object]).deletes(&[CONFIG])),
+            if keeps {
+                case([object]).keeps(CONFIG, name);
+            } else {
+                case([object]).deletes(&[CONFIG]);
             }
         }
     }

@@ -22,9 +22,9 @@ pub struct Scenario {
     /// Each claim with its volume, which must go with it or be reported.
     pub volumes: Vec<(String, String)>,
     pub declared: Manifests,
-    /// By id, why each must stay.
+    /// The reason why each object must stay, by its id.
     pub must_stay: BTreeMap<String, &'static str>,
-    /// While the first of a pair stays, so must the second.
+    /// Pairs of ids: while the first stays, so must the second.
     pub needs: Vec<(String, String)>,
     pub adopted: BTreeSet<String>,
     pub moved: BTreeSet<String>,
@@ -71,7 +71,8 @@ impl Scenario {
         scenario
     }
 
-    /// Something that can only happen where obstacles are allowed.
+    /// Decides at random whether an obstacle occurs. None does unless the scenario allows
+    /// obstacles.
     pub fn trouble(&mut self, chance: f32) -> bool {
         self.has_obstacles && self.rng.f32() < chance
     }
@@ -99,7 +100,8 @@ impl Scenario {
         object.annotated(name, value)
     }
 
-    /// An object that the stack has applied. Any of several things may have happened to it since.
+    /// Adds an object that the stack has applied. Any of several things may have happened to it
+    /// since.
     fn add_ours(&mut self, object: Object) {
         let (mut object, id) = (self.maybe_kept(object.clone()), object.uid().to_owned());
         let is_definition = object.group_kind().is_definition();
@@ -125,7 +127,8 @@ impl Scenario {
         self.objects.push(object);
     }
 
-    /// A disposable namespace may take a stranger's object along, unless that has a mark.
+    /// Adds a stranger's object, which must stay unless it is in the disposable namespace. That may
+    /// take it along, unless it has a mark.
     fn add_strangers(&mut self, object: Object) {
         if !(self.is_disposable && object.namespace() == Some("shop")) {
             self.stays(object.uid(), "foreign");
@@ -133,7 +136,7 @@ impl Scenario {
         self.objects.push(object);
     }
 
-    /// Something that a controller has made.
+    /// Adds an object that a controller has made.
     fn add_made(&mut self, object: Object) {
         let object = self.maybe_kept(object);
         self.objects.push(object);
@@ -252,9 +255,10 @@ impl Scenario {
             let spec =
                 json!({"holderIdentity": "x", "renewTime": at(0), "leaseDurationSeconds": 5});
             let lease = strangers("Lease/tenant/leader").with("spec", spec);
-            match self.trouble(0.5) {
-                true => self.add_strangers(lease.labelled(RENEWED, "true")),
-                false => self.objects.push(lease),
+            if self.trouble(0.5) {
+                self.add_strangers(lease.labelled(RENEWED, "true"));
+            } else {
+                self.objects.push(lease);
             }
         }
     }

@@ -36,7 +36,7 @@ fn nothing_that_must_stay_is_ever_deleted() {
     }
 }
 
-/// Returns the situations that it went through.
+/// Runs one seed, and returns the situations that it went through.
 fn simulate(seed: u64) -> Vec<&'static str> {
     let (mut s, mut seen) = (Scenario::new(seed), Vec::new());
     let (mut cluster, us) = (Cluster::of(s.objects.clone()), stack("ours"));
@@ -185,7 +185,8 @@ fn arrive_after_the_preview(s: &mut Scenario, cluster: &mut Cluster, record: &mu
     cluster.put(newcomer);
 }
 
-/// Between a plan and its delete. Only the object's own preconditions can notice that.
+/// Puts a keep mark on an object between a plan and its delete. Only the delete's own preconditions
+/// can notice that.
 fn mark_at_the_last_moment(s: &mut Scenario, cluster: &mut Cluster) {
     let id = "ConfigMap/shop/new";
     if cluster.all().any(|live| live.uid() == id) {

@@ -1,4 +1,5 @@
-//! Argo CD's and Flux's real CRDs. The test stands in for their controllers, and writes the statuses.
+//! Argo CD's and Flux's real CRDs. The test stands in for their controllers, and writes the
+//! statuses.
 
 use super::*;
 use crate::teardown::support::*;

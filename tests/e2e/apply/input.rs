@@ -52,7 +52,9 @@ fn the_corpus_reaches_the_cluster_as_it_does_through_kubectl() {
         t.slipway(&["deploy", "$STACK", "-n", "$NS", "--no-wait", "-f", &file]).succeeds();
         assert!(!theirs.is_empty(), "{file}");
         assert_eq!(specs(&t.list("Thing.example.com")), specs(&theirs), "{file}");
-        theirs.iter().for_each(|thing| t.delete(&format!("Thing.example.com/{}", thing.name())));
+        for thing in &theirs {
+            t.delete(&format!("Thing.example.com/{}", thing.name()));
+        }
     }
 }
 

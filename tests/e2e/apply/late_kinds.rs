@@ -26,7 +26,8 @@ fn start(t: &Case, objects: &[Value]) -> Running {
     t.with_manifest("deploy", &bundle(objects), &["-n", "$NS", "--prune", "-ojson"]).spawn()
 }
 
-/// Checks that the stack has the Widget once, in this namespace, and that it stays until it is dropped.
+/// Checks that the stack has the Widget once, in this namespace, and that it stays until it is
+/// dropped.
 #[track_caller]
 fn assert_settled(t: &Case, objects: &[Value], first: &Value, namespace: Option<&str>) {
     let uid = t.get("Widget/w").uid().to_owned();

@@ -15,7 +15,9 @@ fn stacks_that_create_one_namespace_at_once_all_share_it() {
         let stacks = others.iter().chain([&t]);
         let deploys: Vec<_> =
             stacks.map(|it| it.with_manifest("deploy", &file, &[]).spawn()).collect();
-        deploys.iter().for_each(|deploy| drop(deploy.wait().succeeds()));
+        for deploy in &deploys {
+            deploy.wait().succeeds();
+        }
     }
 }
 
@@ -63,9 +65,10 @@ fn a_server_that_refuses_a_create_only_apply_gets_an_ordinary_create() {
     // Stands in for Calico's aggregated server.
     proxy.on_request(|request| {
         let is_create = request.body["metadata"]["resourceVersion"] == "1";
-        match request.is_write() && is_create && request.body["kind"] == "ConfigMap" {
-            true => Verdict::Invalid("resourceVersion should not be set on objects to be created"),
-            false => Verdict::Pass,
+        if request.is_write() && is_create && request.body["kind"] == "ConfigMap" {
+            Verdict::Invalid("resourceVersion should not be set on objects to be created")
+        } else {
+            Verdict::Pass
         }
     });
     for data in [json!({"a": "1", "b": "1"}), json!({"a": "2"})] {

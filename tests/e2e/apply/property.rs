@@ -64,7 +64,9 @@ fn leaves(object: &Object) -> BTreeMap<String, Value> {
     fn gather(path: String, value: &Value, into: &mut BTreeMap<String, Value>) {
         match value {
             Value::Object(map) => {
-                map.iter().for_each(|(key, inner)| gather(format!("{path}.{key}"), inner, into))
+                for (key, inner) in map {
+                    gather(format!("{path}.{key}"), inner, into);
+                }
             }
             Value::Null => {}
             leaf => drop(into.insert(path, leaf.clone())),
@@ -120,7 +122,9 @@ fn follow_history(seed: u64) {
                 _ => drop(declared.insert(slot, random_object(&mut rng, slot))),
             }
         }
-        (0..rng.u8(..3)).for_each(|_| meddle(&t, &mut rng));
+        for _ in 0..rng.u8(..3) {
+            meddle(&t, &mut rng);
+        }
         let objects: Vec<Value> = declared.values().cloned().collect();
         let mut flags =
             vec!["--allow-empty", if rng.u8(..4) > 0 { "--prune" } else { "--prune=never" }];
@@ -143,6 +147,10 @@ fn follow_history(seed: u64) {
 fn a_deploy_does_exactly_what_its_plan_said() {
     match std::env::var("SLIPWAY_TEST_SEED") {
         Ok(seed) => follow_history(seed.parse().or_fail()),
-        Err(_) => SEEDS.into_iter().for_each(follow_history),
+        Err(_) => {
+            for seed in SEEDS {
+                follow_history(seed);
+            }
+        }
     }
 }

@@ -157,9 +157,10 @@ fn a_denied_delete_is_reported_and_stays_in_the_record() {
     let t = in_namespace("denied");
     let proxy = t.proxy();
     proxy.on_request(|request| {
-        match request.method == "DELETE" && request.path.ends_with("/guarded") {
-            true => Verdict::Refuse(403),
-            false => Verdict::Pass,
+        if request.method == "DELETE" && request.path.ends_with("/guarded") {
+            Verdict::Refuse(403)
+        } else {
+            Verdict::Pass
         }
     });
     let _worker = t.worker_with(|worker| worker.access(&proxy.access));

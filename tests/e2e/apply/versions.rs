@@ -76,7 +76,8 @@ fn with_conversion_dead_the_stored_version_still_answers() {
 const OLD: &str = "/apis/$GROUP/v1beta1/namespaces/$NS/widgets/w";
 const NEW: &str = "/apis/$GROUP/v1/namespaces/$NS/widgets/w";
 
-/// Deploys a Widget at `v1beta1`, which lacks the field `tier` of `v1`, and writes its status there.
+/// Deploys a Widget at `v1beta1`, which lacks the field `tier` of `v1`, and writes its status
+/// there.
 fn widget_of_two_schemas(stem: &str, stored: &str, tier: Value) -> Case {
     let t = in_namespace(stem);
     let number = json!({"type": "integer", "maximum": 100});

@@ -38,12 +38,13 @@ fn a_deploy_queued_behind_a_teardown_starts_the_stack_afresh() {
     deploy.kill();
     // Its next attempt must know the new record too.
     let victim = worker.clone();
-    proxy.on_request(move |request| match is_map_write(request) && request.method == "PATCH" {
-        true => {
+    proxy.on_request(move |request| {
+        if is_map_write(request) && request.method == "PATCH" {
             victim.kill();
             Verdict::Disconnect
+        } else {
+            Verdict::Pass
         }
-        false => Verdict::Pass,
     });
     t.patch("ConfigMap/c0", json!({"metadata": {"finalizers": []}}));
     eventually("the worker to be killed", || !worker.is_running());
@@ -97,12 +98,20 @@ fn a_killed_embedded_command_needs_no_unlock_and_leaves_no_server() {
 fn several_embedded_commands_run_at_once() {
     let first = case("many").embedded();
     let cases = [first.sibling("many").embedded(), first.sibling("many").embedded(), first];
-    cases.iter().for_each(Case::create_namespace);
+    for t in &cases {
+        t.create_namespace();
+    }
     let deploys: Vec<Running> =
         cases.iter().map(|t| t.with_manifest("deploy", HELD, &[]).spawn()).collect();
-    deploys.iter().for_each(|deploy| drop(deploy.await_line(IS_HELD)));
-    cases.iter().for_each(let_through);
-    deploys.iter().for_each(|deploy| drop(deploy.wait().succeeds()));
+    for deploy in &deploys {
+        deploy.await_line(IS_HELD);
+    }
+    for t in &cases {
+        let_through(t);
+    }
+    for deploy in &deploys {
+        deploy.wait().succeeds();
+    }
 }
 
 #[test]

@@ -12,9 +12,8 @@ fn a_kind_that_cannot_be_listed_is_passed_over_with_a_warning() {
     t.apply(&bundle(&[crowd::crd("$GROUP", "Broken")]));
     for code in [429, 500] {
         let (proxy, group) = (t.proxy(), t.names.group.clone());
-        proxy.on_request(move |request| match request.path.contains(&group) {
-            true => Verdict::Refuse(code),
-            false => Verdict::Pass,
+        proxy.on_request(move |request| {
+            if request.path.contains(&group) { Verdict::Refuse(code) } else { Verdict::Pass }
         });
         let teardown = t.command(&["teardown", "$STACK", "--yes"]).access(&proxy.access);
         teardown.run().succeeds().says("Broken.$GROUP");

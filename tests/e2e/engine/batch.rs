@@ -143,7 +143,9 @@ fn a_temporal_client_follows_a_batch_that_keeps_to_its_concurrency() {
     let progress = deploy.await_progress(|progress| progress["done"] == 1);
     assert_eq!(standings(&progress), ["running", "succeeded", "running"]);
     assert_eq!(progress["waitingFor"], json!([t.expand("$STACK-a"), t.expand("$STACK-c")]));
-    ["a", "c"].into_iter().for_each(|name| start_pod(&t, name));
+    for name in ["a", "c"] {
+        start_pod(&t, name);
+    }
     assert_eq!(standings(&deploy.result()), ["succeeded"; 3]);
 
     let gone = Workflow::start(&t, "slipway.Batch", &input("teardown", true)).result();
@@ -192,7 +194,8 @@ fn a_batch_spans_two_api_servers() {
         let mut object = config_map(&format!("$STACK-{name}"), context);
         object["metadata"]["namespace"] = json!("default");
         let mut stack = stack(&t, &format!("{name}-{context}"), &[object], needs);
-        (stack["name"], stack["context"]) = (json!(format!("$STACK-{name}")), json!(context));
+        stack["name"] = json!(format!("$STACK-{name}"));
+        stack["context"] = json!(context);
         stack
     };
     let stacks =

@@ -1,4 +1,4 @@
-//! `--ttl`
+//! Tests `--ttl`, which tears a stack down when its time is up.
 
 use super::support::*;
 use crate::ops::support::listed;

@@ -95,9 +95,12 @@ pub fn kill_worker_at<T>(
     begin: impl FnOnce() -> T,
 ) -> (T, Running) {
     let (proxy, (reached, wait)) = (t.proxy(), mpsc::channel());
-    proxy.on_request(move |request| match request.is_write() && is_fatal(request) {
-        true => reached.send(()).map_or(Verdict::Disconnect, |()| Verdict::Hang),
-        false => Verdict::Pass,
+    proxy.on_request(move |request| {
+        if request.is_write() && is_fatal(request) {
+            reached.send(()).map_or(Verdict::Disconnect, |()| Verdict::Hang)
+        } else {
+            Verdict::Pass
+        }
     });
     let doomed = t.worker_with(|worker| worker.settings(QUICK_RETRIES).access(&proxy.access));
     let begun = begin();

@@ -1,4 +1,4 @@
-//! `slipway extend`
+//! Tests `slipway extend`, which moves the end of a TTL or a hold.
 
 use super::*;
 use crate::remote::remote;

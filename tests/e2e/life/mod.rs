@@ -1,5 +1,6 @@
-//! Where holds, timers, gates, protection and delete hooks meet. Each rule of `docs/states.md`
-//! has a test of its wiring here; `policy/tests/life` tries the rules against each other.
+//! Tests where holds, timers, gates, protection and delete hooks meet. Each rule of
+//! `docs/lifecycle.md` has a test of its wiring here; `policy/tests/life` tries the rules against
+//! each other.
 
 mod extend;
 mod holds;

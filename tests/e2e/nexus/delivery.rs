@@ -1,11 +1,13 @@
-//! An operation and its workflow: repeats, cancellation, links, traces, a codec and a killed worker.
+//! An operation and its workflow: repeats, cancellation, links, traces, a codec and a killed
+//! worker.
 
 use super::*;
 use crate::engine::support::{QUICK_RETRIES, Workflow, held_pod, start_pod};
 use crate::production::collector::Collector;
 use crate::production::python::CODEC_KEY;
 
-/// Posts to the endpoint over HTTP, as Temporal does for a workflow, and returns the status and the body.
+/// Posts to the endpoint over HTTP, as Temporal does for a workflow, and returns the status and the
+/// body.
 fn post(tenant: &Tenant, path: &str, headers: &[(&str, &str)], input: &Value) -> (u16, Value) {
     let t = tenant.t;
     let get = ["operator", "nexus", "endpoint", "get", "-ojson", "--name", &tenant.name];

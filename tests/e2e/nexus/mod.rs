@@ -76,10 +76,9 @@ impl<'a> Tenant<'a> {
             if let Some(result) = outcome.get("result") {
                 assert_fits_schema(&format!("slipway.{operation}.result"), result);
             }
-            outcome
-                .get("report")
-                .into_iter()
-                .for_each(|report| assert_fits_schema("result", report));
+            if let Some(report) = outcome.get("report") {
+                assert_fits_schema("result", report);
+            }
         }
         outcomes
     }

@@ -92,7 +92,8 @@ fn a_worker_that_uninstalls_itself_keeps_its_settings_for_as_long_as_itself() {
     t.await_gone("Namespace/$NS");
 }
 
-/// The shell has neither the task queue nor the record namespace, and another stack has the same name.
+/// The shell has neither the task queue nor the record namespace, and another stack has the same
+/// name.
 #[test]
 fn every_suggested_command_works_as_pasted_and_the_escapes_come_last() {
     let t = Case::new("pasted");

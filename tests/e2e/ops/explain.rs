@@ -23,7 +23,9 @@ fn a_strangers_namespace_is_held_by_an_object_whose_finalizer_someone_set() {
     assert!(!t.take_audit().iter().any(|entry| entry.user == "admin" && entry.is_write()));
 
     let advice = t.slipway(&["explain", "Namespace/$NS", "-ojson"]).succeeds().json();
-    next(&advice).iter().for_each(|command| drop(paste(&t, command).succeeds()));
+    for command in next(&advice) {
+        paste(&t, command).succeeds();
+    }
     t.await_gone("Namespace/$NS");
     t.slipway(&["explain", "Namespace/$NS"]).succeeds().says("does not exist");
     t.slipway(&["explain", "Nonsense/x"]).exits(2).says("serves no kind Nonsense");
@@ -76,7 +78,8 @@ fn a_dead_conversion_webhook_is_named_with_its_crd() {
     t.create_namespace();
     t.apply(&bundle(&[&crd("$GROUP", "Widget"), &widget("w"), &service("convert")]));
     let mut second = t.get("CRD/widgets.$GROUP").at("/spec/versions/0").clone();
-    (second["name"], second["storage"]) = ("v2".into(), false.into());
+    second["name"] = "v2".into();
+    second["storage"] = false.into();
     let client = json!({"service": {"name": "convert", "namespace": "$NS"}});
     let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client});
     t.patch(

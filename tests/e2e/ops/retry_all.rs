@@ -47,7 +47,9 @@ fn what_was_cancelled_rejected_or_rolled_back_is_passed_over_and_a_gate_holds_no
 
     assert_eq!(listed(&blocked, &place), None);
     assert_eq!(value_of(&rolled, "page"), "1");
-    [&cancelled, &rejected, &gated].iter().for_each(|t| assert_standing(t, &["ConfigMap/page"]));
+    for t in [&cancelled, &rejected, &gated] {
+        assert_standing(t, &["ConfigMap/page"]);
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! `slipway show`
+//! Tests `slipway show`, which prints a revision or its difference from another.
 
 use slipway_tests::harness::*;
 

@@ -60,16 +60,16 @@ fn a_stacks_life_reads_as_recorded() {
     run(plan);
     run(&format!("{plan} -o markdown"));
     pinned(&t, "plan-in-colour", &on_terminal(&t, 80, plan).run().succeeds().stdout);
-    [
+    for arguments in [
         "history shop",
         "teardown shop --preview",
         "teardown shop --yes --timeout 1s",
         "status shop",
         "list",
         "status shpo",
-    ]
-    .into_iter()
-    .for_each(run);
+    ] {
+        run(arguments);
+    }
     pinned(&t, "piped", &piped);
     for columns in [80, 120] {
         let plain = |arguments| {

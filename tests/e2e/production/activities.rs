@@ -29,7 +29,8 @@ fn refused(t: &Case, name: &str, input: Value, code: &str) -> Run {
 fn holding(names: &[&str], mut fields: Value) -> Value {
     let document = |name| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"k": "ours"}});
     fields["source"] = json!({"documents": names.iter().map(document).collect::<Value>()});
-    (fields["stack"], fields["namespace"]) = (json!("$STACK"), json!("$NS"));
+    fields["stack"] = json!("$STACK");
+    fields["namespace"] = json!("$NS");
     fields
 }
 

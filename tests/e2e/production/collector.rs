@@ -53,7 +53,7 @@ impl Collector {
 
     pub fn receiving<'a>(&self, protocol: &str, command: Invocation<'a>) -> Invocation<'a> {
         exporting(&format!("http://{}", self.server.address), protocol, command)
-            .env(FLUSH_PATIENCE.0, FLUSH_PATIENCE.1)
+            .env(FLUSH_TIMEOUT.0, FLUSH_TIMEOUT.1)
     }
 
     pub fn all(&self) -> Vec<Span> {
@@ -164,5 +164,6 @@ fn convert(span: otlp::Span, resource: &[KeyValue], headers: &HeaderMap) -> Span
     }
 }
 
-/// By default a command gives a collector that has not answered yet less than a second.
-pub const FLUSH_PATIENCE: (&str, &str) = ("OTEL_BSP_EXPORT_TIMEOUT", "60000");
+/// The variable that lengthens the flush at exit. By default a command gives a collector that has
+/// not answered yet less than a second.
+pub const FLUSH_TIMEOUT: (&str, &str) = ("OTEL_BSP_EXPORT_TIMEOUT", "60000");

@@ -1,3 +1,5 @@
+//! Tests `slipway doctor`, and what a deploy says when no worker runs.
+
 use super::CONFIG_MAP;
 use slipway_tests::harness::*;
 use slipway_tests::sandbox::free_port;

@@ -1,4 +1,4 @@
-//! `[[notify]]`
+//! Tests the `[[notify]]` setting, which tells a receiver of gates and stages.
 
 use crate::engine::batch::batch;
 use crate::engine::support::*;

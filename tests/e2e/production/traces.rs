@@ -1,4 +1,6 @@
-use super::collector::{Collector, FLUSH_PATIENCE, exporting};
+//! Tests the OpenTelemetry traces that an operation exports.
+
+use super::collector::{Collector, FLUSH_TIMEOUT, exporting};
 use super::{BALANCER, CONFIG_MAP, assign_address, fronts};
 use slipway_tests::harness::*;
 use slipway_tests::sandbox::{LoopbackCertificate, free_port};
@@ -124,7 +126,7 @@ fn a_collector_behind_tls_is_trusted_by_its_certificate() {
     for protocol in ["grpc", "http/protobuf"] {
         let deploy = t.with_manifest("deploy", CONFIG_MAP, &["-ojson"]);
         let run = exporting(&format!("https://{}", front.address), protocol, deploy)
-            .env(FLUSH_PATIENCE.0, FLUSH_PATIENCE.1)
+            .env(FLUSH_TIMEOUT.0, FLUSH_TIMEOUT.1)
             .env("OTEL_EXPORTER_OTLP_CERTIFICATE", t.file("ca.pem", &certificate.authority))
             .run();
         collector.await_trace(&trace_id(&run.succeeds()), &["slipway deploy"]);

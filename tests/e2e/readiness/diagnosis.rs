@@ -33,7 +33,9 @@ fn a_crash_opens_with_its_evidence_groups_its_pods_and_survives_a_failed_read() 
     web["spec"]["replicas"] = 2.into();
     deploy(&t, &[&web], &["--no-wait"]).succeeds();
     let pods = pods_of(&t, "web", 2);
-    pods.iter().for_each(|pod| replay(&t, pod, "crash"));
+    for pod in &pods {
+        replay(&t, pod, "crash");
+    }
 
     let failed = deploy(&t, &[&web], NO_GRACE).exits(1);
     let failed = failed.says(&format!("pods: {}, {}", pods[0].name(), pods[1].name()));

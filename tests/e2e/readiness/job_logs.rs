@@ -18,10 +18,14 @@ fn a_long_log_shows_its_end_counts_its_gaps_and_stays_out_of_the_record() {
     let t = housed(Case::new("long-log"));
     let (proxy, begun, whole) = (t.proxy(), log(10), log(LINES));
     // Every stream ends early, so only the last read finds the rest.
-    proxy.on_request(move |request| match request.path.ends_with("/log") {
-        true if request.query.contains("follow=true") => Verdict::Text(begun),
-        true => Verdict::Text(whole),
-        false => Verdict::Pass,
+    proxy.on_request(move |request| {
+        if !request.path.ends_with("/log") {
+            Verdict::Pass
+        } else if request.query.contains("follow=true") {
+            Verdict::Text(begun)
+        } else {
+            Verdict::Text(whole)
+        }
     });
     let _worker = t.worker_with(|worker| worker.access(&proxy.access));
     let mut secret = object("v1", "Secret", "db", Value::Null);

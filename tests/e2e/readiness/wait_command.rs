@@ -1,4 +1,4 @@
-//! `slipway wait` and `slipway status --exit-code`
+//! Tests `slipway wait` and `slipway status --exit-code`.
 
 use super::parts::*;
 use slipway_tests::harness::*;

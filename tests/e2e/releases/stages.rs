@@ -71,7 +71,9 @@ fn a_stack_that_would_be_refused_in_the_last_stage_stops_the_first() {
 #[test]
 fn a_failed_verification_takes_back_what_the_batch_changed_and_nothing_else() {
     let t = case("verify");
-    ["kept", "hotfixed"].into_iter().for_each(|name| deploy_by_hand(&t, name, "old"));
+    for name in ["kept", "hotfixed"] {
+        deploy_by_hand(&t, name, "old");
+    }
     let stacks = ["kept", "hotfixed", "new"]
         .map(|name| staged(name, "only", &[config_map(name, "release")]));
     let verify = json!({"workflow": "SmokeTest", "taskQueue": "$STACK-qa"});
@@ -145,9 +147,10 @@ fn three_stages_on_two_api_servers_end_as_they_began_although_the_way_back_is_cu
     t.await_object("Pod/default/broken", |_| true);
     eventually("every stack has the release", || values() == ["new"; 4]);
     proxy.on_request(move |request| {
-        match request.is_write() && request.path.ends_with("/configmaps/web") {
-            true => reached.send(()).map_or(Verdict::Disconnect, |()| Verdict::Hang),
-            false => Verdict::Pass,
+        if request.is_write() && request.path.ends_with("/configmaps/web") {
+            reached.send(()).map_or(Verdict::Disconnect, |()| Verdict::Hang)
+        } else {
+            Verdict::Pass
         }
     });
     t.patch_status("Pod/default/broken", json!({"phase": "Failed", "reason": "Evicted"}));

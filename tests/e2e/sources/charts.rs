@@ -12,14 +12,11 @@ pub fn serve_site(t: &Case) -> (LoopbackServer, String) {
     let site = t.folder().join("site");
     let serve = move |uri: Uri, headers: HeaderMap| {
         let login = format!("Basic {}", BASE64_STANDARD.encode("reader:hunter2"));
-        std::future::ready(
-            match headers.get(header::AUTHORIZATION).is_some_and(|it| *it == login) {
-                true => {
-                    std::fs::read(site.join(&uri.path()[1..])).map_err(|_| StatusCode::NOT_FOUND)
-                }
-                false => Err(StatusCode::UNAUTHORIZED),
-            },
-        )
+        std::future::ready(if headers.get(header::AUTHORIZATION).is_some_and(|it| *it == login) {
+            std::fs::read(site.join(&uri.path()[1..])).map_err(|_| StatusCode::NOT_FOUND)
+        } else {
+            Err(StatusCode::UNAUTHORIZED)
+        })
     };
     let routes = axum::Router::new().fallback(serve);
     let server =

@@ -181,7 +181,8 @@ fn compare_lives(seed: u64, is_helm_3: bool) {
         if let Some(target) = rng.choice(targets).filter(|_| rng.u8(..3) == 0) {
             rivals.helm(&["rollback", "app", &target.to_string()]).succeeds();
             rivals.slipway(&["rollback", "$STACK", &target.to_string(), "--prune"]).succeeds();
-            (live, parts) = (target, String::clone(&good[&target]));
+            live = target;
+            parts = String::clone(&good[&target]);
             rivals.assert_agree(true, &format!("seed {seed}, rollback {step} to {target}"));
             continue;
         }
@@ -225,13 +226,17 @@ fn seeds(usual: &[u64]) -> Vec<u64> {
 #[test]
 #[ignore = "is slow, so .ci/run runs it"]
 fn random_charts_do_what_they_do_under_helm_4() {
-    seeds(&[1, 2, 3]).into_iter().for_each(|seed| compare_lives(seed, false));
+    for seed in seeds(&[1, 2, 3]) {
+        compare_lives(seed, false);
+    }
 }
 
 #[test]
 #[ignore = "is slow, so .ci/run runs it"]
 fn random_charts_do_what_they_do_under_helm_3() {
-    seeds(&[4]).into_iter().for_each(|seed| compare_lives(seed, true));
+    for seed in seeds(&[4]) {
+        compare_lives(seed, true);
+    }
 }
 
 #[test]

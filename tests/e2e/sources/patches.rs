@@ -1,4 +1,4 @@
-//! `--patch`
+//! Tests `--patch`, which changes objects and hooks before they are deployed.
 
 use super::*;
 use crate::apply::manifests::*;

@@ -1,4 +1,4 @@
-//! `slipway test` and `deploy --test`
+//! Tests `slipway test` and `deploy --test`, which run a chart's tests.
 
 use super::*;
 use crate::apply::manifests::*;

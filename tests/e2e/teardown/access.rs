@@ -24,7 +24,9 @@ fn a_worker_removes_the_rights_that_it_runs_with() {
 
     Report::of(&t, &run.succeeds()).explains("deleted", "ClusterRoleBinding/$STACK", "goes last");
     assert_gone(&t, &["ConfigMap/config", "CRD/widgets.$GROUP", RECORD]);
-    ACCESS.iter().for_each(|reference| t.await_gone(reference));
+    for reference in ACCESS {
+        t.await_gone(reference);
+    }
 }
 
 #[test]
@@ -42,7 +44,9 @@ fn access_stays_while_there_is_work_left_for_it() {
 
     t.delete("Secret/theirs");
     t.slipway(&["retry", "$STACK"]).succeeds();
-    ACCESS.iter().for_each(|reference| t.await_gone(reference));
+    for reference in ACCESS {
+        t.await_gone(reference);
+    }
 }
 
 /// The last step leaves the namespace to the garbage collector, which knows nothing of the gates.

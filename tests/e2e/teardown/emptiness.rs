@@ -143,9 +143,8 @@ fn settings_excuse_more_but_no_page_or_kind_goes_unread() {
     assert!(proxy.log().iter().any(|one| one.request.query.contains("continue=")));
 
     t.delete("ConfigMap/z");
-    proxy.on_request(|request| match request.query.contains("continue=") {
-        true => Verdict::Refuse(403),
-        false => Verdict::Pass,
+    proxy.on_request(|request| {
+        if request.query.contains("continue=") { Verdict::Refuse(403) } else { Verdict::Pass }
     });
     teardown(&t, &[], 3).explains("retained", "Namespace/$NS", "could not be checked");
     assert_standing(&t, &["Namespace/$NS"]);

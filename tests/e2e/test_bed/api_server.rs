@@ -1,3 +1,5 @@
+//! Checks that the API server treats an apply at resource version 1 as a create only.
+
 use slipway_tests::api::Conflicts;
 use slipway_tests::harness::*;
 use std::thread;

@@ -1,3 +1,5 @@
+//! Tests the kubelet stand-in.
+
 use slipway_tests::harness::*;
 use slipway_tests::stand_in::kubelet::MANUAL;
 

@@ -1,3 +1,5 @@
+//! Tests the fault proxy and the delay proxy.
+
 use http::Method;
 use slipway_tests::api::Api;
 use slipway_tests::harness::*;

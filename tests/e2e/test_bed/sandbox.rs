@@ -1,8 +1,10 @@
+//! Tests the sandbox's users, audit log, restarts and clean-up.
+
 use slipway_tests::api::Access;
 use slipway_tests::harness::*;
 use slipway_tests::process::Process;
 use slipway_tests::scratch::Scratch;
-use slipway_tests::wait::PATIENCE;
+use slipway_tests::wait::WAIT_TIMEOUT;
 use std::io::Read;
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
@@ -74,7 +76,7 @@ fn nothing_outlives_a_killed_test_process() {
     let line = victim.await_line("holding ");
     let folder = Path::new(line.split_once("holding ").unwrap().1);
     let (mut child, _) = witness.accept().unwrap();
-    child.set_read_timeout(Some(PATIENCE)).unwrap();
+    child.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
 
     victim.kill();
 

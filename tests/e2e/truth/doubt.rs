@@ -10,9 +10,8 @@ fn misled_once(
     is_aimed_at: fn(&Request) -> bool,
 ) -> (FaultProxy, Running) {
     let (proxy, is_spent) = (t.proxy(), AtomicBool::new(false));
-    proxy.on_request(move |request| match is_aimed_at(request) && !is_spent.swap(true, SeqCst) {
-        true => verdict,
-        false => Verdict::Pass,
+    proxy.on_request(move |request| {
+        if is_aimed_at(request) && !is_spent.swap(true, SeqCst) { verdict } else { Verdict::Pass }
     });
     let worker = t.worker_with(|worker| worker.settings(QUICK_RETRIES).access(&proxy.access));
     (proxy, worker)

@@ -29,9 +29,12 @@ fn kill_between_writes<T>(
     value: &str,
     begin: impl FnOnce() -> T,
 ) -> T {
-    proxy.on_request(|request| match request.is_write() && request.path.ends_with("/last") {
-        true => Verdict::Hang,
-        false => Verdict::Pass,
+    proxy.on_request(|request| {
+        if request.is_write() && request.path.ends_with("/last") {
+            Verdict::Hang
+        } else {
+            Verdict::Pass
+        }
     });
     let begun = begin();
     t.await_object("ConfigMap/app", |app| app.text("/data/value") == Some(value));

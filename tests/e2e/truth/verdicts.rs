@@ -14,9 +14,12 @@ fn a_refusal_after_an_earlier_attempt_wrote_is_no_bad_input() {
     deploy(&t, &["app"], "1").run().succeeds();
     let command = deploy(&t, &["app", "last"], "2").args(&["--ttl=1h", "--rollback-on-failure"]);
     let running = kill_between_writes(&t, &proxy, &first, "2", || command.spawn());
-    proxy.on_request(|request| match request.is_mutating() && request.path.ends_with("/last") {
-        true => Verdict::Refuse(422),
-        false => Verdict::Pass,
+    proxy.on_request(|request| {
+        if request.is_mutating() && request.path.ends_with("/last") {
+            Verdict::Refuse(422)
+        } else {
+            Verdict::Pass
+        }
     });
     let _next = start();
 

@@ -1,4 +1,4 @@
-//! Where an API server is and who calls it.
+//! An API server's address and a user's credentials, and kubeconfigs that hold them.
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -40,7 +40,7 @@ impl Access {
         kubeconfig(&[(CONTEXT, self)])
     }
 
-    /// A client that trusts this server alone. It sends no credentials by itself.
+    /// Prepares a client that trusts this server alone. It sends no credentials by itself.
     pub(crate) fn client_builder(&self) -> Result<reqwest::ClientBuilder> {
         // This fails only when a provider is installed already.
         #[expect(deprecated, reason = "ring is the workspace's one TLS provider")]
@@ -50,7 +50,7 @@ impl Access {
     }
 }
 
-/// A kubeconfig with these contexts, of which the first is current.
+/// Builds a kubeconfig with these contexts, of which the first is current.
 pub fn kubeconfig(contexts: &[(&str, &Access)]) -> String {
     let section = |key: &str, entry: fn(&str, &Access) -> Value| -> Value {
         let named = |&(name, access): &_| json!({"name": name, key: entry(name, access)});

@@ -1,4 +1,4 @@
-//! Which kinds a server has, and at which paths.
+//! Discovers the kinds that a server has, and their paths.
 
 use super::Api;
 use crate::lock;
@@ -21,7 +21,7 @@ pub struct Resource {
 }
 
 impl Resource {
-    /// With no namespace, the collection spans the cluster.
+    /// Returns the path of the kind's collection, which spans the cluster if there is no namespace.
     pub fn collection(&self, namespace: Option<&str>) -> String {
         let root = match self.kind.group.as_str() {
             "" => format!("/api/{}", self.version),
@@ -39,8 +39,8 @@ impl Resource {
 }
 
 impl Api {
-    /// The first match in the server's own order, which begins with the core group and with each
-    /// group's preferred version.
+    /// Finds the first matching kind in the server's own order, which begins with the core group
+    /// and with each group's preferred version.
     pub fn resource(&self, wanted: impl Fn(&Resource) -> bool) -> Result<Option<Resource>> {
         let mut known = lock(&self.resources);
         if !known.iter().any(&wanted) {

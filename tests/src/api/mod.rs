@@ -7,7 +7,7 @@ mod discovery;
 pub use access::{Access, CONTEXT, kubeconfig};
 pub use discovery::Resource;
 
-use crate::wait::{PATIENCE, until};
+use crate::wait::{WAIT_TIMEOUT, until};
 use anyhow::{Context, Result, bail, ensure};
 use http::Method;
 use reqwest::blocking::{Client, ClientBuilder, RequestBuilder};
@@ -26,7 +26,7 @@ pub struct Api {
     resources: Arc<Mutex<Vec<Resource>>>,
 }
 
-/// An answer of any status. A body that is not JSON is held as a string.
+/// An HTTP response of any status. A body that is not JSON is held as a string.
 #[derive(Debug)]
 pub struct Reply {
     pub status: u16,
@@ -34,7 +34,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// The body, or an error in the server's own words.
+    /// Returns the body, or an error in the server's own words.
     pub fn success(self) -> Result<Object> {
         match (self.status, self.body.text("/message")) {
             (200..300, _) => Ok(Object(self.body)),
@@ -56,14 +56,14 @@ pub enum Conflicts {
 }
 
 impl Api {
-    /// The server names the field manager of a plain write after the user agent.
+    /// Creates a client. The server names the field manager of a plain write after `user_agent`.
     pub fn new(access: &Access, user_agent: &str) -> Result<Self> {
         let builder = ClientBuilder::from(access.client_builder()?);
-        let client = builder.user_agent(user_agent).timeout(PATIENCE).build()?;
+        let client = builder.user_agent(user_agent).timeout(WAIT_TIMEOUT).build()?;
         Ok(Self { client, access: access.clone(), resources: Arc::default() })
     }
 
-    /// Any request. The body of a PATCH is a merge patch, or a JSON patch if it is an array.
+    /// Sends any request. The body of a PATCH is a merge patch, or a JSON patch if it is an array.
     pub fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Reply> {
         let media_type = match (&method, body) {
             (&Method::PATCH, Some(Value::Array(_))) => "application/json-patch+json",
@@ -95,7 +95,7 @@ impl Api {
         Ok(self.call(Method::DELETE, path, Some(options))?.unless_absent()?.is_some())
     }
 
-    /// A server-side apply.
+    /// Sends a server-side apply.
     pub fn apply(&self, manager: &str, object: &Object, conflicts: Conflicts) -> Result<Reply> {
         let force = conflicts == Conflicts::Force;
         let path = format!("{}?fieldManager={manager}&force={force}", self.path_of(object)?);
@@ -115,7 +115,7 @@ impl Api {
         Ok(applied)
     }
 
-    /// The kind of this object, if the server has it at the object's version.
+    /// Finds the kind of this object, if the server has it at the object's version.
     pub fn resource_of(&self, object: &Object) -> Result<Option<Resource>> {
         self.resource(|served| {
             object.group_kind() == served.kind && object.version() == served.version
@@ -128,8 +128,9 @@ impl Api {
         Ok(resource.path(object.namespace(), object.name()))
     }
 
-    /// Every object of the collection as an `ADDED` event, and then its changes until the server
-    /// ends the watch. The sandbox's etcd is too old for a watch that starts with no version.
+    /// Yields every object of the collection as an `ADDED` event, and then its changes until the
+    /// server ends the watch. The sandbox's etcd is too old for a watch that starts with no
+    /// version.
     pub fn list_and_watch(&self, collection: &str) -> Result<impl Iterator<Item = Value> + use<>> {
         let list = self.call(Method::GET, collection, None)?.success()?;
         let version = list.text_or_empty("/metadata/resourceVersion");
@@ -156,7 +157,7 @@ impl Api {
     }
 }
 
-/// The items of a built-in list come without their kind.
+/// Returns a list's items with `apiVersion` and `kind` filled in, which a built-in list omits.
 fn items_of(list: &Object) -> Vec<Object> {
     let complete = |item: &Value| {
         let mut object = Object(item.clone());
@@ -167,7 +168,7 @@ fn items_of(list: &Object) -> Vec<Object> {
     list.items("/items").iter().map(complete).collect()
 }
 
-/// The objects of a manifest.
+/// Parses the objects of a manifest.
 pub fn objects_in(yaml: &str) -> Result<Vec<Object>> {
     let mut reader = Reader::default();
     reader.read("manifest", yaml.as_bytes());

@@ -14,7 +14,8 @@ use slipway_policy::object::Fields;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-/// Unique names, a folder, and the means to run commands and to read and write objects.
+/// One test's unique names and folder, with the means to run commands and to read and write
+/// objects.
 ///
 /// `$STACK`, `$NS`, `$GROUP` and `$IMAGE` are expanded in every manifest, argument, object
 /// reference and expected text. A test that fails prints its workers' last lines.
@@ -26,7 +27,7 @@ pub struct Case {
     audit: Option<Mutex<AuditLog>>,
 }
 
-/// Who carries out the test's `slipway` commands.
+/// The worker that carries out the test's `slipway` commands.
 pub(super) enum Route {
     SharedWorker,
     /// The test's own workers, on the task queue `$STACK`.
@@ -37,13 +38,13 @@ pub(super) enum Route {
 }
 
 impl Case {
-    /// A test in the shared sandbox. `stem` begins its names, so it must suit a DNS label.
+    /// Starts a test in the shared sandbox. `stem` begins its names, so it must suit a DNS label.
     #[track_caller]
     pub fn new(stem: &str) -> Self {
         Self::on(Stage::shared().or_fail(), stem)
     }
 
-    /// A test with a sandbox to itself, which it may break. That costs some seconds.
+    /// Starts a test with a sandbox to itself, which it may break. That costs some seconds.
     #[track_caller]
     pub fn private(stem: &str) -> Self {
         Self::private_with(stem, Options::default())
@@ -54,7 +55,7 @@ impl Case {
         Self::on(Sandbox::start(options).and_then(|it| Stage::new(it, false)).or_fail(), stem)
     }
 
-    /// A test that means nothing against the kro stand-in.
+    /// Starts a test that needs the real kro, and fails against the stand-in.
     #[track_caller]
     pub fn with_real_kro(stem: &str) -> Self {
         let case = Self::new(stem);
@@ -62,7 +63,7 @@ impl Case {
         case
     }
 
-    /// A test whose pods must really run.
+    /// Starts a test whose pods must really run, and fails without a real kubelet.
     #[track_caller]
     pub fn with_real_kubelet(stem: &str) -> Self {
         let case = Self::new(stem);
@@ -71,18 +72,19 @@ impl Case {
         case
     }
 
-    /// Further names and another folder, in the same sandbox.
+    /// Makes another case in the same sandbox, with its own names and folder.
     pub fn sibling(&self, stem: &str) -> Self {
         Self::on(self.stage.clone(), stem)
     }
 
-    /// Its commands get no Temporal address.
+    /// Makes the test's commands run embedded, by giving them no Temporal address.
     pub fn embedded(self) -> Self {
         *lock(&self.route) = Route::Embedded;
         self
     }
 
-    /// Its commands use the task queue `$STACK`, which no worker polls until the test starts one.
+    /// Sends the test's commands to the task queue `$STACK`, which no worker polls until the test
+    /// starts one.
     pub fn own_queue(self) -> Self {
         *lock(&self.route) = Route::OwnQueue { logs: Vec::new() };
         self
@@ -136,7 +138,7 @@ impl Case {
         FaultProxy::start(&self.cluster().access).or_fail()
     }
 
-    /// Acts as the ServiceAccount that `reference` names.
+    /// Returns credentials for the ServiceAccount that `reference` names.
     #[track_caller]
     pub fn access_as(&self, reference: &str) -> Access {
         let path = format!("{}/token", self.path(reference));
@@ -144,7 +146,7 @@ impl Case {
         self.cluster().access.with_token(granted.text_or_empty("/status/token"))
     }
 
-    /// Everyone's requests that mention one of the test's names, since the last call.
+    /// Returns everyone's requests since the last call that mention one of the test's names.
     #[track_caller]
     pub fn take_audit(&self) -> Vec<AuditEntry> {
         let log = self.audit.as_ref().context("an attached cluster has no audit log").or_fail();
@@ -169,7 +171,9 @@ impl Drop for Case {
         };
         match (&*lock(&self.route), self.stage.worker.get()) {
             (Route::OwnQueue { logs }, _) => {
-                logs.iter().for_each(|log| show("a worker of this test", &read_log(log), ""));
+                for log in logs {
+                    show("a worker of this test", &read_log(log), "");
+                }
             }
             (Route::SharedWorker, Some(worker)) if worker.is_running() => {
                 show("the shared worker, on this stack", &worker.output(), &self.names.stack);

@@ -10,14 +10,14 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 impl Case {
-    /// Any program, pointed at the sandbox, with the pinned tools on its PATH.
+    /// Prepares any program, pointed at the sandbox, with the pinned tools on its PATH.
     #[track_caller]
     pub fn program(&self, program: impl AsRef<OsStr>) -> Invocation<'_> {
         let command = self.sandbox().command(&self.scratch, program).or_fail();
         Invocation::new(command, &self.scratch, &self.names)
     }
 
-    /// A `slipway` command, to adjust and then run or spawn.
+    /// Prepares a `slipway` command, to adjust and then run or spawn.
     #[track_caller]
     pub fn command(&self, arguments: &[&str]) -> Invocation<'_> {
         let slipway = self.program(product::binary().or_fail()).args(arguments);
@@ -32,7 +32,7 @@ impl Case {
         self.command(arguments).run()
     }
 
-    /// `slipway VERB $STACK -f FILE FLAGS`, with the manifest in that file.
+    /// Prepares `slipway VERB $STACK -f FILE FLAGS`, with the manifest in that file.
     #[track_caller]
     pub fn with_manifest(&self, verb: &str, yaml: &str, flags: &[&str]) -> Invocation<'_> {
         let name = format!("manifest-{:08x}.yaml", fastrand::u32(..));
@@ -50,7 +50,7 @@ impl Case {
         self.with_manifest("plan", yaml, flags).run()
     }
 
-    /// `slipway teardown $STACK --yes FLAGS`
+    /// Runs `slipway teardown $STACK --yes FLAGS`.
     #[track_caller]
     pub fn teardown(&self, flags: &[&str]) -> Run {
         self.command(&["teardown", "$STACK", "--yes"]).args(flags).run()
@@ -79,7 +79,8 @@ impl Case {
         execute.args(&["--task-queue", queue, "--type", name, "--input", &input]).run()
     }
 
-    /// Where the test's workflows go. If that is the shared worker's queue, the worker now runs.
+    /// Returns the task queue of the test's workflows, and starts the shared worker if it is
+    /// needed.
     pub fn task_queue(&self) -> &str {
         if matches!(*lock(&self.route), Route::OwnQueue { .. }) {
             return &self.names.stack;
@@ -94,13 +95,13 @@ impl Case {
         self.worker_with(|worker| worker)
     }
 
-    /// [`worker`](Self::worker), with settings, access or variables of its own.
+    /// Starts a [`worker`](Self::worker) with settings, access or variables of its own.
     #[track_caller]
     pub fn worker_with(&self, adjust: impl FnOnce(Invocation<'_>) -> Invocation<'_>) -> Running {
         self.worker_from(product::binary().or_fail(), adjust)
     }
 
-    /// [`worker_with`](Self::worker_with), of another build.
+    /// Starts a worker as [`worker_with`](Self::worker_with) does, from another binary.
     #[track_caller]
     pub fn worker_from(
         &self,

@@ -19,7 +19,7 @@ pub struct Invocation<'a> {
     command: Command,
     scratch: &'a Scratch,
     names: &'a Names,
-    /// Tells this command's files from those of the others in the folder.
+    /// A number that tells this command's files from those of the others in the folder.
     number: usize,
 }
 
@@ -50,7 +50,7 @@ impl<'a> Invocation<'a> {
         self
     }
 
-    /// For input that the test writes while the command runs.
+    /// Connects stdin to `source`, for input that the test writes while the command runs.
     pub fn stdin_from(mut self, source: impl Into<Stdio>) -> Self {
         self.command.stdin(source);
         self
@@ -111,7 +111,7 @@ impl<'a> Invocation<'a> {
 pub struct Running {
     process: Arc<Mutex<Process>>,
     command_line: String,
-    /// Its words and its folder, if its input and its result are held to the schemas.
+    /// The command's words and folder, if its input and result are checked against the schemas.
     checked: Option<(Vec<String>, PathBuf)>,
     names: Names,
     stdout: PathBuf,
@@ -139,7 +139,7 @@ impl Running {
         matches!(self.exit_status(), Ok(None))
     }
 
-    /// Stdout and then stderr, so far.
+    /// Returns the output so far: stdout and then stderr.
     pub fn output(&self) -> String {
         read_log(&self.stdout) + &read_log(&self.stderr)
     }
@@ -167,7 +167,8 @@ impl Running {
         run
     }
 
-    /// Fails as soon as the program has ended without the thing being found.
+    /// Polls `look` until it finds something, and fails as soon as the program has ended without
+    /// that.
     #[track_caller]
     pub(super) fn await_while_running<T>(&self, what: &str, look: impl Fn() -> Option<T>) -> T {
         let found = until(what, || {

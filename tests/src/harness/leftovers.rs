@@ -10,7 +10,8 @@ const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const RGDS: &str = "/apis/kro.run/v1alpha1/resourcegraphdefinitions";
 
 impl Case {
-    /// Every namespace that is deleted has every kind listed, and a stuck one over and over.
+    /// Deletes the test's CRDs and RGDs, and releases its namespace if that is stuck. Kubernetes
+    /// lists every kind for each namespace that is deleted, and for a stuck one over and over.
     pub(super) fn clear_leftovers(&self) -> Result<()> {
         let (api, group) = (self.api(), &self.names.group);
         let path = format!("/api/v1/namespaces/{}", self.names.namespace);

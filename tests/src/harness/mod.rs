@@ -1,4 +1,4 @@
-//! What an end-to-end test is written with. Everything here blocks, and fails the test on an error.
+//! The harness for end-to-end tests. Everything here blocks, and fails the test on an error.
 
 mod case;
 mod commands;

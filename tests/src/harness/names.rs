@@ -5,11 +5,11 @@ pub const IMAGE: &str = "127.0.0.1:5000/busybox:1";
 
 #[derive(Clone)]
 pub struct Names {
-    /// `$STACK`. The other two begin with it.
+    /// The value of `$STACK`. The other two names begin with it.
     pub stack: String,
-    /// `$NS`
+    /// The value of `$NS`.
     pub namespace: String,
-    /// `$GROUP`, for CRDs and RGDs.
+    /// The value of `$GROUP`, the API group for CRDs and RGDs.
     pub group: String,
 }
 
@@ -28,7 +28,8 @@ impl Names {
             .replace("$IMAGE", IMAGE)
     }
 
-    /// [`expand`](Self::expand), for a text that is indented to suit the code around it.
+    /// Strips the indentation that a text has to suit the code around it, and then calls
+    /// [`expand`](Self::expand).
     pub fn expand_block(&self, text: &str) -> String {
         let lines = || text.strip_prefix('\n').unwrap_or(text).split_inclusive('\n');
         let indent = |line: &str| line.len() - line.trim_start_matches(' ').len();

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use slipway_policy::object::Object;
 
 impl Case {
-    /// None too when the kind itself is not served.
+    /// Reads an object. Returns `None` if it is absent, or if its kind is not served.
     #[track_caller]
     pub fn find(&self, reference: &str) -> Option<Object> {
         self.api().get(&self.path_if_served(reference)?).or_fail()
@@ -30,7 +30,8 @@ impl Case {
         self.find(reference).is_some()
     }
 
-    /// Takes `Kind`, for those in `$NS`, or `Kind/namespace`, or a path.
+    /// Lists a collection, given as `Kind` for the objects in `$NS`, as `Kind/namespace`, or as a
+    /// path.
     #[track_caller]
     pub fn list(&self, collection: &str) -> Vec<Object> {
         let collection = self.expand(collection);
@@ -63,7 +64,7 @@ impl Case {
         self.await_object("ServiceAccount/default", |_| true);
     }
 
-    /// [`apply_as`](Self::apply_as) the field manager `tester`.
+    /// Calls [`apply_as`](Self::apply_as) with the field manager `tester`.
     #[track_caller]
     pub fn apply(&self, yaml: &str) {
         self.apply_as("tester", yaml);
@@ -82,7 +83,7 @@ impl Case {
         }
     }
 
-    /// A merge patch, or a JSON patch if it is an array, by the field manager `tester`.
+    /// Sends a merge patch, or a JSON patch if it is an array, as the field manager `tester`.
     #[track_caller]
     pub fn patch(&self, reference: &str, patch: Value) -> Object {
         let patch = serde_json::from_str(&self.expand(&patch.to_string())).or_fail();

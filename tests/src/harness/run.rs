@@ -5,7 +5,8 @@ use serde_json::Value;
 use std::fmt;
 use std::process::ExitStatus;
 
-/// Each assertion expands the test's names in its text, and shows the whole run when it fails.
+/// A finished command. Each assertion expands the test's names in its text, and shows the whole run
+/// when it fails.
 pub struct Run {
     pub status: ExitStatus,
     pub stdout: String,
@@ -26,7 +27,7 @@ impl Run {
         self
     }
 
-    /// The text is on stdout or on stderr.
+    /// Asserts that the text is on stdout or on stderr.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
         let text = self.names.expand(text);
@@ -41,7 +42,7 @@ impl Run {
         self
     }
 
-    /// Stdout, which must be exactly one JSON document.
+    /// Parses stdout, which must be exactly one JSON document.
     #[track_caller]
     pub fn json(&self) -> Value {
         match serde_json::from_str(&self.stdout) {

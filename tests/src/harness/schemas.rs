@@ -1,4 +1,4 @@
-//! Holds every input that Slipway accepts in a test, and every result, to `slipway schema`.
+//! Checks every input that Slipway accepts in a test, and every result, against `slipway schema`.
 
 use super::Run;
 use crate::product;
@@ -21,23 +21,30 @@ static SCHEMAS: LazyLock<BTreeMap<String, (Value, OnceLock<Validator>)>> = LazyL
     schemas.map(|(name, schema)| (name.clone(), (schema.clone(), OnceLock::new()))).collect()
 });
 
-/// A result's schema is open, so that it can gain fields. Here a field that it lacks is a fault.
+/// Makes a schema reject the fields that it does not list. A result's schema is published open, so
+/// that it can gain fields.
 fn close(schema: &mut Value) {
     match schema {
         Value::Object(fields) => {
-            fields.values_mut().for_each(close);
+            for field in fields.values_mut() {
+                close(field);
+            }
             if fields.get("type").is_some_and(|it| it == "object")
                 && fields.contains_key("properties")
             {
                 fields.entry("unevaluatedProperties").or_insert(json!(false));
             }
         }
-        Value::Array(items) => items.iter_mut().for_each(close),
+        Value::Array(items) => {
+            for item in items {
+                close(item);
+            }
+        }
         _ => {}
     }
 }
 
-/// Returns what the schema of this name has against the document.
+/// Validates the document against the schema of this name, and returns the errors.
 #[track_caller]
 pub fn schema_faults(name: &str, document: &Value) -> Vec<String> {
     let (schema, validator) = &SCHEMAS[name];
@@ -67,12 +74,15 @@ pub fn assert_printed_result_fits(workflow: &str, result: &Value) {
     fn nulls(value: &Value, path: String, found: &mut Vec<String>) {
         match value {
             Value::Null => found.push(path),
-            Value::Array(items) => items
-                .iter()
-                .enumerate()
-                .for_each(|(at, it)| nulls(it, format!("{path}/{at}"), found)),
+            Value::Array(items) => {
+                for (at, item) in items.iter().enumerate() {
+                    nulls(item, format!("{path}/{at}"), found);
+                }
+            }
             Value::Object(fields) => {
-                fields.iter().for_each(|(key, it)| nulls(it, format!("{path}/{key}"), found))
+                for (key, field) in fields {
+                    nulls(field, format!("{path}/{key}"), found);
+                }
             }
             _ => {}
         }
@@ -82,7 +92,9 @@ pub fn assert_printed_result_fits(workflow: &str, result: &Value) {
     let mut paths = Vec::new();
     nulls(&result, String::new(), &mut paths);
     for path in paths.into_iter().filter(|path| faults.contains(&format!("at {path}: "))) {
-        result.pointer_mut(&path).into_iter().for_each(|value| *value = json!([]));
+        if let Some(value) = result.pointer_mut(&path) {
+            *value = json!([]);
+        }
     }
     assert_fits_schema(&name, &result);
 }
@@ -99,8 +111,12 @@ pub(super) fn check(words: &[String], folder: &Path, run: &Run) {
                 return;
             };
             let input = after("--input").and_then(|text| serde_json::from_str(text).ok());
-            input.iter().for_each(|input| assert_fits_schema(name, input));
-            printed.get("result").into_iter().for_each(|it| assert_printed_result_fits(name, it));
+            if let Some(input) = &input {
+                assert_fits_schema(name, input);
+            }
+            if let Some(result) = printed.get("result") {
+                assert_printed_result_fits(name, result);
+            }
         }
         // The values alone are for people: no workflow returns them.
         ["slipway", "show", ..] if words.contains(&"--values") => {}

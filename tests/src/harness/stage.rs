@@ -26,7 +26,8 @@ impl Stage {
         Ok(Arc::new(Self { worker: OnceLock::new(), sandbox, is_shared, names, scratch }))
     }
 
-    /// Started by the first test that asks. If that fails, every test that asks fails with it.
+    /// Returns the shared stage, which the first test that asks starts. If that fails, every test
+    /// that asks fails with it.
     pub(super) fn shared() -> Result<Arc<Self>> {
         static SHARED: LazyLock<Result<Arc<Stage>>> =
             LazyLock::new(|| Stage::new(Sandbox::attach_or_start()?, true));
@@ -42,7 +43,8 @@ impl Stage {
         });
     }
 
-    /// Temporal remembers a poller for minutes, so only a queue's first worker is waited for.
+    /// Waits until the queue has a poller. Temporal remembers a poller for minutes, so only a
+    /// queue's first worker is waited for.
     #[track_caller]
     pub(super) fn await_polling(&self, worker: &Running, queue: &str) {
         worker.await_while_running("it polls its task queue", || {

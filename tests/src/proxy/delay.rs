@@ -1,4 +1,5 @@
-//! A distant cluster: bytes arrive late, but at full bandwidth. TLS passes through untouched.
+//! A proxy that imitates a distant cluster: bytes arrive late, but at full bandwidth. TLS passes
+//! through untouched.
 
 use super::LoopbackServer;
 use crate::api::Access;
@@ -14,7 +15,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 pub struct DelayProxy {
-    /// The same user, by way of the proxy.
+    /// Access as the same user, by way of the proxy.
     pub access: Access,
     _server: LoopbackServer,
 }
@@ -50,7 +51,7 @@ async fn connect(client: TcpStream, target: SocketAddr, round_trip: Duration) ->
     Ok(())
 }
 
-/// Reads on while earlier bytes wait, so that delays do not add up.
+/// Copies bytes with a delay. It reads on while earlier bytes wait, so that delays do not add up.
 async fn relay(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, delay: Duration) -> io::Result<()> {
     let (departures, mut in_flight) = mpsc::unbounded_channel();
     let read = async move {

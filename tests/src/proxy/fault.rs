@@ -23,14 +23,14 @@ use tokio::net::TcpListener;
 pub struct Request {
     pub method: Method,
     pub path: String,
-    /// As it was sent, still percent-encoded.
+    /// The query string as it was sent, still percent-encoded.
     pub query: String,
-    /// Null unless it is JSON.
+    /// The parsed body, or null if it is not JSON.
     pub body: Value,
 }
 
 impl Request {
-    /// True of a dry run too.
+    /// Whether the request's method is one that changes things, even in a dry run.
     pub fn is_mutating(&self) -> bool {
         !self.method.is_safe()
     }
@@ -40,7 +40,7 @@ impl Request {
         in_options || self.has_parameter("dryRun=All")
     }
 
-    /// Whether it asks for a lasting change.
+    /// Whether the request asks for a lasting change.
     pub fn is_write(&self) -> bool {
         self.is_mutating() && !self.is_dry_run()
     }
@@ -85,7 +85,7 @@ pub struct Exchange {
 #[derive(Clone, Copy, Debug)]
 pub struct Cost {
     pub requests: usize,
-    /// Of the server's answers.
+    /// The bytes of the responses' bodies.
     pub bytes: usize,
     /// The bytes of the requests' bodies.
     pub sent: usize,
@@ -93,9 +93,10 @@ pub struct Cost {
 
 type Hook = Arc<dyn Fn(&Request) -> Verdict + Send + Sync>;
 
-/// Speaks plain HTTP to its client, and passes the client's own credentials on.
+/// A proxy that logs requests and injects faults. It speaks plain HTTP to its client, and passes
+/// the client's own credentials on.
 pub struct FaultProxy {
-    /// The same user, by way of the proxy.
+    /// Access as the same user, by way of the proxy.
     pub access: Access,
     relay: Arc<Relay>,
     _server: LoopbackServer,
@@ -112,7 +113,7 @@ struct Relay {
 }
 
 impl FaultProxy {
-    /// Passes everything until it is given a hook.
+    /// Starts a proxy that passes everything until it is given a hook.
     pub fn start(upstream: &Access) -> Result<Self> {
         let relay = Arc::new(Relay {
             upstream: upstream.server.clone(),
@@ -137,12 +138,12 @@ impl FaultProxy {
         *lock(&self.relay.hook) = Arc::new(hook);
     }
 
-    /// Every request so far, in the order of arrival. A request is here before its hook runs.
+    /// Returns every request so far, in the order of arrival. Each is logged before its hook runs.
     pub fn log(&self) -> Vec<Exchange> {
         lock(&self.relay.log).clone()
     }
 
-    /// What passes through while `work` runs.
+    /// Runs `work`, and counts the requests and bytes that pass through meanwhile.
     pub fn cost_of<T>(&self, work: impl FnOnce() -> T) -> (Cost, T) {
         let Relay { log, received, sent, .. } = &*self.relay;
         let so_far = || (lock(log).len(), received.load(Relaxed), sent.load(Relaxed));
@@ -186,7 +187,8 @@ async fn handle(
 }
 
 impl Relay {
-    /// With no response, or an error, the connection is to be dropped.
+    /// Logs a request and answers it as the hook decides. With no response, or an error, the caller
+    /// drops the connection.
     async fn answer(
         self: Arc<Self>,
         incoming: axum::extract::Request,

@@ -1,4 +1,4 @@
-//! The API server's own account of the requests that it answered.
+//! Reads the API server's audit log of the requests that it answered.
 
 use crate::api::Api;
 use crate::wait::until;
@@ -12,14 +12,15 @@ use std::path::Path;
 
 #[derive(Clone, Debug)]
 pub struct AuditEntry {
-    /// `admin` for the product, `tester` for a test's direct requests, `kro`, `kubelet`,
-    /// `controller-manager`, or a user that the test made.
+    /// The caller: `admin` for the product, `tester` for a test's direct requests, `kro`,
+    /// `kubelet`, `controller-manager`, or a user that the test made.
     pub user: String,
-    /// `get`, `list`, `watch`, `create`, `update`, `patch`, `delete` or `deletecollection`.
+    /// The API verb: `get`, `list`, `watch`, `create`, `update`, `patch`, `delete` or
+    /// `deletecollection`.
     pub verb: String,
     /// The path and the query.
     pub uri: String,
-    /// The plural, such as `configmaps`.
+    /// The resource's plural name, such as `configmaps`.
     pub resource: String,
     pub subresource: String,
     pub namespace: String,
@@ -64,7 +65,7 @@ impl AuditLog {
         Ok(Self { file, api })
     }
 
-    /// The requests since the last call whose entry holds `text`, in the order of their arrival.
+    /// Returns the requests since the last call whose entry holds `text`, in the order of arrival.
     pub fn take_mentioning(&mut self, text: &str) -> Result<Vec<AuditEntry>> {
         // An entry is written after its response, so read up to a request of our own.
         let marker = format!("/version?marker={}", fastrand::u64(..));
@@ -86,7 +87,8 @@ impl AuditLog {
     }
 }
 
-/// A watch is logged as it opens and again as it ends; only the first counts.
+/// Parses one line of the log. A watch is logged as it opens and again as it ends; only the first
+/// counts.
 fn parse(line: &str) -> Option<AuditEntry> {
     let event: Value = serde_json::from_str(line).ok()?;
     let is_repeat = event["verb"] == "watch" && event["stage"] == "ResponseComplete";

@@ -1,4 +1,4 @@
-//! A control plane together with what plays its kubelet and its kro.
+//! A control plane together with its kubelet and its kro, real or stand-in.
 
 use super::control_plane::{ADMIN, KRO, KUBELET, TESTER};
 use super::{ControlPlane, Kro, Options};
@@ -9,11 +9,11 @@ use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 
 pub struct Cluster {
-    /// The administrator, for the product to act as.
+    /// The administrator's credentials, which the product uses.
     pub access: Access,
     /// A kubeconfig for [`access`](Self::access).
     pub kubeconfig: PathBuf,
-    /// For a test's own requests.
+    /// The client for a test's own requests.
     pub api: Api,
     pub kro: Kro,
     kubelet: Option<Controller>,

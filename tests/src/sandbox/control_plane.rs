@@ -1,4 +1,4 @@
-//! etcd, kube-apiserver and kube-controller-manager.
+//! Runs etcd, kube-apiserver and kube-controller-manager.
 
 use super::service::{Service, free_port};
 use super::{AuditLog, LoopbackCertificate, Tuning};
@@ -14,14 +14,15 @@ use std::sync::Mutex;
 
 /// The user in the sandbox's kubeconfig, and so the product's.
 pub(super) const ADMIN: &str = "admin";
-/// Each has every right, and a name of its own so that the audit log tells them apart.
+/// The user of a test's own requests. It and the next three have every right, and each has its own
+/// name so that the audit log tells them apart.
 pub(super) const TESTER: &str = "tester";
 pub(super) const KRO: &str = "kro";
 pub(super) const KUBELET: &str = "kubelet";
 const CONTROLLERS: &str = "controller-manager";
 const RIGHTLESS_USERS: Range<usize> = 0..100;
 
-/// Someone with no rights until a test grants some.
+/// A user with no rights until a test grants some.
 pub struct User {
     pub name: String,
     pub access: Access,
@@ -104,14 +105,14 @@ impl ControlPlane {
         self.api_server.start(|| self.answers("/readyz"))
     }
 
-    /// A user that nobody else has been given.
+    /// Returns a user with no rights that nobody else has been given.
     pub fn new_user(&self) -> Result<User> {
         let number = lock(&self.unused_users).next().context("every user has been given out")?;
         let name = rightless_name(number);
         Ok(User { access: self.access(&name), name })
     }
 
-    /// A reader of the requests that are answered from now on.
+    /// Opens a reader of the requests that are answered from now on.
     pub fn audit_log(&self) -> Result<AuditLog> {
         AuditLog::from_now(&self.scratch.path().join("audit.log"), self.api.clone())
     }

@@ -37,7 +37,7 @@ pub enum Tuning {
     /// etcd skips fsync, and Temporal hands out tasks unthrottled.
     #[default]
     Fast,
-    /// Both keep their default settings, as a fair benchmark needs.
+    /// etcd and Temporal keep their default settings, as a fair benchmark needs.
     Stock,
 }
 
@@ -51,8 +51,8 @@ impl Sandbox {
         Ok(Self { temporal: Temporal::start(options)?, cluster: Cluster::start(options)? })
     }
 
-    /// The cluster and server that `SLIPWAY_TEST_KUBECONFIG` and `SLIPWAY_TEST_TEMPORAL` name, or
-    /// else new ones.
+    /// Attaches to the cluster and server that `SLIPWAY_TEST_KUBECONFIG` and
+    /// `SLIPWAY_TEST_TEMPORAL` name, or else starts new ones.
     pub fn attach_or_start() -> Result<Self> {
         match (env::var_os("SLIPWAY_TEST_KUBECONFIG"), env::var("SLIPWAY_TEST_TEMPORAL").ok()) {
             (None, None) => Self::start(Options::default()),
@@ -64,7 +64,8 @@ impl Sandbox {
         }
     }
 
-    /// A command at home in `scratch` that knows of this cluster and this Temporal server only.
+    /// Prepares a command that has `scratch` as its home, and knows of this cluster and this
+    /// Temporal server only.
     pub fn command(&self, scratch: &Scratch, program: impl AsRef<OsStr>) -> Result<Command> {
         let mut command = scratch.command(program)?;
         command.env("KUBECONFIG", &self.cluster.kubeconfig);

@@ -27,7 +27,7 @@ impl Service {
         Ok(Self { name, log, command: Mutex::new(command), process: Mutex::default() })
     }
 
-    /// One of the pinned tools. No argument may hold white space.
+    /// Prepares one of the pinned tools as a service. No argument may hold white space.
     pub(super) fn tool(name: &'static str, scratch: &Scratch, arguments: &str) -> Result<Self> {
         let mut command = scratch.command(crate::tools::server(name)?)?;
         command.args(arguments.split_whitespace());
@@ -60,8 +60,8 @@ impl Service {
     }
 }
 
-/// A loopback port for a program that is yet to start. It lies below the range that the kernel
-/// gives to outgoing connections, so it also stays free while its server restarts.
+/// Picks a loopback port for a program that is yet to start. It lies below the range that the
+/// kernel gives to outgoing connections, so it also stays free while its server restarts.
 pub fn free_port() -> Result<u16> {
     static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
     let is_free = |&port: &u16| {

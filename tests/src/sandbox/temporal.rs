@@ -15,7 +15,7 @@ pub struct Temporal {
     pub address: String,
     /// The URL of the web UI, where it is served.
     pub ui: Option<String>,
-    /// The URL of its HTTP API, which takes Nexus requests. None for an attached server.
+    /// The URL of the HTTP API, which takes Nexus requests. None for an attached server.
     pub http: Option<String>,
     server: Option<Server>,
 }

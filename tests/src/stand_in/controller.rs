@@ -18,14 +18,14 @@ enum Message {
     Stop,
 }
 
-/// Runs until it is dropped, and writes nothing after that.
+/// A reconcile loop that runs until it is dropped, and writes nothing after that.
 pub struct Controller {
     messages: Sender<Message>,
     reconciler: Option<JoinHandle<()>>,
 }
 
 impl Controller {
-    /// `reconcile` is called again for an object until it succeeds.
+    /// Starts to watch a collection. `reconcile` is called again for an object until it succeeds.
     pub(super) fn start(
         api: &Api,
         collection: String,
@@ -45,7 +45,7 @@ impl Drop for Controller {
     }
 }
 
-/// Ends at the first message that nobody is left to read.
+/// Forwards the collection's events to the reconciler, until nobody is left to read them.
 fn watch(api: &Api, collection: &str, messages: &Sender<Message>) {
     while messages.send(Message::Reset).is_ok() {
         if let Ok(mut events) = api.list_and_watch(collection) {
@@ -80,7 +80,7 @@ pub(super) fn is_terminating(object: &Object) -> bool {
     !object.0["metadata"]["deletionTimestamp"].is_null()
 }
 
-/// The time as Kubernetes writes it, in whole seconds.
+/// Returns the current time as Kubernetes writes it, in whole seconds.
 pub(super) fn now() -> String {
     format!("{:.0}", jiff::Timestamp::now())
 }

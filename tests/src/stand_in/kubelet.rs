@@ -8,8 +8,9 @@ use slipway_policy::object::{Fields, Object};
 
 pub const NODE: &str = "stand-in";
 
-/// A pod with this annotation is left alone, so that a test can write its status. If it also has
-/// `nodeName: stand-in`, it stays terminating until it is deleted with no grace period.
+/// The annotation that makes the stand-in leave a pod alone, so that a test can write its status.
+/// If the pod also has `nodeName: stand-in`, it stays terminating until it is deleted with no grace
+/// period.
 pub const MANUAL: &str = "test.slipway.dev/manual";
 
 pub fn start(api: &Api) -> Result<Controller> {
@@ -28,7 +29,7 @@ fn register_node(api: &Api) -> Result<()> {
     Ok(())
 }
 
-/// Takes one step; the change that it makes brings the pod back for the next.
+/// Takes a pod one step on; the change that this makes brings the pod back for the next.
 fn reconcile(api: &Api, pod: &Object) -> Result<()> {
     if pod.annotation(MANUAL).is_some() {
         return Ok(());
@@ -50,7 +51,7 @@ fn reconcile(api: &Api, pod: &Object) -> Result<()> {
     Ok(())
 }
 
-/// A pod that is meant to end has ended well; any other is ready.
+/// Builds a pod's status: succeeded if the pod is meant to end, and otherwise running and ready.
 fn status(pod: &Object) -> Value {
     let runs = pod.at("/spec/restartPolicy") == "Always";
     let condition = |name, holds| {

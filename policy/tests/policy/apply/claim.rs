@@ -1,3 +1,5 @@
+//! Tests how Argo CD's claim to an object, and an installed Helm release, are recognised.
+
 use serde_json::{Value, json};
 use slipway_policy::apply::claim::Claim;
 use slipway_policy::helm::is_installed;

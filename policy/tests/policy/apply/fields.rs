@@ -1,3 +1,6 @@
+//! Tests the rules on single fields: ignored paths, placeholders, CRD versions and webhook
+//! selectors.
+
 use super::*;
 use crate::support::catalog;
 use slipway_policy::apply::edit::{Edit, Findings};
@@ -27,7 +30,9 @@ fn a_path_reaches_what_it_names_in_each_spelling() {
         ("spec.absent.field", &[]),
     ] {
         let (mut ours, mut expected) = (side("ours"), side("ours"));
-        reached.iter().for_each(|at| *expected.pointer_mut(at).unwrap() = "theirs".into());
+        for at in reached {
+            *expected.pointer_mut(at).unwrap() = "theirs".into();
+        }
         path.parse::<FieldPath>().unwrap().copy(&side("theirs"), &mut ours);
         assert_eq!(ours, expected, "{path}");
     }

@@ -1,3 +1,5 @@
+//! Tests which fields objects would lose to a CRD's narrower schema.
+
 use serde_json::{Value, json};
 use slipway_policy::apply::narrowing::{is_narrowed, lost_fields};
 use slipway_policy::object::Object;

@@ -1,3 +1,5 @@
+//! Tests how a deploy's waves and hooks are grouped into steps.
+
 use crate::support::object;
 use serde_json::json;
 use slipway_policy::apply::steps::{Resume, Step, Steps, waves};

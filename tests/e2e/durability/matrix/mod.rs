@@ -27,7 +27,8 @@ const BYSTANDER: &str = "
 enum Fault {
     /// With a 503, which the operation must get past by itself.
     Refused,
-    /// With a 403, which may fail the operation or leave a mark, with a warning. The same command is then run again.
+    /// With a 403, which may fail the operation or leave a mark, with a warning. The same command
+    /// is then run again.
     Denied,
     ResponseLost,
     WorkerKilled,

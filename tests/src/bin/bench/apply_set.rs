@@ -1,5 +1,5 @@
-//! kubectl prunes server-side applies only by an ApplySet. One that spans namespaces needs a
-//! cluster-scoped parent, which kubectl does not make.
+//! Creates the parent of an ApplySet, without which kubectl prunes no server-side applies. An
+//! ApplySet that spans namespaces needs a cluster-scoped parent, which kubectl does not make.
 
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
@@ -10,7 +10,7 @@ use slipway_tests::api::Api;
 
 const GROUP: &str = "bench.test";
 
-/// Returns the value for `--applyset`.
+/// Creates the parent object if it is missing, and returns the value for `--applyset`.
 pub fn parent(api: &Api, name: &str) -> Result<String> {
     let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let kind = json!({

@@ -24,7 +24,7 @@ pub struct Bed {
     names: AtomicUsize,
 }
 
-/// One way to the API server, with a task queue for the workers that take it.
+/// A route to the API server, direct or by a proxy, with a task queue for the workers that use it.
 pub struct Route<'a> {
     pub bed: &'a Bed,
     pub access: Access,
@@ -78,7 +78,7 @@ impl Bed {
         })
     }
 
-    /// Makes a namespace with that many strangers' Pods, Events and ConfigMaps each.
+    /// Makes a namespace with `strangers` unrelated Pods, and as many Events and ConfigMaps.
     pub fn namespace(&self, strangers: usize) -> Result<String> {
         let name = self.fresh("space");
         self.api().post("/api/v1/namespaces", &serde_json::json!({"metadata": {"name": name}}))?;
@@ -117,7 +117,7 @@ impl Route<'_> {
         Ok(worker)
     }
 
-    /// The events of one run of a workflow.
+    /// Fetches the history events of one run of a workflow.
     pub fn history(&self, id: &str, run: &str) -> Result<Vec<Value>> {
         let shown = time(
             self.command("temporal", &["workflow", "show", "-o", "json", "-w", id, "-r", run])?,
@@ -126,7 +126,7 @@ impl Route<'_> {
     }
 }
 
-/// Runs a command, which must succeed.
+/// Runs and times a command, which must succeed.
 pub fn time(mut command: Command) -> Result<Timed> {
     let began = Instant::now();
     let output =
@@ -152,7 +152,7 @@ pub fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// [`memory_kib`], in megabytes.
+/// Returns [`memory_kib`] in megabytes.
 pub fn megabytes(process: &Process, field: &str) -> Result<u64> {
     Ok(memory_kib(process.id(), field)? * 1024 / 1_000_000)
 }

@@ -1,4 +1,4 @@
-//! What small stacks cost in a crowded cluster, counted by a proxy.
+//! Counts, with a proxy, the requests and bytes that small stacks cost in a crowded cluster.
 
 use crate::bed::{Bed, Route, megabytes, time};
 use crate::stack::{config_map, deployment, stream};
@@ -15,7 +15,7 @@ const WAITS: usize = 30;
 const FEW_CRDS: usize = 15;
 const CRDS: usize = 150;
 
-/// One build, behind the proxy.
+/// Measures one build of Slipway behind the proxy.
 struct Meter<'a> {
     route: Route<'a>,
     proxy: FaultProxy,
@@ -78,7 +78,8 @@ impl Meter<'_> {
         self.deploy(&stack, (0..count).map(map)).map(|cost| (stack, cost))
     }
 
-    /// Deployments that take ten seconds to be available, all at once. Returns one of the stacks.
+    /// Measures a batch of Deployments that each take ten seconds to be available. Returns the name
+    /// of one of the stacks, and the batch's cost.
     fn waits(&self, namespace: &str) -> Result<(String, Cost)> {
         let bed = self.route.bed;
         let names: Vec<String> = (0..WAITS).map(|_| bed.fresh("web")).collect();
@@ -132,7 +133,7 @@ impl Meter<'_> {
         Ok(())
     }
 
-    /// A new stack of one ConfigMap, with more of them as its hooks.
+    /// Measures the first deploy of a stack of one ConfigMap, with `count` more as its hooks.
     fn hooks(&self, namespace: &str, count: usize, policy: &str) -> Result<Cost> {
         let stack = self.route.bed.fresh("hooks");
         let hook = |number| {
@@ -153,7 +154,7 @@ impl Meter<'_> {
         Ok(())
     }
 
-    /// By then the wait has been quiet for long enough to have its slowest heartbeat.
+    /// Times `cancel` of a wait that has been quiet for long enough to have its slowest heartbeat.
     fn cancel(&mut self, namespace: &str) -> Result<()> {
         let (_worker, stack) = (self.route.worker()?, self.route.bed.fresh("quiet"));
         let mut object = deployment(namespace, &stack, 1);

@@ -1,4 +1,4 @@
-//! Small deploys, and how soon readiness is noticed.
+//! Times small deploys, and how soon readiness is noticed.
 
 use crate::bed::{Bed, Route, median, megabytes, time};
 use crate::stack::config_map;
@@ -15,7 +15,7 @@ pub fn sampled(mut sample: impl FnMut() -> Result<f64>) -> Result<f64> {
     Ok(median((0..SAMPLES).map(|_| sample()).collect::<Result<_>>()?))
 }
 
-/// The first deploy of a stack of one ConfigMap.
+/// Prepares the command for the first deploy of a stack of one ConfigMap.
 pub fn one_object(route: &Route) -> Result<Command> {
     let name = route.bed.fresh("one");
     let file = route.bed.write(&name, &config_map("default", &name, "text").to_string())?;
@@ -49,7 +49,8 @@ pub fn run(bed: &Bed) -> Result<()> {
     Ok(())
 }
 
-/// Milliseconds from just before a LoadBalancer gets its address: to the worker's event, and to the exit.
+/// Measures the milliseconds from just before a LoadBalancer gets its address to the worker's
+/// event, and to the command's exit.
 fn notice(route: &Route) -> Result<(f64, f64)> {
     let (bed, name) = (route.bed, route.bed.fresh("balancer"));
     let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"type": "LoadBalancer", "ports": [{"port": 80}]}});

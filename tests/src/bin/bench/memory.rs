@@ -1,4 +1,4 @@
-//! The memory that the largest inputs take.
+//! Measures the memory that the largest inputs take.
 
 use crate::bed::{Bed, megabytes, time};
 use crate::stack::{config_map, deployment, stream};
@@ -12,7 +12,7 @@ const DEPLOYMENTS: usize = 20_000;
 
 const SMALL_OBJECTS: usize = 100_000;
 
-/// A worker's peak for a stack with as many objects as a bundle may have.
+/// Measures a worker's peak memory for a stack with as many objects as a bundle may have.
 pub fn most_objects(bed: &Bed) -> Result<()> {
     let (route, namespace) = (bed.direct()?, bed.namespace(0)?);
     let small = |index| config_map(&namespace, &format!("map-{index}"), "text");

@@ -1,4 +1,4 @@
-//! Many objects, and many stacks.
+//! Times deploys of many objects, and of many stacks.
 
 use crate::bed::{Bed, Route, megabytes, time};
 use crate::latency::{one_object, sampled};
@@ -44,7 +44,7 @@ pub fn size(bed: &Bed) -> Result<()> {
     Ok(())
 }
 
-/// The file of a stack of three ConfigMaps.
+/// Writes the manifest of a stack of three ConfigMaps, and returns its path.
 fn small_stack(bed: &Bed, name: &str) -> Result<String> {
     let map = |index| format!("{}\n", config_map("default", &format!("{name}-{index}"), "text"));
     bed.write(&format!("small/{name}.json"), &(0..3).map(map).collect::<String>())

@@ -10,7 +10,8 @@ pub fn config_map(namespace: &str, name: &str, text: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": namespace}, "data": {"text": text}})
 }
 
-/// `count` objects, equally of five kinds, in ten namespaces. The first `changed` ConfigMaps differ.
+/// Builds a manifest of `count` objects, equally of five kinds, in ten namespaces. The first
+/// `changed` ConfigMaps get other data.
 pub fn manifests(name: &str, count: usize, changed: usize) -> String {
     let namespace = |index: usize| format!("{name}-{}", index % NAMESPACES);
     let mut objects: Vec<Value> = (0..NAMESPACES).map(|index| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace(index)}})).collect();

@@ -14,7 +14,7 @@ const STAGES: [Stage; 3] =
 
 pub(super) struct Definitions {
     api: Api,
-    /// By the RGD's name.
+    /// The controller of each RGD's instances, by the RGD's name.
     instance_controllers: BTreeMap<String, Controller>,
 }
 
@@ -36,7 +36,8 @@ impl Definitions {
         Ok(())
     }
 
-    /// After a setback, the last good graph goes on serving the instances.
+    /// Installs the RGD's CRD and starts a controller for its instances. After a setback, the last
+    /// good graph goes on serving them.
     fn serve(&mut self, rgd: &Object) -> Result<(), Setback> {
         let setback = |condition, reason| {
             move |error| Setback { condition, reason, message: format!("{error:#}") }
@@ -52,7 +53,7 @@ impl Definitions {
         Ok(())
     }
 
-    /// Returns the path of the instances.
+    /// Installs the RGD's CRD, and returns the path of its instances.
     fn install_crd(&self, rgd: &Object) -> Result<String> {
         let crd = crd::generate(rgd);
         if let Some(existing) = self.api.get(&format!("{CRDS}/{}", crd.name()))? {

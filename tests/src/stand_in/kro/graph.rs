@@ -10,7 +10,7 @@ pub(super) struct Child {
     pub object: Object,
 }
 
-/// Fails if a template's kind is not served, or if an expression leads nowhere.
+/// Checks that each template's kind is served, and that each expression resolves.
 pub(super) fn check(api: &Api, rgd: &Object) -> Result<()> {
     let metadata = json!({"name": "", "namespace": "", "uid": ""});
     let mut scope = json!({"schema": {"metadata": metadata, "spec": rgd.at("/spec/schema/spec")}});
@@ -29,7 +29,7 @@ pub(super) fn check(api: &Api, rgd: &Object) -> Result<()> {
     Ok(())
 }
 
-/// The instance's children, in the order of the RGD's resources.
+/// Renders the instance's children, in the order of the RGD's resources.
 pub(super) fn children(api: &Api, rgd: &Object, instance: &Object) -> Result<Vec<Child>> {
     let mut scope = json!({"schema": instance});
     let mut children = Vec::new();
@@ -60,7 +60,7 @@ fn fill(template: &Value, scope: &Value) -> Result<Value> {
     }
 }
 
-/// An expression that stands alone keeps its type.
+/// Replaces the `${...}` expressions in a text. An expression that stands alone keeps its type.
 fn fill_text(text: &str, scope: &Value) -> Result<Value> {
     let Some((before, rest)) = text.split_once("${") else {
         return Ok(text.into());

@@ -71,7 +71,8 @@ fn mark(api: &Api, manager: &str, instance: &Object, mut metadata: Value) -> Res
     api.apply(manager, &Object(marks), Conflicts::Force)?.success().map(drop)
 }
 
-/// The UID is no part of it, so an instance shares it with an earlier one of the same name.
+/// Computes the instance's ApplySet id. The UID is no part of it, so an instance shares it with an
+/// earlier one of the same name.
 pub fn apply_set_id(instance: &Object) -> String {
     let namespace = instance.namespace().unwrap_or_default();
     let identity = [instance.name(), namespace, instance.kind(), instance.group()].join(".");
@@ -142,7 +143,8 @@ fn prune(api: &Api, instance: &Object, marks: &Value, children: &[Child]) -> Res
     Ok(())
 }
 
-/// Last first, each once the one before is gone. With no propagation policy, a Job's pods stay.
+/// Deletes the children in reverse order, each once the one before is gone. It sends no propagation
+/// policy, so a Job's pods stay.
 fn delete_children(api: &Api, children: &[Child]) -> Result<()> {
     for Child { node, object } in children.iter().rev() {
         let path = api.path_of(object)?;

@@ -1,4 +1,5 @@
-//! kro's conditions: each names its generation, and `Ready` repeats the first that does not hold.
+//! Writes kro's conditions: each names its generation, and `Ready` repeats the first that does not
+//! hold.
 
 use crate::api::Api;
 use crate::stand_in::controller::now;
