@@ -5,7 +5,7 @@ use futures::{FutureExt, StreamExt, future::BoxFuture};
 use std::collections::BTreeMap;
 
 /// The most futures that run at once, which is enough to fill a cluster's limit on requests.
-const AT_ONCE: usize = 48;
+const MAX_CONCURRENT: usize = 48;
 
 /// Runs the futures concurrently, and returns their results in the order given.
 pub fn concurrently<'a, F>(futures: impl IntoIterator<Item = F>) -> BoxFuture<'a, Vec<F::Output>>
@@ -14,23 +14,23 @@ where
 {
     let number = |(index, future): (usize, F)| future.map(move |result| (index, result));
     let numbered = futures.into_iter().enumerate().map(number);
-    let results = as_they_end(numbered).collect::<BTreeMap<_, _>>();
+    let results = as_completed(numbered).collect::<BTreeMap<_, _>>();
     results.map(|results| results.into_values().collect()).boxed()
 }
 
 /// Runs the futures concurrently, and yields each result as it comes, so that a slow one holds up
 /// no other.
-pub fn as_they_end<'a, F>(futures: impl IntoIterator<Item = F>) -> BoxStream<'a, F::Output>
+pub fn as_completed<'a, F>(futures: impl IntoIterator<Item = F>) -> BoxStream<'a, F::Output>
 where
     F: Future<Output: Send> + Send + 'a,
 {
-    stream::iter(futures.into_iter().collect::<Vec<_>>()).buffer_unordered(AT_ONCE).boxed()
+    stream::iter(futures.into_iter().collect::<Vec<_>>()).buffer_unordered(MAX_CONCURRENT).boxed()
 }
 
 /// A background task that ends with its owner.
-pub struct Background(tokio::task::JoinHandle<()>);
+pub struct BackgroundTask(tokio::task::JoinHandle<()>);
 
-impl Background {
+impl BackgroundTask {
     pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
         Self(tokio::spawn(tracing::Instrument::in_current_span(work)))
     }
@@ -46,7 +46,7 @@ impl Background {
     }
 }
 
-impl Drop for Background {
+impl Drop for BackgroundTask {
     fn drop(&mut self) {
         self.0.abort();
     }

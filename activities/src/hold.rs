@@ -1,43 +1,51 @@
 //! `teardown --hold`: stopping a stack's workloads, and starting them again.
 
-use crate::cluster::{Api, Error, Filter};
+use crate::cluster::{Api, ClusterError, Filter};
 use crate::concurrently;
-use crate::hook_runs::await_hooks_at_work;
+use crate::hook_runs::wait_for_running_hooks;
 use crate::session::Session;
-use crate::task::Task;
+use crate::task::StackTask;
 use crate::wait;
 use serde_json::Value;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::Patience;
+use slipway_contract::input::WaitOptions;
 use slipway_contract::item::{Action, Item};
-use slipway_contract::record::StackEvent;
+use slipway_contract::record::StackHeadEvent;
 use slipway_policy::bundle::{API_SERVICE, is_admission_config, selects};
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{CRD, ObjectKey, POD, SERVICE};
 use slipway_policy::inventory::{Entry, Inventory};
-use slipway_policy::news::News;
+use slipway_policy::news::ProgressMessage;
 use slipway_policy::object::Object;
 use slipway_policy::pod_selector::PodSelector;
-use slipway_policy::record::{Outcome, Timer};
+use slipway_policy::record::{OperationOutcome, Timer};
 use slipway_policy::removal::called_services;
-use slipway_policy::removal::pause::{self, Pause, SCALED_OBJECT, Stopping, may_run};
+use slipway_policy::removal::pause::{self, Pause, SCALED_OBJECT, StopProgress, may_run};
 use std::collections::{BTreeMap, BTreeSet};
 
 async fn read(
-    task: &Task,
+    task: &StackTask,
     catalog: &Catalog,
     keys: Vec<&ObjectKey>,
 ) -> Result<Vec<Object>, Failure> {
     let one = async |key: &ObjectKey| {
         let Some(api) = Api::find(catalog, &key.kind) else { return Ok(None) };
-        task.cluster.get_key(&api, key).await.map_err(|error| error.during(format!("read {key}")))
+        task.cluster
+            .get_key(&api, key)
+            .await
+            .map_err(|error| error.into_failure(format!("read {key}")))
     };
     let reads: Vec<_> = keys.into_iter().map(&one).collect();
     concurrently(reads).await.into_iter().filter_map(Result::transpose).collect()
 }
 
 /// Merge-patches an object as the stack's own field manager, so that no later deploy conflicts.
-async fn patch(task: &Task, catalog: &Catalog, entry: &Entry, patch: Value) -> Result<(), Error> {
+async fn patch(
+    task: &StackTask,
+    catalog: &Catalog,
+    entry: &Entry,
+    patch: Value,
+) -> Result<(), ClusterError> {
     let Some(api) = Api::find(catalog, &entry.key.kind) else { return Ok(()) };
     let mut patch = Object(patch);
     patch.set(&["metadata", "uid"], entry.uid.clone());
@@ -57,15 +65,15 @@ pub async fn stop_workloads(
 ) -> Result<(), Failure> {
     let task = &session.task;
     let catalog = &*session.task.cluster.catalog().await?;
-    let patience = wait::recorded_patience(Some(&session.head().await));
-    let busy_hook = match await_hooks_at_work(task, &inventory, &patience).await {
+    let patience = wait::recorded_wait_options(Some(&session.head().await));
+    let busy_hook = match wait_for_running_hooks(task, &inventory, &patience).await {
         Err(failure) if failure.code == Code::Blocked => Some(failure),
         other => other.map(|()| None)?,
     };
     let runners =
         read(task, catalog, inventory.keys().filter(|key| may_run(key)).collect()).await?;
     let backends = backends_among(task, catalog, &inventory, &runners).await?;
-    let scalers = scalers_near(task, catalog, &runners).await?;
+    let scalers = scaled_objects_near(task, catalog, &runners).await?;
     let mut stops = Vec::new();
     let mut stopped = Vec::new();
     for (object, pause) in pause::decide_all(&task.stack, &inventory, &runners, &backends, &scalers)
@@ -87,7 +95,7 @@ pub async fn stop_workloads(
     }
     // An earlier attempt may have armed this very timer, which a second `HoldBegun` would disarm.
     let is_armed = session.head().await.timers().any(|armed| armed.id == timer.id);
-    session.save(&inventory, (!is_armed).then_some(StackEvent::HoldBegun)).await?;
+    session.save(&inventory, (!is_armed).then_some(StackHeadEvent::HoldBegun)).await?;
 
     // An autoscaler is paused before its workload is stopped.
     let (first, rest): (Vec<_>, Vec<_>) = stops.iter().partition(|it| it.0.key.is(SCALED_OBJECT));
@@ -99,17 +107,19 @@ pub async fn stop_workloads(
         for ((entry, _, object), result) in group.iter().zip(concurrently(patches).await) {
             match result {
                 Ok(()) => stopped.push(object),
-                Err(Error::Refused(refusal)) => task.journal.add(not_stopped(&entry.key, refusal)),
-                Err(error) => return Err(error.during(format!("stop {}", entry.key))),
+                Err(ClusterError::Refused(refusal)) => {
+                    task.journal.add(not_stopped(&entry.key, refusal))
+                }
+                Err(error) => return Err(error.into_failure(format!("stop {}", entry.key))),
             }
         }
     }
     if !is_armed {
-        session.apply([StackEvent::HoldArmed(timer.clone())]).await?;
+        session.apply([StackHeadEvent::HoldArmed(timer.clone())]).await?;
     }
     await_pods_gone(task, catalog, stopped).await?;
     task.journal.report(|report| {
-        report.outcome = Outcome::Held;
+        report.outcome = OperationOutcome::Held;
         report.expires = Some(timer.at);
     });
     Ok(())
@@ -117,7 +127,7 @@ pub async fn stop_workloads(
 
 /// Finds the workloads that the API server calls, for a webhook, a conversion or an aggregated API.
 async fn backends_among(
-    task: &Task,
+    task: &StackTask,
     catalog: &Catalog,
     inventory: &Inventory,
     runners: &[Object],
@@ -132,8 +142,8 @@ async fn backends_among(
 }
 
 /// Lists KEDA's ScaledObjects in the workloads' namespaces, whoever owns them.
-async fn scalers_near(
-    task: &Task,
+async fn scaled_objects_near(
+    task: &StackTask,
     catalog: &Catalog,
     runners: &[Object],
 ) -> Result<Vec<Object>, Failure> {
@@ -142,7 +152,7 @@ async fn scalers_near(
     for namespace in BTreeSet::from_iter(runners.iter().filter_map(Object::namespace)) {
         match task.cluster.list(&api, &Filter::within(Some(namespace))).await {
             Ok(found) => scalers.extend(found),
-            Err(error) if error.is_outage() => return Err(error.during("list KEDA's ScaledObjects")),
+            Err(error) if error.is_outage() => return Err(error.into_failure("list KEDA's ScaledObjects")),
             Err(error) => task.journal.warn(format!(
                 "KEDA may start the workloads of namespace {namespace} again, since its ScaledObjects could not be listed: {error}"
             )),
@@ -153,7 +163,7 @@ async fn scalers_near(
 
 /// Reports each workload as stopped once its pods are gone, and the rest as not stopped.
 async fn await_pods_gone(
-    task: &Task,
+    task: &StackTask,
     catalog: &Catalog,
     stopped: Vec<&Object>,
 ) -> Result<(), Failure> {
@@ -161,7 +171,7 @@ async fn await_pods_gone(
     let mut open: Vec<ObjectKey> = stopped.iter().map(|it| it.key()).collect();
     while !open.is_empty() {
         let workloads = read(task, catalog, open.iter().collect()).await?;
-        let selectors = PodSelector::for_each(&Vec::from_iter(&workloads));
+        let selectors = PodSelector::for_workloads(&Vec::from_iter(&workloads));
         let mut lists = BTreeMap::new();
         let mut waiting = Vec::new();
         for workload in &workloads {
@@ -174,19 +184,23 @@ async fn await_pods_gone(
             }
             let stopping = match lists.get(&place) {
                 Some(Err(error)) if error.is_outage() => {
-                    return Err(Code::Unavailable.because("could not list pods").showing([error]));
+                    return Err(Code::Unavailable
+                        .because("could not list pods")
+                        .with_evidence([error]));
                 }
-                Some(Err(error)) => Stopping::Never(format!("its pods cannot be seen: {error}")),
+                Some(Err(error)) => {
+                    StopProgress::Never(format!("its pods cannot be seen: {error}"))
+                }
                 Some(Ok(pods)) => pause::stopping(workload, pods),
                 None => pause::stopping(workload, &[]),
             };
             let key = workload.key();
             match stopping {
-                Stopping::Done => {
+                StopProgress::Done => {
                     task.journal.add(Action::Update.on(&key).because("it is stopped"))
                 }
-                Stopping::Waiting(why) if !clock.is_over() => waiting.push((key, why)),
-                Stopping::Waiting(why) | Stopping::Never(why) => {
+                StopProgress::Waiting(why) if !clock.has_timed_out() => waiting.push((key, why)),
+                StopProgress::Waiting(why) | StopProgress::Never(why) => {
                     task.journal.add(not_stopped(&key, why));
                 }
             }
@@ -203,7 +217,7 @@ async fn await_pods_gone(
 pub enum AfterRestart<'a> {
     GoOn,
     /// Wait until the workloads are ready, since a hook must find the stack running.
-    AwaitReady(&'a Patience),
+    AwaitReady(&'a WaitOptions),
 }
 
 /// Starts what a hold has stopped. An object that someone has recreated since is left as it is.
@@ -227,9 +241,9 @@ pub async fn restart_workloads(
         stopped.into_iter().filter(|it| it.uid.as_deref().is_some_and(|it| uids.contains(it)))
     {
         match patch(task, &catalog, entry, entry.restart.clone().unwrap_or_default()).await {
-            Ok(()) => task.journal.note(News::Restarted(&entry.key)),
+            Ok(()) => task.journal.note(ProgressMessage::Restarted(&entry.key)),
             Err(error) if error.has_code(404) => continue,
-            Err(error) => return Err(error.during(format!("restart {}", entry.key))),
+            Err(error) => return Err(error.into_failure(format!("restart {}", entry.key))),
         }
         if pause::serves(&entry.key) {
             started.insert(&entry.key);

@@ -9,15 +9,15 @@ use slipway_contract::failure::Failure;
 use slipway_contract::item::{Action, Item};
 use slipway_contract::progress::{Progress, Waits};
 use slipway_contract::remedy::Escape;
-use slipway_contract::report::{Report, keep_latest, push_new};
-use slipway_contract::step::Carry;
+use slipway_contract::report::{Report, keep_latest_events, push_new};
+use slipway_contract::step::StepCarryover;
 use slipway_policy::bundle::Bundle;
-use slipway_policy::container_log::{ContainerLog, LogId, keep_ends};
+use slipway_policy::container_log::{ContainerLog, LogId, keep_tails};
 use slipway_policy::identity::{Digest, ObjectKey};
 use slipway_policy::masking::{Masked, OutsideText, Redactor};
-use slipway_policy::news::News;
+use slipway_policy::news::ProgressMessage;
 use slipway_policy::period::Period;
-use slipway_policy::record::{Effects, Event, Notice};
+use slipway_policy::record::{LogEvent, Notice, TransitionEffects};
 use slipway_policy::text::shortened;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -27,22 +27,22 @@ use tokio::sync::watch;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 /// Beyond this many, objects that are handled together get one event, and not one each.
-pub(crate) const TOLD_SINGLY: usize = 20;
-const EVENTS_HELD: usize = 400;
-const LINE_BYTES: usize = 1000;
+pub(crate) const MAX_SINGLE_EVENTS: usize = 20;
+const MAX_EVENTS: usize = 400;
+const MAX_LINE_BYTES: usize = 1000;
 /// The most bytes kept of all logs together, enough for a client that polls every few seconds.
-const LOG_BYTES_HELD: usize = 64 * 1024;
-const WAITING_SHOWN: usize = 10;
-const WARNINGS_HELD: usize = 200;
+const MAX_LOG_BYTES: usize = 64 * 1024;
+const MAX_WAITING_LINES: usize = 10;
+const MAX_WARNINGS: usize = 200;
 
 #[derive(Clone)]
 pub struct Journal {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<JournalState>>,
     halt: Arc<watch::Sender<Option<Failure>>>,
 }
 
 #[derive(Default)]
-struct State {
+struct JournalState {
     report: Report,
     progress: Progress,
     /// The time that earlier attempts spent on each wait.
@@ -61,7 +61,7 @@ struct State {
     new_log_bytes: usize,
 }
 
-impl State {
+impl JournalState {
     fn clean(&self, text: &str) -> String {
         self.redactor.mask(text.to_owned()).into_inner()
     }
@@ -76,7 +76,7 @@ impl State {
     }
 
     fn trim_logs(&mut self) {
-        keep_ends(&mut self.report.logs, LOG_BYTES_HELD);
+        keep_tails(&mut self.report.logs, MAX_LOG_BYTES);
         self.new_log_bytes = 0;
     }
 
@@ -92,7 +92,7 @@ impl State {
 
 impl Journal {
     pub fn new(report: Report, carried: Waits) -> Self {
-        let state = State { report, carried, ..State::default() };
+        let state = JournalState { report, carried, ..JournalState::default() };
         Self { state: Arc::new(Mutex::new(state)), halt: Arc::new(watch::Sender::new(None)) }
     }
 
@@ -100,27 +100,29 @@ impl Journal {
         change(&mut locked(&self.state).report)
     }
 
-    pub(crate) fn carry<R>(&self, change: impl FnOnce(&mut Carry) -> R) -> R {
+    pub(crate) fn carry<R>(&self, change: impl FnOnce(&mut StepCarryover) -> R) -> R {
         self.report(|report| change(report.carry.get_or_insert_default()))
     }
 
     /// Records the effects of a change of the stack's state: timers to cancel, and notices to show.
-    pub(crate) fn take_in(&self, effects: Effects) {
+    pub(crate) fn record_effects(&self, effects: TransitionEffects) {
         self.carry(|carry| carry.spent_timers.extend(effects.spent_timers));
         for notice in &effects.notices {
             match notice {
                 Notice::ExpiryCleared => self.warn(notice),
-                Notice::HoldEnded | Notice::ExpiryResumed(_) => self.note(News::State(notice)),
+                Notice::HoldEnded | Notice::ExpiryResumed(_) => {
+                    self.note(ProgressMessage::State(notice))
+                }
             }
         }
     }
 
-    pub(crate) fn hide(&self, redactor: Redactor) {
+    pub(crate) fn add_redactor(&self, redactor: Redactor) {
         locked(&self.state).redactor.add(redactor);
     }
 
     pub(crate) fn hide_secrets_of(&self, digest: &Digest, bundle: &Bundle) {
-        self.hide(bundle.redactor());
+        self.add_redactor(bundle.redactor());
         locked(&self.state).redacted.insert(digest.clone());
     }
 
@@ -137,42 +139,42 @@ impl Journal {
         locked(&self.state).redactor.mask(value)
     }
 
-    pub(crate) fn note(&self, news: News) {
+    pub(crate) fn note(&self, news: ProgressMessage) {
         let mut state = locked(&self.state);
-        let text = shortened(&state.clean(&news.to_string()), LINE_BYTES);
+        let text = shortened(&state.clean(&news.to_string()), MAX_LINE_BYTES);
         tracing::info!("{text}");
         let events = &mut state.report.events;
         // Events are ordered, and told apart, by their times.
         let after_last = events.last().map(|last| Period(Duration::from_nanos(1)).after(last.at));
         let at = Timestamp::now().max(after_last.unwrap_or_default());
-        events.push(Event { at, text, is_in_result: news.is_in_result() });
-        let excess = events.len().saturating_sub(EVENTS_HELD);
+        events.push(LogEvent { at, text, is_in_result: news.is_in_result() });
+        let excess = events.len().saturating_sub(MAX_EVENTS);
         events.drain(..excess);
         state.report.omitted.events += excess;
     }
 
     pub(crate) fn log_line(&self, id: &LogId, follows_gap: bool, line: &str) {
         let mut state = locked(&self.state);
-        let line = shortened(&state.clean(line), LINE_BYTES);
+        let line = shortened(&state.clean(line), MAX_LINE_BYTES);
         state.new_log_bytes += line.len() + size_of::<String>();
         let log = state.log(id);
         log.follows_gap = follows_gap;
         log.lines.push(line);
-        if state.new_log_bytes > LOG_BYTES_HELD {
+        if state.new_log_bytes > MAX_LOG_BYTES {
             state.trim_logs();
         }
     }
 
     pub(crate) fn log_failed(&self, id: &LogId, error: &str) {
         let mut state = locked(&self.state);
-        let error = shortened(&state.clean(error), LINE_BYTES / 4);
+        let error = shortened(&state.clean(error), MAX_LINE_BYTES / 4);
         state.log(id).error = Some(error);
     }
 
     pub(crate) fn warn(&self, text: impl Display) {
         let mut state = locked(&self.state);
         let text = text.to_string();
-        if state.report.warnings.len() < WARNINGS_HELD {
+        if state.report.warnings.len() < MAX_WARNINGS {
             push_new(&mut state.report.warnings, text);
         } else if !state.report.warnings.contains(&text)
             && state.omitted_warnings.insert(Digest::of(text.as_bytes()))
@@ -190,7 +192,7 @@ impl Journal {
         });
     }
 
-    pub(crate) fn escaped(&self, escape: &Escape, effect: impl Display) {
+    pub(crate) fn record_escape(&self, escape: &Escape, effect: impl Display) {
         self.report(|report| push_new(&mut report.escapes, format!("{escape}: {effect}")));
         self.carry(|carry| push_new(&mut carry.used_escapes, escape.clone()));
     }
@@ -213,7 +215,7 @@ impl Journal {
     }
 
     /// Prepares the report for a second pass over the same objects, so that none is counted twice.
-    pub(crate) fn start_over(&self) {
+    pub(crate) fn begin_second_pass(&self) {
         let state = &mut *locked(&self.state);
         state.recounted.extend(state.report.items().map(|item| (item.key.clone(), item.action)));
         state.report.counts.remove(&Action::Unchanged);
@@ -228,7 +230,7 @@ impl Journal {
         locked(&self.state).progress.done += by;
     }
 
-    pub(crate) fn count(&self, done: usize, total: usize) {
+    pub(crate) fn set_progress(&self, done: usize, total: usize) {
         let progress = &mut locked(&self.state).progress;
         progress.done = done;
         progress.total = total;
@@ -238,8 +240,8 @@ impl Journal {
         let mut state = locked(&self.state);
         let shown = lines
             .into_iter()
-            .take(WAITING_SHOWN)
-            .map(|line| shortened(&state.clean(&line.to_string()), LINE_BYTES));
+            .take(MAX_WAITING_LINES)
+            .map(|line| shortened(&state.clean(&line.to_string()), MAX_LINE_BYTES));
         let shown: Vec<String> = shown.collect();
         if let Some((_, span)) = state.waits.values().max_by_key(|(began, _)| *began) {
             for reason in shown.iter().filter(|it| !state.progress.waiting_for.contains(it)) {
@@ -250,7 +252,7 @@ impl Journal {
     }
 
     /// Starts the clock of a wait, or lets it run on from where an earlier attempt left it.
-    pub(crate) fn wait(&self, name: impl Into<String>, limit: Period) -> Wait {
+    pub(crate) fn wait(&self, name: impl Into<String>, limit: Period) -> WaitClock {
         let name = name.into();
         let began = Instant::now();
         let span = tracing::debug_span!(
@@ -264,7 +266,7 @@ impl Journal {
             .0
             .saturating_sub(state.carried.get(&name).map_or(Duration::ZERO, |period| period.0));
         state.waits.insert(name.clone(), (began, span));
-        Wait { journal: self.clone(), name, began, left }
+        WaitClock { journal: self.clone(), name, began, left }
     }
 
     /// Resets a wait's clock, discarding the time that earlier attempts spent on it.
@@ -284,9 +286,9 @@ impl Journal {
         locked(&self.state).waits.contains_key(name)
     }
 
-    pub(crate) fn events(&self) -> Vec<Event> {
+    pub(crate) fn events(&self) -> Vec<LogEvent> {
         let mut events = self.report(|report| report.events.clone());
-        keep_latest(&mut events);
+        keep_latest_events(&mut events);
         events
     }
 
@@ -325,14 +327,14 @@ impl Journal {
 }
 
 /// One wait on the cluster, with its deadline.
-pub(crate) struct Wait {
+pub(crate) struct WaitClock {
     journal: Journal,
     name: String,
     began: Instant,
     left: Duration,
 }
 
-impl Wait {
+impl WaitClock {
     pub fn elapsed(&self) -> Duration {
         self.began.elapsed()
     }
@@ -342,7 +344,7 @@ impl Wait {
         limit.0.saturating_sub(self.left) + self.elapsed()
     }
 
-    pub fn is_over(&self) -> bool {
+    pub fn has_timed_out(&self) -> bool {
         self.elapsed() >= self.left
     }
 
@@ -358,12 +360,12 @@ impl Wait {
     }
 }
 
-impl Drop for Wait {
+impl Drop for WaitClock {
     fn drop(&mut self) {
         let mut state = locked(&self.journal.state);
         let reasons = state.progress.waiting_for.join("\n");
         if let Some((_, span)) = state.waits.remove(&self.name)
-            && self.is_over()
+            && self.has_timed_out()
             && !reasons.is_empty()
         {
             crate::spans::fail(&span, &state.redactor.mask(reasons));

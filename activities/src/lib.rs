@@ -34,5 +34,5 @@ pub mod temporal;
 mod wait;
 
 pub use concurrently::concurrently;
-pub use session::existing;
-pub use task::{Engine, Site, Task};
+pub use session::read_existing_record;
+pub use task::{ClusterTask, Engine, StackTask};

@@ -3,20 +3,20 @@
 
 use crate::cluster::{Api, ApplyMode};
 use crate::concurrently::concurrently;
-use crate::task::Task;
+use crate::task::StackTask;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::apply::{Applier, Ownership};
 use slipway_policy::helm;
 use slipway_policy::identity::Digest;
-use slipway_policy::inventory::{Fingerprint, Inventory, Origin};
+use slipway_policy::inventory::{EntryOrigin, Fingerprint, Inventory};
 use slipway_policy::live::Live;
 
-const MOST_TRIES: usize = 20;
+const MAX_TRIES: usize = 20;
 
 /// Marks these objects, whose entries are in the record. Helm's records go last, and the newest of
 /// them last of all. Until then Helm still has its whole release, and a retry can read it again.
 pub async fn mark_all(
-    task: &Task,
+    task: &StackTask,
     applier: &Applier,
     seen: &[Live],
     inventory: &mut Inventory,
@@ -26,8 +26,9 @@ pub async fn mark_all(
     records.sort_by_key(|record| helm::version_of(record));
     task.journal.begin("marking", seen.len());
     for batch in [objects.as_slice()].into_iter().chain(records.chunks(1)) {
-        let origin_of =
-            |live: &Live| inventory.get(&live.key).map_or(Origin::Adopted, |it| it.origin.clone());
+        let origin_of = |live: &Live| {
+            inventory.get(&live.key).map_or(EntryOrigin::Adopted, |it| it.origin.clone())
+        };
         let marking: Vec<_> =
             batch.iter().map(|live| mark(task, applier, live, origin_of(live))).collect();
         for (seen, marked) in batch.iter().zip(concurrently(marking).await) {
@@ -48,18 +49,18 @@ pub async fn mark_all(
 /// Marks one object. Returns `None` if it has gone since it was seen, or another stack has taken
 /// it.
 pub async fn mark(
-    task: &Task,
+    task: &StackTask,
     applier: &Applier,
     seen: &Live,
-    origin: Origin,
+    origin: EntryOrigin,
 ) -> Result<Option<Live>, Failure> {
     let key = &seen.key;
     let mode = ApplyMode { force: true, dry_run: false };
     let catalog = task.cluster.catalog_for([&key.kind].into()).await?;
     let Some(api) = Api::find(&catalog, &key.kind) else { return Ok(None) };
-    let failed = |error: crate::cluster::Error| error.during(format!("mark {key}"));
+    let failed = |error: crate::cluster::ClusterError| error.into_failure(format!("mark {key}"));
     let mut live = seen.clone();
-    for _ in 0..MOST_TRIES {
+    for _ in 0..MAX_TRIES {
         match applier.ownership(&live) {
             Ownership::Ours if live.label(helm::OWNER) != Some(helm::OWNER_HELM) => {
                 return Ok(Some(live));
@@ -67,7 +68,7 @@ pub async fn mark(
             Ownership::Foreign(_) => return Ok(None),
             Ownership::Ours | Ownership::Unclaimed => {}
         }
-        let body = applier.marking(&live, &api.api_version(), &origin);
+        let body = applier.marking_request(&live, &api.api_version(), &origin);
         match task.cluster.apply(&api, &body, &applier.manager, mode).await {
             Err(error) if error.is_stale() || error.has_code(404) => {}
             reply => return reply.and_then(|it| it.live(&api)).map(Some).map_err(failed),

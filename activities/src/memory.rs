@@ -17,13 +17,13 @@ const COPIES_OF_TEXT: usize = 6;
 /// request, the response and their differences.
 const COPIES_OF_OBJECT: usize = 7;
 /// The bytes for each object's key, live metadata, inventory entry and line in the report.
-const PER_OBJECT: usize = 12 * KIB;
+const BYTES_PER_OBJECT: usize = 12 * KIB;
 /// The size below which work never queues behind large work.
-const SMALL: usize = 8 * MIB;
+const SMALL_OBJECT_BYTES: usize = 8 * MIB;
 
-static BUNDLES: Pool = Pool::new(600 * MIB);
-static LARGE_OBJECTS: Pool = Pool::new(192 * MIB);
-static SMALL_OBJECTS: Pool = Pool::new(96 * MIB);
+static BUNDLES: MemoryPool = MemoryPool::new(600 * MIB);
+static LARGE_OBJECTS: MemoryPool = MemoryPool::new(192 * MIB);
+static SMALL_OBJECTS: MemoryPool = MemoryPool::new(96 * MIB);
 
 /// The most content of new objects that a plan shows, in parsed bytes. That is about a megabyte of
 /// manifests.
@@ -32,15 +32,15 @@ pub const PLAN_CONTENTS: usize = 24 * MIB;
 pub const BATCH_TEXT: usize = 384 * MIB;
 
 /// Memory that has been taken from a pool, and goes back when this is dropped.
-pub type Room<'a> = Option<SemaphorePermit<'a>>;
+pub type MemoryPermit<'a> = Option<SemaphorePermit<'a>>;
 
 /// A memory budget that tasks reserve from. When it is used up, they wait in turn.
-pub struct Pool {
+pub struct MemoryPool {
     bytes: usize,
     kibibytes: Semaphore,
 }
 
-impl Pool {
+impl MemoryPool {
     const fn new(bytes: usize) -> Self {
         Self { bytes, kibibytes: Semaphore::const_new(bytes / KIB) }
     }
@@ -51,12 +51,12 @@ impl Pool {
     }
 
     /// Waits for room to plan or to store this bundle, beyond what its text already takes.
-    pub async fn take_for(&self, bundle: &Bundle) -> Room<'_> {
+    pub async fn take_for(&self, bundle: &Bundle) -> MemoryPermit<'_> {
         let size = BundleSize::of(bundle);
         self.take(size.to_work_through() + size.parsed.min(PLAN_CONTENTS)).await
     }
 
-    async fn take(&self, bytes: usize) -> Room<'_> {
+    async fn take(&self, bytes: usize) -> MemoryPermit<'_> {
         let wanted = u32::try_from(bytes.min(self.bytes) / KIB).unwrap_or(u32::MAX);
         // Only a semaphore that is closed fails.
         self.kibibytes.acquire_many(wanted).await.ok()
@@ -67,22 +67,22 @@ impl Pool {
 /// waits for itself.
 #[derive(Debug, Default)]
 struct Reservation {
-    held: Mutex<Held>,
+    held: Mutex<ReservationState>,
     /// Keeps an attempt from being in the pool's queue twice at once.
     turn: tokio::sync::Mutex<()>,
 }
 
 /// The bytes that an attempt wants, and the permit that it has for them.
 #[derive(Debug, Default)]
-struct Held {
+struct ReservationState {
     bytes: usize,
-    room: Room<'static>,
+    room: MemoryPermit<'static>,
 }
 
-impl Held {
+impl ReservationState {
     /// Returns the permits needed, at one per KiB. A small reservation needs none.
     fn needed(&self) -> usize {
-        if self.bytes < SMALL { 0 } else { self.bytes.min(BUNDLES.bytes) / KIB }
+        if self.bytes < SMALL_OBJECT_BYTES { 0 } else { self.bytes.min(BUNDLES.bytes) / KIB }
     }
 
     fn permits(&self) -> usize {
@@ -125,12 +125,12 @@ impl Reservation {
 
 /// A part of an attempt's reservation, which is released when this is dropped.
 #[derive(Debug)]
-pub struct Share {
+pub struct MemoryShare {
     reservation: Arc<Reservation>,
     bytes: usize,
 }
 
-impl Drop for Share {
+impl Drop for MemoryShare {
     fn drop(&mut self) {
         let mut held = locked(&self.reservation.held);
         held.bytes -= self.bytes;
@@ -147,22 +147,22 @@ pub async fn within_attempt<T>(attempt: impl Future<Output = T>) -> T {
     RESERVATION.scope(Arc::default(), attempt).await
 }
 
-async fn reserve(bytes: usize) -> Option<Share> {
+async fn reserve(bytes: usize) -> Option<MemoryShare> {
     let reservation = RESERVATION.try_with(Arc::clone).ok()?;
-    let share = Share { reservation, bytes: bytes.min(BUNDLES.bytes) };
+    let share = MemoryShare { reservation, bytes: bytes.min(BUNDLES.bytes) };
     locked(&share.reservation.held).bytes += share.bytes;
     share.reservation.fill().await;
     Some(share)
 }
 
 /// Waits for room to read this much of a bundle's text.
-pub async fn for_text(bytes: usize) -> Option<Share> {
+pub async fn for_text(bytes: usize) -> Option<MemoryShare> {
     reserve(bytes.saturating_mul(COPIES_OF_TEXT)).await
 }
 
 /// Waits for room to follow this many live objects.
-pub async fn for_live_objects(count: usize) -> Option<Share> {
-    reserve(count * PER_OBJECT).await
+pub async fn for_live_objects(count: usize) -> Option<MemoryShare> {
+    reserve(count * BYTES_PER_OBJECT).await
 }
 
 /// The sizes that decide how much memory a bundle's deploy takes.
@@ -188,13 +188,13 @@ impl BundleSize {
 
     fn to_work_through(&self) -> usize {
         self.text * COPIES_OF_TEXT
-            + self.objects * PER_OBJECT
+            + self.objects * BYTES_PER_OBJECT
             + self.largest_parsed * COPIES_OF_OBJECT
     }
 }
 
 /// Waits for room to deploy a bundle. The bundle then keeps that room until it is dropped.
-pub async fn hold(bundle: &mut Bundle) {
+pub async fn reserve_for_bundle(bundle: &mut Bundle) {
     let share = reserve(BundleSize::of(bundle).to_work_through()).await;
     bundle.reservation = Some(Arc::new(share));
 }
@@ -205,19 +205,19 @@ pub fn holds_much() -> bool {
 }
 
 /// Gives up the attempt's room while it waits for a lock, whose holder may need that room.
-pub fn make_way() {
+pub fn release_while_waiting() {
     let _ = RESERVATION.try_with(|reservation| locked(&reservation.held).room = None);
 }
 
-/// Waits for the room that [`make_way`] has given up.
+/// Waits for the room that [`release_while_waiting`] has given up.
 pub async fn reclaim() {
     reserve(0).await;
 }
 
 /// Waits for room to check or to write one object.
-pub async fn for_object(manifest: &Manifest) -> Room<'static> {
+pub async fn for_object(manifest: &Manifest) -> MemoryPermit<'static> {
     let bytes = manifest.parsed_size() * COPIES_OF_OBJECT;
-    if bytes < SMALL { &SMALL_OBJECTS } else { &LARGE_OBJECTS }.take(bytes).await
+    if bytes < SMALL_OBJECT_BYTES { &SMALL_OBJECTS } else { &LARGE_OBJECTS }.take(bytes).await
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use prometheus::{
 };
 use slipway_contract::report::Report;
 use slipway_contract::span_attribute::pipeline_result;
-use slipway_policy::record::{Outcome, Verb};
+use slipway_policy::record::{OperationOutcome, Verb};
 use std::collections::VecDeque;
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
@@ -98,7 +98,7 @@ pub(crate) static NOTIFICATIONS: LazyLock<IntCounterVec> = LazyLock::new(|| {
 });
 
 /// An operation that has ended.
-pub(crate) struct Ended<'a> {
+pub(crate) struct EndedOperation<'a> {
     pub operation: &'a str,
     pub report: &'a Report,
     pub took: Option<Duration>,
@@ -120,7 +120,9 @@ fn is_first_end(operation: &str) -> bool {
     is_first
 }
 
-pub(crate) fn count(Ended { operation, report, took, is_way_back }: Ended<'_>) {
+pub(crate) fn count_operation(
+    EndedOperation { operation, report, took, is_way_back }: EndedOperation<'_>,
+) {
     // A teardown's preview ends as that teardown would, which is then counted itself.
     if (report.preview && report.operation != Verb::Plan) || !is_first_end(operation) {
         return;
@@ -128,7 +130,7 @@ pub(crate) fn count(Ended { operation, report, took, is_way_back }: Ended<'_>) {
     let verb = report.operation.to_string();
     let outcome = report.outcome.to_string();
     OPERATIONS.with_label_values(&[&verb, &outcome]).inc();
-    if (report.operation, report.outcome) == (Verb::Teardown, Outcome::Blocked) {
+    if (report.operation, report.outcome) == (Verb::Teardown, OperationOutcome::Blocked) {
         BLOCKED_TEARDOWNS.inc();
     }
     let context = report.context.as_deref().unwrap_or_default();
@@ -144,7 +146,7 @@ pub(crate) fn count(Ended { operation, report, took, is_way_back }: Ended<'_>) {
 }
 
 /// Creates a context's usual series at zero, since `increase` misses the first step of a new one.
-pub(crate) fn introduce(context: &str, environment: &str) {
+pub(crate) fn init_series(context: &str, environment: &str) {
     ROLLBACKS.with_label_values(&[context, environment, "succeeded"]);
     let endings = [
         ("success", ""),

@@ -7,17 +7,19 @@
 use crate::cluster::with_causes;
 use crate::journal::Journal;
 use crate::metrics;
-use crate::store::Stored;
-use crate::task::{Engine, Task};
-use crate::temporal::client::{PATIENCE, within};
+use crate::store::StoredHead;
+use crate::task::{Engine, StackTask};
+use crate::temporal::client::{RPC_TIMEOUT, with_timeout};
 use backon::{ExponentialBuilder, Retryable};
 use jiff::Timestamp;
 use reqwest::redirect::Policy;
 use serde_json::json;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
-use slipway_contract::notification::{Delivery, Notification, NotificationEvent, Receiver};
-use slipway_contract::record::{Head, StackEvent};
+use slipway_contract::notification::{
+    Notification, NotificationDelivery, NotificationEvent, Receiver,
+};
+use slipway_contract::record::{StackHead, StackHeadEvent};
 use slipway_contract::report::Report;
 use slipway_contract::settings::Settings;
 use slipway_contract::view::is_listed;
@@ -29,7 +31,7 @@ use std::time::Duration;
 use temporalio_client::errors::WorkflowStartError;
 use temporalio_client::{Client, WorkflowIdReusePolicy, WorkflowStartOptions};
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
+const POST_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Notifier {
     engine: Engine,
@@ -48,8 +50,10 @@ impl Notifier {
         // Its text comes from a report or a record, whose Secret values are masked already.
         let notification = Redactor::default().mask(notification).into_inner();
         for receiver in Vec::from_iter(self.receivers_of(notification.event)) {
-            let delivery =
-                Delivery { receiver: receiver.key(), notification: notification.clone() };
+            let delivery = NotificationDelivery {
+                receiver: receiver.key(),
+                notification: notification.clone(),
+            };
             (|| self.start(&delivery)).retry(ExponentialBuilder::default()).await?;
         }
         Ok(())
@@ -61,7 +65,7 @@ impl Notifier {
         }
     }
 
-    async fn start(&self, delivery: &Delivery) -> Result<(), Failure> {
+    async fn start(&self, delivery: &NotificationDelivery) -> Result<(), Failure> {
         let options =
             WorkflowStartOptions::new(&self.engine.settings.task_queue, delivery.workflow_id())
                 .id_reuse_policy(WorkflowIdReusePolicy::RejectDuplicate);
@@ -72,11 +76,11 @@ impl Notifier {
                 Err(error) => Err(error),
             }
         };
-        within(PATIENCE, "start a notification", start).await
+        with_timeout(RPC_TIMEOUT, "start a notification", start).await
     }
 
     /// Sends the alert that the stack's state calls for. If that fails, the next round sends it.
-    pub async fn look_at(&self, target: &Target) {
+    pub async fn send_due_alert(&self, target: &Target) {
         let look = async {
             let journal = Journal::new(Report::default(), Default::default());
             let task = self.engine.task(target, journal).await?;
@@ -90,22 +94,22 @@ impl Notifier {
 
     /// Returns the alert that these receivers have yet to get, and the digest that marks it as sent
     /// to them. The digest covers the receivers, since workers that share a record may have others.
-    pub fn untold_alert(&self, head: &Head, now: Timestamp) -> Option<(Alert, Digest)> {
+    pub fn unsent_alert(&self, head: &StackHead, now: Timestamp) -> Option<(Alert, Digest)> {
         let alert = head.alert(now).filter(|_| is_listed(head, now))?;
         let receivers: Vec<String> =
             self.receivers_of(alert.kind.into()).map(Receiver::key).collect();
         let mark = Digest::of(json!([alert.key, receivers]).to_string().as_bytes());
-        (!receivers.is_empty() && !head.was_told(&mark)).then_some((alert, mark))
+        (!receivers.is_empty() && !head.was_alert_sent(&mark)).then_some((alert, mark))
     }
 
     fn receivers_of(&self, event: NotificationEvent) -> impl Iterator<Item = &Receiver> {
         self.engine.settings.notify.iter().filter(move |it| it.events.contains(&event))
     }
 
-    async fn alert(&self, task: &Task, stored: &Stored) -> Result<(), Failure> {
+    async fn alert(&self, task: &StackTask, stored: &StoredHead) -> Result<(), Failure> {
         let head = &stored.head;
         let now = task.cluster.now();
-        let Some((alert, mark)) = self.untold_alert(head, now) else { return Ok(()) };
+        let Some((alert, mark)) = self.unsent_alert(head, now) else { return Ok(()) };
         // Name the context, since the reader's current one is not the worker's.
         let target = Target {
             context: Some(task.cluster.context().to_owned()),
@@ -113,7 +117,7 @@ impl Notifier {
             ..task.target.clone()
         };
         self.send(Notification::of_alert(&alert, &target, head, now)).await?;
-        task.store().amend([StackEvent::Told(mark)]).await.map(drop)
+        task.store().update_without_lock([StackHeadEvent::Told(mark)]).await.map(drop)
     }
 }
 
@@ -127,25 +131,25 @@ pub fn url_of(receiver: &Receiver) -> Result<url::Url, String> {
 }
 
 /// Makes one attempt at a delivery. Every failure is retryable, since the receiver may recover.
-pub async fn post(settings: &Settings, delivery: &Delivery) -> Result<(), Failure> {
+pub async fn post(settings: &Settings, delivery: &NotificationDelivery) -> Result<(), Failure> {
     let posted = request(settings, delivery).await;
     let result = if posted.is_ok() { "delivered" } else { "failed" };
     metrics::NOTIFICATIONS.with_label_values(&[result]).inc();
     posted.map_err(|why| {
         tracing::warn!("notification {} was not delivered: {why}", delivery.notification.id);
-        Code::Unavailable.because("could not post the notification").showing([why])
+        Code::Unavailable.because("could not post the notification").with_evidence([why])
     })
 }
 
-async fn request(settings: &Settings, delivery: &Delivery) -> Result<(), String> {
-    let Delivery { receiver, notification } = delivery;
+async fn request(settings: &Settings, delivery: &NotificationDelivery) -> Result<(), String> {
+    let NotificationDelivery { receiver, notification } = delivery;
     // In a rolling update, another worker's settings may have the receiver.
     let receiver = settings.notify.iter().find(|it| it.key() == *receiver);
     let url = url_of(receiver.ok_or("this worker's settings do not have the receiver")?)?;
     let context =
         notification.context.iter().flat_map(|it| form_urlencoded::byte_serialize(it.as_bytes()));
     let send = async {
-        let client = reqwest::Client::builder().redirect(Policy::none()).timeout(ANSWER_TIMEOUT);
+        let client = reqwest::Client::builder().redirect(Policy::none()).timeout(POST_TIMEOUT);
         let mut request = client
             .build()?
             .post(url)

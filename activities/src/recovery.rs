@@ -1,9 +1,9 @@
 //! Finds a stack's objects by their ownership marks, when its record is lost.
 
-use crate::cluster::{ANY_VERSION, Api, Error, Filter};
+use crate::cluster::{ANY_VERSION, Api, ClusterError, Filter};
 use crate::concurrently::concurrently;
 use crate::survey::selector;
-use crate::task::Task;
+use crate::task::StackTask;
 use slipway_contract::failure::Failure;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{GroupKind, ObjectKey};
@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 /// Rebuilds a stack's inventory from ownership marks alone. `hints` are namespaces to search if a
 /// cluster-wide list is forbidden.
 pub async fn recover(
-    task: &Task,
+    task: &StackTask,
     catalog: &Catalog,
     hints: BTreeSet<&str>,
 ) -> Result<Inventory, Failure> {
@@ -25,7 +25,8 @@ pub async fn recover(
     let apis: Vec<Api> =
         catalog.resources().filter(|it| may_hold_members(it)).map(Api::of).collect();
     let search = async |apis: &[Api], manner| {
-        let lists = concurrently(apis.iter().map(|api| marked(task, api, &namespaces, manner)));
+        let lists =
+            concurrently(apis.iter().map(|api| list_marked(task, api, &namespaces, manner)));
         let mut found = Inventory::new();
         let mut unseen = Vec::new();
         for (api, list) in apis.iter().zip(lists.await) {
@@ -36,29 +37,29 @@ pub async fn recover(
         }
         Ok::<_, Failure>((found, unseen))
     };
-    let (mut inventory, mut unseen) = search(&apis, Manner::Quick).await?;
+    let (mut inventory, mut unseen) = search(&apis, MarkSearchMode::Quick).await?;
     // The stack exists, so a kind that did not answer may hold some of it.
     if !inventory.is_empty() {
-        let (mut more, still_unseen) = search(&unseen, Manner::Thorough).await?;
+        let (mut more, still_unseen) = search(&unseen, MarkSearchMode::Thorough).await?;
         inventory.append(&mut more);
         unseen = still_unseen;
     }
     let groups = catalog.stale_groups.iter().map(|group| format!("API group {group}"));
     let unseen: Vec<String> = groups.chain(unseen.iter().map(|it| it.kind.to_string())).collect();
     if !unseen.is_empty() {
-        let unseen = slipway_policy::text::some_of(unseen);
+        let unseen = slipway_policy::text::short_list(unseen);
         task.journal.warn(format!("while looking for the stack by its marks, these could not be listed everywhere: {unseen}"));
     }
     Ok(inventory)
 }
 
-fn search_failed(error: Error) -> Failure {
-    error.during("look for the stack's objects by their marks")
+fn search_failed(error: ClusterError) -> Failure {
+    error.into_failure("look for the stack's objects by their marks")
 }
 
 /// How hard a search tries to list each kind.
 #[derive(Clone, Copy, PartialEq)]
-enum Manner {
+enum MarkSearchMode {
     /// Like `Quick`, but the API server may answer from its cache.
     Cached,
     /// Retries custom kinds only briefly, so that someone else's broken kind cannot delay the
@@ -69,26 +70,28 @@ enum Manner {
 }
 
 /// Lists one kind's objects with the stack's labels, and says whether it saw the whole cluster.
-async fn marked(
-    task: &Task,
+async fn list_marked(
+    task: &StackTask,
     api: &Api,
     namespaces: &BTreeSet<&str>,
-    manner: Manner,
-) -> Result<(Vec<Live>, bool), Error> {
+    manner: MarkSearchMode,
+) -> Result<(Vec<Live>, bool), ClusterError> {
     let list = async |namespace| {
         let filter = Filter::within(namespace).labelled(selector(&task.stack, &api.kind));
-        let as_of = (manner == Manner::Cached).then_some(ANY_VERSION);
-        if api.kind.is_built_in() || manner == Manner::Thorough {
+        let as_of = (manner == MarkSearchMode::Cached).then_some(ANY_VERSION);
+        if api.kind.is_built_in() || manner == MarkSearchMode::Thorough {
             task.cluster.list_live_as_of(api, &filter, as_of).await
         } else {
-            task.cluster.list_live_impatiently(api, &filter).await
+            task.cluster.list_live_with_short_retries(api, &filter).await
         }
     };
     let mut found = Vec::new();
     match list(None).await {
         Ok(all) => return Ok((all, true)),
         Err(error) if error.is_outage() => return Err(error),
-        Err(error @ Error::Doubt(_)) if manner == Manner::Thorough => return Err(error),
+        Err(error @ ClusterError::Doubt(_)) if manner == MarkSearchMode::Thorough => {
+            return Err(error);
+        }
         Err(error) if error.has_code(403) && api.is_namespaced => {
             for namespace in namespaces {
                 match list(Some(*namespace)).await {
@@ -105,8 +108,8 @@ async fn marked(
 }
 
 /// Whether a stack that has no inventory seems to have had one. `keys` are what it declares now.
-pub async fn has_traces<'a>(
-    task: &Task,
+pub async fn has_marked_objects<'a>(
+    task: &StackTask,
     keys: impl Iterator<Item = &'a ObjectKey> + Clone,
     search: TraceSearch,
 ) -> Result<bool, Failure> {
@@ -123,7 +126,12 @@ pub async fn has_traces<'a>(
     namespaces.insert(task.cluster.default_namespace());
     let store = task.store();
     let (lists, has_stray_inventory) = tokio::join!(
-        concurrently(apis.iter().map(|api| marked(task, api, &namespaces, Manner::Cached))),
+        concurrently(apis.iter().map(|api| list_marked(
+            task,
+            api,
+            &namespaces,
+            MarkSearchMode::Cached
+        ))),
         store.has_stray_inventory()
     );
     for list in lists {
@@ -138,8 +146,8 @@ pub async fn has_traces<'a>(
 
 /// Returns the record's inventory or, if there is none, one rebuilt from the ownership marks.
 pub async fn inventory_of(
-    task: &Task,
-    head: Option<&slipway_contract::record::Head>,
+    task: &StackTask,
+    head: Option<&slipway_contract::record::StackHead>,
 ) -> Result<Inventory, Failure> {
     if let Some(head) = head
         && let Some(inventory) = task.store().inventory(head).await?

@@ -1,6 +1,6 @@
 //! The spans that Slipway adds to an activity's.
 
-use crate::task::Site;
+use crate::task::ClusterTask;
 use opentelemetry::trace::Status;
 use slipway_policy::failure::DIAGNOSIS_BYTES;
 use slipway_policy::identity::ObjectKey;
@@ -9,7 +9,7 @@ use slipway_policy::text::shortened;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 /// The span of one thing done to one object.
-pub fn object_span(site: &Site, verb: &str, key: &ObjectKey) -> tracing::Span {
+pub fn object_span(site: &ClusterTask, verb: &str, key: &ObjectKey) -> tracing::Span {
     tracing::debug_span!(
         "object",
         otel.name = format!("{verb} {}", key.kind),
@@ -21,7 +21,7 @@ pub fn object_span(site: &Site, verb: &str, key: &ObjectKey) -> tracing::Span {
 }
 
 /// Marks a span as failed, with a message of Slipway's own that can quote no Secret.
-pub fn fail_plainly(span: &tracing::Span, verdict: String) {
+pub fn fail_with_own_message(span: &tracing::Span, verdict: String) {
     fail(span, &Redactor::default().mask(verdict));
 }
 

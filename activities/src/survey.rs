@@ -1,8 +1,8 @@
 //! Reads the metadata of many objects with few requests.
 
-use crate::cluster::{Api, Cluster, Error, Filter};
+use crate::cluster::{Api, Cluster, ClusterError, Filter};
 use crate::concurrently::concurrently;
-use crate::task::Task;
+use crate::task::StackTask;
 use slipway_contract::failure::Failure;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{CRD, GroupKind, NAMESPACE, ObjectKey, StackId};
@@ -11,19 +11,19 @@ use slipway_policy::marks;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Up to this many objects of one kind are read one by one.
-pub const FEW: usize = 4;
+pub const MAX_SINGLE_READS: usize = 4;
 /// In more namespaces than this, one list across the cluster is cheaper than a list in each.
-pub const FEW_NAMESPACES: usize = 3;
+pub const MAX_NAMESPACE_LISTS: usize = 3;
 
 /// A namespace with more objects than this for each one that is wanted is too crowded to list.
 const LISTED_PER_KEY: usize = 3;
 
 /// The metadata that was read for some keys. An object that is in neither map does not exist.
 #[derive(Default)]
-pub struct Survey {
+pub struct MetadataSurvey {
     pub live: BTreeMap<ObjectKey, Live>,
     /// Why an object could not be read.
-    pub doubts: BTreeMap<ObjectKey, Error>,
+    pub doubts: BTreeMap<ObjectKey, ClusterError>,
 }
 
 /// Selects the stack's objects of one kind.
@@ -40,7 +40,7 @@ pub fn filters(
 ) -> (Option<Filter>, Vec<Filter>) {
     let filter = |namespace| Filter::within(namespace).labelled(selector(stack, kind));
     (
-        (namespaces.len() > FEW_NAMESPACES).then(|| filter(None)),
+        (namespaces.len() > MAX_NAMESPACE_LISTS).then(|| filter(None)),
         namespaces.iter().copied().map(filter).collect(),
     )
 }
@@ -62,9 +62,9 @@ pub async fn list_own<T: Send, F>(
     kind: &GroupKind,
     keys: &[&ObjectKey],
     list: impl Fn(Filter) -> F + Send + Sync,
-) -> Result<Vec<T>, Error>
+) -> Result<Vec<T>, ClusterError>
 where
-    F: Future<Output = Result<Vec<T>, Error>> + Send,
+    F: Future<Output = Result<Vec<T>, ClusterError>> + Send,
 {
     let (everywhere, each) =
         filters(stack, kind, &keys.iter().map(|key| key.namespace()).collect());
@@ -83,17 +83,17 @@ where
 
 /// Reads the metadata of `keys`: first by the stack's labels, and then the rest by name.
 pub async fn survey(
-    task: &Task,
+    task: &StackTask,
     catalog: &Catalog,
     keys: BTreeSet<&ObjectKey>,
-) -> Result<Survey, Failure> {
-    let mut survey = Survey::default();
+) -> Result<MetadataSurvey, Failure> {
+    let mut survey = MetadataSurvey::default();
     let mut served = Vec::new();
     for (kind, keys) in by_kind(keys.iter().copied()) {
         match Api::find(catalog, kind) {
             Some(api) => served.push((api, keys)),
             None => {
-                let doubt = unserved_doubt(&task.cluster, catalog, kind).await;
+                let doubt = why_unserved_may_exist(&task.cluster, catalog, kind).await;
                 survey
                     .doubts
                     .extend(keys.into_iter().filter_map(|key| Some((key.clone(), doubt.clone()?))));
@@ -101,7 +101,7 @@ pub async fn survey(
         }
     }
     let first_looks =
-        concurrently(served.iter().map(|(api, keys)| first_look(task, api, keys))).await;
+        concurrently(served.iter().map(|(api, keys)| first_read(task, api, keys))).await;
     let mut unsettled: Vec<(&Api, &ObjectKey)> = Vec::new();
     for ((api, keys), (seen, is_complete)) in served.iter().zip(first_looks) {
         unsettled.extend(
@@ -111,7 +111,7 @@ pub async fn survey(
         );
         survey.extend(seen);
     }
-    let is_absent = |survey: &Survey, name: &str| {
+    let is_absent = |survey: &MetadataSurvey, name: &str| {
         let namespace = ObjectKey::of(NAMESPACE, None, name);
         keys.contains(&namespace)
             && !survey.live.contains_key(&namespace)
@@ -131,12 +131,12 @@ pub async fn survey(
     }
     survey.live.retain(|key, _| keys.contains(key));
     match survey.doubts.iter().find(|(_, error)| error.is_outage()) {
-        Some((key, error)) => Err(error.clone().during(format!("read {key}"))),
+        Some((key, error)) => Err(error.clone().into_failure(format!("read {key}"))),
         None => Ok(survey),
     }
 }
 
-impl Survey {
+impl MetadataSurvey {
     fn extend(&mut self, other: Self) {
         self.live.extend(other.live);
         self.doubts.extend(other.doubts);
@@ -144,12 +144,12 @@ impl Survey {
 }
 
 /// Makes the first read of one kind. Also returns whether that has settled every key.
-async fn first_look(task: &Task, api: &Api, keys: &[&ObjectKey]) -> (Survey, bool) {
-    if keys.len() <= FEW {
+async fn first_read(task: &StackTask, api: &Api, keys: &[&ObjectKey]) -> (MetadataSurvey, bool) {
+    if keys.len() <= MAX_SINGLE_READS {
         return (by_name(&task.cluster, api, keys).await, true);
     }
     let list = async |filter| task.cluster.list_live(api, &filter).await;
-    let mut seen = Survey::default();
+    let mut seen = MetadataSurvey::default();
     match list_own(&task.stack, &api.kind, keys, list).await {
         Err(error) if error.is_outage() => {
             seen.doubts.extend(keys.iter().map(|key| ((*key).clone(), error.clone())));
@@ -169,11 +169,11 @@ async fn first_look(task: &Task, api: &Api, keys: &[&ObjectKey]) -> (Survey, boo
     (seen, true)
 }
 
-/// Reads objects of one kind, whoever owns them. More than `FEW` keys must be in one namespace.
-async fn by_name(cluster: &Cluster, api: &Api, keys: &[&ObjectKey]) -> Survey {
-    let mut seen = Survey::default();
+/// Reads objects of one kind, whoever owns them. More than `MAX_SINGLE_READS` keys must be in one namespace.
+async fn by_name(cluster: &Cluster, api: &Api, keys: &[&ObjectKey]) -> MetadataSurvey {
+    let mut seen = MetadataSurvey::default();
     let namespace = Filter::within(keys.first().and_then(|key| key.namespace()));
-    if keys.len() > FEW
+    if keys.len() > MAX_SINGLE_READS
         && let Ok(Some(all)) =
             cluster.list_live_if_few(api, &namespace, LISTED_PER_KEY * keys.len()).await
     {
@@ -197,13 +197,13 @@ async fn by_name(cluster: &Cluster, api: &Api, keys: &[&ObjectKey]) -> Survey {
 }
 
 /// Returns why a kind that discovery does not list may still have objects, if it may.
-pub async fn unserved_doubt(
+pub async fn why_unserved_may_exist(
     cluster: &Cluster,
     catalog: &Catalog,
     kind: &GroupKind,
-) -> Option<Error> {
+) -> Option<ClusterError> {
     if catalog.stale_groups.contains(&kind.group) {
-        return Some(Error::Doubt(format!(
+        return Some(ClusterError::Doubt(format!(
             "the server of API group {} is not answering",
             kind.group
         )));
@@ -222,7 +222,10 @@ pub async fn unserved_doubt(
     for crd in crds.iter().filter(|crd| is_unlisted(&crd.key.name)) {
         match cluster.get_key(&api, &crd.key).await {
             Ok(Some(crd)) if slipway_policy::removal::hides_objects(&crd, kind) => {
-                return Some(Error::Doubt(format!("its CRD {} serves no version", crd.name())));
+                return Some(ClusterError::Doubt(format!(
+                    "its CRD {} serves no version",
+                    crd.name()
+                )));
             }
             Ok(_) => {}
             Err(error) => return Some(error),

@@ -1,8 +1,8 @@
-//! The context that work runs in: the process (`Engine`), a cluster (`Site`) and a stack (`Task`).
+//! The context that work runs in: the process (`Engine`), a cluster (`ClusterTask`) and a stack (`StackTask`).
 
-use crate::cluster::{Cluster, Clusters, Owner};
-use crate::journal::{Journal, Wait};
-use crate::store::Store;
+use crate::cluster::{Cluster, Clusters, KubeconfigOwner};
+use crate::journal::{Journal, WaitClock};
+use crate::store::RecordStore;
 use slipway_contract::failure::Failure;
 use slipway_contract::input::Target;
 use slipway_contract::remedy::Remedy;
@@ -22,7 +22,7 @@ pub struct Engine {
 
 /// The context of work in one cluster.
 #[derive(Clone)]
-pub struct Site {
+pub struct ClusterTask {
     pub settings: Arc<Settings>,
     pub cluster: Cluster,
     pub journal: Journal,
@@ -31,10 +31,10 @@ pub struct Site {
     pub tenant: Option<Label>,
 }
 
-/// The context of work on one stack. It dereferences to its `Site`.
+/// The context of work on one stack. It dereferences to its `ClusterTask`.
 #[derive(Clone)]
-pub struct Task {
-    pub site: Site,
+pub struct StackTask {
+    pub site: ClusterTask,
     pub target: Target,
     pub stack: StackId,
 }
@@ -42,7 +42,7 @@ pub struct Task {
 impl Engine {
     /// Creates the engine. Without a `kubeconfig`, clusters are found in Kubernetes's standard
     /// ways.
-    pub fn new(settings: Settings, kubeconfig: Option<PathBuf>, owner: Owner) -> Self {
+    pub fn new(settings: Settings, kubeconfig: Option<PathBuf>, owner: KubeconfigOwner) -> Self {
         let settings = Arc::new(settings);
         Self { clusters: Arc::new(Clusters::new(settings.clone(), kubeconfig, owner)), settings }
     }
@@ -52,7 +52,7 @@ impl Engine {
     }
 
     pub fn is_worker(&self) -> bool {
-        matches!(self.clusters.owner, Owner::Worker { .. })
+        matches!(self.clusters.owner, KubeconfigOwner::Worker { .. })
     }
 
     /// Returns the context for work that names none.
@@ -69,9 +69,9 @@ impl Engine {
         &self,
         target: &Target<Name>,
         journal: Journal,
-    ) -> Result<Site, Failure> {
+    ) -> Result<ClusterTask, Failure> {
         let timeout = target.timeout.unwrap_or(self.settings.timeout);
-        let cluster = self.cluster(target.context.as_deref()).await?.within(timeout.0);
+        let cluster = self.cluster(target.context.as_deref()).await?.with_timeout(timeout.0);
         let cluster = cluster.traced_for(&journal);
         journal.report(|report| {
             report.context = Some(cluster.context().to_owned());
@@ -79,22 +79,22 @@ impl Engine {
             report.environment = self.settings.environment_of(cluster.context()).map(str::to_owned);
         });
         let tenant = target.endpoint.as_ref().and(target.record_namespace.clone());
-        Ok(Site { settings: self.settings.clone(), cluster, journal, timeout, tenant })
+        Ok(ClusterTask { settings: self.settings.clone(), cluster, journal, timeout, tenant })
     }
 
-    pub async fn task(&self, target: &Target, journal: Journal) -> Result<Task, Failure> {
+    pub async fn task(&self, target: &Target, journal: Journal) -> Result<StackTask, Failure> {
         Ok(self.site(target, journal).await?.for_stack(target))
     }
 }
 
-impl Site {
-    pub fn for_stack(self, target: &Target) -> Task {
+impl ClusterTask {
+    pub fn for_stack(self, target: &Target) -> StackTask {
         let record_namespace = target
             .record_namespace
             .clone()
             .unwrap_or_else(|| self.settings.record_namespace.clone());
         self.journal.report(|report| report.stack = Some(target.stack.clone()));
-        Task {
+        StackTask {
             stack: StackId {
                 name: target.stack.clone(),
                 record_namespace: record_namespace.clone(),
@@ -111,14 +111,14 @@ impl Site {
             .map_or(Ok(()), |home| slipway_policy::tenancy::check_readable(live, home))
     }
 
-    pub(crate) fn wait(&self, name: impl Into<String>) -> Wait {
+    pub(crate) fn wait(&self, name: impl Into<String>) -> WaitClock {
         self.journal.wait(name, self.timeout)
     }
 }
 
-impl Task {
+impl StackTask {
     /// Says that the stack is not there, and where it was looked for.
-    pub fn absence(&self) -> String {
+    pub fn not_found_message(&self) -> String {
         let stack = &self.stack;
         let cluster = &self.cluster;
         format!(
@@ -137,21 +137,21 @@ impl Task {
     }
 
     /// Returns a copy of the task with a journal of its own, for a preview within an operation.
-    pub(crate) fn apart(&self, begun: Report) -> Self {
+    pub(crate) fn for_preview(&self, begun: Report) -> Self {
         let journal =
             Journal::new(Report { preview: true, carry: None, ..begun }, Default::default());
         let cluster = self.cluster.clone().traced_for(&journal);
-        Self { site: Site { journal, cluster, ..self.site.clone() }, ..self.clone() }
+        Self { site: ClusterTask { journal, cluster, ..self.site.clone() }, ..self.clone() }
     }
 
-    pub fn store(&self) -> Store {
-        Store::new(&self.cluster, &self.stack).pinned(self.target.record_uid.is_some())
+    pub fn store(&self) -> RecordStore {
+        RecordStore::new(&self.cluster, &self.stack).pinned(self.target.record_uid.is_some())
     }
 }
 
-impl Deref for Task {
-    type Target = Site;
-    fn deref(&self) -> &Site {
+impl Deref for StackTask {
+    type Target = ClusterTask;
+    fn deref(&self) -> &ClusterTask {
         &self.site
     }
 }

@@ -1,20 +1,20 @@
 //! Loads and checks the settings file. The CLI overrides it with flags and `SLIPWAY_*` variables.
 
 use slipway_contract::notification::Receiver;
-use slipway_contract::settings::{Endpoint, Settings, Sources, check_task_queue};
+use slipway_contract::settings::{NexusEndpoint, Settings, SourceSettings, check_task_queue};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 #[derive(Debug, thiserror::Error)]
 #[error("settings file {}: {cause}", path.display())]
-pub struct Error {
+pub struct SettingsFileError {
     path: PathBuf,
     cause: String,
 }
 
 /// Reads the named settings file. With none named, reads the one in the user's config folder, if it
 /// exists.
-pub fn load(named: Option<&Path>) -> Result<Settings, Error> {
+pub fn load(named: Option<&Path>) -> Result<Settings, SettingsFileError> {
     let usual = || Some(dirs::config_dir()?.join("slipway").join("config.toml"));
     let Some(path) = named.map(Path::to_owned).or_else(usual) else {
         return Ok(Settings::default());
@@ -29,7 +29,7 @@ pub fn load(named: Option<&Path>) -> Result<Settings, Error> {
         }
         Err(error) => Err(error.to_string()),
     };
-    settings.map_err(|cause| Error { path, cause })
+    settings.map_err(|cause| SettingsFileError { path, cause })
 }
 
 /// Parses and checks the settings. Relative roots are resolved against `folder`.
@@ -47,7 +47,7 @@ fn parse(text: &str, folder: &Path) -> Result<Settings, String> {
         check_task_queue(queue).map_err(|fault| format!("contexts.{name}: task-queue {fault}"))?;
     }
     check_sources(&mut settings.sources, folder)?;
-    let lacks_user = |(_, context): &(&String, &slipway_contract::settings::Context)| {
+    let lacks_user = |(_, context): &(&String, &slipway_contract::settings::ContextSettings)| {
         context.impersonate.is_none() && !context.impersonate_groups.is_empty()
     };
     if let Some((name, _)) = settings.contexts.iter().find(lacks_user) {
@@ -65,7 +65,7 @@ fn parse(text: &str, folder: &Path) -> Result<Settings, String> {
 }
 
 /// Checks the URLs, and resolves each relative root against `folder`.
-fn check_sources(sources: &mut Sources, folder: &Path) -> Result<(), String> {
+fn check_sources(sources: &mut SourceSettings, folder: &Path) -> Result<(), String> {
     let is_known = |text: &&String| {
         url::Url::parse(text)
             .is_ok_and(|url| ["http", "https", "oci", "ssh", "git", "file"].contains(&url.scheme()))
@@ -82,7 +82,7 @@ fn check_sources(sources: &mut Sources, folder: &Path) -> Result<(), String> {
 }
 
 fn check_endpoint(settings: &Settings, index: usize) -> Result<(), String> {
-    let Endpoint { task_queue, context, .. } = &settings.nexus[index];
+    let NexusEndpoint { task_queue, context, .. } = &settings.nexus[index];
     check_task_queue(task_queue).map_err(|fault| format!("task-queue {fault}"))?;
     if settings.nexus[..index].iter().any(|earlier| earlier.task_queue == *task_queue) {
         return Err(format!("another endpoint has the task-queue {task_queue}"));

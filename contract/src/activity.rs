@@ -53,7 +53,7 @@ activities! {
     Finish,
     /// Internal and local: removes the bundles that were stored for stacks which a batch skipped.
     Discard,
-    /// Internal: pins a `Remote` that several stacks of a batch share, and returns it as `outputs`.
+    /// Internal: pins a `RemoteSource` that several stacks of a batch share, and returns it as `outputs`.
     Resolve,
     /// Internal and local: starts the delivery of a batch's
     /// [`Notification`](crate::notification::Notification).
@@ -66,7 +66,7 @@ activities! {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ResolveInput {
     #[serde(flatten)]
-    pub remote: crate::source::Remote,
+    pub remote: crate::source::RemoteSource,
     /// The Nexus endpoint's task queue, as in the [`Target`] of the stacks that share the remote.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<String>,
@@ -125,7 +125,7 @@ pub struct AwaitReset;
 
 impl ActivityDefinition for AwaitReset {
     type Input = String;
-    type Output = Reset;
+    type Output = ResetRun;
 
     fn name(&self) -> &str {
         "slipway.AwaitReset"
@@ -135,7 +135,7 @@ impl ActivityDefinition for AwaitReset {
 /// The new run of a workflow that has been reset.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Reset {
+pub struct ResetRun {
     pub run_id: String,
     /// The ids of the children that have ended, and that the new run still waits for.
     pub closed_children: Vec<String>,
@@ -200,7 +200,7 @@ pub struct FinishInput {
     pub has_record: bool,
     /// A step whose changes `report` lacks. Finish counts them again and returns them.
     #[serde(default)]
-    pub unfinished: Option<Unfinished>,
+    pub unfinished: Option<UnfinishedStep>,
     /// The timer that will try the teardown again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_try: Option<slipway_policy::record::Timer>,
@@ -212,7 +212,7 @@ pub struct FinishInput {
     pub asked_at: Option<jiff::Timestamp>,
     /// Why the stack had to be rolled back, if the operation is such a rollback.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub setback: Option<slipway_policy::record::Setback>,
+    pub setback: Option<slipway_policy::record::RevisionFailure>,
 }
 
 impl FinishInput {
@@ -222,7 +222,7 @@ impl FinishInput {
 
 /// An interrupted step, with the changes that its runs are known to have made. There may be more.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Unfinished {
+pub struct UnfinishedStep {
     pub step: u32,
     pub changes: Report,
 }

@@ -4,9 +4,9 @@
 //! since.
 
 use crate::batch::StackResult;
-use crate::call::{Place, calls};
+use crate::call::{CallTarget, calls};
 use crate::compose::compose;
-use crate::input::Answer;
+use crate::input::GateAnswer;
 use crate::item::{Action, Item};
 use crate::report::Report;
 use schemars::JsonSchema;
@@ -23,7 +23,7 @@ calls! {
 
 compose! {
     /// The input of `slipway.Approve` and of `slipway.Reject`.
-    AnswerInput { place: Place, options: AnswerOptions }
+    AnswerInput { place: CallTarget, options: AnswerOptions }
 }
 
 compose! {
@@ -49,7 +49,7 @@ pub struct AnswerOptions {
 pub struct SendOptions {
     pub workflow_id: String,
     pub approved: bool,
-    pub answer: Answer,
+    pub answer: GateAnswer,
     /// Makes the update idempotent: Temporal accepts each id only once.
     pub update_id: Option<String>,
 }
@@ -59,13 +59,13 @@ pub struct SendOptions {
 pub struct WaitingGate {
     pub workflow_id: String,
     pub gate: Option<Digest>,
-    pub held: HeldBack,
+    pub held: GatedWork,
 }
 
 /// The work that waits for approval at a gate.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum HeldBack {
+pub enum GatedWork {
     Stack { name: Label, plan: Box<Report> },
     Stage { name: Label, stacks: Vec<StackResult>, plans: Vec<Report> },
 }
@@ -77,7 +77,7 @@ pub struct Answered {
     /// The workflow that waited.
     pub workflow_id: String,
     pub approved: bool,
-    pub answer: Answer,
+    pub answer: GateAnswer,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stack: Option<Label>,
     /// The objects that the stack's operation will change.
@@ -102,7 +102,7 @@ pub struct Answered {
 impl WaitingGate {
     /// Returns an update that answers this gate and no later one.
     pub fn update(&self, input: &AnswerInput, approved: bool) -> SendOptions {
-        let answer = Answer {
+        let answer = GateAnswer {
             by: input.place.by.clone(),
             reason: input.options.reason.clone(),
             gate: input.options.gate.clone().or(self.gate.clone()),
@@ -118,11 +118,11 @@ impl Answered {
         changes.map(|(_, count)| count).sum::<usize>().max(self.objects.iter().flatten().count())
     }
 
-    pub fn new(sent: SendOptions, held: HeldBack) -> Self {
+    pub fn new(sent: SendOptions, held: GatedWork) -> Self {
         let SendOptions { workflow_id, approved, answer, .. } = sent;
         let answered = Self { workflow_id, approved, answer, ..Self::default() };
         match held {
-            HeldBack::Stack { name, plan } => {
+            GatedWork::Stack { name, plan } => {
                 let changes = plan.items().filter(|item| item.action.changes_something());
                 Self {
                     stack: Some(name),
@@ -132,7 +132,7 @@ impl Answered {
                     ..answered
                 }
             }
-            HeldBack::Stage { name, stacks, plans } => {
+            GatedWork::Stage { name, stacks, plans } => {
                 Self { stage: Some(name), stacks: Some(stacks), plans: Some(plans), ..answered }
             }
         }

@@ -38,9 +38,9 @@ pub(crate) fn check_decoded(argument: &Value) -> Result<(), Failure> {
 
 /// A workflow's argument, which never fails to deserialise. A missing or non-JSON one is null.
 #[derive(Clone, Debug)]
-pub struct Argument(pub Value);
+pub struct WorkflowArgument(pub Value);
 
-impl TemporalSerializable for Argument {
+impl TemporalSerializable for WorkflowArgument {
     fn to_payload(
         &self,
         context: &SerializationContext<'_>,
@@ -49,7 +49,7 @@ impl TemporalSerializable for Argument {
     }
 }
 
-impl TemporalDeserializable for Argument {
+impl TemporalDeserializable for WorkflowArgument {
     fn from_payload(
         _: &SerializationContext<'_>,
         payload: Payload,
@@ -135,7 +135,7 @@ pub struct JsonWorkflow(pub String);
 
 impl WorkflowDefinition for JsonWorkflow {
     type Input = Value;
-    type Output = Argument;
+    type Output = WorkflowArgument;
 
     fn name(&self) -> &str {
         &self.0

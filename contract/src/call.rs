@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slipway_policy::identity::{Label, ObjectName};
-use slipway_policy::labels::Selector;
+use slipway_policy::labels::StackSelector;
 use slipway_policy::period::Period;
 
 /// The workflow name, input and output of a call.
@@ -37,33 +37,33 @@ macro_rules! calls {
 pub(crate) use calls;
 
 calls! {
-    List(ListInput) -> Reply<view::Listing>;
-    Status(StatusInput) -> Reply<view::Status>;
-    History(StackInput) -> Reply<view::History>;
-    Drift(DriftInput) -> Reply<view::DriftResult>;
-    Logs(StackInput) -> Reply<view::Logs>;
-    Show(ShowInput) -> Reply<view::Show>;
-    Explain(ExplainInput) -> Reply<view::Explanation>;
+    List(ListInput) -> CallReply<view::StackListing>;
+    Status(StatusInput) -> CallReply<view::Status>;
+    History(StackInput) -> CallReply<view::StackHistory>;
+    Drift(DriftInput) -> CallReply<view::DriftResult>;
+    Logs(StackInput) -> CallReply<view::StackLogs>;
+    Show(ShowInput) -> CallReply<view::Show>;
+    Explain(ExplainInput) -> CallReply<view::Explanation>;
     Wait(StackInput) -> crate::report::Report;
-    Protect(ProtectInput) -> Reply<view::Protection>;
-    Dismiss(StackInput) -> Reply<view::Dismissal>;
-    Cancel(StackInput) -> Reply<view::Cancellation>;
+    Protect(ProtectInput) -> CallReply<view::Protection>;
+    Dismiss(StackInput) -> CallReply<view::Dismissal>;
+    Cancel(StackInput) -> CallReply<view::Cancellation>;
     /// Internal: decides which operation `slipway.Retry` runs.
-    ChooseRetry(crate::input::RetryInput) -> Choice;
+    ChooseRetry(crate::input::RetryInput) -> ChosenOperation;
     /// Internal: finds the operations that `retry --all` would repeat.
     FindRetries(FindRetriesInput) -> DueRetries;
     /// Internal: decides which deploy `slipway.Rollback` runs.
-    ChooseRollback(crate::input::RollbackInput) -> Choice;
+    ChooseRollback(crate::input::RollbackInput) -> ChosenOperation;
     /// Internal: decides which deploy `slipway.Restore` runs.
-    ChooseRestore(crate::input::RestoreInput) -> Choice;
+    ChooseRestore(crate::input::RestoreInput) -> ChosenOperation;
 }
 
 /// The operation that a retry, a rollback or a restore must run, as decided from the record.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Choice {
+pub enum ChosenOperation {
     Run {
-        request: crate::record::Request,
+        request: crate::record::OperationInput,
         notes: Vec<String>,
         warnings: Vec<String>,
     },
@@ -74,7 +74,7 @@ pub enum Choice {
 }
 
 compose! {
-    FindRetriesInput { place: Place, options: crate::input::RetryOptions }
+    FindRetriesInput { place: CallTarget, options: crate::input::RetryOptions }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -98,7 +98,7 @@ pub struct DueRetry {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(rename = "{Body}Reply")]
-pub struct Reply<Body> {
+pub struct CallReply<Body> {
     pub ok: bool,
     #[serde(flatten)]
     pub body: Body,
@@ -112,7 +112,7 @@ pub struct Reply<Body> {
     pub next_page_token: Option<String>,
 }
 
-impl<Body> Reply<Body> {
+impl<Body> CallReply<Body> {
     pub fn new(body: Body) -> Self {
         Self { ok: true, body, next: Vec::new(), remedies: Vec::new(), next_page_token: None }
     }
@@ -134,24 +134,24 @@ compose! {
 compose! {
     /// The input of `slipway.List`.
     #[derive(Default)]
-    ListInput { place: Place, options: ListOptions, page: Page }
+    ListInput { place: CallTarget, options: ListOptions, page: PageRequest }
 }
 compose! {
     /// The input of `slipway.Status`.
-    StatusInput { target: Target, options: StatusOptions, page: Page }
+    StatusInput { target: Target, options: StatusOptions, page: PageRequest }
 }
 compose! {
     /// The input of `slipway.Drift`.
-    DriftInput { target: Target<Option<Label>>, options: DriftOptions, page: Page }
+    DriftInput { target: Target<Option<Label>>, options: DriftOptions, page: PageRequest }
 }
 compose! {
     /// The input of `slipway.Show`.
-    ShowInput { target: Target, options: ShowOptions, page: Page }
+    ShowInput { target: Target, options: ShowOptions, page: PageRequest }
 }
 compose! {
     /// The input of `slipway.Explain`.
     #[derive(Default)]
-    ExplainInput { place: Place, options: ExplainOptions, page: Page }
+    ExplainInput { place: CallTarget, options: ExplainOptions, page: PageRequest }
 }
 compose! {
     /// The input of `slipway.Protect`.
@@ -161,7 +161,7 @@ compose! {
 /// A cluster, a record namespace and a caller: a [`Target`] without a stack.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Place {
+pub struct CallTarget {
     /// A context of the worker's kubeconfig. Default: its current one.
     pub context: Option<String>,
     /// The namespace of the stacks' records. Default: the worker's setting, or slipway-system.
@@ -175,7 +175,7 @@ pub struct Place {
     pub endpoint: Option<String>,
 }
 
-impl Place {
+impl CallTarget {
     pub fn target<Name>(&self, stack: Name) -> Target<Name> {
         let Self { context, record_namespace, by, timeout, endpoint } = self.clone();
         Target { context, record_namespace, by, timeout, endpoint, ..Target::of(stack) }
@@ -190,7 +190,7 @@ pub struct ListOptions {
     /// Lists the stacks of every context that the worker serves.
     pub all_contexts: bool,
     /// Lists only the stacks whose labels match.
-    pub selector: Option<Selector>,
+    pub selector: Option<StackSelector>,
 }
 
 /// The ways to check several stacks for drift. Either one may replace `stack`.
@@ -200,7 +200,7 @@ pub struct DriftOptions {
     /// Checks every stack of the record namespace.
     pub all: bool,
     /// Checks the stacks whose labels match.
-    pub selector: Option<Selector>,
+    pub selector: Option<StackSelector>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -239,7 +239,7 @@ pub struct ProtectOptions {
 /// Selects one page of a long list. Each page is read afresh.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Page {
+pub struct PageRequest {
     /// The most entries to return. Default: as many as fit a payload.
     pub page_size: Option<std::num::NonZeroUsize>,
     /// The `nextPageToken` of the page before.
@@ -247,15 +247,18 @@ pub struct Page {
 }
 
 /// The calls whose replies are paginated.
-pub const PAGED: [&str; 5] = [List::NAME, Status::NAME, Drift::NAME, Show::NAME, Explain::NAME];
+pub const PAGED_CALLS: [&str; 5] =
+    [List::NAME, Status::NAME, Drift::NAME, Show::NAME, Explain::NAME];
 /// The fields of a reply that hold its list. No reply has more than one.
-const LISTS: [&str; 4] = ["stacks", "objects", "manifests", "causes"];
+const LIST_FIELDS: [&str; 4] = ["stacks", "objects", "manifests", "causes"];
 const PAGE_BYTES: usize = 400 * 1024;
 
-impl Page {
+impl PageRequest {
     /// Cuts the list of a reply down to this page.
-    pub fn cut(&self, reply: &mut Value) {
-        let Some(name) = LISTS.into_iter().find(|name| reply[name].is_array()) else { return };
+    pub fn apply_to(&self, reply: &mut Value) {
+        let Some(name) = LIST_FIELDS.into_iter().find(|name| reply[name].is_array()) else {
+            return;
+        };
         let Value::Array(entries) = reply[name].take() else { return };
         // Stacks come and go between pages, so their token is a name and not a position.
         let token = |(index, entry): (usize, Value)| match entry["stack"].as_str() {
@@ -268,7 +271,7 @@ impl Page {
             entries.into_iter().enumerate().map(token).collect();
         entries.sort_by(|a, b| a.0.cmp(&b.0));
         entries.retain(|(token, _)| Some(token) > self.page_token.as_ref());
-        let fitting = crate::cap::fitting(
+        let fitting = crate::cap::count_fitting(
             entries.iter().map(|(_, entry)| entry.to_string().len()),
             PAGE_BYTES,
         );
@@ -282,7 +285,7 @@ impl Page {
 
     /// Adds the next page to a reply.
     pub fn join(reply: &mut Value, mut page: Value) {
-        for name in LISTS {
+        for name in LIST_FIELDS {
             if let (Some(Value::Array(all)), Some(Value::Array(more))) =
                 (reply.get_mut(name), page.get_mut(name))
             {
@@ -300,7 +303,7 @@ mod tests {
 
     fn page_of(mut reply: Value, size: usize, earlier: &Value) -> Value {
         let page_token = earlier["nextPageToken"].as_str().map(str::to_owned);
-        Page { page_size: size.try_into().ok(), page_token }.cut(&mut reply);
+        PageRequest { page_size: size.try_into().ok(), page_token }.apply_to(&mut reply);
         reply
     }
 
@@ -312,7 +315,7 @@ mod tests {
         while joined["nextPageToken"].is_string() {
             let page = page_of(whole.clone(), 0, &joined);
             assert!(page.to_string().len() < 512 * 1024);
-            Page::join(&mut joined, page);
+            PageRequest::join(&mut joined, page);
         }
         assert_eq!(joined["objects"], whole["objects"]);
     }

@@ -5,8 +5,8 @@ use crate::report::Report;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_policy::apply::diff::FieldChange;
-use slipway_policy::container_log::keep_ends;
-use slipway_policy::record::Event;
+use slipway_policy::container_log::keep_tails;
+use slipway_policy::record::LogEvent;
 use slipway_policy::text::{counted, shortened};
 
 /// The bytes of JSON allowed for each list. With all lists full, a report stays under the size at
@@ -15,7 +15,7 @@ const LIST_BYTES: usize = 32 * 1024;
 /// The bytes allowed for a plan's objects, which a person must review.
 const PLAN_BYTES: usize = 320 * 1024;
 const TEXT_BYTES: usize = 4 * 1024;
-const MOST_LOGS: usize = 64;
+const MAX_LOGS: usize = 64;
 
 /// The number of entries left out of each list. For the lists of objects, see `counts`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -88,7 +88,7 @@ impl Report {
         {
             largest.omitted_changes = Some(std::mem::take(&mut largest.changes).len());
         }
-        let kept = fitting(self.hooks.iter().map(json_bytes), bytes);
+        let kept = count_fitting(self.hooks.iter().map(json_bytes), bytes);
         self.omitted.hooks += self.hooks.split_off(kept).len();
     }
 
@@ -102,7 +102,7 @@ impl Report {
             error.message = shortened(&error.message, TEXT_BYTES);
             cap_evidence(&mut error.evidence, LIST_BYTES / 2);
         }
-        let kept = fitting(self.left_behind.iter().map(json_bytes), other_bytes / 2);
+        let kept = count_fitting(self.left_behind.iter().map(json_bytes), other_bytes / 2);
         self.omitted.left_behind += self.left_behind.split_off(kept).len();
         self.omitted.escapes += cap_lines(&mut self.escapes, LIST_BYTES / 4);
         self.omitted.warnings += cap_lines(&mut self.warnings, LIST_BYTES / 4);
@@ -115,18 +115,18 @@ impl Report {
         }
         self.notes = shortened(&self.notes, LIST_BYTES / 2);
         let events = self.events.len();
-        keep_latest(&mut self.events);
+        keep_latest_events(&mut self.events);
         self.omitted.events += events - self.events.len();
-        let excess = self.logs.len().saturating_sub(MOST_LOGS);
+        let excess = self.logs.len().saturating_sub(MAX_LOGS);
         self.logs.drain(..excess);
         self.omitted.logs += excess;
-        keep_ends(&mut self.logs, LIST_BYTES);
+        keep_tails(&mut self.logs, LIST_BYTES);
     }
 }
 
 /// Drops the oldest events until the rest fit one list's allowance.
-pub fn keep_latest(events: &mut Vec<Event>) {
-    events.drain(..events.len() - fitting(events.iter().rev().map(json_bytes), LIST_BYTES));
+pub fn keep_latest_events(events: &mut Vec<LogEvent>) {
+    events.drain(..events.len() - count_fitting(events.iter().rev().map(json_bytes), LIST_BYTES));
 }
 
 /// Truncates the items to `bytes`. The names of objects and fields matter most, so line diffs get
@@ -134,7 +134,8 @@ pub fn keep_latest(events: &mut Vec<Event>) {
 fn cap_items(items: &mut Vec<Item>, bytes: usize) {
     for item in items.iter_mut() {
         item.reason = shortened(&item.reason, TEXT_BYTES);
-        let kept = fitting(item.changes.iter().map(change_bytes), (bytes / 8).max(TEXT_BYTES));
+        let kept =
+            count_fitting(item.changes.iter().map(change_bytes), (bytes / 8).max(TEXT_BYTES));
         item.omitted_changes += item.changes.len() - kept;
         item.changes.truncate(kept);
     }
@@ -150,12 +151,12 @@ fn cap_items(items: &mut Vec<Item>, bytes: usize) {
     if total > bytes {
         items
             .sort_by_key(|item| (item.action != Action::Refused, item.action == Action::Unchanged));
-        let kept = fitting(items.iter_mut().map(item_bytes), bytes);
+        let kept = count_fitting(items.iter_mut().map(item_bytes), bytes);
         items.truncate(kept);
     }
     let mut room = bytes.saturating_sub(items.iter_mut().map(item_bytes).sum());
     for change in items.iter_mut().flat_map(|item| &mut item.changes) {
-        let kept = fitting(change.diff.iter().map(json_bytes), room);
+        let kept = count_fitting(change.diff.iter().map(json_bytes), room);
         change.omitted_lines += change.diff.len() - kept;
         change.diff.truncate(kept);
         room -= change.diff.iter().map(json_bytes).sum::<usize>();
@@ -193,7 +194,7 @@ fn cap_lines(lines: &mut Vec<String>, bytes: usize) -> usize {
     for line in lines.iter_mut() {
         *line = shortened(line, TEXT_BYTES);
     }
-    let kept = fitting(lines.iter().map(json_bytes), bytes);
+    let kept = count_fitting(lines.iter().map(json_bytes), bytes);
     lines.split_off(kept).len()
 }
 
@@ -203,7 +204,7 @@ fn json_bytes<T: Serialize>(value: &T) -> usize {
 }
 
 /// Returns how many of the leading sizes fit in `bytes`.
-pub(crate) fn fitting(sizes: impl Iterator<Item = usize>, bytes: usize) -> usize {
+pub(crate) fn count_fitting(sizes: impl Iterator<Item = usize>, bytes: usize) -> usize {
     let totals = sizes.scan(0, |total, size| {
         *total += size;
         Some(*total)
@@ -236,7 +237,7 @@ mod tests {
         report.warnings = (0..2000).map(|n| format!("warning {n}")).collect();
         report.logs =
             vec![ContainerLog { lines: vec!["x".repeat(50); 99], ..Default::default() }; 70];
-        report.conclude(Err(Code::NotReady.because("no").showing(vec!["evidence"; 9000])));
+        report.conclude(Err(Code::NotReady.because("no").with_evidence(vec!["evidence"; 9000])));
         report.clean_texts(&str::to_owned);
         report.cap();
 

@@ -2,7 +2,7 @@
 
 use crate::input::Target;
 use slipway_policy::identity::Label;
-use slipway_policy::text::quoted;
+use slipway_policy::text::shell_quoted;
 use std::fmt::Display;
 
 impl Target {
@@ -10,9 +10,9 @@ impl Target {
     /// quoted for a shell.
     pub fn command(&self, verb: &str, arguments: &[&dyn Display]) -> String {
         let mut words = vec!["slipway".to_owned(), verb.to_owned(), self.stack.to_string()];
-        words.extend(arguments.iter().map(quoted));
+        words.extend(arguments.iter().map(shell_quoted));
         if let Some(context) = &self.context {
-            words.extend(["--context".to_owned(), quoted(context)]);
+            words.extend(["--context".to_owned(), shell_quoted(context)]);
         }
         if let Some(namespace) = self
             .record_namespace

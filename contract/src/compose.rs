@@ -63,8 +63,8 @@ pub(crate) fn is_blank(value: &Value) -> bool {
 /// Refuses an input that is too large once the workflow has added `growth` bytes. Temporal refuses
 /// a payload of 2 MiB, and a workflow whose activity needs one hangs.
 pub fn check_size(json: &Value, growth: usize) -> Result<(), Failure> {
-    const MOST_BYTES: usize = 1536 * 1024;
-    if json.to_string().len() + growth <= MOST_BYTES {
+    const MAX_INPUT_BYTES: usize = 1536 * 1024;
+    if json.to_string().len() + growth <= MAX_INPUT_BYTES {
         return Ok(());
     }
     Err(Code::InvalidInput.because("the input is larger than the limit of 1.5 MiB; use a path, kustomize, url or bundle source"))

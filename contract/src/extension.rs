@@ -1,6 +1,6 @@
 //! `slipway.Extend`, which gives a stack's expiry or hold a new time.
 
-use crate::call::{Call, Reply, StackInput, calls};
+use crate::call::{Call, CallReply, StackInput, calls};
 use crate::compose::compose;
 use crate::input::Target;
 use jiff::Timestamp;
@@ -17,14 +17,14 @@ pub struct Extend;
 impl Call for Extend {
     const NAME: &'static str = "slipway.Extend";
     type Input = ExtendInput;
-    type Output = Reply<Extension>;
+    type Output = CallReply<Extension>;
 }
 
 calls! {
     /// Internal: returns the new timer's teardown, or refuses a stack that has no timer to extend.
     PrepareExtension(StackInput) -> TimerTask;
     /// Internal: stores the new timer in the record.
-    CommitExtension(CommitInput) -> Committed;
+    CommitExtension(CommitInput) -> CommittedExtension;
 }
 
 compose! {
@@ -57,8 +57,8 @@ pub struct TimerTask {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Committed {
-    pub reply: Reply<Extension>,
+pub struct CommittedExtension {
+    pub reply: CallReply<Extension>,
     /// The workflows of the timers that were replaced.
     pub spent_timers: Vec<String>,
 }

@@ -33,7 +33,7 @@ pub mod step;
 pub mod view;
 
 pub use argument::{
-    Argument, JsonWorkflow, NamedWorkflow, UpdateArgument, codec_encoding, missing_codec,
+    JsonWorkflow, NamedWorkflow, UpdateArgument, WorkflowArgument, codec_encoding, missing_codec,
 };
 pub use compose::{Input, parse};
 

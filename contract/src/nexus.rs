@@ -1,7 +1,7 @@
 //! The Nexus service: its operations, and which of their fields an endpoint's callers may give.
 
 use crate::failure::Failure;
-use crate::settings::{Endpoint, Settings};
+use crate::settings::{NexusEndpoint, Settings};
 use crate::{api, workflow};
 use serde_json::{Value, json};
 use slipway_policy::tenancy::FieldRule::{
@@ -249,7 +249,7 @@ pub fn workflow_of(operation: &str) -> Option<&'static str> {
 pub fn bind(
     workflow: &str,
     mut input: Value,
-    endpoint: &Endpoint,
+    endpoint: &NexusEndpoint,
     settings: &Settings,
 ) -> Result<Value, Failure> {
     crate::argument::check_decoded(&input)?;
@@ -270,15 +270,15 @@ pub fn bind(
     if is_batch {
         let stacks = input.get_mut("stacks").and_then(Value::as_array_mut);
         for stack in stacks.into_iter().flatten().filter(|stack| stack.is_object()) {
-            aim(stack, endpoint);
+            set_endpoint_target(stack, endpoint);
         }
     } else {
-        aim(&mut input, endpoint);
+        set_endpoint_target(&mut input, endpoint);
     }
     Ok(input)
 }
 
-fn aim(target: &mut Value, endpoint: &Endpoint) {
+fn set_endpoint_target(target: &mut Value, endpoint: &NexusEndpoint) {
     if target["contexts"].as_array().is_none_or(Vec::is_empty) {
         target["context"] = json!(endpoint.context);
     }
@@ -287,7 +287,7 @@ fn aim(target: &mut Value, endpoint: &Endpoint) {
 }
 
 /// Refuses to repeat an operation that had an escape, unless the endpoint allows those.
-pub fn check_repeat(input: &Value, endpoint: Option<&Endpoint>) -> Result<(), Failure> {
+pub fn check_repeat(input: &Value, endpoint: Option<&NexusEndpoint>) -> Result<(), Failure> {
     if endpoint.is_some_and(|endpoint| endpoint.escapes) {
         return Ok(());
     }

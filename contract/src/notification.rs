@@ -1,17 +1,17 @@
 //! The notifications that are posted to the receivers of `[[notify]]`.
 
 use crate::input::Target;
-use crate::record::Head;
+use crate::record::StackHead;
 use crate::remedy::{Remedy, batch_command};
 use crate::report::Report;
-use crate::view::{Row, last_report, ways_on};
+use crate::view::{StackRow, last_report, next_remedies};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use slipway_policy::identity::{Digest, Label};
-use slipway_policy::record::{Alert, AlertKind, Outcome, Verb};
-use slipway_policy::text::{counted, shortened, some_of};
+use slipway_policy::record::{Alert, AlertKind, OperationOutcome, Verb};
+use slipway_policy::text::{counted, short_list, shortened};
 
 const CAUSE_BYTES: usize = 500;
 
@@ -76,7 +76,7 @@ pub struct Notification {
     pub stack: Option<String>,
     pub context: Option<String>,
     pub operation: Option<Verb>,
-    pub outcome: Outcome,
+    pub outcome: OperationOutcome,
     pub workflow_id: Option<String>,
     pub trace_id: Option<String>,
     /// The commands that a person would run next.
@@ -85,13 +85,13 @@ pub struct Notification {
 
 /// The input of `slipway.Notify`, which posts one notification to one receiver.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Delivery {
+pub struct NotificationDelivery {
     /// The receiver's [`Receiver::key`].
     pub receiver: String,
     pub notification: Notification,
 }
 
-impl Delivery {
+impl NotificationDelivery {
     /// Returns the delivery's workflow id. Temporal starts each id only once, whoever asks for it.
     pub fn workflow_id(&self) -> String {
         format!("notify-{}-{:.8}", self.notification.id, self.receiver)
@@ -104,36 +104,38 @@ fn short_hash(subject: serde_json::Value) -> String {
 
 /// Builds a message from a headline, the first few causes and the first suggested command.
 fn text(headline: String, causes: &[String], next: &[String]) -> String {
-    const MOST_CAUSES: usize = 3;
+    const MAX_CAUSES: usize = 3;
     let one_line = |line: &String| shortened(&line.replace('\n', " "), CAUSE_BYTES);
-    let causes = causes.iter().take(MOST_CAUSES).map(one_line);
+    let causes = causes.iter().take(MAX_CAUSES).map(one_line);
     let command = next.first().map(|command| format!("Next: {command}"));
     Vec::from_iter([headline].into_iter().chain(causes).chain(command)).join("\n")
 }
 
 impl Notification {
     /// Builds the notification of a stack's alert. `target` must have a context and a record UID.
-    pub fn of_alert(alert: &Alert, target: &Target, head: &Head, now: Timestamp) -> Self {
-        let row = Row::new(target.stack.to_string(), head, now);
+    pub fn of_alert(alert: &Alert, target: &Target, head: &StackHead, now: Timestamp) -> Self {
+        let row = StackRow::new(target.stack.to_string(), head, now);
         let report = last_report(head, now).unwrap_or_default();
         let subject = format!("{} in {}", row.stack, target.context.as_deref().unwrap_or_default());
         let verb = row.operation.unwrap_or_default();
-        let mut remedies = ways_on(&row, Some(head));
+        let mut remedies = next_remedies(&row, Some(head));
         let (headline, causes) = match alert.kind {
             AlertKind::AwaitingApproval => {
                 remedies.push(Remedy::Status);
                 let by = row.by.as_deref().unwrap_or_default();
                 let headline = format!("The {verb} of {subject}, by {by}, waits for approval.");
-                (headline, asked_about(&report))
+                (headline, gate_summary(&report))
             }
             AlertKind::NeedsAPerson => {
                 remedies.insert(0, Remedy::Status);
-                let ending = format!(": its {verb} {}", in_words(row.outcome));
+                let ending = format!(": its {verb} {}", outcome_phrase(row.outcome));
                 let ending = if row.outcome.needs_a_person() { ending.as_str() } else { "" };
                 let evidence = report.error.iter().flat_map(|failure| &failure.evidence).take(2);
                 let mut causes = vec![row.reason.clone()];
                 causes.extend(
-                    evidence.filter(|_| report.blocked.is_empty() && !head.is_set_back()).cloned(),
+                    evidence
+                        .filter(|_| report.blocked.is_empty() && !head.failed_after_success())
+                        .cloned(),
                 );
                 (format!("{subject} needs a person{ending}."), causes)
             }
@@ -165,7 +167,7 @@ impl Notification {
         let headline = format!(
             "The {} {subject} {}{}.",
             report.operation,
-            in_words(report.outcome),
+            outcome_phrase(report.outcome),
             revision.unwrap_or_default()
         );
         let verdict = report.error.iter().map(|failure| &failure.message);
@@ -210,11 +212,11 @@ impl Notification {
             id: short_hash(json!([batch, gate])),
             event: NotificationEvent::AwaitingApproval,
             time: now,
-            text: text(headline, &[format!("It deploys {}.", some_of(stacks))], &next),
+            text: text(headline, &[format!("It deploys {}.", short_list(stacks))], &next),
             stack: None,
             context: None,
             operation: Some(Verb::Batch),
-            outcome: Outcome::AwaitingApproval,
+            outcome: OperationOutcome::AwaitingApproval,
             workflow_id: Some(batch.to_owned()),
             trace_id: None,
             next,
@@ -223,18 +225,18 @@ impl Notification {
 }
 
 /// Returns the words that complete "the deploy …" for an outcome.
-fn in_words(outcome: Outcome) -> String {
+fn outcome_phrase(outcome: OperationOutcome) -> String {
     match outcome {
-        Outcome::Succeeded | Outcome::Failed => outcome.to_string(),
-        Outcome::Retained => "left something in place".to_owned(),
-        Outcome::Absent => "found no such stack".to_owned(),
-        Outcome::Held => "is on hold".to_owned(),
+        OperationOutcome::Succeeded | OperationOutcome::Failed => outcome.to_string(),
+        OperationOutcome::Retained => "left something in place".to_owned(),
+        OperationOutcome::Absent => "found no such stack".to_owned(),
+        OperationOutcome::Held => "is on hold".to_owned(),
         _ => format!("was {outcome}"),
     }
 }
 
 /// Summarises the changes that wait at a gate, in at most one line.
-fn asked_about(held: &Report) -> Vec<String> {
+fn gate_summary(held: &Report) -> Vec<String> {
     let changes = held.counts.iter().filter(|(action, _)| action.changes_something());
     let changes = changes.map(|(action, count)| format!("{action} {}", counted(*count, "object")));
     let hooks =

@@ -1,15 +1,15 @@
 //! Lists the fields of each result that may hold outside text, and so must be masked. Every call's
 //! output must be listed here.
 
-use crate::answer::{HeldBack, WaitingGate};
-use crate::call::{Choice, DueRetries, DueRetry, Reply};
-use crate::extension::{Committed, Extension, TimerTask};
+use crate::answer::{GatedWork, WaitingGate};
+use crate::call::{CallReply, ChosenOperation, DueRetries, DueRetry};
+use crate::extension::{CommittedExtension, Extension, TimerTask};
 use crate::notification::Notification;
-use crate::preparation::Prepared;
+use crate::preparation::PreparedStack;
 use crate::report::Report;
 use crate::view::{
-    Cancellation, Dismissal, Drift, DriftResult, Explanation, Group, History, Listing, Logs, Node,
-    Protection, Row, Show, Status,
+    Cancellation, CauseGroup, Dismissal, DriftResult, Explanation, ObjectStatusNode, Protection,
+    Show, StackDrift, StackHistory, StackListing, StackLogs, StackRow, Status,
 };
 use slipway_policy::masking::OutsideText;
 use slipway_policy::text::clean_json;
@@ -36,7 +36,7 @@ impl OutsideText for Report {
     }
 }
 
-impl<Body: OutsideText> OutsideText for Reply<Body> {
+impl<Body: OutsideText> OutsideText for CallReply<Body> {
     fn clean_texts(&mut self, clean: &impl Fn(&str) -> String) {
         self.body.clean_texts(clean);
     }
@@ -45,8 +45,8 @@ impl<Body: OutsideText> OutsideText for Reply<Body> {
 impl OutsideText for WaitingGate {
     fn clean_texts(&mut self, clean: &impl Fn(&str) -> String) {
         match &mut self.held {
-            HeldBack::Stack { plan, .. } => plan.clean_texts(clean),
-            HeldBack::Stage { plans, .. } => plans.clean_texts(clean),
+            GatedWork::Stack { plan, .. } => plan.clean_texts(clean),
+            GatedWork::Stage { plans, .. } => plans.clean_texts(clean),
         }
     }
 }
@@ -74,28 +74,28 @@ macro_rules! outside_text {
 }
 
 outside_text! {
-    Listing: [stacks, error];
-    Row: [reason];
+    StackListing: [stacks, error];
+    StackRow: [reason];
     Status: [row, last, cause, objects, warnings];
-    Node: [reason, children];
-    Drift: [objects, added];
+    ObjectStatusNode: [reason, children];
+    StackDrift: [objects, added];
     DueRetry: [preview];
     DueRetries: [due];
     Explanation: [causes, warnings];
-    Group: [cause, objects];
+    CauseGroup: [cause, objects];
     Cancellation: [last];
     // The warning in its `pin` was masked when the chart failed.
-    Prepared: [preview];
+    PreparedStack: [preview];
     Notification: [text];
     // `Show` is masked with the Secrets of every revision, and must keep its tabs and line ends.
     Show: [];
     // These have only what the record holds, which was masked before it was stored.
-    History: [];
-    Logs: [];
+    StackHistory: [];
+    StackLogs: [];
     Protection: [];
     Dismissal: [];
     Extension: [];
     TimerTask: [];
-    Committed: [];
-    Choice: [];
+    CommittedExtension: [];
+    ChosenOperation: [];
 }

@@ -1,32 +1,32 @@
 //! The preparation of a batch's stacks on one task queue, before any of them starts.
 
-use crate::batch::{BatchInput, BatchStack, Rendering, StackResult};
+use crate::batch::{BatchInput, BatchStack, RenderState, StackResult};
 use crate::call::calls;
 use crate::compose::compose;
-use crate::input::Manifests;
+use crate::input::ManifestOptions;
 use crate::report::Report;
 use crate::source::Source;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slipway_policy::batch::{Graph, Standing};
+use slipway_policy::batch::{StackGraph, StackProgress};
 use slipway_policy::identity::{Digest, Label, StackRef};
 use slipway_policy::record::Provenance;
-use slipway_policy::release::Pass;
+use slipway_policy::release::StagePass;
 
 calls! {
     /// Internal: prepares stacks, and returns one entry for each, in order.
-    PrepareBatch(PrepareInput) -> Vec<Prepared>;
+    PrepareBatch(PrepareInput) -> Vec<PreparedStack>;
 }
 
 compose! {
-    PrepareInput { work: Work }
+    PrepareInput { work: PreparationWork }
 }
 
 /// The stacks to prepare on one task queue, and the steps to run for each.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Work {
+pub struct PreparationWork {
     pub stacks: Vec<BatchStack>,
     #[serde(default)]
     pub steps: Vec<Preparation>,
@@ -37,19 +37,19 @@ pub struct Work {
     /// The batch's other stacks. For deploys, these are the file's stacks and the dropped ones. For
     /// teardowns, they are the stacks that will no longer depend on those torn down.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub neighbours: Vec<Neighbour>,
+    pub neighbours: Vec<BatchNeighbour>,
 }
 
 /// Another stack of the batch.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Neighbour {
+pub struct BatchNeighbour {
     pub name: Label,
     #[serde(flatten)]
     #[schemars(skip)]
     pub place: slipway_policy::batch::census::RecordPlace,
 }
 
-impl Neighbour {
+impl BatchNeighbour {
     pub fn of(stack: &BatchStack) -> Self {
         Self { name: stack.name().clone(), place: stack.record_place() }
     }
@@ -78,13 +78,13 @@ pub enum Preparation {
 /// The result of preparing one stack.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Prepared {
+pub struct PreparedStack {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preview: Option<Report>,
     #[serde(skip_serializing_if = "std::collections::BTreeMap::is_empty")]
     pub counts: std::collections::BTreeMap<crate::item::Action, usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub pin: Option<Pin>,
+    pub pin: Option<PinnedBundle>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approved: Option<Digest>,
     /// The UID of the record that a teardown is pinned to.
@@ -95,11 +95,11 @@ pub struct Prepared {
 /// A stack's stored bundle, and the facts that were read from its record.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Pin {
+pub struct PinnedBundle {
     /// The bundle's digest. `None` if it could not be rendered yet, or if the source is a revision.
     pub bundle: Option<Digest>,
     #[serde(default)]
-    pub rendering: Rendering,
+    pub rendering: RenderState,
     pub snapshot: Option<Digest>,
     /// The reason why the bundle could not be rendered yet.
     pub warning: Option<String>,
@@ -114,7 +114,7 @@ pub struct Pin {
     /// The dependencies that the batch names, plus the recorded ones that are outside the batch.
     pub dependencies: Option<Vec<StackRef>>,
     pub passed_stage: Option<Label>,
-    pub pass: Option<Pass>,
+    pub pass: Option<StagePass>,
     /// The unfinished release that made the stack's latest revision.
     pub release: Option<String>,
 }
@@ -122,16 +122,16 @@ pub struct Pin {
 impl BatchStack {
     /// Points the stack at its stored bundle. Returns the earlier result that a resume needs, if
     /// any.
-    pub fn pin(&mut self, pin: Pin) -> Option<StackResult> {
+    pub fn pin(&mut self, pin: PinnedBundle) -> Option<StackResult> {
         let deploy = &mut self.deploy;
         if pin.bundle.is_none() && pin.snapshot.is_some() {
             deploy.options.provenance.get_or_insert(deploy.manifests.source.provenance());
         }
         // Values must stay out of the history, so the snapshot stands in until there is a bundle.
         if let Some(bundle) = pin.bundle.clone().or(pin.snapshot.clone()) {
-            let Manifests { namespace, allow_empty, .. } = deploy.manifests.clone();
+            let ManifestOptions { namespace, allow_empty, .. } = deploy.manifests.clone();
             deploy.manifests =
-                Manifests { namespace, allow_empty, ..Source::Bundle(bundle).into() };
+                ManifestOptions { namespace, allow_empty, ..Source::Bundle(bundle).into() };
         }
         deploy.target.record_uid = Some(pin.record_uid);
         deploy.target.record_namespace =
@@ -145,7 +145,8 @@ impl BatchStack {
             self.state.outputs.clear();
         }
         if !pin.is_deployed {
-            let begun = |id| StackResult { release: Some(id), ..self.result(Standing::Pending) };
+            let begun =
+                |id| StackResult { release: Some(id), ..self.result(StackProgress::Pending) };
             return pin.release.map(begun);
         }
         Some(StackResult {
@@ -153,7 +154,7 @@ impl BatchStack {
             pass: pin.pass,
             release: pin.release,
             bundle: pin.bundle,
-            ..self.result(Standing::Succeeded)
+            ..self.result(StackProgress::Succeeded)
         })
     }
 }
@@ -166,7 +167,7 @@ impl BatchInput {
         members: &[usize],
         steps: &[Preparation],
         awaits_others: impl Fn(usize) -> bool,
-    ) -> Work {
+    ) -> PreparationWork {
         let stack = |at: &usize| {
             let mut stack = self.stacks[*at].clone();
             // The caller of a plan may know of dependencies that are not among its stacks.
@@ -177,8 +178,8 @@ impl BatchInput {
         let stacks: Vec<BatchStack> = members.iter().map(stack).collect();
         let mut neighbours = self.redeployed.clone();
         if !self.teardown && stacks.iter().any(|stack| stack.state.dependencies.is_none()) {
-            neighbours.extend(self.stacks.iter().chain(&self.unselected).map(Neighbour::of));
-            neighbours.extend(self.dropped_stacks(&[]).into_iter().map(|dropped| Neighbour {
+            neighbours.extend(self.stacks.iter().chain(&self.unselected).map(BatchNeighbour::of));
+            neighbours.extend(self.dropped_stacks(&[]).into_iter().map(|dropped| BatchNeighbour {
                 name: dropped.name,
                 place: slipway_policy::batch::census::RecordPlace {
                     context: dropped.context,
@@ -192,7 +193,7 @@ impl BatchInput {
                 it.task_queue == other.place.task_queue || it.depends_on.contains(&other.name)
             })
         });
-        Work {
+        PreparationWork {
             stacks,
             steps: steps.to_vec(),
             batch_size: members.len(),
@@ -203,9 +204,9 @@ impl BatchInput {
 
     /// Applies the results of a preparation. With `skipDeployed`, it marks the stacks that are
     /// already deployed to be skipped.
-    pub fn take_prepared(&mut self, prepared: Vec<(usize, Prepared)>, order: &Graph) {
+    pub fn take_prepared(&mut self, prepared: Vec<(usize, PreparedStack)>, order: &StackGraph) {
         let mut known = Vec::new();
-        for (at, Prepared { pin, approved, record_uid, .. }) in prepared {
+        for (at, PreparedStack { pin, approved, record_uid, .. }) in prepared {
             let stack = &mut self.stacks[at];
             if approved.is_some() {
                 stack.state.expected_plan = None;
@@ -218,19 +219,20 @@ impl BatchInput {
             known.extend(stack.pin(pin).filter(|_| self.skip_deployed).map(|result| (at, result)));
         }
         let is_done = |at: usize, result: &StackResult| {
-            result.standing == Standing::Succeeded && self.stacks[at].is(result)
+            result.standing == StackProgress::Succeeded && self.stacks[at].is(result)
         };
-        let mut standings: Vec<Standing> = vec![Standing::Pending; self.stacks.len()];
+        let mut standings: Vec<StackProgress> = vec![StackProgress::Pending; self.stacks.len()];
         for (at, standing) in standings.iter_mut().enumerate() {
             if self.resume.iter().chain(known.iter().map(|(_, it)| it)).any(|it| is_done(at, it)) {
-                *standing = Standing::Succeeded;
+                *standing = StackProgress::Succeeded;
             }
         }
         for (at, mut result) in known {
             // A stack's manifests may change once one of its dependencies is deployed.
-            if !self.stacks[at].state.rendering.is_final() && order.unmet(at, &standings).is_some()
+            if !self.stacks[at].state.rendering.is_final()
+                && order.unmet_dependency(at, &standings).is_some()
             {
-                result.standing = Standing::Pending;
+                result.standing = StackProgress::Pending;
             }
             self.resume.push(result);
         }

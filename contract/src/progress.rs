@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use slipway_policy::container_log::ContainerLog;
 use slipway_policy::identity::Digest;
 use slipway_policy::period::Period;
-use slipway_policy::record::Event;
+use slipway_policy::record::LogEvent;
 use std::collections::BTreeMap;
 
 /// How long each wait has lasted, by name, so that a new attempt keeps the old deadline.
@@ -37,7 +37,7 @@ pub struct Progress {
     pub stacks: Vec<StackResult>,
     /// The latest events.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub events: Vec<Event>,
+    pub events: Vec<LogEvent>,
     /// The latest log lines of Jobs and one-shot Pods.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub logs: Vec<ContainerLog>,

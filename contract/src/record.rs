@@ -10,14 +10,14 @@ use slipway_policy::identity::Digest;
 use slipway_policy::period::Period;
 use slipway_policy::record::{self, Verb};
 
-pub type Head = record::Head<Request, Report>;
-pub type StackEvent = record::StackEvent<Request, Report>;
-pub type Operation = record::Operation<Request, Report>;
+pub type StackHead = record::Head<OperationInput, Report>;
+pub type StackHeadEvent = record::StackEvent<OperationInput, Report>;
+pub type StoredOperation = record::OperationRecord<OperationInput, Report>;
 
 /// The stored input of an operation, which `retry` can start again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Request {
+pub enum OperationInput {
     Deploy(#[serde(serialize_with = "write", deserialize_with = "read")] Box<DeployInput>),
     Teardown(#[serde(serialize_with = "write", deserialize_with = "read")] Box<TeardownInput>),
 }
@@ -28,19 +28,21 @@ fn write<I: Input, S: Serializer>(input: &Box<I>, serializer: S) -> Result<S::Ok
 }
 
 fn read<'de, I: Input, D: Deserializer<'de>>(deserializer: D) -> Result<Box<I>, D::Error> {
-    stored(Value::deserialize(deserializer)?).map(Box::new).map_err(serde::de::Error::custom)
+    parse_stored_input(Value::deserialize(deserializer)?)
+        .map(Box::new)
+        .map_err(serde::de::Error::custom)
 }
 
 /// Parses an input from a record or a history. It drops `yes`, which a teardown's input could have
 /// before format 3.
-pub fn stored<I: Input>(mut json: Value) -> Result<I, crate::failure::Failure> {
+pub fn parse_stored_input<I: Input>(mut json: Value) -> Result<I, crate::failure::Failure> {
     if let Some(fields) = json.as_object_mut() {
         fields.remove("yes");
     }
     I::parse(&json)
 }
 
-impl Request {
+impl OperationInput {
     pub fn provenance(&self) -> Option<slipway_policy::record::Provenance> {
         match self {
             Self::Deploy(input) => input.options.provenance.clone(),

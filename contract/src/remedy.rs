@@ -1,6 +1,6 @@
 //! The next steps that a result suggests, as CLI commands and as workflow inputs.
 
-use crate::input::{Release, Target};
+use crate::input::{FinalizerRelease, Target};
 use crate::workflow;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,7 +32,7 @@ pub enum Remedy {
     PreviewTeardownElsewhere,
     TeardownWith(Escape),
     /// Tears down again, and removes all these finalizers in one command.
-    Release(Vec<Release>),
+    Release(Vec<FinalizerRelease>),
     Restore,
     Unprotect,
     /// Deploys the revision again, and deletes what it does not declare.
@@ -84,7 +84,7 @@ impl Permission {
     /// The options that a deploy may need in any combination.
     pub const CUMULATIVE: [Self; 3] = [Self::TakeOver, Self::ForceConflicts, Self::AllowMove];
     /// The options for chart values, of which a deploy needs only one.
-    pub const ABOUT_VALUES: [Self; 2] = [Self::ReuseValues, Self::ResetValues];
+    pub const VALUES_CHOICES: [Self; 2] = [Self::ReuseValues, Self::ResetValues];
 
     /// Returns the option's name as an input field and as a flag.
     pub fn names(self) -> (&'static str, &'static str) {
@@ -100,17 +100,17 @@ impl Permission {
 
 /// Returns a command that takes a batch's workflow id in place of a stack's name.
 pub fn batch_command(verb: &str, batch: &str) -> String {
-    format!("slipway {verb} {}", slipway_policy::text::quoted(batch))
+    format!("slipway {verb} {}", slipway_policy::text::shell_quoted(batch))
 }
 
 impl Suggestion {
     /// Suggests the same input again with an escape, for an activity's caller, who has no command
     /// to run.
-    pub fn escaping(escape: &Escape) -> Self {
+    pub fn with_escape(escape: &Escape) -> Self {
         Self { add: escape.fields().as_object().cloned().unwrap_or_default(), ..Self::default() }
     }
 
-    pub fn adding(permissions: &[Permission]) -> Self {
+    pub fn with_permissions(permissions: &[Permission]) -> Self {
         let add = permissions.iter().map(|it| (it.names().0.to_owned(), json!(true)));
         Self { add: add.collect(), ..Self::default() }
     }
@@ -125,7 +125,7 @@ pub enum Escape {
     DeleteLeftovers,
     DeleteOccupants(String),
     LetKroDelete(ObjectName),
-    ReleaseFinalizer(Release),
+    ReleaseFinalizer(FinalizerRelease),
     IgnoreDependant(StackRef),
 }
 

@@ -6,7 +6,7 @@ use crate::input::{Escapes, Target};
 use crate::item::{Action, CauseKind, Item};
 use crate::remedy::{Escape, Permission, Remedy, Suggestion};
 use crate::stage::StageResult;
-use crate::step::Carry;
+use crate::step::StepCarryover;
 use crate::workflow::{RETRY, TEARDOWN};
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -14,14 +14,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slipway_policy::apply::steps::PlannedStep;
 use slipway_policy::container_log::{ContainerLog, merge_logs};
-use slipway_policy::hook::{Event as HookEvent, HookItem};
+use slipway_policy::hook::{HookEvent, HookItem};
 use slipway_policy::identity::{Digest, Label, NAMESPACE};
 use slipway_policy::left_behind::LeftBehind;
-use slipway_policy::record::{Checkout, Event, Outcome, Undo, Verb, merge_events};
+use slipway_policy::record::{LogEvent, OperationOutcome, SourceCommit, Undo, Verb, merge_events};
 use std::collections::{BTreeMap, BTreeSet};
 use temporalio_workflow::common::error::ApplicationFailure;
 
-pub use crate::cap::{Omitted, keep_latest};
+pub use crate::cap::{Omitted, keep_latest_events};
 
 /// The result of an operation, a plan or a preview.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -29,7 +29,7 @@ pub use crate::cap::{Omitted, keep_latest};
 pub struct Report {
     pub ok: bool,
     pub operation: Verb,
-    pub outcome: Outcome,
+    pub outcome: OperationOutcome,
     /// Nothing was written: the lists say what would happen.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub preview: bool,
@@ -47,7 +47,7 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub environment: Option<String>,
     #[serde(flatten)]
-    pub checkout: Checkout,
+    pub checkout: SourceCommit,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workflow_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -122,7 +122,7 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undo: Option<Undo>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub events: Vec<Event>,
+    pub events: Vec<LogEvent>,
     /// The ends of the logs of Jobs and one-shot Pods. The record does not keep them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub logs: Vec<ContainerLog>,
@@ -135,7 +135,7 @@ pub struct Report {
     pub remedies: Vec<Suggestion>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
-    pub carry: Option<Carry>,
+    pub carry: Option<StepCarryover>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -211,7 +211,7 @@ impl Report {
     }
 
     /// Restores the truncated lists of a gate's report from the full list in the record.
-    pub fn fill_in(&mut self, shown: Vec<Item>) {
+    pub fn restore_truncated(&mut self, shown: Vec<Item>) {
         let (deleted, objects): (Vec<_>, Vec<_>) =
             shown.into_iter().partition(|it| it.action == Action::Delete);
         if !objects.is_empty() {
@@ -255,18 +255,18 @@ impl Report {
             Err(failure)
                 if (failure.code, self.operation) == (Code::HookFailed, Verb::Teardown) =>
             {
-                Outcome::Blocked
+                OperationOutcome::Blocked
             }
             Err(failure) => failure.code.outcome(),
-            Ok(()) if self.outcome == Outcome::Running => Outcome::Succeeded,
+            Ok(()) if self.outcome == OperationOutcome::Running => OperationOutcome::Succeeded,
             Ok(()) => self.outcome,
         };
         self.error = result.err();
-        self.drop_retained_that_went();
+        self.drop_deleted_from_retained();
     }
 
     /// Unlists retained objects that a later phase deleted, for instance with their namespace.
-    fn drop_retained_that_went(&mut self) {
+    fn drop_deleted_from_retained(&mut self) {
         let gone: BTreeSet<_> = self.deleted.iter().filter_map(|it| it.uid.as_ref()).collect();
         let has_gone = |item: &mut Item| item.uid.as_ref().is_some_and(|uid| gone.contains(uid));
         self.left_behind.retain(|it| it.uid.as_ref().is_none_or(|uid| !gone.contains(uid)));
@@ -321,7 +321,7 @@ impl Report {
         let lacking: Vec<Permission> = self.objects.iter().filter_map(permission).collect();
         if !lacking.is_empty() {
             self.remedies.retain(|it| it.workflow.as_deref() != Some(RETRY));
-            push_new(&mut self.remedies, Suggestion::adding(&lacking));
+            push_new(&mut self.remedies, Suggestion::with_permissions(&lacking));
         }
     }
 
@@ -336,7 +336,7 @@ impl Report {
     }
 
     /// Merges the report of one step into this one.
-    pub fn absorb(&mut self, mut step: Self) {
+    pub fn merge_step(&mut self, mut step: Self) {
         for (own, more) in self.lists().into_iter().zip(step.lists()) {
             own.append(more);
         }
@@ -389,7 +389,10 @@ impl Report {
         self.plan = step.plan.or(self.plan.take());
         self.revision = step.revision.or(self.revision);
         self.expires = step.expires.or(self.expires);
-        if matches!(step.outcome, Outcome::Absent | Outcome::Retained | Outcome::Held) {
+        if matches!(
+            step.outcome,
+            OperationOutcome::Absent | OperationOutcome::Retained | OperationOutcome::Held
+        ) {
             self.outcome = step.outcome;
         }
         self.cap();
@@ -449,9 +452,9 @@ mod tests {
             }
             report.leave_behind(LeftBehind::named(key, &long));
             report.warnings.push(long.clone());
-            report.events.push(Event::new(Timestamp::UNIX_EPOCH, &long));
+            report.events.push(LogEvent::new(Timestamp::UNIX_EPOCH, &long));
         }
-        report.conclude(Err(Code::Blocked.because(&long).showing(vec![&long; 500])));
+        report.conclude(Err(Code::Blocked.because(&long).with_evidence(vec![&long; 500])));
         report.cap();
         assert!(serde_json::to_vec(&report).unwrap().len() < 256 * 1024);
         assert_eq!(report.count(Action::Delete), 500);

@@ -1,6 +1,6 @@
 //! The JSON Schemas of all that a caller sends and receives.
 
-use crate::api::{self, Answer, BatchInput, Progress, Report, VerifyInput};
+use crate::api::{self, BatchInput, GateAnswer, Progress, Report, VerifyInput};
 use crate::settings::Settings;
 use crate::workflow;
 use schemars::generate::SchemaSettings;
@@ -88,13 +88,13 @@ pub fn all() -> BTreeMap<String, Value> {
         schema["required"] = json!(["stack", "namespace"]);
     }
     let messages = [
-        ("answer", of_input::<Answer>()),
+        ("answer", of_input::<GateAnswer>()),
         ("progress", of_result::<Progress>()),
         ("result", of_result::<Report>()),
         ("verify", of_result::<VerifyInput>()),
     ];
     schemas.extend(messages.map(|(name, schema)| (name.to_owned(), schema)));
-    let types = one_document(&schemas);
+    let types = merge_schemas(&schemas);
     let others =
         [(TYPES, types), ("batch", of_input::<BatchInput>()), ("settings", of_input::<Settings>())];
     schemas.extend(others.map(|(name, schema)| (name.to_owned(), schema)));
@@ -128,7 +128,7 @@ fn allow_selector(teardown: &mut Value) {
 }
 
 /// Puts every type of these schemas into one `$defs`, each once and under its own name.
-fn one_document(schemas: &BTreeMap<String, Value>) -> Value {
+fn merge_schemas(schemas: &BTreeMap<String, Value>) -> Value {
     let mut definitions = Map::new();
     let mut roots = Map::new();
     for schema in schemas.values() {
@@ -142,7 +142,7 @@ fn one_document(schemas: &BTreeMap<String, Value>) -> Value {
         for (name, mut definition) in own {
             redirect_root(&mut definition, &reference);
             definition["title"] = json!(name);
-            name_parts(&mut definition, &name);
+            title_inline_objects(&mut definition, &name);
             definitions.entry(name).or_insert(definition);
         }
         roots.insert(title.to_owned(), reference);
@@ -158,11 +158,11 @@ fn one_document(schemas: &BTreeMap<String, Value>) -> Value {
 }
 
 /// Gives a title to each inline object of a type, or a code generator would make one up.
-fn name_parts(schema: &mut Value, name: &str) {
+fn title_inline_objects(schema: &mut Value, name: &str) {
     let entitle = |part: &mut Value, title: &str| {
         if part["properties"].is_object() {
             part["title"] = json!(title);
-            name_parts(part, title);
+            title_inline_objects(part, title);
         }
     };
     for keyword in ["anyOf", "oneOf"] {

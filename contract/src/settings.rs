@@ -3,7 +3,7 @@
 use crate::profile::Profiles;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slipway_policy::health::Rule;
+use slipway_policy::health::ReadinessRule;
 use slipway_policy::identity::Label;
 use slipway_policy::period::Period;
 use slipway_policy::removal::occupancy::Injected;
@@ -48,14 +48,14 @@ pub struct Settings {
     /// The timeouts and retry policies of activities.
     pub profiles: Profiles,
     /// The worker's HTTP address and request limit.
-    pub worker: Worker,
+    pub worker: WorkerSettings,
     /// The folders and URLs that a workflow may make the worker read. Default: none.
-    pub sources: Sources,
+    pub sources: SourceSettings,
     /// Settings for each kubeconfig context, by name. If any context is listed with the worker's
     /// own task queue, or with no task queue, the worker serves only the listed contexts.
-    pub contexts: BTreeMap<String, Context>,
+    pub contexts: BTreeMap<String, ContextSettings>,
     /// Readiness rules, which take precedence over the built-in ones.
-    pub rules: Vec<Rule>,
+    pub rules: Vec<ReadinessRule>,
     /// More objects to treat as injected into a namespace, so that they do not prevent its
     /// deletion.
     pub injected: Vec<Injected>,
@@ -64,7 +64,7 @@ pub struct Settings {
     /// The webhooks to notify, for instance when a stack needs a person.
     pub notify: Vec<crate::notification::Receiver>,
     /// The Nexus endpoints that the worker serves.
-    pub nexus: Vec<Endpoint>,
+    pub nexus: Vec<NexusEndpoint>,
 }
 
 impl Default for Settings {
@@ -79,8 +79,8 @@ impl Default for Settings {
             keep_records: None,
             log_format: LogFormat::Text,
             profiles: Profiles::default(),
-            worker: Worker::default(),
-            sources: Sources::default(),
+            worker: WorkerSettings::default(),
+            sources: SourceSettings::default(),
             contexts: BTreeMap::new(),
             rules: Vec::new(),
             injected: Vec::new(),
@@ -98,12 +98,12 @@ impl Settings {
     }
 
     /// Returns the Nexus endpoint that targets this task queue.
-    pub fn endpoint(&self, task_queue: &str) -> Option<&Endpoint> {
+    pub fn endpoint(&self, task_queue: &str) -> Option<&NexusEndpoint> {
         self.nexus.iter().find(|endpoint| endpoint.task_queue == task_queue)
     }
 
     /// Returns the task queue on which an endpoint's workflows run.
-    pub fn task_queue_for(&self, endpoint: &Endpoint) -> &str {
+    pub fn task_queue_for(&self, endpoint: &NexusEndpoint) -> &str {
         self.task_queue_of(Some(&endpoint.context)).unwrap_or(&self.task_queue)
     }
 
@@ -114,7 +114,7 @@ impl Settings {
     /// Returns the listed contexts that have no other task queue. If there are none, the worker
     /// serves any context.
     pub fn own_contexts(&self) -> Vec<String> {
-        let is_own = |(_, context): &(&String, &Context)| {
+        let is_own = |(_, context): &(&String, &ContextSettings)| {
             context.task_queue.as_ref().is_none_or(|queue| *queue == self.task_queue)
         };
         self.contexts.iter().filter(is_own).map(|(name, _)| name.clone()).collect()
@@ -137,14 +137,14 @@ pub enum LogFormat {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 #[schemars(rename = "WorkerSettings")]
-pub struct Worker {
+pub struct WorkerSettings {
     /// The address on which to serve `/metrics`, `/livez` and `/readyz`. Default: none.
     pub listen: Option<SocketAddr>,
     /// The most requests in flight to one cluster, across all operations. Default: 32.
     pub requests_per_cluster: NonZeroU16,
 }
 
-impl Default for Worker {
+impl Default for WorkerSettings {
     fn default() -> Self {
         Self { listen: None, requests_per_cluster: NonZeroU16::MIN.saturating_add(31) }
     }
@@ -153,7 +153,7 @@ impl Default for Worker {
 /// The folders and URLs that a workflow may make the worker read. By default there are none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Sources {
+pub struct SourceSettings {
     /// The folders from which manifests, kustomizations, charts and git repositories may be read.
     pub roots: Vec<PathBuf>,
     /// The URLs that may be fetched. Each also allows the paths beneath it.
@@ -166,7 +166,7 @@ pub struct Sources {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 #[schemars(rename = "ContextSettings")]
-pub struct Context {
+pub struct ContextSettings {
     /// The task queue of the workers that reach this cluster.
     pub task_queue: Option<String>,
     /// The Kubernetes user to impersonate in this context.
@@ -180,7 +180,7 @@ pub struct Context {
 /// A Nexus endpoint, and the limits on what its callers may reach.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Endpoint {
+pub struct NexusEndpoint {
     /// The task queue that the endpoint targets in Temporal.
     pub task_queue: String,
     /// The only kubeconfig context that the endpoint's callers may use.
@@ -193,7 +193,7 @@ pub struct Endpoint {
     /// The folders and URLs that the endpoint's callers may use, in place of the worker's
     /// `sources`.
     #[serde(default)]
-    pub sources: Sources,
+    pub sources: SourceSettings,
     /// Fetches the endpoint's sources with the worker's git, Helm and registry logins. Default:
     /// false.
     #[serde(default)]

@@ -9,8 +9,8 @@ use slipway_policy::record::Provenance;
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "Fields", into = "Fields")]
-#[schemars(with = "Fields")]
+#[serde(try_from = "SourceFields", into = "SourceFields")]
+#[schemars(with = "SourceFields")]
 pub enum Source {
     Documents(Vec<Value>),
     Paths(Vec<PathBuf>),
@@ -18,7 +18,7 @@ pub enum Source {
     Url(String, Digest),
     Bundle(Digest),
     Revision(u32),
-    Chart(Chart),
+    Chart(ChartSource),
     /// An artifact, as `oci://HOST/NAME:TAG`, or a path in one, as `oci://HOST/NAME:TAG//PATH`.
     Oci(String),
     /// Paths, a kustomization or a chart, inside a repository.
@@ -29,7 +29,7 @@ pub enum Source {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(rename = "Chart")]
-pub struct Chart {
+pub struct ChartSource {
     /// The chart's location: a folder, an archive, `REPO/NAME`, `https://REPOSITORY/NAME` or
     /// `oci://HOST/NAME`.
     #[serde(rename = "ref")]
@@ -40,7 +40,7 @@ pub struct Chart {
     /// The chart's values: a mapping, a file, or a list of those. Inline values are stored in
     /// Temporal's history.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub values: Option<Values>,
+    pub values: Option<ValuesSource>,
     /// Values as `KEY=VALUE`, like Helm's `--set`. These override `values`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub set: Vec<String>,
@@ -82,11 +82,11 @@ struct Mapping(Map<String, Value>);
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(with = "OneOrMore<FileOr<Mapping>>")]
 #[serde(untagged, expecting = "a mapping, a file's path, or a list of those")]
-pub enum Values {
+pub enum ValuesSource {
     Inline(Map<String, Value>),
     File(PathBuf),
     /// Several layers of values, of which the later ones win.
-    Several(Vec<Values>),
+    Several(Vec<ValuesSource>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -109,7 +109,7 @@ impl Patches {
     }
 }
 
-impl Values {
+impl ValuesSource {
     /// Returns each file and each inline mapping, in order.
     pub fn leaves_mut(&mut self) -> Vec<&mut Self> {
         match self {
@@ -140,7 +140,7 @@ pub struct Git {
 /// The mutable reference in a source, such as a branch or a tag, whose target may change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Remote {
+pub enum RemoteSource {
     Git(Git),
     Oci(String),
     Chart { reference: String, version: Option<String> },
@@ -156,7 +156,7 @@ impl Source {
             Self::Url(url, _) => Provenance::Url(url.clone()),
             Self::Bundle(digest) => Provenance::Bundle(digest.clone()),
             Self::Revision(number) => Provenance::Revision(*number),
-            Self::Chart(Chart { reference, version, .. }) => Provenance::Chart {
+            Self::Chart(ChartSource { reference, version, .. }) => Provenance::Chart {
                 name: reference.clone(),
                 version: version.clone().unwrap_or_default(),
                 from: reference.clone(),
@@ -176,23 +176,23 @@ impl Source {
         matches!(self, Self::Bundle(_) | Self::Revision(_))
     }
 
-    pub fn remote(&self) -> Option<Remote> {
+    pub fn remote(&self) -> Option<RemoteSource> {
         match self.clone() {
-            Self::Git(git, _) => Some(Remote::Git(git)),
-            Self::Oci(reference) => Some(Remote::Oci(reference)),
-            Self::Chart(Chart { reference, version, .. }) => {
-                Some(Remote::Chart { reference, version })
+            Self::Git(git, _) => Some(RemoteSource::Git(git)),
+            Self::Oci(reference) => Some(RemoteSource::Oci(reference)),
+            Self::Chart(ChartSource { reference, version, .. }) => {
+                Some(RemoteSource::Chart { reference, version })
             }
             _ => None,
         }
     }
 
     /// Replaces the source's [`remote`](Self::remote) with what it was resolved to.
-    pub fn pin(&mut self, resolved: Remote) {
+    pub fn pin(&mut self, resolved: RemoteSource) {
         match (self, resolved) {
-            (Self::Git(git, _), Remote::Git(resolved)) => *git = resolved,
-            (Self::Oci(reference), Remote::Oci(resolved)) => *reference = resolved,
-            (Self::Chart(chart), Remote::Chart { reference, version }) => {
+            (Self::Git(git, _), RemoteSource::Git(resolved)) => *git = resolved,
+            (Self::Oci(reference), RemoteSource::Oci(resolved)) => *reference = resolved,
+            (Self::Chart(chart), RemoteSource::Chart { reference, version }) => {
                 chart.reference = reference;
                 chart.version = version;
             }
@@ -209,7 +209,7 @@ impl Source {
     expecting = "an object with one of documents, path, kustomize, url, chart, oci, bundle or revision"
 )]
 #[schemars(rename = "Source")]
-struct Fields {
+struct SourceFields {
     /// Inline manifests. They are stored in Temporal's history.
     #[serde(skip_serializing_if = "Option::is_none")]
     documents: Option<Vec<Value>>,
@@ -227,7 +227,7 @@ struct Fields {
     sha256: Option<Digest>,
     /// A Helm chart, under one of the worker's `sources.roots` or `sources.urls`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    chart: Option<Chart>,
+    chart: Option<ChartSource>,
     /// An artifact that the worker's `sources.urls` allows.
     #[serde(skip_serializing_if = "Option::is_none")]
     oci: Option<String>,
@@ -249,10 +249,10 @@ enum Paths {
     Several(Vec<PathBuf>),
 }
 
-impl TryFrom<Fields> for Source {
+impl TryFrom<SourceFields> for Source {
     type Error = &'static str;
 
-    fn try_from(fields: Fields) -> Result<Self, Self::Error> {
+    fn try_from(fields: SourceFields) -> Result<Self, Self::Error> {
         if fields.url.is_some() != fields.sha256.is_some() {
             return Err("`url` and `sha256` go together");
         }
@@ -284,7 +284,7 @@ impl TryFrom<Fields> for Source {
     }
 }
 
-impl From<Source> for Fields {
+impl From<Source> for SourceFields {
     fn from(source: Source) -> Self {
         let mut fields = Self::default();
         match source {

@@ -6,7 +6,7 @@ use crate::report::Report;
 use opentelemetry::trace::{SpanContext, SpanId, TraceFlags, TraceId, TraceState};
 use opentelemetry::{KeyValue, StringValue};
 use serde::{Deserialize, Serialize};
-use slipway_policy::record::{Outcome, Verb};
+use slipway_policy::record::{OperationOutcome, Verb};
 
 pub const STACK: &str = "slipway.stack";
 pub const CONTEXT: &str = "slipway.context";
@@ -18,7 +18,7 @@ pub const DIAGNOSIS: &str = "slipway.diagnosis";
 /// Returns the value of `cicd.pipeline.result`. `error` means a fault outside the release itself.
 pub fn pipeline_result(report: &Report) -> &'static str {
     match (report.outcome, report.error.as_ref().map(|failure| failure.code)) {
-        (Outcome::Superseded | Outcome::Absent, _) => "skip",
+        (OperationOutcome::Superseded | OperationOutcome::Absent, _) => "skip",
         (_, None) => "success",
         (_, Some(Code::Cancelled | Code::GateRejected)) => "cancellation",
         (_, Some(Code::Timeout | Code::GateExpired)) => "timeout",
@@ -28,7 +28,7 @@ pub fn pipeline_result(report: &Report) -> &'static str {
 }
 
 /// Returns the attributes that say what an operation deployed, where, and how it ended.
-pub fn of_ended(report: &Report) -> Vec<KeyValue> {
+pub fn result_attributes(report: &Report) -> Vec<KeyValue> {
     fn text(key: &'static str, value: Option<impl Into<StringValue>>) -> Option<KeyValue> {
         value.map(|value| KeyValue::new(key, value.into()))
     }

@@ -7,10 +7,10 @@ use crate::input::Target;
 use crate::report::Approval;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slipway_policy::batch::Standing;
+use slipway_policy::batch::StackProgress;
 use slipway_policy::identity::{Digest, Label};
 use slipway_policy::period::Period;
-use slipway_policy::release::{Checks, Pass};
+use slipway_policy::release::{StageChecks, StagePass};
 
 pub const DEFAULT_VERIFY_TIMEOUT: Period = Period::seconds(3600);
 
@@ -18,7 +18,7 @@ pub const DEFAULT_VERIFY_TIMEOUT: Period = Period::seconds(3600);
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(rename = "Stage")]
-pub struct Stage {
+pub struct BatchStage {
     /// The stage's name, which its stacks give as their `stage`.
     pub name: Label,
     /// Waits for an `approve` update before the stage begins.
@@ -35,9 +35,9 @@ pub struct Stage {
     pub verify: Option<Verify>,
 }
 
-impl Stage {
-    pub fn checks(&self) -> Checks<'_> {
-        Checks {
+impl BatchStage {
+    pub fn checks(&self) -> StageChecks<'_> {
+        StageChecks {
             stage: &self.name,
             is_gated: self.gated,
             soaks: self.soak.is_some(),
@@ -80,7 +80,7 @@ pub enum OnFailure {
 #[serde(rename_all = "camelCase")]
 pub struct StageResult {
     pub name: Label,
-    pub standing: Standing,
+    pub standing: StackProgress,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -119,17 +119,17 @@ pub struct SoakOptions {
 pub struct PassOptions {
     pub bundle: Digest,
     pub stage: Label,
-    pub pass: Option<Pass>,
+    pub pass: Option<StagePass>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CompleteOptions {
-    pub stacks: Vec<Released>,
+    pub stacks: Vec<ReleasedStack>,
 }
 
 /// A stack, and the release that has deployed it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Released {
+pub struct ReleasedStack {
     pub target: Target,
     pub release: String,
 }

@@ -3,12 +3,12 @@
 use crate::failure::Failure;
 use crate::input::TeardownMode;
 use crate::progress::Waits;
-use crate::record::Request;
+use crate::record::OperationInput;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use slipway_policy::hook::Moment;
+use slipway_policy::hook::HookPhase;
 use slipway_policy::identity::Digest;
 use slipway_policy::record::{Timer, Verb};
 use slipway_policy::removal::Phase;
@@ -17,7 +17,7 @@ use slipway_policy::removal::Phase;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[serde(bound(deserialize = "Details: Deserialize<'de> + Default"))]
-pub struct Step<Details = NoDetails> {
+pub struct OperationStep<Details = NoDetails> {
     /// The workflow's run id, which holds the stack's lock from step to step.
     pub operation: String,
     pub verb: Verb,
@@ -27,7 +27,7 @@ pub struct Step<Details = NoDetails> {
     pub number: u32,
     /// When the operation was asked for. Only the first step's is read.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub requested: Option<Requested>,
+    pub requested: Option<RequestTime>,
     /// An earlier run of this step was interrupted.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_repeat: bool,
@@ -56,7 +56,7 @@ pub struct ApplyStep {
     pub wave: Option<i32>,
     /// The hooks to run in place of a wave: those that follow the last wave, or a failure.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub hooks: Option<Moment>,
+    pub hooks: Option<HookPhase>,
     /// The deploy that `retry` will repeat.
     #[serde(skip_serializing_if = "Value::is_null")]
     pub input: Value,
@@ -67,7 +67,7 @@ pub struct ApplyStep {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record_namespace_uid: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub consent: Option<Consent>,
+    pub consent: Option<DeployConsent>,
     /// The step belongs to the automatic rollback, which is no part of the deploy's plan.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_rollback: bool,
@@ -76,7 +76,7 @@ pub struct ApplyStep {
 /// The approval that a deploy's first step must request or check before any write.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Consent {
+pub enum DeployConsent {
     /// Write nothing: show the plan, and release the lock if it would change anything. Holds the
     /// digest of the expected plan, if any.
     Ask(Option<Digest>),
@@ -111,7 +111,7 @@ pub struct WaitStep {
 #[serde(default)]
 pub struct PruneStep {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub gate: Option<Gating>,
+    pub gate: Option<DeleteGate>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -122,7 +122,7 @@ pub struct TeardownStep {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub gate: Option<Gating>,
+    pub gate: Option<DeleteGate>,
     /// The teardown that `retry` will repeat.
     #[serde(skip_serializing_if = "Value::is_null")]
     pub input: Value,
@@ -149,7 +149,7 @@ pub struct TeardownOutput {
 /// When an operation was requested, and by which clock.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Requested {
+pub enum RequestTime {
     ByTemporalClock(Timestamp),
     ByClusterClock(Timestamp),
 }
@@ -161,7 +161,7 @@ pub const ASKED_AT: &str = "$askedAt";
 /// The state of the gate before a prune or a teardown.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Gating {
+pub enum DeleteGate {
     /// Delete nothing: list what would go, and release the lock if the list is not empty.
     Ask,
     Approved(Digest),
@@ -172,7 +172,7 @@ pub enum Gating {
 /// The facts that a step passes to its workflow however it ends, plus its output if it succeeds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Carry {
+pub struct StepCarryover {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub record_uid: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -212,17 +212,17 @@ pub struct Restart {
     pub input: Value,
 }
 
-impl From<Request> for Restart {
-    fn from(request: Request) -> Self {
+impl From<OperationInput> for Restart {
+    fn from(request: OperationInput) -> Self {
         let workflow = match request {
-            Request::Deploy(_) => crate::workflow::DEPLOY,
-            Request::Teardown(_) => crate::workflow::TEARDOWN,
+            OperationInput::Deploy(_) => crate::workflow::DEPLOY,
+            OperationInput::Teardown(_) => crate::workflow::TEARDOWN,
         };
         Self { workflow: workflow.to_owned(), input: request.to_json() }
     }
 }
 
-impl Carry {
+impl StepCarryover {
     pub fn set_output(&mut self, output: &impl Serialize) {
         self.output = json!(output).as_object().cloned().unwrap_or_default();
     }

@@ -2,27 +2,27 @@
 
 use crate::bundle::Manifest;
 use crate::identity::GroupKind;
-use crate::object::Fields;
+use crate::object::JsonFields;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum ResourceScope {
     Namespaced,
     Cluster,
 }
 
-impl Scope {
+impl ResourceScope {
     pub fn named(name: &str) -> Self {
         if name == "Cluster" { Self::Cluster } else { Self::Namespaced }
     }
 }
 
 #[derive(Clone, Debug)]
-pub struct Resource {
+pub struct ApiResource {
     pub kind: GroupKind,
     pub plural: String,
-    pub scope: Scope,
+    pub scope: ResourceScope,
     /// The served versions, with the preferred one first.
     pub versions: Vec<String>,
     pub listable: bool,
@@ -30,7 +30,7 @@ pub struct Resource {
     pub scalable: bool,
 }
 
-impl Resource {
+impl ApiResource {
     pub fn serves(&self, version: &str) -> bool {
         self.versions.iter().any(|served| served == version)
     }
@@ -42,13 +42,13 @@ impl Resource {
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
-    resources: BTreeMap<GroupKind, Resource>,
+    resources: BTreeMap<GroupKind, ApiResource>,
     /// API groups whose server did not answer. Their kinds are unknown, not absent.
     pub stale_groups: BTreeSet<String>,
 }
 
 /// Kinds that every supported cluster serves, in `v1` alone: group, kind and plural.
-const STABLE: [(&str, &str, &str); 15] = [
+const COMMON_KINDS: [(&str, &str, &str); 15] = [
     ("", "ConfigMap", "configmaps"),
     ("", "Namespace", "namespaces"),
     ("", "PersistentVolumeClaim", "persistentvolumeclaims"),
@@ -69,15 +69,19 @@ const STABLE: [(&str, &str, &str); 15] = [
 impl Catalog {
     /// Returns a catalog of the commonest kinds. A bundle of only these needs no discovery.
     pub fn stable() -> Self {
-        let resource = |(group, kind, plural): (&str, &str, &str)| Resource {
+        let resource = |(group, kind, plural): (&str, &str, &str)| ApiResource {
             kind: GroupKind::new(group, kind),
             plural: plural.to_owned(),
-            scope: if kind == "Namespace" { Scope::Cluster } else { Scope::Namespaced },
+            scope: if kind == "Namespace" {
+                ResourceScope::Cluster
+            } else {
+                ResourceScope::Namespaced
+            },
             versions: vec!["v1".to_owned()],
             listable: true,
             scalable: ["Deployment", "StatefulSet"].contains(&kind),
         };
-        let resources = STABLE.map(resource).into_iter().map(|it| (it.kind.clone(), it));
+        let resources = COMMON_KINDS.map(resource).into_iter().map(|it| (it.kind.clone(), it));
         Self { resources: resources.collect(), ..Self::default() }
     }
 
@@ -103,10 +107,10 @@ impl Catalog {
             return;
         };
         let kind = GroupKind::new(group, kind);
-        let known = self.resources.entry(kind.clone()).or_insert_with(|| Resource {
+        let known = self.resources.entry(kind.clone()).or_insert_with(|| ApiResource {
             kind,
             plural: resource.text_or_empty("/resource").to_owned(),
-            scope: Scope::named(resource.text_or_empty("/scope")),
+            scope: ResourceScope::named(resource.text_or_empty("/scope")),
             versions: Vec::new(),
             listable: resource.items("/verbs").iter().any(|verb| verb == "list"),
             scalable: false,
@@ -117,9 +121,9 @@ impl Catalog {
     }
 
     /// Treats the kind of a CRD or RGD as served, since it will be applied before it is needed.
-    pub fn expect(&mut self, definition: &Manifest) {
-        if let Some((kind, (scope, versions))) = crate::bundle::brought_by(definition) {
-            let resource = Resource {
+    pub fn expect_definition(&mut self, definition: &Manifest) {
+        if let Some((kind, (scope, versions))) = crate::bundle::kind_defined_by(definition) {
+            let resource = ApiResource {
                 kind: kind.clone(),
                 plural: String::new(),
                 scope,
@@ -131,7 +135,7 @@ impl Catalog {
         }
     }
 
-    pub fn get(&self, kind: &GroupKind) -> Option<&Resource> {
+    pub fn get(&self, kind: &GroupKind) -> Option<&ApiResource> {
         self.resources.get(kind)
     }
 
@@ -139,7 +143,7 @@ impl Catalog {
         self.get(kind).is_some_and(|resource| resource.serves(version))
     }
 
-    pub fn resources(&self) -> impl Iterator<Item = &Resource> {
+    pub fn resources(&self) -> impl Iterator<Item = &ApiResource> {
         self.resources.values()
     }
 

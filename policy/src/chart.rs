@@ -30,6 +30,6 @@ impl<'a> ChartRef<'a> {
 }
 
 /// Whether `wanted` is an exact version and not a range, so that no versions need be listed.
-pub fn is_exact(wanted: &str) -> bool {
+pub fn is_exact_version(wanted: &str) -> bool {
     semver::Version::parse(wanted.strip_prefix('v').unwrap_or(wanted)).is_ok()
 }

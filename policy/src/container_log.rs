@@ -51,7 +51,7 @@ impl ContainerLog {
     }
 
     /// Drops the oldest lines until the rest fit in `bytes`. The last line stays, cut if need be.
-    fn keep_end(&mut self, bytes: usize) {
+    fn keep_tail(&mut self, bytes: usize) {
         let mut used = 0;
         let fitting = self.lines.iter().rev().take_while(|line| {
             used += json_bytes(line);
@@ -75,12 +75,12 @@ fn json_bytes(line: &str) -> usize {
 }
 
 /// Cuts the logs down to about `bytes` of lines. A chatty container cannot push out a quiet one.
-pub fn keep_ends(logs: &mut [ContainerLog], mut bytes: usize) {
+pub fn keep_tails(logs: &mut [ContainerLog], mut bytes: usize) {
     let mut shortest_first: Vec<&mut ContainerLog> = logs.iter_mut().collect();
     shortest_first.sort_by_cached_key(|log| log.line_bytes());
     let count = shortest_first.len();
     for (index, log) in shortest_first.into_iter().enumerate() {
-        log.keep_end(bytes / (count - index));
+        log.keep_tail(bytes / (count - index));
         bytes = bytes.saturating_sub(log.line_bytes());
     }
 }
@@ -109,10 +109,10 @@ pub enum LogUpdate<'a> {
 
 /// Follows logs through snapshots that overlap, repeat or leave gaps.
 #[derive(Default)]
-pub struct LogFollower(BTreeMap<LogId, Position>);
+pub struct LogFollower(BTreeMap<LogId, LogPosition>);
 
 #[derive(Default)]
-struct Position {
+struct LogPosition {
     lines: usize,
     has_failed: bool,
 }

@@ -1,6 +1,6 @@
 //! Failures of operations, and their stable codes.
 
-use crate::record::Outcome;
+use crate::record::OperationOutcome;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -66,7 +66,7 @@ impl Code {
 
     /// Whether the failure hooks should run: the deploy itself has failed, and still holds its
     /// stack.
-    pub fn calls_for_failure_hooks(self) -> bool {
+    pub fn triggers_failure_hooks(self) -> bool {
         !self.is_retryable()
             && !matches!(
                 self,
@@ -78,12 +78,12 @@ impl Code {
         matches!(self, Self::InvalidInput | Self::NotAllowed)
     }
 
-    pub fn outcome(self) -> Outcome {
+    pub fn outcome(self) -> OperationOutcome {
         match self {
-            Self::Blocked => Outcome::Blocked,
-            Self::Cancelled => Outcome::Cancelled,
-            Self::Superseded => Outcome::Superseded,
-            _ => Outcome::Failed,
+            Self::Blocked => OperationOutcome::Blocked,
+            Self::Cancelled => OperationOutcome::Cancelled,
+            Self::Superseded => OperationOutcome::Superseded,
+            _ => OperationOutcome::Failed,
         }
     }
 }
@@ -103,7 +103,7 @@ impl Failure {
         Code::Cancelled.because("cancelled; all that was written is in the record, and the next deploy or teardown carries on from there")
     }
 
-    pub fn showing(mut self, evidence: impl IntoIterator<Item = impl fmt::Display>) -> Self {
+    pub fn with_evidence(mut self, evidence: impl IntoIterator<Item = impl fmt::Display>) -> Self {
         self.evidence.extend(evidence.into_iter().map(|line| line.to_string()));
         self
     }

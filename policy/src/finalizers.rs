@@ -2,15 +2,15 @@
 
 /// The controller that removes a finalizer.
 #[derive(Clone, Copy, PartialEq)]
-enum Remover {
+enum FinalizerController {
     ControlPlane,
     /// A program that a cluster's owner installs, and that may be down or gone.
     Addon,
 }
-use Remover::{Addon, ControlPlane};
+use FinalizerController::{Addon, ControlPlane};
 
 /// Each known finalizer, who removes it, and when. A name that ends in `/` is a prefix.
-const KNOWN: [(&str, Remover, &str); 13] = [
+const KNOWN: [(&str, FinalizerController, &str); 13] = [
     (
         "foregroundDeletion",
         ControlPlane,
@@ -59,15 +59,15 @@ const KNOWN: [(&str, Remover, &str); 13] = [
 ];
 
 /// A Namespace's own finalizer, which is in its spec.
-pub const OF_NAMESPACE: &str = "kubernetes";
+pub const NAMESPACE_FINALIZER: &str = "kubernetes";
 
-fn known(finalizer: &str) -> Option<(Remover, &'static str)> {
+fn known(finalizer: &str) -> Option<(FinalizerController, &'static str)> {
     let fits =
         |name: &str| name == finalizer || (name.ends_with('/') && finalizer.starts_with(name));
     KNOWN.into_iter().find(|(name, ..)| fits(name)).map(|(_, remover, until)| (remover, until))
 }
 
-pub fn is_control_planes(finalizer: &str) -> bool {
+pub fn is_removed_by_control_plane(finalizer: &str) -> bool {
     known(finalizer).is_some_and(|(remover, _)| remover == ControlPlane)
 }
 

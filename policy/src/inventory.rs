@@ -24,8 +24,8 @@ pub struct Entry {
     /// The object's UID. It is unknown between the intent to create and the record of the write.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
-    pub origin: Origin,
-    pub listing: Listing,
+    pub origin: EntryOrigin,
+    pub listing: EntryRole,
     #[serde(default)]
     pub wave: i32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -67,7 +67,7 @@ pub struct Entry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ttl: Option<Period>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub success: Option<Success>,
+    pub success: Option<JobSuccess>,
     /// The merge patch that starts the object again, after `--hold` has stopped it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart: Option<serde_json::Value>,
@@ -87,7 +87,7 @@ pub struct Entry {
 /// How an object came to be in the stack.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Origin {
+pub enum EntryOrigin {
     Created,
     Adopted,
     /// A CRD that kro made for the RGD of this name.
@@ -97,7 +97,7 @@ pub enum Origin {
 /// The completion of a Job, with the time at which its deploy began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Success {
+pub enum JobSuccess {
     Seen(Timestamp),
     /// Nobody saw the Job end, but its revision was good.
     Assumed(Timestamp),
@@ -107,7 +107,7 @@ pub enum Success {
 /// readers from loading the bundle. A prune works it out again from the bundle itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Listing {
+pub enum EntryRole {
     Declared,
     Dropped,
     /// A hook created the object. It is never pruned.
@@ -119,7 +119,7 @@ pub enum Listing {
     HelmRecord,
 }
 
-impl Listing {
+impl EntryRole {
     /// Whether the object is neither part of the application nor ever pruned.
     pub fn is_incidental(self) -> bool {
         matches!(self, Self::Hook | Self::Test | Self::HelmRecord)
@@ -200,7 +200,7 @@ impl Fingerprint {
         Self { kept_generation: before.is_some_and(is_same), ..self }
     }
 
-    pub fn is_of(&self, manifest: &Digest) -> bool {
+    pub fn matches_manifest(&self, manifest: &Digest) -> bool {
         self.manifest == manifest.short(MANIFEST_DIGITS)
     }
 
@@ -215,12 +215,12 @@ impl Fingerprint {
 }
 
 impl Entry {
-    pub fn new(key: ObjectKey, origin: Origin) -> Self {
+    pub fn new(key: ObjectKey, origin: EntryOrigin) -> Self {
         Self {
             key,
             uid: None,
             origin,
-            listing: Listing::Declared,
+            listing: EntryRole::Declared,
             wave: 0,
             applied: None,
             defines: None,
@@ -246,13 +246,13 @@ impl Entry {
     /// adopted, so a claim counts as adopted and is kept.
     pub fn recovered(live: &Live, stack: &StackId) -> Option<Self> {
         let created = if live.key.kind.is_definition() {
-            marks::custodian(live).as_ref() == Some(stack)
+            marks::owning_stack(live).as_ref() == Some(stack)
         } else {
             !live.key.is(VOLUME_CLAIM)
         };
-        let origin = if created { Origin::Created } else { Origin::Adopted };
+        let origin = if created { EntryOrigin::Created } else { EntryOrigin::Adopted };
         let listing =
-            if crate::helm::is_record(live) { Listing::HelmRecord } else { Listing::Declared };
+            if crate::helm::is_record(live) { EntryRole::HelmRecord } else { EntryRole::Declared };
         let entry = Self {
             uid: Some(live.uid().to_owned()),
             listing,
@@ -275,14 +275,19 @@ impl Entry {
             // An RGD's instances outlive it too, and only the same graph leaves them unchanged.
             let applied = earlier.and_then(|entry| entry.applied.clone()).filter(|_| key.is(RGD));
             let volumes = earlier.map(|entry| entry.volumes.clone()).unwrap_or_default();
-            return Self { children, applied, volumes, ..Self::new(key.clone(), Origin::Created) };
+            return Self {
+                children,
+                applied,
+                volumes,
+                ..Self::new(key.clone(), EntryOrigin::Created)
+            };
         };
         let same = earlier
             .filter(|entry| entry.is_same_object(live) && marks::belongs_to(live, stack))
             .cloned();
         let entry = same
             .or_else(|| Self::recovered(live, stack))
-            .unwrap_or_else(|| Self::new(key.clone(), Origin::Adopted));
+            .unwrap_or_else(|| Self::new(key.clone(), EntryOrigin::Adopted));
         // The dependents noted for a refused delete say nothing about a later one.
         Self {
             uid: Some(live.uid().to_owned()),
@@ -298,8 +303,8 @@ impl Entry {
     }
 
     /// Whether the disposable mark counts on this Namespace, so that its contents may go with it.
-    pub fn may_take_occupants(&self) -> bool {
-        self.origin == Origin::Created && !self.spares_occupants
+    pub fn may_delete_contents(&self) -> bool {
+        self.origin == EntryOrigin::Created && !self.spares_occupants
     }
 
     pub fn descendants(&self) -> impl Iterator<Item = &ObjectRef> {
@@ -307,7 +312,7 @@ impl Entry {
     }
 
     /// Whether a removal still has work to do once the object itself is gone.
-    pub fn has_remains(&self) -> bool {
+    pub fn needs_cleanup(&self) -> bool {
         self.descendants().chain(&self.orphans).next().is_some()
             || !self.volumes.is_empty()
             || self.generated_kind().is_some()

@@ -158,7 +158,7 @@ pub fn terminating_for(since: Timestamp, now: Timestamp) -> String {
 
 impl Item {
     /// Updates the "terminating for" time in the reason to `now`.
-    pub fn age_to(&mut self, now: Timestamp) {
+    pub fn refresh_age(&mut self, now: Timestamp) {
         if let Some((since, then)) = self.terminating_since.zip(self.observed_at) {
             let old = terminating_for(since, then);
             let new = terminating_for(since, now);

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::{fmt, str::FromStr};
 
 /// The most labels that a stack may have. They are in the record's head, which must stay small.
-pub const MOST_LABELS: usize = 64;
+pub const MAX_LABELS: usize = 64;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -32,8 +32,8 @@ fn checked_value(value: &str) -> Result<String, String> {
 }
 
 pub fn check(labels: &Labels) -> Result<(), String> {
-    if labels.len() > MOST_LABELS {
-        return Err(format!("a stack may have {MOST_LABELS} labels"));
+    if labels.len() > MAX_LABELS {
+        return Err(format!("a stack may have {MAX_LABELS} labels"));
     }
     labels.iter().try_for_each(|(key, value)| checked_key(key).and(checked_value(value)).map(drop))
 }
@@ -75,7 +75,7 @@ crate::serde_as_text!(LabelChange, |change| match change.value {
 });
 
 #[derive(Clone, Debug, PartialEq)]
-enum Test {
+enum LabelRequirement {
     In(Vec<String>),
     NotIn(Vec<String>),
     Exists,
@@ -86,23 +86,27 @@ enum Test {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String")]
-pub struct Selector {
+pub struct StackSelector {
     text: String,
-    requirements: Vec<(String, Test)>,
+    requirements: Vec<(String, LabelRequirement)>,
 }
 
-impl Selector {
+impl StackSelector {
     pub fn matches(&self, labels: &Labels) -> bool {
         self.requirements.iter().all(|(key, test)| match (test, labels.get(key)) {
-            (Test::In(values), value) => value.is_some_and(|value| values.contains(value)),
-            (Test::NotIn(values), value) => value.is_none_or(|value| !values.contains(value)),
-            (Test::Exists, value) => value.is_some(),
-            (Test::Absent, value) => value.is_none(),
+            (LabelRequirement::In(values), value) => {
+                value.is_some_and(|value| values.contains(value))
+            }
+            (LabelRequirement::NotIn(values), value) => {
+                value.is_none_or(|value| !values.contains(value))
+            }
+            (LabelRequirement::Exists, value) => value.is_some(),
+            (LabelRequirement::Absent, value) => value.is_none(),
         })
     }
 }
 
-fn requirement(text: &str) -> Result<(String, Test), String> {
+fn requirement(text: &str) -> Result<(String, LabelRequirement), String> {
     let one = |value: &str| checked_value(value.trim()).map(|value| vec![value]);
     let (key, test) = if let Some((head, list)) =
         text.strip_suffix(')').and_then(|it| it.split_once('('))
@@ -110,21 +114,24 @@ fn requirement(text: &str) -> Result<(String, Test), String> {
         let values =
             list.split(',').map(|value| checked_value(value.trim())).collect::<Result<_, _>>()?;
         match head.trim_end().rsplit_once(char::is_whitespace) {
-            Some((key, "in")) if !list.trim().is_empty() => (key, Test::In(values)),
-            Some((key, "notin")) if !list.trim().is_empty() => (key, Test::NotIn(values)),
+            Some((key, "in")) if !list.trim().is_empty() => (key, LabelRequirement::In(values)),
+            Some((key, "notin")) if !list.trim().is_empty() => {
+                (key, LabelRequirement::NotIn(values))
+            }
             _ => return Err(format!("{text:?} is neither KEY in (VALUES) nor KEY notin (VALUES)")),
         }
     } else if let Some((key, value)) = text.split_once("!=") {
-        (key, Test::NotIn(one(value)?))
+        (key, LabelRequirement::NotIn(one(value)?))
     } else if let Some((key, value)) = text.split_once("==").or(text.split_once('=')) {
-        (key, Test::In(one(value)?))
+        (key, LabelRequirement::In(one(value)?))
     } else {
-        text.strip_prefix('!').map_or((text, Test::Exists), |key| (key, Test::Absent))
+        text.strip_prefix('!')
+            .map_or((text, LabelRequirement::Exists), |key| (key, LabelRequirement::Absent))
     };
     Ok((checked_key(key.trim())?, test))
 }
 
-impl FromStr for Selector {
+impl FromStr for StackSelector {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
         if text.trim().is_empty() {
@@ -140,10 +147,10 @@ impl FromStr for Selector {
     }
 }
 
-impl fmt::Display for Selector {
+impl fmt::Display for StackSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
     }
 }
 
-crate::serde_as_text!(Selector, |selector| selector.text);
+crate::serde_as_text!(StackSelector, |selector| selector.text);

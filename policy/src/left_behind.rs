@@ -1,7 +1,7 @@
 //! Reports what a removal leaves behind, which may cost money or break something.
 
 use crate::identity::{ObjectKey, PERSISTENT_VOLUME, VOLUME_CLAIM};
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use crate::text::counted;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,7 +25,7 @@ pub struct LeftBehind {
 }
 
 /// The fields of a PersistentVolume's `spec` that identify its storage, one for each volume source.
-const HANDLES: [&str; 12] = [
+const VOLUME_HANDLE_POINTERS: [&str; 12] = [
     "/csi/volumeHandle",
     "/awsElasticBlockStore/volumeID",
     "/azureDisk/diskURI",
@@ -47,11 +47,11 @@ impl LeftBehind {
 
     /// Describes an object that stays in the cluster.
     pub fn object(object: &Object, reason: impl Into<String>) -> Self {
-        Self { uid: Some(object.uid().to_owned()), ..Self::behind(object, reason) }
+        Self { uid: Some(object.uid().to_owned()), ..Self::external_resource(object, reason) }
     }
 
     /// Describes the disk or the load balancer that a deleted object leaves behind.
-    pub fn behind(object: &Object, reason: impl Into<String>) -> Self {
+    pub fn external_resource(object: &Object, reason: impl Into<String>) -> Self {
         let sizes = [
             "/spec/capacity/storage",
             "/status/capacity/storage",
@@ -88,12 +88,12 @@ impl LeftBehind {
 
 pub fn handle_of(volume: &Object) -> Option<String> {
     let spec = volume.at("/spec");
-    let handle = HANDLES.into_iter().find_map(|pointer| spec.text(pointer))?;
+    let handle = VOLUME_HANDLE_POINTERS.into_iter().find_map(|pointer| spec.text(pointer))?;
     Some(spec.text("/nfs/server").map_or(handle.to_owned(), |server| format!("{server}:{handle}")))
 }
 
 /// Returns a summary such as "2 volumes (150Gi) stay". `omitted` counts the entries not in `all`.
-pub fn sum(all: &[LeftBehind], omitted: usize) -> Option<String> {
+pub fn summary(all: &[LeftBehind], omitted: usize) -> Option<String> {
     let (volumes, rest): (Vec<_>, Vec<_>) = all.iter().partition(|it| it.is_volume());
     let balancers = rest.iter().filter(|it| it.address.is_some()).count();
     let sizes = volumes.iter().map(|volume| bytes(volume.size.as_deref()?));

@@ -1,14 +1,14 @@
 //! Finds the parents and children of objects, for readiness, status and deletion.
 
-use crate::catalog::{Catalog, Resource, Scope};
+use crate::catalog::{ApiResource, Catalog, ResourceScope};
 use crate::identity::{EVENT, GroupKind, ObjectKey};
 use crate::kro;
 use crate::live::Live;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use std::collections::BTreeSet;
 
 /// The label with a Job's UID. It is its pods' only link after a delete without propagation.
-pub const JOB_UID: &str = "batch.kubernetes.io/controller-uid";
+pub const JOB_UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
 
 /// The UIDs of an object's parents: by owner reference, or else by the labels of kro and Jobs.
 pub fn parents(live: &Live) -> Vec<&str> {
@@ -17,7 +17,8 @@ pub fn parents(live: &Live) -> Vec<&str> {
     if !owners.is_empty() {
         return owners;
     }
-    let labelled = [kro::INSTANCE_ID, JOB_UID].into_iter().filter_map(|label| live.label(label));
+    let labelled =
+        [kro::INSTANCE_ID, JOB_UID_LABEL].into_iter().filter_map(|label| live.label(label));
     labelled.filter(|uid| *uid != live.uid()).take(1).collect()
 }
 
@@ -119,7 +120,7 @@ pub fn child_kinds<'a>(
     catalog: &'a Catalog,
     parents: &[&Object],
     known: &[Live],
-) -> Vec<&'a Resource> {
+) -> Vec<&'a ApiResource> {
     let texts: Vec<String> =
         parents.iter().map(|it| format!("{}{}", it.at("/spec"), it.at("/status"))).collect();
     // A parent names a kind in a reference, or in Flux's `namespace_name_group_kind`.
@@ -140,11 +141,11 @@ pub fn child_kinds<'a>(
     };
     let is_noise =
         |kind: &GroupKind| kind.is(EVENT) || kind.group == "events.k8s.io" || kind.is_metrics();
-    let mut kinds: Vec<&Resource> = catalog
+    let mut kinds: Vec<&ApiResource> = catalog
         .resources()
-        .filter(|it| it.listable && it.scope == Scope::Namespaced && !is_noise(&it.kind))
+        .filter(|it| it.listable && it.scope == ResourceScope::Namespaced && !is_noise(&it.kind))
         .collect();
-    kinds.sort_by_cached_key(|Resource { kind, .. }| {
+    kinds.sort_by_cached_key(|ApiResource { kind, .. }| {
         let is_common = kind.is_built_in() && COMMON_CHILDREN.contains(&kind.kind.as_str());
         let kinship = if kind.is_built_in() { 0 } else { shared_labels(kind) };
         std::cmp::Reverse((is_named(kind), is_common, kinship, !kind.is_built_in()))

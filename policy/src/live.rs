@@ -26,13 +26,13 @@ pub struct Meta {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub finalizers: Vec<String>,
-    pub owner_references: Vec<Owner>,
+    pub owner_references: Vec<OwnerReference>,
     pub managed_fields: Vec<FieldsEntry>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Owner {
+pub struct OwnerReference {
     pub api_version: String,
     pub kind: String,
     pub name: String,
@@ -40,7 +40,7 @@ pub struct Owner {
     pub controller: bool,
 }
 
-impl Owner {
+impl OwnerReference {
     pub fn group_kind(&self) -> GroupKind {
         GroupKind::new(self.api_version.split_once('/').map_or("", |(group, _)| group), &self.kind)
     }
@@ -108,15 +108,15 @@ impl Live {
 
     /// Whether a controller outside the control plane must act before the object can go.
     pub fn awaits_operator(&self) -> bool {
-        self.meta.finalizers.iter().any(|name| self.is_operators(name))
+        self.meta.finalizers.iter().any(|name| self.is_operator_finalizer(name))
     }
 
-    pub fn is_operators(&self, finalizer: &str) -> bool {
-        !crate::finalizers::is_control_planes(finalizer)
+    pub fn is_operator_finalizer(&self, finalizer: &str) -> bool {
+        !crate::finalizers::is_removed_by_control_plane(finalizer)
     }
 
     /// Returns the field managers that set a finalizer.
-    pub fn setters_of(&self, finalizer: &str) -> Vec<String> {
+    pub fn finalizer_managers(&self, finalizer: &str) -> Vec<String> {
         let field = format!("v:{}", Value::from(finalizer));
         let sets = |entry: &&FieldsEntry| {
             entry.fields()["f:metadata"]["f:finalizers"].get(&field).is_some()

@@ -47,7 +47,7 @@ pub fn is_reserved(name: &str) -> bool {
 }
 
 /// Returns a warning for an annotation that looks like Slipway's, but that it does not know.
-pub fn misspelt(name: &str) -> Option<String> {
+pub fn typo_warning(name: &str) -> Option<String> {
     const READ: [&str; 10] = [
         "create-only",
         "disposable",
@@ -142,7 +142,7 @@ pub fn creator(live: &Live) -> Option<StackId> {
 }
 
 /// Returns the one stack that may delete a definition: its creator, or the stack that inherited it.
-pub fn custodian(live: &Live) -> Option<StackId> {
+pub fn owning_stack(live: &Live) -> Option<StackId> {
     let creator = creator(live)?;
     live.annotation(INHERITED_BY).map_or(Some(creator), |heir| heir.parse().ok())
 }

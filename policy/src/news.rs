@@ -1,15 +1,15 @@
 //! The progress messages of an operation. These become the `events` of its report and record.
 
-use crate::hook::Event;
+use crate::hook::HookEvent;
 use crate::identity::ObjectKey;
 use crate::item::Action;
 use crate::live::Live;
 use crate::record::Notice;
-use crate::removal::Held;
-use crate::text::{counted, some_of};
+use crate::removal::KeptObject;
+use crate::text::{counted, short_list};
 use std::fmt;
 
-pub enum News<'a> {
+pub enum ProgressMessage<'a> {
     /// The lock is taken. Holds a description of its holder.
     WaitingForLock(&'a str),
     WaitingForOperation(&'a str),
@@ -22,19 +22,19 @@ pub enum News<'a> {
     /// A count of applied objects, when there are too many to list.
     AppliedMany(usize),
     DeletedMore(usize),
-    Retained(&'a Held),
+    Retained(&'a KeptObject),
     /// The total count for a step that took several attempts.
     Total(Action, usize),
     /// An object was started again at the end of a hold.
     Restarted(&'a ObjectKey),
     State(&'a Notice),
-    RunningHook(Event, &'a ObjectKey),
-    AttachedToHook(Event, &'a ObjectKey),
+    RunningHook(HookEvent, &'a ObjectKey),
+    AttachedToHook(HookEvent, &'a ObjectKey),
     /// A note from a readiness wait, in the words of the diagnosis.
     Readiness(&'a str),
 }
 
-impl News<'_> {
+impl ProgressMessage<'_> {
     pub fn is_in_result(&self) -> bool {
         matches!(
             self,
@@ -44,14 +44,14 @@ impl News<'_> {
 }
 
 /// Describes an object that is being deleted, with the finalizers that hold it up.
-pub fn awaited(live: &Live) -> String {
+pub fn describe_pending_delete(live: &Live) -> String {
     match live.meta.finalizers.as_slice() {
         [] => format!("{} to go", live.key),
-        finalizers => format!("{} to go (finalizers: {})", live.key, some_of(finalizers)),
+        finalizers => format!("{} to go (finalizers: {})", live.key, short_list(finalizers)),
     }
 }
 
-impl fmt::Display for News<'_> {
+impl fmt::Display for ProgressMessage<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::WaitingForLock(holder) => {
@@ -63,7 +63,7 @@ impl fmt::Display for News<'_> {
             }
             Self::WaitingToRecreate(key) => write!(f, "{key} is terminating; waiting for it to go"),
             Self::WaitingForDeletes(objects) => {
-                write!(f, "waiting for {}", some_of(objects.iter().map(awaited)))
+                write!(f, "waiting for {}", short_list(objects.iter().map(describe_pending_delete)))
             }
             Self::WaitingForKroFinalizer(key) => write!(f, "waiting for kro's finalizer on {key}"),
             Self::Changed(action, key) => write!(f, "{} {key}", action.past_tense()),

@@ -10,7 +10,7 @@ use serde_json::Value;
 pub struct Object(pub Value);
 
 /// Reads nested JSON by pointer (`/status/phase`). An absent or mistyped field reads as empty.
-pub trait Fields {
+pub trait JsonFields {
     fn at(&self, pointer: &str) -> &Value;
 
     fn text(&self, pointer: &str) -> Option<&str> {
@@ -38,7 +38,7 @@ pub trait Fields {
     }
 }
 
-impl Fields for Value {
+impl JsonFields for Value {
     fn at(&self, pointer: &str) -> &Value {
         self.pointer(pointer).unwrap_or(&Value::Null)
     }
@@ -60,7 +60,7 @@ pub fn parsed_size(value: &Value) -> usize {
     }
 }
 
-impl Fields for Object {
+impl JsonFields for Object {
     fn at(&self, pointer: &str) -> &Value {
         self.0.at(pointer)
     }

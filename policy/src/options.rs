@@ -1,6 +1,6 @@
 //! The options of a deploy that its revision remembers.
 
-use crate::health::Rule;
+use crate::health::ReadinessRule;
 use crate::period::Period;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 /// The options that say how a deploy waits for readiness.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Patience {
+pub struct WaitOptions {
     /// Readiness rules, which win over the worker's and the shipped ones.
-    pub rules: Vec<Rule>,
+    pub rules: Vec<ReadinessRule>,
     /// How long a fault that will not fix itself may last. Default: the worker's setting, or 20s.
     pub grace: Option<Period>,
     /// How long a Job or one-shot Pod may take to start.

@@ -14,7 +14,7 @@ pub struct Period(pub Duration);
 
 impl Period {
     /// The longest period. It keeps every sum with a timestamp, and every Temporal timer, in range.
-    const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+    const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
@@ -39,7 +39,7 @@ impl FromStr for Period {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
         match humantime::parse_duration(text) {
-            Ok(duration) if duration <= Self::LONGEST => Ok(Self(duration)),
+            Ok(duration) if duration <= Self::MAX_DURATION => Ok(Self(duration)),
             Ok(_) => Err(format!("{text:?} is longer than ten years")),
             Err(_) => Err(format!("{text:?} is not a duration such as 30s, 10m or 48h")),
         }

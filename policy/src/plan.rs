@@ -1,7 +1,7 @@
 //! The digest of a deploy's plan.
 //!
 //! A plan is stored nowhere, yet a stale one must say what differs. So its digest begins with a
-//! short tag for each [`Part`]. The other 160 bits hash all parts, and bind a deploy to the plan.
+//! short tag for each [`PlanPart`]. The other 160 bits hash all parts, and bind a deploy to the plan.
 
 use crate::hook::HookItem;
 use crate::identity::{Digest, StackId};
@@ -10,11 +10,17 @@ use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
 const TAG_DIGITS: usize = 4;
-const PARTS: [Part; 6] =
-    [Part::Stack, Part::Manifests, Part::Base, Part::Writes, Part::Deletes, Part::Hooks];
+const PARTS: [PlanPart; 6] = [
+    PlanPart::Stack,
+    PlanPart::Manifests,
+    PlanPart::Base,
+    PlanPart::Writes,
+    PlanPart::Deletes,
+    PlanPart::Hooks,
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Part {
+pub enum PlanPart {
     Stack,
     Manifests,
     /// The bundle that the stack has now.
@@ -26,7 +32,7 @@ pub enum Part {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Detail {
+pub enum DigestDetail {
     /// The digest covers the fields that each write changes.
     Fields,
     /// The digest covers only which objects are written. Without a dry run, the server's defaults
@@ -44,7 +50,7 @@ pub struct Plan<'a> {
 }
 
 impl Plan<'_> {
-    pub fn digest(&self, detail: Detail) -> Digest {
+    pub fn digest(&self, detail: DigestDetail) -> Digest {
         let parts = PARTS.map(|part| Digest::of(self.part(part, detail).to_string().as_bytes()));
         let whole = Digest::of(json!(parts).to_string().as_bytes());
         let tags: String = parts.iter().map(|part| part.short(TAG_DIGITS)).collect();
@@ -52,8 +58,8 @@ impl Plan<'_> {
     }
 
     /// Returns the parts that differ from the expected plan, or `None` if this is that plan.
-    pub fn differences(&self, expected: &Digest) -> Option<Vec<Part>> {
-        let own = [Detail::Fields, Detail::Objects].map(|detail| self.digest(detail));
+    pub fn differences(&self, expected: &Digest) -> Option<Vec<PlanPart>> {
+        let own = [DigestDetail::Fields, DigestDetail::Objects].map(|detail| self.digest(detail));
         let tag = |digest: &Digest, at: usize| {
             digest.short((at + 1) * TAG_DIGITS)[at * TAG_DIGITS..].to_owned()
         };
@@ -75,10 +81,10 @@ impl Plan<'_> {
         self.items.iter().copied().filter(is_delete)
     }
 
-    fn part(&self, part: Part, detail: Detail) -> Value {
+    fn part(&self, part: PlanPart, detail: DigestDetail) -> Value {
         // The bundle's digest covers the new values. Admission may add some that differ each time.
         let write = |item: &Item| match detail {
-            Detail::Fields if item.action != Action::Create => {
+            DigestDetail::Fields if item.action != Action::Create => {
                 let old: Vec<_> = item.changes.iter().map(|it| (&it.path, &it.from)).collect();
                 json!([item.action, item.key, old]).to_string()
             }
@@ -87,14 +93,14 @@ impl Plan<'_> {
         let delete = |item: &Item| json!([item.key, item.uid]).to_string();
         let sorted = |lines: BTreeSet<String>| json!(lines);
         match part {
-            Part::Stack => json!(self.stack.to_string()),
-            Part::Manifests => json!(self.bundle),
-            Part::Base => json!(self.base),
-            Part::Writes => sorted(self.writes().map(write).collect()),
-            Part::Deletes => {
+            PlanPart::Stack => json!(self.stack.to_string()),
+            PlanPart::Manifests => json!(self.bundle),
+            PlanPart::Base => json!(self.base),
+            PlanPart::Writes => sorted(self.writes().map(write).collect()),
+            PlanPart::Deletes => {
                 sorted(self.deletes().map(delete).chain(self.escapes.iter().cloned()).collect())
             }
-            Part::Hooks => json!(self.hooks),
+            PlanPart::Hooks => json!(self.hooks),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Label selectors that find the pods of workloads, and few others.
 
 use crate::identity::POD;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
@@ -38,7 +38,7 @@ impl PodSelector {
 
     /// Returns a selector for each workload, by its UID. Workloads in one namespace that select by
     /// the same labels share one, so that a large stack needs few requests.
-    pub fn for_each(workloads: &[&Object]) -> BTreeMap<String, Self> {
+    pub fn for_workloads(workloads: &[&Object]) -> BTreeMap<String, Self> {
         let mut namespaces = BTreeMap::<_, BTreeMap<Vec<String>, Vec<(&str, Self)>>>::new();
         for workload in workloads {
             let own = Self::of(workload);

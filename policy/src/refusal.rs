@@ -1,6 +1,6 @@
 //! Classifies the API server's error responses.
 
-use crate::object::Fields;
+use crate::object::JsonFields;
 use serde_json::Value;
 use std::fmt;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use std::time::Duration;
 pub struct Refusal {
     pub code: u16,
     /// The `reason` of the `Status`. `None` if the response is not a `Status`.
-    pub reason: Option<Reason>,
+    pub reason: Option<StatusReason>,
     pub message: String,
     /// How long the server asks us to wait before a retry.
     pub retry_after: Option<Duration>,
@@ -26,7 +26,7 @@ pub const RETRY_BUDGET: Duration = Duration::from_secs(30);
 
 /// The `reason` of a `Status`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reason {
+pub enum StatusReason {
     NotFound,
     AlreadyExists,
     Conflict,
@@ -35,7 +35,7 @@ pub enum Reason {
 
 /// A request's verb, as far as it changes what the response means.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Asked {
+pub enum RequestVerb {
     Create,
     Delete,
     Other,
@@ -43,7 +43,7 @@ pub enum Asked {
 
 /// A field conflict: another manager owns the field, with another value.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Contested {
+pub struct FieldConflict {
     pub manager: String,
     pub field: String,
 }
@@ -56,10 +56,10 @@ impl Refusal {
             format!("HTTP {code} {}", String::from_utf8_lossy(&body[..body.len().min(200)]).trim())
         };
         let reason = match status.text("/reason") {
-            Some("NotFound") => Reason::NotFound,
-            Some("AlreadyExists") => Reason::AlreadyExists,
-            Some("Conflict") => Reason::Conflict,
-            _ => Reason::Other,
+            Some("NotFound") => StatusReason::NotFound,
+            Some("AlreadyExists") => StatusReason::AlreadyExists,
+            Some("Conflict") => StatusReason::Conflict,
+            _ => StatusReason::Other,
         };
         let refusal = Self {
             code,
@@ -81,12 +81,12 @@ impl Refusal {
     /// Whether a 404 or a 409 says nothing about the object, although its code would. A proxy sends
     /// both, and quota admission answers a create with a `Conflict`. For a kind that it does not
     /// serve, the API server itself sends a bare 404, which only its `Audit-Id` header tells apart.
-    pub fn is_misleading(&self, asked: Asked, has_audit_id: bool) -> bool {
+    pub fn is_misleading(&self, asked: RequestVerb, has_audit_id: bool) -> bool {
         match (self.code, self.reason) {
-            (404, None) => asked == Asked::Delete || !has_audit_id,
-            (404, reason) => reason != Some(Reason::NotFound),
-            (409, Some(Reason::Conflict)) => asked == Asked::Create,
-            (409, reason) => reason != Some(Reason::AlreadyExists),
+            (404, None) => asked == RequestVerb::Delete || !has_audit_id,
+            (404, reason) => reason != Some(StatusReason::NotFound),
+            (409, Some(StatusReason::Conflict)) => asked == RequestVerb::Create,
+            (409, reason) => reason != Some(StatusReason::AlreadyExists),
             _ => false,
         }
     }
@@ -98,7 +98,7 @@ impl Refusal {
         self.code == 429 && self.reason.is_some()
     }
 
-    fn says(&self, words: &str) -> bool {
+    fn message_contains(&self, words: &str) -> bool {
         self.message.contains(words)
     }
 
@@ -108,8 +108,8 @@ impl Refusal {
             408 | 429 => true,
             // A new namespace gets its default account a moment after it is made.
             403 => {
-                self.says("serviceaccount \"default\" not found")
-                    || self.says("status unknown for quota")
+                self.message_contains("serviceaccount \"default\" not found")
+                    || self.message_contains("status unknown for quota")
             }
             500.. => !self.is_invalid() && !self.is_denial(),
             _ => false,
@@ -127,19 +127,20 @@ impl Refusal {
             "resourceVersion should not be set",
         ];
         (matches!(self.code, 400 | 413 | 415 | 422) && !self.is_denial())
-            || schema.iter().any(|words| self.says(words))
-            || self.says("request is too large")
+            || schema.iter().any(|words| self.message_contains(words))
+            || self.message_contains("request is too large")
     }
 
     /// Whether the error is about a field that the kind does not have, or that has another type.
     pub fn is_about_schema(&self) -> bool {
-        self.says("failed to create typed patch object") || self.says("strict decoding error")
+        self.message_contains("failed to create typed patch object")
+            || self.message_contains("strict decoding error")
     }
 
     /// Whether the manifest fits its version, and the object does not fit another. An apply reads
     /// the object at the version of each `managedFields` entry, and prunes nothing first.
     pub fn is_about_other_version(&self) -> bool {
-        self.says("field not declared in schema") && !self.is_about_schema()
+        self.message_contains("field not declared in schema") && !self.is_about_schema()
     }
 
     /// Whether the server refused a create-only apply. Some aggregated servers take no
@@ -154,16 +155,18 @@ impl Refusal {
     }
 
     pub fn is_conversion_down(&self) -> bool {
-        self.says("conversion webhook for")
+        self.message_contains("conversion webhook for")
     }
 
     pub fn is_webhook_denial(&self) -> bool {
-        self.says("admission webhook") && self.says("denied the request")
+        self.message_contains("admission webhook") && self.message_contains("denied the request")
     }
 
     /// Whether a webhook or a ValidatingAdmissionPolicy refused the request, or could not be asked.
     pub fn is_by_admission(&self) -> bool {
-        self.is_webhook_down() || self.is_webhook_denial() || self.says("ValidatingAdmissionPolicy")
+        self.is_webhook_down()
+            || self.is_webhook_denial()
+            || self.message_contains("ValidatingAdmissionPolicy")
     }
 
     pub fn forbids_field(&self, field: &str) -> bool {
@@ -171,14 +174,14 @@ impl Refusal {
     }
 
     /// Whether the message has this name as a word of its own.
-    pub fn names(&self, name: &str) -> bool {
+    pub fn mentions_word(&self, name: &str) -> bool {
         let words = self.message.split(|c: char| !c.is_alphanumeric() && c != '-' && c != '.');
         words.into_iter().any(|word| word.trim_end_matches('.') == name)
     }
 
     /// Whether to stop retrying the request. A refusal that the API server itself keeps sending is
     /// no outage, so all of Temporal's attempts together get no more than the timeout.
-    pub fn ends_retries(&mut self, failing_for: Duration, timeout: Duration) -> bool {
+    pub fn should_stop_retrying(&mut self, failing_for: Duration, timeout: Duration) -> bool {
         const SHORTEST: Duration = Duration::from_secs(10);
         const ALL_ATTEMPTS: Duration = Duration::from_secs(200);
         let is_overload = matches!(self.code, 408 | 429 | 504);
@@ -191,28 +194,28 @@ impl Refusal {
 
     pub fn is_denial(&self) -> bool {
         matches!(self.code, 401 | 403)
-            || self.says("denied the request")
-            || self.says("denied request")
+            || self.message_contains("denied the request")
+            || self.message_contains("denied request")
     }
 
     /// The right that RBAC found missing, such as `get secrets`.
-    pub fn missing_right(&self) -> Option<String> {
+    pub fn missing_permission(&self) -> Option<String> {
         let (verb, rest) = self.message.split_once(" cannot ")?.1.split_once(" resource \"")?;
         Some(format!("{verb} {}", rest.split_once('"')?.0)).filter(|_| self.code == 403)
     }
 
     /// Whether RBAC denied a delete. That holds for every object of the kind in the namespace.
     pub fn forbids_deletes(&self) -> bool {
-        self.code == 403 && self.says("cannot delete")
+        self.code == 403 && self.message_contains("cannot delete")
     }
 
     pub fn is_webhook_down(&self) -> bool {
-        self.says("failed calling webhook") || self.is_conversion_down()
+        self.message_contains("failed calling webhook") || self.is_conversion_down()
     }
 
     /// Whether a UID or resourceVersion that we sent no longer holds.
     pub fn is_stale(&self) -> bool {
-        self.code == 409 && self.contested().is_empty()
+        self.code == 409 && self.field_conflicts().is_empty()
     }
 
     /// Whether the request tried to change an immutable field.
@@ -237,11 +240,11 @@ impl Refusal {
         self.causes.iter().filter_map(|cause| cause.text("/field")).collect()
     }
 
-    pub fn contested(&self) -> Vec<Contested> {
+    pub fn field_conflicts(&self) -> Vec<FieldConflict> {
         let conflicts =
             self.causes.iter().filter(|cause| cause["reason"] == "FieldManagerConflict");
         conflicts
-            .map(|cause| Contested {
+            .map(|cause| FieldConflict {
                 // The manager is named only in prose: `conflict with "kubectl-edit" using v1`.
                 manager: cause
                     .text_or_empty("/message")
@@ -255,55 +258,56 @@ impl Refusal {
     }
 
     pub fn exceeds_quota(&self) -> bool {
-        self.says("exceeded quota")
+        self.message_contains("exceeded quota")
     }
 
     /// Whether a ResourceQuota or a LimitRange forbids the object.
     pub fn is_about_limits(&self) -> bool {
-        self.code == 403 && (self.says("quota") || self.says("usage per"))
+        self.code == 403 && (self.message_contains("quota") || self.message_contains("usage per"))
     }
 
     /// Whether a Service's node port or address is taken.
     pub fn is_already_allocated(&self) -> bool {
-        self.says("already allocated")
+        self.message_contains("already allocated")
     }
 
     pub fn lacks_namespace(&self) -> bool {
-        self.code == 404 && self.says("namespaces \"")
+        self.code == 404 && self.message_contains("namespaces \"")
     }
 
     /// Whether a webhook denied the request because it found no object of this name.
     pub fn is_webhook_missing(&self, name: &str) -> bool {
-        self.says("denied the request") && self.says(&format!("\"{name}\" not found"))
+        self.message_contains("denied the request")
+            && self.message_contains(&format!("\"{name}\" not found"))
     }
 
     /// Whether a call to a webhook behind this Service failed.
     pub fn is_webhook_down_at(&self, namespace: &str, service: &str) -> bool {
-        self.is_webhook_down() && self.says(&format!("//{service}.{namespace}.svc"))
+        self.is_webhook_down() && self.message_contains(&format!("//{service}.{namespace}.svc"))
     }
 
     /// Whether this is a denial by admission. RBAC's denials say what the caller "cannot" do.
     pub fn is_admission_denial(&self) -> bool {
-        self.is_denial() && !self.says("cannot ")
+        self.is_denial() && !self.message_contains("cannot ")
     }
 
     /// Whether RBAC denied the request.
     pub fn is_rbac_denial(&self) -> bool {
-        self.code == 403 && self.says("\" cannot")
+        self.code == 403 && self.message_contains("\" cannot")
     }
 
     /// Whether RBAC denied the request to a user or an account whose name ends in `subject`.
     pub fn is_rbac_denial_of(&self, subject: &str) -> bool {
-        self.is_rbac_denial() && self.says(&format!("{subject}\" cannot"))
+        self.is_rbac_denial() && self.message_contains(&format!("{subject}\" cannot"))
     }
 
     pub fn forbids_patch(&self) -> bool {
-        self.says("cannot patch")
+        self.message_contains("cannot patch")
     }
 
     /// Whether the message contains this name of an object or a webhook.
     pub fn mentions(&self, name: &str) -> bool {
-        self.says(name)
+        self.message_contains(name)
     }
 }
 

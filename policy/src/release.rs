@@ -15,7 +15,7 @@ const DIGEST_DIGITS: usize = 16;
 
 /// One stack of a release.
 #[derive(Serialize)]
-pub struct Component<'a> {
+pub struct ReleaseStack<'a> {
     pub name: &'a Label,
     /// The stack's context, or else its task queue.
     pub place: Option<&'a str>,
@@ -26,7 +26,7 @@ pub struct Component<'a> {
 
 /// The checks that a stage requires. Durations are left out, since they may change between runs.
 #[derive(Serialize)]
-pub struct Checks<'a> {
+pub struct StageChecks<'a> {
     pub stage: &'a Label,
     pub is_gated: bool,
     pub soaks: bool,
@@ -34,32 +34,32 @@ pub struct Checks<'a> {
 }
 
 /// The digest of all that a release deploys, in whichever order its file lists the stacks.
-pub struct Contents(Digest);
+pub struct ReleaseDigest(Digest);
 
-impl Contents {
-    pub fn of<'a>(components: impl IntoIterator<Item = Component<'a>>) -> Self {
+impl ReleaseDigest {
+    pub fn of<'a>(components: impl IntoIterator<Item = ReleaseStack<'a>>) -> Self {
         let lines: BTreeSet<String> =
             components.into_iter().map(|component| json!(component).to_string()).collect();
         Self(Digest::of(json!(lines).to_string().as_bytes()))
     }
 
     /// Returns the proof that this release has passed those checks.
-    pub fn pass(&self, checks: &Checks, at: Timestamp) -> Pass {
-        Pass { of: self.subject(checks), at }
+    pub fn pass(&self, checks: &StageChecks, at: Timestamp) -> StagePass {
+        StagePass { of: self.pass_digest(checks), at }
     }
 
-    fn subject(&self, checks: &Checks) -> String {
+    fn pass_digest(&self, checks: &StageChecks) -> String {
         Digest::of(json!([self.0, checks]).to_string().as_bytes()).short(DIGEST_DIGITS).to_owned()
     }
 
     /// Counts the leading stages that this release has passed. Each comes with its stacks' passes.
     ///
     /// Once a stage has run again, what the later ones had passed before no longer counts.
-    pub fn stages_passed(&self, stages: &[(Checks, Vec<Option<Pass>>)]) -> usize {
+    pub fn stages_passed(&self, stages: &[(StageChecks, Vec<Option<StagePass>>)]) -> usize {
         let mut previous = None;
         for (index, (checks, passes)) in stages.iter().enumerate() {
-            let subject = self.subject(checks);
-            let holds = |pass: &Pass| pass.of == subject && Some(pass.at) >= previous;
+            let subject = self.pass_digest(checks);
+            let holds = |pass: &StagePass| pass.of == subject && Some(pass.at) >= previous;
             if !passes.iter().all(|pass| pass.as_ref().is_some_and(holds)) {
                 return index;
             }
@@ -71,7 +71,7 @@ impl Contents {
 
 /// The proof that a stage has passed in one release.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Pass {
+pub struct StagePass {
     /// A digest of every stack's manifests, and of the stage's checks.
     of: String,
     at: Timestamp,

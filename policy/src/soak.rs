@@ -9,7 +9,7 @@ pub struct Soak {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum SoakVerdict {
     Watching,
     Passed,
     Failed,
@@ -22,16 +22,16 @@ impl Soak {
 
     /// Judges the soak so far. `lapse` is how long the stack has been unready, if it is. A soak
     /// passes only while the stack is ready, so a lapse at its end prolongs it.
-    pub fn verdict(&self, soaked: Duration, lapse: Option<Duration>) -> Verdict {
+    pub fn verdict(&self, soaked: Duration, lapse: Option<Duration>) -> SoakVerdict {
         match lapse {
-            None if soaked >= self.length => Verdict::Passed,
-            Some(lapse) if lapse > self.grace => Verdict::Failed,
-            _ => Verdict::Watching,
+            None if soaked >= self.length => SoakVerdict::Passed,
+            Some(lapse) if lapse > self.grace => SoakVerdict::Failed,
+            _ => SoakVerdict::Watching,
         }
     }
 
     /// Returns the time between polls, short enough for several to fall within the grace period.
-    pub fn pause(&self) -> Duration {
+    pub fn poll_interval(&self) -> Duration {
         (self.grace / 4).clamp(Duration::from_millis(500), Duration::from_secs(10))
     }
 }

@@ -1,18 +1,18 @@
 //! Finds the root cause of an object that is stuck terminating, and kubectl commands that fix it.
 
 use crate::bundle::selects;
-use crate::catalog::Resource;
+use crate::catalog::ApiResource;
 use crate::identity::ObjectKey;
 use crate::live::Live;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use crate::removal::{Caller, provisioner_of, role_of};
-use crate::text::quoted;
+use crate::text::shell_quoted;
 use serde_json::{Value, json};
 use std::fmt;
 
 /// A kubectl command to suggest. The variants are ordered from the safest to the riskiest.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Mend {
+pub enum KubectlFix {
     Describe(ObjectKey),
     Scale(ObjectKey, u32),
     Edit(ObjectKey),
@@ -27,7 +27,7 @@ pub enum Mend {
     RemoveFinalizer(ObjectKey, usize, String),
 }
 
-impl Mend {
+impl KubectlFix {
     pub fn command(&self, context: &str) -> String {
         let (verb, key, rest) = match self {
             Self::Describe(key) => ("describe", key, String::new()),
@@ -36,36 +36,36 @@ impl Mend {
             Self::Patch { key, patch, manager } => {
                 let manager =
                     manager.map(|name| format!(" --field-manager={name}")).unwrap_or_default();
-                ("patch", key, format!("{manager} --type=merge -p {}", quoted(patch)))
+                ("patch", key, format!("{manager} --type=merge -p {}", shell_quoted(patch)))
             }
             Self::Delete(key) => ("delete", key, " --wait=false".to_owned()),
             Self::RemoveFinalizer(key, index, name) => {
                 let path = format!("/metadata/finalizers/{index}");
                 let patch = json!([{"op": "test", "path": path, "value": name}, {"op": "remove", "path": path}]);
-                ("patch", key, format!(" --type=json -p {}", quoted(patch)))
+                ("patch", key, format!(" --type=json -p {}", shell_quoted(patch)))
             }
         };
         let namespace =
-            key.namespace().map(|name| format!(" -n {}", quoted(name))).unwrap_or_default();
-        let kind = quoted(&key.kind);
-        let name = quoted(&key.name);
-        format!("kubectl --context {}{namespace} {verb} {kind} {name}{rest}", quoted(context))
+            key.namespace().map(|name| format!(" -n {}", shell_quoted(name))).unwrap_or_default();
+        let kind = shell_quoted(&key.kind);
+        let name = shell_quoted(&key.name);
+        format!("kubectl --context {}{namespace} {verb} {kind} {name}{rest}", shell_quoted(context))
     }
 }
 
 /// The reason that an object is stuck, as far as its metadata does not show it.
 #[derive(Clone, Debug, Default)]
-pub struct Cause {
+pub struct StuckCause {
     pub lines: Vec<String>,
-    pub mends: Vec<Mend>,
+    pub mends: Vec<KubectlFix>,
     /// Whether releasing the finalizer would only hide the fault.
     pub has_better_cure: bool,
     /// The entries that others have put into a Namespace's `spec.finalizers`.
     pub finalizers_in_spec: Vec<String>,
 }
 
-impl Cause {
-    pub fn saying(line: String, mend: Option<Mend>) -> Self {
+impl StuckCause {
+    pub fn with_line(line: String, mend: Option<KubectlFix>) -> Self {
         Self { lines: vec![line], mends: mend.into_iter().collect(), ..Self::default() }
     }
 
@@ -80,18 +80,22 @@ impl Cause {
 
 /// Explains why a volume still exists although its claim is gone. `events` are those about the
 /// volume.
-pub fn why_volume_stays(volume: &Object, events: &[Object]) -> Option<Cause> {
+pub fn why_volume_stays(volume: &Object, events: &[Object]) -> Option<StuckCause> {
     let phase = volume.text("/status/phase").filter(|it| ["Released", "Failed"].contains(it))?;
     if volume.text("/spec/persistentVolumeReclaimPolicy") != Some("Delete") {
         return None;
     }
     let provisioner = provisioner_of(volume).map(|name| format!(" {name}")).unwrap_or_default();
-    let mut cause = Cause::saying(
+    let mut cause = StuckCause::with_line(
         format!("it is {phase}, and its provisioner{provisioner} has not deleted it"),
-        Some(Mend::Describe(volume.key())),
+        Some(KubectlFix::Describe(volume.key())),
     );
     let retain = json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}});
-    cause.mends.push(Mend::Patch { key: volume.key(), patch: retain.to_string(), manager: None });
+    cause.mends.push(KubectlFix::Patch {
+        key: volume.key(),
+        patch: retain.to_string(),
+        manager: None,
+    });
     let time = |event: &&Object| {
         let times = [
             "/series/lastObservedTime",
@@ -109,7 +113,7 @@ pub fn why_volume_stays(volume: &Object, events: &[Object]) -> Option<Cause> {
         ),
         None => volume.text("/status/message").unwrap_or("it has no event").to_owned(),
     });
-    Some(Cause { has_better_cure: !Live::of(volume).is_terminating(), ..cause })
+    Some(StuckCause { has_better_cure: !Live::of(volume).is_terminating(), ..cause })
 }
 
 /// How many of a workload's pods are ready.
@@ -129,11 +133,11 @@ impl WorkloadState {
         }
     }
 
-    pub fn mend(&self) -> Mend {
+    pub fn suggested_fix(&self) -> KubectlFix {
         if self.wanted == 0 && self.key.kind.kind != "DaemonSet" {
-            Mend::Scale(self.key.clone(), 1)
+            KubectlFix::Scale(self.key.clone(), 1)
         } else {
-            Mend::Describe(self.key.clone())
+            KubectlFix::Describe(self.key.clone())
         }
     }
 }
@@ -155,9 +159,9 @@ pub fn why_unreachable(
     service: Option<&Object>,
     slices: &[Object],
     workloads: &[Object],
-) -> Option<Cause> {
+) -> Option<StuckCause> {
     let Some(service) = service else {
-        return Some(Cause::saying(format!("{key} does not exist"), None));
+        return Some(StuckCause::with_line(format!("{key} does not exist"), None));
     };
     let mut endpoints = slices.iter().flat_map(|slice| slice.items("/endpoints"));
     if service.at("/spec/type") == "ExternalName"
@@ -168,15 +172,15 @@ pub fn why_unreachable(
     let backend =
         workloads.iter().find(|workload| selects(service, workload)).map(WorkloadState::of);
     let why = backend.as_ref().map_or("no workload".to_owned(), ToString::to_string);
-    let mend = backend.map_or(Mend::Describe(key.clone()), |it| it.mend());
-    Some(Cause::saying(format!("{key} has no endpoints: it selects {why}"), Some(mend)))
+    let mend = backend.map_or(KubectlFix::Describe(key.clone()), |it| it.suggested_fix());
+    Some(StuckCause::with_line(format!("{key} has no endpoints: it selects {why}"), Some(mend)))
 }
 
 /// The workloads that may be the controller behind a finalizer. A field manager is named after its
 /// program, and an operator's role names its kinds.
 pub fn operators<'w>(
     managers: &[String],
-    resource: Option<&Resource>,
+    resource: Option<&ApiResource>,
     workloads: &'w [Object],
     rbac: &[Object],
 ) -> Vec<&'w Object> {

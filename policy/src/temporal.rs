@@ -1,16 +1,16 @@
 //! Keeps names and workflow histories within Temporal's limits.
 
-const LONGEST_NAME_BYTES: usize = 1000;
+const MAX_NAME_BYTES: usize = 1000;
 const RESERVED_QUEUE_PREFIXES: [&str; 2] = ["/_sys/", "temporal-sys-"];
 
 /// The history length at which a run is full. Temporal ends a workflow at 51,200 events, and the
 /// margin is for the children that are still running.
-const MOST_EVENTS: u32 = 20_000;
+const MAX_HISTORY_EVENTS: u32 = 20_000;
 /// The size of reports at which a run is full. Temporal ends a workflow at 50 MiB, and the reports
 /// of the running children are still to come.
-const MOST_REPORT_BYTES: usize = 2 << 20;
+const MAX_REPORT_BYTES: usize = 2 << 20;
 /// The most children of a batch that may run at once. One run has room for at least this many.
-pub const MOST_CHILDREN_AT_ONCE: usize = 200;
+pub const MAX_CONCURRENT_CHILDREN: usize = 200;
 
 /// Why Temporal would refuse a name. A workflow that used it would repeat that step for ever.
 #[derive(Debug, PartialEq)]
@@ -26,7 +26,7 @@ impl std::fmt::Display for BadName {
         match self {
             Self::Empty => write!(f, "is empty"),
             Self::TooLong => {
-                write!(f, "is longer than Temporal's limit of {LONGEST_NAME_BYTES} bytes")
+                write!(f, "is longer than Temporal's limit of {MAX_NAME_BYTES} bytes")
             }
             Self::ControlCharacter => write!(f, "has a control character"),
             Self::Reserved(prefix) => write!(f, "begins with {prefix}, which Temporal reserves"),
@@ -37,7 +37,7 @@ impl std::fmt::Display for BadName {
 pub fn check_workflow_name(name: &str) -> Result<(), BadName> {
     if name.is_empty() {
         Err(BadName::Empty)
-    } else if name.len() > LONGEST_NAME_BYTES {
+    } else if name.len() > MAX_NAME_BYTES {
         Err(BadName::TooLong)
     } else if name.contains(char::is_control) {
         Err(BadName::ControlCharacter)
@@ -55,7 +55,7 @@ pub fn check_task_queue(name: &str) -> Result<(), BadName> {
 /// The size of one run of a batch's workflow. Each figure is read from the history, so that a
 /// replay under any later code finds the same.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct RunLength {
+pub struct BatchRunSize {
     pub children: usize,
     pub stages: usize,
     pub events: u32,
@@ -65,15 +65,15 @@ pub struct RunLength {
     pub is_end_suggested: bool,
 }
 
-impl RunLength {
+impl BatchRunSize {
     /// Whether the run should start nothing more, and continue as new.
     ///
     /// It must first wait for the `running` children, one of which may be at a gate for days. So
     /// the server's suggestion is followed only when that holds nothing up.
-    pub fn should_end(&self, running: usize) -> bool {
-        let is_full = self.events >= MOST_EVENTS || self.report_bytes >= MOST_REPORT_BYTES;
+    pub fn should_continue_as_new(&self, running: usize) -> bool {
+        let is_full = self.events >= MAX_HISTORY_EVENTS || self.report_bytes >= MAX_REPORT_BYTES;
         if running > 0 {
-            return is_full && self.children >= MOST_CHILDREN_AT_ONCE;
+            return is_full && self.children >= MAX_CONCURRENT_CHILDREN;
         }
         // A run that had done nothing would be followed by another just like it.
         let has_advanced = self.children + self.stages > 0;

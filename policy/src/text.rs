@@ -54,7 +54,7 @@ pub fn shortened(text: &str, most_bytes: usize) -> String {
 }
 
 /// Quotes a word for a shell command.
-pub fn quoted(word: impl Display) -> String {
+pub fn shell_quoted(word: impl Display) -> String {
     let word = printable(&word.to_string()).replace('\n', " ");
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_./=:@".contains(c);
     if !word.is_empty() && word.chars().all(plain) {
@@ -64,7 +64,7 @@ pub fn quoted(word: impl Display) -> String {
 }
 
 /// Joins the first few items and counts the rest: `a, b, c and 4 more`.
-pub fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
+pub fn short_list(items: impl IntoIterator<Item = impl Display>) -> String {
     const SHOWN: usize = 8;
     let mut items = items.into_iter();
     let shown: Vec<String> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();

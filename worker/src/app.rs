@@ -1,29 +1,29 @@
 //! The state that every command shares: the settings, the global flags and the telemetry.
 
-use crate::cli::{Command, Global};
+use crate::cli::{Command, GlobalFlags};
 use crate::output::{Tone, say, was_typed};
-use crate::telemetry::{Role, Telemetry};
-use slipway_activities::cluster::{Cluster, Owner};
+use crate::telemetry::{ProcessRole, Telemetry};
+use slipway_activities::cluster::{Cluster, KubeconfigOwner};
 use slipway_activities::journal::Journal;
-use slipway_activities::{Engine, Task};
-use slipway_contract::call::Place;
+use slipway_activities::{Engine, StackTask};
+use slipway_contract::call::CallTarget;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
 use slipway_contract::report::Report;
 use slipway_contract::settings::Settings;
 use slipway_policy::identity::Label;
-use slipway_policy::record::{Checkout, Verb};
-use slipway_policy::text::quoted;
+use slipway_policy::record::{SourceCommit, Verb};
+use slipway_policy::text::shell_quoted;
 use std::collections::BTreeSet;
 
 pub struct App {
     pub engine: Engine,
-    pub global: Global,
+    pub global: GlobalFlags,
     pub telemetry: Telemetry,
 }
 
 impl App {
-    pub fn new(global: Global, command: &Command) -> Result<Self, Failure> {
+    pub fn new(global: GlobalFlags, command: &Command) -> Result<Self, Failure> {
         let mut settings = slipway_config::load(global.config.as_deref())
             .map_err(|error| Code::InvalidInput.because(error))?;
         settings.record_namespace =
@@ -34,12 +34,12 @@ impl App {
                 args.override_settings(&mut settings);
                 let own_queue = settings.task_queue_of(global.context.as_deref()).cloned();
                 (
-                    Role::Worker(settings.log_format),
-                    Owner::Worker { context: global.context.clone() },
+                    ProcessRole::Worker(settings.log_format),
+                    KubeconfigOwner::Worker { context: global.context.clone() },
                     own_queue,
                 )
             }
-            _ => (Role::Command, Owner::Command, None),
+            _ => (ProcessRole::Command, KubeconfigOwner::Command, None),
         };
         settings.task_queue =
             global.task_queue.clone().or(own_queue).unwrap_or(settings.task_queue);
@@ -51,16 +51,16 @@ impl App {
     }
 
     /// Returns the cluster and record namespace that the flags name. The worker chooses the rest.
-    pub fn place(&self) -> Place {
+    pub fn place(&self) -> CallTarget {
         let settings = &self.engine.settings;
         let usual = Settings::default();
         let is_chosen = self.global.record_namespace.is_some()
             || settings.record_namespace != usual.record_namespace;
-        Place {
+        CallTarget {
             context: self.global.context.clone(),
             record_namespace: Some(settings.record_namespace.clone())
                 .filter(|_| is_chosen || !self.global.remote),
-            by: Some(who()),
+            by: Some(caller_name()),
             timeout: self
                 .global
                 .timeout
@@ -89,22 +89,23 @@ impl App {
             .unwrap_or(&settings.task_queue)
     }
 
-    pub async fn task(&self, verb: Verb, target: &Target) -> Result<Task, Failure> {
+    pub async fn task(&self, verb: Verb, target: &Target) -> Result<StackTask, Failure> {
         let journal = Journal::new(Report::new(verb, Some(&target.stack)), Default::default());
         self.engine.task(target, journal).await
     }
 
     /// Adds this command's typed cluster and connection flags to a suggested command. Values from
     /// the environment or the settings still apply without a flag.
-    pub fn aimed(&self, command: &str) -> String {
-        let Global { kubeconfig, config, context, record_namespace, task_queue, remote, .. } =
-            &self.global;
+    pub fn with_global_flags(&self, command: &str) -> String {
+        let GlobalFlags {
+            kubeconfig, config, context, record_namespace, task_queue, remote, ..
+        } = &self.global;
         let shown =
-            |path: &Option<std::path::PathBuf>| path.as_ref().map(|it| quoted(it.display()));
+            |path: &Option<std::path::PathBuf>| path.as_ref().map(|it| shell_quoted(it.display()));
         let flags = [
-            ("--context", context.as_ref().map(quoted)),
-            ("--record-namespace", record_namespace.as_ref().map(quoted)),
-            ("--task-queue", task_queue.as_ref().map(quoted)),
+            ("--context", context.as_ref().map(shell_quoted)),
+            ("--record-namespace", record_namespace.as_ref().map(shell_quoted)),
+            ("--task-queue", task_queue.as_ref().map(shell_quoted)),
             ("--kubeconfig", shown(kubeconfig)),
             ("--config", shown(config)),
             ("--remote", remote.then(String::new)),
@@ -121,7 +122,7 @@ impl App {
     }
 
     /// Creates the task of a command that changes something, and prints which cluster it acts on.
-    pub async fn announced_task(&self, verb: Verb, stack: &Label) -> Result<Task, Failure> {
+    pub async fn announced_task(&self, verb: Verb, stack: &Label) -> Result<StackTask, Failure> {
         let task = self.task(verb, &self.target(stack)).await?;
         announce(&task.cluster);
         Ok(task)
@@ -138,35 +139,35 @@ impl App {
 }
 
 pub fn announce(cluster: &Cluster) {
-    say_where(cluster.context(), &cluster.server());
+    print_cluster(cluster.context(), &cluster.server());
 }
 
 /// Prints which clusters a worker acted on, as only its reports can tell.
 pub fn announce_reported<'a>(reports: impl IntoIterator<Item = &'a Report>) {
     let places = reports.into_iter().filter_map(|it| it.context.as_ref().zip(it.server.as_ref()));
     for (context, server) in BTreeSet::from_iter(places) {
-        say_where(context, server);
+        print_cluster(context, server);
     }
 }
 
-fn say_where(context: &str, server: &str) {
+fn print_cluster(context: &str, server: &str) {
     say(Tone::Quiet.paint(format!("context {context}, server {server}")));
 }
 
-fn named(variable: &str) -> Option<String> {
+fn env_var(variable: &str) -> Option<String> {
     std::env::var(variable).ok().filter(|value| !value.is_empty())
 }
 
 /// Returns the commit and the repository that the current CI job has checked out.
-pub fn ci_checkout() -> Checkout {
-    Checkout::of_ci(named)
+pub fn ci_checkout() -> SourceCommit {
+    SourceCommit::of_ci(env_var)
 }
 
 /// Returns the caller's name: `SLIPWAY_BY`, or else `user@host`.
-pub fn who() -> String {
-    named("SLIPWAY_BY").unwrap_or_else(|| {
-        let user = named("USER")
-            .or_else(|| named("LOGNAME"))
+pub fn caller_name() -> String {
+    env_var("SLIPWAY_BY").unwrap_or_else(|| {
+        let user = env_var("USER")
+            .or_else(|| env_var("LOGNAME"))
             .unwrap_or_else(|| format!("uid-{}", rustix::process::getuid().as_raw()));
         format!("{user}@{}", gethostname::gethostname().to_string_lossy())
     })

@@ -18,67 +18,67 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
     #[command(flatten)]
-    pub global: Global,
+    pub global: GlobalFlags,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Apply manifests as a stack, and wait until it is ready
-    Deploy(deploy::Args),
+    Deploy(deploy::DeployArgs),
     /// Show what a deploy would do, and write nothing
-    Plan(plan::Args),
+    Plan(plan::PlanArgs),
     /// Run the tests of a stack's chart
-    Test(Named),
+    Test(StackNameArgs),
     /// Delete a stack, and nothing that is not its own
-    Teardown(teardown::Args),
+    Teardown(teardown::TeardownArgs),
     /// Make a stack of what Helm, Argo CD or Flux has deployed, or of a namespace
-    Adopt(adopt::Args),
+    Adopt(adopt::AdoptArgs),
     /// Repeat a stack's last operation, without its escapes
-    Retry(retry::Args),
+    Retry(retry::RetryArgs),
     /// Say why an object does not go, whoever made it
-    Explain(explain::Args),
+    Explain(explain::ExplainArgs),
     /// Undo a held teardown, or deploy a torn-down stack again
-    Restore(restore::Args),
+    Restore(restore::RestoreArgs),
     /// Give a stack's expiry or hold a new time
-    Extend(extend::Args),
+    Extend(extend::ExtendArgs),
     /// Make a stack refuse any teardown
-    Protect(protect::Args),
+    Protect(protect::ProtectArgs),
     /// Take a stack off the list of those that need a person
-    Dismiss(Named),
+    Dismiss(StackNameArgs),
     /// Let go of a stack, and leave all of it running
-    Disown(disown::Args),
+    Disown(disown::DisownArgs),
     /// Show a stack's last operation and its objects
-    Status(status::Args),
+    Status(status::StatusArgs),
     /// Wait until a stack's operation has ended and it is ready
-    Wait(Named),
+    Wait(StackNameArgs),
     /// List the stacks of a record namespace
-    List(list::Args),
+    List(list::ListArgs),
     /// Show what has happened to a stack
-    Logs(logs::Args),
+    Logs(logs::LogsArgs),
     /// Stop a stack's running operation
-    Cancel(cancel::Args),
+    Cancel(cancel::CancelArgs),
     /// Let an operation or a stage that waits at a gate go on
-    Approve(answer::Args),
+    Approve(answer::AnswerArgs),
     /// End an operation or a batch that waits at a gate
-    Reject(answer::Args),
+    Reject(answer::AnswerArgs),
     /// Compare the cluster with a stack's live revision
-    Drift(drift::Args),
+    Drift(drift::DriftArgs),
     /// List a stack's revisions
-    History(Named),
+    History(StackNameArgs),
     /// Print a revision's manifests or values, or its difference from another
-    Show(show::Args),
+    Show(show::ShowArgs),
     /// Deploy an earlier revision again
-    Rollback(rollback::Args),
+    Rollback(rollback::RollbackArgs),
     /// Deploy or tear down many stacks, across clusters
-    Batch(batch::Args),
+    Batch(batch::BatchArgs),
     /// Give readiness verdicts for objects in files, with no cluster
-    Health(health::Args),
+    Health(health::HealthArgs),
     /// Serve Slipway's workflows and activities
-    Worker(worker::Args),
+    Worker(worker::WorkerArgs),
     /// Check Temporal, the worker, the cluster and the rights needed
     Doctor,
     /// Print the JSON Schemas of inputs, results and files
-    Schema(schema::Args),
+    Schema(schema::SchemaArgs),
     /// Print a completion script for a shell
     Completions {
         /// The shell that will load the script
@@ -90,14 +90,14 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Named {
+pub struct StackNameArgs {
     /// The stack's name: a DNS label
     pub stack: Label,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
-pub struct Global {
+pub struct GlobalFlags {
     /// The kubeconfig file [default: KUBECONFIG, ~/.kube/config, or the pod's account]
     #[arg(long, global = true, env = "SLIPWAY_KUBECONFIG", hide_env = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
@@ -126,7 +126,7 @@ pub struct Global {
         default_value = "text",
         value_name = "FORM"
     )]
-    pub output: Format,
+    pub output: OutputFormat,
     /// The settings file [default: slipway/config.toml in the user's config folder]
     #[arg(long, global = true, env = "SLIPWAY_CONFIG", hide_env = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -139,7 +139,7 @@ pub struct Global {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Format {
+pub enum OutputFormat {
     Text,
     Json,
     Markdown,

@@ -15,12 +15,12 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-const PULSE: Duration = Duration::from_secs(1);
+const LIVENESS_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the workflow loop may stall before `/livez` fails. By then it will not recover.
-const STUCK: Duration = Duration::from_secs(30);
+const LIVENESS_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
-pub struct Endpoints {
+pub struct HttpEndpoints {
     /// The address of the Temporal core's own exporter, which `/metrics` relays. The core has no
     /// other way to serve its metrics.
     core_metrics: SocketAddr,
@@ -29,7 +29,7 @@ pub struct Endpoints {
     pulse: watch::Sender<Instant>,
 }
 
-impl Endpoints {
+impl HttpEndpoints {
     /// Starts the HTTP server. Also returns the options that route the core's metrics to it.
     pub async fn serve(
         address: SocketAddr,
@@ -69,15 +69,15 @@ impl Endpoints {
 
     /// Keeps `/livez` healthy. Run it on the thread that runs the workflows, to prove that it is
     /// alive.
-    pub async fn pulse(&self) {
+    pub async fn report_liveness(&self) {
         loop {
             self.pulse.send_replace(Instant::now());
-            tokio::time::sleep(PULSE).await;
+            tokio::time::sleep(LIVENESS_INTERVAL).await;
         }
     }
 }
 
-async fn metrics(State(endpoints): State<Endpoints>) -> String {
+async fn metrics(State(endpoints): State<HttpEndpoints>) -> String {
     let core = async {
         let client = reqwest::Client::builder()
             .no_proxy()
@@ -90,15 +90,15 @@ async fn metrics(State(endpoints): State<Endpoints>) -> String {
 }
 
 /// Serves `/livez`. It does not check Temporal, since a restart fixes only a stuck process.
-async fn live(State(endpoints): State<Endpoints>) -> (StatusCode, &'static str) {
-    if endpoints.pulse.borrow().elapsed() < STUCK {
+async fn live(State(endpoints): State<HttpEndpoints>) -> (StatusCode, &'static str) {
+    if endpoints.pulse.borrow().elapsed() < LIVENESS_TIMEOUT {
         (StatusCode::OK, "ok\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "the loop that runs workflows is stuck\n")
     }
 }
 
-async fn ready(State(endpoints): State<Endpoints>) -> (StatusCode, String) {
+async fn ready(State(endpoints): State<HttpEndpoints>) -> (StatusCode, String) {
     let temporal = endpoints.temporal.borrow().clone();
     let fault = match temporal {
         _ if endpoints.draining.is_cancelled() => "the worker is shutting down".to_owned(),

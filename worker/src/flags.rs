@@ -1,12 +1,12 @@
 //! Groups of flags that several commands share.
 
 use clap::{Args, ValueEnum};
-use slipway_contract::input::{Applying, Patience, PruneMode};
+use slipway_contract::input::{ApplyFlags, PruneMode, WaitOptions};
 use slipway_policy::identity::{Digest, ObjectName};
 use slipway_policy::period::Period;
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Prune {
+enum PruneFlag {
     Never,
     OwnedOnly,
     Gated,
@@ -14,10 +14,10 @@ enum Prune {
 
 /// The flags that say what a deploy may do. A plan takes them too.
 #[derive(Args)]
-pub struct Permissions {
+pub struct PermissionFlags {
     /// Delete what the stack owns and no longer declares; if gated, only after an approval
     #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "owned-only")]
-    prune: Option<Prune>,
+    prune: Option<PruneFlag>,
     /// Take fields from other managers, and upgrade a definition that other stacks share
     #[arg(long)]
     force_conflicts: bool,
@@ -41,17 +41,17 @@ pub struct Permissions {
     let_kro_delete: Vec<ObjectName>,
 }
 
-impl Permissions {
+impl PermissionFlags {
     pub fn prune(&self) -> Option<PruneMode> {
         self.prune.map(|mode| match mode {
-            Prune::Never => PruneMode::Never,
-            Prune::OwnedOnly => PruneMode::OwnedOnly,
-            Prune::Gated => PruneMode::Gated,
+            PruneFlag::Never => PruneMode::Never,
+            PruneFlag::OwnedOnly => PruneMode::OwnedOnly,
+            PruneFlag::Gated => PruneMode::Gated,
         })
     }
 
-    pub fn applying(&self, app: &crate::app::App) -> Applying {
-        Applying {
+    pub fn applying(&self, app: &crate::app::App) -> ApplyFlags {
+        ApplyFlags {
             force_conflicts: self.force_conflicts,
             take_over: self.take_over,
             ignore_fields: app.engine.settings.ignore_fields.clone(),
@@ -66,7 +66,7 @@ impl Permissions {
 }
 
 #[derive(Args)]
-pub struct Waiting {
+pub struct WaitFlags {
     /// Do not wait for readiness, not even between waves
     #[arg(long)]
     pub no_wait: bool,
@@ -84,14 +84,14 @@ pub struct Waiting {
     pub gate_timeout: Option<Period>,
 }
 
-impl Waiting {
+impl WaitFlags {
     /// Builds the wait options. They include the caller's settings, so that those apply on any
     /// worker.
-    pub fn patience(&self, app: &crate::app::App) -> Patience {
+    pub fn wait_options(&self, app: &crate::app::App) -> WaitOptions {
         let settings = &app.engine.settings;
         let grace = Some(settings.grace)
             .filter(|grace| *grace != slipway_contract::settings::Settings::default().grace);
-        Patience {
+        WaitOptions {
             rules: settings.rules.clone(),
             grace: self.grace.or(grace),
             start_timeout: self.start_timeout,
@@ -102,7 +102,7 @@ impl Waiting {
 
 /// The flags that bind a deploy to a plan.
 #[derive(Args)]
-pub struct Consent {
+pub struct PlanFlags {
     /// Show the plan, and wait for `slipway approve` before the first write
     #[arg(long)]
     pub gated: bool,
@@ -112,7 +112,7 @@ pub struct Consent {
 }
 
 #[derive(Args, Clone, Copy)]
-pub struct Detach {
+pub struct DetachFlag {
     /// Start the workflow, and return at once
     #[arg(long)]
     pub detach: bool,

@@ -7,7 +7,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 /// A command's name, and the arguments of each of its examples.
 type Example = (&'static str, &'static [&'static str]);
 
-const JOBS: [(&str, &[Example]); 6] = [
+const COMMAND_GROUPS: [(&str, &[Example]); 6] = [
     (
         "Deploy",
         &[
@@ -70,7 +70,7 @@ const JOBS: [(&str, &[Example]); 6] = [
     ),
 ];
 
-const CLOSING: &str = "\
+const HELP_FOOTER: &str = "\
 `slipway COMMAND --help` has each command's options and examples.
 
 With TEMPORAL_ADDRESS set, `slipway worker` does the work. With none, each
@@ -84,7 +84,7 @@ pub fn command() -> clap::Command {
     let heading = *command.get_styles().get_header();
     let literal = *command.get_styles().get_literal();
     let mut jobs = String::new();
-    for (job, examples) in JOBS {
+    for (job, examples) in COMMAND_GROUPS {
         jobs += &format!("{heading}{job}:{heading:#}\n");
         for (name, arguments) in examples {
             let lines: String =
@@ -102,11 +102,11 @@ pub fn command() -> clap::Command {
         .help_template(format!(
             "{{about}}\n\n{{usage-heading}} {{usage}}\n\n{jobs}{options}{{after-help}}"
         ))
-        .after_help(CLOSING)
+        .after_help(HELP_FOOTER)
 }
 
 /// Suggests Slipway's equivalent when the user has typed a command or flag of Helm or kubectl.
-pub fn habit(error: &clap::Error, words: &[String]) -> Option<String> {
+pub fn hint_for_other_tools(error: &clap::Error, words: &[String]) -> Option<String> {
     let kind = match error.kind() {
         ErrorKind::InvalidSubcommand => ContextKind::InvalidSubcommand,
         ErrorKind::UnknownArgument => ContextKind::InvalidArg,
@@ -146,7 +146,7 @@ mod tests {
 
     #[test]
     fn every_command_has_one_job_and_examples_that_parse() {
-        let examples = || JOBS.iter().flat_map(|(_, examples)| *examples);
+        let examples = || COMMAND_GROUPS.iter().flat_map(|(_, examples)| *examples);
         let mut listed: Vec<&str> = examples().map(|(name, _)| *name).collect();
         let cli = Cli::command();
         let shown = cli.get_subcommands().filter(|command| !command.is_hide_set());

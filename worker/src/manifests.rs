@@ -1,12 +1,12 @@
 //! The flags that name manifests, and the code that reads them.
 
-use crate::inline::{Origins, inline};
-use slipway_activities::Task;
-use slipway_activities::apply::Pinned;
-use slipway_activities::source::{self, Access, Recipe};
+use crate::inline::{DocumentOrigins, inline};
+use slipway_activities::StackTask;
+use slipway_activities::apply::LoadedBundle;
+use slipway_activities::source::{self, SourceAccess, StackSource};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::Manifests;
-use slipway_contract::source::{Chart, Git, Patches, Source, Values};
+use slipway_contract::input::ManifestOptions;
+use slipway_contract::source::{ChartSource, Git, Patches, Source, ValuesSource};
 use slipway_policy::bundle::ImageRewrite;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{Digest, Label};
@@ -96,11 +96,11 @@ pub struct ManifestFlags {
 impl ManifestFlags {
     fn source(&self) -> Source {
         let source = match (&self.chart, &self.kustomize) {
-            (Some(reference), _) => Source::Chart(Chart {
+            (Some(reference), _) => Source::Chart(ChartSource {
                 reference: reference.clone(),
                 version: self.chart_version.clone(),
-                values: Some(Values::Several(
-                    self.values.iter().cloned().map(Values::File).collect(),
+                values: Some(ValuesSource::Several(
+                    self.values.iter().cloned().map(ValuesSource::File).collect(),
                 )),
                 set: self.set.clone(),
                 set_string: self.set_string.clone(),
@@ -118,8 +118,8 @@ impl ManifestFlags {
         }
     }
 
-    fn manifests(&self) -> Manifests {
-        Manifests {
+    fn manifests(&self) -> ManifestOptions {
+        ManifestOptions {
             namespace: self.namespace.clone(),
             create_namespace: self.create_namespace,
             disposable: self.disposable,
@@ -152,7 +152,7 @@ impl ManifestFlags {
     }
 
     /// Returns the manifests with their local files inlined, for `--remote`.
-    pub async fn inlined(&self) -> Result<(Manifests, Origins), Failure> {
+    pub async fn inlined(&self) -> Result<(ManifestOptions, DocumentOrigins), Failure> {
         let mut manifests = self.manifests();
         manifests.source = as_artifact(manifests.source);
         let origins = inline(&mut manifests, &self.sha256, "--allow-inline-secrets").await?;
@@ -160,21 +160,23 @@ impl ManifestFlags {
     }
 
     /// Reads the manifests into a bundle.
-    pub async fn pin(&self, task: &Task) -> Result<Pinned, Failure> {
+    pub async fn pin(&self, task: &StackTask) -> Result<LoadedBundle, Failure> {
         let manifests = self.manifests();
-        let (reading, found) =
-            Recipe::new(task, &manifests, Access::OWN)?.with_digests(&self.sha256).read().await?;
+        let (reading, found) = StackSource::new(task, &manifests, SourceAccess::UNRESTRICTED)?
+            .with_digests(&self.sha256)
+            .read()
+            .await?;
         let read = reading.finish();
         let mut catalog = Arc::new(Catalog::stable());
         if !read.0.iter().all(|document| document.object.is_served_by(&catalog)) {
             catalog = match task.cluster.catalog().await {
                 // Faults in the files are worth reporting even without a cluster.
-                Err(_) if !read.1.is_empty() => return Err(source::refusal(read.1)),
+                Err(_) if !read.1.is_empty() => return Err(source::faults_failure(read.1)),
                 catalog => catalog?,
             };
         }
         let bundle = source::bundle(read, &manifests, task.cluster.default_namespace(), &catalog)?;
-        Ok(Pinned::new(bundle, found).await)
+        Ok(LoadedBundle::new(bundle, found).await)
     }
 }
 

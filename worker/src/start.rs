@@ -1,16 +1,16 @@
 //! Parses the arguments, runs the command, and returns its exit code.
 
-use crate::app::{App, who};
-use crate::cli::{Cli, Command, Format};
+use crate::app::{App, caller_name};
+use crate::cli::{Cli, Command, OutputFormat};
 use crate::help;
-use crate::output::{Exit, Shown, Text, check_written, exit_after};
+use crate::output::{CommandOutput, ExitKind, StyledText, check_written, exit_after};
 use clap::{ArgMatches, FromArgMatches};
 use opentelemetry::KeyValue;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::span_attribute;
 use slipway_policy::identity::Label;
 
-pub fn main() -> Exit {
+pub fn main() -> ExitKind {
     let parsed = help::command().try_get_matches();
     let (cli, matches) = match parsed.and_then(|it| Ok((Cli::from_arg_matches(&it)?, it))) {
         Ok(parsed) => parsed,
@@ -22,30 +22,30 @@ pub fn main() -> Exit {
     let format = cli.global.output;
     let (name, arguments) = matches.subcommand().unwrap_or(("", &matches));
     if let Err(failure) = check(&cli, arguments) {
-        return Shown::from(failure).print(if format == Format::Json {
+        return CommandOutput::from(failure).print(if format == OutputFormat::Json {
             format
         } else {
-            Format::Text
+            OutputFormat::Text
         });
     }
     let runtime =
         tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(8 << 20).build();
     let runtime = match runtime {
         Ok(runtime) => runtime,
-        Err(error) => return Shown::from(Code::Unavailable.because(error)).print(format),
+        Err(error) => return CommandOutput::from(Code::Unavailable.because(error)).print(format),
     };
     let exit = runtime.block_on(async {
         let attributes = attributes(&cli, arguments);
         let app = match App::new(cli.global, &cli.command) {
             Ok(app) => app,
-            Err(failure) => return Shown::from(failure).print(format),
+            Err(failure) => return CommandOutput::from(failure).print(format),
         };
         let context =
             || app.context_name().map(|name| KeyValue::new(span_attribute::CONTEXT, name));
         let attributes = || attributes.into_iter().chain(context()).collect();
         let shown =
             app.telemetry.traced(name, attributes, crate::commands::run(&app, cli.command)).await;
-        let exit = shown.aimed(|command| app.aimed(command)).print(format);
+        let exit = shown.map_suggestions(|command| app.with_global_flags(command)).print(format);
         app.telemetry.flush().await;
         exit
     });
@@ -60,7 +60,7 @@ fn is_preview(cli: &Cli, arguments: &ArgMatches) -> bool {
 }
 
 fn check(cli: &Cli, arguments: &ArgMatches) -> Result<(), Failure> {
-    if cli.global.output == Format::Markdown && !is_preview(cli, arguments) {
+    if cli.global.output == OutputFormat::Markdown && !is_preview(cli, arguments) {
         Err(Code::InvalidInput
             .because("-o markdown is for `plan`, `teardown --preview` and `batch --plan`"))
     } else {
@@ -73,7 +73,7 @@ fn attributes(cli: &Cli, arguments: &ArgMatches) -> Vec<KeyValue> {
     let typed = arguments.try_get_raw("stack").ok().flatten().and_then(|mut words| words.next());
     let stack = typed.and_then(|word| word.to_str()?.parse::<Label>().ok());
     let all = [
-        Some(KeyValue::new(span_attribute::CALLER, who())),
+        Some(KeyValue::new(span_attribute::CALLER, caller_name())),
         stack.map(|stack| KeyValue::new(span_attribute::STACK, stack.to_string())),
         is_preview(cli, arguments).then(|| KeyValue::new(span_attribute::PREVIEW, true)),
     ];
@@ -81,7 +81,7 @@ fn attributes(cli: &Cli, arguments: &ArgMatches) -> Vec<KeyValue> {
 }
 
 /// Prints a usage error, or the help. With `-o json`, even a usage error is one JSON document.
-fn usage_error(error: &clap::Error) -> Exit {
+fn usage_error(error: &clap::Error) -> ExitKind {
     let words: Vec<String> =
         std::env::args_os().map(|it| it.to_string_lossy().into_owned()).collect();
     let is_flag = |pair: &[String]| ["-o", "--output"].contains(&&*pair[0]) && pair[1] == "json";
@@ -89,16 +89,19 @@ fn usage_error(error: &clap::Error) -> Exit {
     let wants_json = words.windows(2).any(is_flag)
         || words.iter().any(is_joined)
         || std::env::var_os("SLIPWAY_OUTPUT").is_some_and(|form| form == "json");
-    let format = if wants_json { Format::Json } else { Format::Text };
-    if let Some(pointer) = help::habit(error, &words) {
-        return Shown::from(Code::InvalidInput.because(pointer)).print(format);
+    let format = if wants_json { OutputFormat::Json } else { OutputFormat::Text };
+    if let Some(pointer) = help::hint_for_other_tools(error, &words) {
+        return CommandOutput::from(Code::InvalidInput.because(pointer)).print(format);
     }
     let printed = error.print();
     if !error.use_stderr() {
-        return exit_after(check_written(printed), Exit::Done);
+        return exit_after(check_written(printed), ExitKind::Done);
     }
     let text = error.to_string();
     let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
-    Shown { failure: Text::default(), ..Shown::from(Code::InvalidInput.because(cause)) }
-        .print(format)
+    CommandOutput {
+        failure: StyledText::default(),
+        ..CommandOutput::from(Code::InvalidInput.because(cause))
+    }
+    .print(format)
 }

@@ -1,7 +1,7 @@
 //! `slipway.Adopt`: makes a stack of what another tool has deployed.
 
-use crate::operation::Operation;
-use crate::run::{Run, refuse};
+use crate::operation::OperationWorkflow;
+use crate::run::{OperationRun, refuse};
 use serde_json::Value;
 use slipway_contract::Input;
 use slipway_contract::activity::AdoptObjects;
@@ -12,12 +12,15 @@ use slipway_contract::step::NoDetails;
 use slipway_policy::record::Verb;
 use temporalio_workflow::{WorkflowContext, WorkflowResult};
 
-pub async fn adopt<W: Operation>(ctx: &WorkflowContext<W>, json: Value) -> WorkflowResult<Report> {
+pub async fn adopt<W: OperationWorkflow>(
+    ctx: &WorkflowContext<W>,
+    json: Value,
+) -> WorkflowResult<Report> {
     let AdoptInput { target, options } = match AdoptInput::parse(&json) {
         Ok(input) => input,
         Err(failure) => return refuse(ctx, Verb::Adopt, failure),
     };
-    let mut run = Run::new(ctx, Verb::Adopt, target);
+    let mut run = OperationRun::new(ctx, Verb::Adopt, target);
     run.can_retry = false;
     let input = |target, within| AdoptObjectsInput { target, options: options.clone(), within };
     let result = run.step(AdoptObjects, "adopt the objects", NoDetails {}, input).await.map(drop);

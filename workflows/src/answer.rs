@@ -1,18 +1,18 @@
 //! `slipway.Approve` and `slipway.Reject`: find the gate that waits, and then answer that very
 //! gate.
 
-use crate::call::{Calling, Retries};
-use crate::operation::State;
+use crate::call::{CallOptions, CallRetries};
+use crate::operation::WorkflowState;
 use serde_json::{Value, json};
 use slipway_contract::Input;
 use slipway_contract::answer::{
     AnswerInput, Answered, FindGate, SendAnswer, SendInput, SendOptions,
 };
-use slipway_contract::call::Reply;
+use slipway_contract::call::CallReply;
 use slipway_contract::report::Report;
 use temporalio_workflow::WorkflowContext;
 
-pub async fn answer<W: AsRef<State>>(
+pub async fn answer<W: AsRef<WorkflowState>>(
     ctx: &WorkflowContext<W>,
     json: Value,
     approved: bool,
@@ -20,10 +20,10 @@ pub async fn answer<W: AsRef<State>>(
     let input = AnswerInput::parse(&json).map_err(|failure| Report::failed(None, failure))?;
     let (profile, run_id) = ctx
         .state(|workflow| (workflow.as_ref().profile, workflow.as_ref().original_run_id.clone()));
-    let calling = |summary| Calling::new(summary, profile, Retries::Few);
+    let calling = |summary| CallOptions::new(summary, profile, CallRetries::Few);
     let waiting = calling("find the gate").run::<FindGate, _>(ctx, &input).await?;
     let options = SendOptions { update_id: Some(run_id), ..waiting.update(&input, approved) };
     let sending = SendInput { options };
     calling("answer the gate").run::<SendAnswer, _>(ctx, &sending).await?;
-    Ok(json!(Reply::new(Answered::new(sending.options, waiting.held))))
+    Ok(json!(CallReply::new(Answered::new(sending.options, waiting.held))))
 }

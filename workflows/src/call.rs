@@ -3,7 +3,7 @@
 use crate::answer::answer;
 use crate::extend::extend;
 use crate::labels::set_outcome;
-use crate::operation::State;
+use crate::operation::WorkflowState;
 use crate::run::{end, report_of, retry_policy};
 use serde_json::Value;
 use slipway_contract::activity::{Serve, ServeInput};
@@ -12,9 +12,9 @@ use slipway_contract::failure::Code;
 use slipway_contract::profile::Profile;
 use slipway_contract::progress::Progress;
 use slipway_contract::report::Report;
-use slipway_contract::{Argument, Input, parse};
+use slipway_contract::{Input, WorkflowArgument, parse};
 use slipway_policy::period::Period;
-use slipway_policy::record::{Outcome, Verb};
+use slipway_policy::record::{OperationOutcome, Verb};
 use std::time::Duration;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_workflow::{
@@ -23,7 +23,7 @@ use temporalio_workflow::{
 };
 
 #[derive(Clone, Copy)]
-pub(crate) enum Retries {
+pub(crate) enum CallRetries {
     /// Three quick attempts: someone waits for the answer, and would rather hear of an outage.
     Few,
     Profile,
@@ -31,17 +31,17 @@ pub(crate) enum Retries {
     Endless,
 }
 
-pub(crate) struct Calling<'a> {
+pub(crate) struct CallOptions<'a> {
     pub summary: String,
     pub profile: Profile,
-    pub retries: Retries,
+    pub retries: CallRetries,
     /// Another task queue than the workflow's, and how long to wait for a worker there.
     pub queue: Option<(&'a str, Period)>,
     pub cancellation: Option<WorkflowCancellationToken>,
 }
 
-impl Calling<'_> {
-    pub fn new(summary: impl Into<String>, profile: Profile, retries: Retries) -> Self {
+impl CallOptions<'_> {
+    pub fn new(summary: impl Into<String>, profile: Profile, retries: CallRetries) -> Self {
         Self { summary: summary.into(), profile, retries, queue: None, cancellation: None }
     }
 
@@ -60,9 +60,9 @@ impl Calling<'_> {
                 .build()
         };
         let retries = match self.retries {
-            Retries::Few => quick(3),
-            Retries::Endless => quick(0),
-            Retries::Profile => retry_policy(self.profile, None),
+            CallRetries::Few => quick(3),
+            CallRetries::Endless => quick(0),
+            CallRetries::Profile => retry_policy(self.profile, None),
         };
         let options = ActivityOptions::with_start_to_close_timeout(self.profile.start_to_close.0)
             .heartbeat_timeout(self.profile.heartbeat_timeout.0)
@@ -89,14 +89,14 @@ impl Calling<'_> {
     }
 }
 
-async fn serve<C: Call, W: AsRef<State>>(
+async fn serve<C: Call, W: AsRef<WorkflowState>>(
     ctx: &WorkflowContext<W>,
     json: Value,
-    retries: Retries,
+    retries: CallRetries,
 ) -> Result<Value, Box<Report>> {
     C::Input::parse(&json).map_err(|failure| Report::failed(None, failure))?;
     let profile = ctx.state(|workflow| workflow.as_ref().profile);
-    Calling::new(C::NAME, profile, retries).json(ctx, C::NAME, json).await
+    CallOptions::new(C::NAME, profile, retries).json(ctx, C::NAME, json).await
 }
 
 /// Declares workflows that take no lock, and whose result is not a report.
@@ -104,16 +104,16 @@ macro_rules! call_workflows {
     ($($name:ident, $workflow:literal, |$ctx:ident, $json:ident| $work:expr;)+) => {$(
         #[workflow]
         #[derive(Default)]
-        pub struct $name(State);
+        pub struct $name(WorkflowState);
 
         impl $name {
             pub fn new(profile: Profile) -> Self {
-                Self(State { profile, ..State::default() })
+                Self(WorkflowState { profile, ..WorkflowState::default() })
             }
         }
 
-        impl AsRef<State> for $name {
-            fn as_ref(&self) -> &State {
+        impl AsRef<WorkflowState> for $name {
+            fn as_ref(&self) -> &WorkflowState {
                 &self.0
             }
         }
@@ -121,7 +121,7 @@ macro_rules! call_workflows {
         #[workflow_methods]
         impl $name {
             #[run(name = $workflow)]
-            pub async fn run(ctx: &mut WorkflowContext<Self>, input: Argument) -> WorkflowResult<Value> {
+            pub async fn run(ctx: &mut WorkflowContext<Self>, input: WorkflowArgument) -> WorkflowResult<Value> {
                 let operation = stringify!($name).to_lowercase();
                 if let Some(queue) = crate::queue::begin(ctx, (&operation, Verb::Deploy), &input.0, |it| &mut it.0).await? {
                     let options = ContinueAsNewOptions::builder().task_queue(queue).build();
@@ -131,7 +131,7 @@ macro_rules! call_workflows {
                 let $json = input.0;
                 match $work.await {
                     Ok(output) => {
-                        set_outcome($ctx, Outcome::Succeeded);
+                        set_outcome($ctx, OperationOutcome::Succeeded);
                         Ok(output)
                     }
                     Err(report) => end($ctx, *report).map(|_| Value::Null),
@@ -147,19 +147,19 @@ macro_rules! call_workflows {
 }
 
 call_workflows! {
-    List, "slipway.List", |ctx, json| serve::<call::List, _>(ctx, json, Retries::Few);
-    Status, "slipway.Status", |ctx, json| serve::<call::Status, _>(ctx, json, Retries::Few);
-    History, "slipway.History", |ctx, json| serve::<call::History, _>(ctx, json, Retries::Few);
-    Drift, "slipway.Drift", |ctx, json| serve::<call::Drift, _>(ctx, json, Retries::Few);
-    Logs, "slipway.Logs", |ctx, json| serve::<call::Logs, _>(ctx, json, Retries::Few);
-    Show, "slipway.Show", |ctx, json| serve::<call::Show, _>(ctx, json, Retries::Few);
-    Explain, "slipway.Explain", |ctx, json| serve::<call::Explain, _>(ctx, json, Retries::Few);
-    Wait, "slipway.Wait", |ctx, json| serve::<call::Wait, _>(ctx, json, Retries::Endless);
-    Protect, "slipway.Protect", |ctx, json| serve::<call::Protect, _>(ctx, json, Retries::Few);
-    Dismiss, "slipway.Dismiss", |ctx, json| serve::<call::Dismiss, _>(ctx, json, Retries::Few);
-    Cancel, "slipway.Cancel", |ctx, json| serve::<call::Cancel, _>(ctx, json, Retries::Few);
-    SurveyStacks, "slipway.SurveyStacks", |ctx, json| serve::<slipway_contract::batch::SurveyStacks, _>(ctx, json, Retries::Few);
-    FindRetries, "slipway.FindRetries", |ctx, json| serve::<call::FindRetries, _>(ctx, json, Retries::Few);
+    List, "slipway.List", |ctx, json| serve::<call::List, _>(ctx, json, CallRetries::Few);
+    Status, "slipway.Status", |ctx, json| serve::<call::Status, _>(ctx, json, CallRetries::Few);
+    History, "slipway.History", |ctx, json| serve::<call::History, _>(ctx, json, CallRetries::Few);
+    Drift, "slipway.Drift", |ctx, json| serve::<call::Drift, _>(ctx, json, CallRetries::Few);
+    Logs, "slipway.Logs", |ctx, json| serve::<call::Logs, _>(ctx, json, CallRetries::Few);
+    Show, "slipway.Show", |ctx, json| serve::<call::Show, _>(ctx, json, CallRetries::Few);
+    Explain, "slipway.Explain", |ctx, json| serve::<call::Explain, _>(ctx, json, CallRetries::Few);
+    Wait, "slipway.Wait", |ctx, json| serve::<call::Wait, _>(ctx, json, CallRetries::Endless);
+    Protect, "slipway.Protect", |ctx, json| serve::<call::Protect, _>(ctx, json, CallRetries::Few);
+    Dismiss, "slipway.Dismiss", |ctx, json| serve::<call::Dismiss, _>(ctx, json, CallRetries::Few);
+    Cancel, "slipway.Cancel", |ctx, json| serve::<call::Cancel, _>(ctx, json, CallRetries::Few);
+    SurveyStacks, "slipway.SurveyStacks", |ctx, json| serve::<slipway_contract::batch::SurveyStacks, _>(ctx, json, CallRetries::Few);
+    FindRetries, "slipway.FindRetries", |ctx, json| serve::<call::FindRetries, _>(ctx, json, CallRetries::Few);
     Extend, "slipway.Extend", |ctx, json| extend(ctx, json);
     Approve, "slipway.Approve", |ctx, json| answer(ctx, json, true);
     Reject, "slipway.Reject", |ctx, json| answer(ctx, json, false);

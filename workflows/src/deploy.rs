@@ -1,76 +1,83 @@
 //! Drives a deploy. Apply runs its steps, and hands each wait and the prune to this workflow, which
 //! makes activities of them. On failure, the same may follow for the last good revision.
 
-use crate::operation::Operation;
-use crate::run::{Done, Run, refuse};
+use crate::operation::OperationWorkflow;
+use crate::run::{CompletedStep, OperationRun, refuse};
 use crate::test::run_tests;
 use serde_json::Value;
 use slipway_contract::Input;
 use slipway_contract::activity::{Apply, Prune, WaitForReady};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{
-    ApplyInput, ApplyOptions, DeployInput, DeployOptions, EXPIRY, Manifests, PruneInput, PruneMode,
-    PruneOptions, Subjects, Target, WaitInput,
+    ApplyInput, ApplyOptions, DeployInput, DeployOptions, EXPIRY_CALLER, ManifestOptions,
+    PruneInput, PruneMode, PruneOptions, Target, WaitInput, WaitSubjects,
 };
 use slipway_contract::item::Action;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_contract::source::Source;
 use slipway_contract::step::{
-    ApplyOutput, ApplyStep, Consent, Gating, PruneStep, Requested, WaitStep,
+    ApplyOutput, ApplyStep, DeleteGate, DeployConsent, PruneStep, RequestTime, WaitStep,
 };
-use slipway_policy::hook::Moment;
-use slipway_policy::record::{Checkout, Verb};
-use slipway_policy::text::some_of;
+use slipway_policy::hook::HookPhase;
+use slipway_policy::record::{SourceCommit, Verb};
+use slipway_policy::text::short_list;
 use temporalio_workflow::{WorkflowContext, WorkflowResult};
 
-pub async fn plan<W: Operation>(ctx: &WorkflowContext<W>, json: Value) -> WorkflowResult<Report> {
+pub async fn plan<W: OperationWorkflow>(
+    ctx: &WorkflowContext<W>,
+    json: Value,
+) -> WorkflowResult<Report> {
     let input = match parse(&json) {
         Ok(input) => input,
         Err(failure) => return refuse(ctx, Verb::Plan, failure),
     };
-    let mut run = Run::new(ctx, Verb::Plan, input.target.clone());
+    let mut run = OperationRun::new(ctx, Verb::Plan, input.target.clone());
     run.report.preview = true;
     let result = apply(&mut run, &input, "plan", ApplyStep::default()).await.map(drop);
     run.finish(result).await
 }
 
-pub async fn deploy<W: Operation>(ctx: &WorkflowContext<W>, json: Value) -> WorkflowResult<Report> {
+pub async fn deploy<W: OperationWorkflow>(
+    ctx: &WorkflowContext<W>,
+    json: Value,
+) -> WorkflowResult<Report> {
     let input = match parse(&json) {
         Ok(input) => input,
         Err(failure) => return refuse(ctx, Verb::Deploy, failure),
     };
-    carry_out(Run::new(ctx, Verb::Deploy, input.target.clone()), input).await
+    carry_out(OperationRun::new(ctx, Verb::Deploy, input.target.clone()), input).await
 }
 
-pub async fn carry_out<W: Operation>(
-    mut run: Run<'_, W>,
+pub async fn carry_out<W: OperationWorkflow>(
+    mut run: OperationRun<'_, W>,
     input: DeployInput,
 ) -> WorkflowResult<Report> {
     let ctx = run.ctx;
     let DeployOptions { gated, expect, approved, .. } = input.options.clone();
-    run.requested = input.options.requested.map(Requested::ByClusterClock).or(run.requested);
+    run.requested = input.options.requested.map(RequestTime::ByClusterClock).or(run.requested);
     run.setback.clone_from(&input.options.setback);
     let DeployOptions { commit, repository, .. } = input.options.clone();
-    run.report.checkout = Checkout { commit, repository }.fit_to_record();
+    run.report.checkout = SourceCommit { commit, repository }.sanitized();
     let mut consent = if gated {
-        Some(Consent::Ask(expect))
+        Some(DeployConsent::Ask(expect))
     } else {
-        expect.map(Consent::Given).or(approved.map(Consent::Listed))
+        expect.map(DeployConsent::Given).or(approved.map(DeployConsent::Listed))
     };
     let (applied, expiry) = loop {
         let expiry = input.options.ttl.map(|ttl| run.new_timer(ttl));
         let first = ApplyStep {
-            input: repeatable(&input),
+            input: input_for_retry(&input),
             record_namespace_uid: input.options.record_namespace_uid.clone(),
             expiry: expiry.clone(),
             consent,
             ..ApplyStep::default()
         };
-        match apply_or_hold(&mut run, &input, "apply", first).await {
-            Ok(Done { held: Some(plan), .. }) => {
+        match apply_or_gate(&mut run, &input, "apply", first).await {
+            Ok(CompletedStep { held: Some(plan), .. }) => {
                 // A gate that had no plan to show would have to ask again.
-                consent = Some(plan.plan.clone().map_or(Consent::Ask(None), Consent::Given));
+                consent =
+                    Some(plan.plan.clone().map_or(DeployConsent::Ask(None), DeployConsent::Given));
                 if let Err(failure) = run.pass_gate(Some(plan), input.options.gate_timeout).await {
                     return run.finish(Err(failure)).await;
                 }
@@ -92,7 +99,7 @@ pub async fn carry_out<W: Operation>(
                 && ctx.patched("expiry-after-a-cancel"))
     });
     if let Some(expiry) = expiry.filter(|_| run.report.expires.is_some() || is_unknown) {
-        let target = Target { by: Some(EXPIRY.to_owned()), ..run.target.clone() };
+        let target = Target { by: Some(EXPIRY_CALLER.to_owned()), ..run.target.clone() };
         let started = run.start_timer(&expiry, target, Default::default()).await;
         run.report.warnings.extend(started.err().map(|failure| failure.message));
     }
@@ -109,8 +116,8 @@ pub async fn carry_out<W: Operation>(
             Err(failure) => Err(failure),
         },
         Err(failure) => {
-            if has_failure_hooks && failure.code.calls_for_failure_hooks() {
-                let step = ApplyStep { hooks: Some(Moment::OnFailure), ..ApplyStep::default() };
+            if has_failure_hooks && failure.code.triggers_failure_hooks() {
+                let step = ApplyStep { hooks: Some(HookPhase::OnFailure), ..ApplyStep::default() };
                 let result = apply(&mut run, &input, "run the SyncFail hooks", step).await;
                 run.report.warnings.extend(result.err().map(|failure| failure.to_string()));
             }
@@ -138,7 +145,7 @@ fn parse(json: &Value) -> Result<DeployInput, Failure> {
 
 /// Returns the input that `retry` repeats, without the one-time options and the record's UID. Apply
 /// fills in the bundle once that is stored.
-fn repeatable(input: &DeployInput) -> Value {
+fn input_for_retry(input: &DeployInput) -> Value {
     let mut input = input.clone();
     input.applying.let_kro_delete.clear();
     input.applying.rerun_failed_jobs = false;
@@ -147,32 +154,33 @@ fn repeatable(input: &DeployInput) -> Value {
     input.target.record_uid = None;
     input.options.setback = None;
     let DeployOptions { commit, repository, .. } = input.options.clone();
-    let checkout = Checkout { commit, repository }.fit_to_record();
+    let checkout = SourceCommit { commit, repository }.sanitized();
     input.options.commit = checkout.commit;
     input.options.repository = checkout.repository;
     input.options.requested = None;
     input.options.record_namespace_uid = None;
     let namespace = input.manifests.namespace.take().filter(|_| !input.options.outputs.is_empty());
     let allow_empty = input.manifests.allow_empty;
-    input.manifests = Manifests { namespace, allow_empty, ..Source::Documents(Vec::new()).into() };
+    input.manifests =
+        ManifestOptions { namespace, allow_empty, ..Source::Documents(Vec::new()).into() };
     input.to_json()
 }
 
-async fn apply<W: Operation>(
-    run: &mut Run<'_, W>,
+async fn apply<W: OperationWorkflow>(
+    run: &mut OperationRun<'_, W>,
     input: &DeployInput,
     summary: &str,
     step: ApplyStep,
 ) -> Result<ApplyOutput, Failure> {
-    apply_or_hold(run, input, summary, step).await.map(|done| done.output)
+    apply_or_gate(run, input, summary, step).await.map(|done| done.output)
 }
 
-async fn apply_or_hold<W: Operation>(
-    run: &mut Run<'_, W>,
+async fn apply_or_gate<W: OperationWorkflow>(
+    run: &mut OperationRun<'_, W>,
     input: &DeployInput,
     summary: &str,
     step: ApplyStep,
-) -> Result<Done<ApplyOutput>, Failure> {
+) -> Result<CompletedStep<ApplyOutput>, Failure> {
     let step = ApplyStep { is_rollback: run.is_rolling_back, ..step };
     let stored = run.report.bundle.clone().filter(|_| step.wave.is_some() || step.hooks.is_some());
     let manifests =
@@ -198,8 +206,8 @@ async fn apply_or_hold<W: Operation>(
 }
 
 /// Carries on after the first wave was applied. Returns whether there is anything to prune.
-async fn later_waves<W: Operation>(
-    run: &mut Run<'_, W>,
+async fn later_waves<W: OperationWorkflow>(
+    run: &mut OperationRun<'_, W>,
     input: &DeployInput,
     mut applied: ApplyOutput,
 ) -> Result<bool, Failure> {
@@ -207,8 +215,8 @@ async fn later_waves<W: Operation>(
     loop {
         if let Some(wave) = applied.wave_to_await {
             let wait = |target: Target, within| WaitInput {
-                target: target.renamed(Some(target.stack.clone())),
-                subjects: Subjects::default(),
+                target: target.with_stack(Some(target.stack.clone())),
+                subjects: WaitSubjects::default(),
                 patience: input.patience.clone(),
                 within,
             };
@@ -225,14 +233,14 @@ async fn later_waves<W: Operation>(
         applied = apply(run, input, &format!("apply wave {wave}"), step).await?;
     }
     if applied.has_hooks_left {
-        let step = ApplyStep { hooks: Some(Moment::After), ..ApplyStep::default() };
+        let step = ApplyStep { hooks: Some(HookPhase::After), ..ApplyStep::default() };
         apply(run, input, "run the last hooks", step).await?;
     }
     Ok(has_dropped)
 }
 
-async fn prune<W: Operation>(
-    run: &mut Run<'_, W>,
+async fn prune<W: OperationWorkflow>(
+    run: &mut OperationRun<'_, W>,
     input: &DeployInput,
     has_dropped: bool,
 ) -> Result<(), Failure> {
@@ -245,7 +253,7 @@ async fn prune<W: Operation>(
         // The approval of the plan has covered it.
         PruneMode::Gated if input.options.gated => None,
         PruneMode::Gated => {
-            let asking = PruneStep { gate: Some(Gating::Ask) };
+            let asking = PruneStep { gate: Some(DeleteGate::Ask) };
             let held = run.step(Prune, "list what would be pruned", asking, prune).await?.held;
             // With nothing to delete there is no gate, and the step has done all there was to do.
             let Some(approval) = run.pass_gate(held, input.options.gate_timeout).await? else {
@@ -258,16 +266,16 @@ async fn prune<W: Operation>(
     run.check_all_was_approved(input.options.has_gate())
 }
 
-async fn read_outputs<W: Operation>(
-    run: &mut Run<'_, W>,
+async fn read_outputs<W: OperationWorkflow>(
+    run: &mut OperationRun<'_, W>,
     input: &DeployInput,
 ) -> Result<(), Failure> {
     if input.options.outputs.is_empty() {
         return Ok(());
     }
     let read = |target: Target, within| WaitInput {
-        target: target.renamed(Some(target.stack.clone())),
-        subjects: Subjects {
+        target: target.with_stack(Some(target.stack.clone())),
+        subjects: WaitSubjects {
             outputs: input.options.outputs.clone(),
             namespace: input.manifests.namespace.clone(),
             objects: Vec::new(),
@@ -279,8 +287,8 @@ async fn read_outputs<W: Operation>(
     run.step(WaitForReady, "read the outputs", step, read).await.map(drop)
 }
 
-async fn roll_back<W: Operation>(
-    run: &mut Run<'_, W>,
+async fn roll_back<W: OperationWorkflow>(
+    run: &mut OperationRun<'_, W>,
     failed: &DeployInput,
     failure: &Failure,
     last_good: Option<u32>,
@@ -306,7 +314,7 @@ async fn roll_back<W: Operation>(
     if input.options.is_bound() {
         input.options.prune = PruneMode::Never;
     }
-    run.settle_unfinished();
+    run.commit_step_changes();
     run.is_rolling_back = true;
     let fresh = Report {
         events: std::mem::take(&mut run.report.events),
@@ -321,19 +329,23 @@ async fn roll_back<W: Operation>(
         prune(run, &input, has_dropped).await
     };
     let result = result.await;
-    run.settle_unfinished();
+    run.commit_step_changes();
     let mut rollback = std::mem::replace(&mut run.report, original);
     rollback.conclude(result);
     run.report.events = std::mem::take(&mut rollback.events);
     if let Some(current) = rollback.revision {
-        tell_what_is_left(run, &rollback, current);
+        report_rollback_leftovers(run, &rollback, current);
     }
     run.report.rollback = Some(Box::new(rollback));
 }
 
 /// Corrects the report after a rollback. What the failed revision dropped is declared again, and
 /// what it added stays unless that was pruned.
-fn tell_what_is_left<W: Operation>(run: &mut Run<'_, W>, rollback: &Report, current: u32) {
+fn report_rollback_leftovers<W: OperationWorkflow>(
+    run: &mut OperationRun<'_, W>,
+    rollback: &Report,
+    current: u32,
+) {
     run.report.would_prune.clear();
     run.report.counts.remove(&Action::WouldPrune);
     for item in &rollback.retained {
@@ -342,7 +354,7 @@ fn tell_what_is_left<W: Operation>(run: &mut Run<'_, W>, rollback: &Report, curr
     if rollback.would_prune.is_empty() {
         return;
     }
-    let left = some_of(rollback.would_prune.iter().map(|item| &item.key));
+    let left = short_list(rollback.would_prune.iter().map(|item| &item.key));
     run.report.warnings.push(format!("the rollback does not prune, so it left in place: {left}"));
     run.report.offer(&Remedy::Prune { revision: current }, &run.target);
 }

@@ -4,7 +4,7 @@
 //! record whether it is due, and becomes this timer again if it is not.
 
 use crate::labels::{in_new_trace, own_span};
-use crate::operation::State;
+use crate::operation::WorkflowState;
 use crate::reset::already_exists;
 use crate::run::now;
 use jiff::Timestamp;
@@ -33,7 +33,7 @@ pub struct Expire;
 impl Expire {
     #[run(name = "slipway.Expire")]
     pub async fn run(ctx: &mut WorkflowContext<Self>, input: Value) -> WorkflowResult<()> {
-        crate::labels::introduce(ctx, "expire", &input["teardown"]).await;
+        crate::labels::label_workflow(ctx, "expire", &input["teardown"]).await;
         let at: Timestamp =
             parse(&input["at"]).map_err(|failure| Report::default().into_failure(failure))?;
         let left = Period::between(now(ctx), at).max(Period::seconds(1));
@@ -47,7 +47,11 @@ impl Expire {
 }
 
 /// Returns the one timer that this workflow may set for the stack.
-pub fn new_timer<W: AsRef<State>>(ctx: &WorkflowContext<W>, stack: &Label, at: Timestamp) -> Timer {
+pub fn new_timer<W: AsRef<WorkflowState>>(
+    ctx: &WorkflowContext<W>,
+    stack: &Label,
+    at: Timestamp,
+) -> Timer {
     let run_id = ctx.state(|workflow| workflow.as_ref().original_run_id.clone());
     Timer::new(format!("{stack}-expiry-{run_id}"), at)
 }
@@ -94,7 +98,7 @@ pub fn sleep_again<W, T>(
     pause: Period,
 ) -> WorkflowResult<T>
 where
-    W: crate::operation::Operation,
+    W: crate::operation::OperationWorkflow,
 {
     let options = ContinueAsNewOptions::builder().workflow_type(EXPIRE.to_owned()).build();
     Err(W::continue_as_new(ctx, input_of(pause.after(now(ctx)), teardown), options))

@@ -2,9 +2,9 @@
 //!
 //! It takes no lock, so it neither waits for an operation nor ends a gate.
 
-use crate::call::{Calling, Retries};
+use crate::call::{CallOptions, CallRetries};
 use crate::expire;
-use crate::operation::State;
+use crate::operation::WorkflowState;
 use crate::run::now;
 use serde_json::{Value, json};
 use slipway_contract::Input;
@@ -16,14 +16,14 @@ use slipway_contract::input::TeardownOptions;
 use slipway_contract::report::Report;
 use temporalio_workflow::WorkflowContext;
 
-pub async fn extend<W: AsRef<State>>(
+pub async fn extend<W: AsRef<WorkflowState>>(
     ctx: &WorkflowContext<W>,
     json: Value,
 ) -> Result<Value, Box<Report>> {
     let failed = |failure| Box::new(Report::failed(None, failure));
     let ExtendInput { target, options } = ExtendInput::parse(&json).map_err(failed)?;
     let profile = ctx.state(|workflow| workflow.as_ref().profile);
-    let calling = |summary| Calling::new(summary, profile, Retries::Few);
+    let calling = |summary| CallOptions::new(summary, profile, CallRetries::Few);
 
     let stack = StackInput { target: target.clone() };
     let task = calling("read the record").run::<PrepareExtension, _>(ctx, &stack).await?;

@@ -1,24 +1,24 @@
 //! Approval gates, at which a workflow waits until a person approves or rejects.
 
 use crate::labels::set_outcome;
-use crate::operation::Operation;
-use crate::run::Run;
+use crate::operation::OperationWorkflow;
+use crate::run::OperationRun;
 use serde_json::{Value, json};
 use slipway_contract::UpdateArgument;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{ANONYMOUS, Answer, DEFAULT_GATE_TIMEOUT};
+use slipway_contract::input::{ANONYMOUS_CALLER, DEFAULT_GATE_TIMEOUT, GateAnswer};
 use slipway_contract::item::Action;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::{Approval, Report};
-use slipway_contract::step::Gating;
+use slipway_contract::step::DeleteGate;
 use slipway_policy::identity::Digest;
 use slipway_policy::period::Period;
-use slipway_policy::record::{Outcome, Verb};
+use slipway_policy::record::{OperationOutcome, Verb};
 use slipway_policy::text::{counted, printable, shortened};
 use temporalio_workflow::{CancellableFuture, TimerOptions, WorkflowContext, select};
 
 #[derive(Clone, Default)]
-pub enum Gate {
+pub enum GateState {
     #[default]
     Shut,
     Asking(Digest),
@@ -26,7 +26,7 @@ pub enum Gate {
     Superseded,
 }
 
-impl Gate {
+impl GateState {
     pub fn validate(&self, answer: &UpdateArgument) -> Result<(), Failure> {
         match answer {
             UpdateArgument::Json(answer) => self.check(answer).map(drop),
@@ -37,8 +37,8 @@ impl Gate {
         }
     }
 
-    fn check(&self, answer: &Value) -> Result<Answer, Failure> {
-        let answer = slipway_contract::parse::<Option<Answer>>(answer)?.unwrap_or_default();
+    fn check(&self, answer: &Value) -> Result<GateAnswer, Failure> {
+        let answer = slipway_contract::parse::<Option<GateAnswer>>(answer)?.unwrap_or_default();
         match self {
             Self::Asking(gate) if answer.gate.as_ref().is_none_or(|named| named == gate) => {
                 Ok(answer)
@@ -56,7 +56,7 @@ impl Gate {
         let answer = if let UpdateArgument::Json(answer) = answer { answer } else { Value::Null };
         let Ok(answer) = self.check(&answer) else { return Value::Null };
         let tidy = |text: &str| shortened(&printable(text), 500);
-        let by = tidy(answer.by.as_deref().unwrap_or(ANONYMOUS));
+        let by = tidy(answer.by.as_deref().unwrap_or(ANONYMOUS_CALLER));
         let approval = Approval { approved, by, reason: tidy(&answer.reason.unwrap_or_default()) };
         *self = Self::Answered(approval.clone());
         json!(approval)
@@ -64,71 +64,71 @@ impl Gate {
 }
 
 /// The result of waiting at a gate: the answer, and a failure code unless it was a yes.
-pub struct Ending {
+pub struct GateResult {
     pub approval: Option<Approval>,
     pub said: String,
     pub refusal: Option<Code>,
 }
 
-pub async fn await_answer<W: Operation>(
+pub async fn await_answer<W: OperationWorkflow>(
     ctx: &WorkflowContext<W>,
     gate: &Digest,
     timeout: Option<Period>,
-) -> Ending {
+) -> GateResult {
     ctx.state_mut(|workflow| {
         let state = workflow.as_mut();
         state.progress.gate = Some(gate.clone());
-        if matches!(state.gate, Gate::Shut) {
-            state.gate = Gate::Asking(gate.clone());
+        if matches!(state.gate, GateState::Shut) {
+            state.gate = GateState::Asking(gate.clone());
         }
     });
-    set_outcome(ctx, Outcome::AwaitingApproval);
+    set_outcome(ctx, OperationOutcome::AwaitingApproval);
     let timeout = timeout.unwrap_or(DEFAULT_GATE_TIMEOUT);
     let mut timer = std::pin::pin!(
         ctx.timer(TimerOptions::builder(timeout.0).summary("gate".to_owned()).build())
     );
     select! {
-        _ = ctx.wait_condition(|workflow| !matches!(workflow.as_ref().gate, Gate::Asking(_))) => timer.cancel(),
+        _ = ctx.wait_condition(|workflow| !matches!(workflow.as_ref().gate, GateState::Asking(_))) => timer.cancel(),
         _ = timer => {}
     }
-    set_outcome(ctx, Outcome::Running);
+    set_outcome(ctx, OperationOutcome::Running);
     let ended = ctx.state_mut(|workflow| {
         let state = workflow.as_mut();
         state.progress.gate = None;
         state.progress.plan = None;
         std::mem::take(&mut state.gate)
     });
-    let unanswered = |code, said: String| Ending { approval: None, said, refusal: Some(code) };
+    let unanswered = |code, said: String| GateResult { approval: None, said, refusal: Some(code) };
     match ended {
         _ if ctx.cancellation_token().is_cancelled() => {
             unanswered(Code::Cancelled, "cancelled at the gate".to_owned())
         }
-        Gate::Answered(approval) => {
+        GateState::Answered(approval) => {
             let verdict = if approval.approved { "approved" } else { "rejected" };
             let colon = if approval.reason.is_empty() { "" } else { ": " };
-            Ending {
+            GateResult {
                 said: format!("{verdict} by {}{colon}{}", approval.by, approval.reason),
                 refusal: (!approval.approved).then_some(Code::GateRejected),
                 approval: Some(approval),
             }
         }
-        Gate::Superseded => unanswered(
+        GateState::Superseded => unanswered(
             Code::Superseded,
             "a newer operation on the stack superseded the gate".to_owned(),
         ),
-        Gate::Asking(_) | Gate::Shut => {
+        GateState::Asking(_) | GateState::Shut => {
             unanswered(Code::GateExpired, format!("nobody answered the gate within {timeout}"))
         }
     }
 }
 
-impl<W: Operation> Run<'_, W> {
+impl<W: OperationWorkflow> OperationRun<'_, W> {
     /// Waits at the gate, if a step has stopped at one.
     pub async fn pass_gate(
         &mut self,
         held: Option<Report>,
         timeout: Option<Period>,
-    ) -> Result<Option<Gating>, Failure> {
+    ) -> Result<Option<DeleteGate>, Failure> {
         let Some((gate, preview)) = held.and_then(|it| Some((it.gate.clone()?, it))) else {
             return Ok(None);
         };
@@ -145,13 +145,13 @@ impl<W: Operation> Run<'_, W> {
         self.show(&asking, lines);
         let plan = Box::new(Report { events: Vec::new(), ..preview });
         self.ctx.state_mut(|workflow| workflow.as_mut().progress.plan = Some(plan));
-        let Ending { approval, said, refusal } = await_answer(self.ctx, &gate, timeout).await;
+        let GateResult { approval, said, refusal } = await_answer(self.ctx, &gate, timeout).await;
         if approval.is_some() {
             self.note(&said);
             self.report.approval = approval;
         }
         match refusal {
-            None => Ok(Some(Gating::Approved(gate))),
+            None => Ok(Some(DeleteGate::Approved(gate))),
             Some(code) => Err(code.because(format!("{said}; nothing was {undone}"))),
         }
     }

@@ -5,11 +5,11 @@ use opentelemetry::{Context, KeyValue};
 use serde_json::Value;
 use slipway_contract::activity::{DescribeWorker, WorkerDescription};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::ANONYMOUS;
+use slipway_contract::input::ANONYMOUS_CALLER;
 use slipway_contract::report::Report;
 use slipway_contract::settings::search_attribute;
 use slipway_contract::span_attribute::{self, SpanLink};
-use slipway_policy::record::Outcome;
+use slipway_policy::record::OperationOutcome;
 use slipway_policy::text::{printable, shortened};
 use std::time::Duration;
 use temporalio_workflow::common::SearchAttributeKey;
@@ -21,7 +21,7 @@ const OUTCOME: SearchAttributeKey<String> = SearchAttributeKey::keyword(search_a
 
 /// Labels the workflow from its unchecked input, and returns the worker's description. Returns
 /// `None` for a run that predates the `labels-and-queues` patch.
-pub async fn introduce<W>(
+pub async fn label_workflow<W>(
     ctx: &WorkflowContext<W>,
     operation: &str,
     input: &Value,
@@ -41,13 +41,13 @@ pub async fn introduce<W>(
     // A search for teardowns that are stuck must not find their previews.
     let operation = if is_preview { format!("{operation}-preview") } else { operation.to_owned() };
     let stack = field("stack");
-    let caller = field("by").or(Some(ANONYMOUS.to_owned()));
+    let caller = field("by").or(Some(ANONYMOUS_CALLER.to_owned()));
     let context = field("context").or(worker.context.clone().filter(|_| input["stacks"].is_null()));
     let span = Context::current();
     let is_plan = is_preview || operation == "plan";
     span.span().set_attributes(is_plan.then(|| KeyValue::new(span_attribute::PREVIEW, true)));
     let mut memo = Vec::new();
-    let mut attributes = vec![OUTCOME.value_set(Outcome::Running.to_string())];
+    let mut attributes = vec![OUTCOME.value_set(OperationOutcome::Running.to_string())];
     for (name, searchable, traced, value) in [
         ("stack", search_attribute::STACK, Some(span_attribute::STACK), stack),
         ("context", search_attribute::CONTEXT, Some(span_attribute::CONTEXT), context),
@@ -67,7 +67,7 @@ pub async fn introduce<W>(
     Some(worker)
 }
 
-pub fn set_outcome<W>(ctx: &WorkflowContext<W>, outcome: Outcome) {
+pub fn set_outcome<W>(ctx: &WorkflowContext<W>, outcome: OperationOutcome) {
     if ctx.search_attributes().contains_key(&OUTCOME) && ctx.patched("labels-and-queues") {
         ctx.upsert_search_attributes([OUTCOME.value_set(outcome.to_string())]);
     }
@@ -82,8 +82,8 @@ pub fn set_diagnosis(failure: &Failure) {
 }
 
 /// Sets attributes on the workflow's span for what the operation deployed, and how it ended.
-pub fn describe_end(report: &Report) {
-    Context::current().span().set_attributes(span_attribute::of_ended(report));
+pub fn trace_end(report: &Report) {
+    Context::current().span().set_attributes(span_attribute::result_attributes(report));
 }
 
 pub fn own_span() -> Option<SpanLink> {

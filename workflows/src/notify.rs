@@ -14,7 +14,7 @@ use temporalio_workflow::{
     WorkflowResult,
 };
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const MAX_RETRY_INTERVAL: Duration = Duration::from_secs(60);
 /// With the longest pause, this is three days of attempts.
 const ATTEMPTS: u32 = 3 * 24 * 60;
 
@@ -28,7 +28,7 @@ impl Notify {
     pub async fn run(ctx: &mut WorkflowContext<Self>, delivery: Value) -> WorkflowResult<Report> {
         let retries = RetryPolicy::builder()
             .initial_interval(Duration::from_secs(1))
-            .maximum_interval(LONGEST_PAUSE)
+            .maximum_interval(MAX_RETRY_INTERVAL)
             .maximum_attempts(ATTEMPTS);
         let options = ActivityOptions::with_start_to_close_timeout(Duration::from_secs(30))
             .retry_policy(retries.build())

@@ -1,14 +1,14 @@
 //! The workflows that change stacks, and the messages that they take.
 
 use crate::answerer::Answerer;
-use crate::batch::Board;
-use crate::gate::Gate;
+use crate::batch::StatusBoard;
+use crate::gate::GateState;
 use serde_json::Value;
 use slipway_contract::profile::Profile;
 use slipway_contract::progress::Progress;
 use slipway_contract::report::Report;
 use slipway_contract::step::Restart;
-use slipway_contract::{Argument, UpdateArgument};
+use slipway_contract::{UpdateArgument, WorkflowArgument};
 use slipway_policy::record::Verb;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_workflow::{
@@ -17,12 +17,12 @@ use temporalio_workflow::{
 };
 
 #[derive(Default)]
-pub struct State {
+pub struct WorkflowState {
     /// The timeouts and retries of activities. They may differ between workers, so nothing may
     /// branch on them.
     pub profile: Profile,
     pub progress: Progress,
-    pub gate: Gate,
+    pub gate: GateState,
     pub answerer: Answerer,
     /// When the workflow was started, on whichever task queue.
     pub asked_at: Option<jiff::Timestamp>,
@@ -31,10 +31,10 @@ pub struct State {
     /// The workflow to continue as, once a reset has put this one behind its stack's record.
     pub restart: Option<Restart>,
     /// The status of a batch's stacks and stages. It is empty in other workflows.
-    pub board: Board,
+    pub board: StatusBoard,
 }
 
-pub trait Operation: AsRef<State> + AsMut<State> + Sized + 'static {
+pub trait OperationWorkflow: AsRef<WorkflowState> + AsMut<WorkflowState> + Sized + 'static {
     /// Continues the workflow as new, with `input`.
     fn continue_as_new(
         ctx: &WorkflowContext<Self>,
@@ -53,39 +53,39 @@ pub fn drop_retired_field<W>(ctx: &WorkflowContext<W>, input: &mut Value, name: 
     }
 }
 
-type Checked = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+type ValidatorResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 macro_rules! operation {
     ($type:ident, $name:literal, |$ctx:ident, $input:ident| $body:expr) => {
         #[workflow]
         #[derive(Default)]
-        pub struct $type(State);
+        pub struct $type(WorkflowState);
 
         impl $type {
             pub fn new(profile: Profile, answerer: Answerer) -> Self {
-                Self(State { profile, answerer, ..State::default() })
+                Self(WorkflowState { profile, answerer, ..WorkflowState::default() })
             }
         }
 
-        impl Operation for $type {
+        impl OperationWorkflow for $type {
             fn continue_as_new(
                 ctx: &WorkflowContext<Self>,
                 input: Value,
                 options: ContinueAsNewOptions,
             ) -> WorkflowTermination {
-                let Err(termination) = ctx.continue_as_new(Argument(input), options);
+                let Err(termination) = ctx.continue_as_new(WorkflowArgument(input), options);
                 termination
             }
         }
 
-        impl AsRef<State> for $type {
-            fn as_ref(&self) -> &State {
+        impl AsRef<WorkflowState> for $type {
+            fn as_ref(&self) -> &WorkflowState {
                 &self.0
             }
         }
 
-        impl AsMut<State> for $type {
-            fn as_mut(&mut self) -> &mut State {
+        impl AsMut<WorkflowState> for $type {
+            fn as_mut(&mut self) -> &mut WorkflowState {
                 &mut self.0
             }
         }
@@ -95,7 +95,7 @@ macro_rules! operation {
             #[run(name = $name)]
             pub async fn run(
                 ctx: &mut WorkflowContext<Self>,
-                input: Argument,
+                input: WorkflowArgument,
             ) -> WorkflowResult<Report> {
                 let $ctx = &*ctx;
                 let $input = input;
@@ -108,7 +108,11 @@ macro_rules! operation {
             }
 
             #[update_validator(approve)]
-            fn may_approve(&self, _ctx: &WorkflowContextView, answer: &UpdateArgument) -> Checked {
+            fn may_approve(
+                &self,
+                _ctx: &WorkflowContextView,
+                answer: &UpdateArgument,
+            ) -> ValidatorResult {
                 self.0.answerer.check(true)?;
                 Ok(self.0.gate.validate(answer)?)
             }
@@ -123,7 +127,11 @@ macro_rules! operation {
             }
 
             #[update_validator(reject)]
-            fn may_reject(&self, _ctx: &WorkflowContextView, answer: &UpdateArgument) -> Checked {
+            fn may_reject(
+                &self,
+                _ctx: &WorkflowContextView,
+                answer: &UpdateArgument,
+            ) -> ValidatorResult {
                 self.0.answerer.check(false)?;
                 Ok(self.0.gate.validate(answer)?)
             }
@@ -138,8 +146,12 @@ macro_rules! operation {
             }
 
             #[signal(name = "supersede")]
-            pub fn supersede(&mut self, _ctx: &mut SyncWorkflowContext<Self>, _by: Argument) {
-                self.0.gate = Gate::Superseded;
+            pub fn supersede(
+                &mut self,
+                _ctx: &mut SyncWorkflowContext<Self>,
+                _by: WorkflowArgument,
+            ) {
+                self.0.gate = GateState::Superseded;
             }
         }
     };
@@ -166,7 +178,7 @@ macro_rules! on_one_stack {
             match ctx.state_mut(|workflow| workflow.0.restart.take()) {
                 Some(Restart { workflow, input }) if !ctx.cancellation_token().is_cancelled() => {
                     let options = ContinueAsNewOptions::builder().workflow_type(workflow).build();
-                    match ctx.continue_as_new(Argument(input), options)? {}
+                    match ctx.continue_as_new(WorkflowArgument(input), options)? {}
                 }
                 _ => ending,
             }

@@ -1,33 +1,36 @@
 //! The retry, rollback and restore workflows. Each asks the record what to do, and then runs that
 //! deploy or teardown.
 
-use crate::call::{Calling, Retries};
-use crate::operation::Operation;
-use crate::run::{Run, end, refuse};
+use crate::call::{CallOptions, CallRetries};
+use crate::operation::OperationWorkflow;
+use crate::run::{OperationRun, end, refuse};
 use crate::{deploy, teardown};
 use serde_json::Value;
 use slipway_contract::Input;
-use slipway_contract::call::{Call, Choice, ChooseRestore, ChooseRetry, ChooseRollback};
+use slipway_contract::call::{Call, ChooseRestore, ChooseRetry, ChooseRollback, ChosenOperation};
 use slipway_contract::failure::Code;
 use slipway_contract::input::TeardownInput;
-use slipway_contract::record::Request;
+use slipway_contract::record::OperationInput;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_policy::record::Verb;
 use temporalio_workflow::{WorkflowContext, WorkflowResult};
 
-pub async fn retry<W: Operation>(ctx: &WorkflowContext<W>, json: Value) -> WorkflowResult<Report> {
+pub async fn retry<W: OperationWorkflow>(
+    ctx: &WorkflowContext<W>,
+    json: Value,
+) -> WorkflowResult<Report> {
     run_choice::<ChooseRetry, W>(ctx, json).await
 }
 
-pub async fn rollback<W: Operation>(
+pub async fn rollback<W: OperationWorkflow>(
     ctx: &WorkflowContext<W>,
     json: Value,
 ) -> WorkflowResult<Report> {
     run_choice::<ChooseRollback, W>(ctx, json).await
 }
 
-pub async fn restore<W: Operation>(
+pub async fn restore<W: OperationWorkflow>(
     ctx: &WorkflowContext<W>,
     mut json: Value,
 ) -> WorkflowResult<Report> {
@@ -35,7 +38,7 @@ pub async fn restore<W: Operation>(
     run_choice::<ChooseRestore, W>(ctx, json).await
 }
 
-async fn run_choice<C: Call<Output = Choice>, W: Operation>(
+async fn run_choice<C: Call<Output = ChosenOperation>, W: OperationWorkflow>(
     ctx: &WorkflowContext<W>,
     json: Value,
 ) -> WorkflowResult<Report> {
@@ -44,17 +47,18 @@ async fn run_choice<C: Call<Output = Choice>, W: Operation>(
         Err(failure) => return refuse(ctx, Verb::Deploy, failure),
     };
     let profile = ctx.state(|workflow| workflow.as_ref().profile);
-    let choice =
-        Calling::new("read the record", profile, Retries::Profile).run::<C, W>(ctx, &input).await;
+    let choice = CallOptions::new("read the record", profile, CallRetries::Profile)
+        .run::<C, W>(ctx, &input)
+        .await;
     let (mut request, notes, warnings) = match choice {
-        Err(report) | Ok(Choice::Done(report)) => return end(ctx, *report),
-        Ok(Choice::Run { request, notes, warnings }) => (request, notes, warnings),
-        Ok(Choice::Confirm(target)) if json["yes"] == true => {
+        Err(report) | Ok(ChosenOperation::Done(report)) => return end(ctx, *report),
+        Ok(ChosenOperation::Run { request, notes, warnings }) => (request, notes, warnings),
+        Ok(ChosenOperation::Confirm(target)) if json["yes"] == true => {
             let input =
                 TeardownInput { target, options: Default::default(), escapes: Default::default() };
-            (Request::Teardown(Box::new(input)), Vec::new(), Vec::new())
+            (OperationInput::Teardown(Box::new(input)), Vec::new(), Vec::new())
         }
-        Ok(Choice::Confirm(target)) => {
+        Ok(ChosenOperation::Confirm(target)) => {
             let why = "the stack is half deleted and its record is lost, so to go on with its teardown needs a yes";
             let begun = Report::new(Verb::Teardown, Some(&target.stack));
             let mut report = Report::failed(Some(begun), Code::InvalidInput.because(why));
@@ -63,16 +67,16 @@ async fn run_choice<C: Call<Output = Choice>, W: Operation>(
         }
     };
     // The request's time is this workflow's start. Only an undo keeps that of what it undoes.
-    if let Request::Deploy(input) = &mut request {
+    if let OperationInput::Deploy(input) = &mut request {
         input.options.requested.take_if(|_| json["undo"].is_null());
     }
-    let mut run = Run::new(ctx, request.verb(), request.target_mut().clone());
+    let mut run = OperationRun::new(ctx, request.verb(), request.target_mut().clone());
     run.report.warnings = warnings;
     for note in &notes {
         run.note(note);
     }
     match request {
-        Request::Deploy(input) => deploy::carry_out(run, *input).await,
-        Request::Teardown(input) => teardown::carry_out(run, *input).await,
+        OperationInput::Deploy(input) => deploy::carry_out(run, *input).await,
+        OperationInput::Teardown(input) => teardown::carry_out(run, *input).await,
     }
 }

@@ -1,21 +1,23 @@
 //! One operation on one stack: its steps, its report and its end.
 
 use crate::expire;
-use crate::labels::{describe_end, set_diagnosis, set_outcome};
-use crate::operation::Operation;
+use crate::labels::{set_diagnosis, set_outcome, trace_end};
+use crate::operation::OperationWorkflow;
 use jiff::Timestamp;
 use serde_json::json;
 use slipway_contract::Input;
-use slipway_contract::activity::{Finish, FinishInput, StepActivity, Unfinished};
+use slipway_contract::activity::{Finish, FinishInput, StepActivity, UnfinishedStep};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{Target, TeardownOptions, Within};
+use slipway_contract::input::{ParentStep, Target, TeardownOptions};
 use slipway_contract::item::Item;
 use slipway_contract::profile::Profile;
 use slipway_contract::remedy::{Escape, Remedy};
 use slipway_contract::report::{Report, push_new};
-use slipway_contract::step::{Carry, Requested, Step};
+use slipway_contract::step::{OperationStep, RequestTime, StepCarryover};
 use slipway_policy::period::Period;
-use slipway_policy::record::{Event, Outcome, Setback, Timer, Verb, merge_events};
+use slipway_policy::record::{
+    LogEvent, OperationOutcome, RevisionFailure, Timer, Verb, merge_events,
+};
 use std::collections::BTreeSet;
 use std::time::Duration;
 use temporalio_workflow::common::error::{ActivityExecutionError, IncomingError};
@@ -25,25 +27,25 @@ use temporalio_workflow::{
 };
 
 /// The state that an operation's workflow keeps from step to step.
-pub struct Run<'a, W> {
+pub struct OperationRun<'a, W> {
     pub ctx: &'a WorkflowContext<W>,
     pub target: Target,
     pub report: Report,
     /// The state that the latest step handed back, whether or not it failed.
-    pub carry: Carry,
+    pub carry: StepCarryover,
     /// How many objects have stayed because no approval covered them.
     pub unapproved: usize,
     /// Whether to suggest `slipway retry` after a failure.
     pub can_retry: bool,
     /// The time of the request: the workflow's start, unless the CLI gives another.
-    pub requested: Option<Requested>,
+    pub requested: Option<RequestTime>,
     /// Whether the deploy has failed, and its automatic rollback has begun.
     pub is_rolling_back: bool,
     pub next_try: Option<Timer>,
     /// The escapes that have had an effect in any step.
     pub used_escapes: Vec<Escape>,
     /// The failure that caused the operation, if it is a rollback with `undo`.
-    pub setback: Option<Setback>,
+    pub setback: Option<RevisionFailure>,
     sequence: u32,
     /// The workflows of the timers that the operation has started.
     timers: Vec<String>,
@@ -51,17 +53,17 @@ pub struct Run<'a, W> {
     spent_timers: BTreeSet<String>,
     /// The single spent timer, in a history from before format 3.
     spent_timer: Option<String>,
-    unfinished: Option<Unfinished>,
+    unfinished: Option<UnfinishedStep>,
 }
 
 /// A step that has succeeded.
-pub struct Done<Output> {
+pub struct CompletedStep<Output> {
     pub output: Output,
     /// The preview to approve, if the step has stopped at a gate.
     pub held: Option<Report>,
 }
 
-impl<'a, W: Operation> Run<'a, W> {
+impl<'a, W: OperationWorkflow> OperationRun<'a, W> {
     pub fn new(ctx: &'a WorkflowContext<W>, verb: Verb, target: Target) -> Self {
         let report = Report {
             workflow_id: Some(ctx.workflow_id().to_owned()),
@@ -72,10 +74,10 @@ impl<'a, W: Operation> Run<'a, W> {
             ctx,
             target,
             report,
-            carry: Carry::default(),
+            carry: StepCarryover::default(),
             unapproved: 0,
             can_retry: true,
-            requested: started.map(Requested::ByTemporalClock),
+            requested: started.map(RequestTime::ByTemporalClock),
             is_rolling_back: false,
             next_try: None,
             used_escapes: Vec::new(),
@@ -102,7 +104,7 @@ impl<'a, W: Operation> Run<'a, W> {
     }
 
     pub fn note(&mut self, text: &str) {
-        let event = Event::new(self.now(), text);
+        let event = LogEvent::new(self.now(), text);
         merge_events(&mut self.report.events, &[event]);
     }
 
@@ -143,9 +145,9 @@ impl<'a, W: Operation> Run<'a, W> {
         activity: A,
         summary: &str,
         details: A::Details,
-        input: impl Fn(Target, Within<A::Details>) -> A::StepInput,
-    ) -> Result<Done<A::StepOutput>, Failure> {
-        let mut step = Step { details, ..Step::default() };
+        input: impl Fn(Target, ParentStep<A::Details>) -> A::StepInput,
+    ) -> Result<CompletedStep<A::StepOutput>, Failure> {
+        let mut step = OperationStep { details, ..OperationStep::default() };
         step.operation = self.operation();
         step.verb = self.report.operation;
         step.number = self.sequence + 1;
@@ -159,7 +161,8 @@ impl<'a, W: Operation> Run<'a, W> {
             self.sequence += 1;
             step.sequence = self.sequence;
             self.show(summary, Vec::new());
-            let json = input(self.target.clone(), Within { step: Some(step.clone()) }).to_json();
+            let json =
+                input(self.target.clone(), ParentStep { step: Some(step.clone()) }).to_json();
             let mut report = self
                 .ctx
                 .execute_activity(activity, json, self.options(summary))
@@ -183,7 +186,7 @@ impl<'a, W: Operation> Run<'a, W> {
                 self.count_changes(step.number, report.take_changes(), self.carry.is_recounted);
             }
             if !is_cut_short {
-                self.settle_unfinished();
+                self.commit_step_changes();
             }
             match report.error.clone() {
                 Some(failure) if failure.code == Code::Interrupted => {
@@ -191,12 +194,12 @@ impl<'a, W: Operation> Run<'a, W> {
                     step.is_repeat = true;
                     // The next run judges afresh whatever this one did not change.
                     report.clear_items();
-                    self.report.absorb(report);
+                    self.report.merge_step(report);
                 }
                 None if report.gate.is_some() => {
                     let Report { events, context, server, environment, trace_id, .. } =
                         report.clone();
-                    self.report.absorb(Report {
+                    self.report.merge_step(Report {
                         events,
                         context,
                         server,
@@ -204,11 +207,11 @@ impl<'a, W: Operation> Run<'a, W> {
                         trace_id,
                         ..Report::default()
                     });
-                    return Ok(Done { output: self.carry.output()?, held: Some(report) });
+                    return Ok(CompletedStep { output: self.carry.output()?, held: Some(report) });
                 }
                 error => {
                     self.unapproved += self.carry.unapproved;
-                    self.report.absorb(report);
+                    self.report.merge_step(report);
                     // A worker that died before it heard of the cancellation shows as a timeout.
                     if error
                         .as_ref()
@@ -217,7 +220,7 @@ impl<'a, W: Operation> Run<'a, W> {
                         return Err(Failure::cancelled());
                     }
                     error.map_or(Ok(()), Err)?;
-                    return Ok(Done { output: self.carry.output()?, held: None });
+                    return Ok(CompletedStep { output: self.carry.output()?, held: None });
                 }
             }
         }
@@ -227,15 +230,15 @@ impl<'a, W: Operation> Run<'a, W> {
     /// reported.
     fn count_changes(&mut self, step: u32, changes: Report, is_recounted: bool) {
         match self.unfinished.as_mut().filter(|_| !is_recounted) {
-            Some(unfinished) => unfinished.changes.absorb(changes),
-            None => self.unfinished = Some(Unfinished { step, changes }),
+            Some(unfinished) => unfinished.changes.merge_step(changes),
+            None => self.unfinished = Some(UnfinishedStep { step, changes }),
         }
     }
 
     /// Moves the changes counted for the latest step into the report, as final.
-    pub fn settle_unfinished(&mut self) {
+    pub fn commit_step_changes(&mut self) {
         if let Some(unfinished) = self.unfinished.take() {
-            self.report.absorb(unfinished.changes);
+            self.report.merge_step(unfinished.changes);
         }
     }
 
@@ -257,7 +260,7 @@ impl<'a, W: Operation> Run<'a, W> {
         let mut spent = std::mem::take(&mut self.spent_timers);
         spent.retain(|id| self.target.may_cancel_timer(id));
         expire::cancel(self.ctx, self.spent_timer.take().into_iter().chain(spent)).await;
-        describe_end(&self.report);
+        trace_end(&self.report);
         let blockers = self.report.blocked.iter().map(Item::line);
         self.show(&self.report.outcome.to_string(), blockers.collect());
         end(self.ctx, self.report)
@@ -268,14 +271,16 @@ impl<'a, W: Operation> Run<'a, W> {
         let remedies: &[Remedy] = match (self.report.outcome, self.report.operation) {
             _ if self.report.error.as_ref().is_some_and(|error| error.code.is_bad_input()) => &[],
             _ if code == Some(Code::Protected) => &[Remedy::Unprotect],
-            (Outcome::Held, _) => &[Remedy::Restore],
+            (OperationOutcome::Held, _) => &[Remedy::Restore],
             _ if self.report.preview || !self.can_retry => &[],
             // A retry would deploy the broken release again.
             _ if self.report.rolled_back().is_some() => &[Remedy::Status, Remedy::History],
-            (Outcome::Blocked, Verb::Teardown) if code == Some(Code::HookFailed) => {
+            (OperationOutcome::Blocked, Verb::Teardown) if code == Some(Code::HookFailed) => {
                 &[Remedy::Retry, Remedy::TeardownWith(Escape::NoHooks)]
             }
-            (Outcome::Succeeded, Verb::Deploy) | (Outcome::Superseded, _) => &[Remedy::Status],
+            (OperationOutcome::Succeeded, Verb::Deploy) | (OperationOutcome::Superseded, _) => {
+                &[Remedy::Status]
+            }
             (outcome, _) if outcome.needs_a_person() => &[Remedy::Status, Remedy::Retry],
             _ => &[],
         };
@@ -318,7 +323,7 @@ impl<'a, W: Operation> Run<'a, W> {
         if carry.is_recounted {
             self.count_changes(self.sequence, recorded.take_changes(), true);
         }
-        self.settle_unfinished();
+        self.commit_step_changes();
         for warning in std::mem::take(&mut recorded.warnings) {
             push_new(&mut self.report.warnings, warning);
         }

@@ -1,7 +1,7 @@
 //! A teardown by selector, which finds its stacks and then continues as their batch.
 
-use crate::call::{Calling, Retries};
-use crate::operation::Operation;
+use crate::call::{CallOptions, CallRetries};
+use crate::operation::OperationWorkflow;
 use crate::run::{end, refuse};
 use serde_json::{Value, json};
 use slipway_contract::Input;
@@ -11,7 +11,7 @@ use slipway_contract::workflow::BATCH;
 use slipway_policy::record::Verb;
 use temporalio_workflow::{ContinueAsNewOptions, WorkflowContext, WorkflowResult};
 
-pub async fn teardown<W: Operation>(
+pub async fn teardown<W: OperationWorkflow>(
     ctx: &WorkflowContext<W>,
     json: Value,
 ) -> WorkflowResult<Report> {
@@ -23,7 +23,7 @@ pub async fn teardown<W: Operation>(
         Err(failure) => return refuse(ctx, Verb::Teardown, failure),
     };
     let profile = ctx.state(|workflow| workflow.as_ref().profile);
-    let calling = Calling::new("find the stacks", profile, Retries::Few);
+    let calling = CallOptions::new("find the stacks", profile, CallRetries::Few);
     let batch = match calling.run::<SurveyStacks, _>(ctx, &selection.survey()).await {
         Ok(survey) => selection.batch(survey),
         Err(report) => return end(ctx, *report),

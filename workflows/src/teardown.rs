@@ -1,8 +1,8 @@
 //! Walks the phases of a teardown. Each starts only when the one before is really gone.
 
 use crate::expire;
-use crate::operation::Operation;
-use crate::run::{Done, Run, refuse};
+use crate::operation::OperationWorkflow;
+use crate::run::{CompletedStep, OperationRun, refuse};
 use jiff::Timestamp;
 use serde_json::Value;
 use slipway_contract::Input;
@@ -12,14 +12,14 @@ use slipway_contract::input::{
     Escapes, RemovalInput, RemovalOptions, TeardownInput, TeardownMode, TeardownOptions,
 };
 use slipway_contract::report::Report;
-use slipway_contract::step::Requested;
-use slipway_contract::step::{Gating, TeardownStep};
+use slipway_contract::step::RequestTime;
+use slipway_contract::step::{DeleteGate, TeardownStep};
 use slipway_policy::period::Period;
-use slipway_policy::record::{Outcome, Timer, Verb, pause_before_try};
+use slipway_policy::record::{OperationOutcome, Timer, Verb, pause_before_try};
 use slipway_policy::removal::Phase;
 use temporalio_workflow::{WorkflowContext, WorkflowResult};
 
-pub async fn teardown<W: Operation>(
+pub async fn teardown<W: OperationWorkflow>(
     ctx: &WorkflowContext<W>,
     mut json: Value,
 ) -> WorkflowResult<Report> {
@@ -28,15 +28,16 @@ pub async fn teardown<W: Operation>(
         Ok(input) => input,
         Err(failure) => return refuse(ctx, Verb::Teardown, failure),
     };
-    carry_out(Run::new(ctx, Verb::Teardown, input.target.clone()), input).await
+    carry_out(OperationRun::new(ctx, Verb::Teardown, input.target.clone()), input).await
 }
 
-pub async fn carry_out<W: Operation>(
-    mut run: Run<'_, W>,
+pub async fn carry_out<W: OperationWorkflow>(
+    mut run: OperationRun<'_, W>,
     mut input: TeardownInput,
 ) -> WorkflowResult<Report> {
     // Take the time out of the input that the record keeps, since a retry is a new request.
-    run.requested = input.options.requested.take().map(Requested::ByClusterClock).or(run.requested);
+    run.requested =
+        input.options.requested.take().map(RequestTime::ByClusterClock).or(run.requested);
     let mode = match input.mode() {
         Ok(mode) => mode,
         Err(failure) => return refuse(run.ctx, Verb::Teardown, failure),
@@ -45,19 +46,22 @@ pub async fn carry_out<W: Operation>(
         crate::labels::link_to(span);
     }
     let is_from_timer = input.options.expiry_timer.is_some();
-    let mut teardown = Teardown { began: run.now(), has_mandate: is_from_timer, run, input, mode };
-    let result = match teardown.walk().await {
-        Ok(Walk::Ended) => Ok(()),
+    let mut teardown =
+        TeardownRun { began: run.now(), has_mandate: is_from_timer, run, input, mode };
+    let result = match teardown.run_phases().await {
+        Ok(PhasesOutcome::Ended) => Ok(()),
         // Only a timer can go back to sleep. A person who ran this in its place gets a failure.
-        Ok(Walk::PutOff(pause)) if teardown.run.ctx.info().continued_from_run_id().is_some() => {
+        Ok(PhasesOutcome::PutOff(pause))
+            if teardown.run.ctx.info().continued_from_run_id().is_some() =>
+        {
             return expire::sleep_again(teardown.run.ctx, &teardown.input, pause);
         }
-        Ok(Walk::PutOff(_)) => {
+        Ok(PhasesOutcome::PutOff(_)) => {
             Err(Code::Blocked.because("the stack's timer waits for a gate or another request"))
         }
         // A timer that a redeploy has replaced has nothing to do, which is no failure.
         Err(failure) if failure.code == Code::Superseded && is_from_timer => {
-            teardown.run.report.outcome = Outcome::Superseded;
+            teardown.run.report.outcome = OperationOutcome::Superseded;
             Ok(())
         }
         Err(failure) => Err(failure),
@@ -72,8 +76,8 @@ pub async fn carry_out<W: Operation>(
     teardown.run.finish(result).await
 }
 
-struct Teardown<'a, W> {
-    run: Run<'a, W>,
+struct TeardownRun<'a, W> {
+    run: OperationRun<'a, W>,
     input: TeardownInput,
     mode: TeardownMode<Period>,
     began: Timestamp,
@@ -81,14 +85,14 @@ struct Teardown<'a, W> {
     has_mandate: bool,
 }
 
-enum Walk {
+enum PhasesOutcome {
     Ended,
     /// The timer that started the teardown is not due, and is to ask again after this long.
     PutOff(Period),
 }
 
-impl<W: Operation> Teardown<'_, W> {
-    async fn walk(&mut self) -> Result<Walk, Failure> {
+impl<W: OperationWorkflow> TeardownRun<'_, W> {
+    async fn run_phases(&mut self) -> Result<PhasesOutcome, Failure> {
         let TeardownOptions { keep_crds, preview, expect, approved, mandate, gate_timeout, .. } =
             self.input.options.clone();
         let is_gated = self.mode == TeardownMode::Gated;
@@ -117,16 +121,16 @@ impl<W: Operation> Teardown<'_, W> {
         if code == Some(Code::Blocked) && !is_gated && options.expect.is_none() {
             self.has_mandate |= run.ctx.patched("labels-and-queues");
         }
-        let Done { mut output, held } = prepared?;
+        let CompletedStep { mut output, held } = prepared?;
         if let Some(pause) = output.put_off {
-            return Ok(Walk::PutOff(pause));
+            return Ok(PhasesOutcome::PutOff(pause));
         }
         options.expect = None;
         options.approved = output.approved.take().or(options.approved);
 
         let gate = run.pass_gate(held, gate_timeout).await?;
         self.has_mandate = !is_gated || gate.is_some();
-        let gate = gate.or(is_gated.then_some(Gating::NothingToApprove));
+        let gate = gate.or(is_gated.then_some(DeleteGate::NothingToApprove));
         while let Some(phase) = output.next_phase {
             let summary = format!("delete {}", phase.noun());
             let step =
@@ -139,7 +143,7 @@ impl<W: Operation> Teardown<'_, W> {
             };
             output = done.output;
         }
-        run.check_all_was_approved(is_gated).map(|()| Walk::Ended)
+        run.check_all_was_approved(is_gated).map(|()| PhasesOutcome::Ended)
     }
 
     /// Builds the details of the first step. A hold's timer is started first, and is cancelled
@@ -161,7 +165,7 @@ impl<W: Operation> Teardown<'_, W> {
             }
         };
         Ok(TeardownStep {
-            input: repeatable(input),
+            input: input_for_retry(input),
             timer: input.options.expiry_timer.clone().map(|id| Timer::new(id, run.now())),
             mode: Some(mode),
             ..TeardownStep::default()
@@ -172,7 +176,7 @@ impl<W: Operation> Teardown<'_, W> {
     /// has yet to decide, is tried again.
     fn should_schedule_retry(&self, result: &Result<(), Failure>) -> bool {
         let is_unfinished = match result {
-            Ok(()) => self.run.report.outcome == Outcome::Retained,
+            Ok(()) => self.run.report.outcome == OperationOutcome::Retained,
             Err(Failure { code, .. }) => matches!(
                 code,
                 Code::Blocked | Code::HookFailed | Code::Timeout | Code::Denied | Code::Unavailable
@@ -223,7 +227,7 @@ fn workflow_id_of_try(earlier: &str, number: u32) -> String {
 
 /// Returns the input that `retry` repeats. It keeps `noHooks`, which is part of what was agreed to,
 /// and drops the escapes, which hold for one operation.
-fn repeatable(input: &TeardownInput) -> Value {
+fn input_for_retry(input: &TeardownInput) -> Value {
     let escapes = Escapes { no_hooks: input.escapes.no_hooks, ..Escapes::default() };
     let mut input = TeardownInput { escapes, ..input.clone() };
     input.target.record_uid = None;

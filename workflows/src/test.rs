@@ -1,7 +1,7 @@
 //! Runs a chart's tests, as an operation of its own or as a step of a deploy.
 
-use crate::operation::Operation;
-use crate::run::{Run, refuse};
+use crate::operation::OperationWorkflow;
+use crate::run::{OperationRun, refuse};
 use serde_json::Value;
 use slipway_contract::Input;
 use slipway_contract::activity::RunTests;
@@ -14,12 +14,15 @@ use slipway_contract::step::NoDetails;
 use slipway_policy::record::Verb;
 use temporalio_workflow::{WorkflowContext, WorkflowResult};
 
-pub async fn test<W: Operation>(ctx: &WorkflowContext<W>, json: Value) -> WorkflowResult<Report> {
+pub async fn test<W: OperationWorkflow>(
+    ctx: &WorkflowContext<W>,
+    json: Value,
+) -> WorkflowResult<Report> {
     let input = match StackInput::parse(&json) {
         Ok(input) => input,
         Err(failure) => return refuse(ctx, Verb::Test, failure),
     };
-    let mut run = Run::new(ctx, Verb::Test, input.target);
+    let mut run = OperationRun::new(ctx, Verb::Test, input.target);
     run.can_retry = false;
     let result = run_tests(&mut run).await;
     if result.as_ref().is_err_and(|failure| failure.code == Code::HookFailed) {
@@ -28,7 +31,7 @@ pub async fn test<W: Operation>(ctx: &WorkflowContext<W>, json: Value) -> Workfl
     run.finish(result).await
 }
 
-pub async fn run_tests<W: Operation>(run: &mut Run<'_, W>) -> Result<(), Failure> {
+pub async fn run_tests<W: OperationWorkflow>(run: &mut OperationRun<'_, W>) -> Result<(), Failure> {
     let input = |target, within| RunTestsInput { target, within };
     run.step(RunTests, "run the tests", NoDetails {}, input).await.map(drop)
 }

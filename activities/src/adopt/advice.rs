@@ -2,9 +2,9 @@
 
 use crate::claims;
 use crate::cluster::{Api, Filter};
-use crate::task::{Site, Task};
+use crate::task::{ClusterTask, StackTask};
 use slipway_policy::adoption::{AdoptionSource, is_reserved};
-use slipway_policy::apply::claim::Claim;
+use slipway_policy::apply::claim::ToolClaim;
 use slipway_policy::helm::{OWNER, OWNER_HELM, ReleaseId};
 use slipway_policy::identity::{NAMESPACE, SECRET};
 use slipway_policy::live::Live;
@@ -13,11 +13,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// Finds the Helm releases that have the stack's name. Searches all namespaces or, if that fails,
 /// the default one.
-pub async fn helm_namesake(task: &Task) -> BTreeSet<ReleaseId> {
+pub async fn helm_releases_with_stack_name(task: &StackTask) -> BTreeSet<ReleaseId> {
     let list = async |namespace| {
         let filter = Filter::within(namespace)
             .labelled(format!("{OWNER}={OWNER_HELM},name={}", task.stack.name));
-        task.cluster.list_live_impatiently(&Api::known(SECRET), &filter).await
+        task.cluster.list_live_with_short_retries(&Api::known(SECRET), &filter).await
     };
     let records = match list(None).await {
         Err(_) => list(Some(task.cluster.default_namespace())).await,
@@ -28,20 +28,20 @@ pub async fn helm_namesake(task: &Task) -> BTreeSet<ReleaseId> {
 
 /// Returns the other tool that manages the object, and the source to adopt in order to tear it
 /// down. `known` caches the sources, so that each release is read once.
-pub async fn tool_of(
-    site: &Site,
+pub async fn managing_tool(
+    site: &ClusterTask,
     live: &Live,
-    known: &mut BTreeMap<Claim, Option<AdoptionSource>>,
-) -> (Option<Claim>, Option<AdoptionSource>) {
+    known: &mut BTreeMap<ToolClaim, Option<AdoptionSource>>,
+) -> (Option<ToolClaim>, Option<AdoptionSource>) {
     if marks::labelled_stack(live).is_some() || marks::holders(live).next().is_some() {
         return (None, None);
     }
     // Helm's claim comes last, and is the one to adopt where Flux drives Helm.
-    let claim = Claim::on_any(live).pop();
+    let claim = ToolClaim::on_any(live).pop();
     let mut source = None;
     if let Some(claim) = &claim {
         if !known.contains_key(claim) {
-            known.insert(claim.clone(), source_of(site, claim).await);
+            known.insert(claim.clone(), adoption_source_of(site, claim).await);
         }
         source.clone_from(&known[claim]);
     }
@@ -51,9 +51,9 @@ pub async fn tool_of(
     (claim, source.or(is_stuck_namespace.then(|| AdoptionSource::Namespace(live.key.name.clone()))))
 }
 
-async fn source_of(site: &Site, claim: &Claim) -> Option<AdoptionSource> {
+async fn adoption_source_of(site: &ClusterTask, claim: &ToolClaim) -> Option<AdoptionSource> {
     match claim {
-        Claim::Helm(release) => Some(AdoptionSource::Helm(release.clone())),
+        ToolClaim::Helm(release) => Some(AdoptionSource::Helm(release.clone())),
         _ => claims::reconcilers(site, claim).await.ok()?.first()?.as_source(),
     }
 }

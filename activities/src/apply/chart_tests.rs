@@ -1,22 +1,22 @@
 //! The `slipway.RunTests` activity. A chart's tests run like hooks, so any worker can resume them.
 
-use super::Hooks;
-use super::pinned::Pinned;
-use crate::session::{Claim, Session, existing};
-use crate::task::Task;
+use super::HookRunner;
+use super::pinned::LoadedBundle;
+use crate::session::{LockClaim, Session, read_existing_record};
+use crate::task::StackTask;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::Applying;
-use slipway_contract::record::Head;
-use slipway_policy::hook::{Hook, Moment, Occasion, Point, Schedule};
+use slipway_contract::input::ApplyFlags;
+use slipway_contract::record::StackHead;
+use slipway_policy::hook::{Hook, HookOperation, HookPhase, HookPoint, HookSchedule};
 use slipway_policy::record::{Revision, Verb};
 
-pub fn no_chart() -> Failure {
+pub fn not_a_chart_failure() -> Failure {
     Code::InvalidInput.because("only a chart has tests")
 }
 
 /// Fails if the stack has no tests that can run. This is checked before the lock is taken, so that
 /// a refusal does not replace the stack's last operation.
-fn check_has_tests(task: &Task, head: &Head) -> Result<(), Failure> {
+fn check_has_tests(task: &StackTask, head: &StackHead) -> Result<(), Failure> {
     if head.is_locked(task.cluster.now()) {
         return Ok(());
     }
@@ -27,12 +27,12 @@ fn check_has_tests(task: &Task, head: &Head) -> Result<(), Failure> {
                 "the tests of revision {number} were not stored; deploy the chart once more"
             )))
         }
-        _ => Err(no_chart()),
+        _ => Err(not_a_chart_failure()),
     }
 }
 
-pub async fn run_tests(task: &Task, claim: &Claim) -> Result<(), Failure> {
-    let stored = existing(task).await?;
+pub async fn run_tests(task: &StackTask, claim: &LockClaim) -> Result<(), Failure> {
+    let stored = read_existing_record(task).await?;
     if claim.step.verb == Verb::Test && !stored.head.is_open_for(&claim.step.operation) {
         check_has_tests(task, &stored.head)?;
     }
@@ -40,28 +40,32 @@ pub async fn run_tests(task: &Task, claim: &Claim) -> Result<(), Failure> {
     let task = &session.task;
     let head = session.head().await;
     let revision = head.revisions().live().filter(|it| it.chart_release.is_some());
-    let revision = revision.ok_or_else(no_chart)?;
-    let pinned =
-        Pinned::stored_with(task, &revision.bundle, revision.chart_release.clone()).await?;
+    let revision = revision.ok_or_else(not_a_chart_failure)?;
+    let pinned = LoadedBundle::from_record_with_chart(
+        task,
+        &revision.bundle,
+        revision.chart_release.clone(),
+    )
+    .await?;
     let mut inventory = session.inventory().await?.ok_or_else(|| {
         Code::StaleBundle.because("the record's inventory is lost, so no test is run; deploy again")
     })?;
-    pinned.introduce(task);
+    pinned.register_with_journal(task);
     task.journal.report(|report| report.revision = Some(revision.number));
 
     let all: Vec<Hook> = pinned.bundle.hooks.iter().chain(&pinned.bundle.tests).cloned().collect();
-    if !all.iter().any(|hook| hook.runs_on(Occasion::Test)) {
+    if !all.iter().any(|hook| hook.runs_on(HookOperation::Test)) {
         task.journal.warn("the chart has no tests");
     }
     let field_manager = revision.options.field_manager.clone();
-    let hooks = Hooks {
+    let hooks = HookRunner {
         session: &session,
         bundle: &pinned.bundle,
         digest: &pinned.digest,
-        applying: &Applying { field_manager, ..Applying::default() },
+        applying: &ApplyFlags { field_manager, ..ApplyFlags::default() },
         patience: &revision.options.patience,
-        schedule: Schedule::new(&all, Occasion::Test),
+        schedule: HookSchedule::new(&all, HookOperation::Test),
     };
     hooks.delete_earlier_tests(&mut inventory).await?;
-    Box::pin(hooks.run(Point::end_of(Moment::After), &mut inventory)).await
+    Box::pin(hooks.run(HookPoint::end_of(HookPhase::After), &mut inventory)).await
 }

@@ -9,58 +9,58 @@
 //!
 //! A declared object that someone edits during the deploy is still written when its wave comes.
 
-use super::pinned::{self, Pinned};
-use super::plan::{Planning, plan};
-use crate::removal::{Permit, hold_at_gate, store_list};
-use crate::session::{Claim, Session};
-use crate::store::{BlobKind, Stored};
-use crate::task::Task;
+use super::pinned::{self, LoadedBundle};
+use super::plan::{DeployPlanOptions, plan};
+use crate::removal::{ApprovedScope, hold_at_gate, store_list};
+use crate::session::{LockClaim, Session};
+use crate::store::{BlobKind, StoredHead};
+use crate::task::StackTask;
 use slipway_contract::Input;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{ApplyInput, DeployInput};
 use slipway_contract::item::{Action, Item};
-use slipway_contract::record::{Head, StackEvent};
+use slipway_contract::record::{StackHead, StackHeadEvent};
 use slipway_contract::report::Report;
-use slipway_contract::step::Consent;
-use slipway_policy::record::{Scope, Terms};
-use slipway_policy::text::some_of;
+use slipway_contract::step::DeployConsent;
+use slipway_policy::record::{MandateScope, MandateTerms};
+use slipway_policy::text::short_list;
 use std::collections::BTreeSet;
 
 /// A plan that matched the expected digest, and the lock's epoch at the time of that check.
-pub struct Checked {
+pub struct CheckedPlan {
     plan: Report,
     epoch: u64,
 }
 
 /// Whether a deploy may proceed, or must wait for approval.
 #[derive(PartialEq)]
-pub enum Settled {
+pub enum ConsentOutcome {
     GoOn,
     AtTheGate,
 }
 
 /// Explains a stale plan whose chart renders differently each time. Returns `None` if the two
 /// renderings are the same.
-pub fn unstable_rendering(first: &Pinned, again: &Pinned) -> Option<String> {
+pub fn explain_unstable_rendering(first: &LoadedBundle, again: &LoadedBundle) -> Option<String> {
     let others: BTreeSet<_> = again.bundle.manifests().map(|(_, it)| it.digest()).collect();
     let unstable = first.bundle.manifests().filter(|(_, it)| !others.contains(&it.digest()));
     (first.digest != again.digest).then(|| {
         format!(
             "the chart renders differently each time, in {}, so no plan of it can be expected; give \
              its random or timed values yourself, or use a gated deploy, which renders once",
-            some_of(unstable.map(|(key, _)| key))
+            short_list(unstable.map(|(key, _)| key))
         )
     })
 }
 
 /// Plans the deploy in a separate report, and fails unless the plan is the expected one. On
 /// failure, copies the refused objects and the remedies into the task's report.
-pub async fn check_expected(
-    task: &Task,
-    pinned: &Pinned,
-    planning: Planning<'_>,
+pub async fn check_expected_plan(
+    task: &StackTask,
+    pinned: &LoadedBundle,
+    planning: DeployPlanOptions<'_>,
 ) -> Result<Report, Failure> {
-    let plan_task = task.apart(task.journal.report(|report| report.clone()));
+    let plan_task = task.for_preview(task.journal.report(|report| report.clone()));
     let mut report = plan_task.journal.conclude(plan(&plan_task, pinned, planning).await);
     let Some(failure) = report.error.take() else { return Ok(report) };
     let is_obstacle = |item: &&Item| matches!(item.action, Action::Refused | Action::Blocked);
@@ -75,85 +75,94 @@ pub async fn check_expected(
 }
 
 /// Plans the deploy, and checks the plan against any digest that the caller has approved.
-async fn planned(task: &Task, input: &ApplyInput, pinned: &Pinned) -> Result<Report, Failure> {
+async fn plan_and_check(
+    task: &StackTask,
+    input: &ApplyInput,
+    pinned: &LoadedBundle,
+) -> Result<Report, Failure> {
     let expect = match input.within.details().consent {
-        Some(Consent::Given(plan) | Consent::Ask(Some(plan))) => Some(plan),
+        Some(DeployConsent::Given(plan) | DeployConsent::Ask(Some(plan))) => Some(plan),
         _ => None,
     };
-    let planning = Planning { expect: expect.as_ref(), ..Planning::of_apply(input) };
-    match check_expected(task, pinned, planning).await {
+    let planning =
+        DeployPlanOptions { expect: expect.as_ref(), ..DeployPlanOptions::of_apply(input) };
+    match check_expected_plan(task, pinned, planning).await {
         Err(stale)
             if stale.code == Code::StalePlan
                 && pinned.provenance().is_some_and(|it| it.is_chart()) =>
         {
-            let again = pinned::read(task, &input.manifests).await?;
-            Err(stale.showing(unstable_rendering(pinned, &again)))
+            let again = pinned::read_from_source(task, &input.manifests).await?;
+            Err(stale.with_evidence(explain_unstable_rendering(pinned, &again)))
         }
         other => other,
     }
 }
 
 /// Whether the record already holds the consent to this operation.
-fn is_settled(head: &Head, operation: &str) -> bool {
+fn has_recorded_consent(head: &StackHead, operation: &str) -> bool {
     head.is_open_for(operation) && head.mandate().is_some()
 }
 
 /// Checks the expected plan before the lock is taken, so that a stale plan leaves the record
 /// untouched. Returns `None` if there is nothing to check yet.
-pub async fn before_the_lock(
-    task: &Task,
-    claim: &Claim,
+pub async fn check_before_lock(
+    task: &StackTask,
+    claim: &LockClaim,
     input: &ApplyInput,
-    pinned: &Pinned,
-    stored: Option<&Stored>,
-) -> Result<Option<Checked>, Failure> {
+    pinned: &LoadedBundle,
+    stored: Option<&StoredHead>,
+) -> Result<Option<CheckedPlan>, Failure> {
     let head = stored.map(|stored| &stored.head);
     let skips_check = head.is_some_and(|head| {
-        head.is_locked(task.cluster.now()) || is_settled(head, &claim.step.operation)
+        head.is_locked(task.cluster.now()) || has_recorded_consent(head, &claim.step.operation)
     });
     match input.within.details().consent {
-        Some(Consent::Given(_) | Consent::Ask(Some(_))) if !skips_check => {
+        Some(DeployConsent::Given(_) | DeployConsent::Ask(Some(_))) if !skips_check => {
             let epoch = head.map_or(0, |head| head.lock().epoch);
-            Ok(Some(Checked { plan: planned(task, input, pinned).await?, epoch }))
+            Ok(Some(CheckedPlan { plan: plan_and_check(task, input, pinned).await?, epoch }))
         }
         _ => Ok(None),
     }
 }
 
 /// Checks the plan under the lock, and then either records the consent or opens a gate.
-pub async fn settle(
+pub async fn record_consent_or_open_gate(
     session: &Session,
-    claim: &Claim,
+    claim: &LockClaim,
     input: &ApplyInput,
-    pinned: &Pinned,
-    checked: Option<Checked>,
-) -> Result<Settled, Failure> {
+    pinned: &LoadedBundle,
+    checked: Option<CheckedPlan>,
+) -> Result<ConsentOutcome, Failure> {
     let step = input.within.details();
     let head = session.head().await;
-    let is_settled = is_settled(&head, &session.operation.id);
-    let Some(consent) = step.consent.filter(|_| !is_settled) else { return Ok(Settled::GoOn) };
+    let is_settled = has_recorded_consent(&head, &session.operation.id);
+    let Some(consent) = step.consent.filter(|_| !is_settled) else {
+        return Ok(ConsentOutcome::GoOn);
+    };
     // A check from before the lock is valid only if nobody has held the lock in between.
     let mut plan = match checked.filter(|checked| checked.epoch + 1 == head.lock().epoch) {
         Some(checked) => checked.plan,
-        None => planned(&session.task, input, pinned).await?,
+        None => plan_and_check(&session.task, input, pinned).await?,
     };
     let options = DeployInput::parse(&step.input).map(|it| it.options).unwrap_or_default();
     if options.test && !pinned.bundle.tests.is_empty() {
-        let tests = some_of(pinned.bundle.tests.iter().map(|test| &test.key));
+        let tests = short_list(pinned.bundle.tests.iter().map(|test| &test.key));
         plan.warnings.push(format!("these tests will run after the deploy: {tests}"));
     }
     let ttl = options.ttl;
     plan.warnings
         .extend(ttl.map(|ttl| format!("the stack will be torn down {ttl} after this deploy")));
-    if matches!(consent, Consent::Ask(_)) && (plan.has_changes() || ttl.is_some()) {
+    if matches!(consent, DeployConsent::Ask(_)) && (plan.has_changes() || ttl.is_some()) {
         let shown = plan.items().filter(|item| item.action.changes_something());
         let gate = session.put(BlobKind::Gate, shown.cloned().collect::<Vec<_>>()).await?;
-        return hold_at_gate(session, gate, plan).await.map(|()| Settled::AtTheGate);
+        return hold_at_gate(session, gate, plan).await.map(|()| ConsentOutcome::AtTheGate);
     }
     let list = store_list(session, &plan).await?;
-    let terms = Terms { scope: Scope::Listed(list), ..Terms::default() };
-    session.apply([StackEvent::Consented { by: claim.consenter(&session.task), terms }]).await?;
-    Ok(Settled::GoOn)
+    let terms = MandateTerms { scope: MandateScope::Listed(list), ..MandateTerms::default() };
+    session
+        .apply([StackHeadEvent::Consented { by: claim.approver_or_caller(&session.task), terms }])
+        .await?;
+    Ok(ConsentOutcome::GoOn)
 }
 
 /// Returns the UIDs that the deploy may replace, or `None` if it is not bound to a plan. An
@@ -163,7 +172,7 @@ pub async fn approved_uids(
     input: &ApplyInput,
 ) -> Result<Option<BTreeSet<String>>, Failure> {
     match session.head().await.mandate().filter(|_| !input.within.details().is_rollback) {
-        Some(mandate) => Ok(Permit::read(&session.task, &mandate.terms.scope).await?.uids()),
+        Some(mandate) => Ok(ApprovedScope::read(&session.task, &mandate.terms.scope).await?.uids()),
         None => Ok(None),
     }
 }

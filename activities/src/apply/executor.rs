@@ -1,47 +1,52 @@
 //! Runs a deploy, from reading its manifests to its last step.
 //!
-//! [`activity`] reads the bundle, takes the lock and settles any plan or gate. [`Deployment::run`]
+//! [`activity`] reads the bundle, takes the lock and settles any plan or gate. [`DeployExecutor::run`]
 //! then checks every object, gets the steps from `policy`, and runs them in one loop. Each write is
 //! recorded before it is made, so any worker can resume.
 //!
 //! In Slipway's own workflow, each wait and the prune are activities of their own. The loop returns
 //! when it comes to one, and the next Apply goes on after it.
 
-use super::hooks::{self, Hooks};
-use super::intent::{self, Opening};
-use super::moving_in::move_in;
-use super::outline::{Found, Outline, Pacing, has_dropped, occasion};
-use super::pinned::{self, Pinned};
-use super::plan::{Planning, plan};
-use super::preflight::{MOST_PASSES, Pass, Preflight, contended, past};
+use super::hooks::{self, HookRunner};
+use super::intent::{self, RevisionStart};
+use super::moving_in::take_over_helm_release;
+use super::outline::{
+    DeployOutline, DeployStepOptions, ObservedStack, decide_occasion, has_dropped,
+};
+use super::pinned::{self, LoadedBundle};
+use super::plan::{DeployPlanOptions, plan};
+use super::preflight::{
+    MAX_PASSES, Preflight, PreflightPass, contention_failure, detect_lost_inventory,
+};
 use super::resume::resume_adopted;
-use super::write::{WaveEnding, WaveWriter};
+use super::write::{WaveWriteOutcome, WaveWriter};
 use super::{chart_tests, consent, turn};
 use crate::hold::{AfterRestart, restart_workloads};
-use crate::hook_runs::await_hooks_at_work;
+use crate::hook_runs::wait_for_running_hooks;
 use crate::marking::mark_all;
-use crate::recovery::has_traces;
+use crate::recovery::has_marked_objects;
 use crate::removal::refuse_to_empty;
-use crate::session::{Claim, Session, learn_secrets};
-use crate::store::Stored;
-use crate::task::Task;
+use crate::session::{LockClaim, Session, mask_stack_secrets};
+use crate::store::StoredHead;
+use crate::task::StackTask;
 use crate::temporal::overtaken::newer_teardown;
 use crate::wait;
 use slipway_contract::Input;
 use slipway_contract::failure::Failure;
 use slipway_contract::input::{ApplyInput, DeployInput, PruneMode};
 use slipway_contract::item::Item;
-use slipway_contract::record::{Head, StackEvent};
-use slipway_contract::step::{ApplyOutput, Consent};
+use slipway_contract::record::{StackHead, StackHeadEvent};
+use slipway_contract::step::{ApplyOutput, DeployConsent};
 use slipway_policy::apply::change::Change;
-use slipway_policy::apply::preflight::Past;
-use slipway_policy::apply::steps::{self, Resume, Step};
+use slipway_policy::apply::preflight::PriorInventory;
+use slipway_policy::apply::steps::{self, DeployStep, ResumePoint};
 use slipway_policy::apply::{jobs, stages::is_new_foundation};
-use slipway_policy::hook::{Moment, Occasion, Point};
+use slipway_policy::hook::{HookOperation, HookPhase, HookPoint};
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::inventory::Inventory;
 use slipway_policy::record::{
-    Direction, Extent, Intent, InventoryState, Outcome, TimerKind, TraceSearch,
+    DeployDirection, Intent, InventoryState, OperationOutcome, TimerKind, TraceSearch,
+    WrittenExtent,
 };
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -50,17 +55,17 @@ use temporalio_client::Client;
 
 /// How long a search for the stack's objects stays valid while the deploy waits for the lock. After
 /// a longer wait, other operations may have run in between.
-const SEARCH_HOLDS_FOR: Duration = Duration::from_secs(2);
+const SEARCH_RESULT_TTL: Duration = Duration::from_secs(2);
 
 /// The `slipway.Apply` activity.
 pub async fn activity(
-    task: &Task,
+    task: &StackTask,
     temporal: &Client,
-    claim: &Claim,
+    claim: &LockClaim,
     input: &ApplyInput,
 ) -> Result<ApplyOutput, Failure> {
     task.journal.begin("reading the manifests", 0);
-    let task = &turn::repinned(task, claim).await?;
+    let task = &turn::with_current_record_uid(task, claim).await?;
     let (mut pinned, stored) = match pinned::load(task, claim, input).await {
         Ok(loaded) => loaded,
         Err(failure) => return Err(turn::explain_lost_record(task, input, failure).await),
@@ -69,10 +74,10 @@ pub async fn activity(
     if let Ok(deploy) = DeployInput::parse(&step.input) {
         wait::check_outputs(task, &deploy, &pinned.bundle).await?;
         if deploy.options.test && pinned.chart_release.is_none() {
-            return Err(chart_tests::no_chart());
+            return Err(chart_tests::not_a_chart_failure());
         }
     }
-    let planning = Planning::of_apply(input);
+    let planning = DeployPlanOptions::of_apply(input);
     if input.options.dry_run {
         return plan(task, &pinned, planning).await.map(|()| ApplyOutput::default());
     }
@@ -80,17 +85,18 @@ pub async fn activity(
     if stored.is_none()
         && let Some(teardown) = newer_teardown(task, temporal, claim).await?
     {
-        return Err(turn::torn_down().showing([format!("its teardown was workflow {teardown}")]));
+        return Err(turn::torn_down_failure()
+            .with_evidence([format!("its teardown was workflow {teardown}")]));
     }
-    pinned.introduce(task);
-    let checked = consent::before_the_lock(task, claim, input, &pinned, stored.as_ref()).await?;
+    pinned.register_with_journal(task);
+    let checked = consent::check_before_lock(task, claim, input, &pinned, stored.as_ref()).await?;
     let (session, is_traceless) = if turn::must_queue_with_much(task, claim).await? {
         (Box::pin(turn::take_parked(task, claim, input, &mut pinned, stored)).await?, false)
     } else {
         lock_and_search(task, claim, input, &pinned, stored).await?
     };
-    if consent::settle(&session, claim, input, &pinned, checked).await?
-        == consent::Settled::AtTheGate
+    if consent::record_consent_or_open_gate(&session, claim, input, &pinned, checked).await?
+        == consent::ConsentOutcome::AtTheGate
     {
         return Ok(ApplyOutput::default());
     }
@@ -100,90 +106,90 @@ pub async fn activity(
             .map(|()| ApplyOutput::default());
     }
     loop {
-        let attempt = Deployment::run(&session, claim, input, &pinned, is_traceless).await;
-        if !pinned.settles_kinds_after(task, &attempt).await {
+        let attempt = DeployExecutor::run(&session, claim, input, &pinned, is_traceless).await;
+        if !pinned.resolve_late_kinds_for_retry(task, &attempt).await {
             return attempt;
         }
-        task.journal.start_over();
+        task.journal.begin_second_pass();
     }
 }
 
 /// Takes the lock and, for a new record, searches for objects that carry the stack's marks. The
 /// flag is true if the search ran, found none and is still valid.
 async fn lock_and_search(
-    task: &Task,
-    claim: &Claim,
+    task: &StackTask,
+    claim: &LockClaim,
     input: &ApplyInput,
-    pinned: &Pinned,
-    stored: Option<Stored>,
+    pinned: &LoadedBundle,
+    stored: Option<StoredHead>,
 ) -> Result<(Session, bool), Failure> {
     let is_new = stored.as_ref().is_none_or(|it| *it.head.inventory() == InventoryState::Unwritten);
-    let turn = turn::take(task, claim, input, pinned, stored);
+    let turn = turn::stage_and_lock(task, claim, input, pinned, stored);
     let turn = async {
         match input.within.details().consent {
-            Some(Consent::Ask(_)) => turn.await,
-            _ => pinned.past_own_webhook(task, Planning::of_apply(input), turn).await,
+            Some(DeployConsent::Ask(_)) => turn.await,
+            _ => pinned.bypassing_own_webhook(task, DeployPlanOptions::of_apply(input), turn).await,
         }
     };
     // The search for a lost record's objects only reads, so it need not wait for the lock. Any that
     // it finds may belong to a deploy that went first, so it is then repeated under the lock.
     let breadth = TraceSearch::for_deploy(&pinned.bundle, input.options.prune);
     let search = async {
-        is_new && has_traces(task, pinned.bundle.objects.keys(), breadth).await == Ok(false)
+        is_new && has_marked_objects(task, pinned.bundle.objects.keys(), breadth).await == Ok(false)
     };
     let began = Instant::now();
     let (session, is_traceless) = tokio::join!(Box::pin(turn), Box::pin(search));
-    Ok((session?, is_traceless && began.elapsed() < SEARCH_HOLDS_FOR))
+    Ok((session?, is_traceless && began.elapsed() < SEARCH_RESULT_TTL))
 }
 
 /// The state of one attempt at a deploy's steps, under the stack's lock.
-struct Deployment<'a> {
+struct DeployExecutor<'a> {
     session: &'a Session,
-    claim: &'a Claim,
+    claim: &'a LockClaim,
     input: &'a ApplyInput,
-    pinned: &'a Pinned,
+    pinned: &'a LoadedBundle,
     preflight: Preflight<'a>,
-    occasion: Occasion,
+    occasion: HookOperation,
     inventory: Inventory,
     /// The inventory as last saved in the record, if that is known.
     saved: Option<Inventory>,
-    past: Past,
+    past: PriorInventory,
     /// The events that begin the revision. They are saved in the record before the first write.
-    opening: Vec<StackEvent>,
+    opening: Vec<StackHeadEvent>,
     /// Whether it is certain that neither this attempt nor an earlier one has written anything.
     is_untouched: bool,
     /// Whether the first wave is still to be written. Until then, each preflight checks every wave.
     is_at_start: bool,
     /// The last preflight pass, if it is still valid and can be reused.
-    judged: Option<Pass<'a>>,
+    judged: Option<PreflightPass<'a>>,
     /// The waves in which a pass has found something to write.
     changed_waves: BTreeSet<i32>,
     written: BTreeSet<ObjectKey>,
 }
 
-impl<'a> Deployment<'a> {
+impl<'a> DeployExecutor<'a> {
     /// Runs the deploy from the step that `input` names, or runs its failure hooks.
     async fn run(
         session: &'a Session,
-        claim: &'a Claim,
+        claim: &'a LockClaim,
         input: &'a ApplyInput,
-        pinned: &'a Pinned,
+        pinned: &'a LoadedBundle,
         is_traceless: bool,
     ) -> Result<ApplyOutput, Failure> {
         let mut deployment = Self::new(session, claim, input, pinned, is_traceless).await?;
         let step = input.within.details();
         let resume = match (step.hooks, step.wave) {
-            (Some(Moment::OnFailure), _) => {
+            (Some(HookPhase::OnFailure), _) => {
                 return deployment.run_failure_hooks().await.map(|()| ApplyOutput::default());
             }
-            (Some(_), _) => Resume::PostHooks,
-            (None, Some(wave)) => Resume::Wave(wave),
-            (None, None) => Resume::Start,
+            (Some(_), _) => ResumePoint::PostHooks,
+            (None, Some(wave)) => ResumePoint::Wave(wave),
+            (None, None) => ResumePoint::Start,
         };
         let result = deployment.run_steps(resume).await;
         // Slipway's workflow runs the failure hooks itself, since a failed wait triggers them too.
         if claim.is_standalone
-            && result.as_ref().is_err_and(|failure| failure.code.calls_for_failure_hooks())
+            && result.as_ref().is_err_and(|failure| failure.code.triggers_failure_hooks())
             && session.task.journal.carry(|carry| carry.has_failure_hooks)
             && let Err(failure) = deployment.run_failure_hooks().await
         {
@@ -193,8 +199,8 @@ impl<'a> Deployment<'a> {
     }
 
     /// Runs the steps from `resume` on, until one that another activity must do.
-    async fn run_steps(&mut self, resume: Resume) -> Result<ApplyOutput, Failure> {
-        if resume == Resume::Start {
+    async fn run_steps(&mut self, resume: ResumePoint) -> Result<ApplyOutput, Failure> {
+        if resume == ResumePoint::Start {
             self.begin().await?;
         }
         let outline = self.outline();
@@ -202,24 +208,24 @@ impl<'a> Deployment<'a> {
         let mut output = ApplyOutput::default();
         while let [step, rest @ ..] = steps {
             match step {
-                Step::Hooks(until) => self.run_hooks(*until).await?,
-                Step::Write(waves) => {
+                DeployStep::Hooks(until) => self.run_hooks(*until).await?,
+                DeployStep::Write(waves) => {
                     self.write(waves.clone(), steps::next_wave(rest).is_none()).await?
                 }
                 // A standalone Apply does every wait but the last, which it leaves to its caller.
-                Step::Await(wave) if self.claim.is_standalone => {
+                DeployStep::Await(wave) if self.claim.is_standalone => {
                     if steps::next_wave(rest).is_some() || steps::has_hooks(rest) {
                         let patience = &self.input.patience;
                         wait::for_wave(self.session, &mut self.inventory, *wave, patience).await?;
                     }
                 }
-                Step::Await(wave) => {
+                DeployStep::Await(wave) => {
                     output.wave_to_await = Some(*wave);
                     output.next_wave = steps::next_wave(rest);
                     output.has_hooks_left = steps::has_hooks(rest);
                     break;
                 }
-                Step::Prune => break,
+                DeployStep::Prune => break,
             }
             steps = rest;
         }
@@ -228,25 +234,25 @@ impl<'a> Deployment<'a> {
 
     async fn new(
         session: &'a Session,
-        claim: &'a Claim,
+        claim: &'a LockClaim,
         input: &'a ApplyInput,
-        pinned: &'a Pinned,
+        pinned: &'a LoadedBundle,
         is_traceless: bool,
     ) -> Result<Self, Failure> {
         let task = &session.task;
         let head = session.head().await;
         let step = input.within.details();
         let is_later_step = step.wave.is_some() || step.hooks.is_some();
-        let has_begun = Opening::new(session, claim, input, pinned).is_in(&head);
+        let has_begun = RevisionStart::new(session, claim, input, pinned).is_recorded_in(&head);
         if has_begun {
-            tell_of_revision(task, &head);
+            report_revision(task, &head);
         }
         let revision = head.revisions().last().filter(|_| has_begun || is_later_step);
         let mut preflight = Preflight::new(task, &pinned.bundle, &input.applying)?;
         preflight.rendered_as = pinned.chart_release.as_ref().map(|release| &release.id);
         preflight.replaceable = consent::approved_uids(session, input).await?;
         preflight.direction = match revision {
-            Some(revision) if revision.rollback_to.is_some() => Direction::Back,
+            Some(revision) if revision.rollback_to.is_some() => DeployDirection::Back,
             _ => pinned.direction,
         };
         // A Job that this very operation has run is not run once more.
@@ -260,7 +266,8 @@ impl<'a> Deployment<'a> {
         let search =
             (!is_traceless).then(|| TraceSearch::for_deploy(&pinned.bundle, input.options.prune));
         Ok(Self {
-            past: past(task, &pinned.bundle, saved.as_ref(), Some(&head), search).await?,
+            past: detect_lost_inventory(task, &pinned.bundle, saved.as_ref(), Some(&head), search)
+                .await?,
             occasion: revision.and_then(|revision| revision.occasion).unwrap_or_default(),
             is_untouched: revision.is_none(),
             is_at_start: !is_later_step,
@@ -287,7 +294,8 @@ impl<'a> Deployment<'a> {
         let mut pass = self.judge(None).await?;
         let head = session.head().await;
         let predecessor =
-            move_in(&self.preflight, pinned, &head, &mut pass, &mut self.inventory).await?;
+            take_over_helm_release(&self.preflight, pinned, &head, &mut pass, &mut self.inventory)
+                .await?;
         if self.is_untouched {
             intent::check_resumable(task, input, &head)?;
             if let Some(release) = &pinned.chart_release {
@@ -297,34 +305,34 @@ impl<'a> Deployment<'a> {
                 intent::refuse_move(task, &pass.dropped, &self.inventory)?;
             }
             if input.options.prune != PruneMode::Never {
-                let allows_empty = Planning::of_apply(input).allows_empty;
+                let allows_empty = DeployPlanOptions::of_apply(input).allows_empty;
                 refuse_to_empty(task, Some(&head), &pinned.bundle, &self.inventory, allows_empty)?;
             }
-            let found = Found {
+            let found = ObservedStack {
                 head: &head,
                 past,
                 inventory: &self.inventory,
                 pass: &pass,
                 predecessor: predecessor.as_ref(),
             };
-            self.occasion = occasion(task, pinned, &input.applying, found).await?;
+            self.occasion = decide_occasion(task, pinned, &input.applying, found).await?;
             let schedule = self.outline().schedule;
             hooks::check(&self.preflight, &pass.catalog, &schedule).await?;
-            let opening = Opening::new(session, claim, input, pinned);
+            let opening = RevisionStart::new(session, claim, input, pinned);
             self.opening = opening.events(&head, self.occasion, schedule.post_hooks());
         }
         self.judged = Some(pass);
 
         if let Some(predecessor) = predecessor {
-            self.announce(Vec::new(), None).await?;
+            self.record_intents(Vec::new(), None).await?;
             let applier = &self.preflight.applier;
             mark_all(task, applier, &predecessor.unmarked, &mut self.inventory).await?;
             self.save(None).await?;
             self.judged = None;
         }
         if self.inventory.values().any(|entry| entry.restart.is_some()) {
-            self.announce(Vec::new(), None).await?;
-            let has_hooks = self.hooks().is_pending(Point::end_of(Moment::Before)).await;
+            self.record_intents(Vec::new(), None).await?;
+            let has_hooks = self.hooks().is_pending(HookPoint::end_of(HookPhase::Before)).await;
             let then = if has_hooks {
                 AfterRestart::AwaitReady(&input.patience)
             } else {
@@ -337,15 +345,18 @@ impl<'a> Deployment<'a> {
         Ok(())
     }
 
-    fn outline(&self) -> Outline<'a> {
+    fn outline(&self) -> DeployOutline<'a> {
         let ApplyInput { applying, patience, options, .. } = self.input;
         let patience = Some(patience).filter(|_| !options.no_wait);
-        let pacing = Pacing { applying, patience, prune: options.prune };
-        Outline::new(&self.preflight, &self.inventory, self.occasion, pacing)
+        let pacing = DeployStepOptions { applying, patience, prune: options.prune };
+        DeployOutline::new(&self.preflight, &self.inventory, self.occasion, pacing)
     }
 
     /// Runs the preflight on these waves, or on all, and gives each object its inventory entry.
-    async fn judge(&mut self, only: Option<RangeInclusive<i32>>) -> Result<Pass<'a>, Failure> {
+    async fn judge(
+        &mut self,
+        only: Option<RangeInclusive<i32>>,
+    ) -> Result<PreflightPass<'a>, Failure> {
         let task = &self.session.task;
         let mut pass =
             self.preflight.pass(&mut self.inventory, only.as_ref(), &mut self.past).await?;
@@ -358,16 +369,16 @@ impl<'a> Deployment<'a> {
             pass.changes.retain(|change| change.place.wave <= due);
         }
         if pass.shows_live_values() {
-            learn_secrets(task, &self.session.head().await, &self.inventory).await?;
+            mask_stack_secrets(task, &self.session.head().await, &self.inventory).await?;
         }
-        self.preflight.set_aside_what_stays(&mut pass, &self.inventory, self.is_untouched);
+        self.preflight.skip_unrevertable(&mut pass, &self.inventory, self.is_untouched);
         if let Err(refused) = pass.verdict(&self.pinned.bundle, self.is_untouched) {
             for change in pass.refused() {
                 task.journal.add(change.item());
             }
             return Err(refused);
         }
-        intent::record(&self.preflight, &pass, &mut self.inventory);
+        intent::update_inventory(&self.preflight, &pass, &mut self.inventory);
         Ok(pass)
     }
 
@@ -377,7 +388,10 @@ impl<'a> Deployment<'a> {
     }
 
     /// Returns the cached preflight pass, or runs a new one.
-    async fn current_pass(&mut self, waves: &RangeInclusive<i32>) -> Result<Pass<'a>, Failure> {
+    async fn current_pass(
+        &mut self,
+        waves: &RangeInclusive<i32>,
+    ) -> Result<PreflightPass<'a>, Failure> {
         let only = (!self.is_at_start).then(|| *waves.start()..=self.next_changed_wave(waves));
         match self.judged.take() {
             Some(pass) => Ok(pass),
@@ -393,14 +407,14 @@ impl<'a> Deployment<'a> {
         is_last_step: bool,
     ) -> Result<(), Failure> {
         let task = &self.session.task;
-        let mut passes = 0..MOST_PASSES;
+        let mut passes = 0..MAX_PASSES;
         loop {
-            passes.next().ok_or_else(contended)?;
+            passes.next().ok_or_else(contention_failure)?;
             let mut pass = self.current_pass(&waves).await?;
             let wave = self.next_changed_wave(&waves);
             let dropped = std::mem::take(&mut pass.dropped);
             if self.write_wave(pass, wave, is_last_step && wave == *waves.end()).await?
-                == WaveEnding::Overtaken
+                == WaveWriteOutcome::Overtaken
             {
                 // Our own write, if its response was lost, looks like someone else's, so count
                 // again.
@@ -416,42 +430,45 @@ impl<'a> Deployment<'a> {
                 return Ok(());
             }
             waves = wave + 1..=*waves.end();
-            passes = 0..MOST_PASSES;
+            passes = 0..MAX_PASSES;
         }
     }
 
     /// Records one wave's intents, writes its objects, and saves the inventory even on failure.
     async fn write_wave(
         &mut self,
-        mut pass: Pass<'a>,
+        mut pass: PreflightPass<'a>,
         wave: i32,
         is_last: bool,
-    ) -> Result<WaveEnding, Failure> {
+    ) -> Result<WaveWriteOutcome, Failure> {
         let is_due = |change: &&Change| change.place.wave == wave && !change.is_unchanged();
         let due: Vec<&Change> = pass.changes.iter().filter(is_due).collect();
         if !due.is_empty() && self.written.is_empty() {
-            await_hooks_at_work(&self.session.task, &self.inventory, &self.input.patience).await?;
+            wait_for_running_hooks(&self.session.task, &self.inventory, &self.input.patience)
+                .await?;
         }
-        let extent = if is_last && due.is_empty() { Extent::Whole } else { Extent::Partly };
+        let extent =
+            if is_last && due.is_empty() { WrittenExtent::Whole } else { WrittenExtent::Partly };
         let known = due.into_iter().filter(|change| !change.awaits_kind());
         let intents = known.map(|change| Intent::to_write(change.item(), change.live.as_ref()));
-        self.announce(intents.collect(), Some(extent)).await?;
+        self.record_intents(intents.collect(), Some(extent)).await?;
 
         let stayed = pass.stayed.extract_if(.., |(its_wave, _)| *its_wave <= wave);
         let mut stayed: Vec<Item> = stayed.map(|(_, item)| item).collect();
         let ending = self.writer(pass, wave, &mut stayed).run().await;
-        let is_complete = ending == Ok(WaveEnding::Complete);
+        let is_complete = ending == Ok(WaveWriteOutcome::Complete);
         if is_complete {
-            self.leave(stayed);
+            self.report_unreverted(stayed);
         }
-        let saved =
-            self.save((is_complete && is_last).then_some(StackEvent::Written(Extent::Whole))).await;
+        let saved = self
+            .save((is_complete && is_last).then_some(StackHeadEvent::Written(WrittenExtent::Whole)))
+            .await;
         ending.and_then(|ending| saved.map(|()| ending))
     }
 
     fn writer<'s>(
         &'s mut self,
-        pass: Pass<'a>,
+        pass: PreflightPass<'a>,
         wave: i32,
         stayed: &'s mut Vec<Item>,
     ) -> WaveWriter<'s, 'a> {
@@ -470,21 +487,21 @@ impl<'a> Deployment<'a> {
 
     /// Reports the objects that could not be rolled back, and excludes them from this deploy's
     /// waits.
-    fn leave(&mut self, stayed: Vec<Item>) {
+    fn report_unreverted(&mut self, stayed: Vec<Item>) {
         let journal = &self.session.task.journal;
         for item in stayed {
             if let Some(entry) = self.inventory.get_mut(&item.key) {
                 entry.has_stayed = true;
             }
-            journal.report(|report| report.outcome = Outcome::Retained);
+            journal.report(|report| report.outcome = OperationOutcome::Retained);
             journal.add(item);
         }
     }
 
-    fn hooks(&self) -> Hooks<'a> {
-        let Pinned { bundle, digest, .. } = self.pinned;
+    fn hooks(&self) -> HookRunner<'a> {
+        let LoadedBundle { bundle, digest, .. } = self.pinned;
         let ApplyInput { applying, patience, .. } = self.input;
-        Hooks {
+        HookRunner {
             session: self.session,
             bundle,
             digest,
@@ -494,33 +511,34 @@ impl<'a> Deployment<'a> {
         }
     }
 
-    async fn run_hooks(&mut self, until: Point) -> Result<(), Failure> {
+    async fn run_hooks(&mut self, until: HookPoint) -> Result<(), Failure> {
         let hooks = self.hooks();
         if self.is_at_start && hooks.is_pending(until).await {
-            self.write_foundations().await?;
+            self.create_namespaces_and_crds().await?;
         }
-        self.announce(Vec::new(), None).await?;
+        self.record_intents(Vec::new(), None).await?;
         let result = Box::pin(hooks.run(until, &mut self.inventory)).await;
         self.saved = Some(self.inventory.clone()).filter(|_| result.is_ok());
         result
     }
 
     async fn run_failure_hooks(&mut self) -> Result<(), Failure> {
-        Box::pin(self.hooks().run(Point::end_of(Moment::OnFailure), &mut self.inventory)).await
+        Box::pin(self.hooks().run(HookPoint::end_of(HookPhase::OnFailure), &mut self.inventory))
+            .await
     }
 
     /// Creates the namespaces and CRDs that do not exist yet, since the first hooks may need them.
     /// The other objects go through the preflight again after those hooks.
-    async fn write_foundations(&mut self) -> Result<(), Failure> {
-        for _ in 0..MOST_PASSES {
+    async fn create_namespaces_and_crds(&mut self) -> Result<(), Failure> {
+        for _ in 0..MAX_PASSES {
             let mut pass = self.current_pass(&(i32::MIN..=i32::MAX)).await?;
             pass.changes.retain(is_new_foundation);
             let created: BTreeSet<&ObjectKey> =
                 pass.changes.iter().map(|change| change.key).collect();
             let intents = pass.changes.iter().map(|it| Intent::to_write(it.item(), None)).collect();
-            self.announce(intents, None).await?;
+            self.record_intents(intents, None).await?;
             let ending = self.writer(pass, i32::MAX, &mut Vec::new()).run().await;
-            if self.save(None).await.and(ending)? == WaveEnding::Overtaken {
+            if self.save(None).await.and(ending)? == WaveWriteOutcome::Overtaken {
                 self.session.recount().await?;
             } else if created.is_empty() {
                 return Ok(());
@@ -529,31 +547,35 @@ impl<'a> Deployment<'a> {
                     .await;
             }
         }
-        Err(contended())
+        Err(contention_failure())
     }
 
     /// Records what is about to be written and, the first time, the revision.
-    async fn announce(
+    async fn record_intents(
         &mut self,
         intents: Vec<Intent>,
-        written: Option<Extent>,
+        written: Option<WrittenExtent>,
     ) -> Result<(), Failure> {
-        let ledger = self.session.ledger_with(intents).await?.map(StackEvent::Announced);
+        let ledger = self.session.ledger_with(intents).await?.map(StackHeadEvent::Announced);
         let opening = std::mem::take(&mut self.opening);
-        self.save(ledger.into_iter().chain(opening).chain(written.map(StackEvent::Written)))
+        self.save(ledger.into_iter().chain(opening).chain(written.map(StackHeadEvent::Written)))
             .await?;
         self.is_untouched = false;
         if self.is_at_start {
             let task = &self.session.task;
-            tell_of_revision(task, &self.session.head().await);
-            let has_failure_hooks = self.hooks().is_pending(Point::end_of(Moment::OnFailure)).await;
+            report_revision(task, &self.session.head().await);
+            let has_failure_hooks =
+                self.hooks().is_pending(HookPoint::end_of(HookPhase::OnFailure)).await;
             task.journal.carry(|carry| carry.has_failure_hooks = has_failure_hooks);
         }
         Ok(())
     }
 
     /// Stores the inventory if it has changed, and applies `events` in the same write of the head.
-    async fn save(&mut self, events: impl IntoIterator<Item = StackEvent>) -> Result<(), Failure> {
+    async fn save(
+        &mut self,
+        events: impl IntoIterator<Item = StackHeadEvent>,
+    ) -> Result<(), Failure> {
         let events = Vec::from_iter(events);
         if self.saved.as_ref() == Some(&self.inventory) {
             self.session.apply(events).await?;
@@ -567,7 +589,7 @@ impl<'a> Deployment<'a> {
 
 /// Copies the revision, its expiry and the last good revision into the journal. The workflow needs
 /// them to start the expiry timer and to roll back, however the attempt ends.
-fn tell_of_revision(task: &Task, head: &Head) {
+fn report_revision(task: &StackTask, head: &StackHead) {
     task.journal.report(|report| {
         let latest = head.revisions().last();
         report.revision = latest.map(|latest| latest.number);

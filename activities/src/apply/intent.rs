@@ -1,37 +1,41 @@
 //! Prepares what a deploy records before its first write: inventory entries and the new revision.
 
-use super::pinned::Pinned;
-use super::preflight::{Pass, Preflight, ignore_rules};
-use crate::session::{Claim, Session};
-use crate::task::Task;
+use super::pinned::LoadedBundle;
+use super::preflight::{Preflight, PreflightPass, ignore_rules};
+use crate::session::{LockClaim, Session};
+use crate::task::StackTask;
 use slipway_contract::Input;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{ApplyInput, ApplyOptions, DeployInput, DeployOptions};
 use slipway_contract::item::Action;
-use slipway_contract::record::{Head, StackEvent};
+use slipway_contract::record::{StackHead, StackHeadEvent};
 use slipway_contract::remedy::{Permission, Remedy, Suggestion};
 use slipway_contract::source::Source;
 use slipway_policy::apply::change::Decision;
 use slipway_policy::apply::jobs;
 use slipway_policy::helm::ChartRelease;
-use slipway_policy::hook::Occasion;
+use slipway_policy::hook::HookOperation;
 use slipway_policy::identity::{ObjectKey, StackRef};
-use slipway_policy::inventory::{Entry, Inventory, Listing};
+use slipway_policy::inventory::{Entry, EntryRole, Inventory};
 use slipway_policy::live::Live;
 use slipway_policy::record::{
-    Checkout, Direction, ExpiryChange, Life, NewRevision, Provenance, Restoration, Revision,
-    RevisionOptions,
+    DeployDirection, ExpiryChange, Lifecycle, NewRevision, Provenance, Restoration, Revision,
+    RevisionOptions, SourceCommit,
 };
 use slipway_policy::removal::{may_delete, moves};
-use slipway_policy::text::{printable, shortened, some_of};
+use slipway_policy::text::{printable, short_list, shortened};
 use std::collections::BTreeSet;
 
-const MESSAGE_BYTES: usize = 1000;
-const NAMESPACES_SHOWN: usize = 8;
+const MAX_MESSAGE_BYTES: usize = 1000;
+const MAX_RECORDED_NAMESPACES: usize = 8;
 
 /// Gives each object of the pass its inventory entry, and marks as dropped those that the bundle no
 /// longer declares.
-pub fn record(preflight: &Preflight<'_>, pass: &Pass<'_>, inventory: &mut Inventory) {
+pub fn update_inventory(
+    preflight: &Preflight<'_>,
+    pass: &PreflightPass<'_>,
+    inventory: &mut Inventory,
+) {
     let task = preflight.task;
     let declared = &preflight.bundle.objects;
     moves::note(inventory, declared);
@@ -72,14 +76,14 @@ pub fn record(preflight: &Preflight<'_>, pass: &Pass<'_>, inventory: &mut Invent
         entry.phase = None;
     }
     // An object that has moved to another API group has an entry under its new key.
-    let is_declared = |entry: &&Entry| entry.listing == Listing::Declared;
+    let is_declared = |entry: &&Entry| entry.listing == EntryRole::Declared;
     let uids: BTreeSet<String> =
         inventory.values().filter(is_declared).filter_map(|it| it.uid.clone()).collect();
     inventory.retain(|_, entry| {
         is_declared(&&*entry) || entry.uid.as_ref().is_none_or(|uid| !uids.contains(uid))
     });
     for key in &pass.vanished {
-        if inventory.get(key).is_some_and(|entry| !entry.has_remains()) {
+        if inventory.get(key).is_some_and(|entry| !entry.needs_cleanup()) {
             inventory.remove(key);
         }
     }
@@ -87,26 +91,30 @@ pub fn record(preflight: &Preflight<'_>, pass: &Pass<'_>, inventory: &mut Invent
 
 /// Returns the dropped objects that are the stack's own and have no keep mark, with their entries.
 fn prunable<'a>(
-    task: &'a Task,
+    task: &'a StackTask,
     dropped: &'a [Live],
     inventory: &'a Inventory,
 ) -> impl Iterator<Item = (&'a Live, &'a Entry)> {
     let recorded = dropped.iter().filter_map(|live| Some((live, inventory.get(&live.key)?)));
     recorded.filter(|(live, entry)| {
-        entry.listing == Listing::Dropped && may_delete(&task.stack, entry, live).is_ok()
+        entry.listing == EntryRole::Dropped && may_delete(&task.stack, entry, live).is_ok()
     })
 }
 
 /// Whether this deploy starts to move the stack to another namespace. A rollback never does, since
 /// it returns to where the stack has been. Call this before adding the bundle's own entries.
-pub fn begins_move(pinned: &Pinned, inventory: &Inventory) -> bool {
-    pinned.direction == Direction::Forward
+pub fn begins_move(pinned: &LoadedBundle, inventory: &Inventory) -> bool {
+    pinned.direction == DeployDirection::Forward
         && !moves::find(inventory, &pinned.bundle.objects).is_empty()
 }
 
 /// Refuses a deploy that would move the stack to another namespace, before anything is written.
 /// This catches a wrong or forgotten `-n`, after which one teardown would delete both copies.
-pub fn refuse_move(task: &Task, dropped: &[Live], inventory: &Inventory) -> Result<(), Failure> {
+pub fn refuse_move(
+    task: &StackTask,
+    dropped: &[Live],
+    inventory: &Inventory,
+) -> Result<(), Failure> {
     let moved: Vec<(&Live, &String)> = prunable(task, dropped, inventory)
         .filter_map(|(live, entry)| Some((live, entry.moved_to.as_ref()?)))
         .collect();
@@ -120,19 +128,20 @@ pub fn refuse_move(task: &Task, dropped: &[Live], inventory: &Inventory) -> Resu
         "this would move stack {} from namespace {} to {}; nothing was \
          changed. To have both, give each its own stack name. To move it, give --allow-move",
         task.stack.name,
-        some_of(from),
-        some_of(to),
+        short_list(from),
+        short_list(to),
     );
-    task.journal.report(|it| it.remedies.push(Suggestion::adding(&[Permission::AllowMove])));
+    task.journal
+        .report(|it| it.remedies.push(Suggestion::with_permissions(&[Permission::AllowMove])));
     let evidence = format!(
         "a prune or a teardown would delete {}",
-        some_of(moved.iter().map(|(live, _)| &live.key))
+        short_list(moved.iter().map(|(live, _)| &live.key))
     );
-    Err(Code::InvalidInput.because(verdict).showing([evidence]))
+    Err(Code::InvalidInput.because(verdict).with_evidence([evidence]))
 }
 
 /// Reports the objects that `--prune` would have deleted.
-pub fn report_dropped(task: &Task, dropped: &[Live], inventory: &Inventory) {
+pub fn report_dropped(task: &StackTask, dropped: &[Live], inventory: &Inventory) {
     for (live, _) in prunable(task, dropped, inventory) {
         task.journal.add(
             Action::WouldPrune
@@ -143,7 +152,11 @@ pub fn report_dropped(task: &Task, dropped: &[Live], inventory: &Inventory) {
 }
 
 /// Refuses a restore that was to run no hook, if a teardown has deleted objects while it waited.
-pub fn check_resumable(task: &Task, input: &ApplyInput, head: &Head) -> Result<(), Failure> {
+pub fn check_resumable(
+    task: &StackTask,
+    input: &ApplyInput,
+    head: &StackHead,
+) -> Result<(), Failure> {
     let resumes =
         DeployInput::parse(&input.within.details().input).is_ok_and(|it| it.options.resumes);
     if !resumes || matches!(head.restoration(true), Ok(Restoration::Resume(_))) {
@@ -157,13 +170,13 @@ pub fn check_resumable(task: &Task, input: &ApplyInput, head: &Head) -> Result<(
 }
 
 /// Returns where the manifests came from, in the form that the record stores.
-pub fn provenance(input: &ApplyInput, pinned: &Pinned) -> Provenance {
+pub fn provenance(input: &ApplyInput, pinned: &LoadedBundle) -> Provenance {
     let given = input.options.provenance.clone().or(pinned.provenance());
-    given.unwrap_or_else(|| input.manifests.source.provenance()).fit_to_record()
+    given.unwrap_or_else(|| input.manifests.source.provenance()).sanitized()
 }
 
 /// Returns the stacks that the deploy says it depends on, each once and by its shortest name.
-pub fn dependencies(task: &Task, options: &DeployOptions) -> Option<Vec<StackRef>> {
+pub fn dependencies(task: &StackTask, options: &DeployOptions) -> Option<Vec<StackRef>> {
     let at_default = |name| StackRef::new(Some(task.settings.record_namespace.clone()), name);
     let more = options.depends_on_in_default_namespace.iter().cloned().map(at_default);
     let all = options.depends_on.clone()?.into_iter().chain(more);
@@ -173,7 +186,7 @@ pub fn dependencies(task: &Task, options: &DeployOptions) -> Option<Vec<StackRef
 }
 
 /// The changes to the head with which a revision begins.
-pub struct Opening {
+pub struct RevisionStart {
     revision: Revision,
     expiry: ExpiryChange,
     dependencies: Dependencies,
@@ -186,8 +199,13 @@ enum Dependencies {
     InheritedAnd(Vec<StackRef>),
 }
 
-impl Opening {
-    pub fn new(session: &Session, claim: &Claim, input: &ApplyInput, pinned: &Pinned) -> Self {
+impl RevisionStart {
+    pub fn new(
+        session: &Session,
+        claim: &LockClaim,
+        input: &ApplyInput,
+        pinned: &LoadedBundle,
+    ) -> Self {
         let rollback_to = match input.manifests.source {
             Source::Revision(number) => Some(number),
             _ => None,
@@ -197,25 +215,33 @@ impl Opening {
         let mut source = provenance(input, pinned);
         source.take_release();
         let ApplyOptions { commit, repository, .. } = input.options.clone();
-        let checkout = Checkout { commit, repository }.or(Checkout::of_source(&source));
+        let checkout = SourceCommit { commit, repository }.or(SourceCommit::of_source(&source));
         let namespaces: BTreeSet<&str> =
             pinned.bundle.objects.keys().filter_map(ObjectKey::namespace).collect();
         let revision = Revision {
             batch_release: options.batch_release.clone(),
             rollback_to,
-            namespaces: namespaces.into_iter().take(NAMESPACES_SHOWN).map(str::to_owned).collect(),
+            namespaces: namespaces
+                .into_iter()
+                .take(MAX_RECORDED_NAMESPACES)
+                .map(str::to_owned)
+                .collect(),
             message: input
                 .options
                 .message
                 .as_deref()
-                .map(|it| shortened(&printable(it), MESSAGE_BYTES)),
+                .map(|it| shortened(&printable(it), MAX_MESSAGE_BYTES)),
             source: Some(source),
             chart_release: pinned
                 .chart_release
                 .clone()
                 .map(|it| ChartRelease { reused: None, ..it }),
-            checkout: checkout.fit_to_record(),
-            has_delete_hooks: pinned.bundle.hooks.iter().any(|hook| hook.runs_on(Occasion::Delete)),
+            checkout: checkout.sanitized(),
+            has_delete_hooks: pinned
+                .bundle
+                .hooks
+                .iter()
+                .any(|hook| hook.runs_on(HookOperation::Delete)),
             options: RevisionOptions {
                 field_manager: input.applying.field_manager.clone(),
                 force_conflicts: input.applying.force_conflicts,
@@ -244,17 +270,17 @@ impl Opening {
     }
 
     /// Whether an earlier attempt has made these changes, and so may have written objects.
-    pub fn is_in(&self, head: &Head) -> bool {
+    pub fn is_recorded_in(&self, head: &StackHead) -> bool {
         head.revisions().last().is_some_and(|latest| latest.is_same_deploy(&self.revision))
     }
 
     /// Builds the events that add the revision, and set the stack's labels and batch.
     pub fn events(
         &self,
-        head: &Head,
-        occasion: Occasion,
+        head: &StackHead,
+        occasion: HookOperation,
         post_hooks: Vec<ObjectKey>,
-    ) -> Vec<StackEvent> {
+    ) -> Vec<StackHeadEvent> {
         let target =
             head.revisions().iter().find(|it| Some(it.number) == self.revision.rollback_to);
         let inherited = target.or(head.revisions().last()).map(|it| it.depends_on.clone());
@@ -272,16 +298,16 @@ impl Opening {
         let expiry = self.expiry.clone();
         // A stack deployed again after a teardown inherits no labels or batch from the kept record.
         let is_new = self.revision.rollback_to.is_none()
-            && matches!(head.life(), Life::TornDown { .. } | Life::Retaining(_));
+            && matches!(head.life(), Lifecycle::TornDown { .. } | Lifecycle::Retaining(_));
         let (labels, membership) = if is_new {
             Default::default()
         } else {
             (head.labels().clone(), head.membership().cloned())
         };
         vec![
-            StackEvent::RevisionBegun(Box::new(NewRevision { revision, expiry, post_hooks })),
-            StackEvent::Labelled(self.options.labels_after(&labels)),
-            StackEvent::BatchChanged(self.options.membership.clone().or(membership)),
+            StackHeadEvent::RevisionBegun(Box::new(NewRevision { revision, expiry, post_hooks })),
+            StackHeadEvent::Labelled(self.options.labels_after(&labels)),
+            StackHeadEvent::BatchChanged(self.options.membership.clone().or(membership)),
         ]
     }
 }

@@ -32,10 +32,10 @@ mod turn;
 mod write;
 
 pub(crate) use chart_tests::run_tests;
-pub use consent::{check_expected, unstable_rendering};
+pub use consent::{check_expected_plan, explain_unstable_rendering};
 pub(crate) use executor::activity;
-pub(crate) use hooks::Hooks;
-pub use pinned::{Pinned, revision, revision_bundle};
-pub use plan::{Planning, plan, plan_restoring};
+pub(crate) use hooks::HookRunner;
+pub use pinned::{LoadedBundle, revision, revision_bundle};
+pub use plan::{DeployPlanOptions, plan, plan_drift};
 pub(crate) use preflight::applier;
-pub use turn::torn_down;
+pub use turn::torn_down_failure;

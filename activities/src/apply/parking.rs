@@ -6,7 +6,7 @@
 use crate::concurrently::off_thread;
 use crate::memory;
 use slipway_contract::failure::{Code, Failure};
-use slipway_policy::bundle::{Bundle, Manifest, Manifests};
+use slipway_policy::bundle::{Bundle, Manifest, ManifestMap};
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::object::Object;
 use std::io::{self, Write};
@@ -23,12 +23,14 @@ pub async fn parked_during<T>(
     let waited = wait.await?;
     let _room = memory::for_text(text_bytes).await;
     bundle.objects = off_thread(move || parked.unpack()).await.map_err(failed)?;
-    memory::hold(bundle).await;
+    memory::reserve_for_bundle(bundle).await;
     Ok(waited)
 }
 
 fn failed(error: io::Error) -> Failure {
-    Code::Unavailable.because("the bundle could not be compressed for its wait").showing([error])
+    Code::Unavailable
+        .because("the bundle could not be compressed for its wait")
+        .with_evidence([error])
 }
 
 struct ParkedObjects {
@@ -37,7 +39,7 @@ struct ParkedObjects {
 }
 
 impl ParkedObjects {
-    fn pack(objects: Manifests) -> io::Result<Self> {
+    fn pack(objects: ManifestMap) -> io::Result<Self> {
         let mut encoder = zstd::Encoder::new(Vec::new(), zstd::DEFAULT_COMPRESSION_LEVEL)?;
         for manifest in objects.values() {
             encoder.write_all(manifest.json().as_bytes())?;
@@ -45,7 +47,7 @@ impl ParkedObjects {
         Ok(Self { keys: objects.into_keys().collect(), compressed: encoder.finish()? })
     }
 
-    fn unpack(self) -> io::Result<Manifests> {
+    fn unpack(self) -> io::Result<ManifestMap> {
         let text = zstd::decode_all(self.compressed.as_slice())?;
         let objects = serde_json::Deserializer::from_slice(&text).into_iter::<Object>();
         self.keys.into_iter().zip(objects).map(|(key, it)| Ok((key, Manifest::of(&it?)))).collect()

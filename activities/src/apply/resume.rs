@@ -1,29 +1,29 @@
 //! Ends the hold of an adopted stack. It has no manifests to apply, so this only restarts its
 //! workloads.
 
-use super::intent::{self, Opening};
-use super::pinned::Pinned;
+use super::intent::{self, RevisionStart};
+use super::pinned::LoadedBundle;
 use crate::hold::{AfterRestart, restart_workloads};
-use crate::session::{Claim, Session};
+use crate::session::{LockClaim, Session};
 use slipway_contract::failure::Failure;
 use slipway_contract::input::ApplyInput;
-use slipway_contract::record::StackEvent;
-use slipway_policy::hook::Occasion;
-use slipway_policy::record::Extent;
+use slipway_contract::record::StackHeadEvent;
+use slipway_policy::hook::HookOperation;
+use slipway_policy::record::WrittenExtent;
 
 pub async fn resume_adopted(
     session: &Session,
-    claim: &Claim,
+    claim: &LockClaim,
     input: &ApplyInput,
-    pinned: &Pinned,
+    pinned: &LoadedBundle,
 ) -> Result<(), Failure> {
     let head = session.head().await;
-    let opening = Opening::new(session, claim, input, pinned);
-    if !opening.is_in(&head) {
+    let opening = RevisionStart::new(session, claim, input, pinned);
+    if !opening.is_recorded_in(&head) {
         intent::check_resumable(&session.task, input, &head)?;
     }
-    let mut events = opening.events(&head, Occasion::Redeploy, Vec::new());
-    events.push(StackEvent::Written(Extent::Whole));
+    let mut events = opening.events(&head, HookOperation::Redeploy, Vec::new());
+    events.push(StackHeadEvent::Written(WrittenExtent::Whole));
     session.apply(events).await?;
     let mut inventory = session.inventory().await?.unwrap_or_default();
     let then = if input.options.no_wait {

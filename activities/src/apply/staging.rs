@@ -1,20 +1,24 @@
 //! Stores a bundle before its deploy, even if a broken webhook that the deploy would fix blocks the
 //! record.
 
-use super::pinned::Pinned;
-use super::plan::{Planning, plan};
-use crate::removal::past_own_webhook_if;
-use crate::store::{BlobKind, Stored};
-use crate::task::Task;
+use super::pinned::LoadedBundle;
+use super::plan::{DeployPlanOptions, plan};
+use crate::removal::with_webhook_rescue_if;
+use crate::store::{BlobKind, StoredHead};
+use crate::task::StackTask;
 use slipway_contract::failure::Failure;
 use slipway_contract::input::{DeployInput, PruneMode};
-use slipway_policy::apply::admission::{Lockout, is_mended_by};
+use slipway_policy::apply::admission::{WebhookLockout, is_fixed_by};
 use slipway_policy::identity::Digest;
 use slipway_policy::record::InventoryState;
 
-impl Pinned {
+impl LoadedBundle {
     /// Stores the bundle in the stack's record. Creates the record if `stored` is `None`.
-    pub async fn stage(&self, task: &Task, stored: Option<Stored>) -> Result<Stored, Failure> {
+    pub async fn stage(
+        &self,
+        task: &StackTask,
+        stored: Option<StoredHead>,
+    ) -> Result<StoredHead, Failure> {
         let store = task.store();
         let stored = match stored {
             Some(stored) => stored,
@@ -43,36 +47,36 @@ impl Pinned {
     }
 
     /// Runs [`stage`](Self::stage) before the deploy's workflow starts.
-    pub async fn stage_for(
+    pub async fn stage_before_workflow(
         &self,
-        task: &Task,
+        task: &StackTask,
         input: &DeployInput,
-        stored: Option<Stored>,
-    ) -> Result<Stored, Failure> {
+        stored: Option<StoredHead>,
+    ) -> Result<StoredHead, Failure> {
         let staging = self.stage(task, stored);
         // Nothing is deleted ahead of an approval or a plan's check, not even a dead webhook.
         if input.options.gated || input.options.expect.is_some() {
             staging.await
         } else {
-            self.past_own_webhook(task, Planning::of(input), staging).await
+            self.bypassing_own_webhook(task, DeployPlanOptions::of(input), staging).await
         }
     }
 
     /// Runs `work`, which writes to the record. If a broken webhook that this deploy would fix
     /// blocks the write, deletes that webhook first.
-    pub(super) async fn past_own_webhook<T>(
+    pub(super) async fn bypassing_own_webhook<T>(
         &self,
-        task: &Task,
-        planning: Planning<'_>,
+        task: &StackTask,
+        planning: DeployPlanOptions<'_>,
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
         let prunes = planning.pacing.prune == PruneMode::OwnedOnly;
-        let may_delete = |it: &Lockout| is_mended_by(&self.bundle, prunes, it);
+        let may_delete = |it: &WebhookLockout| is_fixed_by(&self.bundle, prunes, it);
         // A deploy that preflight refuses would not put the webhook back.
         let passes_preflight = async {
-            let planned = plan(&task.apart(Default::default()), self, planning).await;
+            let planned = plan(&task.for_preview(Default::default()), self, planning).await;
             planned.inspect_err(|failure| task.journal.warn(failure)).is_ok()
         };
-        past_own_webhook_if(task, may_delete, passes_preflight, work).await
+        with_webhook_rescue_if(task, may_delete, passes_preflight, work).await
     }
 }

@@ -1,26 +1,29 @@
 //! Takes the stack's lock for a deploy, and copes with operations that ran while it waited.
 
 use super::parking::parked_during;
-use super::pinned::Pinned;
+use super::pinned::LoadedBundle;
 use crate::memory;
-use crate::session::{Claim, LockRequest, Session, wait_for_cancellation};
-use crate::store::Stored;
-use crate::task::Task;
+use crate::session::{LockClaim, LockRequest, Session, wait_for_cancellation};
+use crate::store::StoredHead;
+use crate::task::StackTask;
 use slipway_contract::Input;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{
-    ApplyInput, Applying, DeployInput, DeployOptions, Manifests, Target,
+    ApplyFlags, ApplyInput, DeployInput, DeployOptions, ManifestOptions, Target,
 };
-use slipway_contract::record::Request;
+use slipway_contract::record::OperationInput;
 use slipway_contract::source::Source;
-use slipway_contract::step::Consent;
-use slipway_policy::news::News;
-use slipway_policy::record::{Authority, InventoryState, Scope, Terms};
+use slipway_contract::step::DeployConsent;
+use slipway_policy::news::ProgressMessage;
+use slipway_policy::record::{InventoryState, MandateScope, MandateSource, MandateTerms};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Returns the task, pinned to the record in which this operation is open. An earlier attempt may
 /// have created a new record, whose UID the input cannot know.
-pub async fn repinned(task: &Task, claim: &Claim) -> Result<Task, Failure> {
+pub async fn with_current_record_uid(
+    task: &StackTask,
+    claim: &LockClaim,
+) -> Result<StackTask, Failure> {
     let mut task = task.clone();
     if claim.attempt > 1
         && let Some(stored) = task.store().read().await?
@@ -33,27 +36,33 @@ pub async fn repinned(task: &Task, claim: &Claim) -> Result<Task, Failure> {
 
 /// Turns `WrongCluster` into "torn down" if the record namespace's UID shows that the cluster is
 /// right. Only a teardown can then have removed the pinned record.
-pub async fn explain_lost_record(task: &Task, input: &ApplyInput, failure: Failure) -> Failure {
+pub async fn explain_lost_record(
+    task: &StackTask,
+    input: &ApplyInput,
+    failure: Failure,
+) -> Failure {
     let home = input.within.details().record_namespace_uid;
     match home.filter(|_| failure.code == Code::WrongCluster) {
-        Some(uid) if task.store().namespace_uid().await.as_ref() == Some(&uid) => torn_down(),
+        Some(uid) if task.store().namespace_uid().await.as_ref() == Some(&uid) => {
+            torn_down_failure()
+        }
         _ => failure,
     }
 }
 
-pub fn torn_down() -> Failure {
+pub fn torn_down_failure() -> Failure {
     Code::Superseded.because(
         "the stack was torn down before this deploy could go on; to have it back, deploy again",
     )
 }
 
 /// Takes the stack's lock, and makes sure that the bundle is stored in the record.
-pub async fn take(
-    task: &Task,
-    claim: &Claim,
+pub async fn stage_and_lock(
+    task: &StackTask,
+    claim: &LockClaim,
     input: &ApplyInput,
-    pinned: &Pinned,
-    stored: Option<Stored>,
+    pinned: &LoadedBundle,
+    stored: Option<StoredHead>,
 ) -> Result<Session, Failure> {
     let stored = pinned.stage(task, stored).await?;
     let wanted = lock_request(task, input, pinned);
@@ -61,24 +70,24 @@ pub async fn take(
 }
 
 /// Whether the deploy has a large bundle, and will have to wait for other operations on the stack.
-pub async fn must_queue_with_much(task: &Task, claim: &Claim) -> Result<bool, Failure> {
+pub async fn must_queue_with_much(task: &StackTask, claim: &LockClaim) -> Result<bool, Failure> {
     if !memory::holds_much() {
         return Ok(false);
     }
     // The head is read again, since the attempt may have waited long for its memory.
-    Ok(task.store().read().await?.is_some_and(|Stored { head, .. }| {
+    Ok(task.store().read().await?.is_some_and(|StoredHead { head, .. }| {
         let is_taken = head.is_locked(task.cluster.now()) || !head.queue().is_empty();
         is_taken && !head.is_open_for(&claim.step.operation)
     }))
 }
 
-/// Takes the lock like [`take`], but keeps the bundle compressed while it waits.
+/// Takes the lock like [`stage_and_lock`], but keeps the bundle compressed while it waits.
 pub async fn take_parked(
-    task: &Task,
-    claim: &Claim,
+    task: &StackTask,
+    claim: &LockClaim,
     input: &ApplyInput,
-    pinned: &mut Pinned,
-    stored: Option<Stored>,
+    pinned: &mut LoadedBundle,
+    stored: Option<StoredHead>,
 ) -> Result<Session, Failure> {
     let stored = pinned.stage(task, stored).await?;
     let wanted = lock_request(task, input, pinned);
@@ -86,9 +95,9 @@ pub async fn take_parked(
     parked_during(&mut pinned.bundle, locking).await?.with_bundle_stored(pinned).await
 }
 
-fn lock_request(task: &Task, input: &ApplyInput, pinned: &Pinned) -> LockRequest {
+fn lock_request(task: &StackTask, input: &ApplyInput, pinned: &LoadedBundle) -> LockRequest {
     LockRequest {
-        request: Some(repeatable(task, input, pinned)),
+        request: Some(request_for_retry(task, input, pinned)),
         bundle: Some(pinned.digest.clone()),
         chart_inputs: pinned.chart_release.as_ref().and_then(|it| it.inputs.clone()),
         authority: authority(task, input),
@@ -98,14 +107,14 @@ fn lock_request(task: &Task, input: &ApplyInput, pinned: &Pinned) -> LockRequest
 /// A lock that a deploy has just taken.
 struct DeployLock {
     session: Session,
-    task: Task,
+    task: StackTask,
     /// Whether another operation has had the lock since the bundle was stored, and so may have
     /// deleted the bundle.
     may_lack_bundle: bool,
 }
 
 impl DeployLock {
-    async fn with_bundle_stored(self, pinned: &Pinned) -> Result<Session, Failure> {
+    async fn with_bundle_stored(self, pinned: &LoadedBundle) -> Result<Session, Failure> {
         if self.may_lack_bundle {
             pinned.store_again(&self.task).await?;
         }
@@ -115,11 +124,11 @@ impl DeployLock {
 
 /// Waits for the lock. If an older teardown removes the record meanwhile, creates a new one.
 async fn lock(
-    task: &Task,
-    claim: &Claim,
+    task: &StackTask,
+    claim: &LockClaim,
     input: &ApplyInput,
     wanted: LockRequest,
-    mut stored: Stored,
+    mut stored: StoredHead,
 ) -> Result<DeployLock, Failure> {
     let mut task = task.clone();
     let mut next_epoch = Some(stored.head.lock().epoch + 1);
@@ -138,10 +147,10 @@ async fn lock(
                     && matches!(failure.code, Code::WrongCluster | Code::Interrupted) =>
             {
                 if !claim.may_follow_removal.load(Relaxed) {
-                    return Err(torn_down());
+                    return Err(torn_down_failure());
                 }
                 wait_for_cancellation().await;
-                task.journal.note(News::StartingAfresh);
+                task.journal.note(ProgressMessage::StartingAfresh);
                 task.target.record_uid = None;
                 next_epoch = None;
                 stored = task.store().create(InventoryState::Unwritten).await?;
@@ -153,21 +162,25 @@ async fn lock(
 
 /// Returns the deletes that were approved with the deploy's plan, if any. The record keeps them, so
 /// that a retry is limited to the same deletes.
-fn authority(task: &Task, input: &ApplyInput) -> Option<Authority> {
-    let Some(Consent::Listed(list)) = input.within.details().consent else { return None };
-    let terms = Terms { scope: Scope::Listed(list), ..Terms::default() };
-    Some(Authority::Person { by: task.target.caller().to_owned(), terms })
+fn authority(task: &StackTask, input: &ApplyInput) -> Option<MandateSource> {
+    let Some(DeployConsent::Listed(list)) = input.within.details().consent else { return None };
+    let terms = MandateTerms { scope: MandateScope::Listed(list), ..MandateTerms::default() };
+    Some(MandateSource::Person { by: task.target.caller().to_owned(), terms })
 }
 
 /// Builds the request that `slipway retry` will run: this deploy, from the stored bundle.
-fn repeatable(task: &Task, input: &ApplyInput, pinned: &Pinned) -> Request {
+fn request_for_retry(
+    task: &StackTask,
+    input: &ApplyInput,
+    pinned: &LoadedBundle,
+) -> OperationInput {
     let standalone = || DeployInput {
         target: Target { record_uid: None, ..input.target.clone() },
-        manifests: Manifests {
+        manifests: ManifestOptions {
             allow_empty: input.manifests.allow_empty,
             ..input.manifests.source.clone().into()
         },
-        applying: Applying { let_kro_delete: Vec::new(), ..input.applying.clone() },
+        applying: ApplyFlags { let_kro_delete: Vec::new(), ..input.applying.clone() },
         patience: input.patience.clone(),
         options: DeployOptions { message: input.options.message.clone(), ..Default::default() },
     };
@@ -181,5 +194,5 @@ fn repeatable(task: &Task, input: &ApplyInput, pinned: &Pinned) -> Request {
         Source::Revision(number) => Source::Revision(number),
         _ => Source::Bundle(pinned.digest.clone()),
     };
-    Request::Deploy(Box::new(repeated))
+    OperationInput::Deploy(Box::new(repeated))
 }

@@ -1,15 +1,15 @@
 //! Builds the bundles of a batch's stacks, and plans them.
 
 use super::SourceReader;
-use super::reading::{Contents, Read, may_be_mended, read};
-use crate::apply::{Pinned, Planning, plan};
+use super::reading::{BatchStackContents, BatchStackRead, may_be_fixed_by_dependencies, read};
+use crate::apply::{DeployPlanOptions, LoadedBundle, plan};
 use crate::concurrently;
-use crate::memory::{BATCH_TEXT, Pool, Room};
-use crate::source::{self, Rendered};
-use crate::task::{Engine, Task};
-use slipway_contract::batch::{BatchStack, Rendering};
+use crate::memory::{BATCH_TEXT, MemoryPermit, MemoryPool};
+use crate::source::{self, RenderedSnapshot};
+use crate::task::{Engine, StackTask};
+use slipway_contract::batch::{BatchStack, RenderState};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::preparation::{Preparation, Work};
+use slipway_contract::preparation::{Preparation, PreparationWork};
 use slipway_contract::report::Report;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{Digest, ObjectKey};
@@ -17,11 +17,11 @@ use slipway_policy::text::counted;
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 /// One stack of a batch, with its bundle.
-pub struct Bundled<'a> {
-    pub task: &'a Task,
+pub struct BatchStackBundle<'a> {
+    pub task: &'a StackTask,
     pub stack: &'a BatchStack,
     /// The bundle, or why there is none until its dependencies are deployed.
-    pub pinned: Result<Pinned, Failure>,
+    pub pinned: Result<LoadedBundle, Failure>,
     /// The digest of the copy of the stack's source, from which it can be rendered again.
     pub snapshot: Option<Digest>,
     /// The encoded snapshot, if it has just been taken and is not in the record yet.
@@ -30,36 +30,36 @@ pub struct Bundled<'a> {
     pub unknown_output: Option<Failure>,
 }
 
-impl Bundled<'_> {
-    pub fn rendering(&self) -> Rendering {
+impl BatchStackBundle<'_> {
+    pub fn rendering(&self) -> RenderState {
         match &self.pinned {
-            Err(_) => Rendering::Failed,
+            Err(_) => RenderState::Failed,
             Ok(_) if self.snapshot.is_some() && self.stack.state.awaits_others => {
-                Rendering::Provisional
+                RenderState::Provisional
             }
-            Ok(_) => Rendering::Final,
+            Ok(_) => RenderState::Final,
         }
     }
 }
 
 /// The bundles of all the stacks that are being prepared together.
-pub struct Bundles<'a> {
+pub struct BatchBundles<'a> {
     pub engine: &'a Engine,
-    pub work: &'a Work,
-    pub stacks: Vec<Bundled<'a>>,
+    pub work: &'a PreparationWork,
+    pub stacks: Vec<BatchStackBundle<'a>>,
     /// Bounds how many large stacks are planned or stored at once.
-    room: Pool,
+    room: MemoryPool,
     reader: SourceReader,
     /// The Namespaces, CRDs and RGDs that the batch declares, by kubeconfig context.
     definitions: BTreeMap<&'a str, BTreeSet<ObjectKey>>,
 }
 
-impl<'a> Bundles<'a> {
+impl<'a> BatchBundles<'a> {
     /// Builds every stack's bundle, or fails with the manifest faults of all the stacks.
     pub async fn build(
         engine: &'a Engine,
-        work: &'a Work,
-        tasks: &'a [Task],
+        work: &'a PreparationWork,
+        tasks: &'a [StackTask],
         reader: SourceReader,
     ) -> Result<Self, Failure> {
         let mut reads = Vec::new();
@@ -77,7 +77,7 @@ impl<'a> Bundles<'a> {
                 Entry::Vacant(new) => new.insert((*task.cluster.catalog().await?).clone()),
             };
             for manifest in read.contents.manifests() {
-                catalog.expect(manifest);
+                catalog.expect_definition(manifest);
                 text_bytes += manifest.json().len();
             }
             text_bytes += read.new_snapshot.as_ref().map_or(0, Vec::len);
@@ -90,29 +90,32 @@ impl<'a> Bundles<'a> {
             engine,
             work,
             stacks: Vec::new(),
-            room: Pool::for_batch(),
+            room: MemoryPool::for_batch(),
             reader,
             definitions: BTreeMap::new(),
         };
         let mut faults = Vec::new();
         for ((read, stack), task) in reads.into_iter().zip(&work.stacks).zip(tasks) {
-            let Read { contents, new_snapshot, unknown_output } = read;
+            let BatchStackRead { contents, new_snapshot, unknown_output } = read;
             let snapshot = new_snapshot.as_deref().map(Digest::of).or(stack.state.snapshot.clone());
             let context = task.cluster.context();
             let namespace = task.cluster.default_namespace();
             let pinned = match contents {
-                Contents::Stored(pinned) => Ok(*pinned),
-                Contents::Unrendered(failure) => Err(failure),
-                Contents::Fresh(fresh) => {
-                    let Rendered { reading, found, manifests } = *fresh;
+                BatchStackContents::Stored(pinned) => Ok(*pinned),
+                BatchStackContents::Unrendered(failure) => Err(failure),
+                BatchStackContents::Fresh(fresh) => {
+                    let RenderedSnapshot { reading, found, manifests } = *fresh;
                     match source::bundle(
                         reading.finish(),
                         &manifests,
                         namespace,
                         &catalogs[context],
                     ) {
-                        Ok(bundle) => Ok(Pinned::new(bundle, found).await),
-                        Err(failure) if snapshot.is_some() && may_be_mended(stack, &failure) => {
+                        Ok(bundle) => Ok(LoadedBundle::new(bundle, found).await),
+                        Err(failure)
+                            if snapshot.is_some()
+                                && may_be_fixed_by_dependencies(stack, &failure) =>
+                        {
                             Err(failure)
                         }
                         Err(failure) => {
@@ -127,7 +130,7 @@ impl<'a> Bundles<'a> {
             let keys = pinned.iter().flat_map(|pinned| pinned.bundle.objects.keys());
             let definitions = keys.filter(|key| key.kind.is_definition()).cloned();
             all.definitions.entry(context).or_default().extend(definitions);
-            all.stacks.push(Bundled {
+            all.stacks.push(BatchStackBundle {
                 task,
                 stack,
                 pinned,
@@ -141,7 +144,7 @@ impl<'a> Bundles<'a> {
         }
         let count = counted(faults.len(), "fault");
         let verdict = format!("{count} in the batch's manifests; nothing was changed");
-        Err(Code::InvalidInput.because(verdict).showing(faults))
+        Err(Code::InvalidInput.because(verdict).with_evidence(faults))
     }
 
     /// Plans every stack. A worker keeps only as much of each plan as `step` can use.
@@ -184,7 +187,7 @@ impl<'a> Bundles<'a> {
             if let Some(failure) =
                 plan.error.take_if(|it| is_guesswork && it.code != Code::StalePlan)
             {
-                plan.warnings.push(too_early(one.stack, &failure));
+                plan.warnings.push(unmet_dependencies_warning(one.stack, &failure));
                 plan.plan = plan.plan.take().or(one.snapshot.clone());
                 plan.outcome = Default::default();
                 plan.conclude(Ok(()));
@@ -194,16 +197,16 @@ impl<'a> Bundles<'a> {
     }
 
     /// Waits until this stack can be worked on within the batch's memory.
-    pub async fn room_for(&self, one: &Bundled<'_>) -> Room<'_> {
+    pub async fn room_for(&self, one: &BatchStackBundle<'_>) -> MemoryPermit<'_> {
         self.room.take_for(&one.pinned.as_ref().ok()?.bundle).await
     }
 
-    async fn plan_of(&self, one: &Bundled<'_>) -> Report {
-        let task = one.task.apart(one.task.journal.report(|report| report.clone()));
+    async fn plan_of(&self, one: &BatchStackBundle<'_>) -> Report {
+        let task = one.task.for_preview(one.task.journal.report(|report| report.clone()));
         let planned = match &one.pinned {
             Ok(pinned) => {
-                let mut planning = Planning::of(&one.stack.deploy)
-                    .beside(&self.definitions[task.cluster.context()]);
+                let mut planning = DeployPlanOptions::of(&one.stack.deploy)
+                    .with_batch_definitions(&self.definitions[task.cluster.context()]);
                 planning.expect = one
                     .stack
                     .state
@@ -227,9 +230,9 @@ impl<'a> Bundles<'a> {
         let mut to_visit = vec![at];
         let mut seen = BTreeSet::new();
         while let Some(user) = to_visit.pop() {
-            let Bundled { stack, task, .. } = &self.stacks[user];
+            let BatchStackBundle { stack, task, .. } = &self.stacks[user];
             for name in &stack.depends_on {
-                let is_it = |it: &Bundled<'_>| {
+                let is_it = |it: &BatchStackBundle<'_>| {
                     it.stack.name() == name && it.task.cluster.context() == task.cluster.context()
                 };
                 match self.stacks.iter().position(is_it) {
@@ -253,7 +256,7 @@ fn too_large() -> Failure {
 }
 
 /// Words the warning for a stack that cannot be checked until its dependencies are deployed.
-pub fn too_early(stack: &BatchStack, failure: &Failure) -> String {
+pub fn unmet_dependencies_warning(stack: &BatchStack, failure: &Failure) -> String {
     let cause = slipway_policy::text::shortened(&failure.causes().join("; "), 500);
     format!("{} cannot be checked until its dependencies are deployed: {cause}", stack.name())
 }

@@ -11,11 +11,11 @@ pub use teardown::bind_teardowns;
 
 use crate::concurrently;
 use crate::journal::Journal;
-use crate::removal::{listed, store_approval};
-use crate::task::{Engine, Task};
-use bundles::Bundles;
+use crate::removal::{approval_list, store_approval};
+use crate::task::{Engine, StackTask};
+use bundles::BatchBundles;
 use slipway_contract::failure::Failure;
-use slipway_contract::preparation::{Neighbour, Preparation, Prepared, Work};
+use slipway_contract::preparation::{BatchNeighbour, Preparation, PreparationWork, PreparedStack};
 use slipway_contract::report::Report;
 use slipway_policy::identity::StackId;
 use slipway_policy::record::Verb;
@@ -33,16 +33,17 @@ pub enum SourceReader {
 /// Runs the preparation steps of `work`, and returns a result for each stack, in order.
 pub async fn prepare(
     engine: &Engine,
-    work: &Work,
+    work: &PreparationWork,
     reader: SourceReader,
-) -> Result<Vec<Prepared>, Failure> {
+) -> Result<Vec<PreparedStack>, Failure> {
     if let [Preparation::PreviewTeardown | Preparation::ConfirmTeardown] = work.steps[..] {
         return teardown::prepare(engine, work).await;
     }
     let began = Instant::now();
     let tasks = tasks(engine, Verb::Plan, work).await?;
-    let bundles = Bundles::build(engine, work, &tasks, reader).await?;
-    let mut prepared: Vec<Prepared> = work.stacks.iter().map(|_| Prepared::default()).collect();
+    let bundles = BatchBundles::build(engine, work, &tasks, reader).await?;
+    let mut prepared: Vec<PreparedStack> =
+        work.stacks.iter().map(|_| PreparedStack::default()).collect();
     for step in &work.steps {
         if *step == Preparation::Pin {
             for (one, pin) in prepared.iter_mut().zip(bundles.pin(began).await?) {
@@ -55,7 +56,8 @@ pub async fn prepare(
             require_success(&plans, *step)?;
         }
         if *step == Preparation::ConfirmPlan {
-            let store = async |at: usize| store_approval(&tasks[at], &listed(&plans[at])).await;
+            let store =
+                async |at: usize| store_approval(&tasks[at], &approval_list(&plans[at])).await;
             let storing: Vec<_> = (0..tasks.len()).map(&store).collect();
             for (one, approved) in prepared.iter_mut().zip(concurrently(storing).await) {
                 one.approved = Some(approved?);
@@ -71,7 +73,11 @@ pub async fn prepare(
 }
 
 /// Creates a task for each stack, each with a journal of its own.
-async fn tasks(engine: &Engine, verb: Verb, work: &Work) -> Result<Vec<Task>, Failure> {
+async fn tasks(
+    engine: &Engine,
+    verb: Verb,
+    work: &PreparationWork,
+) -> Result<Vec<StackTask>, Failure> {
     let mut tasks = Vec::new();
     for stack in &work.stacks {
         let journal = Journal::new(Report::new(verb, None), Default::default());
@@ -81,15 +87,20 @@ async fn tasks(engine: &Engine, verb: Verb, work: &Work) -> Result<Vec<Task>, Fa
     Ok(tasks)
 }
 
-fn id_of(engine: &Engine, Neighbour { name, place }: &Neighbour) -> StackId {
+fn id_of(engine: &Engine, BatchNeighbour { name, place }: &BatchNeighbour) -> StackId {
     let home = place.record_namespace.as_ref().unwrap_or(&engine.settings.record_namespace);
     StackId { name: name.clone(), record_namespace: home.clone() }
 }
 
 /// Returns the batch's other stacks that are in the same cluster as the stack at index `at`.
-fn neighbours_of(engine: &Engine, work: &Work, at: usize, task: &Task) -> Vec<StackId> {
+fn neighbours_of(
+    engine: &Engine,
+    work: &PreparationWork,
+    at: usize,
+    task: &StackTask,
+) -> Vec<StackId> {
     let is_default = engine.default_context().as_deref() == Some(task.cluster.context());
-    let is_beside = |other: &&Neighbour| {
+    let is_beside = |other: &&BatchNeighbour| {
         other.place.task_queue == work.stacks[at].task_queue
             && other.place.context.as_ref().map_or(is_default, |it| it == task.cluster.context())
     };
@@ -113,8 +124,9 @@ fn require_success(previews: &[Report], step: Preparation) -> Result<(), Failure
     };
     match previews.iter().find_map(|preview| preview.error.as_ref()) {
         None => Ok(()),
-        Some(first) => {
-            Err(first.code.because(verdict).showing(previews.iter().filter_map(lines).flatten()))
-        }
+        Some(first) => Err(first
+            .code
+            .because(verdict)
+            .with_evidence(previews.iter().filter_map(lines).flatten())),
     }
 }

@@ -1,22 +1,22 @@
 //! Stores each stack's bundle in its record, and reads what the batch must know of that record.
 
-use super::bundles::{Bundles, too_early};
+use super::bundles::{BatchBundles, unmet_dependencies_warning};
 use super::{id_of, neighbours_of};
 use crate::concurrently;
 use crate::session::read_pinned;
 use crate::store::BlobKind;
 use slipway_contract::failure::Failure;
-use slipway_contract::preparation::{Pin, Preparation};
-use slipway_contract::record::Head;
+use slipway_contract::preparation::{PinnedBundle, Preparation};
+use slipway_contract::record::StackHead;
 use slipway_contract::source::Source;
 use slipway_policy::identity::{StackId, StackRef};
-use slipway_policy::record::{InventoryState, Outcome};
+use slipway_policy::record::{InventoryState, OperationOutcome};
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-impl Bundles<'_> {
-    /// Stores every stack's bundle, and returns a `Pin` for each, in order.
-    pub async fn pin(&self, began: Instant) -> Result<Vec<Pin>, Failure> {
+impl BatchBundles<'_> {
+    /// Stores every stack's bundle, and returns a `PinnedBundle` for each, in order.
+    pub async fn pin(&self, began: Instant) -> Result<Vec<PinnedBundle>, Failure> {
         let one = async |at: usize| {
             self.pin_one(at, began).await.map_err(|it| it.about(self.stacks[at].stack.name()))
         };
@@ -24,7 +24,7 @@ impl Bundles<'_> {
         concurrently(pins).await.into_iter().collect()
     }
 
-    async fn pin_one(&self, at: usize, began: Instant) -> Result<Pin, Failure> {
+    async fn pin_one(&self, at: usize, began: Instant) -> Result<PinnedBundle, Failure> {
         let one = &self.stacks[at];
         let _room = self.room_for(one).await;
         let task = one.task;
@@ -36,7 +36,9 @@ impl Bundles<'_> {
         let stored = match (one.pinned.as_ref().ok().filter(|_| is_needed), stored) {
             // A later stage may never run, so do not delete a broken webhook to store its bundle.
             (Some(pinned), stored) if stack.stage.is_some() => pinned.stage(task, stored).await?,
-            (Some(pinned), stored) => pinned.stage_for(task, &stack.deploy, stored).await?,
+            (Some(pinned), stored) => {
+                pinned.stage_before_workflow(task, &stack.deploy, stored).await?
+            }
             (None, Some(stored)) => stored,
             (None, None) => task.store().create(InventoryState::Unwritten).await?,
         };
@@ -55,17 +57,22 @@ impl Bundles<'_> {
                 .as_ref()
                 .is_none_or(|name| head.membership().is_some_and(|it| it.batch == *name));
         let has_bundle = head.last().zip(pinned).is_some_and(|(last, pinned)| {
-            last.outcome == Outcome::Succeeded && last.bundle.as_ref() == Some(&pinned.digest)
+            last.outcome == OperationOutcome::Succeeded
+                && last.bundle.as_ref() == Some(&pinned.digest)
         });
         let names_revision = matches!(stack.deploy.manifests.source, Source::Revision(_));
         let given = stack.deploy.options.provenance.clone();
         let found = pinned.and_then(|it| it.provenance());
         let latest = head.revisions().last();
-        Ok(Pin {
+        Ok(PinnedBundle {
             bundle: pinned.filter(|_| !names_revision).map(|pinned| pinned.digest.clone()),
             rendering,
             snapshot: one.snapshot.clone(),
-            warning: one.pinned.as_ref().err().map(|failure| too_early(stack, failure)),
+            warning: one
+                .pinned
+                .as_ref()
+                .err()
+                .map(|failure| unmet_dependencies_warning(stack, failure)),
             record_uid: stored.uid().to_owned(),
             record_namespace: Some(task.stack.record_namespace.clone()),
             // A chart's own provenance wins, since it has the release that the chart was rendered
@@ -73,7 +80,7 @@ impl Bundles<'_> {
             // from.
             provenance: found.clone().filter(|it| it.is_chart()).or(given).or(found),
             requested: task.cluster.time_of(began),
-            is_deployed: has_bundle && is_as_listed && head.live_as_asked().is_ok(),
+            is_deployed: has_bundle && is_as_listed && head.live_if_as_requested().is_ok(),
             dependencies: Some(dependencies),
             passed_stage: latest.and_then(|latest| latest.passed_stage.clone()),
             pass: latest.and_then(|latest| latest.pass.clone()),
@@ -83,7 +90,7 @@ impl Bundles<'_> {
 
     /// Returns the stack's dependencies. The batch file decides those within the batch, and the
     /// record supplies the others.
-    fn dependencies(&self, at: usize, head: &Head) -> Vec<StackRef> {
+    fn dependencies(&self, at: usize, head: &StackHead) -> Vec<StackRef> {
         let task = self.stacks[at].task;
         let stack = self.stacks[at].stack;
         let beside = neighbours_of(self.engine, self.work, at, task);

@@ -2,22 +2,25 @@
 
 use super::{neighbours_of, tasks};
 use crate::concurrently;
-use crate::removal::{confirmed, store_approval};
-use crate::task::{Engine, Task};
-use crate::teardown::{preview_teardown_before, record_for_teardown};
+use crate::removal::{confirmed_list, store_approval};
+use crate::task::{Engine, StackTask};
+use crate::teardown::{preview_teardown_ignoring, record_for_teardown};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::preparation::{Preparation, Prepared, Work};
+use slipway_contract::preparation::{Preparation, PreparationWork, PreparedStack};
 use slipway_contract::report::Report;
 use slipway_policy::record::Verb;
 
 /// Previews each teardown. Returns the previews or, to confirm, checks that each is the expected
 /// one and stores what it covers.
-pub(super) async fn prepare(engine: &Engine, work: &Work) -> Result<Vec<Prepared>, Failure> {
+pub(super) async fn prepare(
+    engine: &Engine,
+    work: &PreparationWork,
+) -> Result<Vec<PreparedStack>, Failure> {
     let tasks = tasks(engine, Verb::Teardown, work).await?;
     let previews: Vec<_> = (0..tasks.len()).map(|at| preview(engine, work, &tasks, at)).collect();
     let previews = concurrently(previews).await;
     if work.steps == [Preparation::PreviewTeardown] {
-        let shown = |preview| Prepared { preview: Some(preview), ..Prepared::default() };
+        let shown = |preview| PreparedStack { preview: Some(preview), ..PreparedStack::default() };
         return Ok(previews.into_iter().map(shown).collect());
     }
     let mut confirmed = Vec::new();
@@ -38,20 +41,20 @@ pub(super) async fn prepare(engine: &Engine, work: &Work) -> Result<Vec<Prepared
 /// not exist gets no `record_uid`.
 pub async fn bind_teardowns(
     engine: &Engine,
-    work: &Work,
+    work: &PreparationWork,
     previews: &[Option<&Report>],
-) -> Result<Vec<Prepared>, Failure> {
+) -> Result<Vec<PreparedStack>, Failure> {
     let tasks = tasks(engine, Verb::Teardown, work).await?;
     let bind = async |at: usize| {
         let task = &tasks[at];
         let record = record_for_teardown(task).await.map_err(|it| it.about(&task.stack.name))?;
-        let Some(record) = record else { return Ok(Prepared::default()) };
+        let Some(record) = record else { return Ok(PreparedStack::default()) };
         let mut prepared =
-            Prepared { record_uid: Some(record.uid().to_owned()), ..Prepared::default() };
+            PreparedStack { record_uid: Some(record.uid().to_owned()), ..PreparedStack::default() };
         if let Some(preview) = previews[at] {
             // In a batch of several, the preview warns that its retained definitions may go.
             let covered =
-                confirmed(preview, |kept| tasks.len() > 1 && kept.key.kind.is_definition());
+                confirmed_list(preview, |kept| tasks.len() > 1 && kept.key.kind.is_definition());
             prepared.approved = Some(store_approval(task, &covered).await?);
         }
         Ok(prepared)
@@ -61,15 +64,21 @@ pub async fn bind_teardowns(
 }
 
 /// Previews one stack's teardown on its own, except that dependants in the batch do not block it.
-async fn preview(engine: &Engine, work: &Work, tasks: &[Task], at: usize) -> Report {
+async fn preview(
+    engine: &Engine,
+    work: &PreparationWork,
+    tasks: &[StackTask],
+    at: usize,
+) -> Report {
     let task = &tasks[at];
     let input = work.stacks[at].teardown();
     let mut going_first = neighbours_of(engine, work, at, task);
     let beside = tasks.iter().filter(|other| other.cluster.context() == task.cluster.context());
     going_first.extend(beside.map(|other| other.stack.clone()));
-    let task = task.apart(task.journal.report(|report| report.clone()));
+    let task = task.for_preview(task.journal.report(|report| report.clone()));
     let previewed =
-        preview_teardown_before(&task, input.options.keep_crds, &input.escapes, &going_first).await;
+        preview_teardown_ignoring(&task, input.options.keep_crds, &input.escapes, &going_first)
+            .await;
     let mut preview = task.journal.conclude(previewed);
     let keeps_definition =
         preview.retained.iter().chain(&preview.blocked).any(|item| item.key.kind.is_definition());

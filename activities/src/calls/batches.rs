@@ -1,20 +1,20 @@
 //! Looks up running batches in Temporal, the only place that knows of them.
 
-use super::Context;
+use super::CallContext;
 use crate::concurrently;
-use crate::task::Task;
+use crate::task::StackTask;
 use crate::temporal::client::{list, query};
-use crate::temporal::pending::{Aim, input_of};
+use crate::temporal::pending::{RecordLocation, input_of};
 use serde_json::Value;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::progress::Progress;
 use slipway_contract::remedy::Remedy;
-use slipway_contract::view::Row;
+use slipway_contract::view::StackRow;
 use slipway_contract::workflow::BATCH;
-use slipway_policy::batch::Standing;
+use slipway_policy::batch::StackProgress;
 use slipway_policy::identity::Label;
-use slipway_policy::object::Fields;
-use slipway_policy::record::Outcome;
+use slipway_policy::object::JsonFields;
+use slipway_policy::record::OperationOutcome;
 use std::fmt;
 use std::time::Duration;
 use temporalio_client::WorkflowExecution;
@@ -31,8 +31,8 @@ pub struct RunningBatch {
 
 /// Returns the running batches that have a stack within `aim`, and of this name if one is given.
 pub async fn running_batches(
-    context: &Context,
-    aim: Aim<'_>,
+    context: &CallContext,
+    aim: RecordLocation<'_>,
     name: Option<&Label>,
 ) -> Vec<RunningBatch> {
     let lookup = async {
@@ -43,7 +43,8 @@ pub async fn running_batches(
             let input =
                 input_of(&client, batch.id()).await.ok().filter(|it| !it.is_true("/plan"))?;
             let is_meant = |stack: &Value| {
-                name.is_none_or(|name| stack["name"] == name.as_str()) && aim.fits(batch, stack)
+                name.is_none_or(|name| stack["name"] == name.as_str())
+                    && aim.is_targeted_by(batch, stack)
             };
             input.items("/stacks").iter().any(is_meant).then_some(())?;
             Some(RunningBatch {
@@ -59,13 +60,13 @@ pub async fn running_batches(
 }
 
 /// Whether all of the batch's stacks are within `aim`. A tenant gets no details of any other batch.
-pub async fn is_wholly_in(context: &Context, aim: Aim<'_>, id: &str) -> bool {
+pub async fn is_batch_within(context: &CallContext, aim: RecordLocation<'_>, id: &str) -> bool {
     let Some(client) = (context.temporal)().await else { return false };
-    aim.holds(&client, id).await.unwrap_or(false)
+    aim.is_only_target_of(&client, id).await.unwrap_or(false)
 }
 
 /// A stack's pending deploy in a batch that has not reached it yet.
-pub struct AwaitedTurn {
+pub struct PendingBatchDeploy {
     /// The batch's workflow id, or `None` if the caller may not know it.
     batch: Option<String>,
     stage: Option<Label>,
@@ -74,13 +75,13 @@ pub struct AwaitedTurn {
     reason: String,
 }
 
-pub async fn awaited_turn(
-    context: &Context,
-    task: &Task,
+pub async fn pending_batch_deploy(
+    context: &CallContext,
+    task: &StackTask,
     record_uid: Option<&str>,
-) -> Option<AwaitedTurn> {
+) -> Option<PendingBatchDeploy> {
     let name = &task.stack.name;
-    let aim = Aim::of(task, record_uid);
+    let aim = RecordLocation::of(task, record_uid);
     let batches = running_batches(context, aim, Some(name)).await;
     let turn = batches.into_iter().find_map(|RunningBatch { id, progress, .. }| {
         let progress = progress?;
@@ -88,16 +89,16 @@ pub async fn awaited_turn(
         let in_context =
             namesakes().find(|it| it.context.as_deref() == Some(task.cluster.context()));
         let own =
-            in_context.or(namesakes().next()).filter(|it| it.standing == Standing::Pending)?;
-        Some(AwaitedTurn {
+            in_context.or(namesakes().next()).filter(|it| it.standing == StackProgress::Pending)?;
+        Some(PendingBatchDeploy {
             batch: Some(id),
             stage: own.stage.clone(),
             is_at_gate: progress.gate.is_some() && progress.stage == own.stage,
             reason: own.reason.clone(),
         })
     })?;
-    if task.tenant.is_some() && !is_wholly_in(context, aim, turn.batch.as_deref()?).await {
-        return Some(AwaitedTurn {
+    if task.tenant.is_some() && !is_batch_within(context, aim, turn.batch.as_deref()?).await {
+        return Some(PendingBatchDeploy {
             batch: None,
             stage: None,
             is_at_gate: false,
@@ -108,11 +109,14 @@ pub async fn awaited_turn(
 }
 
 /// Waits until no batch has a deploy of the stack pending, and returns how long that took.
-pub async fn await_turn(context: &Context, task: &Task) -> Result<Duration, Failure> {
+pub async fn wait_for_batch_deploy(
+    context: &CallContext,
+    task: &StackTask,
+) -> Result<Duration, Failure> {
     let clock = task.wait("turn");
     let mut waited = Duration::ZERO;
-    while let Some(turn) = awaited_turn(context, task, None).await {
-        if clock.is_over() {
+    while let Some(turn) = pending_batch_deploy(context, task, None).await {
+        if clock.has_timed_out() {
             return Err(Code::Timeout.because(format!("after {}, {turn}", task.timeout)));
         }
         task.journal.begin(format!("waiting, since {turn}"), 0);
@@ -122,7 +126,7 @@ pub async fn await_turn(context: &Context, task: &Task) -> Result<Duration, Fail
     Ok(waited)
 }
 
-impl fmt::Display for AwaitedTurn {
+impl fmt::Display for PendingBatchDeploy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let stage = self.stage.as_ref().map(|stage| format!("stage {stage} of "));
         let Some(batch) = &self.batch else { return write!(f, "it is still to come in a batch") };
@@ -135,13 +139,17 @@ impl fmt::Display for AwaitedTurn {
     }
 }
 
-impl AwaitedTurn {
+impl PendingBatchDeploy {
     /// Shows the pending deploy in the stack's status row, and adds the remedies for its gate.
-    pub fn add_to(self, row: &mut Row, remedies: &mut Vec<Remedy>) {
+    pub fn add_to(self, row: &mut StackRow, remedies: &mut Vec<Remedy>) {
         let turn = self.to_string();
         let Self { batch, stage, is_at_gate, .. } = self;
-        if row.outcome == Outcome::Absent && row.operation.is_none() {
-            row.outcome = if is_at_gate { Outcome::AwaitingApproval } else { Outcome::Running };
+        if row.outcome == OperationOutcome::Absent && row.operation.is_none() {
+            row.outcome = if is_at_gate {
+                OperationOutcome::AwaitingApproval
+            } else {
+                OperationOutcome::Running
+            };
             row.reason.clear();
         }
         row.reason = if row.reason.is_empty() { turn } else { format!("{}; {turn}", row.reason) };

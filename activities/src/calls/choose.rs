@@ -1,43 +1,46 @@
 //! Decides from the stack's record which operation a retry, a rollback or a restore runs.
 
-use super::Context;
+use super::CallContext;
 use crate::apply::revision_bundle;
-use crate::inspect::{Search, tree};
-use crate::session::{existing, read_pinned};
-use crate::store::Stored;
-use crate::task::Task;
+use crate::inspect::{ChildSearch, tree};
+use crate::session::{read_existing_record, read_pinned};
+use crate::store::StoredHead;
+use crate::task::StackTask;
 use crate::teardown::preview_teardown;
-use slipway_contract::call::Choice;
+use slipway_contract::call::ChosenOperation;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{
-    Applying, DeployInput, DeployOptions, Escapes, PruneMode, RestoreInput, RetryInput,
+    ApplyFlags, DeployInput, DeployOptions, Escapes, PruneMode, RestoreInput, RetryInput,
     RetryOptions, RollbackInput, SeenRetry, Target, TeardownInput, TeardownOptions,
 };
 use slipway_contract::nexus;
-use slipway_contract::record::{Head, Request};
+use slipway_contract::record::{OperationInput, StackHead};
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_contract::source::Source;
-use slipway_contract::view::{Row, last_report};
-use slipway_policy::record::{Blame, Outcome, Restoration, Setback, Trouble, Undo, Verb};
+use slipway_contract::view::{StackRow, last_report};
+use slipway_policy::record::{
+    AttentionReason, FailureOrigin, OperationOutcome, Restoration, RevisionFailure, Undo, Verb,
+};
 use slipway_policy::text::counted;
 
-fn pinned(task: &Task, stored: &Stored) -> Target {
+fn pinned_target(task: &StackTask, stored: &StoredHead) -> Target {
     Target { record_uid: Some(stored.uid().to_owned()), ..task.target.clone() }
 }
 
-fn run(request: Request) -> Choice {
-    Choice::Run { request, notes: Vec::new(), warnings: Vec::new() }
+fn run(request: OperationInput) -> ChosenOperation {
+    ChosenOperation::Run { request, notes: Vec::new(), warnings: Vec::new() }
 }
 
 /// Returns the request that repeats the last operation, with this task's target.
-pub(crate) fn repeated(task: &Task, stored: &Stored) -> Option<Request> {
+pub(crate) fn repeat_request(task: &StackTask, stored: &StoredHead) -> Option<OperationInput> {
     let mut request = stored.head.last()?.request.clone()?;
     let target = request.target_mut();
-    *target = Target { timeout: task.target.timeout.or(target.timeout), ..pinned(task, stored) };
+    *target =
+        Target { timeout: task.target.timeout.or(target.timeout), ..pinned_target(task, stored) };
     let mandate = stored.head.mandate_to_retry();
     match &mut request {
-        Request::Deploy(input) => {
+        OperationInput::Deploy(input) => {
             input.options.requested = Some(task.cluster.now());
             input.applying.rerun_failed_jobs = true;
             // A deploy that has begun can no longer match its plan, but is still limited to that
@@ -50,7 +53,7 @@ pub(crate) fn repeated(task: &Task, stored: &Stored) -> Option<Request> {
             }
         }
         // A gated teardown asks again.
-        Request::Teardown(input) => {
+        OperationInput::Teardown(input) => {
             if let Some(mandate) = mandate.filter(|_| !input.options.gated) {
                 input.options.mandate = Some(mandate.id.clone());
                 input.options.keep_crds = mandate.terms.keep_crds;
@@ -63,7 +66,7 @@ pub(crate) fn repeated(task: &Task, stored: &Stored) -> Option<Request> {
 
 /// Returns the teardown that the stack's overdue timer should have started. As with the timer, a
 /// redeploy in the meantime cancels it.
-fn lost_expiry(task: &Task, stored: &Stored) -> Option<Request> {
+fn overdue_teardown(task: &StackTask, stored: &StoredHead) -> Option<OperationInput> {
     let timer = stored.head.overdue(task.cluster.now())?;
     // The record limits the teardown itself. These terms are only for its preview.
     let mandate = stored.head.life().mandate().filter(|mandate| !mandate.is_withdrawn);
@@ -74,46 +77,54 @@ fn lost_expiry(task: &Task, stored: &Stored) -> Option<Request> {
         ..TeardownOptions::default()
     };
     let escapes = Escapes { no_hooks: terms.no_hooks, ..Escapes::default() };
-    Some(Request::Teardown(Box::new(TeardownInput {
-        target: pinned(task, stored),
+    Some(OperationInput::Teardown(Box::new(TeardownInput {
+        target: pinned_target(task, stored),
         options,
         escapes,
     })))
 }
 
 /// Returns the request that `retry --all` would run for a stack that needs a person.
-pub(super) fn due_request(task: &Task, stored: &Stored) -> Option<Request> {
-    lost_expiry(task, stored).or_else(|| repeated(task, stored))
+pub(super) fn due_request(task: &StackTask, stored: &StoredHead) -> Option<OperationInput> {
+    overdue_teardown(task, stored).or_else(|| repeat_request(task, stored))
 }
 
 /// Runs the request that `retry --all` previewed, unless another operation has run while the prompt
 /// was open.
-async fn as_seen(task: &Task, stored: Option<&Stored>, seen: SeenRetry) -> Result<Choice, Failure> {
-    let is_same = |stored: &&Stored| stored.head.last().map(|last| &last.id) == seen.last.as_ref();
+async fn retry_as_previewed(
+    task: &StackTask,
+    stored: Option<&StoredHead>,
+    seen: SeenRetry,
+) -> Result<ChosenOperation, Failure> {
+    let is_same =
+        |stored: &&StoredHead| stored.head.last().map(|last| &last.id) == seen.last.as_ref();
     let Some(mut request) = stored.filter(is_same).and_then(|stored| due_request(task, stored))
     else {
         task.journal.warn(format!(
             "another operation has run on {} since, so it was not retried",
             task.stack.name
         ));
-        let report = Report { outcome: Outcome::Superseded, ..task.journal.conclude(Ok(())) };
-        return Ok(Choice::Done(Box::new(report)));
+        let report =
+            Report { outcome: OperationOutcome::Superseded, ..task.journal.conclude(Ok(())) };
+        return Ok(ChosenOperation::Done(Box::new(report)));
     };
-    if let (Request::Teardown(input), Some(shown)) = (&mut request, &seen.shown) {
+    if let (OperationInput::Teardown(input), Some(shown)) = (&mut request, &seen.shown) {
         input.options.approved = Some(crate::removal::store_approval(task, shown).await?);
     }
     Ok(run(request))
 }
 
 /// Returns why `retry --all` skips the stack, such as a person's decision that a retry would undo.
-pub(super) fn decision(task: &Task, head: &Head) -> Option<&'static str> {
+pub(super) fn reason_to_skip_retry(task: &StackTask, head: &StackHead) -> Option<&'static str> {
     let now = task.cluster.now();
-    let row = Row::new(String::new(), head, now);
+    let row = StackRow::new(String::new(), head, now);
     match last_report(head, now).and_then(|report| report.error).map(|failure| failure.code) {
         _ if head.overdue(now).is_some() => None,
         _ if head.outcome(now).is_open() => Some("has an operation running"),
-        _ if head.trouble(now) == Some(Trouble::LapsedHold) => Some("is held with no timer"),
-        _ if head.outcome(now) == Outcome::Cancelled => Some("was cancelled"),
+        _ if head.trouble(now) == Some(AttentionReason::LapsedHold) => {
+            Some("is held with no timer")
+        }
+        _ if head.outcome(now) == OperationOutcome::Cancelled => Some("was cancelled"),
         _ if row.operation == Some(Verb::Test) => Some("has failed a test"),
         _ if row.operation == Some(Verb::Adopt) => Some("has an adoption to confirm again"),
         _ if row.rolled_back_to.is_some() => Some("was rolled back"),
@@ -128,14 +139,17 @@ pub(super) fn decision(task: &Task, head: &Head) -> Option<&'static str> {
     }
 }
 
-pub(super) async fn retry(context: &Context, input: RetryInput) -> Result<Choice, Failure> {
+pub(super) async fn retry(
+    context: &CallContext,
+    input: RetryInput,
+) -> Result<ChosenOperation, Failure> {
     let task = context.task(&input.target).await?;
     task.journal.report(|report| report.operation = Verb::Teardown);
     let stored = read_pinned(&task).await?;
     if let Some(seen) = input.options.seen.clone() {
-        return as_seen(&task, stored.as_ref(), seen).await;
+        return retry_as_previewed(&task, stored.as_ref(), seen).await;
     }
-    match stored.as_ref().and_then(|stored| repeated(&task, stored)) {
+    match stored.as_ref().and_then(|stored| repeat_request(&task, stored)) {
         Some(request) if input.options.only.is_none_or(|only| only == request.verb()) => {
             if let Some(name) = &task.target.endpoint {
                 nexus::check_repeat(&request.to_json(), task.settings.endpoint(name))?;
@@ -147,18 +161,20 @@ pub(super) async fn retry(context: &Context, input: RetryInput) -> Result<Choice
             task.stack.name,
             request.verb()
         ))),
-        None => without_request(&task, stored.map(|stored| stored.head), &input.options).await,
+        None => {
+            retry_without_request(&task, stored.map(|stored| stored.head), &input.options).await
+        }
     }
 }
 
 /// Handles a retry when the record does not say what to repeat. Only a half-deleted stack shows
 /// that the last operation was a teardown.
-async fn without_request(
-    task: &Task,
-    head: Option<Head>,
+async fn retry_without_request(
+    task: &StackTask,
+    head: Option<StackHead>,
     options: &RetryOptions,
-) -> Result<Choice, Failure> {
-    if head.as_ref().and_then(Head::last).is_some_and(|last| last.verb == Verb::Test) {
+) -> Result<ChosenOperation, Failure> {
+    if head.as_ref().and_then(StackHead::last).is_some_and(|last| last.verb == Verb::Test) {
         task.suggest(&Remedy::Test);
         return Err(Code::InvalidInput
             .because("the last operation was a test, which `slipway test` repeats"));
@@ -172,10 +188,10 @@ async fn without_request(
         return Err(Code::InvalidInput
             .because("the last operation was an adoption, which `slipway adopt` repeats"));
     }
-    let objects = tree(task, head.as_ref(), Search::LikelyKinds).await?;
+    let objects = tree(task, head.as_ref(), ChildSearch::LikelyKinds).await?;
     if objects.is_empty() && head.is_none() {
         let previewed = preview_teardown(task, false, &Default::default()).await;
-        return Ok(Choice::Done(Box::new(task.journal.conclude(previewed))));
+        return Ok(ChosenOperation::Done(Box::new(task.journal.conclude(previewed))));
     }
     let is_teardown = match options.only {
         Some(only) => only == Verb::Teardown,
@@ -183,7 +199,7 @@ async fn without_request(
     };
     // An activity that was called on its own leaves no input, and was not about the whole stack.
     if is_teardown && head.is_none_or(|head| head.last().is_none()) {
-        return Ok(Choice::Confirm(task.target.clone()));
+        return Ok(ChosenOperation::Confirm(task.target.clone()));
     }
     task.journal.report(|report| {
         report.next =
@@ -199,29 +215,33 @@ async fn without_request(
 
 /// Returns the input of the latest revision's deploy, or `None` if anything has run since. A later
 /// deploy that was refused says nothing of what may be deleted.
-fn deploy_being_undone(head: &Head) -> Option<&DeployInput> {
+fn deploy_being_undone(head: &StackHead) -> Option<&DeployInput> {
     let (current, last) = head.revisions().last().zip(head.last())?;
     match last.request.as_ref().filter(|_| last.id == current.operation)? {
-        Request::Deploy(input) => Some(input),
-        Request::Teardown(_) => None,
+        OperationInput::Deploy(input) => Some(input),
+        OperationInput::Teardown(_) => None,
     }
 }
 
 /// Returns the latest revision's failure, for an `undo` whose caller has given no cause.
-fn failure_being_undone(head: &Head) -> Option<Setback> {
+fn failure_being_undone(head: &StackHead) -> Option<RevisionFailure> {
     let last = head.last().filter(|_| deploy_being_undone(head).is_some());
     let own = last.and_then(|last| last.report.as_ref()?.error.as_ref());
-    own.map(|failure| Setback::new(failure, Blame::Stack)).or(head.setback().cloned())
+    own.map(|failure| RevisionFailure::new(failure, FailureOrigin::Stack))
+        .or(head.setback().cloned())
 }
 
-pub(super) async fn rollback(context: &Context, input: RollbackInput) -> Result<Choice, Failure> {
+pub(super) async fn rollback(
+    context: &CallContext,
+    input: RollbackInput,
+) -> Result<ChosenOperation, Failure> {
     let RollbackInput { target, mut applying, patience, options } = input;
     let task = context.task(&target).await?;
     let left = |undo| {
         let report = Report { undo: Some(undo), ..task.journal.conclude(Ok(())) };
-        Ok(Choice::Done(Box::new(report)))
+        Ok(ChosenOperation::Done(Box::new(report)))
     };
-    let stored = match existing(&task).await {
+    let stored = match read_existing_record(&task).await {
         Err(Failure { code: Code::NoSuchStack | Code::WrongCluster, .. })
             if options.undo.is_some() =>
         {
@@ -271,7 +291,7 @@ pub(super) async fn rollback(context: &Context, input: RollbackInput) -> Result<
     applying.field_manager = applying.field_manager.or(current.field_manager);
     applying.ignore_fields.extend(current.ignore_fields);
     let input = DeployInput {
-        target: pinned(&task, &stored),
+        target: pinned_target(&task, &stored),
         manifests: Source::Revision(number).into(),
         applying,
         patience,
@@ -290,13 +310,20 @@ pub(super) async fn rollback(context: &Context, input: RollbackInput) -> Result<
             ..DeployOptions::default()
         },
     };
-    Ok(Choice::Run { request: Request::Deploy(Box::new(input)), notes, warnings: Vec::new() })
+    Ok(ChosenOperation::Run {
+        request: OperationInput::Deploy(Box::new(input)),
+        notes,
+        warnings: Vec::new(),
+    })
 }
 
 /// Chooses the deploy that restores a stack, from a bundle that the record still has.
-pub(super) async fn restore(context: &Context, input: RestoreInput) -> Result<Choice, Failure> {
+pub(super) async fn restore(
+    context: &CallContext,
+    input: RestoreInput,
+) -> Result<ChosenOperation, Failure> {
     let task = context.task(&input.target).await?;
-    let stored = existing(&task).await.map_err(|mut failure| {
+    let stored = read_existing_record(&task).await.map_err(|mut failure| {
         if failure.code == Code::NoSuchStack {
             failure.message += "; only the setting keep-records keeps a record after its teardown";
         }
@@ -316,13 +343,13 @@ pub(super) async fn restore(context: &Context, input: RestoreInput) -> Result<Ch
     let warning =
         "missing objects are created anew; the data of what was deleted does not come back";
     let input = DeployInput {
-        target: pinned(&task, &stored),
+        target: pinned_target(&task, &stored),
         manifests: Source::Revision(revision.number).into(),
-        applying: Applying {
+        applying: ApplyFlags {
             field_manager: revision.options.field_manager.clone(),
             ignore_fields: revision.options.ignore_fields.clone(),
             no_hooks: !restoration.runs_hooks(),
-            ..Applying::default()
+            ..ApplyFlags::default()
         },
         patience: input.patience,
         options: DeployOptions {
@@ -334,5 +361,9 @@ pub(super) async fn restore(context: &Context, input: RestoreInput) -> Result<Ch
         },
     };
     let warnings = has_lost_objects.then(|| warning.to_owned()).into_iter().collect();
-    Ok(Choice::Run { request: Request::Deploy(Box::new(input)), notes: Vec::new(), warnings })
+    Ok(ChosenOperation::Run {
+        request: OperationInput::Deploy(Box::new(input)),
+        notes: Vec::new(),
+        warnings,
+    })
 }

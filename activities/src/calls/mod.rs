@@ -14,12 +14,12 @@ mod stack;
 mod status;
 
 use crate::journal::Journal;
-use crate::task::{Engine, Task};
-use crate::temporal::client::{Handle, PATIENCE, within};
+use crate::task::{Engine, StackTask};
+use crate::temporal::client::{NamedWorkflowHandle, RPC_TIMEOUT, with_timeout};
 use futures::future::{BoxFuture, FutureExt, TryFutureExt};
 use serde_json::{Value, json};
 use slipway_contract::activity::ServeInput;
-use slipway_contract::call::{self, Call, Page};
+use slipway_contract::call::{self, Call, PageRequest};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
 use slipway_contract::report::Report;
@@ -28,56 +28,58 @@ use slipway_policy::masking::Masked;
 use temporalio_client::Client;
 
 /// The size limit of a result. Temporal refuses a payload of 2 MiB, and a codec adds some bytes.
-const MOST_BYTES: usize = 1792 * 1024;
+const MAX_RESULT_BYTES: usize = 1792 * 1024;
 
 /// The engine, the journal and the Temporal client that a call runs with.
-pub struct Context {
+pub struct CallContext {
     pub engine: Engine,
     pub journal: Journal,
     /// Connects to Temporal on demand. Gives `None` if no server is configured or reachable.
     pub temporal: Box<dyn Fn() -> BoxFuture<'static, Option<Client>> + Send + Sync>,
 }
 
-impl Context {
-    async fn task(&self, target: &Target) -> Result<Task, Failure> {
+impl CallContext {
+    async fn task(&self, target: &Target) -> Result<StackTask, Failure> {
         self.engine.task(target, self.journal.clone()).await
     }
 
     /// Cancels timer workflows, as far as possible. One that is missed finds, when it fires, that
     /// it is no longer the stack's.
-    async fn cancel_timers(&self, task: &Task, mut workflows: Vec<String>) {
+    async fn cancel_timers(&self, task: &StackTask, mut workflows: Vec<String>) {
         workflows.retain(|id| task.target.may_cancel_timer(id));
         if !workflows.is_empty()
             && let Some(temporal) = (self.temporal)().await
         {
             for id in workflows {
-                let timer: Handle = temporal.get_workflow_handle(id);
-                let _ = within(PATIENCE, "cancel a timer", timer.cancel(Default::default())).await;
+                let timer: NamedWorkflowHandle = temporal.get_workflow_handle(id);
+                let _ =
+                    with_timeout(RPC_TIMEOUT, "cancel a timer", timer.cancel(Default::default()))
+                        .await;
             }
         }
     }
 }
 
 /// A [`Call`] that has an implementation here. Its output is masked.
-pub trait Served: Call {
+pub trait ServedCall: Call {
     fn serve(
-        context: &Context,
+        context: &CallContext,
         input: Self::Input,
     ) -> BoxFuture<'_, Result<Masked<Self::Output>, Failure>>;
 }
 
 macro_rules! served {
     ($($call:ty => $work:path,)+) => {
-        $(impl Served for $call {
+        $(impl ServedCall for $call {
             fn serve(
-                context: &Context,
+                context: &CallContext,
                 input: Self::Input,
             ) -> BoxFuture<'_, Result<Masked<Self::Output>, Failure>> {
                 $work(context, input).map_ok(|output| context.journal.mask(output)).boxed()
             }
         })+
 
-        async fn by_name(context: &Context, name: &str, input: &Value) -> Result<Value, Failure> {
+        async fn by_name(context: &CallContext, name: &str, input: &Value) -> Result<Value, Failure> {
             match name {
                 $(<$call>::NAME => Ok(json!(*<$call>::serve(context, Input::parse(input)?).await?)),)+
                 _ => Err(Code::InvalidInput.because(format!("this worker has no {name}"))),
@@ -109,17 +111,17 @@ served! {
     slipway_contract::batch::SurveyStacks => prepare::survey,
     call::FindRetries => retries::find,
     stage::Soak => soak::soak,
-    stage::PassStage => soak::pass,
-    stage::CompleteRelease => soak::complete,
+    stage::PassStage => soak::record_stage_passed,
+    stage::CompleteRelease => soak::record_release_complete,
 }
 
 /// Runs a call for the `slipway.Serve` activity, and returns one page of its result.
-pub(crate) async fn serve(context: &Context, input: &ServeInput) -> Result<Value, Failure> {
+pub(crate) async fn serve(context: &CallContext, input: &ServeInput) -> Result<Value, Failure> {
     let mut output = by_name(context, &input.call, &input.input).await?;
-    if call::PAGED.contains(&input.call.as_str()) {
-        parse::<Page>(&input.input)?.cut(&mut output);
+    if call::PAGED_CALLS.contains(&input.call.as_str()) {
+        parse::<PageRequest>(&input.input)?.apply_to(&mut output);
     }
-    let fits = |output: &Value| output.to_string().len() <= MOST_BYTES;
+    let fits = |output: &Value| output.to_string().len() <= MAX_RESULT_BYTES;
     if fits(&output) {
         return Ok(output);
     }

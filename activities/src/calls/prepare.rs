@@ -1,19 +1,19 @@
 //! The calls that a batch makes before any of its stacks starts.
 
-use super::Context;
+use super::CallContext;
 use crate::batch::{self, SourceReader};
-use crate::store::Store;
+use crate::store::RecordStore;
 use slipway_contract::batch::{SurveyInput, SurveyOptions};
 use slipway_contract::failure::Failure;
-use slipway_contract::preparation::{PrepareInput, Prepared};
+use slipway_contract::preparation::{PrepareInput, PreparedStack};
 use slipway_contract::view::is_listed;
-use slipway_policy::batch::census::{RecordedStack, Survey};
-use slipway_policy::record::Life;
+use slipway_policy::batch::census::{RecordNamespaceSurvey, RecordedStack};
+use slipway_policy::record::Lifecycle;
 
 pub async fn prepare(
-    context: &Context,
+    context: &CallContext,
     PrepareInput { work }: PrepareInput,
-) -> Result<Vec<Prepared>, Failure> {
+) -> Result<Vec<PreparedStack>, Failure> {
     context.journal.begin("checking the batch", 0);
     let mut prepared = batch::prepare(&context.engine, &work, SourceReader::Worker).await?;
     for preview in prepared.iter_mut().flat_map(|it| &mut it.preview) {
@@ -23,9 +23,12 @@ pub async fn prepare(
 }
 
 /// Lists the recorded stacks that belong to a batch or match a selector.
-pub async fn survey(context: &Context, input: SurveyInput) -> Result<Survey, Failure> {
+pub async fn survey(
+    context: &CallContext,
+    input: SurveyInput,
+) -> Result<RecordNamespaceSurvey, Failure> {
     let site = context.engine.site(&input.place.target(()), context.journal.clone()).await?;
-    let mut survey = Survey {
+    let mut survey = RecordNamespaceSurvey {
         context: site.cluster.context().to_owned(),
         record_namespace: input
             .place
@@ -37,15 +40,15 @@ pub async fn survey(context: &Context, input: SurveyInput) -> Result<Survey, Fai
         unreadable: Vec::new(),
     };
     let SurveyOptions { batch, selector } = input.options;
-    for (name, stored) in Store::all(&site.cluster, &survey.record_namespace).await? {
+    for (name, stored) in RecordStore::all(&site.cluster, &survey.record_namespace).await? {
         let (Ok(label), Ok(stored)) = (name.parse(), stored) else {
             survey.unreadable.push(name);
             continue;
         };
         let head = &stored.head;
         let membership = stored.head.membership();
-        let is_there =
-            is_listed(head, site.cluster.now()) && !matches!(head.life(), Life::TornDown { .. });
+        let is_there = is_listed(head, site.cluster.now())
+            && !matches!(head.life(), Lifecycle::TornDown { .. });
         let is_member = batch.is_none() || membership.map(|it| &it.batch) == batch.as_ref();
         // A stack that has never begun a revision has had no chance to get its labels.
         let matches = selector

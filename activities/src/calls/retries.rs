@@ -1,19 +1,19 @@
 //! Finds and previews the stacks that `retry --all` would retry. It skips those where that would
 //! undo a person's decision.
 
-use super::Context;
-use super::choose::{decision, due_request};
-use crate::apply::{Pinned, Planning, plan};
+use super::CallContext;
+use super::choose::{due_request, reason_to_skip_retry};
+use crate::apply::{DeployPlanOptions, LoadedBundle, plan};
 use crate::journal::Journal;
-use crate::removal::listed;
-use crate::store::{Store, Stored};
-use crate::task::Task;
+use crate::removal::approval_list;
+use crate::store::{RecordStore, StoredHead};
+use crate::task::StackTask;
 use crate::teardown::preview_teardown;
 use slipway_contract::call::{DueRetries, DueRetry, FindRetriesInput};
 use slipway_contract::failure::Failure;
 use slipway_contract::input::SeenRetry;
 use slipway_contract::item::Action;
-use slipway_contract::record::Request;
+use slipway_contract::record::OperationInput;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_contract::source::Source;
@@ -22,13 +22,13 @@ use slipway_policy::identity::Label;
 use slipway_policy::record::Verb;
 
 pub async fn find(
-    context: &Context,
+    context: &CallContext,
     FindRetriesInput { place, options }: FindRetriesInput,
 ) -> Result<DueRetries, Failure> {
     let site = context.engine.site(&place.target(()), context.journal.clone()).await?;
     let home = place.record_namespace.as_ref().unwrap_or(&site.settings.record_namespace);
     let mut found = DueRetries::default();
-    for (stack, stored) in Store::all(&site.cluster, home).await? {
+    for (stack, stored) in RecordStore::all(&site.cluster, home).await? {
         let now = site.cluster.now();
         let (Ok(stack), Ok(stored)) = (stack.parse::<Label>(), &stored) else {
             continue;
@@ -38,16 +38,17 @@ pub async fn find(
         }
         let journal = Journal::new(Report::new(Verb::Teardown, None), Default::default());
         let task = context.engine.task(&place.target(stack.clone()), journal).await?;
-        match (due_request(&task, stored), decision(&task, &stored.head)) {
+        match (due_request(&task, stored), reason_to_skip_retry(&task, &stored.head)) {
             (Some(request), _) if options.only.is_some_and(|only| only != request.verb()) => {}
             (_, Some(why)) => found.warnings.push(format!("{stack} {why}, so it is passed over")),
             (Some(request), None) => {
                 let preview = preview(&task, &request, stored).await;
                 let last = stored.head.last().map(|last| last.id.clone());
-                let seen = SeenRetry { last, shown: (!options.yes).then(|| listed(&preview)) };
+                let seen =
+                    SeenRetry { last, shown: (!options.yes).then(|| approval_list(&preview)) };
                 let has_gate = match request {
-                    Request::Deploy(input) => input.options.has_gate(),
-                    Request::Teardown(input) => input.options.gated,
+                    OperationInput::Deploy(input) => input.options.has_gate(),
+                    OperationInput::Teardown(input) => input.options.gated,
                 };
                 found.due.push(DueRetry { stack, preview, has_gate, seen });
             }
@@ -64,15 +65,15 @@ pub async fn find(
     Ok(found)
 }
 
-async fn preview(task: &Task, request: &Request, stored: &Stored) -> Report {
+async fn preview(task: &StackTask, request: &OperationInput, stored: &StoredHead) -> Report {
     let previewed = async {
         let input = match request {
-            Request::Teardown(input) if input.options.disown => {
+            OperationInput::Teardown(input) if input.options.disown => {
                 task.journal.report(|report| report.preview = true);
                 task.journal.warn(format!("{} is let go, and nothing is deleted", task.stack.name));
                 return Ok(());
             }
-            Request::Teardown(input) => {
+            OperationInput::Teardown(input) => {
                 if let Some(hold) = input.options.hold {
                     task.journal.warn(format!(
                         "the workloads stop now, and these deletes follow in {hold}"
@@ -80,15 +81,17 @@ async fn preview(task: &Task, request: &Request, stored: &Stored) -> Report {
                 }
                 return preview_teardown(task, input.options.keep_crds, &input.escapes).await;
             }
-            Request::Deploy(input) => input,
+            OperationInput::Deploy(input) => input,
         };
         task.journal.report(|report| report.operation = Verb::Plan);
         let pinned = match &input.manifests.source {
-            Source::Revision(number) => Pinned::of_revision(task, Some(stored), *number).await?,
-            Source::Bundle(digest) => Pinned::stored(task, digest).await?,
+            Source::Revision(number) => {
+                LoadedBundle::of_revision(task, Some(stored), *number).await?
+            }
+            Source::Bundle(digest) => LoadedBundle::from_record(task, digest).await?,
             _ => return Ok(()),
         };
-        plan(task, &pinned, Planning::of(input)).await
+        plan(task, &pinned, DeployPlanOptions::of(input)).await
     };
     let mut report = task.journal.conclude(previewed.await);
     report.objects.retain(|item| item.action != Action::Unchanged);

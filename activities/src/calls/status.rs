@@ -1,44 +1,52 @@
 //! The `status` call: a stack's last operation, and the current state of its objects.
 
-use super::Context;
-use super::batches::awaited_turn;
-use crate::inspect::{Search, tree};
+use super::CallContext;
+use super::batches::pending_batch_deploy;
+use crate::inspect::{ChildSearch, tree};
 use crate::session::no_such_stack;
-use crate::task::Task;
-use crate::temporal::client::{Activity, Handle, activity, query, standing};
+use crate::task::StackTask;
+use crate::temporal::client::{
+    NamedWorkflowHandle, WorkflowProgressState, activity, query, standing,
+};
 use crate::temporal::pending::may_touch;
-use slipway_contract::call::{self, Call, Reply, StatusInput};
+use slipway_contract::call::{self, Call, CallReply, StatusInput};
 use slipway_contract::failure::Failure;
 use slipway_contract::progress::Progress;
-use slipway_contract::record::Head;
+use slipway_contract::record::StackHead;
 use slipway_contract::remedy::{Remedy, Suggestion};
 use slipway_contract::report::Report;
-use slipway_contract::view::{Node, Row, Status, last_report, ways_on};
-use slipway_policy::record::Outcome;
+use slipway_contract::view::{ObjectStatusNode, StackRow, Status, last_report, next_remedies};
+use slipway_policy::record::OperationOutcome;
 use std::time::Duration;
 
-pub async fn status(context: &Context, input: StatusInput) -> Result<Reply<Status>, Failure> {
+pub async fn status(
+    context: &CallContext,
+    input: StatusInput,
+) -> Result<CallReply<Status>, Failure> {
     let task = context.task(&input.target).await?;
     let stored = task.store().read().await?;
     let (uid, head) = stored.map(|stored| (stored.uid().to_owned(), stored.head)).unzip();
-    let search = if input.options.all_kinds { Search::AllKinds } else { Search::LikelyKinds };
+    let search =
+        if input.options.all_kinds { ChildSearch::AllKinds } else { ChildSearch::LikelyKinds };
     let (objects, turn) = tokio::join!(
         tree(&task, head.as_ref(), search),
-        awaited_turn(context, &task, uid.as_deref())
+        pending_batch_deploy(context, &task, uid.as_deref())
     );
     let objects = objects?;
     let stack = task.stack.name.to_string();
     let (mut row, last) = match &head {
-        Some(head) => (Row::new(stack, head, task.cluster.now()), last_in_full(&task, head).await),
+        Some(head) => {
+            (StackRow::new(stack, head, task.cluster.now()), full_last_report(&task, head).await)
+        }
         None if objects.is_empty() => return Err(no_such_stack(&task).await),
         None => {
             let reason = "its record is lost; these objects have its marks".to_owned();
-            (Row::in_trouble(stack, Outcome::Interrupted, reason), None)
+            (StackRow::without_record(stack, OperationOutcome::Interrupted, reason), None)
         }
     };
-    let mut next_steps = ways_on(&row, head.as_ref());
+    let mut next_steps = next_remedies(&row, head.as_ref());
     let not_live =
-        head.as_ref().and_then(|head| head.live_as_asked().err()).map(|it| it.to_string());
+        head.as_ref().and_then(|head| head.live_if_as_requested().err()).map(|it| it.to_string());
     let not_live =
         not_live.or(turn.as_ref().map(|_| "a batch has a newer release to come".to_owned()));
     if let Some(turn) = turn {
@@ -55,17 +63,17 @@ pub async fn status(context: &Context, input: StatusInput) -> Result<Reply<Statu
     let Report { next, remedies, .. } = offered;
     let status = Status {
         progress: progress(context, &task, uid.as_deref().unwrap_or_default(), &row).await,
-        row: Row { context: Some(task.cluster.context().to_owned()), ..row },
+        row: StackRow { context: Some(task.cluster.context().to_owned()), ..row },
         server: task.cluster.server(),
         last,
-        cause: head.as_ref().and_then(Head::setback).map(|setback| setback.failure.clone()),
-        ready: objects.iter().all(Node::is_done),
+        cause: head.as_ref().and_then(StackHead::setback).map(|setback| setback.failure.clone()),
+        ready: objects.iter().all(ObjectStatusNode::is_done),
         live_revision: head.as_ref().and_then(|head| head.revisions().live()).map(|it| it.number),
         not_live,
         objects,
         warnings: task.journal.conclude(Ok(())).warnings,
     };
-    let mut reply = Reply { next, remedies, ..Reply::new(status) };
+    let mut reply = CallReply { next, remedies, ..CallReply::new(status) };
     for remedy in &next_steps {
         reply.offer(remedy, &task.target);
     }
@@ -74,25 +82,34 @@ pub async fn status(context: &Context, input: StatusInput) -> Result<Reply<Statu
 
 /// Returns the last report, with all that a gate asks to approve. The record's own copy is
 /// truncated.
-pub(super) async fn last_in_full(task: &Task, head: &Head) -> Option<Report> {
+pub(super) async fn full_last_report(task: &StackTask, head: &StackHead) -> Option<Report> {
     let mut last = last_report(head, task.cluster.now())?;
     let Some(gate) = last.gate.clone() else { return Some(last) };
-    last.fill_in(task.store().shown_at_gate(&gate).await.ok().flatten().unwrap_or_default());
+    last.restore_truncated(
+        task.store().shown_at_gate(&gate).await.ok().flatten().unwrap_or_default(),
+    );
     Some(last)
 }
 
 /// Returns the progress from the running activity's heartbeat or, between activities, from the
 /// workflow's query.
-async fn progress(context: &Context, task: &Task, record_uid: &str, row: &Row) -> Option<Progress> {
-    let id = row.workflow_id.as_ref().filter(|_| row.outcome == Outcome::Running)?;
+async fn progress(
+    context: &CallContext,
+    task: &StackTask,
+    record_uid: &str,
+    row: &StackRow,
+) -> Option<Progress> {
+    let id = row.workflow_id.as_ref().filter(|_| row.outcome == OperationOutcome::Running)?;
     let read = async {
         let client = (context.temporal)().await?;
         may_touch(task, record_uid, &client, id).await.ok()?.then_some(())?;
         let handle = client.get_workflow_handle(id);
         match activity(&handle).await.ok()? {
-            Activity::Running { progress, .. } if !progress.phase.is_empty() => Some(*progress),
+            WorkflowProgressState::Running { progress, .. } if !progress.phase.is_empty() => {
+                Some(*progress)
+            }
             // Someone else's workflow may have a query of that name, with another meaning.
-            _ if is_slipways(&handle).await => query(&handle).await,
+            _ if is_slipway_workflow(&handle).await => query(&handle).await,
             _ => None,
         }
     };
@@ -101,6 +118,6 @@ async fn progress(context: &Context, task: &Task, record_uid: &str, row: &Row) -
     Some(Progress { events: Vec::new(), plan: None, ..progress }).filter(|it| !it.phase.is_empty())
 }
 
-async fn is_slipways(handle: &Handle) -> bool {
+async fn is_slipway_workflow(handle: &NamedWorkflowHandle) -> bool {
     standing(handle).await.is_some_and(|it| it.workflow_type.starts_with("slipway."))
 }

@@ -1,51 +1,55 @@
 //! Keeps a kube client's credentials valid. Exec plugins are run here, because kube cannot time one
 //! out.
 
-use super::oidc::Origin;
-use super::{Error, with_causes};
+use super::oidc::CredentialSource;
+use super::{ClusterError, with_causes};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::{SignedDuration, Timestamp};
 use kube::config::{Config, ExecConfig, ExecInteractiveMode};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 use slipway_contract::failure::Code;
-use slipway_policy::object::Fields;
+use slipway_policy::object::JsonFields;
 use slipway_policy::text::shortened;
 use std::io::IsTerminal;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 use tokio::process::Command;
 
-const PLUGIN_PATIENCE: Duration = Duration::from_secs(20);
+const PLUGIN_TIMEOUT: Duration = Duration::from_secs(20);
 /// The timeout of an interactive plugin, which is long enough to sign in through a browser.
-const PERSON_PATIENCE: Duration = Duration::from_secs(180);
+const INTERACTIVE_PLUGIN_TIMEOUT: Duration = Duration::from_secs(180);
 const RENEW_EARLY: SignedDuration = SignedDuration::from_secs(10);
 /// How long a plugin's result is reused, even a failure, so that queued requests share one run.
-const SHARED: Duration = Duration::from_secs(1);
+const REUSE_RESULT_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Client(tokio::sync::Mutex<State>);
+pub struct RenewingClient(tokio::sync::Mutex<CredentialCache>);
 
 #[derive(Default)]
-struct State {
-    issued: Option<Issued>,
+struct CredentialCache {
+    issued: Option<IssuedClient>,
     forgotten: Option<Instant>,
 }
 
-struct Issued {
-    client: Result<kube::Client, Error>,
+struct IssuedClient {
+    client: Result<kube::Client, ClusterError>,
     at: Instant,
     expires: Option<Timestamp>,
 }
 
-impl Client {
-    pub async fn get(&self, config: &Config, origin: &Origin) -> Result<kube::Client, Error> {
+impl RenewingClient {
+    pub async fn get(
+        &self,
+        config: &Config,
+        origin: &CredentialSource,
+    ) -> Result<kube::Client, ClusterError> {
         let issued = &mut self.0.lock().await.issued;
-        let is_good = |issued: &&Issued| {
+        let is_good = |issued: &&IssuedClient| {
             let is_fresh = issued
                 .expires
                 .is_none_or(|expires| Timestamp::now().duration_until(expires) > RENEW_EARLY);
-            issued.at.elapsed() < SHARED || (issued.client.is_ok() && is_fresh)
+            issued.at.elapsed() < REUSE_RESULT_FOR || (issued.client.is_ok() && is_fresh)
         };
         if let Some(good) = issued.as_ref().filter(is_good) {
             return good.client.clone();
@@ -54,7 +58,7 @@ impl Client {
             Ok((client, expires)) => (Ok(client), expires),
             Err(error) => (Err(error), None),
         };
-        issued.insert(Issued { client, at: Instant::now(), expires }).client.clone()
+        issued.insert(IssuedClient { client, at: Instant::now(), expires }).client.clone()
     }
 
     /// Drops the cached credentials after a 401 to a request that began at `sent`.
@@ -62,19 +66,22 @@ impl Client {
         let mut state = self.0.lock().await;
         // Requests that were refused together renew them only once.
         if state.forgotten.is_none_or(|forgotten| forgotten <= sent) {
-            *state = State { issued: None, forgotten: Some(Instant::now()) };
+            *state = CredentialCache { issued: None, forgotten: Some(Instant::now()) };
         }
     }
 }
 
 /// Replaces the config's exec plugin or OIDC provider with the credentials that it gives, and
 /// returns when they expire.
-pub async fn resolve(config: &mut Config, origin: &Origin) -> Result<Option<Timestamp>, Error> {
-    let mut expires = origin.resolve(&mut config.auth_info).await.map_err(Error::Halted)?;
+pub async fn resolve(
+    config: &mut Config,
+    origin: &CredentialSource,
+) -> Result<Option<Timestamp>, ClusterError> {
+    let mut expires = origin.resolve(&mut config.auth_info).await.map_err(ClusterError::Halted)?;
     if let Some(plugin) = config.auth_info.exec.take() {
         let name = plugin.command.clone().unwrap_or_default();
         let failed = |cause| {
-            Error::Halted(
+            ClusterError::Halted(
                 Code::Unavailable.because(format!("the credential plugin {name} {cause}")),
             )
         };
@@ -95,21 +102,22 @@ pub async fn resolve(config: &mut Config, origin: &Origin) -> Result<Option<Time
 
 async fn issue(
     mut config: Config,
-    origin: &Origin,
-) -> Result<(kube::Client, Option<Timestamp>), Error> {
+    origin: &CredentialSource,
+) -> Result<(kube::Client, Option<Timestamp>), ClusterError> {
     let expires = resolve(&mut config, origin).await?;
     let unusable = |error: kube::Error| {
-        unsupported_certificate(&error)
-            .unwrap_or_else(|| Error::Halted(super::kubeconfig::unusable(with_causes(&error))))
+        unsupported_certificate(&error).unwrap_or_else(|| {
+            ClusterError::Halted(super::kubeconfig::invalid_kubeconfig(with_causes(&error)))
+        })
     };
     Ok((kube::Client::try_from(config).map_err(unusable)?, expires))
 }
 
 /// Recognises the error for an X.509 v1 certificate, which rustls gives only as a nested error's
 /// name.
-pub fn unsupported_certificate(error: &kube::Error) -> Option<Error> {
+pub fn unsupported_certificate(error: &kube::Error) -> Option<ClusterError> {
     with_causes(error).contains("UnsupportedCertVersion").then(|| {
-        Error::Halted(super::kubeconfig::unusable(
+        ClusterError::Halted(super::kubeconfig::invalid_kubeconfig(
             "the client's or the server's certificate is X.509 v1, which Slipway cannot use; \
              issue it again with any extension, which makes it v3",
         ))
@@ -154,7 +162,7 @@ async fn run(plugin: &ExecConfig) -> Result<Value, String> {
     })?;
     let leader = child.id().filter(|_| !interactive);
     let mut group = ProcessGroup(leader.and_then(|id| Pid::from_raw(id.cast_signed())));
-    let patience = if interactive { PERSON_PATIENCE } else { PLUGIN_PATIENCE };
+    let patience = if interactive { INTERACTIVE_PLUGIN_TIMEOUT } else { PLUGIN_TIMEOUT };
     let output = tokio::time::timeout(patience, child.wait_with_output())
         .await
         .map_err(|_| format!("gave no answer within {}s, and was stopped", patience.as_secs()))?

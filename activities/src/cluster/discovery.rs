@@ -1,19 +1,19 @@
 //! API discovery: which kinds a cluster serves, and which status fields their schemas declare.
 
-use super::{Api, Cluster, Error, Request};
+use super::{Api, ApiRequest, Cluster, ClusterError};
 use serde_json::Value;
 use slipway_contract::failure::{Code, Failure};
-use slipway_policy::catalog::{Catalog, Resource};
-use slipway_policy::health::StatusPromise;
+use slipway_policy::catalog::{ApiResource, Catalog};
+use slipway_policy::health::StatusSchema;
 use slipway_policy::identity::CRD;
-use slipway_policy::object::Fields;
+use slipway_policy::object::JsonFields;
 use std::sync::Arc;
 use std::time::Instant;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
                           application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
 
-pub struct Discovered {
+pub struct CachedDiscovery {
     catalog: Arc<Catalog>,
     asked: Instant,
 }
@@ -22,7 +22,7 @@ impl Cluster {
     /// Runs discovery afresh. Concurrent callers share one answer.
     pub async fn catalog(&self) -> Result<Arc<Catalog>, Failure> {
         let now = Instant::now();
-        self.catalog_that(|known| known.asked >= now).await
+        self.cached_catalog_if(|known| known.asked >= now).await
     }
 
     /// Returns a catalog that is current for `kinds`. A cached one will do if they are all built
@@ -32,47 +32,49 @@ impl Cluster {
         kinds: Vec<&slipway_policy::identity::GroupKind>,
     ) -> Result<Arc<Catalog>, Failure> {
         let now = Instant::now();
-        self.catalog_that(|known| {
+        self.cached_catalog_if(|known| {
             known.asked >= now
                 || kinds.iter().all(|kind| kind.is_built_in() && known.catalog.get(kind).is_some())
         })
         .await
     }
 
-    async fn catalog_that(
+    async fn cached_catalog_if(
         &self,
-        will_do: impl Fn(&Discovered) -> bool,
+        will_do: impl Fn(&CachedDiscovery) -> bool,
     ) -> Result<Arc<Catalog>, Failure> {
         let mut discovered = self.connection.discovered.lock().await;
         if let Some(known) = discovered.as_ref().filter(|known| will_do(known)) {
             return Ok(known.catalog.clone());
         }
         let asked = Instant::now();
-        let list =
-            async |path| self.send(Request::get(path).accepting(AGGREGATED)).await?.json::<Value>();
+        let list = async |path| {
+            self.send(ApiRequest::get(path).accepting(AGGREGATED)).await?.json::<Value>()
+        };
         let lists = tokio::try_join!(list("/api"), list("/apis"))
-            .map_err(|error: Error| error.during("discover the cluster's kinds"))?;
+            .map_err(|error: ClusterError| error.into_failure("discover the cluster's kinds"))?;
         if lists.0["kind"] != "APIGroupDiscoveryList" {
             return Err(Code::Rejected.because(
                 "the cluster has no aggregated discovery; Slipway needs Kubernetes 1.27 or later",
             ));
         }
         let catalog = Arc::new(Catalog::from_discovery(&[lists.0, lists.1]));
-        *discovered = Some(Discovered { catalog: catalog.clone(), asked });
+        *discovered = Some(CachedDiscovery { catalog: catalog.clone(), asked });
         Ok(catalog)
     }
 
     /// Reads which status fields a custom kind declares, from its CRD or else from OpenAPI.
-    pub(crate) async fn promise(&self, resource: &Resource) -> StatusPromise {
+    pub(crate) async fn status_promise(&self, resource: &ApiResource) -> StatusSchema {
         let Some(version) = resource.versions.first().filter(|_| !resource.kind.is_built_in())
         else {
-            return StatusPromise::Unknown;
+            return StatusSchema::Unknown;
         };
         if let Ok(Some(crd)) = self.get(&Api::known(CRD), None, &resource.crd_name()).await {
-            return StatusPromise::of_crd(&crd, version);
+            return StatusSchema::of_crd(&crd, version);
         }
         let request =
-            Request::get(format!("/openapi/v3/apis/{}/{version}", resource.kind.group)).impatient();
+            ApiRequest::get(format!("/openapi/v3/apis/{}/{version}", resource.kind.group))
+                .with_short_retries();
         let document: Value =
             self.send(request).await.and_then(|reply| reply.json()).unwrap_or_default();
         let is_ours = |schema: &&Value| {
@@ -87,7 +89,7 @@ impl Cluster {
             .into_iter()
             .flat_map(|schemas| schemas.values());
         let Some(mut schema) = schemas.find(is_ours).cloned() else {
-            return StatusPromise::Unknown;
+            return StatusSchema::Unknown;
         };
         let reference = ["/properties/status/$ref", "/properties/status/allOf/0/$ref"]
             .iter()
@@ -97,6 +99,6 @@ impl Cluster {
         {
             schema["properties"]["status"] = status;
         }
-        StatusPromise::of_schema(&schema)
+        StatusSchema::of_schema(&schema)
     }
 }

@@ -1,11 +1,11 @@
 //! The ways in which a request to an API server can fail.
 
 use slipway_contract::failure::{Code, Failure};
-use slipway_policy::refusal::{Contested, Refusal};
+use slipway_policy::refusal::{FieldConflict, Refusal};
 use std::fmt::Display;
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Error {
+pub enum ClusterError {
     #[error("{0}")]
     Refused(Refusal),
     #[error("{0}")]
@@ -18,7 +18,7 @@ pub enum Error {
     Halted(Failure),
 }
 
-impl Error {
+impl ClusterError {
     pub fn refusal(&self) -> Option<&Refusal> {
         match self {
             Self::Refused(refusal) => Some(refusal),
@@ -31,8 +31,8 @@ impl Error {
     }
 
     /// Returns the fields that other managers own, if an apply was refused for a conflict.
-    pub fn contested(&self) -> Vec<Contested> {
-        self.refusal().map(Refusal::contested).unwrap_or_default()
+    pub fn conflicting_fields(&self) -> Vec<FieldConflict> {
+        self.refusal().map(Refusal::field_conflicts).unwrap_or_default()
     }
 
     pub fn is_stale(&self) -> bool {
@@ -45,12 +45,12 @@ impl Error {
     }
 
     /// Whether the same request may succeed later.
-    pub(crate) fn may_pass(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         self.refusal().is_none_or(Refusal::is_transient)
     }
 
     /// Converts the error to a `Failure` that says "could not {what}".
-    pub fn during(self, what: impl Display) -> Failure {
+    pub fn into_failure(self, what: impl Display) -> Failure {
         let code = match &self {
             Self::Halted(failure) => return failure.clone(),
             Self::Unreachable(_) | Self::Doubt(_) => Code::Unavailable,
@@ -61,12 +61,12 @@ impl Error {
             Self::Refused(refusal) if refusal.is_denial() => Code::Denied,
             Self::Refused(_) => Code::Rejected,
         };
-        code.because(format!("could not {what}")).showing([self])
+        code.because(format!("could not {what}")).with_evidence([self])
     }
 }
 
 /// Turns a 404 into `None`.
-pub fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+pub fn none_if_404<T>(result: Result<T, ClusterError>) -> Result<Option<T>, ClusterError> {
     match result {
         Err(error) if error.has_code(404) => Ok(None),
         other => other.map(Some),

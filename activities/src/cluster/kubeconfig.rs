@@ -9,18 +9,18 @@ use slipway_policy::proxy;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-pub fn unusable(cause: impl std::fmt::Display) -> Failure {
+pub fn invalid_kubeconfig(cause: impl std::fmt::Display) -> Failure {
     Code::InvalidInput.because(format!("kubeconfig: {cause}"))
 }
 
 /// The files that `--kubeconfig`, `KUBECONFIG` or the home folder name.
 #[derive(Clone)]
-pub struct Files {
+pub struct KubeconfigFiles {
     pub paths: Vec<PathBuf>,
     pub is_named: bool,
 }
 
-impl Files {
+impl KubeconfigFiles {
     pub fn find(flag: Option<&Path>) -> Self {
         let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
         let mut paths: Vec<PathBuf> = match flag {
@@ -35,8 +35,9 @@ impl Files {
     /// Reads and merges the files. Returns `None` if none of them exists.
     pub fn read(&self) -> Result<Option<Kubeconfig>, Failure> {
         // The parser would go on to quote the file, tokens and all.
-        let fault =
-            |error: KubeconfigError| unusable(error.to_string().lines().next().unwrap_or_default());
+        let fault = |error: KubeconfigError| {
+            invalid_kubeconfig(error.to_string().lines().next().unwrap_or_default())
+        };
         let mut merged: Option<Kubeconfig> = None;
         for path in &self.paths {
             let mut next = match Kubeconfig::read_from(path) {
@@ -58,9 +59,11 @@ impl Files {
         Ok(merged)
     }
 
-    pub fn absence(&self) -> Failure {
-        let paths = slipway_policy::text::some_of(self.paths.iter().map(|it| it.display()));
-        unusable(format!("there is no file {paths}; name one with --kubeconfig or KUBECONFIG"))
+    pub fn not_found_failure(&self) -> Failure {
+        let paths = slipway_policy::text::short_list(self.paths.iter().map(|it| it.display()));
+        invalid_kubeconfig(format!(
+            "there is no file {paths}; name one with --kubeconfig or KUBECONFIG"
+        ))
     }
 }
 
@@ -93,18 +96,22 @@ pub fn user(kubeconfig: &Kubeconfig, context: &str) -> AuthInfo {
 pub fn config(kubeconfig: &Kubeconfig, name: &str) -> Result<Config, Failure> {
     let context = kubeconfig.contexts.iter().find(|it| it.name == name);
     let context = context.and_then(|it| it.context.as_ref());
-    let context = context.ok_or_else(|| unusable(format!("it has no context {name:?}")))?;
+    let context =
+        context.ok_or_else(|| invalid_kubeconfig(format!("it has no context {name:?}")))?;
     let cluster = kubeconfig.clusters.iter().find(|it| it.name == context.cluster);
     let mut cluster = cluster
         .and_then(|it| it.cluster.clone())
-        .ok_or_else(|| unusable(format!("it has no cluster {:?}", context.cluster)))?;
+        .ok_or_else(|| invalid_kubeconfig(format!("it has no cluster {:?}", context.cluster)))?;
     let texts = [&mut cluster.certificate_authority_data, &mut cluster.tls_server_name];
     drop_blanks(texts, vec![&mut cluster.certificate_authority]);
     let server = cluster.server.as_deref().unwrap_or_default().parse::<http::Uri>();
-    let mut config = Config::new(server.map_err(|error| unusable(format!("its server: {error}")))?);
-    let loaded = ExecAuthCluster::try_from(&cluster).map_err(|it| unusable(with_causes(&it)))?;
+    let mut config =
+        Config::new(server.map_err(|error| invalid_kubeconfig(format!("its server: {error}")))?);
+    let loaded =
+        ExecAuthCluster::try_from(&cluster).map_err(|it| invalid_kubeconfig(with_causes(&it)))?;
     if let Some(bundle) = &loaded.certificate_authority_data {
-        let blocks = pem::parse_many(bundle).map_err(|it| unusable(format!("its CA: {it}")))?;
+        let blocks =
+            pem::parse_many(bundle).map_err(|it| invalid_kubeconfig(format!("its CA: {it}")))?;
         let certificates = blocks.into_iter().filter(|it| it.tag() == "CERTIFICATE");
         config.root_cert = Some(certificates.map(pem::Pem::into_contents).collect());
     }
@@ -120,7 +127,8 @@ pub fn config(kubeconfig: &Kubeconfig, name: &str) -> Result<Config, Failure> {
     let proxy =
         cluster.proxy_url.filter(|it| !it.is_empty()).or_else(|| proxy_for(&config.cluster_url));
     let proxy = proxy.map(|url| url.parse()).transpose();
-    config.proxy_url = proxy.map_err(|error| unusable(format!("the proxy's URL: {error}")))?;
+    config.proxy_url =
+        proxy.map_err(|error| invalid_kubeconfig(format!("the proxy's URL: {error}")))?;
     Ok(config)
 }
 
@@ -147,7 +155,7 @@ impl Cluster {
     pub(crate) async fn kubeconfig_for_programs(&self) -> Result<String, Failure> {
         let mut config = self.connection.config.clone();
         let resolved = credentials::resolve(&mut config, &self.connection.origin).await;
-        resolved.map_err(|error| error.during("get credentials"))?;
+        resolved.map_err(|error| error.into_failure("get credentials"))?;
         let block = |der: &Vec<u8>| pem::encode(&pem::Pem::new("CERTIFICATE", der.clone()));
         let authority: String = config.root_cert.iter().flatten().map(block).collect();
         let cluster = json!({

@@ -1,11 +1,11 @@
 //! Lists and watches, as a feed of changes that keeps local copies current.
 
-use super::{Api, Cluster, Error, Filter, Request};
-use crate::concurrently::{Background, concurrently};
+use super::{Api, ApiRequest, Cluster, ClusterError, Filter};
+use crate::concurrently::{BackgroundTask, concurrently};
 use futures::{Stream, StreamExt, TryStreamExt};
 use serde_json::Value;
-use slipway_policy::health::Rules;
-use slipway_policy::object::{Fields, Object};
+use slipway_policy::health::ReadinessRules;
+use slipway_policy::object::{JsonFields, Object};
 use slipway_policy::period::Period;
 use slipway_policy::wait::{Watch, WatchEvent, WatchFault};
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,26 +17,26 @@ use tokio_util::io::StreamReader;
 
 /// The `timeoutSeconds` of each watch. A connection that stays open for longer has died silently.
 const WATCH_SECONDS: u64 = 60;
-const LONGEST_LINE: usize = 16 << 20;
+const MAX_LINE_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
-pub struct Watched {
+pub struct WatchTarget {
     pub api: Api,
     pub filter: Filter,
 }
 
 /// A set of list-and-watch feeds, much like informers, whose changes arrive on one channel.
-pub struct Mirror {
+pub struct WatchSet {
     cluster: Cluster,
     /// The readiness rules, which decide what fields of each object are kept.
-    rules: Arc<Rules>,
+    rules: Arc<ReadinessRules>,
     feeds: BTreeMap<Watch, Feed>,
-    sender: mpsc::Sender<Delivery>,
-    deliveries: mpsc::Receiver<Delivery>,
+    sender: mpsc::Sender<FeedEvent>,
+    deliveries: mpsc::Receiver<FeedEvent>,
 }
 
 struct Feed {
-    watched: Watched,
+    watched: WatchTarget,
     /// Counts the refreshes. Events of an earlier generation are older than the latest list, and
     /// are dropped.
     generation: u64,
@@ -48,18 +48,18 @@ enum FeedState {
     /// late spares the watch for a wait that ends at once.
     Due(Option<String>),
     Running {
-        _task: Background,
+        _task: BackgroundTask,
     },
 }
 
-struct Delivery {
+struct FeedEvent {
     watch: Watch,
     generation: u64,
     change: WatchEvent,
 }
 
-impl Mirror {
-    pub fn new(cluster: &Cluster, rules: Rules) -> Self {
+impl WatchSet {
+    pub fn new(cluster: &Cluster, rules: ReadinessRules) -> Self {
         let (sender, deliveries) = mpsc::channel(256);
         Self {
             cluster: cluster.clone(),
@@ -70,7 +70,7 @@ impl Mirror {
         }
     }
 
-    pub fn follow(&mut self, watch: Watch, watched: Watched) {
+    pub fn follow(&mut self, watch: Watch, watched: WatchTarget) {
         let feed = Feed { watched, generation: 0, state: FeedState::Due(None) };
         self.feeds.entry(watch).or_insert(feed);
     }
@@ -85,7 +85,7 @@ impl Mirror {
         let mut deliveries = Vec::new();
         let receive = self.deliveries.recv_many(&mut deliveries, usize::MAX);
         let _ = tokio::time::timeout(longest, receive).await;
-        let is_current = |one: &Delivery| {
+        let is_current = |one: &FeedEvent| {
             self.feeds.get(&one.watch).is_some_and(|feed| feed.generation == one.generation)
         };
         deliveries.into_iter().filter(is_current).map(|one| (one.watch, one.change)).collect()
@@ -124,18 +124,18 @@ impl Mirror {
                 sender: self.sender.clone(),
             };
             feed.state =
-                FeedState::Running { _task: Background::spawn(watcher.run(version.take())) };
+                FeedState::Running { _task: BackgroundTask::spawn(watcher.run(version.take())) };
         }
     }
 }
 
 struct Watcher {
     cluster: Cluster,
-    rules: Arc<Rules>,
+    rules: Arc<ReadinessRules>,
     watch: Watch,
-    watched: Watched,
+    watched: WatchTarget,
     generation: u64,
-    sender: mpsc::Sender<Delivery>,
+    sender: mpsc::Sender<FeedEvent>,
 }
 
 impl Watcher {
@@ -168,7 +168,7 @@ impl Watcher {
             {
                 Ok(events) => Box::pin(events),
                 // Report the fault now: the next list may retry for long, with the copy stale.
-                Err(error) if has_opened && error.may_pass() => {
+                Err(error) if has_opened && error.is_transient() => {
                     return self.send(failed(&error)).await;
                 }
                 // Where watches never open, the lists alone keep the copy current.
@@ -179,9 +179,12 @@ impl Watcher {
                 object.text_or_empty("/metadata/resourceVersion").clone_into(&mut version);
                 match what.as_str() {
                     "ADDED" | "MODIFIED" => {
-                        self.send(WatchEvent::Put(slimmed(object, &self.rules))).await
+                        self.send(WatchEvent::Put(strip_unused_fields(object, &self.rules))).await
                     }
-                    "DELETED" => self.send(WatchEvent::Deleted(slimmed(object, &self.rules))).await,
+                    "DELETED" => {
+                        self.send(WatchEvent::Deleted(strip_unused_fields(object, &self.rules)))
+                            .await
+                    }
                     "BOOKMARK" => {}
                     _ => return,
                 }
@@ -191,7 +194,7 @@ impl Watcher {
     }
 
     async fn send(&self, change: WatchEvent) {
-        let delivery = Delivery { watch: self.watch.clone(), generation: self.generation, change };
+        let delivery = FeedEvent { watch: self.watch.clone(), generation: self.generation, change };
         // The receiver goes only with the mirror, which ends this task too.
         let _ = self.sender.send(delivery).await;
     }
@@ -200,37 +203,39 @@ impl Watcher {
 /// Lists the objects, and also returns the resourceVersion to watch from.
 async fn list(
     cluster: &Cluster,
-    watched: &Watched,
-    rules: &Rules,
-) -> Result<(WatchEvent, String), Error> {
+    watched: &WatchTarget,
+    rules: &ReadinessRules,
+) -> Result<(WatchEvent, String), ClusterError> {
     let began = Instant::now();
-    let (objects, version) =
-        cluster.list_reduced(&watched.api, &watched.filter, |it| slimmed(it, rules)).await?;
+    let (objects, version) = cluster
+        .list_reduced(&watched.api, &watched.filter, |it| strip_unused_fields(it, rules))
+        .await?;
     Ok((WatchEvent::Listed { objects, took: Period(began.elapsed()) }, version))
 }
 
-fn failed(error: &Error) -> WatchEvent {
+fn failed(error: &ClusterError) -> WatchEvent {
     let fault = if error.has_code(403) { WatchFault::Forbidden } else { WatchFault::Unavailable };
     WatchEvent::Failed(fault(error.to_string()))
 }
 
 /// Strips what readiness does not need, above all `fieldsV1`, which is most of an object's size.
-fn slimmed(mut object: Object, rules: &Rules) -> Object {
+fn strip_unused_fields(mut object: Object, rules: &ReadinessRules) -> Object {
     let entries = object.0.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut);
     for entry in entries.into_iter().flatten().filter_map(Value::as_object_mut) {
         entry.remove("fieldsV1");
     }
-    rules.thinned(object)
+    rules.strip_unread_fields(object)
 }
 
 impl Cluster {
     /// Opens a watch, and yields the type and the object of each event after `version`.
     pub(crate) async fn watch(
         &self,
-        watched: &Watched,
+        watched: &WatchTarget,
         version: &str,
         seconds: u64,
-    ) -> Result<impl Stream<Item = Result<(String, Object), Error>> + use<>, Error> {
+    ) -> Result<impl Stream<Item = Result<(String, Object), ClusterError>> + use<>, ClusterError>
+    {
         let request = watched
             .filter
             .request(&watched.api)
@@ -241,7 +246,7 @@ impl Cluster {
                 request
                     .with("resourceVersion", version)
                     .with("timeoutSeconds", seconds)
-                    .impatient(),
+                    .with_short_retries(),
             )
             .await?;
         let events = lines.map_ok(|line| {
@@ -257,16 +262,16 @@ impl Cluster {
     /// Streams a response line by line. A broken connection gives an error as the last item.
     pub(crate) async fn lines(
         &self,
-        request: Request,
-    ) -> Result<impl Stream<Item = Result<String, Error>> + use<>, Error> {
+        request: ApiRequest,
+    ) -> Result<impl Stream<Item = Result<String, ClusterError>> + use<>, ClusterError> {
         let bytes = http_body_util::BodyDataStream::new(self.open(request).await?)
             .map_err(std::io::Error::other);
         let lines = FramedRead::new(
             StreamReader::new(bytes),
-            AnyDelimiterCodec::new_with_max_length(vec![b'\n'], Vec::new(), LONGEST_LINE),
+            AnyDelimiterCodec::new_with_max_length(vec![b'\n'], Vec::new(), MAX_LINE_BYTES),
         );
         Ok(lines
             .map_ok(|line| String::from_utf8_lossy(&line).into_owned())
-            .map_err(|error| Error::Unreachable(format!("the stream broke off: {error}"))))
+            .map_err(|error| ClusterError::Unreachable(format!("the stream broke off: {error}"))))
     }
 }

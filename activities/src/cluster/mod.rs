@@ -13,14 +13,14 @@ mod rights;
 mod transport;
 
 pub(crate) use connect::Clusters;
-pub use connect::Owner;
-pub(crate) use error::found;
-pub use error::{Error, with_causes};
+pub use connect::KubeconfigOwner;
+pub(crate) use error::none_if_404;
+pub use error::{ClusterError, with_causes};
 pub use kubeconfig::proxy_for;
-pub(crate) use mirror::{Mirror, Watched};
-pub(crate) use objects::{ANY_VERSION, Api, ApplyMode, Deletion, Filter};
-pub(crate) use request::Request;
-pub use rights::may;
+pub(crate) use mirror::{WatchSet, WatchTarget};
+pub(crate) use objects::{ANY_VERSION, Api, ApplyMode, DeleteResponse, Filter};
+pub(crate) use request::ApiRequest;
+pub use rights::can_i;
 
 use crate::journal::Journal;
 use futures::future::BoxFuture;
@@ -36,16 +36,16 @@ pub(crate) type Fence = Arc<dyn Fn() -> BoxFuture<'static, Result<(), Failure>> 
 #[derive(Clone)]
 pub struct Cluster {
     connection: Arc<connect::Connection>,
-    lane: Lane,
+    lane: RequestPool,
     fence: Option<Fence>,
     /// The operation's timeout, which bounds the retries of requests that the server refuses.
     timeout: Duration,
-    traffic: Traffic,
+    traffic: TrafficKind,
 }
 
 /// The purpose of a handle's requests, which decides the level of their spans.
 #[derive(Clone)]
-enum Traffic {
+enum TrafficKind {
     /// The requests of an activity attempt. While that is waiting, its reads count as polls.
     Work(Journal),
     /// Polls and lease renewals, which are traced only at the `TRACE` level.
@@ -56,7 +56,7 @@ enum Traffic {
 /// The concurrency limit that a request counts against. The record has its own, so that a busy
 /// worker still renews its locks.
 #[derive(Clone, Copy)]
-enum Lane {
+enum RequestPool {
     Objects,
     Record,
 }
@@ -97,18 +97,18 @@ impl Cluster {
     }
 
     pub(crate) fn for_record(&self) -> Self {
-        Self { lane: Lane::Record, fence: None, ..self.clone() }
+        Self { lane: RequestPool::Record, fence: None, ..self.clone() }
     }
 
     pub(crate) fn traced_for(self, journal: &Journal) -> Self {
-        Self { traffic: Traffic::Work(journal.clone()), ..self }
+        Self { traffic: TrafficKind::Work(journal.clone()), ..self }
     }
 
     pub(crate) fn routine(&self) -> Self {
-        Self { traffic: Traffic::Routine, ..self.clone() }
+        Self { traffic: TrafficKind::Routine, ..self.clone() }
     }
 
-    pub(crate) fn within(self, timeout: Duration) -> Self {
+    pub(crate) fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 }

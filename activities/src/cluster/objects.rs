@@ -1,23 +1,23 @@
 //! Reads and writes objects of any kind.
 
-use super::request::Reply;
-use super::{Cluster, Error, Request, found};
+use super::request::ApiResponse;
+use super::{ApiRequest, Cluster, ClusterError, none_if_404};
 use http::Method;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 use slipway_policy::bundle::defined_kind;
-use slipway_policy::catalog::{Catalog, Resource, Scope};
+use slipway_policy::catalog::{ApiResource, Catalog, ResourceScope};
 use slipway_policy::identity::{GroupKind, KnownKind, ObjectKey, SECRET};
 use slipway_policy::live::{Live, Meta};
 use slipway_policy::marks;
-use slipway_policy::object::{Fields, Object};
-use slipway_policy::removal::{Proof, Propagation, Selector};
+use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::removal::{ListQuery, Proof, Propagation};
 
 const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-const PAGE: usize = 500;
+const PAGE_SIZE: usize = 500;
 /// The resourceVersion that lets a list be stale, for finding what was written long before.
 pub const ANY_VERSION: &str = "0";
 
@@ -35,13 +35,13 @@ pub struct Api {
 
 impl Api {
     /// Returns the endpoint of the resource's preferred version.
-    pub fn of(resource: &Resource) -> Self {
+    pub fn of(resource: &ApiResource) -> Self {
         Self {
             kind: resource.kind.clone(),
             version: resource.versions.first().cloned().unwrap_or_default(),
             other_versions: resource.versions.iter().skip(1).cloned().collect(),
             plural: resource.plural.clone(),
-            is_namespaced: resource.scope == Scope::Namespaced,
+            is_namespaced: resource.scope == ResourceScope::Namespaced,
         }
     }
 
@@ -107,9 +107,9 @@ impl Api {
         format!("{}/{}", self.collection(namespace), segment(name))
     }
 
-    fn request(&self, method: Method, path: impl Fn(&Self) -> String) -> Request {
+    fn request(&self, method: Method, path: impl Fn(&Self) -> String) -> ApiRequest {
         let other = |version: &String| path(&Self { version: version.clone(), ..self.clone() });
-        let mut request = Request::new(method, path(self));
+        let mut request = ApiRequest::new(method, path(self));
         request.other_paths = self.other_versions.iter().rev().map(other).collect();
         request
     }
@@ -119,7 +119,7 @@ impl Api {
     }
 
     /// Fills in `apiVersion` and `kind`, which the items of a built-in kind's list lack.
-    pub(super) fn typed(&self, mut object: Object) -> Object {
+    pub(super) fn with_type_meta(&self, mut object: Object) -> Object {
         if object.api_version().is_empty() {
             object.set(&["apiVersion"], self.api_version());
         }
@@ -156,20 +156,20 @@ impl Filter {
     }
 
     /// Selects the Events about the object with this UID.
-    pub fn about(self, uid: &str) -> Self {
+    pub fn for_involved_object(self, uid: &str) -> Self {
         self.with_field("involvedObject.uid", uid)
     }
 
-    pub(super) fn request(&self, api: &Api) -> Request {
+    pub(super) fn request(&self, api: &Api) -> ApiRequest {
         api.request(Method::GET, |api| api.collection(self.namespace.as_deref()))
-            .over(&api.kind)
+            .listing_kind(&api.kind)
             .with_some("labelSelector", self.labels.as_ref())
             .with_some("fieldSelector", self.fields.as_ref())
     }
 }
 
-impl From<&Selector> for Filter {
-    fn from(selector: &Selector) -> Self {
+impl From<&ListQuery> for Filter {
+    fn from(selector: &ListQuery) -> Self {
         let labels = selector.label.as_ref().map(|(name, value)| format!("{name}={value}"));
         Self { labels, ..Self::within(selector.namespace.as_deref()) }
     }
@@ -182,7 +182,7 @@ pub struct ApplyMode {
 }
 
 #[derive(PartialEq)]
-pub enum Deletion {
+pub enum DeleteResponse {
     Gone,
     /// The delete was accepted, but the object is still terminating.
     Begun,
@@ -194,7 +194,7 @@ struct WithMeta {
 }
 
 #[derive(Deserialize)]
-struct Page<T> {
+struct ListPage<T> {
     #[serde(default)]
     metadata: Value,
     items: Option<Vec<T>>,
@@ -206,8 +206,8 @@ impl Cluster {
         api: &Api,
         namespace: Option<&str>,
         name: &str,
-    ) -> Result<Option<Object>, Error> {
-        found(self.send(api.request(Method::GET, |api| api.path(namespace, name))).await)?
+    ) -> Result<Option<Object>, ClusterError> {
+        none_if_404(self.send(api.request(Method::GET, |api| api.path(namespace, name))).await)?
             .map(|reply| reply.json())
             .transpose()
     }
@@ -216,18 +216,26 @@ impl Cluster {
         &self,
         api: &Api,
         key: &ObjectKey,
-    ) -> Result<Option<Object>, Error> {
+    ) -> Result<Option<Object>, ClusterError> {
         self.get(api, key.namespace(), &key.name).await
     }
 
-    pub(crate) async fn get_live(&self, api: &Api, key: &ObjectKey) -> Result<Option<Live>, Error> {
-        let reply = found(
+    pub(crate) async fn get_live(
+        &self,
+        api: &Api,
+        key: &ObjectKey,
+    ) -> Result<Option<Live>, ClusterError> {
+        let reply = none_if_404(
             self.send(api.request(Method::GET, |api| api.path_of(key)).accepting(METADATA)).await,
         )?;
         reply.map(|reply| Ok(Live::new(&api.kind, reply.json::<WithMeta>()?.metadata))).transpose()
     }
 
-    pub(crate) async fn list(&self, api: &Api, filter: &Filter) -> Result<Vec<Object>, Error> {
+    pub(crate) async fn list(
+        &self,
+        api: &Api,
+        filter: &Filter,
+    ) -> Result<Vec<Object>, ClusterError> {
         Ok(self.list_reduced(api, filter, |object| object).await?.0)
     }
 
@@ -237,15 +245,21 @@ impl Cluster {
         api: &Api,
         filter: &Filter,
         reduce: impl Fn(Object) -> T,
-    ) -> Result<(Vec<T>, String), Error> {
+    ) -> Result<(Vec<T>, String), ClusterError> {
         let parse = |text: Box<RawValue>| match serde_json::from_str(text.get()) {
-            Ok(object) => Ok(reduce(api.typed(object))),
-            Err(error) => Err(Error::Doubt(format!("a {} cannot be read: {error}", api.kind))),
+            Ok(object) => Ok(reduce(api.with_type_meta(object))),
+            Err(error) => {
+                Err(ClusterError::Doubt(format!("a {} cannot be read: {error}", api.kind)))
+            }
         };
         self.pages(filter.request(api), None, parse).await
     }
 
-    pub(crate) async fn list_live(&self, api: &Api, filter: &Filter) -> Result<Vec<Live>, Error> {
+    pub(crate) async fn list_live(
+        &self,
+        api: &Api,
+        filter: &Filter,
+    ) -> Result<Vec<Live>, ClusterError> {
         self.list_live_as_of(api, filter, None).await
     }
 
@@ -256,17 +270,17 @@ impl Cluster {
         api: &Api,
         filter: &Filter,
         version: Option<&str>,
-    ) -> Result<Vec<Live>, Error> {
+    ) -> Result<Vec<Live>, ClusterError> {
         self.live_pages(api, filter.request(api), version).await
     }
 
     /// Lists metadata with only brief retries, for callers that can act on a failure.
-    pub(crate) async fn list_live_impatiently(
+    pub(crate) async fn list_live_with_short_retries(
         &self,
         api: &Api,
         filter: &Filter,
-    ) -> Result<Vec<Live>, Error> {
-        self.live_pages(api, filter.request(api).impatient(), None).await
+    ) -> Result<Vec<Live>, ClusterError> {
+        self.live_pages(api, filter.request(api).with_short_retries(), None).await
     }
 
     /// Lists metadata in one request. Returns `None` if there are more than `most` objects.
@@ -275,9 +289,9 @@ impl Cluster {
         api: &Api,
         filter: &Filter,
         most: usize,
-    ) -> Result<Option<Vec<Live>>, Error> {
+    ) -> Result<Option<Vec<Live>>, ClusterError> {
         let request = filter.request(api).accepting(METADATA_LIST).with("limit", most);
-        let page: Page<WithMeta> = self.send(request.impatient()).await?.json()?;
+        let page: ListPage<WithMeta> = self.send(request.with_short_retries()).await?.json()?;
         let items =
             page.items.into_iter().flatten().map(|item| Live::new(&api.kind, item.metadata));
         Ok(page.metadata.text_or_empty("/continue").is_empty().then(|| items.collect()))
@@ -286,23 +300,23 @@ impl Cluster {
     async fn live_pages(
         &self,
         api: &Api,
-        request: Request,
+        request: ApiRequest,
         as_of: Option<&str>,
-    ) -> Result<Vec<Live>, Error> {
+    ) -> Result<Vec<Live>, ClusterError> {
         let live = |item: WithMeta| Ok(Live::new(&api.kind, item.metadata));
         Ok(self.pages(request.accepting(METADATA_LIST), as_of, live).await?.0)
     }
 
     async fn pages<Item: DeserializeOwned, T>(
         &self,
-        request: Request,
+        request: ApiRequest,
         as_of: Option<&str>,
-        read: impl Fn(Item) -> Result<T, Error>,
-    ) -> Result<(Vec<T>, String), Error> {
+        read: impl Fn(Item) -> Result<T, ClusterError>,
+    ) -> Result<(Vec<T>, String), ClusterError> {
         let mut items = Vec::new();
         let mut token = None::<String>;
         loop {
-            let request = request.clone().with("limit", PAGE);
+            let request = request.clone().with("limit", PAGE_SIZE);
             let request = match (token, as_of) {
                 (Some(token), _) => request.with("continue", token),
                 (None, Some(version)) => request
@@ -310,7 +324,7 @@ impl Cluster {
                     .with("resourceVersionMatch", "NotOlderThan"),
                 (None, None) => request,
             };
-            let page: Page<Item> = self.send(request).await?.json()?;
+            let page: ListPage<Item> = self.send(request).await?.json()?;
             for item in page.items.unwrap_or_default() {
                 items.push(read(item)?);
             }
@@ -332,16 +346,16 @@ impl Cluster {
         body: &Object,
         manager: &str,
         mode: ApplyMode,
-    ) -> Result<Reply, Error> {
-        let request = Request::new(Method::PATCH, api.path(body.namespace(), body.name()))
-            .sending("application/apply-patch+yaml", &body.0)
+    ) -> Result<ApiResponse, ClusterError> {
+        let request = ApiRequest::new(Method::PATCH, api.path(body.namespace(), body.name()))
+            .with_body("application/apply-patch+yaml", &body.0)
             .with("fieldManager", manager)
             .with_some("force", mode.force.then_some(true));
         self.send(if mode.dry_run { request.dry_run() } else { request }).await
     }
 
-    pub(crate) async fn create(&self, api: &Api, body: &Object) -> Result<Live, Error> {
-        self.write(api, Request::new(Method::POST, api.collection(body.namespace())), body).await
+    pub(crate) async fn create(&self, api: &Api, body: &Object) -> Result<Live, ClusterError> {
+        self.write(api, ApiRequest::new(Method::POST, api.collection(body.namespace())), body).await
     }
 
     /// Creates an object by POST as `manager`, for a server that refuses a create-only apply.
@@ -350,18 +364,25 @@ impl Cluster {
         api: &Api,
         body: &Object,
         manager: &str,
-    ) -> Result<Live, Error> {
-        let request = Request::new(Method::POST, api.collection(body.namespace()));
+    ) -> Result<Live, ClusterError> {
+        let request = ApiRequest::new(Method::POST, api.collection(body.namespace()));
         self.write(api, request.with("fieldManager", manager), body).await
     }
 
-    pub(crate) async fn replace(&self, api: &Api, body: &Object) -> Result<Live, Error> {
-        self.write(api, Request::new(Method::PUT, api.path(body.namespace(), body.name())), body)
+    pub(crate) async fn replace(&self, api: &Api, body: &Object) -> Result<Live, ClusterError> {
+        self.write(api, ApiRequest::new(Method::PUT, api.path(body.namespace(), body.name())), body)
             .await
     }
 
-    async fn write(&self, api: &Api, request: Request, body: &Object) -> Result<Live, Error> {
-        self.send(request.sending("application/json", &body.0).accepting(METADATA)).await?.live(api)
+    async fn write(
+        &self,
+        api: &Api,
+        request: ApiRequest,
+        body: &Object,
+    ) -> Result<Live, ClusterError> {
+        self.send(request.with_body("application/json", &body.0).accepting(METADATA))
+            .await?
+            .live(api)
     }
 
     pub(crate) async fn merge(
@@ -370,22 +391,26 @@ impl Cluster {
         key: &ObjectKey,
         patch: &Value,
         manager: &str,
-    ) -> Result<Live, Error> {
+    ) -> Result<Live, ClusterError> {
         let request = api
             .request(Method::PATCH, |api| api.path_of(key))
-            .sending("application/merge-patch+json", patch);
+            .with_body("application/merge-patch+json", patch);
         self.send(request.with("fieldManager", manager).accepting(METADATA)).await?.live(api)
     }
 
     /// Deletes the proof's object, if its UID and resourceVersion are still those that were judged.
-    pub(crate) async fn delete(&self, api: &Api, proof: &Proof) -> Result<Deletion, Error> {
+    pub(crate) async fn delete(
+        &self,
+        api: &Api,
+        proof: &Proof,
+    ) -> Result<DeleteResponse, ClusterError> {
         self.send_delete(api, proof.object(), proof.propagation()).await
     }
 
     /// Deletes one of a record's own Secrets. It can reach nothing else, so it needs no `Proof`.
-    pub(crate) async fn delete_record_part(&self, part: &Live) -> Result<(), Error> {
+    pub(crate) async fn delete_record_part(&self, part: &Live) -> Result<(), ClusterError> {
         if !part.key.is(SECRET) || part.label(marks::RECORD_OF).is_none() {
-            return Err(Error::Doubt(format!("{} is not part of a record", part.key)));
+            return Err(ClusterError::Doubt(format!("{} is not part of a record", part.key)));
         }
         self.send_delete(&Api::known(SECRET), part, Propagation::Background).await.map(drop)
     }
@@ -395,27 +420,34 @@ impl Cluster {
         api: &Api,
         live: &Live,
         propagation: Propagation,
-    ) -> Result<Deletion, Error> {
-        let Some(reply) = found(self.send(deletion(api, live, propagation, false)).await)? else {
-            return Ok(Deletion::Gone);
+    ) -> Result<DeleteResponse, ClusterError> {
+        let Some(reply) =
+            none_if_404(self.send(delete_request(api, live, propagation, false)).await)?
+        else {
+            return Ok(DeleteResponse::Gone);
         };
         let answer: Value = reply.json()?;
         Ok(if answer.at("/metadata/deletionTimestamp").is_null() {
-            Deletion::Gone
+            DeleteResponse::Gone
         } else {
-            Deletion::Begun
+            DeleteResponse::Begun
         })
     }
 
-    pub(crate) async fn dry_run_delete(&self, api: &Api, proof: &Proof) -> Result<(), Error> {
-        found(
-            self.send(deletion(api, proof.object(), Propagation::Background, true).dry_run()).await,
+    pub(crate) async fn dry_run_delete(
+        &self,
+        api: &Api,
+        proof: &Proof,
+    ) -> Result<(), ClusterError> {
+        none_if_404(
+            self.send(delete_request(api, proof.object(), Propagation::Background, true).dry_run())
+                .await,
         )
         .map(drop)
     }
 }
 
-fn deletion(api: &Api, live: &Live, propagation: Propagation, dry_run: bool) -> Request {
+fn delete_request(api: &Api, live: &Live, propagation: Propagation, dry_run: bool) -> ApiRequest {
     let options = json!({
         "apiVersion": "v1",
         "kind": "DeleteOptions",
@@ -424,11 +456,12 @@ fn deletion(api: &Api, live: &Live, propagation: Propagation, dry_run: bool) -> 
         // With a body, the server ignores the query's options.
         "dryRun": dry_run.then_some(["All"]),
     });
-    api.request(Method::DELETE, |api| api.path_of(&live.key)).sending("application/json", &options)
+    api.request(Method::DELETE, |api| api.path_of(&live.key))
+        .with_body("application/json", &options)
 }
 
-impl Reply {
-    pub(crate) fn live(&self, api: &Api) -> Result<Live, Error> {
+impl ApiResponse {
+    pub(crate) fn live(&self, api: &Api) -> Result<Live, ClusterError> {
         Ok(Live::new(&api.kind, self.json::<WithMeta>()?.metadata))
     }
 }

@@ -1,7 +1,7 @@
 //! The `oidc` auth provider. Its refresh token may work only once, and the next must be written
 //! back to the kubeconfig, which kube does not do. So kubectl is left to refresh it.
 
-use super::kubeconfig::{self, Files};
+use super::kubeconfig::{self, KubeconfigFiles};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jiff::{SignedDuration, Timestamp};
 use kube::config::AuthInfo;
@@ -13,11 +13,11 @@ use std::time::Duration;
 
 /// How long before its expiry a token counts as expired. kubectl has the same margin.
 const EXPIRES_EARLY: SignedDuration = SignedDuration::from_secs(10);
-const KUBECTL_PATIENCE: Duration = Duration::from_secs(20);
+const KUBECTL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Where a connection's credentials came from.
-pub struct Origin {
-    pub files: Files,
+pub struct CredentialSource {
+    pub files: KubeconfigFiles,
     pub context: String,
 }
 
@@ -29,7 +29,7 @@ fn valid_token(user: &AuthInfo) -> Option<(String, Timestamp)> {
     (Timestamp::now().duration_until(expires) > EXPIRES_EARLY).then(|| (token.clone(), expires))
 }
 
-impl Origin {
+impl CredentialSource {
     /// Replaces the OIDC provider with a valid token, and returns when that expires. Without
     /// kubectl, nobody else needs the refresh token, so the provider is left to kube.
     pub async fn resolve(&self, user: &mut AuthInfo) -> Result<Option<Timestamp>, Failure> {
@@ -60,6 +60,6 @@ impl Origin {
         command.env("KUBECONFIG", std::env::join_paths(&self.files.paths).unwrap_or_default());
         command.args([&format!("--context={}", self.context), "get", "--raw", "/version"]);
         let run = command.stdin(Stdio::null()).kill_on_drop(true).output();
-        let _ = tokio::time::timeout(KUBECTL_PATIENCE, run).await;
+        let _ = tokio::time::timeout(KUBECTL_TIMEOUT, run).await;
     }
 }

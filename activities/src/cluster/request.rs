@@ -1,6 +1,6 @@
 //! A request to an API server, and its answer.
 
-use super::Error;
+use super::ClusterError;
 use bytes::Bytes;
 use http::{Method, header};
 use kube::client::Body;
@@ -10,10 +10,10 @@ use slipway_policy::refusal::RETRY_BUDGET;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-pub(super) const SHORT_BUDGET: Duration = Duration::from_secs(2);
+pub(super) const SHORT_RETRY_BUDGET: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
-pub struct Request {
+pub struct ApiRequest {
     pub(super) method: Method,
     pub(super) path: String,
     /// The same path in the kind's other versions, for when its conversion webhook is down.
@@ -23,18 +23,18 @@ pub struct Request {
     content_type: &'static str,
     body: Bytes,
     pub(super) retry_budget: Duration,
-    pub(super) reach: Reach,
+    pub(super) reach: ListScope,
 }
 
 /// Whether a request lists or watches a whole kind, which the kind's watch cache answers.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reach {
+pub(super) enum ListScope {
     Other,
     BuiltInKind,
     CustomKind,
 }
 
-impl Request {
+impl ApiRequest {
     /// Creates a request. This is private to `cluster`, so that no other module can send a DELETE
     /// without a `Proof`.
     pub(super) fn new(method: Method, path: impl Into<String>) -> Self {
@@ -48,7 +48,7 @@ impl Request {
             content_type: json,
             body: Bytes::new(),
             retry_budget: RETRY_BUDGET,
-            reach: Reach::Other,
+            reach: ListScope::Other,
         }
     }
 
@@ -57,11 +57,11 @@ impl Request {
     }
 
     pub fn post(path: impl Into<String>, body: &serde_json::Value) -> Self {
-        Self::new(Method::POST, path).sending("application/json", body)
+        Self::new(Method::POST, path).with_body("application/json", body)
     }
 
     pub fn put(path: impl Into<String>, body: &serde_json::Value) -> Self {
-        Self::new(Method::PUT, path).sending("application/json", body)
+        Self::new(Method::PUT, path).with_body("application/json", body)
     }
 
     pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
@@ -77,12 +77,12 @@ impl Request {
         Self { accept, ..self }
     }
 
-    pub(super) fn sending(self, content_type: &'static str, body: &serde_json::Value) -> Self {
+    pub(super) fn with_body(self, content_type: &'static str, body: &serde_json::Value) -> Self {
         Self { content_type, body: encode(body).into(), ..self }
     }
 
-    pub(super) fn over(self, kind: &GroupKind) -> Self {
-        let reach = if kind.is_built_in() { Reach::BuiltInKind } else { Reach::CustomKind };
+    pub(super) fn listing_kind(self, kind: &GroupKind) -> Self {
+        let reach = if kind.is_built_in() { ListScope::BuiltInKind } else { ListScope::CustomKind };
         Self { reach, ..self }
     }
 
@@ -96,15 +96,15 @@ impl Request {
     }
 
     /// Shortens the retries, for reads whose caller can act on a failure.
-    pub fn impatient(self) -> Self {
-        Self { retry_budget: SHORT_BUDGET, ..self }
+    pub fn with_short_retries(self) -> Self {
+        Self { retry_budget: SHORT_RETRY_BUDGET, ..self }
     }
 
     pub(super) fn is_dry_run(&self) -> bool {
         self.query.iter().any(|(name, _)| *name == "dryRun")
     }
 
-    pub(super) fn to_http(&self) -> Result<http::Request<Body>, Error> {
+    pub(super) fn to_http(&self) -> Result<http::Request<Body>, ClusterError> {
         let query =
             form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).finish();
         let request = http::Request::builder()
@@ -119,7 +119,7 @@ impl Request {
             .header(header::USER_AGENT, concat!("slipway/", env!("CARGO_PKG_VERSION")));
         request
             .body(self.body.clone().into())
-            .map_err(|error| Error::Unreachable(error.to_string()))
+            .map_err(|error| ClusterError::Unreachable(error.to_string()))
     }
 }
 
@@ -137,16 +137,18 @@ fn encode(body: &serde_json::Value) -> String {
     awkward.into_iter().fold(json, |json, c| json.replace(c, &format!("\\u{:04x}", u32::from(c))))
 }
 
-pub struct Reply {
+pub struct ApiResponse {
     pub body: Bytes,
     pub warnings: Vec<String>,
 }
 
-impl Reply {
+impl ApiResponse {
     /// Parses the body. The parser's error is left out, since it could quote a Secret.
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, ClusterError> {
         serde_json::from_slice(&self.body).map_err(|_| {
-            Error::Unreachable("the server's answer is not the JSON that was asked for".to_owned())
+            ClusterError::Unreachable(
+                "the server's answer is not the JSON that was asked for".to_owned(),
+            )
         })
     }
 }

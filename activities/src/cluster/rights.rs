@@ -1,12 +1,12 @@
 //! Asks the API server what the caller may do, as `kubectl auth can-i` does.
 
-use super::{Cluster, Request};
+use super::{ApiRequest, Cluster};
 use serde_json::{Value, json};
 use slipway_contract::failure::Failure;
-use slipway_policy::object::Fields;
+use slipway_policy::object::JsonFields;
 
 /// Whether the caller may do `verb` to a resource, in a namespace or anywhere.
-pub async fn may(
+pub async fn can_i(
     cluster: &Cluster,
     verb: &str,
     (group, resource): (&str, &str),
@@ -15,9 +15,10 @@ pub async fn may(
     let attributes =
         json!({"verb": verb, "group": group, "resource": resource, "namespace": namespace});
     let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
-    let request = Request::post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review);
+    let request =
+        ApiRequest::post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review);
     let answer = cluster.send(request).await.and_then(|reply| reply.json::<Value>());
     Ok(answer
-        .map_err(|error| error.during("ask for the caller's rights"))?
+        .map_err(|error| error.into_failure("ask for the caller's rights"))?
         .is_true("/status/allowed"))
 }

@@ -1,7 +1,7 @@
 //! Sends requests, with a concurrency limit, a timeout, retries, a span and metrics for each.
 
-use super::request::{Reach, Reply, Request, SHORT_BUDGET};
-use super::{Cluster, Error, Lane, with_causes};
+use super::request::{ApiRequest, ApiResponse, ListScope, SHORT_RETRY_BUDGET};
+use super::{Cluster, ClusterError, RequestPool, with_causes};
 use crate::concurrently::locked;
 use crate::metrics;
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -9,7 +9,7 @@ use futures::future::{BoxFuture, FutureExt};
 use http::{HeaderMap, Method, header};
 use jiff::{SignedDuration, Timestamp};
 use kube::client::Body;
-use slipway_policy::refusal::{Asked, Refusal};
+use slipway_policy::refusal::{Refusal, RequestVerb};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -17,14 +17,14 @@ use tokio::sync::Semaphore;
 use tracing::{Instrument, field::Empty};
 
 /// The timeout of one request, just above the longest time that a webhook may take.
-const DEADLINE: Duration = Duration::from_secs(35);
-const TRIES_OF_A_SILENT_SERVER: usize = 3;
-const RECORD_ALLOWANCE: usize = 8;
-const SHORTEST_THROTTLE: Duration = Duration::from_millis(200);
-const LONGEST_THROTTLE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
+const MAX_FIRST_CONNECT_TRIES: usize = 3;
+const RECORD_CONCURRENCY: usize = 8;
+const DEFAULT_THROTTLE: Duration = Duration::from_millis(200);
+const MAX_THROTTLE: Duration = Duration::from_secs(30);
 
 /// The state that all requests to one API server share: limits, throttling and its clock.
-pub struct Server {
+pub struct ApiServerState {
     objects: Semaphore,
     record: Semaphore,
     /// The end of the pause that a 429 has asked for. Requests for the record ignore it, so that no
@@ -33,11 +33,11 @@ pub struct Server {
     clock_offset: Mutex<SignedDuration>,
 }
 
-impl Server {
+impl ApiServerState {
     pub fn new(allowance: usize) -> Self {
         Self {
             objects: Semaphore::new(allowance),
-            record: Semaphore::new(RECORD_ALLOWANCE.min(allowance)),
+            record: Semaphore::new(RECORD_CONCURRENCY.min(allowance)),
             quiet_until: Mutex::new(Instant::now()),
             clock_offset: Mutex::new(SignedDuration::ZERO),
         }
@@ -67,21 +67,21 @@ impl Server {
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let seconds = headers.get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
-    Some(Duration::from_secs(seconds).min(LONGEST_THROTTLE))
+    Some(Duration::from_secs(seconds).min(MAX_THROTTLE))
 }
 
-fn concerns_one_kind(request: &Request, refusal: &Refusal) -> bool {
-    request.reach != Reach::Other && refusal.is_cache_not_ready()
+fn concerns_one_kind(request: &ApiRequest, refusal: &Refusal) -> bool {
+    request.reach != ListScope::Other && refusal.is_cache_not_ready()
 }
 
 /// A way to consume a response's body: all at once, or as a stream.
-trait Reading: Sized + Send {
+trait FromResponse: Sized + Send {
     fn read(
         response: http::Response<Body>,
     ) -> impl Future<Output = Result<Self, kube::Error>> + Send;
 }
 
-impl Reading for Reply {
+impl FromResponse for ApiResponse {
     async fn read(response: http::Response<Body>) -> Result<Self, kube::Error> {
         let texts = response
             .headers()
@@ -97,7 +97,7 @@ impl Reading for Reply {
     }
 }
 
-impl Reading for Body {
+impl FromResponse for Body {
     async fn read(response: http::Response<Body>) -> Result<Self, kube::Error> {
         Ok(response.into_body())
     }
@@ -105,17 +105,23 @@ impl Reading for Body {
 
 impl Cluster {
     /// Sends a request, with retries. The future is boxed, to keep the per-object futures small.
-    pub(crate) fn send(&self, request: Request) -> BoxFuture<'_, Result<Reply, Error>> {
+    pub(crate) fn send(
+        &self,
+        request: ApiRequest,
+    ) -> BoxFuture<'_, Result<ApiResponse, ClusterError>> {
         self.with_retries(request).boxed()
     }
 
     /// Opens a streaming response, for a watch or a log. Only the opening counts against the
     /// concurrency limit and the timeout.
-    pub(crate) fn open(&self, request: Request) -> BoxFuture<'_, Result<Body, Error>> {
+    pub(crate) fn open(&self, request: ApiRequest) -> BoxFuture<'_, Result<Body, ClusterError>> {
         self.with_retries(request).boxed()
     }
 
-    async fn with_retries<T: Reading>(&self, mut request: Request) -> Result<T, Error> {
+    async fn with_retries<T: FromResponse>(
+        &self,
+        mut request: ApiRequest,
+    ) -> Result<T, ClusterError> {
         let backoff = ExponentialBuilder::new()
             .with_jitter()
             .with_min_delay(Duration::from_millis(50))
@@ -125,7 +131,7 @@ impl Cluster {
         let mut tries = 0;
         loop {
             let sent = Instant::now();
-            let mut error = match self.once(&request, tries).await {
+            let mut error = match self.send_once(&request, tries).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
@@ -138,40 +144,42 @@ impl Cluster {
             let failing_for = first_fault.get_or_insert_with(Instant::now).elapsed();
             let mut delay = delays.next().unwrap_or_default();
             let cause = match &error {
-                Error::Refused(refusal) if refusal.code == 401 && tries == 1 => {
+                ClusterError::Refused(refusal) if refusal.code == 401 && tries == 1 => {
                     self.connection.client.forget(sent).await;
                     "credentials"
                 }
                 // The caller knows whether the bundle brings that webhook, and so whether to wait.
-                Error::Refused(refusal) if refusal.is_webhook_down() && request.is_dry_run() => {
+                ClusterError::Refused(refusal)
+                    if refusal.is_webhook_down() && request.is_dry_run() =>
+                {
                     return Err(error);
                 }
-                Error::Refused(refusal) if refusal.code == 429 => {
+                ClusterError::Refused(refusal) if refusal.code == 429 => {
                     let asked = refusal.retry_after.unwrap_or_default();
-                    if request.reach == Reach::CustomKind
+                    if request.reach == ListScope::CustomKind
                         && refusal.is_cache_not_ready()
                         && failing_for + asked > request.retry_budget
                         && *locked(&self.connection.server.quiet_until) <= sent
                     {
-                        return Err(Error::Doubt(format!(
+                        return Err(ClusterError::Doubt(format!(
                             "the server cannot list this kind, as when its conversion webhook is down: {refusal}"
                         )));
                     }
-                    delay = delay.max(asked.min(SHORT_BUDGET));
+                    delay = delay.max(asked.min(SHORT_RETRY_BUDGET));
                     "throttled"
                 }
-                Error::Refused(refusal) if refusal.is_transient() => "server",
-                Error::Unreachable(_)
+                ClusterError::Refused(refusal) if refusal.is_transient() => "server",
+                ClusterError::Unreachable(_)
                     if self.connection.has_answered.load(Relaxed)
-                        || tries < TRIES_OF_A_SILENT_SERVER =>
+                        || tries < MAX_FIRST_CONNECT_TRIES =>
                 {
                     "connection"
                 }
                 _ => return Err(error),
             };
             let is_spent = match &mut error {
-                Error::Refused(refusal) if request.retry_budget > SHORT_BUDGET => {
-                    refusal.ends_retries(failing_for, self.timeout)
+                ClusterError::Refused(refusal) if request.retry_budget > SHORT_RETRY_BUDGET => {
+                    refusal.should_stop_retrying(failing_for, self.timeout)
                 }
                 _ => failing_for > request.retry_budget,
             };
@@ -183,28 +191,32 @@ impl Cluster {
         }
     }
 
-    async fn once<T: Reading>(&self, request: &Request, resends: usize) -> Result<T, Error> {
+    async fn send_once<T: FromResponse>(
+        &self,
+        request: &ApiRequest,
+        resends: usize,
+    ) -> Result<T, ClusterError> {
         let connection = &self.connection;
         let server = &self.connection.server;
         let client = connection.client.get(&connection.config, &connection.origin).await?;
         let _permit = match self.lane {
-            Lane::Objects => server.objects.acquire().await,
-            Lane::Record => server.record.acquire().await,
+            RequestPool::Objects => server.objects.acquire().await,
+            RequestPool::Record => server.record.acquire().await,
         };
         let quiet_until = *locked(&server.quiet_until);
-        if matches!(self.lane, Lane::Objects) && quiet_until > Instant::now() {
+        if matches!(self.lane, RequestPool::Objects) && quiet_until > Instant::now() {
             tokio::time::sleep_until(quiet_until.into()).await;
         }
         if let Some(fence) =
             self.fence.as_ref().filter(|_| request.method != Method::GET && !request.is_dry_run())
         {
-            fence().await.map_err(Error::Halted)?;
+            fence().await.map_err(ClusterError::Halted)?;
         }
         let span = self.span(request, resends);
         let exchange = async {
             let lost = |error: kube::Error| {
                 super::credentials::unsupported_certificate(&error).unwrap_or_else(|| {
-                    Error::Unreachable(format!("{}: {}", self.server(), with_causes(&error)))
+                    ClusterError::Unreachable(format!("{}: {}", self.server(), with_causes(&error)))
                 })
             };
             let response = client.send(request.to_http()?).await.map_err(lost)?;
@@ -218,47 +230,47 @@ impl Cluster {
             }
             let retry_after = retry_after(response.headers());
             let has_audit_id = response.headers().contains_key("audit-id");
-            let body = Reply::read(response).await.map_err(lost)?.body;
+            let body = ApiResponse::read(response).await.map_err(lost)?.body;
             let mut refusal = Refusal::from_response(status.as_u16(), &body);
             refusal.retry_after = retry_after;
             refusal.is_servers_own = has_audit_id;
             if status == 429 && !concerns_one_kind(request, &refusal) {
-                server.throttle(retry_after.unwrap_or(SHORTEST_THROTTLE));
+                server.throttle(retry_after.unwrap_or(DEFAULT_THROTTLE));
             }
             let asked = match request.method {
-                Method::POST => Asked::Create,
-                Method::DELETE => Asked::Delete,
-                _ => Asked::Other,
+                Method::POST => RequestVerb::Create,
+                Method::DELETE => RequestVerb::Delete,
+                _ => RequestVerb::Other,
             };
             Err(if refusal.is_misleading(asked, has_audit_id) {
-                Error::Unreachable(format!("{}: {refusal}", self.server()))
+                ClusterError::Unreachable(format!("{}: {refusal}", self.server()))
             } else {
-                Error::Refused(refusal)
+                ClusterError::Refused(refusal)
             })
         };
         let silent = |_| {
-            Err(Error::Unreachable(format!(
+            Err(ClusterError::Unreachable(format!(
                 "{} gave no answer within {}s",
                 self.server(),
-                DEADLINE.as_secs()
+                REQUEST_TIMEOUT.as_secs()
             )))
         };
-        let result = tokio::time::timeout(DEADLINE, exchange.instrument(span.clone()))
+        let result = tokio::time::timeout(REQUEST_TIMEOUT, exchange.instrument(span.clone()))
             .await
             .unwrap_or_else(silent);
         match &result {
             // An absent object and a lost race are ordinary answers.
-            Err(Error::Refused(refusal)) if !matches!(refusal.code, 404 | 409) => {
+            Err(ClusterError::Refused(refusal)) if !matches!(refusal.code, 404 | 409) => {
                 // The server's own words may quote a Secret. The object's span has them, masked.
-                crate::spans::fail_plainly(
+                crate::spans::fail_with_own_message(
                     &span,
                     format!("the API server answered {}", refusal.code),
                 );
                 span.record("error.type", refusal.code.to_string());
             }
-            Err(Error::Unreachable(_)) => {
+            Err(ClusterError::Unreachable(_)) => {
                 metrics::REQUESTS.with_label_values(&[request.method.as_str(), "0"]).inc();
-                crate::spans::fail_plainly(
+                crate::spans::fail_with_own_message(
                     &span,
                     format!("{} gave no usable answer", self.server()),
                 );
@@ -269,14 +281,14 @@ impl Cluster {
         result
     }
 
-    fn span(&self, request: &Request, resends: usize) -> tracing::Span {
+    fn span(&self, request: &ApiRequest, resends: usize) -> tracing::Span {
         let url = &self.connection.config.cluster_url;
         let (is_routine, is_preview) = match &self.traffic {
-            super::Traffic::Work(journal) => {
+            super::TrafficKind::Work(journal) => {
                 (request.method == Method::GET && journal.is_waiting(), journal.is_preview())
             }
-            super::Traffic::Routine => (true, false),
-            super::Traffic::Other => (false, false),
+            super::TrafficKind::Routine => (true, false),
+            super::TrafficKind::Other => (false, false),
         };
         // A span's level must be a constant.
         macro_rules! span {

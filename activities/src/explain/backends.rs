@@ -1,14 +1,14 @@
 //! Diagnoses the Services that the API server calls: webhooks and aggregated APIs.
 
-use super::Diagnosis;
+use super::StuckDiagnoser;
 use crate::cluster::{Api, Filter};
 use serde_json::Value;
 use slipway_policy::apply::admission::{intercepting, is_named_as_down};
 use slipway_policy::bundle::{API_SERVICE, defined_kind};
 use slipway_policy::identity::{CRD, GroupKind, KnownKind, NAMESPACE, ObjectKey, SERVICE};
 use slipway_policy::live::Live;
-use slipway_policy::object::{Fields, Object};
-use slipway_policy::stuck::{Cause, Mend, why_unreachable};
+use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::stuck::{KubectlFix, StuckCause, why_unreachable};
 
 const CONFIGURATIONS: [KnownKind; 2] = [
     ("admissionregistration.k8s.io", "MutatingWebhookConfiguration"),
@@ -17,7 +17,7 @@ const CONFIGURATIONS: [KnownKind; 2] = [
 const SLICES: KnownKind = ("discovery.k8s.io", "EndpointSlice");
 const CONVERSION: &str = "/spec/conversion/webhook/clientConfig";
 
-impl Diagnosis<'_> {
+impl StuckDiagnoser<'_> {
     /// Says why a backend of `caller` is down, if it is. `client` has its `service` or `url`, and
     /// `has_failed` means that a call to it is known to have failed.
     async fn backend(
@@ -26,7 +26,7 @@ impl Diagnosis<'_> {
         role: &str,
         client: &Value,
         has_failed: bool,
-    ) -> Option<Cause> {
+    ) -> Option<StuckCause> {
         let caller = caller.key();
         let cluster = &self.site.cluster;
         let named = client
@@ -34,16 +34,17 @@ impl Diagnosis<'_> {
             .map(|it| ObjectKey::of(SERVICE, client.text("/service/namespace"), it));
         let Some(key) = named else {
             let line = format!("the {role} of {caller} does not answer at its URL");
-            return has_failed.then(|| Cause::saying(line, Some(Mend::Describe(caller))));
+            return has_failed
+                .then(|| StuckCause::with_line(line, Some(KubectlFix::Describe(caller))));
         };
         let service = cluster.get_key(&Api::known(SERVICE), &key).await.ok()?;
         let own = Filter::within(key.namespace())
             .labelled(format!("kubernetes.io/service-name={}", key.name));
         let slices = cluster.list(&Api::find(self.catalog, &SLICES.into())?, &own).await.ok()?;
         let unanswering = || {
-            Cause::saying(
+            StuckCause::with_line(
                 format!("{key} has endpoints, which do not answer"),
-                Some(Mend::Describe(key.clone())),
+                Some(KubectlFix::Describe(key.clone())),
             )
         };
         let found = why_unreachable(&key, service.as_ref(), &slices, &self.workloads().await);
@@ -51,12 +52,17 @@ impl Diagnosis<'_> {
         cause.lines =
             vec![format!("the {role} of {caller} is down, since {}", cause.lines.join("; "))];
         if cause.mends.is_empty() {
-            cause.mends.push(Mend::Describe(caller));
+            cause.mends.push(KubectlFix::Describe(caller));
         }
         Some(cause)
     }
 
-    async fn webhook(&self, configuration: &Object, hook: &Value, words: &str) -> Option<Cause> {
+    async fn webhook(
+        &self,
+        configuration: &Object,
+        hook: &Value,
+        words: &str,
+    ) -> Option<StuckCause> {
         let role = format!("webhook {}", hook.text_or_empty("/name"));
         self.backend(configuration, &role, &hook["clientConfig"], is_named_as_down(hook, words))
             .await
@@ -64,7 +70,7 @@ impl Diagnosis<'_> {
 
     /// Finds the dead admission webhooks that the server's `words` name, or that this object's
     /// delete or finalizer removal must pass.
-    pub(super) async fn dead_webhooks_of(&self, live: &Live, words: &str) -> Cause {
+    pub(super) async fn dead_webhooks_of(&self, live: &Live, words: &str) -> StuckCause {
         let home = live.key.namespace().map(|name| ObjectKey::of(NAMESPACE, None, name));
         let home = match &home {
             Some(key) => {
@@ -75,8 +81,8 @@ impl Diagnosis<'_> {
         let labels = [&live.meta.labels, &home.map(|it| it.meta.labels).unwrap_or_default()];
         let operations: &[&str] = if live.is_terminating() { &["UPDATE"] } else { &["DELETE"] };
         let resource = self.catalog.get(&live.key.kind);
-        let mut cause = Cause::default();
-        for configuration in self.all_of(&CONFIGURATIONS).await.iter() {
+        let mut cause = StuckCause::default();
+        for configuration in self.list_cached(&CONFIGURATIONS).await.iter() {
             let passed: Vec<&Value> = resource
                 .into_iter()
                 .flat_map(|it| intercepting(configuration, it, operations, labels))
@@ -93,15 +99,19 @@ impl Diagnosis<'_> {
     }
 
     /// Finds the dead conversion webhooks of one kind, or of all kinds.
-    pub(super) async fn dead_conversions(&self, kind: Option<&GroupKind>, words: &str) -> Cause {
+    pub(super) async fn dead_conversions(
+        &self,
+        kind: Option<&GroupKind>,
+        words: &str,
+    ) -> StuckCause {
         let crds = match kind.and_then(|kind| self.catalog.get(kind)) {
             Some(resource) => {
                 let crd = self.site.cluster.get(&Api::known(CRD), None, &resource.crd_name()).await;
                 crd.ok().flatten().into_iter().collect()
             }
-            None => self.all_of(&[CRD]).await,
+            None => self.list_cached(&[CRD]).await,
         };
-        let mut cause = Cause::default();
+        let mut cause = StuckCause::default();
         for crd in crds.iter().filter(|crd| crd.at(CONVERSION).is_object()) {
             let has_failed = defined_kind(crd)
                 .is_some_and(|it| words.contains(&format!("Kind={} failed", it.kind)));
@@ -114,9 +124,9 @@ impl Diagnosis<'_> {
         cause
     }
 
-    pub(super) async fn dead_api_services(&self) -> Cause {
-        let mut cause = Cause::default();
-        for service in self.all_of(&[API_SERVICE]).await.iter() {
+    pub(super) async fn dead_api_services(&self) -> StuckCause {
+        let mut cause = StuckCause::default();
+        for service in self.list_cached(&[API_SERVICE]).await.iter() {
             if service.condition("Available").is_some_and(|it| it["status"] == "False") {
                 cause.add(
                     self.backend(service, "server", service.at("/spec"), true)
@@ -129,9 +139,9 @@ impl Diagnosis<'_> {
     }
 
     /// Finds each fail-closed webhook and conversion webhook whose Service has no endpoints.
-    pub async fn dead_webhooks(&self) -> Cause {
+    pub async fn dead_webhooks(&self) -> StuckCause {
         let mut cause = self.dead_conversions(None, "").await;
-        for configuration in self.all_of(&CONFIGURATIONS).await.iter() {
+        for configuration in self.list_cached(&CONFIGURATIONS).await.iter() {
             for hook in
                 configuration.items("/webhooks").iter().filter(|it| it["failurePolicy"] != "Ignore")
             {

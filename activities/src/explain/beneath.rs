@@ -1,21 +1,25 @@
 //! Finds the contents and dependents that a terminating object waits for.
 
-use crate::cluster::{Api, Error, Filter};
+use crate::cluster::{Api, ClusterError, Filter};
 use crate::observer;
-use crate::task::Site;
+use crate::task::ClusterTask;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{CRD, JOB, NAMESPACE, POD, REPLICA_SET, RGD};
 use slipway_policy::live::Live;
-use slipway_policy::removal::{Listing, Place};
+use slipway_policy::removal::{ListingPlace, PlaceListing};
 use slipway_policy::{kro, lineage};
 use std::collections::BTreeSet;
 
-const MOST_FOLLOWED: usize = 40;
+const MAX_EXPANDED_OBJECTS: usize = 40;
 
 /// Returns the objects, plus their contents and dependents that are still terminating.
-pub async fn with_their_blockers(site: &Site, catalog: &Catalog, objects: &[Live]) -> Vec<Live> {
+pub async fn with_their_blockers(
+    site: &ClusterTask,
+    catalog: &Catalog,
+    objects: &[Live],
+) -> Vec<Live> {
     let mut all = objects.to_vec();
-    for live in objects.iter().take(MOST_FOLLOWED) {
+    for live in objects.iter().take(MAX_EXPANDED_OBJECTS) {
         let beneath = beneath(site, catalog, live).await.unwrap_or_default();
         all.extend(beneath.into_iter().filter(Live::is_terminating));
     }
@@ -27,17 +31,17 @@ pub async fn with_their_blockers(site: &Site, catalog: &Catalog, objects: &[Live
 /// Lists what must go before the object can: a Namespace's contents, a CRD's instances, or an
 /// owner's dependents.
 pub(super) async fn beneath(
-    site: &Site,
+    site: &ClusterTask,
     catalog: &Catalog,
     live: &Live,
-) -> Result<Vec<Live>, Error> {
+) -> Result<Vec<Live>, ClusterError> {
     let cluster = &site.cluster;
     let kinds = match &live.key {
         key if key.is(NAMESPACE) => {
-            let place = BTreeSet::from([Place::Namespace(key.name.clone())]);
+            let place = BTreeSet::from([ListingPlace::Namespace(key.name.clone())]);
             let listings =
-                observer::contents(site, catalog, &place).await.map_err(Error::Halted)?;
-            return Ok(listings.into_values().flat_map(Listing::into_objects).collect());
+                observer::contents(site, catalog, &place).await.map_err(ClusterError::Halted)?;
+            return Ok(listings.into_values().flat_map(PlaceListing::into_objects).collect());
         }
         key if key.is(CRD) => {
             return match catalog.resources().find(|resource| resource.crd_name() == key.name) {

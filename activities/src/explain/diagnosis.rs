@@ -2,7 +2,7 @@
 
 use super::beneath::beneath;
 use crate::cluster::{Api, Filter};
-use crate::task::Site;
+use crate::task::ClusterTask;
 use slipway_contract::item::{Action, Finalizer, Item};
 use slipway_policy::catalog::Catalog;
 use slipway_policy::finalizers;
@@ -12,38 +12,38 @@ use slipway_policy::identity::{
 };
 use slipway_policy::inventory::ObjectRef;
 use slipway_policy::item::terminating_for;
-use slipway_policy::kro::hang::{self, Cure};
+use slipway_policy::kro::hang::{self, KroFix};
 use slipway_policy::kro::{self, graph};
 use slipway_policy::live::Live;
-use slipway_policy::object::{Fields, Object};
-use slipway_policy::removal::{Hold, references};
-use slipway_policy::stuck::{Cause, Mend, WorkloadState, operators, why_volume_stays};
-use slipway_policy::text::some_of;
+use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::removal::{KeepReason, references};
+use slipway_policy::stuck::{KubectlFix, StuckCause, WorkloadState, operators, why_volume_stays};
+use slipway_policy::text::short_list;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use tokio::sync::Mutex;
 
 const WORKLOADS: [KnownKind; 3] = [DEPLOYMENT, STATEFUL_SET, ("apps", "DaemonSet")];
 const RBAC: &str = "rbac.authorization.k8s.io";
-const RIGHTS: [KnownKind; 4] =
+const RBAC_KINDS: [KnownKind; 4] =
     [(RBAC, "ClusterRole"), (RBAC, "ClusterRoleBinding"), (RBAC, "Role"), (RBAC, "RoleBinding")];
-const DEEPEST_OWNER: usize = 4;
+const MAX_OWNER_DEPTH: usize = 4;
 
 type Objects = Arc<[Object]>;
 
-pub struct Diagnosis<'a> {
-    pub(super) site: &'a Site,
+pub struct StuckDiagnoser<'a> {
+    pub(super) site: &'a ClusterTask,
     pub(super) catalog: &'a Catalog,
     lists: Mutex<BTreeMap<&'static [KnownKind], Objects>>,
 }
 
-impl<'a> Diagnosis<'a> {
-    pub fn new(site: &'a Site, catalog: &'a Catalog) -> Self {
+impl<'a> StuckDiagnoser<'a> {
+    pub fn new(site: &'a ClusterTask, catalog: &'a Catalog) -> Self {
         Self { site, catalog, lists: Mutex::default() }
     }
 
     /// Lists these kinds across the cluster, and caches the result.
-    pub(super) async fn all_of(&self, kinds: &'static [KnownKind]) -> Objects {
+    pub(super) async fn list_cached(&self, kinds: &'static [KnownKind]) -> Objects {
         let mut lists = self.lists.lock().await;
         if let Some(known) = lists.get(kinds) {
             return known.clone();
@@ -58,16 +58,22 @@ impl<'a> Diagnosis<'a> {
     }
 
     pub(super) async fn workloads(&self) -> Objects {
-        self.all_of(&WORKLOADS).await
+        self.list_cached(&WORKLOADS).await
     }
 
     /// Builds a stuck object's report item: what holds it, who put that there and since when.
-    pub fn item(&self, live: &Live, action: Action, hold: Option<&Hold>, cause: &Cause) -> Item {
+    pub fn item(
+        &self,
+        live: &Live,
+        action: Action,
+        hold: Option<&KeepReason>,
+        cause: &StuckCause,
+    ) -> Item {
         let mut parts: Vec<String> = hold.iter().map(ToString::to_string).collect();
         let terminating_since = live.meta.deletion_timestamp;
         let now = self.site.cluster.now();
         parts.extend(terminating_since.map(|since| terminating_for(since, now)));
-        parts.extend(in_words(live).into_iter().chain(cause.lines.clone()));
+        parts.extend(describe_finalizers(live).into_iter().chain(cause.lines.clone()));
         if parts.is_empty() {
             parts.push("its owner is gone, but it has not been collected".to_owned());
         }
@@ -79,7 +85,7 @@ impl<'a> Diagnosis<'a> {
         }
     }
 
-    pub async fn cause(&self, live: &Live) -> Cause {
+    pub async fn cause(&self, live: &Live) -> StuckCause {
         let mut cause = match &live.key {
             key if key.is(NAMESPACE) => self.why_namespace_stays(live).await,
             key if key.is(VOLUME_CLAIM) => self.who_mounts(key).await,
@@ -107,7 +113,7 @@ impl<'a> Diagnosis<'a> {
     }
 
     /// Explains a refused delete by the webhook that the server's `words` say it could not call.
-    pub async fn cause_of_refusal(&self, live: &Live, words: &str) -> Cause {
+    pub async fn cause_of_refusal(&self, live: &Live, words: &str) -> StuckCause {
         let mut cause = self.dead_webhooks_of(live, words).await;
         if !live.key.kind.is_built_in() {
             cause.add(self.dead_conversions(Some(&live.key.kind), words).await);
@@ -119,11 +125,11 @@ impl<'a> Diagnosis<'a> {
         self.site.cluster.get_key(&Api::find(self.catalog, &key.kind)?, key).await.ok()?
     }
 
-    async fn why_namespace_stays(&self, live: &Live) -> Option<Cause> {
+    async fn why_namespace_stays(&self, live: &Live) -> Option<StuckCause> {
         let namespace = self.body(&live.key).await?;
         let raised =
             namespace.items("/status/conditions").iter().filter(|it| it["status"] == "True");
-        let mut cause = Cause::default();
+        let mut cause = StuckCause::default();
         for condition in raised {
             let name = condition.text_or_empty("/type");
             let words = condition.text_or_empty("/message");
@@ -140,7 +146,7 @@ impl<'a> Diagnosis<'a> {
         }
         let in_spec = namespace.items("/spec/finalizers").iter().filter_map(|it| it.as_str());
         let (own, others): (Vec<_>, Vec<_>) =
-            in_spec.partition(|it| *it == finalizers::OF_NAMESPACE);
+            in_spec.partition(|it| *it == finalizers::NAMESPACE_FINALIZER);
         if cause.lines.is_empty() && !own.is_empty() {
             cause.lines.push("it waits for what is in it".to_owned());
         }
@@ -154,37 +160,40 @@ impl<'a> Diagnosis<'a> {
         Some(cause)
     }
 
-    async fn why_volume_stays(&self, live: &Live) -> Option<Cause> {
-        let about = Filter::default().about(live.uid());
+    async fn why_volume_stays(&self, live: &Live) -> Option<StuckCause> {
+        let about = Filter::default().for_involved_object(live.uid());
         let events = self.site.cluster.list(&Api::known(EVENT), &about).await.unwrap_or_default();
         why_volume_stays(&self.body(&live.key).await?, &events)
     }
 
-    async fn who_mounts(&self, claim: &ObjectKey) -> Option<Cause> {
+    async fn who_mounts(&self, claim: &ObjectKey) -> Option<StuckCause> {
         let pods = self
             .site
             .cluster
             .list(&Api::known(POD), &Filter::within(claim.namespace()))
             .await
             .ok()?;
-        let mut cause = Cause::default();
+        let mut cause = StuckCause::default();
         for pod in pods.iter().filter(|pod| references(pod).contains(claim)) {
             let top = self.topmost_owner(Live::of(pod)).await;
             let of = if top.is(POD) { String::new() } else { format!(" of {top}") };
             let mend = if top.is(DEPLOYMENT) || top.is(STATEFUL_SET) {
-                Mend::Scale(top, 0)
+                KubectlFix::Scale(top, 0)
             } else if top.is(POD) {
-                Mend::Delete(top)
+                KubectlFix::Delete(top)
             } else {
-                Mend::Describe(top)
+                KubectlFix::Describe(top)
             };
-            cause.add(Cause::saying(format!("{}{of} still mounts it", pod.key()), Some(mend)));
+            cause.add(StuckCause::with_line(
+                format!("{}{of} still mounts it", pod.key()),
+                Some(mend),
+            ));
         }
         Some(cause)
     }
 
     async fn topmost_owner(&self, mut live: Live) -> ObjectKey {
-        for _ in 0..DEEPEST_OWNER {
+        for _ in 0..MAX_OWNER_DEPTH {
             let Some(owner) = live.meta.owner_references.iter().find(|it| it.controller) else {
                 break;
             };
@@ -195,15 +204,15 @@ impl<'a> Diagnosis<'a> {
         live.key
     }
 
-    async fn why_pod_stays(&self, key: &ObjectKey) -> Option<Cause> {
+    async fn why_pod_stays(&self, key: &ObjectKey) -> Option<StuckCause> {
         let node = ObjectKey::of(("", "Node"), None, self.body(key).await?.text("/spec/nodeName")?);
         let is_ready =
             self.body(&node).await?.condition("Ready").is_some_and(|it| it["status"] == "True");
         let line = format!("{node} is not ready, so no kubelet has stopped it");
-        (!is_ready).then(|| Cause::saying(line, Some(Mend::Describe(node))))
+        (!is_ready).then(|| StuckCause::with_line(line, Some(KubectlFix::Describe(node))))
     }
 
-    async fn who_finalizes(&self, live: &Live) -> Cause {
+    async fn who_finalizes(&self, live: &Live) -> StuckCause {
         let mut managers: Vec<String> =
             finalizers(live).into_iter().flat_map(|it| it.set_by).collect();
         managers.extend(kro::has_finalizer(live).then(|| "kro".to_owned()));
@@ -211,21 +220,24 @@ impl<'a> Diagnosis<'a> {
         let rbac = if live.key.kind.is_built_in() {
             Objects::default()
         } else {
-            self.all_of(&RIGHTS).await
+            self.list_cached(&RBAC_KINDS).await
         };
         let workloads = self.workloads().await;
-        let mut cause = Cause::default();
+        let mut cause = StuckCause::default();
         for state in operators(&managers, resource, &workloads, &rbac)
             .into_iter()
             .take(3)
             .map(WorkloadState::of)
         {
-            cause.add(Cause::saying(format!("its controller may be {state}"), Some(state.mend())));
+            cause.add(StuckCause::with_line(
+                format!("its controller may be {state}"),
+                Some(state.suggested_fix()),
+            ));
         }
         cause
     }
 
-    async fn why_kro_hangs(&self, live: &Live) -> Option<Cause> {
+    async fn why_kro_hangs(&self, live: &Live) -> Option<StuckCause> {
         let instance = self.body(&live.key).await?;
         let rgds = Api::find(self.catalog, &RGD.into())?;
         let rgds = self.site.cluster.list(&rgds, &Filter::default()).await.ok()?;
@@ -234,27 +246,28 @@ impl<'a> Diagnosis<'a> {
         let Some(hang) =
             hang::diagnose(&instance, graph::defining(&rgds, &live.key.kind), &remaining)
         else {
-            return Some(Cause {
+            return Some(StuckCause {
                 has_better_cure: true,
-                ..Cause::saying(hang::waiting_for(&children), None)
+                ..StuckCause::with_line(hang::waiting_for(&children), None)
             });
         };
-        let mend = (hang.cure == Cure::MendSpec).then(|| Mend::Edit(live.key.clone()));
-        let cause = Cause::saying(format!("likely cause: {}", hang.cause), mend);
-        Some(Cause { has_better_cure: hang.cure != Cure::ReleaseFinalizer, ..cause })
+        let mend = (hang.cure == KroFix::MendSpec).then(|| KubectlFix::Edit(live.key.clone()));
+        let cause = StuckCause::with_line(format!("likely cause: {}", hang.cause), mend);
+        Some(StuckCause { has_better_cure: hang.cure != KroFix::ReleaseFinalizer, ..cause })
     }
 }
 
 fn finalizers(live: &Live) -> Vec<Finalizer> {
-    let finalizer = |name: &String| Finalizer { name: name.clone(), set_by: live.setters_of(name) };
+    let finalizer =
+        |name: &String| Finalizer { name: name.clone(), set_by: live.finalizer_managers(name) };
     live.meta.finalizers.iter().map(finalizer).collect()
 }
 
-pub(super) fn in_words(live: &Live) -> Option<String> {
+pub(super) fn describe_finalizers(live: &Live) -> Option<String> {
     let named = |finalizer: Finalizer| match finalizer.set_by.as_slice() {
         [] => finalizer.name,
         managers => format!("{} (set by {})", finalizer.name, managers.join(", ")),
     };
     let all = finalizers(live);
-    (!all.is_empty()).then(|| format!("finalizers: {}", some_of(all.into_iter().map(named))))
+    (!all.is_empty()).then(|| format!("finalizers: {}", short_list(all.into_iter().map(named))))
 }

@@ -5,46 +5,49 @@ mod beneath;
 mod diagnosis;
 
 pub(crate) use beneath::with_their_blockers;
-pub use diagnosis::Diagnosis;
+pub use diagnosis::StuckDiagnoser;
 
-use crate::adopt::tool_of;
+use crate::adopt::managing_tool;
 use crate::cluster::{Api, Filter};
 use crate::concurrently;
-use crate::session::learn_recorded_secrets;
-use crate::task::Site;
-use slipway_contract::call::Reply;
+use crate::session::mask_recorded_secrets;
+use crate::task::ClusterTask;
+use slipway_contract::call::CallReply;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
 use slipway_contract::item::{Action, Item};
 use slipway_contract::remedy::Remedy;
-use slipway_contract::view::{Explanation, Group};
-use slipway_policy::catalog::{Catalog, Resource, Scope};
+use slipway_contract::view::{CauseGroup, Explanation};
+use slipway_policy::catalog::{ApiResource, Catalog, ResourceScope};
 use slipway_policy::identity::{NAMESPACE, ObjectKey, ObjectName, StackId};
 use slipway_policy::live::Live;
 use slipway_policy::marks;
 use slipway_policy::period::Period;
-use slipway_policy::stuck::{Cause, Mend};
-use slipway_policy::text::some_of;
+use slipway_policy::stuck::{KubectlFix, StuckCause};
+use slipway_policy::text::short_list;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The most objects that get a full diagnosis. The others are listed with their finalizers only.
-pub(crate) const MOST_DIAGNOSED: usize = 40;
-const MOST_COMMANDS: usize = 20;
+pub(crate) const MAX_DIAGNOSED: usize = 40;
+const MAX_COMMANDS: usize = 20;
 
-pub async fn object(site: &Site, name: &ObjectName) -> Result<Reply<Explanation>, Failure> {
+pub async fn object(
+    site: &ClusterTask,
+    name: &ObjectName,
+) -> Result<CallReply<Explanation>, Failure> {
     let catalog = site.cluster.catalog().await?;
     let (resource, key) = resolve(&catalog, name, site.cluster.default_namespace())?;
     let live = match site.cluster.get_live(&Api::of(resource), &key).await {
         Ok(Some(live)) => live,
         Ok(None) => {
             let warnings = vec![format!("{key} does not exist")];
-            return Ok(Reply::new(Explanation { warnings, ..Explanation::default() }));
+            return Ok(CallReply::new(Explanation { warnings, ..Explanation::default() }));
         }
         Err(error) => {
-            let cause = Diagnosis::new(site, &catalog)
+            let cause = StuckDiagnoser::new(site, &catalog)
                 .dead_conversions(Some(&key.kind), &error.to_string())
                 .await;
-            return Err(error.during(format!("read {key}")).showing(cause.lines));
+            return Err(error.into_failure(format!("read {key}")).with_evidence(cause.lines));
         }
     };
     site.check_readable(&live)?;
@@ -57,18 +60,18 @@ pub async fn object(site: &Site, name: &ObjectName) -> Result<Reply<Explanation>
 }
 
 /// Explains every object in the cluster that is terminating past its grace period.
-pub async fn stuck(site: &Site) -> Result<Reply<Explanation>, Failure> {
+pub async fn stuck(site: &ClusterTask) -> Result<CallReply<Explanation>, Failure> {
     let catalog = site.cluster.catalog().await?;
-    let is_stored = |it: &&Resource| it.listable && it.kind.kind != "Event";
+    let is_stored = |it: &&ApiResource| it.listable && it.kind.kind != "Event";
     let apis: Vec<Api> = catalog.resources().filter(is_stored).map(Api::of).collect();
     let now = site.cluster.now();
     let list = async |api: &Api| {
-        let mut listed = site.cluster.list_live_impatiently(api, &Filter::default()).await?;
+        let mut listed = site.cluster.list_live_with_short_retries(api, &Filter::default()).await?;
         // A pod's deletionTimestamp is the end of its grace period.
         listed.retain(|it| {
             it.meta.deletion_timestamp.is_some_and(|at| at <= Period::seconds(1).after(now))
         });
-        Ok::<_, crate::cluster::Error>(listed)
+        Ok::<_, crate::cluster::ClusterError>(listed)
     };
     let lists: Vec<_> = apis.iter().map(&list).collect();
     let mut objects = Vec::new();
@@ -81,14 +84,14 @@ pub async fn stuck(site: &Site) -> Result<Reply<Explanation>, Failure> {
     }
     unread.extend(catalog.stale_groups.iter().cloned());
     let mut explanation = explain(site, &catalog, objects).await?;
-    let gap = (!unread.is_empty()).then(|| format!("could not look at {}", some_of(unread)));
+    let gap = (!unread.is_empty()).then(|| format!("could not look at {}", short_list(unread)));
     explanation.body.warnings.extend(gap);
     Ok(explanation)
 }
 
 /// Has the journal mask the Secrets of each stack that owns one of these objects or their
 /// namespaces.
-async fn learn_secrets_around(site: &Site, objects: &[Live]) -> Result<(), Failure> {
+async fn learn_secrets_around(site: &ClusterTask, objects: &[Live]) -> Result<(), Failure> {
     let names: BTreeSet<&str> = objects.iter().filter_map(|live| live.key.namespace()).collect();
     let read = async |name: &str| {
         let key = ObjectKey::of(NAMESPACE, None, name);
@@ -103,7 +106,7 @@ async fn learn_secrets_around(site: &Site, objects: &[Live]) -> Result<(), Failu
     }
     for StackId { name, record_namespace } in stacks {
         let target = Target { record_namespace: Some(record_namespace), ..Target::of(name) };
-        match learn_recorded_secrets(&site.clone().for_stack(&target)).await {
+        match mask_recorded_secrets(&site.clone().for_stack(&target)).await {
             Err(failure) if failure.code.is_retryable() => return Err(failure),
             // `explain` needs no record, and its caller may have no right to read one.
             _ => {}
@@ -113,14 +116,14 @@ async fn learn_secrets_around(site: &Site, objects: &[Live]) -> Result<(), Failu
 }
 
 async fn explain(
-    site: &Site,
+    site: &ClusterTask,
     catalog: &Catalog,
     objects: Vec<Live>,
-) -> Result<Reply<Explanation>, Failure> {
+) -> Result<CallReply<Explanation>, Failure> {
     learn_secrets_around(site, &objects).await?;
-    let diagnosis = Diagnosis::new(site, catalog);
+    let diagnosis = StuckDiagnoser::new(site, catalog);
     let mut mends = BTreeSet::new();
-    let mut causes = Vec::<Group>::new();
+    let mut causes = Vec::<CauseGroup>::new();
     let mut diagnosed = BTreeMap::<_, usize>::new();
     let mut releases = BTreeMap::new();
     let mut sources = BTreeSet::new();
@@ -128,29 +131,31 @@ async fn explain(
         // Count by kind, so that many objects of one kind do not use up all the diagnoses.
         let seen = diagnosed.entry(&live.key.kind).or_default();
         *seen += 1;
-        let mut cause = Cause::default();
-        if *seen <= MOST_DIAGNOSED {
+        let mut cause = StuckCause::default();
+        if *seen <= MAX_DIAGNOSED {
             cause = diagnosis.cause(live).await;
-            let (claim, source) = tool_of(site, live, &mut releases).await;
+            let (claim, source) = managing_tool(site, live, &mut releases).await;
             cause.lines.extend(claim.map(|claim| format!("it has the marks of {claim}")));
             sources.extend(source);
         }
         let mut item = diagnosis.item(live, Action::Blocked, None, &cause);
         let mut lines: Vec<String> =
-            diagnosis::in_words(live).into_iter().chain(cause.lines).collect();
+            diagnosis::describe_finalizers(live).into_iter().chain(cause.lines).collect();
         if !live.is_terminating() {
             lines.insert(0, "it is not being deleted".to_owned());
             item = Item { action: Action::Unchanged, reason: lines.join("; "), ..item };
         } else {
             mends.extend(cause.mends);
             if live.awaits_operator() && !cause.has_better_cure {
-                let last =
-                    live.meta.finalizers.iter().enumerate().rfind(|(_, it)| live.is_operators(it));
-                mends.extend(
-                    last.map(|(index, it)| {
-                        Mend::RemoveFinalizer(live.key.clone(), index, it.clone())
-                    }),
-                );
+                let last = live
+                    .meta
+                    .finalizers
+                    .iter()
+                    .enumerate()
+                    .rfind(|(_, it)| live.is_operator_finalizer(it));
+                mends.extend(last.map(|(index, it)| {
+                    KubectlFix::RemoveFinalizer(live.key.clone(), index, it.clone())
+                }));
             }
         }
         let cause = if lines.is_empty() {
@@ -160,7 +165,7 @@ async fn explain(
         };
         match causes.iter_mut().find(|group| group.cause == cause) {
             Some(group) => group.objects.push(item),
-            None => causes.push(Group { cause, objects: vec![item] }),
+            None => causes.push(CauseGroup { cause, objects: vec![item] }),
         }
     }
     // Suggest the safest commands first.
@@ -170,30 +175,30 @@ async fn explain(
             Target { context: Some(context.to_owned()), ..Target::of(source.stack_name()?) };
         Some(Remedy::PreviewAdoption(source).command(&target))
     });
-    let mends = mends.iter().take(MOST_COMMANDS).map(|it| it.command(context));
-    let next = adoptions.take(MOST_COMMANDS).chain(mends).collect();
-    Ok(Reply { next, ..Reply::new(Explanation { causes, warnings: Vec::new() }) })
+    let mends = mends.iter().take(MAX_COMMANDS).map(|it| it.command(context));
+    let next = adoptions.take(MAX_COMMANDS).chain(mends).collect();
+    Ok(CallReply { next, ..CallReply::new(Explanation { causes, warnings: Vec::new() }) })
 }
 
 fn resolve<'c>(
     catalog: &'c Catalog,
     name: &ObjectName,
     default: &str,
-) -> Result<(&'c Resource, ObjectKey), Failure> {
+) -> Result<(&'c ApiResource, ObjectKey), Failure> {
     let (kind, group, namespace, name) = name.parts();
-    let fits = |it: &&Resource| {
+    let fits = |it: &&ApiResource| {
         (it.kind.kind.eq_ignore_ascii_case(kind) || it.plural.eq_ignore_ascii_case(kind))
             && group.is_none_or(|group| group == it.kind.group)
     };
-    let mut kinds: Vec<&Resource> = catalog.resources().filter(fits).collect();
+    let mut kinds: Vec<&ApiResource> = catalog.resources().filter(fits).collect();
     if kinds.iter().any(|it| it.kind.group.is_empty()) {
         kinds.retain(|it| it.kind.group.is_empty());
     }
     let invalid = |why: String| Err(Code::InvalidInput.because(why));
     match kinds[..] {
         [] => invalid(format!("the cluster serves no kind {kind}")),
-        [only] if only.scope == Scope::Cluster => Ok((only, only.kind.named(None, name))),
+        [only] if only.scope == ResourceScope::Cluster => Ok((only, only.kind.named(None, name))),
         [only] => Ok((only, only.kind.named(namespace.or(Some(default)), name))),
-        _ => invalid(format!("{kind} could mean {}", some_of(kinds.iter().map(|it| &it.kind)))),
+        _ => invalid(format!("{kind} could mean {}", short_list(kinds.iter().map(|it| &it.kind)))),
     }
 }

@@ -2,7 +2,7 @@
 
 use super::decode;
 use crate::cluster::Api;
-use crate::task::Task;
+use crate::task::StackTask;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Map, Value, json};
@@ -16,7 +16,7 @@ use std::io;
 /// Sets the newest record's status to `deployed`, since Helm upgrades no release that is pending or
 /// uninstalled. Also stores the current values, for `helm upgrade --reuse-values`.
 pub async fn mark_deployed(
-    task: &Task,
+    task: &StackTask,
     records: &[&ObjectKey],
     values: Option<Map<String, Value>>,
 ) -> Result<(), Failure> {
@@ -24,7 +24,7 @@ pub async fn mark_deployed(
     for key in records {
         let api = Api::known(if key.is(SECRET) { SECRET } else { CONFIG_MAP });
         let read = task.cluster.get_key(&api, key).await;
-        let record = read.map_err(|error| error.during(format!("read {key}")))?;
+        let record = read.map_err(|error| error.into_failure(format!("read {key}")))?;
         stored.extend(record.map(|record| (Live::of(&record), record, api)));
     }
     let newest = stored.into_iter().max_by_key(|(live, ..)| version_of(live));
@@ -55,8 +55,10 @@ pub async fn mark_deployed(
         "data": {"release": data},
     });
     match task.cluster.merge(&api, &live.key, &patch, "helm").await {
-        Err(error) if error.is_outage() => return Err(error.during(format!("write {}", live.key))),
-        Err(error) => unusable(&error.during("write it")),
+        Err(error) if error.is_outage() => {
+            return Err(error.into_failure(format!("write {}", live.key)));
+        }
+        Err(error) => unusable(&error.into_failure("write it")),
         Ok(_) => {}
     }
     Ok(())

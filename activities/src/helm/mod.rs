@@ -4,12 +4,12 @@ mod hand_back;
 mod holdings;
 
 pub use hand_back::mark_deployed;
-pub use holdings::{Holdings, holdings};
+pub use holdings::{TakeoverObjects, holdings};
 
-use crate::cluster::{Api, Error, Filter};
+use crate::cluster::{Api, ClusterError, Filter};
 use crate::concurrently::off_thread;
-use crate::source::bounded;
-use crate::task::{Site, Task};
+use crate::source::read_bounded;
+use crate::task::{ClusterTask, StackTask};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::read::GzDecoder;
 use serde::de::DeserializeOwned;
@@ -19,17 +19,17 @@ use slipway_policy::helm::{
 };
 use slipway_policy::identity::{CONFIG_MAP, SECRET};
 use slipway_policy::live::Live;
-use slipway_policy::object::{Fields, Object};
+use slipway_policy::object::{JsonFields, Object};
 
 /// The result of looking up a Helm release.
-pub enum Lookup<T> {
+pub enum HelmLookup<T> {
     Found(T),
     Absent,
     /// Helm's records may not be listed.
     Forbidden,
 }
 
-impl<T> Lookup<T> {
+impl<T> HelmLookup<T> {
     pub fn found(self) -> Option<T> {
         match self {
             Self::Found(found) => Some(found),
@@ -39,12 +39,12 @@ impl<T> Lookup<T> {
 }
 
 /// Lists a release's records in both of Helm's stores: Secrets, and ConfigMaps.
-async fn records<T, F>(
+async fn list_records<T, F>(
     id: &ReleaseId,
     list: impl Fn(Api, Filter) -> F,
-) -> Result<Lookup<Vec<T>>, Failure>
+) -> Result<HelmLookup<Vec<T>>, Failure>
 where
-    F: Future<Output = Result<Vec<T>, Error>>,
+    F: Future<Output = Result<Vec<T>, ClusterError>>,
 {
     let selector = format!("{OWNER}={OWNER_HELM},name={}", id.name);
     let filter = Filter::within(Some(&id.namespace)).labelled(selector);
@@ -60,36 +60,39 @@ where
             // A name that is not a valid label value gets a 400. It comes from an annotation, which
             // anyone can write.
             Err(error) if error.has_code(403) || error.has_code(400) => {}
-            Err(error) => return Err(error.during(format!("look for {id}"))),
+            Err(error) => return Err(error.into_failure(format!("look for {id}"))),
         }
     }
     Ok(if !all.is_empty() {
-        Lookup::Found(all)
+        HelmLookup::Found(all)
     } else if is_forbidden {
-        Lookup::Forbidden
+        HelmLookup::Forbidden
     } else {
-        Lookup::Absent
+        HelmLookup::Absent
     })
 }
 
 /// Finds a release that is installed, however its last operation ended. Its objects do not show
 /// that, since those that an uninstall keeps still have the release's name.
-pub async fn find_installed(task: &Site, id: &ReleaseId) -> Result<Lookup<()>, Failure> {
+pub async fn find_installed(task: &ClusterTask, id: &ReleaseId) -> Result<HelmLookup<()>, Failure> {
     let list = |api, filter| async move { task.cluster.list_live(&api, &filter).await };
-    Ok(match records(id, list).await? {
-        Lookup::Found(records) if is_installed(&records) => Lookup::Found(()),
-        Lookup::Forbidden => Lookup::Forbidden,
-        Lookup::Found(_) | Lookup::Absent => Lookup::Absent,
+    Ok(match list_records(id, list).await? {
+        HelmLookup::Found(records) if is_installed(&records) => HelmLookup::Found(()),
+        HelmLookup::Forbidden => HelmLookup::Forbidden,
+        HelmLookup::Found(_) | HelmLookup::Absent => HelmLookup::Absent,
     })
 }
 
 /// Reads all revisions of a release, even one that was uninstalled with its history kept.
-pub async fn read_release(task: &Task, id: &ReleaseId) -> Result<Lookup<RecordedRelease>, Failure> {
+pub async fn read_release(
+    task: &StackTask,
+    id: &ReleaseId,
+) -> Result<HelmLookup<RecordedRelease>, Failure> {
     let list = |api, filter| async move { task.cluster.list(&api, &filter).await };
-    let mut stored = match records(id, list).await? {
-        Lookup::Found(stored) => stored,
-        Lookup::Absent => return Ok(Lookup::Absent),
-        Lookup::Forbidden => return Ok(Lookup::Forbidden),
+    let mut stored = match list_records(id, list).await? {
+        HelmLookup::Found(stored) => stored,
+        HelmLookup::Absent => return Ok(HelmLookup::Absent),
+        HelmLookup::Forbidden => return Ok(HelmLookup::Forbidden),
     };
     let id = id.clone();
     off_thread(move || {
@@ -102,7 +105,7 @@ pub async fn read_release(task: &Task, id: &ReleaseId) -> Result<Lookup<Recorded
         };
         let revisions = stored.iter().rev().map(contents).collect::<Result<_, _>>()?;
         let records = stored.iter().map(Live::of).collect();
-        Ok(Lookup::Found(RecordedRelease { id, records, revisions, counts_remnants: false }))
+        Ok(HelmLookup::Found(RecordedRelease { id, records, revisions, counts_remnants: false }))
     })
     .await
 }
@@ -112,5 +115,5 @@ fn decode<T: DeserializeOwned>(record: &Object) -> Option<T> {
     if record.is(SECRET) {
         bytes = BASE64_STANDARD.decode(bytes).ok()?;
     }
-    serde_json::from_slice(&bounded(GzDecoder::new(bytes.as_slice())).ok()?).ok()
+    serde_json::from_slice(&read_bounded(GzDecoder::new(bytes.as_slice())).ok()?).ok()
 }

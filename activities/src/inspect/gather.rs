@@ -1,11 +1,11 @@
 //! Reads a stack's objects, and all that could be their children.
 
-use crate::cluster::{Api, Cluster, Error, Filter};
+use crate::cluster::{Api, Cluster, ClusterError, Filter};
 use crate::concurrently::concurrently;
 use crate::survey::{by_kind, list_own};
-use crate::task::Task;
+use crate::task::StackTask;
 use slipway_policy::catalog::Catalog;
-use slipway_policy::health::{self, Rules};
+use slipway_policy::health::{self, ReadinessRules};
 use slipway_policy::identity::{CRON_JOB, EVENT, JOB, ObjectKey, POD, REPLICA_SET};
 use slipway_policy::inventory::Inventory;
 use slipway_policy::live::Live;
@@ -15,16 +15,16 @@ use slipway_policy::text::counted;
 use slipway_policy::{diagnosis, kro, lineage};
 use std::collections::{BTreeMap, BTreeSet};
 
-const LIKELY_KINDS: usize = 30;
+const MAX_LIKELY_KINDS: usize = 30;
 /// The most lists of one object's events in a namespace. Beyond it, one list takes them all.
-const MOST_EVENT_LISTS: usize = 24;
+const MAX_EVENT_LISTS: usize = 24;
 
 /// Reads in full those of the stack's objects whose readiness needs more than their metadata.
 async fn own_objects(
-    task: &Task,
+    task: &StackTask,
     catalog: &Catalog,
     inventory: &Inventory,
-    rules: &Rules,
+    rules: &ReadinessRules,
 ) -> BTreeMap<ObjectKey, Object> {
     let kinds = by_kind(inventory.keys().filter(|key| health::has_readiness(&key.kind, rules)));
     let served: Vec<_> = kinds
@@ -33,7 +33,7 @@ async fn own_objects(
         .collect();
     let lists = served.iter().map(|(api, keys)| {
         list_own(&task.stack, &api.kind, keys, move |filter| async move {
-            Ok(task.cluster.list_reduced(api, &filter, |it| rules.thinned(it)).await?.0)
+            Ok(task.cluster.list_reduced(api, &filter, |it| rules.strip_unread_fields(it)).await?.0)
         })
     });
     concurrently(lists)
@@ -47,15 +47,15 @@ async fn own_objects(
 
 /// How far `status` looks for the children of custom resources, which may be of any kind.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Search {
+pub enum ChildSearch {
     LikelyKinds,
     AllKinds,
 }
 
 /// A stack's objects and their possible children, as read from the cluster.
-pub struct Surroundings<'a> {
-    task: &'a Task,
-    rules: &'a Rules,
+pub struct RelatedObjects<'a> {
+    task: &'a StackTask,
+    rules: &'a ReadinessRules,
     /// The metadata of every object that could be a child.
     pub others: Vec<Live>,
     /// The full objects, the stack's and the others, whose readiness needs more than metadata.
@@ -64,14 +64,14 @@ pub struct Surroundings<'a> {
     listed: BTreeSet<(Api, Filter)>,
 }
 
-impl<'a> Surroundings<'a> {
+impl<'a> RelatedObjects<'a> {
     pub async fn read(
-        task: &'a Task,
+        task: &'a StackTask,
         catalog: &Catalog,
-        rules: &'a Rules,
+        rules: &'a ReadinessRules,
         inventory: &Inventory,
         own: &BTreeMap<ObjectKey, Live>,
-        search: Search,
+        search: ChildSearch,
     ) -> Self {
         let whole = own_objects(task, catalog, inventory, rules).await;
         let mut found = Self { task, rules, others: Vec::new(), whole, listed: BTreeSet::new() };
@@ -79,8 +79,8 @@ impl<'a> Surroundings<'a> {
             let children = crate::kro::descendants(&task.cluster, catalog, instance).await;
             found.others.extend(children.unwrap_or_default());
         }
-        found.below_custom_resources(catalog, search).await;
-        found.below_workloads(own).await;
+        found.list_custom_resource_children(catalog, search).await;
+        found.list_workload_children(own).await;
         let awaited = found.whole.values().filter_map(|object| {
             let key = rules.awaited_by(object)?;
             let named = Filter::within(key.namespace()).with_field("metadata.name", &key.name);
@@ -94,7 +94,7 @@ impl<'a> Surroundings<'a> {
 
     /// Lists the possible children of custom resources. No selector finds an owner's objects, so
     /// whole kinds are listed.
-    async fn below_custom_resources(&mut self, catalog: &Catalog, search: Search) {
+    async fn list_custom_resource_children(&mut self, catalog: &Catalog, search: ChildSearch) {
         let parents: Vec<&Object> =
             self.whole.values().filter(|it| !it.group_kind().is_built_in()).collect();
         let homes = parents.iter().flat_map(|parent| {
@@ -105,8 +105,9 @@ impl<'a> Surroundings<'a> {
         let homes: BTreeSet<String> =
             homes.chain(self.others.iter().filter_map(|it| it.key.namespace.clone())).collect();
         let mut kinds = lineage::child_kinds(catalog, &parents, &self.others);
-        if search == Search::LikelyKinds && !homes.is_empty() && kinds.len() > LIKELY_KINDS {
-            let left = counted(kinds.split_off(LIKELY_KINDS).len(), "less likely kind");
+        if search == ChildSearch::LikelyKinds && !homes.is_empty() && kinds.len() > MAX_LIKELY_KINDS
+        {
+            let left = counted(kinds.split_off(MAX_LIKELY_KINDS).len(), "less likely kind");
             let warning = format!("{left} were not searched for children; --all-kinds does that");
             self.task.journal.warn(warning);
         }
@@ -115,7 +116,7 @@ impl<'a> Surroundings<'a> {
         self.list(homes.iter().flat_map(|name| within(name.as_str())).collect()).await;
     }
 
-    async fn below_workloads(&mut self, own: &BTreeMap<ObjectKey, Live>) {
+    async fn list_workload_children(&mut self, own: &BTreeMap<ObjectKey, Live>) {
         let schedules: Vec<&Live> = own.values().filter(|it| it.key.is(CRON_JOB)).collect();
         let jobs = |it: &&Live| (Api::known(JOB), Filter::within(it.key.namespace()));
         self.list(schedules.iter().map(jobs).collect()).await;
@@ -125,7 +126,7 @@ impl<'a> Surroundings<'a> {
         };
         let workloads = self.whole.values().filter(|it| diagnosis::has_pods(&it.group_kind()));
         let workloads: Vec<&Object> = workloads.filter(|it| !it.is(POD)).filter(is_ours).collect();
-        let selectors = PodSelector::for_each(&workloads);
+        let selectors = PodSelector::for_workloads(&workloads);
         let mut places = BTreeSet::new();
         for workload in workloads {
             for kind in
@@ -145,12 +146,12 @@ impl<'a> Surroundings<'a> {
     pub async fn events(&self, workloads: &[&Object]) -> Vec<Object> {
         let nearby: Vec<&Object> = self.whole.values().collect();
         let mut namespaces: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
-        for witness in workloads.iter().flat_map(|it| diagnosis::witnesses(it, &nearby)) {
+        for witness in workloads.iter().flat_map(|it| diagnosis::event_subjects(it, &nearby)) {
             namespaces.entry(witness.namespace()).or_default().insert(witness.uid());
         }
         let filters = namespaces.into_iter().flat_map(|(namespace, uids)| match uids.len() {
-            ..=MOST_EVENT_LISTS => {
-                uids.iter().map(|it| Filter::within(namespace).about(it)).collect()
+            ..=MAX_EVENT_LISTS => {
+                uids.iter().map(|it| Filter::within(namespace).for_involved_object(it)).collect()
             }
             _ => vec![Filter::within(namespace)],
         });
@@ -167,7 +168,7 @@ impl<'a> Surroundings<'a> {
         let reads = places.iter().map(|(api, filter)| read(cluster, api, filter, rules));
         for ((api, _), read) in places.iter().zip(concurrently(reads).await) {
             let (lives, objects) = read.unwrap_or_else(|error| {
-                if error.may_pass() {
+                if error.is_transient() {
                     self.task.journal.warn(format!("{} could not be listed: {error}", api.kind));
                 }
                 Default::default()
@@ -182,11 +183,12 @@ async fn read(
     cluster: &Cluster,
     api: &Api,
     filter: &Filter,
-    rules: &Rules,
-) -> Result<(Vec<Live>, Vec<Object>), Error> {
+    rules: &ReadinessRules,
+) -> Result<(Vec<Live>, Vec<Object>), ClusterError> {
     if !health::has_readiness(&api.kind, rules) {
-        return Ok((cluster.list_live_impatiently(api, filter).await?, Vec::new()));
+        return Ok((cluster.list_live_with_short_retries(api, filter).await?, Vec::new()));
     }
-    let (objects, _) = cluster.list_reduced(api, filter, |it| rules.thinned(it)).await?;
+    let (objects, _) =
+        cluster.list_reduced(api, filter, |it| rules.strip_unread_fields(it)).await?;
     Ok((objects.iter().map(Live::of).collect(), objects))
 }

@@ -3,20 +3,20 @@
 use crate::apply::revision_bundle;
 use crate::concurrently::concurrently;
 use crate::session;
-use crate::store::Stored;
-use crate::task::Task;
+use crate::store::StoredHead;
+use crate::task::StackTask;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::item::{Action, Item};
 use slipway_contract::view::Show;
 use slipway_policy::apply::diff::manifest_changes;
 use slipway_policy::bundle::{Bundle, Manifest};
 use slipway_policy::identity::{Digest, ObjectKey};
-use slipway_policy::masking::{Redactor, mask_quotations, masked};
+use slipway_policy::masking::{Redactor, mask_values, masked};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Returns a revision's manifests, or the latest's if `revision` is `None`.
-pub async fn manifests(task: &Task, revision: Option<u32>) -> Result<Show, Failure> {
-    let stored = session::existing(task).await?;
+pub async fn manifests(task: &StackTask, revision: Option<u32>) -> Result<Show, Failure> {
+    let stored = session::read_existing_record(task).await?;
     let revision = revision.map_or_else(|| latest(task, &stored), Ok)?;
     let digest = revision_bundle(Some(&stored), revision)?;
     let (bundle, redactor) =
@@ -31,8 +31,12 @@ pub async fn manifests(task: &Task, revision: Option<u32>) -> Result<Show, Failu
     })
 }
 
-pub async fn compare(task: &Task, revision: Option<u32>, against: u32) -> Result<Show, Failure> {
-    let stored = session::existing(task).await?;
+pub async fn compare(
+    task: &StackTask,
+    revision: Option<u32>,
+    against: u32,
+) -> Result<Show, Failure> {
+    let stored = session::read_existing_record(task).await?;
     let revision = revision.map_or_else(|| latest(task, &stored), Ok)?;
     let (old, new, redactor) = tokio::try_join!(
         read(task, revision_bundle(Some(&stored), against)?),
@@ -78,26 +82,29 @@ fn difference(key: &ObjectKey, both: [Option<&&Manifest>; 2], redactor: &Redacto
         // Strings are left to the line diff, which needs them unmasked.
         let values = [&mut change.from, &mut change.to].into_iter().flatten();
         for value in values.filter(|value| !value.is_string()) {
-            mask_quotations(value, redactor);
+            mask_values(value, redactor);
         }
         change.prepare_to_show(&|text| redactor.clean(text));
     }
     Some(Item { changes, ..action.on(key) })
 }
 
-fn latest(task: &Task, stored: &Stored) -> Result<u32, Failure> {
+fn latest(task: &StackTask, stored: &StoredHead) -> Result<u32, Failure> {
     stored.head.revisions().last().map(|latest| latest.number).ok_or_else(|| {
         Code::InvalidInput.because(format!("stack {} has no revision yet", task.stack.name))
     })
 }
 
-async fn read(task: &Task, digest: &Digest) -> Result<Bundle, Failure> {
+async fn read(task: &StackTask, digest: &Digest) -> Result<Bundle, Failure> {
     task.store().bundle(digest).await
 }
 
 /// Builds a redactor from the Secrets of every revision, since an object may quote a value that
 /// only another revision's Secret has.
-async fn secrets_of_every_revision(task: &Task, stored: &Stored) -> Result<Redactor, Failure> {
+async fn secrets_of_every_revision(
+    task: &StackTask,
+    stored: &StoredHead,
+) -> Result<Redactor, Failure> {
     let revisions = stored.head.revisions().iter();
     let last = stored.head.last();
     let digests: BTreeSet<&Digest> =

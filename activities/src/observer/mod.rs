@@ -4,30 +4,30 @@ mod places;
 
 pub use places::contents;
 
-use crate::cluster::{Api, Error, Filter, Request, found, may};
+use crate::cluster::{Api, ApiRequest, ClusterError, Filter, can_i, none_if_404};
 use crate::concurrently::concurrently;
-use crate::survey::{FEW, by_kind, list_own, survey, unserved_doubt};
-use crate::task::Task;
+use crate::survey::{MAX_SINGLE_READS, by_kind, list_own, survey, why_unserved_may_exist};
+use crate::task::StackTask;
 use serde_json::{Value, json};
 use slipway_contract::failure::Failure;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{GroupKind, ObjectKey};
-use slipway_policy::object::{Fields, Object};
-use slipway_policy::removal::{Caller, Fact, Facts, Queries, Selector, Unknown};
+use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::removal::{Caller, Fact, ListQuery, Queries, RemovalFacts, UnknownFact};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub struct Observer<'a> {
-    task: &'a Task,
-    facts: Facts,
+pub struct FactReader<'a> {
+    task: &'a StackTask,
+    facts: RemovalFacts,
     is_catalog_fresh: bool,
     last_read: Instant,
 }
 
-impl<'a> Observer<'a> {
-    pub fn new(task: &'a Task, catalog: Arc<Catalog>) -> Self {
-        let facts = Facts { catalog, ..Facts::default() };
+impl<'a> FactReader<'a> {
+    pub fn new(task: &'a StackTask, catalog: Arc<Catalog>) -> Self {
+        let facts = RemovalFacts { catalog, ..RemovalFacts::default() };
         Self { task, facts, is_catalog_fresh: true, last_read: Instant::now() }
     }
 
@@ -52,7 +52,7 @@ impl<'a> Observer<'a> {
     /// nothing about any object, so it fails the attempt.
     pub async fn decide<T>(
         &mut self,
-        decision: impl Fn(&Facts) -> Result<T, Box<Queries>>,
+        decision: impl Fn(&RemovalFacts) -> Result<T, Box<Queries>>,
     ) -> Result<T, Failure> {
         loop {
             self.facts.now = self.task.cluster.now();
@@ -115,54 +115,61 @@ impl<'a> Observer<'a> {
     }
 }
 
-fn unknown(error: &Error) -> Unknown {
+fn unknown(error: &ClusterError) -> UnknownFact {
     if error.has_code(403) {
-        Unknown::Forbidden(error.to_string())
+        UnknownFact::Forbidden(error.to_string())
     } else {
-        Unknown::Failed(error.to_string())
+        UnknownFact::Failed(error.to_string())
     }
 }
 
 /// Turns a read's result into a fact. Only an outage fails, with "could not {what}".
-fn as_fact<T>(read: Result<T, Error>, what: impl std::fmt::Display) -> Result<Fact<T>, Failure> {
+fn as_fact<T>(
+    read: Result<T, ClusterError>,
+    what: impl std::fmt::Display,
+) -> Result<Fact<T>, Failure> {
     match read {
-        Err(error) if error.is_outage() => Err(error.during(what)),
+        Err(error) if error.is_outage() => Err(error.into_failure(what)),
         read => Ok(read.map_err(|error| unknown(&error))),
     }
 }
 
-async fn list<T, F: Future<Output = Result<Vec<T>, Error>>>(
-    task: &Task,
+async fn list<T, F: Future<Output = Result<Vec<T>, ClusterError>>>(
+    task: &StackTask,
     catalog: &Catalog,
-    selector: &Selector,
+    selector: &ListQuery,
     send: impl FnOnce(Api, Filter) -> F,
 ) -> Result<Fact<Vec<T>>, Failure> {
     let kind = &selector.kind;
     let filter = Filter::from(selector);
     let listed = match Api::find(catalog, kind) {
-        None => unserved(task, catalog, kind).await.map(|()| Vec::new()),
-        Some(api) => match found(send(api, filter).await).transpose() {
+        None => check_no_objects(task, catalog, kind).await.map(|()| Vec::new()),
+        Some(api) => match none_if_404(send(api, filter).await).transpose() {
             Some(listed) => listed,
-            None => {
-                unserved(task, &*task.cluster.catalog().await?, kind).await.map(|()| Vec::new())
-            }
+            None => check_no_objects(task, &*task.cluster.catalog().await?, kind)
+                .await
+                .map(|()| Vec::new()),
         },
     };
     as_fact(listed, format!("list the objects of {kind}"))
 }
 
 /// Succeeds if a kind that the cluster did not answer for certainly has no objects.
-async fn unserved(task: &Task, catalog: &Catalog, kind: &GroupKind) -> Result<(), Error> {
+async fn check_no_objects(
+    task: &StackTask,
+    catalog: &Catalog,
+    kind: &GroupKind,
+) -> Result<(), ClusterError> {
     if catalog.get(kind).is_some() {
-        return Err(Error::Doubt(format!("the objects of {kind} could not be listed")));
+        return Err(ClusterError::Doubt(format!("the objects of {kind} could not be listed")));
     }
-    unserved_doubt(&task.cluster, catalog, kind).await.map_or(Ok(()), Err)
+    why_unserved_may_exist(&task.cluster, catalog, kind).await.map_or(Ok(()), Err)
 }
 
 type Bodies = BTreeMap<ObjectKey, Fact<Option<Object>>>;
 
 async fn bodies(
-    task: &Task,
+    task: &StackTask,
     catalog: &Catalog,
     keys: &BTreeSet<ObjectKey>,
 ) -> Result<Bodies, Failure> {
@@ -174,17 +181,17 @@ async fn bodies(
 
 /// Reads full objects of one kind: first by the stack's labels, and then the rest by name.
 async fn bodies_of_kind(
-    task: &Task,
+    task: &StackTask,
     catalog: &Catalog,
     kind: &GroupKind,
     keys: &[&ObjectKey],
 ) -> Result<Bodies, Failure> {
     let Some(api) = &Api::find(catalog, kind) else {
-        let none = as_fact(unserved(task, catalog, kind).await, format!("read {kind}"))?;
+        let none = as_fact(check_no_objects(task, catalog, kind).await, format!("read {kind}"))?;
         return Ok(keys.iter().map(|key| ((*key).clone(), none.clone().map(|()| None))).collect());
     };
     let mut bodies = Bodies::new();
-    if keys.len() > FEW {
+    if keys.len() > MAX_SINGLE_READS {
         let list = move |filter| async move { task.cluster.list(api, &filter).await };
         let listed =
             as_fact(list_own(&task.stack, kind, keys, list).await, format!("list {kind}"))?;
@@ -199,15 +206,19 @@ async fn bodies_of_kind(
     Ok(bodies)
 }
 
-async fn may_delete(task: &Task, catalog: &Catalog, selector: &Selector) -> Result<bool, Failure> {
+async fn may_delete(
+    task: &StackTask,
+    catalog: &Catalog,
+    selector: &ListQuery,
+) -> Result<bool, Failure> {
     let Some(resource) = catalog.get(&selector.kind) else { return Ok(false) };
     let named = (resource.kind.group.as_str(), resource.plural.as_str());
-    may(&task.cluster, "delete", named, selector.namespace.as_deref()).await
+    can_i(&task.cluster, "delete", named, selector.namespace.as_deref()).await
 }
 
-async fn caller(task: &Task) -> Result<Fact<Caller>, Failure> {
+async fn caller(task: &StackTask) -> Result<Fact<Caller>, Failure> {
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-    let request = Request::post("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review);
+    let request = ApiRequest::post("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review);
     let answer = task.cluster.send(request.dry_run()).await.and_then(|reply| reply.json::<Value>());
     let caller = |answer: Value| {
         let user = answer.at("/status/userInfo");

@@ -1,28 +1,28 @@
 //! Lists the objects of every kind in a namespace, or at cluster scope.
 
 use super::unknown;
-use crate::cluster::{Api, Error, Filter, found};
+use crate::cluster::{Api, ClusterError, Filter, none_if_404};
 use crate::concurrently::concurrently;
-use crate::survey::FEW_NAMESPACES;
-use crate::task::Site;
+use crate::survey::MAX_NAMESPACE_LISTS;
+use crate::task::ClusterTask;
 use slipway_contract::failure::Failure;
-use slipway_policy::catalog::{Catalog, Resource, Scope};
+use slipway_policy::catalog::{ApiResource, Catalog, ResourceScope};
 use slipway_policy::identity::GroupKind;
 use slipway_policy::live::Live;
-use slipway_policy::removal::occupancy::Ignored;
-use slipway_policy::removal::{Listing, Place, Unknown};
+use slipway_policy::removal::occupancy::IgnoredOccupants;
+use slipway_policy::removal::{ListingPlace, PlaceListing, UnknownFact};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// The pauses, in milliseconds, in which discovery may notice that a kind has gone.
 const DISCOVERY_PAUSES: [u64; 8] = [0, 100, 250, 500, 500, 1000, 1000, 2000];
 
-const ONE_PAGE: usize = 500;
+const PAGE_SIZE: usize = 500;
 
-type Listings = BTreeMap<Place, Listing>;
+type Listings = BTreeMap<ListingPlace, PlaceListing>;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Effort {
+enum ListEffort {
     /// Retry each list in full, since any kind that is not listed keeps a namespace.
     Thorough,
     /// Retry custom kinds only briefly. Missing one only changes how an owner is deleted.
@@ -30,38 +30,39 @@ enum Effort {
 }
 
 pub async fn contents(
-    site: &Site,
+    site: &ClusterTask,
     catalog: &Catalog,
-    places: &BTreeSet<Place>,
+    places: &BTreeSet<ListingPlace>,
 ) -> Result<Listings, Failure> {
-    list_all(site, catalog, places, Effort::Thorough).await
+    list_all(site, catalog, places, ListEffort::Thorough).await
 }
 
 pub async fn neighbours(
-    site: &Site,
+    site: &ClusterTask,
     catalog: &Catalog,
-    places: &BTreeSet<Place>,
+    places: &BTreeSet<ListingPlace>,
 ) -> Result<Listings, Failure> {
-    list_all(site, catalog, places, Effort::Quick).await
+    list_all(site, catalog, places, ListEffort::Quick).await
 }
 
 async fn list_all(
-    site: &Site,
+    site: &ClusterTask,
     catalog: &Catalog,
-    places: &BTreeSet<Place>,
-    effort: Effort,
+    places: &BTreeSet<ListingPlace>,
+    effort: ListEffort,
 ) -> Result<Listings, Failure> {
     let mut listings: Listings =
-        places.iter().map(|place| (place.clone(), Listing::default())).collect();
+        places.iter().map(|place| (place.clone(), PlaceListing::default())).collect();
     for listing in listings.values_mut() {
         for group in &catalog.stale_groups {
             let why = format!("discovery is incomplete: no answer from API group {group}");
-            listing.add_gap(GroupKind::new(group, ""), Unknown::Failed(why));
+            listing.add_gap(GroupKind::new(group, ""), UnknownFact::Failed(why));
         }
     }
-    let ignored = Ignored::new(&site.settings.injected, catalog);
+    let ignored = IgnoredOccupants::new(&site.settings.injected, catalog);
     // A ComponentStatus is a health check that runs when it is listed, and no stored object.
-    let is_wanted = |it: &&Resource| ignored.must_list(it) && !it.kind.is(("", "ComponentStatus"));
+    let is_wanted =
+        |it: &&ApiResource| ignored.must_list(it) && !it.kind.is(("", "ComponentStatus"));
     let apis: Vec<Api> = catalog.resources().filter(is_wanted).map(Api::of).collect();
     let lists = concurrently(apis.iter().map(|api| list_kind(site, api, places, effort))).await;
     for (api, lists) in apis.iter().zip(lists) {
@@ -74,7 +75,7 @@ async fn list_all(
                     }
                 }
                 Err(error) if error.is_outage() => {
-                    return Err(error.during(format!("list the objects of {}", api.kind)));
+                    return Err(error.into_failure(format!("list the objects of {}", api.kind)));
                 }
                 Err(error) => listing.add_gap(api.kind.clone(), unknown(&error)),
             }
@@ -84,20 +85,20 @@ async fn list_all(
 }
 
 async fn list_kind<'p>(
-    site: &Site,
+    site: &ClusterTask,
     api: &Api,
-    places: &'p BTreeSet<Place>,
-    effort: Effort,
-) -> Vec<(&'p Place, Result<Vec<Live>, Error>)> {
-    let scope = if api.is_namespaced { Scope::Namespaced } else { Scope::Cluster };
-    let places: Vec<&Place> = places.iter().filter(|place| place.scope() == scope).collect();
+    places: &'p BTreeSet<ListingPlace>,
+    effort: ListEffort,
+) -> Vec<(&'p ListingPlace, Result<Vec<Live>, ClusterError>)> {
+    let scope = if api.is_namespaced { ResourceScope::Namespaced } else { ResourceScope::Cluster };
+    let places: Vec<&ListingPlace> = places.iter().filter(|place| place.scope() == scope).collect();
     // Most kinds have few objects in the whole cluster, and then one request serves every
     // namespace.
-    if places.len() > FEW_NAMESPACES
+    if places.len() > MAX_NAMESPACE_LISTS
         && let Ok(Some(all)) =
-            site.cluster.list_live_if_few(api, &Filter::default(), ONE_PAGE).await
+            site.cluster.list_live_if_few(api, &Filter::default(), PAGE_SIZE).await
     {
-        let within = |place: &Place| {
+        let within = |place: &ListingPlace| {
             let is_here =
                 |live: &&Live| place.namespace().is_none_or(|it| live.key.namespace() == Some(it));
             Ok(all.iter().filter(is_here).cloned().collect())
@@ -109,16 +110,17 @@ async fn list_kind<'p>(
 }
 
 async fn list_one(
-    site: &Site,
+    site: &ClusterTask,
     api: &Api,
-    place: &Place,
-    effort: Effort,
-) -> Result<Vec<Live>, Error> {
+    place: &ListingPlace,
+    effort: ListEffort,
+) -> Result<Vec<Live>, ClusterError> {
     let cluster = &site.cluster;
     let filter = Filter::within(place.namespace());
-    if effort == Effort::Quick && !api.kind.is_built_in() {
+    if effort == ListEffort::Quick && !api.kind.is_built_in() {
         // A kind that is no longer served has no object that the garbage collector could delete.
-        return Ok(found(cluster.list_live_impatiently(api, &filter).await)?.unwrap_or_default());
+        return Ok(none_if_404(cluster.list_live_with_short_retries(api, &filter).await)?
+            .unwrap_or_default());
     }
     let mut listed = cluster.list_live(api, &filter).await;
     // A kind whose list answers 404 may have been deleted a moment ago.
@@ -127,7 +129,7 @@ async fn list_one(
             break;
         }
         tokio::time::sleep(Duration::from_millis(pause)).await;
-        let fresh = cluster.catalog().await.map_err(Error::Halted)?;
+        let fresh = cluster.catalog().await.map_err(ClusterError::Halted)?;
         listed = match Api::find(&fresh, &api.kind) {
             Some(api) => cluster.list_live(&api, &filter).await,
             None if fresh.stale_groups.contains(&api.kind.group) => listed,

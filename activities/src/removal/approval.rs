@@ -1,22 +1,24 @@
 //! Tracks which deletes a person has approved: at a prompt, at a gate, or by a plan's digest.
 
-use super::executor::Simulated;
-use super::lockout::past_own_webhook;
-use super::run::Run;
+use super::executor::SimulatedExecutor;
+use super::lockout::with_webhook_rescue;
+use super::run::RemovalRun;
 use crate::session::Session;
 use crate::store::BlobKind;
-use crate::task::Task;
+use crate::task::StackTask;
 use serde_json::json;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{DEFAULT_GATE_TIMEOUT, Escapes};
 use slipway_contract::item::{Action, Item};
-use slipway_contract::record::{Head, StackEvent};
+use slipway_contract::record::{StackHead, StackHeadEvent};
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_policy::identity::Digest;
 use slipway_policy::inventory::{Inventory, ObjectRef};
-use slipway_policy::record::{ApprovalList, Gate, ListedLine, Outcome, Scope, encode_lines};
-use slipway_policy::removal::{Approved, Request};
+use slipway_policy::record::{
+    ApprovalLine, ApprovalList, MandateScope, OpenGate, OperationOutcome, encode_lines,
+};
+use slipway_policy::removal::{Approved, RemovalRequest};
 use std::collections::BTreeSet;
 
 /// Hashes what a preview would change. Objects that it would leave alone do not count.
@@ -41,57 +43,57 @@ fn covered(preview: &Report) -> Vec<Item> {
     deleted.chain(&preview.released).filter(|it| seen.insert((&it.key, &it.uid))).cloned().collect()
 }
 
-fn known<'a>(items: impl IntoIterator<Item = &'a Item>) -> impl Iterator<Item = ObjectRef> {
+fn object_refs<'a>(items: impl IntoIterator<Item = &'a Item>) -> impl Iterator<Item = ObjectRef> {
     let known = |item: &Item| Some(ObjectRef { key: item.key.clone(), uid: item.uid.clone()? });
     items.into_iter().filter_map(known)
 }
 
 /// Lists the deletes and the delete hooks that a preview shows.
-pub fn listed(preview: &Report) -> ApprovalList {
-    let mut lines: Vec<_> = known(&covered(preview)).map(ListedLine::Object).collect();
+pub fn approval_list(preview: &Report) -> ApprovalList {
+    let mut lines: Vec<_> = object_refs(&covered(preview)).map(ApprovalLine::Object).collect();
     let hooks_of = preview.bundle.iter().filter(|_| !preview.hooks.is_empty()).cloned().collect();
-    lines.push(ListedLine::Hooks { hooks_of });
+    lines.push(ApprovalLine::Hooks { hooks_of });
     ApprovalList(lines)
 }
 
 /// Lists what a yes at a prompt covers. Of the objects that the preview keeps, those that match
 /// `at_once` may go as soon as the rules allow, and the rest only in a retry.
-pub fn confirmed(preview: &Report, at_once: impl Fn(&Item) -> bool) -> ApprovalList {
+pub fn confirmed_list(preview: &Report, at_once: impl Fn(&Item) -> bool) -> ApprovalList {
     let (now, later): (Vec<&Item>, Vec<&Item>) =
         preview.retained.iter().chain(&preview.blocked).partition(|item| at_once(item));
-    let mut list = listed(preview);
-    list.0.extend(known(now).map(ListedLine::Object));
-    list.0.extend(known(later).map(|for_retries| ListedLine::ForRetries { for_retries }));
+    let mut list = approval_list(preview);
+    list.0.extend(object_refs(now).map(ApprovalLine::Object));
+    list.0.extend(object_refs(later).map(|for_retries| ApprovalLine::ForRetries { for_retries }));
     list
 }
 
 /// Stores an approval list for a mandate that is still to be given. The record must exist.
-pub async fn store_approval(task: &Task, list: &ApprovalList) -> Result<Digest, Failure> {
+pub async fn store_approval(task: &StackTask, list: &ApprovalList) -> Result<Digest, Failure> {
     let store = task.store();
     let uids = list.uids(false);
     let put = store.put(BlobKind::Approval, encode_lines(&list.0));
-    past_own_webhook(task, |lockout| uids.contains(lockout.configuration.uid()), put).await
+    with_webhook_rescue(task, |lockout| uids.contains(lockout.configuration.uid()), put).await
 }
 
 /// The scope of a mandate, with its list read from the record.
-pub struct Permit {
+pub struct ApprovedScope {
     /// The approved objects and hooks. `None` approves everything.
     list: Option<ApprovalList>,
     is_retry: bool,
 }
 
-impl Permit {
-    pub async fn read(task: &Task, scope: &Scope) -> Result<Self, Failure> {
+impl ApprovedScope {
+    pub async fn read(task: &StackTask, scope: &MandateScope) -> Result<Self, Failure> {
         let list = match scope {
-            Scope::Everything => None,
-            Scope::Listed(list) => Some(task.store().approval(list).await?),
-            Scope::Nothing => Some(listed(&Report::default())),
+            MandateScope::Everything => None,
+            MandateScope::Listed(list) => Some(task.store().approval(list).await?),
+            MandateScope::Nothing => Some(approval_list(&Report::default())),
         };
         Ok(Self { list, is_retry: false })
     }
 
     /// Adapts the scope to the head's last operation, since a retry may cover more objects.
-    pub fn under(self, head: &Head) -> Self {
+    pub fn for_last_operation(self, head: &StackHead) -> Self {
         Self { is_retry: head.is_retry(), ..self }
     }
 
@@ -123,13 +125,13 @@ pub(crate) fn listed_occupants(escapes: &Escapes) -> Approved {
 
 /// Simulates the removal into the task's report. Finding blockers is not a failure.
 pub(crate) async fn preview(
-    task: &Task,
-    request: Request<'_>,
+    task: &StackTask,
+    request: RemovalRequest<'_>,
     escapes: &Escapes,
     inventory: Inventory,
 ) -> Result<(), Failure> {
-    let simulated = Simulated::new(task, &escapes.release_finalizer);
-    match Run::new(task, simulated, request, inventory).await?.all_phases().await {
+    let simulated = SimulatedExecutor::new(task, &escapes.release_finalizer);
+    match RemovalRun::new(task, simulated, request, inventory).await?.all_phases().await {
         Err(failure) if failure.code != Code::Blocked => return Err(failure),
         _ => task.journal.report(|report| report.plan = Some(plan_digest(report))),
     }
@@ -137,7 +139,7 @@ pub(crate) async fn preview(
 }
 
 pub async fn store_list(session: &Session, preview: &Report) -> Result<Digest, Failure> {
-    session.put(BlobKind::Gate, listed(preview).0).await
+    session.put(BlobKind::Gate, approval_list(preview).0).await
 }
 
 /// Stores what the preview shows, and gives up the lock until a person has answered.
@@ -160,12 +162,12 @@ pub async fn hold_at_gate(
     preview.next = [Remedy::Approve, Remedy::Reject].map(|it| it.command(&task.target)).into();
     preview.remedies =
         [Remedy::Approve, Remedy::Reject].map(|it| it.suggestion(&task.target)).into();
-    preview.outcome = Outcome::AwaitingApproval;
+    preview.outcome = OperationOutcome::AwaitingApproval;
     preview.events.clear();
     preview.cap_for_record();
     let head = session.head().await;
     let request = head.last().and_then(|last| last.request.as_ref());
     let timeout = request.map_or(DEFAULT_GATE_TIMEOUT, |request| request.gate_timeout());
-    let gate = Gate { list: gate, deadline: Some(timeout.after(task.cluster.now())) };
-    session.apply([StackEvent::GateOpened { gate, report: Box::new(preview) }]).await.map(drop)
+    let gate = OpenGate { list: gate, deadline: Some(timeout.after(task.cluster.now())) };
+    session.apply([StackHeadEvent::GateOpened { gate, report: Box::new(preview) }]).await.map(drop)
 }

@@ -3,10 +3,10 @@
 use super::Replacement;
 use crate::cluster::{Api, Filter};
 use crate::recovery::inventory_of;
-use crate::task::Task;
+use crate::task::StackTask;
 use futures::FutureExt;
 use slipway_contract::failure::Failure;
-use slipway_policy::apply::admission::{Lockout, dead_webhook};
+use slipway_policy::apply::admission::{WebhookLockout, dead_webhook};
 use slipway_policy::bundle::Bundle;
 use slipway_policy::identity::KnownKind;
 use slipway_policy::live::Live;
@@ -15,7 +15,7 @@ use std::time::Duration;
 
 /// How long a write may stall before a webhook is suspected. It is shorter than the least time for
 /// which a refused write is retried.
-const PATIENCE: Duration = Duration::from_secs(5);
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 const CONFIGURATIONS: [KnownKind; 2] = [
     ("admissionregistration.k8s.io", "MutatingWebhookConfiguration"),
     ("admissionregistration.k8s.io", "ValidatingWebhookConfiguration"),
@@ -24,25 +24,25 @@ const CONFIGURATIONS: [KnownKind; 2] = [
 /// Runs `work`, which writes to the record. If that stalls on a webhook configuration that
 /// `may_go`, deletes the configuration, by the usual rules. It needs no lock, since nobody can
 /// renew one.
-pub async fn past_own_webhook<T>(
-    task: &Task,
-    may_go: impl Fn(&Lockout) -> bool,
+pub async fn with_webhook_rescue<T>(
+    task: &StackTask,
+    may_go: impl Fn(&WebhookLockout) -> bool,
     work: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
-    past_own_webhook_if(task, may_go, async { true }, work).await
+    with_webhook_rescue_if(task, may_go, async { true }, work).await
 }
 
-/// Like `past_own_webhook`, but deletes only if `is_sound`, which is awaited once, before the first
+/// Like `with_webhook_rescue`, but deletes only if `is_sound`, which is awaited once, before the first
 /// delete.
-pub async fn past_own_webhook_if<T>(
-    task: &Task,
-    may_go: impl Fn(&Lockout) -> bool,
+pub async fn with_webhook_rescue_if<T>(
+    task: &StackTask,
+    may_go: impl Fn(&WebhookLockout) -> bool,
     is_sound: impl Future<Output = bool>,
     work: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
     let is_sound = Box::pin(is_sound).shared();
     let rescue = async {
-        tokio::time::sleep(PATIENCE).await;
+        tokio::time::sleep(STALL_TIMEOUT).await;
         // If this fails, the work's own failure says why.
         while let Ok(true) = Box::pin(delete_one(task, &may_go, is_sound.clone())).await {}
         std::future::pending().await
@@ -54,8 +54,8 @@ pub async fn past_own_webhook_if<T>(
 }
 
 async fn delete_one(
-    task: &Task,
-    may_go: &impl Fn(&Lockout) -> bool,
+    task: &StackTask,
+    may_go: &impl Fn(&WebhookLockout) -> bool,
     is_sound: impl Future<Output = bool>,
 ) -> Result<bool, Failure> {
     let Some(stored) = task.store().read().await? else { return Ok(false) };
@@ -66,7 +66,7 @@ async fn delete_one(
             let Some(dead) = dead_webhook(&configuration, &refusal) else { continue };
             let live = &Live::of(&configuration);
             let inventory = &inventory_of(task, Some(&stored.head)).await?;
-            if !may_go(&Lockout { configuration: &configuration, dead, inventory }) {
+            if !may_go(&WebhookLockout { configuration: &configuration, dead, inventory }) {
                 task.journal.warn(format!(
                     "the stack's own {} is down and blocks its record; a teardown with --yes, or a \
                      deploy that prunes or mends it, gets past that",

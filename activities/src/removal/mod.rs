@@ -9,29 +9,33 @@ mod reporter;
 pub(crate) mod run;
 mod waiting;
 
-pub(crate) use approval::{Permit, hold_at_gate, store_list};
-pub use approval::{confirmed, listed, store_approval};
-pub(crate) use lockout::past_own_webhook_if;
+pub(crate) use approval::{ApprovedScope, hold_at_gate, store_list};
+pub use approval::{approval_list, confirmed_list, store_approval};
+pub(crate) use lockout::with_webhook_rescue_if;
 pub(crate) use prune::{PrunePreview, preview_prune, prune, refuse_to_empty};
 pub(crate) use replace::{Replacement, Replacements};
 pub(crate) use reporter::report_waiver;
 pub(crate) use waiting::until_gone;
 
 use crate::session::Session;
-use crate::task::Task;
+use crate::task::StackTask;
 use slipway_contract::failure::Failure;
 use slipway_contract::input::Escapes;
-use slipway_policy::removal::{Purpose, Request};
+use slipway_policy::removal::{RemovalPurpose, RemovalRequest};
 
-pub(crate) fn request<'a>(task: &'a Task, purpose: Purpose, escapes: &'a Escapes) -> Request<'a> {
-    Request {
+pub(crate) fn request<'a>(
+    task: &'a StackTask,
+    purpose: RemovalPurpose,
+    escapes: &'a Escapes,
+) -> RemovalRequest<'a> {
+    RemovalRequest {
         injected: &task.settings.injected,
         forget: escapes.forget,
-        delete_leftovers: escapes.delete_leftovers && purpose == Purpose::Teardown,
+        delete_leftovers: escapes.delete_leftovers && purpose == RemovalPurpose::Teardown,
         delete_occupants: escapes.delete_occupants.iter().map(ToString::to_string).collect(),
         let_kro_delete: &escapes.let_kro_delete,
         release_finalizers: escapes.release_finalizer.iter().map(|it| it.object.clone()).collect(),
-        ..Request::new(task.stack.clone(), purpose)
+        ..RemovalRequest::new(task.stack.clone(), purpose)
     }
 }
 

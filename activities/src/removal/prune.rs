@@ -1,26 +1,26 @@
 //! Prunes the objects that a stack no longer declares.
 
-use super::approval::{Permit, ask_at_gate, listed, preview};
-use super::executor::{Real, Simulated};
-use super::run::Run;
+use super::approval::{ApprovedScope, approval_list, ask_at_gate, preview};
+use super::executor::{ClusterExecutor, SimulatedExecutor};
+use super::run::RemovalRun;
 use super::{recount_deletes, request};
 use crate::hook_runs::spare_from_prune;
-use crate::session::{self, Claim, Session};
-use crate::task::Task;
+use crate::session::{self, LockClaim, Session};
+use crate::task::StackTask;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{Escapes, PruneInput};
-use slipway_contract::record::{Head, StackEvent};
-use slipway_contract::step::Gating;
+use slipway_contract::record::{StackHead, StackHeadEvent};
+use slipway_contract::step::DeleteGate;
 use slipway_policy::bundle::Bundle;
 use slipway_policy::hook::HookLog;
 use slipway_policy::identity::{Digest, ObjectKey, ObjectName};
-use slipway_policy::inventory::{Inventory, Listing};
-use slipway_policy::record::{Scope, Terms};
-use slipway_policy::removal::{Approved, Purpose, Request};
+use slipway_policy::inventory::{EntryRole, Inventory};
+use slipway_policy::record::{MandateScope, MandateTerms};
+use slipway_policy::removal::{Approved, RemovalPurpose, RemovalRequest};
 use std::collections::BTreeSet;
 
 /// The words that complete "it refuses …" for a protected stack.
-const A_PRUNE_THAT_EMPTIES: &str = "a prune that would empty it";
+const EMPTYING_PRUNE_PHRASE: &str = "a prune that would empty it";
 
 fn escapes(let_kro_delete: &[ObjectName]) -> Escapes {
     Escapes { let_kro_delete: let_kro_delete.to_vec(), ..Escapes::default() }
@@ -37,20 +37,23 @@ pub struct PrunePreview<'a> {
 }
 
 pub async fn preview_prune(
-    task: &Task,
+    task: &StackTask,
     PrunePreview { bundle, rolling, let_kro_delete, is_read_only, hooks }: PrunePreview<'_>,
     mut inventory: Inventory,
 ) -> Result<(), Failure> {
     spare_from_prune(task, hooks, &mut inventory).await?;
-    if inventory.values().all(|entry| entry.listing != Listing::Dropped) {
+    if inventory.values().all(|entry| entry.listing != EntryRole::Dropped) {
         return Ok(());
     }
     let escapes = escapes(let_kro_delete);
-    let request =
-        Request { declared: &bundle.objects, rolling, ..request(task, Purpose::Prune, &escapes) };
-    let mut simulated = Simulated::new(task, &[]);
+    let request = RemovalRequest {
+        declared: &bundle.objects,
+        rolling,
+        ..request(task, RemovalPurpose::Prune, &escapes)
+    };
+    let mut simulated = SimulatedExecutor::new(task, &[]);
     simulated.has_dry_runs = !is_read_only;
-    let result = Run::new(task, simulated, request, inventory).await?.all_phases().await;
+    let result = RemovalRun::new(task, simulated, request, inventory).await?.all_phases().await;
     if is_read_only {
         task.journal.report(|report| {
             for item in &mut report.deleted {
@@ -62,21 +65,21 @@ pub async fn preview_prune(
 }
 
 /// The `slipway.Prune` activity.
-pub async fn prune(task: &Task, claim: &Claim, input: &PruneInput) -> Result<(), Failure> {
-    let stored = session::existing(task).await?;
+pub async fn prune(task: &StackTask, claim: &LockClaim, input: &PruneInput) -> Result<(), Failure> {
+    let stored = session::read_existing_record(task).await?;
     let digest = &input.options.bundle;
     check_latest(&stored.head, digest)?;
     // Refuse before taking the lock, so that the earlier failure stays the stack's last operation.
     if claim.is_standalone && !stored.head.is_locked(task.cluster.now()) {
-        check_good(&stored.head)?;
+        check_latest_is_good(&stored.head)?;
     }
     let session = Session::open(task, claim, stored).await?;
     check_latest(&session.head().await, digest)?;
     if claim.is_standalone {
-        check_good(&session.head().await)?;
+        check_latest_is_good(&session.head().await)?;
     } else {
         // The revision is now a valid rollback target, however the prune and its gate end.
-        session.apply([StackEvent::RolledOut]).await?;
+        session.apply([StackHeadEvent::RolledOut]).await?;
     }
     let store = task.store();
     let task = &session.task;
@@ -95,7 +98,7 @@ pub async fn prune(task: &Task, claim: &Claim, input: &PruneInput) -> Result<(),
     bundle.relist(&mut inventory);
     let head = session.head().await;
     let log = spare_from_prune(task, head.hooks(), &mut inventory).await?;
-    session.apply([StackEvent::HooksAdvanced(log)]).await?;
+    session.apply([StackHeadEvent::HooksAdvanced(log)]).await?;
     // A step of a deploy was checked before that deploy's first write.
     let allows_empty =
         !claim.is_standalone || head.revisions().last().is_some_and(|it| it.options.allow_empty);
@@ -104,33 +107,38 @@ pub async fn prune(task: &Task, claim: &Claim, input: &PruneInput) -> Result<(),
     let gate = input.within.details().gate;
     let escapes = escapes(&input.options.let_kro_delete);
     if bundle.would_empty(&inventory) {
-        session.stop_when_protected(A_PRUNE_THAT_EMPTIES).await?;
+        session.stop_when_protected(EMPTYING_PRUNE_PHRASE).await?;
     }
-    if let Some(Gating::Approved(list)) = &gate {
-        let terms = Terms { scope: Scope::Listed(list.clone()), ..Terms::default() };
-        session.apply([StackEvent::Consented { by: claim.consenter(task), terms }]).await?;
+    if let Some(DeleteGate::Approved(list)) = &gate {
+        let terms =
+            MandateTerms { scope: MandateScope::Listed(list.clone()), ..MandateTerms::default() };
+        session
+            .apply([StackHeadEvent::Consented { by: claim.approver_or_caller(task), terms }])
+            .await?;
     }
     let scope = session.head().await.mandate().map(|it| it.terms.scope.clone()).unwrap_or_default();
-    let mut request = Request {
+    let mut request = RemovalRequest {
         declared: &bundle.objects,
-        approved: Permit::read(task, &scope).await?.approved(&escapes),
-        ..request(task, Purpose::Prune, &escapes)
+        approved: ApprovedScope::read(task, &scope).await?.approved(&escapes),
+        ..request(task, RemovalPurpose::Prune, &escapes)
     };
-    if matches!(gate, Some(Gating::Ask)) {
-        let apart = task.apart(task.journal.report(|report| report.clone()));
+    if matches!(gate, Some(DeleteGate::Ask)) {
+        let apart = task.for_preview(task.journal.report(|report| report.clone()));
         preview(&apart, request.clone(), &escapes, inventory.clone()).await?;
         let preview = apart.journal.conclude(Ok(()));
-        if !listed(&preview).is_empty() {
+        if !approval_list(&preview).is_empty() {
             return ask_at_gate(&session, preview).await;
         }
         request.approved = Approved::Only(BTreeSet::new());
     }
-    let mut run = Run::new(task, Real::new(&session, &inventory, &[]), request, inventory).await?;
+    let mut run =
+        RemovalRun::new(task, ClusterExecutor::new(&session, &inventory, &[]), request, inventory)
+            .await?;
     recount_deletes(&session, run.all_phases().await).await
 }
 
 /// Refuses to prune after a failed revision, since what it dropped may be all that still works.
-fn check_good(head: &Head) -> Result<(), Failure> {
+fn check_latest_is_good(head: &StackHead) -> Result<(), Failure> {
     match head.revisions().last().filter(|latest| !latest.is_good()) {
         Some(failed) => Err(Code::NotReady.because(format!(
             "revision {} has not become ready, so nothing is pruned",
@@ -142,8 +150,8 @@ fn check_good(head: &Head) -> Result<(), Failure> {
 
 /// Refuses a prune that would empty a protected stack, or leave any stack with only its hooks.
 pub fn refuse_to_empty(
-    task: &Task,
-    head: Option<&Head>,
+    task: &StackTask,
+    head: Option<&StackHead>,
     bundle: &Bundle,
     inventory: &Inventory,
     allows_empty: bool,
@@ -154,11 +162,11 @@ pub fn refuse_to_empty(
         ));
     }
     let head = head.filter(|_| bundle.would_empty(inventory));
-    let checked = head.map_or(Ok(()), |head| head.check_unprotected(A_PRUNE_THAT_EMPTIES));
+    let checked = head.map_or(Ok(()), |head| head.check_unprotected(EMPTYING_PRUNE_PHRASE));
     checked.inspect_err(|_| task.suggest(&slipway_contract::remedy::Remedy::Unprotect))
 }
 
-fn check_latest(head: &Head, bundle: &Digest) -> Result<(), Failure> {
+fn check_latest(head: &StackHead, bundle: &Digest) -> Result<(), Failure> {
     match head.revisions().last() {
         Some(latest) if latest.bundle == *bundle => Ok(()),
         _ => Err(Code::StaleBundle

@@ -1,41 +1,43 @@
 //! Deletes an object so that a deploy can create it again, and cleans up hooks' objects.
 
-use super::executor::{Executor, Real, Simulated};
+use super::executor::{ClusterExecutor, Executor, SimulatedExecutor};
 use super::reporter::Reporter;
-use super::run::Run;
-use crate::task::Task;
+use super::run::RemovalRun;
+use crate::task::StackTask;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::bundle::Bundle;
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::inventory::Inventory;
 use slipway_policy::live::Live;
-use slipway_policy::removal::{Event, Held, Hold, Phase, Purpose, Removal, Request};
-use slipway_policy::text::some_of;
+use slipway_policy::removal::{
+    KeepReason, KeptObject, Phase, Removal, RemovalEvent, RemovalPurpose, RemovalRequest,
+};
+use slipway_policy::text::short_list;
 use std::collections::BTreeMap;
 
 /// The delete of one object that is to be recreated. The usual delete rules apply.
 pub struct Replacement<'a> {
-    pub task: &'a Task,
+    pub task: &'a StackTask,
     pub bundle: &'a Bundle,
     pub inventory: &'a Inventory,
     pub live: &'a Live,
 }
 
 /// The dependents that are kept, or the reason why the object itself must be kept.
-type Verdict = Result<Vec<Held>, Hold>;
+type ReplaceVerdict = Result<Vec<KeptObject>, KeepReason>;
 
 impl Replacement<'_> {
     /// Simulates the delete, and changes nothing.
-    pub async fn preview(&self) -> Result<Verdict, Failure> {
-        Ok(self.alone().run(Simulated::new(self.task, &[])).await?.verdict())
+    pub async fn preview(&self) -> Result<ReplaceVerdict, Failure> {
+        Ok(self.as_replacements().run(SimulatedExecutor::new(self.task, &[])).await?.verdict())
     }
 
     /// Deletes the object if the rules allow, and waits until it is gone.
-    pub async fn delete(&self) -> Result<Verdict, Failure> {
-        Ok(self.alone().delete().await?.verdict())
+    pub async fn delete(&self) -> Result<ReplaceVerdict, Failure> {
+        Ok(self.as_replacements().delete().await?.verdict())
     }
 
-    fn alone(&self) -> Replacements<'_> {
+    fn as_replacements(&self) -> Replacements<'_> {
         let Self { task, bundle, inventory, live } = *self;
         Replacements { task, bundle, inventory, lives: std::slice::from_ref(live) }
     }
@@ -44,7 +46,7 @@ impl Replacement<'_> {
 /// The delete of several objects at once. They share one search for their dependents, since that
 /// lists every kind.
 pub struct Replacements<'a> {
-    pub task: &'a Task,
+    pub task: &'a StackTask,
     pub bundle: &'a Bundle,
     pub inventory: &'a Inventory,
     pub lives: &'a [Live],
@@ -52,25 +54,25 @@ pub struct Replacements<'a> {
 
 /// The objects that are left after a delete.
 #[derive(Default)]
-pub struct Remainder {
+pub struct ReplaceLeftovers {
     /// The objects that a delete rule keeps, each with the reason.
-    pub holds: BTreeMap<ObjectKey, Hold>,
+    pub holds: BTreeMap<ObjectKey, KeepReason>,
     /// The dependents that stay.
-    spared: Vec<Held>,
+    spared: Vec<KeptObject>,
     /// The objects that were not gone by the timeout.
     stuck: Vec<Live>,
 }
 
-impl Remainder {
-    fn verdict(mut self) -> Verdict {
+impl ReplaceLeftovers {
+    fn verdict(mut self) -> ReplaceVerdict {
         self.holds.pop_first().map_or(Ok(self.spared), |(_, hold)| Err(hold))
     }
 }
 
 impl Replacements<'_> {
     /// Deletes the objects that the rules allow, and waits until they are gone.
-    pub async fn delete(&self) -> Result<Remainder, Failure> {
-        let remainder = self.run(Real::unrecorded(self.task)).await?;
+    pub async fn delete(&self) -> Result<ReplaceLeftovers, Failure> {
+        let remainder = self.run(ClusterExecutor::unrecorded(self.task)).await?;
         if remainder.stuck.is_empty() {
             return Ok(remainder);
         }
@@ -79,7 +81,7 @@ impl Replacements<'_> {
                 format!(
                     "{} is terminating, with the finalizers [{}]",
                     live.key,
-                    some_of(&live.meta.finalizers)
+                    short_list(&live.meta.finalizers)
                 )
             } else {
                 format!("{} is still there, and no later operation waits for it", live.key)
@@ -90,50 +92,52 @@ impl Replacements<'_> {
         if late.is_empty() {
             late.extend(self.lives);
         }
-        let late = some_of(late.iter().map(|live| &live.key));
+        let late = short_list(late.iter().map(|live| &live.key));
         let verdict = format!("{late} did not go within {}", self.task.timeout);
-        Err(Code::Timeout.because(verdict).showing(remainder.stuck.iter().map(line)))
+        Err(Code::Timeout.because(verdict).with_evidence(remainder.stuck.iter().map(line)))
     }
 
-    async fn run(&self, executor: impl Executor) -> Result<Remainder, Failure> {
+    async fn run(&self, executor: impl Executor) -> Result<ReplaceLeftovers, Failure> {
         let Self { task, bundle, lives, .. } = *self;
-        let request = Request {
+        let request = RemovalRequest {
             declared: &bundle.objects,
             injected: &task.settings.injected,
-            ..Request::new(task.stack.clone(), Purpose::Replace)
+            ..RemovalRequest::new(task.stack.clone(), RemovalPurpose::Replace)
         };
         let Removal { request, mut inventory, .. } =
-            Removal::of_nothing(request, self.inventory.clone());
-        let mut remainder = Remainder::default();
+            Removal::keeping_everything(request, self.inventory.clone());
+        let mut remainder = ReplaceLeftovers::default();
         for live in lives {
             match inventory.get_mut(&live.key) {
                 Some(entry) => {
                     entry.uid = Some(live.uid().to_owned());
                     entry.phase = Some(Phase::Objects);
                 }
-                None => drop(remainder.holds.insert(live.key.clone(), Hold::Recreated)),
+                None => drop(remainder.holds.insert(live.key.clone(), KeepReason::Recreated)),
             }
         }
         if remainder.holds.len() == lives.len() {
             return Ok(remainder);
         }
-        let mut reporter = Reporter::new(task, Purpose::Replace, false);
+        let mut reporter = Reporter::new(task, RemovalPurpose::Replace, false);
         let is_real = !executor.only_simulates();
         let is_own = |key: &ObjectKey| lives.iter().any(|live| live.key == *key);
         let mut other_hold = None;
         let note = |event| match event {
-            Event::LeftBehind(_) | Event::Unlisted(..) if is_real => reporter.add(event),
-            Event::Retained(held) | Event::Blocked(held) if is_own(&held.key) => {
+            RemovalEvent::LeftBehind(_) | RemovalEvent::Unlisted(..) if is_real => {
+                reporter.add(event)
+            }
+            RemovalEvent::Retained(held) | RemovalEvent::Blocked(held) if is_own(&held.key) => {
                 remainder.holds.insert(held.key, held.hold);
             }
-            Event::Retained(held) => remainder.spared.push(held),
-            Event::Blocked(held) => other_hold = Some(held.hold),
-            Event::Stuck(objects) => remainder.stuck.extend(objects),
+            RemovalEvent::Retained(held) => remainder.spared.push(held),
+            RemovalEvent::Blocked(held) => other_hold = Some(held.hold),
+            RemovalEvent::Stuck(objects) => remainder.stuck.extend(objects),
             _ => {}
         };
-        Run::new(task, executor, request, inventory)
+        RemovalRun::new(task, executor, request, inventory)
             .await?
-            .work_through(Phase::Objects, note)
+            .run_phase_with(Phase::Objects, note)
             .await?;
         reporter.warn_of_unlisted();
         // A blocked dependent does not say which object owns it, so no object counts as gone.

@@ -1,10 +1,10 @@
 //! Puts the events of one phase into the report.
 
-use crate::explain::{Diagnosis, MOST_DIAGNOSED};
-use crate::journal::TOLD_SINGLY;
-use crate::session::learn_recorded_secrets;
-use crate::task::Task;
-use slipway_contract::input::Release;
+use crate::explain::{MAX_DIAGNOSED, StuckDiagnoser};
+use crate::journal::MAX_SINGLE_EVENTS;
+use crate::session::mask_recorded_secrets;
+use crate::task::StackTask;
+use slipway_contract::input::FinalizerRelease;
 use slipway_contract::item::{Action, Item};
 use slipway_contract::remedy::{Escape, Remedy, Suggestion};
 use slipway_contract::report::push_new;
@@ -12,22 +12,24 @@ use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{GroupKind, ObjectKey, PERSISTENT_VOLUME};
 use slipway_policy::inventory::ObjectRef;
 use slipway_policy::live::Live;
-use slipway_policy::news::News;
-use slipway_policy::removal::{Event, Held, Hold, Occupant, Purpose, Unlisted, Waiver};
-use slipway_policy::stuck::Cause;
-use slipway_policy::text::some_of;
+use slipway_policy::news::ProgressMessage;
+use slipway_policy::removal::{
+    KeepReason, KeptObject, Occupant, RemovalEvent, RemovalPurpose, Unlisted, Waiver,
+};
+use slipway_policy::stuck::StuckCause;
+use slipway_policy::text::short_list;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Reporter<'a> {
-    task: &'a Task,
-    purpose: Purpose,
+    task: &'a StackTask,
+    purpose: RemovalPurpose,
     /// Whether this is a preview, which logs no events, since nothing happens.
     is_preview: bool,
     deleted: usize,
     /// One line for each thing that blocks the phase.
     obstacles: Vec<String>,
     /// The objects to diagnose when the phase ends, each with its action and any known reason.
-    stuck: Vec<(Live, Action, Option<Hold>)>,
+    stuck: Vec<(Live, Action, Option<KeepReason>)>,
     /// Deletes that the API server has refused, with its words.
     refused: Vec<(Live, String)>,
     /// The kinds that could not be searched for dependents, whose objects were orphaned.
@@ -36,24 +38,24 @@ pub struct Reporter<'a> {
     collected: (BTreeSet<GroupKind>, BTreeSet<ObjectKey>),
 }
 
-pub fn report_waiver(task: &Task, Waiver { name, child, hold }: &Waiver) {
-    task.journal.escaped(
+pub fn report_waiver(task: &StackTask, Waiver { name, child, hold }: &Waiver) {
+    task.journal.record_escape(
         &Escape::LetKroDelete(name.clone()),
         format!("kro may delete {child}, although {hold}"),
     );
 }
 
-fn item(action: Action, held: &Held) -> Item {
+fn item(action: Action, held: &KeptObject) -> Item {
     let uid = held.live.as_ref().map(|live| live.uid().to_owned());
     Item {
         uid,
-        denied: matches!(held.hold, Hold::Refused(_)),
+        denied: matches!(held.hold, KeepReason::Refused(_)),
         ..action.on(&held.key).because(&held.hold)
     }
 }
 
 impl<'a> Reporter<'a> {
-    pub fn new(task: &'a Task, purpose: Purpose, is_preview: bool) -> Self {
+    pub fn new(task: &'a StackTask, purpose: RemovalPurpose, is_preview: bool) -> Self {
         Self {
             task,
             purpose,
@@ -67,65 +69,71 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    pub fn add(&mut self, event: Event) {
+    pub fn add(&mut self, event: RemovalEvent) {
         let journal = &self.task.journal;
         match event {
-            Event::Deleted { object, goes_with: None } => {
+            RemovalEvent::Deleted { object, goes_with: None } => {
                 journal.advance(1);
                 self.deleted(object, String::new());
             }
-            Event::Deleted { object, goes_with: Some(other) } => {
+            RemovalEvent::Deleted { object, goes_with: Some(other) } => {
                 self.deleted(object, format!("it goes with {other}"))
             }
-            Event::GaveUpAccess(object) => {
+            RemovalEvent::GaveUpAccess(object) => {
                 self.deleted(object, "the teardown's own access, which goes last".to_owned())
             }
-            Event::Retained(held) => self.retained(&held),
-            Event::Blocked(Held { live: Some(live), hold: hold @ Hold::NeedsOperator, .. }) => {
-                self.stuck.push((live, Action::Blocked, Some(hold)))
-            }
-            Event::Blocked(Held { live: Some(live), hold: Hold::Refused(words), .. }) => {
-                self.refused.push((live, words))
-            }
-            Event::Blocked(held) => self.blocked(&held),
-            Event::Stuck(objects) => {
+            RemovalEvent::Retained(held) => self.retained(&held),
+            RemovalEvent::Blocked(KeptObject {
+                live: Some(live),
+                hold: hold @ KeepReason::NeedsOperator,
+                ..
+            }) => self.stuck.push((live, Action::Blocked, Some(hold))),
+            RemovalEvent::Blocked(KeptObject {
+                live: Some(live),
+                hold: KeepReason::Refused(words),
+                ..
+            }) => self.refused.push((live, words)),
+            RemovalEvent::Blocked(held) => self.blocked(&held),
+            RemovalEvent::Stuck(objects) => {
                 self.stuck.extend(objects.into_iter().map(|live| (live, Action::Blocked, None)))
             }
-            Event::Lingering(objects) => {
+            RemovalEvent::Lingering(objects) => {
                 self.stuck.extend(objects.into_iter().map(|live| (live, Action::Retained, None)))
             }
-            Event::Forgot(key) => journal.escaped(&Escape::Forget, format!("let go of {key}")),
-            Event::TookOccupants(ObjectKey { name, .. }) => {
-                let effect = format!("Namespace/{name} goes with its occupants");
-                journal.escaped(&Escape::DeleteOccupants(name), effect)
+            RemovalEvent::Forgot(key) => {
+                journal.record_escape(&Escape::Forget, format!("let go of {key}"))
             }
-            Event::TookLeftover => journal.escaped(
+            RemovalEvent::TookOccupants(ObjectKey { name, .. }) => {
+                let effect = format!("Namespace/{name} goes with its occupants");
+                journal.record_escape(&Escape::DeleteOccupants(name), effect)
+            }
+            RemovalEvent::TookLeftover => journal.record_escape(
                 &Escape::DeleteLeftovers,
                 "what the stack's workloads made or registered goes with them",
             ),
-            Event::SparedLeftover => self.suggest(Escape::DeleteLeftovers),
-            Event::LeftBehind(left) => journal.report(|report| report.leave_behind(*left)),
-            Event::Unlisted(_, Unlisted::Orphaned(kinds)) => self.orphaned.extend(kinds),
-            Event::Unlisted(owner, Unlisted::Collected(kinds)) => {
+            RemovalEvent::SparedLeftover => self.suggest(Escape::DeleteLeftovers),
+            RemovalEvent::LeftBehind(left) => journal.report(|report| report.leave_behind(*left)),
+            RemovalEvent::Unlisted(_, Unlisted::Orphaned(kinds)) => self.orphaned.extend(kinds),
+            RemovalEvent::Unlisted(owner, Unlisted::Collected(kinds)) => {
                 self.collected.0.extend(kinds);
                 self.collected.1.insert(owner);
             }
-            Event::Waived(waiver) => report_waiver(self.task, &waiver),
+            RemovalEvent::Waived(waiver) => report_waiver(self.task, &waiver),
         }
     }
 
     fn deleted(&mut self, ObjectRef { key, uid }: ObjectRef, reason: String) {
         self.deleted += 1;
-        if self.deleted <= TOLD_SINGLY {
-            self.note(News::Changed(Action::Delete, &key));
+        if self.deleted <= MAX_SINGLE_EVENTS {
+            self.note(ProgressMessage::Changed(Action::Delete, &key));
         }
         self.task.journal.add(Item { uid: Some(uid), ..Action::Delete.on(&key).because(reason) });
     }
 
-    fn retained(&self, held: &Held) {
+    fn retained(&self, held: &KeptObject) {
         let journal = &self.task.journal;
         match &held.hold {
-            Hold::Occupied(occupants) if occupants.iter().all(Occupant::could_be_taken) => {
+            KeepReason::Occupied(occupants) if occupants.iter().all(Occupant::could_be_taken) => {
                 let is_made_claim = |occupant: &Occupant| {
                     journal.report(|it| it.left_behind.iter().any(|left| left.key == occupant.key))
                 };
@@ -134,17 +142,17 @@ impl<'a> Reporter<'a> {
                 }
                 self.suggest(Escape::DeleteOccupants(held.key.name.clone()))
             }
-            Hold::NotApproved => journal.carry(|carry| carry.unapproved += 1),
+            KeepReason::NotApproved => journal.carry(|carry| carry.unapproved += 1),
             _ => {}
         }
         journal.advance(1);
         journal.add(item(Action::Retained, held));
-        self.note(News::Retained(held));
+        self.note(ProgressMessage::Retained(held));
     }
 
-    fn blocked(&mut self, held: &Held) {
+    fn blocked(&mut self, held: &KeptObject) {
         let mut item = item(Action::Blocked, held);
-        if let Hold::KroCascades(child, _) = &held.hold {
+        if let KeepReason::KroCascades(child, _) = &held.hold {
             let escape = Escape::LetKroDelete(child.into());
             item.reason += &format!("; {escape} allows it");
             self.suggest(escape);
@@ -170,17 +178,17 @@ impl<'a> Reporter<'a> {
 
     fn suggest(&self, escape: Escape) {
         match self.purpose {
-            Purpose::Teardown => self.task.suggest(&Remedy::TeardownWith(escape)),
+            RemovalPurpose::Teardown => self.task.suggest(&Remedy::TeardownWith(escape)),
             // A teardown would take the whole application.
-            Purpose::OneNamespace if escape != Escape::DeleteLeftovers => self
+            RemovalPurpose::OneNamespace if escape != Escape::DeleteLeftovers => self
                 .task
                 .journal
-                .report(|report| push_new(&mut report.remedies, Suggestion::escaping(&escape))),
+                .report(|report| push_new(&mut report.remedies, Suggestion::with_escape(&escape))),
             _ => {}
         }
     }
 
-    fn note(&self, news: News) {
+    fn note(&self, news: ProgressMessage) {
         if !self.is_preview {
             self.task.journal.note(news);
         }
@@ -188,7 +196,7 @@ impl<'a> Reporter<'a> {
 
     pub fn warn_of_unlisted(&self) {
         let named = |kinds: &BTreeSet<GroupKind>| {
-            some_of(kinds.iter().map(|it| if it.kind.is_empty() { &it.group } else { &it.kind }))
+            short_list(kinds.iter().map(|it| if it.kind.is_empty() { &it.group } else { &it.kind }))
         };
         let (kinds, owners) = &self.collected;
         if !self.orphaned.is_empty() {
@@ -202,7 +210,7 @@ impl<'a> Reporter<'a> {
                 "objects of {} could not be listed, and the dependents of {} cannot be deleted one by \
                  one, so the garbage collector takes any of them unchecked",
                 named(kinds),
-                some_of(owners)
+                short_list(owners)
             ));
         }
     }
@@ -210,30 +218,33 @@ impl<'a> Reporter<'a> {
     /// Diagnoses the stuck objects, suggests remedies, and returns one line for each blocker.
     pub async fn finish(mut self, catalog: &Catalog) -> Vec<String> {
         let task = self.task;
-        if let Some(more) = self.deleted.checked_sub(TOLD_SINGLY).filter(|more| *more > 0) {
-            self.note(News::DeletedMore(more));
+        if let Some(more) = self.deleted.checked_sub(MAX_SINGLE_EVENTS).filter(|more| *more > 0) {
+            self.note(ProgressMessage::DeletedMore(more));
         }
         self.warn_of_unlisted();
         let mut seen = BTreeSet::new();
         self.stuck.retain(|(live, ..)| seen.insert(live.uid().to_owned()));
-        let diagnosis = Diagnosis::new(task, catalog);
+        let diagnosis = StuckDiagnoser::new(task, catalog);
         let mut mends = BTreeSet::new();
         let mut releasable = Vec::new();
         for (index, (live, words)) in std::mem::take(&mut self.refused).into_iter().enumerate() {
-            let is_due = index < MOST_DIAGNOSED;
+            let is_due = index < MAX_DIAGNOSED;
             let cause = if is_due {
                 diagnosis.cause_of_refusal(&live, &words).await
             } else {
-                Cause::default()
+                StuckCause::default()
             };
             mends.extend(cause.mends);
-            let hold = Hold::Refused([vec![words], cause.lines].concat().join("; "));
-            self.blocked(&Held { key: live.key.clone(), live: Some(live), hold });
+            let hold = KeepReason::Refused([vec![words], cause.lines].concat().join("; "));
+            self.blocked(&KeptObject { key: live.key.clone(), live: Some(live), hold });
         }
         let mut of_namespaces = Vec::new();
         for (index, (live, action, hold)) in self.stuck.iter().enumerate() {
-            let cause =
-                if index < MOST_DIAGNOSED { diagnosis.cause(live).await } else { Cause::default() };
+            let cause = if index < MAX_DIAGNOSED {
+                diagnosis.cause(live).await
+            } else {
+                StuckCause::default()
+            };
             let item = diagnosis.item(live, *action, hold.as_ref(), &cause);
             if *action == Action::Blocked {
                 self.obstacles.push(item.line());
@@ -242,7 +253,7 @@ impl<'a> Reporter<'a> {
             if live.key.is(PERSISTENT_VOLUME) && hold.is_none() {
                 self.suggest(Escape::Forget);
             }
-            let in_spec = |finalizer| Release { object: (&live.key).into(), finalizer };
+            let in_spec = |finalizer| FinalizerRelease { object: (&live.key).into(), finalizer };
             of_namespaces.extend(cause.finalizers_in_spec.into_iter().map(in_spec));
             mends.extend(cause.mends);
             releasable.extend(live.awaits_operator().then_some((live, !cause.has_better_cure)));
@@ -251,13 +262,13 @@ impl<'a> Reporter<'a> {
             task.journal.suggest(mend.command(task.cluster.context()));
         }
         let releases = [releases(&releasable), of_namespaces].concat();
-        if self.purpose == Purpose::Teardown && !releases.is_empty() {
+        if self.purpose == RemovalPurpose::Teardown && !releases.is_empty() {
             task.suggest(&Remedy::Release(releases));
         }
         // The cluster's words may quote a Secret. Unless its values are known, they are left out.
         if !self.obstacles.is_empty() || !self.stuck.is_empty() {
             // A preview that may not read the record knows no Secrets to look for.
-            if let Err(failure) = learn_recorded_secrets(task).await
+            if let Err(failure) = mask_recorded_secrets(task).await
                 && (failure.code.is_retryable() || !self.is_preview)
             {
                 task.journal.halt(failure);
@@ -269,10 +280,10 @@ impl<'a> Reporter<'a> {
 
 /// Builds the `--release-finalizer` arguments to suggest. It uses one pattern for each kind,
 /// namespace and finalizer, unless that would match an object that has a better cure.
-fn releases(stuck: &[(&Live, bool)]) -> Vec<Release> {
+fn releases(stuck: &[(&Live, bool)]) -> Vec<FinalizerRelease> {
     let mut groups: BTreeMap<_, Vec<(&Live, bool)>> = BTreeMap::new();
     for (live, may_release) in stuck {
-        for finalizer in live.meta.finalizers.iter().filter(|it| live.is_operators(it)) {
+        for finalizer in live.meta.finalizers.iter().filter(|it| live.is_operator_finalizer(it)) {
             let all = live.key.kind.named(live.key.namespace(), "*");
             groups.entry((all, finalizer)).or_default().push((live, *may_release));
         }
@@ -284,9 +295,10 @@ fn releases(stuck: &[(&Live, bool)]) -> Vec<Release> {
         let singly = members.iter().filter(|(_, may)| *may).map(|(live, _)| &live.key);
         let named = if is_uniform { vec![all] } else { singly.collect() };
         releases.extend(
-            named
-                .into_iter()
-                .map(|key| Release { object: key.into(), finalizer: (*finalizer).clone() }),
+            named.into_iter().map(|key| FinalizerRelease {
+                object: key.into(),
+                finalizer: (*finalizer).clone(),
+            }),
         );
     }
     releases

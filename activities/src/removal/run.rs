@@ -1,55 +1,57 @@
 //! The loop of a removal: observe, plan, execute, and report.
 
-use super::executor::{Company, Executor};
+use super::executor::{Executor, StepConcurrency};
 use super::reporter::Reporter;
 use crate::cluster::Api;
-use crate::concurrently::{as_they_end, concurrently};
-use crate::observer::Observer;
-use crate::task::Task;
+use crate::concurrently::{as_completed, concurrently};
+use crate::observer::FactReader;
+use crate::task::StackTask;
 use futures::StreamExt;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::apply::admission::is_named_as_down;
 use slipway_policy::bundle::is_admission_config;
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::inventory::{Entry, Inventory};
-use slipway_policy::object::{Fields, Object};
-use slipway_policy::removal::{Event, Outcome, Phase, Removal, Request, Step, Unknown};
+use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::removal::{
+    Phase, Removal, RemovalEvent, RemovalRequest, RemovalStep, StepOutcome, UnknownFact,
+};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// How long a list stays fresh enough to justify a delete.
 const FRESH_FOR: Duration = Duration::from_secs(2);
-const MOST_SECOND_TRIES: usize = 5;
-const MOST_CHANGES: usize = 30;
+const MAX_WEBHOOK_RETRIES: usize = 5;
+const MAX_CHANGES_PER_OBJECT: usize = 30;
 
 /// One prune, teardown or replacement in progress: its planner, its observer and its executor.
-pub struct Run<'a> {
-    task: &'a Task,
+pub struct RemovalRun<'a> {
+    task: &'a StackTask,
     pub removal: Removal<'a>,
-    observer: Observer<'a>,
+    observer: FactReader<'a>,
     executor: Box<dyn Executor + 'a>,
     /// How often each object had changed by the time that its step was carried out.
     changes: BTreeMap<ObjectKey, usize>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> RemovalRun<'a> {
     pub async fn new(
-        task: &'a Task,
+        task: &'a StackTask,
         executor: impl Executor + 'a,
-        request: Request<'a>,
+        request: RemovalRequest<'a>,
         inventory: Inventory,
     ) -> Result<Self, Failure> {
         Ok(Self {
             task,
             removal: Removal::new(request, inventory),
-            observer: Observer::new(task, task.cluster.catalog().await?),
+            observer: FactReader::new(task, task.cluster.catalog().await?),
             executor: Box::new(executor),
             changes: BTreeMap::new(),
         })
     }
 
     /// Assigns each object its phase, and returns the first phase.
-    pub async fn lay_out(&mut self) -> Result<Option<Phase>, Failure> {
+    pub async fn assign_phases(&mut self) -> Result<Option<Phase>, Failure> {
         self.task.journal.begin("working out the order", self.removal.inventory.len());
         let laid_out = self.observer.decide(|facts| self.removal.lay_out(facts)).await?;
         let (inventory, first) = laid_out.map_err(unreadable)?;
@@ -66,7 +68,7 @@ impl<'a> Run<'a> {
 
     /// Runs every phase. A preview goes on past a blocker, to show all that a confirmation covers.
     pub async fn all_phases(&mut self) -> Result<(), Failure> {
-        let mut next = self.lay_out().await?;
+        let mut next = self.assign_phases().await?;
         let mut verdict = Ok(());
         while let Some(phase) = next {
             match self.phase(phase).await {
@@ -97,7 +99,7 @@ impl<'a> Run<'a> {
             "blocked while deleting {}; nothing that comes later was touched",
             phase.noun()
         );
-        Err(Code::Blocked.because(verdict).showing(obstacles))
+        Err(Code::Blocked.because(verdict).with_evidence(obstacles))
     }
 
     async fn advance_past_own_webhooks(
@@ -106,7 +108,7 @@ impl<'a> Run<'a> {
         reporter: &mut Reporter<'_>,
     ) -> Result<(), Failure> {
         let mut gone_ahead: Vec<Object> = Vec::new();
-        let mut second_tries = 0..MOST_SECOND_TRIES;
+        let mut second_tries = 0..MAX_WEBHOOK_RETRIES;
         loop {
             self.advance(&mut |event| reporter.add(event)).await?;
             // The API server takes a moment to forget a webhook.
@@ -132,7 +134,7 @@ impl<'a> Run<'a> {
                     &reporter.withdraw(|words| is_down(&configuration, words)),
                 );
                 gone_ahead.push(configuration);
-            } else if !self.goes_on_past_blockers() {
+            } else if !self.resume_if_simulated() {
                 return Ok(());
             }
         }
@@ -155,21 +157,24 @@ impl<'a> Run<'a> {
         None
     }
 
-    pub async fn work_through(
+    pub async fn run_phase_with(
         &mut self,
         phase: Phase,
-        mut report: impl FnMut(Event) + Send,
+        mut report: impl FnMut(RemovalEvent) + Send,
     ) -> Result<(), Failure> {
         self.removal.begin(phase);
         let mut result = self.advance(&mut report).await;
-        while result.is_ok() && self.goes_on_past_blockers() {
+        while result.is_ok() && self.resume_if_simulated() {
             result = self.advance(&mut report).await;
         }
         self.end_phase(result).await
     }
 
     /// Plans and carries out steps until the planner has no more.
-    async fn advance(&mut self, report: &mut (impl FnMut(Event) + Send)) -> Result<(), Failure> {
+    async fn advance(
+        &mut self,
+        report: &mut (impl FnMut(RemovalEvent) + Send),
+    ) -> Result<(), Failure> {
         loop {
             let steps = self.observer.decide(|facts| self.removal.plan(facts)).await?;
             if steps.is_empty() {
@@ -179,7 +184,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn goes_on_past_blockers(&mut self) -> bool {
+    fn resume_if_simulated(&mut self) -> bool {
         self.executor.only_simulates() && self.removal.resume()
     }
 
@@ -191,16 +196,17 @@ impl<'a> Run<'a> {
     /// Performs the steps concurrently. If one fails, the others still end and are reported.
     async fn carry_out(
         &mut self,
-        steps: Vec<Step>,
-        report: &mut impl FnMut(Event),
+        steps: Vec<RemovalStep>,
+        report: &mut impl FnMut(RemovalEvent),
     ) -> Result<(), Failure> {
-        let must_save = steps.iter().any(|step| matches!(step, Step::Record(_)));
+        let must_save = steps.iter().any(|step| matches!(step, RemovalStep::Record(_)));
         let intents = steps.iter().flat_map(|step| step.intents(&self.removal.inventory));
         self.executor.announce(intents.collect()).await?;
         let executor = &*self.executor;
         let catalog = &*self.observer.catalog();
-        let company = if steps.len() == 1 { Company::Alone } else { Company::WithOthers };
-        let perform = |step: Step| async move {
+        let company =
+            if steps.len() == 1 { StepConcurrency::Alone } else { StepConcurrency::WithOthers };
+        let perform = |step: RemovalStep| async move {
             let outcome = executor.perform(&step, catalog, company).await;
             (step, outcome)
         };
@@ -209,7 +215,7 @@ impl<'a> Run<'a> {
         let mut outcomes = if executor.only_simulates() {
             futures::stream::iter(concurrently(running).await).left_stream()
         } else {
-            as_they_end(running).right_stream()
+            as_completed(running).right_stream()
         };
         let mut result = Ok(());
         let mut is_outdated = false;
@@ -221,12 +227,12 @@ impl<'a> Run<'a> {
                     continue;
                 }
             };
-            is_outdated |= matches!(outcome, Outcome::Changed | Outcome::Waited { .. });
-            if let (Outcome::Changed, Some(key)) = (&outcome, step.key()) {
+            is_outdated |= matches!(outcome, StepOutcome::Changed | StepOutcome::Waited { .. });
+            if let (StepOutcome::Changed, Some(key)) = (&outcome, step.key()) {
                 self.observer.forget(key);
                 let count = self.changes.entry(key.clone()).or_default();
                 *count += 1;
-                if *count > MOST_CHANGES {
+                if *count > MAX_CHANGES_PER_OBJECT {
                     let why = format!("{key} changed each time that it was about to be deleted");
                     result = result.and(Err(Code::Unavailable.because(why)));
                 }
@@ -252,9 +258,9 @@ impl<'a> Run<'a> {
     }
 }
 
-fn unreadable(why: Unknown) -> Failure {
+fn unreadable(why: UnknownFact) -> Failure {
     let verdict = "could not read the stack's workloads and rights, or what calls its Services";
-    Code::Unavailable.because(verdict).showing([why])
+    Code::Unavailable.because(verdict).with_evidence([why])
 }
 
 fn is_down(configuration: &Object, words: &str) -> bool {

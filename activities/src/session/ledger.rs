@@ -6,13 +6,13 @@ use crate::concurrently::locked;
 use crate::journal::Journal;
 use crate::store::BlobKind;
 use crate::survey::survey;
-use crate::task::Task;
+use crate::task::StackTask;
 use slipway_contract::failure::Failure;
 use slipway_contract::item::Item;
-use slipway_contract::record::StackEvent;
-use slipway_policy::news::News;
+use slipway_contract::record::StackHeadEvent;
+use slipway_policy::news::ProgressMessage;
 use slipway_policy::record::{Intent, Ledger};
-use slipway_policy::text::some_of;
+use slipway_policy::text::short_list;
 use std::collections::BTreeSet;
 
 impl Session {
@@ -52,7 +52,7 @@ impl Session {
     /// Saves these intents in the ledger, before they are carried out.
     pub async fn announce(&self, intents: Vec<Intent>) -> Result<(), Failure> {
         if let Some(ledger) = self.ledger_with(intents).await? {
-            self.apply([StackEvent::Announced(ledger)]).await?;
+            self.apply([StackHeadEvent::Announced(ledger)]).await?;
         }
         Ok(())
     }
@@ -65,7 +65,7 @@ impl Session {
     }
 }
 
-pub(super) async fn recount(task: &Task, mut intents: Vec<Intent>) -> Result<(), Failure> {
+pub(super) async fn recount(task: &StackTask, mut intents: Vec<Intent>) -> Result<(), Failure> {
     task.journal.report(|report| {
         let reported: BTreeSet<_> = report.items().map(|item| &item.key).collect();
         intents.retain(|intent| !reported.contains(intent.key()));
@@ -77,7 +77,7 @@ pub(super) async fn recount(task: &Task, mut intents: Vec<Intent>) -> Result<(),
     let catalog = task.cluster.catalog_for(keys.iter().map(|key| &key.kind).collect()).await?;
     let seen = survey(task, &catalog, keys).await?;
     if !seen.doubts.is_empty() {
-        let unread = some_of(seen.doubts.keys());
+        let unread = short_list(seen.doubts.keys());
         task.journal.warn(format!("the counts leave out what could not be read again: {unread}"));
     }
     intents.retain(|intent| {
@@ -97,6 +97,6 @@ pub fn note_totals(journal: &Journal) {
     }
     let counts = journal.report(|report| report.counts.clone());
     for (action, count) in counts.into_iter().filter(|(action, _)| action.changes_something()) {
-        journal.note(News::Total(action, count));
+        journal.note(ProgressMessage::Total(action, count));
     }
 }

@@ -5,31 +5,31 @@ mod lease;
 mod ledger;
 mod queue;
 
-pub(crate) use lease::OLDEST_LOOK;
+pub(crate) use lease::MAX_HEAD_READ_AGE;
 pub(crate) use queue::LOCK_WAIT;
 
 pub use ledger::note_totals;
 pub use queue::describe;
 
-use crate::concurrently::{Background, locked};
+use crate::concurrently::{BackgroundTask, locked};
 use crate::memory;
-use crate::store::{BlobKind, Store, Stored};
-use crate::task::Task;
+use crate::store::{BlobKind, RecordStore, StoredHead};
+use crate::task::StackTask;
 use jiff::{SignedDuration, Timestamp};
 use lease::Lease;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::record::{Head, Operation, Request, StackEvent};
+use slipway_contract::record::{OperationInput, StackHead, StackHeadEvent, StoredOperation};
 use slipway_contract::report::Report;
-use slipway_contract::step::Step;
+use slipway_contract::step::OperationStep;
 use slipway_policy::identity::{Digest, SECRET};
 use slipway_policy::inventory::Inventory;
-use slipway_policy::record::{Authority, Intent, InventoryState, encode_lines_of_epoch};
+use slipway_policy::record::{Intent, InventoryState, MandateSource, encode_lines_of_epoch};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 /// The activity attempt that asks for a stack's lock.
-pub struct Claim {
-    pub step: Step,
+pub struct LockClaim {
+    pub step: OperationStep,
     pub workflow_id: String,
     pub attempt: u32,
     /// When Temporal scheduled the activity, by Temporal's clock.
@@ -43,17 +43,17 @@ pub struct Claim {
     /// Whether an older operation may remove the head that this attempt last saw.
     pub may_follow_removal: AtomicBool,
     /// The lock, once it is taken. The activity's runner needs it after the work has ended.
-    pub taken: Mutex<Option<Taken>>,
+    pub taken: Mutex<Option<AcquiredLock>>,
 }
 
-impl Claim {
+impl LockClaim {
     /// Whether an earlier attempt or run of this step may have done part of its work.
     pub fn is_repeat(&self) -> bool {
         self.attempt > 1 || self.step.is_repeat
     }
 
     /// Returns who agreed to the operation: whoever approved it at its gate, or else its caller.
-    pub fn consenter(&self, task: &Task) -> String {
+    pub fn approver_or_caller(&self, task: &StackTask) -> String {
         self.step.approved_by.clone().unwrap_or_else(|| task.target.caller().to_owned())
     }
 }
@@ -62,27 +62,27 @@ impl Claim {
 #[derive(Clone, Default)]
 pub struct LockRequest {
     /// The request that a retry will repeat.
-    pub request: Option<Request>,
+    pub request: Option<OperationInput>,
     /// The bundle that the operation deploys.
     pub bundle: Option<Digest>,
     pub chart_inputs: Option<Digest>,
-    pub authority: Option<Authority>,
+    pub authority: Option<MandateSource>,
 }
 
 /// A handle to a lock that has been taken, with which the activity's runner releases it.
-pub struct Taken {
-    pub task: Task,
+pub struct AcquiredLock {
+    pub task: StackTask,
     operation: String,
     lease: Arc<Lease>,
     /// The workflow that was waiting at a gate, and has now lost its turn.
     pub displaced_gate: Option<String>,
 }
 
-impl Taken {
+impl AcquiredLock {
     /// Yields the lock, so that a waiter can take it at once. The operation's own next attempt may
     /// also take it again.
-    pub async fn let_go(&self) {
-        let _ = self.lease.apply(&[StackEvent::LockYielded]).await;
+    pub async fn release(&self) {
+        let _ = self.lease.apply(&[StackHeadEvent::LockYielded]).await;
     }
 
     /// Ends the operation, and adds a warning to the report for any timer that still runs.
@@ -98,19 +98,19 @@ impl Taken {
 /// An attempt's access to a locked stack. The lock is renewed until this is dropped.
 pub struct Session {
     /// The attempt's task, whose cluster client refuses to write once the lock is lost.
-    pub task: Task,
-    pub operation: Operation,
-    store: Store,
+    pub task: StackTask,
+    pub operation: StoredOperation,
+    store: RecordStore,
     lease: Arc<Lease>,
     step: u32,
     /// The changes that the step has put in its ledger, in this attempt or an earlier one.
     intents: Mutex<Vec<Intent>>,
-    _renewal: Background,
+    _renewal: BackgroundTask,
 }
 
 /// Reads the record's head. Fails as `WrongCluster` if the operation is pinned to a head that is
 /// not there.
-pub async fn read_pinned(task: &Task) -> Result<Option<Stored>, Failure> {
+pub async fn read_pinned(task: &StackTask) -> Result<Option<StoredHead>, Failure> {
     let stored = task.store().read().await?;
     match &task.target.record_uid {
         Some(pin) if stored.as_ref().is_none_or(|stored| stored.uid() != pin) => Err(Code::WrongCluster.because(format!(
@@ -127,51 +127,55 @@ pub async fn read_pinned(task: &Task) -> Result<Option<Stored>, Failure> {
 /// Pauses so that Temporal can cancel this attempt, if it was frozen and has been replaced. Use it
 /// where the record cannot tell. Temporal can, and cancels such an attempt at its next heartbeat.
 pub async fn wait_for_cancellation() {
-    tokio::time::sleep(lease::TRUSTED_FOR).await;
+    tokio::time::sleep(lease::LOCK_CHECK_TTL).await;
 }
 
 /// Reads the record's head, or fails as `NoSuchStack`.
-pub async fn existing(task: &Task) -> Result<Stored, Failure> {
+pub async fn read_existing_record(task: &StackTask) -> Result<StoredHead, Failure> {
     match read_pinned(task).await? {
         Some(stored) => Ok(stored),
         None => Err(no_such_stack(task).await),
     }
 }
 
-pub async fn no_such_stack(task: &Task) -> Failure {
-    Code::NoSuchStack.because(task.absence() + &task.store().similar_name().await)
+pub async fn no_such_stack(task: &StackTask) -> Failure {
+    Code::NoSuchStack.because(task.not_found_message() + &task.store().similar_name().await)
 }
 
 impl Session {
     /// Waits for the lock, and takes it. `read` is the record as the caller has just read it.
-    pub async fn open(task: &Task, claim: &Claim, read: Stored) -> Result<Self, Failure> {
+    pub async fn open(
+        task: &StackTask,
+        claim: &LockClaim,
+        read: StoredHead,
+    ) -> Result<Self, Failure> {
         Self::open_for(task, claim, read, LockRequest::default()).await
     }
 
     /// Takes the lock like [`Self::open`], and writes `wanted` into the head with it.
     pub async fn open_for(
-        task: &Task,
-        claim: &Claim,
-        read: Stored,
+        task: &StackTask,
+        claim: &LockClaim,
+        read: StoredHead,
         wanted: LockRequest,
     ) -> Result<Self, Failure> {
-        let queue::Admitted { stored, operation, mut effects, sent, was_locked } =
+        let queue::LockGrant { stored, operation, mut effects, sent, was_locked } =
             queue::take_lock(task, claim, read, wanted).await?;
         task.journal.carry(|carry| carry.record_uid = Some(stored.uid().to_owned()));
         let lease = Arc::new(Lease::new(task.store(), task, stored, sent));
         let displaced_gate = effects.displaced_gate.take();
-        task.journal.take_in(effects);
-        *locked(&claim.taken) = Some(Taken {
+        task.journal.record_effects(effects);
+        *locked(&claim.taken) = Some(AcquiredLock {
             task: task.clone(),
             operation: operation.id.clone(),
             lease: lease.clone(),
             displaced_gate,
         });
-        let _renewal = Background::spawn(lease.clone().keep());
+        let _renewal = BackgroundTask::spawn(lease.clone().keep_renewing());
         memory::reclaim().await;
         // An earlier attempt may be alive, and trusts its last check of the lock a moment longer.
         if claim.attempt > 1 && was_locked {
-            tokio::time::sleep(lease::TRUSTED_FOR).await;
+            tokio::time::sleep(lease::LOCK_CHECK_TTL).await;
         }
         let store = task.store();
         let step = claim.step.number;
@@ -185,15 +189,15 @@ impl Session {
         Ok(session)
     }
 
-    pub async fn head(&self) -> Head {
+    pub async fn head(&self) -> StackHead {
         self.lease.head().await
     }
 
     /// Changes the head. Events that would change nothing cost no write.
     pub async fn apply(
         &self,
-        events: impl IntoIterator<Item = StackEvent>,
-    ) -> Result<Head, Failure> {
+        events: impl IntoIterator<Item = StackHeadEvent>,
+    ) -> Result<StackHead, Failure> {
         let events = Vec::from_iter(events);
         let head = self.head().await;
         match crate::store::changed_by(&head, &events, self.task.cluster.now())? {
@@ -229,20 +233,20 @@ impl Session {
     pub async fn save(
         &self,
         inventory: &Inventory,
-        events: impl IntoIterator<Item = StackEvent>,
-    ) -> Result<Head, Failure> {
+        events: impl IntoIterator<Item = StackHeadEvent>,
+    ) -> Result<StackHead, Failure> {
         let events = Vec::from_iter(events);
         let state = if inventory.is_empty() {
             InventoryState::Empty
         } else {
             InventoryState::Stored(self.put(BlobKind::Inventory, inventory.values()).await?)
         };
-        self.apply([StackEvent::InventorySaved(state)].into_iter().chain(events)).await
+        self.apply([StackHeadEvent::InventorySaved(state)].into_iter().chain(events)).await
     }
 
     /// Removes the whole record. The head goes last, and points to nothing by then.
     pub async fn remove_record(&self) -> Result<(), Failure> {
-        self.lease.apply(&[StackEvent::Emptied]).await?;
+        self.lease.apply(&[StackHeadEvent::Emptied]).await?;
         let chunks = self.lease.chunks().await?;
         self.lease.confirm().await?;
         self.store.delete_chunks(&chunks).await?;
@@ -255,15 +259,19 @@ impl Session {
 /// Gives the journal the stack's Secret values to mask. Call it before reporting text from the
 /// cluster. The previous revision's values count too: its pods may still be running, and its
 /// objects quote them.
-pub async fn learn_secrets(task: &Task, head: &Head, inventory: &Inventory) -> Result<(), Failure> {
+pub async fn mask_stack_secrets(
+    task: &StackTask,
+    head: &StackHead,
+    inventory: &Inventory,
+) -> Result<(), Failure> {
     // What a teardown has deleted is no longer in the inventory, and may still be quoted.
     if head.life().teardown().is_none() && !inventory.keys().any(|key| key.is(SECRET)) {
         return Ok(());
     }
-    learn_secrets_of_revisions(task, head).await
+    mask_secrets_of_revisions(task, head).await
 }
 
-async fn learn_secrets_of_revisions(task: &Task, head: &Head) -> Result<(), Failure> {
+async fn mask_secrets_of_revisions(task: &StackTask, head: &StackHead) -> Result<(), Failure> {
     let revisions = head.revisions();
     for revision in
         [revisions.last(), revisions.live(), revisions.previous_good()].into_iter().flatten()
@@ -290,8 +298,8 @@ async fn learn_secrets_of_revisions(task: &Task, head: &Head) -> Result<(), Fail
     Ok(())
 }
 
-/// Reads the record, and gives the journal the stack's Secret values, like [`learn_secrets`].
-pub async fn learn_recorded_secrets(task: &Task) -> Result<(), Failure> {
+/// Reads the record, and gives the journal the stack's Secret values, like [`mask_stack_secrets`].
+pub async fn mask_recorded_secrets(task: &StackTask) -> Result<(), Failure> {
     let Some(stored) = task.store().read().await? else { return Ok(()) };
-    learn_secrets_of_revisions(task, &stored.head).await
+    mask_secrets_of_revisions(task, &stored.head).await
 }

@@ -1,28 +1,30 @@
 //! Waits for a stack's lock, which operations get in the order in which they were requested.
 
-use super::{Claim, LockRequest, lease, read_pinned, wait_for_cancellation};
-use crate::store::Stored;
-use crate::task::Task;
+use super::{LockClaim, LockRequest, lease, read_pinned, wait_for_cancellation};
+use crate::store::StoredHead;
+use crate::task::StackTask;
 use jiff::{SignedDuration, Timestamp};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::record::{Operation, StackEvent};
-use slipway_contract::step::Requested;
-use slipway_policy::news::News;
+use slipway_contract::record::{StackHeadEvent, StoredOperation};
+use slipway_contract::step::RequestTime;
+use slipway_policy::news::ProgressMessage;
 use slipway_policy::period::Period;
-use slipway_policy::record::{Admission, Applicant, Authority, Effects, Ticket, Turn};
+use slipway_policy::record::{
+    AttemptOrder, LockAdmission, LockApplicant, MandateSource, Ticket, TransitionEffects,
+};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 pub const LOCK_WAIT: &str = "lock";
-const POLL: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// The smallest clock skew that is corrected. A smaller one cannot be told from a request's delay.
-const SKEW: SignedDuration = SignedDuration::from_secs(3);
+const MIN_DETECTABLE_SKEW: SignedDuration = SignedDuration::from_secs(3);
 
 /// The result of taking the lock.
-pub struct Admitted {
-    pub stored: Stored,
-    pub operation: Operation,
-    pub effects: Effects,
+pub struct LockGrant {
+    pub stored: StoredHead,
+    pub operation: StoredOperation,
+    pub effects: TransitionEffects,
     /// When the request that took the lock was sent.
     pub sent: SystemTime,
     /// Whether the lock was still held when this attempt took it.
@@ -32,18 +34,18 @@ pub struct Admitted {
 /// Joins the queue in the head, and polls until it takes the lock. Fails if the operation is
 /// cancelled or superseded.
 pub async fn take_lock(
-    task: &Task,
-    claim: &Claim,
-    read: Stored,
+    task: &StackTask,
+    claim: &LockClaim,
+    read: StoredHead,
     wanted: LockRequest,
-) -> Result<Admitted, Failure> {
+) -> Result<LockGrant, Failure> {
     let store = task.store();
-    let mut applicant = Applicant {
+    let mut applicant = LockApplicant {
         ticket: Ticket {
             requested: requested(task, claim),
             operation: claim.step.operation.clone(),
         },
-        turn: Turn { step: claim.step.sequence, attempt: claim.attempt },
+        turn: AttemptOrder { step: claim.step.sequence, attempt: claim.attempt },
         free_since: None,
     };
     let mut read = Some(read);
@@ -64,24 +66,24 @@ pub async fn take_lock(
         }
         claim.may_follow_removal.store(head.may_be_removed_before(&applicant.ticket), Relaxed);
         match head.admits(&applicant, now) {
-            Admission::Take => {
+            LockAdmission::Take => {
                 let operation = operation(task, claim, &applicant.ticket, &wanted, now);
                 let was_locked = head.is_locked(now);
-                let locked = StackEvent::Locked {
+                let locked = StackHeadEvent::Locked {
                     operation: Box::new(operation.clone()),
                     turn: applicant.turn,
                     authority: wanted.authority.clone(),
                 };
                 let effects = head.transition(locked, now)?;
                 let sent = SystemTime::now();
-                if let Some(stored) = store.swap(&stored, head).await? {
-                    return Ok(Admitted { stored, operation, effects, sent, was_locked });
+                if let Some(stored) = store.compare_and_swap(&stored, head).await? {
+                    return Ok(LockGrant { stored, operation, effects, sent, was_locked });
                 }
             }
-            Admission::Wait | Admission::Yield => {
+            LockAdmission::Wait | LockAdmission::Yield => {
                 if head.has_room_for(&applicant.ticket) {
-                    head.transition(StackEvent::Queued(applicant.ticket.clone()), now)?;
-                    if store.swap(&stored, head).await?.is_none() {
+                    head.transition(StackHeadEvent::Queued(applicant.ticket.clone()), now)?;
+                    if store.compare_and_swap(&stored, head).await?.is_none() {
                         continue;
                     }
                 }
@@ -89,15 +91,15 @@ pub async fn take_lock(
                 if let Some(holder) = holder.filter(|holder| holder.id != told) {
                     told.clone_from(&holder.id);
                     let whom = describe(holder);
-                    task.journal.note(News::WaitingForLock(&whom));
+                    task.journal.note(ProgressMessage::WaitingForLock(&whom));
                     task.journal.begin(format!("waiting for {whom}"), 0);
                 }
-                crate::memory::make_way();
+                crate::memory::release_while_waiting();
                 waiting.get_or_insert_with(|| task.journal.wait(LOCK_WAIT, Period(Duration::MAX)));
-                tokio::time::sleep(POLL).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
             // An earlier attempt finished, but Temporal never heard of it.
-            Admission::Superseded if claim.is_standalone && claim.attempt > 1 => {
+            LockAdmission::Superseded if claim.is_standalone && claim.attempt > 1 => {
                 wait_for_cancellation().await;
                 let earlier = head.last().filter(|last| last.id == applicant.ticket.operation);
                 if let Some(requested) = earlier.and_then(|earlier| earlier.requested) {
@@ -105,51 +107,54 @@ pub async fn take_lock(
                 }
                 applicant.ticket.operation.push('+');
             }
-            Admission::Superseded | Admission::Overtaken
+            LockAdmission::Superseded | LockAdmission::Overtaken
                 if claim.is_reset
                     && head.last().is_some_and(|last| last.id == claim.step.operation) =>
             {
-                let again = crate::calls::choose::repeated(task, &stored);
+                let again = crate::calls::choose::repeat_request(task, &stored);
                 task.journal.carry(|carry| carry.restart = again.map(Into::into));
                 return Err(Code::Superseded
                     .because("the workflow was reset to a step that it had already taken"));
             }
-            Admission::Superseded => {
+            LockAdmission::Superseded => {
                 return Err(Code::Superseded
                     .because("another operation has run on the stack since this one began"));
             }
             // The operation that went first may have left the timer alone, and the teardown is then
             // still due. So queue again.
-            Admission::Late if matches!(wanted.authority, Some(Authority::Timer { .. })) => {
-                tokio::time::sleep(POLL).await;
+            LockAdmission::Late
+                if matches!(wanted.authority, Some(MandateSource::Timer { .. })) =>
+            {
+                tokio::time::sleep(POLL_INTERVAL).await;
                 applicant.ticket.requested = now;
             }
-            Admission::Late => {
+            LockAdmission::Late => {
                 let newer = head.last().map(describe).unwrap_or_default();
                 let rest = if claim.is_repeat() { "" } else { "; nothing was changed" };
                 return Err(Code::Superseded.because(format!(
                     "{newer} was started after this operation and has gone first{rest}"
                 )));
             }
-            Admission::Cancelled => return Err(Failure::cancelled()),
-            Admission::Overtaken => return Err(lease::lost()),
+            LockAdmission::Cancelled => return Err(Failure::cancelled()),
+            LockAdmission::Overtaken => return Err(lease::lock_lost_failure()),
         }
     }
 }
 
-pub fn describe(operation: &Operation) -> String {
+pub fn describe(operation: &StoredOperation) -> String {
     format!("a {} by {} (workflow {})", operation.verb, operation.by, operation.workflow_id)
 }
 
 /// Returns when the operation was requested, by the cluster's clock. That is the only clock that
 /// all of the stack's users share.
-fn requested(task: &Task, claim: &Claim) -> Timestamp {
+fn requested(task: &StackTask, claim: &LockClaim) -> Timestamp {
     let now = task.cluster.now();
     let skew = claim.temporal_lag + Timestamp::now().duration_until(now);
-    let skew = if skew.abs() >= SKEW { skew } else { SignedDuration::ZERO };
-    let requested = match claim.step.requested.or(claim.scheduled.map(Requested::ByTemporalClock)) {
-        Some(Requested::ByClusterClock(time)) => time,
-        Some(Requested::ByTemporalClock(time)) => time.saturating_add(skew).unwrap_or(now),
+    let skew = if skew.abs() >= MIN_DETECTABLE_SKEW { skew } else { SignedDuration::ZERO };
+    let requested = match claim.step.requested.or(claim.scheduled.map(RequestTime::ByTemporalClock))
+    {
+        Some(RequestTime::ByClusterClock(time)) => time,
+        Some(RequestTime::ByTemporalClock(time)) => time.saturating_add(skew).unwrap_or(now),
         None => now,
     };
     // A time in the future would supersede every operation until then.
@@ -157,17 +162,23 @@ fn requested(task: &Task, claim: &Claim) -> Timestamp {
 }
 
 fn operation(
-    task: &Task,
-    claim: &Claim,
+    task: &StackTask,
+    claim: &LockClaim,
     ticket: &Ticket,
     wanted: &LockRequest,
     now: Timestamp,
-) -> Operation {
-    Operation {
+) -> StoredOperation {
+    StoredOperation {
         activity: claim.is_standalone.then(|| claim.step.operation.clone()),
         bundle: wanted.bundle.clone(),
         chart_inputs: wanted.chart_inputs.clone(),
         request: wanted.request.clone(),
-        ..Operation::new(ticket, claim.step.verb, &claim.workflow_id, task.target.caller(), now)
+        ..StoredOperation::new(
+            ticket,
+            claim.step.verb,
+            &claim.workflow_id,
+            task.target.caller(),
+            now,
+        )
     }
 }

@@ -1,16 +1,16 @@
 //! Limits the paths, URLs and credentials that may be used to read a source.
 
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::settings::{Settings, Sources};
+use slipway_contract::settings::{Settings, SourceSettings};
 use std::path::Path;
 use url::Url;
 
 /// The limits under which one caller's sources are read.
 #[derive(Clone, Copy)]
-pub struct Access<'a> {
+pub struct SourceAccess<'a> {
     /// The worker's `sources` settings. `None` for the CLI's user, who could read everything
     /// anyway.
-    pub(super) allowed: Option<&'a Sources>,
+    pub(super) allowed: Option<&'a SourceSettings>,
     /// The folder of a fetched repository or artifact. Paths and symlinks must stay inside it.
     pub(super) fetched: Option<&'a Path>,
     /// Whether this process's git, Helm and registry logins may be used.
@@ -18,25 +18,26 @@ pub struct Access<'a> {
 }
 
 /// Formats a URL for messages, without its password or query. Either may be a credential.
-pub fn shown(url: &str) -> String {
+pub fn redacted_url(url: &str) -> String {
     let Ok(url) = Url::parse(url) else { return "the URL".to_owned() };
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
     format!("{}://{}{port}{}", url.scheme(), url.host_str().unwrap_or_default(), url.path())
 }
 
-impl<'a> Access<'a> {
+impl<'a> SourceAccess<'a> {
     /// Unrestricted access, for the CLI's own user.
-    pub const OWN: Self = Self { allowed: None, fetched: None, has_logins: true };
+    pub const UNRESTRICTED: Self = Self { allowed: None, fetched: None, has_logins: true };
 
     /// Limits access to `sources`, since a workflow's caller borrows the worker's rights.
-    pub(super) fn confined(sources: &'a Sources) -> Self {
-        Self { allowed: Some(sources), ..Self::OWN }
+    pub(super) fn confined(sources: &'a SourceSettings) -> Self {
+        Self { allowed: Some(sources), ..Self::UNRESTRICTED }
     }
 
     /// Returns the limits for a workflow's caller, who may have come through a Nexus endpoint. An
     /// endpoint that is not in this worker's settings may read nothing.
     pub fn of_caller(settings: &'a Settings, endpoint: Option<&str>) -> Self {
-        static NONE: Sources = Sources { roots: Vec::new(), urls: Vec::new(), sops: false };
+        static NONE: SourceSettings =
+            SourceSettings { roots: Vec::new(), urls: Vec::new(), sops: false };
         let Some(name) = endpoint else { return Self::confined(&settings.sources) };
         let endpoint = settings.endpoint(name);
         Self {
@@ -49,7 +50,7 @@ impl<'a> Access<'a> {
         Self { fetched: Some(folder), ..self }
     }
 
-    pub(super) fn outside(self) -> Self {
+    pub(super) fn without_fetched_folder(self) -> Self {
         Self { fetched: None, ..self }
     }
 
@@ -77,7 +78,7 @@ impl<'a> Access<'a> {
         } else {
             Err(Code::NotAllowed.because(format!(
                 "{} is not among the `sources.urls` that the worker allows this caller",
-                shown(url.as_str())
+                redacted_url(url.as_str())
             )))
         }
     }
@@ -90,7 +91,7 @@ mod tests {
     #[test]
     fn an_allowed_url_covers_only_the_paths_beneath_it() {
         let urls = ["https://files.test/team", "oci://charts.test/team"].map(String::from).into();
-        let sources = Sources { urls, ..Sources::default() };
+        let sources = SourceSettings { urls, ..SourceSettings::default() };
         for (url, expected) in [
             ("https://files.test/team/app.yaml", true),
             ("https://files.test/team-b/app.yaml", false),
@@ -103,7 +104,7 @@ mod tests {
             ("oci://charts.test:5000/team/app", false),
             ("oci://files.test/team/app", false),
         ] {
-            let checked = Access::confined(&sources).check(&url.parse().unwrap());
+            let checked = SourceAccess::confined(&sources).check(&url.parse().unwrap());
             assert_eq!(checked.is_ok(), expected, "{url}");
         }
     }

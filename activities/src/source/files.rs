@@ -1,6 +1,6 @@
 //! Finds and reads local files, within the caller's access limits.
 
-use super::Access;
+use super::SourceAccess;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::manifest::limits::RAW_BYTES;
 use slipway_policy::manifest::{IS_LFS_POINTER, LFS_POINTER};
@@ -10,14 +10,14 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
-pub const A_CHART: &str = "it is a Helm chart; give it with --chart";
+pub const IS_A_CHART_MESSAGE: &str = "it is a Helm chart; give it with --chart";
 
 /// A file's path as it was given, with its real path or the reason why it cannot be read.
-type Found = (PathBuf, Result<PathBuf, String>);
+type ResolvedFile = (PathBuf, Result<PathBuf, String>);
 
 /// Resolves a path's symlinks, and fails if it leads outside the allowed folders. The inner error
 /// is the file system's. A confined caller does not learn what exists elsewhere.
-pub fn resolve(path: &Path, access: Access<'_>) -> Result<Result<PathBuf, String>, Failure> {
+pub fn resolve(path: &Path, access: SourceAccess<'_>) -> Result<Result<PathBuf, String>, Failure> {
     let (roots, place): (Vec<&Path>, _) = match (access.fetched, access.allowed) {
         (Some(folder), _) => (vec![folder], "inside what was fetched"),
         (None, Some(sources)) => (
@@ -51,7 +51,11 @@ pub fn resolve(path: &Path, access: Access<'_>) -> Result<Result<PathBuf, String
 }
 
 /// Lists the manifest files in a folder, sorted. For a file, returns that file.
-pub fn beneath(path: &Path, recursive: bool, access: Access<'_>) -> Result<Vec<Found>, Failure> {
+pub fn list_manifests(
+    path: &Path,
+    recursive: bool,
+    access: SourceAccess<'_>,
+) -> Result<Vec<ResolvedFile>, Failure> {
     let mut found = Vec::new();
     match resolve(path, access)? {
         Ok(real) if real.is_dir() => {
@@ -64,7 +68,10 @@ pub fn beneath(path: &Path, recursive: bool, access: Access<'_>) -> Result<Vec<F
 
 /// Splits a folder as Flux reads an artifact: into the folders that have a kustomization, and the
 /// manifests that are in none of them.
-pub fn parts(folder: &Path, top: &Path) -> (Vec<PathBuf>, Vec<PathBuf>) {
+pub fn find_kustomizations_and_manifests(
+    folder: &Path,
+    top: &Path,
+) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let mut kustomizations = Vec::new();
     let mut manifests = Vec::new();
     let mut entries = WalkDir::new(folder).sort_by_file_name().into_iter();
@@ -75,8 +82,8 @@ pub fn parts(folder: &Path, top: &Path) -> (Vec<PathBuf>, Vec<PathBuf>) {
             path.strip_prefix(top).map_or(path.to_owned(), |inner| Path::new(".").join(inner));
         let is_hidden = entry.depth() > 0 && entry.file_name().to_string_lossy().starts_with('.');
         if is_hidden || !is_folder {
-            manifests.extend((!is_hidden && has_manifest_ending(path)).then_some(named));
-        } else if super::kustomize::is_in(path) {
+            manifests.extend((!is_hidden && has_manifest_extension(path)).then_some(named));
+        } else if super::kustomize::has_kustomization(path) {
             kustomizations.push(named);
         } else if path.join("Chart.yaml").is_file() {
             manifests.push(named);
@@ -90,7 +97,7 @@ pub fn parts(folder: &Path, top: &Path) -> (Vec<PathBuf>, Vec<PathBuf>) {
     (kustomizations, manifests)
 }
 
-fn has_manifest_ending(path: &Path) -> bool {
+fn has_manifest_extension(path: &Path) -> bool {
     let endings = ["yaml", "yml", "json"];
     path.extension().is_some_and(|ending| endings.iter().any(|it| ending.eq_ignore_ascii_case(it)))
 }
@@ -99,12 +106,12 @@ fn walk(
     named: &Path,
     real: &Path,
     recursive: bool,
-    access: Access<'_>,
+    access: SourceAccess<'_>,
     seen: &mut BTreeSet<PathBuf>,
-    found: &mut Vec<Found>,
+    found: &mut Vec<ResolvedFile>,
 ) -> Result<(), Failure> {
     if real.join("Chart.yaml").is_file() {
-        found.push((named.to_owned(), Err(A_CHART.to_owned())));
+        found.push((named.to_owned(), Err(IS_A_CHART_MESSAGE.to_owned())));
         return Ok(());
     }
     let names = real.read_dir().and_then(|entries| {
@@ -120,7 +127,7 @@ fn walk(
     };
     // Skip hidden entries: editor and VCS files, or a mounted ConfigMap's second copy.
     for name in names.iter().filter(|name| !name.to_string_lossy().starts_with('.')) {
-        let is_manifest = has_manifest_ending(Path::new(name));
+        let is_manifest = has_manifest_extension(Path::new(name));
         let is_folder = real.join(name).is_dir();
         if (is_folder && !recursive) || (!is_folder && !is_manifest) {
             continue;
@@ -136,7 +143,7 @@ fn walk(
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>, String> {
-    let bytes = bounded(std::fs::File::open(path).map_err(|error| error.to_string())?)?;
+    let bytes = read_bounded(std::fs::File::open(path).map_err(|error| error.to_string())?)?;
     if bytes.starts_with(LFS_POINTER) { Err(format!("it {IS_LFS_POINTER}")) } else { Ok(bytes) }
 }
 
@@ -144,7 +151,7 @@ pub fn read(path: &Path) -> Result<Vec<u8>, String> {
 /// command, has probably failed, and nothing must be deployed without the data.
 pub fn read_data_file(path: &Path) -> Result<Vec<u8>, String> {
     let is_stdin = path == Path::new("-");
-    let bytes = if is_stdin { bounded(std::io::stdin()) } else { read(path) }?;
+    let bytes = if is_stdin { read_bounded(std::io::stdin()) } else { read(path) }?;
     let is_pipe = is_stdin || path.metadata().is_ok_and(|it| it.file_type().is_fifo());
     if bytes.is_empty() && is_pipe {
         return Err(
@@ -156,20 +163,23 @@ pub fn read_data_file(path: &Path) -> Result<Vec<u8>, String> {
 
 /// Reads a file of values or patches. Looks in the fetched repository first, and then on this
 /// machine.
-pub fn read_named(path: &Path, access: Access<'_>) -> Result<Result<Vec<u8>, String>, Failure> {
+pub fn read_values_or_patches(
+    path: &Path,
+    access: SourceAccess<'_>,
+) -> Result<Result<Vec<u8>, String>, Failure> {
     if access.allowed.is_none() && path == Path::new("-") {
         return Ok(read_data_file(path));
     }
     let real = match resolve(path, access) {
         Ok(Ok(real)) => Ok(real),
-        inside => resolve(path, access.outside()).or(inside)?,
+        inside => resolve(path, access.without_fetched_folder()).or(inside)?,
     };
     Ok(real.and_then(|real| read_data_file(&real)))
 }
 
 /// Reads at most one byte past the size limit, which is enough for the manifest reader to refuse
 /// the input.
-pub fn bounded(input: impl Read) -> Result<Vec<u8>, String> {
+pub fn read_bounded(input: impl Read) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     input.take(RAW_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
     Ok(bytes)

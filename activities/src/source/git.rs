@@ -1,7 +1,7 @@
 //! Checks out git repositories with the `git` program.
 
-use super::access::shown;
-use super::{Access, files, invalid, program};
+use super::access::redacted_url;
+use super::{SourceAccess, files, invalid, program};
 use crate::concurrently::off_thread;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::source::Git;
@@ -12,10 +12,10 @@ use std::time::Duration;
 use url::Url;
 use walkdir::WalkDir;
 
-const DEEPEST_SUBMODULE: usize = 8;
+const MAX_SUBMODULE_DEPTH: usize = 8;
 /// The size limit for a repository with its submodules, both during the fetch and after checkout.
-const MOST_BYTES: u64 = 512 << 20;
-const SIZE_POLL: Duration = Duration::from_millis(250);
+const MAX_REPOSITORY_BYTES: u64 = 512 << 20;
+const SIZE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The protocols that git may use. For any other, it would run a helper program.
 const PROTOCOLS: [&str; 5] = ["https", "http", "ssh", "git", "file"];
 /// The variables to clear. A git hook that runs Slipway has them set to its own repository.
@@ -23,27 +23,31 @@ const REPOSITORY_VARIABLES: [&str; 5] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR"];
 
 /// Fills `folder` with the files of the commit and of its submodules. Returns the commit.
-pub async fn check_out(git: &Git, folder: &Path, access: Access<'_>) -> Result<String, Failure> {
-    let checkout = Checkout { address: Address::of(&git.url, access)?, folder, access };
+pub async fn check_out(
+    git: &Git,
+    folder: &Path,
+    access: SourceAccess<'_>,
+) -> Result<String, Failure> {
+    let checkout = GitWorkTree { address: GitRemote::of(&git.url, access)?, folder, access };
     let too_large = || {
-        let why = format!("it is past the limit of {} MiB", MOST_BYTES >> 20);
-        invalid(shown(checkout.address.url.as_str()), why)
+        let why = format!("it is past the limit of {} MiB", MAX_REPOSITORY_BYTES >> 20);
+        invalid(redacted_url(checkout.address.url.as_str()), why)
     };
     // git has no size limit, so poll the folder. Dropping the future kills git.
     let outgrown = async {
-        while size_of(folder).await <= MOST_BYTES {
-            tokio::time::sleep(SIZE_POLL).await;
+        while size_of(folder).await <= MAX_REPOSITORY_BYTES {
+            tokio::time::sleep(SIZE_POLL_INTERVAL).await;
         }
     };
     let commit = tokio::select! {
-        commit = checkout.fill(git.reference.as_deref().unwrap_or("HEAD"), 0) => commit?,
+        commit = checkout.fetch_and_check_out(git.reference.as_deref().unwrap_or("HEAD"), 0) => commit?,
         () = outgrown => return Err(too_large()),
     };
-    if size_of(folder).await > MOST_BYTES { Err(too_large()) } else { Ok(commit) }
+    if size_of(folder).await > MAX_REPOSITORY_BYTES { Err(too_large()) } else { Ok(commit) }
 }
 
 /// Whether git needs this variable to reach a server at all.
-fn is_for_the_network(name: &OsStr) -> bool {
+fn is_network_variable(name: &OsStr) -> bool {
     let name = name.to_string_lossy().to_uppercase();
     name.ends_with("_PROXY")
         || ["PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO"].contains(&name.as_str())
@@ -55,14 +59,14 @@ async fn size_of(folder: &Path) -> u64 {
 }
 
 /// A repository's URL that has passed the access checks.
-struct Address {
+struct GitRemote {
     /// The URL as it is passed to git.
     text: String,
     url: Url,
 }
 
-impl Address {
-    fn of(text: &str, access: Access<'_>) -> Result<Self, Failure> {
+impl GitRemote {
+    fn of(text: &str, access: SourceAccess<'_>) -> Result<Self, Failure> {
         let is_plain = !text.starts_with('-') && !text.contains(char::is_control);
         let remote = match text.split_once(':') {
             Some((_, rest)) if rest.starts_with("//") => Url::parse(text).ok(),
@@ -108,14 +112,14 @@ impl Address {
         Ok(Self { text, url })
     }
 
-    fn local(path: &Path, access: Access<'_>) -> Result<Self, Failure> {
+    fn local(path: &Path, access: SourceAccess<'_>) -> Result<Self, Failure> {
         let real = files::resolve(path, access)?.map_err(|cause| invalid(path.display(), cause))?;
         let url =
             Url::from_file_path(real).map_err(|()| invalid(path.display(), "it is no folder"))?;
         Ok(Self { text: url.to_string(), url })
     }
 
-    fn of_submodule(&self, written: &str, access: Access<'_>) -> Result<Self, Failure> {
+    fn of_submodule(&self, written: &str, access: SourceAccess<'_>) -> Result<Self, Failure> {
         let is_relative = written.starts_with("./") || written.starts_with("../");
         let base = Url::parse(&format!("{}/", self.url.as_str().trim_end_matches('/')));
         let joined = base.and_then(|base| base.join(written)).ok().filter(|_| is_relative);
@@ -128,19 +132,19 @@ impl Address {
     }
 }
 
-struct Checkout<'a> {
-    address: Address,
+struct GitWorkTree<'a> {
+    address: GitRemote,
     folder: &'a Path,
-    access: Access<'a>,
+    access: SourceAccess<'a>,
 }
 
-impl Checkout<'_> {
+impl GitWorkTree<'_> {
     /// Runs git. The inner error is git's own message, with credentials masked.
     async fn git(&self, arguments: &[&str]) -> Result<Result<String, String>, Failure> {
         let mut command = program::find(Program::Git)?;
         if !self.access.has_logins {
             // With no home and no system settings, git finds no helper, header or `.netrc`.
-            let kept = std::env::vars_os().filter(|(name, _)| is_for_the_network(name));
+            let kept = std::env::vars_os().filter(|(name, _)| is_network_variable(name));
             command.env_clear().envs(kept).env("HOME", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
         }
         command.current_dir(self.folder).env("GIT_TERMINAL_PROMPT", "0");
@@ -153,12 +157,12 @@ impl Checkout<'_> {
         if self.access.allowed.is_some() {
             command.args(["-c", "http.followRedirects=false"]);
         }
-        let Address { text, url } = &self.address;
+        let GitRemote { text, url } = &self.address;
         let masked = |complaint: String| {
             let credentials =
                 [url.password(), Some(url.username()).filter(|_| url.scheme() != "ssh")];
             let known = credentials.into_iter().flatten().filter(|it| !it.is_empty());
-            known.fold(complaint.replace(text, &shown(url.as_str())), |all, it| {
+            known.fold(complaint.replace(text, &redacted_url(url.as_str())), |all, it| {
                 all.replace(it, "***")
             })
         };
@@ -166,25 +170,25 @@ impl Checkout<'_> {
     }
 
     /// Runs git, and fails as `Unavailable` if git does.
-    async fn must(&self, arguments: &[&str]) -> Result<String, Failure> {
-        let verdict = format!("could not fetch {}", shown(self.address.url.as_str()));
+    async fn git_or_fail(&self, arguments: &[&str]) -> Result<String, Failure> {
+        let verdict = format!("could not fetch {}", redacted_url(self.address.url.as_str()));
         let failed =
-            |complaint: String| Code::Unavailable.because(verdict).showing(complaint.lines());
+            |complaint: String| Code::Unavailable.because(verdict).with_evidence(complaint.lines());
         self.git(arguments).await?.map_err(failed)
     }
 
     /// Fetches and checks out `reference` with its submodules, and returns the commit.
-    async fn fill(&self, reference: &str, depth: usize) -> Result<String, Failure> {
-        let name = shown(self.address.url.as_str());
+    async fn fetch_and_check_out(&self, reference: &str, depth: usize) -> Result<String, Failure> {
+        let name = redacted_url(self.address.url.as_str());
         let is_odd = |c: char| c.is_whitespace() || c.is_control() || ":*?[\\^~".contains(c);
         if reference.is_empty() || reference.starts_with(['-', '+']) || reference.contains(is_odd) {
             return Err(invalid(name, format!("{reference:?} is not a branch, a tag or a commit")));
         }
-        if depth > DEEPEST_SUBMODULE {
+        if depth > MAX_SUBMODULE_DEPTH {
             return Err(invalid(name, "its submodules are nested too deeply"));
         }
         std::fs::create_dir_all(self.folder).map_err(|error| invalid(&name, error))?;
-        self.must(&["init", "--quiet"]).await?;
+        self.git_or_fail(&["init", "--quiet"]).await?;
         let fetch = ["fetch", "--quiet", "--no-tags"];
         let url = self.address.text.as_str();
         let wanted =
@@ -194,7 +198,7 @@ impl Checkout<'_> {
                 // shallow fetch.
                 Err(_) => {
                     let all = ["+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*"];
-                    self.must(&[&fetch[..], &["--", url], &all].concat()).await?;
+                    self.git_or_fail(&[&fetch[..], &["--", url], &all].concat()).await?;
                     let named = self.git(&[&fetch[..], &["--", url, reference]].concat()).await?;
                     if named.is_ok() { "FETCH_HEAD" } else { reference }
                 }
@@ -202,12 +206,15 @@ impl Checkout<'_> {
         let commit = self.git(&["rev-parse", "--verify", &format!("{wanted}^{{commit}}")]).await?;
         let commit = commit
             .map_err(|_| invalid(&name, format!("it has no branch, tag or commit {reference}")))?;
-        self.must(&["checkout", "--quiet", "--detach", &commit]).await?;
+        self.git_or_fail(&["checkout", "--quiet", "--detach", &commit]).await?;
         for (path, written, commit) in self.submodules().await? {
             let address = self.address.of_submodule(&written, self.access)?;
             let folder = &self.folder.join(path);
-            Box::pin(Checkout { address, folder, access: self.access }.fill(&commit, depth + 1))
-                .await?;
+            Box::pin(
+                GitWorkTree { address, folder, access: self.access }
+                    .fetch_and_check_out(&commit, depth + 1),
+            )
+            .await?;
         }
         Ok(commit)
     }
@@ -222,7 +229,7 @@ impl Checkout<'_> {
             let key = format!("{}.{name}", named.find_map(|(key, _)| key.strip_suffix(".path"))?);
             settings.iter().find(|(other, _)| *other == key).map(|(_, value)| (*value).to_owned())
         };
-        let index = self.must(&["ls-files", "--stage", "-z"]).await?;
+        let index = self.git_or_fail(&["ls-files", "--stage", "-z"]).await?;
         let links =
             index.split('\0').filter_map(|line| line.strip_prefix("160000 ")?.split_once(" 0\t"));
         let submodule = |(commit, path): (&str, &str)| {
@@ -239,12 +246,14 @@ impl Checkout<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use slipway_contract::settings::Sources;
+    use slipway_contract::settings::SourceSettings;
 
     #[test]
     fn git_is_given_only_the_host_that_was_checked() {
-        let sources =
-            Sources { urls: vec!["ssh://good.test/team".to_owned()], ..Sources::default() };
+        let sources = SourceSettings {
+            urls: vec!["ssh://good.test/team".to_owned()],
+            ..SourceSettings::default()
+        };
         for (url, expected) in [
             ("ssh://git@good.test/team/app.git", true),
             ("git@good.test:team/app.git", true),
@@ -254,7 +263,11 @@ mod tests {
             ("good.test?@other.test:team/app", false),
             ("-oProxyCommand=true@good.test:team/app", false),
         ] {
-            assert_eq!(Address::of(url, Access::confined(&sources)).is_ok(), expected, "{url}");
+            assert_eq!(
+                GitRemote::of(url, SourceAccess::confined(&sources)).is_ok(),
+                expected,
+                "{url}"
+            );
         }
     }
 }

@@ -1,18 +1,18 @@
 //! Builds kustomizations with the `kustomize` or the `kubectl` program.
 
-use super::{Access, files, program};
+use super::{SourceAccess, files, program};
 use serde_json::Value;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::manifest::{Reader, read_data};
 use slipway_policy::masking::without_generator_values;
-use slipway_policy::object::Fields;
+use slipway_policy::object::JsonFields;
 use slipway_policy::program::Program;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 /// The kustomization fields whose entries may be remote, or folders anywhere.
-const INCLUDES: [&str; 8] = [
+const INCLUDE_FIELDS: [&str; 8] = [
     "resources",
     "bases",
     "components",
@@ -23,13 +23,16 @@ const INCLUDES: [&str; 8] = [
     "configurations",
 ];
 
-pub async fn build(folder: &Path, access: Access<'_>) -> Result<Result<Vec<u8>, String>, Failure> {
+pub async fn build(
+    folder: &Path,
+    access: SourceAccess<'_>,
+) -> Result<Result<Vec<u8>, String>, Failure> {
     let real = match files::resolve(folder, access)? {
         Ok(real) => real,
         Err(cause) => return Ok(Err(cause)),
     };
     if access.allowed.is_some() {
-        confine(&real, access, &mut BTreeSet::new())?;
+        check_references(&real, access, &mut BTreeSet::new())?;
     }
     Ok(run(&real, without_generator_values).await)
 }
@@ -40,13 +43,17 @@ pub async fn run(folder: &Path, mask: impl Fn(&str) -> String) -> Result<Vec<u8>
     program::run(command.arg(verb).arg(folder), mask).await
 }
 
-pub fn is_in(folder: &Path) -> bool {
+pub fn has_kustomization(folder: &Path) -> bool {
     FILE_NAMES.iter().any(|name| folder.join(name).exists())
 }
 
 /// Fails if a kustomization refers to anything outside the allowed folders. kustomize confines
 /// plain files to the kustomization's folder, but follows bases anywhere.
-fn confine(folder: &Path, access: Access<'_>, seen: &mut BTreeSet<PathBuf>) -> Result<(), Failure> {
+fn check_references(
+    folder: &Path,
+    access: SourceAccess<'_>,
+    seen: &mut BTreeSet<PathBuf>,
+) -> Result<(), Failure> {
     let refused = |what: &str| {
         Code::NotAllowed.because(format!(
             "the kustomization in {} uses {what}, which is not under the worker's `sources.roots`",
@@ -63,14 +70,15 @@ fn confine(folder: &Path, access: Access<'_>, seen: &mut BTreeSet<PathBuf>) -> R
             return Err(refused(url));
         }
         if access.fetched.is_some() {
-            confine_plugins(&kustomization, folder, access).map_err(|what| refused(&what))?;
+            check_plugin_references(&kustomization, folder, access)
+                .map_err(|what| refused(&what))?;
         }
         // kustomize matches field names case-insensitively.
         let lists = kustomization
             .as_object()
             .into_iter()
             .flatten()
-            .filter(|(name, _)| INCLUDES.contains(&name.to_lowercase().as_str()));
+            .filter(|(name, _)| INCLUDE_FIELDS.contains(&name.to_lowercase().as_str()));
         for entry in lists
             .flat_map(|(_, list)| list.items(""))
             .filter_map(Value::as_str)
@@ -78,7 +86,7 @@ fn confine(folder: &Path, access: Access<'_>, seen: &mut BTreeSet<PathBuf>) -> R
         {
             let real = files::resolve(&folder.join(entry), access)?.map_err(|_| refused(entry))?;
             if real.is_dir() && seen.insert(real.clone()) {
-                confine(&real, access, seen)?;
+                check_references(&real, access, seen)?;
             }
         }
     }
@@ -87,7 +95,11 @@ fn confine(folder: &Path, access: Access<'_>, seen: &mut BTreeSet<PathBuf>) -> R
 
 /// Fails if a plugin's configuration may name a remote file. A configuration that is built from a
 /// folder cannot be checked beforehand, so it fails too.
-fn confine_plugins(kustomization: &Value, folder: &Path, access: Access<'_>) -> Result<(), String> {
+fn check_plugin_references(
+    kustomization: &Value,
+    folder: &Path,
+    access: SourceAccess<'_>,
+) -> Result<(), String> {
     let is_plugin = |name: &str| {
         ["generators", "transformers", "validators"].contains(&name.to_lowercase().as_str())
     };
@@ -95,7 +107,7 @@ fn confine_plugins(kustomization: &Value, folder: &Path, access: Access<'_>) -> 
     for entry in lists.flat_map(|(_, list)| list.items("")).filter_map(Value::as_str) {
         let real = files::resolve(&folder.join(entry), access).ok().and_then(Result::ok);
         let bytes = real.map_or(Ok(entry.into()), |real| files::read(&real));
-        let mut reader = Reader::naming_the_nameless();
+        let mut reader = Reader::allowing_unnamed();
         reader.read("", &bytes.map_err(|_| entry.to_owned())?);
         let (documents, faults) = reader.finish();
         if !faults.is_empty() || documents.iter().any(|it| remote_file(&it.object.0, "").is_some())
@@ -108,7 +120,7 @@ fn confine_plugins(kustomization: &Value, folder: &Path, access: Access<'_>) -> 
 
 /// Finds a URL in a field from which kustomize would fetch it.
 fn remote_file<'a>(value: &'a Value, field: &str) -> Option<&'a str> {
-    let names_a_file = INCLUDES
+    let names_a_file = INCLUDE_FIELDS
         .iter()
         .chain(&[
             "path",

@@ -18,41 +18,41 @@ mod web;
 use crate::concurrently::off_thread;
 use crate::memory;
 use futures::future::BoxFuture;
-use oci::Artifact;
-use scratch::Scratch;
+use oci::OciArtifact;
+use scratch::ScratchDir;
 use serde_json::{Map, Value};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::Manifests;
-use slipway_contract::source::{Git, Remote, Source};
-use slipway_policy::bundle::{Bundle, Shaping};
+use slipway_contract::input::ManifestOptions;
+use slipway_contract::source::{Git, RemoteSource, Source};
+use slipway_policy::bundle::{Bundle, BundleOptions};
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::Label;
-use slipway_policy::manifest::{Document, Fault, Reader};
+use slipway_policy::manifest::{Document, ManifestFault, Reader};
 use slipway_policy::record::Provenance;
 use slipway_policy::text::counted;
 use std::fmt::Display;
 use std::path::Path;
 
-pub use access::Access;
-pub use files::{bounded, read_data_file};
+pub use access::SourceAccess;
+pub use files::{read_bounded, read_data_file};
 pub use named::add_files;
 pub use patch::read_file as read_patch_file;
 pub use program::locate;
-pub use recipe::Recipe;
-pub use snapshot::{Rendered, Snapshot};
+pub use recipe::StackSource;
+pub use snapshot::{RenderedSnapshot, SourceSnapshot};
 pub use sops::decrypt;
 
 /// The options for reading a source.
 #[derive(Clone, Copy)]
-pub struct Terms<'a> {
-    pub access: Access<'a>,
+pub struct SourceReadOptions<'a> {
+    pub access: SourceAccess<'a>,
     pub recursive: bool,
     /// The context for rendering a chart, or `None` if there is no cluster to render against.
-    pub recipe: Option<&'a Recipe<'a>>,
+    pub recipe: Option<&'a StackSource<'a>>,
 }
 
 /// The details of a source that was read, other than its documents.
-pub struct Found {
+pub struct SourceDetails {
     pub provenance: Provenance,
     /// A chart's rendered notes. They may quote its Secrets.
     pub notes: String,
@@ -61,7 +61,7 @@ pub struct Found {
     pub notices: Vec<String>,
 }
 
-impl From<Provenance> for Found {
+impl From<Provenance> for SourceDetails {
     fn from(provenance: Provenance) -> Self {
         Self { provenance, notes: String::new(), values: Map::new(), notices: Vec::new() }
     }
@@ -72,38 +72,42 @@ fn invalid(subject: impl Display, cause: impl Display) -> Failure {
 }
 
 /// Pins a remote source to the commit, digest or version that it refers to now.
-pub async fn resolve(remote: &Remote, access: Access<'_>) -> Result<Remote, Failure> {
-    let scratch = &mut Scratch::new()?;
+pub async fn resolve(
+    remote: &RemoteSource,
+    access: SourceAccess<'_>,
+) -> Result<RemoteSource, Failure> {
+    let scratch = &mut ScratchDir::new()?;
     Ok(match remote {
-        Remote::Git(git) => {
-            let commit = git::check_out(git, &scratch.place(), access).await?;
-            Remote::Git(Git { reference: Some(commit), ..git.clone() })
+        RemoteSource::Git(git) => {
+            let commit = git::check_out(git, &scratch.new_path(), access).await?;
+            RemoteSource::Git(Git { reference: Some(commit), ..git.clone() })
         }
-        Remote::Oci(reference) => {
+        RemoteSource::Oci(reference) => {
             let (reference, path) = oci::split_path(reference);
-            let (pinned, _) = Artifact::at(reference, None, access).await?.pin().await?;
-            Remote::Oci(oci::with_path(pinned, path))
+            let (pinned, _) = OciArtifact::at(reference, None, access).await?.pin().await?;
+            RemoteSource::Oci(oci::with_path(pinned, path))
         }
-        Remote::Chart { reference, version } => {
-            let fetched =
-                chart::Fetcher { scratch, access }.fetch(reference, version.as_deref(), 0).await?;
-            Remote::Chart { reference: fetched.reference, version: fetched.version }
+        RemoteSource::Chart { reference, version } => {
+            let fetched = chart::ChartFetcher { scratch, access }
+                .fetch(reference, version.as_deref(), 0)
+                .await?;
+            RemoteSource::Chart { reference: fetched.reference, version: fetched.version }
         }
     })
 }
 
 /// The documents read so far for one bundle, and their faults.
 #[derive(Default)]
-pub struct Reading {
+pub struct SourceDocuments {
     reader: Reader,
     /// The files that SOPS had encrypted.
     pub decrypted: Vec<String>,
-    /// The chart that was copied for a [`Snapshot`], instead of being rendered.
+    /// The chart that was copied for a [`SourceSnapshot`], instead of being rendered.
     copied_chart: Option<chart::CopiedChart>,
-    memory: Vec<memory::Share>,
+    memory: Vec<memory::MemoryShare>,
 }
 
-impl Reading {
+impl SourceDocuments {
     pub fn with(reader: Reader) -> Self {
         Self { reader, ..Self::default() }
     }
@@ -113,7 +117,7 @@ impl Reading {
         &mut self,
         name: String,
         mut bytes: Result<Vec<u8>, String>,
-        access: Access<'_>,
+        access: SourceAccess<'_>,
     ) -> Result<(), Failure> {
         if let Ok(stored) = &bytes
             && let Some(plain) = sops::decrypt(&name, stored, access).await?
@@ -140,8 +144,12 @@ impl Reading {
 
     /// Adds a source's documents. A bundle or a revision comes from the record, and adds nothing
     /// here.
-    pub async fn add(&mut self, source: &Source, terms: Terms<'_>) -> Result<Found, Failure> {
-        let Terms { access, recursive, recipe } = terms;
+    pub async fn add(
+        &mut self,
+        source: &Source,
+        terms: SourceReadOptions<'_>,
+    ) -> Result<SourceDetails, Failure> {
+        let SourceReadOptions { access, recursive, recipe } = terms;
         match source {
             Source::Documents(documents) => {
                 for (index, document) in documents.iter().enumerate() {
@@ -150,7 +158,7 @@ impl Reading {
             }
             Source::Paths(paths) => {
                 for path in paths {
-                    for (file, opened) in files::beneath(path, recursive, access)? {
+                    for (file, opened) in files::list_manifests(path, recursive, access)? {
                         let bytes = opened.and_then(|real| files::read(&real));
                         self.add_file(file.display().to_string(), bytes, access).await?;
                     }
@@ -163,7 +171,7 @@ impl Reading {
             Source::Url(url, digest) => {
                 let bytes = web::download(url, None, access).await?;
                 let bytes = bytes.and_then(|it| web::check_digest(it, digest));
-                self.add_file(access::shown(url), bytes, access).await?
+                self.add_file(access::redacted_url(url), bytes, access).await?
             }
             Source::Chart(chart) => {
                 let recipe = recipe.ok_or_else(|| invalid("a chart", "it needs a cluster"))?;
@@ -181,16 +189,21 @@ impl Reading {
 
     /// Adds an OCI artifact as Flux does: builds each kustomization, and takes every other
     /// manifest.
-    async fn add_artifact(&mut self, reference: &str, terms: Terms<'_>) -> Result<Found, Failure> {
-        let mut scratch = Scratch::new()?;
+    async fn add_artifact(
+        &mut self,
+        reference: &str,
+        terms: SourceReadOptions<'_>,
+    ) -> Result<SourceDetails, Failure> {
+        let mut scratch = ScratchDir::new()?;
         let (reference, path) = oci::split_path(reference);
-        let artifact = Artifact::at(reference, None, terms.access).await?;
-        let top = scratch.place();
+        let artifact = OciArtifact::at(reference, None, terms.access).await?;
+        let top = scratch.new_path();
         let pinned = artifact.unpack(&mut scratch, &top).await?;
         let top = top.canonicalize().map_err(|error| invalid(&pinned, error))?;
         let folder = files::resolve(Path::new(path.unwrap_or(".")), terms.access.within(&top))?;
         let absent = |_| invalid(&pinned, format!("it has no {}", path.unwrap_or_default()));
-        let (kustomizations, manifests) = files::parts(&folder.map_err(absent)?, &top);
+        let (kustomizations, manifests) =
+            files::find_kustomizations_and_manifests(&folder.map_err(absent)?, &top);
         let kustomizations = kustomizations.into_iter().map(Source::Kustomize);
         for source in kustomizations.chain([Source::Paths(manifests)]) {
             self.add_within(&top, &source, terms).await?;
@@ -202,38 +215,43 @@ impl Reading {
         &mut self,
         git: &Git,
         within: &Source,
-        terms: Terms<'_>,
-    ) -> Result<Found, Failure> {
-        let mut scratch = Scratch::new()?;
-        let folder = scratch.place();
+        terms: SourceReadOptions<'_>,
+    ) -> Result<SourceDetails, Failure> {
+        let mut scratch = ScratchDir::new()?;
+        let folder = scratch.new_path();
         let commit = git::check_out(git, &folder, terms.access).await?;
         let found = self.add_within(&folder, within, terms).await?;
         let within = Box::new(found.provenance);
-        Ok(Found { provenance: Provenance::Git { url: git.url.clone(), commit, within }, ..found })
+        Ok(SourceDetails {
+            provenance: Provenance::Git { url: git.url.clone(), commit, within },
+            ..found
+        })
     }
 
     fn add_within<'a>(
         &'a mut self,
         folder: &'a Path,
         source: &'a Source,
-        terms: Terms<'a>,
-    ) -> BoxFuture<'a, Result<Found, Failure>> {
-        Box::pin(self.add(source, Terms { access: terms.access.within(folder), ..terms }))
+        terms: SourceReadOptions<'a>,
+    ) -> BoxFuture<'a, Result<SourceDetails, Failure>> {
+        Box::pin(
+            self.add(source, SourceReadOptions { access: terms.access.within(folder), ..terms }),
+        )
     }
 
     pub fn documents(&self) -> &[Document] {
         self.reader.documents()
     }
 
-    pub fn finish(self) -> (Vec<Document>, Vec<Fault>) {
+    pub fn finish(self) -> (Vec<Document>, Vec<ManifestFault>) {
         self.reader.finish()
     }
 }
 
 /// Builds the bundle, or fails with every fault at once.
 pub fn bundle(
-    (documents, mut faults): (Vec<Document>, Vec<Fault>),
-    manifests: &Manifests,
+    (documents, mut faults): (Vec<Document>, Vec<ManifestFault>),
+    manifests: &ManifestOptions,
     default_namespace: &str,
     catalog: &Catalog,
 ) -> Result<Bundle, Failure> {
@@ -244,7 +262,7 @@ pub fn bundle(
     if manifests.disposable && !manifests.create_namespace {
         return Err(Code::InvalidInput.because("disposable needs createNamespace"));
     }
-    let shaping = Shaping {
+    let shaping = BundleOptions {
         namespace: namespace.as_str(),
         create_namespace: manifests.create_namespace.then_some(namespace),
         images: &manifests.image,
@@ -261,17 +279,17 @@ pub fn bundle(
         }
         built => {
             faults.extend(built.err().unwrap_or_default());
-            Err(refusal(faults))
+            Err(faults_failure(faults))
         }
     }
 }
 
-pub fn refusal(mut faults: Vec<Fault>) -> Failure {
+pub fn faults_failure(mut faults: Vec<ManifestFault>) -> Failure {
     faults.sort_by(|a, b| a.origin.cmp(&b.origin));
     Code::InvalidInput
         .because(format!(
             "{} in the manifests; nothing was changed",
             counted(faults.len(), "fault")
         ))
-        .showing(faults)
+        .with_evidence(faults)
 }

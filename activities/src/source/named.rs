@@ -1,6 +1,6 @@
 //! Reads the names given with `-f` or in a batch file: paths, URLs and standard input.
 
-use super::{Access, Reading, Terms};
+use super::{SourceAccess, SourceDocuments, SourceReadOptions};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::source::Source;
 use slipway_policy::identity::Digest;
@@ -11,7 +11,7 @@ fn is_url(name: &str) -> bool {
 }
 
 pub async fn add_files(
-    reading: &mut Reading,
+    reading: &mut SourceDocuments,
     names: &[String],
     digests: &[Digest],
     recursive: bool,
@@ -29,10 +29,10 @@ pub async fn add_files(
     for (index, name) in names.iter().enumerate() {
         let source = match name.split_once("#sha256=") {
             _ if name == "-" => {
-                let bytes = tokio::task::spawn_blocking(|| super::bounded(std::io::stdin()))
+                let bytes = tokio::task::spawn_blocking(|| super::read_bounded(std::io::stdin()))
                     .await
                     .unwrap_or_else(|error| Err(error.to_string()));
-                reading.add_file("stdin".to_owned(), bytes, Access::OWN).await?;
+                reading.add_file("stdin".to_owned(), bytes, SourceAccess::UNRESTRICTED).await?;
                 continue;
             }
             _ if name.starts_with("oci://") => Source::Oci(name.clone()),
@@ -46,7 +46,8 @@ pub async fn add_files(
                 digests.next().ok_or_else(|| invalid("a URL needs --sha256"))?,
             ),
         };
-        let terms = Terms { access: Access::OWN, recursive, recipe: None };
+        let terms =
+            SourceReadOptions { access: SourceAccess::UNRESTRICTED, recursive, recipe: None };
         match reading.add(&source, terms).await?.provenance {
             only if names.len() == 1 => return Ok(only),
             Provenance::Oci(pinned) => found[index] = pinned,

@@ -1,8 +1,8 @@
 //! Pulls artifacts and charts from an OCI registry.
 
 use super::chart::choose_version;
-use super::scratch::{Scratch, beneath};
-use super::{Access, files, invalid, web};
+use super::scratch::{ScratchDir, safe_join};
+use super::{SourceAccess, files, invalid, web};
 use crate::cluster::with_causes;
 use docker_credential::DockerCredential;
 use futures::TryStreamExt;
@@ -13,7 +13,7 @@ use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
 use reqwest::{Response, redirect::Policy};
 use slipway_contract::failure::{Code, Failure};
-use slipway_policy::chart::is_exact;
+use slipway_policy::chart::is_exact_version;
 use slipway_policy::manifest::limits::RAW_BYTES;
 use std::fs::File;
 use std::io;
@@ -21,12 +21,12 @@ use std::path::Path;
 use std::time::Duration;
 use url::{Host, Url};
 
-const PATIENCE: Duration = Duration::from_secs(120);
-const CHART: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
-const TITLE: &str = "org.opencontainers.image.title";
-const MOST_PAGES_OF_TAGS: usize = 1000;
+const REGISTRY_TIMEOUT: Duration = Duration::from_secs(120);
+const CHART_MEDIA_TYPE: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
+const TITLE_ANNOTATION: &str = "org.opencontainers.image.title";
+const MAX_TAG_PAGES: usize = 1000;
 /// The keys under which Docker, Helm and other tools store Docker Hub's login.
-const DOCKER_HUB: [&str; 4] =
+const DOCKER_HUB_NAMES: [&str; 4] =
     ["https://index.docker.io/v1/", "index.docker.io", "registry-1.docker.io", "docker.io"];
 
 /// Splits `oci://HOST/NAME:TAG//PATH` into the artifact and the path in it.
@@ -39,7 +39,7 @@ pub fn with_path(artifact: String, path: Option<&str>) -> String {
     path.map(|path| format!("{artifact}//{path}")).unwrap_or(artifact)
 }
 
-pub struct Artifact {
+pub struct OciArtifact {
     client: Client,
     auth: RegistryAuth,
     reference: Reference,
@@ -47,13 +47,13 @@ pub struct Artifact {
     is_local: bool,
 }
 
-impl Artifact {
+impl OciArtifact {
     /// Checks an `oci://` reference, and prepares a client for its registry. `helm_logins` is the
     /// file that `helm registry login` writes.
     pub async fn at(
         text: &str,
         helm_logins: Option<&Path>,
-        access: Access<'_>,
+        access: SourceAccess<'_>,
     ) -> Result<Self, Failure> {
         let malformed = || {
             invalid(
@@ -75,8 +75,8 @@ impl Artifact {
         };
         let config = ClientConfig {
             protocol: if is_local { ClientProtocol::Http } else { ClientProtocol::Https },
-            connect_timeout: Some(PATIENCE),
-            read_timeout: Some(PATIENCE),
+            connect_timeout: Some(REGISTRY_TIMEOUT),
+            read_timeout: Some(REGISTRY_TIMEOUT),
             ..ClientConfig::default()
         };
         let client = Client::try_from(config).map_err(|error| invalid(text, error))?;
@@ -102,11 +102,13 @@ impl Artifact {
             }
             _ => Code::InvalidInput,
         };
-        code.because(format!("could not fetch oci://{}", self.reference)).showing([match error {
-            // A redirect's URL may be signed.
-            RequestError(error) => with_causes(&error.without_url()),
-            other => other.to_string(),
-        }])
+        code.because(format!("could not fetch oci://{}", self.reference)).with_evidence([
+            match error {
+                // A redirect's URL may be signed.
+                RequestError(error) => with_causes(&error.without_url()),
+                other => other.to_string(),
+            },
+        ])
     }
 
     /// Pins the reference to its current digest, and returns it with the manifest.
@@ -141,21 +143,25 @@ impl Artifact {
     }
 
     /// Unpacks the files as Flux or oras packed them. Returns the pinned reference.
-    pub async fn unpack(mut self, scratch: &mut Scratch, folder: &Path) -> Result<String, Failure> {
+    pub async fn unpack(
+        mut self,
+        scratch: &mut ScratchDir,
+        folder: &Path,
+    ) -> Result<String, Failure> {
         let (pinned, manifest) = self.pin().await?;
-        if manifest.layers.iter().any(|layer| layer.media_type == CHART) {
-            return Err(invalid(pinned, files::A_CHART));
+        if manifest.layers.iter().any(|layer| layer.media_type == CHART_MEDIA_TYPE) {
+            return Err(invalid(pinned, files::IS_A_CHART_MESSAGE));
         }
         std::fs::create_dir_all(folder).map_err(|error| invalid(&pinned, error))?;
         for layer in &manifest.layers {
             let bytes = self.layer(layer).await?;
-            let title = layer.annotations.as_ref().and_then(|all| all.get(TITLE));
+            let title = layer.annotations.as_ref().and_then(|all| all.get(TITLE_ANNOTATION));
             let is_archive =
                 |title: &&String| title.ends_with(".tgz") || title.ends_with(".tar.gz");
             let unpacked = match title.filter(|it| !is_archive(it)) {
                 _ if layer.media_type.ends_with("gzip") => scratch.unpack_gzipped(&bytes, folder),
                 Some(name) => {
-                    beneath(folder, Path::new(name)).and_then(|to| scratch.write(&to, &*bytes))
+                    safe_join(folder, Path::new(name)).and_then(|to| scratch.write(&to, &*bytes))
                 }
                 None if title.is_some() => scratch.unpack_gzipped(&bytes, folder),
                 None if layer.media_type.ends_with("tar") => scratch.unpack(&*bytes, folder),
@@ -172,7 +178,7 @@ impl Artifact {
     /// Returns the pinned reference and the chart's archive.
     pub async fn chart(mut self, wanted: Option<&str>) -> Result<(String, Vec<u8>), Failure> {
         if !self.names_its_tag {
-            let version = match wanted.filter(|it| is_exact(it)) {
+            let version = match wanted.filter(|it| is_exact_version(it)) {
                 Some(exact) => exact.to_owned(),
                 None => {
                     let versions = self.versions().await?;
@@ -192,7 +198,7 @@ impl Artifact {
             return Err(invalid(&self.reference, "its tag and the chart's version differ"));
         }
         let (pinned, manifest) = self.pin().await?;
-        let layer = manifest.layers.iter().find(|layer| layer.media_type == CHART);
+        let layer = manifest.layers.iter().find(|layer| layer.media_type == CHART_MEDIA_TYPE);
         let bytes =
             self.layer(layer.ok_or_else(|| invalid(&pinned, "it is no Helm chart"))?).await?;
         Ok((pinned, bytes))
@@ -202,7 +208,7 @@ impl Artifact {
     /// does not, and only the registry knows where the next page starts.
     async fn versions(&self) -> Result<Vec<String>, Failure> {
         #[derive(serde::Deserialize)]
-        struct Page {
+        struct OciTagPage {
             tags: Option<Vec<String>>,
         }
         let token = self.client.auth(&self.reference, &self.auth, RegistryOperation::Pull).await;
@@ -220,13 +226,14 @@ impl Artifact {
                 "could not list the versions of oci://{}/{name}",
                 self.reference.registry()
             ))
-            .showing([with_causes(&error.without_url())])
+            .with_evidence([with_causes(&error.without_url())])
         };
-        let client = reqwest::Client::builder().redirect(Policy::none()).timeout(PATIENCE).build();
+        let client =
+            reqwest::Client::builder().redirect(Policy::none()).timeout(REGISTRY_TIMEOUT).build();
         let client = client.map_err(failed)?;
         let mut url = first.clone();
         let mut tags = Vec::new();
-        for _ in 0..MOST_PAGES_OF_TAGS {
+        for _ in 0..MAX_TAG_PAGES {
             let request = match (&token, &self.auth) {
                 (Some(token), _) => client.get(url.clone()).bearer_auth(token),
                 (None, RegistryAuth::Basic(user, password)) => {
@@ -237,7 +244,8 @@ impl Artifact {
             let response =
                 request.send().await.and_then(Response::error_for_status).map_err(failed)?;
             let next = next_page(&url, &response);
-            let page = serde_json::from_slice::<Page>(&web::body(response).await.map_err(failed)?);
+            let page =
+                serde_json::from_slice::<OciTagPage>(&web::body(response).await.map_err(failed)?);
             let page =
                 page.map_err(|_| invalid(name, "the registry's list of tags cannot be read"))?;
             // A tag cannot hold a plus.
@@ -265,7 +273,8 @@ fn next_page(url: &Url, response: &Response) -> Option<Url> {
 /// Finds the registry's credentials in Helm's logins, or else in Docker's. This may run a
 /// credential helper.
 fn login(registry: &str, helm_logins: Option<&Path>) -> RegistryAuth {
-    let names = if DOCKER_HUB.contains(&registry) { &DOCKER_HUB[..] } else { &[registry] };
+    let names =
+        if DOCKER_HUB_NAMES.contains(&registry) { &DOCKER_HUB_NAMES[..] } else { &[registry] };
     let helms = names.iter().find_map(|name| {
         docker_credential::get_credential_from_reader(File::open(helm_logins?).ok()?, name).ok()
     });

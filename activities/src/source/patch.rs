@@ -1,24 +1,24 @@
 //! Implements `--patch`. kustomize changes the objects, and Slipway checks that each patch matches
 //! one.
 
-use super::scratch::Scratch;
-use super::{Access, files, invalid, kustomize};
+use super::scratch::ScratchDir;
+use super::{SourceAccess, files, invalid, kustomize};
 use serde_json::{Value, json};
 use slipway_contract::failure::Failure;
 use slipway_contract::parse;
 use slipway_contract::source::Patches;
 use slipway_policy::bundle::Manifest;
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::manifest::{Document, Location, Reader, read_data};
+use slipway_policy::manifest::{Document, Reader, SourceLocation, read_data};
 use slipway_policy::masking::{ChartValues, Redactor};
-use slipway_policy::object::{Fields, Object};
+use slipway_policy::object::{JsonFields, Object};
 use slipway_policy::patch::{Patch, PatchTarget, TargetedPatch};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 /// The prefix of the temporary name for a hook that has only `generateName`, since kustomize needs
 /// a name.
-const NAMELESS: &str = "slipway-nameless-";
+const PLACEHOLDER_NAME_PREFIX: &str = "slipway-nameless-";
 
 pub struct NamedPatch {
     /// Where the patch was given, for messages.
@@ -27,9 +27,10 @@ pub struct NamedPatch {
 }
 
 /// Reads a file of patches.
-pub fn read_file(path: &Path, access: Access<'_>) -> Result<Vec<Patch>, Failure> {
+pub fn read_file(path: &Path, access: SourceAccess<'_>) -> Result<Vec<Patch>, Failure> {
     let name = path.display().to_string();
-    let bytes = files::read_named(path, access)?.map_err(|cause| invalid(&name, cause))?;
+    let bytes =
+        files::read_values_or_patches(path, access)?.map_err(|cause| invalid(&name, cause))?;
     let data = read_data(&name, &bytes).map_err(|fault| invalid("--patch", fault))?;
     let entries = data.as_array().filter(|entries| !entries.is_empty()).ok_or_else(|| {
         invalid(&name, "it must be a list of patches, each with `patch` and perhaps `target`")
@@ -46,7 +47,10 @@ pub fn read_file(path: &Path, access: Access<'_>) -> Result<Vec<Patch>, Failure>
     entries.iter().enumerate().map(entry).collect()
 }
 
-pub fn load(mut given: Option<Patches>, access: Access<'_>) -> Result<Vec<NamedPatch>, Failure> {
+pub fn load(
+    mut given: Option<Patches>,
+    access: SourceAccess<'_>,
+) -> Result<Vec<NamedPatch>, Failure> {
     let mut named = Vec::new();
     for (place, leaf) in given.iter_mut().flat_map(Patches::leaves_mut).enumerate() {
         match leaf {
@@ -94,20 +98,20 @@ pub async fn apply(
         let mut object = document.object.parse();
         if object.name().is_empty() {
             let stem = object.text_or_empty("/metadata/generateName").to_owned();
-            object.set(&["metadata", "name"], format!("{NAMELESS}{stem}"));
+            object.set(&["metadata", "name"], format!("{PLACEHOLDER_NAME_PREFIX}{stem}"));
         }
         (object, document.origin.clone())
     };
-    for round in rounds(chosen.iter().map(with_name)) {
-        let origins: BTreeMap<ObjectKey, Location> =
+    for round in split_duplicate_names(chosen.iter().map(with_name)) {
+        let origins: BTreeMap<ObjectKey, SourceLocation> =
             round.iter().map(|(object, origin)| (object.key(), origin.clone())).collect();
         let objects: Vec<Object> = round.into_iter().map(|(object, _)| object).collect();
         for mut object in build(&objects, &patch).await.map_err(|cause| invalid(name, cause))? {
             let origin = origins.get(&object.key()).cloned();
-            if object.name().starts_with(NAMELESS) {
+            if object.name().starts_with(PLACEHOLDER_NAME_PREFIX) {
                 object.remove("/metadata", "name");
             }
-            let origin = origin.unwrap_or_else(|| Location { file: name.clone(), line: 0 });
+            let origin = origin.unwrap_or_else(|| SourceLocation { file: name.clone(), line: 0 });
             documents.push(Document { object: Manifest::of(&object), origin });
         }
     }
@@ -139,7 +143,7 @@ async fn matches(
         options: BTreeMap::new(),
     };
     let mut matched = BTreeSet::new();
-    for round in rounds(documents.iter().enumerate().map(stub)) {
+    for round in split_duplicate_names(documents.iter().enumerate().map(stub)) {
         let stubs: Vec<Object> = round.into_iter().map(|(stub, ())| stub).collect();
         let marked = build(&stubs, &marker).await?.into_iter().filter(|it| it.is_true("/matched"));
         matched.extend(marked.filter_map(|stub| usize::try_from(stub.number("/position")?).ok()));
@@ -149,7 +153,7 @@ async fn matches(
 
 /// Splits the objects into groups with no duplicate names. kustomize refuses duplicates, and a hook
 /// may share its name with another object.
-fn rounds<T>(objects: impl Iterator<Item = (Object, T)>) -> Vec<Vec<(Object, T)>> {
+fn split_duplicate_names<T>(objects: impl Iterator<Item = (Object, T)>) -> Vec<Vec<(Object, T)>> {
     let mut rounds = Vec::<Vec<_>>::new();
     let mut seen = BTreeMap::new();
     for (object, extra) in objects {
@@ -164,8 +168,8 @@ fn rounds<T>(objects: impl Iterator<Item = (Object, T)>) -> Vec<Vec<(Object, T)>
 }
 
 async fn build(objects: &[Object], patch: &TargetedPatch) -> Result<Vec<Object>, String> {
-    let mut scratch = Scratch::new().map_err(|failure| failure.message)?;
-    let folder = scratch.place();
+    let mut scratch = ScratchDir::new().map_err(|failure| failure.message)?;
+    let folder = scratch.new_path();
     let resources: String = objects.iter().map(|object| format!("---\n{}\n", object.0)).collect();
     let kustomization = json!({"resources": ["objects.yaml"], "patches": [patch]}).to_string();
     for (file, text) in [("objects.yaml", resources), ("kustomization.yaml", kustomization)] {

@@ -1,6 +1,6 @@
 //! A private temporary folder for fetched files. It has a size limit, and is deleted on drop.
 
-use super::{Access, files};
+use super::{SourceAccess, files};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::manifest::limits::RAW_BYTES;
@@ -11,7 +11,7 @@ use std::path::{Component, Path, PathBuf};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-pub struct Scratch {
+pub struct ScratchDir {
     folder: TempDir,
     /// How many more bytes may be written.
     room: u64,
@@ -23,7 +23,7 @@ fn too_large() -> io::Error {
 }
 
 /// Joins an untrusted path, from an archive or a registry, to `folder`. Fails if it would escape.
-pub fn beneath(folder: &Path, path: &Path) -> io::Result<PathBuf> {
+pub fn safe_join(folder: &Path, path: &Path) -> io::Result<PathBuf> {
     if path.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir)) {
         Ok(folder.join(path))
     } else {
@@ -31,7 +31,7 @@ pub fn beneath(folder: &Path, path: &Path) -> io::Result<PathBuf> {
     }
 }
 
-impl Scratch {
+impl ScratchDir {
     pub fn new() -> Result<Self, Failure> {
         let mut builder = tempfile::Builder::new();
         let folder =
@@ -43,7 +43,7 @@ impl Scratch {
     }
 
     /// Returns a new, unused path in the folder.
-    pub fn place(&mut self) -> PathBuf {
+    pub fn new_path(&mut self) -> PathBuf {
         self.places += 1;
         self.folder.path().join(self.places.to_string())
     }
@@ -61,7 +61,7 @@ impl Scratch {
 
     /// Packs a folder as a chart's archive, and returns the archive's path.
     pub fn pack(&mut self, folder: &Path) -> io::Result<PathBuf> {
-        let path = self.place().with_extension("tgz");
+        let path = self.new_path().with_extension("tgz");
         let mut tar = tar::Builder::new(GzEncoder::new(File::create(&path)?, Compression::fast()));
         tar.append_dir_all("chart", folder)?;
         tar.into_inner()?.finish()?;
@@ -85,7 +85,7 @@ impl Scratch {
             let name = entry.path()?.into_owned();
             let entry_type = entry.header().entry_type();
             if entry_type.is_file() {
-                self.write(&beneath(into, &name)?, entry)?;
+                self.write(&safe_join(into, &name)?, entry)?;
             } else if !entry_type.is_dir() && !entry_type.is_pax_global_extensions() {
                 return Err(io::Error::other(format!("{} is a link or a device", name.display())));
             }
@@ -98,7 +98,7 @@ impl Scratch {
         &mut self,
         from: &Path,
         to: &Path,
-        access: Access<'_>,
+        access: SourceAccess<'_>,
     ) -> Result<io::Result<()>, Failure> {
         let entries = WalkDir::new(from).follow_links(true).into_iter();
         for entry in entries.filter_entry(|entry| entry.file_name() != ".git") {

@@ -1,7 +1,7 @@
 //! Decrypts SOPS-encrypted files with the `sops` program.
 
-use super::scratch::Scratch;
-use super::{Access, invalid, program};
+use super::scratch::ScratchDir;
+use super::{SourceAccess, invalid, program};
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::manifest::encrypted_text;
 use slipway_policy::program::Program;
@@ -10,7 +10,7 @@ use slipway_policy::program::Program;
 pub async fn decrypt(
     name: &str,
     bytes: &[u8],
-    access: Access<'_>,
+    access: SourceAccess<'_>,
 ) -> Result<Option<Vec<u8>>, Failure> {
     let Some(text) = encrypted_text(bytes) else { return Ok(None) };
     if access.allowed.is_some_and(|sources| !sources.sops) {
@@ -18,8 +18,8 @@ pub async fn decrypt(
         return Err(Code::NotAllowed.because(why).about(name));
     }
     let mut sops = program::find(Program::Sops).map_err(|missing| missing.about(name))?;
-    let mut scratch = Scratch::new()?;
-    let copy = scratch.place();
+    let mut scratch = ScratchDir::new()?;
+    let copy = scratch.new_path();
     let form = if text.trim_start().starts_with('{') { "json" } else { "yaml" };
     scratch.write(&copy, text.as_bytes()).map_err(|error| invalid(name, error))?;
     sops.args(["--decrypt", "--input-type", form, "--output-type", form]).arg(copy);
@@ -27,7 +27,7 @@ pub async fn decrypt(
         let verdict = format!("sops could not decrypt {name}; nothing was changed");
         Code::InvalidInput
             .because(verdict)
-            .showing(complaint.lines().filter(|it| !it.trim().is_empty()))
+            .with_evidence(complaint.lines().filter(|it| !it.trim().is_empty()))
     })?;
     Ok(Some(plain))
 }

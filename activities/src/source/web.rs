@@ -1,7 +1,7 @@
 //! Downloads files over HTTP, within the caller's access limits.
 
-use super::Access;
-use super::access::shown;
+use super::SourceAccess;
+use super::access::redacted_url;
 use crate::cluster::with_causes;
 use reqwest::{Response, StatusCode, redirect::Policy};
 use slipway_contract::failure::{Code, Failure};
@@ -10,11 +10,11 @@ use slipway_policy::manifest::limits::RAW_BYTES;
 use std::time::Duration;
 use url::Url;
 
-const PATIENCE: Duration = Duration::from_secs(120);
-const MOST_REDIRECTS: usize = 10;
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_REDIRECTS: usize = 10;
 
 /// Basic-auth credentials for one server. They are never sent to another, even after a redirect.
-pub struct Login {
+pub struct BasicAuthLogin {
     pub server: url::Origin,
     pub user: String,
     pub password: String,
@@ -37,13 +37,13 @@ pub fn check_digest(bytes: Vec<u8>, expected: &Digest) -> Result<Vec<u8>, String
 /// which is enough for a reader to refuse the input.
 pub async fn download(
     url: &str,
-    login: Option<&Login>,
-    access: Access<'_>,
+    login: Option<&BasicAuthLogin>,
+    access: SourceAccess<'_>,
 ) -> Result<Result<Vec<u8>, String>, Failure> {
     let unreachable = |error: reqwest::Error| {
         Code::Unavailable
-            .because(format!("could not fetch {}", shown(url)))
-            .showing([with_causes(&error.without_url())])
+            .because(format!("could not fetch {}", redacted_url(url)))
+            .with_evidence([with_causes(&error.without_url())])
     };
     let Some(mut url) =
         Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()))
@@ -52,10 +52,10 @@ pub async fn download(
     };
     let client = reqwest::Client::builder()
         .redirect(Policy::none())
-        .timeout(PATIENCE)
+        .timeout(DOWNLOAD_TIMEOUT)
         .build()
         .map_err(unreachable)?;
-    for _ in 0..MOST_REDIRECTS {
+    for _ in 0..MAX_REDIRECTS {
         access.check(&url)?;
         let mut request = client.get(url.clone());
         if let Some(login) = login.filter(|login| login.server == url.origin()) {

@@ -1,7 +1,7 @@
 //! Stores a record's blobs, such as bundles and inventories. Each is compressed, split across
 //! Secrets, and named by its digest.
 
-use super::{HEAD, PART, Store, Stored};
+use super::{HEAD, PART, RecordStore, StoredHead};
 use crate::cluster::{ANY_VERSION, Api, Filter};
 use crate::concurrently::{concurrently, off_thread};
 use crate::memory;
@@ -9,7 +9,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::de::DeserializeOwned;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::item::{Action, Item};
-use slipway_contract::record::Head;
+use slipway_contract::record::StackHead;
 use slipway_policy::bundle::Bundle;
 use slipway_policy::helm::ChartInputs;
 use slipway_policy::identity::{Digest, SECRET};
@@ -17,21 +17,21 @@ use slipway_policy::inventory::{Entry, Inventory, ObjectRef};
 use slipway_policy::live::Live;
 use slipway_policy::manifest::limits::RAW_BYTES;
 use slipway_policy::marks;
-use slipway_policy::object::{Fields, Object};
+use slipway_policy::object::{JsonFields, Object};
 use slipway_policy::period::Period;
 use slipway_policy::record::{
-    ApprovalList, Intent, InventoryState, Ledger, ListedLine, Unreadable, decode_lines,
+    ApprovalLine, ApprovalList, Intent, InventoryState, Ledger, RecordFormatError, decode_lines,
 };
 use std::collections::BTreeSet;
 use std::io::Read;
 
 const CHUNK_BYTES: usize = 900 * 1024;
-const MOST_CHUNKS: usize = 40;
-const CHUNKS: &str = "slipway.dev/chunks";
+const MAX_CHUNKS: usize = 40;
+const CHUNK_COUNT_KEY: &str = "slipway.dev/chunks";
 const NAME_DIGITS: usize = 32;
 /// How long to keep a bundle or an approval that the head does not name. It may belong to an
 /// operation that is still in the queue.
-const STAGED_FOR: Period = Period::seconds(24 * 3600);
+const STAGED_BLOB_TTL: Period = Period::seconds(24 * 3600);
 
 /// The type of a blob's contents, which its Secrets carry as a label.
 #[derive(Clone, Copy, PartialEq)]
@@ -77,18 +77,18 @@ fn unpacked_size(first: &Object) -> usize {
     size.ok().flatten().and_then(|size| size.try_into().ok()).unwrap_or(0)
 }
 
-impl Store {
+impl RecordStore {
     fn chunk_name(&self, digest: &Digest, index: usize) -> String {
         format!("{}.{}.{index}", self.head_name(), digest.short(NAME_DIGITS))
     }
 
     /// Stores a blob, and returns its digest.
     pub async fn put(&self, contents: BlobKind, bytes: Vec<u8>) -> Result<Digest, Failure> {
-        Ok(self.put_unless_there(contents, bytes).await?.0)
+        Ok(self.put_if_absent(contents, bytes).await?.0)
     }
 
     /// Stores a blob, and returns its digest and whether any of its chunks existed already.
-    pub(super) async fn put_unless_there(
+    pub(super) async fn put_if_absent(
         &self,
         contents: BlobKind,
         bytes: Vec<u8>,
@@ -100,8 +100,8 @@ impl Store {
                 .because(format!("could not compress the {}: {error}", contents.part()))
         })?;
         let chunks: Vec<&[u8]> = packed.chunks(CHUNK_BYTES).collect();
-        if chunks.len() > MOST_CHUNKS {
-            let limit = (MOST_CHUNKS * CHUNK_BYTES) >> 20;
+        if chunks.len() > MAX_CHUNKS {
+            let limit = (MAX_CHUNKS * CHUNK_BYTES) >> 20;
             return Err(Code::InvalidInput.because(format!(
                 "the {} is larger than the limit of {limit} MiB compressed",
                 contents.part()
@@ -113,7 +113,7 @@ impl Store {
             let mut secret =
                 self.secret(&self.chunk_name(&digest, index), contents.part(), "chunk", chunk);
             secret.set(&["immutable"], true);
-            secret.set(&["metadata", "annotations", CHUNKS], chunks.len().to_string());
+            secret.set(&["metadata", "annotations", CHUNK_COUNT_KEY], chunks.len().to_string());
             match self.cluster.create(&Api::known(SECRET), &secret).await {
                 Err(error) if !error.has_code(409) => return Err(self.failed("write", error)),
                 created => was_there |= created.is_err(),
@@ -133,14 +133,14 @@ impl Store {
     async fn get<T: Send + 'static>(
         &self,
         digest: &Digest,
-        decode: fn(&[u8]) -> Result<T, Unreadable>,
+        decode: fn(&[u8]) -> Result<T, RecordFormatError>,
     ) -> Result<Option<T>, Failure> {
         let Some(first) = self.chunk(digest, 0).await? else { return Ok(None) };
         let count = first
-            .annotation(CHUNKS)
+            .annotation(CHUNK_COUNT_KEY)
             .and_then(|count| count.parse().ok())
             .unwrap_or(1)
-            .min(MOST_CHUNKS);
+            .min(MAX_CHUNKS);
         let _room = if first.label(PART) == Some(BlobKind::Bundle.part()) {
             memory::for_text(unpacked_size(&first)).await
         } else {
@@ -164,12 +164,12 @@ impl Store {
             if unpacked.is_ok() && Digest::of(&bytes) == expected {
                 decode(&bytes)
             } else {
-                Err(Unreadable::Malformed)
+                Err(RecordFormatError::Malformed)
             }
         });
         match decoded.await {
             Ok(value) => Ok(Some(value)),
-            Err(Unreadable::Malformed) => Ok(None),
+            Err(RecordFormatError::Malformed) => Ok(None),
             Err(newer) => Err(Code::NewerFormat.because(format!(
                 "{digest} in the record of stack {} cannot be read: {newer}",
                 self.stack.name
@@ -192,7 +192,7 @@ impl Store {
             ))
         };
         let mut bundle = self.get(digest, Bundle::decode).await?.ok_or_else(absent)?;
-        memory::hold(&mut bundle).await;
+        memory::reserve_for_bundle(&mut bundle).await;
         if !bundle.late_kinds.is_empty() {
             bundle.settle_kinds(&*self.cluster.catalog().await?);
         }
@@ -211,8 +211,8 @@ impl Store {
     pub(crate) async fn snapshot(
         &self,
         digest: &Digest,
-    ) -> Result<crate::source::Snapshot, Failure> {
-        self.get(digest, crate::source::Snapshot::decode).await?.ok_or_else(|| {
+    ) -> Result<crate::source::SourceSnapshot, Failure> {
+        self.get(digest, crate::source::SourceSnapshot::decode).await?.ok_or_else(|| {
             let stack = &self.stack.name;
             Code::StaleBundle.because(format!(
                 "the record of stack {stack} has lost the source that the batch pinned"
@@ -221,7 +221,7 @@ impl Store {
     }
 
     /// Reads the inventory that `head` names. Returns `None` if it is lost, or was never written.
-    pub async fn inventory(&self, head: &Head) -> Result<Option<Inventory>, Failure> {
+    pub async fn inventory(&self, head: &StackHead) -> Result<Option<Inventory>, Failure> {
         let entries = match head.inventory() {
             InventoryState::Unwritten | InventoryState::Lost => None,
             InventoryState::Empty => Some(Vec::new()),
@@ -233,7 +233,7 @@ impl Store {
 
     /// Reads the list that a person has confirmed. A lost list approves no object and no hook.
     pub async fn approval(&self, digest: &Digest) -> Result<ApprovalList, Failure> {
-        let nothing = || vec![ListedLine::Hooks { hooks_of: Vec::new() }];
+        let nothing = || vec![ApprovalLine::Hooks { hooks_of: Vec::new() }];
         Ok(ApprovalList(self.lines(digest).await?.unwrap_or_else(nothing)))
     }
 
@@ -244,11 +244,11 @@ impl Store {
         #[serde(untagged)]
         enum Line {
             Planned(Box<Item>),
-            Listed(ListedLine),
+            Listed(ApprovalLine),
         }
         let item = |line| match line {
             Line::Planned(item) => Some(*item),
-            Line::Listed(ListedLine::Object(ObjectRef { key, uid })) => {
+            Line::Listed(ApprovalLine::Object(ObjectRef { key, uid })) => {
                 Some(Item { uid: Some(uid), ..Action::Delete.on(&key) })
             }
             Line::Listed(_) => None,
@@ -277,7 +277,7 @@ impl Store {
 
     /// Lists the Secrets of the stack's blobs. The list may be stale, but has all that were written
     /// before this head.
-    pub(crate) async fn chunks(&self, head: &Stored) -> Result<Vec<Live>, Failure> {
+    pub(crate) async fn chunks(&self, head: &StoredHead) -> Result<Vec<Live>, Failure> {
         let filter = Filter::within(self.namespace()).labelled(format!(
             "{}={},{PART},{PART}!={HEAD}",
             marks::RECORD_OF,
@@ -290,7 +290,7 @@ impl Store {
     }
 
     /// Returns those of `chunks` that `head` no longer needs, and that are safe to delete.
-    pub(crate) fn garbage(&self, head: &Head, mut chunks: Vec<Live>) -> Vec<Live> {
+    pub(crate) fn garbage(&self, head: &StackHead, mut chunks: Vec<Live>) -> Vec<Live> {
         let kept = head.blobs();
         let now = self.cluster.now();
         chunks.retain(|chunk| {
@@ -299,7 +299,7 @@ impl Store {
             let is_old = chunk
                 .meta
                 .creation_timestamp
-                .is_some_and(|born| Period::between(born, now) > STAGED_FOR);
+                .is_some_and(|born| Period::between(born, now) > STAGED_BLOB_TTL);
             let is_staged = [BlobKind::Bundle, BlobKind::ChartInputs, BlobKind::Approval]
                 .iter()
                 .any(|it| it.has(chunk));

@@ -5,17 +5,17 @@ mod staging;
 
 pub use blobs::BlobKind;
 
-use crate::cluster::{Api, Cluster, Error, Filter, Request};
+use crate::cluster::{Api, ApiRequest, Cluster, ClusterError, Filter};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use serde_json::json;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::record::{Head, StackEvent};
+use slipway_contract::record::{StackHead, StackHeadEvent};
 use slipway_policy::identity::{Label, NAMESPACE, ObjectKey, SECRET, StackId};
 use slipway_policy::live::Live;
 use slipway_policy::marks;
-use slipway_policy::object::{Fields, Object};
-use slipway_policy::record::{Effects, InventoryState, Unreadable};
+use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::record::{InventoryState, RecordFormatError, TransitionEffects};
 use slipway_policy::refusal::Refusal;
 use slipway_policy::text::did_you_mean;
 
@@ -29,12 +29,12 @@ fn dependant_label(StackId { name, record_namespace }: &StackId) -> String {
 
 /// Applies these events to a copy of the head. Returns `None` if they change nothing.
 pub(crate) fn changed_by(
-    head: &Head,
-    events: &[StackEvent],
+    head: &StackHead,
+    events: &[StackHeadEvent],
     now: Timestamp,
-) -> Result<Option<(Head, Effects)>, Failure> {
+) -> Result<Option<(StackHead, TransitionEffects)>, Failure> {
     let mut changed = head.clone();
-    let mut effects = Effects::default();
+    let mut effects = TransitionEffects::default();
     for event in events {
         effects.add(changed.transition(event.clone(), now)?);
     }
@@ -43,7 +43,7 @@ pub(crate) fn changed_by(
 
 /// A client for the Secrets that hold one stack's record.
 #[derive(Clone)]
-pub struct Store {
+pub struct RecordStore {
     cluster: Cluster,
     stack: StackId,
     /// Whether the record is known to be in this namespace, so errors need not suggest another.
@@ -52,12 +52,12 @@ pub struct Store {
 
 /// A head as it was read, with the Secret's metadata that a compare-and-swap needs.
 #[derive(Clone)]
-pub struct Stored {
-    pub head: Head,
+pub struct StoredHead {
+    pub head: StackHead,
     live: Live,
 }
 
-impl Stored {
+impl StoredHead {
     pub fn uid(&self) -> &str {
         self.live.uid()
     }
@@ -65,9 +65,9 @@ impl Stored {
     /// Decodes the head in a Secret. A malformed head reads as a new one whose inventory is lost.
     fn from_secret(secret: &Object) -> Result<Self, Failure> {
         let bytes = BASE64_STANDARD.decode(secret.text_or_empty("/data/head")).unwrap_or_default();
-        let head = match Head::decode(&bytes) {
+        let head = match StackHead::decode(&bytes) {
             Ok(head) => head,
-            Err(Unreadable::Malformed) => Head::new(InventoryState::Lost),
+            Err(RecordFormatError::Malformed) => StackHead::new(InventoryState::Lost),
             Err(newer) => {
                 return Err(Code::NewerFormat
                     .because(format!("the record {} cannot be read: {newer}", secret.key())));
@@ -77,7 +77,7 @@ impl Stored {
     }
 }
 
-impl Store {
+impl RecordStore {
     pub fn new(cluster: &Cluster, stack: &StackId) -> Self {
         Self { cluster: cluster.for_record(), stack: stack.clone(), is_pinned: false }
     }
@@ -90,16 +90,16 @@ impl Store {
     pub async fn all(
         cluster: &Cluster,
         namespace: &Label,
-    ) -> Result<Vec<(String, Result<Stored, Failure>)>, Failure> {
+    ) -> Result<Vec<(String, Result<StoredHead, Failure>)>, Failure> {
         let filter = Filter::within(Some(namespace.as_str())).labelled(format!("{PART}={HEAD}"));
         let secrets = cluster
             .list(&Api::known(SECRET), &filter)
             .await
-            .map_err(|error| error.during(format!("list the records in {namespace}")))?;
+            .map_err(|error| error.into_failure(format!("list the records in {namespace}")))?;
         let named = |secret: &Object| {
             (
                 secret.label(marks::RECORD_OF).unwrap_or_default().to_owned(),
-                Stored::from_secret(secret),
+                StoredHead::from_secret(secret),
             )
         };
         Ok(secrets.iter().map(named).collect())
@@ -119,7 +119,7 @@ impl Store {
             listed => (listed, true),
         };
         let heads =
-            heads.map_err(|error| error.during("look for stacks that depend on this one"))?;
+            heads.map_err(|error| error.into_failure("look for stacks that depend on this one"))?;
         let stack_of = |head: &Live| {
             let name = head.label(marks::RECORD_OF)?.parse().ok()?;
             Some(StackId { name, record_namespace: head.key.namespace()?.parse().ok()? })
@@ -131,7 +131,7 @@ impl Store {
     /// Returns a "did you mean" hint that names a similar stack, or an empty string.
     pub(crate) async fn similar_name(&self) -> String {
         let filter = Filter::within(self.namespace()).labelled(format!("{PART}={HEAD}"));
-        let heads = self.cluster.list_live_impatiently(&Api::known(SECRET), &filter).await;
+        let heads = self.cluster.list_live_with_short_retries(&Api::known(SECRET), &filter).await;
         let names = heads.iter().flatten().filter_map(|head| head.label(marks::RECORD_OF));
         let own = self.stack.name.as_str();
         did_you_mean(own, names.filter(|name| *name != own)).unwrap_or_default()
@@ -147,14 +147,14 @@ impl Store {
 
     /// Turns a failed request for the record into a failure, with a hint if a permission is
     /// missing.
-    pub(crate) fn failed(&self, verb: &str, error: Error) -> Failure {
-        let right = error.refusal().and_then(Refusal::missing_right);
+    pub(crate) fn failed(&self, verb: &str, error: ClusterError) -> Failure {
+        let right = error.refusal().and_then(Refusal::missing_permission);
         let mut hint =
             right.map(|it| format!("; it takes the right to {it} there")).unwrap_or_default();
         if error.has_code(403) && !self.is_pinned {
             hint += "; --record-namespace names another place for it";
         }
-        error.during(format!(
+        error.into_failure(format!(
             "{verb} the record of stack {} in namespace {}{hint}",
             self.stack.name, self.stack.record_namespace
         ))
@@ -170,7 +170,7 @@ impl Store {
         }))
     }
 
-    fn head_secret(&self, head: &Head) -> Object {
+    fn head_secret(&self, head: &StackHead) -> Object {
         let mut secret =
             self.secret(&self.head_name(), HEAD, HEAD, json!(head).to_string().as_bytes());
         for needed in &head.depends_on() {
@@ -180,23 +180,23 @@ impl Store {
         secret
     }
 
-    pub async fn read(&self) -> Result<Option<Stored>, Failure> {
+    pub async fn read(&self) -> Result<Option<StoredHead>, Failure> {
         let secret =
             self.cluster.get(&Api::known(SECRET), self.namespace(), &self.head_name()).await;
         secret
             .map_err(|error| self.failed("read", error))?
             .as_ref()
-            .map(Stored::from_secret)
+            .map(StoredHead::from_secret)
             .transpose()
     }
 
     /// Creates the head, and the record namespace if needed. If someone else has just created the
     /// head, returns theirs.
-    pub async fn create(&self, inventory: InventoryState) -> Result<Stored, Failure> {
-        let head = Head::new(inventory);
+    pub async fn create(&self, inventory: InventoryState) -> Result<StoredHead, Failure> {
+        let head = StackHead::new(inventory);
         loop {
             match self.cluster.create(&Api::known(SECRET), &self.head_secret(&head)).await {
-                Ok(live) => return Ok(Stored { head, live }),
+                Ok(live) => return Ok(StoredHead { head, live }),
                 Err(error) if error.has_code(409) => {}
                 Err(error) if error.has_code(404) => self.create_namespace().await?,
                 Err(error) => return Err(self.failed("create", error)),
@@ -225,12 +225,16 @@ impl Store {
 
     /// Replaces the head by compare-and-swap. Returns `None` if it has changed or gone since
     /// `read`.
-    pub(crate) async fn swap(&self, read: &Stored, head: Head) -> Result<Option<Stored>, Failure> {
+    pub(crate) async fn compare_and_swap(
+        &self,
+        read: &StoredHead,
+        head: StackHead,
+    ) -> Result<Option<StoredHead>, Failure> {
         let mut secret = self.head_secret(&head);
         secret.set(&["metadata", "uid"], read.uid());
         secret.set(&["metadata", "resourceVersion"], read.live.meta.resource_version.as_str());
         match self.cluster.replace(&Api::known(SECRET), &secret).await {
-            Ok(live) => Ok(Some(Stored { head, live })),
+            Ok(live) => Ok(Some(StoredHead { head, live })),
             Err(error) if error.has_code(409) || error.has_code(404) => Ok(None),
             Err(error) => Err(self.failed("write", error)),
         }
@@ -238,12 +242,12 @@ impl Store {
 
     /// Dry-runs an update and a create of the head, and returns the refusal if an admission webhook
     /// that is down blocks either.
-    pub(crate) async fn refusal_of_writes(&self, read: &Stored) -> Option<Refusal> {
+    pub(crate) async fn refusal_of_writes(&self, read: &StoredHead) -> Option<Refusal> {
         let api = Api::known(SECRET);
         let body = self.head_secret(&read.head);
-        let update = Request::put(api.path(self.namespace(), body.name()), &body.0);
-        for request in [update, Request::post(api.collection(self.namespace()), &body.0)] {
-            if let Err(Error::Refused(refusal)) = self.cluster.send(request.dry_run()).await
+        let update = ApiRequest::put(api.path(self.namespace(), body.name()), &body.0);
+        for request in [update, ApiRequest::post(api.collection(self.namespace()), &body.0)] {
+            if let Err(ClusterError::Refused(refusal)) = self.cluster.send(request.dry_run()).await
                 && refusal.is_webhook_down()
             {
                 return Some(refusal);
@@ -253,17 +257,17 @@ impl Store {
     }
 
     /// Applies events to the head without taking the lock. Does nothing if there is no head.
-    pub(crate) async fn amend(
+    pub(crate) async fn update_without_lock(
         &self,
-        events: impl IntoIterator<Item = StackEvent>,
-    ) -> Result<Effects, Failure> {
+        events: impl IntoIterator<Item = StackHeadEvent>,
+    ) -> Result<TransitionEffects, Failure> {
         let events = Vec::from_iter(events);
-        let mut all_effects = Effects::default();
+        let mut all_effects = TransitionEffects::default();
         while let Some(stored) = self.read().await?
             && let Some((head, effects)) = changed_by(&stored.head, &events, self.cluster.now())?
         {
             all_effects.add(effects);
-            if self.swap(&stored, head).await?.is_some() {
+            if self.compare_and_swap(&stored, head).await?.is_some() {
                 break;
             }
         }
@@ -271,7 +275,7 @@ impl Store {
     }
 
     /// Deletes the head. Returns false if it has changed since it was read.
-    pub(crate) async fn delete_head(&self, read: &Stored) -> Result<bool, Failure> {
+    pub(crate) async fn delete_head(&self, read: &StoredHead) -> Result<bool, Failure> {
         match self.cluster.delete_record_part(&read.live).await {
             Err(error) if error.has_code(409) => Ok(false),
             other => other.map(|()| true).map_err(|error| self.failed("remove", error)),

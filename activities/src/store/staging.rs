@@ -2,20 +2,20 @@
 //! lock, and those of a record that is only history.
 
 use super::blobs::is_part_of;
-use super::{BlobKind, Store, Stored};
+use super::{BlobKind, RecordStore, StoredHead};
 use slipway_contract::failure::Failure;
-use slipway_contract::record::{Head, StackEvent};
+use slipway_contract::record::{StackHead, StackHeadEvent};
 use slipway_policy::identity::Digest;
 
-impl Store {
+impl RecordStore {
     /// Stores a bundle before its deploy has the lock. If it was staged already, the head notes
     /// that, so that `discard` leaves it for the other deploy.
-    pub(crate) async fn stage(&self, stored: &Stored, bundle: Vec<u8>) -> Result<(), Failure> {
-        let (digest, was_there) = self.put_unless_there(BlobKind::Bundle, bundle).await?;
+    pub(crate) async fn stage(&self, stored: &StoredHead, bundle: Vec<u8>) -> Result<(), Failure> {
+        let (digest, was_there) = self.put_if_absent(BlobKind::Bundle, bundle).await?;
         if !was_there || stored.head.bundles().contains(&digest) {
             return Ok(());
         }
-        self.amend([StackEvent::StagedTwice(digest)]).await.map(drop)
+        self.update_without_lock([StackHeadEvent::StagedTwice(digest)]).await.map(drop)
     }
 
     /// Deletes a staged bundle that will not be deployed, and the head if it was made only for
@@ -32,7 +32,7 @@ impl Store {
         if is_busy || is_wanted || head.is_locked(now) || !head.queue().is_empty() {
             return Ok(());
         }
-        let Some(held) = self.hold_briefly(&stored, head.clone()).await? else { return Ok(()) };
+        let Some(held) = self.lock_briefly(&stored, head.clone()).await? else { return Ok(()) };
         let (parts, others): (Vec<_>, Vec<_>) =
             self.chunks(&held).await?.into_iter().partition(|chunk| is_part_of(chunk, bundle));
         self.delete_chunks(&parts).await?;
@@ -42,32 +42,39 @@ impl Store {
                 return Ok(());
             }
         }
-        self.let_go(&held).await
+        self.unlock(&held).await
     }
 
     /// Removes a record that is only history, unless it has changed since it was read.
-    pub(crate) async fn remove_spent(&self, read: &Stored) -> Result<(), Failure> {
+    pub(crate) async fn remove_history_only_record(
+        &self,
+        read: &StoredHead,
+    ) -> Result<(), Failure> {
         let mut emptied = read.head.clone();
-        emptied.transition(StackEvent::Emptied, self.cluster.now())?;
+        emptied.transition(StackHeadEvent::Emptied, self.cluster.now())?;
         let chunks = self.chunks(read).await?;
-        let Some(held) = self.hold_briefly(read, emptied).await? else { return Ok(()) };
+        let Some(held) = self.lock_briefly(read, emptied).await? else { return Ok(()) };
         self.delete_chunks(&chunks).await?;
         if self.delete_head(&held).await? {
             return Ok(());
         }
-        self.let_go(&held).await
+        self.unlock(&held).await
     }
 
     /// Takes the lock for a cleanup, or returns `None` if the head has changed. Bundles are deleted
     /// under the lock, so that a deploy of the same bundle knows to store it again.
-    async fn hold_briefly(&self, read: &Stored, mut head: Head) -> Result<Option<Stored>, Failure> {
-        head.transition(StackEvent::LockedForCleanup, self.cluster.now())?;
-        self.swap(read, head).await
+    async fn lock_briefly(
+        &self,
+        read: &StoredHead,
+        mut head: StackHead,
+    ) -> Result<Option<StoredHead>, Failure> {
+        head.transition(StackHeadEvent::LockedForCleanup, self.cluster.now())?;
+        self.compare_and_swap(read, head).await
     }
 
-    /// Releases the lock that `hold_briefly` took.
-    async fn let_go(&self, held: &Stored) -> Result<(), Failure> {
+    /// Releases the lock that `lock_briefly` took.
+    async fn unlock(&self, held: &StoredHead) -> Result<(), Failure> {
         let epoch = held.head.lock().epoch;
-        self.amend([StackEvent::UnlockedAfterCleanup { epoch }]).await.map(drop)
+        self.update_without_lock([StackHeadEvent::UnlockedAfterCleanup { epoch }]).await.map(drop)
     }
 }

@@ -5,30 +5,30 @@ use crate::concurrently;
 use crate::helm::mark_deployed;
 use crate::hold::{AfterRestart, restart_workloads};
 use crate::session::Session;
-use crate::task::Task;
+use crate::task::StackTask;
 use serde_json::{Map, Value};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::item::Action;
-use slipway_contract::record::StackEvent;
-use slipway_policy::apply::handover::departure;
+use slipway_contract::record::StackHeadEvent;
+use slipway_policy::apply::handover::unmark_patch;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::helm::{ReleaseId, is_record};
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::inventory::{Entry, Inventory, Listing};
+use slipway_policy::inventory::{Entry, EntryRole, Inventory};
 use slipway_policy::marks;
 
-const MOST_TRIES: usize = 20;
+const MAX_TRIES: usize = 20;
 
 /// Removes the stack's marks from its objects, and then its record. The record goes last, so that a
 /// retry finds whatever still has the marks.
 pub async fn disown(session: &Session, mut inventory: Inventory) -> Result<(), Failure> {
-    session.apply([StackEvent::DisownBegun]).await?;
+    session.apply([StackHeadEvent::DisownBegun]).await?;
     restart_workloads(session, &mut inventory, AfterRestart::GoOn).await?;
     let task = &session.task;
     let catalog = session.task.cluster.catalog().await?;
     task.journal.begin("letting go", inventory.len());
     let (records, objects): (Vec<&Entry>, Vec<&Entry>) =
-        inventory.values().partition(|entry| entry.listing == Listing::HelmRecord);
+        inventory.values().partition(|entry| entry.listing == EntryRole::HelmRecord);
     let release = records.first().and_then(|record| ReleaseId::of_record(&record.key));
     // An adoption has changed nothing but marks, so the release goes back as it was.
     let is_deployed = session
@@ -45,8 +45,8 @@ pub async fn disown(session: &Session, mut inventory: Inventory) -> Result<(), F
     for entries in [objects, records] {
         let mut all = Vec::new();
         for Entry { key, listing, .. } in entries {
-            let is_hook = matches!(listing, Listing::Hook | Listing::Test);
-            all.push(let_go(task, &catalog, key, release.as_ref().filter(|_| !is_hook)));
+            let is_hook = matches!(listing, EntryRole::Hook | EntryRole::Test);
+            all.push(remove_marks(task, &catalog, key, release.as_ref().filter(|_| !is_hook)));
         }
         concurrently(all).await.into_iter().collect::<Result<(), _>>()?;
     }
@@ -71,8 +71,8 @@ async fn running_values(session: &Session) -> Result<Option<Map<String, Value>>,
     }
 }
 
-async fn let_go(
-    task: &Task,
+async fn remove_marks(
+    task: &StackTask,
     catalog: &Catalog,
     key: &ObjectKey,
     heir: Option<&ReleaseId>,
@@ -85,12 +85,12 @@ async fn let_go(
             Code::Blocked.because(format!("could not {}: its API group does not answer", failed()));
         return if is_in_doubt { Err(doubt) } else { Ok(()) };
     };
-    for _ in 0..MOST_TRIES {
+    for _ in 0..MAX_TRIES {
         let live =
-            task.cluster.get_live(&api, key).await.map_err(|error| error.during(failed()))?;
+            task.cluster.get_live(&api, key).await.map_err(|error| error.into_failure(failed()))?;
         let Some(live) = live else { return Ok(()) };
         if marks::belongs_to(&live, stack) || marks::labelled_stack(&live).as_ref() == Some(stack) {
-            let mut leaving = departure(stack, &live).leaving_fields_free(&live);
+            let mut leaving = unmark_patch(stack, &live).leaving_fields_free(&live);
             let own = ReleaseId::of_record(key).filter(|_| is_record(&live));
             if let Some(release) =
                 own.as_ref().or(heir).filter(|_| marks::other_holders(&live, stack).is_empty())
@@ -99,7 +99,7 @@ async fn let_go(
             }
             match task.cluster.merge(&api, key, &leaving.patch, &leaving.manager).await {
                 Err(error) if error.is_stale() || error.has_code(404) => continue,
-                other => other.map_err(|error| error.during(failed()))?,
+                other => other.map_err(|error| error.into_failure(failed()))?,
             };
         }
         task.journal.advance(1);

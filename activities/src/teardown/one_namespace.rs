@@ -4,11 +4,11 @@ use super::{conclude, delete_phase};
 use crate::cluster::Api;
 use crate::recovery::inventory_of;
 use crate::removal::approval::listed_occupants;
-use crate::removal::executor::Real;
-use crate::removal::run::Run;
+use crate::removal::executor::ClusterExecutor;
+use crate::removal::run::RemovalRun;
 use crate::removal::{recount_deletes, request};
-use crate::session::{Claim, Session, read_pinned};
-use crate::task::Task;
+use crate::session::{LockClaim, Session, read_pinned};
+use crate::task::StackTask;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::RemovalInput;
 use slipway_contract::item::Action;
@@ -16,22 +16,26 @@ use slipway_contract::step::TeardownOutput;
 use slipway_policy::identity::{NAMESPACE, ObjectKey};
 use slipway_policy::inventory::Entry;
 use slipway_policy::record::InventoryState;
-use slipway_policy::removal::{Hold, Phase, Purpose, Request};
+use slipway_policy::removal::{KeepReason, Phase, RemovalPurpose, RemovalRequest};
 
 /// The `slipway.TeardownNamespace` activity.
 pub async fn teardown_namespace(
-    task: &Task,
-    claim: &Claim,
+    task: &StackTask,
+    claim: &LockClaim,
     input: &RemovalInput,
 ) -> Result<TeardownOutput, Failure> {
     if claim.is_standalone {
-        alone(task, claim, input).await.map(|()| TeardownOutput::default())
+        teardown_standalone(task, claim, input).await.map(|()| TeardownOutput::default())
     } else {
         delete_phase(task, claim, input).await
     }
 }
 
-async fn alone(task: &Task, claim: &Claim, input: &RemovalInput) -> Result<(), Failure> {
+async fn teardown_standalone(
+    task: &StackTask,
+    claim: &LockClaim,
+    input: &RemovalInput,
+) -> Result<(), Failure> {
     let options = &input.options;
     if options.preview
         || options.expect.is_some()
@@ -51,7 +55,7 @@ async fn alone(task: &Task, claim: &Claim, input: &RemovalInput) -> Result<(), F
         .cluster
         .get_live(&Api::known(NAMESPACE), &key)
         .await
-        .map_err(|error| error.during(format!("read {key}")))?;
+        .map_err(|error| error.into_failure(format!("read {key}")))?;
     let marked = live.as_ref().and_then(|live| Entry::recovered(live, &task.stack));
     let stored = match read_pinned(task).await? {
         None if marked.is_some() => Some(task.store().create(InventoryState::Lost).await?),
@@ -59,7 +63,7 @@ async fn alone(task: &Task, claim: &Claim, input: &RemovalInput) -> Result<(), F
     };
     let report_as_adopted = || {
         if let Some(live) = &live {
-            task.journal.add(Action::Retained.on_live(live).because(Hold::Adopted));
+            task.journal.add(Action::Retained.on_live(live).because(KeepReason::Adopted));
         }
     };
     let Some(stored) = stored else {
@@ -71,14 +75,14 @@ async fn alone(task: &Task, claim: &Claim, input: &RemovalInput) -> Result<(), F
     let task = &session.task;
     let escapes = &input.escapes;
     let head = session.head().await;
-    session.stop_when_protected(super::A_TEARDOWN).await?;
+    session.stop_when_protected(super::TEARDOWN_PHRASE).await?;
     let inventory = inventory_of(task, Some(&head)).await?;
-    let request = Request {
+    let request = RemovalRequest {
         approved: listed_occupants(escapes),
-        ..request(task, Purpose::OneNamespace, escapes)
+        ..request(task, RemovalPurpose::OneNamespace, escapes)
     };
-    let executor = Real::new(&session, &inventory, &escapes.release_finalizer);
-    let mut run = Run::new(task, executor, request, inventory).await?;
+    let executor = ClusterExecutor::new(&session, &inventory, &escapes.release_finalizer);
+    let mut run = RemovalRun::new(task, executor, request, inventory).await?;
     let removal = &mut run.removal;
     // The marks know best whether the namespace has been left to this stack.
     let origin = marked.as_ref().map(|marked| marked.origin.clone());

@@ -1,31 +1,31 @@
 //! Previews what a teardown would delete, retain and be blocked by. Nothing here writes.
 
 use super::hooks::DeleteHooks;
-use super::{check_unprotected, dependants, note_absence, note_if_kept, teardown_request};
+use super::{check_unprotected, dependants, report_absent, report_if_torn_down, teardown_request};
 use crate::recovery::inventory_of;
 use crate::removal::approval::{listed_occupants, preview};
 use crate::session::read_pinned;
-use crate::task::Task;
+use crate::task::StackTask;
 use slipway_contract::failure::Failure;
 use slipway_contract::input::Escapes;
-use slipway_contract::record::Head;
+use slipway_contract::record::StackHead;
 use slipway_contract::report::Report;
 use slipway_policy::identity::StackId;
 use slipway_policy::inventory::Inventory;
-use slipway_policy::record::Terms;
-use slipway_policy::removal::Request;
+use slipway_policy::record::MandateTerms;
+use slipway_policy::removal::RemovalRequest;
 
 pub async fn preview_teardown(
-    task: &Task,
+    task: &StackTask,
     keep_crds: bool,
     escapes: &Escapes,
 ) -> Result<(), Failure> {
-    preview_teardown_before(task, keep_crds, escapes, &[]).await
+    preview_teardown_ignoring(task, keep_crds, escapes, &[]).await
 }
 
 /// Like [`preview_teardown`], but as if the stacks in `going_first` no longer depended on this one.
-pub async fn preview_teardown_before(
-    task: &Task,
+pub async fn preview_teardown_ignoring(
+    task: &StackTask,
     keep_crds: bool,
     escapes: &Escapes,
     going_first: &[StackId],
@@ -34,16 +34,16 @@ pub async fn preview_teardown_before(
     let stored = read_pinned(task).await?;
     let head = stored.as_ref().map(|stored| &stored.head);
     head.map_or(Ok(()), |head| check_unprotected(task, head))?;
-    if head.is_some_and(|head| note_if_kept(task, head)) {
+    if head.is_some_and(|head| report_if_torn_down(task, head)) {
         return Ok(());
     }
     let inventory = inventory_of(task, head).await?;
     let is_absent = stored.is_none() && inventory.is_empty();
-    let terms = Terms { keep_crds, no_hooks: escapes.no_hooks, ..Terms::default() };
+    let terms = MandateTerms { keep_crds, no_hooks: escapes.no_hooks, ..MandateTerms::default() };
     let request = teardown_request(task, &terms, escapes, listed_occupants(escapes));
-    with_hooks(task, head, &terms, request, escapes, inventory).await?;
+    preview_with_hooks(task, head, &terms, request, escapes, inventory).await?;
     if is_absent {
-        note_absence(task).await;
+        report_absent(task).await;
         return Ok(());
     }
     let checked = dependants::check(task, escapes, going_first).await;
@@ -53,11 +53,11 @@ pub async fn preview_teardown_before(
 }
 
 /// Previews the teardown with its delete hooks, for a mandate that is still to be given.
-async fn with_hooks(
-    task: &Task,
-    head: Option<&Head>,
-    terms: &Terms,
-    mut request: Request<'_>,
+async fn preview_with_hooks(
+    task: &StackTask,
+    head: Option<&StackHead>,
+    terms: &MandateTerms,
+    mut request: RemovalRequest<'_>,
     escapes: &Escapes,
     inventory: Inventory,
 ) -> Result<(), Failure> {
@@ -75,15 +75,15 @@ async fn with_hooks(
 }
 
 /// Previews the teardown from within an operation, into a separate report.
-pub(super) async fn preview_apart(
-    task: &Task,
-    head: &Head,
-    terms: &Terms,
-    request: Request<'_>,
+pub(super) async fn preview_separately(
+    task: &StackTask,
+    head: &StackHead,
+    terms: &MandateTerms,
+    request: RemovalRequest<'_>,
     escapes: &Escapes,
     inventory: Inventory,
 ) -> Result<Report, Failure> {
-    let apart = task.apart(task.journal.report(|report| report.clone()));
-    with_hooks(&apart, Some(head), terms, request, escapes, inventory).await?;
+    let apart = task.for_preview(task.journal.report(|report| report.clone()));
+    preview_with_hooks(&apart, Some(head), terms, request, escapes, inventory).await?;
     Ok(apart.journal.conclude(Ok(())))
 }

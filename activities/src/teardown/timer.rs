@@ -1,26 +1,26 @@
 //! Decides whether a timer that has fired is due, before it queues for the stack's lock.
 
 use crate::session::read_pinned;
-use crate::store::Stored;
-use crate::task::Task;
+use crate::store::StoredHead;
+use crate::task::StackTask;
 use crate::temporal::pending::pending_request;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::record::StackEvent;
+use slipway_contract::record::StackHeadEvent;
 use slipway_policy::period::Period;
 use slipway_policy::record::TimerVerdict;
 use temporalio_client::Client;
 
-pub enum Waking {
-    Due(Box<Stored>),
+pub enum TimerWakeup {
+    Due(Box<StoredHead>),
     PutOff(Period),
 }
 
 pub async fn wake(
-    task: &Task,
+    task: &StackTask,
     temporal: &Client,
     operation: &str,
     timer: &str,
-) -> Result<Waking, Failure> {
+) -> Result<TimerWakeup, Failure> {
     // Temporal is asked first. A request that ends in between is then in the record.
     let pending = pending_request(task, temporal).await?;
     let disarmed = || Code::Superseded.because("a later operation reset or cleared this timer");
@@ -32,19 +32,22 @@ pub async fn wake(
         stored => stored?.ok_or_else(disarmed)?,
     };
     if stored.head.is_open_for(operation) {
-        return Ok(Waking::Due(Box::new(stored)));
+        return Ok(TimerWakeup::Due(Box::new(stored)));
     }
     let now = task.cluster.now();
     match stored.head.timer_verdict(timer, pending.as_deref(), now) {
-        TimerVerdict::Act => Ok(Waking::Due(Box::new(stored))),
+        TimerVerdict::Act => Ok(TimerWakeup::Due(Box::new(stored))),
         TimerVerdict::Disarmed => Err(disarmed()),
-        TimerVerdict::Sleep(pause) => Ok(Waking::PutOff(pause)),
+        TimerVerdict::Sleep(pause) => Ok(TimerWakeup::PutOff(pause)),
         TimerVerdict::Defer(deferral) => {
             let pause = Period::between(now, deferral.until);
             task.store()
-                .amend([StackEvent::Deferred { timer: timer.to_owned(), deferral }])
+                .update_without_lock([StackHeadEvent::Deferred {
+                    timer: timer.to_owned(),
+                    deferral,
+                }])
                 .await?;
-            Ok(Waking::PutOff(pause))
+            Ok(TimerWakeup::PutOff(pause))
         }
     }
 }

@@ -6,10 +6,10 @@ use super::supervise::supervise;
 use crate::calls;
 use crate::concurrently::locked;
 use crate::journal::Journal;
-use crate::metrics::{self, Ended};
-use crate::session::{Claim, note_totals};
+use crate::metrics::{self, EndedOperation};
+use crate::session::{LockClaim, note_totals};
 use crate::spans;
-use crate::task::Site;
+use crate::task::ClusterTask;
 use futures::future::{BoxFuture, FutureExt};
 use jiff::Timestamp;
 use opentelemetry::KeyValue;
@@ -18,7 +18,7 @@ use serde::Serialize;
 use serde_json::Value;
 use slipway_contract::activity::ServeInput;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{Target, Within};
+use slipway_contract::input::{ParentStep, Target};
 use slipway_contract::progress::Progress;
 use slipway_contract::report::Report;
 use slipway_contract::step::TeardownStep;
@@ -33,7 +33,7 @@ use temporalio_sdk::activities::{ActivityContext, ActivityError};
 use tracing::Instrument;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-type Work<'a, Output> = BoxFuture<'a, Result<Output, Failure>>;
+type AttemptFuture<'a, Output> = BoxFuture<'a, Result<Output, Failure>>;
 
 fn short_name(ctx: &ActivityContext) -> &str {
     ctx.info().activity_type.trim_start_matches("slipway.")
@@ -61,7 +61,7 @@ pub fn attempt_span(ctx: &ActivityContext, target: &Value) -> tracing::Span {
     span
 }
 
-fn measure(phase: &str, took: Duration, report: &Report) {
+fn record_metrics(phase: &str, took: Duration, report: &Report) {
     metrics::PHASE_SECONDS.with_label_values(&[phase]).observe(took.as_secs_f64());
     // The next attempt counts again what this one did.
     let is_final = report.error.as_ref().is_none_or(|failure| !failure.code.is_retryable());
@@ -72,13 +72,13 @@ fn measure(phase: &str, took: Duration, report: &Report) {
 }
 
 /// Whether the attempt was only interrupted or cancelled, which does not count as failing.
-fn has_yielded(failure: &Failure) -> bool {
+fn was_interrupted(failure: &Failure) -> bool {
     matches!(failure.code, Code::Interrupted | Code::Cancelled)
 }
 
-fn tell_of_failure(report: &Masked<Report>, journal: &Journal, span: &tracing::Span) {
+fn log_failure(report: &Masked<Report>, journal: &Journal, span: &tracing::Span) {
     let Some(failure) = &report.error else { return };
-    if has_yielded(failure) {
+    if was_interrupted(failure) {
         return span.in_scope(|| tracing::info!("the attempt ended: {failure}"));
     }
     let diagnosis = failure.diagnosis();
@@ -88,20 +88,23 @@ fn tell_of_failure(report: &Masked<Report>, journal: &Journal, span: &tracing::S
 }
 
 /// Ends an attempt with the report in its journal.
-pub fn answer_from(
+pub fn result_from_journal(
     ctx: &ActivityContext,
     journal: &Journal,
     result: Result<(), Failure>,
 ) -> Result<Report, ActivityError> {
-    answer(ctx, journal.mask(journal.conclude(result)))
+    to_activity_result(ctx, journal.mask(journal.conclude(result)))
 }
 
 /// Turns a masked report into the activity's result. This is the only way from an activity into
 /// Temporal's history.
-fn answer(ctx: &ActivityContext, report: Masked<Report>) -> Result<Report, ActivityError> {
+fn to_activity_result(
+    ctx: &ActivityContext,
+    report: Masked<Report>,
+) -> Result<Report, ActivityError> {
     let mut report = report.into_inner();
     report.cap();
-    if let Some(failure) = report.error.as_ref().filter(|it| !has_yielded(it)) {
+    if let Some(failure) = report.error.as_ref().filter(|it| !was_interrupted(it)) {
         opentelemetry::Context::current()
             .span()
             .set_attribute(KeyValue::new(span_attribute::DIAGNOSIS, failure.diagnosis()));
@@ -124,7 +127,7 @@ fn answer(ctx: &ActivityContext, report: Masked<Report>) -> Result<Report, Activ
     }
 }
 
-fn journal_for(ctx: &ActivityContext, claim: &Claim) -> Journal {
+fn journal_for(ctx: &ActivityContext, claim: &LockClaim) -> Journal {
     let mut waited = claim.step.waited.clone();
     let beat = ctx.heartbeat_details().deserialize::<Progress>().ok().flatten();
     waited.extend(beat.unwrap_or_default().waited);
@@ -146,7 +149,7 @@ impl Activities {
         let claim = claim(ctx, Verb::Deploy, &Value::Null);
         span.context().span().update_name(input.call.trim_start_matches("slipway.").to_owned());
         let client = ctx.client();
-        let context = calls::Context {
+        let context = calls::CallContext {
             engine: self.engine.clone(),
             journal: journal_for(ctx, &claim),
             temporal: Box::new(move || std::future::ready(Some(client.clone())).boxed()),
@@ -161,8 +164,8 @@ impl Activities {
         let result = supervised.instrument(span.clone()).await;
         let journal = &context.journal;
         let report = journal.mask(Report { carry: None, ..journal.conclude(result) });
-        tell_of_failure(&report, journal, &span);
-        answer(ctx, report).map(|_| output)
+        log_failure(&report, journal, &span);
+        to_activity_result(ctx, report).map(|_| output)
     }
 
     pub(super) async fn run<I: Input + Send + Sync, O: Serialize>(
@@ -170,7 +173,7 @@ impl Activities {
         ctx: &ActivityContext,
         verb: Verb,
         json: &Value,
-        work: impl for<'a> FnOnce(Site, &'a Claim, &'a I) -> Work<'a, O> + Send,
+        work: impl for<'a> FnOnce(ClusterTask, &'a LockClaim, &'a I) -> AttemptFuture<'a, O> + Send,
     ) -> Result<Report, ActivityError> {
         let span = attempt_span(ctx, json);
         let began = Instant::now();
@@ -193,32 +196,32 @@ impl Activities {
         }
         let mut report = journal.conclude(result);
         report.offer_permissions();
-        let has_ended = hand_back(ctx, &claim, &mut report).instrument(span.clone()).await;
+        let has_ended = finish_or_unlock(ctx, &claim, &mut report).instrument(span.clone()).await;
         let report = journal.mask(report);
         if has_ended {
             let took = claim.scheduled.map(|at| Period::between(at, Timestamp::now()).0);
-            let ended = Ended {
+            let ended = EndedOperation {
                 operation: &claim.step.operation,
                 report: &report,
                 took,
                 is_way_back: false,
             };
-            self.tell_of_end(ctx, ended).instrument(span.clone()).await;
+            self.publish_end(ctx, ended).instrument(span.clone()).await;
         }
         if report.gate.is_some() || (claim.is_standalone && !report.preview) {
-            self.tell_of_state(ctx, json).instrument(span.clone()).await;
+            self.send_state_alert(ctx, json).instrument(span.clone()).await;
         }
-        let phase = parse::<Within<TeardownStep>>(json).ok().and_then(|it| it.details().phase);
+        let phase = parse::<ParentStep<TeardownStep>>(json).ok().and_then(|it| it.details().phase);
         let phase = phase.map_or(short_name(ctx).to_owned(), |phase| phase.to_string());
-        measure(&phase, began.elapsed(), &report);
-        tell_of_failure(&report, &journal, &span);
-        answer(ctx, report)
+        record_metrics(&phase, began.elapsed(), &report);
+        log_failure(&report, &journal, &span);
+        to_activity_result(ctx, report)
     }
 }
 
 /// Ends an operation that was this activity alone, and frees a lock that nobody will use. Returns
 /// whether an operation has ended.
-async fn hand_back(ctx: &ActivityContext, claim: &Claim, report: &mut Report) -> bool {
+async fn finish_or_unlock(ctx: &ActivityContext, claim: &LockClaim, report: &mut Report) -> bool {
     let taken = locked(&claim.taken).take();
     let code = report.error.as_ref().map(|failure| failure.code);
     let has_record = report.carry.as_ref().is_some_and(|carry| !carry.record_is_gone);
@@ -228,9 +231,9 @@ async fn hand_back(ctx: &ActivityContext, claim: &Claim, report: &mut Report) ->
     let taken = taken.filter(|_| has_record);
     // Temporal's cancellation may only mean that this attempt timed out, so the operation stays
     // open.
-    if report.error.as_ref().is_some_and(has_yielded) && ctx.is_cancelled() {
+    if report.error.as_ref().is_some_and(was_interrupted) && ctx.is_cancelled() {
         if let Some(taken) = taken {
-            let _ = tokio::time::timeout(Duration::from_secs(5), taken.let_go()).await;
+            let _ = tokio::time::timeout(Duration::from_secs(5), taken.release()).await;
         }
         return false;
     }

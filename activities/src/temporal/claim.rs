@@ -3,11 +3,11 @@
 
 use super::pending::may_touch;
 use crate::concurrently::locked;
-use crate::session::Claim;
+use crate::session::LockClaim;
 use jiff::Timestamp;
 use serde_json::Value;
-use slipway_contract::input::Within;
-use slipway_contract::step::Step;
+use slipway_contract::input::ParentStep;
+use slipway_contract::step::OperationStep;
 use slipway_contract::{parse, workflow};
 use slipway_policy::record::Verb;
 use std::time::{Duration, UNIX_EPOCH};
@@ -15,37 +15,38 @@ use temporalio_client::{UntypedSignal, UntypedWorkflow};
 use temporalio_common::data_converters::RawValue;
 use temporalio_sdk::activities::ActivityContext;
 
-const SIGNAL_PATIENCE: Duration = Duration::from_secs(10);
+const SIGNAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Treats an empty id as absent. A client may start an activity with no workflow, whose workflow
 /// ids are then empty.
-fn given(id: &Option<String>) -> Option<String> {
+fn non_empty(id: &Option<String>) -> Option<String> {
     id.clone().filter(|id| !id.is_empty())
 }
 
 pub fn workflow_id(ctx: &ActivityContext) -> Option<String> {
-    given(&ctx.info().workflow_id)
+    non_empty(&ctx.info().workflow_id)
 }
 
-pub fn claim(ctx: &ActivityContext, verb: Verb, json: &Value) -> Claim {
+pub fn claim(ctx: &ActivityContext, verb: Verb, json: &Value) -> LockClaim {
     let info = ctx.info();
-    let step = parse::<Within>(json).ok().and_then(|within| within.step);
-    let run = given(&info.workflow_run_id).or(given(&info.activity_run_id)).unwrap_or_default();
+    let step = parse::<ParentStep>(json).ok().and_then(|within| within.step);
+    let run =
+        non_empty(&info.workflow_run_id).or(non_empty(&info.activity_run_id)).unwrap_or_default();
     // This time is the same for every attempt, but differs for a later activity with the same id.
     let scheduled = info.scheduled_time.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     let started = info.started_time.and_then(|time| Timestamp::try_from(time).ok());
     let verb = if json["dryRun"] == true { Verb::Plan } else { verb };
-    Claim {
+    LockClaim {
         is_standalone: step.is_none(),
         is_reset: step.as_ref().is_some_and(|step| step.operation != run),
-        step: step.unwrap_or_else(|| Step {
+        step: step.unwrap_or_else(|| OperationStep {
             operation: format!(
                 "{run}/{}/{}",
                 info.activity_id,
                 scheduled.unwrap_or_default().as_micros()
             ),
             verb,
-            ..Step::default()
+            ..OperationStep::default()
         }),
         workflow_id: workflow_id(ctx).unwrap_or_else(|| info.activity_id.clone()),
         attempt: info.attempt,
@@ -60,7 +61,7 @@ pub fn claim(ctx: &ActivityContext, verb: Verb, json: &Value) -> Claim {
 /// Temporal server cannot be reached, and finds out when it is approved.
 ///
 /// The gate is forgotten only after the call, so this may be dropped halfway and called again.
-pub async fn supersede_gate(ctx: &ActivityContext, claim: &Claim) {
+pub async fn supersede_gate(ctx: &ActivityContext, claim: &LockClaim) {
     let displaced = locked(&claim.taken)
         .as_ref()
         .and_then(|taken| Some((taken.displaced_gate.clone()?, taken.task.clone())));
@@ -75,7 +76,7 @@ pub async fn supersede_gate(ctx: &ActivityContext, claim: &Claim) {
         RawValue::new(Vec::new()),
         Default::default(),
     );
-    let _ = tokio::time::timeout(SIGNAL_PATIENCE, signal).await;
+    let _ = tokio::time::timeout(SIGNAL_TIMEOUT, signal).await;
     if let Some(taken) = locked(&claim.taken).as_mut() {
         taken.displaced_gate = None;
     }

@@ -32,9 +32,9 @@ use temporalio_common::{
     ActivityDefinition, HasWorkflowDefinition, QueryDefinition, UpdateDefinition,
 };
 
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const RPC_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub type Handle = WorkflowHandle<Client, NamedWorkflow>;
+pub type NamedWorkflowHandle = WorkflowHandle<Client, NamedWorkflow>;
 
 /// Returns the prefix of an operation's workflow id. The stack's name comes first, for Temporal's
 /// UI. The record's UID tells apart stacks of one name in different clusters.
@@ -47,16 +47,16 @@ pub fn id_prefix(stack: &str, verb: Verb, record_uid: &str) -> String {
 pub fn remote_id_prefix(workflow: &str, target: &Target) -> String {
     let home = target.record_namespace.clone().unwrap_or_else(Label::default_record_namespace);
     let place = Digest::of(serde_json::json!([target.context, home]).to_string().as_bytes());
-    format!("{}-{}-{}-", target.stack, id_word(workflow), place.short(8))
+    format!("{}-{}-{}-", target.stack, type_in_id(workflow), place.short(8))
 }
 
 /// Returns a workflow's type as its id spells it: `status` for `slipway.Status`.
-pub fn id_word(workflow: &str) -> String {
+pub fn type_in_id(workflow: &str) -> String {
     workflow.trim_start_matches("slipway.").to_lowercase()
 }
 
 /// Awaits a call to Temporal with a timeout. An error or a timeout becomes "could not {what}".
-pub async fn within<T, E: std::fmt::Display>(
+pub async fn with_timeout<T, E: std::fmt::Display>(
     patience: Duration,
     what: &str,
     call: impl Future<Output = Result<T, E>>,
@@ -65,13 +65,15 @@ pub async fn within<T, E: std::fmt::Display>(
         .await
         .map_err(|_| "no answer".to_owned())
         .and_then(|result| result.map_err(|error| error.to_string()));
-    result.map_err(|cause| Code::Unavailable.because(format!("could not {what}")).showing([cause]))
+    result.map_err(|cause| {
+        Code::Unavailable.because(format!("could not {what}")).with_evidence([cause])
+    })
 }
 
 /// Lists the workflows that fit the query. The list is empty if the server cannot answer.
 pub async fn list(client: &Client, query: String) -> Vec<WorkflowExecution> {
     let listed = client.list_workflows(query, Default::default()).try_collect();
-    within(PATIENCE, "list workflows", listed).await.unwrap_or_default()
+    with_timeout(RPC_TIMEOUT, "list workflows", listed).await.unwrap_or_default()
 }
 
 /// Returns the ids of the running workflows that fit the query.
@@ -81,11 +83,11 @@ pub async fn running(client: &Client, query: &str) -> Vec<String> {
 }
 
 /// Waits for the workflow to end, and returns its report. It retries through an outage of Temporal.
-pub async fn ending(handle: &Handle) -> Report {
+pub async fn final_report(handle: &NamedWorkflowHandle) -> Report {
     result(handle).await.unwrap_or_else(|report| *report)
 }
 
-/// Like [`ending`], for a workflow whose successful result is not a report.
+/// Like [`final_report`], for a workflow whose successful result is not a report.
 pub async fn result<W: HasWorkflowDefinition>(
     handle: &WorkflowHandle<Client, W>,
 ) -> Result<W::Output, Box<Report>> {
@@ -123,7 +125,7 @@ pub async fn result<W: HasWorkflowDefinition>(
 }
 
 /// What a running workflow is doing.
-pub enum Activity {
+pub enum WorkflowProgressState {
     /// No worker has taken its next task, or none could carry it out.
     Queued {
         /// Whether the workflow has done nothing at all so far.
@@ -161,8 +163,8 @@ pub(super) async fn describe(
         execution: Some(execution),
     };
     let mut service = client.connection().workflow_service();
-    let described = within(
-        PATIENCE,
+    let described = with_timeout(
+        RPC_TIMEOUT,
         "reach Temporal",
         service.describe_workflow_execution(request.into_request()),
     );
@@ -170,23 +172,23 @@ pub(super) async fn describe(
 }
 
 /// A workflow's type, and whether it is still running.
-pub struct WorkflowStanding {
+pub struct WorkflowSummary {
     pub workflow_type: String,
     pub is_running: bool,
 }
 
 /// Looks a workflow up. Returns `None` if there is no such workflow, or the server cannot answer.
-pub async fn standing(handle: &Handle) -> Option<WorkflowStanding> {
+pub async fn standing(handle: &NamedWorkflowHandle) -> Option<WorkflowSummary> {
     let execution =
         Execution { workflow_id: handle.info().workflow_id.clone(), ..Default::default() };
     let info = describe(handle.client(), execution).await.ok()?.workflow_execution_info?;
-    Some(WorkflowStanding {
+    Some(WorkflowSummary {
         is_running: info.close_time.is_none(),
         workflow_type: info.r#type?.name,
     })
 }
 
-pub async fn activity(handle: &Handle) -> Result<Activity, Failure> {
+pub async fn activity(handle: &NamedWorkflowHandle) -> Result<WorkflowProgressState, Failure> {
     /// The events of a new workflow: its start, and the scheduling of its first task. That task's
     /// failure adds two, and later failures are not recorded.
     const FIRST_EVENTS: i64 = 2;
@@ -199,7 +201,7 @@ pub async fn activity(handle: &Handle) -> Result<Activity, Failure> {
         client.data_converter().codec(),
         &SerializationContextData::None,
     );
-    within(PATIENCE, "read the workflow's progress", decoding).await?;
+    with_timeout(RPC_TIMEOUT, "read the workflow's progress", decoding).await?;
     let is_batch = info.r#type.is_some_and(|it| it.name == workflow::BATCH);
     // Skip a batch's activities and a probe of another task queue: the workflow describes those.
     let mut steps = described.pending_activities.into_iter().filter(|pending| {
@@ -210,30 +212,35 @@ pub async fn activity(handle: &Handle) -> Result<Activity, Failure> {
         let task = described.pending_workflow_task;
         let is_failing = task.is_some_and(|task| task.attempt > 2);
         match task {
-            None => return Ok(Activity::Between { history_length: info.history_length }),
+            None => {
+                return Ok(WorkflowProgressState::Between { history_length: info.history_length });
+            }
             Some(task) if task.started_time.is_some() && !is_failing => {
-                return Ok(Activity::Deciding);
+                return Ok(WorkflowProgressState::Deciding);
             }
             Some(_) => {}
         }
         let is_first_run = info.execution.is_none_or(|run| run.run_id == info.first_run_id);
         let is_unstarted =
             is_first_run && info.history_length <= FIRST_EVENTS + if is_failing { 2 } else { 0 };
-        return Ok(Activity::Queued { is_unstarted, is_failing });
+        return Ok(WorkflowProgressState::Queued { is_unstarted, is_failing });
     };
     let beat = pending
         .heartbeat_details
         .as_ref()
         .and_then(|details| serde_json::from_slice(&details.payloads.first()?.data).ok());
     Ok(match (pending.state(), pending.last_failure) {
-        _ if pending.paused => Activity::Paused { id: pending.activity_id },
+        _ if pending.paused => WorkflowProgressState::Paused { id: pending.activity_id },
         (PendingActivityState::Scheduled, Some(failure)) => {
-            Activity::Retrying { attempt: pending.attempt, after: message_of(failure) }
+            WorkflowProgressState::Retrying { attempt: pending.attempt, after: message_of(failure) }
         }
         (PendingActivityState::Scheduled, None) => {
-            Activity::Queued { is_unstarted: false, is_failing: false }
+            WorkflowProgressState::Queued { is_unstarted: false, is_failing: false }
         }
-        _ => Activity::Running { id: pending.activity_id, progress: beat.unwrap_or_default() },
+        _ => WorkflowProgressState::Running {
+            id: pending.activity_id,
+            progress: beat.unwrap_or_default(),
+        },
     })
 }
 
@@ -259,10 +266,14 @@ impl QueryDefinition for ProgressQuery {
 }
 
 /// Runs the `progress` query, which needs a worker to answer.
-pub async fn query(handle: &Handle) -> Option<Progress> {
-    within(Duration::from_secs(3), "query", handle.query(ProgressQuery, (), Default::default()))
-        .await
-        .ok()
+pub async fn query(handle: &NamedWorkflowHandle) -> Option<Progress> {
+    with_timeout(
+        Duration::from_secs(3),
+        "query",
+        handle.query(ProgressQuery, (), Default::default()),
+    )
+    .await
+    .ok()
 }
 
 struct Update(&'static str);
@@ -281,10 +292,10 @@ pub async fn send_answer(client: &Client, options: SendOptions) -> Result<(), Fa
     use temporalio_client::errors::WorkflowUpdateError::{Failed, NotFound};
     let SendOptions { workflow_id, approved, answer, update_id } = options;
     let update = if approved { workflow::APPROVE } else { workflow::REJECT };
-    let handle: Handle = client.get_workflow_handle(&workflow_id);
+    let handle: NamedWorkflowHandle = client.get_workflow_handle(&workflow_id);
     let options = WorkflowExecuteUpdateOptions::builder().maybe_update_id(update_id).build();
     let sending = handle.execute_update(Update(update), serde_json::json!(answer), options);
-    match tokio::time::timeout(3 * PATIENCE, sending).await {
+    match tokio::time::timeout(3 * RPC_TIMEOUT, sending).await {
         Ok(Ok(_)) => Ok(()),
         Ok(Err(Failed(mut failure))) => {
             // The SDK hands over the failure of an update as it came.
@@ -296,7 +307,7 @@ pub async fn send_answer(client: &Client, options: SendOptions) -> Result<(), Fa
             "the workflow {workflow_id} is not running in this Temporal namespace; `slipway retry` asks again"
         ))),
         Ok(Err(error)) => {
-            Err(Code::Unavailable.because(format!("could not {update}")).showing([error]))
+            Err(Code::Unavailable.because(format!("could not {update}")).with_evidence([error]))
         }
         Err(_) => {
             Err(Code::Unavailable.because("no worker has taken the answer; `slipway doctor` says why"))

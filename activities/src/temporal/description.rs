@@ -1,24 +1,25 @@
 //! Describes the worker's settings to a workflow.
 
 use super::Activities;
-use super::client::{PATIENCE, within};
+use super::client::{RPC_TIMEOUT, with_timeout};
 use slipway_contract::activity::WorkerDescription;
 use slipway_contract::settings::search_attribute::ALL;
 use slipway_policy::program::Program;
 use std::time::{Duration, Instant};
 use temporalio_client::Client;
 
-const ASKED_AGAIN_AFTER: Duration = Duration::from_secs(30);
+const REGISTRATION_CACHE_TTL: Duration = Duration::from_secs(30);
 
 /// The last answer to whether the search attributes are registered, and its time.
-pub type Registration = tokio::sync::Mutex<Option<(bool, Instant)>>;
+pub type RegistrationCache = tokio::sync::Mutex<Option<(bool, Instant)>>;
 
 /// Checks that the search attributes are registered, by a query that names them all. Temporal Cloud
 /// has no operator API, but any server refuses a query with an unknown attribute.
 pub async fn check_search_attributes(client: &Client) -> Result<(), String> {
     let query = ALL.map(|name| format!("{name} = 'none'")).join(" AND ");
     let counted =
-        within(PATIENCE, "search", client.count_workflows(query, Default::default())).await;
+        with_timeout(RPC_TIMEOUT, "search", client.count_workflows(query, Default::default()))
+            .await;
     counted.map(drop).map_err(|_| {
         format!(
             "search attributes are not set, since not all of {} are registered as keywords",
@@ -51,7 +52,7 @@ impl Activities {
     /// unregistered one is stuck for good.
     async fn is_registered(&self, client: &Client) -> bool {
         let mut known = self.registration.lock().await;
-        if let Some((answer, _)) = known.filter(|(_, at)| at.elapsed() < ASKED_AGAIN_AFTER) {
+        if let Some((answer, _)) = known.filter(|(_, at)| at.elapsed() < REGISTRATION_CACHE_TTL) {
             return answer;
         }
         let checked =

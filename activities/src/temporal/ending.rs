@@ -2,13 +2,13 @@
 
 use super::Activities;
 use crate::journal::Journal;
-use crate::metrics::{self, Ended};
+use crate::metrics::{self, EndedOperation};
 use crate::notify::Notifier;
-use crate::session::finish::{self, Closing};
+use crate::session::finish::{self, FinishDetails};
 use jiff::Timestamp;
 use opentelemetry::KeyValue;
 use serde_json::{Value, json};
-use slipway_contract::activity::{FinishInput, Unfinished};
+use slipway_contract::activity::{FinishInput, UnfinishedStep};
 use slipway_contract::failure::Failure;
 use slipway_contract::input::Target;
 use slipway_contract::notification::Notification;
@@ -26,15 +26,19 @@ impl Activities {
         input: FinishInput,
     ) -> Result<(), Failure> {
         let FinishInput { target, operation, mut report, has_record, unfinished, .. } = input;
-        let closing =
-            Closing { timers: input.timers, next_try: input.next_try, setback: input.setback };
+        let closing = FinishDetails {
+            timers: input.timers,
+            next_try: input.next_try,
+            setback: input.setback,
+        };
         let record = async {
             if !has_record {
                 return Ok(());
             }
             let task = self.engine.task(&target, journal.clone()).await?;
-            if let Some(Unfinished { step, changes }) = unfinished {
-                report.absorb(finish::recount(&task, &operation, step).await.unwrap_or(changes));
+            if let Some(UnfinishedStep { step, changes }) = unfinished {
+                report
+                    .merge_step(finish::recount(&task, &operation, step).await.unwrap_or(changes));
             }
             finish::finish(&task, &operation, &report, &closing).await
         };
@@ -50,19 +54,22 @@ impl Activities {
         }
         let took = input.asked_at.map(|at| Period::between(at, Timestamp::now()).0);
         let is_way_back = closing.setback.is_some();
-        self.tell_of_end(ctx, Ended { operation: &operation, report: &report, took, is_way_back })
-            .await;
+        self.publish_end(
+            ctx,
+            EndedOperation { operation: &operation, report: &report, took, is_way_back },
+        )
+        .await;
         if has_record && recorded.is_ok() {
-            self.tell_of_state(ctx, &json!(target)).await;
+            self.send_state_alert(ctx, &json!(target)).await;
         }
         recorded
     }
 
     /// Reports an operation's end to the metrics, the current span and the notification receivers.
-    pub(super) async fn tell_of_end(&self, ctx: &ActivityContext, ended: Ended<'_>) {
-        let Ended { operation, report, .. } = ended;
-        metrics::count(ended);
-        for KeyValue { key, value, .. } in span_attribute::of_ended(report) {
+    pub(super) async fn publish_end(&self, ctx: &ActivityContext, ended: EndedOperation<'_>) {
+        let EndedOperation { operation, report, .. } = ended;
+        metrics::count_operation(ended);
+        for KeyValue { key, value, .. } in span_attribute::result_attributes(report) {
             tracing::Span::current().set_attribute(key, value);
         }
         if let Some(notifier) = self.notifier(ctx).filter(|_| !report.preview) {
@@ -72,9 +79,9 @@ impl Activities {
     }
 
     /// Sends the alert that the state of this target's stack calls for, if any.
-    pub(super) async fn tell_of_state(&self, ctx: &ActivityContext, target: &Value) {
+    pub(super) async fn send_state_alert(&self, ctx: &ActivityContext, target: &Value) {
         if let Some((notifier, target)) = self.notifier(ctx).zip(parse::<Target>(target).ok()) {
-            notifier.look_at(&target).await;
+            notifier.send_due_alert(&target).await;
         }
     }
 

@@ -12,13 +12,13 @@ mod reset;
 mod supervise;
 
 pub use description::check_search_attributes;
-pub use permit::Permit;
+pub use permit::PermittedWorkflow;
 
 use crate::journal::Journal;
-use crate::source::{self, Access};
+use crate::source::{self, SourceAccess};
 use crate::task::Engine;
 use crate::{apply, concurrently, notify, removal, teardown, wait};
-use attempt::{answer_from, attempt_span};
+use attempt::{attempt_span, result_from_journal};
 use futures::future::FutureExt;
 use serde_json::{Value, json};
 use slipway_contract::activity::{self, ResolveInput, ServeInput, StagedBundle, WorkerDescription};
@@ -43,8 +43,8 @@ pub struct Activities {
     pub draining: CancellationToken,
     /// The one workflow that an embedded worker may serve. The channel holds `None` while that
     /// workflow is being started.
-    permit: Option<watch::Receiver<Option<Permit>>>,
-    registration: description::Registration,
+    permit: Option<watch::Receiver<Option<PermittedWorkflow>>>,
+    registration: description::RegistrationCache,
 }
 
 impl Activities {
@@ -52,7 +52,7 @@ impl Activities {
         Self { engine, draining, permit: None, registration: Default::default() }
     }
 
-    pub fn embedded(engine: Engine, permit: watch::Receiver<Option<Permit>>) -> Self {
+    pub fn embedded(engine: Engine, permit: watch::Receiver<Option<PermittedWorkflow>>) -> Self {
         Self { permit: Some(permit), ..Self::new(engine, CancellationToken::new()) }
     }
 }
@@ -196,7 +196,7 @@ impl Activities {
         self: Arc<Self>,
         ctx: ActivityContext,
         known_run: String,
-    ) -> Result<activity::Reset, ActivityError> {
+    ) -> Result<activity::ResetRun, ActivityError> {
         reset::await_reset(&ctx, &known_run).await
     }
 
@@ -212,7 +212,7 @@ impl Activities {
             self.end_operation(&ctx, &journal, parse(&input)?).await
         };
         let result = work.instrument(attempt_span(&ctx, &input["target"])).await;
-        answer_from(&ctx, &journal, result)
+        result_from_journal(&ctx, &journal, result)
     }
 
     #[activity(definition = activity::Announce)]
@@ -227,7 +227,7 @@ impl Activities {
             let trace_id = attempt::current_trace_id();
             notifier.send(Notification { trace_id, ..parse(&input)? }).await
         };
-        answer_from(&ctx, &journal, work.await)
+        result_from_journal(&ctx, &journal, work.await)
     }
 
     #[activity(definition = activity::Post)]
@@ -238,7 +238,7 @@ impl Activities {
     ) -> Result<Report, ActivityError> {
         let journal = Journal::new(Report::default(), Default::default());
         let work = async { notify::post(&self.engine.settings, &parse(&input)?).await };
-        answer_from(&ctx, &journal, work.await)
+        result_from_journal(&ctx, &journal, work.await)
     }
 
     #[activity(definition = activity::Resolve)]
@@ -251,12 +251,12 @@ impl Activities {
         let work = async {
             self.check_permit(&ctx).await?;
             let ResolveInput { remote, endpoint } = parse(&input)?;
-            let access = Access::of_caller(&self.engine.settings, endpoint.as_deref());
+            let access = SourceAccess::of_caller(&self.engine.settings, endpoint.as_deref());
             let outputs = parse(&json!(source::resolve(&remote, access).await?))?;
             journal.report(|report| report.outputs = outputs);
             Ok(())
         };
-        answer_from(&ctx, &journal, work.await)
+        result_from_journal(&ctx, &journal, work.await)
     }
 
     #[activity(definition = activity::Discard)]
@@ -275,6 +275,6 @@ impl Activities {
             let staged: Vec<StagedBundle> = parse(&input)?;
             concurrently(staged.into_iter().map(discard)).await.into_iter().collect()
         };
-        answer_from(&ctx, &journal, work.await)
+        result_from_journal(&ctx, &journal, work.await)
     }
 }

@@ -4,24 +4,24 @@
 //! therefore asks Temporal, so that it does not bring back a stack that someone has since torn down.
 
 use super::client::list;
-use super::pending::{Aim, input_of};
-use crate::session::Claim;
-use crate::task::Task;
+use super::pending::{RecordLocation, input_of};
+use crate::session::LockClaim;
+use crate::task::StackTask;
 use jiff::Timestamp;
 use slipway_contract::failure::Failure;
-use slipway_contract::step::{ASKED_AT, Requested};
+use slipway_contract::step::{ASKED_AT, RequestTime};
 use slipway_contract::workflow::{RETRY, TEARDOWN};
-use slipway_policy::object::Fields;
+use slipway_policy::object::JsonFields;
 use temporalio_client::{Client, WorkflowExecution, WorkflowExecutionStatus};
 
 /// The workflow id of such a teardown, for a stack that has no record.
 pub async fn newer_teardown(
-    task: &Task,
+    task: &StackTask,
     client: &Client,
-    claim: &Claim,
+    claim: &LockClaim,
 ) -> Result<Option<String>, Failure> {
     let deploy_asked_at = match claim.step.requested {
-        Some(Requested::ByTemporalClock(time) | Requested::ByClusterClock(time)) => Some(time),
+        Some(RequestTime::ByTemporalClock(time) | RequestTime::ByClusterClock(time)) => Some(time),
         None => claim.scheduled,
     };
     let Some(since) = deploy_asked_at else { return Ok(None) };
@@ -35,7 +35,7 @@ pub async fn newer_teardown(
 }
 
 async fn has_overtaken(
-    task: &Task,
+    task: &StackTask,
     client: &Client,
     workflow: &WorkflowExecution,
     deploy_asked_at: Timestamp,
@@ -59,7 +59,7 @@ async fn has_overtaken(
     };
     Ok(takes_effect
         && input["stack"] == stack
-        && Aim::of(task, None).fits(workflow, &input)
+        && RecordLocation::of(task, None).is_targeted_by(workflow, &input)
         && !input.is_true("/preview")
         && input["expiryTimer"].is_null()
         && !is_older(ASKED_AT)

@@ -3,20 +3,20 @@
 //! A request that was sent while no worker ran has left no trace in the cluster. A timer must not
 //! get ahead of it.
 
-use super::client::{PATIENCE, query, within};
-use crate::task::Task;
+use super::client::{RPC_TIMEOUT, query, with_timeout};
+use crate::task::StackTask;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
 use slipway_contract::NamedWorkflow;
-use slipway_contract::batch::{BatchInput, Given};
+use slipway_contract::batch::{BatchArguments, BatchInput};
 use slipway_contract::call::{self, Call};
 use slipway_contract::extension::Extend;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::settings::Settings;
 use slipway_contract::workflow::{BATCH, DEPLOY, RESTORE, RETRY, ROLLBACK, TEARDOWN};
-use slipway_policy::batch::Standing;
+use slipway_policy::batch::StackProgress;
 use slipway_policy::identity::Label;
-use slipway_policy::object::Fields;
+use slipway_policy::object::JsonFields;
 use temporalio_client::errors::ClientError;
 use temporalio_client::tonic::Code::{InvalidArgument, PermissionDenied, Unimplemented};
 use temporalio_client::{Client, NamespacedClient, WorkflowExecution};
@@ -25,7 +25,7 @@ use temporalio_common::payload_visitor::decode_payloads;
 use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
 
 /// The workflows that may change what a timer is to do.
-const REQUESTS: [&str; 10] = [
+const REQUEST_WORKFLOWS: [&str; 10] = [
     DEPLOY,
     TEARDOWN,
     RETRY,
@@ -39,11 +39,11 @@ const REQUESTS: [&str; 10] = [
 ];
 
 /// Returns the id of a running workflow that asks for a change to this stack, if there is one.
-pub async fn pending_request(task: &Task, client: &Client) -> Result<Option<String>, Failure> {
-    let types = REQUESTS.map(|name| format!("'{name}'")).join(", ");
+pub async fn pending_request(task: &StackTask, client: &Client) -> Result<Option<String>, Failure> {
+    let types = REQUEST_WORKFLOWS.map(|name| format!("'{name}'")).join(", ");
     let query = format!("WorkflowType IN ({types}) AND ExecutionStatus = 'Running'");
     let listing = client.list_workflows(query, Default::default()).try_collect::<Vec<_>>();
-    let running = match tokio::time::timeout(3 * PATIENCE, listing).await {
+    let running = match tokio::time::timeout(3 * RPC_TIMEOUT, listing).await {
         Ok(Ok(running)) => running,
         Ok(Err(ClientError::Rpc(status)))
             if matches!(status.code(), InvalidArgument | PermissionDenied | Unimplemented) =>
@@ -52,23 +52,23 @@ pub async fn pending_request(task: &Task, client: &Client) -> Result<Option<Stri
             task.journal.warn(format!("the timer could not look for waiting requests: {why}"));
             return Ok(None);
         }
-        Ok(Err(error)) => return Err(unlisted().showing([error])),
-        Err(_) => return Err(unlisted()),
+        Ok(Err(error)) => return Err(listing_failure().with_evidence([error])),
+        Err(_) => return Err(listing_failure()),
     };
     for workflow in &running {
-        if asks_for(task, client, workflow).await? {
+        if targets_stack(task, client, workflow).await? {
             return Ok(Some(workflow.id().to_owned()));
         }
     }
     Ok(None)
 }
 
-fn unlisted() -> Failure {
+fn listing_failure() -> Failure {
     Code::Unavailable.because("could not ask Temporal for the stack's waiting requests")
 }
 
-async fn asks_for(
-    task: &Task,
+async fn targets_stack(
+    task: &StackTask,
     client: &Client,
     workflow: &WorkflowExecution,
 ) -> Result<bool, Failure> {
@@ -81,25 +81,27 @@ async fn asks_for(
     if input.is_true("/preview") || input.is_true("/plan") || !input["expiryTimer"].is_null() {
         return Ok(false);
     }
-    let aim = Aim::of(task, task.target.record_uid.as_deref());
+    let aim = RecordLocation::of(task, task.target.record_uid.as_deref());
     if workflow.workflow_type() != BATCH {
-        return Ok(input["stack"] == task.stack.name.as_str() && aim.fits(workflow, &input));
+        return Ok(
+            input["stack"] == task.stack.name.as_str() && aim.is_targeted_by(workflow, &input)
+        );
     }
     let is_this = |stack: &&Value| stack["name"] == task.stack.name.as_str();
     let mut entries = input.items("/stacks").iter().filter(is_this);
-    if !entries.any(|stack| aim.fits(workflow, stack)) {
+    if !entries.any(|stack| aim.is_targeted_by(workflow, stack)) {
         return Ok(false);
     }
     // A batch may run on long after it has dealt with this stack.
     let stacks = query(&client.get_workflow_handle(workflow.id())).await.unwrap_or_default().stacks;
     let mut own = stacks.iter().filter(|stack| stack.name == task.stack.name).peekable();
     Ok(own.peek().is_none()
-        || own.any(|it| matches!(it.standing, Standing::Pending | Standing::Running)))
+        || own.any(|it| matches!(it.standing, StackProgress::Pending | StackProgress::Running)))
 }
 
 /// A cluster and a record namespace, to match against the inputs of workflows.
 #[derive(Clone, Copy)]
-pub struct Aim<'a> {
+pub struct RecordLocation<'a> {
     pub settings: &'a Settings,
     /// The kubeconfig context. `None` matches any cluster.
     pub context: Option<&'a str>,
@@ -108,8 +110,8 @@ pub struct Aim<'a> {
     pub record_uid: Option<&'a str>,
 }
 
-impl<'a> Aim<'a> {
-    pub fn of(task: &'a Task, record_uid: Option<&'a str>) -> Self {
+impl<'a> RecordLocation<'a> {
+    pub fn of(task: &'a StackTask, record_uid: Option<&'a str>) -> Self {
         Self {
             settings: &task.settings,
             context: Some(task.cluster.context()),
@@ -119,7 +121,7 @@ impl<'a> Aim<'a> {
     }
 
     /// Whether a request, or one stack of a batch, targets this cluster and record namespace.
-    pub fn fits(self, workflow: &WorkflowExecution, input: &Value) -> bool {
+    pub fn is_targeted_by(self, workflow: &WorkflowExecution, input: &Value) -> bool {
         let home =
             input.text("/recordNamespace").unwrap_or(self.settings.record_namespace.as_str());
         let queue = input.text("/taskQueue").unwrap_or(workflow.task_queue());
@@ -138,7 +140,11 @@ impl<'a> Aim<'a> {
     }
 
     /// Whether the workflow's input names this cluster and record namespace, and no other.
-    pub async fn holds(self, client: &Client, workflow_id: &str) -> Result<bool, Failure> {
+    pub async fn is_only_target_of(
+        self,
+        client: &Client,
+        workflow_id: &str,
+    ) -> Result<bool, Failure> {
         let input = input_of(client, workflow_id).await?;
         let is_here = |target: &Value| {
             let home = target.text("/recordNamespace");
@@ -160,12 +166,15 @@ impl<'a> Aim<'a> {
 /// Whether the caller may touch a workflow that the stack's record names. A tenant's own user can
 /// write that record, so for a tenant the workflow's input must agree.
 pub async fn may_touch(
-    task: &Task,
+    task: &StackTask,
     record_uid: &str,
     client: &Client,
     workflow_id: &str,
 ) -> Result<bool, Failure> {
-    Ok(task.tenant.is_none() || Aim::of(task, Some(record_uid)).holds(client, workflow_id).await?)
+    Ok(task.tenant.is_none()
+        || RecordLocation::of(task, Some(record_uid))
+            .is_only_target_of(client, workflow_id)
+            .await?)
 }
 
 /// Reads a workflow's input from its history. Returns null if the workflow has gone since it was
@@ -174,12 +183,12 @@ pub async fn input_of(client: &Client, id: &str) -> Result<Value, Failure> {
     let handle = client.get_workflow_handle::<NamedWorkflow>(id);
     let mut history = handle.fetch_history(Default::default());
     let first = async { Ok::<_, std::convert::Infallible>(history.next().await) };
-    let event = match within(PATIENCE, "read a waiting request", first).await? {
+    let event = match with_timeout(RPC_TIMEOUT, "read a waiting request", first).await? {
         Some(Ok(event)) => event,
         Some(Err(temporalio_client::errors::WorkflowInteractionError::NotFound(_))) | None => {
             return Ok(Value::Null);
         }
-        Some(Err(error)) => return Err(unlisted().showing([error])),
+        Some(Err(error)) => return Err(listing_failure().with_evidence([error])),
     };
     let Some(Attributes::WorkflowExecutionStartedEventAttributes(mut started)) = event.attributes
     else {
@@ -188,7 +197,7 @@ pub async fn input_of(client: &Client, id: &str) -> Result<Value, Failure> {
     let codec = client.data_converter().codec();
     let decoding = decode_payloads(&mut started, codec, &SerializationContextData::None);
     // Such a request fails as soon as a worker takes it.
-    if within(PATIENCE, "decode a waiting request", decoding).await.is_err() {
+    if with_timeout(RPC_TIMEOUT, "decode a waiting request", decoding).await.is_err() {
         return Ok(Value::Null);
     }
     let payload = started.input.and_then(|input| input.payloads.into_iter().next());
@@ -196,6 +205,6 @@ pub async fn input_of(client: &Client, id: &str) -> Result<Value, Failure> {
         payload.and_then(|it| serde_json::from_slice(&it.data).ok()).unwrap_or_default();
     // A batch's defaults and variables may say which stacks it has, and where.
     let is_file = input.get("stacks").is_some() && !input.is_true("/isExpanded");
-    let expanded = is_file.then(|| BatchInput::from_file(&input, &Given::default()).ok());
+    let expanded = is_file.then(|| BatchInput::from_file(&input, &BatchArguments::default()).ok());
     Ok(expanded.flatten().map_or(input, |batch| serde_json::json!(batch)))
 }

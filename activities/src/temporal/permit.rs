@@ -7,7 +7,7 @@ use temporalio_sdk::activities::ActivityContext;
 
 /// The one workflow that an embedded worker serves, with all that it starts.
 #[derive(Clone, PartialEq)]
-pub struct Permit {
+pub struct PermittedWorkflow {
     pub workflow_id: String,
     pub run_id: String,
 }

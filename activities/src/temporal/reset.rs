@@ -2,7 +2,7 @@
 
 use super::claim::workflow_id;
 use super::client::describe;
-use slipway_contract::activity::Reset;
+use slipway_contract::activity::ResetRun;
 use slipway_contract::failure::Failure;
 use std::time::Duration;
 use temporalio_common::error::{ApplicationErrorCategory, ApplicationFailure};
@@ -12,7 +12,10 @@ use temporalio_sdk::activities::{ActivityContext, ActivityError};
 /// A retry delay that never runs out. A reset starts the next attempt at once.
 const UNTIL_A_RESET: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
-pub async fn await_reset(ctx: &ActivityContext, known_run: &str) -> Result<Reset, ActivityError> {
+pub async fn await_reset(
+    ctx: &ActivityContext,
+    known_run: &str,
+) -> Result<ResetRun, ActivityError> {
     let run_id = ctx.info().workflow_run_id.clone().unwrap_or_default();
     if run_id == known_run {
         let waiting = ApplicationFailure::builder("all is well: this waits for a reset")
@@ -21,7 +24,7 @@ pub async fn await_reset(ctx: &ActivityContext, known_run: &str) -> Result<Reset
         return Err(waiting.build().into());
     }
     match closed_children(ctx, &run_id).await {
-        Ok(closed_children) => Ok(Reset { run_id, closed_children }),
+        Ok(closed_children) => Ok(ResetRun { run_id, closed_children }),
         Err(failure) => Err(ApplicationFailure::builder(failure.to_string()).build().into()),
     }
 }

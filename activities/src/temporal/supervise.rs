@@ -5,7 +5,7 @@ use super::claim::{supersede_gate, workflow_id};
 use super::client::{await_event, describe};
 use crate::journal::Journal;
 use crate::memory;
-use crate::session::{Claim, LOCK_WAIT};
+use crate::session::{LOCK_WAIT, LockClaim};
 use futures::FutureExt;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::progress::Progress;
@@ -19,12 +19,12 @@ use temporalio_sdk::activities::ActivityContext;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-const HEARTBEAT: Duration = Duration::from_millis(250);
+const HEARTBEAT_TICK: Duration = Duration::from_millis(250);
 /// The average gap between any two heartbeats of the whole worker.
-const BETWEEN_BEATS: Duration = Duration::from_millis(50);
+const WORKER_HEARTBEAT_GAP: Duration = Duration::from_millis(50);
 /// Counts the running attempts: each holds a clone of this `Arc`.
 static RUNNING: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
-const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(10);
+const MAX_HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 /// The longest heartbeat interval at which a cancellation still arrives promptly, since it comes
 /// only with a heartbeat. A slower attempt follows its workflow's history, to know when to send
 /// one.
@@ -32,12 +32,12 @@ const PROMPT_HEARTBEAT: Duration = Duration::from_millis(500);
 /// Caps the attempts that follow a history. Temporal limits a namespace's long polls, and the CLI
 /// needs them too.
 static FOLLOWERS: Semaphore = Semaphore::const_new(200);
-const CODEC_PATIENCE: Duration = Duration::from_secs(2);
-const LONGEST_MARGIN: Duration = Duration::from_secs(30);
+const CODEC_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_DEADLINE_MARGIN: Duration = Duration::from_secs(30);
 
 pub async fn supervise(
     ctx: &ActivityContext,
-    claim: &Claim,
+    claim: &LockClaim,
     journal: &Journal,
     draining: &CancellationToken,
     work: impl Future<Output = Result<(), Failure>>,
@@ -49,7 +49,7 @@ pub async fn supervise(
         () = draining.cancelled() => Err(Code::Interrupted.because("the worker is shutting down; another carries on")),
         () = ctx.cancelled() => Err(why_stopped(ctx).await),
         result = &mut work => result,
-        failure = beat(ctx, claim, journal) => Err(failure),
+        failure = heartbeat_loop(ctx, claim, journal) => Err(failure),
     };
     // Read the progress while `work` is still alive, so that its waits are still counted.
     let progress = journal.progress();
@@ -85,7 +85,7 @@ async fn why_stopped(ctx: &ActivityContext) -> Failure {
 /// alive.
 async fn heartbeat(ctx: &ActivityContext, progress: Progress) {
     if !matches!(
-        tokio::time::timeout(CODEC_PATIENCE, ctx.record_heartbeat(progress)).await,
+        tokio::time::timeout(CODEC_TIMEOUT, ctx.record_heartbeat(progress)).await,
         Ok(Ok(()))
     ) {
         let _ = ctx.record_heartbeat(RawValue::new(Vec::new())).await;
@@ -93,7 +93,7 @@ async fn heartbeat(ctx: &ActivityContext, progress: Progress) {
 }
 
 /// Sends heartbeats in a loop. Returns only when a wait is about to outlast the attempt.
-async fn beat(ctx: &ActivityContext, claim: &Claim, journal: &Journal) -> Failure {
+async fn heartbeat_loop(ctx: &ActivityContext, claim: &LockClaim, journal: &Journal) -> Failure {
     let _counted = RUNNING.clone();
     let mut last_beat = Instant::now();
     let mut last_news = None;
@@ -104,7 +104,7 @@ async fn beat(ctx: &ActivityContext, claim: &Claim, journal: &Journal) -> Failur
         // The first beat is sent at once and the next ones are throttled, so it should say
         // something.
         tokio::select! {
-            () = tokio::time::sleep(HEARTBEAT) => {}
+            () = tokio::time::sleep(HEARTBEAT_TICK) => {}
             () = &mut cancellation, if is_slow => {
                 last_news_at = Instant::now();
                 heartbeat(ctx, journal.progress()).await;
@@ -125,7 +125,7 @@ async fn beat(ctx: &ActivityContext, claim: &Claim, journal: &Journal) -> Failur
             }
         }
         supersede_gate(ctx, claim).await;
-        if journal.is_waiting() && is_nearly_over(ctx) {
+        if journal.is_waiting() && is_near_deadline(ctx) {
             return Code::Interrupted
                 .because("the wait outlasts this attempt, and goes on in the next");
         }
@@ -134,7 +134,7 @@ async fn beat(ctx: &ActivityContext, claim: &Claim, journal: &Journal) -> Failur
 
 /// Returns when the workflow's history shows a request to cancel, or cannot be read. It returns at
 /// once for someone else's workflow, whose history may be too long.
-async fn until_cancel_requested(ctx: &ActivityContext, claim: &Claim) {
+async fn until_cancel_requested(ctx: &ActivityContext, claim: &LockClaim) {
     let Some(workflow_id) = workflow_id(ctx).filter(|_| !claim.is_standalone) else { return };
     let Ok(_permit) = FOLLOWERS.try_acquire() else { return };
     let run_id = ctx.info().workflow_run_id.clone().unwrap_or_default();
@@ -146,16 +146,17 @@ async fn until_cancel_requested(ctx: &ActivityContext, claim: &Claim) {
 /// Returns the time between heartbeats. Each is a write that Temporal Cloud bills, so they are
 /// rarer the more attempts there are, and the longer this one has had nothing new to say.
 fn heartbeat_interval(ctx: &ActivityContext, quiet_for: Duration) -> Duration {
-    let shared = BETWEEN_BEATS * u32::try_from(Arc::strong_count(&RUNNING)).unwrap_or(u32::MAX);
-    let interval = shared.max((quiet_for / 3).min(SLOWEST_HEARTBEAT));
+    let shared =
+        WORKER_HEARTBEAT_GAP * u32::try_from(Arc::strong_count(&RUNNING)).unwrap_or(u32::MAX);
+    let interval = shared.max((quiet_for / 3).min(MAX_HEARTBEAT_INTERVAL));
     ctx.info().heartbeat_timeout.map_or(interval, |timeout| interval.min(timeout / 4))
 }
 
 /// Whether only as much time is left as it may take to tell Temporal that the attempt yields.
-fn is_nearly_over(ctx: &ActivityContext) -> bool {
+fn is_near_deadline(ctx: &ActivityContext) -> bool {
     let (Some(began), Some(deadline)) = (ctx.info().started_time, ctx.info().deadline) else {
         return false;
     };
     let margin = deadline.duration_since(began).unwrap_or_default() / 3;
-    SystemTime::now() + margin.min(LONGEST_MARGIN) > deadline
+    SystemTime::now() + margin.min(MAX_DEADLINE_MARGIN) > deadline
 }

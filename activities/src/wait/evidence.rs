@@ -2,20 +2,20 @@
 
 use super::logs::log_request;
 use crate::concurrently::concurrently;
-use crate::task::Site;
+use crate::task::ClusterTask;
 use slipway_contract::failure::{Code, Failure};
-use slipway_policy::diagnosis::{LogSource, Run};
-use slipway_policy::text::{counted, quoted, shortened};
+use slipway_policy::diagnosis::{ContainerRun, LogSource};
+use slipway_policy::text::{counted, shell_quoted, shortened};
 use slipway_policy::wait::{FailureCause, ObjectStatus, Readiness, WaitOutcome};
 use std::time::Duration;
 
-const LAST_LINES: usize = 20;
-const EXPLAINED: usize = 10;
-const LOG_DEADLINE: Duration = Duration::from_secs(5);
+const TAIL_LINES: usize = 20;
+const MAX_EXPLAINED: usize = 10;
+const LOG_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Turns a wait's outcome into a result, with evidence. `open` are the objects that were not done.
 pub async fn result(
-    site: &Site,
+    site: &ClusterTask,
     ending: &WaitOutcome,
     open: &[ObjectStatus],
 ) -> Result<(), Failure> {
@@ -50,21 +50,22 @@ fn failure_of(failed: &[ObjectStatus]) -> Failure {
 }
 
 /// Adds the evidence about each object to the failure. A read that fails only leaves its part out.
-async fn explain(site: &Site, failure: Failure, statuses: &[ObjectStatus]) -> Failure {
+async fn explain(site: &ClusterTask, failure: Failure, statuses: &[ObjectStatus]) -> Failure {
     let mut worst_first: Vec<&ObjectStatus> = statuses.iter().collect();
     worst_first.sort_by_key(|status| status.trouble.is_none());
-    let parts =
-        concurrently(worst_first.iter().take(EXPLAINED).map(|status| lines_about(site, status)))
-            .await;
+    let parts = concurrently(
+        worst_first.iter().take(MAX_EXPLAINED).map(|status| lines_about(site, status)),
+    )
+    .await;
     let more = statuses
         .len()
-        .checked_sub(EXPLAINED)
+        .checked_sub(MAX_EXPLAINED)
         .filter(|more| *more > 0)
         .map(|more| format!("and {more} more"));
-    failure.showing(parts.into_iter().flatten().chain(more))
+    failure.with_evidence(parts.into_iter().flatten().chain(more))
 }
 
-async fn lines_about(site: &Site, status: &ObjectStatus) -> Vec<String> {
+async fn lines_about(site: &ClusterTask, status: &ObjectStatus) -> Vec<String> {
     let mut lines = vec![status.to_string()];
     let Some(trouble) = &status.trouble else { return lines };
     let said = format!("{}: {}", trouble.word, trouble.summary);
@@ -77,7 +78,7 @@ async fn lines_about(site: &Site, status: &ObjectStatus) -> Vec<String> {
     );
     for source in &trouble.logs {
         let name = format!("{}/{}", source.pod.name, source.container);
-        match tokio::time::timeout(LOG_DEADLINE, last_lines(site, source))
+        match tokio::time::timeout(LOG_TIMEOUT, last_lines(site, source))
             .await
             .unwrap_or_else(|_| Err("no answer".to_owned()))
         {
@@ -93,14 +94,14 @@ async fn lines_about(site: &Site, status: &ObjectStatus) -> Vec<String> {
             }
             Err(why) => lines.push(format!("  the log of {name} could not be read: {why}")),
         }
-        let previous = if source.run == Run::Previous { " --previous" } else { "" };
+        let previous = if source.run == ContainerRun::Previous { " --previous" } else { "" };
         let namespace = source.pod.namespace().unwrap_or_default();
-        let context = quoted(site.cluster.context());
+        let context = shell_quoted(site.cluster.context());
         site.journal.suggest(format!(
             "kubectl --context {context} -n {} logs {} -c {}{previous}",
-            quoted(namespace),
-            quoted(&source.pod.name),
-            quoted(&source.container)
+            shell_quoted(namespace),
+            shell_quoted(&source.pod.name),
+            shell_quoted(&source.container)
         ));
     }
     lines.extend(
@@ -115,15 +116,19 @@ async fn lines_about(site: &Site, status: &ObjectStatus) -> Vec<String> {
 
 /// Reads the tail of a container's log. It tries the other run too, since the container may have
 /// restarted, or its last run been removed, since the wait looked.
-async fn last_lines(site: &Site, source: &LogSource) -> Result<String, String> {
-    let other = if source.run == Run::Previous { Run::Current } else { Run::Previous };
+async fn last_lines(site: &ClusterTask, source: &LogSource) -> Result<String, String> {
+    let other = if source.run == ContainerRun::Previous {
+        ContainerRun::Current
+    } else {
+        ContainerRun::Previous
+    };
     let mut outcomes = Vec::new();
     for run in [source.run, other] {
         let reply = site
             .cluster
             .send(
                 log_request(source, run)
-                    .with("tailLines", LAST_LINES)
+                    .with("tailLines", TAIL_LINES)
                     .with("limitBytes", 256 * 1024),
             )
             .await;

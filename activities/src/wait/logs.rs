@@ -1,12 +1,12 @@
 //! Streams the logs of run-to-completion pods, such as a Job's, into the journal.
 
-use crate::cluster::{Api, Error, Request};
-use crate::concurrently::{Background, concurrently, locked};
-use crate::task::Site;
+use crate::cluster::{Api, ApiRequest, ClusterError};
+use crate::concurrently::{BackgroundTask, concurrently, locked};
+use crate::task::ClusterTask;
 use futures::StreamExt;
 use jiff::Timestamp;
 use slipway_policy::container_log::{LogCursor, LogId};
-use slipway_policy::diagnosis::{LogSource, Run};
+use slipway_policy::diagnosis::{ContainerRun, LogSource};
 use slipway_policy::identity::POD;
 use slipway_policy::text::counted;
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,30 +16,30 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 /// The most logs that a wait follows, since each holds a connection.
-const MOST_STREAMS: usize = 50;
-const BEFORE_RECONNECTING: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MAX_STREAMS: usize = 50;
+const RECONNECT_DELAY: Duration = Duration::from_secs(2);
+const MAX_RECONNECT_DELAY: Duration = Duration::from_secs(30);
 /// How long a finished wait may spend on reading its logs to their ends.
-const LAST_READ: Duration = Duration::from_secs(15);
+const FINAL_READ_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub fn log_request(source: &LogSource, run: Run) -> Request {
+pub fn log_request(source: &LogSource, run: ContainerRun) -> ApiRequest {
     let path = format!("{}/log", Api::known(POD).path(source.pod.namespace(), &source.pod.name));
-    Request::get(path)
+    ApiRequest::get(path)
         .accepting("*/*")
         .with("container", &source.container)
-        .with("previous", run == Run::Previous)
-        .impatient()
+        .with("previous", run == ContainerRun::Previous)
+        .with_short_retries()
 }
 
 #[derive(Default)]
-pub struct Logs {
-    streams: BTreeMap<LogSource, (Arc<LogReader>, Background)>,
+pub struct LogStreams {
+    streams: BTreeMap<LogSource, (Arc<LogReader>, BackgroundTask)>,
     not_followed: BTreeSet<LogSource>,
 }
 
-impl Logs {
+impl LogStreams {
     /// Starts following any new logs in `current`, the container runs that the kubelet serves now.
-    pub fn follow(&mut self, site: &Site, current: BTreeSet<LogSource>) {
+    pub fn follow(&mut self, site: &ClusterTask, current: BTreeSet<LogSource>) {
         for (source, (reader, _)) in &self.streams {
             reader.is_current.store(current.contains(source), Relaxed);
         }
@@ -47,20 +47,20 @@ impl Logs {
             if self.streams.contains_key(&source) {
                 continue;
             }
-            if self.streams.len() == MOST_STREAMS {
+            if self.streams.len() == MAX_STREAMS {
                 self.not_followed.insert(source);
                 continue;
             }
             let reader = Arc::new(LogReader::new(site, &source));
-            self.streams.insert(source, (reader.clone(), Background::spawn(reader.follow())));
+            self.streams.insert(source, (reader.clone(), BackgroundTask::spawn(reader.follow())));
         }
     }
 
     /// Reads each log to its end, or records why that could not be done.
-    pub async fn finish(self, site: &Site) {
+    pub async fn finish(self, site: &ClusterTask) {
         if !self.not_followed.is_empty() {
             site.journal.warn(format!(
-                "a wait follows {MOST_STREAMS} containers' logs, and left out {}",
+                "a wait follows {MAX_STREAMS} containers' logs, and left out {}",
                 counted(self.not_followed.len(), "more log")
             ));
         }
@@ -71,7 +71,7 @@ impl Logs {
 }
 
 struct LogReader {
-    site: Site,
+    site: ClusterTask,
     source: LogSource,
     cursor: Mutex<LogCursor>,
     /// False once the pod is gone or has restarted. A new request would then get another log.
@@ -81,7 +81,7 @@ struct LogReader {
 }
 
 impl LogReader {
-    fn new(site: &Site, source: &LogSource) -> Self {
+    fn new(site: &ClusterTask, source: &LogSource) -> Self {
         Self {
             site: site.clone(),
             source: source.clone(),
@@ -94,14 +94,14 @@ impl LogReader {
     /// Follows the log. A stream can end early, so the log is over only when a further request
     /// brings nothing.
     async fn follow(self: Arc<Self>) {
-        let mut pause = BEFORE_RECONNECTING;
+        let mut pause = RECONNECT_DELAY;
         loop {
             let read = self.read(true).await;
             let had_ended = self.has_ended.swap(read.is_ok(), Relaxed);
             pause = match read {
                 Ok(0) if had_ended => return,
-                Ok(_) => BEFORE_RECONNECTING,
-                Err(_) => LONGEST_PAUSE.min(2 * pause),
+                Ok(_) => RECONNECT_DELAY,
+                Err(_) => MAX_RECONNECT_DELAY.min(2 * pause),
             };
             tokio::time::sleep(pause).await;
             if !self.is_current.load(Relaxed) {
@@ -110,19 +110,19 @@ impl LogReader {
         }
     }
 
-    async fn finish(&self, stream: Background) {
+    async fn finish(&self, stream: BackgroundTask) {
         let why = if self.is_current.load(Relaxed) {
             stream.stop().await;
-            match timeout(LAST_READ, self.read(false)).await {
+            match timeout(FINAL_READ_TIMEOUT, self.read(false)).await {
                 Ok(Ok(_)) => return,
                 Ok(Err(error)) if error.has_code(404) && self.has_ended.load(Relaxed) => return,
                 Ok(Err(error)) => error.to_string(),
-                Err(_) => format!("it took more than {}s", LAST_READ.as_secs()),
+                Err(_) => format!("it took more than {}s", FINAL_READ_TIMEOUT.as_secs()),
             }
         } else {
             // No new request can get this log, but the open stream may still bring its end.
             if !self.has_ended.load(Relaxed) {
-                let _ = timeout(BEFORE_RECONNECTING, stream.finished()).await;
+                let _ = timeout(RECONNECT_DELAY, stream.finished()).await;
             }
             if self.has_ended.load(Relaxed) {
                 return;
@@ -133,7 +133,7 @@ impl LogReader {
     }
 
     /// Reads the log from the cursor on, and returns how many lines were new.
-    async fn read(&self, follow: bool) -> Result<usize, Error> {
+    async fn read(&self, follow: bool) -> Result<usize, ClusterError> {
         let since = locked(&self.cursor).resume();
         let request = log_request(&self.source, self.source.run)
             .with("timestamps", true)
@@ -146,7 +146,9 @@ impl LogReader {
             let line = line?;
             let (stamp, text) = line.split_once(' ').unwrap_or((&line, ""));
             // A line without a timestamp is the kubelet's own error message.
-            let Ok(at) = stamp.parse::<Timestamp>() else { return Err(Error::Unreachable(line)) };
+            let Ok(at) = stamp.parse::<Timestamp>() else {
+                return Err(ClusterError::Unreachable(line));
+            };
             let mut cursor = locked(&self.cursor);
             if cursor.advance(at) {
                 self.site.journal.log_line(&self.id(&cursor), cursor.follows_gap(), text);

@@ -1,24 +1,24 @@
 //! Resolves the objects that a caller names, and reads the fields that it wants as outputs.
 
 use crate::cluster::Api;
-use crate::task::Site;
+use crate::task::ClusterTask;
 use serde_json::{Value, json};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{DeployInput, Reference, Subjects};
+use slipway_contract::input::{DeployInput, Reference, WaitSubjects};
 use slipway_policy::bundle::Bundle;
-use slipway_policy::catalog::{Catalog, Scope};
+use slipway_policy::catalog::{Catalog, ResourceScope};
 use slipway_policy::identity::{GroupKind, ObjectKey, SECRET};
 use slipway_policy::live::Live;
-use slipway_policy::text::some_of;
+use slipway_policy::text::short_list;
 
-const FROM_A_SECRET: &str =
+const SECRET_OUTPUT_ERROR: &str =
     "a result is stored in Temporal's history, so it cannot come from a Secret";
-const OUTPUT_BYTES: usize = 32 * 1024;
+const MAX_OUTPUT_BYTES: usize = 32 * 1024;
 
 fn resolve(
-    site: &Site,
+    site: &ClusterTask,
     catalog: &Catalog,
-    subjects: &Subjects,
+    subjects: &WaitSubjects,
     reference: &Reference,
 ) -> Result<ObjectKey, String> {
     let (kind, group, namespace, name) = match reference {
@@ -42,22 +42,29 @@ fn resolve(
             Ok(GroupKind::new(group, kind).named(namespace, name))
         }
         ([], _) => Err(format!("the cluster serves no kind {kind}")),
-        ([first, rest @ ..], _) if rest.is_empty() || first.kind.group.is_empty() => Ok(first
-            .kind
-            .named((first.scope == Scope::Namespaced).then(|| namespace.unwrap_or(default)), name)),
+        ([first, rest @ ..], _) if rest.is_empty() || first.kind.group.is_empty() => {
+            Ok(first.kind.named(
+                (first.scope == ResourceScope::Namespaced).then(|| namespace.unwrap_or(default)),
+                name,
+            ))
+        }
         (several, _) => Err(format!(
             "{kind} could mean {}; give its group",
-            some_of(several.iter().map(|resource| &resource.kind))
+            short_list(several.iter().map(|resource| &resource.kind))
         )),
     }
 }
 
-fn check_sources(site: &Site, catalog: &Catalog, subjects: &Subjects) -> Result<(), Failure> {
+fn check_sources(
+    site: &ClusterTask,
+    catalog: &Catalog,
+    subjects: &WaitSubjects,
+) -> Result<(), Failure> {
     for (name, output) in &subjects.outputs {
         let invalid = |why: &str| Code::InvalidInput.because(format!("outputs.{name}: {why}"));
         if resolve(site, catalog, subjects, &output.object).map_err(|why| invalid(&why))?.is(SECRET)
         {
-            return Err(invalid(FROM_A_SECRET));
+            return Err(invalid(SECRET_OUTPUT_ERROR));
         }
     }
     Ok(())
@@ -66,7 +73,7 @@ fn check_sources(site: &Site, catalog: &Catalog, subjects: &Subjects) -> Result<
 /// Checks a deploy's outputs before its first write, allowing for the kinds that its bundle
 /// defines.
 pub async fn check_outputs(
-    site: &Site,
+    site: &ClusterTask,
     deploy: &DeployInput,
     bundle: &Bundle,
 ) -> Result<(), Failure> {
@@ -75,18 +82,21 @@ pub async fn check_outputs(
     }
     let mut catalog = (*site.cluster.catalog().await?).clone();
     for object in bundle.objects.values() {
-        catalog.expect(object);
+        catalog.expect_definition(object);
     }
     check_sources(
         site,
         &catalog,
-        &Subjects { outputs: deploy.options.outputs.clone(), ..Subjects::default() },
+        &WaitSubjects { outputs: deploy.options.outputs.clone(), ..WaitSubjects::default() },
     )
 }
 
 /// Resolves the objects to wait for. It also checks the outputs, so that a mistake in one does not
 /// cost the whole wait.
-pub async fn resolve_all(site: &Site, subjects: &Subjects) -> Result<Vec<ObjectKey>, Failure> {
+pub async fn resolve_all(
+    site: &ClusterTask,
+    subjects: &WaitSubjects,
+) -> Result<Vec<ObjectKey>, Failure> {
     if subjects.objects.is_empty() && subjects.outputs.is_empty() {
         return Ok(Vec::new());
     }
@@ -99,7 +109,7 @@ pub async fn resolve_all(site: &Site, subjects: &Subjects) -> Result<Vec<ObjectK
     subjects.objects.iter().enumerate().map(key).collect()
 }
 
-pub async fn read_outputs(site: &Site, subjects: &Subjects) -> Result<(), Failure> {
+pub async fn read_outputs(site: &ClusterTask, subjects: &WaitSubjects) -> Result<(), Failure> {
     if subjects.outputs.is_empty() {
         return Ok(());
     }
@@ -109,7 +119,7 @@ pub async fn read_outputs(site: &Site, subjects: &Subjects) -> Result<(), Failur
         let invalid = |why: String| Code::InvalidInput.because(format!("outputs.{name}: {why}"));
         let key = resolve(site, &catalog, subjects, &output.object).map_err(invalid)?;
         if key.is(SECRET) {
-            return Err(invalid(FROM_A_SECRET.to_owned()));
+            return Err(invalid(SECRET_OUTPUT_ERROR.to_owned()));
         }
         let api = Api::find(&catalog, &key.kind)
             .ok_or_else(|| invalid(format!("the kind of {key} is not served")))?;
@@ -117,7 +127,7 @@ pub async fn read_outputs(site: &Site, subjects: &Subjects) -> Result<(), Failur
             .cluster
             .get_key(&api, &key)
             .await
-            .map_err(|error| error.during(format!("read {key}")))?;
+            .map_err(|error| error.into_failure(format!("read {key}")))?;
         let object = object.ok_or_else(|| invalid(format!("{key} does not exist")))?;
         site.check_readable(&Live::of(&object))
             .map_err(|it| it.about(format!("outputs.{name}")))?;
@@ -127,10 +137,10 @@ pub async fn read_outputs(site: &Site, subjects: &Subjects) -> Result<(), Failur
             several => json!(several),
         };
         bytes += value.to_string().len();
-        if bytes > OUTPUT_BYTES {
+        if bytes > MAX_OUTPUT_BYTES {
             return Err(invalid(format!(
                 "the outputs are larger than the limit of {} KiB",
-                OUTPUT_BYTES / 1024
+                MAX_OUTPUT_BYTES / 1024
             )));
         }
         site.journal.report(|report| report.outputs.insert(name.clone(), value));

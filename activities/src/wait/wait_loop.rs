@@ -1,19 +1,21 @@
 //! The loop of a readiness wait: it makes the watches and reads that the `Waiter` asks for.
 
-use super::logs::Logs;
+use super::logs::LogStreams;
 use super::{ask, evidence, rules};
-use crate::cluster::{Api, Filter, Mirror, Watched};
-use crate::journal::Wait;
+use crate::cluster::{Api, Filter, WatchSet, WatchTarget};
+use crate::journal::WaitClock;
 use crate::survey;
-use crate::task::Site;
+use crate::task::ClusterTask;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::Patience;
+use slipway_contract::input::WaitOptions;
 use slipway_policy::catalog::Catalog;
-use slipway_policy::diagnosis::Limits;
+use slipway_policy::diagnosis::DiagnosisTimeouts;
 use slipway_policy::identity::{ObjectKey, StackId};
 use slipway_policy::kro;
-use slipway_policy::news::News;
-use slipway_policy::wait::{Answers, Goal, LookResult, Next, Readiness, Selector, Waiter, Watch};
+use slipway_policy::news::ProgressMessage;
+use slipway_policy::wait::{
+    LookResult, LookupCache, Readiness, WaitAction, WaitGoal, Waiter, Watch, WatchSelector,
+};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -21,17 +23,17 @@ use std::time::{Duration, Instant};
 const TICK: Duration = Duration::from_millis(250);
 
 pub struct WaitLoop<'a> {
-    pub site: &'a Site,
+    pub site: &'a ClusterTask,
     /// The stack whose labels the objects carry.
     pub stack: Option<&'a StackId>,
-    pub patience: &'a Patience,
-    pub wait: &'a Wait,
+    pub patience: &'a WaitOptions,
+    pub wait: &'a WaitClock,
     pub follows_outage: bool,
 }
 
 impl WaitLoop<'_> {
     /// Waits for the goal. Also returns the Jobs that were seen to complete, however the wait ends.
-    pub async fn until_ready(&self, goal: Goal) -> (Result<(), Failure>, BTreeSet<ObjectKey>) {
+    pub async fn until_ready(&self, goal: WaitGoal) -> (Result<(), Failure>, BTreeSet<ObjectKey>) {
         self.site.journal.begin("waiting for readiness", goal.keys.len());
         match self.waiter(goal).await {
             Ok(mut waiter) => (self.run(&mut waiter).await, waiter.completed().clone()),
@@ -42,22 +44,22 @@ impl WaitLoop<'_> {
     async fn run(&self, waiter: &mut Waiter) -> Result<(), Failure> {
         let site = self.site;
         let cluster = &self.site.cluster;
-        let mut mirror = Mirror::new(cluster, rules(site, self.patience));
-        let mut logs = Logs::default();
+        let mut mirror = WatchSet::new(cluster, rules(site, self.patience));
+        let mut logs = LogStreams::default();
         loop {
             let began = Instant::now();
-            let mut look = waiter.look(cluster.now(), self.wait.is_over());
+            let mut look = waiter.look(cluster.now(), self.wait.has_timed_out());
             let cost = began.elapsed();
             if let Some(current) = look.logs.take() {
                 logs.follow(site, current);
             }
-            if let Next::End(ending) = &look.next {
+            if let WaitAction::End(ending) = &look.next {
                 // The end of a log comes before the verdict on it.
                 logs.finish(site).await;
-                self.tell(&look);
+                self.report_progress(&look);
                 return evidence::result(site, ending, &look.open).await;
             }
-            self.tell(&look);
+            self.report_progress(&look);
             for watch in &look.spent {
                 mirror.unfollow(watch);
             }
@@ -66,7 +68,7 @@ impl WaitLoop<'_> {
                 mirror.follow(watch, watched);
             }
             let changes = match look.next {
-                Next::Refresh(watches) => mirror.refresh(&watches).await,
+                WaitAction::Refresh(watches) => mirror.refresh(&watches).await,
                 _ if !look.questions.is_empty() => {
                     ask(site, &mut waiter.answers, look.questions).await;
                     mirror.changes(Duration::ZERO).await
@@ -83,14 +85,14 @@ impl WaitLoop<'_> {
         }
     }
 
-    async fn waiter(&self, goal: Goal) -> Result<Waiter, Failure> {
+    async fn waiter(&self, goal: WaitGoal) -> Result<Waiter, Failure> {
         let site = self.site;
         let patience = self.patience;
         // A pod that starts while discovery is held up is still new to this wait.
         let began = site.cluster.now();
         let kinds = goal.keys.iter().map(|key| &key.kind).collect();
-        let answers = Answers::new(site.cluster.catalog_for(kinds).await?);
-        let limits = Limits {
+        let answers = LookupCache::new(site.cluster.catalog_for(kinds).await?);
+        let limits = DiagnosisTimeouts {
             grace: patience.grace.unwrap_or(site.settings.grace),
             start: patience.start_timeout,
             run: patience.run_timeout,
@@ -102,35 +104,35 @@ impl WaitLoop<'_> {
         Ok(waiter)
     }
 
-    fn tell(&self, look: &LookResult) {
+    fn report_progress(&self, look: &LookResult) {
         let journal = &self.site.journal;
         for note in &look.notes {
-            journal.note(News::Readiness(note));
+            journal.note(ProgressMessage::Readiness(note));
         }
         for warning in &look.warnings {
             journal.warn(warning);
         }
-        if !matches!(look.next, Next::Refresh(_)) {
-            journal.count(look.total - look.open.len(), look.total);
+        if !matches!(look.next, WaitAction::Refresh(_)) {
+            journal.set_progress(look.total - look.open.len(), look.total);
             journal.waiting_for(look.open.iter().filter(|one| one.readiness != Readiness::Unread));
         }
     }
 
-    fn request_for(&self, watch: &Watch, catalog: &Catalog) -> Result<Watched, Failure> {
+    fn request_for(&self, watch: &Watch, catalog: &Catalog) -> Result<WatchTarget, Failure> {
         let api = Api::find(catalog, &watch.kind).ok_or_else(|| {
             Code::Unavailable.because(format!("the cluster's discovery lacks {}", watch.kind))
         })?;
         let filter = Filter::within(watch.namespace.as_deref());
         let filter = match (&watch.selector, self.stack) {
-            (Selector::All, _) | (Selector::Members, None) => filter,
-            (Selector::Name(name), _) => filter.with_field("metadata.name", name),
-            (Selector::Members, Some(stack)) => {
+            (WatchSelector::All, _) | (WatchSelector::Members, None) => filter,
+            (WatchSelector::Name(name), _) => filter.with_field("metadata.name", name),
+            (WatchSelector::Members, Some(stack)) => {
                 filter.labelled(survey::selector(stack, &watch.kind))
             }
-            (Selector::Pods(selector), _) => filter.labelled(selector.to_string()),
-            (Selector::About(uid), _) => filter.about(uid),
-            (Selector::KroChildren, _) => filter.labelled(kro::INSTANCE_ID),
+            (WatchSelector::Pods(selector), _) => filter.labelled(selector.to_string()),
+            (WatchSelector::About(uid), _) => filter.for_involved_object(uid),
+            (WatchSelector::KroChildren, _) => filter.labelled(kro::INSTANCE_ID),
         };
-        Ok(Watched { api, filter })
+        Ok(WatchTarget { api, filter })
     }
 }

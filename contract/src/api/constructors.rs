@@ -3,7 +3,7 @@
 
 use super::*;
 use crate::extension::ExtendOptions;
-use crate::input::{AdoptOptions, PruneOptions, RemovalOptions, Subjects};
+use crate::input::{AdoptOptions, PruneOptions, RemovalOptions, WaitSubjects};
 
 impl DeployInput {
     pub fn new(stack: Label, source: Source) -> Self {
@@ -141,7 +141,7 @@ impl WaitInput {
     pub fn for_objects(objects: Vec<Reference>) -> Self {
         Self {
             target: Target::of(None),
-            subjects: Subjects { objects, ..Default::default() },
+            subjects: WaitSubjects { objects, ..Default::default() },
             patience: Default::default(),
             within: Default::default(),
         }
@@ -151,6 +151,6 @@ impl WaitInput {
 impl AnswerInput {
     pub fn for_stack(stack: &Label) -> Self {
         let options = AnswerOptions { stack: Some(stack.to_string()), ..Default::default() };
-        Self { place: Place::default(), options }
+        Self { place: CallTarget::default(), options }
     }
 }

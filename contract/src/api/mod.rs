@@ -18,32 +18,32 @@ pub mod workflow;
 pub use crate::answer::{AnswerInput, AnswerOptions, Answered};
 pub use crate::batch::{BatchInput, BatchStack, DroppedStack, StackResult};
 pub use crate::call::{
-    DriftInput, ExplainInput, ListInput, Place, ProtectInput, Reply, ShowInput, StackInput,
-    StatusInput,
+    CallReply, CallTarget, DriftInput, ExplainInput, ListInput, ProtectInput, ShowInput,
+    StackInput, StatusInput,
 };
 pub use crate::extension::{ExtendInput, Extension};
 pub use crate::failure::{Code, Failure};
 pub use crate::input::{
-    AdoptInput, Answer, ApplyInput, DeployInput, IgnoreRule, Output, PruneInput, PruneMode,
-    Reference, Release, RemovalInput, RestoreInput, RetryInput, RollbackInput, Target,
-    TeardownInput, WaitInput,
+    AdoptInput, ApplyInput, DeployInput, FinalizerRelease, GateAnswer, IgnoreRule, Output,
+    PruneInput, PruneMode, Reference, RemovalInput, RestoreInput, RetryInput, RollbackInput,
+    Target, TeardownInput, WaitInput,
 };
 pub use crate::item::{Action, CauseKind, Item};
 pub use crate::progress::Progress;
 pub use crate::report::Report;
-pub use crate::source::{Chart, Git, Patches, Source, Values};
-pub use crate::stage::{OnFailure, Stage, Verify, VerifyInput};
+pub use crate::source::{ChartSource, Git, Patches, Source, ValuesSource};
+pub use crate::stage::{BatchStage, OnFailure, Verify, VerifyInput};
 pub use crate::view;
 pub use slipway_policy::adoption::AdoptionSource;
-pub use slipway_policy::batch::Standing;
+pub use slipway_policy::batch::StackProgress;
 pub use slipway_policy::bundle::ImageRewrite;
-pub use slipway_policy::health::{Path as FieldPath, Rule, State as Readiness};
+pub use slipway_policy::health::{HealthState as Readiness, Path as FieldPath, ReadinessRule};
 pub use slipway_policy::identity::{Digest, Label, ObjectKey, ObjectName, StackRef};
-pub use slipway_policy::labels::{LabelChange, Labels, Selector};
+pub use slipway_policy::labels::{LabelChange, Labels, StackSelector};
 pub use slipway_policy::left_behind::LeftBehind;
 pub use slipway_policy::patch::Patch;
 pub use slipway_policy::period::Period;
-pub use slipway_policy::record::{Outcome, Revision, Undo, Verb};
+pub use slipway_policy::record::{OperationOutcome, Revision, Undo, Verb};
 
 use temporalio_workflow::common::error::IncomingError;
 

@@ -1,9 +1,9 @@
 //! The public workflows. This one list also gives the schemas and the Nexus operations.
 
 use super::{
-    AdoptInput, AnswerInput, Answered, BatchInput, DeployInput, DriftInput, ExplainInput,
-    ExtendInput, Extension, ListInput, ProtectInput, Reply, Report, RestoreInput, RetryInput,
-    RollbackInput, ShowInput, StackInput, StatusInput, TeardownInput, view,
+    AdoptInput, AnswerInput, Answered, BatchInput, CallReply, DeployInput, DriftInput,
+    ExplainInput, ExtendInput, Extension, ListInput, ProtectInput, Report, RestoreInput,
+    RetryInput, RollbackInput, ShowInput, StackInput, StatusInput, TeardownInput, view,
 };
 use crate::schema::Signature;
 use temporalio_workflow::common::{HasWorkflowDefinition, WorkflowDefinition};
@@ -44,17 +44,17 @@ workflows! {
     Restore(RestoreInput) -> Report;
     Batch(BatchInput) -> Report;
     Wait(StackInput) -> Report;
-    List(ListInput) -> Reply<view::Listing>;
-    Status(StatusInput) -> Reply<view::Status>;
-    History(StackInput) -> Reply<view::History>;
-    Show(ShowInput) -> Reply<view::Show>;
-    Drift(DriftInput) -> Reply<view::DriftResult>;
-    Logs(StackInput) -> Reply<view::Logs>;
-    Explain(ExplainInput) -> Reply<view::Explanation>;
-    Protect(ProtectInput) -> Reply<view::Protection>;
-    Extend(ExtendInput) -> Reply<Extension>;
-    Dismiss(StackInput) -> Reply<view::Dismissal>;
-    Cancel(StackInput) -> Reply<view::Cancellation>;
-    Approve(AnswerInput) -> Reply<Answered>;
-    Reject(AnswerInput) -> Reply<Answered>;
+    List(ListInput) -> CallReply<view::StackListing>;
+    Status(StatusInput) -> CallReply<view::Status>;
+    History(StackInput) -> CallReply<view::StackHistory>;
+    Show(ShowInput) -> CallReply<view::Show>;
+    Drift(DriftInput) -> CallReply<view::DriftResult>;
+    Logs(StackInput) -> CallReply<view::StackLogs>;
+    Explain(ExplainInput) -> CallReply<view::Explanation>;
+    Protect(ProtectInput) -> CallReply<view::Protection>;
+    Extend(ExtendInput) -> CallReply<Extension>;
+    Dismiss(StackInput) -> CallReply<view::Dismissal>;
+    Cancel(StackInput) -> CallReply<view::Cancellation>;
+    Approve(AnswerInput) -> CallReply<Answered>;
+    Reject(AnswerInput) -> CallReply<Answered>;
 }

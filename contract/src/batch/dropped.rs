@@ -2,29 +2,30 @@
 //! that a selector matches.
 
 use super::{BatchInput, BatchStack};
-use crate::call::{Place, calls};
+use crate::call::{CallTarget, calls};
 use crate::compose::compose;
 use crate::input::DeployInput;
-use crate::preparation::Neighbour;
+use crate::preparation::BatchNeighbour;
 use crate::report::Report;
 use crate::source::Source;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slipway_policy::batch::Standing;
+use slipway_policy::batch::StackProgress;
 use slipway_policy::batch::census::{
-    Census, Findings, KnownPlace, ListedStack, RecordPlace, RecordedStack, Survey,
+    DroppedStackFindings, DroppedStackSearch, KnownPlace, ListedStack, RecordNamespaceSurvey,
+    RecordPlace, RecordedStack,
 };
 use slipway_policy::identity::{Digest, Label, StackId};
-use slipway_policy::labels::Selector;
-use slipway_policy::record::{Outcome, Verb};
+use slipway_policy::labels::StackSelector;
+use slipway_policy::record::{OperationOutcome, Verb};
 
 calls! {
     /// Internal: reads the stacks of one record namespace.
-    SurveyStacks(SurveyInput) -> Survey;
+    SurveyStacks(SurveyInput) -> RecordNamespaceSurvey;
 }
 
 compose! {
-    SurveyInput { place: Place, options: SurveyOptions }
+    SurveyInput { place: CallTarget, options: SurveyOptions }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -32,18 +33,18 @@ compose! {
 pub struct SurveyOptions {
     /// Only the stacks that the batch of this name deployed last.
     pub batch: Option<Label>,
-    pub selector: Option<Selector>,
+    pub selector: Option<StackSelector>,
 }
 
 compose! {
     /// The input of `slipway.Teardown` that has a `selector` in place of a `stack`.
-    TeardownSelection { place: Place, options: SelectionOptions }
+    TeardownSelection { place: CallTarget, options: SelectionOptions }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SelectionOptions {
-    pub selector: Selector,
+    pub selector: StackSelector,
     #[serde(default)]
     pub preview: bool,
     pub expect: Option<Digest>,
@@ -64,7 +65,7 @@ pub struct DroppedStack {
     pub record_namespace: Option<Label>,
     /// The result of the stack's teardown, with `pruneStacks`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub standing: Option<Standing>,
+    pub standing: Option<StackProgress>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
 }
@@ -80,12 +81,12 @@ pub struct CensusResult {
 /// `found` and `others`, so that dependants go first.
 fn teardown_stacks(
     found: &[(RecordPlace, RecordedStack)],
-    caller: &Place,
+    caller: &CallTarget,
     others: &[BatchStack],
 ) -> Vec<BatchStack> {
     let one = |(place, recorded): &(RecordPlace, RecordedStack)| {
         let mut deploy = DeployInput::new(recorded.name.clone(), Source::Documents(Vec::new()));
-        deploy.target = at(place, caller).target(recorded.name.clone());
+        deploy.target = place_for_record(place, caller).target(recorded.name.clone());
         deploy.target.record_uid = Some(recorded.record_uid.clone());
         deploy.options.requested = Some(recorded.read_at);
         deploy.options.gated = recorded.teardown.gated;
@@ -108,15 +109,15 @@ fn teardown_stacks(
     found.iter().map(one).collect()
 }
 
-fn at(place: &RecordPlace, caller: &Place) -> Place {
-    Place {
+fn place_for_record(place: &RecordPlace, caller: &CallTarget) -> CallTarget {
+    CallTarget {
         context: place.context.clone(),
         record_namespace: place.record_namespace.clone(),
         ..caller.clone()
     }
 }
 
-fn passed_over(stack: &RecordedStack) -> String {
+fn protected_warning(stack: &RecordedStack) -> String {
     format!("{} is protected, so it is passed over", stack.name)
 }
 
@@ -132,7 +133,7 @@ impl TeardownSelection {
         warnings.push(format!("no stack that may go has the labels {}", self.options.selector));
         Report {
             ok: true,
-            outcome: Outcome::Absent,
+            outcome: OperationOutcome::Absent,
             preview: batch.plan,
             warnings,
             ..Report::new(Verb::Teardown, None)
@@ -140,8 +141,8 @@ impl TeardownSelection {
     }
 
     /// Returns the batch that tears down the stacks that the survey found. It may be empty.
-    pub fn batch(&self, survey: Survey) -> BatchInput {
-        let Place { context, .. } = self.place.clone();
+    pub fn batch(&self, survey: RecordNamespaceSurvey) -> BatchInput {
+        let CallTarget { context, .. } = self.place.clone();
         let place = RecordPlace {
             context,
             task_queue: None,
@@ -163,7 +164,7 @@ impl TeardownSelection {
         BatchInput {
             plan: self.options.preview,
             expect: self.options.expect.clone(),
-            continued_warnings: protected.iter().map(passed_over).chain(unreadable).collect(),
+            continued_warnings: protected.iter().map(protected_warning).chain(unreadable).collect(),
             ..BatchInput::teardown_of(stacks)
         }
     }
@@ -175,17 +176,17 @@ impl BatchInput {
         Self { teardown: true, is_expanded: true, max_failures: stacks.len(), ..Self::new(stacks) }
     }
 
-    fn caller(&self) -> Place {
+    fn caller(&self) -> CallTarget {
         let target = self.stacks.first().map(|stack| &stack.deploy.target);
-        Place {
+        CallTarget {
             by: self.by.clone(),
             endpoint: target.and_then(|it| it.endpoint.clone()),
-            ..Place::default()
+            ..CallTarget::default()
         }
     }
 
     /// Returns the search for dropped stacks, unless the batch has no name or has made it already.
-    pub fn begin_census(&self) -> Option<Census> {
+    pub fn begin_census(&self) -> Option<DroppedStackSearch> {
         let listed = self.stacks.iter().chain(&self.unselected).map(|stack| ListedStack {
             name: stack.name().clone(),
             place: stack.record_place(),
@@ -194,16 +195,19 @@ impl BatchInput {
         // An endpoint's caller may look only in its own place, whatever a record names.
         let follows_records = self.caller().endpoint.is_none();
         (self.name.is_some() && self.census.is_none())
-            .then(|| Census::new(listed.collect(), follows_records))
+            .then(|| DroppedStackSearch::new(listed.collect(), follows_records))
     }
 
     pub fn survey_of(&self, place: &RecordPlace) -> SurveyInput {
         let options = SurveyOptions { batch: self.name.clone(), selector: None };
-        SurveyInput { place: at(place, &self.caller()), options }
+        SurveyInput { place: place_for_record(place, &self.caller()), options }
     }
 
     /// Records the dropped stacks and, with `pruneStacks`, plans their teardown.
-    pub fn end_census(&mut self, Findings { dropped, places, warnings }: Findings) {
+    pub fn end_census(
+        &mut self,
+        DroppedStackFindings { dropped, places, warnings }: DroppedStackFindings,
+    ) {
         self.continued_warnings.extend(warnings);
         let mut result = CensusResult { dropped: Vec::new(), places };
         let mut to_prune = Vec::new();
@@ -211,8 +215,8 @@ impl BatchInput {
             let is_selected = self.selector.as_ref().is_none_or(|it| it.matches(&stack.labels));
             let (standing, reason) = match (self.prune_stacks && is_selected, stack.is_protected) {
                 (false, _) => (None, String::new()),
-                (true, true) => (Some(Standing::Skipped), passed_over(&stack)),
-                (true, false) => (Some(Standing::Pending), String::new()),
+                (true, true) => (Some(StackProgress::Skipped), protected_warning(&stack)),
+                (true, false) => (Some(StackProgress::Pending), String::new()),
             };
             let RecordPlace { context, task_queue, record_namespace } = place.clone();
             let name = stack.name.clone();
@@ -224,7 +228,7 @@ impl BatchInput {
                 standing,
                 reason,
             });
-            if standing == Some(Standing::Pending) {
+            if standing == Some(StackProgress::Pending) {
                 to_prune.push((place, stack));
             }
         }
@@ -238,7 +242,7 @@ impl BatchInput {
             self.pruning = Some(Box::new(Self {
                 concurrency: self.concurrency,
                 queue_timeout: self.queue_timeout,
-                redeployed: self.stacks.iter().map(Neighbour::of).collect(),
+                redeployed: self.stacks.iter().map(BatchNeighbour::of).collect(),
                 ..Self::teardown_of(teardown_stacks(&to_prune, &self.caller(), &[]))
             }));
         }
@@ -247,7 +251,7 @@ impl BatchInput {
     /// Returns the dropped stacks, each with its result from `teardowns` if it has one there.
     pub fn dropped_stacks(&self, teardowns: &[super::StackResult]) -> Vec<DroppedStack> {
         let mut dropped = self.census.iter().flat_map(|it| it.dropped.clone()).collect::<Vec<_>>();
-        for stack in dropped.iter_mut().filter(|it| it.standing == Some(Standing::Pending)) {
+        for stack in dropped.iter_mut().filter(|it| it.standing == Some(StackProgress::Pending)) {
             let own = teardowns
                 .iter()
                 .find(|it| (&it.name, &it.context) == (&stack.name, &stack.context));

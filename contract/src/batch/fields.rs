@@ -2,7 +2,7 @@
 
 use super::BatchStack;
 use crate::input::DeployInput;
-use crate::source::{Chart, Git, Values};
+use crate::source::{ChartSource, Git, ValuesSource};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value};
 use slipway_policy::identity::Label;
@@ -13,7 +13,7 @@ use std::borrow::Cow;
 #[derive(JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[expect(dead_code, reason = "only its schema is used")]
-struct OwnFields {
+struct BatchStackSchema {
     /// The contexts to deploy the same stack to. Give it in place of `context`.
     contexts: Option<Vec<String>>,
     /// The task queue of the workers that reach the stack's cluster. Default: its context's, or
@@ -30,11 +30,11 @@ struct OwnFields {
     /// A folder with a kustomization.
     kustomize: Option<String>,
     /// A Helm chart, or just its reference.
-    chart: Option<TextOr<Chart>>,
+    chart: Option<TextOr<ChartSource>>,
     /// The chart's version, or a range of versions.
     chart_version: Option<String>,
     /// The chart's values: a mapping, a file, or a list of those.
-    values: Option<Values>,
+    values: Option<ValuesSource>,
     /// Chart values as `KEY=VALUE`, like Helm's `--set`.
     set: Option<Vec<String>>,
     /// Chart values as `KEY=STRING`, like Helm's `--set-string`.
@@ -90,7 +90,7 @@ impl JsonSchema for StackDefaults {
 
 fn properties(generator: &mut SchemaGenerator) -> Map<String, Value> {
     let mut properties = Map::new();
-    for schema in [DeployInput::json_schema(generator), OwnFields::json_schema(generator)] {
+    for schema in [DeployInput::json_schema(generator), BatchStackSchema::json_schema(generator)] {
         let fields = schema.get("properties").and_then(Value::as_object);
         properties.extend(fields.cloned().unwrap_or_default());
     }

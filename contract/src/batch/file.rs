@@ -2,33 +2,33 @@
 //! expressions and its selector.
 
 use super::stack::{CHART_FIELDS, UsedOutput};
-use super::{BatchInput, BatchStack, MOST_STACKS};
+use super::{BatchInput, BatchStack, MAX_STACKS};
 use crate::failure::{Code, Failure};
 use crate::input::DeployInput;
 use crate::parse;
 use serde_json::{Map, Value, json};
 use slipway_policy::batch::expression::{Expression, Quoting, expand, fill_field};
 use slipway_policy::identity::Digest;
-use slipway_policy::labels::{Labels, Selector};
+use slipway_policy::labels::{Labels, StackSelector};
 use slipway_policy::text::did_you_mean;
 use std::collections::BTreeMap;
 
-type Fields = Map<String, Value>;
+type StackFields = Map<String, Value>;
 
-const SOURCES: [&str; 5] = ["files", "kustomize", "chart", "oci", "source"];
+const SOURCE_FIELDS: [&str; 5] = ["files", "kustomize", "chart", "oci", "source"];
 const CHART_OPTIONS: [&str; 4] = ["releaseName", "reuseValues", "resetValues", "skipCrds"];
 /// The fields that say which stack it is, and where.
-const IDENTITY: [&str; 5] = ["name", "context", "contexts", "taskQueue", "recordNamespace"];
+const IDENTITY_FIELDS: [&str; 5] = ["name", "context", "contexts", "taskQueue", "recordNamespace"];
 /// The fields that may use another stack's outputs, since they are not read until the stack's turn.
 /// Every other field is pinned before the first write.
-const TAKE_OUTPUTS: [&str; 8] =
+const FIELDS_ALLOWING_OUTPUTS: [&str; 8] =
     ["values", "set", "setString", "setJson", "image", "patch", "chart", "source"];
 
 /// The values that a run supplies in addition to the batch file.
 #[derive(Default)]
-pub struct Given {
+pub struct BatchArguments {
     pub vars: Vec<(String, String)>,
-    pub selector: Option<Selector>,
+    pub selector: Option<StackSelector>,
     /// The context of a stack that names none, if that is known.
     pub context: Option<String>,
 }
@@ -38,12 +38,12 @@ fn invalid(fault: impl std::fmt::Display) -> Failure {
 }
 
 /// The variables of a batch file, by name. A null one has no default, and must be given.
-struct Variables(BTreeMap<String, Option<String>>);
+struct BatchVariables(BTreeMap<String, Option<String>>);
 
-impl Variables {
-    fn new(file: &Value, given: &Given) -> Result<Self, Failure> {
+impl BatchVariables {
+    fn new(file: &Value, given: &BatchArguments) -> Result<Self, Failure> {
         let mut all = BTreeMap::new();
-        let declared: Option<Fields> = parse(&file["vars"]).map_err(|it| it.about("vars"))?;
+        let declared: Option<StackFields> = parse(&file["vars"]).map_err(|it| it.about("vars"))?;
         for (name, value) in declared.unwrap_or_default() {
             let text = match value {
                 Value::Null => None,
@@ -91,10 +91,10 @@ impl Variables {
 
 /// Merges the defaults into a stack's fields. The stack's own field wins, except that its labels
 /// are added to the default ones, and its values are layered over the default ones.
-fn with_defaults(own: &Fields, defaults: &Fields) -> Fields {
+fn with_defaults(own: &StackFields, defaults: &StackFields) -> StackFields {
     let has_any = |names: &[&str]| names.iter().any(|name| own.contains_key(*name));
     let mut fields = defaults.clone();
-    for alternatives in [&SOURCES[..], &["context", "contexts"]] {
+    for alternatives in [&SOURCE_FIELDS[..], &["context", "contexts"]] {
         if has_any(alternatives) {
             fields.retain(|name, _| !alternatives.contains(&name.as_str()));
         }
@@ -120,27 +120,30 @@ fn with_defaults(own: &Fields, defaults: &Fields) -> Fields {
 }
 
 /// A reference to another stack's output, not yet checked against that stack.
-struct Wanted {
+struct OutputRequest {
     stack: String,
     name: String,
     placeholder: String,
 }
 
 /// Expands the entries of a batch file into stacks.
-struct Expansion<'a> {
+struct EntryExpander<'a> {
     /// `None` if the batch is already expanded, or predates expressions.
-    variables: Option<&'a Variables>,
+    variables: Option<&'a BatchVariables>,
     default_context: Option<&'a str>,
 }
 
-impl Expansion<'_> {
+impl EntryExpander<'_> {
     /// Returns the stacks of one entry, each with the outputs that it uses.
-    fn stacks(&self, mut fields: Fields) -> Result<Vec<(BatchStack, Vec<Wanted>)>, Failure> {
+    fn stacks(
+        &self,
+        mut fields: StackFields,
+    ) -> Result<Vec<(BatchStack, Vec<OutputRequest>)>, Failure> {
         let is_given = |name: &str| fields.get(name).is_some_and(|value| !value.is_null());
         let is_placed = ["context", "contexts", "taskQueue"].into_iter().any(is_given);
         let varies =
             |name: &str| fields.get(name).is_some_and(|it| it.to_string().contains("vars."));
-        let is_variable = !is_placed || IDENTITY.into_iter().any(varies);
+        let is_variable = !is_placed || IDENTITY_FIELDS.into_iter().any(varies);
         let spelt_name = fields.get("name").and_then(Value::as_str).map(str::to_owned);
         for name in ["context", "contexts"] {
             if let Some((variables, value)) = self.variables.zip(fields.get_mut(name)) {
@@ -151,7 +154,7 @@ impl Expansion<'_> {
         let listed: Option<Vec<String>> = parse(&listed).map_err(|it| it.about("contexts"))?;
         // One more than a batch may have is enough to refuse it.
         let mut contexts: Vec<Value> =
-            listed.iter().flatten().take(MOST_STACKS + 1).map(|it| json!(it)).collect();
+            listed.iter().flatten().take(MAX_STACKS + 1).map(|it| json!(it)).collect();
         match fields.remove("context").filter(|context| !context.is_null()) {
             Some(_) if !contexts.is_empty() => {
                 return Err(invalid("give only one of context and contexts"));
@@ -173,25 +176,31 @@ impl Expansion<'_> {
         Ok(stacks)
     }
 
-    fn fill(&self, fields: &mut Fields, context: Option<&str>) -> Result<Vec<Wanted>, Failure> {
+    fn fill(
+        &self,
+        fields: &mut StackFields,
+        context: Option<&str>,
+    ) -> Result<Vec<OutputRequest>, Failure> {
         let Some(variables) = self.variables else { return Ok(Vec::new()) };
         // Another task queue's workers have a default context of their own.
         let context =
             context.or(self.default_context.filter(|_| !fields.contains_key("taskQueue")));
         // The salt keeps any text in the file or in a variable from equalling a placeholder.
         let salt = Digest::of(json!([fields, variables.0]).to_string().as_bytes());
-        let mut wanted: Vec<Wanted> = Vec::new();
+        let mut wanted: Vec<OutputRequest> = Vec::new();
         for (field, value) in fields {
             let mut value_of = |expression: Expression<'_>| match expression {
                 Expression::Var(name) => variables.get(name),
                 Expression::Context => context
                     .map(str::to_owned)
                     .ok_or_else(|| "the stack has no context; give it one".to_owned()),
-                Expression::Output { stack, name } if TAKE_OUTPUTS.contains(&field.as_str()) => {
+                Expression::Output { stack, name }
+                    if FIELDS_ALLOWING_OUTPUTS.contains(&field.as_str()) =>
+                {
                     let tag = Digest::of(format!("{salt} {stack}.{name}").as_bytes());
                     let placeholder = format!("unknown-output-{}", tag.short(10));
                     if wanted.iter().all(|known| known.placeholder != placeholder) {
-                        wanted.push(Wanted {
+                        wanted.push(OutputRequest {
                             stack: stack.to_owned(),
                             name: name.to_owned(),
                             placeholder: placeholder.clone(),
@@ -214,10 +223,10 @@ impl Expansion<'_> {
 
 fn used_output(
     user: &BatchStack,
-    wanted: Wanted,
+    wanted: OutputRequest,
     all: &[BatchStack],
 ) -> Result<UsedOutput, String> {
-    let Wanted { stack, name, placeholder } = wanted;
+    let OutputRequest { stack, name, placeholder } = wanted;
     let spelt = format!("outputs.{stack}.{name}");
     if user.depends_on.iter().all(|needed| needed.as_str() != stack) {
         return Err(format!("it uses {spelt}, so its dependsOn must have {stack}"));
@@ -235,17 +244,17 @@ fn used_output(
 }
 
 /// Parses and expands a batch. If `given` is `None`, its strings are taken literally.
-pub(super) fn read(json: &Value, given: Option<&Given>) -> Result<BatchInput, Failure> {
+pub(super) fn read(json: &Value, given: Option<&BatchArguments>) -> Result<BatchInput, Failure> {
     let Value::Object(mut file) = json.clone() else {
         return Err(invalid("a batch is a mapping with a list of `stacks`"));
     };
-    let variables = given.map(|given| Variables::new(json, given)).transpose()?;
+    let variables = given.map(|given| BatchVariables::new(json, given)).transpose()?;
     file.remove("vars");
     let entries = file
         .insert("stacks".to_owned(), json!([]))
         .ok_or_else(|| invalid("missing field `stacks`"))?;
-    let entries: Vec<Fields> = parse(&entries).map_err(|it| it.about("stacks"))?;
-    let defaults: Option<Fields> =
+    let entries: Vec<StackFields> = parse(&entries).map_err(|it| it.about("stacks"))?;
+    let defaults: Option<StackFields> =
         parse(&file.remove("defaults").unwrap_or_default()).map_err(|it| it.about("defaults"))?;
     let defaults = defaults.unwrap_or_default();
     if defaults.contains_key("name") {
@@ -258,7 +267,7 @@ pub(super) fn read(json: &Value, given: Option<&Given>) -> Result<BatchInput, Fa
     }
     let mut batch: BatchInput = parse(&file.into())?;
     let default_context = given.and_then(|given| given.context.as_deref());
-    let expansion = Expansion { variables: variables.as_ref(), default_context };
+    let expansion = EntryExpander { variables: variables.as_ref(), default_context };
     let mut wanted_by_each = Vec::new();
     for (entry, own) in entries.iter().enumerate() {
         let stacks = expansion.stacks(with_defaults(own, &defaults));
@@ -273,7 +282,7 @@ pub(super) fn read(json: &Value, given: Option<&Given>) -> Result<BatchInput, Fa
             batch.stacks.push(stack);
             wanted_by_each.push(wanted);
         }
-        if batch.stacks.len() > MOST_STACKS {
+        if batch.stacks.len() > MAX_STACKS {
             break;
         }
     }

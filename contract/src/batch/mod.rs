@@ -11,28 +11,28 @@ pub use dropped::{
     CensusResult, DroppedStack, SelectionOptions, SurveyInput, SurveyOptions, SurveyStacks,
     TeardownSelection,
 };
-pub use file::Given;
+pub use file::BatchArguments;
 pub use result::StackResult;
-pub use stack::{BatchStack, Rendering, StackState, UsedOutput};
+pub use stack::{BatchStack, RenderState, StackState, UsedOutput};
 
 use crate::failure::{Code, Failure};
-use crate::preparation::Neighbour;
-use crate::source::Remote;
-use crate::stage::{OnFailure, Stage, StageResult};
+use crate::preparation::BatchNeighbour;
+use crate::source::RemoteSource;
+use crate::stage::{BatchStage, OnFailure, StageResult};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use slipway_policy::batch::census::{ListedTeardown, Membership, places_to_name};
-use slipway_policy::batch::{Graph, Member};
+use slipway_policy::batch::census::{BatchMembership, ListedTeardown, places_to_name};
+use slipway_policy::batch::{GraphMember, StackGraph};
 use slipway_policy::identity::{Digest, Label};
-use slipway_policy::labels::Selector;
+use slipway_policy::labels::StackSelector;
 use slipway_policy::period::Period;
-use slipway_policy::release::{Component, Contents};
+use slipway_policy::release::{ReleaseDigest, ReleaseStack};
 use slipway_policy::temporal::{check_task_queue, check_workflow_name};
 use std::num::NonZeroUsize;
 
 /// The most stacks in a batch. With more, the input and the result could outgrow a payload.
-const MOST_STACKS: usize = 2000;
+const MAX_STACKS: usize = 2000;
 /// The bytes reserved for each stack's result, which joins the input at a continue-as-new.
 const STANDING_BYTES: usize = 300;
 
@@ -61,7 +61,7 @@ pub struct BatchInput {
     pub stacks: Vec<BatchStack>,
     /// The batch's stages, in order. If there are any, each stack must name its stage.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub stages: Vec<Stage>,
+    pub stages: Vec<BatchStage>,
     /// Whether a failure only stops the batch, or also rolls it back.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_failure: OnFailure,
@@ -86,7 +86,7 @@ pub struct BatchInput {
     pub skip_deployed: bool,
     /// Runs only the stacks whose labels match.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub selector: Option<Selector>,
+    pub selector: Option<StackSelector>,
     /// The digest of the batch's plan, from its `plan` field. The batch does what that plan showed,
     /// or fails as `StalePlan`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -114,7 +114,7 @@ pub struct BatchInput {
     /// and that therefore no longer depend on the dropped ones.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(skip)]
-    pub redeployed: Vec<Neighbour>,
+    pub redeployed: Vec<BatchNeighbour>,
     /// The standings so far, when the workflow continues as new.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(skip)]
@@ -131,13 +131,13 @@ pub struct BatchInput {
     /// The reason for the halt, if the workflow continued as new during its rollback.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
-    pub continued_after: Option<Halt>,
+    pub continued_after: Option<BatchHalt>,
 }
 
 /// The reason why a batch starts no more stacks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Halt {
+pub enum BatchHalt {
     /// The stacks' standings say why.
     StacksFailed,
     StageFailed(Failure),
@@ -145,7 +145,7 @@ pub enum Halt {
     Refused(Failure),
 }
 
-impl Halt {
+impl BatchHalt {
     pub fn into_failure(self) -> Option<Failure> {
         match self {
             Self::StacksFailed => None,
@@ -199,7 +199,7 @@ impl BatchInput {
     }
 
     /// Reads a batch file, or the input of a workflow.
-    pub fn from_file(json: &Value, given: &Given) -> Result<Self, Failure> {
+    pub fn from_file(json: &Value, given: &BatchArguments) -> Result<Self, Failure> {
         let is_expanded = json["isExpanded"] == true || json["continued"].is_array();
         Self::read(json, Some(given).filter(|_| !is_expanded))
     }
@@ -209,7 +209,7 @@ impl BatchInput {
         Self::read(json, None)
     }
 
-    fn read(json: &Value, given: Option<&Given>) -> Result<Self, Failure> {
+    fn read(json: &Value, given: Option<&BatchArguments>) -> Result<Self, Failure> {
         crate::argument::check_decoded(json)?;
         let public = crate::schema::field_names::<Self>();
         let is_known = |name: &&String| {
@@ -223,9 +223,9 @@ impl BatchInput {
             return Err(crate::compose::unknown_field::<Self>(name));
         }
         let mut batch = file::read(json, given)?;
-        if !(1..=MOST_STACKS).contains(&batch.stacks.len()) {
+        if !(1..=MAX_STACKS).contains(&batch.stacks.len()) {
             return Err(Code::InvalidInput
-                .because(format!("stacks: a batch has from 1 to {MOST_STACKS} stacks")));
+                .because(format!("stacks: a batch has from 1 to {MAX_STACKS} stacks")));
         }
         if batch.continued.is_empty() {
             let has_grown = json["stacks"].as_array().map(Vec::len) < Some(batch.stacks.len())
@@ -282,7 +282,7 @@ impl BatchInput {
                 _ => {}
             }
         }
-        for (index, Stage { name, verify, .. }) in self.stages.iter().enumerate() {
+        for (index, BatchStage { name, verify, .. }) in self.stages.iter().enumerate() {
             let is_blank =
                 |it: &crate::stage::Verify| it.workflow.is_empty() || it.task_queue.is_empty();
             let fault = match () {
@@ -322,13 +322,13 @@ impl BatchInput {
     }
 
     /// Returns all that the batch deploys. Its stacks must have been pinned to their bundles.
-    pub fn contents(&self) -> Contents {
+    pub fn contents(&self) -> ReleaseDigest {
         let source = |stack: &BatchStack| match &stack.state.snapshot {
             Some(snapshot) => json!({"snapshot": snapshot}),
             None => json!(stack.deploy.manifests.source),
         };
         let sources: Vec<Value> = self.stacks.iter().map(source).collect();
-        Contents::of(self.stacks.iter().zip(&sources).map(|(stack, source)| Component {
+        ReleaseDigest::of(self.stacks.iter().zip(&sources).map(|(stack, source)| ReleaseStack {
             name: stack.name(),
             place: stack.place(),
             stage: stack.stage.as_ref(),
@@ -343,9 +343,9 @@ impl BatchInput {
     }
 
     /// Returns what the stack's record should store about this batch. `None` for an unnamed batch.
-    pub fn membership(&self, stack: &BatchStack) -> Option<Membership> {
+    pub fn membership(&self, stack: &BatchStack) -> Option<BatchMembership> {
         let places = self.census.as_ref().map_or(&[][..], |census| &census.places);
-        Some(Membership {
+        Some(BatchMembership {
             batch: self.name.clone()?,
             is_variable: stack.state.variable_entry.is_some(),
             teardown: ListedTeardown {
@@ -359,7 +359,7 @@ impl BatchInput {
 
     /// Returns the remote sources that several stacks share. If each stack resolved them itself,
     /// the results could differ.
-    pub fn shared_remotes(&self) -> Vec<Remote> {
+    pub fn shared_remotes(&self) -> Vec<RemoteSource> {
         let mut seen = Vec::new();
         let mut shared = Vec::new();
         let stacks = self.stacks.iter().filter(|_| !self.teardown);
@@ -372,7 +372,7 @@ impl BatchInput {
         shared
     }
 
-    pub fn pin(&mut self, remote: &Remote, resolved: &Remote) {
+    pub fn pin(&mut self, remote: &RemoteSource, resolved: &RemoteSource) {
         for stack in &mut self.stacks {
             let source = &mut stack.deploy.manifests.source;
             if source.remote().as_ref() == Some(remote) {
@@ -382,14 +382,14 @@ impl BatchInput {
     }
 
     /// Returns the order in which the stacks are deployed.
-    pub fn deploy_order(&self) -> Result<Graph, Failure> {
-        let members = self.stacks.iter().chain(&self.unselected).map(|stack| Member {
+    pub fn deploy_order(&self) -> Result<StackGraph, Failure> {
+        let members = self.stacks.iter().chain(&self.unselected).map(|stack| GraphMember {
             entry: stack.entry,
             name: stack.name().as_str(),
             context: stack.place(),
             depends_on: stack.depends_on.iter().map(Label::as_str).collect(),
         });
-        let graph = Graph::new(&members.collect::<Vec<_>>());
+        let graph = StackGraph::new(&members.collect::<Vec<_>>());
         let graph =
             graph.map_err(|fault| Code::InvalidInput.because(fault))?.of_first(self.stacks.len());
         let rank = |stack: &BatchStack| {
@@ -409,10 +409,10 @@ impl BatchInput {
     }
 
     /// Returns the order of this run: reversed for a teardown, and unconstrained for a plan.
-    pub fn graph(&self) -> Result<Graph, Failure> {
+    pub fn graph(&self) -> Result<StackGraph, Failure> {
         let graph = self.deploy_order()?;
         Ok(match self {
-            Self { plan: true, .. } => graph.flattened(),
+            Self { plan: true, .. } => graph.without_dependencies(),
             Self { teardown: true, .. } => graph.reversed(),
             _ => graph,
         })

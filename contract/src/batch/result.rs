@@ -6,10 +6,10 @@ use crate::item::Action;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use slipway_policy::batch::Standing;
+use slipway_policy::batch::StackProgress;
 use slipway_policy::identity::{Digest, Label};
 use slipway_policy::record::Undo;
-use slipway_policy::release::Pass;
+use slipway_policy::release::StagePass;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -22,13 +22,13 @@ pub struct StackResult {
     pub task_queue: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stage: Option<Label>,
-    pub standing: Standing,
+    pub standing: StackProgress,
     /// The stack's stage has passed, including its soak and its verification.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub passed: bool,
     /// The release in which the stage passed. Resuming another release repeats the stage's checks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pass: Option<Pass>,
+    pub pass: Option<StagePass>,
     /// The unfinished release that deployed the stack. A resume continues that release, and a
     /// rollback undoes all of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -88,11 +88,11 @@ impl BatchStack {
     pub fn absent(&self) -> StackResult {
         StackResult {
             reason: "there is no such stack".to_owned(),
-            ..self.result(Standing::Succeeded)
+            ..self.result(StackProgress::Succeeded)
         }
     }
 
-    pub fn result(&self, standing: Standing) -> StackResult {
+    pub fn result(&self, standing: StackProgress) -> StackResult {
         StackResult {
             name: self.name().clone(),
             context: self.deploy.target.context.clone(),

@@ -5,13 +5,13 @@ use crate::failure::{Code, Failure};
 use crate::report::Report;
 use serde_json::json;
 use slipway_policy::identity::Digest;
-use slipway_policy::record::{Outcome, Verb};
+use slipway_policy::record::{OperationOutcome, Verb};
 use std::collections::BTreeSet;
 
 /// Hashes the stacks' plans. `None` if one has no digest, since its stack could not be bound to it.
 fn digest_of(plans: &[Report]) -> Option<Digest> {
     let line = |plan: &Report| {
-        let has_digest = plan.plan.is_some() || plan.outcome == Outcome::Absent;
+        let has_digest = plan.plan.is_some() || plan.outcome == OperationOutcome::Absent;
         has_digest.then(|| json!([plan.context, plan.stack, plan.operation, plan.plan]).to_string())
     };
     let lines: BTreeSet<String> = plans.iter().map(line).collect::<Option<_>>()?;
@@ -30,7 +30,8 @@ impl BatchInput {
             warnings: self.continued_warnings.clone(),
             ..Report::new(Verb::Batch, None)
         };
-        report.outcome = if report.ok { Outcome::Succeeded } else { Outcome::Failed };
+        report.outcome =
+            if report.ok { OperationOutcome::Succeeded } else { OperationOutcome::Failed };
         for (action, count) in plans.iter().flat_map(|plan| &plan.counts) {
             *report.counts.entry(*action).or_default() += count;
         }
@@ -39,7 +40,7 @@ impl BatchInput {
     }
 
     /// Fails unless `review` has the expected digest. Then binds each stack to its own plan.
-    pub fn hold_to(&mut self, review: &Report) -> Result<(), Failure> {
+    pub fn bind_to_review(&mut self, review: &Report) -> Result<(), Failure> {
         let Some(expected) = self.expect.take() else { return Ok(()) };
         if review.plan.as_ref() != Some(&expected) {
             let failed =
@@ -47,7 +48,7 @@ impl BatchInput {
             let causes = failed.map(|(stack, failure)| format!("{stack}: {}", failure.message));
             let verdict =
                 format!("the batch is no longer that of plan {expected}; nothing was changed");
-            return Err(Code::StalePlan.because(verdict).showing(causes));
+            return Err(Code::StalePlan.because(verdict).with_evidence(causes));
         }
         let (own, pruned) = review.results.split_at(self.stacks.len().min(review.results.len()));
         self.expect_each(own);
@@ -62,7 +63,7 @@ impl BatchInput {
         for (stack, plan) in self.stacks.iter_mut().zip(plans) {
             if !self.teardown {
                 stack.state.expected_plan.clone_from(&plan.plan);
-            } else if plan.outcome == Outcome::Absent {
+            } else if plan.outcome == OperationOutcome::Absent {
                 self.resume.push(stack.absent());
             } else {
                 stack.deploy.options.expect.clone_from(&plan.plan);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use slipway_policy::batch::census::RecordPlace;
 use slipway_policy::identity::{Digest, Label, StackRef};
-use slipway_policy::record::Checkout;
+use slipway_policy::record::SourceCommit;
 
 /// One stack of a batch. In JSON it is one flat object, with the deploy's fields beside its own.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,8 +51,8 @@ pub struct StackState {
     /// comes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Digest>,
-    #[serde(skip_serializing_if = "Rendering::is_final")]
-    pub rendering: Rendering,
+    #[serde(skip_serializing_if = "RenderState::is_final")]
+    pub rendering: RenderState,
     /// The plan that a person has seen, until the batch has checked that it still holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected_plan: Option<Digest>,
@@ -61,7 +61,7 @@ pub struct StackState {
 /// Whether a stack's bundle is final, or must be rendered again after its dependencies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Rendering {
+pub enum RenderState {
     #[default]
     Final,
     /// The bundle was rendered before the stack's dependencies were deployed.
@@ -70,7 +70,7 @@ pub enum Rendering {
     Failed,
 }
 
-impl Rendering {
+impl RenderState {
     pub fn is_final(&self) -> bool {
         *self == Self::Final
     }
@@ -90,7 +90,7 @@ pub struct UsedOutput {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct OwnFields {
+struct BatchEntryFields {
     name: Label,
     task_queue: Option<String>,
     stage: Option<Label>,
@@ -144,7 +144,7 @@ impl TryFrom<Map<String, Value>> for BatchStack {
         // Only a batch that started before format 3 has this. Its stacks' records are read again.
         fields.remove("alsoDependsOn");
         let own: Map<_, _> = OWN_FIELDS.iter().filter_map(|it| fields.remove_entry(*it)).collect();
-        let OwnFields { name, task_queue, stage, depends_on, keep_crds, state } =
+        let BatchEntryFields { name, task_queue, stage, depends_on, keep_crds, state } =
             parse(&own.into())?;
         let (source, has_source) = match (take_short_source(&mut fields), fields.remove("source")) {
             (Some(_), Some(_)) => {
@@ -253,7 +253,7 @@ impl BatchStack {
     }
 
     /// Gives the stack this commit, unless it has one of its own or comes from git.
-    pub fn default_checkout(&mut self, Checkout { commit, repository }: Checkout) {
+    pub fn default_checkout(&mut self, SourceCommit { commit, repository }: SourceCommit) {
         if !matches!(self.deploy.manifests.source, Source::Git(..)) {
             let options = &mut self.deploy.options;
             options.commit = options.commit.take().or(commit);

@@ -1,6 +1,6 @@
 //! The inputs of an adoption.
 
-use super::{Target, Within};
+use super::{ParentStep, Target};
 use crate::compose::compose;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ compose! {
 }
 compose! {
     /// The input of `slipway.AdoptObjects`.
-    AdoptObjectsInput { target: Target, options: AdoptOptions, within: Within }
+    AdoptObjectsInput { target: Target, options: AdoptOptions, within: ParentStep }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -9,12 +9,12 @@ pub use repeat::{
     RestoreInput, RestoreOptions, RetryInput, RetryOptions, RollbackInput, RollbackOptions,
     SeenRetry,
 };
-pub use teardown::{Escapes, Release, TeardownMode, TeardownOptions};
+pub use teardown::{Escapes, FinalizerRelease, TeardownMode, TeardownOptions};
 
 use crate::compose::compose;
 use crate::failure::{Code, Failure};
 use crate::source::{Patches, Source};
-use crate::step::{ApplyStep, NoDetails, PruneStep, Step, TeardownStep, WaitStep};
+use crate::step::{ApplyStep, NoDetails, OperationStep, PruneStep, TeardownStep, WaitStep};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -23,18 +23,18 @@ use slipway_policy::bundle::ImageRewrite;
 use slipway_policy::helm::ValuesChoice;
 use slipway_policy::identity::{Digest, Label, ObjectName, StackRef};
 use slipway_policy::labels::{LabelChange, Labels};
-use slipway_policy::object::Fields;
+use slipway_policy::object::JsonFields;
 use slipway_policy::period::Period;
 use slipway_policy::record::Provenance;
 use std::collections::BTreeMap;
 
 pub use slipway_policy::apply::fields::IgnoreRule;
-pub use slipway_policy::options::{Patience, PruneMode};
+pub use slipway_policy::options::{PruneMode, WaitOptions};
 
 /// The caller's name for an input that has no `by`.
-pub const ANONYMOUS: &str = "a Temporal client";
+pub const ANONYMOUS_CALLER: &str = "a Temporal client";
 /// The caller of a teardown that an expiry starts.
-pub const EXPIRY: &str = "expiry";
+pub const EXPIRY_CALLER: &str = "expiry";
 pub const DEFAULT_TIMEOUT: Period = Period::seconds(600);
 /// The default `keepTrying` of a teardown that a timer starts, since nobody is there to retry it.
 pub const DEFAULT_KEEP_TRYING: Period = Period::seconds(24 * 3600);
@@ -42,7 +42,7 @@ pub const DEFAULT_GATE_TIMEOUT: Period = Period::seconds(48 * 3600);
 
 compose! {
     /// The input of `slipway.Deploy` and of `slipway.Plan`.
-    DeployInput { target: Target, manifests: Manifests, applying: Applying, patience: Patience, options: DeployOptions }
+    DeployInput { target: Target, manifests: ManifestOptions, applying: ApplyFlags, patience: WaitOptions, options: DeployOptions }
 }
 compose! {
     /// The input of `slipway.Teardown`.
@@ -50,23 +50,23 @@ compose! {
 }
 compose! {
     /// The input of `slipway.Apply`.
-    ApplyInput { target: Target, manifests: Manifests, applying: Applying, patience: Patience, options: ApplyOptions, within: Within<ApplyStep> }
+    ApplyInput { target: Target, manifests: ManifestOptions, applying: ApplyFlags, patience: WaitOptions, options: ApplyOptions, within: ParentStep<ApplyStep> }
 }
 compose! {
     /// The input of `slipway.WaitForReady`.
-    WaitInput { target: Target<Option<Label>>, subjects: Subjects, patience: Patience, within: Within<WaitStep> }
+    WaitInput { target: Target<Option<Label>>, subjects: WaitSubjects, patience: WaitOptions, within: ParentStep<WaitStep> }
 }
 compose! {
     /// The input of `slipway.RunTests`.
-    RunTestsInput { target: Target, within: Within }
+    RunTestsInput { target: Target, within: ParentStep }
 }
 compose! {
     /// The input of `slipway.Prune`.
-    PruneInput { target: Target, options: PruneOptions, within: Within<PruneStep> }
+    PruneInput { target: Target, options: PruneOptions, within: ParentStep<PruneStep> }
 }
 compose! {
     /// The input of `slipway.TeardownNamespace`, and of the other steps of a teardown.
-    RemovalInput { target: Target, options: RemovalOptions, escapes: Escapes, within: Within<TeardownStep> }
+    RemovalInput { target: Target, options: RemovalOptions, escapes: Escapes, within: ParentStep<TeardownStep> }
 }
 
 /// The stack that an operation acts on, and its cluster.
@@ -112,11 +112,11 @@ impl<Name> Target<Name> {
     }
 
     pub fn caller(&self) -> &str {
-        self.by.as_deref().unwrap_or(ANONYMOUS)
+        self.by.as_deref().unwrap_or(ANONYMOUS_CALLER)
     }
 
     /// Returns the same target for another stack.
-    pub fn renamed<Other>(&self, stack: Other) -> Target<Other> {
+    pub fn with_stack<Other>(&self, stack: Other) -> Target<Other> {
         Target {
             stack,
             context: self.context.clone(),
@@ -132,7 +132,7 @@ impl<Name> Target<Name> {
 /// The source of a deploy's manifests, and the options for rendering them.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Manifests {
+pub struct ManifestOptions {
     /// The source of the manifests.
     pub source: Source,
     /// The namespace for objects that name none. Default: the context's.
@@ -177,7 +177,7 @@ pub fn holds_secret(document: &Value) -> bool {
         || document.items("/items").iter().any(holds_secret)
 }
 
-impl Manifests {
+impl ManifestOptions {
     /// Refuses the fields that do not go together, and inline Secrets that nobody has accepted.
     pub fn check(&self) -> Result<(), Failure> {
         self.check_fields().and_then(|()| self.check_inline_secrets())
@@ -227,7 +227,7 @@ impl Manifests {
     }
 }
 
-impl From<Source> for Manifests {
+impl From<Source> for ManifestOptions {
     fn from(source: Source) -> Self {
         Self {
             source,
@@ -250,7 +250,7 @@ impl From<Source> for Manifests {
 /// The options that control how objects are applied.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Applying {
+pub struct ApplyFlags {
     /// Takes fields from other managers. Also accepted as `force`.
     pub force_conflicts: bool,
     /// Takes objects from other stacks, and fields from Argo CD and Flux.
@@ -308,7 +308,7 @@ pub struct DeployOptions {
     pub label: Vec<LabelChange>,
     /// The named batch that the stack belongs to. Set by that batch.
     #[schemars(skip)]
-    pub membership: Option<slipway_policy::batch::census::Membership>,
+    pub membership: Option<slipway_policy::batch::census::BatchMembership>,
     /// More `dependsOn` entries, in the worker's default record namespace. Only inputs from before
     /// format 3 have this.
     #[schemars(skip)]
@@ -324,7 +324,7 @@ pub struct DeployOptions {
     pub batch_release: Option<String>,
     /// The failure that made the rollback necessary. Set for a rollback with `undo`.
     #[schemars(skip)]
-    pub setback: Option<slipway_policy::record::Setback>,
+    pub setback: Option<slipway_policy::record::RevisionFailure>,
     /// The digest of the stored list of the plan's deletes. Set for an approved stage, and for a
     /// retry of a deploy that had `expect`.
     #[schemars(skip)]
@@ -418,7 +418,7 @@ pub struct RemovalOptions {
 /// The objects to wait for, and the fields to return from them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Subjects {
+pub struct WaitSubjects {
     /// The objects to wait for in place of the stack's. They need not belong to any stack.
     pub objects: Vec<Reference>,
     /// The namespace for references that name none. Default: the context's.
@@ -458,14 +458,14 @@ pub struct Output {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(bound(deserialize = "Details: Deserialize<'de> + Default"))]
 #[schemars(bound = "", rename = "Within")]
-pub struct Within<Details = NoDetails> {
+pub struct ParentStep<Details = NoDetails> {
     /// The activity's step, set by Slipway's workflows. Without it, the activity is a whole
     /// operation.
     #[schemars(skip)]
-    pub step: Option<Step<Details>>,
+    pub step: Option<OperationStep<Details>>,
 }
 
-impl<Details: Clone + Default> Within<Details> {
+impl<Details: Clone + Default> ParentStep<Details> {
     /// Returns the step's details, or those of a first step if the activity runs on its own.
     pub fn details(&self) -> Details {
         self.step.as_ref().map(|step| step.details.clone()).unwrap_or_default()
@@ -476,7 +476,7 @@ impl<Details: Clone + Default> Within<Details> {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Answer")]
-pub struct Answer {
+pub struct GateAnswer {
     /// The name of the person who answers.
     pub by: Option<String>,
     /// The reason for the answer.

@@ -1,6 +1,6 @@
 //! The inputs of retry, rollback and restore, which take their work from the stack's record.
 
-use super::{Applying, Patience, PruneMode, Target};
+use super::{ApplyFlags, PruneMode, Target, WaitOptions};
 use crate::compose::compose;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,11 +14,11 @@ compose! {
 }
 compose! {
     /// The input of `slipway.Rollback`.
-    RollbackInput { target: Target, applying: Applying, patience: Patience, options: RollbackOptions }
+    RollbackInput { target: Target, applying: ApplyFlags, patience: WaitOptions, options: RollbackOptions }
 }
 compose! {
     /// The input of `slipway.Restore`.
-    RestoreInput { target: Target, patience: Patience, options: RestoreOptions }
+    RestoreInput { target: Target, patience: WaitOptions, options: RestoreOptions }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -52,7 +52,7 @@ pub struct RollbackOptions {
     pub undo: Option<String>,
     /// The failure that made the rollback necessary. Set by a batch.
     #[schemars(skip)]
-    pub setback: Option<slipway_policy::record::Setback>,
+    pub setback: Option<slipway_policy::record::RevisionFailure>,
     /// The prune mode. Default: that of the deploy that this undoes.
     pub prune: Option<PruneMode>,
     /// Skips the wait for readiness, even between waves.

@@ -3,7 +3,7 @@
 use super::{RemovalInput, TeardownInput};
 use crate::failure::{Code, Failure};
 use crate::remedy::Escape;
-use crate::step::Gating;
+use crate::step::DeleteGate;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_policy::identity::{Digest, Label, ObjectName, StackRef};
@@ -72,7 +72,7 @@ pub enum TeardownMode<Until> {
 #[serde(default, rename_all = "camelCase")]
 pub struct Escapes {
     /// Finalizers to remove, each as `OBJECT=FINALIZER`. A part of `OBJECT` may end in `*`.
-    pub release_finalizer: Vec<Release>,
+    pub release_finalizer: Vec<FinalizerRelease>,
     /// The stack's own namespaces to delete even though other objects are in them.
     pub delete_occupants: Vec<Label>,
     /// The UIDs of the occupants that a preview listed. If given, any other occupant still keeps
@@ -119,7 +119,7 @@ impl RemovalInput {
         match (step.mode, step.gate) {
             _ if self.options.preview => TeardownMode::Preview,
             (Some(mode), _) => mode,
-            (None, Some(Gating::Ask)) => TeardownMode::Gated,
+            (None, Some(DeleteGate::Ask)) => TeardownMode::Gated,
             (None, _) => TeardownMode::Delete,
         }
     }
@@ -143,13 +143,13 @@ impl Escapes {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String", rename = "FinalizerRelease")]
-pub struct Release {
+pub struct FinalizerRelease {
     pub object: ObjectName,
     pub finalizer: String,
 }
-slipway_policy::serde_as_text!(Release, |release| release.to_string());
+slipway_policy::serde_as_text!(FinalizerRelease, |release| release.to_string());
 
-impl FromStr for Release {
+impl FromStr for FinalizerRelease {
     type Err = String;
     fn from_str(text: &str) -> Result<Self, String> {
         let sides = text.rsplit_once('=').filter(|(_, finalizer)| !finalizer.is_empty());
@@ -158,7 +158,7 @@ impl FromStr for Release {
     }
 }
 
-impl fmt::Display for Release {
+impl fmt::Display for FinalizerRelease {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}={}", self.object, self.finalizer)
     }

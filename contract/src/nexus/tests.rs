@@ -6,7 +6,7 @@ use crate::failure::Code;
 use crate::input::{DeployInput, RollbackInput, TeardownInput};
 use crate::schema;
 
-fn endpoint(escapes: bool) -> Endpoint {
+fn endpoint(escapes: bool) -> NexusEndpoint {
     let settings = json!({
         "task-queue": "queue-a", "context": "a", "record-namespace": "team-a", "escapes": escapes,
     });

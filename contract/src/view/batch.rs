@@ -4,14 +4,14 @@ use crate::progress::Progress;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_policy::identity::Label;
-use slipway_policy::record::Outcome;
+use slipway_policy::record::OperationOutcome;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BatchRow {
     pub workflow_id: String,
     /// The batch's state: `running`, or `awaiting-approval` at a stage's gate.
-    pub outcome: Outcome,
+    pub outcome: OperationOutcome,
     /// The stage that the batch is in, or waits to begin.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stage: Option<Label>,
@@ -29,7 +29,11 @@ impl BatchRow {
         let Progress { gate, stage, phase, done, total, .. } = progress.unwrap_or(&silent);
         Self {
             workflow_id: workflow_id.to_owned(),
-            outcome: if gate.is_some() { Outcome::AwaitingApproval } else { Outcome::Running },
+            outcome: if gate.is_some() {
+                OperationOutcome::AwaitingApproval
+            } else {
+                OperationOutcome::Running
+            },
             stage: stage.clone(),
             phase: phase.clone(),
             done: *done,

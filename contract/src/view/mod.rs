@@ -4,7 +4,7 @@ mod batch;
 mod row;
 
 pub use batch::BatchRow;
-pub use row::{Row, is_listed, last_report, ways_on};
+pub use row::{StackRow, is_listed, last_report, next_remedies};
 
 use crate::failure::Failure;
 use crate::item::{Action, Item};
@@ -14,16 +14,16 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use slipway_policy::health::State;
+use slipway_policy::health::HealthState;
 use slipway_policy::identity::{Digest, Label, ObjectKey};
-use slipway_policy::record::{Event, Outcome, Revision};
+use slipway_policy::record::{LogEvent, OperationOutcome, Revision};
 use std::collections::BTreeMap;
 
 /// The result of `slipway.List`.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Listing")]
-pub struct Listing {
-    pub stacks: Vec<Row>,
+pub struct StackListing {
+    pub stacks: Vec<StackRow>,
     /// The running batches that have a stack here, if Temporal is in reach.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub batches: Vec<BatchRow>,
@@ -40,7 +40,7 @@ pub struct Listing {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     #[serde(flatten)]
-    pub row: Row,
+    pub row: StackRow,
     pub server: String,
     /// The last operation's result, or the plan that waits at its gate.
     pub last: Option<Report>,
@@ -50,7 +50,7 @@ pub struct Status {
     pub cause: Option<Failure>,
     /// The progress of the running step.
     pub progress: Option<Progress>,
-    pub objects: Vec<Node>,
+    pub objects: Vec<ObjectStatusNode>,
     /// Whether all objects are ready, including those on other pages.
     pub ready: bool,
     /// The revision that was written last, which is not the latest if that failed in a pre-hook.
@@ -65,10 +65,10 @@ pub struct Status {
 /// An object's readiness, with its runtime children.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "ObjectStatus")]
-pub struct Node {
+pub struct ObjectStatusNode {
     #[serde(flatten)]
     pub key: ObjectKey,
-    pub state: State,
+    pub state: HealthState,
     /// The state as a short word for a table, such as `READY` or `PROGRESSING(1/3)`.
     pub word: String,
     pub reason: String,
@@ -79,10 +79,10 @@ pub struct Node {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub terminating: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub children: Vec<Node>,
+    pub children: Vec<ObjectStatusNode>,
 }
 
-impl Node {
+impl ObjectStatusNode {
     /// Whether the object is ready, held or no longer declared. Its state covers its children.
     pub fn is_done(&self) -> bool {
         self.dropped || self.state.is_done()
@@ -92,26 +92,26 @@ impl Node {
 /// The result of `slipway.History`.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "History")]
-pub struct History {
+pub struct StackHistory {
     pub stack: Label,
     pub revisions: Vec<Revision>,
     /// The last operation, if it was a teardown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub teardown: Option<Teardown>,
+    pub teardown: Option<TeardownEntry>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "TeardownEntry")]
-pub struct Teardown {
+pub struct TeardownEntry {
     pub by: String,
     pub at: Timestamp,
-    pub outcome: Outcome,
+    pub outcome: OperationOutcome,
 }
 
 /// The differences between the cluster and a stack's live revision.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "StackDrift")]
-pub struct Drift {
+pub struct StackDrift {
     pub stack: Label,
     pub revision: u32,
     pub bundle: Option<Digest>,
@@ -122,7 +122,7 @@ pub struct Drift {
     pub added: Vec<slipway_policy::apply::hand_edits::AddedField>,
 }
 
-impl Drift {
+impl StackDrift {
     pub fn is_none(&self) -> bool {
         self.objects.is_empty() && self.added.is_empty()
     }
@@ -132,10 +132,10 @@ impl Drift {
 #[serde(untagged)]
 #[schemars(rename = "Drift")]
 pub enum DriftResult {
-    One(Drift),
+    One(StackDrift),
     /// The drift of several stacks, with `all` or a `selector`.
     Several {
-        stacks: Vec<Drift>,
+        stacks: Vec<StackDrift>,
         /// A warning for each stack that has no live revision to compare with.
         warnings: Vec<String>,
         /// The failure that names the stacks that could not be read.
@@ -147,10 +147,10 @@ pub enum DriftResult {
 /// The result of `slipway.Logs`.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Logs")]
-pub struct Logs {
+pub struct StackLogs {
     pub stack: Label,
-    pub outcome: Outcome,
-    pub events: Vec<Event>,
+    pub outcome: OperationOutcome,
+    pub events: Vec<LogEvent>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -174,14 +174,14 @@ pub enum Show {
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
-    pub causes: Vec<Group>,
+    pub causes: Vec<CauseGroup>,
     pub warnings: Vec<String>,
 }
 
 /// The objects that are stuck for the same cause.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "CauseGroup")]
-pub struct Group {
+pub struct CauseGroup {
     pub cause: String,
     pub objects: Vec<Item>,
 }

@@ -1,7 +1,7 @@
 //! The one-line summary of a stack, built from its record alone.
 
 use crate::failure::Code;
-use crate::record::Head;
+use crate::record::StackHead;
 use crate::remedy::Remedy;
 use crate::report::Report;
 use jiff::Timestamp;
@@ -9,17 +9,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_policy::identity::{Label, StackRef};
 use slipway_policy::labels::Labels;
-use slipway_policy::record::{InventoryState, Life, Outcome, TimerKind, Trouble, Verb};
+use slipway_policy::record::{
+    AttentionReason, InventoryState, Lifecycle, OperationOutcome, TimerKind, Verb,
+};
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(rename = "StackRow")]
-pub struct Row {
+pub struct StackRow {
     pub stack: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context: Option<String>,
     pub operation: Option<Verb>,
-    pub outcome: Outcome,
+    pub outcome: OperationOutcome,
     pub revision: Option<u32>,
     /// The last deploy failed, and an automatic rollback returned to this revision.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,12 +66,12 @@ pub struct Row {
     pub needs_a_person: bool,
 }
 
-impl Row {
-    pub fn new(stack: String, head: &Head, now: Timestamp) -> Self {
+impl StackRow {
+    pub fn new(stack: String, head: &StackHead, now: Timestamp) -> Self {
         let last = head.last();
         let report = last_report(head, now).unwrap_or_default();
-        let was_rolled_back =
-            report.rolled_back().is_some() || (head.setback().is_some() && is_latests(head));
+        let was_rolled_back = report.rolled_back().is_some()
+            || (head.setback().is_some() && last_operation_made_latest_revision(head));
         let rolled_back_to =
             head.revisions().last().filter(|_| was_rolled_back).and_then(|it| it.rollback_to);
         let revisions = head.revisions();
@@ -82,7 +84,7 @@ impl Row {
         let mut row = Self {
             stack,
             operation: last.map(|last| last.verb),
-            outcome: if head.is_unused() { Outcome::Absent } else { head.outcome(now) },
+            outcome: if head.is_unused() { OperationOutcome::Absent } else { head.outcome(now) },
             revision: head.revisions().last().map(|latest| latest.number),
             rolled_back_to,
             by: last.map(|last| last.by.clone()),
@@ -91,7 +93,7 @@ impl Row {
             context: None,
             expires: head.timer_at(TimerKind::Hold).or(head.timer_at(TimerKind::Expiry)),
             next_try: head.timer_at(TimerKind::NextTry).filter(|_| !head.is_locked(now)),
-            held: matches!(head.life(), Life::Held { .. }),
+            held: matches!(head.life(), Lifecycle::Held { .. }),
             stuck_since: head.life().teardown().and_then(|teardown| teardown.stuck_since),
             protected_by: head.protected_by().map(str::to_owned),
             dismissed_by: last.and_then(|last| last.dismissed_by.clone()),
@@ -107,12 +109,12 @@ impl Row {
             needs_a_person: head.needs_a_person(now),
         };
         // An operation that has ended without a write has left the hold as it was.
-        if let Life::Held { mandate, timer: Some(_) } = head.life()
+        if let Lifecycle::Held { mandate, timer: Some(_) } = head.life()
             && !row.outcome.is_open()
-            && row.outcome != Outcome::Interrupted
+            && row.outcome != OperationOutcome::Interrupted
         {
             row.operation = Some(Verb::Teardown);
-            row.outcome = Outcome::Held;
+            row.outcome = OperationOutcome::Held;
             row.by = Some(mandate.by.clone());
             row.started = Some(mandate.at);
             row.workflow_id = Some(mandate.workflow_id.clone());
@@ -121,24 +123,24 @@ impl Row {
     }
 
     /// Builds the row of a stack whose record is missing or unreadable.
-    pub fn in_trouble(stack: String, outcome: Outcome, reason: String) -> Self {
+    pub fn without_record(stack: String, outcome: OperationOutcome, reason: String) -> Self {
         Self { stack, outcome, reason, needs_a_person: true, ..Self::default() }
     }
 }
 
 /// Whether the last operation made the latest revision, and succeeded.
-fn is_latests(head: &Head) -> bool {
+fn last_operation_made_latest_revision(head: &StackHead) -> bool {
     let made = head.revisions().last().zip(head.last());
     made.is_some_and(|(latest, last)| latest.operation == last.id && last.outcome.is_success())
 }
 
 /// Returns the remedies that can move the stack on. `head` is `None` if its record is lost.
-pub fn ways_on(row: &Row, head: Option<&Head>) -> Vec<Remedy> {
-    let has_request = head.and_then(Head::last).is_some_and(|last| last.request.is_some());
+pub fn next_remedies(row: &StackRow, head: Option<&StackHead>) -> Vec<Remedy> {
+    let has_request = head.and_then(StackHead::last).is_some_and(|last| last.request.is_some());
     let has_way_back = head.is_some_and(|head| head.revisions().previous_good().is_some());
     match row.outcome {
-        Outcome::Running if row.operation.is_some() => vec![Remedy::FollowLogs],
-        Outcome::AwaitingApproval if row.operation.is_some() => {
+        OperationOutcome::Running if row.operation.is_some() => vec![Remedy::FollowLogs],
+        OperationOutcome::AwaitingApproval if row.operation.is_some() => {
             vec![Remedy::Approve, Remedy::Reject]
         }
         _ if row.held => vec![Remedy::Restore],
@@ -159,7 +161,12 @@ pub fn ways_on(row: &Row, head: Option<&Head>) -> Vec<Remedy> {
 }
 
 /// Says in words what the stack's state is, and what went wrong.
-fn reason(head: &Head, report: &Report, rolled_back_to: Option<u32>, now: Timestamp) -> String {
+fn reason(
+    head: &StackHead,
+    report: &Report,
+    rolled_back_to: Option<u32>,
+    now: Timestamp,
+) -> String {
     if *head.inventory() == InventoryState::Lost && head.last().is_none() {
         return "its record is malformed; a teardown or a deploy finds it by its marks".to_owned();
     }
@@ -168,34 +175,38 @@ fn reason(head: &Head, report: &Report, rolled_back_to: Option<u32>, now: Timest
     }
     let waits_for = head.countdowns().find_map(|it| it.timer.deferral.as_ref());
     let state = match (head.trouble(now), head.life(), waits_for) {
-        (Some(Trouble::Overdue), _, Some(deferral)) if deferral.until > now => {
+        (Some(AttentionReason::Overdue), _, Some(deferral)) if deferral.until > now => {
             Some(format!("it has expired, and its timer waits for workflow {}", deferral.workflow_id))
         }
-        (Some(Trouble::Overdue), ..) => {
+        (Some(AttentionReason::Overdue), ..) => {
             Some("it has expired, and no teardown has begun; start one, or a worker".to_owned())
         }
         (_, _, Some(deferral)) => {
             Some(format!("its time is up, and its timer waits for workflow {}", deferral.workflow_id))
         }
-        (_, Life::Held { timer, .. }, _) if timer.is_some() && head.protected_by().is_none() => {
+        (_, Lifecycle::Held { timer, .. }, _) if timer.is_some() && head.protected_by().is_none() => {
             Some("its workloads are stopped until its teardown".to_owned())
         }
-        (_, Life::Held { .. }, _) if !head.outcome(now).is_open() => Some(
+        (_, Lifecycle::Held { .. }, _) if !head.outcome(now).is_open() => Some(
             "its workloads are stopped, and no timer will tear it down; restore it, or tear it down"
                 .to_owned(),
         ),
-        (_, Life::TornDown { kept_until }, _) => {
+        (_, Lifecycle::TornDown { kept_until }, _) => {
             Some(format!("its record is kept until {kept_until:.0}"))
         }
-        (Some(Trouble::UnfinishedTeardown), ..) => Some("its teardown has not finished".to_owned()),
-        (Some(Trouble::NotReady), ..) => Some("it was applied, and did not become ready".to_owned()),
+        (Some(AttentionReason::UnfinishedTeardown), ..) => Some("its teardown has not finished".to_owned()),
+        (Some(AttentionReason::NotReady), ..) => Some("it was applied, and did not become ready".to_owned()),
         _ => None,
     };
     let blocker = report.blocked.iter().chain(&report.retained).next();
     let fault = match (head.outcome(now), blocker, &report.error) {
-        (Outcome::Interrupted, ..) => Some("its worker went silent".to_owned()),
-        (Outcome::Blocked | Outcome::Retained, Some(item), _) => Some(item.line()),
-        _ if let Some(setback) = head.setback().filter(|_| is_latests(head)) => {
+        (OperationOutcome::Interrupted, ..) => Some("its worker went silent".to_owned()),
+        (OperationOutcome::Blocked | OperationOutcome::Retained, Some(item), _) => {
+            Some(item.line())
+        }
+        _ if let Some(setback) =
+            head.setback().filter(|_| last_operation_made_latest_revision(head)) =>
+        {
             let cause = Vec::from_iter(setback.failure.causes().first().cloned()).concat();
             Some(match rolled_back_to {
                 Some(number) => format!("rolled back to revision {number}: {cause}"),
@@ -212,11 +223,11 @@ fn reason(head: &Head, report: &Report, rolled_back_to: Option<u32>, now: Timest
 }
 
 /// Returns the last operation's result, or the plan that waits at its gate.
-pub fn last_report(head: &Head, now: Timestamp) -> Option<Report> {
-    let last = head.last().filter(|last| last.outcome != Outcome::Running)?;
+pub fn last_report(head: &StackHead, now: Timestamp) -> Option<Report> {
+    let last = head.last().filter(|last| last.outcome != OperationOutcome::Running)?;
     if !head.has_expired_gate(now) {
         let mut report = with_ages_at(last.report.clone()?, now);
-        if let Some(setback) = head.setback().filter(|_| report.ok && head.is_set_back()) {
+        if let Some(setback) = head.setback().filter(|_| report.ok && head.failed_after_success()) {
             report.conclude(Err(setback.failure.clone()));
         }
         return Some(report);
@@ -230,7 +241,7 @@ pub fn last_report(head: &Head, now: Timestamp) -> Option<Report> {
 fn with_ages_at(mut report: Report, now: Timestamp) -> Report {
     for item in report.blocked.iter_mut().chain(&mut report.retained) {
         let stored = item.line();
-        item.age_to(now);
+        item.refresh_age(now);
         let evidence = report.error.iter_mut().flat_map(|it| &mut it.evidence);
         for line in evidence.filter(|line| **line == stored) {
             *line = item.line();
@@ -241,11 +252,11 @@ fn with_ages_at(mut report: Report, now: Timestamp) -> Report {
 
 /// Whether the stack appears in lists. A first deploy that was refused before any write leaves no
 /// stack.
-pub fn is_listed(head: &Head, now: Timestamp) -> bool {
+pub fn is_listed(head: &StackHead, now: Timestamp) -> bool {
     let refusal =
         last_report(head, now).filter(|it| it.operation == Verb::Deploy).and_then(|it| it.error);
     let is_bare = head.revisions().is_empty()
         && matches!(head.inventory(), InventoryState::Unwritten | InventoryState::Empty);
     let was_refused = is_bare && refusal.is_some_and(|failure| !failure.code.is_retryable());
-    !was_refused && !head.is_unused() && !head.is_spent(now)
+    !was_refused && !head.is_unused() && !head.is_past_retention(now)
 }

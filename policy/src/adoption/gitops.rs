@@ -2,14 +2,14 @@
 //! list, and whether they would recreate a deleted one.
 
 use super::AdoptionSource;
-use crate::apply::arrival::Exclusion;
-use crate::apply::claim::{Claim, argo_application};
-use crate::catalog::{Catalog, Scope};
+use crate::apply::arrival::AdoptionExclusion;
+use crate::apply::claim::{ToolClaim, argo_application};
+use crate::catalog::{Catalog, ResourceScope};
 use crate::identity::{GroupKind, KnownKind, ObjectKey};
 use crate::lineage::flux_owners;
 use crate::live::Live;
-use crate::object::{Fields, Object};
-use crate::stuck::Mend;
+use crate::object::{JsonFields, Object};
+use crate::stuck::KubectlFix;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
@@ -20,7 +20,7 @@ const HELM_RELEASE: KnownKind = ("helm.toolkit.fluxcd.io", "HelmRelease");
 const ARGO_CASCADE: &str = "resources-finalizer.argocd.argoproj.io";
 
 /// Whether the object has an inventory of its own. Deleting it would delete all of that unchecked.
-pub(super) fn is_nested(key: &ObjectKey) -> bool {
+pub(super) fn is_reconciler(key: &ObjectKey) -> bool {
     [APPLICATION, APPLICATION_SET, HELM_RELEASE, KUSTOMIZATION].into_iter().any(|kind| key.is(kind))
 }
 
@@ -28,14 +28,14 @@ pub(super) fn is_nested(key: &ObjectKey) -> bool {
 pub struct Reconciler(pub Object);
 
 impl Reconciler {
-    fn is_argos(&self) -> bool {
+    fn is_argo_application(&self) -> bool {
         self.0.is(APPLICATION)
     }
 
     /// Whether the reconciler deploys to this cluster, which the worker knows by the address
     /// `server`.
     pub fn is_for_this_cluster(&self, server: &str) -> bool {
-        if !self.is_argos() {
+        if !self.is_argo_application() {
             return self.0.at("/spec/kubeConfig").is_null();
         }
         let destination = self.0.at("/spec/destination");
@@ -48,11 +48,11 @@ impl Reconciler {
     }
 
     /// Returns the command that suspends the reconciler, unless it is stopped or being deleted.
-    pub fn suspension(&self) -> Option<Mend> {
+    pub fn suspend_command(&self) -> Option<KubectlFix> {
         let automated = self.0.at("/spec/syncPolicy/automated");
         let patch = if Live::of(&self.0).is_terminating() {
             return None;
-        } else if !self.is_argos() {
+        } else if !self.is_argo_application() {
             if self.0.is_true("/spec/suspend") {
                 return None;
             }
@@ -65,8 +65,8 @@ impl Reconciler {
             return None;
         };
         // A parent Kustomization undoes the edits of every other field manager.
-        let manager = (!self.is_argos()).then_some("flux-client-side-apply");
-        Some(Mend::Patch { key: self.0.key(), patch: patch.to_string(), manager })
+        let manager = (!self.is_argo_application()).then_some("flux-client-side-apply");
+        Some(KubectlFix::Patch { key: self.0.key(), patch: patch.to_string(), manager })
     }
 
     /// Names the object that manages this reconciler, and so may undo a suspension.
@@ -75,7 +75,7 @@ impl Reconciler {
         let mut owners = live.meta.owner_references.iter();
         let generator = owners.find(|owner| owner.group_kind().is(APPLICATION_SET));
         let generator = generator.map(|owner| format!("ApplicationSet {}", owner.name));
-        generator.or(Claim::on(&live).first().map(Claim::to_string))
+        generator.or(ToolClaim::on(&live).first().map(ToolClaim::to_string))
     }
 
     /// Returns the reconciler as a source to adopt. A HelmRelease has no inventory of its own, so
@@ -86,33 +86,38 @@ impl Reconciler {
 
     /// Whether the reconciler may manage any of these objects. Argo CD's marks may omit the
     /// Application's namespace, so only its status can tell it from another of the same name.
-    pub fn may_have_any<'k>(
+    pub fn may_manage_any<'k>(
         &self,
         mut keys: impl Iterator<Item = &'k ObjectKey>,
         catalog: &Catalog,
     ) -> bool {
-        !self.is_argos()
+        !self.is_argo_application()
             || self.listed(catalog).is_none_or(|listed| keys.any(|key| listed.contains(key)))
     }
 
     /// Returns the objects that the reconciler's status lists, or `None` if that has no inventory.
     pub fn listed(&self, catalog: &Catalog) -> Option<BTreeSet<ObjectKey>> {
-        let pointer =
-            if self.is_argos() { "/status/resources" } else { "/status/inventory/entries" };
+        let pointer = if self.is_argo_application() {
+            "/status/resources"
+        } else {
+            "/status/inventory/entries"
+        };
         let entries = self.0.at(pointer).as_array()?.iter();
-        let parts =
-            entries.filter_map(|it| if self.is_argos() { argo_entry(it) } else { flux_entry(it) });
+        let parts = entries.filter_map(|it| {
+            if self.is_argo_application() { argo_entry(it) } else { flux_entry(it) }
+        });
         let key = |(kind, namespace, name): (GroupKind, &str, String)| {
-            let is_cluster_wide = catalog.get(&kind).is_some_and(|it| it.scope == Scope::Cluster);
+            let is_cluster_wide =
+                catalog.get(&kind).is_some_and(|it| it.scope == ResourceScope::Cluster);
             kind.named(Some(namespace).filter(|it| !it.is_empty() && !is_cluster_wide), &name)
         };
         Some(parts.map(key).collect())
     }
 
     /// Checks that the object's own marks show that this reconciler applied it.
-    pub fn check_has(&self, live: &Live) -> Result<(), Exclusion> {
+    pub fn check_manages(&self, live: &Live) -> Result<(), AdoptionExclusion> {
         let own = self.0.key();
-        let has_marks = if self.is_argos() {
+        let has_marks = if self.is_argo_application() {
             let elsewhere = format!("{}_{}", own.namespace().unwrap_or_default(), own.name);
             match argo_application(live).or(live.label("app.kubernetes.io/instance")) {
                 Some(name) => name == own.name || name == elsewhere,
@@ -126,12 +131,12 @@ impl Reconciler {
         } else {
             flux_owners(live).any(|owner| owner == own)
         };
-        if has_marks { Ok(()) } else { Err(Exclusion::Unmarked) }
+        if has_marks { Ok(()) } else { Err(AdoptionExclusion::Unmarked) }
     }
 
     /// Tells the user what to do with the reconciler and its finalizer once its objects are
     /// adopted.
-    pub fn fate(&self) -> String {
+    pub fn advice_after_adoption(&self) -> String {
         let live = Live::of(&self.0);
         let cascade = live.meta.finalizers.iter().find(|it| it.starts_with(ARGO_CASCADE));
         let then = match cascade {
@@ -144,7 +149,7 @@ impl Reconciler {
                 "Do not sync it. Take its finalizer {finalizer} off before you delete it, or Argo CD \
                  deletes all that it still tracks, kept or not"
             ),
-            None if self.is_argos() => {
+            None if self.is_argo_application() => {
                 "Do not sync it. It has no finalizer, so `kubectl delete` removes it alone".to_owned()
             }
             None => "Delete it while it is suspended: Flux then takes its finalizer off, and prunes nothing".to_owned(),

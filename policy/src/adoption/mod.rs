@@ -6,14 +6,14 @@ mod source;
 pub use gitops::{APPLICATION, Reconciler};
 pub use source::AdoptionSource;
 
-use crate::apply::arrival::Exclusion;
-use crate::bundle::{Bundle, Shaping};
+use crate::apply::arrival::AdoptionExclusion;
+use crate::bundle::{Bundle, BundleOptions};
 use crate::catalog::Catalog;
 use crate::identity::{NAMESPACE, SERVICE, StackId};
-use crate::inventory::{Entry, Listing, Origin};
+use crate::inventory::{Entry, EntryOrigin, EntryRole};
 use crate::live::Live;
-use crate::manifest::{Document, Fault};
-use crate::removal::occupancy::{Contents, Counting, Ignored};
+use crate::manifest::{Document, ManifestFault};
+use crate::removal::occupancy::{IgnoredOccupants, NamespaceContents, OccupancyCheck};
 use crate::{apply::arrival, hook, kro, marks};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,32 +26,34 @@ pub fn is_reserved(namespace: &str, record_namespaces: &[&str]) -> bool {
 }
 
 /// Refuses an object that can never be adopted, whatever an inventory or its other marks say.
-pub fn check_takeable(
+pub fn check_adoptable(
     live: &Live,
     stack: &StackId,
     record_namespaces: &[&str],
-) -> Result<(), Exclusion> {
+) -> Result<(), AdoptionExclusion> {
     if live.key.is(NAMESPACE) && is_reserved(&live.key.name, record_namespaces) {
-        return Err(Exclusion::Reserved);
+        return Err(AdoptionExclusion::Reserved);
     }
-    if gitops::is_nested(&live.key) && !live.is_terminating() {
-        return Err(Exclusion::Nested);
+    if gitops::is_reconciler(&live.key) && !live.is_terminating() {
+        return Err(AdoptionExclusion::Nested);
     }
-    marks::other_claimant(live, stack).map_or(Ok(()), |other| Err(Exclusion::OtherStack(other)))
+    marks::other_claimant(live, stack)
+        .map_or(Ok(()), |other| Err(AdoptionExclusion::OtherStack(other)))
 }
 
 /// Returns a namespace's objects, except those that have an owner or are injected.
 pub fn occupants(
     objects: Vec<Live>,
     stack: &StackId,
-    ignored: &Ignored,
+    ignored: &IgnoredOccupants,
     now: Timestamp,
 ) -> Vec<Live> {
     let services: BTreeSet<String> =
         objects.iter().filter(|it| it.key.is(SERVICE)).map(|it| it.key.name.clone()).collect();
     let counting =
-        Counting { stack, ignored, going: &BTreeSet::new(), seen: &BTreeMap::new(), now };
-    let mut occupants = counting.census(Contents { objects, ..Contents::default() }).occupants;
+        OccupancyCheck { stack, ignored, going: &BTreeSet::new(), seen: &BTreeMap::new(), now };
+    let mut occupants =
+        counting.census(NamespaceContents { objects, ..NamespaceContents::default() }).occupants;
     let mut seen = BTreeSet::new();
     occupants.retain(|live| {
         let follows_service = live.key.is(("", "Endpoints")) && services.contains(&live.key.name);
@@ -65,10 +67,10 @@ pub fn occupants(
 /// Returns the entry of an object whose adoption a person has confirmed. It counts as created by
 /// the stack. Objects that arrive in a namespace later are not the stack's, even if it is
 /// disposable.
-pub fn entry(live: &Live, listing: Listing) -> Entry {
+pub fn entry(live: &Live, listing: EntryRole) -> Entry {
     Entry {
         spares_occupants: live.key.is(NAMESPACE),
-        ..arrival::entry(live, Origin::Created, listing)
+        ..arrival::entry(live, EntryOrigin::Created, listing)
     }
 }
 
@@ -79,8 +81,8 @@ pub fn bundle_of(
     documents: Vec<Document>,
     namespace: &str,
     catalog: &Catalog,
-) -> (Bundle, Vec<Fault>) {
-    let shaping = Shaping { namespace, create_namespace: None, images: &[] };
+) -> (Bundle, Vec<ManifestFault>) {
+    let shaping = BundleOptions { namespace, create_namespace: None, images: &[] };
     let mut all = Bundle::default();
     let mut faults = Vec::new();
     for document in documents {

@@ -1,17 +1,17 @@
 //! Finds the requests that a bundle's own admission webhooks could block.
 
 use crate::bundle::Bundle;
-use crate::catalog::Resource;
+use crate::catalog::ApiResource;
 use crate::identity::{KnownKind, StackId};
 use crate::inventory::Inventory;
 use crate::marks;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use crate::refusal::Refusal;
 use serde_json::Value;
 use std::collections::BTreeMap;
 
 /// The resources that must be written for a workload to start and be reachable, by API group.
-const TO_START: [(&str, &[&str]); 4] = [
+const STARTUP_RESOURCES: [(&str, &[&str]); 4] = [
     ("", &["pods", "configmaps", "secrets", "endpoints"]),
     ("apps", &["replicasets", "controllerrevisions"]),
     ("coordination.k8s.io", &["leases"]),
@@ -19,15 +19,15 @@ const TO_START: [(&str, &[&str]); 4] = [
 ];
 
 /// Returns the webhooks that refuse a write of this resource while their backend is down.
-fn guarding<'a>(
+fn webhooks_blocking_writes<'a>(
     configuration: &'a Object,
     group: &'a str,
     resource: &'a str,
 ) -> impl Iterator<Item = &'a Value> {
-    covering(configuration, group, resource, &["CREATE", "UPDATE"])
+    fail_closed_webhooks(configuration, group, resource, &["CREATE", "UPDATE"])
 }
 
-fn covering<'a>(
+fn fail_closed_webhooks<'a>(
     configuration: &'a Object,
     group: &'a str,
     resource: &'a str,
@@ -56,25 +56,27 @@ pub const ADMISSION_KINDS: [KnownKind; 3] = [
 ];
 
 /// Whether an object of one of [`ADMISSION_KINDS`] has a say in the deletes of this resource.
-pub fn judges_deletes(admission: &Object, resource: &Resource) -> bool {
+pub fn intercepts_deletes(admission: &Object, resource: &ApiResource) -> bool {
     let of_webhooks = admission.items("/webhooks").iter().flat_map(|hook| hook.items("/rules"));
     let mut rules = of_webhooks.chain(admission.items("/spec/matchConstraints/resourceRules"));
     rules.any(|rule| rule_covers(rule, &resource.kind.group, &resource.plural, &["DELETE"]))
 }
 
 /// Whether a webhook configuration could keep its own backend from starting.
-pub fn guards_startup(configuration: &Object) -> bool {
-    TO_START.iter().any(|(group, resources)| {
-        resources.iter().any(|resource| guarding(configuration, group, resource).next().is_some())
+pub fn can_block_startup(configuration: &Object) -> bool {
+    STARTUP_RESOURCES.iter().any(|(group, resources)| {
+        resources.iter().any(|resource| {
+            webhooks_blocking_writes(configuration, group, resource).next().is_some()
+        })
     })
 }
 
-pub fn guards_secrets(configuration: &Object) -> bool {
-    guarding(configuration, "", "secrets").next().is_some()
+pub fn can_block_secrets(configuration: &Object) -> bool {
+    webhooks_blocking_writes(configuration, "", "secrets").next().is_some()
 }
 
 /// Names the configuration's first webhook that every write to the stack's record must pass.
-pub fn guarding_record<'a>(
+pub fn webhook_blocking_record<'a>(
     configuration: &'a Object,
     stack: &StackId,
     mut namespace_labels: BTreeMap<String, String>,
@@ -82,7 +84,7 @@ pub fn guarding_record<'a>(
     let home = stack.record_namespace.to_string();
     namespace_labels.insert("kubernetes.io/metadata.name".to_owned(), home);
     let labels = BTreeMap::from([(marks::RECORD_OF.to_owned(), stack.name.to_string())]);
-    let mut hooks = guarding(configuration, "", "secrets").filter(|hook| {
+    let mut hooks = webhooks_blocking_writes(configuration, "", "secrets").filter(|hook| {
         selects(&hook["namespaceSelector"], &namespace_labels)
             && selects(&hook["objectSelector"], &labels)
     });
@@ -92,11 +94,11 @@ pub fn guarding_record<'a>(
 /// Returns the fail-closed webhooks that an operation on a resource must pass.
 pub fn intercepting<'a>(
     configuration: &'a Object,
-    resource: &'a Resource,
+    resource: &'a ApiResource,
     operations: &'a [&'a str],
     [own_labels, namespace_labels]: [&'a BTreeMap<String, String>; 2],
 ) -> impl Iterator<Item = &'a Value> {
-    covering(configuration, &resource.kind.group, &resource.plural, operations).filter(
+    fail_closed_webhooks(configuration, &resource.kind.group, &resource.plural, operations).filter(
         move |hook| {
             selects(&hook["objectSelector"], own_labels)
                 && (namespace_labels.is_empty()
@@ -135,7 +137,7 @@ pub fn dead_webhook<'a>(configuration: &'a Object, refusal: &Refusal) -> Option<
             [Some(name), Some(namespace)] => format!("https://{name}.{namespace}.svc"),
             _ => client.text_or_empty("/url").to_owned(),
         };
-    guarding(configuration, "", "secrets").find(|hook| {
+    webhooks_blocking_writes(configuration, "", "secrets").find(|hook| {
         refusal.is_webhook_down()
             && refusal.mentions(&hook["name"].to_string())
             && (refusal.mentions(&address(&hook["clientConfig"])) || !refusal.mentions("https://"))
@@ -143,7 +145,7 @@ pub fn dead_webhook<'a>(configuration: &'a Object, refusal: &Refusal) -> Option<
 }
 
 /// A live configuration whose `dead` webhook keeps the stack's record from being written.
-pub struct Lockout<'a> {
+pub struct WebhookLockout<'a> {
     pub configuration: &'a Object,
     pub dead: &'a Value,
     pub inventory: &'a Inventory,
@@ -151,8 +153,8 @@ pub struct Lockout<'a> {
 
 /// Whether a deploy would fix or remove the webhook configuration that locks it out. If not,
 /// removing the configuration for a while would only let the deploy bypass it.
-pub fn is_mended_by(bundle: &Bundle, prunes: bool, lockout: &Lockout) -> bool {
-    let Lockout { configuration: live, dead, inventory } = *lockout;
+pub fn is_fixed_by(bundle: &Bundle, prunes: bool, lockout: &WebhookLockout) -> bool {
+    let WebhookLockout { configuration: live, dead, inventory } = *lockout;
     let Some(declared) = bundle.objects.get(&live.key()) else { return prunes };
     let address = |hook: &Value| {
         ["/url", "/service/namespace", "/service/name"]
@@ -169,8 +171,8 @@ pub fn is_mended_by(bundle: &Bundle, prunes: bool, lockout: &Lockout) -> bool {
     };
     let changes = |key| {
         let applied = inventory.get(key).and_then(|entry| entry.applied.as_ref());
-        applied.is_none_or(|it| !it.is_of(&bundle.objects[key].digest()))
+        applied.is_none_or(|it| !it.matches_manifest(&bundle.objects[key].digest()))
     };
     bundle.backend_workloads(declared).any(changes)
-        || !guarding(declared, "", "secrets").any(is_as_before)
+        || !webhooks_blocking_writes(declared, "", "secrets").any(is_as_before)
 }

@@ -1,20 +1,20 @@
 //! Checks the objects that another tool lists as its own, before a stack adopts them. Such a list
 //! is no proof: only an object's own marks show that the tool still has it.
 
-use super::claim::Claim;
+use super::claim::ToolClaim;
 use crate::helm::ReleaseId;
 use crate::hook::{is_test_run, was_made_as_hook};
 use crate::identity::StackId;
-use crate::inventory::{Entry, Listing, Origin};
+use crate::inventory::{Entry, EntryOrigin, EntryRole};
 use crate::live::Live;
 use crate::marks;
 use std::fmt;
 
 /// Why an object that a tool lists is left out.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Exclusion {
+pub enum AdoptionExclusion {
     OtherStack(StackId),
-    OtherRelease(Claim),
+    OtherRelease(ToolClaim),
     /// Nothing on the object says that the tool has written it.
     Unmarked,
     /// A namespace that the cluster or Slipway needs.
@@ -26,38 +26,40 @@ pub enum Exclusion {
 }
 
 /// Checks that an object which a release's record lists still belongs to that release.
-pub fn check_release_has(
+pub fn check_release_owns(
     release: &ReleaseId,
     stack: &StackId,
     live: &Live,
-    listing: Listing,
-) -> Result<(), Exclusion> {
+    listing: EntryRole,
+) -> Result<(), AdoptionExclusion> {
     if let Some(other) =
         marks::other_claimant(live, stack).filter(|_| !live.key.kind.is_definition())
     {
-        return Err(Exclusion::OtherStack(other));
+        return Err(AdoptionExclusion::OtherStack(other));
     }
     // Outside its namespace, two releases of a chart may have a hook of one name.
     let is_of_namesake = live.key.namespace() != Some(&release.namespace)
         && live.label("app.kubernetes.io/instance").is_some_and(|name| name != release.name);
     match ReleaseId::on(live) {
         Some(named) if named == *release => Ok(()),
-        Some(other) => Err(Exclusion::OtherRelease(Claim::Helm(other))),
-        None if is_of_namesake => Err(Exclusion::Unmarked),
-        None if listing == Listing::Hook && was_made_as_hook(live) => {
+        Some(other) => Err(AdoptionExclusion::OtherRelease(ToolClaim::Helm(other))),
+        None if is_of_namesake => Err(AdoptionExclusion::Unmarked),
+        None if listing == EntryRole::Hook && was_made_as_hook(live) => {
             // Argo CD runs Helm's hooks too.
-            Claim::on(live).pop().map_or(Ok(()), |other| Err(Exclusion::OtherRelease(other)))
+            ToolClaim::on(live)
+                .pop()
+                .map_or(Ok(()), |other| Err(AdoptionExclusion::OtherRelease(other)))
         }
-        None => Err(Exclusion::Unmarked),
+        None => Err(AdoptionExclusion::Unmarked),
     }
 }
 
 /// The entry of an object that is about to be given the stack's marks.
-pub fn entry(live: &Live, origin: Origin, listing: Listing) -> Entry {
+pub fn entry(live: &Live, origin: EntryOrigin, listing: EntryRole) -> Entry {
     Entry {
         uid: Some(live.uid().to_owned()),
-        listing: if listing == Listing::Hook && is_test_run(live) {
-            Listing::Test
+        listing: if listing == EntryRole::Hook && is_test_run(live) {
+            EntryRole::Test
         } else {
             listing
         },
@@ -66,7 +68,7 @@ pub fn entry(live: &Live, origin: Origin, listing: Listing) -> Entry {
     }
 }
 
-impl fmt::Display for Exclusion {
+impl fmt::Display for AdoptionExclusion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::OtherStack(other) => write!(f, "it belongs to stack {}", other.name),

@@ -2,37 +2,37 @@
 //! it.
 
 use super::describe_conflicts;
-use super::versions::Stranding;
+use super::versions::CrdHazard;
 use crate::failure::{Code, Failure};
 use crate::identity::{ObjectKey, StackId};
 use crate::item::CauseKind;
 use crate::marks;
 use crate::masking::Redactor;
 use crate::object::Object;
-use crate::refusal::{Contested, Refusal};
-use crate::removal::Hold;
-use crate::text::some_of;
+use crate::refusal::{FieldConflict, Refusal};
+use crate::removal::KeepReason;
+use crate::text::short_list;
 use std::collections::BTreeSet;
 use std::fmt;
 
 /// Why an object's apply is refused. A lone `String` is the server's message, unless noted
 /// otherwise.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Cause {
-    FieldConflict(Vec<Contested>),
+pub enum RefusalCause {
+    FieldConflict(Vec<FieldConflict>),
     OtherStack(StackId),
-    OtherRelease(super::claim::Claim),
+    OtherRelease(super::claim::ToolClaim),
     /// These stacks hold the definition with other contents.
     DissentingHolders(Vec<StackId>),
     Immutable {
         fields: BTreeSet<String>,
-        bar: ReplaceBar,
+        bar: ReplaceBlocker,
         said: String,
     },
     /// The object needs replacing, but a delete rule keeps the old one.
     ReplacementHeld {
         fields: BTreeSet<String>,
-        hold: Hold,
+        hold: KeepReason,
     },
     /// The write would make kro delete something. Holds the kro guard's account of what.
     KroWouldDelete(String),
@@ -47,7 +47,7 @@ pub enum Cause {
     /// The garbage collector would delete the object, since this owner does not exist under that
     /// UID.
     StaleOwner(ObjectKey),
-    Stranding(Stranding),
+    Stranding(CrdHazard),
     /// A Service that the stack has dropped still has the node port or address that this one wants.
     HeldByDropped {
         holder: ObjectKey,
@@ -63,7 +63,7 @@ pub enum Cause {
 
 /// Why an object with an immutable change cannot be deleted and made again.
 #[derive(Clone, Debug, PartialEq)]
-pub enum ReplaceBar {
+pub enum ReplaceBlocker {
     ProtectedKind,
     NotAnnotated,
     KeepMark(String),
@@ -78,7 +78,7 @@ pub(super) fn redacted(manifest: &Object, refusal: &Refusal) -> String {
 const REPLICAS: &str = ".spec.replicas";
 
 /// Whether an autoscaler or an injector wrote the field. It would only write it again.
-fn is_automated(one: &Contested) -> bool {
+fn is_automated(one: &FieldConflict) -> bool {
     let is_deployer = ["kubectl", "slipway:", "helm", "argocd", "kustomize"]
         .iter()
         .any(|it| one.manager.starts_with(it));
@@ -87,10 +87,10 @@ fn is_automated(one: &Contested) -> bool {
     !is_deployer && (is_theirs || by_name)
 }
 
-impl Cause {
+impl RefusalCause {
     /// The cause of the server's refusal to apply `manifest`.
     pub fn of(manifest: &Object, refusal: &Refusal) -> Self {
-        let contested = refusal.contested();
+        let contested = refusal.field_conflicts();
         if !contested.is_empty() {
             return Self::FieldConflict(contested);
         }
@@ -158,16 +158,16 @@ impl Cause {
             Code::InvalidInput => Code::Rejected,
             other => other,
         };
-        code.because(format!("could not apply {key}")).showing([format!("{key}: {self}")])
+        code.because(format!("could not apply {key}")).with_evidence([format!("{key}: {self}")])
     }
 }
 
-impl fmt::Display for Cause {
+impl fmt::Display for RefusalCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::FieldConflict(contested) => {
                 f.write_str(&describe_conflicts(contested))?;
-                let is_wanted = |one: &&Contested| is_automated(one) || one.field == REPLICAS;
+                let is_wanted = |one: &&FieldConflict| is_automated(one) || one.field == REPLICAS;
                 let paths =
                     contested.iter().filter(is_wanted).map(|it| it.field.trim_start_matches('.'));
                 let paths: Vec<&str> = paths.collect();
@@ -193,22 +193,22 @@ impl fmt::Display for Cause {
                 "its owner {owner} does not exist under the UID that it gives, so the garbage \
                  collector would delete it; take that out of metadata.ownerReferences"
             ),
-            Self::Stranding(Stranding::StoredVersionRemoved(versions)) => write!(
+            Self::Stranding(CrdHazard::StoredVersionRemoved(versions)) => write!(
                 f,
                 "it removes {}, in which objects may be stored; keep that in spec.versions until \
                  every object has been written again and it has left status.storedVersions",
-                some_of(versions)
+                short_list(versions)
             ),
-            Self::Stranding(Stranding::NothingServed) => {
+            Self::Stranding(CrdHazard::NothingServed) => {
                 f.write_str("it serves no version, so its objects could not be read or deleted")
             }
-            Self::Stranding(Stranding::FieldsDropped { users, fields }) => write!(
+            Self::Stranding(CrdHazard::FieldsDropped { users, fields }) => write!(
                 f,
                 "its schema lacks {}, so the API server would cut that from {}; take it out of them first",
-                some_of(fields),
-                some_of(users)
+                short_list(fields),
+                short_list(users)
             ),
-            Self::Stranding(Stranding::Unchecked(why)) => write!(
+            Self::Stranding(CrdHazard::Unchecked(why)) => write!(
                 f,
                 "its schema may drop fields, and its objects could not be checked for them: {why}"
             ),
@@ -229,13 +229,13 @@ impl fmt::Display for Cause {
                 f,
                 "conflict with stack {}, which declares it with different contents; to upgrade it, \
                  deploy one stack with --force-conflicts and then the others",
-                some_of(holders.iter().map(|stack| &stack.name))
+                short_list(holders.iter().map(|stack| &stack.name))
             ),
             Self::Immutable { fields, bar, said } => {
-                write!(f, "{} is immutable; {bar}. The server said: {said}", some_of(fields))
+                write!(f, "{} is immutable; {bar}. The server said: {said}", short_list(fields))
             }
             Self::ReplacementHeld { fields, hold } => {
-                write!(f, "{} is immutable; it is not replaced, since {hold}", some_of(fields))
+                write!(f, "{} is immutable; it is not replaced, since {hold}", short_list(fields))
             }
             Self::KindNotServed { api_version } => {
                 write!(f, "the cluster does not serve this kind in {api_version}")
@@ -254,7 +254,7 @@ impl fmt::Display for Cause {
     }
 }
 
-impl fmt::Display for ReplaceBar {
+impl fmt::Display for ReplaceBlocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ProtectedKind => f.write_str("an object of this kind is never replaced"),

@@ -1,22 +1,22 @@
 //! The planned change to one object of a bundle.
 
-use super::cause::Cause;
+use super::cause::RefusalCause;
 use super::diff::FieldChange;
-use super::edit::Findings;
-use super::versions::Retirement;
-use crate::bundle::{Manifest, Place};
+use super::edit::DryRunFindings;
+use super::versions::VersionRemoval;
+use crate::bundle::{ApplyPosition, Manifest};
 use crate::identity::{Digest, ObjectKey};
 use crate::inventory::Fingerprint;
 use crate::item::{Action, Item};
 use crate::live::Live;
-use crate::text::some_of;
+use crate::text::short_list;
 use std::fmt;
 
 pub struct Change<'a> {
     pub key: &'a ObjectKey,
     pub manifest: Manifest,
     pub digest: Digest,
-    pub place: Place,
+    pub place: ApplyPosition,
     /// The object that will be written to.
     pub live: Option<Live>,
     /// A terminating object that must be gone before this one can be made.
@@ -36,14 +36,14 @@ pub enum Decision<'a> {
     Unverified {
         action: Action,
         awaits: Vec<&'a ObjectKey>,
-        why: Deferral<'a>,
+        why: DeferredCheck<'a>,
     },
-    Refused(Cause),
+    Refused(RefusalCause),
 }
 
 /// Why an object's check is put off.
 #[derive(Debug, PartialEq)]
-pub enum Deferral<'a> {
+pub enum DeferredCheck<'a> {
     MissingDefinitions(Vec<&'a ObjectKey>),
     Terminating,
     /// The manifest allows its kind to come late, and this `apiVersion` is not served yet.
@@ -54,11 +54,11 @@ pub enum Deferral<'a> {
     Excused(String),
 }
 
-impl fmt::Display for Deferral<'_> {
+impl fmt::Display for DeferredCheck<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::MissingDefinitions(keys) => {
-                write!(f, "it can be checked once {} is there", some_of(keys))
+                write!(f, "it can be checked once {} is there", short_list(keys))
             }
             Self::Terminating => {
                 f.write_str("an object of this name is being deleted, and will be waited out")
@@ -81,16 +81,16 @@ pub struct Write {
     pub reason: String,
     pub changes: Vec<FieldChange>,
     pub managers: Vec<String>,
-    pub method: Method,
+    pub method: WriteMethod,
 }
 
 /// How a write is sent, as far as its dry runs have shown.
 #[derive(Debug, Default, PartialEq)]
-pub struct Method {
-    pub findings: Findings,
+pub struct WriteMethod {
+    pub findings: DryRunFindings,
     /// Whether the request depends on the live object, which must be read again before the write.
     pub needs_read: bool,
-    pub retirement: Option<Retirement>,
+    pub retirement: Option<VersionRemoval>,
 }
 
 impl Write {
@@ -100,7 +100,7 @@ impl Write {
             reason: reason.into(),
             changes: Vec::new(),
             managers: Vec::new(),
-            method: Method::default(),
+            method: WriteMethod::default(),
         }
     }
 }
@@ -128,14 +128,14 @@ impl Change<'_> {
     /// Whether the object waits for a late kind. Until then its key may be wrong, so it is not
     /// recorded.
     pub fn awaits_kind(&self) -> bool {
-        matches!(self.decision, Decision::Unverified { why: Deferral::LateKind(_), .. })
+        matches!(self.decision, Decision::Unverified { why: DeferredCheck::LateKind(_), .. })
     }
 
     pub fn is_stale(&self) -> bool {
         matches!(self.decision, Decision::Stale)
     }
 
-    pub fn refusal(&self) -> Option<&Cause> {
+    pub fn refusal(&self) -> Option<&RefusalCause> {
         match &self.decision {
             Decision::Refused(cause) => Some(cause),
             _ => None,

@@ -12,7 +12,7 @@ use std::fmt;
 /// Another tool's claim on an object, read from its marks. A claim counts only while its release
 /// exists.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Claim {
+pub enum ToolClaim {
     Helm(ReleaseId),
     /// A Kustomization or a HelmRelease.
     Flux(ObjectKey),
@@ -22,7 +22,7 @@ pub enum Claim {
     },
 }
 
-impl Claim {
+impl ToolClaim {
     /// Returns the claims on an object. A Namespace has none, since many tools may declare one, and
     /// an adopted one is never deleted.
     pub fn on(live: &Live) -> Vec<Self> {
@@ -39,7 +39,7 @@ impl Claim {
 
     /// Whether this claim competes with the source being adopted. None competes with a namespace,
     /// which covers all that is in it. Flux's HelmRelease and its Helm release are the same owner.
-    pub fn is_rival_of(&self, source: &AdoptionSource) -> bool {
+    pub fn competes_with(&self, source: &AdoptionSource) -> bool {
         match (source, self) {
             (AdoptionSource::Namespace(_), _) => false,
             (AdoptionSource::Helm(own), Self::Helm(release)) => release != own,
@@ -84,7 +84,7 @@ pub(crate) fn argo_application(live: &Live) -> Option<&str> {
     argo_instance(live).or(live.label("app.kubernetes.io/instance").filter(|_| is_argos))
 }
 
-impl fmt::Display for Claim {
+impl fmt::Display for ToolClaim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Helm(release) => release.fmt(f),

@@ -1,6 +1,6 @@
 //! The field-level difference between a live object and what an apply would make of it.
 
-use super::line_diff::{Text, unified};
+use super::line_diff::{DiffSide, unified};
 use crate::identity::{Digest, SECRET};
 use crate::live::Live;
 use crate::marks;
@@ -15,16 +15,16 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The memory for the changes of a whole bundle, and the most that one object gets of it.
-const ROOM_FOR_ALL: usize = 128 << 20;
-const ROOM_FOR_ONE: usize = 4 << 20;
+const BUNDLE_DIFF_BYTES: usize = 128 << 20;
+const OBJECT_DIFF_BYTES: usize = 4 << 20;
 const CHANGE_SIZE: usize = 256;
 /// The path of the change that sums up those for which there is no room.
 const OTHER_FIELDS: &str = "…";
 /// The longest list in which moved items are found. That is too slow for longer ones, which are
 /// compared index by index.
-const LONGEST_ALIGNED: usize = 5000;
+const MAX_ALIGNED_ITEMS: usize = 5000;
 /// A value with more bytes than this is shown as a line diff.
-const LONG: usize = 400;
+const LONG_VALUE_BYTES: usize = 400;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -74,14 +74,14 @@ impl FieldChange {
             let value = value.as_mut()?;
             let raw = as_lines(value);
             clean_json(value, clean);
-            Some(Text { raw, redacted: as_lines(value) })
+            Some(DiffSide { raw, redacted: as_lines(value) })
         });
         if is_prepared {
             return;
         }
         let values = || [&self.from, &self.to].into_iter().flatten();
         let has_lines = |value: &Value| value.as_str().is_some_and(|text| text.contains('\n'));
-        if values().any(|value| has_lines(value) || as_one_text(value).len() > LONG) {
+        if values().any(|value| has_lines(value) || as_one_text(value).len() > LONG_VALUE_BYTES) {
             self.diff = unified(old.as_ref(), new.as_ref());
             self.shorten();
         }
@@ -97,10 +97,10 @@ impl FieldChange {
         };
         for value in [&mut self.from, &mut self.to].into_iter().flatten() {
             let text = as_one_text(value);
-            if text.len() > LONG {
-                let start = text.floor_char_boundary(same.saturating_sub(LONG / 8));
+            if text.len() > LONG_VALUE_BYTES {
+                let start = text.floor_char_boundary(same.saturating_sub(LONG_VALUE_BYTES / 8));
                 let lead = if start > 0 { "…" } else { "" };
-                *value = format!("{lead}{}", shortened(&text[start..], LONG)).into();
+                *value = format!("{lead}{}", shortened(&text[start..], LONG_VALUE_BYTES)).into();
                 self.shortened = true;
             }
         }
@@ -187,7 +187,7 @@ pub fn summarised(mut found: Vec<FieldChange>, objects: usize) -> Vec<FieldChang
     let summary = |what: String, text: String| {
         Value::from(format!("{what}, with the digest {}", Digest::of(text.as_bytes())))
     };
-    let share = (ROOM_FOR_ALL / objects.max(1)).min(ROOM_FOR_ONE);
+    let share = (BUNDLE_DIFF_BYTES / objects.max(1)).min(OBJECT_DIFF_BYTES);
     let rest = found.split_off(found.len().min(share / 2 / CHANGE_SIZE));
     let mut room = share / 2;
     for change in &mut found {
@@ -262,7 +262,7 @@ fn compare(path: &str, from: &Value, to: &Value, found: &mut Vec<FieldChange>) {
 
 /// Compares two lists. Each item that differs gets its index in the new list, or else in the old.
 fn compare_items(path: &str, old: &[Value], new: &[Value], found: &mut Vec<FieldChange>) {
-    let steps = if old.len().max(new.len()) > LONGEST_ALIGNED {
+    let steps = if old.len().max(new.len()) > MAX_ALIGNED_ITEMS {
         vec![(DiffTag::Replace, 0..old.len(), 0..new.len())]
     } else {
         let [old, new] = [old, new].map(|items| Vec::from_iter(items.iter().map(Value::to_string)));

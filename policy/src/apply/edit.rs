@@ -1,31 +1,31 @@
 //! Builds the request that updates one object, from the live object and the results of dry runs.
 
 use super::fields::ignore::{self, AKS_ENFORCER};
-use super::fields::set::{FieldSet, Location};
-use super::fields::{FieldPath, Ignored, blanks, leftovers};
-use super::handover::{self, Handover};
+use super::fields::set::{FieldLocation, FieldSet};
+use super::fields::{FieldPath, IgnoredFields, blanks, leftovers};
+use super::handover::{self, FieldHandover};
 use super::{Applier, diff};
 use crate::catalog::Catalog;
 use crate::live::Live;
 use crate::object::Object;
-use crate::refusal::{Contested, Refusal};
+use crate::refusal::{FieldConflict, Refusal};
 
 /// The adjustments to one manifest's request that its dry runs have shown to be needed.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Findings {
+pub struct DryRunFindings {
     /// Pointers to nulls that are not sent.
     ignored_nulls: Vec<String>,
     /// The fields for which another manager has the same value, once the server has normalised
     /// ours.
     agreed: Vec<FieldPath>,
-    pub(super) leftovers: Vec<Location>,
+    pub(super) leftovers: Vec<FieldLocation>,
     /// The hand edits that the dry run has shown. One that is made after it is not removed.
-    pub(super) hand_edits: Vec<Location>,
+    pub(super) hand_edits: Vec<FieldLocation>,
     /// The object has a field that the version of one of its `managedFields` entries lacks.
     pub misfits_other_version: bool,
 }
 
-impl Findings {
+impl DryRunFindings {
     /// Returns the findings that the live object gives, before the first dry run of an update.
     pub fn of_current(applier: &Applier, manifest: &Object, current: &Object) -> Self {
         let hand_edits =
@@ -58,38 +58,38 @@ fn learn<T: PartialEq>(known: &mut Vec<T>, found: Vec<T>) -> bool {
     known.len() > before
 }
 
-pub struct Edit<'a> {
+pub struct UpdateRequest<'a> {
     applier: &'a Applier,
     catalog: &'a Catalog,
     manifest: &'a Object,
     current: &'a Object,
     live: Live,
-    ignored: Ignored,
-    pub findings: Findings,
+    ignored: IgnoredFields,
+    pub findings: DryRunFindings,
 }
 
-impl<'a> Edit<'a> {
+impl<'a> UpdateRequest<'a> {
     pub fn new(
         applier: &'a Applier,
         catalog: &'a Catalog,
         manifest: &'a Object,
         current: &'a Object,
-        findings: Findings,
+        findings: DryRunFindings,
     ) -> Self {
-        let ignored = Ignored::of(manifest, &applier.ignore_rules);
+        let ignored = IgnoredFields::of(manifest, &applier.ignore_rules);
         Self { applier, catalog, manifest, current, live: Live::of(current), ignored, findings }
     }
 
     /// Builds the request's body. An ignored field is sent with its live value. Left out, it would
     /// be removed from a list or a struct that the server replaces whole.
     pub fn body(&self) -> Object {
-        let marked = self.applier.updating(self.manifest, &self.live);
+        let marked = self.applier.update_request(self.manifest, &self.live);
         let mut body = self.findings.without_ignored_nulls(marked.clone());
         blanks::remove_placeholders(&mut body);
         ignore::keep_aks_exclusions(&mut body, self.current, &self.live);
         match &self.ignored {
-            Ignored::Everything => {
-                let ours = handover::merged(self.applier, &self.live).0;
+            IgnoredFields::Everything => {
+                let ours = handover::split_managed_fields(self.applier, &self.live).0;
                 body = Object(FieldSet::of(&ours).extract(&self.current.0));
                 body.set(&["apiVersion"], marked.api_version());
                 body.set(&["kind"], marked.kind());
@@ -99,13 +99,14 @@ impl<'a> Edit<'a> {
                     }
                 }
             }
-            Ignored::Fields(paths) => {
+            IgnoredFields::Fields(paths) => {
                 for path in paths.iter().chain(&self.findings.agreed) {
                     path.copy(&self.current.0, &mut body.0);
                 }
                 // Fields that others own one by one stay without our help, and we must not co-own
                 // them.
-                let theirs = FieldSet::of(&handover::merged(self.applier, &self.live).1);
+                let theirs =
+                    FieldSet::of(&handover::split_managed_fields(self.applier, &self.live).1);
                 for at in theirs.absent_from(&marked.0) {
                     theirs.drop_from(&mut body.0, &at, &FieldSet::of([]));
                 }
@@ -115,24 +116,24 @@ impl<'a> Edit<'a> {
         body
     }
 
-    pub fn handover(&self, body: &Object) -> Handover {
-        Handover::new(self.applier, self.catalog, body, self.current, &self.findings)
+    pub fn handover(&self, body: &Object) -> FieldHandover {
+        FieldHandover::new(self.applier, self.catalog, body, self.current, &self.findings)
     }
 
     /// Whether the manifest can be sent as it is, without reading the object.
     pub fn is_plain(&self, body: &Object) -> bool {
-        !self.ignores_anything() && *body == self.applier.updating(self.manifest, &self.live)
+        !self.ignores_anything() && *body == self.applier.update_request(self.manifest, &self.live)
     }
 
     fn ignores_anything(&self) -> bool {
-        self.ignored != Ignored::Fields(Vec::new())
+        self.ignored != IgnoredFields::Fields(Vec::new())
     }
 
     /// Whether these conflicts may be forced. Whoever changes an ignored field takes over the whole
     /// list or struct that it is in.
-    pub fn may_force(&self, contested: &[Contested]) -> bool {
-        let holds_ignored_field = |one: &Contested| {
-            let (Ignored::Fields(paths), Ok(whole)) =
+    pub fn may_force(&self, contested: &[FieldConflict]) -> bool {
+        let holds_ignored_field = |one: &FieldConflict| {
+            let (IgnoredFields::Fields(paths), Ok(whole)) =
                 (&self.ignored, one.field.parse::<FieldPath>())
             else {
                 return false;
@@ -145,7 +146,7 @@ impl<'a> Edit<'a> {
             whole.copy(&kept, &mut probe);
             probe != self.manifest.0
         };
-        let rest: Vec<Contested> = contested
+        let rest: Vec<FieldConflict> = contested
             .iter()
             .filter(|one| one.manager != AKS_ENFORCER && !holds_ignored_field(one))
             .cloned()
@@ -166,7 +167,7 @@ impl<'a> Edit<'a> {
 
     /// Stops sending the nulls that conflict with another manager's value. Returns whether to
     /// retry.
-    pub fn learn_from_conflict(&mut self, body: &Object, contested: &[Contested]) -> bool {
+    pub fn learn_from_conflict(&mut self, body: &Object, contested: &[FieldConflict]) -> bool {
         let mut theirs = body.0.clone();
         for path in paths(contested) {
             path.copy(&self.current.0, &mut theirs);
@@ -177,7 +178,7 @@ impl<'a> Edit<'a> {
 
     /// Notes the contested fields that a forced dry run leaves unchanged, which are no real
     /// conflicts. Returns whether to retry.
-    pub fn learn_from_force(&mut self, contested: &[Contested], forced: &Object) -> bool {
+    pub fn learn_from_force(&mut self, contested: &[FieldConflict], forced: &Object) -> bool {
         let is_agreed = |path: &FieldPath| {
             let mut theirs = forced.0.clone();
             path.copy(&self.current.0, &mut theirs);
@@ -187,10 +188,14 @@ impl<'a> Edit<'a> {
     }
 
     /// Adjusts the request after a dry run's result or refusal. Returns whether to retry.
-    pub fn learn_from_answer(&mut self, body: &Object, answer: Result<&Object, &Refusal>) -> bool {
+    pub fn learn_from_response(
+        &mut self,
+        body: &Object,
+        answer: Result<&Object, &Refusal>,
+    ) -> bool {
         let refusal = match answer {
             Ok(result) => {
-                let ignored = Findings::of_created(body, result).ignored_nulls;
+                let ignored = DryRunFindings::of_created(body, result).ignored_nulls;
                 return learn(&mut self.findings.ignored_nulls, ignored);
             }
             // No other request would fare better before the handover.
@@ -202,7 +207,7 @@ impl<'a> Edit<'a> {
             Err(_) => return false,
         };
         if !refusal.is_immutable() {
-            let (ours, others) = handover::merged(self.applier, &self.live);
+            let (ours, others) = handover::split_managed_fields(self.applier, &self.live);
             self.findings.leftovers =
                 leftovers::refused(refusal, body, self.current, &FieldSet::of(&ours), &others);
         }
@@ -211,6 +216,6 @@ impl<'a> Edit<'a> {
     }
 }
 
-fn paths(contested: &[Contested]) -> impl Iterator<Item = FieldPath> {
+fn paths(contested: &[FieldConflict]) -> impl Iterator<Item = FieldPath> {
     contested.iter().filter_map(|one| one.field.parse().ok())
 }

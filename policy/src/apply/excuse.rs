@@ -2,11 +2,11 @@
 
 use crate::bundle::{Bundle, Manifest, is_admission_config};
 use crate::identity::{NAMESPACE, ObjectKey, SERVICE};
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use crate::refusal::Refusal;
 
 /// The objects among `pending` (those not yet written) that may lift the refusal.
-pub fn awaited<'a>(
+pub fn may_lift_refusal<'a>(
     object: &Object,
     refusal: &Refusal,
     bundle: &Bundle,

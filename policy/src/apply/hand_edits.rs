@@ -3,8 +3,8 @@
 //! Kubernetes keeps only the name of each field's manager. So a field counts if a person's tool
 //! manages it, and nothing else does.
 
-use super::fields::Ignored;
-use super::fields::set::{FieldSet, Location};
+use super::fields::IgnoredFields;
+use super::fields::set::{FieldLocation, FieldSet};
 use super::{Applier, Ownership};
 use crate::identity::{NAMESPACE, ObjectKey, SECRET};
 use crate::live::{FieldsEntry, Live};
@@ -22,7 +22,7 @@ const CONSOLES: [&str; 6] = ["k9s", "oc", "mozilla", "dashboard", "headlamp", "o
 
 /// Fields that never count as hand edits. Nobody declares them, and removing one could lose
 /// something.
-const NEVER_EDITS: [&[&str]; 6] = [
+const EXEMPT_FIELDS: [&[&str]; 6] = [
     &["status"],
     &["metadata", "finalizers"],
     &["metadata", "ownerReferences"],
@@ -33,7 +33,7 @@ const NEVER_EDITS: [&[&str]; 6] = [
 
 /// Marks that never count as hand edits: kubectl's own, such as that of `rollout restart`, and
 /// every deployer's keep marks.
-const NEVER_EDITED_MARKS: [&str; 7] = [
+const EXEMPT_MARKS: [&str; 7] = [
     "kubectl.kubernetes.io/restartedAt",
     marks::LAST_APPLIED,
     "kubernetes.io/change-cause",
@@ -61,32 +61,32 @@ impl OutsideText for AddedField {
 }
 
 /// Whether a manager is a person's tool, whose changes to declared fields may be undone.
-pub fn is_tool_of_a_person(manager: &str) -> bool {
+pub fn is_interactive_tool(manager: &str) -> bool {
     let manager = manager.to_lowercase();
     manager == "kubectl" || manager.starts_with("kubectl-") || CONSOLES.contains(&manager.as_str())
 }
 
 fn is_by_hand(entry: &FieldsEntry) -> bool {
-    entry.subresource.is_empty() && is_tool_of_a_person(&entry.manager)
+    entry.subresource.is_empty() && is_interactive_tool(&entry.manager)
 }
 
 /// Whether the object may have fields added by hand. Its metadata is enough to tell.
-pub fn may_have_any(applier: &Applier, live: &Live) -> bool {
+pub fn may_have_hand_edits(applier: &Applier, live: &Live) -> bool {
     // A namespace that the stack only uses has its owner's labels.
     let is_borrowed =
         live.key.is(NAMESPACE) && marks::creator(live).as_ref() != Some(&applier.stack);
-    applier.authorship(live) == Ownership::Ours
+    applier.field_ownership(live) == Ownership::Ours
         && !is_borrowed
         && live.meta.managed_fields.iter().any(is_by_hand)
 }
 
 /// Finds the fields that the manifest lacks, and that only people's tools manage.
-pub fn find(applier: &Applier, manifest: &Object, current: &Object) -> Vec<Location> {
+pub fn find(applier: &Applier, manifest: &Object, current: &Object) -> Vec<FieldLocation> {
     let live = Live::of(current);
-    let Ignored::Fields(ignored) = Ignored::of(manifest, &applier.ignore_rules) else {
+    let IgnoredFields::Fields(ignored) = IgnoredFields::of(manifest, &applier.ignore_rules) else {
         return Vec::new();
     };
-    if !may_have_any(applier, &live) {
+    if !may_have_hand_edits(applier, &live) {
         return Vec::new();
     }
     let mut unignored = current.0.clone();
@@ -104,7 +104,7 @@ pub fn find(applier: &Applier, manifest: &Object, current: &Object) -> Vec<Locat
             continue;
         }
         let holds_more =
-            holds_exception(&by_hand, &at) || at.find(&unignored) != at.find(&current.0);
+            contains_exempt_field(&by_hand, &at) || at.find(&unignored) != at.find(&current.0);
         if !others.touches(&at) && !holds_more && !is_map_of_keys(&at) {
             found.push(at);
         } else if !at.is_item() {
@@ -115,19 +115,19 @@ pub fn find(applier: &Applier, manifest: &Object, current: &Object) -> Vec<Locat
     found
 }
 
-fn is_never_an_edit(at: &Location) -> bool {
+fn is_never_an_edit(at: &FieldLocation) -> bool {
     let names: Vec<&str> = at.names().collect();
     let is_mark = matches!(names[..], [.., "labels" | "annotations", name]
-        if NEVER_EDITED_MARKS.iter().any(|mark| name.starts_with(mark)));
-    is_mark || NEVER_EDITS.iter().any(|path| names.starts_with(path))
+        if EXEMPT_MARKS.iter().any(|mark| name.starts_with(mark)));
+    is_mark || EXEMPT_FIELDS.iter().any(|path| names.starts_with(path))
 }
 
-fn holds_exception(set: &FieldSet, at: &Location) -> bool {
-    set.beneath(at).iter().any(|inner| is_never_an_edit(inner) || holds_exception(set, inner))
+fn contains_exempt_field(set: &FieldSet, at: &FieldLocation) -> bool {
+    set.beneath(at).iter().any(|inner| is_never_an_edit(inner) || contains_exempt_field(set, inner))
 }
 
 /// Whether this is `labels`, `annotations` or `env`, whose entries are judged and shown one by one.
-fn is_map_of_keys(at: &Location) -> bool {
+fn is_map_of_keys(at: &FieldLocation) -> bool {
     !at.is_item()
         && at.names().last().is_some_and(|name| ["labels", "annotations", "env"].contains(&name))
 }
@@ -135,7 +135,7 @@ fn is_map_of_keys(at: &Location) -> bool {
 /// Describes the fields added by hand. A Secret's values are left out.
 pub fn describe(applier: &Applier, manifest: &Object, current: &Object) -> Vec<AddedField> {
     let live = Live::of(current);
-    let one = |at: Location| {
+    let one = |at: FieldLocation| {
         let owners =
             live.meta.managed_fields.iter().filter(|entry| FieldSet::of([*entry]).touches(&at));
         let is_hidden = current.is(SECRET) && !at.names().take(2).eq(["metadata", "labels"]);

@@ -1,18 +1,18 @@
 //! Transfers field ownership in `managedFields`: before an apply, or when a stack lets an object
 //! go.
 
-use super::edit::Findings;
+use super::edit::DryRunFindings;
 use super::fields::leftovers;
-use super::fields::set::{FieldSet, Location};
+use super::fields::set::{FieldLocation, FieldSet};
 use super::{Applier, Ownership, TakeOver, diff, versions};
 use crate::catalog::Catalog;
 use crate::helm::{self, RELEASE_NAME, RELEASE_NAMESPACE, ReleaseId};
 use crate::identity::{NAMESPACE, StackId, VOLUME_CLAIM};
 use crate::live::{FieldsEntry, Live};
 use crate::marks;
-use crate::object::{Fields, Object};
-use crate::refusal::Contested;
-use crate::text::some_of;
+use crate::object::{JsonFields, Object};
+use crate::refusal::FieldConflict;
+use crate::text::short_list;
 use serde_json::{Value, json};
 
 const HELM: &str = "helm";
@@ -30,7 +30,7 @@ const GITOPS: [&str; 4] = [
 
 /// Whether Helm wrote this entry. Helm's field manager is named after its program's file, and was
 /// once Go's default. Flux's controller is another tool, which goes on managing the object.
-fn is_helms(entry: &FieldsEntry) -> bool {
+fn is_helm_entry(entry: &FieldsEntry) -> bool {
     let name = entry.manager.to_lowercase();
     name == HELM
         || ((name.contains(HELM) || name == "go-http-client")
@@ -40,14 +40,14 @@ fn is_helms(entry: &FieldsEntry) -> bool {
                 .is_some())
 }
 
-fn is_kubectls(entry: &FieldsEntry) -> bool {
+fn is_kubectl_entry(entry: &FieldsEntry) -> bool {
     KUBECTL.contains(&entry.manager.as_str()) || entry.is_apply_by("kubectl")
 }
 
 /// Returns the managers whose fields become ours, so that what the manifest drops is really
 /// removed.
 pub fn inherited_managers(applier: &Applier, live: &Live) -> Vec<String> {
-    let ownership = applier.authorship(live);
+    let ownership = applier.field_ownership(live);
     let is_inherited = |entry: &&FieldsEntry| match &ownership {
         // An adopted namespace stays its owner's, labels and all.
         _ if live.key.is(NAMESPACE) || entry.manager == applier.manager => false,
@@ -58,13 +58,16 @@ pub fn inherited_managers(applier: &Applier, live: &Live) -> Vec<String> {
         }
         Ownership::Ours => entry.manager == marks::manager_on(live, &applier.stack),
         Ownership::Foreign(other) => entry.manager == marks::manager_on(live, other),
-        Ownership::Unclaimed => is_helms(entry) || is_kubectls(entry),
+        Ownership::Unclaimed => is_helm_entry(entry) || is_kubectl_entry(entry),
     };
     live.meta.managed_fields.iter().filter(is_inherited).map(|it| it.manager.clone()).collect()
 }
 
 /// Splits `managedFields` into the entries that are or become ours, and all others.
-pub(super) fn merged(applier: &Applier, live: &Live) -> (Vec<FieldsEntry>, Vec<FieldsEntry>) {
+pub(super) fn split_managed_fields(
+    applier: &Applier,
+    live: &Live,
+) -> (Vec<FieldsEntry>, Vec<FieldsEntry>) {
     let inherited = inherited_managers(applier, live);
     // An ordinary create has left an entry that our applies would conflict with.
     let was_created = live.applied_by(&applier.manager).is_none();
@@ -91,7 +94,7 @@ fn disowned(body: &Object, catalog: &Catalog) -> impl Iterator<Item = &'static s
 }
 
 /// The ownership of an object's fields at the moment that one apply is sent.
-pub struct Handover {
+pub struct FieldHandover {
     ours: FieldSet,
     others: Vec<FieldsEntry>,
     disowned: Vec<&'static str>,
@@ -104,13 +107,13 @@ pub struct Handover {
     pub unifies_versions: bool,
 }
 
-impl Handover {
+impl FieldHandover {
     pub(super) fn new(
         applier: &Applier,
         catalog: &Catalog,
         body: &Object,
         current: &Object,
-        findings: &Findings,
+        findings: &DryRunFindings,
     ) -> Self {
         let mut live = Live::of(current);
         let is_gone = |version: &str| !catalog.serves(&body.group_kind(), version);
@@ -118,7 +121,7 @@ impl Handover {
         let has_retired = versions::relabel(&mut live, is_gone, body.version());
         let unifies_versions = versions::relabel(&mut live, is_other, body.version());
         let is_relabelled = has_retired || unifies_versions;
-        let (merged, mut others) = merged(applier, &live);
+        let (merged, mut others) = split_managed_fields(applier, &live);
         let mut ours = FieldSet::of(&merged);
         let theirs = FieldSet::of(&others);
         let before = ours.clone();
@@ -134,7 +137,7 @@ impl Handover {
         }
         let disowned: Vec<&str> = disowned(body, catalog).collect();
         for &name in &disowned {
-            ours.remove(&Location::of_names(["spec", name]));
+            ours.remove(&FieldLocation::of_names(["spec", name]));
         }
         let drops_more =
             !leftovers.is_empty() || merged.iter().any(|it| !it.is_apply_by(&applier.manager));
@@ -154,14 +157,15 @@ impl Handover {
     }
 
     /// Predicts the apply's conflicts with other managers, for when the server cannot report them.
-    pub fn conflicts(&self, body: &Object, current: &Object) -> Vec<Contested> {
-        let result = self.foresee(body, current, None);
+    pub fn conflicts(&self, body: &Object, current: &Object) -> Vec<FieldConflict> {
+        let result = self.predict_result(body, current, None);
         let mut contested = Vec::new();
         for entry in &self.others {
             let theirs = FieldSet::of([entry]);
             let [before, after] = [current, &result].map(|it| Object(theirs.extract(&it.0)));
             for change in diff::changes(&before, &after) {
-                contested.push(Contested { manager: entry.manager.clone(), field: change.path });
+                contested
+                    .push(FieldConflict { manager: entry.manager.clone(), field: change.path });
             }
         }
         contested
@@ -169,7 +173,12 @@ impl Handover {
 
     /// Predicts the apply's result, without the server's defaults. A dry run cannot see a change of
     /// ownership, so this corrects its result, or replaces it if it was refused.
-    pub fn foresee(&self, body: &Object, current: &Object, dry_run: Option<Object>) -> Object {
+    pub fn predict_result(
+        &self,
+        body: &Object,
+        current: &Object,
+        dry_run: Option<Object>,
+    ) -> Object {
         let mut result = dry_run.unwrap_or_else(|| {
             let mut merged = current.clone();
             FieldSet::of(&Live::of(current).meta.managed_fields).merge(&body.0, &mut merged.0);
@@ -203,7 +212,7 @@ impl Handover {
             (!held.is_empty()).then(|| {
                 format!(
                     "{manager:?} still holds {}, which the manifest lacks{advice}",
-                    some_of(held)
+                    short_list(held)
                 )
             })
         };
@@ -221,13 +230,13 @@ pub fn patch(live: &Live, entries: &[FieldsEntry]) -> Value {
 
 /// One merge patch that takes the stack's marks off an object and leaves all else as it is.
 /// An empty apply would not do: it strips the fields, or creates the object.
-pub struct Departure {
+pub struct UnmarkPatch {
     pub patch: Value,
     /// The field manager for the patch, chosen so that the departing one gains no new entry.
     pub manager: String,
 }
 
-impl Departure {
+impl UnmarkPatch {
     /// Leaves the object's fields unowned. At the next apply to an object with no managers, the API
     /// server gives them all to `before-first-apply`, and the new owner conflicts with that. So
     /// that entry is made now, owning only an annotation that does not exist.
@@ -258,7 +267,7 @@ impl Departure {
     }
 }
 
-pub fn departure(stack: &StackId, live: &Live) -> Departure {
+pub fn unmark_patch(stack: &StackId, live: &Live) -> UnmarkPatch {
     let others = marks::other_holders(live, stack);
     let mut patch = Object(json!({"metadata": {"resourceVersion": live.meta.resource_version}}));
     let mut unlabel = |name: &str| patch.set(&["metadata", "labels", name], Value::Null);
@@ -272,7 +281,7 @@ pub fn departure(stack: &StackId, live: &Live) -> Departure {
     let mut annotate =
         |name: &str, value: Value| patch.set(&["metadata", "annotations", name], value);
     annotate(marks::FIELD_MANAGER, Value::Null);
-    if marks::custodian(live).as_ref() == Some(stack) {
+    if marks::owning_stack(live).as_ref() == Some(stack) {
         annotate(marks::INHERITED_BY, json!(others.first().map(StackId::to_string)));
         if others.is_empty() {
             annotate(marks::CREATED_BY, Value::Null);
@@ -291,5 +300,5 @@ pub fn departure(stack: &StackId, live: &Live) -> Departure {
             if rest.is_empty() { json!([{}]) } else { json!(rest) },
         );
     }
-    Departure { patch: patch.0, manager: others.first().map_or(manager, StackId::manager) }
+    UnmarkPatch { patch: patch.0, manager: others.first().map_or(manager, StackId::manager) }
 }

@@ -3,8 +3,8 @@
 use super::change::{Change, Decision};
 use crate::diagnosis::ended_at;
 use crate::identity::{JOB, ObjectKey};
-use crate::inventory::{Entry, Inventory, Listing, Success};
-use crate::object::{Fields, Object};
+use crate::inventory::{Entry, EntryRole, Inventory, JobSuccess};
+use crate::object::{JsonFields, Object};
 use crate::period::Period;
 use crate::record::Revision;
 use jiff::Timestamp;
@@ -25,8 +25,8 @@ pub fn note_completed(
     let mut has_changed = false;
     for entry in inventory.values_mut().filter(|it| it.ttl.is_some() && completed.contains(&it.key))
     {
-        if !matches!(entry.success, Some(Success::Seen(_))) {
-            entry.success = Some(Success::Seen(began));
+        if !matches!(entry.success, Some(JobSuccess::Seen(_))) {
+            entry.success = Some(JobSuccess::Seen(began));
             has_changed = true;
         }
     }
@@ -35,9 +35,9 @@ pub fn note_completed(
 
 /// Assumes that the other Jobs of a good revision succeeded, so that they count as run once gone.
 pub fn note_successes(inventory: &mut Inventory, latest: Option<&Revision>) {
-    let success = latest.filter(|it| it.is_good()).map(|it| Success::Assumed(it.at));
+    let success = latest.filter(|it| it.is_good()).map(|it| JobSuccess::Assumed(it.at));
     for entry in inventory.values_mut().filter(|entry| entry.key.is(JOB)) {
-        if entry.applied.is_some() && entry.listing == Listing::Declared {
+        if entry.applied.is_some() && entry.listing == EntryRole::Declared {
             entry.success = entry.success.or(success);
         }
     }
@@ -46,7 +46,8 @@ pub fn note_successes(inventory: &mut Inventory, latest: Option<&Revision>) {
 /// Whether the TTL explains why a Job is missing. One that went sooner than its TTL allows was
 /// deleted by someone.
 pub fn has_expired(entry: &Entry, ttl: Option<Period>, now: Timestamp) -> bool {
-    let (Some(Success::Seen(began) | Success::Assumed(began)), Some(ttl)) = (entry.success, ttl)
+    let (Some(JobSuccess::Seen(began) | JobSuccess::Assumed(began)), Some(ttl)) =
+        (entry.success, ttl)
     else {
         return false;
     };
@@ -54,10 +55,13 @@ pub fn has_expired(entry: &Entry, ttl: Option<Period>, now: Timestamp) -> bool {
 }
 
 /// Leaves alone each Job that has run as it is declared now, and has been removed by its TTL.
-pub fn pass_over_expired(changes: &mut [Change<'_>], inventory: &Inventory, now: Timestamp) {
+pub fn skip_expired(changes: &mut [Change<'_>], inventory: &Inventory, now: Timestamp) {
     for change in changes.iter_mut().filter(|it| it.live.is_none() && it.doubt.is_none()) {
         if let Some(entry) = inventory.get(change.key)
-            && entry.applied.as_ref().is_some_and(|applied| applied.is_of(&change.digest))
+            && entry
+                .applied
+                .as_ref()
+                .is_some_and(|applied| applied.matches_manifest(&change.digest))
             && has_expired(entry, ttl(change), now)
         {
             change.decision = Decision::Unchanged(entry.applied.clone());
@@ -67,14 +71,14 @@ pub fn pass_over_expired(changes: &mut [Change<'_>], inventory: &Inventory, now:
 
 /// Returns the earlier success that a Job's new entry keeps. An assumed one is dropped while the
 /// Job exists, since its status can be read.
-pub fn success_to_keep(change: &Change<'_>, earlier: Option<&Entry>) -> Option<Success> {
+pub fn success_to_keep(change: &Change<'_>, earlier: Option<&Entry>) -> Option<JobSuccess> {
     let success = earlier?.success.filter(|_| ttl(change).is_some())?;
     let is_same_run = match (&change.live, success) {
         (None, _) => change.is_unchanged(),
-        (Some(live), Success::Seen(_)) => {
+        (Some(live), JobSuccess::Seen(_)) => {
             earlier?.is_same_object(live) && change.action() != crate::item::Action::Replace
         }
-        (Some(_), Success::Assumed(_)) => false,
+        (Some(_), JobSuccess::Assumed(_)) => false,
     };
     is_same_run.then_some(success)
 }

@@ -1,21 +1,21 @@
 //! Decides about one object before its dry run, and after the server has refused that dry run.
 
-use super::cause::{Cause, redacted};
-use super::change::{Change, Decision, Deferral, Method, Write};
-use super::edit::Findings;
+use super::cause::{RefusalCause, redacted};
+use super::change::{Change, Decision, DeferredCheck, Write, WriteMethod};
+use super::edit::DryRunFindings;
 use super::{Applier, Ownership, excuse};
-use crate::bundle::{Bundle, Definers, Place};
+use crate::bundle::{ApplyPosition, Bundle, Definers};
 use crate::catalog::Catalog;
 use crate::hook::Hook;
 use crate::identity::{NAMESPACE, ObjectKey, RGD};
-use crate::inventory::{Fingerprint, Inventory, Origin};
+use crate::inventory::{EntryOrigin, Fingerprint, Inventory};
 use crate::item::Action;
-use crate::object::Fields;
+use crate::object::JsonFields;
 use crate::refusal::Refusal;
 use std::collections::BTreeSet;
 
 /// The inputs by which one round of dry runs is judged.
-pub struct Round<'r, 'a> {
+pub struct DryRunRound<'r, 'a> {
     pub applier: &'r Applier,
     pub bundle: &'a Bundle,
     pub definers: &'r Definers<'a>,
@@ -23,19 +23,19 @@ pub struct Round<'r, 'a> {
     pub expected: &'r BTreeSet<ObjectKey>,
     pub catalog: &'r Catalog,
     pub inventory: &'r Inventory,
-    pub pending: Pending<'a>,
+    pub pending: PendingWrites<'a>,
 }
 
 /// The objects that are still to be written.
-pub struct Pending<'a> {
+pub struct PendingWrites<'a> {
     keys: Vec<&'a ObjectKey>,
     /// The definitions among `keys` that do not exist yet.
     absent: BTreeSet<&'a ObjectKey>,
     /// The wave and stage of each of `keys`, in the same order.
-    places: Vec<Place>,
+    places: Vec<ApplyPosition>,
 }
 
-impl<'a> Pending<'a> {
+impl<'a> PendingWrites<'a> {
     pub fn among(changes: &[Change<'a>]) -> Self {
         let open = || changes.iter().filter(|change| !change.is_unchanged());
         let absent = open().filter(|change| {
@@ -54,33 +54,37 @@ impl<'a> Pending<'a> {
         let ahead = self.keys.iter().zip(&self.places).filter(|(key, place)| {
             place.wave < change.place.wave
                 || (**place < change.place
-                    && refusal.names(&key.name)
+                    && refusal.mentions_word(&key.name)
                     && key.name != change.key.name)
         });
         ahead.map(|(key, _)| *key).collect()
     }
 }
 
-impl<'a> Round<'_, 'a> {
+impl<'a> DryRunRound<'_, 'a> {
     /// Returns a decision if the object is refused or must wait, and so needs no dry run.
     pub fn before_dry_run(&self, change: &Change<'a>) -> Option<Decision<'a>> {
         if self.bundle.late_kinds.is_duplicate(change.key) {
-            return Some(Decision::Refused(Cause::DeclaredTwice));
+            return Some(Decision::Refused(RefusalCause::DeclaredTwice));
         }
         if self.bundle.late_kinds.is_waiting(change.key) {
-            let why = Deferral::LateKind(change.manifest.api_version().to_owned());
+            let why = DeferredCheck::LateKind(change.manifest.api_version().to_owned());
             return Some(self.unverified(change, Vec::new(), why));
         }
         if let Some(live) = &change.live
-            && let Some(cause) = self.applier.bar_to_claiming(&change.manifest, live)
+            && let Some(cause) = self.applier.ownership_conflict(&change.manifest, live)
         {
             return Some(Decision::Refused(cause));
         }
         let missing = self.missing_definitions(change);
         if !missing.is_empty() {
-            Some(self.unverified(change, missing.clone(), Deferral::MissingDefinitions(missing)))
+            Some(self.unverified(
+                change,
+                missing.clone(),
+                DeferredCheck::MissingDefinitions(missing),
+            ))
         } else if change.leaving.is_some() {
-            Some(self.unverified(change, vec![change.key], Deferral::Terminating))
+            Some(self.unverified(change, vec![change.key], DeferredCheck::Terminating))
         } else {
             None
         }
@@ -102,10 +106,10 @@ impl<'a> Round<'_, 'a> {
     /// define.
     pub fn unserved(&self, change: &Change<'a>) -> Decision<'a> {
         if !self.expected.is_empty() {
-            return self.unverified(change, Vec::new(), Deferral::KindFromBatch);
+            return self.unverified(change, Vec::new(), DeferredCheck::KindFromBatch);
         }
         let api_version = change.manifest.api_version().to_owned();
-        Decision::Refused(Cause::KindNotServed { api_version })
+        Decision::Refused(RefusalCause::KindNotServed { api_version })
     }
 
     fn missing_definitions(&self, change: &Change<'a>) -> Vec<&'a ObjectKey> {
@@ -124,16 +128,16 @@ impl<'a> Round<'_, 'a> {
 
     /// Decides whether a refusal stands, or only shows that something in the bundle must come
     /// first.
-    pub fn weigh(&self, change: &Change<'a>, refusal: &Refusal) -> Decision<'a> {
+    pub fn judge_refusal(&self, change: &Change<'a>, refusal: &Refusal) -> Decision<'a> {
         // The loser of two creates may be told of a conflict, and not that the object exists.
         if refusal.is_stale() || (refusal.code == 409 && change.live.is_none()) {
             return match &change.doubt {
-                Some(doubt) => Decision::Refused(Cause::Unreadable(doubt.clone())),
+                Some(doubt) => Decision::Refused(RefusalCause::Unreadable(doubt.clone())),
                 None => Decision::Stale,
             };
         }
         let mut awaits =
-            excuse::awaited(&change.manifest, refusal, self.bundle, &self.pending.keys);
+            excuse::may_lift_refusal(&change.manifest, refusal, self.bundle, &self.pending.keys);
         if refusal.is_webhook_denial() {
             awaits.extend(self.pending.ahead_of(change, refusal));
         }
@@ -142,7 +146,7 @@ impl<'a> Round<'_, 'a> {
         let names_hook = |hook: &Hook| {
             hook.runs_in_deploys()
                 && hook.key.name != change.key.name
-                && refusal.names(&hook.key.name)
+                && refusal.mentions_word(&hook.key.name)
         };
         let awaits_hook =
             matches!(refusal.code, 403 | 404) && self.bundle.hooks.iter().any(names_hook);
@@ -150,18 +154,18 @@ impl<'a> Round<'_, 'a> {
             || awaits_hook
             || excuse::backend_namespace(refusal, self.bundle).is_some()
         {
-            let why = Deferral::Excused(redacted(&change.manifest, refusal));
+            let why = DeferredCheck::Excused(redacted(&change.manifest, refusal));
             return self.unverified(change, awaits, why);
         }
         let home = change.key.namespace().map(|name| ObjectKey::of(NAMESPACE, None, name));
         if refusal.code == 404 && home.is_some_and(|home| self.expected.contains(&home)) {
-            return self.unverified(change, Vec::new(), Deferral::NamespaceFromBatch);
+            return self.unverified(change, Vec::new(), DeferredCheck::NamespaceFromBatch);
         }
         // A namespace's own admin may not mark it, and a bare manifest asks only that it exist.
         if refusal.forbids_patch() && self.is_borrowed_namespace(change) {
             return Decision::Unchanged(None);
         }
-        Decision::Refused(Cause::of(&change.manifest, refusal))
+        Decision::Refused(RefusalCause::of(&change.manifest, refusal))
     }
 
     /// Whether this is an existing Namespace that the stack did not create, and only names.
@@ -172,14 +176,14 @@ impl<'a> Round<'_, 'a> {
         let is_held = self
             .inventory
             .get(change.key)
-            .is_some_and(|entry| entry.origin == Origin::Created && entry.applied.is_some());
+            .is_some_and(|entry| entry.origin == EntryOrigin::Created && entry.applied.is_some());
         change.key.is(NAMESPACE) && change.live.is_some() && is_bare && !is_held
     }
 
     /// Returns the decision for an object whose create the server would accept.
-    pub fn create(&self, change: &Change<'a>, findings: Findings) -> Decision<'a> {
+    pub fn create(&self, change: &Change<'a>, findings: DryRunFindings) -> Decision<'a> {
         let reason = if self.last_applied(change).is_some() { "it had been deleted" } else { "" };
-        let method = Method { findings, ..Method::default() };
+        let method = WriteMethod { findings, ..WriteMethod::default() };
         Write { method, ..Write::plain(Action::Create, reason) }.into()
     }
 
@@ -192,7 +196,9 @@ impl<'a> Round<'_, 'a> {
     /// that.
     pub fn is_same_manifest(&self, change: &Change<'a>) -> bool {
         let applied = self.last_applied(change);
-        applied.is_some_and(|it| it.is_of(&change.digest) || it.is_of(&change.manifest.digest()))
+        applied.is_some_and(|it| {
+            it.matches_manifest(&change.digest) || it.matches_manifest(&change.manifest.digest())
+        })
     }
 
     fn last_applied(&self, change: &Change<'a>) -> Option<&Fingerprint> {
@@ -203,9 +209,9 @@ impl<'a> Round<'_, 'a> {
         &self,
         change: &Change<'a>,
         awaits: Vec<&'a ObjectKey>,
-        why: Deferral<'a>,
+        why: DeferredCheck<'a>,
     ) -> Decision<'a> {
-        let action = match change.live.as_ref().map(|live| self.applier.authorship(live)) {
+        let action = match change.live.as_ref().map(|live| self.applier.field_ownership(live)) {
             None => Action::Create,
             Some(Ownership::Ours) => Action::Update,
             Some(_) => Action::Adopt,

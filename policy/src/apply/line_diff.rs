@@ -9,17 +9,17 @@ const CONTEXT_BYTES: usize = 400;
 
 /// One side of a comparison.
 #[derive(Default)]
-pub(super) struct Text {
+pub(super) struct DiffSide {
     pub raw: String,
     /// The text with Secret values masked. Only this is ever shown.
     pub redacted: String,
 }
 
 /// Returns every changed line in full, under `@@` headers and with a little context.
-pub(super) fn unified(old: Option<&Text>, new: Option<&Text>) -> Vec<String> {
+pub(super) fn unified(old: Option<&DiffSide>, new: Option<&DiffSide>) -> Vec<String> {
     // A final line break is worth a line of its own only where the other side lacks it.
     let both_end_a_line = [old, new].into_iter().flatten().all(|text| text.raw.ends_with('\n'));
-    let split = |side: Option<&Text>, pick: fn(&Text) -> &str| -> Vec<String> {
+    let split = |side: Option<&DiffSide>, pick: fn(&DiffSide) -> &str| -> Vec<String> {
         let Some(text) = side.map(pick) else { return Vec::new() };
         let text = text.strip_suffix('\n').filter(|_| both_end_a_line).unwrap_or(text);
         text.split('\n').map(str::to_owned).collect()

@@ -26,13 +26,13 @@ pub mod way_back;
 use crate::bundle::Manifest;
 use crate::helm;
 use crate::identity::{Digest, JOB, NAMESPACE, ObjectKey, StackId};
-use crate::inventory::{Entry, Fingerprint, Origin};
+use crate::inventory::{Entry, EntryOrigin, Fingerprint};
 use crate::live::{FieldsEntry, Live};
 use crate::marks;
-use crate::object::{Fields, Object};
-use crate::refusal::Contested;
-use crate::text::some_of;
-use cause::Cause;
+use crate::object::{JsonFields, Object};
+use crate::refusal::FieldConflict;
+use crate::text::short_list;
+use cause::RefusalCause;
 use fields::IgnoreRule;
 use std::collections::BTreeMap;
 
@@ -93,7 +93,7 @@ impl Applier {
             && self.ownership(live) == Ownership::Ours
             && entry.applied.as_ref().is_some_and(|then| then.still_holds(&now))
             && !(self.reruns_jobs_failed_by.is_some() && live.key.is(JOB))
-            && !(self.reverts_edits && hand_edits::may_have_any(self, live))
+            && !(self.reverts_edits && hand_edits::may_have_hand_edits(self, live))
             && handover::inherited_managers(self, live).is_empty()
     }
 
@@ -138,7 +138,7 @@ impl Applier {
 
     /// Builds an apply that only adds the stack's marks to an object. Marking one of Helm's release
     /// records hides it from Helm.
-    pub fn marking(&self, live: &Live, api_version: &str, origin: &Origin) -> Object {
+    pub fn marking_request(&self, live: &Live, api_version: &str, origin: &EntryOrigin) -> Object {
         let mut bare = Object(serde_json::json!({
             "apiVersion": api_version,
             "kind": live.key.kind.kind,
@@ -155,8 +155,8 @@ impl Applier {
         if helm::is_record(live) {
             label(helm::OWNER, helm::OWNER_SLIPWAY);
         }
-        let mut marked = self.updating(&bare, live);
-        if *origin == Origin::Created && live.key.kind.is_definition() {
+        let mut marked = self.update_request(&bare, live);
+        if *origin == EntryOrigin::Created && live.key.kind.is_definition() {
             marked.set(&["metadata", "annotations", marks::CREATED_BY], self.stack.to_string());
         }
         marked
@@ -164,7 +164,7 @@ impl Applier {
 
     /// Returns the [`ownership`](Self::ownership) of an object's fields. One that has only been
     /// marked is not the stack's yet, since its fields still belong to the tool that it came from.
-    pub fn authorship(&self, live: &Live) -> Ownership {
+    pub fn field_ownership(&self, live: &Live) -> Ownership {
         match self.ownership(live) {
             Ownership::Ours if live.label(marks::ADOPTED).is_some() => Ownership::Unclaimed,
             other => other,
@@ -181,7 +181,7 @@ impl Applier {
     /// The stacks that hold this definition with other contents. The server would merge some
     /// differences silently, so they are compared here. Contents that any holder already
     /// declares pass, which lets the holders of an upgraded definition follow one by one.
-    pub fn dissenting_holders(&self, manifest: &Object, live: &Live) -> Vec<StackId> {
+    pub fn conflicting_holders(&self, manifest: &Object, live: &Live) -> Vec<StackId> {
         let ours = declared_contents(manifest);
         if self.force_conflicts || marks::holders(live).any(|(_, theirs)| theirs == ours) {
             return Vec::new();
@@ -190,8 +190,8 @@ impl Applier {
     }
 
     /// Whether these conflicts may be forced. `inherited` are the managers being taken over.
-    pub fn may_force(&self, contested: &[Contested], inherited: &[String]) -> bool {
-        let retakeable = |one: &Contested| {
+    pub fn may_force(&self, contested: &[FieldConflict], inherited: &[String]) -> bool {
+        let retakeable = |one: &FieldConflict| {
             let own_mark = [".metadata.labels.", ".metadata.annotations."]
                 .iter()
                 .filter_map(|map| one.field.strip_prefix(map))
@@ -201,29 +201,29 @@ impl Applier {
             one.manager == self.manager
                 || one.manager == self.stack.manager()
                 || inherited.contains(&one.manager)
-                || (self.reverts_edits && hand_edits::is_tool_of_a_person(&one.manager))
+                || (self.reverts_edits && hand_edits::is_interactive_tool(&one.manager))
                 || (own_mark && !one.manager.starts_with("slipway:"))
         };
         !contested.is_empty() && (self.force_conflicts || contested.iter().all(retakeable))
     }
 
     /// Why the stack may not write to an object that exists, if it may not.
-    pub fn bar_to_claiming(&self, manifest: &Object, live: &Live) -> Option<Cause> {
+    pub fn ownership_conflict(&self, manifest: &Object, live: &Live) -> Option<RefusalCause> {
         if let Ownership::Foreign(other) = self.ownership(live)
             && self.take_over == TakeOver::Nothing
         {
-            return Some(Cause::OtherStack(other));
+            return Some(RefusalCause::OtherStack(other));
         }
         if !live.key.kind.is_definition() {
             return None;
         }
-        let holders = self.dissenting_holders(manifest, live);
-        (!holders.is_empty()).then_some(Cause::DissentingHolders(holders))
+        let holders = self.conflicting_holders(manifest, live);
+        (!holders.is_empty()).then_some(RefusalCause::DissentingHolders(holders))
     }
 
     /// Builds a create-only apply: 201 if the object is absent, 409 if not, and one winner in a
     /// race.
-    pub fn creating(&self, manifest: &Object) -> Object {
+    pub fn create_request(&self, manifest: &Object) -> Object {
         let mut body = self.marked(manifest, None);
         fields::blanks::remove_placeholders(&mut body);
         body.set(&["metadata", "resourceVersion"], "1");
@@ -231,7 +231,7 @@ impl Applier {
     }
 
     /// Builds an update-only apply, which is pinned to the object's UID.
-    pub fn updating(&self, manifest: &Object, live: &Live) -> Object {
+    pub fn update_request(&self, manifest: &Object, live: &Live) -> Object {
         let mut body = self.marked(manifest, Some(live));
         body.set(&["metadata", "uid"], live.uid());
         body
@@ -276,7 +276,7 @@ pub(crate) fn declared_contents(definition: &Object) -> String {
 }
 
 /// Names each manager with the fields that it contests.
-fn describe_conflicts(contested: &[Contested]) -> String {
+fn describe_conflicts(contested: &[FieldConflict]) -> String {
     let mut fields: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for one in contested {
         fields.entry(&one.manager).or_default().push(&one.field);
@@ -286,7 +286,7 @@ fn describe_conflicts(contested: &[Contested]) -> String {
             .strip_prefix("slipway:")
             .map(|name| format!(" (stack {name})"))
             .unwrap_or_default();
-        format!("conflict with {manager:?}{stack} over {}", some_of(fields))
+        format!("conflict with {manager:?}{stack} over {}", short_list(fields))
     };
     fields.into_iter().map(describe).collect::<Vec<_>>().join("; ")
 }

@@ -2,11 +2,11 @@
 //!
 //! The API server prunes every field that a schema does not know, as soon as the object is read.
 
-use super::fields::ignore::Ignored;
+use super::fields::ignore::IgnoredFields;
 use super::fields::set::FieldSet;
 use super::{Applier, handover};
 use crate::live::Live;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use serde_json::Value;
 
 /// The fields that an object has whatever its schema says.
@@ -26,7 +26,7 @@ fn schemas<'a>(
 
 /// Whether any version loses a field. If none does, no object needs to be read.
 pub fn is_narrowed(current: &Object, next: &Object) -> bool {
-    schemas(current, next).any(|(_, old, new)| knows_less(old, new))
+    schemas(current, next).any(|(_, old, new)| drops_fields(old, new))
 }
 
 fn keeps_unknown_fields(schema: &Value) -> bool {
@@ -39,13 +39,13 @@ fn field<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {
     schema["properties"].get(name).or(any)
 }
 
-fn knows_less(old: &Value, new: &Value) -> bool {
+fn drops_fields(old: &Value, new: &Value) -> bool {
     let mut named = old["properties"].as_object().into_iter().flatten();
     let loses_named = named.any(|(name, old)| {
-        field(new, name).map_or(!keeps_unknown_fields(new), |new| knows_less(old, new))
+        field(new, name).map_or(!keeps_unknown_fields(new), |new| drops_fields(old, new))
     });
     let within = |part| {
-        old[part].is_object() && (!new[part].is_object() || knows_less(&old[part], &new[part]))
+        old[part].is_object() && (!new[part].is_object() || drops_fields(&old[part], &new[part]))
     };
     // A field that gets a schema of its own no longer keeps whatever is beneath it.
     let mut names = new["properties"].as_object().into_iter().flat_map(|fields| fields.keys());
@@ -58,10 +58,10 @@ fn knows_less(old: &Value, new: &Value) -> bool {
 
 /// Returns the parts of a stored object that survive the deploy, and that a new schema could prune.
 /// If the deploy writes the object, those are its manifest and what other managers have set.
-pub fn outlasting(applier: &Applier, stored: Object, manifest: Option<Object>) -> Vec<Object> {
-    let is_written_whole = |manifest: &Object| matches!(Ignored::of(manifest, &applier.ignore_rules), Ignored::Fields(paths) if paths.is_empty());
+pub fn surviving_parts(applier: &Applier, stored: Object, manifest: Option<Object>) -> Vec<Object> {
+    let is_written_whole = |manifest: &Object| matches!(IgnoredFields::of(manifest, &applier.ignore_rules), IgnoredFields::Fields(paths) if paths.is_empty());
     let Some(manifest) = manifest.filter(is_written_whole) else { return vec![stored] };
-    let others = handover::merged(applier, &Live::of(&stored)).1;
+    let others = handover::split_managed_fields(applier, &Live::of(&stored)).1;
     let mut theirs = Object(FieldSet::of(&others).extract(&stored.0));
     theirs.set(&["apiVersion"], stored.api_version());
     vec![manifest, theirs]

@@ -1,9 +1,9 @@
 //! Decides the preflight of a whole bundle: what needs a dry run, and what the results add up to.
 
-use super::cause::Cause;
+use super::cause::RefusalCause;
 use super::change::{Change, Decision};
 use super::{Applier, Ownership};
-use crate::bundle::{Bundle, Definers, Manifest, Place};
+use crate::bundle::{ApplyPosition, Bundle, Definers, Manifest};
 use crate::failure::{Code, Failure};
 use crate::identity::{NAMESPACE, ObjectKey, RGD, SECRET};
 use crate::inventory::Inventory;
@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 
 /// The state of the stack's inventory before this deploy.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Past {
+pub enum PriorInventory {
     /// The stack is new.
     None,
     Recorded,
@@ -46,22 +46,22 @@ pub fn is_unrecorded(applier: &Applier, inventory: &Inventory, live: &Live) -> b
 
 /// The result of reading one object's metadata. With neither field, the object does not exist.
 #[derive(Default)]
-pub struct Seen {
+pub struct MetadataRead {
     pub live: Option<Live>,
     /// The error, if the read failed.
     pub doubt: Option<String>,
 }
 
 /// Judges an object by its metadata alone. Most objects of most deploys need nothing more.
-pub fn first_look<'a>(
+pub fn judge_by_metadata<'a>(
     applier: &Applier,
     inventory: &Inventory,
     key: &'a ObjectKey,
     manifest: &Manifest,
-    place: Place,
-    seen: Seen,
+    place: ApplyPosition,
+    seen: MetadataRead,
 ) -> Change<'a> {
-    let Seen { mut live, doubt } = seen;
+    let MetadataRead { mut live, doubt } = seen;
     let leaving = live.take_if(|live| live.is_terminating()).map(Box::new);
     let digest = applier.digest(key, manifest);
     let decision = match (inventory.get(key), &live) {
@@ -108,7 +108,7 @@ pub fn may_change<'a>(changes: &[Change<'a>]) -> BTreeSet<&'a ObjectKey> {
 
 /// Returns the objects to judge again, since they await one among `judged` that proved unchanged.
 /// Only an object that does change can lift a refusal.
-pub fn no_longer_excused<'a>(
+pub fn needing_recheck<'a>(
     changes: &[Change<'a>],
     judged: &BTreeSet<&'a ObjectKey>,
 ) -> BTreeSet<&'a ObjectKey> {
@@ -139,7 +139,7 @@ pub fn shows_live_values(change: &Change<'_>) -> bool {
 
 /// Fails with every refusal at once. That counts as bad input only while nothing has been written.
 pub fn verdict(changes: &[Change<'_>], bundle: &Bundle, is_untouched: bool) -> Result<(), Failure> {
-    let refusals: Vec<(&ObjectKey, &Cause)> =
+    let refusals: Vec<(&ObjectKey, &RefusalCause)> =
         changes.iter().filter_map(|change| Some((change.key, change.refusal()?))).collect();
     let what = match refusals.as_slice() {
         [] => return Ok(()),
@@ -153,10 +153,10 @@ pub fn verdict(changes: &[Change<'_>], bundle: &Bundle, is_untouched: bool) -> R
         None if is_untouched => Code::InvalidInput,
         None => Code::Rejected,
     };
-    let line = |(key, cause): &(&ObjectKey, &Cause)| match bundle.origins.get(key) {
+    let line = |(key, cause): &(&ObjectKey, &RefusalCause)| match bundle.origins.get(key) {
         Some(origin) => format!("{origin}: {key}: {cause}"),
         None => format!("{key}: {cause}"),
     };
     let rest = if is_untouched { "nothing was changed" } else { "the deploy stopped there" };
-    Err(code.because(format!("{what} refused; {rest}")).showing(refusals.iter().map(line)))
+    Err(code.because(format!("{what} refused; {rest}")).with_evidence(refusals.iter().map(line)))
 }

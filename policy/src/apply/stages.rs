@@ -2,9 +2,9 @@
 //! are those of the wave that are not written yet.
 
 use super::admission;
-use super::cause::Cause;
+use super::cause::RefusalCause;
 use super::change::{Change, Decision};
-use crate::bundle::{Bundle, Definers, Stage};
+use crate::bundle::{ApplyStage, Bundle, Definers};
 use crate::catalog::Catalog;
 use crate::failure::Code;
 use crate::identity::{KnownKind, NAMESPACE, ObjectKey, RGD};
@@ -21,7 +21,7 @@ const CACHE_LAG: Duration = Duration::from_secs(3);
 /// write.
 const QUOTA_LAG: Duration = Duration::from_secs(45);
 /// How long to wait for a webhook's backend before the webhook is written.
-pub const BACKEND_PATIENCE: Period = Period::seconds(30);
+pub const WEBHOOK_BACKEND_TIMEOUT: Period = Period::seconds(30);
 const RESOURCE_QUOTA: KnownKind = ("", "ResourceQuota");
 
 /// A bundle's definitions, part of the way through a wave.
@@ -34,7 +34,7 @@ pub struct Definitions<'d, 'a> {
 
 impl<'a> Definitions<'_, 'a> {
     /// Returns the definitions that a stage needs, and that are written but not known to be usable.
-    pub fn to_await(&self, changes: &[Change<'a>], stage: Stage) -> BTreeSet<&'a ObjectKey> {
+    pub fn to_await(&self, changes: &[Change<'a>], stage: ApplyStage) -> BTreeSet<&'a ObjectKey> {
         let mut needed = BTreeSet::new();
         for change in changes.iter().filter(|change| change.place.stage == stage) {
             needed.extend(self.of(change));
@@ -64,7 +64,11 @@ impl<'a> Definitions<'_, 'a> {
 
     /// The unverified objects whose needs are met. A kind counts as met at the object's own stage,
     /// or earlier if its definition is known to be usable.
-    pub fn due_for_recheck(&self, changes: &[Change<'a>], stage: Stage) -> BTreeSet<&'a ObjectKey> {
+    pub fn due_for_recheck(
+        &self,
+        changes: &[Change<'a>],
+        stage: ApplyStage,
+    ) -> BTreeSet<&'a ObjectKey> {
         let pending: BTreeSet<&ObjectKey> = changes.iter().map(|change| change.key).collect();
         let is_due = |change: &&Change<'a>| {
             let Decision::Unverified { awaits, .. } = &change.decision else { return false };
@@ -88,7 +92,7 @@ impl<'a> Definitions<'_, 'a> {
 
 /// Whether the change creates a Namespace or a CRD, and nothing stands in its way.
 pub fn is_new_foundation(change: &Change<'_>) -> bool {
-    change.place.stage == Stage::Foundations
+    change.place.stage == ApplyStage::Foundations
         && change.live.is_none()
         && matches!(change.decision, Decision::Write(_))
 }
@@ -96,11 +100,12 @@ pub fn is_new_foundation(change: &Change<'_>) -> bool {
 /// The workloads that a webhook of this stage could keep from starting, if it came before them.
 pub fn backends_to_await<'a>(
     changes: &[Change<'a>],
-    stage: Stage,
+    stage: ApplyStage,
     bundle: &'a Bundle,
 ) -> BTreeSet<&'a ObjectKey> {
-    let hooks = changes.iter().filter(|it| stage == Stage::Admission && it.place.stage == stage);
-    let hooks = hooks.filter(|hook| admission::guards_startup(&hook.manifest));
+    let hooks =
+        changes.iter().filter(|it| stage == ApplyStage::Admission && it.place.stage == stage);
+    let hooks = hooks.filter(|hook| admission::can_block_startup(&hook.manifest));
     let mut backends: BTreeSet<_> =
         hooks.flat_map(|hook| bundle.backend_workloads(&hook.manifest)).collect();
     backends.retain(|key| changes.iter().all(|unwritten| unwritten.key != *key));
@@ -112,7 +117,7 @@ pub fn allowed_lag(change: &Change<'_>, written: &BTreeSet<ObjectKey>) -> Durati
     let is_its_quota =
         |key: &ObjectKey| key.is(RESOURCE_QUOTA) && key.namespace == change.key.namespace;
     match change.refusal() {
-        Some(Cause::Quota(_)) if written.iter().any(is_its_quota) => QUOTA_LAG,
+        Some(RefusalCause::Quota(_)) if written.iter().any(is_its_quota) => QUOTA_LAG,
         Some(cause) if matches!(cause.code(), Code::InvalidInput | Code::Denied) => CACHE_LAG,
         _ => Duration::ZERO,
     }
@@ -127,13 +132,13 @@ pub fn needs_new_pass(change: &Change<'_>, inventory: &Inventory) -> bool {
 }
 
 /// Finds an object that has been waiting for a late kind, which the cluster now serves.
-pub fn first_arrival<'a>(changes: &[Change<'a>], catalog: &Catalog) -> Option<&'a ObjectKey> {
+pub fn first_newly_served<'a>(changes: &[Change<'a>], catalog: &Catalog) -> Option<&'a ObjectKey> {
     let has_arrived = |it: &&Change<'a>| it.awaits_kind() && it.manifest.is_served_by(catalog);
     changes.iter().find(has_arrived).map(|change| change.key)
 }
 
 /// Whether the object is verified, and its stage has come.
-pub fn is_due_for_write(change: &Change<'_>, stage: Stage) -> bool {
+pub fn is_due_for_write(change: &Change<'_>, stage: ApplyStage) -> bool {
     change.place.stage <= stage
         && matches!(change.decision, Decision::Write(_) | Decision::Unchanged(_))
 }

@@ -1,10 +1,10 @@
 //! A deploy as a list of steps. A plan prints the list, and the executor runs it.
 
-use crate::bundle::{Bundle, Place};
-use crate::health::{Rules, has_readiness};
-use crate::hook::{HookLog, Moment, Next, Point, Schedule};
+use crate::bundle::{ApplyPosition, Bundle};
+use crate::health::{ReadinessRules, has_readiness};
+use crate::hook::{HookLog, HookPhase, HookPoint, HookSchedule, Next};
 use crate::identity::ObjectKey;
-use crate::text::some_of;
+use crate::text::short_list;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -12,9 +12,9 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
+pub enum DeployStep {
     /// Runs the hooks that are due by this point, one at a time, and deletes those that are spent.
-    Hooks(Point),
+    Hooks(HookPoint),
     /// Writes these waves in order. No hook and no wait comes between them.
     Write(RangeInclusive<i32>),
     /// Waits until this wave is ready.
@@ -31,7 +31,7 @@ pub struct Wave {
 
 /// The step at which a deploy resumes. Each wait is an activity of its own, so it ends an Apply.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Resume {
+pub enum ResumePoint {
     Start,
     /// Resumes after the last wait that comes before this wave.
     Wave(i32),
@@ -52,8 +52,8 @@ pub enum PlannedStep {
 /// The bundle's waves, in order. Without `rules`, nothing is waited for.
 pub fn waves(
     bundle: &Bundle,
-    places: &BTreeMap<&ObjectKey, Place>,
-    rules: Option<&Rules>,
+    places: &BTreeMap<&ObjectKey, ApplyPosition>,
+    rules: Option<&ReadinessRules>,
 ) -> Vec<Wave> {
     let mut waves = BTreeMap::<i32, bool>::new();
     for (key, place) in places {
@@ -65,61 +65,64 @@ pub fn waves(
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Steps(Vec<Step>);
+pub struct DeploySteps(Vec<DeployStep>);
 
-impl Steps {
-    pub fn new(waves: &[Wave], schedule: &Schedule<'_>, prunes: bool) -> Self {
+impl DeploySteps {
+    pub fn new(waves: &[Wave], schedule: &HookSchedule<'_>, prunes: bool) -> Self {
         // A bundle with no object is written too, so that its revision becomes live.
         let empty = [Wave { number: 0, is_awaited: false }];
         let mut steps = Vec::new();
         let mut covered = None;
-        let mut hooks_until = |point: Point| {
+        let mut hooks_until = |point: HookPoint| {
             let is_any_due = schedule.until(point).any(|due| Some(due.point) > covered);
             covered = Some(point);
-            is_any_due.then_some(Step::Hooks(point))
+            is_any_due.then_some(DeployStep::Hooks(point))
         };
         for &Wave { number, is_awaited } in if waves.is_empty() { &empty } else { waves } {
-            steps.extend(hooks_until(Point::before_wave(number)));
+            steps.extend(hooks_until(HookPoint::before_wave(number)));
             match steps.last_mut() {
-                Some(Step::Write(stretch)) => *stretch = *stretch.start()..=number,
-                _ => steps.push(Step::Write(number..=number)),
+                Some(DeployStep::Write(stretch)) => *stretch = *stretch.start()..=number,
+                _ => steps.push(DeployStep::Write(number..=number)),
             }
-            steps.extend(hooks_until(Point::after_wave(number)));
-            steps.extend(is_awaited.then_some(Step::Await(number)));
+            steps.extend(hooks_until(HookPoint::after_wave(number)));
+            steps.extend(is_awaited.then_some(DeployStep::Await(number)));
         }
-        steps
-            .extend(schedule.outlasts_waves().then_some(Step::Hooks(Point::end_of(Moment::After))));
-        steps.extend(prunes.then_some(Step::Prune));
+        steps.extend(
+            schedule
+                .has_work_after_waves()
+                .then_some(DeployStep::Hooks(HookPoint::end_of(HookPhase::After))),
+        );
+        steps.extend(prunes.then_some(DeployStep::Prune));
         Self(steps)
     }
 
-    pub fn from(&self, resume: Resume) -> &[Step] {
-        let is_behind = |step: &Step| match (resume, step) {
-            (Resume::Wave(next), Step::Await(wave)) => *wave < next,
-            (Resume::PostHooks, Step::Write(_) | Step::Await(_)) => true,
+    pub fn from(&self, resume: ResumePoint) -> &[DeployStep] {
+        let is_behind = |step: &DeployStep| match (resume, step) {
+            (ResumePoint::Wave(next), DeployStep::Await(wave)) => *wave < next,
+            (ResumePoint::PostHooks, DeployStep::Write(_) | DeployStep::Await(_)) => true,
             _ => false,
         };
         &self.0[self.0.iter().rposition(is_behind).map_or(0, |last| last + 1)..]
     }
 
     /// The steps that have work to do, with the hooks that have not succeeded yet.
-    pub fn planned(&self, schedule: &Schedule<'_>, log: &HookLog) -> Vec<PlannedStep> {
+    pub fn planned(&self, schedule: &HookSchedule<'_>, log: &HookLog) -> Vec<PlannedStep> {
         let mut planned = Vec::new();
         let mut covered = None;
         for step in &self.0 {
             planned.extend(match step {
-                Step::Hooks(point) => {
+                DeployStep::Hooks(point) => {
                     let due = schedule.until(*point).filter(|due| Some(due.point) > covered);
                     let open = due.filter(|due| log.next(due, "") != Next::Skip);
                     let hooks: Vec<ObjectKey> = open.map(|due| due.hook.key.clone()).collect();
                     covered = Some(*point);
                     (!hooks.is_empty()).then_some(PlannedStep::Hooks { hooks })
                 }
-                Step::Write(waves) => {
+                DeployStep::Write(waves) => {
                     Some(PlannedStep::Write { first_wave: *waves.start(), last_wave: *waves.end() })
                 }
-                Step::Await(wave) => Some(PlannedStep::Wait { wave: *wave }),
-                Step::Prune => Some(PlannedStep::Prune),
+                DeployStep::Await(wave) => Some(PlannedStep::Wait { wave: *wave }),
+                DeployStep::Prune => Some(PlannedStep::Prune),
             });
         }
         planned
@@ -127,21 +130,21 @@ impl Steps {
 }
 
 /// The first wave that these steps write.
-pub fn next_wave(steps: &[Step]) -> Option<i32> {
+pub fn next_wave(steps: &[DeployStep]) -> Option<i32> {
     steps.iter().find_map(|step| match step {
-        Step::Write(waves) => Some(*waves.start()),
+        DeployStep::Write(waves) => Some(*waves.start()),
         _ => None,
     })
 }
 
-pub fn has_hooks(steps: &[Step]) -> bool {
-    steps.iter().any(|step| matches!(step, Step::Hooks(_)))
+pub fn has_hooks(steps: &[DeployStep]) -> bool {
+    steps.iter().any(|step| matches!(step, DeployStep::Hooks(_)))
 }
 
 impl fmt::Display for PlannedStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Hooks { hooks } => write!(f, "run {}", some_of(hooks)),
+            Self::Hooks { hooks } => write!(f, "run {}", short_list(hooks)),
             Self::Write { first_wave, last_wave } if first_wave == last_wave => {
                 write!(f, "write wave {first_wave}")
             }

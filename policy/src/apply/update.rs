@@ -1,6 +1,6 @@
 //! Turns the result of a dry run into a decision, for an object that already exists.
 
-use super::change::{Change, Decision, Method, Write};
+use super::change::{Change, Decision, Write, WriteMethod};
 use super::diff::FieldChange;
 use super::{Applier, Ownership, describe_conflicts};
 use crate::helm::ReleaseId;
@@ -9,8 +9,8 @@ use crate::inventory::Fingerprint;
 use crate::item::Action;
 use crate::live::Live;
 use crate::marks;
-use crate::refusal::Contested;
-use crate::text::some_of;
+use crate::refusal::FieldConflict;
+use crate::text::short_list;
 use std::collections::BTreeSet;
 
 /// Whether this is a Secret with kubectl's last-applied annotation, which has its values in plain
@@ -33,10 +33,10 @@ pub fn describe(
     applier: &Applier,
     live: &Live,
     changes: Vec<FieldChange>,
-    contested: &[Contested],
-    method: Method,
+    contested: &[FieldConflict],
+    method: WriteMethod,
 ) -> Write {
-    let ownership = applier.authorship(live);
+    let ownership = applier.field_ownership(live);
     let sharers = marks::other_holders(live, &applier.stack);
     let mut reasons = Vec::new();
     match &ownership {
@@ -49,7 +49,7 @@ pub fn describe(
             reasons.push("it existed, and belonged to no stack".to_owned());
         }
         Ownership::Unclaimed => {
-            let names = some_of(sharers.iter().map(|stack| &stack.name));
+            let names = short_list(sharers.iter().map(|stack| &stack.name));
             reasons.push(format!("shared with stack {names}"));
         }
     }

@@ -3,13 +3,13 @@
 use super::fields::set::FieldSet;
 use crate::identity::ObjectKey;
 use crate::live::{FieldsEntry, Live};
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use serde_json::Value;
 use std::collections::BTreeSet;
 
 /// Versions that a CRD is about to lose.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Retirement {
+pub struct VersionRemoval {
     pub removed: Vec<String>,
     /// A version that the CRD has both before and after.
     pub successor: String,
@@ -19,7 +19,7 @@ fn names(crd: &Object) -> impl Iterator<Item = &str> {
     crd.items("/spec/versions").iter().filter_map(|version| version.text("/name"))
 }
 
-impl Retirement {
+impl VersionRemoval {
     pub fn between(current: &Object, next: &Object) -> Option<Self> {
         let (kept, removed): (Vec<&str>, Vec<&str>) =
             names(current).partition(|name| names(next).any(|other| other == *name));
@@ -53,14 +53,14 @@ pub(super) fn relabel(live: &mut Live, is_unfit: impl Fn(&str) -> bool, successo
         }
     }
     if has_moved {
-        unite_twins(&mut live.meta.managed_fields);
+        merge_duplicate_entries(&mut live.meta.managed_fields);
     }
     has_moved
 }
 
 /// Merges the entries that a move has given the same manager, operation and version. The server
 /// would keep only the last.
-fn unite_twins(entries: &mut Vec<FieldsEntry>) {
+fn merge_duplicate_entries(entries: &mut Vec<FieldsEntry>) {
     for entry in std::mem::take(entries) {
         let is_twin = |other: &&mut FieldsEntry| {
             other.manager == entry.manager
@@ -76,20 +76,20 @@ fn unite_twins(entries: &mut Vec<FieldsEntry>) {
 }
 
 /// Returns why stored objects could not be read once the CRD `next` is in place.
-pub fn stranding(current: &Object, next: &Object) -> Option<Stranding> {
+pub fn crd_hazard(current: &Object, next: &Object) -> Option<CrdHazard> {
     let stored = current.items("/status/storedVersions").iter().filter_map(Value::as_str);
     let lost: Vec<String> =
         stored.filter(|it| names(next).all(|name| name != *it)).map(str::to_owned).collect();
     let serves = |crd: &Object| crd.items("/spec/versions").iter().any(|it| it.is_true("/served"));
     match names(next).next() {
         None => None,
-        Some(_) if !lost.is_empty() => Some(Stranding::StoredVersionRemoved(lost)),
-        Some(_) => (serves(current) && !serves(next)).then_some(Stranding::NothingServed),
+        Some(_) if !lost.is_empty() => Some(CrdHazard::StoredVersionRemoved(lost)),
+        Some(_) => (serves(current) && !serves(next)).then_some(CrdHazard::NothingServed),
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Stranding {
+pub enum CrdHazard {
     StoredVersionRemoved(Vec<String>),
     /// The CRD serves no version. That matters only if the kind has objects.
     NothingServed,

@@ -9,7 +9,7 @@ use std::fmt::Display;
 
 /// Whether a refusal with this code skips only its object, while the rest is rolled back. An outage
 /// is waited out, and a lost lock ends everything.
-pub fn leaves_object(code: Code) -> bool {
+pub fn skips_object(code: Code) -> bool {
     matches!(
         code,
         Code::InvalidInput
@@ -21,8 +21,8 @@ pub fn leaves_object(code: Code) -> bool {
     )
 }
 
-pub fn stays(change: &Change<'_>) -> bool {
-    change.refusal().is_some_and(|cause| leaves_object(cause.code()))
+pub fn is_skipped(change: &Change<'_>) -> bool {
+    change.refusal().is_some_and(|cause| skips_object(cause.code()))
 }
 
 /// Whether the whole rollback is refused. That is so only if nothing else would change, and a flag
@@ -35,6 +35,6 @@ pub fn is_refused(changes: &[Change<'_>]) -> bool {
 }
 
 /// Returns the report's item for an object that could not be rolled back.
-pub fn left(key: &ObjectKey, cause: impl Display) -> Item {
+pub fn skipped_item(key: &ObjectKey, cause: impl Display) -> Item {
     Action::Retained.on(key).because(format!("it could not go back: {cause}"))
 }

@@ -3,7 +3,7 @@
 //! Each such stack's record names the batch, and the other places that the batch had. So a context
 //! that has left the file altogether is still searched.
 
-use super::expression::could_give;
+use super::expression::could_expand_to;
 use crate::identity::{Label, StackRef};
 use crate::labels::Labels;
 use jiff::Timestamp;
@@ -35,7 +35,7 @@ pub struct KnownPlace {
 /// A stack's membership in the named batch that deployed it last, as its record stores it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Membership {
+pub struct BatchMembership {
     pub batch: Label,
     /// Whether a flag or a variable decided the stack's name or place.
     #[serde(default)]
@@ -84,7 +84,7 @@ pub struct RecordedStack {
 /// The stacks found in one record namespace.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Survey {
+pub struct RecordNamespaceSurvey {
     pub context: String,
     pub record_namespace: Label,
     pub server: String,
@@ -96,12 +96,12 @@ pub struct Survey {
 }
 
 /// A survey has nothing to mask: it holds only names from the record.
-impl crate::masking::OutsideText for Survey {
+impl crate::masking::OutsideText for RecordNamespaceSurvey {
     fn clean_texts(&mut self, _: &impl Fn(&str) -> String) {}
 }
 
 #[derive(Debug, Default)]
-pub struct Findings {
+pub struct DroppedStackFindings {
     pub dropped: Vec<(RecordPlace, RecordedStack)>,
     /// The places that the next run must search.
     pub places: Vec<KnownPlace>,
@@ -109,17 +109,17 @@ pub struct Findings {
 }
 
 /// A search for a batch's dropped stacks, across clusters and record namespaces.
-pub struct Census {
+pub struct DroppedStackSearch {
     listed: Vec<ListedStack>,
     /// Whether to search the places that the records name, and not only the file's.
     follows_records: bool,
     remembered: BTreeSet<KnownPlace>,
     asked: BTreeSet<RecordPlace>,
-    surveys: Vec<(RecordPlace, Survey)>,
+    surveys: Vec<(RecordPlace, RecordNamespaceSurvey)>,
     unreached: Vec<(RecordPlace, String)>,
 }
 
-impl Census {
+impl DroppedStackSearch {
     pub fn new(listed: Vec<ListedStack>, follows_records: bool) -> Self {
         Self {
             listed,
@@ -141,7 +141,7 @@ impl Census {
         all.filter(|place| self.asked.insert((*place).clone())).cloned().collect()
     }
 
-    pub fn add(&mut self, place: RecordPlace, survey: Result<Survey, String>) {
+    pub fn add(&mut self, place: RecordPlace, survey: Result<RecordNamespaceSurvey, String>) {
         let is_listed = self.listed.iter().any(|stack| stack.place == place);
         match survey {
             Ok(survey) if is_listed || self.remembered.contains(&known(&place, &survey)) => {
@@ -164,11 +164,11 @@ impl Census {
     /// Whether the file may mean this stack, although it does not list it in its place.
     fn may_be_meant(&self, stack: &RecordedStack) -> bool {
         let mut variable = self.listed.iter().filter_map(|it| it.variable_entry.as_deref());
-        variable.any(|entry| could_give(entry, stack.name.as_str()))
+        variable.any(|entry| could_expand_to(entry, stack.name.as_str()))
             || self.unreached.iter().any(|(place, _)| self.is_listed_at(place, &stack.name))
     }
 
-    pub fn finish(self) -> Findings {
+    pub fn finish(self) -> DroppedStackFindings {
         let all = || {
             self.surveys
                 .iter()
@@ -178,14 +178,14 @@ impl Census {
         let listed = all().filter(|(place, _, stack)| self.is_listed_at(place, &stack.name));
         let mut seen: BTreeSet<&String> = listed.map(|(.., stack)| &stack.record_uid).collect();
         // A flag can choose another record namespace for the same entry.
-        let is_listed_beside = |survey: &Survey, name: &Label| {
+        let is_listed_beside = |survey: &RecordNamespaceSurvey, name: &Label| {
             let mut beside = self
                 .surveys
                 .iter()
                 .filter(|(_, it)| (&it.server, &it.context) == (&survey.server, &survey.context));
             beside.any(|(place, _)| self.is_listed_at(place, name))
         };
-        let mut findings = Findings::default();
+        let mut findings = DroppedStackFindings::default();
         let mut places = BTreeSet::new();
         for (place, survey, stack) in all() {
             let is_meant = self.may_be_meant(stack) || is_listed_beside(survey, &stack.name);
@@ -210,11 +210,11 @@ impl Census {
             };
             places.extend(self.remembered.iter().filter(is_same_cluster).cloned());
         }
-        Findings { places: places.into_iter().collect(), ..findings }
+        DroppedStackFindings { places: places.into_iter().collect(), ..findings }
     }
 }
 
-fn known(place: &RecordPlace, survey: &Survey) -> KnownPlace {
+fn known(place: &RecordPlace, survey: &RecordNamespaceSurvey) -> KnownPlace {
     let place = RecordPlace {
         context: Some(survey.context.clone()),
         task_queue: place.task_queue.clone(),

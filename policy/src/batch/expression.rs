@@ -78,7 +78,7 @@ pub fn expand(
 }
 
 /// Whether `written` could expand to `text`, for some values of its expressions.
-pub fn could_give(written: &str, text: &str) -> bool {
+pub fn could_expand_to(written: &str, text: &str) -> bool {
     let Some((before, opened)) = written.split_once(OPEN) else { return written == text };
     let after = opened.split_once(CLOSE).map_or("", |(_, after)| after);
     let Some(rest) = text.strip_prefix(before) else { return false };
@@ -87,7 +87,7 @@ pub fn could_give(written: &str, text: &str) -> bool {
     }
     // The earliest match of the text between two expressions leaves the most for the others.
     let between = after.split(OPEN).next().unwrap_or_default();
-    rest.find(between).is_some_and(|at| could_give(after, &rest[at..]))
+    rest.find(between).is_some_and(|at| could_expand_to(after, &rest[at..]))
 }
 
 /// A function that expands one string, with the given quoting for each value.

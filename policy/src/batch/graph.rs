@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub enum Standing {
+pub enum StackProgress {
     #[default]
     Pending,
     Running,
@@ -14,9 +14,9 @@ pub enum Standing {
     Failed,
     Skipped,
 }
-crate::display_as_serialized!(Standing);
+crate::display_as_serialized!(StackProgress);
 
-pub struct Member<'a> {
+pub struct GraphMember<'a> {
     /// The index of the stack's entry in the file. One entry may name several contexts.
     pub entry: usize,
     pub name: &'a str,
@@ -26,12 +26,12 @@ pub struct Member<'a> {
 
 /// For each stack, by position, the stacks that must succeed before it.
 #[derive(Clone, Debug, Default)]
-pub struct Graph(Vec<Vec<usize>>);
+pub struct StackGraph(Vec<Vec<usize>>);
 
-impl Graph {
+impl StackGraph {
     /// Builds the graph, and refuses a cycle. A dependency means the stack of that name in the same
     /// context or, failing that, in every one.
-    pub fn new(members: &[Member]) -> Result<Self, String> {
+    pub fn new(members: &[GraphMember]) -> Result<Self, String> {
         let mut needs = Vec::new();
         for (index, member) in members.iter().enumerate() {
             let entry = member.entry;
@@ -120,7 +120,7 @@ impl Graph {
     }
 
     /// Removes all dependencies, for a plan, which changes nothing that another could depend on.
-    pub fn flattened(&self) -> Self {
+    pub fn without_dependencies(&self) -> Self {
         Self(vec![Vec::new(); self.0.len()])
     }
 
@@ -131,28 +131,31 @@ impl Graph {
     /// Returns the stacks of `among` that may start now, in that order.
     pub fn startable<'a>(
         &'a self,
-        standings: &'a [Standing],
+        standings: &'a [StackProgress],
         among: &'a [usize],
         concurrency: usize,
         max_failures: usize,
     ) -> impl Iterator<Item = usize> + 'a {
         let count = |wanted| standings.iter().filter(|standing| **standing == wanted).count();
-        let has_room =
-            count(Standing::Running) < concurrency && count(Standing::Failed) <= max_failures;
+        let has_room = count(StackProgress::Running) < concurrency
+            && count(StackProgress::Failed) <= max_failures;
         let is_due = move |at: &usize| {
-            has_room && standings[*at] == Standing::Pending && self.unmet(*at, standings).is_none()
+            has_room
+                && standings[*at] == StackProgress::Pending
+                && self.unmet_dependency(*at, standings).is_none()
         };
         among.iter().copied().filter(is_due)
     }
 
     /// Finds a direct or indirect dependency that has not succeeded. It looks past those that have,
     /// since one that succeeded in an earlier run proves nothing about its own dependencies.
-    pub fn unmet(&self, stack: usize, standings: &[Standing]) -> Option<usize> {
+    pub fn unmet_dependency(&self, stack: usize, standings: &[StackProgress]) -> Option<usize> {
         let mut to_visit = vec![stack];
         let mut seen = BTreeSet::new();
         while let Some(at) = to_visit.pop() {
             let needs = self.0[at].iter().copied();
-            if let Some(unmet) = needs.clone().find(|need| standings[*need] != Standing::Succeeded)
+            if let Some(unmet) =
+                needs.clone().find(|need| standings[*need] != StackProgress::Succeeded)
             {
                 return Some(unmet);
             }

@@ -4,4 +4,4 @@ pub mod census;
 pub mod expression;
 mod graph;
 
-pub use graph::{Graph, Member, Standing};
+pub use graph::{GraphMember, StackGraph, StackProgress};

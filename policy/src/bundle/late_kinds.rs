@@ -5,7 +5,7 @@
 //! loses that namespace once its kind proves to have none.
 
 use super::{Bundle, Manifest};
-use crate::catalog::{Catalog, Scope};
+use crate::catalog::{Catalog, ResourceScope};
 use crate::identity::{GroupKind, ObjectKey};
 use crate::object::Object;
 use std::collections::{BTreeMap, BTreeSet};
@@ -77,8 +77,8 @@ impl Bundle {
         for key in std::mem::take(&mut self.late_kinds.waiting) {
             let is_served = self.objects.get(&key).is_some_and(|it| it.is_served_by(catalog));
             let key = match catalog.get(&key.kind).map(|resource| resource.scope) {
-                Some(Scope::Cluster) => self.drop_namespace(key),
-                Some(Scope::Namespaced) | None => key,
+                Some(ResourceScope::Cluster) => self.drop_namespace(key),
+                Some(ResourceScope::Namespaced) | None => key,
             };
             if is_served {
                 has_settled = true;

@@ -10,34 +10,34 @@ mod rollout;
 pub use images::ImageRewrite;
 pub use late_kinds::LateKinds;
 pub use order::selects;
-pub use order::{Place, Stage, defined_kind, is_admission_config};
+pub use order::{ApplyPosition, ApplyStage, defined_kind, is_admission_config};
 pub(crate) use order::{selected_by, stage_of};
 pub use packed::Manifest;
 
-use crate::catalog::{Catalog, Scope};
+use crate::catalog::{Catalog, ResourceScope};
 use crate::hook::{self, Hook};
 use crate::identity::{CRD, GroupKind, KnownKind, Label, NAMESPACE, ObjectKey, RGD, SECRET};
-use crate::inventory::{Entry, Inventory, Listing};
-use crate::manifest::{Document, Fault, Location};
+use crate::inventory::{Entry, EntryRole, Inventory};
+use crate::manifest::{Document, ManifestFault, SourceLocation};
 use crate::masking::Redactor;
-use crate::object::{Fields, Object};
-use crate::record::{FORMAT_WITH_HOOKS, Unreadable, each_line, encode_lines};
+use crate::object::{JsonFields, Object};
+use crate::record::{FORMAT_WITH_HOOKS, RecordFormatError, each_line, encode_lines};
 use serde_json::json;
 use std::collections::BTreeMap;
 
 pub const API_SERVICE: KnownKind = ("apiregistration.k8s.io", "APIService");
 
-pub type Manifests = BTreeMap<ObjectKey, Manifest>;
+pub type ManifestMap = BTreeMap<ObjectKey, Manifest>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Bundle {
-    pub objects: Manifests,
+    pub objects: ManifestMap,
     /// The hooks, sorted by key.
     pub hooks: Vec<Hook>,
     /// Helm's tests. Not stored here, since their names are often random.
     pub tests: Vec<Hook>,
     /// Where each object was read. Not stored: a moved file is no new bundle.
-    pub origins: BTreeMap<ObjectKey, Location>,
+    pub origins: BTreeMap<ObjectKey, SourceLocation>,
     pub notices: Vec<String>,
     pub late_kinds: LateKinds,
     /// The share of a worker's memory that the bundle holds for as long as it exists.
@@ -45,7 +45,7 @@ pub struct Bundle {
 }
 
 /// The options that change manifests while a bundle is built.
-pub struct Shaping<'a> {
+pub struct BundleOptions<'a> {
     /// The namespace for objects that name none.
     pub namespace: &'a str,
     /// A Namespace to add, unless the manifests declare it.
@@ -57,11 +57,12 @@ impl Bundle {
     /// Builds the bundle, or lists everything that is wrong with the documents.
     pub fn build(
         documents: Vec<Document>,
-        shaping: &Shaping,
+        shaping: &BundleOptions,
         catalog: &Catalog,
-    ) -> Result<Self, Vec<Fault>> {
-        let brought =
-            Brought(documents.iter().filter_map(|document| brought_by(&document.object)).collect());
+    ) -> Result<Self, Vec<ManifestFault>> {
+        let brought = DefinedKinds(
+            documents.iter().filter_map(|document| kind_defined_by(&document.object)).collect(),
+        );
         let mut bundle = Self::default();
         let mut faults = Vec::new();
         let mut unused_rules = shaping.images.to_vec();
@@ -72,18 +73,18 @@ impl Bundle {
             unused_rules.retain(|rule| !fitted.contains(&rule));
             let mut causes = normalize::normalize(&mut object);
             match brought.scope_of(&object, catalog) {
-                Ok(Scope::Cluster) => drop(object.remove("/metadata", "namespace")),
-                Ok(Scope::Namespaced) if object.namespace().is_none() => {
+                Ok(ResourceScope::Cluster) => drop(object.remove("/metadata", "namespace")),
+                Ok(ResourceScope::Namespaced) if object.namespace().is_none() => {
                     object.set(&["metadata", "namespace"], shaping.namespace);
                 }
-                Ok(Scope::Namespaced) => {}
+                Ok(ResourceScope::Namespaced) => {}
                 Err(cause) => causes.push(cause),
             }
             causes.extend(order::wave_of(&object).err());
             let hook = Hook::of(&object);
             let key = hook.as_ref().map_or_else(|| object.key(), |hook| hook.key.clone());
             let annotations = object.0["metadata"]["annotations"].as_object().into_iter().flatten();
-            let misspelt = annotations.filter_map(|(name, _)| crate::marks::misspelt(name));
+            let misspelt = annotations.filter_map(|(name, _)| crate::marks::typo_warning(name));
             bundle.notices.extend(misspelt.map(|warning| format!("{key}: {warning}")));
             match hook {
                 // Helm installs a chart whatever is wrong with its tests.
@@ -105,14 +106,15 @@ impl Bundle {
                 }
                 None => causes.extend(bundle.add(&object, &origin).err()),
             }
-            let fault = |cause| Fault { origin: origin.clone(), cause: format!("{key}: {cause}") };
+            let fault =
+                |cause| ManifestFault { origin: origin.clone(), cause: format!("{key}: {cause}") };
             faults.extend(causes.into_iter().map(fault));
         }
         for (key, origin) in hook_origins {
-            if hook::is_run(&key) && bundle.objects.contains_key(&key) {
+            if hook::is_job_or_pod(&key) && bundle.objects.contains_key(&key) {
                 let cause =
                     format!("{key}: it is declared both as a hook and as an ordinary object");
-                faults.push(Fault { origin, cause });
+                faults.push(ManifestFault { origin, cause });
             }
         }
         bundle.hooks.sort_by(|a, b| (&a.key, a.manifest.json()).cmp(&(&b.key, b.manifest.json())));
@@ -130,7 +132,7 @@ impl Bundle {
         if faults.is_empty() { Ok(bundle) } else { Err(faults) }
     }
 
-    fn add(&mut self, object: &Object, origin: &Location) -> Result<(), String> {
+    fn add(&mut self, object: &Object, origin: &SourceLocation) -> Result<(), String> {
         let key = object.key();
         let manifest = Manifest::of(object);
         match self.origins.get(&key) {
@@ -175,13 +177,13 @@ impl Bundle {
     /// Whether a prune would leave the stack nothing but namespaces.
     pub fn would_empty(&self, inventory: &Inventory) -> bool {
         self.objects.keys().all(|key| key.is(NAMESPACE))
-            && inventory.values().any(|entry| entry.listing == Listing::Dropped)
+            && inventory.values().any(|entry| entry.listing == EntryRole::Dropped)
     }
 
     /// Whether the bundle has only hooks, and a prune would delete more than their earlier runs.
     pub fn would_leave_only_hooks(&self, inventory: &Inventory) -> bool {
         let is_lost =
-            |entry: &Entry| entry.listing == Listing::Dropped && !hook::is_run(&entry.key);
+            |entry: &Entry| entry.listing == EntryRole::Dropped && !hook::is_job_or_pod(&entry.key);
         // A definition that is marked as a hook is deployed as an ordinary object.
         let is_marked = |manifest: &Manifest| hook::is_hook(&manifest.parse().0);
         self.objects.keys().all(|key| key.kind.is_definition())
@@ -226,7 +228,7 @@ impl Bundle {
     }
 
     /// Reads a stored bundle. Its [`LateKinds`] wait until [`settle_kinds`](Self::settle_kinds).
-    pub fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
+    pub fn decode(bytes: &[u8]) -> Result<Self, RecordFormatError> {
         let mut bundle = Self::default();
         for object in each_line::<Object>(bytes)? {
             let object = object?;
@@ -239,18 +241,18 @@ impl Bundle {
         Ok(bundle)
     }
 
-    /// Updates each entry's [`Listing`] from this bundle. A chart may render a hook only for its
+    /// Updates each entry's [`EntryRole`] from this bundle. A chart may render a hook only for its
     /// install, so what a hook has left is never dropped, unless it is a finished Job or Pod.
     pub fn relist(&self, inventory: &mut Inventory) {
         for Entry { key, listing, .. } in inventory.values_mut() {
             *listing = match *listing {
                 _ if self.objects.contains_key(key) || self.late_kinds.may_become(key) => {
-                    Listing::Declared
+                    EntryRole::Declared
                 }
-                _ if self.hooks.iter().any(|hook| hook.makes(key)) => Listing::Hook,
-                Listing::Test | Listing::HelmRecord => *listing,
-                Listing::Hook if !hook::is_run(key) => Listing::Hook,
-                _ => Listing::Dropped,
+                _ if self.hooks.iter().any(|hook| hook.makes(key)) => EntryRole::Hook,
+                EntryRole::Test | EntryRole::HelmRecord => *listing,
+                EntryRole::Hook if !hook::is_job_or_pod(key) => EntryRole::Hook,
+                _ => EntryRole::Dropped,
             };
         }
     }
@@ -285,10 +287,12 @@ impl Bundle {
 pub type Definers<'a> = BTreeMap<GroupKind, &'a ObjectKey>;
 
 /// The kinds that the documents themselves define, with their scopes and versions.
-struct Brought(BTreeMap<GroupKind, (Scope, Vec<String>)>);
+struct DefinedKinds(BTreeMap<GroupKind, (ResourceScope, Vec<String>)>);
 
 /// The kind that an object defines, with its scope and versions.
-pub(crate) fn brought_by(object: &Manifest) -> Option<(GroupKind, (Scope, Vec<String>))> {
+pub(crate) fn kind_defined_by(
+    object: &Manifest,
+) -> Option<(GroupKind, (ResourceScope, Vec<String>))> {
     let kind = object.defines()?.clone();
     let object = object.parse();
     let (scope, versions) = if object.is(CRD) {
@@ -304,21 +308,21 @@ pub(crate) fn brought_by(object: &Manifest) -> Option<(GroupKind, (Scope, Vec<St
     Some((
         kind,
         (
-            Scope::named(object.text_or_empty(scope)),
+            ResourceScope::named(object.text_or_empty(scope)),
             versions.into_iter().map(str::to_owned).collect(),
         ),
     ))
 }
 
-impl Brought {
-    fn scope_of(&self, object: &Object, catalog: &Catalog) -> Result<Scope, String> {
+impl DefinedKinds {
+    fn scope_of(&self, object: &Object, catalog: &Catalog) -> Result<ResourceScope, String> {
         let kind = object.group_kind();
         let version = object.version();
         let is_brought =
             self.0.contains_key(&kind) || self.0.contains_key(&GroupKind::new(&kind.group, ""));
         // An object of a late kind is stored with a namespace, whatever its scope proves to be.
         if !is_brought && late_kinds::is_allowed_by(object) && Hook::of(object).is_none() {
-            return Ok(Scope::Namespaced);
+            return Ok(ResourceScope::Namespaced);
         }
         let served = catalog.get(&kind).map(|resource| (resource.scope, &resource.versions));
         let known = self.0.get(&kind).map(|(scope, versions)| (*scope, versions)).or(served);
@@ -330,7 +334,7 @@ impl Brought {
             )),
             // An aggregated API tells its scopes only once it runs, so the manifest must.
             None if self.0.contains_key(&GroupKind::new(&kind.group, "")) => {
-                Ok(object.namespace().map_or(Scope::Cluster, |_| Scope::Namespaced))
+                Ok(object.namespace().map_or(ResourceScope::Cluster, |_| ResourceScope::Namespaced))
             }
             None if catalog.stale_groups.contains(&kind.group) => Err(format!(
                 "the server of API group {} is not answering, so its kinds are unknown",

@@ -3,7 +3,7 @@
 use crate::identity::{CONFIG_MAP, SECRET};
 use crate::manifest::{IS_LFS_POINTER, LFS_POINTER};
 use crate::marks;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
@@ -51,7 +51,7 @@ pub fn normalize(object: &mut Object) -> Vec<String> {
     if object.annotation(marks::REPLACE).is_some_and(|value| value != "on-immutable") {
         causes.push(format!("the annotation {} can only be \"on-immutable\"", marks::REPLACE));
     }
-    causes.extend(crate::apply::fields::Ignored::annotated(object).err());
+    causes.extend(crate::apply::fields::IgnoredFields::annotated(object).err());
     if object.is(SECRET) {
         fold_string_data(object, &mut causes);
     }

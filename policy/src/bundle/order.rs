@@ -1,21 +1,21 @@
 //! The order in which a bundle is applied: by wave, and within a wave by stage.
 
-use super::{API_SERVICE, Bundle, Manifest, Manifests};
+use super::{API_SERVICE, Bundle, Manifest, ManifestMap};
 use crate::identity::{CRD, GroupKind, NAMESPACE, ObjectKey, RGD, SERVICE};
 use crate::kro::graph;
 use crate::marks;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct ApplyPosition {
     pub wave: i32,
-    pub stage: Stage,
+    pub stage: ApplyStage,
 }
 
 /// A step within a wave. The objects of one stage are independent, and are applied concurrently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
+pub enum ApplyStage {
     /// Namespaces and CRDs.
     Foundations,
     /// The objects that pods and admission look up: accounts, roles, configuration, classes,
@@ -61,21 +61,21 @@ pub(super) fn wave_of(object: &Object) -> Result<i32, String> {
     }
 }
 
-pub(crate) fn stage_of(kind: &GroupKind) -> Stage {
+pub(crate) fn stage_of(kind: &GroupKind) -> ApplyStage {
     match kind.kind.as_str() {
-        _ if kind.is(NAMESPACE) || kind.is(CRD) => Stage::Foundations,
-        _ if kind.is(RGD) => Stage::Graphs(0),
-        _ if kind.is(API_SERVICE) => Stage::ApiServices,
-        _ if is_admission_config(kind) => Stage::Admission,
-        _ if !kind.is_built_in() => Stage::CustomResources,
+        _ if kind.is(NAMESPACE) || kind.is(CRD) => ApplyStage::Foundations,
+        _ if kind.is(RGD) => ApplyStage::Graphs(0),
+        _ if kind.is(API_SERVICE) => ApplyStage::ApiServices,
+        _ if is_admission_config(kind) => ApplyStage::Admission,
+        _ if !kind.is_built_in() => ApplyStage::CustomResources,
         "ServiceAccount" | "Role" | "ClusterRole" | "ConfigMap" | "PriorityClass"
         | "RuntimeClass" | "StorageClass" | "IngressClass" | "ResourceQuota" | "LimitRange"
-        | "PersistentVolume" | "NetworkPolicy" => Stage::Prerequisites,
+        | "PersistentVolume" | "NetworkPolicy" => ApplyStage::Prerequisites,
         // A token Secret whose account is missing is deleted at once.
         "RoleBinding" | "ClusterRoleBinding" | "Secret" | "PersistentVolumeClaim" | "Service" => {
-            Stage::Bindings
+            ApplyStage::Bindings
         }
-        _ => Stage::Workloads,
+        _ => ApplyStage::Workloads,
     }
 }
 
@@ -94,11 +94,11 @@ pub fn selects(service: &Object, workload: &Object) -> bool {
 /// The declared workloads whose pods a Service selects.
 pub(crate) fn selected_by<'a>(
     service: &'a Object,
-    declared: &'a Manifests,
+    declared: &'a ManifestMap,
 ) -> impl Iterator<Item = (&'a ObjectKey, &'a Manifest)> {
     declared.iter().filter(move |(key, other)| {
         key.namespace() == service.namespace()
-            && stage_of(&key.kind) == Stage::Workloads
+            && stage_of(&key.kind) == ApplyStage::Workloads
             && selects(service, &other.parse())
     })
 }
@@ -129,14 +129,14 @@ impl Bundle {
     /// Returns each object's wave and stage. A definition moves to the earliest wave that needs it.
     /// A webhook is delayed to its backend's wave, since it could otherwise block that from being
     /// created.
-    pub fn places(&self) -> BTreeMap<&ObjectKey, Place> {
+    pub fn places(&self) -> BTreeMap<&ObjectKey, ApplyPosition> {
         let place = |key: &ObjectKey, object: &Manifest| {
             let backends = is_admission_config(&key.kind)
                 .then(|| self.backends_of(object))
                 .into_iter()
                 .flatten();
             let wave = backends.chain([object]).map(Manifest::wave).max();
-            Place { wave: wave.unwrap_or(0), stage: stage_of(&key.kind) }
+            ApplyPosition { wave: wave.unwrap_or(0), stage: stage_of(&key.kind) }
         };
         let mut places: BTreeMap<_, _> =
             self.objects.iter().map(|(key, object)| (key, place(key, object))).collect();
@@ -160,10 +160,11 @@ impl Bundle {
                     place.wave = of_user.wave;
                     moved = true;
                 }
-                if let (Stage::Graphs(own), Stage::Graphs(below)) = (of_user.stage, of_needed.stage)
+                if let (ApplyStage::Graphs(own), ApplyStage::Graphs(below)) =
+                    (of_user.stage, of_needed.stage)
                     && let Some(place) = places.get_mut(user).filter(|_| own <= below)
                 {
-                    place.stage = Stage::Graphs(below + 1);
+                    place.stage = ApplyStage::Graphs(below + 1);
                     moved = true;
                 }
             }

@@ -1,15 +1,15 @@
 //! Implements `slipway.dev/roll-on-config`, which rolls a workload when its configuration changes.
 
-use super::{Manifest, Manifests};
+use super::{Manifest, ManifestMap};
 use crate::identity::{CONFIG_MAP, Digest, KnownKind, ObjectKey, SECRET};
 use crate::marks;
-use crate::object::Fields;
+use crate::object::JsonFields;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
 /// Puts a digest of its ConfigMaps and Secrets on the pod template of each workload that asks for
 /// it.
-pub fn stamp_config_digests(objects: &mut Manifests) {
+pub fn stamp_config_digests(objects: &mut ManifestMap) {
     let mut stamps = Vec::new();
     for (key, manifest) in
         objects.iter().filter(|(_, it)| it.json().contains(marks::ROLL_ON_CONFIG))

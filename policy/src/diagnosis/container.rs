@@ -1,19 +1,19 @@
 //! Reads one container's status together with its spec.
 
-use super::{LogSource, Run};
-use crate::object::{Fields, Object};
+use super::{ContainerRun, LogSource};
+use crate::object::{JsonFields, Object};
 use crate::period::Period;
 use jiff::Timestamp;
 use serde_json::Value;
 
 /// An upper bound on the kubelet's back-off, which is five minutes for a restart as for a pull.
-pub(super) const LONGEST_BACK_OFF: Period = Period::seconds(360);
+pub(super) const MAX_KUBELET_BACKOFF: Period = Period::seconds(360);
 /// The greatest age, when a wait begins, of a pod that this deploy made. An older one was there
 /// before.
-const FRESH_POD: Period = Period::seconds(15);
+const MAX_NEW_POD_AGE: Period = Period::seconds(15);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum ContainerRole {
     Init,
     Sidecar,
     Main,
@@ -22,12 +22,12 @@ pub(super) enum Role {
 #[derive(Clone, Copy)]
 pub(super) struct Container<'a> {
     pub pod: &'a Object,
-    pub role: Role,
+    pub role: ContainerRole,
     status: &'a Value,
 }
 
 /// A container run that has ended.
-pub(super) struct Exit<'a> {
+pub(super) struct ContainerExit<'a> {
     pub state: &'a Value,
     pub log: LogSource,
 }
@@ -38,12 +38,16 @@ pub(super) fn containers(pod: &Object) -> impl Iterator<Item = Container<'_>> {
         let spec =
             pod.items("/spec/initContainers").iter().find(|spec| spec["name"] == status["name"]);
         let is_sidecar = spec.is_some_and(|spec| spec["restartPolicy"] == "Always");
-        Container { pod, status, role: if is_sidecar { Role::Sidecar } else { Role::Init } }
+        Container {
+            pod,
+            status,
+            role: if is_sidecar { ContainerRole::Sidecar } else { ContainerRole::Init },
+        }
     });
     early.chain(pod.items("/status/containerStatuses").iter().map(move |status| Container {
         pod,
         status,
-        role: Role::Main,
+        role: ContainerRole::Main,
     }))
 }
 
@@ -63,9 +67,9 @@ impl<'a> Container<'a> {
 
     /// When the pod was created, if this deploy created it. Its crashes then count even from before
     /// the first look.
-    pub fn fresh_birth(self, wait_began: Timestamp) -> Option<Timestamp> {
+    pub fn created_at_if_new(self, wait_began: Timestamp) -> Option<Timestamp> {
         let born = self.pod.time("/metadata/creationTimestamp");
-        born.filter(|born| Period::between(*born, wait_began) < FRESH_POD)
+        born.filter(|born| Period::between(*born, wait_began) < MAX_NEW_POD_AGE)
     }
 
     pub fn name(self) -> &'a str {
@@ -74,9 +78,9 @@ impl<'a> Container<'a> {
 
     pub fn title(self) -> String {
         match self.role {
-            Role::Init => format!("init container {}", self.name()),
-            Role::Sidecar => format!("sidecar {}", self.name()),
-            Role::Main => format!("container {}", self.name()),
+            ContainerRole::Init => format!("init container {}", self.name()),
+            ContainerRole::Sidecar => format!("sidecar {}", self.name()),
+            ContainerRole::Main => format!("container {}", self.name()),
         }
     }
 
@@ -119,14 +123,14 @@ impl<'a> Container<'a> {
     /// The log of the run in the container's present state, unless it is waiting.
     pub fn current_log(self) -> Option<LogSource> {
         let has_run = self.is_running() || self.status["state"]["terminated"].is_object();
-        has_run.then(|| self.log(Run::Current, self.restarts()))
+        has_run.then(|| self.log(ContainerRun::Current, self.restarts()))
     }
 
-    pub fn last_exit(self) -> Option<Exit<'a>> {
+    pub fn last_exit(self) -> Option<ContainerExit<'a>> {
         self.current_exit().or_else(|| self.previous_exit())
     }
 
-    pub fn previous_exit(self) -> Option<Exit<'a>> {
+    pub fn previous_exit(self) -> Option<ContainerExit<'a>> {
         // The count goes up only when the next run begins.
         let restart = if self.waiting().is_some() {
             self.restarts()
@@ -134,17 +138,17 @@ impl<'a> Container<'a> {
             self.restarts().saturating_sub(1)
         };
         let state = self.status["lastState"].get("terminated")?;
-        Some(Exit { state, log: self.log(Run::Previous, restart.max(0)) })
+        Some(ContainerExit { state, log: self.log(ContainerRun::Previous, restart.max(0)) })
     }
 
     /// Whether the container has done its work and is not meant to run again.
     pub fn is_finished(self) -> bool {
         let Some(exit) = self.current_exit() else { return false };
         match self.role {
-            Role::Init => exit.code() == 0,
-            Role::Main => exit.code() == 0 && runs_to_completion(self.pod),
+            ContainerRole::Init => exit.code() == 0,
+            ContainerRole::Main => exit.code() == 0 && runs_to_completion(self.pod),
             // The kubelet kills a sidecar, often with code 137, once the main containers are done.
-            Role::Sidecar => has_ended(self.pod) || self.has_outlived_main_containers(),
+            ContainerRole::Sidecar => has_ended(self.pod) || self.has_outlived_main_containers(),
         }
     }
 
@@ -160,23 +164,23 @@ impl<'a> Container<'a> {
     }
 
     fn has_outlived_main_containers(self) -> bool {
-        let mut main = containers(self.pod).filter(|other| other.role == Role::Main);
+        let mut main = containers(self.pod).filter(|other| other.role == ContainerRole::Main);
         runs_to_completion(self.pod) && main.all(|other| other.current_exit().is_some())
     }
 
-    fn current_exit(self) -> Option<Exit<'a>> {
-        Some(Exit {
+    fn current_exit(self) -> Option<ContainerExit<'a>> {
+        Some(ContainerExit {
             state: self.status["state"].get("terminated")?,
-            log: self.log(Run::Current, self.restarts()),
+            log: self.log(ContainerRun::Current, self.restarts()),
         })
     }
 
-    fn log(self, run: Run, restart: i64) -> LogSource {
+    fn log(self, run: ContainerRun, restart: i64) -> LogSource {
         LogSource { pod: self.pod.key(), container: self.name().to_owned(), run, restart }
     }
 }
 
-impl<'a> Exit<'a> {
+impl<'a> ContainerExit<'a> {
     pub fn code(&self) -> i64 {
         self.state.number("/exitCode").unwrap_or_default()
     }

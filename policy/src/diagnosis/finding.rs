@@ -1,12 +1,12 @@
 //! Defines a finding: one thing that is wrong with one pod, or with the workload itself.
 
 use super::LogSource;
-use super::container::{Container, Exit};
+use super::container::{Container, ContainerExit};
 use crate::object::Object;
 
 /// The severity of a finding, from least to most severe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Gravity {
+pub(super) enum FindingSeverity {
     /// Ordinary, and worth telling only once it has gone on for a while.
     Slow,
     /// A pod or a run that failed, and has been replaced.
@@ -23,8 +23,8 @@ pub(super) enum Gravity {
 }
 
 #[derive(Clone)]
-pub(super) struct Finding<'a> {
-    pub gravity: Gravity,
+pub(super) struct WorkloadFinding<'a> {
+    pub gravity: FindingSeverity,
     pub word: String,
     /// The cause in the cluster's words. It does not name the pod, so that pods can share it.
     pub message: String,
@@ -39,8 +39,8 @@ pub(super) struct Finding<'a> {
     pub advice: Option<String>,
 }
 
-impl<'a> Finding<'a> {
-    pub fn new(gravity: Gravity, word: &str, message: impl Into<String>) -> Self {
+impl<'a> WorkloadFinding<'a> {
+    pub fn new(gravity: FindingSeverity, word: &str, message: impl Into<String>) -> Self {
         let message = message.into();
         let topic = format!("{word} {message}");
         Self {
@@ -58,7 +58,7 @@ impl<'a> Finding<'a> {
 
     pub fn in_container(
         container: Container<'a>,
-        gravity: Gravity,
+        gravity: FindingSeverity,
         word: &str,
         cause: &str,
     ) -> Self {
@@ -67,7 +67,7 @@ impl<'a> Finding<'a> {
 
     pub fn about(
         subject: impl std::fmt::Display,
-        gravity: Gravity,
+        gravity: FindingSeverity,
         word: &str,
         cause: &str,
     ) -> Self {
@@ -77,7 +77,12 @@ impl<'a> Finding<'a> {
         }
     }
 
-    pub fn exited(container: Container<'a>, exit: Exit<'_>, gravity: Gravity, word: &str) -> Self {
+    pub fn exited(
+        container: Container<'a>,
+        exit: ContainerExit<'_>,
+        gravity: FindingSeverity,
+        word: &str,
+    ) -> Self {
         let message =
             format!("{} exited with code {} ({})", container.title(), exit.code(), exit.reason());
         let mut finding = Self::new(gravity, word, message).in_pod(container.pod);
@@ -108,7 +113,7 @@ impl<'a> Finding<'a> {
 
     /// Drops the digits from the topic. In messages that count nodes or quota, a new number is no
     /// new reason.
-    pub fn whatever_the_numbers(self) -> Self {
+    pub fn ignoring_numbers(self) -> Self {
         Self { topic: self.topic.replace(|c: char| c.is_ascii_digit(), ""), ..self }
     }
 }

@@ -1,10 +1,10 @@
 //! Diagnoses rollouts that stand still: on purpose, or behind a pod of an older revision.
 
 use super::container::containers;
-use super::finding::{Finding, Gravity};
+use super::finding::{FindingSeverity, WorkloadFinding};
 use super::revision::{current_pods, is_observed, outdated_pods};
 use crate::identity::{JOB, STATEFUL_SET};
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 
 fn is_ready(pod: &Object) -> bool {
     pod.condition("Ready").is_some_and(|condition| condition["status"] == "True")
@@ -30,7 +30,7 @@ pub fn is_starting_pods(workload: &Object, nearby: &[&Object]) -> bool {
 
 /// Finds an old, unready pod that blocks a rollout. A StatefulSet replaces no pod until all are
 /// ready, not even the one that is broken.
-pub(super) fn blocking_pod<'a>(set: &Object, nearby: &[&'a Object]) -> Option<Finding<'a>> {
+pub(super) fn blocking_pod<'a>(set: &Object, nearby: &[&'a Object]) -> Option<WorkloadFinding<'a>> {
     let goes_in_order = set.is(STATEFUL_SET)
         && set.text("/spec/podManagementPolicy") != Some("Parallel")
         && set.text("/spec/updateStrategy/type") != Some("OnDelete");
@@ -39,8 +39,8 @@ pub(super) fn blocking_pod<'a>(set: &Object, nearby: &[&'a Object]) -> Option<Fi
     let reason = reason.filter(|it| !["ContainerCreating", "PodInitializing"].contains(it));
     let keeps_failing = containers(pod).any(|it| it.restarts() > 1 && !it.is_ready());
     let gravity = match reason {
-        Some("CrashLoopBackOff") | None if !keeps_failing => Gravity::Slow,
-        _ => Gravity::Lasting,
+        Some("CrashLoopBackOff") | None if !keeps_failing => FindingSeverity::Slow,
+        _ => FindingSeverity::Lasting,
     };
     let name = pod.name();
     let namespace = pod.namespace().unwrap_or_default();
@@ -48,7 +48,7 @@ pub(super) fn blocking_pod<'a>(set: &Object, nearby: &[&'a Object]) -> Option<Fi
         "pod {name} is of an older revision and not ready, which holds up the rollout; \
          `kubectl delete pod -n {namespace} {name}` frees it"
     );
-    let mut finding = Finding::new(gravity, "OldPodNotReady", message).in_pod(pod);
+    let mut finding = WorkloadFinding::new(gravity, "OldPodNotReady", message).in_pod(pod);
     finding.details.extend(reason.map(|reason| format!("its state: {reason}")));
     Some(finding)
 }

@@ -1,14 +1,14 @@
 //! Tells an image that is missing or denied from a pull that may yet succeed.
 
-use super::Scene;
-use super::container::{Container, LONGEST_BACK_OFF};
-use super::events::Event;
-use super::finding::{Finding, Gravity};
+use super::DiagnosisInput;
+use super::container::{Container, MAX_KUBELET_BACKOFF};
+use super::events::KubeEvent;
+use super::finding::{FindingSeverity, WorkloadFinding};
 use crate::period::Period;
 
-/// Phrases that mark a pull error as transient. They win over `LASTING`, as registries also answer
+/// Phrases that mark a pull error as transient. They win over `PERMANENT_PULL_ERRORS`, as registries also answer
 /// "denied" to a client that is over its quota.
-const PASSING: [&str; 9] = [
+const TRANSIENT_PULL_ERRORS: [&str; 9] = [
     "too many requests",
     "toomanyrequests",
     "rate limit",
@@ -20,7 +20,7 @@ const PASSING: [&str; 9] = [
     "service unavailable",
 ];
 
-const LASTING: [&str; 12] = [
+const PERMANENT_PULL_ERRORS: [&str; 12] = [
     "not found",
     "manifest unknown",
     "name unknown",
@@ -38,17 +38,20 @@ const LASTING: [&str; 12] = [
 /// Diagnoses a container's image pull. `events` are the container's own, newest first.
 pub(super) fn finding<'a>(
     container: Container<'a>,
-    events: &[Event<'_>],
-    scene: &Scene<'_>,
-) -> Option<Finding<'a>> {
+    events: &[KubeEvent<'_>],
+    scene: &DiagnosisInput<'_>,
+) -> Option<WorkloadFinding<'a>> {
     let (reason, message) = container.waiting()?;
     match reason {
         "InvalidImageName" => {
-            Some(Finding::in_container(container, Gravity::Fatal, reason, message))
+            Some(WorkloadFinding::in_container(container, FindingSeverity::Fatal, reason, message))
         }
-        "ErrImageNeverPull" => {
-            Some(Finding::in_container(container, Gravity::Lasting, reason, message))
-        }
+        "ErrImageNeverPull" => Some(WorkloadFinding::in_container(
+            container,
+            FindingSeverity::Lasting,
+            reason,
+            message,
+        )),
         "ErrImagePull" | "ImagePullBackOff" => {
             Some(failed_pull(container, reason, message, events, scene))
         }
@@ -56,8 +59,9 @@ pub(super) fn finding<'a>(
             let latest =
                 events.iter().find(|event| matches!(event.reason(), "Pulling" | "Pulled"))?;
             let cause = format!("still pulling image {}", container.image());
-            (latest.reason() == "Pulling")
-                .then(|| Finding::in_container(container, Gravity::Slow, "Pulling", &cause))
+            (latest.reason() == "Pulling").then(|| {
+                WorkloadFinding::in_container(container, FindingSeverity::Slow, "Pulling", &cause)
+            })
         }
         _ => None,
     }
@@ -67,9 +71,9 @@ fn failed_pull<'a>(
     container: Container<'a>,
     reason: &str,
     message: &str,
-    events: &[Event<'_>],
-    scene: &Scene<'_>,
-) -> Finding<'a> {
+    events: &[KubeEvent<'_>],
+    scene: &DiagnosisInput<'_>,
+) -> WorkloadFinding<'a> {
     let failure = events.iter().find(|event| event.message().starts_with("Failed to pull image"));
     let cause = match reason {
         "ErrImagePull" => Some(message),
@@ -81,14 +85,17 @@ fn failed_pull<'a>(
     }
     .unwrap_or(message);
     // The deploy may have mended the cause, which only the kubelet's next pull can tell.
-    let awaits_first_try = container.fresh_birth(scene.wait_began).is_none()
+    let awaits_first_try = container.created_at_if_new(scene.wait_began).is_none()
         && failure.and_then(|event| event.last_seen()).is_some_and(|failed| {
             failed.as_second() < scene.wait_began.as_second()
-                && Period::between(failed, scene.now) < LONGEST_BACK_OFF
+                && Period::between(failed, scene.now) < MAX_KUBELET_BACKOFF
         });
-    let gravity =
-        if is_lasting(cause) && !awaits_first_try { Gravity::Lasting } else { Gravity::Passing };
-    Finding::in_container(container, gravity, reason, cause)
+    let gravity = if is_lasting(cause) && !awaits_first_try {
+        FindingSeverity::Lasting
+    } else {
+        FindingSeverity::Passing
+    };
+    WorkloadFinding::in_container(container, gravity, reason, cause)
         .with_topic(format!("pull {} {gravity:?}", container.image()))
 }
 
@@ -97,6 +104,6 @@ fn is_lasting(cause: &str) -> bool {
     let words: Vec<&str> =
         cause.split_whitespace().filter(|word| !word.contains(['/', '"'])).collect();
     let prose = words.join(" ").to_lowercase();
-    !PASSING.iter().any(|sign| prose.contains(sign))
-        && LASTING.iter().any(|sign| prose.contains(sign))
+    !TRANSIENT_PULL_ERRORS.iter().any(|sign| prose.contains(sign))
+        && PERMANENT_PULL_ERRORS.iter().any(|sign| prose.contains(sign))
 }

@@ -1,23 +1,24 @@
 //! Finds, in the kubelet's messages, the Secrets, ConfigMaps and keys that a pod lacks.
 
-use super::Need;
+use super::MissingConfig;
 use super::container::{Container, containers};
-use super::events::{Event, Events};
+use super::events::{EventIndex, KubeEvent};
 use super::revision::pods_of;
 use crate::identity::{CONFIG_MAP, KnownKind, ObjectKey, SECRET};
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use std::collections::BTreeSet;
 
 /// The Secrets, ConfigMaps and keys to look up before the next observation.
-pub fn needs(workload: &Object, nearby: &[&Object]) -> Vec<Need> {
-    let events = Events::among(nearby);
+pub fn needs(workload: &Object, nearby: &[&Object]) -> Vec<MissingConfig> {
+    let events = EventIndex::among(nearby);
     let mut needs = BTreeSet::new();
     for pod in pods_of(workload, nearby) {
         let waiting = containers(pod).filter_map(Container::waiting);
         let misconfigured = waiting.filter(|(reason, _)| *reason == "CreateContainerConfigError");
         let mounts = failed_mounts(pod, &events.about(pod));
-        for message in
-            misconfigured.map(|(_, message)| message).chain(mounts.into_iter().map(Event::message))
+        for message in misconfigured
+            .map(|(_, message)| message)
+            .chain(mounts.into_iter().map(KubeEvent::message))
         {
             needs.extend(named_in(message, pod));
         }
@@ -26,7 +27,7 @@ pub fn needs(workload: &Object, nearby: &[&Object]) -> Vec<Need> {
 }
 
 /// The mount failures of a pod that has not got past its volumes. Events outlive their cause.
-pub(super) fn failed_mounts<'a>(pod: &Object, events: &[Event<'a>]) -> Vec<Event<'a>> {
+pub(super) fn failed_mounts<'a>(pod: &Object, events: &[KubeEvent<'a>]) -> Vec<KubeEvent<'a>> {
     let is_mounted = pod
         .condition("PodReadyToStartContainers")
         .is_some_and(|condition| condition["status"] == "True")
@@ -40,8 +41,8 @@ pub(super) fn failed_mounts<'a>(pod: &Object, events: &[Event<'a>]) -> Vec<Event
 }
 
 /// The Secrets, ConfigMaps and keys that a kubelet's message about `pod` calls missing.
-pub(super) fn named_in(message: &str, pod: &Object) -> Vec<Need> {
-    let need = |kind, name: &str, key: Option<&str>| Need {
+pub(super) fn named_in(message: &str, pod: &Object) -> Vec<MissingConfig> {
+    let need = |kind, name: &str, key: Option<&str>| MissingConfig {
         object: ObjectKey::of(kind, pod.namespace(), name),
         key: key.map(str::to_owned),
     };

@@ -1,32 +1,34 @@
 //! Watches one workload through one wait.
 
 use super::container::{Container, containers};
-use super::events::Events;
-use super::finding::{Finding, Gravity};
+use super::events::EventIndex;
+use super::finding::{FindingSeverity, WorkloadFinding};
 use super::one_shot::{Stopwatch, is_one_shot};
-use super::report::{self, Cause};
-use super::restarts::History;
+use super::report::{self, FindingGroup};
+use super::restarts::RestartHistory;
 use super::revision::pods_of;
-use super::{Observation, Others, Outlook, Scene, Trouble, controller, held, pod};
+use super::{
+    DiagnosisInput, Observation, Outlook, PeerProgress, WorkloadProblem, controller, held, pod,
+};
 use crate::{object::Object, period::Period};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// How long an ordinary step may take before it is worth telling.
-const SLOW: Period = Period::seconds(10);
+const SLOW_STEP_THRESHOLD: Period = Period::seconds(10);
 /// The most progress lines for one workload, in case its messages never repeat.
-const NEWS: usize = 50;
+const MAX_PROGRESS_LINES: usize = 50;
 
-/// Tracks one workload's problems over time. Call [`Observer::observe`] on every change, at least
+/// Tracks one workload's problems over time. Call [`WorkloadObserver::observe`] on every change, at least
 /// once a second, and once more when the workload looks ready. Periods are measured by
-/// [`Scene::now`] alone, so the cluster's clock may differ.
+/// [`DiagnosisInput::now`] alone, so the cluster's clock may differ.
 #[derive(Default)]
-pub struct Observer {
+pub struct WorkloadObserver {
     /// Each container's restart history, by the pod's UID and the container's name.
-    histories: BTreeMap<(String, String), History>,
+    histories: BTreeMap<(String, String), RestartHistory>,
     /// When each finding was first seen, by the pod's UID and the topic. An entry outlives its
     /// finding, as the kubelet's reports flicker.
-    first_seen: BTreeMap<(String, String), (Gravity, Timestamp)>,
+    first_seen: BTreeMap<(String, String), (FindingSeverity, Timestamp)>,
     told: BTreeSet<String>,
     stopwatch: Option<Stopwatch>,
     /// The latest evidence from pods. A Job that gives up deletes its running pods, and the
@@ -34,11 +36,11 @@ pub struct Observer {
     last_evidence: Vec<String>,
 }
 
-impl Observer {
-    pub fn observe(&mut self, scene: &Scene<'_>) -> Observation {
-        let Scene { workload, nearby, .. } = *scene;
+impl WorkloadObserver {
+    pub fn observe(&mut self, scene: &DiagnosisInput<'_>) -> Observation {
+        let DiagnosisInput { workload, nearby, .. } = *scene;
         let pods = pods_of(workload, nearby);
-        let events = Events::among(nearby);
+        let events = EventIndex::among(nearby);
         let (mut findings, mut outlook) = self.crashes(&pods, scene);
         if !controller::has_succeeded(workload) {
             findings.extend(controller::verdict(scene, &pods));
@@ -55,7 +57,7 @@ impl Observer {
         let causes = report::group(
             findings.into_iter().filter_map(|finding| self.aged(finding, scene)).collect(),
         );
-        if causes.first().is_some_and(|worst| worst.lead.gravity >= Gravity::Fatal) {
+        if causes.first().is_some_and(|worst| worst.lead.gravity >= FindingSeverity::Fatal) {
             outlook = Outlook::Doomed;
         }
         let mut trouble = report::trouble(workload, &causes, &events);
@@ -63,9 +65,9 @@ impl Observer {
             self.keep_or_restore_evidence(trouble, &causes, &pods);
         }
         let to_others = match outlook {
-            Outlook::Fine | Outlook::Settling => Others::Progressing,
-            Outlook::Crashing if self.has_a_try_left(&pods) => Others::Undecided,
-            _ => Others::Still,
+            Outlook::Fine | Outlook::Settling => PeerProgress::Progressing,
+            Outlook::Crashing if self.has_a_try_left(&pods) => PeerProgress::Undecided,
+            _ => PeerProgress::Still,
         };
         Observation { news: self.news(&causes), trouble, outlook, to_others }
     }
@@ -88,15 +90,15 @@ impl Observer {
     fn crashes<'a>(
         &mut self,
         pods: &[&'a Object],
-        scene: &Scene<'_>,
-    ) -> (Vec<Finding<'a>>, Outlook) {
+        scene: &DiagnosisInput<'_>,
+    ) -> (Vec<WorkloadFinding<'a>>, Outlook) {
         let mut findings = Vec::new();
         let mut worst = Outlook::Fine;
         for container in pods.iter().copied().flat_map(containers) {
             let history = self
                 .histories
                 .entry(id(container))
-                .or_insert_with(|| History::begin(container, scene.wait_began, scene.now));
+                .or_insert_with(|| RestartHistory::begin(container, scene.wait_began, scene.now));
             history.update(container, scene);
             if history.is_on_probation(container, scene) {
                 worst = worst.max(Outlook::Settling);
@@ -111,7 +113,11 @@ impl Observer {
 
     /// Rates a finding by how long it has lasted. Time in which it could still clear up uses no
     /// grace.
-    fn aged<'a>(&mut self, finding: Finding<'a>, scene: &Scene<'_>) -> Option<Finding<'a>> {
+    fn aged<'a>(
+        &mut self,
+        finding: WorkloadFinding<'a>,
+        scene: &DiagnosisInput<'_>,
+    ) -> Option<WorkloadFinding<'a>> {
         let key = (finding.pod.map_or("", Object::uid).to_owned(), finding.topic.clone());
         let fresh = (finding.gravity, scene.now);
         let seen = self.first_seen.entry(key).or_insert(fresh);
@@ -120,9 +126,9 @@ impl Observer {
         }
         let age = Period::between(seen.1, scene.now);
         match finding.gravity {
-            Gravity::Slow if age < SLOW => None,
-            Gravity::Lasting if age >= scene.limits.grace => {
-                Some(Finding { gravity: Gravity::Fatal, ..finding })
+            FindingSeverity::Slow if age < SLOW_STEP_THRESHOLD => None,
+            FindingSeverity::Lasting if age >= scene.limits.grace => {
+                Some(WorkloadFinding { gravity: FindingSeverity::Fatal, ..finding })
             }
             _ => Some(finding),
         }
@@ -130,23 +136,24 @@ impl Observer {
 
     fn keep_or_restore_evidence(
         &mut self,
-        trouble: &mut Trouble,
-        causes: &[Cause<'_>],
+        trouble: &mut WorkloadProblem,
+        causes: &[FindingGroup<'_>],
         pods: &[&Object],
     ) {
         if causes.iter().any(|cause| cause.lead.pod.is_some()) {
             self.last_evidence.clone_from(&trouble.evidence);
         } else if pods.is_empty()
-            && causes.iter().any(|cause| cause.lead.gravity == Gravity::Verdict)
+            && causes.iter().any(|cause| cause.lead.gravity == FindingSeverity::Verdict)
         {
             trouble.evidence.splice(..0, self.last_evidence.iter().cloned());
         }
     }
 
-    fn news(&mut self, causes: &[Cause<'_>]) -> Vec<String> {
-        let is_new =
-            |cause: &&Cause| self.told.len() < NEWS && self.told.insert(cause.lead.topic.clone());
-        causes.iter().filter(is_new).map(Cause::news).collect()
+    fn news(&mut self, causes: &[FindingGroup<'_>]) -> Vec<String> {
+        let is_new = |cause: &&FindingGroup| {
+            self.told.len() < MAX_PROGRESS_LINES && self.told.insert(cause.lead.topic.clone())
+        };
+        causes.iter().filter(is_new).map(FindingGroup::news).collect()
     }
 }
 

@@ -1,12 +1,12 @@
 //! Handles one-shots, which are Jobs and Pods that run to completion: their logs, and their start
 //! and run timeouts.
 
-use super::container::{Container, Role, containers, runs_to_completion};
-use super::finding::{Finding, Gravity};
+use super::container::{Container, ContainerRole, containers, runs_to_completion};
+use super::finding::{FindingSeverity, WorkloadFinding};
 use super::revision::pods_of;
-use super::{LogSource, Scene};
+use super::{DiagnosisInput, LogSource};
 use crate::identity::{JOB, POD};
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use crate::period::Period;
 use jiff::Timestamp;
 
@@ -27,7 +27,7 @@ pub fn ended_at(job: &Object) -> Option<Timestamp> {
 
 /// The runs of a one-shot that have a log, ended ones included. Each keeps its value from look to
 /// look.
-pub fn streamable(workload: &Object, nearby: &[&Object]) -> Vec<LogSource> {
+pub fn streamable_logs(workload: &Object, nearby: &[&Object]) -> Vec<LogSource> {
     if !is_one_shot(workload) {
         return Vec::new();
     }
@@ -50,7 +50,11 @@ impl Stopwatch {
     }
 
     /// Reports a start or run timeout that has passed, and any annotation that cannot be parsed.
-    pub fn check(&mut self, scene: &Scene<'_>, pods: &[&Object]) -> Vec<Finding<'static>> {
+    pub fn check(
+        &mut self,
+        scene: &DiagnosisInput<'_>,
+        pods: &[&Object],
+    ) -> Vec<WorkloadFinding<'static>> {
         if scene.workload.is_true("/spec/suspend") {
             *self = Self::new(scene.now);
         } else if has_started(scene.workload, pods) {
@@ -64,8 +68,8 @@ impl Stopwatch {
         {
             Some(Ok(period)) => Some(period),
             Some(Err(fault)) => {
-                findings.push(Finding::new(
-                    Gravity::Past,
+                findings.push(WorkloadFinding::new(
+                    FindingSeverity::Past,
                     "InvalidAnnotation",
                     format!("{annotation} is ignored: {fault}"),
                 ));
@@ -81,7 +85,7 @@ impl Stopwatch {
         };
         if let Some(bound) = bound.filter(|bound| Period::between(since, scene.now) > *bound) {
             let message = format!("the {} did not {verb} within {bound}", scene.workload.kind());
-            findings.push(Finding::new(Gravity::Verdict, word, message));
+            findings.push(WorkloadFinding::new(FindingSeverity::Verdict, word, message));
         }
         findings
     }
@@ -92,7 +96,7 @@ fn has_started(workload: &Object, pods: &[&Object]) -> bool {
     pods.iter()
         .copied()
         .flat_map(containers)
-        .any(|container| container.role == Role::Main && container.has_started())
+        .any(|container| container.role == ContainerRole::Main && container.has_started())
         || ["/status/ready", "/status/succeeded"]
             .iter()
             .any(|count| workload.number(count) > Some(0))

@@ -1,17 +1,17 @@
 //! Finds what keeps one pod from starting or from being ready, other than crashes.
 
 use super::container::{Container, containers, has_ended};
-use super::events::Event;
-use super::finding::{Finding, Gravity};
-use super::{Others, Scene, image, missing};
-use crate::object::{Fields, Object};
+use super::events::KubeEvent;
+use super::finding::{FindingSeverity, WorkloadFinding};
+use super::{DiagnosisInput, PeerProgress, image, missing};
+use crate::object::{JsonFields, Object};
 
 /// Diagnoses one pod. `events` are the pod's own, newest first.
 pub(super) fn findings<'a>(
     pod: &'a Object,
-    events: &[Event<'_>],
-    scene: &Scene<'_>,
-) -> Vec<Finding<'a>> {
+    events: &[KubeEvent<'_>],
+    scene: &DiagnosisInput<'_>,
+) -> Vec<WorkloadFinding<'a>> {
     if has_ended(pod) {
         return ended_by_the_node(pod).into_iter().collect();
     }
@@ -24,7 +24,7 @@ pub(super) fn findings<'a>(
     );
     findings.extend(no_sandbox(pod, events));
     for container in containers(pod) {
-        let own: Vec<Event> = events
+        let own: Vec<KubeEvent> = events
             .iter()
             .copied()
             .filter(|event| event.container() == Some(container.name()))
@@ -37,16 +37,16 @@ pub(super) fn findings<'a>(
 }
 
 /// Reports a pod that its node ended, as by an eviction or a rejection for lack of memory.
-fn ended_by_the_node(pod: &Object) -> Option<Finding<'_>> {
-    let finding = Finding::new(
-        Gravity::Past,
+fn ended_by_the_node(pod: &Object) -> Option<WorkloadFinding<'_>> {
+    let finding = WorkloadFinding::new(
+        FindingSeverity::Past,
         pod.text("/status/reason")?,
         pod.text_or_empty("/status/message"),
     );
-    Some(finding.in_pod(pod).whatever_the_numbers())
+    Some(finding.in_pod(pod).ignoring_numbers())
 }
 
-fn unscheduled(pod: &Object) -> Option<Finding<'_>> {
+fn unscheduled(pod: &Object) -> Option<WorkloadFinding<'_>> {
     let condition =
         pod.condition("PodScheduled").filter(|condition| condition["status"] == "False")?;
     let message = condition.text_or_empty("/message");
@@ -55,34 +55,45 @@ fn unscheduled(pod: &Object) -> Option<Finding<'_>> {
         .iter()
         .fold(message, |text, aside| text.split_once(aside).map_or(text, |(cause, _)| cause));
     let lacks_claim = why.contains("persistentvolumeclaim \"") && why.contains("\" not found");
-    let gravity = if lacks_claim { Gravity::Lasting } else { Gravity::Passing };
+    let gravity = if lacks_claim { FindingSeverity::Lasting } else { FindingSeverity::Passing };
     let word = condition.text("/reason").unwrap_or("Unschedulable");
-    Some(Finding::new(gravity, word, why).in_pod(pod).whatever_the_numbers())
+    Some(WorkloadFinding::new(gravity, word, why).in_pod(pod).ignoring_numbers())
 }
 
-fn failed_mount<'a>(pod: &'a Object, event: Event<'_>, scene: &Scene<'_>) -> Option<Finding<'a>> {
+fn failed_mount<'a>(
+    pod: &'a Object,
+    event: KubeEvent<'_>,
+    scene: &DiagnosisInput<'_>,
+) -> Option<WorkloadFinding<'a>> {
     // Another workload, such as a node agent, may be about to make the path.
     let lacks_host_path = event.message().contains("hostPath type check failed")
-        && scene.others < Others::Progressing;
+        && scene.others < PeerProgress::Progressing;
     let is_missing = lacks_object(event.message(), pod, scene)? || lacks_host_path;
-    let gravity = if is_missing && event.count() > 1 { Gravity::Lasting } else { Gravity::Passing };
-    Some(Finding::new(gravity, event.reason(), event.message()).in_pod(pod))
+    let gravity = if is_missing && event.count() > 1 {
+        FindingSeverity::Lasting
+    } else {
+        FindingSeverity::Passing
+    };
+    Some(WorkloadFinding::new(gravity, event.reason(), event.message()).in_pod(pod))
 }
 
-fn no_sandbox<'a>(pod: &'a Object, events: &[Event<'_>]) -> Option<Finding<'a>> {
+fn no_sandbox<'a>(pod: &'a Object, events: &[KubeEvent<'_>]) -> Option<WorkloadFinding<'a>> {
     const REASON: &str = "FailedCreatePodSandBox";
     let latest =
         events.iter().find(|event| event.reason() == REASON || event.container().is_some())?;
     let is_current = latest.reason() == REASON && !containers(pod).any(Container::is_running);
     // Each message names a new sandbox.
     is_current.then(|| {
-        Finding::new(Gravity::Passing, REASON, latest.message())
+        WorkloadFinding::new(FindingSeverity::Passing, REASON, latest.message())
             .in_pod(pod)
             .with_topic(REASON.to_owned())
     })
 }
 
-fn not_created<'a>(container: Container<'a>, scene: &Scene<'_>) -> Option<Finding<'a>> {
+fn not_created<'a>(
+    container: Container<'a>,
+    scene: &DiagnosisInput<'_>,
+) -> Option<WorkloadFinding<'a>> {
     let (reason, message) = container.waiting()?;
     let is_lasting = match reason {
         "CreateContainerConfigError" => {
@@ -93,9 +104,9 @@ fn not_created<'a>(container: Container<'a>, scene: &Scene<'_>) -> Option<Findin
         _ => return None,
     };
     let cause = message.split_once(" (pod: ").map_or(message, |(cause, _)| cause);
-    Some(Finding::in_container(
+    Some(WorkloadFinding::in_container(
         container,
-        if is_lasting { Gravity::Lasting } else { Gravity::Passing },
+        if is_lasting { FindingSeverity::Lasting } else { FindingSeverity::Passing },
         reason,
         cause,
     ))
@@ -103,7 +114,7 @@ fn not_created<'a>(container: Container<'a>, scene: &Scene<'_>) -> Option<Findin
 
 /// Whether `message` is about a missing Secret, ConfigMap or key; `None` if that has since arrived.
 /// While a Job may yet make it, it does not count as missing for good.
-fn lacks_object(message: &str, pod: &Object, scene: &Scene<'_>) -> Option<bool> {
+fn lacks_object(message: &str, pod: &Object, scene: &DiagnosisInput<'_>) -> Option<bool> {
     let needs = missing::named_in(message, pod);
     if needs.is_empty() {
         Some(false)
@@ -112,13 +123,17 @@ fn lacks_object(message: &str, pod: &Object, scene: &Scene<'_>) -> Option<bool> 
     }
 }
 
-fn failing_probe<'a>(container: Container<'a>, events: &[Event<'_>]) -> Option<Finding<'a>> {
+fn failing_probe<'a>(
+    container: Container<'a>,
+    events: &[KubeEvent<'_>],
+) -> Option<WorkloadFinding<'a>> {
     if !container.is_running() || container.is_ready() {
         return None;
     }
     let message = events.iter().find(|event| event.reason() == "Unhealthy")?.message();
     // The probe's output holds the pod's address, or the time.
     let probe = message.split(':').next().unwrap_or_default();
-    let finding = Finding::in_container(container, Gravity::Passing, "ProbeFailing", message);
+    let finding =
+        WorkloadFinding::in_container(container, FindingSeverity::Passing, "ProbeFailing", message);
     Some(finding.with_topic(format!("{probe} {}", container.name())))
 }

@@ -1,40 +1,40 @@
 //! Formats findings for a person: grouped by cause, most severe first, and bounded.
 
-use super::Trouble;
-use super::events::Events;
-use super::finding::{Finding, Gravity};
+use super::WorkloadProblem;
+use super::events::EventIndex;
+use super::finding::{FindingSeverity, WorkloadFinding};
 use super::revision::DAEMON_SET;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use std::{cmp::Reverse, collections::BTreeMap};
 
-const CAUSES: usize = 5;
+const MAX_CAUSES: usize = 5;
 const PODS_NAMED: usize = 3;
 const NODES_NAMED: usize = 30;
-const WARNINGS: usize = 5;
-const LOGS: usize = 3;
+const MAX_WARNINGS: usize = 5;
+const MAX_LOGS: usize = 3;
 const LINE_CHARS: usize = 1000;
 
 /// The findings that share a topic.
-pub(super) struct Cause<'a> {
+pub(super) struct FindingGroup<'a> {
     /// The most severe and newest finding, which stands for the rest.
-    pub lead: Finding<'a>,
+    pub lead: WorkloadFinding<'a>,
     pods: Vec<&'a Object>,
 }
 
 /// Groups findings by topic, most severe first.
-pub(super) fn group(mut findings: Vec<Finding<'_>>) -> Vec<Cause<'_>> {
+pub(super) fn group(mut findings: Vec<WorkloadFinding<'_>>) -> Vec<FindingGroup<'_>> {
     findings.sort_by_cached_key(|finding| {
         Reverse((
             finding.gravity,
             finding.pod.and_then(|pod| pod.time("/metadata/creationTimestamp")),
         ))
     });
-    let mut causes = Vec::<Cause>::new();
+    let mut causes = Vec::<FindingGroup>::new();
     let mut places = BTreeMap::new();
     for finding in findings {
         let pod = finding.pod;
         let place = *places.entry(finding.topic.clone()).or_insert_with(|| {
-            causes.push(Cause { lead: finding, pods: Vec::new() });
+            causes.push(FindingGroup { lead: finding, pods: Vec::new() });
             causes.len() - 1
         });
         causes[place].pods.extend(pod);
@@ -46,7 +46,7 @@ pub(super) fn group(mut findings: Vec<Finding<'_>>) -> Vec<Cause<'_>> {
     causes
 }
 
-impl Cause<'_> {
+impl FindingGroup<'_> {
     pub fn news(&self) -> String {
         line(&format!("{}: {}", self.lead.word, self.lead.message))
     }
@@ -76,14 +76,14 @@ impl Cause<'_> {
 
 pub(super) fn trouble(
     workload: &Object,
-    causes: &[Cause<'_>],
-    events: &Events<'_>,
-) -> Option<Trouble> {
-    let shown = &causes[..causes.len().min(CAUSES)];
+    causes: &[FindingGroup<'_>],
+    events: &EventIndex<'_>,
+) -> Option<WorkloadProblem> {
+    let shown = &causes[..causes.len().min(MAX_CAUSES)];
     let worst = &shown.first()?.lead;
     // A verdict is the summary; its evidence is what lies behind it.
-    let behind: Vec<&Cause> =
-        shown.iter().filter(|cause| cause.lead.gravity != Gravity::Verdict).collect();
+    let behind: Vec<&FindingGroup> =
+        shown.iter().filter(|cause| cause.lead.gravity != FindingSeverity::Verdict).collect();
     let mut evidence: Vec<String> =
         behind.iter().flat_map(|cause| cause.evidence(workload)).collect();
     if causes.len() > shown.len() {
@@ -91,17 +91,17 @@ pub(super) fn trouble(
     }
     let witness = behind.iter().find_map(|cause| cause.lead.pod).unwrap_or(workload);
     evidence.extend(warnings(witness, shown, events));
-    Some(Trouble {
+    Some(WorkloadProblem {
         word: line(&worst.word),
         summary: line(&worst.message),
         evidence,
-        logs: shown.iter().filter_map(|cause| cause.lead.log.clone()).take(LOGS).collect(),
+        logs: shown.iter().filter_map(|cause| cause.lead.log.clone()).take(MAX_LOGS).collect(),
         advice: shown.iter().find_map(|cause| cause.lead.advice.clone()),
     })
 }
 
 /// The newest warning events that add something to the causes.
-fn warnings(witness: &Object, causes: &[Cause<'_>], events: &Events<'_>) -> Vec<String> {
+fn warnings(witness: &Object, causes: &[FindingGroup<'_>], events: &EventIndex<'_>) -> Vec<String> {
     let is_told = |message: &str| {
         causes.iter().flat_map(|cause| cause.lead.quotes()).any(|told| message.contains(told))
     };
@@ -116,7 +116,7 @@ fn warnings(witness: &Object, causes: &[Cause<'_>], events: &Events<'_>) -> Vec<
         ..=1 => format!("event {}: {}", event.reason(), event.message()),
         count => format!("event {} (x{count}): {}", event.reason(), event.message()),
     });
-    worded.take(WARNINGS).map(|text| line(&text)).collect()
+    worded.take(MAX_WARNINGS).map(|text| line(&text)).collect()
 }
 
 /// The pod's node. A DaemonSet's pod that is not scheduled yet is pinned to its node by affinity.

@@ -1,7 +1,7 @@
 //! Reads one entry of a `conditions` list.
 
-use super::{State, Verdict, generation};
-use crate::object::{Fields, Object};
+use super::{HealthState, HealthVerdict, generation};
+use crate::object::{JsonFields, Object};
 use serde_json::Value;
 
 #[derive(Clone, Copy)]
@@ -58,7 +58,7 @@ impl<'a> Condition<'a> {
 
     /// The verdict if the condition is of an older generation. Its own `observedGeneration` counts
     /// first, since Flux leaves the status's behind when it fails.
-    pub fn lag(self) -> Option<Verdict> {
+    pub fn lag(self) -> Option<HealthVerdict> {
         let observed = generation::observed_by(self.entry)
             .or(generation::observed_by(self.object.at("/status")));
         generation::lag(self.object, observed)
@@ -68,7 +68,7 @@ impl<'a> Condition<'a> {
         self.lag().is_none()
     }
 
-    pub fn verdict(self, state: State) -> Verdict {
+    pub fn verdict(self, state: HealthState) -> HealthVerdict {
         let status = status_text(self.truth());
         let statement = match self.reason() {
             "" => format!("{}={status}", self.name()),
@@ -79,7 +79,7 @@ impl<'a> Condition<'a> {
         } else {
             self.reason()
         };
-        Verdict::quoting(state, word, statement).adding(self.message())
+        HealthVerdict::quoting(state, word, statement).adding(self.message())
     }
 }
 

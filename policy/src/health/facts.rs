@@ -1,18 +1,18 @@
 //! Holds what a verdict needs to know beyond the object itself.
 
 use super::conventions;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Facts {
-    pub promise: StatusPromise,
+pub struct HealthFacts {
+    pub promise: StatusSchema,
     pub binding: VolumeBinding,
 }
 
 /// The sort of status that a kind's schema says its controller will report.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum StatusPromise {
+pub enum StatusSchema {
     /// The schema was not seen.
     #[default]
     Unknown,
@@ -32,7 +32,7 @@ pub enum VolumeBinding {
     WaitForFirstConsumer,
 }
 
-impl StatusPromise {
+impl StatusSchema {
     /// Reads a kind's OpenAPI v3 schema, from a CRD version or from `/openapi/v3`.
     pub fn of_schema(schema: &Value) -> Self {
         let schema = schema.get("openAPIV3Schema").unwrap_or(schema);

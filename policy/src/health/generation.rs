@@ -1,8 +1,8 @@
 //! Tells whether a status is of the current generation. An earlier one proves neither ready nor
 //! failed.
 
-use super::{Rules, Verdict};
-use crate::object::{Fields, Object};
+use super::{HealthVerdict, ReadinessRules};
+use crate::object::{JsonFields, Object};
 use jiff::Timestamp;
 use serde_json::Value;
 use std::borrow::Cow;
@@ -14,23 +14,23 @@ pub fn observed_by(report: &Value) -> Option<i64> {
 }
 
 /// The verdict to give if `observed` is older than the object.
-pub fn lag(object: &Object, observed: Option<i64>) -> Option<Verdict> {
+pub fn lag(object: &Object, observed: Option<i64>) -> Option<HealthVerdict> {
     let observed = observed?;
     let current = object.number("/metadata/generation")?;
     (observed < current).then(|| match observed {
-        ..=0 => Verdict::unobserved(),
-        _ => Verdict::waiting(format!(
+        ..=0 => HealthVerdict::unobserved(),
+        _ => HealthVerdict::waiting(format!(
             "its status is of generation {observed}, not yet of {current}"
         )),
     })
 }
 
-pub fn status_lag(object: &Object) -> Option<Verdict> {
+pub fn status_lag(object: &Object) -> Option<HealthVerdict> {
     lag(object, observed_by(object.at("/status")))
 }
 
 /// The object, less an `observedGeneration` that its controller does not keep current.
-pub(super) fn as_trusted<'a>(object: &'a Object, rules: &Rules) -> Cow<'a, Object> {
+pub(super) fn as_trusted<'a>(object: &'a Object, rules: &ReadinessRules) -> Cow<'a, Object> {
     let mut object = Cow::Borrowed(object);
     if rules.for_kind(&object.group_kind()).any(|rule| rule.ignores_generation) {
         object.to_mut().remove("/status", "observedGeneration");
@@ -39,7 +39,7 @@ pub(super) fn as_trusted<'a>(object: &'a Object, rules: &Rules) -> Cow<'a, Objec
 }
 
 /// Whether the status is known to be about the current spec. The first spec has had no other.
-pub fn is_of_this_generation(object: &Object, rules: &Rules) -> bool {
+pub fn is_of_this_generation(object: &Object, rules: &ReadinessRules) -> bool {
     let object = as_trusted(object, rules);
     let reports = object.items("/status/conditions").iter().chain([object.at("/status")]);
     let observed = reports.filter_map(observed_by).max().unwrap_or(1);

@@ -1,20 +1,20 @@
 //! Assesses kro's ResourceGraphDefinitions, and their instances in any group.
 
 use super::condition::Condition;
-use super::{State, StatusPromise, Verdict, conventions};
+use super::{HealthState, HealthVerdict, StatusSchema, conventions};
 use crate::live::Live;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 
 /// Why kro refused a graph.
 #[derive(PartialEq)]
-enum Refusal {
+enum GraphRejection {
     KindNotServed,
     /// A typo, or a field that kro's cached schema of the kind does not have yet.
     UnknownField,
     BadGraph,
 }
 
-impl Refusal {
+impl GraphRejection {
     fn of(message: &str) -> Self {
         const OF_A_FIELD: [&str; 3] =
             ["schema not found for field", "not found in schema", "undefined field"];
@@ -32,28 +32,34 @@ impl Refusal {
 ///
 /// An unknown field reads the same as a typo, so its verdict is a failure. A caller that has just
 /// changed another kind can wait instead: kro's schema cache expires after about 330 s.
-pub fn rgd_may_mend(rgd: &Object) -> bool {
+pub fn rgd_may_recover(rgd: &Object) -> bool {
     Condition::current(rgd, "GraphAccepted", false)
-        .is_some_and(|refused| Refusal::of(refused.message()) != Refusal::BadGraph)
+        .is_some_and(|refused| GraphRejection::of(refused.message()) != GraphRejection::BadGraph)
 }
 
-pub(super) fn assess_rgd(rgd: &Object) -> Verdict {
+pub(super) fn assess_rgd(rgd: &Object) -> HealthVerdict {
     if let Some(refused) = Condition::current(rgd, "GraphAccepted", false) {
-        return match Refusal::of(refused.message()) {
-            Refusal::KindNotServed => {
-                Verdict::progressing("WaitingForKind", "it uses a kind that is not served yet")
-                    .adding(refused.message())
+        return match GraphRejection::of(refused.message()) {
+            GraphRejection::KindNotServed => HealthVerdict::progressing(
+                "WaitingForKind",
+                "it uses a kind that is not served yet",
+            )
+            .adding(refused.message()),
+            GraphRejection::UnknownField | GraphRejection::BadGraph => {
+                refused.verdict(HealthState::Failed)
             }
-            Refusal::UnknownField | Refusal::BadGraph => refused.verdict(State::Failed),
         };
     }
     if let Some(refused) = Condition::current(rgd, "KindReady", false) {
-        return Verdict { word: "KindNotReady".into(), ..refused.verdict(State::Failed) };
+        return HealthVerdict {
+            word: "KindNotReady".into(),
+            ..refused.verdict(HealthState::Failed)
+        };
     }
     if let Some(stopped) = Condition::current(rgd, "ControllerReady", false) {
-        return stopped.verdict(State::Failed).if_it_lasts();
+        return stopped.verdict(HealthState::Failed).if_it_lasts();
     }
-    by_ready_condition(rgd, "Active").unwrap_or_else(Verdict::unobserved)
+    by_ready_condition(rgd, "Active").unwrap_or_else(HealthVerdict::unobserved)
 }
 
 /// Whether the status is kro's. A saved object may have lost the metadata that marks an instance.
@@ -64,10 +70,10 @@ pub(super) fn has_instance_status(object: &Object) -> bool {
         && (has_conditions || crate::kro::is_instance(&Live::of(object)))
 }
 
-pub(super) fn assess_instance(instance: &Object) -> Verdict {
+pub(super) fn assess_instance(instance: &Object) -> HealthVerdict {
     let reconcile = instance.annotation("kro.run/reconcile").unwrap_or_default();
     if ["suspended", "disabled"].iter().any(|value| reconcile.eq_ignore_ascii_case(value)) {
-        return Verdict::held(
+        return HealthVerdict::held(
             "SUSPENDED",
             format!("the annotation kro.run/reconcile is {reconcile}"),
         );
@@ -79,13 +85,13 @@ pub(super) fn assess_instance(instance: &Object) -> Verdict {
     match (lag, instance.text_or_empty("/status/state")) {
         (Some(lag), _) => lag,
         (None, "ERROR") => {
-            Verdict::failed("ERROR", complaint(instance).unwrap_or("kro reports ERROR"))
+            HealthVerdict::failed("ERROR", complaint(instance).unwrap_or("kro reports ERROR"))
                 .if_it_lasts()
         }
         // An RGD that declares conditions of its own replaces kro's, `Ready` included.
         (None, state) => by_ready_condition(instance, "ACTIVE").unwrap_or_else(|| match state {
-            "" => Verdict::unobserved(),
-            _ => conventions::assess(instance, StatusPromise::Conditions),
+            "" => HealthVerdict::unobserved(),
+            _ => conventions::assess(instance, StatusSchema::Conditions),
         }),
     }
 }
@@ -102,21 +108,21 @@ fn complaint(instance: &Object) -> Option<&str> {
         .find(|message| !message.is_empty())
 }
 
-fn by_ready_condition(object: &Object, active: &str) -> Option<Verdict> {
+fn by_ready_condition(object: &Object, active: &str) -> Option<HealthVerdict> {
     let ready = Condition::named(object, "Ready")?;
     Some(ready.lag().unwrap_or_else(|| {
         match (ready.truth(), object.text_or_empty("/status/state")) {
             (Some(true), state) if state == active => {
-                Verdict::ready("READY", format!("kro reports {state} and Ready"))
+                HealthVerdict::ready("READY", format!("kro reports {state} and Ready"))
             }
             (Some(true), state) => {
-                Verdict::waiting(format!("its state is {state:?}, not yet {active}"))
+                HealthVerdict::waiting(format!("its state is {state:?}, not yet {active}"))
             }
             // kro words its ordinary second pass as a failure.
             _ if ready.message().ends_with("cluster mutated") => {
-                Verdict::waiting("kro has just written its children")
+                HealthVerdict::waiting("kro has just written its children")
             }
-            _ => ready.verdict(State::Progressing),
+            _ => ready.verdict(HealthState::Progressing),
         }
     }))
 }

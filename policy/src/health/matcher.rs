@@ -3,8 +3,8 @@
 
 use super::condition::{Condition, status_text};
 use super::path::Path;
-use super::{State, Verdict, generation};
-use crate::object::{Fields, Object};
+use super::{HealthState, HealthVerdict, generation};
+use crate::object::{JsonFields, Object};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -13,14 +13,14 @@ use serde_json::Value;
 #[serde(try_from = "WrittenMatch", into = "WrittenMatch")]
 #[schemars(with = "WrittenMatch")]
 pub struct Match {
-    test: Test,
+    test: MatchTest,
     and: Vec<Match>,
     message: Option<Path>,
     lasting: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Test {
+enum MatchTest {
     Condition { name: String, truth: Option<bool>, reasons: Option<Choices>, under: Option<Path> },
     Field { path: Path, expected: Expected },
 }
@@ -192,7 +192,7 @@ impl TryFrom<WrittenMatch> for Match {
             }
             (Some(name), None) => {
                 let truth = status.map_or(Ok(Some(true)), |status| status.as_truth())?;
-                Test::Condition { name, truth, reasons: reason, under }
+                MatchTest::Condition { name, truth, reasons: reason, under }
             }
             (None, Some(_)) if status.is_some() || reason.is_some() || under.is_some() => {
                 return Err(
@@ -200,7 +200,7 @@ impl TryFrom<WrittenMatch> for Match {
                         .into(),
                 );
             }
-            (None, Some(path)) => Test::Field { path, expected },
+            (None, Some(path)) => MatchTest::Field { path, expected },
             _ => return Err("a match needs exactly one of `condition` and `path`".into()),
         };
         Ok(Self { test, and, message, lasting })
@@ -211,11 +211,11 @@ impl From<Match> for WrittenMatch {
     fn from(Match { test, and, message, lasting }: Match) -> Self {
         let common = Self { and, message, lasting, ..Self::default() };
         match test {
-            Test::Condition { name, truth, reasons, under } => {
+            MatchTest::Condition { name, truth, reasons, under } => {
                 let status = Some(Choices(status_text(truth).into()));
                 Self { condition: Some(name), status, reason: reasons, under, ..common }
             }
-            Test::Field { path, expected } => {
+            MatchTest::Field { path, expected } => {
                 let common = Self { path: Some(path), ..common };
                 match expected {
                     Expected::Anything => common,
@@ -231,34 +231,40 @@ impl From<Match> for WrittenMatch {
 }
 
 /// The result of a test at one place: the verdict that it supports, or what is still awaited there.
-type Finding = Result<Verdict, Verdict>;
+type MatchResult = Result<HealthVerdict, HealthVerdict>;
 
 impl Match {
     /// The verdict `state`, if the test holds in any place that it reaches.
-    pub(super) fn anywhere(&self, object: &Object, state: State) -> Option<Verdict> {
+    pub(super) fn anywhere(&self, object: &Object, state: HealthState) -> Option<HealthVerdict> {
         let found = self.test.findings(object, state).into_iter().find_map(Result::ok)?;
         let verdict = self.explained(found, object);
-        let verdict =
-            if self.lasting && state == State::Failed { verdict.if_it_lasts() } else { verdict };
+        let verdict = if self.lasting && state == HealthState::Failed {
+            verdict.if_it_lasts()
+        } else {
+            verdict
+        };
         self.and.iter().all(|other| other.anywhere(object, state).is_some()).then_some(verdict)
     }
 
     /// Ready if the test holds in every place that it reaches, of which there must be one.
-    pub(super) fn everywhere(&self, object: &Object) -> Finding {
-        let findings =
-            self.test.findings(object, State::Ready).into_iter().collect::<Result<Vec<_>, _>>();
+    pub(super) fn everywhere(&self, object: &Object) -> MatchResult {
+        let findings = self
+            .test
+            .findings(object, HealthState::Ready)
+            .into_iter()
+            .collect::<Result<Vec<_>, _>>();
         let ready = findings
             .map_err(|awaited| self.explained(awaited, object))?
             .pop()
-            .ok_or_else(Verdict::unobserved)?;
+            .ok_or_else(HealthVerdict::unobserved)?;
         self.and.iter().try_for_each(|other| other.everywhere(object).map(drop))?;
         Ok(ready)
     }
 
     pub(super) fn paths(&self) -> Vec<&Path> {
         let own = match &self.test {
-            Test::Condition { under, .. } => [under.as_ref(), None],
-            Test::Field { path, expected } => match expected {
+            MatchTest::Condition { under, .. } => [under.as_ref(), None],
+            MatchTest::Field { path, expected } => match expected {
                 Expected::SameAs(other)
                 | Expected::DiffersFrom(other)
                 | Expected::LagsBehind(other) => [Some(path), Some(other)],
@@ -269,7 +275,7 @@ impl Match {
         own.chain(self.and.iter().flat_map(Self::paths)).collect()
     }
 
-    fn explained(&self, verdict: Verdict, object: &Object) -> Verdict {
+    fn explained(&self, verdict: HealthVerdict, object: &Object) -> HealthVerdict {
         let texts = self.message.iter().flat_map(|path| path.values(&object.0));
         verdict.adding(
             texts.filter_map(Value::as_str).find(|text| !text.is_empty()).unwrap_or_default(),
@@ -277,8 +283,8 @@ impl Match {
     }
 }
 
-impl Test {
-    fn findings(&self, object: &Object, state: State) -> Vec<Finding> {
+impl MatchTest {
+    fn findings(&self, object: &Object, state: HealthState) -> Vec<MatchResult> {
         match self {
             Self::Condition { name, truth, reasons, under } => {
                 let holders = under
@@ -288,7 +294,7 @@ impl Test {
                     let Some(found) =
                         Condition::under(object, holder).find(|found| found.name() == name)
                     else {
-                        return Err(Verdict::waiting(format!(
+                        return Err(HealthVerdict::waiting(format!(
                             "waiting for {name}={}",
                             status_text(*truth)
                         )));
@@ -298,7 +304,7 @@ impl Test {
                     match found.lag() {
                         Some(lag) => Err(lag),
                         None if found.truth() == *truth && reason_fits => Ok(found.verdict(state)),
-                        None => Err(found.verdict(State::Progressing)),
+                        None => Err(found.verdict(HealthState::Progressing)),
                     }
                 };
                 holders.into_iter().map(judge).collect()
@@ -316,7 +322,13 @@ impl Test {
 }
 
 impl Expected {
-    fn judge(&self, object: &Object, path: &Path, value: &Value, state: State) -> Finding {
+    fn judge(
+        &self,
+        object: &Object,
+        path: &Path,
+        value: &Value,
+        state: HealthState,
+    ) -> MatchResult {
         let text = scalar_text(value);
         let (holds, wanted) = match self {
             Self::Anything => (!is_empty(value), "set".to_owned()),
@@ -348,15 +360,15 @@ impl Expected {
             None => "set".to_owned(),
         };
         if let (true, Self::DiffersFrom(other) | Self::LagsBehind(other)) = (holds, self) {
-            Ok(Verdict::quoting(state, "", format!("{path} differs from {other}")))
+            Ok(HealthVerdict::quoting(state, "", format!("{path} differs from {other}")))
         } else if holds {
-            Ok(Verdict::quoting(
+            Ok(HealthVerdict::quoting(
                 state,
                 value.as_str().unwrap_or_default(),
                 format!("{path} is {shown}"),
             ))
         } else {
-            Err(Verdict::waiting(format!("waiting for {path} to be {wanted}; it is {shown}")))
+            Err(HealthVerdict::waiting(format!("waiting for {path} to be {wanted}; it is {shown}")))
         }
     }
 }

@@ -14,26 +14,26 @@ mod rule;
 mod rules;
 mod verdict;
 
-pub use facts::{Facts, StatusPromise, VolumeBinding};
+pub use facts::{HealthFacts, StatusSchema, VolumeBinding};
 pub use generation::{is_of_this_generation, last_applied, last_reported};
-pub use kro::rgd_may_mend;
+pub use kro::rgd_may_recover;
 pub use matcher::Match;
 pub use path::Path;
-pub use rule::{FatalMessage, Rule};
-pub use rules::Rules;
-pub use verdict::{Certainty, State, Verdict};
+pub use rule::{FatalMessage, ReadinessRule};
+pub use rules::ReadinessRules;
+pub use verdict::{Certainty, HealthState, HealthVerdict};
 
 use crate::identity::{GroupKind, JOB, RGD};
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 
 /// The annotation to set to `"false"` on an object that a deploy must not wait for.
 pub const WAIT_ANNOTATION: &str = "slipway.dev/wait";
 
 /// Judges an object's readiness. A waiter is done at `Ready` and `Held`, and keeps waiting on
 /// `Progressing` and `Unknown`.
-pub fn assess(object: &Object, rules: &Rules, facts: &Facts) -> Verdict {
+pub fn assess(object: &Object, rules: &ReadinessRules, facts: &HealthFacts) -> HealthVerdict {
     if is_terminating(object) {
-        return Verdict::progressing("TERMINATING", "it is being deleted");
+        return HealthVerdict::progressing("TERMINATING", "it is being deleted");
     }
     let kind = object.group_kind();
     let object = &*generation::as_trusted(object, rules);
@@ -55,7 +55,7 @@ pub fn assess(object: &Object, rules: &Rules, facts: &Facts) -> Verdict {
 }
 
 /// Whether the verdict would differ if the object had no status.
-pub fn rests_on_status(object: &Object, rules: &Rules, facts: &Facts) -> bool {
+pub fn rests_on_status(object: &Object, rules: &ReadinessRules, facts: &HealthFacts) -> bool {
     let mut bare = object.clone();
     bare.remove("", "status");
     assess(&bare, rules, facts) != assess(object, rules, facts)
@@ -63,7 +63,7 @@ pub fn rests_on_status(object: &Object, rules: &Rules, facts: &Facts) -> bool {
 
 /// Whether objects of this kind can keep a waiter waiting. Built-in kinds that cannot need no
 /// watch.
-pub fn has_readiness(kind: &GroupKind, rules: &Rules) -> bool {
+pub fn has_readiness(kind: &GroupKind, rules: &ReadinessRules) -> bool {
     !kind.is_built_in() || builtin::can_block(kind) || rules.for_kind(kind).next().is_some()
 }
 

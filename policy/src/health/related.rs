@@ -1,20 +1,20 @@
 //! Finds the other objects in the same namespace that a rule's verdict depends on.
 
-use super::{Path, Rules};
+use super::{Path, ReadinessRules};
 use crate::identity::{GroupKind, ObjectKey};
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use crate::period::Period;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The polling interval assumed for a controller whose own is not set, or cannot be read.
-const USUAL_INTERVAL: Period = Period::seconds(60);
+const DEFAULT_POLL_INTERVAL: Period = Period::seconds(60);
 
 /// An object that the controller makes, and on which it does not report.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "AwaitedObject")]
-pub struct Awaited {
+pub struct AwaitedObject {
     #[serde(default)]
     group: String,
     kind: String,
@@ -26,14 +26,14 @@ pub struct Awaited {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "PolledObject")]
-pub struct Subject {
+pub struct PolledObject {
     /// The field that has its `apiVersion`, `kind` and `name`.
     pub(super) reference: Path,
     /// The field that says how often it is polled. Without a value, that is once a minute.
     pub(super) interval: Path,
 }
 
-impl Rules {
+impl ReadinessRules {
     /// The object that must be ready beside this one.
     pub fn awaited_by(&self, object: &Object) -> Option<ObjectKey> {
         let kind = object.group_kind();
@@ -51,6 +51,6 @@ impl Rules {
         let kind = GroupKind::new(group, reference.text("/kind")?);
         let interval = subject.interval.text(&object.0).and_then(|text| text.parse().ok());
         let key = kind.named(object.namespace(), reference.text("/name")?);
-        Some((key, interval.unwrap_or(USUAL_INTERVAL)))
+        Some((key, interval.unwrap_or(DEFAULT_POLL_INTERVAL)))
     }
 }

@@ -1,7 +1,7 @@
 //! A readiness rule for some kinds, as users and the shipped files write it.
 
-use super::related::{Awaited, Subject};
-use super::{Match, Path, State, Verdict, generation};
+use super::related::{AwaitedObject, PolledObject};
+use super::{HealthState, HealthVerdict, Match, Path, generation};
 use crate::identity::GroupKind;
 use crate::object::Object;
 use schemars::JsonSchema;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(rename = "ReadinessRule")]
-pub struct Rule {
+pub struct ReadinessRule {
     /// The API group, without a version. Empty for the core group; `*.example.com` for its
     /// subgroups.
     #[serde(default)]
@@ -26,10 +26,10 @@ pub struct Rule {
     pub(super) ignores_generation: bool,
     /// Another object, which must be ready too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) awaits: Option<Awaited>,
+    pub(super) awaits: Option<AwaitedObject>,
     /// Another object, whose change also outdates this one's status.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) reports_on: Option<Subject>,
+    pub(super) reports_on: Option<PolledObject>,
     /// The rule applies only to objects that match all of these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     when: Vec<Match>,
@@ -136,7 +136,7 @@ impl Kinds {
     }
 }
 
-impl Rule {
+impl ReadinessRule {
     pub fn covers(&self, kind: &GroupKind) -> bool {
         let names_it = |name: &String| name == "*" || name.eq_ignore_ascii_case(&kind.kind);
         self.group.covers(&kind.group) && self.kind.names().iter().any(names_it)
@@ -159,21 +159,21 @@ impl Rule {
     pub(super) fn assess(
         &self,
         object: &Object,
-        by_default: impl Fn() -> Verdict,
-    ) -> Option<Verdict> {
+        by_default: impl Fn() -> HealthVerdict,
+    ) -> Option<HealthVerdict> {
         if self.when.iter().any(|test| test.everywhere(object).is_err()) {
             return None;
         }
         let any =
             |matches: &[Match], state| matches.iter().find_map(|test| test.anywhere(object, state));
-        let interrupted = any(&self.failed, State::Failed)
-            .or_else(|| any(&self.held, State::Held))
-            .or_else(|| any(&self.progressing, State::Progressing));
+        let interrupted = any(&self.failed, HealthState::Failed)
+            .or_else(|| any(&self.held, HealthState::Held))
+            .or_else(|| any(&self.progressing, HealthState::Progressing));
         if interrupted.is_some() {
             return interrupted;
         }
         if self.ready.is_empty() {
-            return self.present.then(Verdict::present);
+            return self.present.then(HealthVerdict::present);
         }
         Some(
             match self
@@ -183,14 +183,14 @@ impl Rule {
                 .collect::<Result<Vec<_>, _>>()
             {
                 Ok(proofs) => generation::status_lag(object).unwrap_or_else(|| {
-                    Verdict::ready(
+                    HealthVerdict::ready(
                         "READY",
                         proofs.into_iter().map(|proof| proof.reason).collect::<Vec<_>>().join("; "),
                     )
                 }),
                 // A rule that is silent on failure must not turn a plain one into a timeout.
                 Err(awaited) if !self.can_fail() => Some(by_default())
-                    .filter(|verdict| verdict.state == State::Failed)
+                    .filter(|verdict| verdict.state == HealthState::Failed)
                     .unwrap_or(awaited),
                 Err(awaited) => awaited,
             },

@@ -9,7 +9,7 @@ use std::fmt;
 )]
 #[serde(rename_all = "lowercase")]
 #[schemars(rename = "Readiness")]
-pub enum State {
+pub enum HealthState {
     Ready,
     Progressing,
     /// Not ready, on purpose or for a cause that a deploy should not wait for.
@@ -19,14 +19,14 @@ pub enum State {
     Unknown,
 }
 
-impl State {
+impl HealthState {
     /// Whether a waiter stops waiting, with success.
     pub fn is_done(self) -> bool {
         matches!(self, Self::Ready | Self::Held)
     }
 }
 
-impl fmt::Display for State {
+impl fmt::Display for HealthState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Ready => "ready",
@@ -48,8 +48,8 @@ pub enum Certainty {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Verdict {
-    pub state: State,
+pub struct HealthVerdict {
+    pub state: HealthState,
     /// A label that fits a table cell: `READY`, `PROGRESSING(1/3)`, `BuildFailed`.
     pub word: String,
     /// The explanation, in the cluster's own words where it gave any.
@@ -57,29 +57,33 @@ pub struct Verdict {
     pub certainty: Certainty,
 }
 
-impl Verdict {
-    pub(super) fn new(state: State, word: impl Into<String>, reason: impl Into<String>) -> Self {
+impl HealthVerdict {
+    pub(super) fn new(
+        state: HealthState,
+        word: impl Into<String>,
+        reason: impl Into<String>,
+    ) -> Self {
         Self { state, word: word.into(), reason: reason.into(), certainty: Certainty::Certain }
     }
 
     pub fn ready(word: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self::new(State::Ready, word, reason)
+        Self::new(HealthState::Ready, word, reason)
     }
 
     pub fn progressing(word: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self::new(State::Progressing, word, reason)
+        Self::new(HealthState::Progressing, word, reason)
     }
 
     pub fn held(word: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self::new(State::Held, word, reason)
+        Self::new(HealthState::Held, word, reason)
     }
 
     pub fn failed(word: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self::new(State::Failed, word, reason)
+        Self::new(HealthState::Failed, word, reason)
     }
 
     pub fn unknown(reason: impl Into<String>) -> Self {
-        Self::new(State::Unknown, "UNKNOWN", reason)
+        Self::new(HealthState::Unknown, "UNKNOWN", reason)
     }
 
     pub fn if_it_lasts(self) -> Self {
@@ -103,9 +107,9 @@ impl Verdict {
     }
 
     /// Names the verdict by the cluster's own text, if that is short enough for a word.
-    pub(super) fn quoting(state: State, text: &str, reason: impl Into<String>) -> Self {
+    pub(super) fn quoting(state: HealthState, text: &str, reason: impl Into<String>) -> Self {
         let is_word = (1..=48).contains(&text.len()) && text.chars().all(|c| c.is_ascii_graphic());
-        let word = if is_word && state != State::Ready {
+        let word = if is_word && state != HealthState::Ready {
             text.to_owned()
         } else {
             state.to_string().to_uppercase()

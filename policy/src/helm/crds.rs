@@ -6,7 +6,7 @@ use crate::apply::declared_contents;
 use crate::identity::StackId;
 use crate::live::Live;
 use crate::marks;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use crate::period::Period;
 use serde_json::Value;
 
@@ -15,38 +15,38 @@ use serde_json::Value;
 const INSTALL_LEAD: Period = Period::seconds(90);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Treatment {
+pub enum CrdAction {
     Deploy,
     /// The stack keeps its earlier manifest of the CRD, so that no prune deletes it.
     KeepAsDeclared,
     LeaveOut,
 }
 
-pub struct Chooser<'a> {
+pub struct CrdPolicy<'a> {
     pub stack: &'a StackId,
     /// The Helm release that the stack is taking over.
     pub helms: Option<&'a RecordedRelease>,
     pub skip_crds: bool,
 }
 
-impl Chooser<'_> {
-    pub fn treatment(&self, manifest: &Object, current: Option<&Object>) -> Treatment {
+impl CrdPolicy<'_> {
+    pub fn treatment(&self, manifest: &Object, current: Option<&Object>) -> CrdAction {
         let Some(current) = current else {
-            return if self.skip_crds { Treatment::LeaveOut } else { Treatment::Deploy };
+            return if self.skip_crds { CrdAction::LeaveOut } else { CrdAction::Deploy };
         };
         let live = Live::of(current);
         let is_held = marks::belongs_to(&live, self.stack);
-        let is_own = marks::custodian(&live).as_ref() == Some(self.stack)
+        let is_own = marks::owning_stack(&live).as_ref() == Some(self.stack)
             || (is_held && marks::other_holders(&live, self.stack).is_empty())
             || self.helms.is_some_and(|release| is_made_by(release, current));
         let is_shared =
             marks::holders(&live).any(|(_, contents)| contents == declared_contents(manifest));
         if !self.skip_crds && (is_own || is_shared) {
-            Treatment::Deploy
+            CrdAction::Deploy
         } else if is_held {
-            Treatment::KeepAsDeclared
+            CrdAction::KeepAsDeclared
         } else {
-            Treatment::LeaveOut
+            CrdAction::LeaveOut
         }
     }
 }

@@ -10,7 +10,7 @@ pub use record::{
     version_of,
 };
 pub use rendering::{
-    ChartInputs, ChartRelease, Numbering, PreviousValues, ValuesChoice, digest_of_values,
+    ChartInputs, ChartRelease, PreviousValues, RevisionNumbering, ValuesChoice, digest_of_values,
 };
 
 use crate::identity::ObjectKey;

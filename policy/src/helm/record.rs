@@ -1,11 +1,11 @@
 //! The Secrets or ConfigMaps in which Helm stores a release, one for each revision.
 
 use super::ReleaseId;
-use crate::catalog::{Catalog, Scope};
+use crate::catalog::{Catalog, ResourceScope};
 use crate::identity::{CONFIG_MAP, ObjectKey, SECRET};
-use crate::inventory::Listing;
+use crate::inventory::EntryRole;
 use crate::live::Live;
-use crate::manifest::{Document, Fault, Reader};
+use crate::manifest::{Document, ManifestFault, Reader};
 use crate::object::Object;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
@@ -41,8 +41,8 @@ pub fn is_installed(records: &[Live]) -> bool {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct RecordedRevision {
-    info: Info,
-    chart: Chart,
+    info: RecordedInfo,
+    chart: RecordedChart,
     config: Option<Map<String, Value>>,
     manifest: String,
     hooks: Option<Vec<RecordedHook>>,
@@ -50,20 +50,20 @@ pub struct RecordedRevision {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Info {
+struct RecordedInfo {
     first_deployed: String,
     status: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Chart {
-    files: Option<Vec<File>>,
+struct RecordedChart {
+    files: Option<Vec<RecordedFile>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct File {
+struct RecordedFile {
     name: String,
     data: Option<String>,
 }
@@ -104,7 +104,7 @@ impl RecordedRelease {
 
     /// The revisions whose objects may be in the cluster: the newest, back to the last that was
     /// deployed in full.
-    fn standing(&self) -> &[RecordedRevision] {
+    fn live_revisions(&self) -> &[RecordedRevision] {
         if !self.is_installed() {
             return self.revisions.get(..usize::from(self.counts_remnants)).unwrap_or_default();
         }
@@ -116,7 +116,7 @@ impl RecordedRelease {
 
     /// The revision that `helm upgrade` would build on.
     fn current(&self) -> Option<&RecordedRevision> {
-        let standing = self.standing();
+        let standing = self.live_revisions();
         standing.iter().find(|it| it.info.status == "deployed").or(standing.first())
     }
 
@@ -126,12 +126,15 @@ impl RecordedRelease {
     }
 
     /// Returns the objects and hooks of the newest revision.
-    pub fn documents(&self) -> (Vec<Document>, Vec<Fault>) {
-        let newest = self.standing().first().into_iter();
+    pub fn documents(&self) -> (Vec<Document>, Vec<ManifestFault>) {
+        let newest = self.live_revisions().first().into_iter();
         self.read(newest.flat_map(|it| it.hook_manifests().chain([it.manifest.as_str()])))
     }
 
-    fn read<'t>(&self, texts: impl Iterator<Item = &'t str>) -> (Vec<Document>, Vec<Fault>) {
+    fn read<'t>(
+        &self,
+        texts: impl Iterator<Item = &'t str>,
+    ) -> (Vec<Document>, Vec<ManifestFault>) {
         let mut reader = Reader::default();
         for text in texts {
             reader.read(&format!("the record of {}", self.id), text.as_bytes());
@@ -141,10 +144,13 @@ impl RecordedRelease {
 
     /// Returns every object that the release may have created, and the faults in its manifests. A
     /// chart may render a hook only for its install, so the hooks of all revisions count.
-    pub fn objects(&self, catalog: &Catalog) -> (BTreeMap<ObjectKey, Listing>, Vec<Fault>) {
+    pub fn objects(
+        &self,
+        catalog: &Catalog,
+    ) -> (BTreeMap<ObjectKey, EntryRole>, Vec<ManifestFault>) {
         let mut objects = BTreeMap::new();
         let mut all_faults = Vec::new();
-        let mut add = |(documents, mut faults): (Vec<Document>, Vec<Fault>), listing| {
+        let mut add = |(documents, mut faults): (Vec<Document>, Vec<ManifestFault>), listing| {
             let keys = documents.iter().filter_map(|it| self.key_of(&it.object.parse(), catalog));
             objects.extend(keys.map(|key| (key, listing)));
             all_faults.append(&mut faults);
@@ -152,10 +158,10 @@ impl RecordedRelease {
         for revision in
             self.revisions.iter().filter(|_| self.is_installed() || self.counts_remnants)
         {
-            add(self.read(revision.hook_manifests()), Listing::Hook);
+            add(self.read(revision.hook_manifests()), EntryRole::Hook);
         }
-        for revision in self.standing() {
-            add(self.read([revision.manifest.as_str()].into_iter()), Listing::Declared);
+        for revision in self.live_revisions() {
+            add(self.read([revision.manifest.as_str()].into_iter()), EntryRole::Declared);
         }
         (objects, all_faults)
     }
@@ -163,7 +169,7 @@ impl RecordedRelease {
     fn key_of(&self, object: &Object, catalog: &Catalog) -> Option<ObjectKey> {
         let kind = object.group_kind();
         let namespace = match catalog.get(&kind).map(|resource| resource.scope) {
-            Some(Scope::Cluster) => None,
+            Some(ResourceScope::Cluster) => None,
             _ => object.namespace().or(Some(&self.id.namespace)),
         };
         (!object.name().is_empty()).then(|| kind.named(namespace, object.name()))

@@ -7,7 +7,7 @@ use crate::failure::{Code, Failure};
 use crate::hook::Hook;
 use crate::identity::Digest;
 use crate::object::Object;
-use crate::record::{Revision, Revisions, Unreadable, each_line, encode_lines};
+use crate::record::{RecordFormatError, Revision, Revisions, each_line, encode_lines};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -84,11 +84,11 @@ impl ChartInputs {
         encode_lines([Value::Object(self.values.clone())].into_iter().chain(tests))
     }
 
-    pub fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
+    pub fn decode(bytes: &[u8]) -> Result<Self, RecordFormatError> {
         let mut lines = each_line::<Map<String, Value>>(bytes)?;
-        let values = lines.next().ok_or(Unreadable::Malformed)??;
+        let values = lines.next().ok_or(RecordFormatError::Malformed)??;
         let test = |line: Result<Map<_, _>, _>| {
-            Hook::of(&Object(line?.into())).ok_or(Unreadable::Malformed)
+            Hook::of(&Object(line?.into())).ok_or(RecordFormatError::Malformed)
         };
         Ok(Self { values, tests: lines.map(test).collect::<Result<_, _>>()? })
     }
@@ -96,7 +96,7 @@ impl ChartInputs {
 
 /// The candidates for a chart's `.Release.Revision`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Numbering {
+pub struct RevisionNumbering {
     pub is_upgrade: bool,
     /// The numbers of earlier revisions, each with what it rendered. A deploy that renders the same
     /// under such a number keeps it, so that a Job which is named after it does not run again.
@@ -106,7 +106,7 @@ pub struct Numbering {
     pub offset: i64,
 }
 
-impl Numbering {
+impl RevisionNumbering {
     /// Works out the numbers from the stack's and Helm's revisions. `is_lost` means that the stack
     /// has objects, but its record is gone.
     pub fn new(

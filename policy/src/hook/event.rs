@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// The kind of operation, which decides the hooks that run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Occasion {
+pub enum HookOperation {
     Install,
     Upgrade,
     Rollback,
@@ -20,7 +20,7 @@ pub enum Occasion {
 /// The phase of an operation in which a hook runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Moment {
+pub enum HookPhase {
     Before,
     /// The hook runs once the objects of its own wave are written.
     During,
@@ -32,7 +32,7 @@ pub enum Moment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[schemars(rename = "HookEvent")]
-pub enum Event {
+pub enum HookEvent {
     PreInstall,
     PostInstall,
     PreUpgrade,
@@ -52,9 +52,9 @@ pub enum Event {
     #[serde(rename = "SyncFail")]
     SyncFail,
 }
-crate::display_as_serialized!(Event);
+crate::display_as_serialized!(HookEvent);
 
-impl Event {
+impl HookEvent {
     /// Parses one of Helm's event names, ignoring case as Helm does.
     pub(super) fn of_helm(name: &str) -> Option<Self> {
         serde_json::from_value(name.to_lowercase().into()).ok()
@@ -68,22 +68,22 @@ impl Event {
         }
     }
 
-    pub fn moment(self, occasion: Occasion) -> Option<Moment> {
-        use Occasion::{Delete, Install, Rollback, Test, Upgrade};
+    pub fn moment(self, occasion: HookOperation) -> Option<HookPhase> {
+        use HookOperation::{Delete, Install, Rollback, Test, Upgrade};
         match (self, occasion) {
             (Self::PreInstall, Install)
             | (Self::PreUpgrade, Upgrade)
             | (Self::PreRollback, Rollback)
             | (Self::PreDelete, Delete)
-            | (Self::PreSync, Install | Upgrade) => Some(Moment::Before),
-            (Self::Sync, Install | Upgrade) => Some(Moment::During),
+            | (Self::PreSync, Install | Upgrade) => Some(HookPhase::Before),
+            (Self::Sync, Install | Upgrade) => Some(HookPhase::During),
             (Self::PostInstall, Install)
             | (Self::PostUpgrade, Upgrade)
             | (Self::PostRollback, Rollback)
             | (Self::PostDelete, Delete)
             | (Self::Test, Test)
-            | (Self::PostSync, Install | Upgrade) => Some(Moment::After),
-            (Self::SyncFail, Install | Upgrade) => Some(Moment::OnFailure),
+            | (Self::PostSync, Install | Upgrade) => Some(HookPhase::After),
+            (Self::SyncFail, Install | Upgrade) => Some(HookPhase::OnFailure),
             _ => None,
         }
     }

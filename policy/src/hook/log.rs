@@ -3,14 +3,14 @@
 //! The log of an unfinished release lasts until a hook of another release starts. So a retry does
 //! not repeat a migration that has succeeded, even after a rollback.
 
-use super::{Due, Moment, Occasion};
+use super::{HookOperation, HookPhase, ScheduledHook};
 use crate::identity::{Digest, ObjectKey};
 use serde::{Deserialize, Serialize};
 
 /// The latest run of each hook, for one bundle on one occasion, such as an upgrade.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct HookLog {
-    of: Option<(Digest, Occasion)>,
+    of: Option<(Digest, HookOperation)>,
     runs: Vec<HookRun>,
 }
 
@@ -63,16 +63,16 @@ impl HookLog {
     }
 
     pub(crate) fn is_of_tests(&self) -> bool {
-        matches!(self.of, Some((_, Occasion::Test)))
+        matches!(self.of, Some((_, HookOperation::Test)))
     }
 
     /// Returns the log for this bundle and occasion, which is empty if this log is of any other.
-    pub fn about(&self, bundle: &Digest, occasion: Occasion) -> Self {
+    pub fn about(&self, bundle: &Digest, occasion: HookOperation) -> Self {
         let of = Some((bundle.clone(), occasion));
         Self { runs: if self.of == of { self.runs.clone() } else { Vec::new() }, of }
     }
 
-    pub(crate) fn forget(&mut self, bundle: &Digest, occasion: Occasion) {
+    pub(crate) fn forget(&mut self, bundle: &Digest, occasion: HookOperation) {
         if self.of == Some((bundle.clone(), occasion)) {
             *self = Self::default();
         }
@@ -80,7 +80,7 @@ impl HookLog {
 
     /// Forgets the runs of delete hooks that belong to other operations.
     pub(crate) fn forget_delete_hooks_before(&mut self, operation: &str) {
-        if matches!(self.of, Some((_, Occasion::Delete))) {
+        if matches!(self.of, Some((_, HookOperation::Delete))) {
             self.runs.retain(|run| run.operation == operation);
         }
     }
@@ -98,7 +98,7 @@ impl HookLog {
     }
 
     /// Records a hook as having succeeded in an earlier operation, unless the log has a run of it.
-    pub(crate) fn assume_success(&mut self, due: &Due) {
+    pub(crate) fn assume_success(&mut self, due: &ScheduledHook) {
         if self.run_of(due).is_none() {
             let object = due.hook.instance("", due.point.moment).key();
             let operation = String::new();
@@ -107,7 +107,7 @@ impl HookLog {
         }
     }
 
-    pub fn run_of(&self, due: &Due) -> Option<&HookRun> {
+    pub fn run_of(&self, due: &ScheduledHook) -> Option<&HookRun> {
         self.runs.iter().find(|run| run.index == due.index && due.hook.makes(&run.object))
     }
 
@@ -118,11 +118,11 @@ impl HookLog {
     }
 
     /// Decides what this operation does about the hook.
-    pub fn next(&self, due: &Due, operation: &str) -> Next<'_> {
+    pub fn next(&self, due: &ScheduledHook, operation: &str) -> Next<'_> {
         let Some(run) = self.run_of(due) else { return Next::Start };
         match (&run.state, run.operation == operation) {
             // A failure hook runs again for each operation that fails.
-            (_, false) if due.point.moment == Moment::OnFailure => Next::Start,
+            (_, false) if due.point.moment == HookPhase::OnFailure => Next::Start,
             (RunState::Intended | RunState::Started { .. }, _) => Next::Attach(run),
             (RunState::Succeeded, _) | (RunState::Skipped, true) => Next::Skip,
             (RunState::Failed { .. }, true) => Next::GiveUp,

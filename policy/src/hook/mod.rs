@@ -8,29 +8,29 @@ mod running;
 mod schedule;
 mod skip;
 
-pub use event::{Event, Moment, Occasion};
+pub use event::{HookEvent, HookOperation, HookPhase};
 pub use log::{HookLog, HookRun, Next, RunState};
 pub use needs::needed_by_delete_hooks;
 pub use passive::passive_prefix;
-pub use running::{Clearance, RunStatus, is_hook_run};
-pub use schedule::{Due, HookItem, HookState, Point, Schedule};
-pub use skip::{Remains, SkipReason, subjects, to_look_for};
+pub use running::{OverlapAction, RunStatus, is_hook_run};
+pub use schedule::{HookItem, HookPoint, HookSchedule, HookState, ScheduledHook};
+pub use skip::{DeleteHookContext, SkipReason, keys_to_read, pre_delete_targets};
 
 use crate::bundle::{Bundle, Manifest};
 use crate::identity::{Digest, JOB, ObjectKey, PERSISTENT_VOLUME, POD, VOLUME_CLAIM};
 use crate::inventory::Inventory;
 use crate::live::Live;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use serde_json::Value;
 
 const HELM: &str = "helm.sh/hook";
 const ARGO: &str = "argocd.argoproj.io/hook";
 /// The length of a generated name's suffix, as in the names that the API server generates.
 const SUFFIX: usize = 5;
-const LONGEST_STEM: usize = 63 - SUFFIX;
+const MAX_NAME_PREFIX: usize = 63 - SUFFIX;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Dialect {
+enum HookDialect {
     Helm,
     Argo,
 }
@@ -48,9 +48,9 @@ pub struct Hook {
     pub key: ObjectKey,
     pub manifest: Manifest,
     /// The events on which the hook runs. Empty if it never does.
-    pub events: Vec<Event>,
+    pub events: Vec<HookEvent>,
     weight: i32,
-    dialect: Dialect,
+    dialect: HookDialect,
     policies: Vec<DeletePolicy>,
     has_generated_name: bool,
 }
@@ -87,7 +87,7 @@ pub fn was_made_as_hook(live: &Live) -> bool {
 }
 
 /// Whether the object is a Job or a Pod, so that creating it runs something.
-pub fn is_run(key: &ObjectKey) -> bool {
+pub fn is_job_or_pod(key: &ObjectKey) -> bool {
     key.is(JOB) || key.is(POD)
 }
 
@@ -100,14 +100,16 @@ pub fn has_completed(run: &Object) -> bool {
 /// from another manifest.
 pub fn has_stale_object(bundle: &Bundle, inventory: &Inventory) -> bool {
     let is_lasting = |hook: &&Hook| {
-        hook.runs_on(Occasion::Upgrade)
-            && !is_run(&hook.key)
+        hook.runs_on(HookOperation::Upgrade)
+            && !is_job_or_pod(&hook.key)
             && !bundle.objects.contains_key(&hook.key)
     };
     bundle.hooks.iter().filter(is_lasting).any(|hook| {
         let mut namesakes = bundle.hooks.iter().filter(|other| other.key == hook.key);
         let applied = inventory.get(&hook.key).and_then(|entry| entry.applied.as_ref());
-        applied.is_some_and(|applied| !namesakes.any(|it| applied.is_of(&it.manifest.digest())))
+        applied.is_some_and(|applied| {
+            !namesakes.any(|it| applied.matches_manifest(&it.manifest.digest()))
+        })
     })
 }
 
@@ -118,22 +120,22 @@ impl Hook {
     pub fn of(object: &Object) -> Option<Self> {
         let listed = |name| annotation(&object.0, name).map(words);
         let argo_says = |word| listed(ARGO).is_some_and(|mut events| events.any(|it| it == word));
-        let (dialect, events): (_, Vec<Event>) = match (listed(HELM), listed(ARGO)) {
-            _ if argo_says("Skip") => (Dialect::Argo, Vec::new()),
+        let (dialect, events): (_, Vec<HookEvent>) = match (listed(HELM), listed(ARGO)) {
+            _ if argo_says("Skip") => (HookDialect::Argo, Vec::new()),
             // A chart adds `Sync` to a hook that its pods wait for, which could never run after
             // them.
             (Some(helms), Some(argos)) if argo_says("Sync") => {
                 let deletes = helms
-                    .filter_map(Event::of_helm)
-                    .filter(|it| it.moment(Occasion::Delete).is_some());
-                (Dialect::Argo, argos.filter_map(Event::of_argo).chain(deletes).collect())
+                    .filter_map(HookEvent::of_helm)
+                    .filter(|it| it.moment(HookOperation::Delete).is_some());
+                (HookDialect::Argo, argos.filter_map(HookEvent::of_argo).chain(deletes).collect())
             }
-            (Some(names), _) => (Dialect::Helm, names.filter_map(Event::of_helm).collect()),
-            (None, names) => (Dialect::Argo, names?.filter_map(Event::of_argo).collect()),
+            (Some(names), _) => (HookDialect::Helm, names.filter_map(HookEvent::of_helm).collect()),
+            (None, names) => (HookDialect::Argo, names?.filter_map(HookEvent::of_argo).collect()),
         };
         let (weight, policy) = match dialect {
-            Dialect::Helm => ("helm.sh/hook-weight", "helm.sh/hook-delete-policy"),
-            Dialect::Argo => {
+            HookDialect::Helm => ("helm.sh/hook-weight", "helm.sh/hook-delete-policy"),
+            HookDialect::Argo => {
                 ("argocd.argoproj.io/sync-wave", "argocd.argoproj.io/hook-delete-policy")
             }
         };
@@ -148,7 +150,7 @@ impl Hook {
         let has_generated_name = object.name().is_empty();
         if has_generated_name {
             let stem = object.text_or_empty("/metadata/generateName");
-            key.name = stem.chars().take(LONGEST_STEM).collect();
+            key.name = stem.chars().take(MAX_NAME_PREFIX).collect();
         }
         let hook = Self {
             key,
@@ -167,17 +169,17 @@ impl Hook {
         (!is_ordinary).then_some(hook)
     }
 
-    pub fn runs_on(&self, occasion: Occasion) -> bool {
+    pub fn runs_on(&self, occasion: HookOperation) -> bool {
         self.events.iter().any(|event| event.moment(occasion).is_some())
     }
 
     pub fn runs_in_deploys(&self) -> bool {
-        self.runs_on(Occasion::Install) || self.runs_on(Occasion::Upgrade)
+        self.runs_on(HookOperation::Install) || self.runs_on(HookOperation::Upgrade)
     }
 
     pub(crate) fn is_unknown_to_format_1(&self) -> bool {
         let was_left_out =
-            self.dialect == Dialect::Helm && !self.events.is_empty() && !self.runs_in_deploys();
+            self.dialect == HookDialect::Helm && !self.events.is_empty() && !self.runs_in_deploys();
         was_left_out || self.has_generated_name
     }
 
@@ -194,7 +196,7 @@ impl Hook {
     }
 
     /// The object for one run. A generated name is chosen here, so that the record has it first.
-    pub fn instance(&self, operation: &str, moment: Moment) -> Object {
+    pub fn instance(&self, operation: &str, moment: HookPhase) -> Object {
         let mut object = self.manifest.parse();
         if self.has_generated_name {
             let seed = Digest::of(format!("{operation} {moment:?}").as_bytes());
@@ -215,6 +217,6 @@ impl Hook {
 
     /// Whether to wait for the hook. Helm waits only for Jobs and Pods, and Argo CD for anything.
     pub fn is_awaited(&self) -> bool {
-        is_run(&self.key) || self.dialect == Dialect::Argo
+        is_job_or_pod(&self.key) || self.dialect == HookDialect::Argo
     }
 }

@@ -1,6 +1,6 @@
 //! Finds the objects that a teardown must leave in place until its hooks have run.
 
-use super::Occasion;
+use super::HookOperation;
 use crate::bundle::Bundle;
 use crate::identity::{ObjectKey, SERVICE_ACCOUNT};
 use crate::inventory::Inventory;
@@ -14,7 +14,7 @@ pub fn needed_by_delete_hooks(bundle: &Bundle, inventory: &Inventory) -> BTreeSe
     let rights = bundle.manifests().filter(|(key, _)| is_about_rights(key));
     let rights: Vec<Object> = rights.map(|(_, manifest)| manifest.parse()).collect();
     let mut needed = BTreeSet::new();
-    for hook in bundle.hooks.iter().filter(|hook| hook.runs_on(Occasion::Delete)) {
+    for hook in bundle.hooks.iter().filter(|hook| hook.runs_on(HookOperation::Delete)) {
         let object = hook.manifest.parse();
         needed.extend(inventory.keys().filter(|key| hook.makes(key)).cloned());
         needed.extend(references(&object));

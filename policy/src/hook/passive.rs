@@ -1,6 +1,6 @@
 //! Which hooks start nothing and are not waited for, so that several can be created in one step.
 
-use super::{Due, HookLog};
+use super::{HookLog, ScheduledHook};
 use crate::bundle::Bundle;
 use crate::identity::{CONFIG_MAP, KnownKind, SECRET, SERVICE_ACCOUNT};
 use crate::inventory::Inventory;
@@ -24,13 +24,13 @@ const PASSIVE_KINDS: [KnownKind; 7] = [
 /// A hook that replaces an object is left out. If several were deleted first and one then failed,
 /// the others would stay deleted.
 pub fn passive_prefix<'d, 'h>(
-    due: &'d [&'d Due<'h>],
+    due: &'d [&'d ScheduledHook<'h>],
     log: &HookLog,
     bundle: &Bundle,
     inventory: &Inventory,
-) -> &'d [&'d Due<'h>] {
+) -> &'d [&'d ScheduledHook<'h>] {
     let mut keys = BTreeSet::new();
-    let joins = |next: &&&Due| {
+    let joins = |next: &&&ScheduledHook| {
         let key = &next.hook.key;
         PASSIVE_KINDS.iter().any(|kind| key.is(*kind))
             && !next.hook.is_awaited()

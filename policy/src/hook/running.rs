@@ -1,10 +1,12 @@
 //! Handles a hook's Job or Pod that has not ended. Nothing may delete, suspend or overlap a running
 //! one.
 
-use super::{HookLog, HookRun, Moment, RunState, has_completed, is_run, was_made_as_hook};
+use super::{
+    HookLog, HookPhase, HookRun, RunState, has_completed, is_job_or_pod, was_made_as_hook,
+};
 use crate::identity::{JOB, POD};
 use crate::live::Live;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 
 /// The state of a hook's Job or Pod in the cluster.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,7 +21,7 @@ pub enum RunStatus {
 
 /// The action to take on another hook run before a hook starts.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Clearance {
+pub enum OverlapAction {
     GoOn,
     /// Wait for the run to end. If it does not, the hook does not start.
     Await,
@@ -31,7 +33,7 @@ pub enum Clearance {
 
 /// Whether the object is the Job or the Pod of a hook.
 pub fn is_hook_run(object: &Object) -> bool {
-    is_run(&object.key()) && was_made_as_hook(&Live::of(object))
+    is_job_or_pod(&object.key()) && was_made_as_hook(&Live::of(object))
 }
 
 impl RunStatus {
@@ -70,13 +72,13 @@ impl RunStatus {
 
     /// Decides what a hook of this moment does about the run. Failure hooks keep a failed run as
     /// evidence.
-    pub fn clearance(self, is_unresolved: bool, moment: Moment) -> Clearance {
+    pub fn overlap_action(self, is_unresolved: bool, moment: HookPhase) -> OverlapAction {
         match self {
-            Self::Succeeded | Self::Failed => Clearance::GoOn,
-            Self::AtWork => Clearance::Await,
-            Self::Idle if is_unresolved => Clearance::AwaitStart,
-            Self::Idle if moment == Moment::OnFailure => Clearance::GoOn,
-            Self::Idle => Clearance::Delete,
+            Self::Succeeded | Self::Failed => OverlapAction::GoOn,
+            Self::AtWork => OverlapAction::Await,
+            Self::Idle if is_unresolved => OverlapAction::AwaitStart,
+            Self::Idle if moment == HookPhase::OnFailure => OverlapAction::GoOn,
+            Self::Idle => OverlapAction::Delete,
         }
     }
 }

@@ -272,7 +272,7 @@ impl ObjectName {
     }
 
     /// Matches as [`matches`](Self::matches) does, but a part that ends in `*` is a prefix.
-    pub fn fits(&self, key: &ObjectKey) -> bool {
+    pub fn matches_pattern(&self, key: &ObjectKey) -> bool {
         let (kind, group, namespace, name) = self.parts();
         let fits = |part: &str, own: &str| {
             part.strip_suffix('*').map_or(part == own, |it| own.starts_with(it))

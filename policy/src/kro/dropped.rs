@@ -8,22 +8,22 @@ use super::{NODE_ID, guard};
 use crate::identity::{ObjectKey, RGD};
 use crate::item::{Action, Item};
 use crate::live::Live;
-use crate::object::{Fields, Object};
-use crate::removal::{Fact, Facts, Queries, Removal, Selector, View, all};
+use crate::object::{JsonFields, Object};
+use crate::removal::{Fact, ListQuery, Queries, Removal, RemovalFacts, RemovalView, collect_facts};
 use serde_json::{Value, json};
 
 /// An RGD, and an instance of it.
-pub type Rendering<'a> = (&'a Object, &'a Object);
+pub type GraphAndInstance<'a> = (&'a Object, &'a Object);
 
 #[derive(Debug, PartialEq)]
-pub enum Fate {
+pub enum ChildFate {
     Stays,
     MayGo,
     Goes,
 }
 
 /// Returns the inputs that decide whether a node has objects, and under which names.
-fn deciders(node: &Value, instance: &Object) -> (Value, Vec<Value>) {
+fn naming_inputs(node: &Value, instance: &Object) -> (Value, Vec<Value>) {
     let template = &node["template"];
     let metadata = &template["metadata"];
     let written = json!([
@@ -39,9 +39,14 @@ fn deciders(node: &Value, instance: &Object) -> (Value, Vec<Value>) {
 }
 
 /// Predicts whether kro deletes the child that this node created.
-pub fn fate(child: &ObjectKey, node_id: &str, old: Rendering, new: Rendering) -> Fate {
+pub fn fate(
+    child: &ObjectKey,
+    node_id: &str,
+    old: GraphAndInstance,
+    new: GraphAndInstance,
+) -> ChildFate {
     let before = graph::nodes(old.0).iter().find(|node| node["id"] == node_id);
-    let before = before.map(|node| deciders(node, old.1));
+    let before = before.map(|node| naming_inputs(node, old.1));
     let by_node = |node: &Value| {
         let name = filled_in(node.at("/template/metadata/name"), new.1);
         let namespace = filled_in(node.at("/template/metadata/namespace"), new.1);
@@ -51,26 +56,29 @@ pub fn fate(child: &ObjectKey, node_id: &str, old: Rendering, new: Rendering) ->
         };
         let is_excluded = |condition: &Value| filled_in(condition, new.1) == false;
         if graph::node_kind(node).as_ref() != Some(&child.kind) {
-            Fate::Goes
-        } else if before.as_ref() == Some(&deciders(node, new.1)) {
-            Fate::Stays
+            ChildFate::Goes
+        } else if before.as_ref() == Some(&naming_inputs(node, new.1)) {
+            ChildFate::Stays
         } else if is_other(&name, Some(&child.name))
             || is_other(&namespace, child.namespace())
             || node.items("/includeWhen").iter().any(is_excluded)
             || (is_unresolved(&name) && node["id"] != node_id)
         {
-            Fate::Goes
+            ChildFate::Goes
         } else if is_unresolved(&name)
             || is_unresolved(&namespace)
             || !graph::is_surely_included(node, new.1)
         {
-            Fate::MayGo
+            ChildFate::MayGo
         } else {
-            Fate::Stays
+            ChildFate::Stays
         }
     };
-    let fates: Vec<Fate> = graph::nodes(new.0).iter().map(by_node).collect();
-    [Fate::Stays, Fate::MayGo].into_iter().find(|it| fates.contains(it)).unwrap_or(Fate::Goes)
+    let fates: Vec<ChildFate> = graph::nodes(new.0).iter().map(by_node).collect();
+    [ChildFate::Stays, ChildFate::MayGo]
+        .into_iter()
+        .find(|it| fates.contains(it))
+        .unwrap_or(ChildFate::Goes)
 }
 
 impl Removal<'_> {
@@ -78,7 +86,7 @@ impl Removal<'_> {
     /// would store it.
     pub fn kro_would_delete(
         &self,
-        facts: &Facts,
+        facts: &RemovalFacts,
         current: &Object,
         edited: &Object,
     ) -> Result<Fact<Vec<Item>>, Box<Queries>> {
@@ -87,7 +95,7 @@ impl Removal<'_> {
                 return Ok(Vec::new());
             }
             if !edited.is(RGD) {
-                let rgds = view.list_bodies(&Selector::of(RGD, None))?;
+                let rgds = view.list_bodies(&ListQuery::of(RGD, None))?;
                 let Some(rgd) = graph::defining(rgds, &edited.group_kind()) else {
                     return Ok(Vec::new());
                 };
@@ -95,19 +103,24 @@ impl Removal<'_> {
             }
             let kind = graph::generated_kind(current).filter(|it| view.catalog.get(it).is_some());
             let Some(kind) = kind else { return Ok(Vec::new()) };
-            let instances = view.list_bodies(&Selector::of(kind, None))?.into_iter();
+            let instances = view.list_bodies(&ListQuery::of(kind, None))?.into_iter();
             let lists = instances.map(|it| dropped(view, edited, (current, it), (edited, it)));
-            Ok(all(lists)?.concat())
+            Ok(collect_facts(lists)?.concat())
         })
     }
 }
 
-fn dropped(view: &View, edited: &Object, old: Rendering, new: Rendering) -> Fact<Vec<Item>> {
+fn dropped(
+    view: &RemovalView,
+    edited: &Object,
+    old: GraphAndInstance,
+    new: GraphAndInstance,
+) -> Fact<Vec<Item>> {
     let item = |child: &Live| {
         let (verb, unverified) = match fate(&child.key, child.label(NODE_ID)?, old, new) {
-            Fate::Stays => return None,
-            Fate::MayGo => ("may delete", true),
-            Fate::Goes => ("deletes", false),
+            ChildFate::Stays => return None,
+            ChildFate::MayGo => ("may delete", true),
+            ChildFate::Goes => ("deletes", false),
         };
         let reason = format!("kro {verb} it after the edit of {}", edited.key());
         Some(Item { unverified, ..Action::Delete.on_live(child).because(reason) })

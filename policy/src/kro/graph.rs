@@ -2,12 +2,12 @@
 //! Namespace.
 
 use crate::identity::{GroupKind, NAMESPACE};
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use serde_json::Value;
 use std::collections::BTreeSet;
 
 /// The deepest nesting of instances that is followed. Any deeper is a cycle, which kro refuses.
-pub(super) const DEEPEST: usize = 8;
+pub(super) const MAX_NESTING: usize = 8;
 
 pub fn generated_kind(rgd: &Object) -> Option<GroupKind> {
     let group =
@@ -45,7 +45,7 @@ pub fn used_kinds(rgd: &Object) -> Vec<GroupKind> {
 
 /// Returns the values that decide whether a node's Namespaces exist, and under which names. `None`
 /// if it has no Namespace, of its own or through a nested instance.
-fn deciders<'a>(node: &'a Value, rgds: &[Object], depth: usize) -> Option<Vec<&'a Value>> {
+fn namespace_inputs<'a>(node: &'a Value, rgds: &[Object], depth: usize) -> Option<Vec<&'a Value>> {
     let kind = node_kind(node)?;
     let places = [
         "/template/kind",
@@ -58,7 +58,7 @@ fn deciders<'a>(node: &'a Value, rgds: &[Object], depth: usize) -> Option<Vec<&'
     if kind.is(NAMESPACE) {
         return Some(own);
     }
-    let inner = defining(rgds, &kind).filter(|_| depth < DEEPEST)?;
+    let inner = defining(rgds, &kind).filter(|_| depth < MAX_NESTING)?;
     let fields: Vec<_> = nodes(inner)
         .iter()
         .filter_map(|node| mentioned_fields(inner, node, rgds, depth + 1))
@@ -77,17 +77,22 @@ fn nearest<'a>(value: &'a Value, pointer: &str) -> &'a Value {
 
 /// The inputs that a node's Namespaces depend on, directly or through sibling nodes.
 #[derive(Default, PartialEq)]
-struct Dependence {
+struct NamespaceInputs {
     /// The instance's fields, as pointers.
     fields: BTreeSet<String>,
     /// The parts of the RGD, as JSON text.
     texts: Vec<String>,
 }
 
-fn dependence(rgd: &Object, node: &Value, rgds: &[Object], depth: usize) -> Option<Dependence> {
+fn dependence(
+    rgd: &Object,
+    node: &Value,
+    rgds: &[Object],
+    depth: usize,
+) -> Option<NamespaceInputs> {
     let mut unread: Vec<String> =
-        deciders(node, rgds, depth)?.iter().map(|value| value.to_string()).collect();
-    let mut found = Dependence::default();
+        namespace_inputs(node, rgds, depth)?.iter().map(|value| value.to_string()).collect();
+    let mut found = NamespaceInputs::default();
     let mut followed = BTreeSet::new();
     while let Some(text) = unread.pop() {
         for (root, pointer) in references(&text) {
@@ -137,7 +142,7 @@ pub fn references(text: &str) -> Vec<(String, String)> {
 }
 
 /// The nodes whose Namespaces kro may delete when the RGD changes from `old` to `new`.
-pub fn nodes_upset_by_graph(old: &Object, new: &Object, rgds: &[Object]) -> Vec<String> {
+pub fn nodes_affected_by_graph(old: &Object, new: &Object, rgds: &[Object]) -> Vec<String> {
     let upset = |node: &&Value| {
         let Some(before) = dependence(old, node, rgds, 0) else { return false };
         let default_of =
@@ -150,7 +155,7 @@ pub fn nodes_upset_by_graph(old: &Object, new: &Object, rgds: &[Object]) -> Vec<
 }
 
 /// The nodes whose Namespaces kro may delete when an instance changes from `old` to `new`.
-pub fn nodes_upset_by_instance(
+pub fn nodes_affected_by_instance(
     rgd: &Object,
     old: &Object,
     new: &Object,

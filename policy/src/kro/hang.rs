@@ -4,18 +4,18 @@ use super::{FINALIZER, graph};
 use crate::identity::{NAMESPACE, ObjectKey};
 use crate::inventory::ObjectRef;
 use crate::live::Live;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 
 const NOT_FINISHED: &str = "kro has not finished with it; check that kro runs, and read its log";
 
 #[derive(Debug, PartialEq)]
-pub struct Hang {
+pub struct KroHang {
     pub cause: String,
-    pub cure: Cure,
+    pub cure: KroFix,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Cure {
+pub enum KroFix {
     /// Deploy the stack's manifests again, with a good RGD, and then tear down.
     RestoreRgd,
     MendSpec,
@@ -24,7 +24,7 @@ pub enum Cure {
 
 /// Describes what kro is waiting for, on an instance that still has children.
 pub fn waiting_for(children: &[Live]) -> String {
-    let names = crate::text::some_of(children.iter().map(|child| &child.key));
+    let names = crate::text::short_list(children.iter().map(|child| &child.key));
     if children.iter().any(Live::is_terminating) {
         format!("kro waits for its children: {names}")
     } else {
@@ -36,8 +36,12 @@ pub fn waiting_for(children: &[Live]) -> String {
 
 /// Diagnoses a hung instance. `remaining` are its children that still exist. Returns `None` if one
 /// of them is what holds it up.
-pub fn diagnose(instance: &Object, rgd: Option<&Object>, remaining: &[ObjectRef]) -> Option<Hang> {
-    let hang = |cause: String, cure| Some(Hang { cause, cure });
+pub fn diagnose(
+    instance: &Object,
+    rgd: Option<&Object>,
+    remaining: &[ObjectRef],
+) -> Option<KroHang> {
+    let hang = |cause: String, cure| Some(KroHang { cause, cure });
     let messages = || {
         let conditions = instance.items("/status/conditions").iter();
         conditions.filter_map(|condition| condition.text("/message"))
@@ -46,12 +50,12 @@ pub fn diagnose(instance: &Object, rgd: Option<&Object>, remaining: &[ObjectRef]
         let cause = format!(
             "kro refuses to delete its children ({message}); delete them yourself, and release {FINALIZER}"
         );
-        return hang(cause, Cure::ReleaseFinalizer);
+        return hang(cause, KroFix::ReleaseFinalizer);
     }
     let Some(rgd) = rgd else {
         return hang(
             "its RGD is gone, so kro no longer watches this kind; bring it back with `kubectl apply --server-side`".to_owned(),
-            Cure::RestoreRgd,
+            KroFix::RestoreRgd,
         );
     };
     if rgd.text("/status/state") == Some("Inactive") {
@@ -59,14 +63,14 @@ pub fn diagnose(instance: &Object, rgd: Option<&Object>, remaining: &[ObjectRef]
             "its RGD {} is Inactive, and a restarted kro does not watch its kind; restore a good RGD with `kubectl apply --server-side`",
             rgd.name()
         );
-        return hang(cause, Cure::RestoreRgd);
+        return hang(cause, KroFix::RestoreRgd);
     }
     let home = instance.namespace().map(|name| ObjectKey::of(NAMESPACE, None, name));
     if remaining.iter().any(|child| Some(&child.key) == home.as_ref()) {
         let cause = format!(
             "its graph holds its own Namespace, so each waits for the other; release {FINALIZER}"
         );
-        return hang(cause, Cure::ReleaseFinalizer);
+        return hang(cause, KroFix::ReleaseFinalizer);
     }
     if super::deletes_by_label(&Live::of(instance)) {
         // This kro does not evaluate the graph to delete, so no name or expression can be at fault.
@@ -77,13 +81,13 @@ pub fn diagnose(instance: &Object, rgd: Option<&Object>, remaining: &[ObjectRef]
     }) {
         return hang(
             format!("a child's name is invalid ({message}); mend the instance's spec"),
-            Cure::MendSpec,
+            KroFix::MendSpec,
         );
     }
     if let Some(name) = invalid_child_name(instance, rgd) {
         return hang(
             format!("a child's name, {name:?}, is invalid; mend the instance's spec"),
-            Cure::MendSpec,
+            KroFix::MendSpec,
         );
     }
     if !remaining.is_empty() {
@@ -103,9 +107,9 @@ pub fn diagnose(instance: &Object, rgd: Option<&Object>, remaining: &[ObjectRef]
     Some(childless(&cause))
 }
 
-fn childless(cause: &str) -> Hang {
+fn childless(cause: &str) -> KroHang {
     let cause = format!("{cause}; its children are gone, so {FINALIZER} can be released");
-    Hang { cause, cure: Cure::ReleaseFinalizer }
+    KroHang { cause, cure: KroFix::ReleaseFinalizer }
 }
 
 /// A name, taken from the instance, that kro's client cannot even put in a request.

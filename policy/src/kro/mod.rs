@@ -6,13 +6,13 @@ pub(crate) mod guard;
 pub mod hang;
 pub mod write;
 
-use crate::catalog::{Catalog, Scope};
+use crate::catalog::{Catalog, ResourceScope};
 use crate::identity::{GroupKind, KnownKind, ObjectKey, RGD};
 use crate::inventory::Entry;
 use crate::live::{FieldsEntry, Live};
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use crate::period::Period;
-use crate::removal::Selector;
+use crate::removal::ListQuery;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -113,22 +113,22 @@ pub fn is_recreated_by_kro(live: &Live) -> bool {
 }
 
 /// Returns the selectors that list an instance's children, one for each kind and namespace.
-pub fn places(catalog: &Catalog, instance: &Live) -> Vec<Selector> {
-    let (kinds, namespaces) = whereabouts(instance);
+pub fn child_selectors(catalog: &Catalog, instance: &Live) -> Vec<ListQuery> {
+    let (kinds, namespaces) = child_kinds_and_namespaces(instance);
     let mut places = Vec::new();
     for kind in kinds {
         match catalog.get(&kind).map(|resource| resource.scope) {
-            Some(Scope::Namespaced) => {
-                places.extend(namespaces.iter().map(|name| Selector::of(kind.clone(), Some(name))))
+            Some(ResourceScope::Namespaced) => {
+                places.extend(namespaces.iter().map(|name| ListQuery::of(kind.clone(), Some(name))))
             }
-            _ => places.push(Selector::of(kind, None)),
+            _ => places.push(ListQuery::of(kind, None)),
         }
     }
     places
 }
 
 /// The kinds and the namespaces in which an instance's children are to be found.
-pub fn whereabouts(instance: &Live) -> (BTreeSet<GroupKind>, BTreeSet<String>) {
+pub fn child_kinds_and_namespaces(instance: &Live) -> (BTreeSet<GroupKind>, BTreeSet<String>) {
     let listed = |name| {
         instance
             .annotation(name)
@@ -195,7 +195,7 @@ fn contested_children(instance: &Object) -> BTreeSet<ObjectKey> {
 }
 
 /// The instance that a child's labels name, in words.
-pub fn owner_in_words(child: &Live) -> String {
+pub fn describe_owner(child: &Live) -> String {
     let parts =
         ["kind", "namespace", "name"].map(|part| child.label(&format!("kro.run/instance-{part}")));
     parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/")

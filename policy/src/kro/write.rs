@@ -2,17 +2,20 @@
 //! instance that prunes what an earlier one of its name left behind.
 
 use super::{NODE_ID, PART_OF, graph, guard};
-use crate::catalog::Scope;
+use crate::catalog::ResourceScope;
 use crate::identity::{NAMESPACE, RGD};
 use crate::live::Live;
 use crate::object::Object;
-use crate::removal::rules::{Objection, Role, Subject};
-use crate::removal::{Fact, Facts, Hold, Queries, Removal, Selector, Unknown, View, Waiver, all};
+use crate::removal::rules::{DeleteRole, DeleteSubject, Objection};
+use crate::removal::{
+    Fact, KeepReason, ListQuery, Queries, Removal, RemovalFacts, RemovalView, UnknownFact, Waiver,
+    collect_facts,
+};
 
 #[derive(Debug, Default)]
-pub struct Losses {
+pub struct KroLosses {
     /// The reasons to keep what kro would delete. The apply is refused if there are any.
-    pub protected: Vec<Hold>,
+    pub protected: Vec<KeepReason>,
     pub waived: Vec<Waiver>,
 }
 
@@ -31,45 +34,45 @@ impl Removal<'_> {
     /// as the server would store it. Nothing in the inventory may be leaving.
     pub fn kro_losses(
         &self,
-        facts: &Facts,
+        facts: &RemovalFacts,
         current: Option<&Object>,
         edited: &Object,
-    ) -> Result<Losses, Box<Queries>> {
+    ) -> Result<KroLosses, Box<Queries>> {
         self.decide(facts, |view| {
             let mut protected = match current {
                 _ if view.catalog.get(&RGD.into()).is_none() => Ok(Vec::new()),
-                None if !edited.is(RGD) => of_new_instance(view, edited),
-                _ => of_edit(view, current, edited),
+                None if !edited.is(RGD) => check_new_instance(view, edited),
+                _ => check_edit(view, current, edited),
             }
-            .unwrap_or_else(|unknown| vec![Hold::KroUnchecked(unknown)]);
+            .unwrap_or_else(|unknown| vec![KeepReason::KroUnchecked(unknown)]);
             let waived = view.waivers.take();
             protected.extend(guard::ambiguity(&waived.iter().collect::<Vec<_>>()));
-            Losses { protected, waived }
+            KroLosses { protected, waived }
         })
     }
 }
 
 /// Returns why kro must not delete these children. An apply cannot wait for a Lease to lapse, so
 /// the Lease counts as an occupant.
-fn protected(view: &View, instance: &Subject, children: &[&Live]) -> Vec<Hold> {
+fn protected(view: &RemovalView, instance: &DeleteSubject, children: &[&Live]) -> Vec<KeepReason> {
     let of_child = |child: &&Live| match guard::protected(view, instance, &[child]) {
         Ok(holds) => holds,
         Err(objection) => {
             let hold = objection.into_hold().unwrap_or_else(Objection::into_occupants);
-            vec![Hold::KroCascades(child.key.clone(), Box::new(hold))]
+            vec![KeepReason::KroCascades(child.key.clone(), Box::new(hold))]
         }
     };
     children.iter().flat_map(of_child).collect()
 }
 
 /// The nodes of a graph whose Namespaces kro may delete.
-enum Upset {
+enum AffectedNodes {
     Nodes(Vec<String>),
     /// Every node, since there is no earlier graph to compare with.
     All,
 }
 
-impl Upset {
+impl AffectedNodes {
     fn covers(&self, child: &Live) -> bool {
         match (self, child.label(NODE_ID)) {
             (Self::Nodes(nodes), Some(node)) => nodes.iter().any(|upset| upset == node),
@@ -80,93 +83,107 @@ impl Upset {
 
 /// Checks the Namespaces that an edit may drop. Creating an RGD counts as an edit: instances
 /// outlive their RGD, and kro takes them up again under a new one.
-fn of_edit(view: &View, current: Option<&Object>, edited: &Object) -> Fact<Vec<Hold>> {
-    let upset = upset(view, current, edited)?;
-    if matches!(&upset, Upset::Nodes(nodes) if nodes.is_empty()) {
+fn check_edit(
+    view: &RemovalView,
+    current: Option<&Object>,
+    edited: &Object,
+) -> Fact<Vec<KeepReason>> {
+    let upset = affected_nodes(view, current, edited)?;
+    if matches!(&upset, AffectedNodes::Nodes(nodes) if nodes.is_empty()) {
         return Ok(Vec::new());
     }
     let instances: Vec<Live> = match graph::generated_kind(current.unwrap_or(edited)) {
         _ if !edited.is(RGD) => current.map(Live::of).into_iter().collect(),
         Some(kind) if view.catalog.get(&kind).is_some() => {
-            view.list(&Selector::of(kind, None))?.into_iter().cloned().collect()
+            view.list(&ListQuery::of(kind, None))?.into_iter().cloned().collect()
         }
         _ => Vec::new(),
     };
     let of_instance = |instance: &Live| {
         if guard::may_have_hidden_children(view, instance)? {
-            return Ok(vec![Hold::KroUnsupported]);
+            return Ok(vec![KeepReason::KroUnsupported]);
         }
         let mut children = guard::children(view, instance)?;
         children.retain(|child| upset.covers(child));
-        dropped_namespaces(view, &Subject::new(instance, Role::Recorded), children)
+        dropped_namespaces(view, &DeleteSubject::new(instance, DeleteRole::Recorded), children)
     };
-    Ok(all(instances.iter().map(of_instance))?.concat())
+    Ok(collect_facts(instances.iter().map(of_instance))?.concat())
 }
 
-fn dropped_namespaces(view: &View, instance: &Subject, children: Vec<&Live>) -> Fact<Vec<Hold>> {
+fn dropped_namespaces(
+    view: &RemovalView,
+    instance: &DeleteSubject,
+    children: Vec<&Live>,
+) -> Fact<Vec<KeepReason>> {
     let (namespaces, others): (Vec<&Live>, _) =
         children.into_iter().partition(|it| it.key.is(NAMESPACE));
     let mut holds = protected(view, instance, &namespaces);
     for nested in others.into_iter().filter(|it| super::is_instance(it) && !instance.comes_from(it))
     {
-        let subject = instance.taking(nested, Role::KroChild);
+        let subject = instance.taking(nested, DeleteRole::KroChild);
         holds.extend(dropped_namespaces(view, &subject, guard::children(view, nested)?)?);
     }
     Ok(holds)
 }
 
-fn upset(view: &View, current: Option<&Object>, edited: &Object) -> Fact<Upset> {
-    let none = Upset::Nodes(Vec::new());
-    let rgds: Vec<Object> = match view.list_bodies(&Selector::of(RGD, None)) {
+fn affected_nodes(
+    view: &RemovalView,
+    current: Option<&Object>,
+    edited: &Object,
+) -> Fact<AffectedNodes> {
+    let none = AffectedNodes::Nodes(Vec::new());
+    let rgds: Vec<Object> = match view.list_bodies(&ListQuery::of(RGD, None)) {
         // If the RGD cannot be read, any change of the spec may drop a Namespace.
-        Err(Unknown::Forbidden(_)) => {
+        Err(UnknownFact::Forbidden(_)) => {
             let is_same = current.is_some_and(|current| current.0["spec"] == edited.0["spec"]);
-            return Ok(if is_same { none } else { Upset::All });
+            return Ok(if is_same { none } else { AffectedNodes::All });
         }
         listed => listed?.into_iter().cloned().collect(),
     };
     Ok(match current {
-        Some(rgd) if rgd.is(RGD) => Upset::Nodes(graph::nodes_upset_by_graph(rgd, edited, &rgds)),
+        Some(rgd) if rgd.is(RGD) => {
+            AffectedNodes::Nodes(graph::nodes_affected_by_graph(rgd, edited, &rgds))
+        }
         Some(instance) => {
             let kind = instance.group_kind();
             let declared = graph::defining(declared_rgds(view), &kind);
             let graphs = graph::defining(&rgds, &kind).into_iter().chain(declared);
-            let nodes = |rgd| graph::nodes_upset_by_instance(rgd, instance, edited, &rgds);
-            Upset::Nodes(graphs.flat_map(nodes).collect())
+            let nodes = |rgd| graph::nodes_affected_by_instance(rgd, instance, edited, &rgds);
+            AffectedNodes::Nodes(graphs.flat_map(nodes).collect())
         }
         // kro refuses a second RGD for a kind.
         None => {
             match graph::generated_kind(edited).and_then(|kind| graph::defining(&rgds, &kind)) {
                 Some(_) => none,
-                None => Upset::All,
+                None => AffectedNodes::All,
             }
         }
     })
 }
 
-fn declared_rgds<'a>(view: &View<'a>) -> impl Iterator<Item = &'a Object> + use<'a> {
+fn declared_rgds<'a>(view: &RemovalView<'a>) -> impl Iterator<Item = &'a Object> + use<'a> {
     let first = crate::identity::ObjectKey::of(RGD, None, "");
     view.request.declared.range(first..).take_while(|(key, _)| key.is(RGD)).map(|(_, rgd)| &**rgd)
 }
 
-fn of_new_instance(view: &View, instance: &Object) -> Fact<Vec<Hold>> {
-    let live = match view.list_bodies(&Selector::of(RGD, None)) {
+fn check_new_instance(view: &RemovalView, instance: &Object) -> Fact<Vec<KeepReason>> {
+    let live = match view.list_bodies(&ListQuery::of(RGD, None)) {
         // Whoever may not read RGDs cannot tell an instance from any other custom resource.
-        Err(Unknown::Forbidden(_)) => Vec::new(),
+        Err(UnknownFact::Forbidden(_)) => Vec::new(),
         listed => listed?,
     };
     let rgds: Vec<&Object> = declared_rgds(view).chain(live).collect();
     // The instance has no age yet, so an object does not count as adopted merely for being older.
     let mut new = Live::of(instance);
     new.meta.creation_timestamp = None;
-    let pruned = leftovers(view, instance, &rgds, graph::DEEPEST)?;
-    Ok(protected(view, &Subject::new(&new, Role::Recorded), &pruned))
+    let pruned = leftovers(view, instance, &rgds, graph::MAX_NESTING)?;
+    Ok(protected(view, &DeleteSubject::new(&new, DeleteRole::Recorded), &pruned))
 }
 
 /// Lists the objects that have the instance's ApplySet label already, and that its graph may not
 /// name.
 fn leftovers<'a>(
-    view: &View<'a>,
+    view: &RemovalView<'a>,
     instance: &Object,
     rgds: &[&Object],
     depth: usize,
@@ -181,7 +198,7 @@ fn leftovers<'a>(
         };
         let mut child = Object(graph::filled_in(&node["template"], instance));
         match (resource.scope, instance.namespace()) {
-            (Scope::Cluster, _) => drop(child.remove("/metadata", "namespace")),
+            (ResourceScope::Cluster, _) => drop(child.remove("/metadata", "namespace")),
             (_, Some(own)) if child.namespace().is_none() => {
                 child.set(&["metadata", "namespace"], own)
             }
@@ -191,7 +208,7 @@ fn leftovers<'a>(
         let namespace = child.namespace().filter(|name| !graph::has_expression(name));
         for namespace in [namespace, namespace.and(instance.namespace())] {
             lists.push(
-                view.list(&Selector::of(child.group_kind(), namespace).labelled(PART_OF, &id)),
+                view.list(&ListQuery::of(child.group_kind(), namespace).labelled(PART_OF, &id)),
             );
         }
         lists.push(leftovers(view, &child, rgds, depth - 1));
@@ -199,7 +216,7 @@ fn leftovers<'a>(
             named.push(child.key());
         }
     }
-    let mut found = all(lists)?.concat();
+    let mut found = collect_facts(lists)?.concat();
     found.retain(|live| !named.contains(&live.key));
     found.sort_by_key(|live| &live.key);
     found.dedup_by_key(|live| live.uid().to_owned());

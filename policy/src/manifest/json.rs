@@ -2,19 +2,23 @@
 
 use super::limits::{Budget, DEPTH, Exceeded};
 use super::scalar::float_value;
-use super::{Flaw, Item, Parsed, count_line_breaks};
+use super::{LineFault, ListItem, Parsed, count_line_breaks};
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, value::RawValue};
 use std::fmt;
 
 /// The length of the well-formed JSON value that `text` begins with.
-pub(super) fn measure(text: &str, first_line: usize) -> Result<usize, Flaw> {
+pub(super) fn measure(text: &str, first_line: usize) -> Result<usize, LineFault> {
     let raw = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(text));
     raw.map(|raw| raw.get().len()).map_err(|error| flaw(&error, first_line))
 }
 
-pub(super) fn parse(text: &str, first_line: usize, budget: &mut Budget) -> Result<Parsed, Flaw> {
+pub(super) fn parse(
+    text: &str,
+    first_line: usize,
+    budget: &mut Budget,
+) -> Result<Parsed, LineFault> {
     let source = &mut serde_json::Deserializer::from_str(text);
     let mut parsed = build(source, budget).map_err(|error| flaw(&error, first_line))?;
     parsed.line = first_line;
@@ -28,27 +32,27 @@ pub(super) fn parse(text: &str, first_line: usize, budget: &mut Budget) -> Resul
 }
 
 /// Applies the same limits and number rules to a value that was parsed elsewhere.
-pub(super) fn adopt(value: Value, budget: &mut Budget) -> Result<Parsed, Flaw> {
-    build(value, budget).map_err(|error| Flaw::new(0, error))
+pub(super) fn from_value(value: Value, budget: &mut Budget) -> Result<Parsed, LineFault> {
+    build(value, budget).map_err(|error| LineFault::new(0, error))
 }
 
 fn build<'de, D: Deserializer<'de>>(source: D, budget: &mut Budget) -> Result<Parsed, D::Error> {
     *budget.object_nodes() = 0;
     let mut items = Vec::new();
-    let value = Builder { budget, depth: 0, items: Some(&mut items) }.deserialize(source)?;
+    let value = JsonBuilder { budget, depth: 0, items: Some(&mut items) }.deserialize(source)?;
     Ok(Parsed { value, line: 0, items })
 }
 
 /// Converts a JSON error. serde_json's syntax errors quote nothing, and its data errors are our
 /// limits.
-fn flaw(error: &serde_json::Error, first_line: usize) -> Flaw {
+fn flaw(error: &serde_json::Error, first_line: usize) -> LineFault {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
     let line = first_line + error.line().saturating_sub(1);
     if error.is_data() {
-        Flaw::new(line, cause)
+        LineFault::new(line, cause)
     } else {
-        Flaw::new(line, format!("invalid JSON: {cause}"))
+        LineFault::new(line, format!("invalid JSON: {cause}"))
     }
 }
 
@@ -70,18 +74,18 @@ fn item_lines(text: &str, first_line: usize) -> Vec<usize> {
     serde_json::from_str::<List>(text).unwrap_or_default().items.into_iter().map(line_of).collect()
 }
 
-struct Builder<'a> {
+struct JsonBuilder<'a> {
     budget: &'a mut Budget,
     /// How many collections enclose the value.
     depth: usize,
     /// The list that collects the top-level `items`. Only the document, and that key's value, have
     /// it.
-    items: Option<&'a mut Vec<Item>>,
+    items: Option<&'a mut Vec<ListItem>>,
 }
 
-impl Builder<'_> {
-    fn child(&mut self) -> Builder<'_> {
-        Builder { budget: self.budget, depth: self.depth + 1, items: None }
+impl JsonBuilder<'_> {
+    fn child(&mut self) -> JsonBuilder<'_> {
+        JsonBuilder { budget: self.budget, depth: self.depth + 1, items: None }
     }
 
     fn check_depth<E: de::Error>(&self) -> Result<(), E> {
@@ -89,7 +93,7 @@ impl Builder<'_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Builder<'_> {
+impl<'de> DeserializeSeed<'de> for JsonBuilder<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, source: D) -> Result<Value, D::Error> {
@@ -98,7 +102,7 @@ impl<'de> DeserializeSeed<'de> for Builder<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Builder<'_> {
+impl<'de> Visitor<'de> for JsonBuilder<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -135,7 +139,7 @@ impl<'de> Visitor<'de> for Builder<'_> {
         if let Some(aside) = self.items.take().filter(|_| self.depth == 1) {
             let of_list = std::mem::take(self.budget.object_nodes());
             while let Some(item) = source.next_element_seed(self.child())? {
-                aside.push(Item::new(&item, std::mem::take(self.budget.object_nodes()), 0));
+                aside.push(ListItem::new(&item, std::mem::take(self.budget.object_nodes()), 0));
             }
             *self.budget.object_nodes() = of_list;
             return Ok(items.into());
@@ -156,7 +160,7 @@ impl<'de> Visitor<'de> for Builder<'_> {
             if let Some(earlier) = &mut items {
                 earlier.clear();
             }
-            entries.insert(key, source.next_value_seed(Builder { items, ..self.child() })?);
+            entries.insert(key, source.next_value_seed(JsonBuilder { items, ..self.child() })?);
         }
         Ok(entries.into())
     }

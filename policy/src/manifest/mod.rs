@@ -21,7 +21,7 @@ mod yaml;
 pub use reader::{Reader, encrypted_text, read_data};
 
 use crate::bundle::Manifest;
-use parsed::{Item, Parsed};
+use parsed::{ListItem, Parsed};
 use std::fmt;
 
 /// The start of a Git LFS pointer, which git keeps in place of the real file.
@@ -30,12 +30,12 @@ pub const IS_LFS_POINTER: &str = "is a Git LFS pointer, and not the file itself"
 
 /// A file and a line in the input. Lines count from 1; 0 stands for the whole file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Location {
+pub struct SourceLocation {
     pub file: String,
     pub line: usize,
 }
 
-impl fmt::Display for Location {
+impl fmt::Display for SourceLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.line {
             0 => f.write_str(&self.file),
@@ -47,8 +47,8 @@ impl fmt::Display for Location {
 /// An error in the input, with its file and line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{origin}: {cause}")]
-pub struct Fault {
-    pub origin: Location,
+pub struct ManifestFault {
+    pub origin: SourceLocation,
     pub cause: String,
 }
 
@@ -56,22 +56,25 @@ pub struct Fault {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Document {
     pub object: Manifest,
-    pub origin: Location,
+    pub origin: SourceLocation,
 }
 
 /// A fault within the file being read.
-struct Flaw {
+struct LineFault {
     line: usize,
     cause: String,
 }
 
-impl Flaw {
+impl LineFault {
     fn new(line: usize, cause: impl fmt::Display) -> Self {
         Self { line, cause: cause.to_string() }
     }
 
-    fn in_file(self, file: &str) -> Fault {
-        Fault { origin: Location { file: file.to_owned(), line: self.line }, cause: self.cause }
+    fn in_file(self, file: &str) -> ManifestFault {
+        ManifestFault {
+            origin: SourceLocation { file: file.to_owned(), line: self.line },
+            cause: self.cause,
+        }
     }
 }
 

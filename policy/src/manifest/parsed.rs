@@ -1,24 +1,24 @@
 //! A parsed document of any shape, with the items of a list set aside.
 
 use super::limits::{Exceeded, OBJECT_NODES};
-use super::{Flaw, shape};
+use super::{LineFault, shape};
 use serde_json::Value;
 
 pub(super) struct Parsed {
     /// The document, with its top-level `items` left empty.
     pub value: Value,
     pub line: usize,
-    pub items: Vec<Item>,
+    pub items: Vec<ListItem>,
 }
 
 /// An entry under a top-level `items`. It is held as text, since one list may be the whole input.
-pub(super) struct Item {
+pub(super) struct ListItem {
     json: String,
     nodes: usize,
     pub line: usize,
 }
 
-impl Item {
+impl ListItem {
     pub fn new(value: &Value, nodes: usize, line: usize) -> Self {
         Self { json: value.to_string(), nodes, line }
     }
@@ -39,12 +39,12 @@ impl Parsed {
     }
 
     /// Returns the document as one value, with its items put back.
-    pub fn whole(mut self) -> Result<Value, Flaw> {
+    pub fn whole(mut self) -> Result<Value, LineFault> {
         if self.lacks_its_items() {
             if self.items.iter().map(|item| item.nodes).sum::<usize>() > OBJECT_NODES {
-                return Err(Flaw::new(self.line, Exceeded::ObjectNodes));
+                return Err(LineFault::new(self.line, Exceeded::ObjectNodes));
             }
-            self.value["items"] = self.items.iter().map(Item::parse).collect();
+            self.value["items"] = self.items.iter().map(ListItem::parse).collect();
         }
         Ok(self.value)
     }

@@ -86,7 +86,7 @@ pub(super) fn float_value(float: f64) -> Value {
 
 fn number(text: &str) -> Option<Scalar> {
     match text.as_bytes().first()? {
-        b'.' if underscores_part_digits(text) => float(&text.replace('_', "")),
+        b'.' if has_valid_underscores(text) => float(&text.replace('_', "")),
         b'+' | b'-' | b'0'..=b'9' => {
             let digits = text.replace('_', "");
             integer(&digits).or_else(|| float(&digits))
@@ -97,7 +97,7 @@ fn number(text: &str) -> Option<Scalar> {
 
 /// Whether each underscore is between digits. After a leading dot, this rule of Go's replaces
 /// YAML's.
-fn underscores_part_digits(text: &str) -> bool {
+fn has_valid_underscores(text: &str) -> bool {
     let is_digit = |c: char| c.is_ascii_digit();
     text.match_indices('_')
         .all(|(at, _)| text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit))

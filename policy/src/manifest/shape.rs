@@ -1,7 +1,7 @@
 //! Checks that a document is a Kubernetes object, or a list of them.
 
 use crate::hook::is_hook;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use serde_json::Value;
 
 /// How many keys one fault names.
@@ -24,7 +24,7 @@ pub(super) fn take_items(document: &mut Value) -> Option<Vec<Value>> {
 }
 
 /// Gives an item its list's type. The server leaves it off the items of a list such as a PodList.
-pub(super) fn typed_as_in(list: &Value, mut item: Value) -> Value {
+pub(super) fn with_type_of_list(list: &Value, mut item: Value) -> Value {
     let is_untyped = item.is_object() && is_blank(&item["kind"]) && is_blank(&item["apiVersion"]);
     if let Some(kind) = item_kind(list).filter(|kind| is_untyped && !kind.is_empty()) {
         item["apiVersion"] = list["apiVersion"].clone();
@@ -66,7 +66,7 @@ pub(super) fn faults(document: &Value) -> Vec<String> {
     if !document.is_object() {
         return vec![format!(
             "expected a mapping with apiVersion, kind and metadata, but found {}",
-            sort_of(document)
+            type_name(document)
         )];
     }
     if is_encrypted(document) {
@@ -78,7 +78,7 @@ pub(super) fn faults(document: &Value) -> Vec<String> {
         _ if document["kind"] == "List" => {
             faults.push(Some(format!(
                 "items must be a sequence, but is {}",
-                sort_of(&document["items"])
+                type_name(&document["items"])
             )));
         }
         metadata @ (Value::Object(_) | Value::Null) => faults.extend([
@@ -88,7 +88,7 @@ pub(super) fn faults(document: &Value) -> Vec<String> {
             text_map("metadata.annotations", &metadata["annotations"]),
         ]),
         other => {
-            faults.push(Some(format!("metadata must be a mapping, but is {}", sort_of(other))))
+            faults.push(Some(format!("metadata must be a mapping, but is {}", type_name(other))))
         }
     }
     faults.into_iter().flatten().collect()
@@ -114,10 +114,10 @@ fn text(field: &str, value: &Value) -> Option<String> {
     match value {
         Value::Null | Value::String(_) => None,
         Value::Bool(_) | Value::Number(_) => {
-            Some(format!("{field} must be a string, but is {}; quote it", sort_of(value)))
+            Some(format!("{field} must be a string, but is {}; quote it", type_name(value)))
         }
         Value::Array(_) | Value::Object(_) => {
-            Some(format!("{field} must be a string, but is {}", sort_of(value)))
+            Some(format!("{field} must be a string, but is {}", type_name(value)))
         }
     }
 }
@@ -140,7 +140,7 @@ fn text_map(field: &str, value: &Value) -> Option<String> {
         other => {
             return Some(format!(
                 "{field} must be a mapping of strings, but is {}",
-                sort_of(other)
+                type_name(other)
             ));
         }
     };
@@ -160,7 +160,7 @@ fn is_blank(value: &Value) -> bool {
     value.is_null() || value == ""
 }
 
-fn sort_of(value: &Value) -> &'static str {
+fn type_name(value: &Value) -> &'static str {
     match value {
         Value::Null => "null",
         Value::Bool(_) => "a boolean",

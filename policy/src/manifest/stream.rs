@@ -1,11 +1,11 @@
 //! Cuts a file into documents where kubectl does, and finds the next one after a fault.
 
 use super::limits::Budget;
-use super::{Flaw, Parsed, count_line_breaks, json, yaml};
+use super::{LineFault, Parsed, count_line_breaks, json, yaml};
 
 const SEPARATOR: &str = "---";
 
-pub(super) struct Stream<'a> {
+pub(super) struct DocumentStream<'a> {
     rest: &'a str,
     line: usize,
     /// Whether the documents so far were JSON, which needs no separators.
@@ -13,7 +13,7 @@ pub(super) struct Stream<'a> {
     may_be_flow_style: bool,
 }
 
-impl<'a> Stream<'a> {
+impl<'a> DocumentStream<'a> {
     pub fn new(text: &'a str) -> Self {
         Self {
             rest: text,
@@ -24,7 +24,7 @@ impl<'a> Stream<'a> {
     }
 
     /// The next document that is not empty. Nothing follows the fault that spends the budget.
-    pub fn next(&mut self, budget: &mut Budget) -> Option<Result<Parsed, Flaw>> {
+    pub fn next(&mut self, budget: &mut Budget) -> Option<Result<Parsed, LineFault>> {
         while !self.rest.is_empty() && !budget.is_spent() {
             let outcome = if self.is_json { self.json(budget) } else { self.yaml(budget) };
             match outcome {
@@ -35,20 +35,20 @@ impl<'a> Stream<'a> {
         None
     }
 
-    fn yaml(&mut self, budget: &mut Budget) -> Option<Result<Parsed, Flaw>> {
+    fn yaml(&mut self, budget: &mut Budget) -> Option<Result<Parsed, LineFault>> {
         let line = self.line;
         if self.rest.starts_with(SEPARATOR) {
             let separator = self.take(self.rest.find('\n').map_or(self.rest.len(), |end| end + 1));
             let trailing = separator[SEPARATOR.len()..].trim();
             let is_clean = trailing.is_empty() || trailing.starts_with('#');
             return (!is_clean)
-                .then(|| Err(Flaw::new(line, "only a comment may follow '---' on its line")));
+                .then(|| Err(LineFault::new(line, "only a comment may follow '---' on its line")));
         }
         let text = self.take(self.length_before(|line| line.starts_with(SEPARATOR)));
         Some(yaml::parse(text, line, budget))
     }
 
-    fn json(&mut self, budget: &mut Budget) -> Option<Result<Parsed, Flaw>> {
+    fn json(&mut self, budget: &mut Budget) -> Option<Result<Parsed, LineFault>> {
         self.take(self.rest.len() - self.rest.trim_start().len());
         if !self.rest.starts_with('{') {
             self.is_json = false;

@@ -2,7 +2,7 @@
 //! source.
 
 use super::limits::{Budget, Exceeded};
-use super::{Flaw, count_line_breaks, repair};
+use super::{LineFault, count_line_breaks, repair};
 use granit_parser::{ErrorKind, Event, Parser, StrInput};
 use std::borrow::Cow;
 
@@ -12,7 +12,7 @@ pub(super) const MISSING_SEPARATOR: &str =
 /// Each repair parses the document again.
 const REPAIRS_PER_DOCUMENT: usize = 32;
 
-pub(super) struct Events<'text> {
+pub(super) struct YamlEvents<'text> {
     text: &'text str,
     parser: Parser<'text, StrInput<'text>>,
     first_line: usize,
@@ -20,16 +20,16 @@ pub(super) struct Events<'text> {
     repaired: Option<String>,
 }
 
-impl<'text> Events<'text> {
+impl<'text> YamlEvents<'text> {
     /// The next event, and its line in the file.
-    pub fn next(&mut self) -> Result<(Event<'text>, usize), Flaw> {
+    pub fn next(&mut self) -> Result<(Event<'text>, usize), LineFault> {
         let in_file = |line: usize| self.first_line + line.saturating_sub(1);
         match self.parser.next_event() {
             Some(Ok((event, span))) => {
                 let line = in_file(span.start.line());
                 self.repaired = repair::final_colon(self.text, &event, span);
                 match self.repaired {
-                    Some(_) => Err(Flaw::new(
+                    Some(_) => Err(LineFault::new(
                         line,
                         "invalid YAML: quote a value that ends in ':' within brackets",
                     )),
@@ -39,14 +39,16 @@ impl<'text> Events<'text> {
             Some(Err(error)) => {
                 self.repaired = repair::after_error(self.text, &error);
                 Err(match no_break_space(self.text, error.marker().line()) {
-                    Some(line) => Flaw::new(
+                    Some(line) => LineFault::new(
                         in_file(line),
                         "invalid YAML: a no-break space stands where a plain one must",
                     ),
-                    None => Flaw::new(in_file(error.marker().line()), describe(error.kind())),
+                    None => LineFault::new(in_file(error.marker().line()), describe(error.kind())),
                 })
             }
-            None => Err(Flaw::new(self.first_line, "invalid YAML: the document ends too early")),
+            None => {
+                Err(LineFault::new(self.first_line, "invalid YAML: the document ends too early"))
+            }
         }
     }
 }
@@ -57,11 +59,14 @@ pub(super) fn with_events<T>(
     text: &str,
     first_line: usize,
     budget: &mut Budget,
-    build: impl Fn(&mut Events<'_>, &mut Budget) -> Result<T, Flaw>,
-) -> Result<T, Flaw> {
+    build: impl Fn(&mut YamlEvents<'_>, &mut Budget) -> Result<T, LineFault>,
+) -> Result<T, LineFault> {
     if let Some(at) = text.find(is_forbidden) {
         let line = first_line + count_line_breaks(&text[..at]);
-        return Err(Flaw::new(line, "invalid YAML: a control character; is this a binary file?"));
+        return Err(LineFault::new(
+            line,
+            "invalid YAML: a control character; is this a binary file?",
+        ));
     }
     let mut text = with_plain_line_ends(text);
     let unspent = budget.clone();
@@ -69,7 +74,7 @@ pub(super) fn with_events<T>(
     loop {
         let options = granit_parser::options! { bom_inside_document_as_content: true };
         let parser = Parser::new_from_str_with_options(&text, options);
-        let mut events = Events { text: &text, parser, first_line, repaired: None };
+        let mut events = YamlEvents { text: &text, parser, first_line, repaired: None };
         let outcome = build(&mut events, budget);
         let repaired = events.repaired.take().filter(|_| repairs < REPAIRS_PER_DOCUMENT);
         drop(events);

@@ -2,17 +2,21 @@
 
 use super::limits::{Budget, DEPTH, Exceeded};
 use super::scalar::{Scalar, standard_name};
-use super::syntax::{self, Events};
-use super::{Flaw, Item, Parsed};
+use super::syntax::{self, YamlEvents};
+use super::{LineFault, ListItem, Parsed};
 use granit_parser::{Event, ScalarKind};
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 
 /// Reads the text between two separators. An empty document is null.
-pub(super) fn parse(text: &str, first_line: usize, budget: &mut Budget) -> Result<Parsed, Flaw> {
+pub(super) fn parse(
+    text: &str,
+    first_line: usize,
+    budget: &mut Budget,
+) -> Result<Parsed, LineFault> {
     syntax::with_events(text, first_line, budget, |events, budget| {
         *budget.object_nodes() = 0;
-        Builder { events, budget, anchors: BTreeMap::new(), items: Vec::new() }.document()
+        YamlBuilder { events, budget, anchors: BTreeMap::new(), items: Vec::new() }.document()
     })
 }
 
@@ -25,7 +29,7 @@ enum Content {
 }
 
 #[derive(Clone)]
-struct Node {
+struct YamlNode {
     content: Content,
     size: Size,
 }
@@ -50,14 +54,14 @@ impl Size {
 
 /// A node's position in the document.
 #[derive(Clone, Copy)]
-struct Place {
+struct NodePosition {
     /// How many collections enclose the node.
     depth: usize,
     is_key: bool,
     is_list_items: bool,
 }
 
-impl Place {
+impl NodePosition {
     const ROOT: Self = Self { depth: 0, is_key: false, is_list_items: false };
 
     fn child(self) -> Self {
@@ -65,15 +69,15 @@ impl Place {
     }
 }
 
-struct Builder<'a, 'text> {
-    events: &'a mut Events<'text>,
+struct YamlBuilder<'a, 'text> {
+    events: &'a mut YamlEvents<'text>,
     budget: &'a mut Budget,
-    anchors: BTreeMap<usize, Node>,
-    items: Vec<Item>,
+    anchors: BTreeMap<usize, YamlNode>,
+    items: Vec<ListItem>,
 }
 
-impl<'text> Builder<'_, 'text> {
-    fn document(mut self) -> Result<Parsed, Flaw> {
+impl<'text> YamlBuilder<'_, 'text> {
+    fn document(mut self) -> Result<Parsed, LineFault> {
         let mut root = None;
         loop {
             match self.events.next()? {
@@ -88,9 +92,11 @@ impl<'text> Builder<'_, 'text> {
                     _,
                 ) => {}
                 (_, line) if root.is_some() => {
-                    return Err(Flaw::new(line, syntax::MISSING_SEPARATOR));
+                    return Err(LineFault::new(line, syntax::MISSING_SEPARATOR));
                 }
-                (event, line) => root = Some((self.value(event, line, Place::ROOT)?.0, line)),
+                (event, line) => {
+                    root = Some((self.value(event, line, NodePosition::ROOT)?.0, line))
+                }
             }
         }
     }
@@ -99,29 +105,39 @@ impl<'text> Builder<'_, 'text> {
         &mut self,
         event: Event<'text>,
         line: usize,
-        place: Place,
-    ) -> Result<(Value, Size), Flaw> {
-        let Node { content, size } = self.node(event, line, place)?;
+        place: NodePosition,
+    ) -> Result<(Value, Size), LineFault> {
+        let YamlNode { content, size } = self.node(event, line, place)?;
         match content {
             Content::Scalar(scalar) => {
-                Ok((scalar.into_value().map_err(|cause| Flaw::new(line, cause))?, size))
+                Ok((scalar.into_value().map_err(|cause| LineFault::new(line, cause))?, size))
             }
             Content::Collection(value) => Ok((value, size)),
         }
     }
 
-    fn key(&mut self, event: Event<'text>, line: usize, place: Place) -> Result<String, Flaw> {
-        match self.node(event, line, Place { is_key: true, ..place })?.content {
+    fn key(
+        &mut self,
+        event: Event<'text>,
+        line: usize,
+        place: NodePosition,
+    ) -> Result<String, LineFault> {
+        match self.node(event, line, NodePosition { is_key: true, ..place })?.content {
             Content::Scalar(scalar) => scalar.into_key(),
             Content::Collection(_) => {
                 Err("a key is a mapping or a sequence; is this an unrendered {{ template }}?")
             }
         }
-        .map_err(|cause| Flaw::new(line, cause))
+        .map_err(|cause| LineFault::new(line, cause))
     }
 
-    fn node(&mut self, event: Event<'text>, line: usize, place: Place) -> Result<Node, Flaw> {
-        let past_limit = |limit: Exceeded| Flaw::new(line, limit);
+    fn node(
+        &mut self,
+        event: Event<'text>,
+        line: usize,
+        place: NodePosition,
+    ) -> Result<YamlNode, LineFault> {
+        let past_limit = |limit: Exceeded| LineFault::new(line, limit);
         if !place.is_key {
             self.budget.charge_node().map_err(past_limit)?;
         }
@@ -131,8 +147,8 @@ impl<'text> Builder<'_, 'text> {
             Event::Scalar { value, style, tag, .. } => {
                 let scalar =
                     Scalar::resolve(&value, style.kind() == ScalarKind::Plain, tag.as_deref());
-                let content = Content::Scalar(scalar.map_err(|cause| Flaw::new(line, cause))?);
-                Node { content, size: Size { nodes: 1, bytes: value.len(), levels: 0 } }
+                let content = Content::Scalar(scalar.map_err(|cause| LineFault::new(line, cause))?);
+                YamlNode { content, size: Size { nodes: 1, bytes: value.len(), levels: 0 } }
             }
             _ if place.depth >= DEPTH => return Err(past_limit(Exceeded::Depth)),
             // An alias of the items would need them in place.
@@ -141,7 +157,7 @@ impl<'text> Builder<'_, 'text> {
             }
             Event::SequenceStart { .. } => self.sequence(place)?,
             Event::MappingStart { .. } => self.mapping(place)?,
-            _ => return Err(Flaw::new(line, "invalid YAML: expected a value")),
+            _ => return Err(LineFault::new(line, "invalid YAML: expected a value")),
         };
         if let Some(anchor) = anchor {
             self.budget.charge_copy(node.size.nodes, node.size.bytes).map_err(past_limit)?;
@@ -150,28 +166,33 @@ impl<'text> Builder<'_, 'text> {
         Ok(node)
     }
 
-    fn alias(&mut self, anchor: usize, line: usize, place: Place) -> Result<Node, Flaw> {
+    fn alias(
+        &mut self,
+        anchor: usize,
+        line: usize,
+        place: NodePosition,
+    ) -> Result<YamlNode, LineFault> {
         let node = self
             .anchors
             .get(&anchor)
-            .ok_or_else(|| Flaw::new(line, "an alias lies inside its own anchor"))?;
+            .ok_or_else(|| LineFault::new(line, "an alias lies inside its own anchor"))?;
         if place.depth + node.size.levels > DEPTH {
-            return Err(Flaw::new(line, Exceeded::Depth));
+            return Err(LineFault::new(line, Exceeded::Depth));
         }
         self.budget
             .charge_copy(node.size.nodes, node.size.bytes)
-            .map_err(|limit| Flaw::new(line, limit))?;
+            .map_err(|limit| LineFault::new(line, limit))?;
         Ok(node.clone())
     }
 
-    fn sequence(&mut self, place: Place) -> Result<Node, Flaw> {
+    fn sequence(&mut self, place: NodePosition) -> Result<YamlNode, LineFault> {
         let mut items = Vec::new();
         let mut size = Size::EMPTY_COLLECTION;
         loop {
             let (event, line) = self.events.next()?;
             if matches!(event, Event::SequenceEnd { .. }) {
                 items.shrink_to_fit();
-                return Ok(Node { content: Content::Collection(items.into()), size });
+                return Ok(YamlNode { content: Content::Collection(items.into()), size });
             }
             let (item, item_size) = self.value(event, line, place.child())?;
             size.include(item_size);
@@ -179,28 +200,28 @@ impl<'text> Builder<'_, 'text> {
         }
     }
 
-    fn set_items_aside(&mut self, place: Place) -> Result<Node, Flaw> {
+    fn set_items_aside(&mut self, place: NodePosition) -> Result<YamlNode, LineFault> {
         loop {
             let (event, line) = self.events.next()?;
             if matches!(event, Event::SequenceEnd { .. }) {
                 let content = Content::Collection(Value::Array(Vec::new()));
-                return Ok(Node { content, size: Size::EMPTY_COLLECTION });
+                return Ok(YamlNode { content, size: Size::EMPTY_COLLECTION });
             }
             let of_list = std::mem::take(self.budget.object_nodes());
             let (item, _) = self.value(event, line, place.child())?;
             let nodes = std::mem::replace(self.budget.object_nodes(), of_list);
-            self.items.push(Item::new(&item, nodes, line));
+            self.items.push(ListItem::new(&item, nodes, line));
         }
     }
 
     /// Reads a mapping. Whatever comes last wins, be it a repeated key or a merge.
-    fn mapping(&mut self, place: Place) -> Result<Node, Flaw> {
+    fn mapping(&mut self, place: NodePosition) -> Result<YamlNode, LineFault> {
         let mut entries = Map::new();
         let mut size = Size::EMPTY_COLLECTION;
         loop {
             let (event, key_line) = self.events.next()?;
             if matches!(event, Event::MappingEnd { .. }) {
-                return Ok(Node { content: Content::Collection(entries.into()), size });
+                return Ok(YamlNode { content: Content::Collection(entries.into()), size });
             }
             let is_merge = is_merge_key(&event);
             let key = self.key(event, key_line, place.child())?;
@@ -210,10 +231,10 @@ impl<'text> Builder<'_, 'text> {
             }
             let (event, line) = self.events.next()?;
             let (value, value_size) =
-                self.value(event, line, Place { is_list_items, ..place.child() })?;
+                self.value(event, line, NodePosition { is_list_items, ..place.child() })?;
             size.include(Size { bytes: value_size.bytes + key.len(), ..value_size });
             if is_merge {
-                merge(&mut entries, value).map_err(|cause| Flaw::new(key_line, cause))?;
+                merge(&mut entries, value).map_err(|cause| LineFault::new(key_line, cause))?;
             } else {
                 entries.insert(key, value);
             }

@@ -48,7 +48,7 @@ impl ChartValues {
             Value::String(text) => self.add(text),
             // A shorter number is a port or a count, and would be taken for a line's number.
             Value::Number(number) => {
-                self.redactor.learn(number.to_string().as_bytes(), Redactor::SHORTEST_IN_ANY_TEXT);
+                self.redactor.learn(number.to_string().as_bytes(), Redactor::MIN_MASKED_BYTES);
             }
             Value::Array(items) => {
                 for item in items {
@@ -75,8 +75,8 @@ impl ChartValues {
             );
         }
         const SHORTEST_WORD: usize = 3;
-        self.redactor.learn(value.as_bytes(), Redactor::SHORTEST_IN_ANY_TEXT);
-        if (SHORTEST_WORD..Redactor::SHORTEST_IN_ANY_TEXT).contains(&value.len()) {
+        self.redactor.learn(value.as_bytes(), Redactor::MIN_MASKED_BYTES);
+        if (SHORTEST_WORD..Redactor::MIN_MASKED_BYTES).contains(&value.len()) {
             self.words.insert(value.to_owned());
         }
     }

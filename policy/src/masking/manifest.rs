@@ -17,13 +17,13 @@ pub fn masked(manifest: &Object, redactor: &Redactor) -> Object {
             }
         }
     }
-    mask_quotations(&mut manifest.0, redactor);
+    mask_values(&mut manifest.0, redactor);
     manifest
 }
 
 /// Masks the redactor's values wherever they appear: in a string, as a number, or as a field's
 /// name.
-pub fn mask_quotations(value: &mut Value, redactor: &Redactor) {
+pub fn mask_values(value: &mut Value, redactor: &Redactor) {
     match value {
         Value::String(text) => *text = redactor.clean(text),
         Value::Number(number) if redactor.clean(&number.to_string()) == MASK => {
@@ -31,12 +31,12 @@ pub fn mask_quotations(value: &mut Value, redactor: &Redactor) {
         }
         Value::Array(items) => {
             for item in items {
-                mask_quotations(item, redactor);
+                mask_values(item, redactor);
             }
         }
         Value::Object(map) => {
             for (name, mut field) in std::mem::take(map) {
-                mask_quotations(&mut field, redactor);
+                mask_values(&mut field, redactor);
                 map.insert(redactor.clean(&name), field);
             }
         }

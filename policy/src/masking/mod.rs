@@ -10,7 +10,7 @@ mod redactor;
 
 pub use chart_values::ChartValues;
 pub use kustomize::without_generator_values;
-pub use manifest::{mask_quotations, masked};
+pub use manifest::{mask_values, masked};
 pub use redactor::{MASK, Redactor};
 
 use crate::failure::Failure;

@@ -26,11 +26,11 @@ pub struct Redactor {
 impl Redactor {
     /// The shortest value to mask. Shorter ones are often ordinary words, and would garble every
     /// message.
-    pub(super) const SHORTEST_IN_ANY_TEXT: usize = 6;
+    pub(super) const MIN_MASKED_BYTES: usize = 6;
 
     /// Makes a redactor for any text.
     pub fn of<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Self {
-        Self::of_secrets(Self::SHORTEST_IN_ANY_TEXT, objects)
+        Self::of_secrets(Self::MIN_MASKED_BYTES, objects)
     }
 
     /// Makes a redactor for what the server says about this very object.

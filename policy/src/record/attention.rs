@@ -1,17 +1,17 @@
 //! Whether a stack needs a person, and why.
 
-use super::{Head, Life, Outcome, RevisionState, Verb};
+use super::{Head, Lifecycle, OperationOutcome, RevisionState, Verb};
 use crate::failure::Failure;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// Why a stack needs a person.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub enum Trouble {
+pub enum AttentionReason {
     /// A timer's time is up, and no teardown has begun.
     Overdue,
     /// The last operation ended in this way.
-    Operation(Outcome),
+    Operation(OperationOutcome),
     /// The workloads are stopped, and no timer will tear the stack down.
     LapsedHold,
     /// A teardown has work left. A try that is running changes nothing about that.
@@ -22,44 +22,44 @@ pub enum Trouble {
 
 /// A failure that came after an operation had succeeded, or that made a batch roll the stack back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Setback {
+pub struct RevisionFailure {
     pub failure: Failure,
-    pub blame: Blame,
+    pub blame: FailureOrigin,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Blame {
+pub enum FailureOrigin {
     /// The stack's own release failed, so it needs a person.
     Stack,
     /// Another part of its batch failed.
     Batch,
 }
 
-impl Setback {
+impl RevisionFailure {
     /// The head is written whole at every renewal of the lock, so the evidence is cut short.
-    pub fn new(failure: &Failure, blame: Blame) -> Self {
+    pub fn new(failure: &Failure, blame: FailureOrigin) -> Self {
         const EVIDENCE_BYTES: usize = 4 * 1024;
         Self { failure: failure.abridged(EVIDENCE_BYTES), blame }
     }
 }
 
 impl<Request, Report> Head<Request, Report> {
-    /// The latest revision's `Setback`, unless a hold or a teardown has begun since.
-    pub fn setback(&self) -> Option<&Setback> {
+    /// The latest revision's `RevisionFailure`, unless a hold or a teardown has begun since.
+    pub fn setback(&self) -> Option<&RevisionFailure> {
         let (revision, setback) = self.setback.as_ref()?;
         let is_current = self.revisions.last().is_some_and(|latest| latest.number == *revision);
-        (is_current && self.life == Life::Running).then_some(setback)
+        (is_current && self.life == Lifecycle::Running).then_some(setback)
     }
 
     /// Whether the last operation counts as failed, although its own work succeeded.
-    pub fn is_set_back(&self) -> bool {
+    pub fn failed_after_success(&self) -> bool {
         let made_by = self.revisions.last().map(|latest| &latest.operation);
-        self.setback().is_some_and(|setback| setback.blame == Blame::Stack)
+        self.setback().is_some_and(|setback| setback.blame == FailureOrigin::Stack)
             && made_by == self.last.as_ref().map(|last| &last.id)
     }
 
-    pub(super) fn note_setback(&mut self, revision: u32, setback: Setback) {
+    pub(super) fn note_setback(&mut self, revision: u32, setback: RevisionFailure) {
         let is_meant =
             |latest: &&super::Revision| latest.number == revision && latest.rollback_to.is_some();
         if self.revisions.last().filter(is_meant).is_some() {
@@ -74,47 +74,49 @@ impl<Request, Report> Head<Request, Report> {
         self.revisions.waited_for(revision, failure.is_none());
         match failure {
             _ if state(self) == before => {}
-            Some(failure) => self.setback = Some((revision, Setback::new(&failure, Blame::Stack))),
+            Some(failure) => {
+                self.setback =
+                    Some((revision, RevisionFailure::new(&failure, FailureOrigin::Stack)))
+            }
             None => {
                 self.setback = None;
-                self.note_well();
+                self.mark_healthy();
             }
         }
     }
 
     /// The outcome to report for an unfinished teardown, whatever the last operation was.
-    pub fn teardown_outcome(&self) -> Outcome {
-        if self.life.has_ended() { Outcome::Retained } else { Outcome::Blocked }
+    pub fn teardown_outcome(&self) -> OperationOutcome {
+        if self.life.has_ended() { OperationOutcome::Retained } else { OperationOutcome::Blocked }
     }
 
     /// Why the stack needs a person, if it does. `list`, `status`, the gauge, the notifications and
     /// `retry --all` all use this answer.
-    pub fn trouble(&self, now: Timestamp) -> Option<Trouble> {
+    pub fn trouble(&self, now: Timestamp) -> Option<AttentionReason> {
         let outcome = self.outcome(now);
         if self.overdue(now).is_some() {
-            return Some(Trouble::Overdue);
+            return Some(AttentionReason::Overdue);
         }
         // An unused head only holds a bundle for a deploy that has not begun.
         if self.is_dismissed() || self.is_unused() {
             return None;
         }
         if outcome.needs_a_person() {
-            return Some(Trouble::Operation(outcome));
+            return Some(AttentionReason::Operation(outcome));
         }
         match &self.life {
-            Life::TearingDown(teardown) | Life::Retaining(teardown) => {
+            Lifecycle::TearingDown(teardown) | Lifecycle::Retaining(teardown) => {
                 let is_stuck = teardown.stuck_since.is_some() || !outcome.is_open();
-                is_stuck.then_some(Trouble::UnfinishedTeardown)
+                is_stuck.then_some(AttentionReason::UnfinishedTeardown)
             }
             _ if outcome.is_open() => None,
-            Life::Held { timer, .. } => {
-                (timer.is_none() || self.protected_by.is_some()).then_some(Trouble::LapsedHold)
-            }
-            Life::Running => {
+            Lifecycle::Held { timer, .. } => (timer.is_none() || self.protected_by.is_some())
+                .then_some(AttentionReason::LapsedHold),
+            Lifecycle::Running => {
                 let state = self.revisions.last().map(|latest| latest.state);
-                (state == Some(RevisionState::NotReady)).then_some(Trouble::NotReady)
+                (state == Some(RevisionState::NotReady)).then_some(AttentionReason::NotReady)
             }
-            Life::TornDown { .. } => None,
+            Lifecycle::TornDown { .. } => None,
         }
     }
 
@@ -139,21 +141,21 @@ impl<Request, Report> Head<Request, Report> {
         self.withdraw_mandate();
         // The interrupted teardown's worker may come back, and must not carry on.
         let is_teardown = self.last.as_ref().is_some_and(|last| last.verb == Verb::Teardown);
-        if is_teardown && self.outcome(now) == Outcome::Interrupted {
+        if is_teardown && self.outcome(now) == OperationOutcome::Interrupted {
             self.withdraw_own_mandate();
         }
         if let Some(last) = &mut self.last {
             last.dismissed_by = Some(by);
         }
-        self.note_well();
+        self.mark_healthy();
     }
 
-    pub fn is_kept(&self, now: Timestamp) -> bool {
+    pub fn is_within_retention(&self, now: Timestamp) -> bool {
         self.life.kept_until().is_some_and(|until| until > now)
     }
 
     /// Whether this is a torn-down stack's record that is past its retention and not in use.
-    pub fn is_spent(&self, now: Timestamp) -> bool {
+    pub fn is_past_retention(&self, now: Timestamp) -> bool {
         self.life.kept_until().is_some_and(|until| until <= now)
             && self.queue.is_empty()
             && !self.is_locked(now)

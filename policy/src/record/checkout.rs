@@ -17,7 +17,7 @@ const CI_VARIABLES: [(&str, &[&str]); 7] = [
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Checkout {
+pub struct SourceCommit {
     /// The commit that is deployed. Default: that of a git source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
@@ -26,14 +26,14 @@ pub struct Checkout {
     pub repository: Option<String>,
 }
 
-impl Checkout {
+impl SourceCommit {
     /// Reads what a CI job has checked out from its variables.
     pub fn of_ci(variable: impl Fn(&str) -> Option<String>) -> Self {
         let of_system = |(commit, url): &(&str, &[&str])| {
             let parts: Option<Vec<String>> = url.iter().map(|name| variable(name)).collect();
             Some(Self { commit: Some(variable(commit)?), repository: parts.map(|it| it.join("/")) })
         };
-        CI_VARIABLES.iter().find_map(of_system).unwrap_or_default().fit_to_record()
+        CI_VARIABLES.iter().find_map(of_system).unwrap_or_default().sanitized()
     }
 
     pub fn of_source(source: &Provenance) -> Self {
@@ -53,7 +53,7 @@ impl Checkout {
         }
     }
 
-    pub fn fit_to_record(&self) -> Self {
+    pub fn sanitized(&self) -> Self {
         Self {
             commit: self.commit.as_deref().map(without_credentials),
             repository: self.repository.as_deref().map(without_credentials),

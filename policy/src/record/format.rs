@@ -14,7 +14,7 @@ const BLOB_FORMAT: u64 = 1;
 pub(crate) const FORMAT_WITH_HOOKS: u64 = 2;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Unreadable {
+pub enum RecordFormatError {
     #[error(
         "it has format {found}, and this version of Slipway reads up to {known}; upgrade Slipway"
     )]
@@ -23,10 +23,10 @@ pub enum Unreadable {
     Malformed,
 }
 
-fn format_of(header: &Value, known: u64) -> Result<u64, Unreadable> {
+fn format_of(header: &Value, known: u64) -> Result<u64, RecordFormatError> {
     match header["format"].as_u64() {
-        None | Some(0) => Err(Unreadable::Malformed),
-        Some(found) if found > known => Err(Unreadable::Newer { found, known }),
+        None | Some(0) => Err(RecordFormatError::Malformed),
+        Some(found) if found > known => Err(RecordFormatError::Newer { found, known }),
         Some(found) => Ok(found),
     }
 }
@@ -34,11 +34,12 @@ fn format_of(header: &Value, known: u64) -> Result<u64, Unreadable> {
 impl<Request: DeserializeOwned, Report: DeserializeOwned> Head<Request, Report> {
     /// Parses a stored head. An older format is migrated here, so the next write stores the current
     /// one.
-    pub fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
-        let mut head: Value = serde_json::from_slice(bytes).map_err(|_| Unreadable::Malformed)?;
+    pub fn decode(bytes: &[u8]) -> Result<Self, RecordFormatError> {
+        let mut head: Value =
+            serde_json::from_slice(bytes).map_err(|_| RecordFormatError::Malformed)?;
         let format = format_of(&head, HEAD_FORMAT)?;
-        migration::migrate(&mut head, format).ok_or(Unreadable::Malformed)?;
-        serde_json::from_value(head).map_err(|_| Unreadable::Malformed)
+        migration::migrate(&mut head, format).ok_or(RecordFormatError::Malformed)?;
+        serde_json::from_value(head).map_err(|_| RecordFormatError::Malformed)
     }
 }
 
@@ -73,15 +74,15 @@ fn encode_after<T: Serialize>(header: String, items: impl IntoIterator<Item = T>
     bytes
 }
 
-pub fn decode_lines<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Unreadable> {
+pub fn decode_lines<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, RecordFormatError> {
     each_line(bytes)?.collect()
 }
 
 pub fn each_line<T: DeserializeOwned>(
     bytes: &[u8],
-) -> Result<impl Iterator<Item = Result<T, Unreadable>>, Unreadable> {
+) -> Result<impl Iterator<Item = Result<T, RecordFormatError>>, RecordFormatError> {
     let mut lines = bytes.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
     let header = lines.next().and_then(|line| serde_json::from_slice(line).ok());
     format_of(&header.unwrap_or_default(), FORMAT_WITH_HOOKS)?;
-    Ok(lines.map(|line| serde_json::from_slice(line).map_err(|_| Unreadable::Malformed)))
+    Ok(lines.map(|line| serde_json::from_slice(line).map_err(|_| RecordFormatError::Malformed)))
 }

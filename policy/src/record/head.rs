@@ -1,9 +1,10 @@
 //! Defines the head of a stack's record, with its read-only accessors.
 
 use super::{
-    Event, Expiry, HEAD_FORMAT, Ledger, Life, Lock, Operation, Outcome, Release, Revisions, Ticket,
+    Expiry, HEAD_FORMAT, HookRelease, Ledger, Lifecycle, Lock, LogEvent, OperationOutcome,
+    OperationRecord, Revisions, Ticket,
 };
-use crate::batch::census::Membership;
+use crate::batch::census::BatchMembership;
 use crate::hook::HookLog;
 use crate::identity::{Digest, StackRef};
 use crate::labels::Labels;
@@ -19,7 +20,7 @@ use std::collections::BTreeSet;
 #[serde(bound(deserialize = "Request: DeserializeOwned, Report: DeserializeOwned"))]
 pub struct Head<Request, Report> {
     pub(super) format: u64,
-    pub(super) life: Life,
+    pub(super) life: Lifecycle,
     /// The stack's TTL. It is separate from `life` because it outlasts a hold.
     pub(super) expiry: Option<Expiry>,
     /// Who protected the stack from a teardown, an expiry, and a prune that would empty it.
@@ -28,12 +29,12 @@ pub struct Head<Request, Report> {
     #[serde(default, skip_serializing_if = "Labels::is_empty")]
     pub(super) labels: Labels,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) membership: Option<Membership>,
+    pub(super) membership: Option<BatchMembership>,
     pub(super) lock: Lock,
     /// The operations that wait for the lock.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) queue: Vec<Ticket>,
-    pub(super) last: Option<Operation<Request, Report>>,
+    pub(super) last: Option<OperationRecord<Request, Report>>,
     /// The ids of the operations before `last`, so that none can come back and undo its successor.
     pub(super) earlier: Vec<String>,
     pub(super) inventory: InventoryState,
@@ -42,22 +43,22 @@ pub struct Head<Request, Report> {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) asked_for: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) release: Option<Release>,
+    pub(super) release: Option<HookRelease>,
     #[serde(default, skip_serializing_if = "HookLog::is_empty")]
     pub(super) hooks: HookLog,
     /// The progress of the last operation's tests. Each operation runs them all.
     #[serde(default, skip_serializing_if = "HookLog::is_empty")]
     pub(super) tests: HookLog,
-    /// A revision's number, and the `Setback` that it suffered.
+    /// A revision's number, and the `RevisionFailure` that it suffered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) setback: Option<(u32, super::Setback)>,
+    pub(super) setback: Option<(u32, super::RevisionFailure)>,
     /// The id of the last operation after which the stack needed nobody.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) last_well: Option<String>,
     /// The digests of the alerts sent since `last_well`, latest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) told: Vec<Digest>,
-    pub(super) events: Vec<Event>,
+    pub(super) events: Vec<LogEvent>,
     /// The latest bundle that was stored for two deploys. Neither may delete it from under the
     /// other.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -81,7 +82,7 @@ impl<Request, Report> Head<Request, Report> {
     pub fn new(inventory: InventoryState) -> Self {
         Self {
             format: HEAD_FORMAT,
-            life: Life::Running,
+            life: Lifecycle::Running,
             expiry: None,
             protected_by: None,
             labels: Labels::new(),
@@ -110,11 +111,11 @@ impl<Request, Report> Head<Request, Report> {
     }
 
     /// The named batch that deployed the stack last.
-    pub fn membership(&self) -> Option<&Membership> {
+    pub fn membership(&self) -> Option<&BatchMembership> {
         self.membership.as_ref()
     }
 
-    pub fn life(&self) -> &Life {
+    pub fn life(&self) -> &Lifecycle {
         &self.life
     }
 
@@ -130,7 +131,7 @@ impl<Request, Report> Head<Request, Report> {
         &self.queue
     }
 
-    pub fn last(&self) -> Option<&Operation<Request, Report>> {
+    pub fn last(&self) -> Option<&OperationRecord<Request, Report>> {
         self.last.as_ref()
     }
 
@@ -146,7 +147,7 @@ impl<Request, Report> Head<Request, Report> {
         &self.hooks
     }
 
-    pub fn events(&self) -> &[Event] {
+    pub fn events(&self) -> &[LogEvent] {
         &self.events
     }
 
@@ -180,12 +181,14 @@ impl<Request, Report> Head<Request, Report> {
 
     /// The last operation's outcome as of `now`. It is derived, since a dead worker cannot record
     /// it.
-    pub fn outcome(&self, now: Timestamp) -> Outcome {
+    pub fn outcome(&self, now: Timestamp) -> OperationOutcome {
         match self.last.as_ref().map(|last| last.outcome) {
-            _ if self.has_expired_gate(now) => Outcome::Failed,
-            Some(Outcome::Running) if self.is_locked(now) => Outcome::Running,
-            Some(Outcome::Running) | None => Outcome::Interrupted,
-            Some(Outcome::Succeeded) if self.is_set_back() => Outcome::Failed,
+            _ if self.has_expired_gate(now) => OperationOutcome::Failed,
+            Some(OperationOutcome::Running) if self.is_locked(now) => OperationOutcome::Running,
+            Some(OperationOutcome::Running) | None => OperationOutcome::Interrupted,
+            Some(OperationOutcome::Succeeded) if self.failed_after_success() => {
+                OperationOutcome::Failed
+            }
             Some(outcome) => outcome,
         }
     }

@@ -12,7 +12,7 @@ use serde_json::json;
 
 /// The most intents kept in the head. More go into a blob, because the head is written whole at
 /// every renewal of the lock.
-const MOST_INLINE: usize = 40;
+const MAX_INLINE_INTENTS: usize = 40;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -31,7 +31,7 @@ impl Ledger {
     }
 
     pub fn has_room_for(&self, intents: &[Intent]) -> bool {
-        self.inline.len() + intents.len() <= MOST_INLINE
+        self.inline.len() + intents.len() <= MAX_INLINE_INTENTS
     }
 }
 

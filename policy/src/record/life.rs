@@ -1,18 +1,19 @@
 //! The states of a stack's life, and the moves between them. `docs/lifecycle.md` has the diagram.
 
 use super::{
-    Effects, Ending, Expiry, ExpiryChange, Extent, Head, Mandate, Notice, Operation, Outcome,
-    Revision, Timer, TornDown, Verb, Warrant,
+    Expiry, ExpiryChange, Head, Mandate, Notice, OperationEnding, OperationMandate,
+    OperationOutcome, OperationRecord, Revision, Timer, TornDown, TransitionEffects, Verb,
+    WrittenExtent,
 };
 use crate::failure::{Code, Failure};
-use crate::hook::Occasion;
+use crate::hook::HookOperation;
 use crate::item::Action;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Life {
+pub enum Lifecycle {
     /// No teardown has touched the stack since its latest revision began.
     Running,
     /// Its workloads are stopped, and nothing has been deleted.
@@ -52,11 +53,11 @@ impl Restoration<'_> {
     /// Whether the restore runs hooks. A partly written revision may still owe a hook between its
     /// waves.
     pub fn runs_hooks(&self) -> bool {
-        !matches!(self, Self::Resume(revision) if revision.written == Some(Extent::Whole))
+        !matches!(self, Self::Resume(revision) if revision.written == Some(WrittenExtent::Whole))
     }
 }
 
-impl Life {
+impl Lifecycle {
     pub fn mandate(&self) -> Option<&Mandate> {
         match self {
             Self::Held { mandate, .. } => Some(mandate),
@@ -101,12 +102,16 @@ impl Life {
 
 impl<Request, Report> Head<Request, Report> {
     /// Puts the stack back into `Running` for a new revision, which ends a hold or a teardown.
-    pub(super) fn come_to_life(&mut self, change: ExpiryChange, now: Timestamp) -> Effects {
+    pub(super) fn return_to_running(
+        &mut self,
+        change: ExpiryChange,
+        now: Timestamp,
+    ) -> TransitionEffects {
         let mut notices = Vec::new();
-        if matches!(self.life, Life::Held { .. }) {
+        if matches!(self.life, Lifecycle::Held { .. }) {
             notices.push(Notice::HoldEnded);
         }
-        self.life = Life::Running;
+        self.life = Lifecycle::Running;
         match change {
             ExpiryChange::Set(timer) => self.expiry = Some(Expiry { timer, paused_with: None }),
             ExpiryChange::Clear => {
@@ -120,7 +125,7 @@ impl<Request, Report> Head<Request, Report> {
                 }
             }
         }
-        Effects { notices, ..Effects::default() }
+        TransitionEffects { notices, ..TransitionEffects::default() }
     }
 
     /// Puts the stack on hold and pauses its TTL. The hold's timer is armed only once the workloads
@@ -131,7 +136,7 @@ impl<Request, Report> Head<Request, Report> {
             let why = "its teardown has already run to its end, so there is nothing to hold";
             return Err(Code::InvalidInput.because(why));
         }
-        self.life = Life::Held { mandate: self.take_mandate()?, timer: None };
+        self.life = Lifecycle::Held { mandate: self.take_mandate()?, timer: None };
         if let Some(expiry) = &mut self.expiry {
             expiry.pause(now);
         }
@@ -139,7 +144,7 @@ impl<Request, Report> Head<Request, Report> {
     }
 
     pub(super) fn arm_hold(&mut self, armed: Timer) {
-        if let Life::Held { timer, mandate } = &mut self.life
+        if let Lifecycle::Held { timer, mandate } = &mut self.life
             && !mandate.is_withdrawn
         {
             *timer = Some(armed);
@@ -156,19 +161,19 @@ impl<Request, Report> Head<Request, Report> {
         if let Some(id) = &started_by {
             self.disarm(id);
         }
-        self.carry_teardown_on(own)
+        self.continue_teardown(own)
     }
 
-    fn carry_teardown_on(&mut self, next_try: Option<Timer>) -> Result<(), Failure> {
+    fn continue_teardown(&mut self, next_try: Option<Timer>) -> Result<(), Failure> {
         // A repeat of the last step finds the teardown over, and its mandate gone with it.
-        if matches!(self.life, Life::TornDown { .. }) {
+        if matches!(self.life, Lifecycle::TornDown { .. }) {
             return Ok(());
         }
         let stuck_since = self.life.teardown().and_then(|teardown| teardown.stuck_since);
         let teardown = TeardownProgress { mandate: self.take_mandate()?, next_try, stuck_since };
         self.life = match self.life {
-            Life::Retaining(_) => Life::Retaining(teardown),
-            _ => Life::TearingDown(teardown),
+            Lifecycle::Retaining(_) => Lifecycle::Retaining(teardown),
+            _ => Lifecycle::TearingDown(teardown),
         };
         Ok(())
     }
@@ -181,7 +186,7 @@ impl<Request, Report> Head<Request, Report> {
 
     pub(super) fn note_torn_down(&mut self, so_far: TornDown) {
         if let Some(revision) = self.revisions.with_delete_hooks() {
-            self.hooks = self.hooks.about(&revision.bundle, Occasion::Delete);
+            self.hooks = self.hooks.about(&revision.bundle, HookOperation::Delete);
         } else {
             self.hooks = Default::default();
         }
@@ -196,9 +201,9 @@ impl<Request, Report> Head<Request, Report> {
         // An expiry would delete what this teardown was told to keep.
         self.expiry = None;
         self.life = match (kept_until, self.life.teardown().cloned()) {
-            (Some(kept_until), _) => Life::TornDown { kept_until },
-            (None, Some(teardown)) => Life::Retaining(teardown),
-            (None, None) => Life::Retaining(TeardownProgress {
+            (Some(kept_until), _) => Lifecycle::TornDown { kept_until },
+            (None, Some(teardown)) => Lifecycle::Retaining(teardown),
+            (None, None) => Lifecycle::Retaining(TeardownProgress {
                 mandate: self.take_mandate()?,
                 next_try: None,
                 stuck_since: None,
@@ -217,7 +222,11 @@ impl<Request, Report> Head<Request, Report> {
     }
 
     /// Updates the stack's state when a teardown operation ends.
-    pub(super) fn settle_life(&mut self, ending: &Ending<Report>, now: Timestamp) {
+    pub(super) fn update_lifecycle_at_finish(
+        &mut self,
+        ending: &OperationEnding<Report>,
+        now: Timestamp,
+    ) {
         let Some(last) = self.last.as_ref().filter(|last| last.verb == Verb::Teardown) else {
             return;
         };
@@ -227,14 +236,14 @@ impl<Request, Report> Head<Request, Report> {
         if ending.has_deleted {
             self.note_deletes();
         }
-        if ending.outcome == Outcome::Cancelled {
+        if ending.outcome == OperationOutcome::Cancelled {
             return self.withdraw_own_mandate();
         }
         if ending.next_try.is_some() && self.check_may_delete("a teardown").is_ok() {
             // Without a mandate there is no next try, and the stack needs a person.
-            let _ = self.carry_teardown_on(ending.next_try.clone());
+            let _ = self.continue_teardown(ending.next_try.clone());
         }
-        if let Life::TearingDown(teardown) | Life::Retaining(teardown) = &mut self.life {
+        if let Lifecycle::TearingDown(teardown) | Lifecycle::Retaining(teardown) = &mut self.life {
             teardown.stuck_since.get_or_insert(now);
         }
     }
@@ -243,10 +252,10 @@ impl<Request, Report> Head<Request, Report> {
     /// it has touched a held stack leaves the hold as it was.
     pub(super) fn withdraw_own_mandate(&mut self) {
         match self.last.as_mut().and_then(|last| last.warrant.as_mut()) {
-            Some(Warrant::Own(mandate)) => mandate.is_withdrawn = true,
-            Some(Warrant::Standing) => {
+            Some(OperationMandate::Own(mandate)) => mandate.is_withdrawn = true,
+            Some(OperationMandate::Standing) => {
                 self.withdraw_mandate();
-                if let Life::Held { mandate, timer } = &mut self.life {
+                if let Lifecycle::Held { mandate, timer } = &mut self.life {
                     mandate.is_withdrawn = true;
                     *timer = None;
                 }
@@ -280,7 +289,7 @@ impl<Request, Report> Head<Request, Report> {
         }
         self.withdraw_mandate();
         if let Some(last) = self.last.as_mut().filter(|last| last.verb == Verb::Teardown) {
-            last.outcome = Outcome::Cancelled;
+            last.outcome = OperationOutcome::Cancelled;
         }
         Ok(())
     }
@@ -289,10 +298,11 @@ impl<Request, Report> Head<Request, Report> {
     pub(super) fn is_mid_delete(&self) -> bool {
         // A ledger also lists objects that are only dropped from the stack. Its blobs cannot be
         // read here, so they count as deletes.
-        let has_announced = |Operation { verb, ledger, .. }: &Operation<Request, Report>| {
-            let has_delete = ledger.inline.iter().any(|it| it.item.action == Action::Delete);
-            *verb == Verb::Teardown && (has_delete || !ledger.blobs.is_empty())
-        };
+        let has_announced =
+            |OperationRecord { verb, ledger, .. }: &OperationRecord<Request, Report>| {
+                let has_delete = ledger.inline.iter().any(|it| it.item.action == Action::Delete);
+                *verb == Verb::Teardown && (has_delete || !ledger.blobs.is_empty())
+            };
         self.life.teardown().is_some() && self.last.as_ref().is_some_and(has_announced)
     }
 
@@ -304,7 +314,7 @@ impl<Request, Report> Head<Request, Report> {
             let good = self.revisions.last_good().map(Restoration::Reinstall);
             return good.ok_or_else(|| refuse("has no good revision to restore"));
         }
-        if self.life == Life::Running && !has_stopped_workloads {
+        if self.life == Lifecycle::Running && !has_stopped_workloads {
             return Err(refuse("is neither held nor torn down"));
         }
         let resumed = self.revisions.live().map(Restoration::Resume);

@@ -8,8 +8,8 @@
 //! # Guarantees
 //!
 //! - Operations take effect in the order in which they were requested. One that comes after a newer
-//!   one has begun is [`Admission::Late`], and writes nothing.
-//! - A dead waiter delays the next by [`RIGHT_OF_WAY`], once. A dead holder does so by [`SILENCE`].
+//!   one has begun is [`LockAdmission::Late`], and writes nothing.
+//! - A dead waiter delays the next by [`QUEUE_HEAD_START`], once. A dead holder does so by [`LOCK_EXPIRY`].
 //!
 //! # Caveats
 //!
@@ -17,7 +17,8 @@
 //! to the old record's UID can tell that it is late.
 
 use super::{
-    Authority, Effects, Gate, Head, Ledger, Operation, Outcome, TimerVerdict, TornDown, Verb,
+    Head, Ledger, MandateSource, OpenGate, OperationOutcome, OperationRecord, TimerVerdict,
+    TornDown, TransitionEffects, Verb,
 };
 use crate::failure::{Code, Failure};
 use crate::period::Period;
@@ -25,19 +26,19 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// How long a holder may go without renewing before it loses the lock.
-pub const SILENCE: Period = Period::seconds(30);
+pub const LOCK_EXPIRY: Period = Period::seconds(30);
 /// How long a free lock is left for each older waiter: several times what a live one needs to take
 /// it.
-const RIGHT_OF_WAY: Period = Period::seconds(2);
+const QUEUE_HEAD_START: Period = Period::seconds(2);
 const OPERATIONS_REMEMBERED: usize = 20;
 /// The queue's capacity. A further waiter gets no ticket, and a newer one may supersede it.
-const MOST_TICKETS: usize = 100;
+const MAX_QUEUE_LENGTH: usize = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Lock {
     pub epoch: u64,
-    pub turn: Turn,
+    pub turn: AttemptOrder,
     /// When the holder, which is the last operation, last renewed the lock. None if the lock is
     /// free.
     pub renewed: Option<Timestamp>,
@@ -48,7 +49,7 @@ pub struct Lock {
 
 /// Orders the activity attempts of one operation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Turn {
+pub struct AttemptOrder {
     pub step: u32,
     pub attempt: u32,
 }
@@ -62,15 +63,15 @@ pub struct Ticket {
 
 /// An activity attempt that wants the lock.
 #[derive(Clone, Debug)]
-pub struct Applicant {
+pub struct LockApplicant {
     pub ticket: Ticket,
-    pub turn: Turn,
+    pub turn: AttemptOrder,
     /// When this attempt first saw the lock free, if nobody has taken it since.
     pub free_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Admission {
+pub enum LockAdmission {
     Take,
     /// Someone holds the lock.
     Wait,
@@ -87,34 +88,38 @@ pub enum Admission {
 
 impl<Request, Report> Head<Request, Report> {
     pub fn is_locked(&self, now: Timestamp) -> bool {
-        self.lock.renewed.is_some_and(|renewed| Period::between(renewed, now) < SILENCE)
+        self.lock.renewed.is_some_and(|renewed| Period::between(renewed, now) < LOCK_EXPIRY)
     }
 
-    pub fn admits(&self, applicant: &Applicant, now: Timestamp) -> Admission {
-        let Applicant { ticket, turn, free_since } = applicant;
+    pub fn admits(&self, applicant: &LockApplicant, now: Timestamp) -> LockAdmission {
+        let LockApplicant { ticket, turn, free_since } = applicant;
         match self.last.as_ref() {
             Some(last) if last.id == ticket.operation => match last.outcome {
-                Outcome::Cancelled => Admission::Cancelled,
-                outcome if !outcome.is_open() => Admission::Superseded,
-                _ if self.lock.turn > *turn => Admission::Overtaken,
-                _ if self.lock.is_cancelled => Admission::Cancelled,
-                _ => Admission::Take,
+                OperationOutcome::Cancelled => LockAdmission::Cancelled,
+                outcome if !outcome.is_open() => LockAdmission::Superseded,
+                _ if self.lock.turn > *turn => LockAdmission::Overtaken,
+                _ if self.lock.is_cancelled => LockAdmission::Cancelled,
+                _ => LockAdmission::Take,
             },
-            _ if self.earlier.contains(&ticket.operation) => Admission::Superseded,
-            Some(last) if last.requested > Some(ticket.requested) => Admission::Late,
-            _ if self.is_locked(now) => Admission::Wait,
+            _ if self.earlier.contains(&ticket.operation) => LockAdmission::Superseded,
+            Some(last) if last.requested > Some(ticket.requested) => LockAdmission::Late,
+            _ if self.is_locked(now) => LockAdmission::Wait,
             _ => {
                 let is_ahead = |it: &&Ticket| it.operation != ticket.operation && *it < ticket;
                 let ahead = self.queue.iter().filter(is_ahead).count() as u32;
                 let yielded = Period::between(free_since.unwrap_or(now), now);
-                if yielded.0 < RIGHT_OF_WAY.0 * ahead { Admission::Yield } else { Admission::Take }
+                if yielded.0 < QUEUE_HEAD_START.0 * ahead {
+                    LockAdmission::Yield
+                } else {
+                    LockAdmission::Take
+                }
             }
         }
     }
 
     /// Whether an operation older than `ticket` might remove the head.
     pub fn may_be_removed_before(&self, ticket: &Ticket) -> bool {
-        let is_older_teardown = |last: &Operation<Request, Report>| {
+        let is_older_teardown = |last: &OperationRecord<Request, Report>| {
             matches!(last.verb, Verb::Teardown | Verb::TeardownNamespace)
                 && last.outcome.is_open()
                 && last.requested <= Some(ticket.requested)
@@ -125,7 +130,7 @@ impl<Request, Report> Head<Request, Report> {
 
     /// Whether the ticket can join the queue: there is room, and its operation is not queued yet.
     pub fn has_room_for(&self, ticket: &Ticket) -> bool {
-        self.queue.len() < MOST_TICKETS
+        self.queue.len() < MAX_QUEUE_LENGTH
             && self.queue.iter().all(|other| other.operation != ticket.operation)
     }
 
@@ -137,13 +142,13 @@ impl<Request, Report> Head<Request, Report> {
 
     pub(super) fn take_lock(
         &mut self,
-        mut operation: Operation<Request, Report>,
-        turn: Turn,
-        authority: Option<Authority>,
+        mut operation: OperationRecord<Request, Report>,
+        turn: AttemptOrder,
+        authority: Option<MandateSource>,
         now: Timestamp,
-    ) -> Result<Effects, Failure> {
+    ) -> Result<TransitionEffects, Failure> {
         let resumed = self.last.as_ref().filter(|last| last.id == operation.id);
-        if let (None, Some(Authority::Timer { id, .. })) = (resumed, &authority) {
+        if let (None, Some(MandateSource::Timer { id, .. })) = (resumed, &authority) {
             self.check_timer_may_act(id, now)?;
             operation.timer = Some(id.clone());
         }
@@ -159,13 +164,13 @@ impl<Request, Report> Head<Request, Report> {
         self.lock =
             Lock { epoch: self.lock.epoch + 1, turn, renewed: Some(now), is_cancelled: false };
         if let Some(last) = self.last.as_mut().filter(|last| last.id == operation.id) {
-            last.outcome = Outcome::Running;
+            last.outcome = OperationOutcome::Running;
             last.warrant = warrant;
-            return Ok(Effects::default());
+            return Ok(TransitionEffects::default());
         }
         self.queue
             .retain(|it| it.operation != operation.id && Some(it.requested) >= operation.requested);
-        self.revisions.settle(Outcome::Superseded);
+        self.revisions.settle(OperationOutcome::Superseded);
         self.tests = Default::default();
         // The displaced operation's ledger is about to be lost, and is the only trace of its
         // deletes.
@@ -173,8 +178,8 @@ impl<Request, Report> Head<Request, Report> {
             self.note_torn_down(TornDown::Partly);
         }
         self.asked_for = operation.bundle.clone().or(self.asked_for.take());
-        let Some(displaced) = self.last.replace(Operation { warrant, ..operation }) else {
-            return Ok(Effects::default());
+        let Some(displaced) = self.last.replace(OperationRecord { warrant, ..operation }) else {
+            return Ok(TransitionEffects::default());
         };
         self.earlier.insert(0, displaced.id);
         self.earlier.truncate(OPERATIONS_REMEMBERED);
@@ -190,10 +195,10 @@ impl<Request, Report> Head<Request, Report> {
         {
             self.disarm(&timer);
         }
-        let is_at_gate = displaced.outcome == Outcome::AwaitingApproval;
-        Ok(Effects {
+        let is_at_gate = displaced.outcome == OperationOutcome::AwaitingApproval;
+        Ok(TransitionEffects {
             displaced_gate: is_at_gate.then_some(displaced.workflow_id),
-            ..Effects::default()
+            ..TransitionEffects::default()
         })
     }
 
@@ -212,14 +217,14 @@ impl<Request, Report> Head<Request, Report> {
     }
 
     /// Frees the lock, and fences whatever attempt may still be running.
-    pub(super) fn release_lock(&mut self, outcome: Outcome, report: Report) {
+    pub(super) fn release_lock(&mut self, outcome: OperationOutcome, report: Report) {
         self.lock.epoch += 1;
         self.lock.renewed = None;
         if let Some(last) = &mut self.last {
             last.outcome = outcome;
             // Whoever dismissed an open operation expects it to stop, and has seen no other
             // outcome.
-            last.dismissed_by.take_if(|_| outcome != Outcome::Cancelled);
+            last.dismissed_by.take_if(|_| outcome != OperationOutcome::Cancelled);
             last.report = Some(report);
             last.ledger = Ledger::default();
             last.gate = None;
@@ -227,10 +232,10 @@ impl<Request, Report> Head<Request, Report> {
     }
 
     /// Frees the lock while the operation waits at a gate. It takes the lock again when approved.
-    pub(super) fn open_gate(&mut self, gate: Gate, report: Report) {
+    pub(super) fn open_gate(&mut self, gate: OpenGate, report: Report) {
         self.lock.renewed = None;
         if let Some(last) = &mut self.last {
-            last.outcome = Outcome::AwaitingApproval;
+            last.outcome = OperationOutcome::AwaitingApproval;
             last.report = Some(report);
             last.gate = Some(gate);
         }

@@ -4,7 +4,7 @@
 //! those costs one list for each kind, so most first deploys look only where objects are likely.
 
 use crate::bundle::Bundle;
-use crate::catalog::Resource;
+use crate::catalog::ApiResource;
 use crate::identity::{
     CONFIG_MAP, DEPLOYMENT, GroupKind, KnownKind, NAMESPACE, SECRET, SERVICE, SERVICE_ACCOUNT,
     STATEFUL_SET,
@@ -36,7 +36,7 @@ impl TraceSearch {
     }
 
     /// Whether the search lists this resource.
-    pub fn covers(self, resource: &Resource, declared: &BTreeSet<&GroupKind>) -> bool {
+    pub fn covers(self, resource: &ApiResource, declared: &BTreeSet<&GroupKind>) -> bool {
         let is_likely = declared.contains(&resource.kind) || is_common(&resource.kind);
         (resource.listable && is_likely) || (self == Self::EveryKind && may_hold_members(resource))
     }
@@ -47,7 +47,7 @@ fn is_common(kind: &GroupKind) -> bool {
 }
 
 /// Whether a stack's objects can be of this kind. Events, metrics and health checks are only derived.
-pub fn may_hold_members(resource: &Resource) -> bool {
+pub fn may_hold_members(resource: &ApiResource) -> bool {
     let kind = &resource.kind;
     let is_derived =
         kind.is_built_in() && ["Event", "ComponentStatus"].contains(&kind.kind.as_str());

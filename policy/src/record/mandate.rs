@@ -4,9 +4,9 @@
 //! it down or sets a timer. From then on it is part of the stack's state, where the timer and every
 //! retry find it.
 
-use super::{Head, Life, Operation};
+use super::{Head, Lifecycle, OperationRecord};
 use crate::failure::{Code, Failure};
-use crate::hook::{HookLog, Occasion};
+use crate::hook::{HookLog, HookOperation};
 use crate::identity::Digest;
 use crate::inventory::ObjectRef;
 use crate::period::Period;
@@ -22,7 +22,7 @@ pub struct Mandate {
     pub workflow_id: String,
     pub by: String,
     pub at: Timestamp,
-    pub terms: Terms,
+    pub terms: MandateTerms,
     /// Whether a cancel, a dismissal or a protection has ended it. A retry grants the same terms
     /// anew.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -32,8 +32,8 @@ pub struct Mandate {
 /// The scope and the options of the teardown that a mandate allows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Terms {
-    pub scope: Scope,
+pub struct MandateTerms {
+    pub scope: MandateScope,
     pub keep_crds: bool,
     pub no_hooks: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -43,7 +43,7 @@ pub struct Terms {
 /// The objects and hooks that a mandate covers. The delete rules apply to them all the same.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Scope {
+pub enum MandateScope {
     /// No preview was shown.
     #[default]
     Everything,
@@ -55,18 +55,18 @@ pub enum Scope {
 /// The mandate that an operation acts under.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Warrant {
+pub enum OperationMandate {
     Own(Mandate),
-    /// The mandate that is stored in the stack's `Life`.
+    /// The mandate that is stored in the stack's `Lifecycle`.
     Standing,
 }
 
 /// Where an operation gets its mandate from.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Authority {
+pub enum MandateSource {
     Person {
         by: String,
-        terms: Terms,
+        terms: MandateTerms,
     },
     /// The operation repeats the one that had the mandate of this id.
     Retry {
@@ -84,7 +84,7 @@ pub enum Authority {
 /// One line of the blob that holds an [`ApprovalList`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged, rename_all_fields = "camelCase")]
-pub enum ListedLine {
+pub enum ApprovalLine {
     Object(ObjectRef),
     /// An object that the preview retained. A retry may delete it, once the rules allow that.
     ForRetries {
@@ -98,19 +98,19 @@ pub enum ListedLine {
 
 /// The objects and hooks that a preview showed to the person who confirmed it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ApprovalList(pub Vec<ListedLine>);
+pub struct ApprovalList(pub Vec<ApprovalLine>);
 
 impl ApprovalList {
     /// Whether the list names no object.
     pub fn is_empty(&self) -> bool {
-        self.0.iter().all(|line| matches!(line, ListedLine::Hooks { .. }))
+        self.0.iter().all(|line| matches!(line, ApprovalLine::Hooks { .. }))
     }
 
     /// The UIDs that may be deleted, by the operation that was confirmed or by a retry of it.
     pub fn uids(&self, is_retry: bool) -> BTreeSet<String> {
-        let uid = |line: &ListedLine| match line {
-            ListedLine::Object(object) => Some(object.uid.clone()),
-            ListedLine::ForRetries { for_retries } if is_retry => Some(for_retries.uid.clone()),
+        let uid = |line: &ApprovalLine| match line {
+            ApprovalLine::Object(object) => Some(object.uid.clone()),
+            ApprovalLine::ForRetries { for_retries } if is_retry => Some(for_retries.uid.clone()),
             _ => None,
         };
         self.0.iter().filter_map(uid).collect()
@@ -119,13 +119,13 @@ impl ApprovalList {
     /// Whether the delete hooks of this bundle may run. A list of format 2 does not name hooks.
     pub fn covers_hooks_of(&self, bundle: &Digest) -> bool {
         self.0.iter().all(|line| match line {
-            ListedLine::Hooks { hooks_of } => hooks_of.contains(bundle),
+            ApprovalLine::Hooks { hooks_of } => hooks_of.contains(bundle),
             _ => true,
         })
     }
 }
 
-impl Scope {
+impl MandateScope {
     pub fn of(list: Option<Digest>) -> Self {
         list.map_or(Self::Everything, Self::Listed)
     }
@@ -140,9 +140,9 @@ impl Scope {
 
 impl Mandate {
     pub(super) fn given_in<Request, Report>(
-        operation: &Operation<Request, Report>,
+        operation: &OperationRecord<Request, Report>,
         by: &str,
-        terms: Terms,
+        terms: MandateTerms,
         now: Timestamp,
     ) -> Self {
         Self {
@@ -160,8 +160,8 @@ impl<Request, Report> Head<Request, Report> {
     /// The mandate that binds the last operation.
     pub fn mandate(&self) -> Option<&Mandate> {
         match self.last.as_ref()?.warrant.as_ref()? {
-            Warrant::Own(mandate) => Some(mandate),
-            Warrant::Standing => self.life.mandate(),
+            OperationMandate::Own(mandate) => Some(mandate),
+            OperationMandate::Standing => self.life.mandate(),
         }
     }
 
@@ -181,14 +181,14 @@ impl<Request, Report> Head<Request, Report> {
     /// Works out the mandate that `operation` gets from this authority.
     pub(super) fn warrant_for(
         &self,
-        operation: &Operation<Request, Report>,
-        authority: Authority,
+        operation: &OperationRecord<Request, Report>,
+        authority: MandateSource,
         now: Timestamp,
-    ) -> Result<Warrant, Failure> {
+    ) -> Result<OperationMandate, Failure> {
         let anew = |by: &str, terms| Mandate::given_in(operation, by, terms, now);
         let (mut mandate, listed) = match authority {
-            Authority::Person { by, terms } => (anew(&by, terms), None),
-            Authority::Retry { mandate: id, listed } => {
+            MandateSource::Person { by, terms } => (anew(&by, terms), None),
+            MandateSource::Retry { mandate: id, listed } => {
                 let mut known = self.mandate().into_iter().chain(self.life.mandate());
                 let earlier = known.find(|mandate| mandate.id == id).ok_or_else(|| {
                     Code::Superseded.because("another operation has run since the one to retry")
@@ -199,7 +199,7 @@ impl<Request, Report> Head<Request, Report> {
                     (earlier.clone(), listed)
                 }
             }
-            Authority::Timer { id, listed } => {
+            MandateSource::Timer { id, listed } => {
                 match self.life.mandate().filter(|mandate| !mandate.is_withdrawn) {
                     Some(standing) if self.life.timer().is_some_and(|timer| timer.id == id) => {
                         (standing.clone(), listed)
@@ -209,19 +209,19 @@ impl<Request, Report> Head<Request, Report> {
                     standing => {
                         let terms = standing.map(|it| it.terms.clone()).unwrap_or_default();
                         let keep_crds = self.life.mandate().is_some_and(|it| it.terms.keep_crds);
-                        let terms = Terms { keep_crds, ..terms };
+                        let terms = MandateTerms { keep_crds, ..terms };
                         (anew(&operation.by, terms), listed)
                     }
                 }
             }
         };
         if let Some(list) = listed {
-            mandate.terms.scope = Scope::Listed(list);
+            mandate.terms.scope = MandateScope::Listed(list);
         }
         if self.life.mandate() == Some(&mandate) {
-            return Ok(Warrant::Standing);
+            return Ok(OperationMandate::Standing);
         }
-        Ok(Warrant::Own(mandate))
+        Ok(OperationMandate::Own(mandate))
     }
 
     /// Whether the delete hooks that have succeeded count for a teardown under `mandate`, or under
@@ -238,9 +238,9 @@ impl<Request, Report> Head<Request, Report> {
     /// The progress of this bundle's delete hooks, for a teardown under `mandate`.
     pub fn delete_hook_log(&self, bundle: &Digest, mandate: Option<&Mandate>) -> HookLog {
         if self.hook_results_count_for(mandate) {
-            self.hooks.about(bundle, Occasion::Delete)
+            self.hooks.about(bundle, HookOperation::Delete)
         } else {
-            HookLog::default().about(bundle, Occasion::Delete)
+            HookLog::default().about(bundle, HookOperation::Delete)
         }
     }
 
@@ -251,7 +251,7 @@ impl<Request, Report> Head<Request, Report> {
         })?;
         let keeps_results = self.hook_results_count_for(Some(&mandate));
         if let Some(last) = &mut self.last {
-            last.warrant = Some(Warrant::Standing);
+            last.warrant = Some(OperationMandate::Standing);
             if !keeps_results {
                 self.hooks.forget_delete_hooks_before(&last.id);
             }
@@ -261,7 +261,7 @@ impl<Request, Report> Head<Request, Report> {
 
     /// Ends the mandate of a teardown that has begun, with its next try. A hold goes on.
     pub(super) fn withdraw_mandate(&mut self) {
-        if let Life::TearingDown(teardown) | Life::Retaining(teardown) = &mut self.life {
+        if let Lifecycle::TearingDown(teardown) | Lifecycle::Retaining(teardown) = &mut self.life {
             teardown.mandate.is_withdrawn = true;
             teardown.next_try = None;
         }

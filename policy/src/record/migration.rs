@@ -1,7 +1,7 @@
 //! Migrates a head that an earlier release stored, keeping the meaning that it had.
 
-use super::{HEAD_FORMAT, Life, Mandate, Scope, TeardownProgress, Terms, Timer};
-use crate::object::Fields;
+use super::{HEAD_FORMAT, Lifecycle, Mandate, MandateScope, MandateTerms, TeardownProgress, Timer};
+use crate::object::JsonFields;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -85,21 +85,21 @@ fn is_among(old: &Value, pointer: &str, words: &[&str]) -> bool {
     old.text(pointer).is_some_and(|word| words.contains(&word))
 }
 
-fn life_of(old: &Value) -> Option<Life> {
+fn life_of(old: &Value) -> Option<Lifecycle> {
     if let Some(kept_until) = parsed(old, "/keptUntil") {
-        return Some(Life::TornDown { kept_until });
+        return Some(Lifecycle::TornDown { kept_until });
     }
     let timer = |kind| parsed::<Timer>(old, "/expiry").filter(|_| old.at("/expiry/kind") == kind);
     let is_teardown = old.at("/last/verb") == "teardown";
     if timer("hold").is_some() || old.at("/last/outcome") == "held" {
-        return Some(Life::Held { mandate: mandate_of(old)?, timer: timer("hold") });
+        return Some(Lifecycle::Held { mandate: mandate_of(old)?, timer: timer("hold") });
     }
     let has_lost_objects =
         old.items("/revisions").last().is_some_and(|it| !it["tornDown"].is_null());
     let has_run_hooks = is_teardown && old.at("/hooks/of/1") == "delete";
     let is_blocked = is_teardown && is_among(old, "/last/outcome", &["blocked", "retained"]);
     if !(has_lost_objects || has_run_hooks || is_blocked || timer("next-try").is_some()) {
-        return Some(Life::Running);
+        return Some(Lifecycle::Running);
     }
     let is_first_try = old.at("/last/outcome") == "running" && timer("next-try").is_none();
     let teardown = TeardownProgress {
@@ -108,9 +108,9 @@ fn life_of(old: &Value) -> Option<Life> {
         stuck_since: parsed(old, "/last/started").filter(|_| !is_first_try),
     };
     if is_teardown && old.at("/last/outcome") == "retained" {
-        return Some(Life::Retaining(teardown));
+        return Some(Lifecycle::Retaining(teardown));
     }
-    Some(Life::TearingDown(teardown))
+    Some(Lifecycle::TearingDown(teardown))
 }
 
 /// Rebuilds a teardown's mandate from its request. A later operation may have displaced that, and
@@ -123,11 +123,11 @@ fn mandate_of(old: &Value) -> Option<Mandate> {
             || !request["hold"].is_null()
             || old.at("/last/workflowId") == old.at("/expiry/timer"));
     let scope = match parsed(old, "/expiry/approved") {
-        Some(list) => Scope::Listed(list),
-        None if is_own_request || has_timer => Scope::Everything,
-        None => Scope::Nothing,
+        Some(list) => MandateScope::Listed(list),
+        None if is_own_request || has_timer => MandateScope::Everything,
+        None => MandateScope::Nothing,
     };
-    let terms = Terms {
+    let terms = MandateTerms {
         scope,
         keep_crds: !is_own_request || request.is_true("/keepCrds"),
         no_hooks: false,
@@ -145,7 +145,7 @@ fn mandate_of(old: &Value) -> Option<Mandate> {
     })
 }
 
-fn migrate_operation(old: &Value, life: &Life, last: &mut Value) {
+fn migrate_operation(old: &Value, life: &Lifecycle, last: &mut Value) {
     let is_open = is_among(old, "/last/outcome", &["running", "awaiting-approval"]);
     // An activity that was an operation of its own had a slash in its id, and a plus for each
     // repeat.
@@ -165,7 +165,7 @@ fn migrate_operation(old: &Value, life: &Life, last: &mut Value) {
         }});
     }
     // An open teardown gets its mandate from the input of its next step, which has its list.
-    let is_standing = life.mandate().is_some_and(|it| it.terms.scope != Scope::Nothing);
+    let is_standing = life.mandate().is_some_and(|it| it.terms.scope != MandateScope::Nothing);
     let was_gated = old.is_true("/last/request/teardown/gated");
     if old.at("/last/verb") == "teardown" && !is_open && !was_gated && is_standing {
         last["warrant"] = json!("standing");

@@ -25,23 +25,30 @@ mod transition;
 mod undo;
 
 pub use alert::{Alert, AlertKind};
-pub use attention::{Blame, Setback, Trouble};
-pub use checkout::Checkout;
+pub use attention::{AttentionReason, FailureOrigin, RevisionFailure};
+pub use checkout::SourceCommit;
 pub(crate) use format::FORMAT_WITH_HOOKS;
 pub use format::{
-    HEAD_FORMAT, Unreadable, decode_lines, each_line, encode_lines, encode_lines_of_epoch,
+    HEAD_FORMAT, RecordFormatError, decode_lines, each_line, encode_lines, encode_lines_of_epoch,
 };
 pub use head::{Head, InventoryState};
 pub use ledger::{Intent, Ledger};
-pub use life::{Life, Restoration, TeardownProgress};
-pub use lock::{Admission, Applicant, Lock, SILENCE, Ticket, Turn};
+pub use life::{Lifecycle, Restoration, TeardownProgress};
+pub use lock::{AttemptOrder, LOCK_EXPIRY, Lock, LockAdmission, LockApplicant, Ticket};
 pub use loss::{TraceSearch, may_hold_members};
-pub use mandate::{ApprovalList, Authority, ListedLine, Mandate, Scope, Terms, Warrant};
-pub use operation::{Gate, Operation};
-pub use outcome::{Event, Outcome, Verb, merge_events};
+pub use mandate::{
+    ApprovalLine, ApprovalList, Mandate, MandateScope, MandateSource, MandateTerms,
+    OperationMandate,
+};
+pub use operation::{OpenGate, OperationRecord};
+pub use outcome::{LogEvent, OperationOutcome, Verb, merge_events};
 pub use provenance::Provenance;
-pub use release::{Direction, NotLive, Release};
-pub use revision::{Extent, Revision, RevisionOptions, RevisionState, Revisions, TornDown};
-pub use timer::{Countdown, Deferral, Expiry, Timer, TimerKind, TimerVerdict, pause_before_try};
-pub use transition::{Effects, Ending, ExpiryChange, NewRevision, Notice, StackEvent};
+pub use release::{DeployDirection, HookRelease, NotLive};
+pub use revision::{Revision, RevisionOptions, RevisionState, Revisions, TornDown, WrittenExtent};
+pub use timer::{
+    Expiry, RunningTimer, Timer, TimerDeferral, TimerKind, TimerVerdict, pause_before_try,
+};
+pub use transition::{
+    ExpiryChange, NewRevision, Notice, OperationEnding, StackEvent, TransitionEffects,
+};
 pub use undo::Undo;

@@ -1,6 +1,6 @@
 //! One operation on a stack, as its record keeps it.
 
-use super::{Ledger, Outcome, Ticket, Verb, Warrant, format};
+use super::{Ledger, OperationMandate, OperationOutcome, Ticket, Verb, format};
 use crate::identity::Digest;
 use crate::period::Period;
 use jiff::Timestamp;
@@ -13,7 +13,7 @@ const GATE_MARGIN: Period = Period::seconds(5);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[serde(bound(deserialize = "Request: DeserializeOwned, Report: DeserializeOwned"))]
-pub struct Operation<Request, Report> {
+pub struct OperationRecord<Request, Report> {
     pub id: String,
     pub verb: Verb,
     pub workflow_id: String,
@@ -28,7 +28,7 @@ pub struct Operation<Request, Report> {
     pub requested: Option<Timestamp>,
     /// When the operation took the lock.
     pub started: Timestamp,
-    pub outcome: Outcome,
+    pub outcome: OperationOutcome,
     /// The bundle that it deploys, whatever has become of its source.
     pub bundle: Option<Digest>,
     /// The values and the tests of that bundle's chart.
@@ -43,9 +43,9 @@ pub struct Operation<Request, Report> {
     #[serde(default)]
     pub ledger: Ledger,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub gate: Option<Gate>,
+    pub gate: Option<OpenGate>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub warrant: Option<Warrant>,
+    pub warrant: Option<OperationMandate>,
     /// Who dismissed the outcome as needing no more attention.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dismissed_by: Option<String>,
@@ -53,14 +53,14 @@ pub struct Operation<Request, Report> {
 
 /// An approval that an operation is waiting for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Gate {
+pub struct OpenGate {
     /// The digest of the blob that lists everything to be approved.
     pub list: Digest,
     /// When the gate expires. Format 1 stored no deadline.
     pub deadline: Option<Timestamp>,
 }
 
-impl<Request, Report> Operation<Request, Report> {
+impl<Request, Report> OperationRecord<Request, Report> {
     /// An operation that takes the lock at `now`.
     pub fn new(ticket: &Ticket, verb: Verb, workflow_id: &str, by: &str, now: Timestamp) -> Self {
         Self {
@@ -72,7 +72,7 @@ impl<Request, Report> Operation<Request, Report> {
             by: by.to_owned(),
             requested: Some(ticket.requested),
             started: now,
-            outcome: Outcome::Running,
+            outcome: OperationOutcome::Running,
             bundle: None,
             chart_inputs: None,
             request: None,
@@ -86,7 +86,7 @@ impl<Request, Report> Operation<Request, Report> {
 
     pub(super) fn has_expired_gate(&self, now: Timestamp) -> bool {
         let deadline = self.gate.as_ref().and_then(|gate| gate.deadline);
-        self.outcome == Outcome::AwaitingApproval
+        self.outcome == OperationOutcome::AwaitingApproval
             && deadline.is_some_and(|deadline| GATE_MARGIN.after(deadline) < now)
     }
 }

@@ -24,7 +24,7 @@ pub enum Verb {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outcome {
+pub enum OperationOutcome {
     #[default]
     Running,
     AwaitingApproval,
@@ -43,7 +43,7 @@ pub enum Outcome {
     Superseded,
 }
 
-impl Outcome {
+impl OperationOutcome {
     pub fn is_open(self) -> bool {
         matches!(self, Self::Running | Self::AwaitingApproval)
     }
@@ -63,7 +63,7 @@ impl Outcome {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "LogEvent")]
-pub struct Event {
+pub struct LogEvent {
     pub at: Timestamp,
     pub text: String,
     /// Whether the event is about objects that the result lists too.
@@ -71,17 +71,17 @@ pub struct Event {
     pub is_in_result: bool,
 }
 
-impl Event {
+impl LogEvent {
     pub fn new(at: Timestamp, text: impl Into<String>) -> Self {
         Self { at, text: text.into(), is_in_result: false }
     }
 }
 
 /// Adds the events that `log` lacks, and forgets the oldest beyond the cap.
-pub fn merge_events(log: &mut Vec<Event>, more: &[Event]) {
-    let all: BTreeSet<Event> = log.drain(..).chain(more.iter().cloned()).collect();
+pub fn merge_events(log: &mut Vec<LogEvent>, more: &[LogEvent]) {
+    let all: BTreeSet<LogEvent> = log.drain(..).chain(more.iter().cloned()).collect();
     let excess = all.len().saturating_sub(EVENTS_KEPT);
     log.extend(all.into_iter().skip(excess));
 }
 
-crate::display_as_serialized!(Verb, Outcome);
+crate::display_as_serialized!(Verb, OperationOutcome);

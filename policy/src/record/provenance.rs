@@ -79,7 +79,7 @@ impl Provenance {
 
     /// A copy that is short enough for the head, without the parts of a URL that may hold a
     /// credential.
-    pub fn fit_to_record(&self) -> Self {
+    pub fn sanitized(&self) -> Self {
         let tidy = |name: &String| without_credentials(name);
         match self {
             Self::Path(names) => {
@@ -99,7 +99,7 @@ impl Provenance {
             Self::Git { url, commit, within } => Self::Git {
                 url: tidy(url),
                 commit: tidy(commit),
-                within: Box::new(within.fit_to_record()),
+                within: Box::new(within.sanitized()),
             },
             other => other.clone(),
         }

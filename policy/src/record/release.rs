@@ -1,12 +1,12 @@
 //! Which release is live, and which hooks the next deploy owes.
 
 use super::InventoryState;
-use super::{Extent, Head, Life, Revision, Verb};
+use super::{Head, Lifecycle, Revision, Verb, WrittenExtent};
 use crate::adoption::AdoptionSource;
 use crate::failure::{Code, Failure};
-use crate::hook::{HookLog, Moment, Occasion, Point, Schedule};
+use crate::hook::{HookLog, HookOperation, HookPhase, HookPoint, HookSchedule};
 use crate::identity::{Digest, ObjectKey};
-use crate::text::some_of;
+use crate::text::short_list;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -15,9 +15,9 @@ use std::fmt;
 /// new revision, and carries the same release on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Release {
+pub struct HookRelease {
     pub bundle: Digest,
-    pub occasion: Occasion,
+    pub occasion: HookOperation,
     /// The first few hooks that follow the last wave, until they have all run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub post_hooks: Vec<ObjectKey>,
@@ -27,7 +27,7 @@ pub struct Release {
     pub is_finished: bool,
 }
 
-impl Release {
+impl HookRelease {
     fn is_of(&self, revision: &Revision) -> bool {
         self.bundle == revision.bundle && Some(self.occasion) == revision.occasion
     }
@@ -35,7 +35,7 @@ impl Release {
 
 /// Whether a deploy goes forward, or back to an earlier revision.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Direction {
+pub enum DeployDirection {
     Forward,
     Back,
 }
@@ -56,10 +56,10 @@ pub enum NotLive {
 impl<Request, Report> Head<Request, Report> {
     /// The live revision, if that is the release which was last asked for, and is whole. A person
     /// who has dismissed a failed deploy has settled for what runs.
-    pub fn live_as_asked(&self) -> Result<&Revision, NotLive> {
+    pub fn live_if_as_requested(&self) -> Result<&Revision, NotLive> {
         match self.life {
-            Life::Held { .. } => return Err(NotLive::Held),
-            _ if self.is_going() => return Err(NotLive::TornDown),
+            Lifecycle::Held { .. } => return Err(NotLive::Held),
+            _ if self.is_held_or_torn_down() => return Err(NotLive::TornDown),
             _ => {}
         }
         let live = self.revisions.live().ok_or(NotLive::NothingWritten)?;
@@ -67,11 +67,11 @@ impl<Request, Report> Head<Request, Report> {
             return Err(NotLive::Adopted);
         }
         let is_replaced = self.asked_for.as_ref().is_some_and(|it| *it != live.bundle)
-            || (live.rollback_to.is_some() && live.is_good() && self.is_set_back());
+            || (live.rollback_to.is_some() && live.is_good() && self.failed_after_success());
         if is_replaced && !self.is_dismissed() {
             return Err(NotLive::Other(live.number));
         }
-        if live.written != Some(Extent::Whole) {
+        if live.written != Some(WrittenExtent::Whole) {
             return Err(NotLive::PartlyWritten(live.number));
         }
         // A `Sync` hook of the last wave runs after that wave's writes.
@@ -90,8 +90,8 @@ impl<Request, Report> Head<Request, Report> {
         let refuse = |code: Code, why: &dyn fmt::Display| {
             code.because(format!("the stack cannot be tested, since {why}"))
         };
-        let live = self.live_as_asked().map_err(|why| refuse(Code::NotReady, &why))?;
-        if self.life != Life::Running {
+        let live = self.live_if_as_requested().map_err(|why| refuse(Code::NotReady, &why))?;
+        if self.life != Lifecycle::Running {
             return Err(refuse(Code::NotReady, &NotLive::TornDown));
         }
         match self.last.as_ref().filter(|last| last.verb != Verb::Test) {
@@ -114,9 +114,9 @@ impl<Request, Report> Head<Request, Report> {
         let is_new = self.revisions.last_standing().is_none()
             && matches!(self.inventory, InventoryState::Unwritten | InventoryState::Empty);
         match self.life {
-            Life::Held { .. } => refuse("the stack is held; restore it first"),
+            Lifecycle::Held { .. } => refuse("the stack is held; restore it first"),
             _ if is_new => Ok(()),
-            Life::Running if is_same => Ok(()),
+            Lifecycle::Running if is_same => Ok(()),
             // The teardown may have removed a webhook that refused the marks.
             _ if is_same && self.revisions.last().is_some_and(|it| !it.outcome.is_success()) => {
                 Ok(())
@@ -134,34 +134,40 @@ impl<Request, Report> Head<Request, Report> {
     }
 
     /// Which hooks a deploy of this bundle calls for.
-    pub fn occasion_of(&self, bundle: &Digest, direction: Direction) -> Occasion {
+    pub fn occasion_of(&self, bundle: &Digest, direction: DeployDirection) -> HookOperation {
         if let Some(release) = self.release.as_ref().filter(|release| release.bundle == *bundle) {
             match (release.is_finished, release.occasion, direction) {
-                (true, ..) => return Occasion::Redeploy,
-                (false, Occasion::Rollback, Direction::Forward) => {}
+                (true, ..) => return HookOperation::Redeploy,
+                (false, HookOperation::Rollback, DeployDirection::Forward) => {}
                 // The stack is already installed, so its install hooks must not run.
-                (false, Occasion::Install, _) if self.revisions.was_installed_without_hooks() => {
-                    return Occasion::Upgrade;
+                (false, HookOperation::Install, _)
+                    if self.revisions.was_installed_without_hooks() =>
+                {
+                    return HookOperation::Upgrade;
                 }
                 (false, unfinished, _) => return unfinished,
             }
         }
         if !self.revisions.is_installed() {
-            return Occasion::Install;
+            return HookOperation::Install;
         }
         // A bundle that this install has never written whole may not have passed its migration.
         match direction {
-            Direction::Back if self.revisions.has_written(bundle) => Occasion::Rollback,
-            _ => Occasion::Upgrade,
+            DeployDirection::Back if self.revisions.has_written(bundle) => HookOperation::Rollback,
+            _ => HookOperation::Upgrade,
         }
     }
 
     /// Like `occasion_of`, for a deploy that runs no hook. A restore writes what is live again, and
     /// leaves any hook that is owed to a later deploy.
-    pub fn occasion_without_hooks(&self, bundle: &Digest, direction: Direction) -> Occasion {
+    pub fn occasion_without_hooks(
+        &self,
+        bundle: &Digest,
+        direction: DeployDirection,
+    ) -> HookOperation {
         let is_live = self.revisions.live().is_some_and(|live| live.bundle == *bundle);
         match direction {
-            Direction::Back if is_live => Occasion::Redeploy,
+            DeployDirection::Back if is_live => HookOperation::Redeploy,
             _ => self.occasion_of(bundle, direction),
         }
     }
@@ -169,24 +175,29 @@ impl<Request, Report> Head<Request, Report> {
     pub(super) fn begin_release(&mut self, revision: &Revision, post_hooks: Vec<ObjectKey>) {
         const MOST_NAMED: usize = 5;
         let occasion = revision.occasion.unwrap_or_default();
-        if occasion == Occasion::Redeploy {
+        if occasion == HookOperation::Redeploy {
             return;
         }
         let post_hooks = post_hooks.into_iter().take(MOST_NAMED).collect();
         let bundle = revision.bundle.clone();
         let is_past_pre_hooks = self.is_past_pre_hooks(&bundle, occasion);
-        self.release =
-            Some(Release { bundle, occasion, post_hooks, is_past_pre_hooks, is_finished: false });
+        self.release = Some(HookRelease {
+            bundle,
+            occasion,
+            post_hooks,
+            is_past_pre_hooks,
+            is_finished: false,
+        });
     }
 
-    fn is_past_pre_hooks(&self, bundle: &Digest, occasion: Occasion) -> bool {
+    fn is_past_pre_hooks(&self, bundle: &Digest, occasion: HookOperation) -> bool {
         let unfinished = self.release.as_ref().filter(|release| !release.is_finished);
         unfinished.is_some_and(|it| {
             it.bundle == *bundle && it.occasion == occasion && it.is_past_pre_hooks
         })
     }
 
-    pub(super) fn note_written(&mut self, extent: Extent) {
+    pub(super) fn note_written(&mut self, extent: WrittenExtent) {
         self.revisions.note_written(extent);
         let Some(latest) = self.revisions.last().filter(|it| !it.options.no_hooks) else { return };
         if let Some(release) = self.release.as_mut().filter(|it| it.is_of(latest)) {
@@ -196,13 +207,13 @@ impl<Request, Report> Head<Request, Report> {
 
     /// The progress of the hooks in this bundle's schedule. A teardown's hooks overwrite the log,
     /// which must not make a release's pre-hooks run again.
-    pub fn hook_log(&self, bundle: &Digest, schedule: &Schedule<'_>) -> HookLog {
-        if schedule.occasion == Occasion::Test {
-            return self.tests.about(bundle, Occasion::Test);
+    pub fn hook_log(&self, bundle: &Digest, schedule: &HookSchedule<'_>) -> HookLog {
+        if schedule.occasion == HookOperation::Test {
+            return self.tests.about(bundle, HookOperation::Test);
         }
         let mut log = self.hooks.about(bundle, schedule.occasion);
         if self.is_past_pre_hooks(bundle, schedule.occasion) {
-            for due in schedule.until(Point::end_of(Moment::Before)) {
+            for due in schedule.until(HookPoint::end_of(HookPhase::Before)) {
                 log.assume_success(due);
             }
         }
@@ -236,7 +247,11 @@ impl fmt::Display for NotLive {
             }
             Self::PartlyWritten(live) => write!(f, "revision {live} is only partly written"),
             Self::HooksDue(live, hooks) => {
-                write!(f, "the hooks of revision {live} have not all succeeded: {}", some_of(hooks))
+                write!(
+                    f,
+                    "the hooks of revision {live} have not all succeeded: {}",
+                    short_list(hooks)
+                )
             }
         }
     }

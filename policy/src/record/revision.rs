@@ -1,21 +1,21 @@
 //! A stack's revisions: what each deployed, how, and whether it is one to return to.
 
-use super::{Checkout, Operation, Outcome, Provenance};
+use super::{OperationOutcome, OperationRecord, Provenance, SourceCommit};
 use crate::adoption::AdoptionSource;
 use crate::apply::fields::IgnoreRule;
 use crate::failure::{Code, Failure};
 use crate::helm::ChartRelease;
-use crate::hook::Occasion;
+use crate::hook::HookOperation;
 use crate::identity::{Digest, Label, StackRef};
-use crate::options::{Patience, PruneMode};
-use crate::release::Pass;
+use crate::options::{PruneMode, WaitOptions};
+use crate::release::StagePass;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// How many of the latest revisions are kept, and how many of the latest distinct bundles.
-const KEPT: usize = 10;
+const REVISIONS_KEPT: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -25,11 +25,11 @@ pub struct Revision {
     pub by: String,
     pub at: Timestamp,
     /// The outcome of the operation that made it, which may fail after the revision is ready.
-    pub outcome: Outcome,
+    pub outcome: OperationOutcome,
     pub state: RevisionState,
     /// How much of it reached the cluster. None: it did not get past its pre-hooks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub written: Option<Extent>,
+    pub written: Option<WrittenExtent>,
     /// The run that made it.
     pub operation: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -45,7 +45,7 @@ pub struct Revision {
     pub passed_stage: Option<Label>,
     /// The release in which it passed that stage.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pass: Option<Pass>,
+    pub pass: Option<StagePass>,
     /// The batch's release that made it, until that is complete.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub batch_release: Option<String>,
@@ -58,10 +58,10 @@ pub struct Revision {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chart_release: Option<ChartRelease>,
     #[serde(flatten)]
-    pub checkout: Checkout,
+    pub checkout: SourceCommit,
     /// Which hooks it called for. Release 0.1.0 did not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub occasion: Option<Occasion>,
+    pub occasion: Option<HookOperation>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_delete_hooks: bool,
     /// A teardown has deleted some of it since.
@@ -97,7 +97,7 @@ pub enum TornDown {
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "kebab-case")]
-pub enum Extent {
+pub enum WrittenExtent {
     /// The writes of its first wave have begun.
     Partly,
     Whole,
@@ -120,13 +120,13 @@ pub struct RevisionOptions {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub allow_empty: bool,
     #[serde(flatten)]
-    pub patience: Patience,
+    pub patience: WaitOptions,
 }
 
 impl Revision {
     /// A new revision made by `operation`. It gets its number when it is added.
     pub fn begun_by<Request, Report>(
-        operation: &Operation<Request, Report>,
+        operation: &OperationRecord<Request, Report>,
         bundle: Digest,
     ) -> Self {
         Self {
@@ -134,7 +134,7 @@ impl Revision {
             bundle,
             by: operation.by.clone(),
             at: operation.started,
-            outcome: Outcome::Running,
+            outcome: OperationOutcome::Running,
             state: RevisionState::Applying,
             written: None,
             operation: operation.id.clone(),
@@ -148,7 +148,7 @@ impl Revision {
             message: None,
             source: None,
             chart_release: None,
-            checkout: Checkout::default(),
+            checkout: SourceCommit::default(),
             occasion: None,
             has_delete_hooks: false,
             torn_down: None,
@@ -205,7 +205,7 @@ impl Revisions {
     pub fn add(&mut self, mut revision: Revision) -> u32 {
         // Only an automatic rollback finds its own operation's revision still open.
         if self.last().is_some_and(|latest| !latest.is_same_deploy(&revision)) {
-            self.settle(Outcome::Failed);
+            self.settle(OperationOutcome::Failed);
         }
         revision.number = match self.last() {
             Some(latest) if latest.is_same_deploy(&revision) => return latest.number,
@@ -231,7 +231,7 @@ impl Revisions {
         let mut latest = BTreeMap::new();
         let mut latest_good = BTreeMap::new();
         for revision in self.iter().rev() {
-            if latest.len() < KEPT {
+            if latest.len() < REVISIONS_KEPT {
                 latest.entry(&revision.bundle).or_insert(revision);
             }
             if revision.is_good() && latest.contains_key(&revision.bundle) {
@@ -242,21 +242,21 @@ impl Revisions {
         let needed = self.last_good().into_iter().chain(self.last_written());
         // Without the mark of the last teardown, what came before it would seem to be live.
         let needed = needed.chain(self.iter().rfind(|it| it.torn_down.is_some()));
-        let kept = self.iter().rev().take(KEPT).chain(of_bundles).chain(needed);
+        let kept = self.iter().rev().take(REVISIONS_KEPT).chain(of_bundles).chain(needed);
         kept.map(|revision| revision.number).collect()
     }
 
     /// Marks the latest revision as rolled out: every wave is applied and, unless `no_wait`, ready.
     pub fn rolled_out(&mut self) {
         if let Some(latest) = self.0.last_mut().filter(|it| it.state == RevisionState::Applying) {
-            latest.written = Some(Extent::Whole);
+            latest.written = Some(WrittenExtent::Whole);
             latest.state =
                 if latest.options.no_wait { RevisionState::Applied } else { RevisionState::Ready };
         }
     }
 
     /// Gives the latest revision its outcome, unless it has one.
-    pub fn settle(&mut self, outcome: Outcome) {
+    pub fn settle(&mut self, outcome: OperationOutcome) {
         if outcome.is_success() && self.last().is_some_and(|latest| latest.outcome.is_open()) {
             self.rolled_out();
         }
@@ -268,7 +268,7 @@ impl Revisions {
         }
     }
 
-    pub(super) fn note_written(&mut self, extent: Extent) {
+    pub(super) fn note_written(&mut self, extent: WrittenExtent) {
         if let Some(latest) = self.0.last_mut() {
             latest.written = latest.written.max(Some(extent));
         }
@@ -285,17 +285,17 @@ impl Revisions {
             (Applied, true) => latest.state = Ready,
             (NotReady, true) => {
                 latest.state = Ready;
-                latest.outcome = Outcome::Succeeded;
+                latest.outcome = OperationOutcome::Succeeded;
             }
             (Applied, false) => {
                 latest.state = NotReady;
-                latest.outcome = Outcome::Failed;
+                latest.outcome = OperationOutcome::Failed;
             }
             _ => {}
         }
     }
 
-    pub(super) fn note_passed(&mut self, bundle: &Digest, stage: Label, pass: Option<Pass>) {
+    pub(super) fn note_passed(&mut self, bundle: &Digest, stage: Label, pass: Option<StagePass>) {
         if let Some(latest) = self.0.last_mut().filter(|latest| latest.bundle == *bundle) {
             latest.passed_stage = Some(stage);
             latest.pass = pass;
@@ -353,7 +353,7 @@ impl Revisions {
     pub(super) fn has_written(&self, bundle: &Digest) -> bool {
         self.since_teardown()
             .iter()
-            .any(|it| it.bundle == *bundle && it.written == Some(Extent::Whole))
+            .any(|it| it.bundle == *bundle && it.written == Some(WrittenExtent::Whole))
     }
 
     pub(super) fn was_installed_without_hooks(&self) -> bool {
@@ -363,13 +363,13 @@ impl Revisions {
 
     /// Whether the live revision is only partly written, over an earlier one that was whole.
     pub fn is_mid_upgrade(&self) -> bool {
-        self.live().is_some_and(|live| live.written == Some(Extent::Partly))
-            && self.since_teardown().iter().any(|it| it.written == Some(Extent::Whole))
+        self.live().is_some_and(|live| live.written == Some(WrittenExtent::Partly))
+            && self.since_teardown().iter().any(|it| it.written == Some(WrittenExtent::Whole))
     }
 
     /// Whether a first wave has been written, by Slipway or by the tool that had the stack before.
     pub fn is_installed(&self) -> bool {
-        let follows_install = |it: &Revision| it.occasion != Some(Occasion::Install);
+        let follows_install = |it: &Revision| it.occasion != Some(HookOperation::Install);
         self.since_teardown().iter().any(|it| it.written.is_some() || follows_install(it))
     }
 
@@ -380,10 +380,10 @@ impl Revisions {
     }
 
     /// Whether the stack was running before its first deploy, as a migrated Helm release was.
-    pub fn began_elsewhere(&self) -> bool {
+    pub fn predates_first_deploy(&self) -> bool {
         self.since_teardown()
             .first()
-            .is_some_and(|it| (it.number, it.occasion) == (1, Some(Occasion::Upgrade)))
+            .is_some_and(|it| (it.number, it.occasion) == (1, Some(HookOperation::Upgrade)))
             // An adoption has shown, and marked, every hook's object that is the stack's.
             && self.since_teardown().iter().all(|it| it.adopted_from().is_none())
     }

@@ -3,7 +3,7 @@
 //! A timer is a workflow that sleeps, and then asks the record whether to act. So the record alone
 //! can put a timer off or disarm it, even where no Temporal server is in reach.
 
-use super::{Head, Life, Outcome, SILENCE};
+use super::{Head, LOCK_EXPIRY, Lifecycle, OperationOutcome};
 use crate::failure::{Code, Failure};
 use crate::period::Period;
 use jiff::Timestamp;
@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// The shortest time between a paused expiry's reads of the record. It must be less than
-/// [`SILENCE`].
-const SHORTEST_SLEEP_IN_A_HOLD: Period = Period::seconds(15);
+/// [`LOCK_EXPIRY`].
+const MIN_PAUSED_SLEEP: Period = Period::seconds(15);
 /// How long a pending request may delay a timer before that is overdue. The request may be stuck.
-const LONGEST_WAIT_FOR_A_REQUEST: Period = Period::seconds(3600);
+const MAX_TIMER_DEFERRAL: Period = Period::seconds(3600);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,13 +28,13 @@ pub struct Timer {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workflow_id: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub deferral: Option<Deferral>,
+    pub deferral: Option<TimerDeferral>,
 }
 
 /// The postponement of a due timer that must wait for another workflow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Deferral {
+pub struct TimerDeferral {
     /// When the timer checks again.
     pub until: Timestamp,
     /// The workflow that it waits for.
@@ -62,7 +62,7 @@ pub enum TimerKind {
 
 /// A timer that is running.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Countdown<'a> {
+pub struct RunningTimer<'a> {
     pub kind: TimerKind,
     pub timer: &'a Timer,
 }
@@ -73,7 +73,7 @@ pub enum TimerVerdict {
     Act,
     /// Sleep for this long: the timer is not due yet, or a hold has paused it.
     Sleep(Period),
-    Defer(Deferral),
+    Defer(TimerDeferral),
     /// The record no longer names it.
     Disarmed,
 }
@@ -90,9 +90,9 @@ impl Timer {
     fn is_overdue(&self, now: Timestamp) -> bool {
         let late = Period::between(self.at, now);
         match &self.deferral {
-            Some(deferral) if !deferral.is_at_gate && late > LONGEST_WAIT_FOR_A_REQUEST => true,
-            Some(deferral) => Period::between(deferral.until.max(self.at), now) > SILENCE,
-            None => late > SILENCE,
+            Some(deferral) if !deferral.is_at_gate && late > MAX_TIMER_DEFERRAL => true,
+            Some(deferral) => Period::between(deferral.until.max(self.at), now) > LOCK_EXPIRY,
+            None => late > LOCK_EXPIRY,
         }
     }
 }
@@ -131,12 +131,12 @@ impl<Request, Report> Head<Request, Report> {
     }
 
     /// The timers that are running, without one whose teardown is already in progress.
-    pub fn countdowns(&self) -> impl Iterator<Item = Countdown<'_>> {
-        let is_held = matches!(self.life, Life::Held { .. });
+    pub fn countdowns(&self) -> impl Iterator<Item = RunningTimer<'_>> {
+        let is_held = matches!(self.life, Lifecycle::Held { .. });
         let kind = if is_held { TimerKind::Hold } else { TimerKind::NextTry };
-        let of_life = self.life.timer().map(|timer| Countdown { kind, timer });
+        let of_life = self.life.timer().map(|timer| RunningTimer { kind, timer });
         let running = self.expiry.as_ref().filter(|expiry| expiry.paused_with.is_none());
-        let expiry = running.map(|it| Countdown { kind: TimerKind::Expiry, timer: &it.timer });
+        let expiry = running.map(|it| RunningTimer { kind: TimerKind::Expiry, timer: &it.timer });
         let is_at_work = |timer: &Timer| {
             let open = self.last.as_ref().filter(|last| last.outcome.is_open());
             open.is_some_and(|last| last.timer.as_ref() == Some(&timer.id))
@@ -154,7 +154,7 @@ impl<Request, Report> Head<Request, Report> {
         if self.protected_by.is_some() || self.is_locked(now) {
             return None;
         }
-        let is_first_try = |it: &Countdown| it.kind != TimerKind::NextTry;
+        let is_first_try = |it: &RunningTimer| it.kind != TimerKind::NextTry;
         self.countdowns().filter(is_first_try).map(|it| it.timer).find(|it| it.is_overdue(now))
     }
 
@@ -167,7 +167,11 @@ impl<Request, Report> Head<Request, Report> {
             let late = named.map_or(Period::seconds(0), |timer| Period::between(timer.at, now));
             let pause = Period(late.0 / 4).clamp(Period::seconds(1), Period::seconds(600));
             let until = pause.after(now);
-            TimerVerdict::Defer(Deferral { until, workflow_id: workflow_id.to_owned(), is_at_gate })
+            TimerVerdict::Defer(TimerDeferral {
+                until,
+                workflow_id: workflow_id.to_owned(),
+                is_at_gate,
+            })
         };
         let Some(timer) = named else {
             // The request that started this timer may not have named it yet.
@@ -175,12 +179,13 @@ impl<Request, Report> Head<Request, Report> {
         };
         let expiry = self.expiry.as_ref().filter(|expiry| expiry.timer.id == id);
         if let Some(left) = expiry.and_then(|expiry| expiry.paused_with) {
-            return TimerVerdict::Sleep(left.max(SHORTEST_SLEEP_IN_A_HOLD));
+            return TimerVerdict::Sleep(left.max(MIN_PAUSED_SLEEP));
         }
         if now < timer.at {
             return TimerVerdict::Sleep(Period::between(now, timer.at));
         }
-        let gate = self.last.as_ref().filter(|_| self.outcome(now) == Outcome::AwaitingApproval);
+        let gate =
+            self.last.as_ref().filter(|_| self.outcome(now) == OperationOutcome::AwaitingApproval);
         match (gate, pending) {
             (Some(gated), _) => defer(&gated.workflow_id, true),
             (None, Some(workflow)) => defer(workflow, false),
@@ -189,7 +194,7 @@ impl<Request, Report> Head<Request, Report> {
     }
 
     /// The timer that `extend` replaces: that of a hold, or else of the expiry.
-    pub fn timer_to_extend(&self) -> Result<Countdown<'_>, Failure> {
+    pub fn timer_to_extend(&self) -> Result<RunningTimer<'_>, Failure> {
         let is_timer_at_work = self.last.as_ref().is_some_and(|last| {
             last.outcome.is_open() && self.timers().any(|it| last.timer.as_ref() == Some(&it.id))
         });
@@ -211,7 +216,7 @@ impl<Request, Report> Head<Request, Report> {
 }
 
 /// Says that the timer still runs, for the result of an operation that has left it alone.
-impl fmt::Display for Countdown<'_> {
+impl fmt::Display for RunningTimer<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let effect = match self.kind {
             TimerKind::Expiry => "the stack expires",

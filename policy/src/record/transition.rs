@@ -1,13 +1,14 @@
 //! Everything that can happen to a stack, and the one function that applies it to the head.
 
 use super::{
-    Authority, Deferral, Event, Extent, Gate, Head, InventoryState, Ledger, Mandate, Operation,
-    Outcome, Revision, Setback, Terms, Ticket, Timer, Turn, Warrant, merge_events,
+    AttemptOrder, Head, InventoryState, Ledger, LogEvent, Mandate, MandateSource, MandateTerms,
+    OpenGate, OperationMandate, OperationOutcome, OperationRecord, Revision, RevisionFailure,
+    Ticket, Timer, TimerDeferral, WrittenExtent, merge_events,
 };
 use crate::failure::Failure;
 use crate::hook::HookLog;
 use crate::identity::{Digest, Label, ObjectKey};
-use crate::release::Pass;
+use crate::release::StagePass;
 use jiff::Timestamp;
 use std::fmt;
 
@@ -17,9 +18,9 @@ pub enum StackEvent<Request, Report> {
     Queued(Ticket),
     /// An attempt that was admitted takes the lock. `authority` counts if it has no mandate yet.
     Locked {
-        operation: Box<Operation<Request, Report>>,
-        turn: Turn,
-        authority: Option<Authority>,
+        operation: Box<OperationRecord<Request, Report>>,
+        turn: AttemptOrder,
+        authority: Option<MandateSource>,
     },
     LockRenewed,
     /// An attempt gives the lock up, and leaves its operation open.
@@ -35,24 +36,24 @@ pub enum StackEvent<Request, Report> {
     },
     /// The operation gives the lock up, until a person answers.
     GateOpened {
-        gate: Gate,
+        gate: OpenGate,
         report: Box<Report>,
     },
     /// A person has agreed to the deletes that a plan or a gate showed, which binds the deploy to
     /// them.
     Consented {
         by: String,
-        terms: Terms,
+        terms: MandateTerms,
     },
-    Finished(Box<Ending<Report>>),
+    Finished(Box<OperationEnding<Report>>),
 
     RevisionBegun(Box<NewRevision>),
     /// The stack has these labels from now on.
     Labelled(crate::labels::Labels),
     /// The stack belongs to this named batch from now on, or to none.
-    BatchChanged(Option<crate::batch::census::Membership>),
+    BatchChanged(Option<crate::batch::census::BatchMembership>),
     /// The latest revision has passed its pre-hooks, and this much of it is written.
-    Written(Extent),
+    Written(WrittenExtent),
     /// The latest revision has been written and waited for, and its hooks have run.
     RolledOut,
     /// A wait outside any operation has ended for the revision of this number.
@@ -63,12 +64,12 @@ pub enum StackEvent<Request, Report> {
     /// The revision of this number is a rollback, caused by `setback`.
     RolledBack {
         revision: u32,
-        setback: Setback,
+        setback: RevisionFailure,
     },
     StagePassed {
         bundle: Digest,
         stage: Label,
-        pass: Option<Pass>,
+        pass: Option<StagePass>,
     },
     /// This batch release has reached every stack, so no later resume rolls it back.
     BatchReleaseCompleted(String),
@@ -98,12 +99,12 @@ pub enum StackEvent<Request, Report> {
     Extended(Timer),
     Deferred {
         timer: String,
-        deferral: Deferral,
+        deferral: TimerDeferral,
     },
 
     /// The notifications of the alert with this digest are being sent.
     Told(Digest),
-    Logged(Vec<Event>),
+    Logged(Vec<LogEvent>),
     InventorySaved(InventoryState),
     Announced(Ledger),
     HooksAdvanced(HookLog),
@@ -130,11 +131,11 @@ pub enum ExpiryChange {
 
 /// The result with which an operation finishes.
 #[derive(Clone, Debug)]
-pub struct Ending<Report> {
-    pub outcome: Outcome,
+pub struct OperationEnding<Report> {
+    pub outcome: OperationOutcome,
     /// The outcome of an automatic rollback. The open revision is then the rollback's, and gets
     /// this.
-    pub rollback_outcome: Option<Outcome>,
+    pub rollback_outcome: Option<OperationOutcome>,
     pub has_deleted: bool,
     /// The timer that will try a teardown again.
     pub next_try: Option<Timer>,
@@ -143,7 +144,7 @@ pub struct Ending<Report> {
 
 /// The follow-up work and notices that are due once the changed head is stored.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Effects {
+pub struct TransitionEffects {
     /// The workflows of the timers that the record no longer names.
     pub spent_timers: Vec<String>,
     /// The workflow that was waiting at a gate, and has lost its turn.
@@ -159,7 +160,7 @@ pub enum Notice {
     ExpiryResumed(Timestamp),
 }
 
-impl Effects {
+impl TransitionEffects {
     pub fn add(&mut self, more: Self) {
         self.spent_timers.extend(more.spent_timers);
         self.spent_timers.sort();
@@ -176,7 +177,7 @@ impl<Request, Report> Head<Request, Report> {
         &mut self,
         event: StackEvent<Request, Report>,
         now: Timestamp,
-    ) -> Result<Effects, Failure> {
+    ) -> Result<TransitionEffects, Failure> {
         let bundles_before = self.bundles();
         let timers_before: Vec<String> = self.timer_workflows().map(str::to_owned).collect();
         let mut effects = self.apply(event, now)?;
@@ -197,7 +198,7 @@ impl<Request, Report> Head<Request, Report> {
         &mut self,
         event: StackEvent<Request, Report>,
         now: Timestamp,
-    ) -> Result<Effects, Failure> {
+    ) -> Result<TransitionEffects, Failure> {
         use StackEvent::*;
         match event {
             Queued(ticket) => self.enqueue(ticket),
@@ -246,7 +247,7 @@ impl<Request, Report> Head<Request, Report> {
                 }
             }
 
-            Told(key) => self.note_told(key),
+            Told(key) => self.record_alert_sent(key),
             Logged(events) => merge_events(&mut self.events, &events),
             InventorySaved(state) => self.inventory = state,
             Announced(ledger) => {
@@ -259,35 +260,35 @@ impl<Request, Report> Head<Request, Report> {
             StagedTwice(bundle) => self.staged_twice = Some(bundle),
             DiscardsDeleted => self.discarded.clear(),
         }
-        Ok(Effects::default())
+        Ok(TransitionEffects::default())
     }
 
-    fn consent(&mut self, by: &str, terms: Terms, now: Timestamp) {
+    fn consent(&mut self, by: &str, terms: MandateTerms, now: Timestamp) {
         if let Some(last) = &mut self.last {
-            last.warrant = Some(Warrant::Own(Mandate::given_in(last, by, terms, now)));
+            last.warrant = Some(OperationMandate::Own(Mandate::given_in(last, by, terms, now)));
         }
     }
 
     /// Adds a revision. A second attempt of the same deploy changes nothing, so it cannot undo an
     /// `extend`.
-    fn begin_revision(&mut self, new: NewRevision, now: Timestamp) -> Effects {
+    fn begin_revision(&mut self, new: NewRevision, now: Timestamp) -> TransitionEffects {
         if self.revisions.last().is_some_and(|latest| latest.is_same_deploy(&new.revision)) {
-            return Effects::default();
+            return TransitionEffects::default();
         }
         self.begin_release(&new.revision, new.post_hooks);
         self.revisions.add(new.revision);
-        self.come_to_life(new.expiry, now)
+        self.return_to_running(new.expiry, now)
     }
 
-    fn finish(&mut self, ending: Ending<Report>, now: Timestamp) {
+    fn finish(&mut self, ending: OperationEnding<Report>, now: Timestamp) {
         let of_revision = ending.rollback_outcome.unwrap_or(ending.outcome);
         let is_open = self.revisions.last().is_some_and(|latest| latest.outcome.is_open());
         if is_open && of_revision.is_success() {
             self.finish_release();
         }
         self.revisions.settle(of_revision);
-        self.settle_life(&ending, now);
-        self.note_well_after(ending.outcome);
+        self.update_lifecycle_at_finish(&ending, now);
+        self.mark_healthy_after(ending.outcome);
         self.release_lock(ending.outcome, ending.report);
     }
 

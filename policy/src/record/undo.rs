@@ -1,6 +1,6 @@
 //! Whether a deploy or a release can be taken back, and to which revision.
 
-use super::{Head, Life, Outcome, Revision, Verb};
+use super::{Head, Lifecycle, OperationOutcome, Revision, Verb};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -26,16 +26,16 @@ crate::display_as_serialized!(Undo);
 impl<Request, Report> Head<Request, Report> {
     /// Whether the stack is held, being torn down or torn down. A teardown that ended before any
     /// delete does not count.
-    pub fn is_going(&self) -> bool {
+    pub fn is_held_or_torn_down(&self) -> bool {
         let has_lost_objects = self.revisions.last().is_some_and(|it| it.torn_down.is_some());
         let is_at_work = self.last.as_ref().is_some_and(|last| {
             last.verb == Verb::Teardown
-                && (last.outcome == Outcome::Running || !last.ledger.is_empty())
+                && (last.outcome == OperationOutcome::Running || !last.ledger.is_empty())
         });
         match &self.life {
-            Life::Running => is_at_work,
-            Life::TearingDown(it) => is_at_work || has_lost_objects || it.next_try.is_some(),
-            Life::Held { .. } | Life::Retaining(_) | Life::TornDown { .. } => true,
+            Lifecycle::Running => is_at_work,
+            Lifecycle::TearingDown(it) => is_at_work || has_lost_objects || it.next_try.is_some(),
+            Lifecycle::Held { .. } | Lifecycle::Retaining(_) | Lifecycle::TornDown { .. } => true,
         }
     }
 
@@ -61,7 +61,8 @@ impl<Request, Report> Head<Request, Report> {
                 !matches!(last.verb, Verb::Deploy | Verb::Teardown | Verb::Test | Verb::Adopt);
             !workflows.contains(&last.workflow_id.as_str()) && (last.outcome.is_open() || is_part)
         });
-        let latest = latest.filter(|_| !is_taken && !self.is_going()).ok_or(Undo::PassedOver)?;
+        let latest =
+            latest.filter(|_| !is_taken && !self.is_held_or_torn_down()).ok_or(Undo::PassedOver)?;
         let mut earlier =
             self.revisions[..first].iter().rev().take_while(|it| it.torn_down.is_none());
         match earlier.find(|it| it.is_good()).ok_or(Undo::FirstDeploy)? {

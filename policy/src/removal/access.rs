@@ -4,22 +4,22 @@
 //! rest are made dependents of one binding, the record goes, and then that binding: the garbage
 //! collector does what is left. A crash in between leaves marks, by which a retry finds them.
 
-use super::{Deletion, Proof, rbac};
+use super::{PlannedDelete, Proof, rbac};
 use crate::identity::NAMESPACE;
 use crate::inventory::ObjectRef;
 use crate::live::Live;
 
 #[derive(Debug)]
-pub struct LastStep {
+pub struct AccessRemoval {
     /// Objects that each get the paired binding as their owner.
     pub chained: Vec<(Proof, ObjectRef)>,
     /// The objects that are deleted directly, in this order, after the record.
     pub anchors: Vec<Proof>,
-    pub(super) deletions: Vec<Deletion>,
+    pub(super) deletions: Vec<PlannedDelete>,
 }
 
-impl LastStep {
-    pub(super) fn new(proofs: Vec<Proof>, deletions: Vec<Deletion>) -> Self {
+impl AccessRemoval {
+    pub(super) fn new(proofs: Vec<Proof>, deletions: Vec<PlannedDelete>) -> Self {
         let bindings: Vec<Live> = proofs.iter().map(|proof| proof.object().clone()).collect();
         let mut step = Self { chained: Vec::new(), anchors: Vec::new(), deletions };
         for proof in proofs {

@@ -2,15 +2,18 @@
 //! Services. A policy engine or an operator often registers them at run time.
 
 use super::order::is_workload;
-use super::rules::{self, Role, Subject, namespace::takes_occupants};
+use super::rules::{self, DeleteRole, DeleteSubject, namespace::takes_occupants};
 use super::view::unless_forbidden;
-use super::{Approved, Fact, Facts, Hold, Queries, Removal, Selector, View, all, called_services};
+use super::{
+    Approved, Fact, KeepReason, ListQuery, Queries, Removal, RemovalFacts, RemovalView,
+    called_services, collect_facts,
+};
 use crate::bundle::{API_SERVICE, selects};
 use crate::identity::{CRD, KnownKind, NAMESPACE, ObjectKey, SERVICE};
 use crate::inventory::{Entry, Inventory, ServiceCaller};
 use crate::kro;
 use crate::live::Live;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use std::collections::BTreeSet;
 
 const REGISTRATIONS: [KnownKind; 3] = [
@@ -30,12 +33,12 @@ impl Removal<'_> {
     }
 
     /// Returns the inventory with its entries' callers brought up to date. Its phases must be set.
-    pub fn find_callers(&self, facts: &Facts) -> Result<Fact<Inventory>, Box<Queries>> {
+    pub fn find_callers(&self, facts: &RemovalFacts) -> Result<Fact<Inventory>, Box<Queries>> {
         self.decide(facts, |view| view.with_callers(self.inventory.clone()))
     }
 }
 
-impl<'a> View<'a> {
+impl<'a> RemovalView<'a> {
     pub(super) fn with_callers(&self, mut inventory: Inventory) -> Fact<Inventory> {
         let may_hold_backend = |entry: &Entry| {
             let takes_strangers = || {
@@ -55,10 +58,10 @@ impl<'a> View<'a> {
         if exposed.is_empty() {
             return Ok(inventory);
         }
-        let lists =
-            REGISTRATIONS.map(|kind| unless_forbidden(self.list_bodies(&Selector::of(kind, None))));
+        let lists = REGISTRATIONS
+            .map(|kind| unless_forbidden(self.list_bodies(&ListQuery::of(kind, None))));
         let converting = self.converting_crds();
-        for caller in all(lists.into_iter().chain([converting]))?.concat() {
+        for caller in collect_facts(lists.into_iter().chain([converting]))?.concat() {
             let services = called_services(caller);
             let mut backends = BTreeSet::new();
             // Its Service may be gone by now, and then only the record knows the workloads.
@@ -74,8 +77,8 @@ impl<'a> View<'a> {
             }
             backends.extend(self.backends(&services)?);
             let is_leftover = !caller.is(CRD)
-                && self.marked_hold(&Live::of(caller)).is_none()
-                && self.loses_all(caller, &backends, &inventory)?;
+                && self.keep_reason_from_marks(&Live::of(caller)).is_none()
+                && self.loses_all_backends(caller, &backends, &inventory)?;
             let approved = self
                 .removal
                 .as_leftover(&caller.key())
@@ -106,7 +109,7 @@ impl<'a> View<'a> {
             !self.inventory.contains_key(&crd.key)
                 && (managers.is_empty() || webhooks.any(|has| has))
         };
-        let crds = Selector::of(CRD, None);
+        let crds = ListQuery::of(CRD, None);
         let listed = unless_forbidden(self.list(&crds))?;
         unless_forbidden(match listed.into_iter().filter(may_convert).collect::<Vec<_>>()[..] {
             [] => Ok(Vec::new()),
@@ -120,8 +123,8 @@ impl<'a> View<'a> {
         let read = |key| unless_forbidden(self.body(key));
         let is_near = |key: &&ObjectKey| services.iter().any(|it| it.namespace == key.namespace);
         let nearby = self.inventory.keys().filter(|key| is_workload(&key.kind)).filter(is_near);
-        let bodies = all(services.iter().map(read));
-        let workloads = all(nearby.map(read));
+        let bodies = collect_facts(services.iter().map(read));
+        let workloads = collect_facts(nearby.map(read));
         let bodies: Vec<&Object> = bodies?.into_iter().flatten().collect();
         let is_selected =
             |workload: &&Object| bodies.iter().any(|service| selects(service, workload));
@@ -130,7 +133,7 @@ impl<'a> View<'a> {
     }
 
     /// Whether all of a caller's backends are the stack's, and due to go.
-    fn loses_all(
+    fn loses_all_backends(
         &self,
         caller: &Object,
         backends: &BTreeSet<ObjectKey>,
@@ -140,36 +143,42 @@ impl<'a> View<'a> {
             None => Ok(self.metadata(key).is_ok_and(|live| live.is_none())
                 && self.removal.as_leftover(&caller.key()).is_some()),
             Some(_) => self.metadata(key)?.map_or(Ok(true), |live| {
-                let hold = rules::check_alone(self, &Subject::new(live, Role::Recorded))?;
-                Ok(matches!(hold, None | Some(Hold::NotApproved)))
+                let hold = rules::check_object_only_rules(
+                    self,
+                    &DeleteSubject::new(live, DeleteRole::Recorded),
+                )?;
+                Ok(matches!(hold, None | Some(KeepReason::NotApproved)))
             }),
         };
         let has_url =
             caller.items("/webhooks").iter().any(|it| it.text("/clientConfig/url").is_some());
-        Ok(!has_url && !all(backends.iter().map(goes))?.contains(&false))
+        Ok(!has_url && !collect_facts(backends.iter().map(goes))?.contains(&false))
     }
 
     /// Finds the caller in a list of its kind. Lists are read again after each wait, so this sees a
     /// caller that a pod has registered anew.
     pub(super) fn caller_now(&self, key: &ObjectKey) -> Fact<Option<&'a Live>> {
-        let listed = self.list(&Selector::of(key.kind.clone(), None))?;
+        let listed = self.list(&ListQuery::of(key.kind.clone(), None))?;
         Ok(listed.into_iter().find(|live| live.key == *key))
     }
 
     /// Whether this removal deletes the caller ahead of its backends, if the rules allow that.
     pub(super) fn takes_caller(&self, caller: &Live) -> Fact<bool> {
-        if self.removal.as_leftover(&caller.key).is_none() || self.removal.is_held(&caller.key) {
+        if self.removal.as_leftover(&caller.key).is_none()
+            || self.removal.is_kept_or_blocked(&caller.key)
+        {
             return Ok(false);
         }
         // The garbage collector would delete it in the end, but after its backends.
         let owners =
-            caller.meta.owner_references.iter().map(|owner| self.is_doomed_entry(&owner.uid));
-        let owners = all(owners)?;
+            caller.meta.owner_references.iter().map(|owner| self.will_delete_entry(&owner.uid));
+        let owners = collect_facts(owners)?;
         Ok(self.request.delete_leftovers || (!owners.is_empty() && !owners.contains(&false)))
     }
 
-    fn is_doomed_entry(&self, uid: &str) -> Fact<bool> {
-        self.entry_with_uid(uid).map_or(Ok(false), |entry| Ok(self.own_hold(entry)?.is_none()))
+    fn will_delete_entry(&self, uid: &str) -> Fact<bool> {
+        self.entry_with_uid(uid)
+            .map_or(Ok(false), |entry| Ok(self.own_keep_reason(entry)?.is_none()))
     }
 
     /// Whether the approval covers this leftover caller, however often it is registered again.
@@ -183,11 +192,11 @@ impl<'a> View<'a> {
     /// Whether the caller will still be there when its backends' turn comes.
     pub(super) fn caller_stays(&self, key: &ObjectKey) -> Fact<bool> {
         let Some(caller) = self.caller_now(key)? else { return Ok(false) };
-        if self.marked_hold(caller).is_some() || self.removal.is_held(key) {
+        if self.keep_reason_from_marks(caller).is_some() || self.removal.is_kept_or_blocked(key) {
             return Ok(true);
         }
         let goes_with_instance =
-            caller.label(kro::INSTANCE_ID).map_or(Ok(false), |uid| self.is_doomed_entry(uid))?;
+            caller.label(kro::INSTANCE_ID).map_or(Ok(false), |uid| self.will_delete_entry(uid))?;
         let is_taken = self.takes_caller(caller)? && self.is_approved_leftover(key);
         Ok(!is_taken && !goes_with_instance && !self.is_departing(caller)?)
     }

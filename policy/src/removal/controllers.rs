@@ -1,14 +1,14 @@
 //! Finds the stack's provisioners, ingress controllers and load balancer controllers, by its
 //! classes and RBAC. They manage things outside the cluster for objects of built-in kinds.
 
-use super::order::{Layout, Phase, is_workload};
-use super::volumes::{Reclaim, provisioner_of};
+use super::order::{Phase, RemovalLayout, is_workload};
+use super::volumes::{ReclaimPolicy, provisioner_of};
 use super::{Caller, rbac};
 use crate::identity::{
     GroupKind, INGRESS, KnownKind, NAMESPACE, ObjectKey, PERSISTENT_VOLUME, SERVICE, VOLUME_CLAIM,
 };
 use crate::live::Live;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use std::collections::BTreeSet;
 
 const INGRESS_CLASS: KnownKind = ("networking.k8s.io", "IngressClass");
@@ -16,13 +16,13 @@ const STORAGE_CLASS: KnownKind = ("storage.k8s.io", "StorageClass");
 const CSI_DRIVER: KnownKind = ("storage.k8s.io", "CSIDriver");
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Duty {
+pub(super) enum ControllerKind {
     Volumes,
     Ingresses,
     LoadBalancers,
 }
 
-impl Duty {
+impl ControllerKind {
     const ALL: [Self; 3] = [Self::Volumes, Self::Ingresses, Self::LoadBalancers];
 
     pub fn kind(self) -> KnownKind {
@@ -62,12 +62,12 @@ impl Duty {
 }
 
 pub(super) fn is_class(kind: &GroupKind) -> bool {
-    Duty::ALL.into_iter().any(|duty| duty.has_class(kind))
+    ControllerKind::ALL.into_iter().any(|duty| duty.has_class(kind))
 }
 
 /// The workloads that make up one controller, all of which are being removed.
 pub(super) struct Controller<'a> {
-    pub duty: Duty,
+    pub duty: ControllerKind,
     pub workloads: Vec<&'a Object>,
     /// The stack's classes and drivers.
     pub classes: Vec<&'a Object>,
@@ -98,7 +98,7 @@ impl Controller<'_> {
         let has_class = |name: &str| self.classes.iter().any(|class| class.name() == name);
         let is_finalized = Live::of(object).awaits_operator();
         match self.duty {
-            Duty::Volumes => {
+            ControllerKind::Volumes => {
                 let is_its_driver = |driver: &str| {
                     self.classes.iter().any(|class| driver_of(class) == driver)
                         || self.workloads.iter().any(|workload| mentions(workload, driver))
@@ -106,29 +106,29 @@ impl Controller<'_> {
                 let is_its_own = object.text("/spec/storageClassName").is_some_and(has_class)
                     || (self.is_certain && provisioner_of(object).is_some_and(is_its_driver));
                 let is_released = object.text("/status/phase") == Some("Released");
-                let needs_it =
-                    Reclaim::of(object) == Reclaim::Delete || (is_finalized && !is_released);
+                let needs_it = ReclaimPolicy::of(object) == ReclaimPolicy::Delete
+                    || (is_finalized && !is_released);
                 is_its_own && needs_it && !self.runs_on(object)
             }
-            Duty::Ingresses => {
+            ControllerKind::Ingresses => {
                 let class = object.text("/spec/ingressClassName");
                 let class = class.or(object.annotation("kubernetes.io/ingress.class"));
                 is_finalized && (self.classes.is_empty() || class.is_none_or(has_class))
             }
-            Duty::LoadBalancers => {
+            ControllerKind::LoadBalancers => {
                 is_finalized && object.text("/spec/type") == Some("LoadBalancer")
             }
         }
     }
 }
 
-impl<'a> Layout<'a> {
+impl<'a> RemovalLayout<'a> {
     pub(super) fn controllers(&self, phase: Phase) -> Vec<Controller<'a>> {
-        let duties = Duty::ALL.into_iter().filter(|duty| duty.phase() == phase);
+        let duties = ControllerKind::ALL.into_iter().filter(|duty| duty.phase() == phase);
         duties.filter_map(|duty| self.controller(duty)).collect()
     }
 
-    fn controller(&self, duty: Duty) -> Option<Controller<'a>> {
+    fn controller(&self, duty: ControllerKind) -> Option<Controller<'a>> {
         let classes: Vec<&Object> =
             self.structure.iter().filter(|it| duty.has_class(&it.group_kind())).collect();
         let select = |is_wanted: &dyn Fn(&Object) -> bool| -> Vec<&'a Object> {

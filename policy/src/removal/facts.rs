@@ -1,7 +1,7 @@
 //! Holds the facts that a removal has read from the cluster, and the queries still to be run.
 
 use super::Caller;
-use crate::catalog::{Catalog, Scope};
+use crate::catalog::{Catalog, ResourceScope};
 use crate::identity::{GroupKind, ObjectKey};
 use crate::live::Live;
 use crate::object::Object;
@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub type Fact<T> = Result<T, Unknown>;
+pub type Fact<T> = Result<T, UnknownFact>;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Unknown {
+pub enum UnknownFact {
     /// Not read yet. A decision that meets this is thrown away, and made again after the read.
     #[error("it has not been read")]
     Unread,
@@ -24,13 +24,13 @@ pub enum Unknown {
 
 /// The objects of one kind, in one namespace or in all, with one label or with any.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Selector {
+pub struct ListQuery {
     pub kind: GroupKind,
     pub namespace: Option<String>,
     pub label: Option<(&'static str, String)>,
 }
 
-impl Selector {
+impl ListQuery {
     pub fn of(kind: impl Into<GroupKind>, namespace: Option<&str>) -> Self {
         Self { kind: kind.into(), namespace: namespace.map(str::to_owned), label: None }
     }
@@ -42,34 +42,34 @@ impl Selector {
 
 /// Where to list objects of every kind.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Place {
+pub enum ListingPlace {
     Namespace(String),
     AllNamespaces,
     ClusterScope,
 }
 
-impl Place {
+impl ListingPlace {
     pub fn namespace(&self) -> Option<&str> {
         if let Self::Namespace(name) = self { Some(name) } else { None }
     }
 
     /// The scope of the kinds that are found there.
-    pub fn scope(&self) -> Scope {
-        if *self == Self::ClusterScope { Scope::Cluster } else { Scope::Namespaced }
+    pub fn scope(&self) -> ResourceScope {
+        if *self == Self::ClusterScope { ResourceScope::Cluster } else { ResourceScope::Namespaced }
     }
 }
 
 /// The objects of every kind in one place.
 #[derive(Default)]
-pub struct Listing {
+pub struct PlaceListing {
     pub(super) objects: Vec<Live>,
     /// The kinds that could not be listed. A whole API group has an empty kind.
-    pub(super) gaps: Vec<(GroupKind, Unknown)>,
+    pub(super) gaps: Vec<(GroupKind, UnknownFact)>,
     /// Indexes into `objects`, by the UID of an owner.
     by_owner: BTreeMap<String, Vec<usize>>,
 }
 
-impl Listing {
+impl PlaceListing {
     pub fn add(&mut self, live: Live) {
         for owner in &live.meta.owner_references {
             self.by_owner.entry(owner.uid.clone()).or_default().push(self.objects.len());
@@ -77,11 +77,11 @@ impl Listing {
         self.objects.push(live);
     }
 
-    pub fn add_gap(&mut self, kind: GroupKind, why: Unknown) {
+    pub fn add_gap(&mut self, kind: GroupKind, why: UnknownFact) {
         self.gaps.push((kind, why));
     }
 
-    pub fn gaps(&self) -> impl Iterator<Item = &Unknown> {
+    pub fn gaps(&self) -> impl Iterator<Item = &UnknownFact> {
         self.gaps.iter().map(|(_, why)| why)
     }
 
@@ -96,20 +96,20 @@ impl Listing {
 
 /// The results of a removal's reads. Each map answers the set of the same name in [`Queries`].
 #[derive(Default)]
-pub struct Facts {
+pub struct RemovalFacts {
     pub catalog: Arc<Catalog>,
     pub now: Timestamp,
     pub metadata: BTreeMap<ObjectKey, Fact<Option<Live>>>,
     pub bodies: BTreeMap<ObjectKey, Fact<Option<Object>>>,
-    pub lists: BTreeMap<Selector, Fact<Vec<Live>>>,
-    pub body_lists: BTreeMap<Selector, Fact<Vec<Object>>>,
-    pub contents: BTreeMap<Place, Listing>,
-    pub neighbours: BTreeMap<Place, Listing>,
-    pub may_delete: BTreeMap<Selector, bool>,
+    pub lists: BTreeMap<ListQuery, Fact<Vec<Live>>>,
+    pub body_lists: BTreeMap<ListQuery, Fact<Vec<Object>>>,
+    pub contents: BTreeMap<ListingPlace, PlaceListing>,
+    pub neighbours: BTreeMap<ListingPlace, PlaceListing>,
+    pub may_delete: BTreeMap<ListQuery, bool>,
     pub caller: Option<Fact<Caller>>,
 }
 
-impl Facts {
+impl RemovalFacts {
     /// Forgets all but the metadata of single objects and the caller's rights, which a delete
     /// checks.
     pub fn expire(&mut self) {
@@ -127,16 +127,16 @@ impl Facts {
 pub struct Queries {
     pub metadata: BTreeSet<ObjectKey>,
     pub bodies: BTreeSet<ObjectKey>,
-    pub lists: BTreeSet<Selector>,
-    pub body_lists: BTreeSet<Selector>,
+    pub lists: BTreeSet<ListQuery>,
+    pub body_lists: BTreeSet<ListQuery>,
     /// Places to list, to prove a namespace empty. A kind that cannot be listed keeps the
     /// namespace, so a slow one is worth waiting for.
-    pub contents: BTreeSet<Place>,
+    pub contents: BTreeSet<ListingPlace>,
     /// Places to list, to find an object's dependents. Another team's broken kind must not hold
     /// that up.
-    pub neighbours: BTreeSet<Place>,
+    pub neighbours: BTreeSet<ListingPlace>,
     /// The objects for which to check the caller's right to delete.
-    pub may_delete: BTreeSet<Selector>,
+    pub may_delete: BTreeSet<ListQuery>,
     /// Whether to ask who the removal runs as.
     pub caller: bool,
 }

@@ -1,13 +1,13 @@
 //! Lists the reasons for which a removal keeps an object, each with its message.
 
-use super::Unknown;
+use super::UnknownFact;
 use crate::identity::{GroupKind, ObjectKey, StackId};
 use crate::kro;
-use crate::text::some_of;
+use crate::text::short_list;
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Hold {
+pub enum KeepReason {
     Declared,
     Adopted,
     AdoptedClaim,
@@ -44,16 +44,16 @@ pub enum Hold {
     Finalizes(ObjectKey),
     /// Someone else's object, which needs an operator that is due to go.
     NeedsOperator,
-    MayFinalize(GroupKind, Unknown),
+    MayFinalize(GroupKind, UnknownFact),
     Occupied(Vec<Occupant>),
     KindInUse(Vec<ObjectKey>),
     ClaimedBy(ObjectKey),
     /// The garbage collector would delete this dependent, which must stay.
-    Cascades(ObjectKey, Box<Hold>),
+    Cascades(ObjectKey, Box<KeepReason>),
     /// kro would delete this child, which must stay.
-    KroCascades(ObjectKey, Box<Hold>),
+    KroCascades(ObjectKey, Box<KeepReason>),
     /// The provisioner would delete this claim's volume, which must stay.
-    Reclaims(ObjectKey, Box<Hold>),
+    Reclaims(ObjectKey, Box<KeepReason>),
     KroChild(String),
     KroAdopted,
     KroContested {
@@ -61,26 +61,26 @@ pub enum Hold {
         owner: String,
     },
     KroUnsupported,
-    KroUnchecked(Unknown),
+    KroUnchecked(UnknownFact),
     NoLongerChild,
     /// One name in an escape fits two objects.
     AmbiguousEscape(String),
     /// The API server's own words.
     Refused(String),
-    Doubt(Unknown),
+    Doubt(UnknownFact),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Occupant {
     pub key: ObjectKey,
     /// A reason that keeps the namespace even if it may be deleted with its occupants.
-    pub hold: Option<Hold>,
+    pub hold: Option<KeepReason>,
 }
 
-impl Hold {
+impl KeepReason {
     /// Whether the object is someone else's concern from now on, and so leaves the record.
-    pub fn ends_our_claim(&self) -> bool {
-        use Hold::*;
+    pub fn ends_ownership(&self) -> bool {
+        use KeepReason::*;
         matches!(
             self,
             Adopted
@@ -96,7 +96,7 @@ impl Hold {
 
     /// Whether the reason is about what kro would delete with an instance.
     pub fn is_about_kro(&self) -> bool {
-        use Hold::*;
+        use KeepReason::*;
         matches!(self, KroCascades(..) | KroContested { .. } | KroUnsupported | KroUnchecked(_))
     }
 }
@@ -104,7 +104,7 @@ impl Hold {
 impl Occupant {
     /// Whether `--delete-occupants`, with a new preview, could delete this occupant.
     pub fn could_be_taken(&self) -> bool {
-        matches!(self.hold, None | Some(Hold::NotListed | Hold::NotApproved))
+        matches!(self.hold, None | Some(KeepReason::NotListed | KeepReason::NotApproved))
     }
 }
 
@@ -112,7 +112,7 @@ impl fmt::Display for Occupant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.hold {
             None => write!(f, "{}", self.key),
-            Some(Hold::KroCascades(child, why)) => {
+            Some(KeepReason::KroCascades(child, why)) => {
                 write!(f, "{} (kro would delete {child}: {why})", self.key)
             }
             Some(hold) => write!(f, "{} ({hold})", self.key),
@@ -120,7 +120,7 @@ impl fmt::Display for Occupant {
     }
 }
 
-impl fmt::Display for Hold {
+impl fmt::Display for KeepReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Declared => write!(f, "this stack still declares it"),
@@ -132,7 +132,7 @@ impl fmt::Display for Hold {
             Self::Shared(stacks) => write!(
                 f,
                 "it is still held by stack {}",
-                some_of(stacks.iter().map(|stack| &stack.name))
+                short_list(stacks.iter().map(|stack| &stack.name))
             ),
             Self::TakenOver(stack) => write!(f, "it now belongs to stack {}", stack.name),
             Self::OtherStack(stack) => write!(f, "it belongs to stack {}", stack.name),
@@ -169,10 +169,10 @@ impl fmt::Display for Hold {
                 "it may have to finalize objects of {kind}, which could not be listed: {why}"
             ),
             Self::Occupied(occupants) => {
-                write!(f, "it is not empty: it holds {}", some_of(occupants))
+                write!(f, "it is not empty: it holds {}", short_list(occupants))
             }
             Self::KindInUse(objects) => {
-                write!(f, "objects of its kind remain: {}", some_of(objects))
+                write!(f, "objects of its kind remain: {}", short_list(objects))
             }
             Self::ClaimedBy(rgd) => write!(f, "{rgd} claims it"),
             Self::Cascades(dependent, why) => {

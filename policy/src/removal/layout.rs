@@ -3,10 +3,13 @@
 use super::controllers::is_class;
 use super::rules::namespace::takes_occupants;
 use super::view::unless_forbidden;
-use super::{Fact, Facts, Layout, Phase, Purpose, Queries, Removal, View, is_structural, rbac};
+use super::{
+    Fact, Phase, Queries, Removal, RemovalFacts, RemovalLayout, RemovalPurpose, RemovalView,
+    is_structural, rbac,
+};
 use crate::bundle::defined_kind;
 use crate::identity::{CRD, NAMESPACE, ObjectKey, RGD};
-use crate::inventory::{Entry, Inventory, Origin};
+use crate::inventory::{Entry, EntryOrigin, Inventory};
 use crate::marks;
 use crate::object::Object;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,16 +17,19 @@ use std::collections::{BTreeMap, BTreeSet};
 impl Removal<'_> {
     /// The inventory with its phases, and the first phase. A prune removes what the latest bundle
     /// does not declare, and a teardown declares nothing.
-    pub fn lay_out(&self, facts: &Facts) -> Result<Fact<(Inventory, Option<Phase>)>, Box<Queries>> {
+    pub fn lay_out(
+        &self,
+        facts: &RemovalFacts,
+    ) -> Result<Fact<(Inventory, Option<Phase>)>, Box<Queries>> {
         self.decide(facts, |view| view.lay_out())
     }
 }
 
-impl View<'_> {
+impl RemovalView<'_> {
     fn lay_out(&self) -> Fact<(Inventory, Option<Phase>)> {
         let is_leaving = |entry: &&Entry| {
             !self.request.declared.contains_key(&entry.key)
-                && (!entry.listing.is_incidental() || self.request.purpose != Purpose::Prune)
+                && (!entry.listing.is_incidental() || self.request.purpose != RemovalPurpose::Prune)
         };
         let leaving: BTreeSet<ObjectKey> =
             self.inventory.values().filter(is_leaving).map(|it| it.key.clone()).collect();
@@ -45,15 +51,15 @@ impl View<'_> {
                 entry.defines = self.body(&entry.key).ok().flatten().and_then(defined_kind);
             }
             // Its creator may have left it to this stack since the entry was made.
-            let custodian = live.get(&entry.key).and_then(marks::custodian);
+            let custodian = live.get(&entry.key).and_then(marks::owning_stack);
             if entry.key.is(NAMESPACE) && custodian.as_ref() == Some(&self.request.stack) {
-                entry.origin = Origin::Created;
+                entry.origin = EntryOrigin::Created;
             }
         }
         let structure = if is_plain { Vec::new() } else { self.structure()? };
         let catalog = self.catalog;
         let structure = &structure;
-        let mut phases = Layout {
+        let mut phases = RemovalLayout {
             inventory: &inventory,
             leaving: &leaving,
             live: &live,
@@ -84,13 +90,13 @@ impl View<'_> {
             .chain(&self.removal.let_go)
             .filter(|key| is_structural(&key.kind));
         let bodies = keys.map(|key| unless_forbidden(self.body(key)));
-        Ok(super::all(bodies)?.into_iter().flatten().cloned().collect())
+        Ok(super::collect_facts(bodies)?.into_iter().flatten().cloned().collect())
     }
 
     /// Asks the layout about the operators and controllers that are still to go.
-    pub(super) fn ask_layout<T>(&self, question: impl FnOnce(&Layout) -> T) -> Fact<T> {
+    pub(super) fn ask_layout<T>(&self, question: impl FnOnce(&RemovalLayout) -> T) -> Fact<T> {
         let leaving = self.inventory.values().filter(|entry| entry.phase.is_some());
-        Ok(question(&Layout {
+        Ok(question(&RemovalLayout {
             inventory: self.inventory,
             leaving: &leaving
                 .map(|entry| &entry.key)

@@ -1,9 +1,9 @@
 //! Predicts which objects will stay and which will be deleted, before their turn comes.
 
 use super::needs::Needs;
-use super::rules::{self, Objection, Role, Subject};
+use super::rules::{self, DeleteRole, DeleteSubject, Objection};
 use super::view::OwnerState;
-use super::{Fact, Hold, View, all};
+use super::{Fact, KeepReason, RemovalView, collect_facts};
 use crate::identity::{GroupKind, ObjectKey};
 use crate::inventory::Entry;
 use crate::kro;
@@ -14,14 +14,14 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The most owners to follow upwards, since owner references can form a cycle.
-const LONGEST_ANCESTRY: usize = 16;
+const MAX_OWNER_DEPTH: usize = 16;
 
 /// The running pods of one namespace, by each object that they need.
 pub(super) type PodsByNeed<'a> = BTreeMap<ObjectKey, Vec<&'a Object>>;
 
 /// A cache of the values that one decision computes at most once.
 #[derive(Default)]
-pub(super) struct Memo<'a> {
+pub(super) struct DecisionCache<'a> {
     by_uid: OnceCell<BTreeMap<&'a str, &'a Entry>>,
     leaving_descendants: OnceCell<BTreeSet<&'a str>>,
     doomed: OnceCell<Fact<BTreeSet<String>>>,
@@ -43,7 +43,7 @@ pub(super) enum Ancestry<'a> {
     Stranger,
 }
 
-impl<'a> View<'a> {
+impl<'a> RemovalView<'a> {
     pub(super) fn entry_with_uid(&self, uid: &str) -> Option<&'a Entry> {
         let index = || {
             let entries = self.inventory.values();
@@ -57,26 +57,28 @@ impl<'a> View<'a> {
 
     /// Whether this removal has yet to decide on the entry, or is deleting it.
     pub(super) fn is_leaving(&self, entry: &Entry) -> bool {
-        entry.phase.is_some() && entry.phase >= self.phase() && !self.removal.is_held(&entry.key)
+        entry.phase.is_some()
+            && entry.phase >= self.phase()
+            && !self.removal.is_kept_or_blocked(&entry.key)
     }
 
     /// Why the entry's object stays, by the rules that read no other object.
-    pub(super) fn own_hold(&self, entry: &Entry) -> Fact<Option<Hold>> {
+    pub(super) fn own_keep_reason(&self, entry: &Entry) -> Fact<Option<KeepReason>> {
         if !self.is_leaving(entry) {
-            return Ok(Some(Hold::KeptByStack));
+            return Ok(Some(KeepReason::KeptByStack));
         }
         let Some(live) = self.metadata(&entry.key)? else { return Ok(None) };
-        rules::check_alone(self, &Subject::new(live, Role::Recorded))
+        rules::check_object_only_rules(self, &DeleteSubject::new(live, DeleteRole::Recorded))
     }
 
-    /// Whether the entry's object stays: by [`Self::own_hold`], or because something that stays
+    /// Whether the entry's object stays: by [`Self::own_keep_reason`], or because something that stays
     /// needs it.
     pub(super) fn stays(&self, entry: &Entry) -> Fact<bool> {
-        Ok(self.own_hold(entry)?.is_some() || self.needs().user_of(&entry.key).is_some())
+        Ok(self.own_keep_reason(entry)?.is_some() || self.needs().user_of(&entry.key).is_some())
     }
 
     pub(super) fn ancestry(&self, live: &Live) -> Fact<Ancestry<'a>> {
-        self.ancestry_within(live, LONGEST_ANCESTRY)
+        self.ancestry_within(live, MAX_OWNER_DEPTH)
     }
 
     fn ancestry_within(&self, live: &Live, depth: usize) -> Fact<Ancestry<'a>> {
@@ -86,7 +88,7 @@ impl<'a> View<'a> {
         if let Some(key) = self.removal.let_go.get(&live.key) {
             return Ok(Ancestry::Staying(key));
         }
-        if depth == 0 || self.removal.is_held(&live.key) {
+        if depth == 0 || self.removal.is_kept_or_blocked(&live.key) {
             return Ok(Ancestry::Stranger);
         }
         if self.leaving_descendants().contains(live.uid()) {
@@ -95,7 +97,7 @@ impl<'a> View<'a> {
         if live.meta.owner_references.is_empty() {
             return self.ancestry_by_label(live, depth);
         }
-        let lines = all(live.meta.owner_references.iter().map(|reference| {
+        let lines = collect_facts(live.meta.owner_references.iter().map(|reference| {
             match self.owner(live, reference)? {
                 OwnerState::There(owner) => self.ancestry_within(owner, depth - 1),
                 OwnerState::Gone => Ok(Ancestry::Going),
@@ -146,7 +148,7 @@ impl<'a> View<'a> {
     }
 
     /// The UIDs of the stack's objects that are still to be deleted, and of kro's children of them.
-    pub(super) fn doomed(&self) -> Fact<&BTreeSet<String>> {
+    pub(super) fn uids_to_delete(&self) -> Fact<&BTreeSet<String>> {
         let of_entry = |entry: &Entry| {
             if self.stays(entry)? {
                 return Ok(Vec::new());
@@ -156,7 +158,7 @@ impl<'a> View<'a> {
             Ok(family.map(|live| live.uid().to_owned()).collect())
         };
         let doomed = self.memo.doomed.get_or_init(|| {
-            let uids = all(self.inventory.values().map(of_entry))?.into_iter().flatten();
+            let uids = collect_facts(self.inventory.values().map(of_entry))?.into_iter().flatten();
             Ok(uids.chain(self.leaving_descendants().iter().map(ToString::to_string)).collect())
         });
         doomed.as_ref().map_err(Clone::clone)
@@ -164,12 +166,12 @@ impl<'a> View<'a> {
 
     /// Whether the object is terminating, or the garbage collector is about to delete it.
     pub(super) fn is_departing(&self, live: &Live) -> Fact<bool> {
-        Ok(live.is_terminating() || self.has_lost_its_owners(live, LONGEST_ANCESTRY)?)
+        Ok(live.is_terminating() || self.has_lost_its_owners(live, MAX_OWNER_DEPTH)?)
     }
 
     fn has_lost_its_owners(&self, live: &Live, depth: usize) -> Fact<bool> {
         let references = &live.meta.owner_references;
-        if depth == 0 || references.is_empty() || self.removal.is_held(&live.key) {
+        if depth == 0 || references.is_empty() || self.removal.is_kept_or_blocked(&live.key) {
             return Ok(false);
         }
         let is_lost = |reference| match self.owner(live, reference)? {
@@ -177,6 +179,6 @@ impl<'a> View<'a> {
             OwnerState::There(owner) => self.has_lost_its_owners(owner, depth - 1),
             OwnerState::Unresolvable => Ok(false),
         };
-        Ok(all(references.iter().map(is_lost))?.into_iter().all(|is_lost| is_lost))
+        Ok(collect_facts(references.iter().map(is_lost))?.into_iter().all(|is_lost| is_lost))
     }
 }

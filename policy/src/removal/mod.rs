@@ -2,10 +2,10 @@
 //!
 //! # Flow
 //!
-//! 1. [`Removal::plan`] reads [`Facts`] and returns the next [`Step`]s. If it needs a fact that has
+//! 1. [`Removal::plan`] reads [`RemovalFacts`] and returns the next [`RemovalStep`]s. If it needs a fact that has
 //!    not been read, it returns the [`Queries`] instead, and the caller reads them and asks again.
 //! 2. An executor carries the steps out, or simulates them for a preview.
-//! 3. [`Removal::advance`] takes each step's [`Outcome`], and returns the [`Event`]s to report.
+//! 3. [`Removal::advance`] takes each step's [`StepOutcome`], and returns the [`RemovalEvent`]s to report.
 //!
 //! # Guarantees
 //!
@@ -45,17 +45,20 @@ mod sweep;
 mod view;
 mod volumes;
 
-pub use access::LastStep;
-pub use facts::{Fact, Facts, Listing, Place, Queries, Selector, Unknown};
-pub use hold::{Hold, Occupant};
-pub use order::{Layout, Phase, hides_objects, is_structural};
-pub use proof::{Basis, Proof, Propagation};
+pub use access::AccessRemoval;
+pub use facts::{Fact, ListQuery, ListingPlace, PlaceListing, Queries, RemovalFacts, UnknownFact};
+pub use hold::{KeepReason, Occupant};
+pub use order::{Phase, RemovalLayout, hides_objects, is_structural};
+pub use proof::{Proof, ProofBasis, Propagation};
 pub use rbac::Caller;
-pub use request::{Approved, Purpose, Request};
-pub use rules::{RULES, Rule, may_delete};
+pub use request::{Approved, RemovalPurpose, RemovalRequest};
+pub use rules::{DeleteRule, RULES, may_delete};
 pub use state::Removal;
-pub use step::{Deletion, Event, Held, Outcome, Step, Unlisted, Wait, WaitLimit, Waiver};
-pub(crate) use view::{View, all};
+pub use step::{
+    KeptObject, PlannedDelete, RemovalEvent, RemovalStep, RemovalWait, StepOutcome, Unlisted,
+    WaitLimit, Waiver,
+};
+pub(crate) use view::{RemovalView, collect_facts};
 
 pub use needs::references;
 pub(crate) use rbac::{is_binding, role_of};

@@ -1,18 +1,18 @@
 //! Detects a stack that moves between namespaces. A deploy to the wrong namespace would otherwise
 //! prune all that the stack has in the right one.
 
-use crate::bundle::Manifests;
+use crate::bundle::ManifestMap;
 use crate::identity::{GroupKind, NAMESPACE, ObjectKey, STATEFUL_SET, VOLUME_CLAIM};
-use crate::inventory::{Inventory, Listing};
+use crate::inventory::{EntryRole, Inventory};
 use std::collections::BTreeMap;
 
 /// Maps each namespace that this bundle moves the stack out of to the one that it moves to.
 ///
 /// An object moves when its kind and name appear in a namespace where the last bundle did not have
 /// them. The stack moves when more objects move out of a namespace than stay, or when one has data.
-pub fn find(inventory: &Inventory, declared: &Manifests) -> BTreeMap<String, String> {
+pub fn find(inventory: &Inventory, declared: &ManifestMap) -> BTreeMap<String, String> {
     let is_new =
-        |key: &&ObjectKey| inventory.get(key).is_none_or(|it| it.listing == Listing::Dropped);
+        |key: &&ObjectKey| inventory.get(key).is_none_or(|it| it.listing == EntryRole::Dropped);
     let new = declared.keys().filter(is_new);
     let arrivals: BTreeMap<(&GroupKind, &str), &str> =
         new.filter_map(|key| Some(((&key.kind, key.name.as_str()), key.namespace()?))).collect();
@@ -35,7 +35,7 @@ pub fn find(inventory: &Inventory, declared: &Manifests) -> BTreeMap<String, Str
 
 /// Notes, on the entries that the bundle drops from a namespace, where their objects have gone.
 /// Call it before the bundle's own entries are added.
-pub fn note(inventory: &mut Inventory, declared: &Manifests) {
+pub fn note(inventory: &mut Inventory, declared: &ManifestMap) {
     let moves = find(inventory, declared);
     for (key, entry) in inventory {
         let home = if key.is(NAMESPACE) { Some(key.name.as_str()) } else { key.namespace() };

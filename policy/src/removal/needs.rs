@@ -1,21 +1,21 @@
 //! Finds the objects that another object cannot work without.
 
 use super::order::is_workload;
-use super::{Caller, Fact, Hold, Phase, Selector, Unknown, View, rbac};
+use super::{Caller, Fact, KeepReason, ListQuery, Phase, RemovalView, UnknownFact, rbac};
 use crate::bundle::{API_SERVICE, is_admission_config, selected_by, selects};
-use crate::hook::is_run;
+use crate::hook::is_job_or_pod;
 use crate::identity::{
     CONFIG_MAP, CRD, GroupKind, KnownKind, ObjectKey, PERSISTENT_VOLUME, SECRET, SERVICE,
     SERVICE_ACCOUNT, STATEFUL_SET, VOLUME_CLAIM,
 };
 use crate::inventory::Entry;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The most replicas whose claim names are generated, since a manifest can ask for any number. Pods
 /// that exist name their own claims.
-const MOST_ORDINALS: i64 = 1000;
+const MAX_ORDINALS: i64 = 1000;
 
 /// The objects that this one names and requires. Optional references are left out.
 pub fn references(object: &Object) -> BTreeSet<ObjectKey> {
@@ -43,7 +43,7 @@ pub fn references(object: &Object) -> BTreeSet<ObjectKey> {
     }
     if object.is(STATEFUL_SET) {
         let first = object.number("/spec/ordinals/start").unwrap_or(0);
-        let count = object.number("/spec/replicas").unwrap_or(1).clamp(1, MOST_ORDINALS);
+        let count = object.number("/spec/replicas").unwrap_or(1).clamp(1, MAX_ORDINALS);
         for template in object.items("/spec/volumeClaimTemplates") {
             for ordinal in first..first.saturating_add(count) {
                 let stem = template.text_or_empty("/metadata/name");
@@ -125,7 +125,7 @@ impl Needs {
     }
 }
 
-impl View<'_> {
+impl RemovalView<'_> {
     pub(super) fn needs(&self) -> &Needs {
         self.memo.needs.get_or_init(|| {
             let declared = self.request.declared.keys().filter(|key| can_need(&key.kind));
@@ -133,8 +133,9 @@ impl View<'_> {
             let let_go = self.removal.let_go.iter().filter(|key| can_need(&key.kind));
             let mut callers: BTreeSet<&ObjectKey> =
                 self.removal.callers().map(|it| &it.object.key).collect();
-            callers
-                .retain(|key| self.caller_stays(key).unwrap_or_else(|why| why != Unknown::Unread));
+            callers.retain(|key| {
+                self.caller_stays(key).unwrap_or_else(|why| why != UnknownFact::Unread)
+            });
             let own = declared.chain(retained.map(|entry| &entry.key)).chain(let_go);
             let mut users: Vec<ObjectKey> = own.chain(callers.iter().copied()).cloned().collect();
             let mut needs = Needs::default();
@@ -167,24 +168,24 @@ impl View<'_> {
     pub(super) fn stays_ours(&self, key: &ObjectKey) -> bool {
         let entry = self.inventory.get(key).filter(|_| !self.request.declared.contains_key(key));
         entry.is_some_and(
-            |entry| !matches!(self.own_hold(entry), Ok(Some(hold)) if hold.ends_our_claim()),
+            |entry| !matches!(self.own_keep_reason(entry), Ok(Some(hold)) if hold.ends_ownership()),
         )
     }
 
     fn is_retained_user(&self, entry: &Entry) -> bool {
         let is_old_run =
-            entry.listing.is_incidental() && entry.phase.is_none() && is_run(&entry.key);
+            entry.listing.is_incidental() && entry.phase.is_none() && is_job_or_pod(&entry.key);
         if !can_need(&entry.key.kind)
             || self.request.declared.contains_key(&entry.key)
             || is_old_run
         {
             return false;
         }
-        let stays = self.own_hold(entry).and_then(|hold| match hold {
-            None | Some(Hold::NotApproved) if entry.key.is(CRD) => self.crd_will_stay(entry),
+        let stays = self.own_keep_reason(entry).and_then(|hold| match hold {
+            None | Some(KeepReason::NotApproved) if entry.key.is(CRD) => self.crd_will_stay(entry),
             hold => Ok(hold.is_some()),
         });
-        stays.unwrap_or_else(|unknown| unknown != Unknown::Unread)
+        stays.unwrap_or_else(|unknown| unknown != UnknownFact::Unread)
     }
 
     /// Whether a CRD with a conversion webhook will stay. This must be predicted, because the CRD's
@@ -197,9 +198,9 @@ impl View<'_> {
         if self.request.keep_crds {
             return Ok(true);
         }
-        for live in self.list(&Selector::of(kind, None))? {
+        for live in self.list(&ListQuery::of(kind, None))? {
             let stays = match self.entry_with_uid(live.uid()) {
-                Some(entry) => self.own_hold(entry)?.is_some(),
+                Some(entry) => self.own_keep_reason(entry)?.is_some(),
                 None => !self.is_departing(live)? || live.is_terminating(),
             };
             if stays {
@@ -212,7 +213,7 @@ impl View<'_> {
     fn needed_by(&self, user: &ObjectKey) -> BTreeSet<ObjectKey> {
         match self.try_needed_by(user) {
             Ok(needed) => needed,
-            Err(Unknown::Unread) => BTreeSet::new(),
+            Err(UnknownFact::Unread) => BTreeSet::new(),
             // The user cannot be read, so it may need anything within its reach.
             Err(_) => {
                 let is_in_reach = |key: &&ObjectKey| match user.namespace() {
@@ -271,7 +272,10 @@ impl View<'_> {
 
     fn leaving_bodies(&self, wanted: impl Fn(&ObjectKey) -> bool) -> Fact<Vec<&Object>> {
         let entries = self.inventory.values().filter(|it| wanted(&it.key) && self.is_leaving(it));
-        Ok(super::all(entries.map(|entry| self.body(&entry.key)))?.into_iter().flatten().collect())
+        Ok(super::collect_facts(entries.map(|entry| self.body(&entry.key)))?
+            .into_iter()
+            .flatten()
+            .collect())
     }
 }
 

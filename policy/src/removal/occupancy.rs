@@ -1,9 +1,9 @@
 //! Decides whether a namespace is empty, ignoring what the cluster itself puts there.
 
-use crate::catalog::{Catalog, Resource};
+use crate::catalog::{ApiResource, Catalog};
 use crate::identity::{GroupKind, KnownKind, ObjectKey, SECRET, SERVICE, StackId};
 use crate::live::Live;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use crate::period::Period;
 use crate::{lineage, marks};
 use jiff::Timestamp;
@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(super) const LEASE: KnownKind = ("coordination.k8s.io", "Lease");
 const RBAC: &str = super::rbac::GROUP;
 /// The longest time to wait for a Lease to expire. One that lasts longer keeps its namespace.
-const LONGEST_LAPSE: Period = Period::seconds(180);
+const MAX_LEASE_WAIT: Period = Period::seconds(180);
 
 /// Objects that a cluster puts into every namespace, and that do not keep one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -31,9 +31,9 @@ pub struct Injected {
 }
 
 /// A built-in ignore rule: group, kind and name.
-type Builtin = (&'static str, &'static str, &'static str);
+type BuiltinIgnoreRule = (&'static str, &'static str, &'static str);
 
-const EVERYWHERE: [Builtin; 21] = [
+const IGNORED_EVERYWHERE: [BuiltinIgnoreRule; 21] = [
     ("", "ServiceAccount", "default"),
     ("", "ConfigMap", "kube-root-ca.crt"),
     ("", "Event", "*"),
@@ -59,14 +59,14 @@ const EVERYWHERE: [Builtin; 21] = [
 ];
 
 /// Copies that a controller keeps in many namespaces: group, kind and label.
-const COPIES: [Builtin; 2] = [
+const IGNORED_COPIES: [BuiltinIgnoreRule; 2] = [
     ("operators.coreos.com", "ClusterServiceVersion", "olm.copiedFrom"),
     ("", "ConfigMap", "trust.cert-manager.io/bundle"),
 ];
 
 /// Objects that are ignored only on OpenShift. Elsewhere these ordinary names would be someone's
 /// own.
-const ON_OPENSHIFT: [Builtin; 11] = [
+const IGNORED_ON_OPENSHIFT: [BuiltinIgnoreRule; 11] = [
     ("", "ServiceAccount", "pipeline"),
     ("", "Secret", "pipeline-dockercfg-*"),
     ("", "ConfigMap", "config-service-cabundle"),
@@ -85,24 +85,28 @@ fn fits(pattern: &str, text: &str) -> bool {
 }
 
 /// The rules for objects that do not keep a namespace. A kind that is wholly ignored is not listed.
-pub struct Ignored(Vec<Injected>);
+pub struct IgnoredOccupants(Vec<Injected>);
 
-impl Ignored {
+impl IgnoredOccupants {
     pub fn new(extra: &[Injected], catalog: &Catalog) -> Self {
         let openshift =
-            if catalog.has_group("project.openshift.io") { &ON_OPENSHIFT[..] } else { &[] };
-        let rule = |(group, kind, name): &Builtin| Injected {
+            if catalog.has_group("project.openshift.io") { &IGNORED_ON_OPENSHIFT[..] } else { &[] };
+        let rule = |(group, kind, name): &BuiltinIgnoreRule| Injected {
             group: (*group).to_owned(),
             kind: (*kind).to_owned(),
             name: Some((*name).to_owned()),
             label: None,
         };
-        let copy = |builtin: &Builtin| Injected {
+        let copy = |builtin: &BuiltinIgnoreRule| Injected {
             name: None,
             label: Some(builtin.2.to_owned()),
             ..rule(builtin)
         };
-        let shipped = EVERYWHERE.iter().chain(openshift).map(rule).chain(COPIES.iter().map(copy));
+        let shipped = IGNORED_EVERYWHERE
+            .iter()
+            .chain(openshift)
+            .map(rule)
+            .chain(IGNORED_COPIES.iter().map(copy));
         Self(shipped.chain(extra.iter().cloned()).collect())
     }
 
@@ -110,7 +114,7 @@ impl Ignored {
         self.0.iter().filter(|rule| rule.group == kind.group && fits(&rule.kind, &kind.kind))
     }
 
-    pub fn must_list(&self, resource: &Resource) -> bool {
+    pub fn must_list(&self, resource: &ApiResource) -> bool {
         let covers_all = |rule: &Injected| {
             rule.label.is_none() && rule.name.as_deref().is_none_or(|name| name == "*")
         };
@@ -137,7 +141,7 @@ pub fn needs_body(live: &Live) -> bool {
 
 /// The objects found by one listing of a namespace.
 #[derive(Default)]
-pub struct Contents {
+pub struct NamespaceContents {
     pub objects: Vec<Live>,
     /// The full objects, for those that `needs_body` picks.
     pub bodies: BTreeMap<ObjectKey, Object>,
@@ -146,16 +150,16 @@ pub struct Contents {
 }
 
 #[derive(Debug, Default)]
-pub struct Census {
+pub struct Occupancy {
     /// The objects that keep the namespace.
     pub occupants: Vec<Live>,
     /// The objects that are on their way out. They are waited for, never taken as gone.
     pub departing: Vec<Live>,
 }
 
-pub struct Counting<'a> {
+pub struct OccupancyCheck<'a> {
     pub stack: &'a StackId,
-    pub ignored: &'a Ignored,
+    pub ignored: &'a IgnoredOccupants,
     /// The UIDs of objects that are taken as deleted already.
     pub going: &'a BTreeSet<String>,
     /// The resourceVersion that each object had at an earlier look, by UID.
@@ -169,14 +173,14 @@ enum Presence {
     Occupant,
 }
 
-impl Counting<'_> {
-    pub fn census(&self, contents: Contents) -> Census {
+impl OccupancyCheck<'_> {
+    pub fn census(&self, contents: NamespaceContents) -> Occupancy {
         let mut going: BTreeSet<String> =
             self.going.union(&contents.vanished_owners).cloned().collect();
         lineage::add_descendants(&mut going, &contents.objects);
         let presences: Vec<Presence> =
             contents.objects.iter().map(|live| self.presence(live, &contents, &going)).collect();
-        let mut census = Census::default();
+        let mut census = Occupancy::default();
         for (live, presence) in contents.objects.into_iter().zip(presences) {
             match presence {
                 Presence::Nobody => {}
@@ -187,7 +191,12 @@ impl Counting<'_> {
         census
     }
 
-    fn presence(&self, live: &Live, contents: &Contents, going: &BTreeSet<String>) -> Presence {
+    fn presence(
+        &self,
+        live: &Live,
+        contents: &NamespaceContents,
+        going: &BTreeSet<String>,
+    ) -> Presence {
         let stays = |key: ObjectKey| {
             contents.objects.iter().any(|other| other.key == key && !going.contains(other.uid()))
         };
@@ -245,7 +254,7 @@ impl Counting<'_> {
         }
         let renewed_since =
             self.seen.get(live.uid()).is_some_and(|version| *version != live.meta.resource_version);
-        if renewed_since || Period::between(self.now, lapses) > LONGEST_LAPSE {
+        if renewed_since || Period::between(self.now, lapses) > MAX_LEASE_WAIT {
             Presence::Occupant
         } else {
             Presence::Departing

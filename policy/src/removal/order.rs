@@ -3,12 +3,12 @@
 use super::controllers::Controller;
 use super::rbac::{self, Caller};
 use crate::bundle::{API_SERVICE, is_admission_config};
-use crate::catalog::{Catalog, Resource};
+use crate::catalog::{ApiResource, Catalog};
 use crate::identity::{CRD, GroupKind, NAMESPACE, ObjectKey, RGD, SERVICE_ACCOUNT};
 use crate::inventory::Inventory;
 use crate::kro;
 use crate::live::Live;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
@@ -60,7 +60,7 @@ impl Phase {
 
 /// The order within a phase. Objects of one turn go together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Turn(Tier, Reverse<i32>, Tier);
+pub(super) struct DeleteOrder(Tier, Reverse<i32>, Tier);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Tier {
@@ -76,7 +76,7 @@ enum Tier {
     Occupants,
 }
 
-impl Turn {
+impl DeleteOrder {
     pub const LEFTOVERS: Self = Self(Tier::Leftovers, Reverse(0), Tier::Leftovers);
     pub const OCCUPANTS: Self = Self(Tier::Occupants, Reverse(0), Tier::Occupants);
 
@@ -94,7 +94,7 @@ impl Turn {
     }
 
     /// Whether later turns must wait if a delete of this one is refused.
-    pub fn holds_up_the_rest(self) -> bool {
+    pub fn blocks_later_deletes(self) -> bool {
         self.0 < Tier::Workloads
     }
 }
@@ -145,7 +145,7 @@ fn is_named_kro(workload: &Object) -> bool {
 }
 
 /// The inputs from which the order of a removal is computed.
-pub struct Layout<'a> {
+pub struct RemovalLayout<'a> {
     pub inventory: &'a Inventory,
     pub leaving: &'a BTreeSet<ObjectKey>,
     pub live: &'a BTreeMap<ObjectKey, Live>,
@@ -156,10 +156,10 @@ pub struct Layout<'a> {
     pub caller: Option<&'a Caller>,
 }
 
-impl Layout<'_> {
+impl RemovalLayout<'_> {
     pub fn phases(&self) -> BTreeMap<ObjectKey, Phase> {
-        let operators = self.going_in(Phase::Operators);
-        let late = self.going_in(Phase::DefinitionOperators);
+        let operators = self.operator_objects_in(Phase::Operators);
+        let late = self.operator_objects_in(Phase::DefinitionOperators);
         let access = self.access();
         let phase = |key: &ObjectKey| match &key.kind {
             _ if access.contains(key) => Phase::Access,
@@ -179,11 +179,11 @@ impl Layout<'_> {
     }
 
     /// The operators and controllers of `phase`, with all that they run on.
-    fn going_in(&self, phase: Phase) -> BTreeSet<ObjectKey> {
+    fn operator_objects_in(&self, phase: Phase) -> BTreeSet<ObjectKey> {
         let mut workloads = self.operators_of(&self.operated(phase));
         let controllers = self.controllers(phase);
         workloads.extend(controllers.iter().flat_map(|it| &it.workloads));
-        let mut going = self.support_of(&workloads);
+        let mut going = self.dependencies_of(&workloads);
         going.extend(controllers.iter().flat_map(|it| &it.classes).map(|class| class.key()));
         if phase == Phase::DefinitionOperators && !controllers.is_empty() {
             going = &going - &self.storage_users(&workloads);
@@ -202,14 +202,14 @@ impl Layout<'_> {
     }
 
     /// The kinds whose objects the operators of `phase` finalize.
-    pub fn operated(&self, phase: Phase) -> Vec<&Resource> {
+    pub fn operated(&self, phase: Phase) -> Vec<&ApiResource> {
         let defined: BTreeSet<&GroupKind> = self
             .inventory
             .values()
             .filter(|entry| entry.key.is(CRD))
             .filter_map(|entry| entry.defines.as_ref())
             .collect();
-        let is_ours = |resource: &Resource| {
+        let is_ours = |resource: &ApiResource| {
             let named = |role: &Object| {
                 rbac::names_finalizers_of(role, &resource.kind.group, &resource.plural)
             };
@@ -221,7 +221,7 @@ impl Layout<'_> {
                 key.kind == *kind && self.live.get(key).is_some_and(Live::awaits_operator)
             })
         };
-        let wanted = |resource: &&Resource| {
+        let wanted = |resource: &&ApiResource| {
             let late = resource.kind.is_definition() || resource.kind.is(kro::GRAPH_REVISION);
             match phase {
                 Phase::DefinitionOperators => {
@@ -235,7 +235,7 @@ impl Layout<'_> {
 
     /// The leaving workloads that finalize these kinds. The stack's RBAC tells which can. If it
     /// names none, but the kind's CRD leaves too, any of them may be the one.
-    pub(super) fn operators_of(&self, kinds: &[&Resource]) -> Vec<&Object> {
+    pub(super) fn operators_of(&self, kinds: &[&ApiResource]) -> Vec<&Object> {
         let workloads = || self.structure.iter().filter(|object| is_workload(&object.group_kind()));
         let leaves = |workload: &&Object| self.leaving.contains(&workload.key());
         let mut operators = Vec::new();
@@ -258,7 +258,7 @@ impl Layout<'_> {
         operators
     }
 
-    pub(super) fn can_finalize(&self, workload: &Object, resource: &Resource) -> bool {
+    pub(super) fn can_finalize(&self, workload: &Object, resource: &ApiResource) -> bool {
         let Some(account) = Caller::of_workload(workload) else { return false };
         let grants = |role: ObjectKey| match self
             .structure
@@ -277,7 +277,7 @@ impl Layout<'_> {
 
     /// Everything that these workloads may depend on: their namespaces with all contents, the
     /// webhooks that call into those, and the stack's RBAC, since roles aggregate.
-    fn support_of(&self, operators: &[&Object]) -> BTreeSet<ObjectKey> {
+    fn dependencies_of(&self, operators: &[&Object]) -> BTreeSet<ObjectKey> {
         let homes: BTreeSet<&str> =
             operators.iter().filter_map(|workload| workload.namespace()).collect();
         let neighbours =

@@ -7,13 +7,13 @@ use crate::identity::{
 };
 use crate::inventory::{Entry, Inventory};
 use crate::live::Live;
-use crate::object::{Fields, Object};
-use crate::text::{counted, some_of};
+use crate::object::{JsonFields, Object};
+use crate::text::{counted, short_list};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
 /// A node selector that stops a DaemonSet's pods, since no node has this label.
-const NO_NODE: &str = "slipway.dev/held";
+const UNMATCHED_NODE_LABEL: &str = "slipway.dev/held";
 /// KEDA's autoscaler. It scales a workload up from zero, which a HorizontalPodAutoscaler never
 /// does.
 pub const SCALED_OBJECT: KnownKind = ("keda.sh", "ScaledObject");
@@ -32,7 +32,7 @@ pub enum Pause {
 
 /// The progress of a workload that was told to stop.
 #[derive(Debug, PartialEq)]
-pub enum Stopping {
+pub enum StopProgress {
     Done,
     Waiting(String),
     /// Waiting would not help.
@@ -108,8 +108,7 @@ pub fn decide(
             restart: json!({"spec": {field: now}}),
         },
     };
-    let selector =
-        |value: Value| json!({"spec": {"template": {"spec": {"nodeSelector": {NO_NODE: value}}}}});
+    let selector = |value: Value| json!({"spec": {"template": {"spec": {"nodeSelector": {UNMATCHED_NODE_LABEL: value}}}}});
     let has_ended = ["Complete", "Failed"].iter().any(|it| object.condition(it).is_some())
         || matches!(object.text("/status/phase"), Some("Succeeded" | "Failed"));
     let is_scaler = object.is(SCALED_OBJECT) || object.is(SCALED_JOB);
@@ -155,20 +154,20 @@ pub fn serves(key: &ObjectKey) -> bool {
 }
 
 /// Checks whether the workload has stopped. `pods` has at least the pods that it selects.
-pub fn stopping(workload: &Object, pods: &[Object]) -> Stopping {
+pub fn stopping(workload: &Object, pods: &[Object]) -> StopProgress {
     let started: Vec<&str> =
         workload.items("/status/active").iter().filter_map(|job| job.text("/name")).collect();
     if workload.is(CRON_JOB) && !started.is_empty() {
-        return Stopping::Never(format!("its Job {} runs to its end", some_of(started)));
+        return StopProgress::Never(format!("its Job {} runs to its end", short_list(started)));
     }
     if workload.number("/spec/replicas") > Some(0) {
-        return Stopping::Never("something has scaled it up again".to_owned());
+        return StopProgress::Never("something has scaled it up again".to_owned());
     }
     let has_ended =
         |pod: &Object| matches!(pod.text("/status/phase"), Some("Succeeded" | "Failed"));
     match pods.iter().filter(|pod| is_pod_of(workload, pod) && !has_ended(pod)).count() {
-        0 => Stopping::Done,
-        count => Stopping::Waiting(format!("it still has {}", counted(count, "pod"))),
+        0 => StopProgress::Done,
+        count => StopProgress::Waiting(format!("it still has {}", counted(count, "pod"))),
     }
 }
 

@@ -3,75 +3,80 @@
 //! A plan holds steps of one urgency only: blocks, or else retains, or else entries to record, or
 //! else deletes and waits. So an object is never deleted beside a decision that would have kept it.
 
-use super::order::{Turn, is_podless, is_workload};
-use super::rules::{self, Objection, Role, Subject, dependents, namespace};
-use super::step::Mention;
+use super::order::{DeleteOrder, is_podless, is_workload};
+use super::rules::{self, DeleteRole, DeleteSubject, Objection, dependents, namespace};
+use super::step::DeleteReporting;
 use super::{
-    Basis, Deletion, Facts, Held, Hold, LastStep, Phase, Proof, Propagation, Purpose, Queries,
-    Removal, Step, View, Wait, WaitLimit, Waiver,
+    AccessRemoval, KeepReason, KeptObject, Phase, PlannedDelete, Proof, ProofBasis, Propagation,
+    Queries, Removal, RemovalFacts, RemovalPurpose, RemovalStep, RemovalView, RemovalWait,
+    WaitLimit, Waiver,
 };
 use crate::identity::{CRD, DEPLOYMENT, NAMESPACE, ObjectKey};
-use crate::inventory::{Entry, ObjectRef, Origin};
+use crate::inventory::{Entry, EntryOrigin, ObjectRef};
 use crate::kro;
 use crate::live::Live;
-use crate::object::Fields;
+use crate::object::JsonFields;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The most namespaces deleted at once, so that each delete soon follows the lists that proved it
 /// empty.
-const NAMESPACES_AT_ONCE: usize = 16;
+const MAX_NAMESPACES_PER_PLAN: usize = 16;
 
 impl Removal<'_> {
     /// Returns the next steps, or the reads that they need first. No steps means that the phase is
     /// over.
-    pub fn plan(&self, facts: &Facts) -> Result<Vec<Step>, Box<Queries>> {
+    pub fn plan(&self, facts: &RemovalFacts) -> Result<Vec<RemovalStep>, Box<Queries>> {
         self.decide(facts, |view| view.next_steps())
     }
 }
 
 pub(super) struct Candidate<'a> {
-    pub subject: Subject<'a>,
+    pub subject: DeleteSubject<'a>,
     pub goes_with: Option<&'a ObjectKey>,
-    pub turn: Turn,
+    pub turn: DeleteOrder,
 }
 
 #[derive(Default)]
 pub(super) struct Agenda<'a> {
     /// The objects to judge, by UID, since one object can be both recorded and a descendant.
     candidates: BTreeMap<&'a str, Candidate<'a>>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<RemovalStep>,
     blocked: BTreeSet<(ObjectKey, String)>,
 }
 
 impl<'a> Agenda<'a> {
     pub fn add(&mut self, candidate: Candidate<'a>) {
         let uid = candidate.subject.live.uid();
-        if candidate.subject.role == Role::Recorded || !self.candidates.contains_key(uid) {
+        if candidate.subject.role == DeleteRole::Recorded || !self.candidates.contains_key(uid) {
             self.candidates.insert(uid, candidate);
         }
     }
 
     /// Adds a step that blocks on the object or, with `--forget`, drops it from the record.
-    pub fn block(&mut self, view: &View, held: Held) {
-        if view.removal.is_held(&held.key) && held.hold != Hold::NeedsOperator {
+    pub fn block(&mut self, view: &RemovalView, held: KeptObject) {
+        if view.removal.is_kept_or_blocked(&held.key) && held.hold != KeepReason::NeedsOperator {
             return;
         }
-        let lets_go = view.request.forget && !matches!(held.hold, Hold::AmbiguousEscape(_));
+        let lets_go = view.request.forget && !matches!(held.hold, KeepReason::AmbiguousEscape(_));
         let reason = if lets_go { String::new() } else { held.hold.to_string() };
         if self.blocked.insert((held.key.clone(), reason)) {
-            self.steps.push(if lets_go { Step::LetGo(held) } else { Step::Block(held) });
+            self.steps.push(if lets_go {
+                RemovalStep::LetGo(held)
+            } else {
+                RemovalStep::Block(held)
+            });
         }
     }
 
     /// The steps of the highest urgency.
-    fn most_urgent(mut self) -> Vec<Step> {
-        let urgency = |step: &Step| match step {
-            Step::Block(_) => 0,
-            Step::Retain(_) | Step::LetGo(_) => 1,
-            Step::Record(_)
-            | Step::Tell(_)
-            | Step::ReleaseFinalizers(_)
-            | Step::AwaitKroFinalizer(_) => 2,
+    fn most_urgent(mut self) -> Vec<RemovalStep> {
+        let urgency = |step: &RemovalStep| match step {
+            RemovalStep::Block(_) => 0,
+            RemovalStep::Retain(_) | RemovalStep::LetGo(_) => 1,
+            RemovalStep::Record(_)
+            | RemovalStep::Tell(_)
+            | RemovalStep::ReleaseFinalizers(_)
+            | RemovalStep::AwaitKroFinalizer(_) => 2,
             _ => 3,
         };
         let highest = self.steps.iter().map(urgency).min();
@@ -80,11 +85,13 @@ impl<'a> Agenda<'a> {
     }
 }
 
-impl<'a> View<'a> {
-    fn next_steps(&self) -> Vec<Step> {
+impl<'a> RemovalView<'a> {
+    fn next_steps(&self) -> Vec<RemovalStep> {
         let mut agenda = self.agenda();
         if self.removal.is_stopped {
-            agenda.steps.retain(|step| matches!(step, Step::Forget(..) | Step::Tell(_)));
+            agenda
+                .steps
+                .retain(|step| matches!(step, RemovalStep::Forget(..) | RemovalStep::Tell(_)));
             agenda.candidates.clear();
         }
         if !agenda.steps.is_empty() {
@@ -99,7 +106,7 @@ impl<'a> View<'a> {
         let turn = under_way.or(candidates.first().map(|first| first.turn).filter(|_| !judges_all));
         candidates.retain(|candidate| turn.is_none_or(|turn| candidate.turn == turn));
         if !judges_all && candidates.iter().all(|it| it.subject.live.key.is(NAMESPACE)) {
-            candidates.truncate(NAMESPACES_AT_ONCE);
+            candidates.truncate(MAX_NAMESPACES_PER_PLAN);
         }
         let postponed = self.judge(&candidates, &mut agenda);
         if agenda.steps.is_empty() && under_way.is_some() {
@@ -128,7 +135,7 @@ impl<'a> View<'a> {
                     && self.is_needed_by_what_was_let_go(&entry.key))
         };
         for entry in self.inventory.values().filter(is_due) {
-            if !self.removal.is_open(&entry.key) {
+            if !self.removal.is_undecided(&entry.key) {
                 continue;
             }
             agenda.steps.extend(kro::guard::record_generated_crd(self, entry));
@@ -139,19 +146,19 @@ impl<'a> View<'a> {
                         self.sweep_ahead(entry, &mut agenda);
                     }
                     agenda.add(Candidate {
-                        subject: Subject::new(live, Role::Recorded),
+                        subject: DeleteSubject::new(live, DeleteRole::Recorded),
                         goes_with: None,
                         turn: if is_its_phase {
-                            Turn::of(live, entry.wave)
+                            DeleteOrder::of(live, entry.wave)
                         } else {
-                            Turn::LEFTOVERS
+                            DeleteOrder::LEFTOVERS
                         },
                     })
                 }
                 Ok(None) => self.sweep(entry, &mut agenda),
                 Err(unknown) => {
-                    let hold = Hold::Doubt(unknown);
-                    agenda.block(self, Held { key: entry.key.clone(), live: None, hold })
+                    let hold = KeepReason::Doubt(unknown);
+                    agenda.block(self, KeptObject { key: entry.key.clone(), live: None, hold })
                 }
             }
         }
@@ -170,10 +177,11 @@ impl<'a> View<'a> {
         let let_go = &self.removal.let_go;
         let is_needed_by_its_pods = || {
             let Ok(Some(live)) = self.metadata(key) else { return false };
-            let verdict = rules::in_use::no_pod_needs(self, &Subject::new(live, Role::Recorded));
+            let verdict =
+                rules::in_use::no_pod_needs(self, &DeleteSubject::new(live, DeleteRole::Recorded));
             match verdict {
-                Err(Objection::Retain(Hold::NeededBy { user, .. })) => let_go.contains(&user),
-                verdict => matches!(verdict, Err(Objection::Retain(Hold::Doubt(_)))),
+                Err(Objection::Retain(KeepReason::NeededBy { user, .. })) => let_go.contains(&user),
+                verdict => matches!(verdict, Err(Objection::Retain(KeepReason::Doubt(_)))),
             }
         };
         self.needs().users_of(key).any(|user| let_go.contains(user))
@@ -182,19 +190,19 @@ impl<'a> View<'a> {
 
     /// Checks each candidate against the rules, and adds the resulting steps. Returns the objects
     /// that must wait for another's delete.
-    fn judge(&self, candidates: &[Candidate], agenda: &mut Agenda) -> Vec<Held> {
+    fn judge(&self, candidates: &[Candidate], agenda: &mut Agenda) -> Vec<KeptObject> {
         let mut postponed = Vec::new();
         let mut cleared = Vec::new();
-        let mut waits = Vec::<Wait>::new();
+        let mut waits = Vec::<RemovalWait>::new();
         for candidate in candidates {
             let live = candidate.subject.live;
-            match self.clear(candidate) {
+            match self.authorize_delete(candidate) {
                 Ok(step) => cleared.push((candidate.turn, step)),
                 // An orphan that was retained would run on, and the record would not know of it.
-                Err(Objection::Retain(hold @ Hold::Doubt(_)))
-                    if self.mention_of(candidate) == Mention::Implied =>
+                Err(Objection::Retain(hold @ KeepReason::Doubt(_)))
+                    if self.mention_of(candidate) == DeleteReporting::Implied =>
                 {
-                    agenda.block(self, Held::new(live, hold))
+                    agenda.block(self, KeptObject::new(live, hold))
                 }
                 Err(Objection::Retain(hold)) => agenda.steps.push(self.retain(candidate, hold)),
                 Err(Objection::Block(all)) => {
@@ -202,16 +210,17 @@ impl<'a> View<'a> {
                         agenda.block(self, held);
                     }
                 }
-                Err(Objection::Postpone(hold)) => postponed.push(Held::new(live, hold)),
+                Err(Objection::Postpone(hold)) => postponed.push(KeptObject::new(live, hold)),
                 Err(Objection::ReleaseFinalizers(objects)) => {
-                    agenda.steps.retain(|step| !matches!(step, Step::ReleaseFinalizers(_)));
-                    agenda.steps.push(Step::ReleaseFinalizers(objects));
+                    agenda.steps.retain(|step| !matches!(step, RemovalStep::ReleaseFinalizers(_)));
+                    agenda.steps.push(RemovalStep::ReleaseFinalizers(objects));
                 }
                 Err(Objection::Wait(wait)) => {
-                    let first = |wait: &Wait| wait.objects.first().map(|it| it.uid().to_owned());
+                    let first =
+                        |wait: &RemovalWait| wait.objects.first().map(|it| it.uid().to_owned());
                     match waits.iter_mut().find(|other| first(other) == first(&wait)) {
                         Some(same) => same.subjects.push(live.clone()),
-                        None => waits.push(Wait { subjects: vec![live.clone()], ..*wait }),
+                        None => waits.push(RemovalWait { subjects: vec![live.clone()], ..*wait }),
                     }
                 }
             }
@@ -223,8 +232,9 @@ impl<'a> View<'a> {
         {
             cleared.clear();
         }
-        agenda.steps.extend(waits.into_iter().map(Step::Wait));
-        let is_delete = |step: &Step| matches!(step, Step::Delete(..) | Step::Follow(_));
+        agenda.steps.extend(waits.into_iter().map(RemovalStep::Wait));
+        let is_delete =
+            |step: &RemovalStep| matches!(step, RemovalStep::Delete(..) | RemovalStep::Follow(_));
         if self.is_last_step()
             && !cleared.is_empty()
             && cleared.len() == self.inventory.len()
@@ -239,36 +249,40 @@ impl<'a> View<'a> {
         postponed
     }
 
-    fn retain(&self, candidate: &Candidate, hold: Hold) -> Step {
+    fn retain(&self, candidate: &Candidate, hold: KeepReason) -> RemovalStep {
         let live = candidate.subject.live;
-        let entry =
-            self.inventory.get(&live.key).filter(|_| candidate.subject.role == Role::Recorded);
+        let entry = self
+            .inventory
+            .get(&live.key)
+            .filter(|_| candidate.subject.role == DeleteRole::Recorded);
         if entry.is_some_and(|entry| self.lets_go(entry, &hold)) {
-            Step::LetGo(Held::new(live, hold))
+            RemovalStep::LetGo(KeptObject::new(live, hold))
         } else {
-            Step::Retain(Held::new(live, hold))
+            RemovalStep::Retain(KeptObject::new(live, hold))
         }
     }
 
     /// Whether a retained object leaves the record, with the stack's marks taken off it.
-    fn lets_go(&self, entry: &Entry, hold: &Hold) -> bool {
+    fn lets_go(&self, entry: &Entry, hold: &KeepReason) -> bool {
         let home = entry.key.namespace().map(|name| ObjectKey::of(NAMESPACE, None, name));
         let home = home.and_then(|key| self.inventory.get(&key));
         let is_operators =
             |it: &Entry| matches!(it.phase, Some(Phase::Operators | Phase::DefinitionOperators));
         match (self.request.purpose, hold) {
-            (Purpose::Replace, _) | (_, Hold::Declared | Hold::NotApproved) => false,
+            (RemovalPurpose::Replace, _) | (_, KeepReason::Declared | KeepReason::NotApproved) => {
+                false
+            }
             _ if self.request.forget => true,
             // Without its entry, the next removal would take what it needs.
             _ if self.needs().retains_something_for(&entry.key) => false,
             _ if is_workload(&entry.key.kind) && self.has_pod_with_needs(&entry.key) => false,
             _ if entry.key.is(CRD) && self.inventory.values().any(is_operators) => false,
             // Its entry is all that saves it from going with a disposable namespace.
-            (_, Hold::AdoptedClaim) => !home.is_some_and(Entry::may_take_occupants),
-            (purpose, Hold::KeepMark(_) | Hold::Unproven(_)) => {
-                purpose == Purpose::Teardown && entry.origin == Origin::Adopted
+            (_, KeepReason::AdoptedClaim) => !home.is_some_and(Entry::may_delete_contents),
+            (purpose, KeepReason::KeepMark(_) | KeepReason::Unproven(_)) => {
+                purpose == RemovalPurpose::Teardown && entry.origin == EntryOrigin::Adopted
             }
-            _ => hold.ends_our_claim(),
+            _ => hold.ends_ownership(),
         }
     }
 
@@ -279,79 +293,79 @@ impl<'a> View<'a> {
         let mut objects =
             self.inventory.values().filter(is_near).filter_map(|it| self.metadata(&it.key).ok()?);
         objects.any(|live| {
-            let verdict = rules::in_use::no_pod_needs(self, &Subject::new(live, Role::Recorded));
-            matches!(verdict, Err(Objection::Retain(Hold::NeededBy { user, .. })) if *user == *workload)
+            let verdict = rules::in_use::no_pod_needs(self, &DeleteSubject::new(live, DeleteRole::Recorded));
+            matches!(verdict, Err(Objection::Retain(KeepReason::NeededBy { user, .. })) if *user == *workload)
                 && self.stays_ours(&live.key)
         })
     }
 
     /// The next step toward the object's delete, if no rule objects. Only this makes a proof.
-    fn clear(&self, candidate: &Candidate) -> Result<Step, Objection> {
+    fn authorize_delete(&self, candidate: &Candidate) -> Result<RemovalStep, Objection> {
         let subject = &candidate.subject;
         let live = candidate.subject.live;
         self.waivers.take();
         rules::check(self, subject)?;
-        let mut deletion = Deletion {
+        let mut deletion = PlannedDelete {
             waivers: self.waivers.take(),
             mention: self.mention_of(candidate),
-            ..Deletion::new(live.clone(), candidate.goes_with.cloned(), candidate.turn)
+            ..PlannedDelete::new(live.clone(), candidate.goes_with.cloned(), candidate.turn)
         };
-        if subject.role == Role::Recorded && kro::guard::lacks_finalizer(self, live) {
+        if subject.role == DeleteRole::Recorded && kro::guard::lacks_finalizer(self, live) {
             if kro::is_new(live, self.facts.now) && !self.removal.awaited.contains(live.uid()) {
-                return Ok(Step::AwaitKroFinalizer(live.clone()));
+                return Ok(RemovalStep::AwaitKroFinalizer(live.clone()));
             }
             deletion.may_be_recreated = true;
         }
         // Neither delete can orphan dependents: a terminating object is past that, and a kro child
         // is deleted as kro would do it.
-        let cascade = if live.is_terminating() || subject.role == Role::KroChild {
+        let cascade = if live.is_terminating() || subject.role == DeleteRole::KroChild {
             dependents::Cascade::default()
         } else {
             dependents::cascade(self, subject)?
         };
-        if let Some(entry) = self.with_remains(candidate, &cascade)? {
-            return Ok(Step::Record(entry));
+        if let Some(entry) = self.entry_with_descendants(candidate, &cascade)? {
+            return Ok(RemovalStep::Record(entry));
         }
         deletion.storage = self.retained_storage(subject)?;
         if live.is_terminating() {
-            return Ok(Step::Follow(deletion));
+            return Ok(RemovalStep::Follow(deletion));
         }
-        deletion.occupants = self.unrecorded_followers(subject)?;
+        deletion.occupants = self.unrecorded_descendants(subject)?;
         let propagation =
             if cascade.orphans() { Propagation::Orphan } else { self.propagation(live) };
         deletion.unlisted = cascade.unlisted;
         deletion.spared = cascade.spared;
-        Ok(Step::Delete(Proof::new(live, self.basis(subject), propagation), deletion))
+        Ok(RemovalStep::Delete(Proof::new(live, self.basis(subject), propagation), deletion))
     }
 
-    fn mention_of(&self, candidate: &Candidate) -> Mention {
+    fn mention_of(&self, candidate: &Candidate) -> DeleteReporting {
         let live = candidate.subject.live;
         let entry = candidate.goes_with;
         let Some(entry) = entry.and_then(|key| self.inventory.get(key)) else {
-            return Mention::Listed;
+            return DeleteReporting::Listed;
         };
         let is_among = |known: &[ObjectRef]| known.iter().any(|it| it.uid == live.uid());
         let is_leftover =
             is_among(&entry.made_claims) || self.removal.as_leftover(&live.key).is_some();
         if is_among(&entry.orphans) {
-            Mention::Implied
+            DeleteReporting::Implied
         } else if is_leftover && self.request.delete_leftovers {
-            Mention::Leftover
+            DeleteReporting::Leftover
         } else {
-            Mention::Listed
+            DeleteReporting::Listed
         }
     }
 
-    fn basis(&self, subject: &Subject) -> Basis {
+    fn basis(&self, subject: &DeleteSubject) -> ProofBasis {
         let origin = self.inventory.get(&subject.live.key).map(|entry| &entry.origin);
         match subject.role {
-            Role::Occupant => Basis::Occupant,
-            Role::Dependent | Role::KroChild => Basis::Descendant,
-            _ if self.request.purpose == Purpose::Replace => Basis::Replacement,
-            _ if kro::is_recreated_by_kro(subject.live) => Basis::RecreatedInstance,
-            _ if matches!(origin, Some(Origin::GeneratedBy(_))) => Basis::GeneratedCrd,
-            _ if subject.live.key.kind.is_definition() => Basis::Definition,
-            Role::Recorded => Basis::Member,
+            DeleteRole::Occupant => ProofBasis::Occupant,
+            DeleteRole::Dependent | DeleteRole::KroChild => ProofBasis::Descendant,
+            _ if self.request.purpose == RemovalPurpose::Replace => ProofBasis::Replacement,
+            _ if kro::is_recreated_by_kro(subject.live) => ProofBasis::RecreatedInstance,
+            _ if matches!(origin, Some(EntryOrigin::GeneratedBy(_))) => ProofBasis::GeneratedCrd,
+            _ if subject.live.key.kind.is_definition() => ProofBasis::Definition,
+            DeleteRole::Recorded => ProofBasis::Member,
         }
     }
 
@@ -368,21 +382,21 @@ impl<'a> View<'a> {
 
     /// Blocks a delete if one `--let-kro-delete` name matches two objects, even of different
     /// instances.
-    fn check_waivers(&self, cleared: &[(Turn, Step)], agenda: &mut Agenda) {
+    fn check_waivers(&self, cleared: &[(DeleteOrder, RemovalStep)], agenda: &mut Agenda) {
         let mut used: Vec<&Waiver> = self.removal.waivers.iter().collect();
         for (_, step) in cleared {
-            let Step::Delete(_, deletion) = step else { continue };
+            let RemovalStep::Delete(_, deletion) = step else { continue };
             used.extend(&deletion.waivers);
             if let Some(hold) =
                 kro::guard::ambiguity(&used).filter(|_| !deletion.waivers.is_empty())
             {
-                agenda.block(self, Held::new(&deletion.object, hold));
+                agenda.block(self, KeptObject::new(&deletion.object, hold));
             }
         }
     }
 
-    fn wait_for_deletions(&self) -> Step {
-        Step::Wait(Wait {
+    fn wait_for_deletions(&self) -> RemovalStep {
+        RemovalStep::Wait(RemovalWait {
             objects: self.removal.deleting.values().map(|it| it.object.clone()).collect(),
             subjects: Vec::new(),
             patience: if self.phase() == Some(Phase::Crds) {
@@ -397,45 +411,47 @@ impl<'a> View<'a> {
     /// Deletes early the occupants that have a finalizer, in namespaces that go with their
     /// occupants. The controllers that must finalize them still run then.
     fn delete_finalized_occupants(&self, agenda: &mut Agenda) {
-        if self.phase() != Some(Phase::CustomResources) || self.request.purpose == Purpose::Replace
+        if self.phase() != Some(Phase::CustomResources)
+            || self.request.purpose == RemovalPurpose::Replace
         {
             return;
         }
         for entry in self.inventory.values().filter(|it| it.key.is(NAMESPACE) && it.phase.is_some())
         {
             let Ok(Some(live)) = self.metadata(&entry.key) else { continue };
-            let subject = Subject::new(live, Role::Recorded);
+            let subject = DeleteSubject::new(live, DeleteRole::Recorded);
             if live.is_terminating()
                 || !namespace::takes_occupants(self, live)
                 || rules::check(self, &subject).is_err()
             {
                 continue;
             }
-            let occupants = namespace::taken_along(self, &subject).unwrap_or_default();
-            let finalized =
-                occupants.iter().filter(|it| it.awaits_operator() && self.removal.is_open(&it.key));
+            let occupants = namespace::occupants_to_delete(self, &subject).unwrap_or_default();
+            let finalized = occupants
+                .iter()
+                .filter(|it| it.awaits_operator() && self.removal.is_undecided(&it.key));
             let candidates = finalized.map(|live| Candidate {
-                subject: Subject::new(live, Role::Occupant),
+                subject: DeleteSubject::new(live, DeleteRole::Occupant),
                 goes_with: Some(&entry.key),
-                turn: Turn::OCCUPANTS,
+                turn: DeleteOrder::OCCUPANTS,
             });
             self.judge(&candidates.collect::<Vec<_>>(), agenda);
         }
     }
 }
 
-fn give_up_access(steps: impl Iterator<Item = Step>) -> Step {
+fn give_up_access(steps: impl Iterator<Item = RemovalStep>) -> RemovalStep {
     let mut proofs = Vec::new();
     let mut deletions = Vec::new();
     for step in steps {
         match step {
-            Step::Delete(proof, deletion) => {
+            RemovalStep::Delete(proof, deletion) => {
                 proofs.push(proof);
                 deletions.push(deletion);
             }
-            Step::Follow(deletion) => deletions.push(deletion),
+            RemovalStep::Follow(deletion) => deletions.push(deletion),
             _ => {}
         }
     }
-    Step::GiveUpAccess(LastStep::new(proofs, deletions))
+    RemovalStep::GiveUpAccess(AccessRemoval::new(proofs, deletions))
 }

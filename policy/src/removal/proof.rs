@@ -20,13 +20,13 @@ use serde::Serialize;
 #[derive(Clone, Debug)]
 pub struct Proof {
     object: Live,
-    basis: Basis,
+    basis: ProofBasis,
     propagation: Propagation,
 }
 
 /// Why the object is ours to delete.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Basis {
+pub enum ProofBasis {
     /// It is in the record, has the stack's labels, and was applied by its field manager.
     Member,
     /// A Namespace, CRD or RGD that the stack created or inherited, and is the last to hold.
@@ -65,7 +65,7 @@ impl Propagation {
 }
 
 impl Proof {
-    pub(super) fn new(object: &Live, basis: Basis, propagation: Propagation) -> Self {
+    pub(super) fn new(object: &Live, basis: ProofBasis, propagation: Propagation) -> Self {
         Self { object: object.clone(), basis, propagation }
     }
 
@@ -73,7 +73,7 @@ impl Proof {
         &self.object
     }
 
-    pub fn basis(&self) -> Basis {
+    pub fn basis(&self) -> ProofBasis {
         self.basis
     }
 

@@ -1,12 +1,12 @@
 //! Describes what a removal is asked to do, and what it is allowed to delete.
 
 use super::occupancy::Injected;
-use crate::bundle::Manifests;
+use crate::bundle::ManifestMap;
 use crate::identity::{ObjectKey, ObjectName, StackId};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Purpose {
+pub enum RemovalPurpose {
     Prune,
     Teardown,
     /// One namespace of the stack, and nothing else.
@@ -26,11 +26,11 @@ pub enum Approved {
 }
 
 #[derive(Clone)]
-pub struct Request<'a> {
+pub struct RemovalRequest<'a> {
     pub stack: StackId,
-    pub purpose: Purpose,
+    pub purpose: RemovalPurpose,
     /// The latest bundle. It is empty in a teardown.
-    pub declared: &'a Manifests,
+    pub declared: &'a ManifestMap,
     /// The workloads whose pods the deploy will have replaced before it prunes. Only a plan sets
     /// this.
     pub rolling: BTreeSet<ObjectKey>,
@@ -49,9 +49,9 @@ pub struct Request<'a> {
     pub release_finalizers: Vec<ObjectName>,
 }
 
-impl Request<'_> {
-    pub fn new(stack: StackId, purpose: Purpose) -> Self {
-        static NOTHING: Manifests = BTreeMap::new();
+impl RemovalRequest<'_> {
+    pub fn new(stack: StackId, purpose: RemovalPurpose) -> Self {
+        static NOTHING: ManifestMap = BTreeMap::new();
         Self {
             stack,
             purpose,

@@ -1,9 +1,12 @@
 //! Tracks a removal's progress, and applies each step's outcome to it.
 
-use super::step::Mention;
-use super::{Deletion, Event, Held, Hold, Outcome, Phase, Request, Step, Wait, Waiver};
+use super::step::DeleteReporting;
+use super::{
+    KeepReason, KeptObject, Phase, PlannedDelete, RemovalEvent, RemovalRequest, RemovalStep,
+    RemovalWait, StepOutcome, Waiver,
+};
 use crate::identity::{NAMESPACE, ObjectKey, RGD};
-use crate::inventory::{BoundVolume, Inventory, ObjectRef, Origin};
+use crate::inventory::{BoundVolume, EntryOrigin, Inventory, ObjectRef};
 use crate::left_behind::LeftBehind;
 use crate::live::{Live, Meta};
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,14 +14,14 @@ use std::collections::{BTreeMap, BTreeSet};
 /// The state of one prune, teardown or replacement. Only the inventory is saved; after a crash, all
 /// else is found again from the cluster.
 pub struct Removal<'a> {
-    pub request: Request<'a>,
+    pub request: RemovalRequest<'a>,
     pub inventory: Inventory,
     pub(super) phase: Option<Phase>,
     /// The UIDs of what has been deleted, or would have been by now.
     pub(super) gone: BTreeSet<String>,
     pub(super) gone_namespaces: BTreeSet<String>,
     /// Deletes that were accepted, and whose objects are still there.
-    pub(super) deleting: BTreeMap<ObjectKey, Deletion>,
+    pub(super) deleting: BTreeMap<ObjectKey, PlannedDelete>,
     pub(super) retained: BTreeSet<ObjectKey>,
     /// The retained objects that have left the record.
     pub(super) let_go: BTreeSet<ObjectKey>,
@@ -46,7 +49,7 @@ pub struct Removal<'a> {
 }
 
 impl<'a> Removal<'a> {
-    pub fn new(request: Request<'a>, inventory: Inventory) -> Self {
+    pub fn new(request: RemovalRequest<'a>, inventory: Inventory) -> Self {
         Self {
             request,
             inventory,
@@ -71,7 +74,7 @@ impl<'a> Removal<'a> {
     }
 
     /// A removal in which all of the stack stays, for judging what someone else would delete.
-    pub fn of_nothing(request: Request<'a>, mut inventory: Inventory) -> Self {
+    pub fn keeping_everything(request: RemovalRequest<'a>, mut inventory: Inventory) -> Self {
         for entry in inventory.values_mut() {
             entry.phase = None;
         }
@@ -120,60 +123,64 @@ impl<'a> Removal<'a> {
         self.is_stopped &= self.is_blocked;
     }
 
-    pub(crate) fn is_held(&self, key: &ObjectKey) -> bool {
+    pub(crate) fn is_kept_or_blocked(&self, key: &ObjectKey) -> bool {
         self.retained.contains(key) || self.blocked.contains_key(key)
     }
 
     /// Whether the object is still to be decided on.
-    pub(super) fn is_open(&self, key: &ObjectKey) -> bool {
-        !self.is_held(key) && !self.deleting.contains_key(key)
+    pub(super) fn is_undecided(&self, key: &ObjectKey) -> bool {
+        !self.is_kept_or_blocked(key) && !self.deleting.contains_key(key)
     }
 
-    pub fn advance(&mut self, step: Step, outcome: Outcome) -> Vec<Event> {
+    pub fn advance(&mut self, step: RemovalStep, outcome: StepOutcome) -> Vec<RemovalEvent> {
         let mut events = Vec::new();
         match (step, outcome) {
-            (Step::AwaitKroFinalizer(live), _) => drop(self.awaited.insert(live.meta.uid)),
-            (Step::AwaitRecreation(key), _) => drop(self.may_be_recreated.remove(&key)),
-            (_, Outcome::Changed) => {}
-            (Step::Record(entry), _) => drop(self.inventory.insert(entry.key.clone(), entry)),
-            (Step::Forget(key, descendants), _) => self.forget(&key, descendants, &mut events),
-            (Step::Tell(left), _) => {
+            (RemovalStep::AwaitKroFinalizer(live), _) => drop(self.awaited.insert(live.meta.uid)),
+            (RemovalStep::AwaitRecreation(key), _) => drop(self.may_be_recreated.remove(&key)),
+            (_, StepOutcome::Changed) => {}
+            (RemovalStep::Record(entry), _) => {
+                drop(self.inventory.insert(entry.key.clone(), entry))
+            }
+            (RemovalStep::Forget(key, descendants), _) => {
+                self.forget(&key, descendants, &mut events)
+            }
+            (RemovalStep::Tell(left), _) => {
                 if !self.request.delete_leftovers && self.as_leftover(&left.key).is_some() {
-                    events.push(Event::SparedLeftover);
+                    events.push(RemovalEvent::SparedLeftover);
                 }
                 self.tell(*left, &mut events)
             }
-            (Step::Retain(held), _) => self.retain(held, &mut events),
-            (Step::LetGo(held), Outcome::Refused(words)) if !self.request.forget => {
-                self.block(Held { hold: Hold::Refused(words), ..held }, &mut events)
+            (RemovalStep::Retain(held), _) => self.retain(held, &mut events),
+            (RemovalStep::LetGo(held), StepOutcome::Refused(words)) if !self.request.forget => {
+                self.block(KeptObject { hold: KeepReason::Refused(words), ..held }, &mut events)
             }
-            (Step::LetGo(held), _) => self.let_go(held, &mut events),
-            (Step::Block(held), _) => {
+            (RemovalStep::LetGo(held), _) => self.let_go(held, &mut events),
+            (RemovalStep::Block(held), _) => {
                 self.is_stopped = true;
                 self.block(held, &mut events);
             }
-            (Step::Delete(_, deletion), Outcome::Refused(words)) => {
+            (RemovalStep::Delete(_, deletion), StepOutcome::Refused(words)) => {
                 self.refused(deletion, words, &mut events)
             }
-            (Step::Delete(_, deletion) | Step::Follow(deletion), outcome) => {
+            (RemovalStep::Delete(_, deletion) | RemovalStep::Follow(deletion), outcome) => {
                 self.accepted(&deletion, &mut events);
                 match outcome {
-                    Outcome::Gone => self.deleted(deletion, &mut events),
+                    StepOutcome::Gone => self.deleted(deletion, &mut events),
                     _ => drop(self.deleting.insert(deletion.object.key.clone(), deletion)),
                 }
             }
-            (Step::Wait(wait), Outcome::Waited { gone, stuck }) => {
+            (RemovalStep::Wait(wait), StepOutcome::Waited { gone, stuck }) => {
                 self.waited(wait, &gone, stuck, &mut events)
             }
-            (Step::ReleaseFinalizers(objects), Outcome::Released(freed)) => {
+            (RemovalStep::ReleaseFinalizers(objects), StepOutcome::Released(freed)) => {
                 for live in objects {
                     self.released.insert(live.meta.uid.clone(), freed.contains(live.uid()));
                 }
             }
-            (Step::GiveUpAccess(last), _) => {
+            (RemovalStep::GiveUpAccess(last), _) => {
                 for deletion in last.deletions {
                     self.accepted(&deletion, &mut events);
-                    events.push(Event::GaveUpAccess(ObjectRef::from(&deletion.object)));
+                    events.push(RemovalEvent::GaveUpAccess(ObjectRef::from(&deletion.object)));
                     self.all_gone_with(&deletion.object.key, deletion.occupants, &mut events);
                 }
                 for (key, entry) in std::mem::take(&mut self.inventory) {
@@ -184,14 +191,14 @@ impl<'a> Removal<'a> {
                         self.tell(LeftBehind::named(storage, why), &mut events);
                     }
                     let others = entry.dependents.into_iter().filter(|dependent| {
-                        !events
-                            .iter()
-                            .any(|it| matches!(it, Event::GaveUpAccess(own) if own == dependent))
+                        !events.iter().any(
+                            |it| matches!(it, RemovalEvent::GaveUpAccess(own) if own == dependent),
+                        )
                     });
                     self.all_gone_with(&key, others.collect(), &mut events);
                 }
             }
-            (Step::Wait(_) | Step::ReleaseFinalizers(_), _) => {}
+            (RemovalStep::Wait(_) | RemovalStep::ReleaseFinalizers(_), _) => {}
         }
         events
     }
@@ -204,56 +211,68 @@ impl<'a> Removal<'a> {
     }
 
     /// Records the effects that are certain as soon as the API server has accepted the delete.
-    fn accepted(&mut self, deletion: &Deletion, events: &mut Vec<Event>) {
+    fn accepted(&mut self, deletion: &PlannedDelete, events: &mut Vec<RemovalEvent>) {
         let key = &deletion.object.key;
         if deletion.may_be_recreated {
             self.may_be_recreated.insert(key.clone());
         }
         let is_named = key.is(NAMESPACE) && self.request.delete_occupants.contains(&key.name);
         if is_named && deletion.goes_with.is_none() && !deletion.object.is_terminating() {
-            events.push(Event::TookOccupants(key.clone()));
+            events.push(RemovalEvent::TookOccupants(key.clone()));
         }
-        if deletion.mention == Mention::Leftover {
-            events.push(Event::TookLeftover);
+        if deletion.mention == DeleteReporting::Leftover {
+            events.push(RemovalEvent::TookLeftover);
         }
-        events.extend(deletion.unlisted.clone().map(|kinds| Event::Unlisted(key.clone(), kinds)));
-        events.extend(deletion.storage.clone().map(Event::LeftBehind));
+        events.extend(
+            deletion.unlisted.clone().map(|kinds| RemovalEvent::Unlisted(key.clone(), kinds)),
+        );
+        events.extend(deletion.storage.clone().map(RemovalEvent::LeftBehind));
         for waiver in &deletion.waivers {
             if self.waivers.iter().all(|earlier| earlier.child != waiver.child) {
                 self.waivers.push(waiver.clone());
-                events.push(Event::Waived(waiver.clone()));
+                events.push(RemovalEvent::Waived(waiver.clone()));
             }
         }
         // The stack's own objects have a turn of their own.
         for held in &deletion.spared {
-            if !self.inventory.contains_key(&held.key) && !self.is_held(&held.key) {
+            if !self.inventory.contains_key(&held.key) && !self.is_kept_or_blocked(&held.key) {
                 self.retain(held.clone(), events);
             }
         }
     }
 
-    fn deleted(&mut self, deletion: Deletion, events: &mut Vec<Event>) {
-        let Deletion { object, goes_with, occupants, mention, .. } = deletion;
+    fn deleted(&mut self, deletion: PlannedDelete, events: &mut Vec<RemovalEvent>) {
+        let PlannedDelete { object, goes_with, occupants, mention, .. } = deletion;
         if super::needs::calls_services(&object.key.kind) && goes_with.is_some() {
             self.unregistered.insert(object.key.clone());
         } else {
             self.unregistered.clear();
         }
-        if self.take_as_gone(&object) && mention != Mention::Implied {
-            events.push(Event::Deleted { object: ObjectRef::from(&object), goes_with });
+        if self.take_as_gone(&object) && mention != DeleteReporting::Implied {
+            events.push(RemovalEvent::Deleted { object: ObjectRef::from(&object), goes_with });
         }
         self.all_gone_with(&object.key, occupants, events);
     }
 
-    fn all_gone_with(&mut self, key: &ObjectKey, objects: Vec<ObjectRef>, events: &mut Vec<Event>) {
+    fn all_gone_with(
+        &mut self,
+        key: &ObjectKey,
+        objects: Vec<ObjectRef>,
+        events: &mut Vec<RemovalEvent>,
+    ) {
         for object in objects {
             if self.gone.insert(object.uid.clone()) {
-                events.push(Event::Deleted { object, goes_with: Some(key.clone()) });
+                events.push(RemovalEvent::Deleted { object, goes_with: Some(key.clone()) });
             }
         }
     }
 
-    fn forget(&mut self, key: &ObjectKey, descendants: Vec<ObjectRef>, events: &mut Vec<Event>) {
+    fn forget(
+        &mut self,
+        key: &ObjectKey,
+        descendants: Vec<ObjectRef>,
+        events: &mut Vec<RemovalEvent>,
+    ) {
         self.all_gone_with(key, descendants, events);
         let made_claims = self.inventory.remove(key).map(|it| it.made_claims).unwrap_or_default();
         // The namespace outlasts them in the record, so a later `--delete-leftovers` still finds
@@ -274,7 +293,7 @@ impl<'a> Removal<'a> {
         }
     }
 
-    fn retain(&mut self, held: Held, events: &mut Vec<Event>) {
+    fn retain(&mut self, held: KeptObject, events: &mut Vec<RemovalEvent>) {
         // It was judged before its turn, and must not be judged again.
         if let Some(entry) = self.inventory.get_mut(&held.key).filter(|it| it.phase > self.phase) {
             entry.phase = None;
@@ -283,17 +302,17 @@ impl<'a> Removal<'a> {
         match self.as_leftover(&held.key) {
             // It was never the stack's to retain.
             Some(_) => self.tell(LeftBehind::named(held.key, held.hold.to_string()), events),
-            None => events.push(Event::Retained(held)),
+            None => events.push(RemovalEvent::Retained(held)),
         }
     }
 
-    fn tell(&mut self, left: LeftBehind, events: &mut Vec<Event>) {
+    fn tell(&mut self, left: LeftBehind, events: &mut Vec<RemovalEvent>) {
         if self.told.insert(left.key.clone()) {
-            events.push(Event::LeftBehind(Box::new(left)));
+            events.push(RemovalEvent::LeftBehind(Box::new(left)));
         }
     }
 
-    fn let_go(&mut self, held: Held, events: &mut Vec<Event>) {
+    fn let_go(&mut self, held: KeptObject, events: &mut Vec<RemovalEvent>) {
         let entry = self.inventory.remove(&held.key);
         self.dropped.extend(entry.clone().map(|entry| (held.key.clone(), entry)));
         if self.request.forget {
@@ -302,54 +321,54 @@ impl<'a> Removal<'a> {
             if let Some(home) = home.and_then(|home| self.inventory.get_mut(&home)) {
                 home.spares_occupants = true;
             }
-            if !held.hold.ends_our_claim() {
-                events.push(Event::Forgot(held.key.clone()));
+            if !held.hold.ends_ownership() {
+                events.push(RemovalEvent::Forgot(held.key.clone()));
             }
         }
-        if held.key.is(RGD) && held.hold.ends_our_claim() {
-            let generated = Origin::GeneratedBy(held.key.name.clone());
+        if held.key.is(RGD) && held.hold.ends_ownership() {
+            let generated = EntryOrigin::GeneratedBy(held.key.name.clone());
             let crds = self.inventory.extract_if(.., |_, entry| entry.origin == generated);
             for (key, crd) in crds.collect::<Vec<_>>() {
                 let meta = Meta { uid: crd.uid.unwrap_or_default(), ..Meta::default() };
                 self.retain(
-                    Held::new(&Live { key, meta }, Hold::ClaimedBy(held.key.clone())),
+                    KeptObject::new(&Live { key, meta }, KeepReason::ClaimedBy(held.key.clone())),
                     events,
                 );
             }
         }
         // The entry was only an intent, and this object was never the stack's.
         let was_intent = entry.is_some_and(|entry| entry.applied.is_none() && entry.uid.is_none());
-        if held.hold != Hold::Recreated || !was_intent {
+        if held.hold != KeepReason::Recreated || !was_intent {
             self.let_go.insert(held.key.clone());
             self.retain(held, events);
         }
     }
 
-    fn block(&mut self, held: Held, events: &mut Vec<Event>) {
+    fn block(&mut self, held: KeptObject, events: &mut Vec<RemovalEvent>) {
         self.is_blocked = true;
         self.blocked.insert(held.key.clone(), held.live.clone());
-        events.push(Event::Blocked(held));
+        events.push(RemovalEvent::Blocked(held));
     }
 
-    fn refused(&mut self, deletion: Deletion, words: String, events: &mut Vec<Event>) {
+    fn refused(&mut self, deletion: PlannedDelete, words: String, events: &mut Vec<RemovalEvent>) {
         let words = match deletion.goes_with {
             Some(_) => format!("could not delete {}: {words}", deletion.object.key),
             None => words,
         };
-        let held = Held::new(&deletion.object, Hold::Refused(words));
+        let held = KeptObject::new(&deletion.object, KeepReason::Refused(words));
         if self.request.forget {
             return self.let_go(held, events);
         }
-        self.is_stopped |= deletion.turn.holds_up_the_rest();
+        self.is_stopped |= deletion.turn.blocks_later_deletes();
         self.block(held, events);
     }
 
     fn waited(
         &mut self,
-        wait: Wait,
+        wait: RemovalWait,
         gone: &BTreeSet<String>,
         stuck: Vec<Live>,
-        events: &mut Vec<Event>,
+        events: &mut Vec<RemovalEvent>,
     ) {
         let is_over = !stuck.is_empty() && wait.objects.iter().any(|it| !gone.contains(it.uid()));
         let is_best_effort = wait.subjects.is_empty() && self.phase == Some(Phase::Crds);
@@ -375,7 +394,7 @@ impl<'a> Removal<'a> {
             _ if stuck.is_empty() => {}
             Some(hold) if is_over => {
                 for subject in &wait.subjects {
-                    let held = Held::new(subject, hold.clone());
+                    let held = KeptObject::new(subject, hold.clone());
                     if self.request.forget {
                         self.let_go(held, events);
                     } else {
@@ -383,11 +402,11 @@ impl<'a> Removal<'a> {
                     }
                 }
             }
-            _ if is_best_effort => events.push(Event::Lingering(stuck)),
+            _ if is_best_effort => events.push(RemovalEvent::Lingering(stuck)),
             _ => {
                 self.is_blocked |= is_over;
                 self.is_stopped |= is_over;
-                events.push(Event::Stuck(stuck));
+                events.push(RemovalEvent::Stuck(stuck));
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Defines a removal's steps, their outcomes, and the events that are then reported.
 
-use super::order::Turn;
-use super::{Hold, LastStep, Proof};
+use super::order::DeleteOrder;
+use super::{AccessRemoval, KeepReason, Proof};
 use crate::identity::{GroupKind, ObjectKey, ObjectName};
 use crate::inventory::{Entry, Inventory, ObjectRef};
 use crate::item::{Action, Item};
@@ -13,58 +13,58 @@ use std::collections::BTreeSet;
 /// One action for an executor. The steps of one plan are independent, and may run at the same time.
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "most steps are deletes")]
-pub enum Step {
+pub enum RemovalStep {
     /// Saves this entry in the record, before the next plan is carried out.
     Record(Entry),
     /// The object is gone, and so are these descendants, so its entry leaves the record.
     Forget(ObjectKey, Vec<ObjectRef>),
     /// Reports something that outlasts the removal.
     Tell(Box<LeftBehind>),
-    Retain(Held),
+    Retain(KeptObject),
     /// Retains an object and drops its entry. The executor takes the stack's marks off it.
-    LetGo(Held),
-    Block(Held),
-    Delete(Proof, Deletion),
+    LetGo(KeptObject),
+    Block(KeptObject),
+    Delete(Proof, PlannedDelete),
     /// Waits for an object that is terminating already, or for a volume that its provisioner
     /// deletes.
-    Follow(Deletion),
-    Wait(Wait),
+    Follow(PlannedDelete),
+    Wait(RemovalWait),
     /// Takes off the finalizers that the user named.
     ReleaseFinalizers(Vec<Live>),
     /// Gives kro a moment to put its finalizer on a new instance.
     AwaitKroFinalizer(Live),
     /// Gives kro a moment to recreate an instance that was deleted without its finalizer.
     AwaitRecreation(ObjectKey),
-    GiveUpAccess(LastStep),
+    GiveUpAccess(AccessRemoval),
 }
 
 #[derive(Clone, Debug)]
-pub struct Held {
+pub struct KeptObject {
     pub key: ObjectKey,
     /// None if it could not be read.
     pub live: Option<Live>,
-    pub hold: Hold,
+    pub hold: KeepReason,
 }
 
-impl Held {
-    pub(crate) fn new(live: &Live, hold: Hold) -> Self {
+impl KeptObject {
+    pub(crate) fn new(live: &Live, hold: KeepReason) -> Self {
         Self { key: live.key.clone(), live: Some(live.clone()), hold }
     }
 }
 
 /// One delete, with all its side effects.
 #[derive(Clone, Debug)]
-pub struct Deletion {
+pub struct PlannedDelete {
     pub object: Live,
     /// The object that it descends from, or the namespace that it occupies.
     pub goes_with: Option<ObjectKey>,
     pub(super) occupants: Vec<ObjectRef>,
     /// The dependents that an orphaning delete leaves in place.
-    pub(super) spared: Vec<Held>,
+    pub(super) spared: Vec<KeptObject>,
     pub(super) waivers: Vec<Waiver>,
     pub(super) may_be_recreated: bool,
-    pub(super) turn: Turn,
-    pub(super) mention: Mention,
+    pub(super) turn: DeleteOrder,
+    pub(super) mention: DeleteReporting,
     pub(super) unlisted: Option<Unlisted>,
     /// The storage of a volume whose policy is to keep that.
     pub(super) storage: Option<Box<LeftBehind>>,
@@ -72,7 +72,7 @@ pub struct Deletion {
 
 /// How a delete appears in the report.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Mention {
+pub(super) enum DeleteReporting {
     Listed,
     /// Listed, and as a use of `--delete-leftovers`.
     Leftover,
@@ -80,8 +80,8 @@ pub(super) enum Mention {
     Implied,
 }
 
-impl Deletion {
-    pub(super) fn new(object: Live, goes_with: Option<ObjectKey>, turn: Turn) -> Self {
+impl PlannedDelete {
+    pub(super) fn new(object: Live, goes_with: Option<ObjectKey>, turn: DeleteOrder) -> Self {
         Self {
             object,
             goes_with,
@@ -90,7 +90,7 @@ impl Deletion {
             waivers: Vec::new(),
             may_be_recreated: false,
             turn,
-            mention: Mention::Listed,
+            mention: DeleteReporting::Listed,
             unlisted: None,
             storage: None,
         }
@@ -109,18 +109,18 @@ pub enum Unlisted {
 pub struct Waiver {
     pub name: ObjectName,
     pub child: ObjectKey,
-    pub hold: Hold,
+    pub hold: KeepReason,
 }
 
 #[derive(Clone, Debug)]
-pub struct Wait {
+pub struct RemovalWait {
     pub objects: Vec<Live>,
     /// The objects that cannot be judged until `objects` are gone. Empty when we await our own
     /// deletes.
     pub subjects: Vec<Live>,
     pub patience: WaitLimit,
     /// Why the subjects stay if the time runs out. With none, the objects block the removal.
-    pub(crate) otherwise: Option<Hold>,
+    pub(crate) otherwise: Option<KeepReason>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -133,7 +133,7 @@ pub enum WaitLimit {
 }
 
 #[derive(Debug)]
-pub enum Outcome {
+pub enum StepOutcome {
     Done,
     /// The delete has taken effect, so there is nothing to wait for.
     Gone,
@@ -150,15 +150,15 @@ pub enum Outcome {
 }
 
 #[derive(Debug)]
-pub enum Event {
+pub enum RemovalEvent {
     Deleted {
         object: ObjectRef,
         goes_with: Option<ObjectKey>,
     },
     /// Deleted with the record, in a teardown's last step.
     GaveUpAccess(ObjectRef),
-    Retained(Held),
-    Blocked(Held),
+    Retained(KeptObject),
+    Blocked(KeptObject),
     /// These objects did not go away, and the removal stops.
     Stuck(Vec<Live>),
     /// These CRDs are slow to go. Nothing waits behind them, so they count as retained.
@@ -174,15 +174,17 @@ pub enum Event {
     Waived(Waiver),
 }
 
-impl Step {
+impl RemovalStep {
     /// How the step ends if all goes well, which is what a preview assumes.
-    pub fn simulated(&self) -> Outcome {
+    pub fn simulated(&self) -> StepOutcome {
         let uids = |objects: &[Live]| objects.iter().map(|live| live.uid().to_owned()).collect();
         match self {
-            Self::Delete(..) => Outcome::Gone,
-            Self::Wait(wait) => Outcome::Waited { gone: uids(&wait.objects), stuck: Vec::new() },
-            Self::ReleaseFinalizers(objects) => Outcome::Released(uids(objects)),
-            _ => Outcome::Done,
+            Self::Delete(..) => StepOutcome::Gone,
+            Self::Wait(wait) => {
+                StepOutcome::Waited { gone: uids(&wait.objects), stuck: Vec::new() }
+            }
+            Self::ReleaseFinalizers(objects) => StepOutcome::Released(uids(objects)),
+            _ => StepOutcome::Done,
         }
     }
 
@@ -196,9 +198,9 @@ impl Step {
         let with = |other: &ObjectKey| format!("it goes with {other}");
         match self {
             Self::Delete(_, deletion) | Self::Follow(deletion)
-                if deletion.mention != Mention::Implied =>
+                if deletion.mention != DeleteReporting::Implied =>
             {
-                let Deletion { object, goes_with, occupants, .. } = deletion;
+                let PlannedDelete { object, goes_with, occupants, .. } = deletion;
                 let descendants =
                     inventory.get(&object.key).into_iter().flat_map(Entry::descendants);
                 let others = occupants.iter().chain(descendants);
@@ -208,18 +210,20 @@ impl Step {
                     .collect()
             }
             // A recreated object may never have been the stack's, and is then not reported.
-            Self::LetGo(Held { live: Some(live), hold, .. }) if *hold != Hold::Recreated => {
+            Self::LetGo(KeptObject { live: Some(live), hold, .. })
+                if *hold != KeepReason::Recreated =>
+            {
                 vec![removal(Action::Retained, &ObjectRef::from(live), hold.to_string())]
             }
             _ => Vec::new(),
         }
     }
 
-    /// The object to read again if the outcome is [`Outcome::Changed`].
+    /// The object to read again if the outcome is [`StepOutcome::Changed`].
     pub fn key(&self) -> Option<&ObjectKey> {
         match self {
-            Self::LetGo(Held { key, .. }) | Self::AwaitRecreation(key) => Some(key),
-            Self::Delete(_, Deletion { object, .. }) | Self::AwaitKroFinalizer(object) => {
+            Self::LetGo(KeptObject { key, .. }) | Self::AwaitRecreation(key) => Some(key),
+            Self::Delete(_, PlannedDelete { object, .. }) | Self::AwaitKroFinalizer(object) => {
                 Some(&object.key)
             }
             _ => None,

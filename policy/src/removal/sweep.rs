@@ -2,29 +2,32 @@
 //! dependents, volumes, and what its pods have made or registered.
 
 use super::lookahead::Ancestry;
-use super::order::Turn;
+use super::order::DeleteOrder;
 use super::planner::{Agenda, Candidate};
-use super::rules::{Role, Subject};
-use super::{Fact, Held, Hold, Selector, Step, View};
+use super::rules::{DeleteRole, DeleteSubject};
+use super::{Fact, KeepReason, KeptObject, ListQuery, RemovalStep, RemovalView};
 use crate::identity::{JOB, NAMESPACE, ObjectKey, POD};
 use crate::inventory::{Entry, ObjectRef};
 use crate::left_behind::LeftBehind;
-use crate::lineage::JOB_UID;
+use crate::lineage::JOB_UID_LABEL;
 use crate::live::Live;
 use crate::{kro, marks};
 
-impl<'a> View<'a> {
+impl<'a> RemovalView<'a> {
     /// Plans the cleanup for an entry whose object is gone. The entry leaves the record after the
     /// last descendant.
     pub(super) fn sweep(&self, entry: &'a Entry, agenda: &mut Agenda<'a>) {
         if self.removal.may_be_recreated.contains(&entry.key) {
-            return agenda.steps.push(Step::AwaitRecreation(entry.key.clone()));
+            return agenda.steps.push(RemovalStep::AwaitRecreation(entry.key.clone()));
         }
         let mut gone = Vec::new();
         let mut is_done = true;
-        let children = entry.children.iter().map(|known| (known, Role::KroChild));
-        let dependents =
-            entry.dependents.iter().chain(&entry.orphans).map(|known| (known, Role::Dependent));
+        let children = entry.children.iter().map(|known| (known, DeleteRole::KroChild));
+        let dependents = entry
+            .dependents
+            .iter()
+            .chain(&entry.orphans)
+            .map(|known| (known, DeleteRole::Dependent));
         for (known, role) in children.chain(dependents) {
             if self.removal.retained.contains(&known.key) {
                 continue;
@@ -37,8 +40,8 @@ impl<'a> View<'a> {
                 }
                 Err(unknown) => {
                     is_done = false;
-                    let hold = Hold::Doubt(unknown);
-                    agenda.block(self, Held { key: known.key.clone(), live: None, hold });
+                    let hold = KeepReason::Doubt(unknown);
+                    agenda.block(self, KeptObject { key: known.key.clone(), live: None, hold });
                 }
             }
         }
@@ -46,7 +49,7 @@ impl<'a> View<'a> {
         is_done &= self.sweep_callers(entry, agenda);
         // Its pods must be gone before their claims are judged.
         if is_done && self.sweep_storage(entry, &mut gone, agenda) {
-            agenda.steps.push(Step::Forget(entry.key.clone(), gone));
+            agenda.steps.push(RemovalStep::Forget(entry.key.clone(), gone));
         }
     }
 
@@ -74,7 +77,7 @@ impl<'a> View<'a> {
         let Some(caller) = self.caller_now(key)? else { return Ok(true) };
         let is_taken = self.takes_caller(caller)?;
         if is_taken && !self.removal.unregistered.contains(key) {
-            return Ok(self.add_leftover(of, caller, Role::Dependent, agenda));
+            return Ok(self.add_leftover(of, caller, DeleteRole::Dependent, agenda));
         }
         let is_known = self.removal.told.contains(key)
             || marks::other_claimant(caller, &self.request.stack).is_some();
@@ -83,7 +86,7 @@ impl<'a> View<'a> {
                 .inventory
                 .values()
                 .filter(|it| it.callers.iter().any(|it| it.object.key == *key));
-            let backends = super::all(holders.map(|entry| self.metadata(&entry.key)))?;
+            let backends = super::collect_facts(holders.map(|entry| self.metadata(&entry.key)))?;
             let why = "something has registered it again, although its backends are gone";
             (backends.iter().all(Option::is_none), why)
         } else {
@@ -97,7 +100,7 @@ impl<'a> View<'a> {
                 uid: Some(caller.uid().to_owned()),
                 ..LeftBehind::named(key.clone(), why)
             };
-            agenda.steps.push(Step::Tell(Box::new(left)));
+            agenda.steps.push(RemovalStep::Tell(Box::new(left)));
             return Ok(false);
         }
         Ok(true)
@@ -140,19 +143,22 @@ impl<'a> View<'a> {
         }
         let is_retained = self.removal.retained.contains(&claim.key);
         if (self.request.delete_leftovers || live.is_terminating()) && !is_retained {
-            return Ok(self.add_leftover(of, live, Role::Dependent, agenda));
+            return Ok(self.add_leftover(of, live, DeleteRole::Dependent, agenda));
         }
         if self.removal.told.contains(&claim.key) {
             return Ok(true);
         }
         let Some(left) = self.claim_left_behind(claim)? else { return Ok(true) };
-        agenda.steps.push(Step::Tell(Box::new(left)));
+        agenda.steps.push(RemovalStep::Tell(Box::new(left)));
         Ok(false)
     }
 
     fn or_block(&self, key: &ObjectKey, is_done: Fact<bool>, agenda: &mut Agenda<'a>) -> bool {
         is_done.unwrap_or_else(|unknown| {
-            agenda.block(self, Held { key: key.clone(), live: None, hold: Hold::Doubt(unknown) });
+            agenda.block(
+                self,
+                KeptObject { key: key.clone(), live: None, hold: KeepReason::Doubt(unknown) },
+            );
             self.removal.retained.contains(key)
         })
     }
@@ -161,19 +167,20 @@ impl<'a> View<'a> {
         &self,
         of: &Entry,
         known: &ObjectRef,
-        role: Role,
+        role: DeleteRole,
         gone: &mut Vec<ObjectRef>,
-    ) -> Fact<Vec<(&'a Live, Role)>> {
+    ) -> Fact<Vec<(&'a Live, DeleteRole)>> {
         let mut remains = Vec::new();
         match self.metadata(&known.key)?.filter(|live| live.uid() == known.uid) {
             None => gone.push(known.clone()),
-            Some(live) if role == Role::Dependent && self.is_released(of, live)? => {}
+            Some(live) if role == DeleteRole::Dependent && self.is_released(of, live)? => {}
             Some(live) => remains.push((live, role)),
         }
         // kro deletes a Job without propagation, so its pods run on.
-        if role == Role::KroChild && known.key.is(JOB) {
-            let pods = Selector::of(POD, known.key.namespace()).labelled(JOB_UID, &known.uid);
-            remains.extend(self.list(&pods)?.into_iter().map(|pod| (pod, Role::Dependent)));
+        if role == DeleteRole::KroChild && known.key.is(JOB) {
+            let pods =
+                ListQuery::of(POD, known.key.namespace()).labelled(JOB_UID_LABEL, &known.uid);
+            remains.extend(self.list(&pods)?.into_iter().map(|pod| (pod, DeleteRole::Dependent)));
         }
         Ok(remains)
     }
@@ -201,19 +208,24 @@ impl<'a> View<'a> {
         &self,
         of: &'a Entry,
         live: &'a Live,
-        role: Role,
+        role: DeleteRole,
         agenda: &mut Agenda<'a>,
     ) -> bool {
         if self.removal.retained.contains(&live.key) {
             return true;
         }
-        if role == Role::KroChild && !live.is_terminating() && !kro::is_child_of_entry(live, of) {
-            agenda.steps.push(Step::Retain(Held::new(live, Hold::NoLongerChild)));
-        } else if self.removal.is_open(&live.key) {
+        if role == DeleteRole::KroChild
+            && !live.is_terminating()
+            && !kro::is_child_of_entry(live, of)
+        {
+            agenda
+                .steps
+                .push(RemovalStep::Retain(KeptObject::new(live, KeepReason::NoLongerChild)));
+        } else if self.removal.is_undecided(&live.key) {
             agenda.add(Candidate {
-                subject: Subject::new(live, role),
+                subject: DeleteSubject::new(live, role),
                 goes_with: Some(&of.key),
-                turn: Turn::LEFTOVERS,
+                turn: DeleteOrder::LEFTOVERS,
             });
         }
         false

@@ -1,27 +1,27 @@
 //! Gives one decision its view of the facts, without what has been deleted, or would have been by
 //! now.
 
-use super::lookahead::Memo;
+use super::lookahead::DecisionCache;
 use super::{
-    Caller, Fact, Facts, Hold, Listing, Phase, Place, Purpose, Queries, Removal, Request, Selector,
-    Unknown, Waiver,
+    Caller, Fact, KeepReason, ListQuery, ListingPlace, Phase, PlaceListing, Queries, Removal,
+    RemovalFacts, RemovalPurpose, RemovalRequest, UnknownFact, Waiver,
 };
-use crate::catalog::{Catalog, Scope};
+use crate::catalog::{Catalog, ResourceScope};
 use crate::identity::ObjectKey;
 use crate::inventory::Inventory;
-use crate::live::{Live, Owner};
+use crate::live::{Live, OwnerReference};
 use crate::marks;
 use crate::object::Object;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(crate) struct View<'a> {
+pub(crate) struct RemovalView<'a> {
     pub removal: &'a Removal<'a>,
-    pub request: &'a Request<'a>,
+    pub request: &'a RemovalRequest<'a>,
     pub inventory: &'a Inventory,
     pub catalog: &'a Catalog,
-    pub(super) facts: &'a Facts,
-    pub(super) memo: Memo<'a>,
+    pub(super) facts: &'a RemovalFacts,
+    pub(super) memo: DecisionCache<'a>,
     /// The waivers that the rules have used since this was last emptied.
     pub waivers: RefCell<Vec<Waiver>>,
     unread: RefCell<Queries>,
@@ -31,16 +31,16 @@ impl Removal<'_> {
     /// Runs `decision` on the facts. If it needed any that are unread, returns the queries instead.
     pub(crate) fn decide<T>(
         &self,
-        facts: &Facts,
-        decision: impl FnOnce(&View) -> T,
+        facts: &RemovalFacts,
+        decision: impl FnOnce(&RemovalView) -> T,
     ) -> Result<T, Box<Queries>> {
-        let view = View {
+        let view = RemovalView {
             removal: self,
             request: &self.request,
             inventory: &self.inventory,
             catalog: &facts.catalog,
             facts,
-            memo: Memo::default(),
+            memo: DecisionCache::default(),
             waivers: RefCell::default(),
             unread: RefCell::default(),
         };
@@ -52,7 +52,7 @@ impl Removal<'_> {
 
 /// Collects facts. Unlike `collect`, it goes on after an unknown, so that one round asks for every
 /// missing fact.
-pub(crate) fn all<T>(facts: impl IntoIterator<Item = Fact<T>>) -> Fact<Vec<T>> {
+pub(crate) fn collect_facts<T>(facts: impl IntoIterator<Item = Fact<T>>) -> Fact<Vec<T>> {
     facts.into_iter().collect::<Vec<_>>().into_iter().collect()
 }
 
@@ -60,16 +60,16 @@ pub(crate) fn all<T>(facts: impl IntoIterator<Item = Fact<T>>) -> Fact<Vec<T>> {
 /// namespace's admin may have no right to.
 pub(super) fn unless_forbidden<T: Default>(read: Fact<T>) -> Fact<T> {
     match read {
-        Err(Unknown::Forbidden(_)) => Ok(T::default()),
+        Err(UnknownFact::Forbidden(_)) => Ok(T::default()),
         read => read,
     }
 }
 
-impl<'a> View<'a> {
+impl<'a> RemovalView<'a> {
     /// The reason to keep an object by its marks alone: a keep mark, or another stack's claim.
-    pub(super) fn marked_hold(&self, live: &Live) -> Option<Hold> {
-        let other = || marks::other_claimant(live, &self.request.stack).map(Hold::OtherStack);
-        marks::keep_mark(live).map(Hold::KeepMark).or_else(other)
+    pub(super) fn keep_reason_from_marks(&self, live: &Live) -> Option<KeepReason> {
+        let other = || marks::other_claimant(live, &self.request.stack).map(KeepReason::OtherStack);
+        marks::keep_mark(live).map(KeepReason::KeepMark).or_else(other)
     }
 
     fn look_up<Q: Ord + Clone, A>(
@@ -80,7 +80,7 @@ impl<'a> View<'a> {
     ) -> Fact<&'a A> {
         answers.get(query).ok_or_else(|| {
             unread(&mut self.unread.borrow_mut()).insert(query.clone());
-            Unknown::Unread
+            UnknownFact::Unread
         })
     }
 
@@ -99,30 +99,35 @@ impl<'a> View<'a> {
 
     pub fn metadata(&self, key: &ObjectKey) -> Fact<Option<&'a Live>> {
         let read = self.look_up(&self.facts.metadata, key, |unread| &mut unread.metadata)?;
-        Ok(read.as_ref().map_err(Unknown::clone)?.as_ref().filter(|live| self.has(live)))
+        Ok(read.as_ref().map_err(UnknownFact::clone)?.as_ref().filter(|live| self.has(live)))
     }
 
     pub fn body(&self, key: &ObjectKey) -> Fact<Option<&'a Object>> {
         let read = self.look_up(&self.facts.bodies, key, |unread| &mut unread.bodies)?;
-        let body = read.as_ref().map_err(Unknown::clone)?.as_ref();
+        let body = read.as_ref().map_err(UnknownFact::clone)?.as_ref();
         Ok(body.filter(|body| self.is_there(body.uid(), body.namespace())))
     }
 
-    pub fn list(&self, selector: &Selector) -> Fact<Vec<&'a Live>> {
+    pub fn list(&self, selector: &ListQuery) -> Fact<Vec<&'a Live>> {
         let read = self.look_up(&self.facts.lists, selector, |unread| &mut unread.lists)?;
-        Ok(read.as_ref().map_err(Unknown::clone)?.iter().filter(|live| self.has(live)).collect())
+        Ok(read
+            .as_ref()
+            .map_err(UnknownFact::clone)?
+            .iter()
+            .filter(|live| self.has(live))
+            .collect())
     }
 
-    pub fn list_bodies(&self, selector: &Selector) -> Fact<Vec<&'a Object>> {
+    pub fn list_bodies(&self, selector: &ListQuery) -> Fact<Vec<&'a Object>> {
         let read =
             self.look_up(&self.facts.body_lists, selector, |unread| &mut unread.body_lists)?;
-        let bodies = read.as_ref().map_err(Unknown::clone)?.iter();
+        let bodies = read.as_ref().map_err(UnknownFact::clone)?.iter();
         Ok(bodies.filter(|body| self.is_there(body.uid(), body.namespace())).collect())
     }
 
     /// Everything in a namespace. A kind that could not be listed makes it all unknown.
     pub fn contents(&self, namespace: &str) -> Fact<Vec<&'a Live>> {
-        let place = Place::Namespace(namespace.to_owned());
+        let place = ListingPlace::Namespace(namespace.to_owned());
         let listing = self.look_up(&self.facts.contents, &place, |unread| &mut unread.contents)?;
         match listing.gaps.first() {
             Some((_, why)) => Err(why.clone()),
@@ -130,11 +135,11 @@ impl<'a> View<'a> {
         }
     }
 
-    pub(super) fn neighbours(&self, place: &Place) -> Fact<&'a Listing> {
+    pub(super) fn neighbours(&self, place: &ListingPlace) -> Fact<&'a PlaceListing> {
         self.look_up(&self.facts.neighbours, place, |unread| &mut unread.neighbours)
     }
 
-    pub(super) fn may_delete(&self, selector: &Selector) -> Fact<bool> {
+    pub(super) fn may_delete(&self, selector: &ListQuery) -> Fact<bool> {
         self.look_up(&self.facts.may_delete, selector, |unread| &mut unread.may_delete).copied()
     }
 
@@ -144,7 +149,7 @@ impl<'a> View<'a> {
     }
 
     /// Looks up the owner that an owner reference of `live` names.
-    pub(super) fn owner(&self, live: &Live, reference: &Owner) -> Fact<OwnerState<'a>> {
+    pub(super) fn owner(&self, live: &Live, reference: &OwnerReference) -> Fact<OwnerState<'a>> {
         if self.is_gone(&reference.uid) {
             return Ok(OwnerState::Gone);
         }
@@ -152,9 +157,9 @@ impl<'a> View<'a> {
             return Ok(OwnerState::Unresolvable);
         };
         let namespace = match (resource.scope, live.key.namespace()) {
-            (Scope::Cluster, _) => None,
-            (Scope::Namespaced, None) => return Ok(OwnerState::Unresolvable),
-            (Scope::Namespaced, namespace) => namespace,
+            (ResourceScope::Cluster, _) => None,
+            (ResourceScope::Namespaced, None) => return Ok(OwnerState::Unresolvable),
+            (ResourceScope::Namespaced, namespace) => namespace,
         };
         let found = self.metadata(&resource.kind.named(namespace, &reference.name))?;
         Ok(found
@@ -168,7 +173,7 @@ impl<'a> View<'a> {
 
     /// Whether all that is left goes in one step, with the record.
     pub(super) fn is_last_step(&self) -> bool {
-        self.request.purpose == Purpose::Teardown && self.phase() == Some(Phase::Access)
+        self.request.purpose == RemovalPurpose::Teardown && self.phase() == Some(Phase::Access)
     }
 }
 

@@ -1,20 +1,20 @@
 //! Caches the lookups that a verdict needs beyond the watched objects. Each is read on first use.
 
 use crate::catalog::Catalog;
-use crate::diagnosis::Need;
-use crate::health::{Facts, StatusPromise, VolumeBinding};
+use crate::diagnosis::MissingConfig;
+use crate::health::{HealthFacts, StatusSchema, VolumeBinding};
 use crate::identity::{GroupKind, ObjectKey, VOLUME_CLAIM};
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use crate::period::Period;
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// How long an answer is cached, if it may change during the wait.
-const FRESH_FOR: Period = Period::seconds(1);
+const ANSWER_TTL: Period = Period::seconds(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Question {
+pub enum WaitLookup {
     /// Which kinds the cluster serves now.
     Kinds,
     /// What this kind's schema says of its status.
@@ -24,7 +24,7 @@ pub enum Question {
         claim: ObjectKey,
         class: String,
     },
-    Present(Need),
+    Present(MissingConfig),
     /// Whether this kind's CRD has changed so lately that kro may not know.
     JustChanged(GroupKind),
     /// What became of a Job after this resourceVersion.
@@ -34,7 +34,7 @@ pub enum Question {
     },
 }
 
-impl Question {
+impl WaitLookup {
     /// The question to ask before an object can be assessed.
     pub fn about(object: &Object) -> Option<Self> {
         if object.is(VOLUME_CLAIM) && object.text("/status/phase") != Some("Bound") {
@@ -45,9 +45,9 @@ impl Question {
     }
 }
 
-pub enum Answer {
+pub enum LookupAnswer {
     Kinds(Arc<Catalog>),
-    Promise(StatusPromise),
+    Promise(StatusSchema),
     Holds(bool),
     /// A Job's last state, or None if the server no longer remembers it.
     LastState(Option<Object>),
@@ -55,12 +55,12 @@ pub enum Answer {
     Unavailable(String),
 }
 
-pub struct Answers {
+pub struct LookupCache {
     catalog: Arc<Catalog>,
-    given: BTreeMap<Question, (Answer, Timestamp)>,
+    given: BTreeMap<WaitLookup, (LookupAnswer, Timestamp)>,
 }
 
-impl Answers {
+impl LookupCache {
     pub fn new(catalog: Arc<Catalog>) -> Self {
         Self { catalog, given: BTreeMap::new() }
     }
@@ -69,45 +69,48 @@ impl Answers {
         &self.catalog
     }
 
-    pub fn record(&mut self, question: Question, answer: Answer, now: Timestamp) {
-        if let Answer::Kinds(catalog) = &answer {
+    pub fn record(&mut self, question: WaitLookup, answer: LookupAnswer, now: Timestamp) {
+        if let LookupAnswer::Kinds(catalog) = &answer {
             self.catalog = catalog.clone();
         }
         self.given.insert(question, (answer, now));
     }
 
     /// Whether the question must be asked: it has no answer, or one that may be out of date.
-    pub(super) fn is_due(&self, question: &Question, now: Timestamp) -> bool {
+    pub(super) fn is_due(&self, question: &WaitLookup, now: Timestamp) -> bool {
         match self.given.get(question) {
             None => true,
-            Some((Answer::LastState(_), _)) => false,
-            Some((Answer::Promise(promise), _)) if *promise != StatusPromise::Unknown => false,
-            Some((_, at)) => Period::between(*at, now) > FRESH_FOR,
+            Some((LookupAnswer::LastState(_), _)) => false,
+            Some((LookupAnswer::Promise(promise), _)) if *promise != StatusSchema::Unknown => false,
+            Some((_, at)) => Period::between(*at, now) > ANSWER_TTL,
         }
     }
 
-    pub(super) fn get(&self, question: &Question) -> Option<&Answer> {
+    pub(super) fn get(&self, question: &WaitLookup) -> Option<&LookupAnswer> {
         self.given.get(question).map(|(answer, _)| answer)
     }
 
     /// The answer to a yes-or-no question, or None if there is none yet.
-    pub(super) fn holds(&self, question: &Question) -> Option<bool> {
+    pub(super) fn holds(&self, question: &WaitLookup) -> Option<bool> {
         match self.get(question)? {
-            Answer::Holds(holds) => Some(*holds),
+            LookupAnswer::Holds(holds) => Some(*holds),
             _ => None,
         }
     }
 
-    /// The facts needed to assess the object. None until [`Question::about`] it has been answered.
-    pub fn facts(&self, object: &Object) -> Option<Facts> {
-        let Some(question) = Question::about(object) else { return Some(Facts::default()) };
+    /// The facts needed to assess the object. None until [`WaitLookup::about`] it has been answered.
+    pub fn facts(&self, object: &Object) -> Option<HealthFacts> {
+        let Some(question) = WaitLookup::about(object) else { return Some(HealthFacts::default()) };
         match self.get(&question)? {
-            Answer::Promise(promise) => Some(Facts { promise: *promise, ..Facts::default() }),
-            Answer::Holds(true) => {
-                Some(Facts { binding: VolumeBinding::WaitForFirstConsumer, ..Facts::default() })
+            LookupAnswer::Promise(promise) => {
+                Some(HealthFacts { promise: *promise, ..HealthFacts::default() })
             }
-            Answer::Unavailable(_) => None,
-            _ => Some(Facts::default()),
+            LookupAnswer::Holds(true) => Some(HealthFacts {
+                binding: VolumeBinding::WaitForFirstConsumer,
+                ..HealthFacts::default()
+            }),
+            LookupAnswer::Unavailable(_) => None,
+            _ => Some(HealthFacts::default()),
         }
     }
 }

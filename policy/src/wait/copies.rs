@@ -15,11 +15,11 @@ pub struct Watch {
     pub kind: GroupKind,
     /// None: across the cluster.
     pub namespace: Option<String>,
-    pub selector: Selector,
+    pub selector: WatchSelector,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Selector {
+pub enum WatchSelector {
     All,
     Name(String),
     /// The objects with the labels of the stack that is waited for.
@@ -32,7 +32,11 @@ pub enum Selector {
 }
 
 impl Watch {
-    pub fn new(kind: impl Into<GroupKind>, namespace: Option<&str>, selector: Selector) -> Self {
+    pub fn new(
+        kind: impl Into<GroupKind>,
+        namespace: Option<&str>,
+        selector: WatchSelector,
+    ) -> Self {
         Self { kind: kind.into(), namespace: namespace.map(str::to_owned), selector }
     }
 }
@@ -58,7 +62,7 @@ pub enum WatchFault {
 /// One watch's cached objects, as a look sees them. A stale copy shows none, so no verdict can rest
 /// on them.
 #[derive(Clone, Copy)]
-pub(super) enum CopyView<'a> {
+pub(super) enum CachedWatch<'a> {
     Unread,
     Current(&'a BTreeMap<ObjectKey, Object>),
     Forbidden(&'a str),
@@ -66,26 +70,26 @@ pub(super) enum CopyView<'a> {
 }
 
 #[derive(Default)]
-struct Snapshot {
+struct WatchSnapshot {
     objects: BTreeMap<ObjectKey, Object>,
     fault: Option<WatchFault>,
     was_slow: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Copies {
-    snapshots: BTreeMap<Watch, Snapshot>,
+pub(super) struct WatchCache {
+    snapshots: BTreeMap<Watch, WatchSnapshot>,
     /// The last state of Jobs that went while they were watched.
     removed_jobs: BTreeMap<ObjectKey, Object>,
 }
 
-impl Copies {
-    pub fn view(&self, watch: &Watch) -> CopyView<'_> {
-        let Some(snapshot) = self.snapshots.get(watch) else { return CopyView::Unread };
+impl WatchCache {
+    pub fn view(&self, watch: &Watch) -> CachedWatch<'_> {
+        let Some(snapshot) = self.snapshots.get(watch) else { return CachedWatch::Unread };
         match &snapshot.fault {
-            None => CopyView::Current(&snapshot.objects),
-            Some(WatchFault::Forbidden(why)) => CopyView::Forbidden(why),
-            Some(WatchFault::Unavailable(why)) => CopyView::Stale(why),
+            None => CachedWatch::Current(&snapshot.objects),
+            Some(WatchFault::Forbidden(why)) => CachedWatch::Forbidden(why),
+            Some(WatchFault::Unavailable(why)) => CachedWatch::Stale(why),
         }
     }
 

@@ -19,21 +19,21 @@ mod notes;
 mod status;
 mod waiter;
 
-pub use answers::{Answer, Answers, Question};
-pub use copies::{Selector, Watch, WatchEvent, WatchFault};
+pub use answers::{LookupAnswer, LookupCache, WaitLookup};
+pub use copies::{Watch, WatchEvent, WatchFault, WatchSelector};
 pub use status::{FailureCause, ObjectStatus, Readiness};
-pub use waiter::{LookResult, Next, WaitOutcome, Waiter};
+pub use waiter::{LookResult, WaitAction, WaitOutcome, Waiter};
 
-use crate::health::{Rules, has_readiness};
+use crate::health::{ReadinessRules, has_readiness};
 use crate::identity::ObjectKey;
-use crate::inventory::{Entry, Inventory, Listing};
+use crate::inventory::{Entry, EntryRole, Inventory};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The objects that a wait is for.
-pub struct Goal {
+pub struct WaitGoal {
     pub keys: Vec<ObjectKey>,
-    pub kind: GoalKind,
+    pub kind: WaitGoalKind,
     /// Each object's resourceVersion as it was applied.
     pub applied_at: BTreeMap<ObjectKey, String>,
     /// The objects whose last write changed only metadata.
@@ -45,7 +45,7 @@ pub struct Goal {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum GoalKind {
+pub enum WaitGoalKind {
     /// Anyone's objects. One that is missing may yet be created.
     Named,
     /// Objects with the stack's labels. One that stays missing is a failure.
@@ -56,8 +56,8 @@ pub enum GoalKind {
     Hook,
 }
 
-impl Goal {
-    pub fn new(keys: Vec<ObjectKey>, kind: GoalKind) -> Self {
+impl WaitGoal {
+    pub fn new(keys: Vec<ObjectKey>, kind: WaitGoalKind) -> Self {
         Self {
             keys,
             kind,
@@ -69,15 +69,15 @@ impl Goal {
     }
 
     /// A goal of the declared objects of one wave, or of all.
-    pub fn declared(inventory: &Inventory, wave: Option<i32>, rules: &Rules) -> Self {
+    pub fn declared(inventory: &Inventory, wave: Option<i32>, rules: &ReadinessRules) -> Self {
         let is_due = |entry: &&Entry| {
-            entry.listing == Listing::Declared
+            entry.listing == EntryRole::Declared
                 && wave.is_none_or(|wave| entry.wave == wave && !entry.has_stayed)
                 && has_readiness(&entry.key.kind, rules)
         };
         // A namespace that the stack may not mark is only used, and cannot be watched by its marks.
         let is_marked = |entry: &&Entry| entry.applied.is_some() || !entry.key.kind.is_definition();
-        let mut goal = Self::new(Vec::new(), GoalKind::Members);
+        let mut goal = Self::new(Vec::new(), WaitGoalKind::Members);
         for entry in inventory.values().filter(is_due).filter(is_marked) {
             goal.keys.push(entry.key.clone());
             if entry.ttl.is_some() && entry.success.is_some() {

@@ -4,22 +4,23 @@ use super::status::{ObjectStatus, Readiness};
 use crate::identity::ObjectKey;
 use std::collections::{BTreeMap, BTreeSet};
 
-const MOST_OBJECTS: usize = 50;
+const MAX_REPORTED_OBJECTS: usize = 50;
 
 /// The progress told so far. An object is reported once for each status word, and when it is done.
 #[derive(Default)]
-pub(super) struct Notes {
+pub(super) struct ProgressNotes {
     told: BTreeMap<ObjectKey, BTreeSet<String>>,
     settling: BTreeSet<ObjectKey>,
 }
 
-impl Notes {
+impl ProgressNotes {
     pub fn about(&mut self, statuses: &[ObjectStatus]) -> Vec<String> {
         let mut notes = Vec::new();
         self.settling.clear();
         for status in statuses.iter().filter(|status| status.readiness != Readiness::Unread) {
             let is_plain = status.readiness == Readiness::Done && !status.is_held;
-            if !self.told.contains_key(&status.key) && (is_plain || self.told.len() >= MOST_OBJECTS)
+            if !self.told.contains_key(&status.key)
+                && (is_plain || self.told.len() >= MAX_REPORTED_OBJECTS)
             {
                 continue;
             }

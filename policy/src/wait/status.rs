@@ -1,6 +1,6 @@
 //! Describes where one object stands in a wait.
 
-use crate::diagnosis::Trouble;
+use crate::diagnosis::WorkloadProblem;
 use crate::identity::ObjectKey;
 use std::fmt;
 
@@ -32,7 +32,7 @@ pub struct ObjectStatus {
     pub is_held: bool,
     pub word: String,
     pub reason: String,
-    pub trouble: Option<Trouble>,
+    pub trouble: Option<WorkloadProblem>,
     /// The kro instance that it is a child of.
     pub parent: Option<ObjectKey>,
 }

@@ -1,13 +1,13 @@
 //! Drives a wait, and decides when and how it ends.
 
-use super::Goal;
-use super::answers::{Answers, Question};
-use super::copies::{Copies, CopyView, Watch, WatchEvent};
-use super::look::{Look, Memory, Seen};
-use super::notes::Notes;
+use super::WaitGoal;
+use super::answers::{LookupCache, WaitLookup};
+use super::copies::{CachedWatch, Watch, WatchCache, WatchEvent};
+use super::look::{LookFindings, ReadinessPass, WaitMemory};
+use super::notes::ProgressNotes;
 use super::status::{ObjectStatus, Readiness};
-use crate::diagnosis::{Limits, LogSource};
-use crate::health::Rules;
+use crate::diagnosis::{DiagnosisTimeouts, LogSource};
+use crate::health::ReadinessRules;
 use crate::identity::{EVENT, ObjectKey};
 use crate::period::Period;
 use jiff::Timestamp;
@@ -15,20 +15,20 @@ use std::collections::BTreeSet;
 
 /// How long after an outage statuses are distrusted. Kubelets and controllers may have been cut off
 /// too, and a kubelet reports again within 10 s.
-const RECOVERY: Period = Period::seconds(15);
+const OUTAGE_RECOVERY_TIME: Period = Period::seconds(15);
 /// How long a timeout is put off after an outage, for the recovery and a last probation. It is put
 /// off as long for a controller that may rightly be ignoring a change.
-const OVERTIME: Period = Period::seconds(30);
+const TIMEOUT_EXTENSION: Period = Period::seconds(30);
 /// The extra time allowed for reading everything once, however short the timeout is.
-const FIRST_READ: Period = Period::seconds(30);
+const FIRST_READ_TIMEOUT: Period = Period::seconds(30);
 
 pub struct Waiter {
-    pub answers: Answers,
-    goal: Goal,
-    copies: Copies,
-    memory: Memory,
-    notes: Notes,
-    /// The watches that the caller has listed afresh since the last look that said [`Next::Watch`].
+    pub answers: LookupCache,
+    goal: WaitGoal,
+    copies: WatchCache,
+    memory: WaitMemory,
+    notes: ProgressNotes,
+    /// The watches that the caller has listed afresh since the last look that said [`WaitAction::Watch`].
     refreshed: BTreeSet<Watch>,
     event_watches: BTreeSet<Watch>,
     outage_ended: Option<Timestamp>,
@@ -50,14 +50,14 @@ pub struct LookResult {
     pub watches: BTreeSet<Watch>,
     /// The watches that are needed no more.
     pub spent: Vec<Watch>,
-    pub questions: BTreeSet<Question>,
+    pub questions: BTreeSet<WaitLookup>,
     /// The current logs of Jobs and run-once Pods. None while their pods cannot be seen.
     pub logs: Option<BTreeSet<LogSource>>,
-    pub next: Next,
+    pub next: WaitAction,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Next {
+pub enum WaitAction {
     /// Look again after a change, or in a moment.
     Watch,
     /// List these afresh, record each result, and look again at once.
@@ -82,13 +82,19 @@ impl Waiter {
         &self.memory.completed
     }
 
-    pub fn new(goal: Goal, rules: Rules, limits: Limits, answers: Answers, now: Timestamp) -> Self {
+    pub fn new(
+        goal: WaitGoal,
+        rules: ReadinessRules,
+        limits: DiagnosisTimeouts,
+        answers: LookupCache,
+        now: Timestamp,
+    ) -> Self {
         Self {
             answers,
             goal,
-            copies: Copies::default(),
-            memory: Memory::new(rules, limits, now),
-            notes: Notes::default(),
+            copies: WatchCache::default(),
+            memory: WaitMemory::new(rules, limits, now),
+            notes: ProgressNotes::default(),
             refreshed: BTreeSet::new(),
             event_watches: BTreeSet::new(),
             outage_ended: None,
@@ -112,22 +118,25 @@ impl Waiter {
     /// Evaluates every object, and says what to do next. `is_overdue` says that the wait's timeout
     /// has passed.
     pub fn look(&mut self, now: Timestamp, is_overdue: bool) -> LookResult {
-        let is_recovering = self.outage_ended.is_some_and(|ended| now < RECOVERY.after(ended));
+        let is_recovering =
+            self.outage_ended.is_some_and(|ended| now < OUTAGE_RECOVERY_TIME.after(ended));
         let memory = &mut self.memory;
-        memory.is_out_of_patience = self.overdue_since.is_some_and(|it| now >= OVERTIME.after(it));
+        memory.is_out_of_patience =
+            self.overdue_since.is_some_and(|it| now >= TIMEOUT_EXTENSION.after(it));
         let mut seen =
-            Look::new(&self.goal, &self.copies, &self.answers, memory, now, is_recovering).take();
+            ReadinessPass::new(&self.goal, &self.copies, &self.answers, memory, now, is_recovering)
+                .take();
         let is_out_of_time = is_overdue && self.is_out_of_time(&seen, now);
         let ending = ending(&seen.statuses, is_out_of_time, is_recovering);
         let next = self.confirm(ending, &seen);
         let mut notes = match next {
-            Next::Refresh(_) => Vec::new(),
-            Next::Watch | Next::End(_) => self.notes.about(&seen.statuses),
+            WaitAction::Refresh(_) => Vec::new(),
+            WaitAction::Watch | WaitAction::End(_) => self.notes.about(&seen.statuses),
         };
         notes.append(&mut seen.news);
         seen.questions.retain(|question| self.answers.is_due(question, now));
         let spent = self.release_events(&seen.used);
-        seen.used.retain(|watch| matches!(self.copies.view(watch), CopyView::Unread));
+        seen.used.retain(|watch| matches!(self.copies.view(watch), CachedWatch::Unread));
         let total = seen.statuses.len();
         seen.statuses.retain(|status| status.readiness != Readiness::Done);
         let is_blind = seen.statuses.iter().any(ObjectStatus::is_unknown) && seen.logs.is_empty();
@@ -154,13 +163,13 @@ impl Waiter {
         spent
     }
 
-    fn is_out_of_time(&mut self, seen: &Seen, now: Timestamp) -> bool {
+    fn is_out_of_time(&mut self, seen: &LookFindings, now: Timestamp) -> bool {
         let overdue_since = *self.overdue_since.get_or_insert(now);
         if self.overtime_ends.is_none() {
-            let ends = self.outage_ended.map(|ended| OVERTIME.after(ended));
+            let ends = self.outage_ended.map(|ended| TIMEOUT_EXTENSION.after(ended));
             self.overtime_ends = ends.filter(|ends| now < *ends);
         }
-        let is_reading = now < FIRST_READ.after(overdue_since)
+        let is_reading = now < FIRST_READ_TIMEOUT.after(overdue_since)
             && seen.statuses.iter().any(|status| status.readiness == Readiness::Unread);
         let open = seen.statuses.iter().filter(|status| status.readiness != Readiness::Done);
         let awaits_only_answers = seen.unanswered > 0 && seen.unanswered == open.count();
@@ -168,7 +177,7 @@ impl Waiter {
     }
 
     /// Lets an ending stand only if the copies that it rests on have just been listed.
-    fn confirm(&mut self, ending: Option<WaitOutcome>, seen: &Seen) -> Next {
+    fn confirm(&mut self, ending: Option<WaitOutcome>, seen: &LookFindings) -> WaitAction {
         let rests_on = match ending {
             None if self.notes.would_tell_of_settling(&seen.statuses) => &seen.descendants,
             None => &BTreeSet::new(),
@@ -179,20 +188,20 @@ impl Waiter {
         let is_last_chance =
             matches!(ending, Some(WaitOutcome::TimedOut | WaitOutcome::Unavailable));
         let is_worth_a_list = |watch: &&Watch| match self.copies.view(watch) {
-            CopyView::Current(_) => true,
+            CachedWatch::Current(_) => true,
             // A failure is told with its evidence.
-            CopyView::Unread if watch.kind.is(EVENT) => true,
-            CopyView::Stale(_) | CopyView::Unread => is_last_chance,
-            CopyView::Forbidden(_) => false,
+            CachedWatch::Unread if watch.kind.is(EVENT) => true,
+            CachedWatch::Stale(_) | CachedWatch::Unread => is_last_chance,
+            CachedWatch::Forbidden(_) => false,
         };
         let due: BTreeSet<Watch> =
             rests_on.difference(&self.refreshed).filter(is_worth_a_list).cloned().collect();
         if due.is_empty() {
             self.refreshed.clear();
-            return ending.map_or(Next::Watch, Next::End);
+            return ending.map_or(WaitAction::Watch, WaitAction::End);
         }
         self.refreshed.extend(due.iter().cloned());
-        Next::Refresh(due)
+        WaitAction::Refresh(due)
     }
 }
 

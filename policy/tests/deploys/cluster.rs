@@ -5,7 +5,7 @@
 use crate::release::{Call, PASSWORD, Release, WAVES};
 use fastrand::Rng;
 use serde_json::json;
-use slipway_policy::hook::{Occasion, RunStatus};
+use slipway_policy::hook::{HookOperation, RunStatus};
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::object::Object;
 use std::collections::{BTreeMap, BTreeSet};
@@ -137,7 +137,7 @@ impl Cluster {
     }
 
     /// Fails unless every hook of an install or an upgrade has succeeded for it.
-    pub fn require_hooks(&mut self, release: &Release, occasion: Occasion) {
+    pub fn require_hooks(&mut self, release: &Release, occasion: HookOperation) {
         for hook in release.bundle.hooks.iter().filter(|hook| hook.runs_on(occasion)) {
             let success = ((release.name, occasion), hook.key.name.clone());
             let has_run = self.passed.contains(&success) || self.may_repeat.contains(&success);

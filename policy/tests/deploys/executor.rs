@@ -2,10 +2,11 @@
 
 use crate::release::{Release, WAVES};
 use crate::world::{Event, Stop, World};
-use slipway_policy::apply::steps::{Resume, Step, Steps, Wave, next_wave};
-use slipway_policy::hook::{Occasion, Schedule};
+use slipway_policy::apply::steps::{DeployStep, DeploySteps, ResumePoint, Wave, next_wave};
+use slipway_policy::hook::{HookOperation, HookSchedule};
 use slipway_policy::record::{
-    Direction, ExpiryChange, Extent, NewRevision, Outcome, Revision, RevisionOptions, RevisionState,
+    DeployDirection, ExpiryChange, NewRevision, OperationOutcome, Revision, RevisionOptions,
+    RevisionState, WrittenExtent,
 };
 use std::fmt;
 
@@ -25,12 +26,12 @@ impl Deploy {
         }
     }
 
-    pub fn direction(self) -> Direction {
-        self.back_to.map_or(Direction::Forward, |_| Direction::Back)
+    pub fn direction(self) -> DeployDirection {
+        self.back_to.map_or(DeployDirection::Forward, |_| DeployDirection::Back)
     }
 
-    fn schedule(self, occasion: Occasion) -> Schedule<'static> {
-        Schedule::new(if self.no_hooks { &[] } else { &self.release.bundle.hooks }, occasion)
+    fn schedule(self, occasion: HookOperation) -> HookSchedule<'static> {
+        HookSchedule::new(if self.no_hooks { &[] } else { &self.release.bundle.hooks }, occasion)
     }
 }
 
@@ -45,7 +46,7 @@ impl World {
     /// Runs a deploy. Another worker takes over from one that is killed, unless the workflow is
     /// lost too.
     pub fn carry_out(&mut self, deploy: Deploy) -> Result<(), Stop> {
-        let mut resume = Resume::Start;
+        let mut resume = ResumePoint::Start;
         loop {
             match self.attempt(deploy, &mut resume) {
                 Err(Stop::Killed) if self.rng.bool() => self.saw("another worker took over"),
@@ -54,25 +55,27 @@ impl World {
         }
     }
 
-    fn attempt(&mut self, deploy: Deploy, resume: &mut Resume) -> Result<(), Stop> {
+    fn attempt(&mut self, deploy: Deploy, resume: &mut ResumePoint) -> Result<(), Stop> {
         self.pass_time()?;
         let occasion = self.begin_revision(deploy);
         let schedule = deploy.schedule(occasion);
         let waves = WAVES.map(|number| Wave { number, is_awaited: true });
-        let steps = Steps::new(&waves, &schedule, true);
+        let steps = DeploySteps::new(&waves, &schedule, true);
         let mut steps = steps.from(*resume);
         while let [step, rest @ ..] = steps {
             self.story.push(format!("  {occasion:?}: {step:?}"));
             match step {
-                Step::Hooks(until) => self.run_hooks(deploy.release, &schedule, *until)?,
-                Step::Write(waves) => {
+                DeployStep::Hooks(until) => self.run_hooks(deploy.release, &schedule, *until)?,
+                DeployStep::Write(waves) => {
                     for wave in waves.clone() {
                         self.write(deploy, occasion, wave)?;
                     }
                 }
-                Step::Await(_) if self.goes_wrong() => return Err(Stop::Failed),
-                Step::Await(_) => *resume = next_wave(rest).map_or(Resume::PostHooks, Resume::Wave),
-                Step::Prune => self.roll_out_and_prune(deploy, occasion),
+                DeployStep::Await(_) if self.goes_wrong() => return Err(Stop::Failed),
+                DeployStep::Await(_) => {
+                    *resume = next_wave(rest).map_or(ResumePoint::PostHooks, ResumePoint::Wave)
+                }
+                DeployStep::Prune => self.roll_out_and_prune(deploy, occasion),
             }
             steps = rest;
         }
@@ -81,7 +84,7 @@ impl World {
 
     /// Begins the revision and returns its occasion. An attempt that finds its revision begun goes
     /// by the occasion that is recorded there.
-    fn begin_revision(&mut self, deploy: Deploy) -> Occasion {
+    fn begin_revision(&mut self, deploy: Deploy) -> HookOperation {
         let digest = &deploy.release.digest;
         let occasion = if deploy.no_hooks {
             self.head.occasion_without_hooks(digest, deploy.direction())
@@ -93,7 +96,7 @@ impl World {
             bundle: digest.clone(),
             by: "someone".to_owned(),
             at: self.now(),
-            outcome: Outcome::Running,
+            outcome: OperationOutcome::Running,
             state: RevisionState::Applying,
             written: None,
             operation: self.operation.clone(),
@@ -119,7 +122,7 @@ impl World {
         self.head.revisions().last().unwrap().occasion.unwrap()
     }
 
-    fn write(&mut self, deploy: Deploy, occasion: Occasion, wave: i32) -> Result<(), Stop> {
+    fn write(&mut self, deploy: Deploy, occasion: HookOperation, wave: i32) -> Result<(), Stop> {
         let Deploy { release, no_hooks, back_to } = deploy;
         if self.cluster.waves.get(&wave) != Some(&release.name) {
             self.await_hooks_at_work()?;
@@ -128,17 +131,17 @@ impl World {
         if no_hooks && back_to.is_none() {
             self.cluster.waive(release);
         }
-        self.apply(Event::Written(Extent::Partly));
+        self.apply(Event::Written(WrittenExtent::Partly));
         self.story.push(format!("  {occasion:?}: writes wave {wave}"));
         self.cluster.write(wave, release);
         self.pass_time()?;
         if Some(&wave) == WAVES.last() {
-            self.apply(Event::Written(Extent::Whole));
+            self.apply(Event::Written(WrittenExtent::Whole));
         }
         Ok(())
     }
 
-    fn roll_out_and_prune(&mut self, deploy: Deploy, occasion: Occasion) {
+    fn roll_out_and_prune(&mut self, deploy: Deploy, occasion: HookOperation) {
         if !deploy.no_hooks {
             self.cluster.require_hooks(deploy.release, occasion);
         }

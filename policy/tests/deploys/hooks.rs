@@ -3,20 +3,21 @@
 use crate::release::Release;
 use crate::world::{Event, Stop, World};
 use slipway_policy::hook::{
-    Clearance, Due, HookLog, HookRun, Moment, Next, Occasion, Point, RunState, RunStatus, Schedule,
+    HookLog, HookOperation, HookPhase, HookPoint, HookRun, HookSchedule, Next, OverlapAction,
+    RunState, RunStatus, ScheduledHook,
 };
 use slipway_policy::identity::ObjectKey;
 
 impl World {
-    fn log(&self, release: &Release, occasion: Occasion) -> HookLog {
-        self.head.hook_log(&release.digest, &Schedule::new(&release.bundle.hooks, occasion))
+    fn log(&self, release: &Release, occasion: HookOperation) -> HookLog {
+        self.head.hook_log(&release.digest, &HookSchedule::new(&release.bundle.hooks, occasion))
     }
 
     pub fn run_hooks(
         &mut self,
         release: &Release,
-        schedule: &Schedule<'_>,
-        until: Point,
+        schedule: &HookSchedule<'_>,
+        until: HookPoint,
     ) -> Result<(), Stop> {
         schedule.until(until).try_for_each(|due| self.see_through(release, schedule.occasion, due))
     }
@@ -24,8 +25,8 @@ impl World {
     fn see_through(
         &mut self,
         release: &Release,
-        occasion: Occasion,
-        due: &Due<'_>,
+        occasion: HookOperation,
+        due: &ScheduledHook<'_>,
     ) -> Result<(), Stop> {
         let (log, key) = (self.log(release, occasion), &due.hook.key);
         let record = |world: &mut Self, state| {
@@ -75,22 +76,22 @@ impl World {
         Ok(self.cluster.jobs[key].status)
     }
 
-    fn clear_the_way(&mut self, moment: Moment) -> Result<(), Stop> {
+    fn clear_the_way(&mut self, moment: HookPhase) -> Result<(), Stop> {
         for key in Vec::from_iter(self.cluster.jobs.keys().cloned()) {
             let job = &self.cluster.jobs[&key];
             let is_unresolved = self.head.hooks().is_unresolved(&job.object());
-            let mut clearance = job.status.clearance(is_unresolved, moment);
-            if clearance == Clearance::AwaitStart {
+            let mut clearance = job.status.overlap_action(is_unresolved, moment);
+            if clearance == OverlapAction::AwaitStart {
                 self.pass_time()?;
-                clearance = self.cluster.jobs[&key].status.clearance(false, moment);
+                clearance = self.cluster.jobs[&key].status.overlap_action(false, moment);
             }
             match clearance {
-                Clearance::GoOn | Clearance::AwaitStart => {}
-                Clearance::Await => {
+                OverlapAction::GoOn | OverlapAction::AwaitStart => {}
+                OverlapAction::Await => {
                     self.saw("a hook waited for another");
                     self.await_end(&key)?;
                 }
-                Clearance::Delete => self.cluster.delete_job(&key),
+                OverlapAction::Delete => self.cluster.delete_job(&key),
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use slipway_policy::bundle::Bundle;
-use slipway_policy::hook::Occasion;
+use slipway_policy::hook::HookOperation;
 use slipway_policy::identity::{Digest, ObjectKey};
 use slipway_policy::object::Object;
 use slipway_policy::record::encode_lines;
@@ -57,4 +57,4 @@ impl Release {
 }
 
 /// A release's name, and the occasion that selects which of its hooks run.
-pub type Call = (&'static str, Occasion);
+pub type Call = (&'static str, HookOperation);

@@ -5,10 +5,11 @@ use crate::executor::Deploy;
 use crate::release::{RELEASES, Release};
 use fastrand::Rng;
 use jiff::Timestamp;
-use slipway_policy::hook::Occasion;
+use slipway_policy::hook::HookOperation;
 use slipway_policy::record::{
-    Authority, Direction, Ending, Head, InventoryState, Operation, Outcome, Restoration,
-    StackEvent, Terms, Ticket, Timer, Turn, Verb,
+    AttemptOrder, DeployDirection, Head, InventoryState, MandateSource, MandateTerms,
+    OperationEnding, OperationOutcome, OperationRecord, Restoration, StackEvent, Ticket, Timer,
+    Verb,
 };
 use std::collections::BTreeSet;
 
@@ -110,13 +111,13 @@ impl World {
         self.odds = 0.0;
         let release = self.last_asked.map_or(&RELEASES[0], |deploy| deploy.release);
         self.ask(Deploy { release, back_to: None, no_hooks: false });
-        let live = self.head.live_as_asked().map(|live| live.bundle.clone());
+        let live = self.head.live_if_as_requested().map(|live| live.bundle.clone());
         self.cluster.require(live == Ok(release.digest.clone()), || format!("it ends as {live:?}"));
         self.check_what_is_live();
     }
 
     fn check_what_is_live(&mut self) {
-        let Ok(live) = self.head.live_as_asked() else { return };
+        let Ok(live) = self.head.live_if_as_requested() else { return };
         let release = Release::of(&live.bundle);
         let asked = self.last_asked.map(|deploy| deploy.release.name);
         let is_true = self.cluster.runs_whole(release) && asked == Some(release.name);
@@ -133,20 +134,27 @@ impl World {
         self.second += 60;
         self.operation = format!("operation-{}", self.second);
         let ticket = Ticket { requested: self.now(), operation: self.operation.clone() };
-        let mut operation = Operation::new(&ticket, verb, &self.operation, "someone", self.now());
+        let mut operation =
+            OperationRecord::new(&ticket, verb, &self.operation, "someone", self.now());
         operation.bundle = release.map(|release| release.digest.clone());
-        let person = Authority::Person { by: "someone".to_owned(), terms: Terms::default() };
+        let person =
+            MandateSource::Person { by: "someone".to_owned(), terms: MandateTerms::default() };
         let authority = (verb == Verb::Teardown).then_some(person);
         self.apply(Event::Locked {
             operation: Box::new(operation),
-            turn: Turn::default(),
+            turn: AttemptOrder::default(),
             authority,
         });
     }
 
-    fn finish(&mut self, outcome: Outcome, rollback_outcome: Option<Outcome>) {
-        let ending =
-            Ending { outcome, rollback_outcome, has_deleted: false, next_try: None, report: () };
+    fn finish(&mut self, outcome: OperationOutcome, rollback_outcome: Option<OperationOutcome>) {
+        let ending = OperationEnding {
+            outcome,
+            rollback_outcome,
+            has_deleted: false,
+            next_try: None,
+            report: (),
+        };
         self.apply(Event::Finished(Box::new(ending)));
     }
 
@@ -155,16 +163,18 @@ impl World {
         self.last_asked = Some(deploy);
         self.lock(Verb::Deploy, Some(deploy.release));
         let fallback = self.head.revisions().fallback().map(Deploy::back_to);
-        let outcome = |result| if result == Ok(()) { Outcome::Succeeded } else { Outcome::Failed };
+        let outcome = |result| {
+            if result == Ok(()) { OperationOutcome::Succeeded } else { OperationOutcome::Failed }
+        };
         match (self.carry_out(deploy), fallback) {
             (Err(Stop::Killed), _) => self.saw("an operation was abandoned"),
             (Err(Stop::Failed), Some(back))
-                if deploy.direction() == Direction::Forward && self.rng.bool() =>
+                if deploy.direction() == DeployDirection::Forward && self.rng.bool() =>
             {
                 self.saw("a deploy rolled back by itself");
                 match self.carry_out(back) {
                     Err(Stop::Killed) => {}
-                    result => self.finish(Outcome::Failed, Some(outcome(result))),
+                    result => self.finish(OperationOutcome::Failed, Some(outcome(result))),
                 }
             }
             (result, _) => self.finish(outcome(result), None),
@@ -194,7 +204,7 @@ impl World {
         self.lock(Verb::Teardown, None);
         self.apply(Event::HoldBegun);
         self.apply(Event::HoldArmed(Timer::new("hold", Timestamp::MAX)));
-        self.finish(Outcome::Held, None);
+        self.finish(OperationOutcome::Held, None);
     }
 
     /// Simulates a teardown whose delete hook fails. Its hook log replaces the release's, and
@@ -207,9 +217,9 @@ impl World {
         self.saw("a delete hook failed");
         self.lock(Verb::Teardown, None);
         self.apply(Event::TeardownBegun);
-        self.apply(Event::HooksAdvanced(self.head.hooks().about(&live, Occasion::Delete)));
+        self.apply(Event::HooksAdvanced(self.head.hooks().about(&live, HookOperation::Delete)));
         self.cluster.run_delete_hook();
-        self.finish(Outcome::Blocked, None);
+        self.finish(OperationOutcome::Blocked, None);
     }
 
     fn tear_down(&mut self) {
@@ -222,6 +232,6 @@ impl World {
         self.cluster.tear_down();
         self.apply(Event::ObjectsDeleted);
         self.apply(Event::TeardownEnded { kept_until: Some(Timestamp::MAX) });
-        self.finish(Outcome::Succeeded, None);
+        self.finish(OperationOutcome::Succeeded, None);
     }
 }

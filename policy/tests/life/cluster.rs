@@ -3,7 +3,7 @@
 use crate::release::Part;
 use serde_json::{Value, json};
 use slipway_policy::identity::StackId;
-use slipway_policy::inventory::{Entry, Origin};
+use slipway_policy::inventory::{Entry, EntryOrigin};
 use slipway_policy::marks;
 use slipway_policy::removal::Phase;
 use slipway_policy::removal::pause::{Pause, decide};
@@ -57,7 +57,7 @@ impl Cluster {
         object.set(&["metadata", "labels", marks::RECORD_NAMESPACE], "records");
         let applied = json!({"manager": stack.manager(), "operation": "Apply"});
         object.set(&["metadata", "managedFields"], json!([applied]));
-        let created = Entry::new(object.key(), Origin::Created);
+        let created = Entry::new(object.key(), EntryOrigin::Created);
         let entry = Entry { uid: Some(uid), phase: Some(Phase::Objects), ..created };
         match decide(&stack, &entry, &object, &BTreeSet::new()) {
             Pause::Stop { stop, restart } => {

@@ -7,7 +7,8 @@ use crate::truth::{Deadline, Second};
 use crate::world::{Event, World, second, time};
 use slipway_policy::failure::Failure;
 use slipway_policy::record::{
-    Admission, Applicant, Ending, Life, Operation, Outcome, Ticket, Timer, TimerKind, Turn, Verb,
+    AttemptOrder, Lifecycle, LockAdmission, LockApplicant, OperationEnding, OperationOutcome,
+    OperationRecord, Ticket, Timer, TimerKind, Verb,
 };
 
 impl World {
@@ -130,10 +131,10 @@ impl World {
     /// Simulates `slipway test`. It takes the lock and ends within one step, since nothing in
     /// between could touch the stack.
     fn test(&mut self) {
-        let (now, turn) = (time(self.now), Turn { step: 1, attempt: 1 });
+        let (now, turn) = (time(self.now), AttemptOrder { step: 1, attempt: 1 });
         let ticket = Ticket { requested: now, operation: self.new_id("test") };
-        let applicant = Applicant { ticket: ticket.clone(), turn, free_since: None };
-        if self.head.admits(&applicant, now) != Admission::Take {
+        let applicant = LockApplicant { ticket: ticket.clone(), turn, free_since: None };
+        if self.head.admits(&applicant, now) != LockAdmission::Take {
             return;
         }
         let state = |world: &Self| {
@@ -143,12 +144,12 @@ impl World {
         let (before, was_well) = (state(self), !self.head.needs_a_person(now));
         let is_free = self.open_flow().is_none();
         let operation =
-            Operation::new(&ticket, Verb::Test, &ticket.operation, "someone", now).into();
+            OperationRecord::new(&ticket, Verb::Test, &ticket.operation, "someone", now).into();
         if self.apply(Event::Locked { operation, turn, authority: None }).is_err() {
             return self.saw("a test was refused");
         }
-        let ending = Ending {
-            outcome: Outcome::Succeeded,
+        let ending = OperationEnding {
+            outcome: OperationOutcome::Succeeded,
             rollback_outcome: None,
             has_deleted: false,
             next_try: None,
@@ -166,8 +167,8 @@ impl World {
     /// begin a revision.
     fn try_to_adopt(&mut self) {
         let is_allowed = self.head.check_adoptable(&"namespace:old".parse().unwrap()).is_ok();
-        let stands =
-            self.head.revisions().live().is_some() || matches!(self.head.life(), Life::Held { .. });
+        let stands = self.head.revisions().live().is_some()
+            || matches!(self.head.life(), Lifecycle::Held { .. });
         self.require(Rule::Timers, !(is_allowed && stands), || {
             "a standing stack may be adopted over".to_owned()
         });
@@ -202,7 +203,7 @@ impl World {
         }
         // These are what `status` has shown to the person, who gives up on just that.
         let overdue = self.head.overdue(now).map(|timer| timer.id.clone());
-        let is_interrupted = self.head.outcome(now) == Outcome::Interrupted;
+        let is_interrupted = self.head.outcome(now) == OperationOutcome::Interrupted;
         let operation = self.head.last().map(|last| last.id.clone());
         self.apply(Event::Dismissed { operation, by: "someone".to_owned() }).unwrap();
         self.saw("a stack was dismissed");
@@ -236,7 +237,7 @@ impl World {
             // The command ends the operation through the record, in its workflow's place.
             flow.is_terminated = false;
             flow.started_timer = None;
-            flow.stage = Stage::Finish(Outcome::Cancelled);
+            flow.stage = Stage::Finish(OperationOutcome::Cancelled);
         } else if flow.is_embedded {
             let operation = flow.id.clone();
             self.apply(Event::CancelRequested { operation }).unwrap();

@@ -7,8 +7,8 @@ use crate::truth::{Condition, Deadline};
 use crate::world::{Event, World, second, time};
 use slipway_policy::failure::{Code, Failure};
 use slipway_policy::record::{
-    Direction, ExpiryChange, Extent, NewRevision, Notice, Outcome, Restoration, Revision,
-    RevisionOptions, RevisionState,
+    DeployDirection, ExpiryChange, NewRevision, Notice, OperationOutcome, Restoration, Revision,
+    RevisionOptions, RevisionState, WrittenExtent,
 };
 
 impl World {
@@ -52,7 +52,7 @@ impl World {
             }
             DeployStage::AnnounceWrites => {
                 self.fail_now_and_then(0.1)?;
-                self.apply(Event::Written(Extent::Partly))?;
+                self.apply(Event::Written(WrittenExtent::Partly))?;
                 self.truth.live = Some(deploy.release);
                 self.truth.live_has_dependency = deploy.has_dependency;
                 self.truth.is_past_hooks = false;
@@ -63,7 +63,7 @@ impl World {
                     self.fail_now_and_then(0.03)?;
                     self.cluster.write(part);
                 }
-                self.apply(Event::Written(Extent::Whole))?;
+                self.apply(Event::Written(WrittenExtent::Whole))?;
                 DeployStage::RollOut
             }
             DeployStage::RollOut => {
@@ -74,7 +74,7 @@ impl World {
                 self.require(Rule::Restore, is_running, || {
                     "the database is still stopped".to_owned()
                 });
-                return Ok(Stage::Finish(Outcome::Succeeded));
+                return Ok(Stage::Finish(OperationOutcome::Succeeded));
             }
         };
         Ok(Stage::Deploy(next))
@@ -137,14 +137,14 @@ impl World {
 
     fn revision(&self, flow: &Flow, deploy: Deploy) -> Revision {
         let bundle = deploy.release.digest.clone();
-        let direction = deploy.restores.map_or(Direction::Forward, |_| Direction::Back);
+        let direction = deploy.restores.map_or(DeployDirection::Forward, |_| DeployDirection::Back);
         Revision {
             number: 1,
             occasion: Some(self.head.occasion_of(&bundle, direction)),
             bundle,
             by: "someone".to_owned(),
             at: time(self.now),
-            outcome: Outcome::Running,
+            outcome: OperationOutcome::Running,
             state: RevisionState::Applying,
             written: None,
             operation: flow.id.clone(),

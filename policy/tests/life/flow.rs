@@ -8,8 +8,8 @@ use serde_json::Value;
 use slipway_policy::failure::{Code, Failure};
 use slipway_policy::identity::Digest;
 use slipway_policy::record::{
-    Admission, Applicant, Authority, Ending, Gate, Operation, Outcome, Terms, Ticket, Timer, Turn,
-    Verb,
+    AttemptOrder, LockAdmission, LockApplicant, MandateSource, MandateTerms, OpenGate,
+    OperationEnding, OperationOutcome, OperationRecord, Ticket, Timer, Verb,
 };
 
 const GATE_TIMEOUT: Second = 900;
@@ -52,7 +52,7 @@ pub enum Mode {
 pub enum Source {
     #[default]
     Nobody,
-    Person(Terms, Consent),
+    Person(MandateTerms, Consent),
     Retry {
         mandate: String,
         of: Option<ConsentId>,
@@ -72,7 +72,7 @@ pub enum Stage {
     AtGate { deadline: Second },
     Deploy(DeployStage),
     Teardown(TeardownStage),
-    Finish(Outcome),
+    Finish(OperationOutcome),
     Done,
 }
 
@@ -98,7 +98,7 @@ pub enum TeardownStage {
     Delete,
     Conclude,
     /// The activity's work is done, and Temporal has yet to hear of it.
-    Return(Outcome),
+    Return(OperationOutcome),
 }
 
 pub struct Flow {
@@ -110,7 +110,7 @@ pub struct Flow {
     pub requested: Second,
     /// The time until which the workflow sleeps, or has no worker.
     pub resumes: Second,
-    pub turn: Turn,
+    pub turn: AttemptOrder,
     /// The lock's epoch, while an attempt believes that it holds the lock.
     pub epoch: Option<u64>,
     pub consent: Option<ConsentId>,
@@ -135,7 +135,7 @@ impl Flow {
             stage,
             requested: now,
             resumes: now,
-            turn: Turn { step: 1, attempt: 1 },
+            turn: AttemptOrder { step: 1, attempt: 1 },
             epoch: None,
             consent: None,
             started_timer: None,
@@ -171,7 +171,7 @@ impl Flow {
     }
 
     pub fn next_activity(&mut self) -> Stage {
-        self.turn = Turn { step: self.turn.step + 1, attempt: 1 };
+        self.turn = AttemptOrder { step: self.turn.step + 1, attempt: 1 };
         Stage::Lock
     }
 
@@ -192,10 +192,10 @@ impl World {
         flow.stage = match self.run_stage(flow) {
             Ok(next) => next,
             Err(failure) => Stage::Finish(match failure.code {
-                Code::Cancelled => Outcome::Cancelled,
-                Code::Superseded => Outcome::Superseded,
-                Code::Blocked => Outcome::Blocked,
-                _ => Outcome::Failed,
+                Code::Cancelled => OperationOutcome::Cancelled,
+                Code::Superseded => OperationOutcome::Superseded,
+                Code::Blocked => OperationOutcome::Blocked,
+                _ => OperationOutcome::Failed,
             }),
         };
     }
@@ -235,34 +235,37 @@ impl World {
             return Ok(Stage::Done);
         }
         let ticket = Ticket { requested: time(flow.requested), operation: flow.id.clone() };
-        let applicant = Applicant { ticket, turn: flow.turn, free_since: Some(time(flow.resumes)) };
+        let applicant =
+            LockApplicant { ticket, turn: flow.turn, free_since: Some(time(flow.resumes)) };
         match self.head.admits(&applicant, time(self.now)) {
-            Admission::Take => {}
-            Admission::Wait | Admission::Yield => {
+            LockAdmission::Take => {}
+            LockAdmission::Wait | LockAdmission::Yield => {
                 self.apply(Event::Queued(applicant.ticket))?;
                 return Ok(Stage::Lock);
             }
-            Admission::Late if flow.timer().is_some() => {
+            LockAdmission::Late if flow.timer().is_some() => {
                 flow.requested = self.now;
                 return Ok(Stage::Lock);
             }
-            Admission::Cancelled => return Err(Failure::cancelled()),
-            Admission::Late | Admission::Superseded | Admission::Overtaken => {
+            LockAdmission::Cancelled => return Err(Failure::cancelled()),
+            LockAdmission::Late | LockAdmission::Superseded | LockAdmission::Overtaken => {
                 return Err(Code::Superseded.because("another operation has run"));
             }
         }
         let verb = if flow.is_teardown() { Verb::Teardown } else { Verb::Deploy };
         let mut operation =
-            Operation::new(&applicant.ticket, verb, &flow.id, "someone", time(self.now));
+            OperationRecord::new(&applicant.ticket, verb, &flow.id, "someone", time(self.now));
         operation.request.clone_from(&flow.request);
         if let Some(Request::Deploy(deploy)) = &flow.request {
             operation.bundle = Some(deploy.release.digest.clone());
         }
         let authority = match flow.source.clone() {
             Source::Nobody => None,
-            Source::Person(terms, _) => Some(Authority::Person { by: "someone".to_owned(), terms }),
-            Source::Retry { mandate, .. } => Some(Authority::Retry { mandate, listed: None }),
-            Source::Timer(id) => Some(Authority::Timer { id, listed: None }),
+            Source::Person(terms, _) => {
+                Some(MandateSource::Person { by: "someone".to_owned(), terms })
+            }
+            Source::Retry { mandate, .. } => Some(MandateSource::Retry { mandate, listed: None }),
+            Source::Timer(id) => Some(MandateSource::Timer { id, listed: None }),
         };
         let locked = Event::Locked { operation: Box::new(operation), turn: flow.turn, authority };
         match self.apply(locked) {
@@ -310,7 +313,7 @@ impl World {
 
     pub fn open_gate(&mut self, flow: &mut Flow, list: Digest) -> Result<Stage, Failure> {
         let deadline = self.now + GATE_TIMEOUT;
-        let gate = Gate { list, deadline: Some(time(deadline)) };
+        let gate = OpenGate { list, deadline: Some(time(deadline)) };
         self.apply(Event::GateOpened { gate, report: Box::new(()) })?;
         flow.epoch = None;
         flow.resumes = self.now + self.rng.i64(0..GATE_TIMEOUT + 100);
@@ -320,18 +323,18 @@ impl World {
     fn answer_gate(&mut self, flow: &mut Flow, deadline: Second) -> Stage {
         if flow.resumes > deadline || self.chance(0.3) {
             self.saw("a gate was rejected or expired");
-            return Stage::Finish(Outcome::Failed);
+            return Stage::Finish(OperationOutcome::Failed);
         }
         self.saw("a gate was approved");
         flow.next_activity()
     }
 
-    fn finish(&mut self, flow: &mut Flow, outcome: Outcome) -> Stage {
+    fn finish(&mut self, flow: &mut Flow, outcome: OperationOutcome) -> Stage {
         if !self.head.is_open_for(&flow.id) {
             return Stage::Done;
         }
         let next_try = flow.started_timer.clone().filter(|_| !flow.is_hold());
-        let ending = Ending {
+        let ending = OperationEnding {
             outcome,
             rollback_outcome: None,
             has_deleted: flow.has_deleted,
@@ -346,9 +349,9 @@ impl World {
             truth.drop_timer(timer);
         }
         // A dismissal is of what the person saw, and not of how the operation went on to fail.
-        truth.is_dismissed &= outcome == Outcome::Cancelled;
+        truth.is_dismissed &= outcome == OperationOutcome::Cancelled;
         if let Some(consent) = flow.consent {
-            if outcome == Outcome::Cancelled {
+            if outcome == OperationOutcome::Cancelled {
                 truth.withdraw(consent);
             }
             if let Some(timer) = next_try

@@ -5,7 +5,7 @@ use crate::release::{Part, Release};
 use crate::truth::{Condition, ConsentId, Deadline, Second};
 use crate::world::{World, second, time};
 use slipway_policy::identity::Digest;
-use slipway_policy::record::{Outcome, TimerKind};
+use slipway_policy::record::{OperationOutcome, TimerKind};
 
 /// A span after which every lock, gate and timer has run out.
 const MUCH_LATER: Second = 100_000;
@@ -179,8 +179,11 @@ impl World {
         }
     }
 
-    pub fn check_ending(&mut self, flow: &Flow, outcome: Outcome) {
-        if matches!(outcome, Outcome::Failed | Outcome::Blocked | Outcome::Retained) {
+    pub fn check_ending(&mut self, flow: &Flow, outcome: OperationOutcome) {
+        if matches!(
+            outcome,
+            OperationOutcome::Failed | OperationOutcome::Blocked | OperationOutcome::Retained
+        ) {
             let is_listed = self.head.needs_a_person(time(self.now));
             self.require(Rule::NoLimbo, is_listed, || {
                 format!("{} is {outcome}, and not listed", flow.id)

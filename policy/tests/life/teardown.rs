@@ -9,13 +9,15 @@ use crate::truth::{Backup, Consent, Deadline, Second, Shown};
 use crate::world::{Event, World, second, time};
 use slipway_policy::failure::{Code, Failure};
 use slipway_policy::hook::{
-    Due, HookRun, Moment, Next, Occasion, Point, Remains, RunState, Schedule,
+    DeleteHookContext, HookOperation, HookPhase, HookPoint, HookRun, HookSchedule, Next, RunState,
+    ScheduledHook,
 };
 use slipway_policy::identity::Digest;
 use slipway_policy::inventory::ObjectRef;
 use slipway_policy::item::Action;
 use slipway_policy::record::{
-    ApprovalList, Intent, Ledger, ListedLine, Outcome, Scope, Terms, TimerVerdict,
+    ApprovalLine, ApprovalList, Intent, Ledger, MandateScope, MandateTerms, OperationOutcome,
+    TimerVerdict,
 };
 use std::collections::BTreeSet;
 
@@ -28,8 +30,8 @@ impl Flow {
     }
 }
 
-fn backup_of<'s, 'a>(schedule: &'s Schedule<'a>) -> &'s Due<'a> {
-    schedule.until(Point::end_of(Moment::Before)).next().unwrap()
+fn backup_of<'s, 'a>(schedule: &'s HookSchedule<'a>) -> &'s ScheduledHook<'a> {
+    schedule.until(HookPoint::end_of(HookPhase::Before)).next().unwrap()
 }
 
 impl World {
@@ -37,20 +39,21 @@ impl World {
     /// unseen.
     pub fn agree(&mut self, teardown: Teardown, is_previewed: bool) -> Source {
         let Teardown { keep_crds, no_hooks, .. } = teardown;
-        let mut terms = Terms { keep_crds, no_hooks, ..Terms::default() };
+        let mut terms = MandateTerms { keep_crds, no_hooks, ..MandateTerms::default() };
         let mut consent = Consent { keep_crds, no_hooks, ..Consent::default() };
         if is_previewed {
             let hooks_of = self.release_with_hooks(&terms).map(|release| release.digest.clone());
-            let mut lines = vec![ListedLine::Hooks { hooks_of: Vec::from_iter(hooks_of.clone()) }];
+            let mut lines =
+                vec![ApprovalLine::Hooks { hooks_of: Vec::from_iter(hooks_of.clone()) }];
             for (part, uid) in &self.cluster.objects {
-                lines.push(ListedLine::Object(ObjectRef {
+                lines.push(ApprovalLine::Object(ObjectRef {
                     key: part.key().clone(),
                     uid: uid.to_string(),
                 }));
             }
             let list = Digest::of(self.new_id("list").as_bytes());
             self.lists.insert(list.clone(), ApprovalList(lines));
-            terms.scope = Scope::Listed(list);
+            terms.scope = MandateScope::Listed(list);
             let uids = self.cluster.objects.values().copied().collect();
             consent.shown = Some(Shown { uids, hooks_of });
         }
@@ -102,7 +105,9 @@ impl World {
         self.head.check_unprotected(A_TEARDOWN)?;
         let is_disown =
             matches!(flow.request, Some(Request::Teardown(it)) if it.mode == Mode::Disown);
-        Ok(is_disown || self.head.is_open_for(&flow.id) || !self.head.is_kept(time(self.now)))
+        Ok(is_disown
+            || self.head.is_open_for(&flow.id)
+            || !self.head.is_within_retention(time(self.now)))
     }
 
     pub fn tear_down(&mut self, flow: &mut Flow, stage: TeardownStage) -> Result<Stage, Failure> {
@@ -143,11 +148,11 @@ impl World {
         self.head.check_may_delete(A_TEARDOWN)
     }
 
-    fn terms(&self) -> Terms {
+    fn terms(&self) -> MandateTerms {
         self.head.mandate().map(|mandate| mandate.terms.clone()).unwrap_or_default()
     }
 
-    fn release_with_hooks(&self, terms: &Terms) -> Option<&'static Release> {
+    fn release_with_hooks(&self, terms: &MandateTerms) -> Option<&'static Release> {
         let revision = self.head.revisions().with_delete_hooks().filter(|_| !terms.no_hooks)?;
         Some(Release::of(&revision.bundle))
     }
@@ -163,7 +168,7 @@ impl World {
                 TeardownStage::LetGo
             }
             // Another stack depends on this one.
-            _ if self.chance(0.1) => TeardownStage::Return(Outcome::Blocked),
+            _ if self.chance(0.1) => TeardownStage::Return(OperationOutcome::Blocked),
             Mode::Gated => {
                 flow.source = self.agree(teardown, true);
                 let Source::Person(terms, _) = &flow.source else { panic!("a person agrees") };
@@ -199,7 +204,7 @@ impl World {
                 self.truth.hold = Some(deadline);
             }
         }
-        Ok(TeardownStage::Return(Outcome::Held))
+        Ok(TeardownStage::Return(OperationOutcome::Held))
     }
 
     fn begin_teardown(&mut self, flow: &Flow) -> Result<(), Failure> {
@@ -221,9 +226,9 @@ impl World {
         let Some(release) = self.release_with_hooks(&terms) else {
             return Ok(TeardownStage::AnnounceDeletes);
         };
-        let schedule = Schedule::new(&release.bundle.hooks, Occasion::Delete);
+        let schedule = HookSchedule::new(&release.bundle.hooks, HookOperation::Delete);
         let due = backup_of(&schedule);
-        let log = self.head.hooks().about(&release.digest, Occasion::Delete);
+        let log = self.head.hooks().about(&release.digest, HookOperation::Delete);
         let next = log.next(due, &flow.id);
         if next == Next::Skip {
             return Ok(TeardownStage::AnnounceDeletes);
@@ -232,7 +237,7 @@ impl World {
         let absent = BTreeSet::from_iter(missing.map(|part| part.key().clone()));
         let written = self.head.revisions().with_delete_hooks().unwrap().written;
         let is_mid_upgrade = self.head.revisions().is_mid_upgrade();
-        if (Remains { bundle: &release.bundle, written, is_mid_upgrade, absent: &absent })
+        if (DeleteHookContext { bundle: &release.bundle, written, is_mid_upgrade, absent: &absent })
             .reason_to_skip(due)
             .is_some()
         {
@@ -249,13 +254,13 @@ impl World {
         self.fence()?;
         // The hook's pod is refused, and a person must decide.
         if is_mid_upgrade && !self.cluster.has(Part::Account) {
-            return Ok(TeardownStage::Return(Outcome::Blocked));
+            return Ok(TeardownStage::Return(OperationOutcome::Blocked));
         }
         if self.cluster.restart_workloads() {
             self.saw("a hook followed a hold");
         }
         match next {
-            Next::GiveUp => return Ok(TeardownStage::Return(Outcome::Blocked)),
+            Next::GiveUp => return Ok(TeardownStage::Return(OperationOutcome::Blocked)),
             Next::Start => {
                 let consent = flow.consent.unwrap();
                 self.check_hook(consent, release);
@@ -271,7 +276,7 @@ impl World {
         let release = self.release_with_hooks(&self.terms()).unwrap();
         if self.chance(0.25) {
             self.record_hook(flow, release, RunState::Failed { uid: None })?;
-            return Ok(TeardownStage::Return(Outcome::Blocked));
+            return Ok(TeardownStage::Return(OperationOutcome::Blocked));
         }
         self.record_hook(flow, release, RunState::Succeeded)?;
         self.truth.backup.as_mut().unwrap().is_done = true;
@@ -285,7 +290,7 @@ impl World {
         state: RunState,
     ) -> Result<(), Failure> {
         let object = release.bundle.hooks[0].key.clone();
-        let mut log = self.head.hooks().about(&release.digest, Occasion::Delete);
+        let mut log = self.head.hooks().about(&release.digest, HookOperation::Delete);
         log.put(HookRun { index: 0, object, operation: flow.id.clone(), state });
         self.apply(Event::HooksAdvanced(log)).map(drop)
     }
@@ -323,7 +328,8 @@ impl World {
         if flow.has_deleted && !self.cluster.objects.is_empty() {
             self.apply(Event::ObjectsDeleted)?;
         }
-        Ok(next.map_or(TeardownStage::Conclude, |_| TeardownStage::Return(Outcome::Blocked)))
+        Ok(next
+            .map_or(TeardownStage::Conclude, |_| TeardownStage::Return(OperationOutcome::Blocked)))
     }
 
     fn conclude(&mut self) -> Result<Stage, Failure> {
@@ -335,7 +341,8 @@ impl World {
         let kept_until = is_empty.then(|| time(self.now + RECORDS_KEPT_FOR));
         self.apply(Event::TeardownEnded { kept_until })?;
         self.truth.end_teardown();
-        let outcome = if is_empty { Outcome::Succeeded } else { Outcome::Retained };
+        let outcome =
+            if is_empty { OperationOutcome::Succeeded } else { OperationOutcome::Retained };
         Ok(Stage::Teardown(TeardownStage::Return(outcome)))
     }
 
@@ -348,8 +355,8 @@ impl World {
     }
 
     /// Starts the timer of a next try, if the teardown has work left and is to keep trying.
-    fn end(&mut self, flow: &mut Flow, teardown: Teardown, outcome: Outcome) -> Stage {
-        if matches!(outcome, Outcome::Blocked | Outcome::Retained)
+    fn end(&mut self, flow: &mut Flow, teardown: Teardown, outcome: OperationOutcome) -> Stage {
+        if matches!(outcome, OperationOutcome::Blocked | OperationOutcome::Retained)
             && teardown.keeps_trying
             && flow.consent.is_some()
             && !flow.is_hold()

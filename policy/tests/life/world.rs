@@ -9,7 +9,9 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use slipway_policy::failure::Failure;
 use slipway_policy::identity::Digest;
-use slipway_policy::record::{ApprovalList, Effects, Head, InventoryState, StackEvent, Timer};
+use slipway_policy::record::{
+    ApprovalList, Head, InventoryState, StackEvent, Timer, TransitionEffects,
+};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub type Event = StackEvent<Request, ()>;
@@ -86,7 +88,7 @@ impl World {
         format!("{stem}-{}", self.last_id)
     }
 
-    pub fn apply(&mut self, event: Event) -> Result<Effects, Failure> {
+    pub fn apply(&mut self, event: Event) -> Result<TransitionEffects, Failure> {
         let effects = self.head.transition(event, time(self.now))?;
         self.spent.extend(effects.spent_timers.iter().cloned());
         if let Some(displaced) = &effects.displaced_gate {

@@ -2,22 +2,22 @@
 
 use crate::support::seeded;
 use proptest::prelude::*;
-use slipway_policy::batch::{Graph, Member, Standing, Standing::*};
+use slipway_policy::batch::{GraphMember, StackGraph, StackProgress, StackProgress::*};
 
 /// Each is `NAME[@CONTEXT] [DEPENDENCY]...`.
-fn graph(written: &[impl AsRef<str>]) -> Result<Graph, String> {
-    fn member((entry, text): (usize, &str)) -> Member<'_> {
+fn graph(written: &[impl AsRef<str>]) -> Result<StackGraph, String> {
+    fn member((entry, text): (usize, &str)) -> GraphMember<'_> {
         let mut words = text.split_whitespace();
         let id = words.next().unwrap();
         let (name, context) = id.split_once('@').map_or((id, None), |(a, b)| (a, Some(b)));
-        Member { entry, name, context, depends_on: words.collect() }
+        GraphMember { entry, name, context, depends_on: words.collect() }
     }
-    Graph::new(&written.iter().map(AsRef::as_ref).enumerate().map(member).collect::<Vec<_>>())
+    StackGraph::new(&written.iter().map(AsRef::as_ref).enumerate().map(member).collect::<Vec<_>>())
 }
 
 fn next_to_start(
-    graph: &Graph,
-    standings: &[Standing],
+    graph: &StackGraph,
+    standings: &[StackProgress],
     most: usize,
     budget: usize,
 ) -> Option<usize> {
@@ -25,7 +25,7 @@ fn next_to_start(
 }
 
 /// The order in which the stacks start, one at a time, if all succeed.
-fn order(graph: &Graph, count: usize) -> Vec<usize> {
+fn order(graph: &StackGraph, count: usize) -> Vec<usize> {
     let mut standings = vec![Pending; count];
     let start = || next_to_start(graph, &standings, 1, 0).inspect(|at| standings[*at] = Succeeded);
     std::iter::from_fn(start).collect()
@@ -47,13 +47,13 @@ fn a_bad_batch_is_refused() {
 fn a_dependency_is_the_one_in_the_same_context_or_else_all() {
     let graph = graph(&["web@x db", "report@z db", "db@x", "db@y"]).unwrap();
     assert_eq!(order(&graph, 4), [2, 0, 3, 1]);
-    assert_eq!(order(&graph.flattened(), 4), [0, 1, 2, 3]);
+    assert_eq!(order(&graph.without_dependencies(), 4), [0, 1, 2, 3]);
 }
 
 #[test]
 fn concurrency_and_failures_hold_stacks_back() {
     let graph = graph(&["a", "b a", "c"]).unwrap();
-    let next = |first: Standing, most, failures| {
+    let next = |first: StackProgress, most, failures| {
         next_to_start(&graph, &[first, Pending, Pending], most, failures)
     };
     assert_eq!(next(Running, 1, 0), None);

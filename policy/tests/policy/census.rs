@@ -13,7 +13,10 @@ fn place(context: &str) -> RecordPlace {
 /// A context, its API server if that answers, and the batch's stacks there.
 type Site<'a> = (&'a str, Option<&'a str>, Vec<&'a str>);
 
-fn survey((context, server, stacks): &Site<'_>, named: &[KnownPlace]) -> Result<Survey, String> {
+fn survey(
+    (context, server, stacks): &Site<'_>,
+    named: &[KnownPlace],
+) -> Result<RecordNamespaceSurvey, String> {
     let server = server.ok_or("out of reach")?;
     let recorded = |name: &&str| RecordedStack {
         name: name.parse().unwrap(),
@@ -25,7 +28,7 @@ fn survey((context, server, stacks): &Site<'_>, named: &[KnownPlace]) -> Result<
         teardown: Default::default(),
         read_at: at(0),
     };
-    Ok(Survey {
+    Ok(RecordNamespaceSurvey {
         context: (*context).to_owned(),
         record_namespace: "records".parse().unwrap(),
         server: server.to_owned(),
@@ -40,10 +43,10 @@ fn listed(context: &str, name: &str) -> ListedStack {
 }
 
 /// Every record names each of `sites`, with a server that has the context's name.
-fn take_census(listed: Vec<ListedStack>, sites: &[Site<'_>]) -> Findings {
+fn take_census(listed: Vec<ListedStack>, sites: &[Site<'_>]) -> DroppedStackFindings {
     let known = |site: &Site<'_>| KnownPlace { place: place(site.0), server: site.0.to_owned() };
     let named: Vec<_> = sites.iter().map(known).collect();
-    let mut census = Census::new(listed, true);
+    let mut census = DroppedStackSearch::new(listed, true);
     while let places = census.next_places()
         && !places.is_empty()
     {
@@ -55,7 +58,7 @@ fn take_census(listed: Vec<ListedStack>, sites: &[Site<'_>]) -> Findings {
     census.finish()
 }
 
-fn dropped(findings: &Findings) -> Vec<&str> {
+fn dropped(findings: &DroppedStackFindings) -> Vec<&str> {
     findings.dropped.iter().map(|(_, stack)| stack.record_uid.as_str()).collect()
 }
 

@@ -1,6 +1,6 @@
 //! Tests the parsing of chart references and versions.
 
-use slipway_policy::chart::{ChartRef, is_exact};
+use slipway_policy::chart::{ChartRef, is_exact_version};
 
 #[test]
 fn a_reference_is_told_by_its_form() {
@@ -20,7 +20,7 @@ fn a_reference_is_told_by_its_form() {
 #[test]
 fn a_version_is_told_from_a_range() {
     assert_eq!(
-        ["1.2.3", "v1.2.3", "1.2", "1.2.x", "^1.2.3"].map(is_exact),
+        ["1.2.3", "v1.2.3", "1.2", "1.2.x", "^1.2.3"].map(is_exact_version),
         [true, true, false, false, false]
     );
 }

@@ -1,10 +1,10 @@
 //! Tests how the commit and the repository are read from a CI job's variables.
 
-use slipway_policy::record::Checkout;
+use slipway_policy::record::SourceCommit;
 
 fn of_ci(variables: &[(&str, &str)]) -> [Option<String>; 2] {
     let variable = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
-    let Checkout { commit, repository } = Checkout::of_ci(variable);
+    let SourceCommit { commit, repository } = SourceCommit::of_ci(variable);
     [commit, repository]
 }
 

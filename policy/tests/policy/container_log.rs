@@ -25,7 +25,7 @@ proptest! {
         let (mut follower, mut next) = (LogFollower::default(), 0);
         for end in &ends {
             let mut snapshot = [log("job", 0..*end)];
-            keep_ends(&mut snapshot, bytes);
+            keep_tails(&mut snapshot, bytes);
             let updates = follower.updates(&snapshot[0]);
             prop_assert!(matches!(updates.last(), None | Some(LogUpdate::Line(_))));
             for update in updates {
@@ -46,7 +46,7 @@ proptest! {
 #[test]
 fn a_chatty_container_does_not_push_out_a_quiet_one() {
     let mut logs = [log("chatty", 0..10_000), log("quiet", 0..5)];
-    keep_ends(&mut logs, 1000);
+    keep_tails(&mut logs, 1000);
     assert_eq!(logs, [log("chatty", 9860..10_000), log("quiet", 0..5)]);
 }
 

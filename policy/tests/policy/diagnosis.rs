@@ -115,12 +115,12 @@ fn the_evidence_gives_the_cause_once_in_the_clusters_words() {
 #[test]
 fn the_log_to_read_is_the_crashed_runs() {
     for (case, second, expected) in [
-        ("oom", 5, ("app", Run::Current, 1)),
-        ("oom", 16, ("app", Run::Previous, 1)),
-        ("recovers", 5, ("app", Run::Previous, 0)),
-        ("init-crash", 5, ("migrate", Run::Current, 1)),
-        ("job-sidecar", 0, ("proxy", Run::Previous, 0)),
-        ("job-failed", 5, ("app", Run::Current, 0)),
+        ("oom", 5, ("app", ContainerRun::Current, 1)),
+        ("oom", 16, ("app", ContainerRun::Previous, 1)),
+        ("recovers", 5, ("app", ContainerRun::Previous, 0)),
+        ("init-crash", 5, ("migrate", ContainerRun::Current, 1)),
+        ("job-sidecar", 0, ("proxy", ContainerRun::Previous, 0)),
+        ("job-failed", 5, ("app", ContainerRun::Current, 0)),
     ] {
         let looks = Replay::of(case).play();
         let logs = &looks.0[second].trouble.as_ref().unwrap().logs;
@@ -151,13 +151,13 @@ fn a_daemon_sets_failure_names_each_node() {
     second.set(&["spec", "nodeName"], "other");
     nearby.push(&second);
     let now = crate::support::at(0);
-    let look = Observer::default().observe(&Scene {
+    let look = WorkloadObserver::default().observe(&DiagnosisInput {
         workload,
         nearby: &nearby,
         present: &|_| false,
         now,
         wait_began: now,
-        others: Others::Still,
+        others: PeerProgress::Still,
         has_running_job: false,
         limits: &replay.limits,
         fatal: &[],
@@ -225,17 +225,17 @@ fn a_crash_loop_gets_one_more_run_once_the_other_workloads_are_up() {
 #[test]
 fn another_loop_with_a_try_left_puts_the_verdict_off_but_earns_no_further_run() {
     let mut replay = Replay::of("crash");
-    replay.others = Others::Undecided;
+    replay.others = PeerProgress::Undecided;
     replay.alone_from = 30;
     assert_eq!(replay.play().doomed_at(), Some(30));
 
     // Alone from second 13, it has the run that begins at second 34.
-    replay.others = Others::Progressing;
+    replay.others = PeerProgress::Progressing;
     replay.alone_from = 13;
     let looks = replay.play();
     assert_eq!(
         [30, 40].map(|second| looks.0[second].to_others),
-        [Others::Undecided, Others::Still]
+        [PeerProgress::Undecided, PeerProgress::Still]
     );
 }
 
@@ -397,7 +397,7 @@ fn only_a_one_shots_logs_are_streamed() {
     ] {
         let replay = Replay::of(case);
         let (workload, nearby) = replay.state(second);
-        let logs = streamable(workload, &nearby);
+        let logs = streamable_logs(workload, &nearby);
         assert_eq!(logs.iter().map(|log| &log.container).collect::<Vec<_>>(), expected, "{case}");
     }
 }

@@ -3,7 +3,7 @@
 use crate::ordering::bundle;
 use crate::support::object;
 use serde_json::json;
-use slipway_policy::apply::excuse::awaited;
+use slipway_policy::apply::excuse::may_lift_refusal;
 use slipway_policy::refusal::Refusal;
 
 #[test]
@@ -19,7 +19,7 @@ fn a_webhook_that_misses_an_object_of_the_bundle_is_asked_again_once_that_is_the
         let message = format!("admission webhook \"check\" denied the request: {cause}");
         let refusal =
             Refusal::from_response(400, json!({"message": message}).to_string().as_bytes());
-        let awaited = awaited(&objects[0], &refusal, &bundle, &keys.each_ref());
+        let awaited = may_lift_refusal(&objects[0], &refusal, &bundle, &keys.each_ref());
         assert_eq!(
             awaited.iter().map(ToString::to_string).collect::<Vec<_>>(),
             expected,

@@ -36,13 +36,13 @@ fn with(mut status: Value, field: &str, value: impl Into<Value>) -> Value {
 }
 
 /// The state, a `?` if it must last, and the word.
-fn brief(verdict: &Verdict) -> String {
+fn brief(verdict: &HealthVerdict) -> String {
     let doubt = if verdict.certainty == Certainty::IfItLasts { "?" } else { "" };
     format!("{}{doubt} {}", verdict.state, verdict.word)
 }
 
-fn verdict(object: &Object) -> Verdict {
-    assess(object, &Rules::default(), &Facts::default())
+fn verdict(object: &Object) -> HealthVerdict {
+    assess(object, &ReadinessRules::default(), &HealthFacts::default())
 }
 
 #[track_caller]
@@ -195,12 +195,17 @@ fn other_built_in_kinds() {
 fn a_claim_is_held_only_until_a_pod_uses_it() {
     let mut claim = object("v1", "PersistentVolumeClaim", json!({}), json!({"phase": "Pending"}));
     let state = |claim: &Object, binding| {
-        assess(claim, &Rules::default(), &Facts { binding, ..Facts::default() }).state
+        assess(
+            claim,
+            &ReadinessRules::default(),
+            &HealthFacts { binding, ..HealthFacts::default() },
+        )
+        .state
     };
-    assert_eq!(state(&claim, VolumeBinding::Immediate), State::Progressing);
-    assert_eq!(state(&claim, VolumeBinding::WaitForFirstConsumer), State::Held);
+    assert_eq!(state(&claim, VolumeBinding::Immediate), HealthState::Progressing);
+    assert_eq!(state(&claim, VolumeBinding::WaitForFirstConsumer), HealthState::Held);
     claim.set(&["metadata", "annotations", "volume.kubernetes.io/selected-node"], "a");
-    assert_eq!(state(&claim, VolumeBinding::WaitForFirstConsumer), State::Progressing);
+    assert_eq!(state(&claim, VolumeBinding::WaitForFirstConsumer), HealthState::Progressing);
 }
 
 #[test]
@@ -263,9 +268,10 @@ fn a_silent_object_is_judged_by_its_schema() {
         let crd = Object(
             json!({"spec": {"versions": [{"name": "v1", "schema": {"openAPIV3Schema": schema}}]}}),
         );
-        let facts = Facts { promise: StatusPromise::of_crd(&crd, "v1"), ..Facts::default() };
+        let facts =
+            HealthFacts { promise: StatusSchema::of_crd(&crd, "v1"), ..HealthFacts::default() };
         assert_eq!(
-            brief(&assess(&widget(Value::Null), &Rules::default(), &facts)),
+            brief(&assess(&widget(Value::Null), &ReadinessRules::default(), &facts)),
             expected,
             "{schema}"
         );
@@ -435,7 +441,7 @@ fn kro_definitions() {
     ] {
         let rgd = rgd(&[&format!("GraphAccepted=False/InvalidResourceGraph@2: {message}")]);
         assert_eq!(
-            (brief(&verdict(&rgd)).as_str(), rgd_may_mend(&rgd)),
+            (brief(&verdict(&rgd)).as_str(), rgd_may_recover(&rgd)),
             (expected, may_mend),
             "{message}"
         );
@@ -479,16 +485,19 @@ fn a_users_rule_wins_and_survives_json() {
         failed = [{ condition = "Painted", status = false, reason = "NoPaint" }]
         fatal = [{ contains = "no licence", advice = "buy one" }]
     "#;
-    let rule: Rule = toml::from_str(written).unwrap();
-    assert_eq!(serde_json::from_value::<Rule>(serde_json::to_value(&rule).unwrap()).unwrap(), rule);
-    let rules = Rules::with(vec![rule]);
+    let rule: ReadinessRule = toml::from_str(written).unwrap();
+    assert_eq!(
+        serde_json::from_value::<ReadinessRule>(serde_json::to_value(&rule).unwrap()).unwrap(),
+        rule
+    );
+    let rules = ReadinessRules::with(vec![rule]);
     for (status, expected) in [
         (json!({"colour": "blue"}), "ready READY"),
         (json!({"colour": "blue", "observedGeneration": 1}), "progressing PROGRESSING"),
         (conditions(&["Ready=True"]), "progressing PROGRESSING"),
         (conditions(&["Painted=False/NoPaint"]), "failed NoPaint"),
     ] {
-        assert_eq!(brief(&assess(&widget(status), &rules, &Facts::default())), expected);
+        assert_eq!(brief(&assess(&widget(status), &rules, &HealthFacts::default())), expected);
     }
     assert_eq!(rules.fatal_messages(&GroupKind::new("example.com", "Widget"))[0].advice, "buy one");
 }
@@ -497,9 +506,9 @@ fn a_users_rule_wins_and_survives_json() {
 fn a_rule_with_only_fatal_messages_changes_no_verdict() {
     let rule =
         json!({"group": "apps", "kind": "Deployment", "fatal": [{"contains": "x", "advice": "y"}]});
-    let rules = Rules::with(vec![serde_json::from_value(rule).unwrap()]);
+    let rules = ReadinessRules::with(vec![serde_json::from_value(rule).unwrap()]);
     let deployment = object("apps/v1", "Deployment", json!({}), replicas(1, 1, 0));
-    assert_eq!(assess(&deployment, &rules, &Facts::default()), verdict(&deployment));
+    assert_eq!(assess(&deployment, &rules, &HealthFacts::default()), verdict(&deployment));
 }
 
 #[test]
@@ -517,7 +526,7 @@ fn a_malformed_rule_says_what_is_wrong() {
         (ready(json!({"condition": "Ready", "value": "True"})), "go with `path`"),
         (ready(json!({"path": "status.items[0]"})), "is not a path"),
     ] {
-        let error = serde_json::from_value::<Rule>(rule).unwrap_err().to_string();
+        let error = serde_json::from_value::<ReadinessRule>(rule).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
     }
 }
@@ -528,9 +537,9 @@ fn what_needs_no_waiting() {
     let rule =
         serde_json::from_value(json!({"kind": "ConfigMap", "ready": [{"path": "data.done"}]}))
             .unwrap();
-    assert!(!has_readiness(&config_map, &Rules::default()));
-    assert!(has_readiness(&config_map, &Rules::with(vec![rule])));
-    assert!(has_readiness(&GroupKind::new("batch", "Job"), &Rules::default()));
+    assert!(!has_readiness(&config_map, &ReadinessRules::default()));
+    assert!(has_readiness(&config_map, &ReadinessRules::with(vec![rule])));
+    assert!(has_readiness(&GroupKind::new("batch", "Job"), &ReadinessRules::default()));
     let mut object = widget(Value::Null);
     assert!(is_waited_for(&object));
     object.set(&["metadata", "annotations", WAIT_ANNOTATION], "false");

@@ -3,15 +3,17 @@
 use crate::ordering::bundle;
 use crate::support::{bare, object};
 use serde_json::json;
-use slipway_policy::hook::{Moment, Occasion, Point, Remains, Schedule, SkipReason, to_look_for};
+use slipway_policy::hook::{
+    DeleteHookContext, HookOperation, HookPhase, HookPoint, HookSchedule, SkipReason, keys_to_read,
+};
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::object::Object;
-use slipway_policy::record::Extent;
+use slipway_policy::record::WrittenExtent;
 
 const ACCOUNT: &str = "ServiceAccount/shop/backup";
 const PASSWORD: &str = "Secret/shop/password";
 const DATABASE: &str = "Deployment/shop/database";
-const WHOLE: Option<Extent> = Some(Extent::Whole);
+const WHOLE: Option<WrittenExtent> = Some(WrittenExtent::Whole);
 
 fn key(id: &str) -> ObjectKey {
     bare(id).key()
@@ -32,16 +34,17 @@ fn stack(event: &str) -> [Object; 4] {
     [backup(event), bare(ACCOUNT), bare(PASSWORD), bare(DATABASE)]
 }
 
-/// Judges the backup among `objects`. Only what `to_look_for` names is found to be absent.
-fn reason(objects: &[Object], written: Option<Extent>, gone: &[&str]) -> Option<SkipReason> {
+/// Judges the backup among `objects`. Only what `keys_to_read` names is found to be absent.
+fn reason(objects: &[Object], written: Option<WrittenExtent>, gone: &[&str]) -> Option<SkipReason> {
     let bundle = bundle(objects);
-    let schedule = Schedule::new(&bundle.hooks, Occasion::Delete);
-    let mut all = schedule.until(Point::end_of(Moment::After));
+    let schedule = HookSchedule::new(&bundle.hooks, HookOperation::Delete);
+    let mut all = schedule.until(HookPoint::end_of(HookPhase::After));
     let due = all.find(|due| due.hook.key == key("Pod/shop/backup")).unwrap();
-    let mut absent = to_look_for(&bundle, &[due]);
+    let mut absent = keys_to_read(&bundle, &[due]);
     absent.retain(|it| gone.iter().any(|id| key(id) == *it));
-    let remains = Remains { bundle: &bundle, written, is_mid_upgrade: false, absent: &absent };
-    let of_upgrade = Remains { is_mid_upgrade: true, ..remains }.reason_to_skip(due);
+    let remains =
+        DeleteHookContext { bundle: &bundle, written, is_mid_upgrade: false, absent: &absent };
+    let of_upgrade = DeleteHookContext { is_mid_upgrade: true, ..remains }.reason_to_skip(due);
     assert!(!matches!(of_upgrade, Some(SkipReason::Missing(_))), "its data may all be there");
     remains.reason_to_skip(due)
 }
@@ -61,7 +64,7 @@ fn a_missing_secret_excuses_a_hook_only_if_the_install_never_came_to_it() {
     let stack = stack("pre-delete");
     assert_eq!(reason(&stack, WHOLE, &[PASSWORD]), None);
     let missing = Some(SkipReason::Missing(key(PASSWORD)));
-    assert_eq!(reason(&stack, Some(Extent::Partly), &[PASSWORD]), missing);
+    assert_eq!(reason(&stack, Some(WrittenExtent::Partly), &[PASSWORD]), missing);
 }
 
 #[test]

@@ -18,7 +18,7 @@ fn hook(id: &str, annotations: serde_json::Value) -> Object {
 
 #[test]
 fn each_event_has_only_its_own_occasions() {
-    use Occasion::*;
+    use HookOperation::*;
     for (annotations, expected) in [
         (json!({HELM: " Pre-Install , post-rollback"}), &[Install, Rollback][..]),
         (json!({HELM: "test,pre-upgrade"}), &[Upgrade]),
@@ -62,10 +62,11 @@ fn a_bundle_that_had_hooks_as_ordinary_objects_keeps_its_digest() {
 #[test]
 fn a_run_is_repeated_only_if_it_failed_in_another_operation() {
     let hooks = [Hook::of(&hook("Job/n/j", json!({ARGO: "PreSync,SyncFail"}))).unwrap()];
-    let (schedule, digest) = (Schedule::new(&hooks, Occasion::Upgrade), Digest::of(b"one"));
+    let (schedule, digest) =
+        (HookSchedule::new(&hooks, HookOperation::Upgrade), Digest::of(b"one"));
     let next = |moment, state: RunState, operation: &str, occasion| {
-        let due = schedule.until(Point::end_of(moment)).next().unwrap();
-        let mut log = HookLog::default().about(&digest, Occasion::Upgrade);
+        let due = schedule.until(HookPoint::end_of(moment)).next().unwrap();
+        let mut log = HookLog::default().about(&digest, HookOperation::Upgrade);
         log.put(HookRun {
             index: due.index,
             object: due.hook.key.clone(),
@@ -78,15 +79,15 @@ fn a_run_is_repeated_only_if_it_failed_in_another_operation() {
         }
     };
     for (moment, state, expected) in [
-        (Moment::Before, RunState::Intended, ["Attach", "Attach"]),
-        (Moment::Before, RunState::Succeeded, ["Skip", "Skip"]),
-        (Moment::Before, RunState::Failed { uid: None }, ["GiveUp", "Start"]),
-        (Moment::OnFailure, RunState::Succeeded, ["Skip", "Start"]),
+        (HookPhase::Before, RunState::Intended, ["Attach", "Attach"]),
+        (HookPhase::Before, RunState::Succeeded, ["Skip", "Skip"]),
+        (HookPhase::Before, RunState::Failed { uid: None }, ["GiveUp", "Start"]),
+        (HookPhase::OnFailure, RunState::Succeeded, ["Skip", "Start"]),
     ] {
         assert_eq!(
-            ["first", "second"].map(|it| next(moment, state.clone(), it, Occasion::Upgrade)),
+            ["first", "second"].map(|it| next(moment, state.clone(), it, HookOperation::Upgrade)),
             expected
         );
-        assert_eq!(next(moment, state, "first", Occasion::Install), "Start");
+        assert_eq!(next(moment, state, "first", HookOperation::Install), "Start");
     }
 }

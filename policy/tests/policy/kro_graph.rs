@@ -2,7 +2,7 @@
 
 use crate::support::object;
 use serde_json::{Value, json};
-use slipway_policy::kro::graph::{nodes_upset_by_graph, nodes_upset_by_instance};
+use slipway_policy::kro::graph::{nodes_affected_by_graph, nodes_affected_by_instance};
 use slipway_policy::object::Object;
 
 fn node(id: &str, kind: &str, name: &str, fields: Value) -> Value {
@@ -40,7 +40,7 @@ fn an_edit_to_a_graph_upsets_the_namespaces_that_it_may_drop_or_rename() {
     ] {
         let mut edited = app();
         *edited.0["spec"].pointer_mut(pointer).unwrap() = value;
-        assert_eq!(nodes_upset_by_graph(&app(), &edited, &[]), upset, "{pointer}");
+        assert_eq!(nodes_affected_by_graph(&app(), &edited, &[]), upset, "{pointer}");
     }
 }
 
@@ -58,12 +58,12 @@ fn an_edit_to_an_instance_upsets_the_namespaces_that_the_field_decides() {
         (&site, "size", &[]),
     ] {
         let [old, new] = [1, 2].map(|value| Object(json!({"spec": {field: value}})));
-        assert_eq!(nodes_upset_by_instance(rgd, &old, &new, &rgds), upset, "{field}");
+        assert_eq!(nodes_affected_by_instance(rgd, &old, &new, &rgds), upset, "{field}");
     }
 }
 
 #[test]
 fn a_graph_that_nests_itself_is_read_to_an_end() {
     let circle = [rgd("App", &[node("again", "App", "${again.metadata.name}", json!({}))])];
-    assert_eq!(nodes_upset_by_graph(&circle[0], &rgd("App", &[]), &circle), [""; 0]);
+    assert_eq!(nodes_affected_by_graph(&circle[0], &rgd("App", &[]), &circle), [""; 0]);
 }

@@ -1,6 +1,6 @@
 //! Selectors mean what they do to kubectl.
 
-use slipway_policy::labels::{LabelChange, Labels, Selector};
+use slipway_policy::labels::{LabelChange, Labels, StackSelector};
 
 #[test]
 fn a_selector_matches_as_in_kubernetes() {
@@ -17,14 +17,14 @@ fn a_selector_matches_as_in_kubernetes() {
         ("a.io/b=", true),
         ("absent=", false),
     ] {
-        assert_eq!(text.parse::<Selector>().unwrap().matches(&labels), expected, "{text}");
+        assert_eq!(text.parse::<StackSelector>().unwrap().matches(&labels), expected, "{text}");
     }
 }
 
 #[test]
 fn a_selector_that_says_nothing_or_is_malformed_is_refused() {
     for text in ["", " ", ",", "tier=app,", "=app", "tier notin ()", "tier in (a", "a b", "a=b=c"] {
-        assert!(text.parse::<Selector>().is_err(), "{text:?}");
+        assert!(text.parse::<StackSelector>().is_err(), "{text:?}");
     }
 }
 

@@ -1,11 +1,11 @@
 //! Bundles with an object whose kind is not served yet.
 
 use serde_json::{Value, json};
-use slipway_policy::bundle::{Bundle, Manifest, Shaping};
+use slipway_policy::bundle::{Bundle, BundleOptions, Manifest};
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{GroupKind, ObjectKey};
-use slipway_policy::inventory::{Entry, Inventory, Listing, Origin};
-use slipway_policy::manifest::{Document, Location};
+use slipway_policy::inventory::{Entry, EntryOrigin, EntryRole, Inventory};
+use slipway_policy::manifest::{Document, SourceLocation};
 use slipway_policy::object::Object;
 
 const SKIP: &str = "SkipDryRunOnMissingResource=true";
@@ -25,9 +25,9 @@ fn widget(options: &str) -> Value {
 }
 
 fn build(object: Value, catalog: &Catalog) -> Option<Bundle> {
-    let origin = Location { file: "f".to_owned(), line: 1 };
+    let origin = SourceLocation { file: "f".to_owned(), line: 1 };
     let document = Document { object: Manifest::of(&Object(object)), origin };
-    let shaping = Shaping { namespace: "shop", create_namespace: None, images: &[] };
+    let shaping = BundleOptions { namespace: "shop", create_namespace: None, images: &[] };
     Bundle::build(vec![document], &shaping, catalog).ok()
 }
 
@@ -75,8 +75,10 @@ fn an_object_waits_for_its_version_too() {
 fn a_cluster_scoped_object_is_not_dropped_while_its_kind_is_not_served() {
     let bundle = build(widget(SKIP), &Catalog::stable()).unwrap();
     let keys = [key(None), key(Some("elsewhere"))];
-    let mut inventory: Inventory =
-        keys.iter().map(|key| (key.clone(), Entry::new(key.clone(), Origin::Created))).collect();
+    let mut inventory: Inventory = keys
+        .iter()
+        .map(|key| (key.clone(), Entry::new(key.clone(), EntryOrigin::Created)))
+        .collect();
     bundle.relist(&mut inventory);
-    assert_eq!(keys.map(|key| inventory[&key].listing), [Listing::Declared, Listing::Dropped]);
+    assert_eq!(keys.map(|key| inventory[&key].listing), [EntryRole::Declared, EntryRole::Dropped]);
 }

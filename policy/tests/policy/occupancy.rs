@@ -2,7 +2,7 @@
 
 use crate::support::{at, bare, catalog, object, stack};
 use serde_json::{Value, json};
-use slipway_policy::catalog::Scope;
+use slipway_policy::catalog::ResourceScope;
 use slipway_policy::live::Live;
 use slipway_policy::object::Object;
 use slipway_policy::removal::occupancy::*;
@@ -32,9 +32,12 @@ fn token(account: &str) -> Object {
     object(&format!("Secret/n/{account}"), fields)
 }
 
-fn ignored(objects: &[Object]) -> Ignored {
+fn ignored(objects: &[Object]) -> IgnoredOccupants {
     let extra = json!([{"kind": "Secret", "name": "pull-*", "label": "injected=yes"}]);
-    Ignored::new(&serde_json::from_value::<Vec<Injected>>(extra).unwrap(), &catalog(objects))
+    IgnoredOccupants::new(
+        &serde_json::from_value::<Vec<Injected>>(extra).unwrap(),
+        &catalog(objects),
+    )
 }
 
 #[test]
@@ -87,14 +90,14 @@ fn each_object_is_an_occupant_or_departing_or_nobody() {
     let all = [&nobody[..], &departing, &occupants].concat();
     let whole = all.iter().filter(|object| needs_body(&Live::of(object)));
     let seen = [("Lease/n/silent", "2"), ("Lease/n/renewed", "1")];
-    let census = Counting {
+    let census = OccupancyCheck {
         stack: &stack("ours"),
         ignored: &ignored(&all),
         going: &[GOING.to_owned()].into(),
         seen: &seen.map(|(uid, version)| (uid.to_owned(), version.to_owned())).into(),
         now: at(0),
     }
-    .census(Contents {
+    .census(NamespaceContents {
         objects: all.iter().map(Live::of).collect(),
         bodies: whole.map(|object| (object.key(), object.clone())).collect(),
         vanished_owners: ["vanished".to_owned()].into(),
@@ -111,9 +114,9 @@ fn each_object_is_an_occupant_or_departing_or_nobody() {
 fn a_kind_is_listed_unless_none_of_it_can_count() {
     let objects = ["ConfigMap/n/x", "Event/n/x", "Namespace/x", "Secret/n/x"].map(bare);
     let (catalog, ignored) = (catalog(&objects), ignored(&objects));
-    let listed = catalog
-        .resources()
-        .filter(|resource| resource.scope == Scope::Namespaced && ignored.must_list(resource));
+    let listed = catalog.resources().filter(|resource| {
+        resource.scope == ResourceScope::Namespaced && ignored.must_list(resource)
+    });
     assert_eq!(
         listed.map(|resource| &resource.plural).collect::<Vec<_>>(),
         ["configmaps", "secrets"]

@@ -4,13 +4,13 @@ use crate::support::{bare, catalog, object, seeded};
 use proptest::prelude::*;
 use proptest::sample::subsequence;
 use serde_json::{Value, json};
-use slipway_policy::bundle::{Bundle, Shaping, defined_kind};
-use slipway_policy::inventory::{Entry, Inventory, Origin};
+use slipway_policy::bundle::{Bundle, BundleOptions, defined_kind};
+use slipway_policy::inventory::{Entry, EntryOrigin, Inventory};
 use slipway_policy::live::Live;
 use slipway_policy::manifest::{self, Document};
 use slipway_policy::marks;
 use slipway_policy::object::Object;
-use slipway_policy::removal::{Caller, Layout, Phase, is_structural};
+use slipway_policy::removal::{Caller, Phase, RemovalLayout, is_structural};
 use std::collections::{BTreeMap, BTreeSet};
 
 const WIDGETS: &str = "CustomResourceDefinition/widgets.example.com";
@@ -72,9 +72,9 @@ fn platform() -> Vec<Object> {
 pub fn bundle(objects: &[Object]) -> Bundle {
     let document = |(line, object): (usize, &Object)| Document {
         object: slipway_policy::bundle::Manifest::of(object),
-        origin: manifest::Location { file: "f".to_owned(), line },
+        origin: manifest::SourceLocation { file: "f".to_owned(), line },
     };
-    let shaping = Shaping { namespace: "default", create_namespace: None, images: &[] };
+    let shaping = BundleOptions { namespace: "default", create_namespace: None, images: &[] };
     let documents = objects.iter().enumerate().map(document).collect();
     Bundle::build(documents, &shaping, &catalog(objects)).unwrap()
 }
@@ -94,7 +94,7 @@ fn waved() -> impl Strategy<Value = (Vec<Object>, Vec<Object>)> {
 fn phases(objects: &[Object], leaving: &[Object], groups: &[&str]) -> BTreeMap<String, Phase> {
     let entry = |object: &Object| Entry {
         defines: defined_kind(object),
-        ..Entry::new(object.key(), Origin::Created)
+        ..Entry::new(object.key(), EntryOrigin::Created)
     };
     let inventory: Inventory = objects.iter().map(|object| (object.key(), entry(object))).collect();
     let structure: Vec<Object> =
@@ -103,7 +103,7 @@ fn phases(objects: &[Object], leaving: &[Object], groups: &[&str]) -> BTreeMap<S
         user: "system:serviceaccount:worker:worker".to_owned(),
         groups: groups.iter().map(ToString::to_string).collect(),
     };
-    let phases = Layout {
+    let phases = RemovalLayout {
         inventory: &inventory,
         leaving: &leaving.iter().map(Object::key).collect(),
         live: &objects.iter().map(|object| (object.key(), Live::of(object))).collect(),

@@ -4,9 +4,9 @@ use crate::support::{live, seeded, stack};
 use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Value, json};
-use slipway_policy::inventory::{Entry, Origin};
+use slipway_policy::inventory::{Entry, EntryOrigin};
 use slipway_policy::live::Live;
-use slipway_policy::removal::{Hold, may_delete};
+use slipway_policy::removal::{KeepReason, may_delete};
 use slipway_policy::{kro, marks};
 
 const KEEP_MARKS: [(&str, &str); 5] = [
@@ -25,11 +25,11 @@ fn member(name: &str) -> Value {
     })
 }
 
-fn entry(live: &Live, origin: Origin, uid: Option<&str>) -> Entry {
+fn entry(live: &Live, origin: EntryOrigin, uid: Option<&str>) -> Entry {
     Entry { uid: uid.map(str::to_owned), ..Entry::new(live.key.clone(), origin) }
 }
 
-fn verdict(live: &Live, origin: Origin) -> Result<(), Hold> {
+fn verdict(live: &Live, origin: EntryOrigin) -> Result<(), KeepReason> {
     may_delete(&stack("ours"), &entry(live, origin, Some(live.uid())), live)
 }
 
@@ -48,7 +48,7 @@ proptest! {
     #[test]
     fn a_member_goes_only_with_record_mark_and_field_manager(
         id in select(&["ConfigMap/n/x", "Deployment/n/x", "Widget/n/x", "ClusterRole/x"]),
-        origin in select(vec![Origin::Created, Origin::Adopted]),
+        origin in select(vec![EntryOrigin::Created, EntryOrigin::Adopted]),
         uid in mostly(&["same", "unknown", "other"]),
         name in mostly(&["ours", "theirs", ""]),
         records in mostly(&["records", "elsewhere", ""]),
@@ -93,7 +93,7 @@ proptest! {
             metadata[map][mark] = value.into();
         }
         let live = live(id, metadata);
-        let entry = entry(&live, Origin::Created, Some(if is_same { id } else { "other" }));
+        let entry = entry(&live, EntryOrigin::Created, Some(if is_same { id } else { "other" }));
         let is_custodian = creator.is_some() && heir.or(creator) == Some("ours");
         let may_go = is_same && holders == ["ours"] && is_custodian && keep.is_none();
         prop_assert_eq!(may_delete(&stack("ours"), &entry, &live).is_ok(), may_go);
@@ -103,18 +103,18 @@ proptest! {
 #[test]
 fn each_hold_has_its_reason() {
     let claim = live("PersistentVolumeClaim/n/x", member("ours"));
-    assert_eq!(verdict(&claim, Origin::Created), Ok(()));
-    assert_eq!(verdict(&claim, Origin::Adopted), Err(Hold::AdoptedClaim));
+    assert_eq!(verdict(&claim, EntryOrigin::Created), Ok(()));
+    assert_eq!(verdict(&claim, EntryOrigin::Adopted), Err(KeepReason::AdoptedClaim));
 
     let moved = live("ConfigMap/n/x", member("theirs"));
-    assert_eq!(verdict(&moved, Origin::Created), Err(Hold::TakenOver(stack("theirs"))));
+    assert_eq!(verdict(&moved, EntryOrigin::Created), Err(KeepReason::TakenOver(stack("theirs"))));
 
     let unmarked = live("ConfigMap/n/x", json!({}));
-    let stripped = verdict(&unmarked, Origin::Created).unwrap_err();
-    assert!(matches!(stripped, Hold::Unproven(_)) && !stripped.ends_our_claim());
+    let stripped = verdict(&unmarked, EntryOrigin::Created).unwrap_err();
+    assert!(matches!(stripped, KeepReason::Unproven(_)) && !stripped.ends_ownership());
     for uid in [None, Some("earlier")] {
-        let entry = entry(&unmarked, Origin::Created, uid);
-        assert_eq!(may_delete(&stack("ours"), &entry, &unmarked), Err(Hold::Recreated));
+        let entry = entry(&unmarked, EntryOrigin::Created, uid);
+        assert_eq!(may_delete(&stack("ours"), &entry, &unmarked), Err(KeepReason::Recreated));
     }
 }
 
@@ -129,7 +129,7 @@ fn a_generated_crd_goes_only_with_the_graph_that_it_names() {
     ] {
         let crd = live("CustomResourceDefinition/apps.kro.run", json!({"labels": labels}));
         assert_eq!(
-            verdict(&crd, Origin::GeneratedBy("app".to_owned())).is_ok(),
+            verdict(&crd, EntryOrigin::GeneratedBy("app".to_owned())).is_ok(),
             may_go,
             "{labels}"
         );
@@ -146,7 +146,7 @@ fn the_only_recreated_object_that_goes_is_an_instance_that_kro_made() {
         (json!([]), false),
     ] {
         let instance = live("App/n/x", json!({"managedFields": writes}));
-        let entry = entry(&instance, Origin::Created, Some("earlier"));
+        let entry = entry(&instance, EntryOrigin::Created, Some("earlier"));
         assert_eq!(may_delete(&stack("ours"), &entry, &instance).is_ok(), may_go, "{writes}");
     }
 }

@@ -2,12 +2,12 @@
 
 use crate::support::{object, stack};
 use serde_json::{Value, json};
-use slipway_policy::inventory::{Entry, Inventory, Origin};
+use slipway_policy::inventory::{Entry, EntryOrigin, Inventory};
 use slipway_policy::marks;
 use slipway_policy::object::Object;
 use slipway_policy::removal::Phase;
 use slipway_policy::removal::pause::{
-    Pause, SCALED_OBJECT, Stopping, decide, decide_all, stopping,
+    Pause, SCALED_OBJECT, StopProgress, decide, decide_all, stopping,
 };
 use std::collections::BTreeSet;
 
@@ -18,7 +18,7 @@ fn owned(mut object: Object, phase: Phase) -> (Object, Entry) {
     let applied = json!({"manager": stack("web").manager(), "operation": "Apply"});
     object.set(&["metadata", "managedFields"], json!([applied]));
     let uid = Some(object.uid().to_owned());
-    let entry = Entry { uid, phase: Some(phase), ..Entry::new(object.key(), Origin::Created) };
+    let entry = Entry { uid, phase: Some(phase), ..Entry::new(object.key(), EntryOrigin::Created) };
     (object, entry)
 }
 
@@ -114,9 +114,12 @@ fn a_workload_and_its_keda_autoscaler_stop_together_or_not_at_all() {
 #[test]
 fn a_workload_is_stopped_only_when_its_own_pods_are_gone() {
     let app = workload("Deployment", json!({"spec": {"replicas": 0}}));
-    let waiting = Stopping::Waiting("it still has 1 pod".to_owned());
+    let waiting = StopProgress::Waiting("it still has 1 pod".to_owned());
     assert_eq!(stopping(&app, &[pod("app", "Running")]), waiting);
-    assert_eq!(stopping(&app, &[pod("app", "Failed"), pod("app-2", "Running")]), Stopping::Done);
+    assert_eq!(
+        stopping(&app, &[pod("app", "Failed"), pod("app-2", "Running")]),
+        StopProgress::Done
+    );
 }
 
 #[test]
@@ -124,6 +127,6 @@ fn nobody_waits_for_a_workload_that_was_scaled_up_again_or_for_a_cron_jobs_job()
     let scaled_up = workload("Deployment", json!({"spec": {"replicas": 1}}));
     let at_work = workload("CronJob", json!({"status": {"active": [{"name": "app-1"}]}}));
     for workload in [scaled_up, at_work] {
-        assert!(matches!(stopping(&workload, &[]), Stopping::Never(_)), "{}", workload.key());
+        assert!(matches!(stopping(&workload, &[]), StopProgress::Never(_)), "{}", workload.key());
     }
 }

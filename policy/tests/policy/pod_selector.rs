@@ -10,7 +10,7 @@ fn selectors(workloads: impl IntoIterator<Item = (String, Value)>) -> Vec<String
         object(&format!("Deployment/{id}"), json!({"spec": {"selector": selector}}))
     };
     let workloads: Vec<Object> = workloads.into_iter().map(workload).collect();
-    let shared = PodSelector::for_each(&workloads.iter().collect::<Vec<_>>());
+    let shared = PodSelector::for_workloads(&workloads.iter().collect::<Vec<_>>());
     workloads.iter().map(|it| shared[it.uid()].to_string()).collect()
 }
 

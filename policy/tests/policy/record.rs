@@ -9,26 +9,35 @@ use slipway_policy::record::{self, *};
 
 pub type Head = record::Head<Value, String>;
 
-const TURN: Turn = Turn { step: 1, attempt: 2 };
+const TURN: AttemptOrder = AttemptOrder { step: 1, attempt: 2 };
 
-pub fn operation(id: &str, requested: i64) -> Operation<Value, String> {
-    Operation::new(&applicant(id, requested).ticket, Verb::Deploy, id, "someone", at(0))
+pub fn operation(id: &str, requested: i64) -> OperationRecord<Value, String> {
+    OperationRecord::new(&applicant(id, requested).ticket, Verb::Deploy, id, "someone", at(0))
 }
 
 /// Takes the lock at that second.
-pub fn take(head: &mut Head, operation: Operation<Value, String>, second: i64) -> Effects {
+pub fn take(
+    head: &mut Head,
+    operation: OperationRecord<Value, String>,
+    second: i64,
+) -> TransitionEffects {
     let locked = StackEvent::Locked { operation: Box::new(operation), turn: TURN, authority: None };
     head.transition(locked, at(second)).unwrap()
 }
 
-pub fn release(head: &mut Head, outcome: Outcome) {
+pub fn release(head: &mut Head, outcome: OperationOutcome) {
     let report = String::new();
-    let event = if outcome == Outcome::AwaitingApproval {
-        let gate = Gate { list: Digest::of(b"list"), deadline: Some(at(60)) };
+    let event = if outcome == OperationOutcome::AwaitingApproval {
+        let gate = OpenGate { list: Digest::of(b"list"), deadline: Some(at(60)) };
         StackEvent::GateOpened { gate, report: Box::new(report) }
     } else {
-        let ending =
-            Ending { outcome, rollback_outcome: None, has_deleted: false, next_try: None, report };
+        let ending = OperationEnding {
+            outcome,
+            rollback_outcome: None,
+            has_deleted: false,
+            next_try: None,
+            report,
+        };
         StackEvent::Finished(Box::new(ending))
     };
     head.transition(event, at(0)).unwrap();
@@ -38,9 +47,9 @@ fn enqueue(head: &mut Head, ticket: &Ticket) {
     head.transition(StackEvent::Queued(ticket.clone()), at(0)).unwrap();
 }
 
-fn applicant(id: &str, requested: i64) -> Applicant {
+fn applicant(id: &str, requested: i64) -> LockApplicant {
     let ticket = Ticket { requested: at(requested), operation: id.to_owned() };
-    Applicant { ticket, turn: TURN, free_since: None }
+    LockApplicant { ticket, turn: TURN, free_since: None }
 }
 
 fn held_by(id: &str) -> Head {
@@ -53,40 +62,41 @@ fn held_by(id: &str) -> Head {
 fn a_holder_keeps_the_lock_until_it_has_been_silent_for_thirty_seconds() {
     let head = held_by("a");
     for second in [-5, 0, 29] {
-        assert_eq!(head.admits(&applicant("b", 0), at(second)), Admission::Wait);
-        assert_eq!(head.outcome(at(second)), Outcome::Running);
+        assert_eq!(head.admits(&applicant("b", 0), at(second)), LockAdmission::Wait);
+        assert_eq!(head.outcome(at(second)), OperationOutcome::Running);
     }
-    assert_eq!(head.admits(&applicant("b", 0), at(30)), Admission::Take);
-    assert_eq!(head.outcome(at(30)), Outcome::Interrupted);
+    assert_eq!(head.admits(&applicant("b", 0), at(30)), LockAdmission::Take);
+    assert_eq!(head.outcome(at(30)), OperationOutcome::Interrupted);
 }
 
 #[test]
 fn a_later_attempt_overtakes_an_earlier_one() {
     for (step, attempt, admission) in [
-        (0, 9, Admission::Overtaken),
-        (1, 1, Admission::Overtaken),
-        (1, 2, Admission::Take),
-        (2, 1, Admission::Take),
+        (0, 9, LockAdmission::Overtaken),
+        (1, 1, LockAdmission::Overtaken),
+        (1, 2, LockAdmission::Take),
+        (2, 1, LockAdmission::Take),
     ] {
-        let applicant = Applicant { turn: Turn { step, attempt }, ..applicant("a", 0) };
+        let applicant = LockApplicant { turn: AttemptOrder { step, attempt }, ..applicant("a", 0) };
         assert_eq!(held_by("a").admits(&applicant, at(1)), admission);
     }
 }
 
 #[test]
 fn an_operation_comes_back_from_a_gate_but_not_from_its_end() {
-    for (outcome, own) in
-        [(Outcome::AwaitingApproval, Admission::Take), (Outcome::Failed, Admission::Superseded)]
-    {
+    for (outcome, own) in [
+        (OperationOutcome::AwaitingApproval, LockAdmission::Take),
+        (OperationOutcome::Failed, LockAdmission::Superseded),
+    ] {
         let mut head = held_by("a");
         release(&mut head, outcome);
         assert_eq!(head.admits(&applicant("a", 0), at(1)), own);
-        assert_eq!(head.admits(&applicant("b", 1), at(1)), Admission::Take);
+        assert_eq!(head.admits(&applicant("b", 1), at(1)), LockAdmission::Take);
         assert_eq!(
             take(&mut head, operation("b", 1), 1).displaced_gate.is_some(),
             outcome.is_open()
         );
-        assert_eq!(head.admits(&applicant("a", 0), at(99)), Admission::Superseded);
+        assert_eq!(head.admits(&applicant("a", 0), at(99)), LockAdmission::Superseded);
     }
 }
 
@@ -97,14 +107,14 @@ fn a_dead_waiter_delays_the_next_one_once_and_is_then_late() {
         enqueue(&mut head, ticket);
     }
     assert_eq!(head.queue().len(), 2);
-    release(&mut head, Outcome::Succeeded);
+    release(&mut head, OperationOutcome::Succeeded);
     next.free_since = Some(at(10));
-    assert_eq!(head.admits(&dead, at(10)), Admission::Take);
-    assert_eq!(head.admits(&next, at(11)), Admission::Yield);
-    assert_eq!(head.admits(&next, at(12)), Admission::Take);
+    assert_eq!(head.admits(&dead, at(10)), LockAdmission::Take);
+    assert_eq!(head.admits(&next, at(11)), LockAdmission::Yield);
+    assert_eq!(head.admits(&next, at(12)), LockAdmission::Take);
     take(&mut head, operation("c", 2), 12);
     assert_eq!(head.queue(), []);
-    assert_eq!(head.admits(&dead, at(99)), Admission::Late);
+    assert_eq!(head.admits(&dead, at(99)), LockAdmission::Late);
 }
 
 #[test]
@@ -114,7 +124,7 @@ fn only_an_older_teardown_lets_a_deploy_start_the_stack_afresh() {
         [(Verb::Teardown, 1, true), (Verb::Teardown, 9, false), (Verb::Deploy, 1, false)]
     {
         let mut head = Head::new(InventoryState::Empty);
-        take(&mut head, Operation { verb, ..operation("a", requested) }, 0);
+        take(&mut head, OperationRecord { verb, ..operation("a", requested) }, 0);
         assert_eq!(head.may_be_removed_before(&deploy), may);
     }
 }
@@ -122,20 +132,23 @@ fn only_an_older_teardown_lets_a_deploy_start_the_stack_afresh() {
 #[test]
 fn a_gate_past_its_deadline_has_failed_whether_or_not_anyone_said_so() {
     let mut head = held_by("a");
-    release(&mut head, Outcome::AwaitingApproval);
-    assert_eq!(head.outcome(at(60)), Outcome::AwaitingApproval);
-    assert_eq!(head.outcome(at(70)), Outcome::Failed);
+    release(&mut head, OperationOutcome::AwaitingApproval);
+    assert_eq!(head.outcome(at(60)), OperationOutcome::AwaitingApproval);
+    assert_eq!(head.outcome(at(70)), OperationOutcome::Failed);
     take(&mut head, operation("a", 0), 59);
-    assert_eq!(head.outcome(at(70)), Outcome::Running, "it was approved in time");
+    assert_eq!(head.outcome(at(70)), OperationOutcome::Running, "it was approved in time");
 }
 
 #[test]
 fn a_head_is_read_only_in_a_known_format() {
     let head = held_by("a");
     assert_eq!(Head::decode(&serde_json::to_vec(&head).unwrap()), Ok(head));
-    assert_eq!(Head::decode(br#"{"format":4}"#), Err(Unreadable::Newer { found: 4, known: 3 }));
+    assert_eq!(
+        Head::decode(br#"{"format":4}"#),
+        Err(RecordFormatError::Newer { found: 4, known: 3 })
+    );
     for malformed in ["", "{}", r#"{"format":1}"#, r#"{"format":1,"revisions":[7]}"#, "[1]"] {
-        assert_eq!(Head::decode(malformed.as_bytes()), Err(Unreadable::Malformed));
+        assert_eq!(Head::decode(malformed.as_bytes()), Err(RecordFormatError::Malformed));
     }
 }
 
@@ -176,7 +189,7 @@ proptest! {
             let id = requested.to_string();
             let is_free = renewed.is_none_or(|renewed| now - renewed >= 30);
             let is_holder = latest == Some(requested) && renewed.is_some();
-            let is_admitted = head.admits(&applicant(&id, requested), at(now)) == Admission::Take;
+            let is_admitted = head.admits(&applicant(&id, requested), at(now)) == LockAdmission::Take;
             prop_assert_eq!(is_admitted, is_holder || (is_free && latest < Some(requested)));
             if is_admitted {
                 let epoch = head.lock().epoch;
@@ -185,7 +198,7 @@ proptest! {
                 latest = Some(requested);
                 renewed = (!ends).then_some(now);
                 if ends {
-                    release(&mut head, Outcome::Succeeded);
+                    release(&mut head, OperationOutcome::Succeeded);
                 }
             }
         }
@@ -200,10 +213,10 @@ proptest! {
             enqueue(&mut head, &applicant(&requested.to_string(), *requested).ticket);
         }
         for _ in &looks {
-            release(&mut head, Outcome::Succeeded);
+            release(&mut head, OperationOutcome::Succeeded);
             for requested in &looks {
                 let id = requested.to_string();
-                if !order.contains(requested) && head.admits(&applicant(&id, *requested), at(9)) == Admission::Take {
+                if !order.contains(requested) && head.admits(&applicant(&id, *requested), at(9)) == LockAdmission::Take {
                     take(&mut head, operation(&id, *requested), 9);
                     order.push(*requested);
                 }

@@ -8,7 +8,7 @@ use slipway_policy::apply::diff::changes;
 use slipway_policy::marks;
 use slipway_policy::masking::{MASK, Redactor};
 use slipway_policy::object::Object;
-use slipway_policy::text::{printable, quoted, shortened, without_log_commands};
+use slipway_policy::text::{printable, shell_quoted, shortened, without_log_commands};
 
 /// Upper case, so that nothing else in these tests' texts can spell one.
 const VALUE: &str = r#"[A-Z]{3}[A-Z0-9"\\ $é]{0,30}[A-Z]{3}"#;
@@ -74,7 +74,7 @@ proptest! {
     #[test]
     fn a_quoted_word_is_one_word_to_a_shell(word in HOSTILE) {
         let expected = printable(&word).replace('\n', " ");
-        prop_assert_eq!(shlex::split(&quoted(&word)), Some(vec![expected]));
+        prop_assert_eq!(shlex::split(&shell_quoted(&word)), Some(vec![expected]));
     }
 
     #[test]
@@ -97,7 +97,7 @@ fn a_word_is_quoted_only_where_a_shell_would_act_on_it() {
     for (word, expected) in
         [("Job/shop/db-1", "Job/shop/db-1"), ("", "''"), ("$(id)", "'$(id)'"), ("a;b", "'a;b'")]
     {
-        assert_eq!(quoted(word), expected);
+        assert_eq!(shell_quoted(word), expected);
     }
 }
 

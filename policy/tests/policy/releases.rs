@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 use slipway_policy::apply::diff::FieldChange;
 use slipway_policy::identity::{CONFIG_MAP, Digest, Label, ObjectKey, StackId};
 use slipway_policy::item::{Action, Item};
-use slipway_policy::kro::dropped::{Fate, fate};
-use slipway_policy::marks::misspelt;
+use slipway_policy::kro::dropped::{ChildFate, fate};
+use slipway_policy::marks::typo_warning;
 use slipway_policy::object::Object;
 use slipway_policy::period::Period;
-use slipway_policy::plan::{Detail, Part, Plan};
-use slipway_policy::record::{Head, InventoryState, Outcome, StackEvent, Undo, Verb};
-use slipway_policy::soak::{Soak, Verdict};
+use slipway_policy::plan::{DigestDetail, Plan, PlanPart};
+use slipway_policy::record::{Head, InventoryState, OperationOutcome, StackEvent, Undo, Verb};
+use slipway_policy::soak::{Soak, SoakVerdict};
 use std::time::Duration;
 
 fn key(name: &str) -> ObjectKey {
@@ -40,14 +40,14 @@ fn a_stale_plan_names_just_the_parts_that_differ() {
             hooks: &[],
             escapes: &[],
         };
-        (plan.digest(Detail::Fields), expected.and_then(|it| plan.differences(it)))
+        (plan.digest(DigestDetail::Fields), expected.and_then(|it| plan.differences(it)))
     };
     let (planned, _) = differences(&[update("1"), delete("1")], Some(&base), None);
     for (items, base, expected) in [
         (vec![delete("1"), Action::Unchanged.on(&key("c")), update("1")], Some(&base), None),
-        (vec![update("edited"), delete("1")], Some(&base), Some(vec![Part::Writes])),
-        (vec![update("1"), delete("recreated")], Some(&base), Some(vec![Part::Deletes])),
-        (vec![update("1")], None, Some(vec![Part::Base, Part::Deletes])),
+        (vec![update("edited"), delete("1")], Some(&base), Some(vec![PlanPart::Writes])),
+        (vec![update("1"), delete("recreated")], Some(&base), Some(vec![PlanPart::Deletes])),
+        (vec![update("1")], None, Some(vec![PlanPart::Base, PlanPart::Deletes])),
     ] {
         assert_eq!(differences(&items, base, Some(&planned)).1, expected, "{items:?}");
     }
@@ -55,7 +55,7 @@ fn a_stale_plan_names_just_the_parts_that_differ() {
 
 #[test]
 fn a_soak_forgives_a_short_lapse_and_never_passes_during_one() {
-    use Verdict::*;
+    use SoakVerdict::*;
     let soak = Soak::new(Period::seconds(60), Period::seconds(10));
     for (soaked, lapse, verdict) in [
         (0, None, Watching),
@@ -74,7 +74,7 @@ fn a_soak_forgives_a_short_lapse_and_never_passes_during_one() {
 
 #[test]
 fn the_way_back_undoes_only_its_own_deploy() {
-    let before = |deploys: &[(&str, &str)], last: (&str, Verb, Outcome)| {
+    let before = |deploys: &[(&str, &str)], last: (&str, Verb, OperationOutcome)| {
         let revision = |(number, (workflow, bundle)): (usize, &(&str, &str))| {
             json!({"number": number + 1, "bundle": Digest::of(bundle.as_bytes()), "by": "", "at": "2000-01-01T00:00:00Z",
                    "outcome": "succeeded", "state": if *bundle == "broken" { "failed" } else { "ready" }, "operation": workflow, "workflowId": workflow, "options": {}})
@@ -84,7 +84,7 @@ fn the_way_back_undoes_only_its_own_deploy() {
         head["last"] = json!(operation(last.0, 0));
         head["last"]["verb"] = json!(last.1);
         head["last"]["outcome"] = json!(last.2);
-        if last.2 == Outcome::Held {
+        if last.2 == OperationOutcome::Held {
             let mandate = json!({"id": "", "workflowId": "", "by": "", "at": "2000-01-01T00:00:00Z", "terms": {}});
             head["life"] = json!({"held": {"mandate": mandate}});
         }
@@ -92,26 +92,29 @@ fn the_way_back_undoes_only_its_own_deploy() {
         head.revision_before("ours").map(|revision| revision.number)
     };
     let (old, ours, done) =
-        (("earlier", "old"), ("ours", "new"), ("ours", Verb::Deploy, Outcome::Succeeded));
+        (("earlier", "old"), ("ours", "new"), ("ours", Verb::Deploy, OperationOutcome::Succeeded));
     assert_eq!(before(&[old, ours], done), Ok(1));
-    assert_eq!(before(&[old, ours], ("refused", Verb::Deploy, Outcome::Failed)), Ok(1));
+    assert_eq!(before(&[old, ours], ("refused", Verb::Deploy, OperationOutcome::Failed)), Ok(1));
     assert_eq!(before(&[ours], done), Err(Undo::FirstDeploy));
     assert_eq!(before(&[old], done), Err(Undo::Unchanged));
     assert_eq!(before(&[old, ("ours", "old")], done), Err(Undo::Unchanged));
     assert_eq!(
-        before(&[old, ours, ("later", "hotfix")], ("later", Verb::Deploy, Outcome::Succeeded)),
+        before(
+            &[old, ours, ("later", "hotfix")],
+            ("later", Verb::Deploy, OperationOutcome::Succeeded)
+        ),
         Err(Undo::PassedOver)
     );
     assert_eq!(
-        before(&[old, ours], ("later", Verb::Deploy, Outcome::Running)),
+        before(&[old, ours], ("later", Verb::Deploy, OperationOutcome::Running)),
         Err(Undo::PassedOver)
     );
     assert_eq!(
-        before(&[old, ours], ("later", Verb::Teardown, Outcome::Held)),
+        before(&[old, ours], ("later", Verb::Teardown, OperationOutcome::Held)),
         Err(Undo::PassedOver)
     );
-    assert_eq!(before(&[old, ours], ("later", Verb::Teardown, Outcome::Blocked)), Ok(1));
-    assert_eq!(before(&[old, ours], ("rejected", Verb::Teardown, Outcome::Failed)), Ok(1));
+    assert_eq!(before(&[old, ours], ("later", Verb::Teardown, OperationOutcome::Blocked)), Ok(1));
+    assert_eq!(before(&[old, ours], ("rejected", Verb::Teardown, OperationOutcome::Failed)), Ok(1));
     assert_eq!(before(&[old, ("earlier", "broken"), ours], done), Ok(1));
     assert_eq!(before(&[("earlier", "broken"), ours], done), Err(Undo::FirstDeploy));
 }
@@ -162,11 +165,11 @@ fn kro_drops_a_child_whose_node_goes_is_renamed_or_is_switched_off() {
         |cached: bool| Object(json!({"metadata": {"name": "app"}, "spec": {"cached": cached}}));
     let switched = graph("cache", Some("${schema.spec.cached}"));
     for (new, is_cached, expected) in [
-        (switched.clone(), true, Fate::Stays),
-        (switched.clone(), false, Fate::Goes),
-        (graph("other", None), true, Fate::Goes),
-        (Object(json!({"spec": {"resources": []}})), true, Fate::Goes),
-        (graph("cache", Some("${size(schema.spec.list) > 0}")), true, Fate::MayGo),
+        (switched.clone(), true, ChildFate::Stays),
+        (switched.clone(), false, ChildFate::Goes),
+        (graph("other", None), true, ChildFate::Goes),
+        (Object(json!({"spec": {"resources": []}})), true, ChildFate::Goes),
+        (graph("cache", Some("${size(schema.spec.list) > 0}")), true, ChildFate::MayGo),
     ] {
         assert_eq!(
             fate(
@@ -185,13 +188,13 @@ fn kro_drops_a_child_whose_node_goes_is_renamed_or_is_switched_off() {
 fn a_mistyped_annotation_is_named_with_the_one_that_was_meant() {
     for typed in ["slipway.dev/kep", "slipway.dev/Keep", "slipway.io/keep"] {
         assert!(
-            misspelt(typed).is_some_and(|it| it.ends_with("did you mean slipway.dev/keep?")),
+            typo_warning(typed).is_some_and(|it| it.ends_with("did you mean slipway.dev/keep?")),
             "{typed}"
         );
     }
     for name in
         ["slipway.dev/keep", "slipway.dev/wait", "slipway.dev/created-by", "example.com/kep"]
     {
-        assert_eq!(misspelt(name), None);
+        assert_eq!(typo_warning(name), None);
     }
 }

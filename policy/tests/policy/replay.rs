@@ -1,9 +1,9 @@
-//! Plays what a real kubelet reported back to an [`Observer`], one look a second.
+//! Plays what a real kubelet reported back to an [`WorkloadObserver`], one look a second.
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use slipway_policy::diagnosis::*;
-use slipway_policy::object::{Fields, Object};
+use slipway_policy::object::{JsonFields, Object};
 use slipway_policy::period::Period;
 use std::collections::BTreeMap;
 
@@ -35,11 +35,11 @@ struct Change {
 /// A recording, and the circumstances to play it in.
 pub struct Replay {
     changes: Vec<Change>,
-    pub limits: Limits,
+    pub limits: DiagnosisTimeouts,
     pub fatal: Vec<(String, String)>,
     /// The second of the recording at which the wait begins.
     pub late_by: i64,
-    pub others: Others,
+    pub others: PeerProgress,
     /// The second from which the other workloads are still.
     pub alone_from: i64,
     /// The second from which every Secret and ConfigMap is there.
@@ -53,10 +53,10 @@ impl Replay {
         let lines = fixture(&format!("seen/{case}.jsonl"));
         Self {
             changes: lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect(),
-            limits: Limits { grace: Period::seconds(20), start: None, run: None },
+            limits: DiagnosisTimeouts { grace: Period::seconds(20), start: None, run: None },
             fatal: Vec::new(),
             late_by: 0,
-            others: Others::Progressing,
+            others: PeerProgress::Progressing,
             alone_from: 0,
             job_runs_until: 0,
             supplied_from: i64::MAX,
@@ -101,16 +101,16 @@ impl Replay {
     pub fn play(&self) -> Looks {
         let made: Timestamp = self.state(0).0.time("/metadata/creationTimestamp").unwrap();
         let began = made + SignedDuration::from_secs(self.late_by);
-        let mut observer = Observer::default();
+        let mut observer = WorkloadObserver::default();
         let look = |second| {
             let (workload, nearby) = self.state(self.late_by + second);
-            observer.observe(&Scene {
+            observer.observe(&DiagnosisInput {
                 workload,
                 nearby: &nearby,
                 present: &|_| second >= self.supplied_from,
                 now: began + SignedDuration::from_secs(second),
                 wait_began: began,
-                others: if second < self.alone_from { self.others } else { Others::Still },
+                others: if second < self.alone_from { self.others } else { PeerProgress::Still },
                 has_running_job: second < self.job_runs_until,
                 limits: &self.limits,
                 fatal: &self.fatal,
@@ -143,7 +143,7 @@ impl Looks {
     }
 
     /// What the wait would fail with, early or at its timeout.
-    pub fn trouble(&self) -> &Trouble {
+    pub fn trouble(&self) -> &WorkloadProblem {
         self.waited().last().unwrap().trouble.as_ref().unwrap()
     }
 

@@ -11,7 +11,7 @@ pub fn revision(operation: u32, bundle: u8) -> Revision {
         bundle: Digest::of(&[bundle]),
         by: "someone".to_owned(),
         at: at(0),
-        outcome: Outcome::Running,
+        outcome: OperationOutcome::Running,
         state: RevisionState::Applying,
         written: None,
         operation: operation.to_string(),
@@ -40,7 +40,7 @@ fn a_failed_wait_makes_an_applied_revision_bad_until_one_succeeds() {
     revisions.add(Revision { options, ..revision(1, 1) });
     revisions.waited_for(1, false);
     assert_eq!(revisions[0].state, RevisionState::Applying);
-    revisions.settle(Outcome::Succeeded);
+    revisions.settle(OperationOutcome::Succeeded);
     assert!(revisions[0].is_good());
     for (is_ready, is_good) in [(false, false), (true, true), (false, true)] {
         revisions.waited_for(1, is_ready);
@@ -53,14 +53,17 @@ fn a_revision_that_became_ready_is_good_although_its_prune_was_rejected() {
     let mut revisions = Revisions::default();
     revisions.add(revision(1, 1));
     revisions.rolled_out();
-    revisions.settle(Outcome::Failed);
-    assert_eq!((revisions[0].state, revisions[0].outcome), (RevisionState::Ready, Outcome::Failed));
+    revisions.settle(OperationOutcome::Failed);
+    assert_eq!(
+        (revisions[0].state, revisions[0].outcome),
+        (RevisionState::Ready, OperationOutcome::Failed)
+    );
 }
 
 #[test]
 fn a_source_is_recorded_without_a_urls_credentials() {
     let url = Provenance::Url("https://me:pw@example.com/a.yaml?token=t#sha256=1".to_owned());
-    assert_eq!(url.fit_to_record().to_string(), "https://example.com/a.yaml");
+    assert_eq!(url.sanitized().to_string(), "https://example.com/a.yaml");
 }
 
 proptest! {
@@ -84,7 +87,7 @@ proptest! {
             let latest = revisions.iter().filter(|it| it.number + 10 > number);
             prop_assert_eq!(latest.count(), number.min(10) as usize);
             prop_assert!(revisions.len() <= 30);
-            revisions.settle(if succeeds { Outcome::Succeeded } else { Outcome::Failed });
+            revisions.settle(if succeeds { OperationOutcome::Succeeded } else { OperationOutcome::Failed });
             good = succeeds.then_some(number).or(good);
         }
     }
@@ -93,23 +96,23 @@ proptest! {
 #[test]
 fn the_record_tells_an_install_from_an_upgrade() {
     use crate::record::{Head, operation, release, take};
-    use slipway_policy::hook::Occasion::{Install, Redeploy, Rollback, Upgrade};
+    use slipway_policy::hook::HookOperation::{Install, Redeploy, Rollback, Upgrade};
     let mut head = Head::new(InventoryState::Empty);
     let story = [
-        (1, Install, None, Outcome::Failed),
-        (2, Install, Some(Extent::Whole), Outcome::Failed),
+        (1, Install, None, OperationOutcome::Failed),
+        (2, Install, Some(WrittenExtent::Whole), OperationOutcome::Failed),
         // The same release carries its install on, and another finds the stack installed.
-        (2, Install, Some(Extent::Whole), Outcome::Failed),
-        (3, Upgrade, Some(Extent::Whole), Outcome::Succeeded),
-        (3, Redeploy, Some(Extent::Whole), Outcome::Succeeded),
-        (4, Upgrade, None, Outcome::Failed),
-        (4, Upgrade, None, Outcome::Failed),
+        (2, Install, Some(WrittenExtent::Whole), OperationOutcome::Failed),
+        (3, Upgrade, Some(WrittenExtent::Whole), OperationOutcome::Succeeded),
+        (3, Redeploy, Some(WrittenExtent::Whole), OperationOutcome::Succeeded),
+        (4, Upgrade, None, OperationOutcome::Failed),
+        (4, Upgrade, None, OperationOutcome::Failed),
         // The hooks of 4 were the last to be written.
-        (3, Upgrade, Some(Extent::Whole), Outcome::Succeeded),
+        (3, Upgrade, Some(WrittenExtent::Whole), OperationOutcome::Succeeded),
     ];
     for (number, (bundle, occasion, written, outcome)) in (1..).zip(story) {
         assert_eq!(
-            head.occasion_of(&Digest::of(&[bundle]), Direction::Forward),
+            head.occasion_of(&Digest::of(&[bundle]), DeployDirection::Forward),
             occasion,
             "{number}"
         );
@@ -122,8 +125,8 @@ fn the_record_tells_an_install_from_an_upgrade() {
         }
         release(&mut head, outcome);
     }
-    let back = [2, 3, 4].map(|it| head.occasion_of(&Digest::of(&[it]), Direction::Back));
+    let back = [2, 3, 4].map(|it| head.occasion_of(&Digest::of(&[it]), DeployDirection::Back));
     assert_eq!(back, [Rollback, Redeploy, Upgrade], "4 has never passed its pre-hooks");
     head.transition(StackEvent::ObjectsDeleted, at(0)).unwrap();
-    assert_eq!(head.occasion_of(&Digest::of(&[3]), Direction::Forward), Install);
+    assert_eq!(head.occasion_of(&Digest::of(&[3]), DeployDirection::Forward), Install);
 }

@@ -3,12 +3,12 @@
 use jiff::Timestamp;
 use serde_json::json;
 use slipway_policy::identity::Label;
-use slipway_policy::release::{Checks, Component, Contents, Pass};
+use slipway_policy::release::{ReleaseDigest, ReleaseStack, StageChecks, StagePass};
 
-fn contents(stacks: &[(&str, &str)]) -> Contents {
+fn contents(stacks: &[(&str, &str)]) -> ReleaseDigest {
     let stacks: Vec<(Label, _)> =
         stacks.iter().map(|(name, bundle)| (name.parse().unwrap(), json!(bundle))).collect();
-    Contents::of(stacks.iter().map(|(name, source)| Component {
+    ReleaseDigest::of(stacks.iter().map(|(name, source)| ReleaseStack {
         name,
         place: None,
         stage: None,
@@ -16,11 +16,11 @@ fn contents(stacks: &[(&str, &str)]) -> Contents {
     }))
 }
 
-fn gate(stage: &Label) -> Checks<'_> {
-    Checks { stage, is_gated: true, soaks: false, verified_by: None }
+fn gate(stage: &Label) -> StageChecks<'_> {
+    StageChecks { stage, is_gated: true, soaks: false, verified_by: None }
 }
 
-fn pass(release: &Contents, stage: &Label, second: i64) -> Option<Pass> {
+fn pass(release: &ReleaseDigest, stage: &Label, second: i64) -> Option<StagePass> {
     Some(release.pass(&gate(stage), Timestamp::from_second(second).unwrap()))
 }
 
@@ -28,14 +28,14 @@ fn pass(release: &Contents, stage: &Label, second: i64) -> Option<Pass> {
 fn a_pass_counts_only_for_the_same_stacks_manifests_and_checks() {
     let stage: Label = "prod".parse().unwrap();
     let release = contents(&[("db", "1"), ("web", "1")]);
-    let passed = |now: &Contents, checks| {
+    let passed = |now: &ReleaseDigest, checks| {
         now.stages_passed(&[(checks, vec![pass(&release, &stage, 1)])]) == 1
     };
     assert!(passed(&contents(&[("web", "1"), ("db", "1")]), gate(&stage)));
     assert!(!passed(&contents(&[("db", "1"), ("web", "2")]), gate(&stage)));
     assert!(!passed(&contents(&[("db", "1")]), gate(&stage)));
-    assert!(!passed(&release, Checks { verified_by: Some("SmokeTest"), ..gate(&stage) }));
-    assert!(!passed(&release, Checks { soaks: true, ..gate(&stage) }));
+    assert!(!passed(&release, StageChecks { verified_by: Some("SmokeTest"), ..gate(&stage) }));
+    assert!(!passed(&release, StageChecks { soaks: true, ..gate(&stage) }));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Temporal's limits.
 
-use slipway_policy::temporal::{BadName, RunLength, check_task_queue, check_workflow_name};
+use slipway_policy::temporal::{BadName, BatchRunSize, check_task_queue, check_workflow_name};
 
 #[test]
 fn a_name_that_temporal_would_refuse_is_refused() {
@@ -15,17 +15,17 @@ fn a_name_that_temporal_would_refuse_is_refused() {
 
 #[test]
 fn a_run_waits_for_its_children_only_when_it_is_full() {
-    let busy = RunLength { children: 500, events: 5000, ..RunLength::default() };
-    assert!(!busy.should_end(0));
-    let suggested = RunLength { is_end_suggested: true, ..busy };
-    assert!(suggested.should_end(0) && !suggested.should_end(1));
-    assert!(RunLength { events: 20_000, ..busy }.should_end(1));
-    assert!(RunLength { report_bytes: 2 << 20, ..busy }.should_end(1));
+    let busy = BatchRunSize { children: 500, events: 5000, ..BatchRunSize::default() };
+    assert!(!busy.should_continue_as_new(0));
+    let suggested = BatchRunSize { is_end_suggested: true, ..busy };
+    assert!(suggested.should_continue_as_new(0) && !suggested.should_continue_as_new(1));
+    assert!(BatchRunSize { events: 20_000, ..busy }.should_continue_as_new(1));
+    assert!(BatchRunSize { report_bytes: 2 << 20, ..busy }.should_continue_as_new(1));
 }
 
 #[test]
 fn every_run_does_something() {
-    let idle = RunLength { is_end_suggested: true, events: 20_000, ..RunLength::default() };
-    assert!(!idle.should_end(0));
-    assert!(RunLength { stages: 1, ..idle }.should_end(0));
+    let idle = BatchRunSize { is_end_suggested: true, events: 20_000, ..BatchRunSize::default() };
+    assert!(!idle.should_continue_as_new(0));
+    assert!(BatchRunSize { stages: 1, ..idle }.should_continue_as_new(0));
 }

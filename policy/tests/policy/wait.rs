@@ -2,8 +2,8 @@
 
 use crate::support::{at, bare, catalog, object};
 use serde_json::{Value, json};
-use slipway_policy::diagnosis::Limits;
-use slipway_policy::health::{Rules, StatusPromise};
+use slipway_policy::diagnosis::DiagnosisTimeouts;
+use slipway_policy::health::{ReadinessRules, StatusSchema};
 use slipway_policy::object::Object;
 use slipway_policy::period::Period;
 use slipway_policy::wait::*;
@@ -29,17 +29,18 @@ struct Bench {
 
 impl Bench {
     fn waiting_for(objects: Vec<Object>) -> Self {
-        let goal = Goal::new(objects.iter().map(Object::key).collect(), GoalKind::Members);
+        let goal = WaitGoal::new(objects.iter().map(Object::key).collect(), WaitGoalKind::Members);
         Self::with_goal(goal, objects)
     }
 
-    fn with_goal(goal: Goal, objects: Vec<Object>) -> Self {
+    fn with_goal(goal: WaitGoal, objects: Vec<Object>) -> Self {
         let mut kinds = vec![bare("Pod/n/p"), bare("Event/n/e"), bare("Widget/n/w")];
         kinds.extend(objects.iter().cloned());
-        let answers = Answers::new(Arc::new(catalog(&kinds)));
-        let limits = Limits { grace: Period::seconds(GRACE as u64), start: None, run: None };
+        let answers = LookupCache::new(Arc::new(catalog(&kinds)));
+        let limits =
+            DiagnosisTimeouts { grace: Period::seconds(GRACE as u64), start: None, run: None };
         Self {
-            waiter: Waiter::new(goal, Rules::with(Vec::new()), limits, answers, at(0)),
+            waiter: Waiter::new(goal, ReadinessRules::with(Vec::new()), limits, answers, at(0)),
             second: 0,
             objects,
             watches: BTreeSet::new(),
@@ -90,8 +91,8 @@ impl Bench {
             let is_settled = look.watches.is_empty() && look.questions.is_empty();
             for question in look.questions {
                 let answer = match question {
-                    Question::Promise(_) => Answer::Promise(StatusPromise::Status),
-                    _ => Answer::Unavailable("no answer".to_owned()),
+                    WaitLookup::Promise(_) => LookupAnswer::Promise(StatusSchema::Status),
+                    _ => LookupAnswer::Unavailable("no answer".to_owned()),
                 };
                 self.waiter.answers.record(question, answer, at(self.second));
             }
@@ -100,10 +101,10 @@ impl Bench {
                 self.watches.insert(watch);
             }
             match look.next {
-                Next::End(ending) => return Some(ending),
-                Next::Watch if is_settled => return None,
-                Next::Watch => {}
-                Next::Refresh(watches) => {
+                WaitAction::End(ending) => return Some(ending),
+                WaitAction::Watch if is_settled => return None,
+                WaitAction::Watch => {}
+                WaitAction::Refresh(watches) => {
                     for watch in watches {
                         self.list(&watch, self.list_takes);
                     }
@@ -319,8 +320,8 @@ fn edited(mut object: Object, reported: i64, version: &str) -> Object {
 }
 
 /// Waits for the first of these, which was applied at version 1.
-fn after_edit(objects: Vec<Object>, adjust: impl FnOnce(&mut Goal)) -> Bench {
-    let mut goal = Goal::new(vec![objects[0].key()], GoalKind::Members);
+fn after_edit(objects: Vec<Object>, adjust: impl FnOnce(&mut WaitGoal)) -> Bench {
+    let mut goal = WaitGoal::new(vec![objects[0].key()], WaitGoalKind::Members);
     goal.applied_at.insert(objects[0].key(), "1".to_owned());
     adjust(&mut goal);
     Bench::with_goal(goal, objects)
@@ -346,7 +347,7 @@ fn a_status_from_before_a_change_counts_once_it_is_rewritten_or_the_controller_s
     ] {
         assert_eq!(after_edit(vec![object], |_| {}).end(), (WaitOutcome::Ready, second));
     }
-    let only_labels = |goal: &mut Goal| goal.same_spec.extend(goal.keys.clone());
+    let only_labels = |goal: &mut WaitGoal| goal.same_spec.extend(goal.keys.clone());
     assert_eq!(after_edit(vec![ready(-60, "1")], only_labels).end(), (WaitOutcome::Ready, 0));
     let mut observed = ready(-60, "1");
     observed.set(&["status", "observedGeneration"], 2);

@@ -3,10 +3,10 @@
 use crate::driver::{self, Report};
 use crate::model::{Cluster, RENEWED};
 use crate::objects::*;
-use slipway_policy::bundle::{Manifest, Manifests};
-use slipway_policy::inventory::{Entry, Inventory, Origin};
+use slipway_policy::bundle::{Manifest, ManifestMap};
+use slipway_policy::inventory::{Entry, EntryOrigin, Inventory};
 use slipway_policy::object::Object;
-use slipway_policy::removal::{Approved, Phase, Purpose, Request, Unknown};
+use slipway_policy::removal::{Approved, Phase, RemovalPurpose, RemovalRequest, UnknownFact};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub const CONFIG: &str = "ConfigMap/n/config";
@@ -21,26 +21,26 @@ pub const APP: &str = "App/n/one";
 pub struct Case {
     pub cluster: Cluster,
     pub record: Inventory,
-    declared: Manifests,
-    pub request: Request<'static>,
+    declared: ManifestMap,
+    pub request: RemovalRequest<'static>,
 }
 
 pub fn case(objects: impl IntoIterator<Item = Object>) -> Case {
     let (cluster, us) = (Cluster::of(objects), stack("ours"));
-    let request = Request::new(us.clone(), Purpose::Teardown);
+    let request = RemovalRequest::new(us.clone(), RemovalPurpose::Teardown);
     Case { record: cluster.inventory(&us), cluster, declared: BTreeMap::new(), request }
 }
 
 impl Case {
     pub fn declaring(mut self, manifest: Object) -> Self {
-        self.request.purpose = Purpose::Prune;
+        self.request.purpose = RemovalPurpose::Prune;
         self.record.extend(Cluster::of([manifest.clone()]).inventory(&stack("ours")));
         self.declared.insert(manifest.key(), Manifest::of(&manifest));
         self.cluster.put(manifest);
         self
     }
 
-    pub fn asking(mut self, change: impl FnOnce(&mut Request)) -> Self {
+    pub fn asking(mut self, change: impl FnOnce(&mut RemovalRequest)) -> Self {
         change(&mut self.request);
         self
     }
@@ -50,29 +50,30 @@ impl Case {
     }
 
     pub fn replacing(self, id: &str) -> Self {
-        let case = self.asking(|request| request.purpose = Purpose::Replace);
+        let case = self.asking(|request| request.purpose = RemovalPurpose::Replace);
         case.recording(id, |entry| entry.phase = Some(Phase::Objects))
     }
 
     pub fn recording(mut self, id: &str, change: impl FnOnce(&mut Entry)) -> Self {
-        let new = || Entry { uid: Some(id.to_owned()), ..Entry::new(key(id), Origin::Created) };
+        let new =
+            || Entry { uid: Some(id.to_owned()), ..Entry::new(key(id), EntryOrigin::Created) };
         change(self.record.entry(key(id)).or_insert_with(new));
         self
     }
 
-    pub fn unreadable(mut self, id: &str, why: fn(String) -> Unknown) -> Self {
+    pub fn unreadable(mut self, id: &str, why: fn(String) -> UnknownFact) -> Self {
         self.cluster.unreadable.insert(key(id).kind, why("no".to_owned()));
         self
     }
 
     pub fn preview(&self) -> Report {
-        let request = Request { declared: &self.declared, ..self.request.clone() };
+        let request = RemovalRequest { declared: &self.declared, ..self.request.clone() };
         driver::preview(&self.cluster, &request, &self.record)
     }
 
     pub fn run(&mut self) -> Report {
         let preview = self.preview();
-        let request = Request { declared: &self.declared, ..self.request.clone() };
+        let request = RemovalRequest { declared: &self.declared, ..self.request.clone() };
         let can_foresee = self.cluster.all().all(|live| live.label(RENEWED).is_none());
         let report = driver::run(&mut self.cluster, &request, &mut self.record, |_| true);
         if can_foresee && report.blocked.is_empty() {

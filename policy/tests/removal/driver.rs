@@ -3,7 +3,8 @@
 use crate::model::Cluster;
 use slipway_policy::inventory::Inventory;
 use slipway_policy::removal::{
-    Event, Facts, Hold, Outcome, Phase, Purpose, Removal, Request, Step, Unlisted,
+    KeepReason, Phase, Removal, RemovalEvent, RemovalFacts, RemovalPurpose, RemovalRequest,
+    RemovalStep, StepOutcome, Unlisted,
 };
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,42 +15,46 @@ const MOST_STEPS: usize = 1000;
 #[derive(Debug, Default, PartialEq)]
 pub struct Report {
     pub deleted: BTreeSet<String>,
-    pub retained: BTreeMap<String, Hold>,
-    pub blocked: BTreeMap<String, Option<Hold>>,
+    pub retained: BTreeMap<String, KeepReason>,
+    pub blocked: BTreeMap<String, Option<KeepReason>>,
     pub left_behind: BTreeSet<String>,
     /// The owners whose dependents the garbage collector took unchecked.
     pub unchecked: BTreeSet<String>,
 }
 
 impl Report {
-    fn add(&mut self, event: Event) {
+    fn add(&mut self, event: RemovalEvent) {
         let id = |key: &slipway_policy::identity::ObjectKey| {
             let parts = [Some(key.kind.kind.as_str()), key.namespace(), Some(&key.name)];
             parts.into_iter().flatten().collect::<Vec<_>>().join("/")
         };
         match event {
-            Event::Deleted { object, .. } | Event::GaveUpAccess(object) => {
+            RemovalEvent::Deleted { object, .. } | RemovalEvent::GaveUpAccess(object) => {
                 self.left_behind.remove(&object.uid);
                 // What is registered again has its id and a `+` for a UID.
                 self.deleted.insert(object.uid.trim_end_matches('+').to_owned());
             }
-            Event::Retained(held) => drop(self.retained.insert(id(&held.key), held.hold)),
-            Event::Blocked(held) => drop(self.blocked.insert(id(&held.key), Some(held.hold))),
-            Event::Stuck(all) | Event::Lingering(all) => {
+            RemovalEvent::Retained(held) => drop(self.retained.insert(id(&held.key), held.hold)),
+            RemovalEvent::Blocked(held) => {
+                drop(self.blocked.insert(id(&held.key), Some(held.hold)))
+            }
+            RemovalEvent::Stuck(all) | RemovalEvent::Lingering(all) => {
                 self.blocked.extend(all.iter().map(|it| (id(&it.key), None)))
             }
-            Event::LeftBehind(left) => self.left_behind.extend([id(&left.key)]),
-            Event::Unlisted(owner, Unlisted::Collected(_)) => {
+            RemovalEvent::LeftBehind(left) => self.left_behind.extend([id(&left.key)]),
+            RemovalEvent::Unlisted(owner, Unlisted::Collected(_)) => {
                 self.unchecked.insert(id(&owner));
             }
-            Event::Unlisted(..) | Event::TookLeftover | Event::SparedLeftover => {}
-            Event::Forgot(_) | Event::TookOccupants(_) | Event::Waived(_) => {}
+            RemovalEvent::Unlisted(..)
+            | RemovalEvent::TookLeftover
+            | RemovalEvent::SparedLeftover => {}
+            RemovalEvent::Forgot(_) | RemovalEvent::TookOccupants(_) | RemovalEvent::Waived(_) => {}
         }
     }
 }
 
-fn lay_out(cluster: &Cluster, removal: &mut Removal, facts: &mut Facts) -> Option<Phase> {
-    if removal.request.purpose == Purpose::Replace {
+fn lay_out(cluster: &Cluster, removal: &mut Removal, facts: &mut RemovalFacts) -> Option<Phase> {
+    if removal.request.purpose == RemovalPurpose::Replace {
         return Some(Phase::Objects);
     }
     let (inventory, first) = cluster.decide(facts, |facts| removal.lay_out(facts)).ok()?;
@@ -57,9 +62,9 @@ fn lay_out(cluster: &Cluster, removal: &mut Removal, facts: &mut Facts) -> Optio
     first
 }
 
-pub fn preview(cluster: &Cluster, request: &Request, inventory: &Inventory) -> Report {
+pub fn preview(cluster: &Cluster, request: &RemovalRequest, inventory: &Inventory) -> Report {
     let (mut removal, mut facts) =
-        (Removal::new(request.clone(), inventory.clone()), Facts::default());
+        (Removal::new(request.clone(), inventory.clone()), RemovalFacts::default());
     let (mut report, mut next) = (Report::default(), lay_out(cluster, &mut removal, &mut facts));
     while let Some(phase) = next {
         removal.begin(phase);
@@ -85,25 +90,25 @@ pub fn preview(cluster: &Cluster, request: &Request, inventory: &Inventory) -> R
 /// returns false to kill the worker there.
 pub fn run(
     cluster: &mut Cluster,
-    request: &Request,
+    request: &RemovalRequest,
     record: &mut Inventory,
     mut before_step: impl FnMut(&mut Cluster) -> bool,
 ) -> Report {
     let (mut removal, mut facts) =
-        (Removal::new(request.clone(), record.clone()), Facts::default());
+        (Removal::new(request.clone(), record.clone()), RemovalFacts::default());
     let (mut report, mut next) = (Report::default(), lay_out(cluster, &mut removal, &mut facts));
     while let Some(phase) = next {
         // Each phase of a teardown is an activity of its own, which knows only the record.
-        if request.purpose == Purpose::Teardown {
+        if request.purpose == RemovalPurpose::Teardown {
             record.clone_from(&removal.inventory);
             removal = Removal::new(request.clone(), record.clone());
-            facts = Facts::default();
+            facts = RemovalFacts::default();
         }
         removal.begin(phase);
         for count in 0.. {
             assert!(count < MOST_STEPS, "the removal does not end");
             let steps = cluster.decide(&mut facts, |facts| removal.plan(facts));
-            let must_save = steps.iter().any(|step| matches!(step, Step::Record(_)));
+            let must_save = steps.iter().any(|step| matches!(step, RemovalStep::Record(_)));
             if steps.is_empty() {
                 break;
             }
@@ -112,10 +117,10 @@ pub fn run(
                     return report;
                 }
                 let outcome = cluster.perform(&step);
-                if let (Outcome::Changed, Some(key)) = (&outcome, step.key()) {
+                if let (StepOutcome::Changed, Some(key)) = (&outcome, step.key()) {
                     facts.metadata.remove(key);
                 }
-                if matches!(outcome, Outcome::Changed | Outcome::Waited { .. }) {
+                if matches!(outcome, StepOutcome::Changed | StepOutcome::Waited { .. }) {
                     facts.expire();
                 }
                 for event in removal.advance(step, outcome) {

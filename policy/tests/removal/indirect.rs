@@ -3,11 +3,11 @@
 use crate::case::*;
 use crate::driver;
 use crate::objects::*;
-use slipway_policy::inventory::{Entry, ObjectRef, Origin};
+use slipway_policy::inventory::{Entry, EntryOrigin, ObjectRef};
 use slipway_policy::live::Live;
 use slipway_policy::marks;
 use slipway_policy::object::Object;
-use slipway_policy::removal::{Approved, Hold, Unknown};
+use slipway_policy::removal::{Approved, KeepReason, UnknownFact};
 
 fn known(id: &str) -> ObjectRef {
     ObjectRef { key: key(id), uid: id.to_owned() }
@@ -42,7 +42,7 @@ fn a_deploy_forgets_the_dependents_that_a_delete_recorded() {
         Entry { dependents: vec![known(CLAIM)], orphans_dependents: true, ..deployed.clone() };
     assert_eq!(Entry::intended(Some(&earlier), &live.key, Some(&live), &us), deployed);
     let created_again = Entry::intended(Some(&earlier), &live.key, None, &us);
-    assert_eq!(created_again, Entry::new(key(SET), Origin::Created));
+    assert_eq!(created_again, Entry::new(key(SET), EntryOrigin::Created));
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn a_namespace_does_not_take_along_the_conversion_webhook_of_a_crd_that_stays() 
 fn with_a_widget_to_let_go() -> Case {
     let made = [strangers(WEB).controlled_by(WIDGET), pod_of(WEB, &[CONFIG])];
     case([ours(WIDGET).kept(), ours(CONFIG), ours("ConfigMap/n/unused")].into_iter().chain(made))
-        .recording(WIDGET, |entry| entry.origin = Origin::Adopted)
+        .recording(WIDGET, |entry| entry.origin = EntryOrigin::Adopted)
 }
 
 #[test]
@@ -91,10 +91,10 @@ fn the_pod_of_a_custom_resource_that_was_let_go_keeps_what_it_mounts_in_a_later_
 #[test]
 fn what_such_a_pod_may_mount_stays_if_pods_cannot_be_listed_when_its_owner_is_let_go() {
     let Case { mut cluster, mut record, request, .. } =
-        with_a_widget_to_let_go().unreadable("Pod/n/p", Unknown::Failed);
+        with_a_widget_to_let_go().unreadable("Pod/n/p", UnknownFact::Failed);
     // To forget it is the next phase's first step, and from then on pods can be listed.
     let gone = key("Secret/n/gone");
-    record.insert(gone.clone(), Entry::new(gone, Origin::Created));
+    record.insert(gone.clone(), Entry::new(gone, EntryOrigin::Created));
     let report = driver::run(&mut cluster, &request, &mut record, |cluster| {
         let is_let_go = |live: &Live| live.uid() == WIDGET && live.label(marks::STACK).is_none();
         if cluster.all().any(is_let_go) {
@@ -104,7 +104,7 @@ fn what_such_a_pod_may_mount_stays_if_pods_cannot_be_listed_when_its_owner_is_le
     });
     assert!(!record.contains_key(&key(WIDGET)) && cluster.unreadable.is_empty());
     assert!(!cluster.destroyed.contains(CONFIG), "{report:#?}");
-    assert!(matches!(report.retained[CONFIG], Hold::Doubt(_)), "{report:#?}");
+    assert!(matches!(report.retained[CONFIG], KeepReason::Doubt(_)), "{report:#?}");
 }
 
 #[test]

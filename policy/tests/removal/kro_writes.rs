@@ -5,7 +5,7 @@ use crate::objects::*;
 use serde_json::{Value, json};
 use slipway_policy::kro;
 use slipway_policy::object::Object;
-use slipway_policy::removal::{Facts, Hold, Purpose, Removal, Request};
+use slipway_policy::removal::{KeepReason, Removal, RemovalFacts, RemovalPurpose, RemovalRequest};
 
 const APP: &str = "App/n/one";
 const TENANT: &str = "Namespace/tenant";
@@ -22,12 +22,14 @@ fn app(target: &str, wanted: bool) -> Object {
 /// The protected children that kro may delete.
 fn losses(objects: Vec<Object>, current: Option<&Object>, edited: &Object) -> Vec<String> {
     let (cluster, us) = (Cluster::of(objects), stack("ours"));
-    let removal =
-        Removal::of_nothing(Request::new(us.clone(), Purpose::Prune), cluster.inventory(&us));
+    let removal = Removal::keeping_everything(
+        RemovalRequest::new(us.clone(), RemovalPurpose::Prune),
+        cluster.inventory(&us),
+    );
     let losses =
-        cluster.decide(&mut Facts::default(), |it| removal.kro_losses(it, current, edited));
-    let name = |hold: &Hold| match hold {
-        Hold::KroCascades(child, _) => child.to_string(),
+        cluster.decide(&mut RemovalFacts::default(), |it| removal.kro_losses(it, current, edited));
+    let name = |hold: &KeepReason| match hold {
+        KeepReason::KroCascades(child, _) => child.to_string(),
         other => other.to_string(),
     };
     losses.protected.iter().map(name).collect()

@@ -3,9 +3,9 @@
 use crate::case::*;
 use crate::model::WORKLOAD;
 use crate::objects::*;
-use slipway_policy::left_behind::{LeftBehind, sum};
+use slipway_policy::left_behind::{LeftBehind, summary};
 use slipway_policy::object::Object;
-use slipway_policy::removal::{Hold, Unknown};
+use slipway_policy::removal::{KeepReason, UnknownFact};
 
 const MADE: &str = "PersistentVolumeClaim/n/data-db-0";
 const CONTROLLER: &str = "Deployment/n/controller";
@@ -91,7 +91,7 @@ fn a_stateful_sets_claims_are_named_and_go_only_if_asked() {
     taking(inherited).keeps(MADE, "not empty");
 
     let mut earlier = database(vec![ours(HOME)]);
-    assert!(matches!(earlier.run().retained[HOME], Hold::Occupied(_)));
+    assert!(matches!(earlier.run().retained[HOME], KeepReason::Occupied(_)));
     taking(earlier).deletes(&[MADE, "PersistentVolume/data-db-0"]);
 }
 
@@ -103,7 +103,7 @@ fn a_dependent_that_cannot_be_listed_is_orphaned_while_the_checked_ones_go() {
         case(family.into_iter().chain([ours(WEB), strangers(WIDGET).owned_by(WEB)]))
             .unreadable(WIDGET, why)
     };
-    for why in [Unknown::Forbidden, Unknown::Failed] {
+    for why in [UnknownFact::Forbidden, UnknownFact::Failed] {
         let mut orphaning = app(why);
         assert_eq!(orphaning.run().deleted, set(&[WEB]));
         assert_eq!(orphaning.cluster.destroyed, set(&[WEB, set_of_pods, pod]));
@@ -113,8 +113,8 @@ fn a_dependent_that_cannot_be_listed_is_orphaned_while_the_checked_ones_go() {
         case.cluster.undeletable.insert(key(set_of_pods).kind);
         case
     };
-    without_rights(Unknown::Failed).keeps(WEB, "could not be checked");
-    assert_eq!(without_rights(Unknown::Forbidden).deletes(&[WEB, pod]).unchecked, set(&[WEB]));
+    without_rights(UnknownFact::Failed).keeps(WEB, "could not be checked");
+    assert_eq!(without_rights(UnknownFact::Forbidden).deletes(&[WEB, pod]).unchecked, set(&[WEB]));
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn what_stays_is_summed_up() {
         (vec![volume("1Ti"), LeftBehind::named(key(CLAIM), "")], 0, "2 volumes stay"),
         (vec![balancer], 2, "1 load balancer and 2 other objects stay"),
     ] {
-        assert_eq!(sum(&all, omitted).unwrap(), text);
+        assert_eq!(summary(&all, omitted).unwrap(), text);
     }
-    assert_eq!(sum(&[], 0), None);
+    assert_eq!(summary(&[], 0), None);
 }

@@ -8,10 +8,10 @@ use slipway_policy::bundle::defined_kind;
 use slipway_policy::identity::{CRD, GroupKind, NAMESPACE, ObjectKey, StackId};
 use slipway_policy::inventory::{Entry, Inventory};
 use slipway_policy::live::Live;
-use slipway_policy::object::{Fields, Object};
+use slipway_policy::object::{JsonFields, Object};
 use slipway_policy::removal::{
-    Caller, Fact, Facts, Listing, Outcome, Place, Proof, Propagation, Queries, Selector, Step,
-    Unknown,
+    Caller, Fact, ListQuery, ListingPlace, PlaceListing, Proof, Propagation, Queries, RemovalFacts,
+    RemovalStep, StepOutcome, UnknownFact,
 };
 use slipway_policy::{kro, marks};
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,7 +28,7 @@ pub struct Cluster {
     objects: BTreeMap<ObjectKey, (Object, Live)>,
     /// The UIDs of all that has been deleted or is terminating, by whatever means.
     pub destroyed: BTreeSet<String>,
-    pub unreadable: BTreeMap<GroupKind, Unknown>,
+    pub unreadable: BTreeMap<GroupKind, UnknownFact>,
     /// The kinds that the caller has no right to delete.
     pub undeletable: BTreeSet<GroupKind>,
     /// Whether the operator is dead, so that its finalizers stay on and no volume is reclaimed.
@@ -66,7 +66,7 @@ impl Cluster {
         let entry = |(object, live): &(Object, Live)| {
             let mut entry = Entry::recovered(live, stack)?;
             if !live.key.kind.is_definition() {
-                entry.origin = slipway_policy::inventory::Origin::Created;
+                entry.origin = slipway_policy::inventory::EntryOrigin::Created;
             }
             Some((live.key.clone(), Entry { defines: defined_kind(object), ..entry }))
         };
@@ -77,7 +77,7 @@ impl Cluster {
         self.unreadable.get(kind).cloned().map_or(Ok(()), Err)
     }
 
-    fn selected(&self, selector: &Selector) -> Fact<impl Iterator<Item = &(Object, Live)>> {
+    fn selected(&self, selector: &ListQuery) -> Fact<impl Iterator<Item = &(Object, Live)>> {
         self.readable(&selector.kind)?;
         Ok(self.objects.values().filter(move |(_, live)| {
             live.key.kind == selector.kind
@@ -89,12 +89,12 @@ impl Cluster {
         }))
     }
 
-    fn listing(&self, place: &Place) -> Listing {
+    fn listing(&self, place: &ListingPlace) -> PlaceListing {
         let is_here = |live: &&Live| match place {
-            Place::AllNamespaces => live.key.namespace.is_some(),
+            ListingPlace::AllNamespaces => live.key.namespace.is_some(),
             _ => live.key.namespace() == place.namespace(),
         };
-        let mut listing = Listing::default();
+        let mut listing = PlaceListing::default();
         for live in self.all().filter(is_here).filter(|it| self.readable(&it.key.kind).is_ok()) {
             listing.add(live.clone());
         }
@@ -108,8 +108,8 @@ impl Cluster {
 
     pub fn decide<T>(
         &self,
-        facts: &mut Facts,
-        decision: impl Fn(&Facts) -> Result<T, Box<Queries>>,
+        facts: &mut RemovalFacts,
+        decision: impl Fn(&RemovalFacts) -> Result<T, Box<Queries>>,
     ) -> T {
         facts.catalog = CATALOG.clone();
         facts.now = at(self.seconds);
@@ -139,7 +139,7 @@ impl Cluster {
             facts
                 .neighbours
                 .extend(queries.neighbours.iter().map(|it| (it.clone(), self.listing(it))));
-            let may_delete = |it: Selector| (it.clone(), !self.undeletable.contains(&it.kind));
+            let may_delete = |it: ListQuery| (it.clone(), !self.undeletable.contains(&it.kind));
             facts.may_delete.extend(queries.may_delete.into_iter().map(may_delete));
             if queries.caller {
                 facts.caller = Some(Ok(self.caller.clone()));
@@ -147,10 +147,10 @@ impl Cluster {
         }
     }
 
-    pub fn perform(&mut self, step: &Step) -> Outcome {
+    pub fn perform(&mut self, step: &RemovalStep) -> StepOutcome {
         match step {
-            Step::Delete(proof, _) => self.delete(proof),
-            Step::LetGo(held) => {
+            RemovalStep::Delete(proof, _) => self.delete(proof),
+            RemovalStep::LetGo(held) => {
                 if self
                     .objects
                     .get(&held.key)
@@ -165,22 +165,24 @@ impl Cluster {
                         object
                     });
                 }
-                Outcome::Done
+                StepOutcome::Done
             }
-            Step::Wait(wait) => self.wait(&wait.objects),
-            Step::GiveUpAccess(last) => {
+            RemovalStep::Wait(wait) => self.wait(&wait.objects),
+            RemovalStep::GiveUpAccess(last) => {
                 for proof in last.chained.iter().map(|(proof, _)| proof).chain(&last.anchors) {
                     self.destroy(&proof.object().key);
                 }
-                Outcome::Done
+                StepOutcome::Done
             }
-            Step::AwaitRecreation(_) | Step::AwaitKroFinalizer(_) => Outcome::Changed,
-            Step::ReleaseFinalizers(_) => step.simulated(),
-            _ => Outcome::Done,
+            RemovalStep::AwaitRecreation(_) | RemovalStep::AwaitKroFinalizer(_) => {
+                StepOutcome::Changed
+            }
+            RemovalStep::ReleaseFinalizers(_) => step.simulated(),
+            _ => StepOutcome::Done,
         }
     }
 
-    fn wait(&mut self, objects: &[Live]) -> Outcome {
+    fn wait(&mut self, objects: &[Live]) -> StepOutcome {
         let (mut gone, mut stuck) = (BTreeSet::new(), Vec::new());
         for awaited in objects {
             let now = self.objects.get(&awaited.key).map(|(_, live)| live.clone());
@@ -194,18 +196,18 @@ impl Cluster {
                 Some(live) => stuck.push(live),
             }
         }
-        Outcome::Waited { gone, stuck }
+        StepOutcome::Waited { gone, stuck }
     }
 
-    fn delete(&mut self, proof: &Proof) -> Outcome {
+    fn delete(&mut self, proof: &Proof) -> StepOutcome {
         let judged = proof.object();
         match self.objects.get(&judged.key) {
-            None => return Outcome::Gone,
+            None => return StepOutcome::Gone,
             Some((_, now))
                 if (now.uid(), &now.meta.resource_version)
                     != (judged.uid(), &judged.meta.resource_version) =>
             {
-                return Outcome::Changed;
+                return StepOutcome::Changed;
             }
             Some(_) => {}
         }
@@ -217,9 +219,9 @@ impl Cluster {
             && judged.key.kind.is_built_in()
             && self.all().all(|live| live.uid() != judged.uid())
         {
-            return Outcome::Gone;
+            return StepOutcome::Gone;
         }
-        Outcome::Done
+        StepOutcome::Done
     }
 
     /// Takes the owner out of its dependents' references, and returns those that have none left.

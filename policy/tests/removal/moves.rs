@@ -4,7 +4,7 @@ use crate::case::case;
 use crate::model::Cluster;
 use crate::objects::{key, ours, stack};
 use slipway_policy::bundle::Manifest;
-use slipway_policy::inventory::{Entry, Inventory, Listing, Origin};
+use slipway_policy::inventory::{Entry, EntryOrigin, EntryRole, Inventory};
 use slipway_policy::removal::moves;
 
 #[test]
@@ -47,9 +47,10 @@ fn a_deploy_back_to_a_namespace_that_was_never_pruned_is_a_move() {
     let mut record = Inventory::new();
     for (id, left) in [(staging, None), (prod, Some(staging)), (staging, Some(prod))] {
         moves::note(&mut record, &[(key(id), Manifest::of(&ours(id)))].into());
-        record.entry(key(id)).or_insert_with(|| Entry::new(key(id), Origin::Created));
+        record.entry(key(id)).or_insert_with(|| Entry::new(key(id), EntryOrigin::Created));
         for (recorded, entry) in &mut record {
-            entry.listing = if *recorded == key(id) { Listing::Declared } else { Listing::Dropped };
+            entry.listing =
+                if *recorded == key(id) { EntryRole::Declared } else { EntryRole::Dropped };
         }
         let noted = record.values().filter_map(|it| Some((it.key.clone(), it.moved_to.clone()?)));
         let moved = left.map(key).zip(key(id).namespace);

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{ObjectKey, StackId};
-use slipway_policy::object::{Fields, Object};
+use slipway_policy::object::{JsonFields, Object};
 use slipway_policy::{kro, marks};
 use std::sync::{Arc, LazyLock};
 

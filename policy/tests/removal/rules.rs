@@ -4,9 +4,9 @@ use crate::case::*;
 use crate::model::RENEWED;
 use crate::objects::*;
 use serde_json::json;
-use slipway_policy::inventory::Origin;
+use slipway_policy::inventory::EntryOrigin;
 use slipway_policy::object::Object;
-use slipway_policy::removal::{Approved, RULES, Unknown};
+use slipway_policy::removal::{Approved, RULES, UnknownFact};
 use slipway_policy::{kro, marks};
 
 #[test]
@@ -42,10 +42,14 @@ fn owned() {
     case([ours(CONFIG)])
         .recording(CONFIG, |it| it.uid = Some("old".into()))
         .keeps(CONFIG, "new UID");
-    case([ours(CLAIM)]).recording(CLAIM, |it| it.origin = Origin::Adopted).keeps(CLAIM, "adopted");
+    case([ours(CLAIM)])
+        .recording(CLAIM, |it| it.origin = EntryOrigin::Adopted)
+        .keeps(CLAIM, "adopted");
     let shared = ours(HOME).labelled(&marks::holder_label(&stack("theirs")), "held");
     case([shared]).keeps(HOME, "still held by stack theirs");
-    case([ours(CONFIG)]).unreadable(CONFIG, Unknown::Failed).keeps(CONFIG, "could not be checked");
+    case([ours(CONFIG)])
+        .unreadable(CONFIG, UnknownFact::Failed)
+        .keeps(CONFIG, "could not be checked");
     let theirs = strangers(CONFIG).of_stack("theirs").owned_by(WEB);
     case([ours(WEB), theirs]).keeps(CONFIG, "belongs to stack theirs").and_deleted(&[WEB]);
 }
@@ -147,7 +151,7 @@ fn not_in_use() {
     let guest = || strangers("Pod/n/guest").using(&[CLAIM, CONFIG]);
     case([ours(CLAIM), ours(CONFIG), guest()]).keeps(CLAIM, "Pod/n/guest").and_deleted(&[CONFIG]);
     case([ours(CLAIM)])
-        .unreadable("Pod/n/p", Unknown::Forbidden)
+        .unreadable("Pod/n/p", UnknownFact::Forbidden)
         .keeps(CLAIM, "could not be checked");
 
     let hook = "Service/n/hook";
@@ -196,7 +200,7 @@ fn nothing_to_finalize() {
         .asking(|it| it.forget = true)
         .keeps(WEB, "must finalize Widget");
     with(strangers(WIDGET))
-        .unreadable(WIDGET, Unknown::Forbidden)
+        .unreadable(WIDGET, UnknownFact::Forbidden)
         .keeps(WEB, "could not be listed");
 }
 
@@ -235,7 +239,7 @@ fn kro_children() {
     let data = strangers(CLAIM).owned_by(SET).kept();
     case([app(), strangers(SET).child_of(APP), data]).keeps(CLAIM, "keep mark");
     case([app(), child()])
-        .unreadable(CONFIG, Unknown::Forbidden)
+        .unreadable(CONFIG, UnknownFact::Forbidden)
         .keeps(APP, "could not be checked");
     let occupied = || [app(), strangers(tenant).child_of(APP), strangers("Secret/tenant/s")];
     case(occupied()).keeps("Secret/tenant/s", "it holds Secret/tenant/s");
@@ -270,14 +274,14 @@ fn dependents() {
     assert_eq!(database(data()).deletes(&[pod]).deleted, set(&[SET, CLAIM]));
     database(data().kept()).keeps(CLAIM, "keep mark").and_deleted(&[SET, pod]);
     database(data()).replacing(SET).keeps(CLAIM, "replacement").and_deleted(&[SET, pod]);
-    database(data()).unreadable(CLAIM, Unknown::Failed).keeps(SET, "could not be checked");
+    database(data()).unreadable(CLAIM, UnknownFact::Failed).keeps(SET, "could not be checked");
     let deleting =
         ours(SET).with("spec.persistentVolumeClaimRetentionPolicy.whenDeleted", "Delete");
     case([deleting, data()])
-        .unreadable(CLAIM, Unknown::Forbidden)
+        .unreadable(CLAIM, UnknownFact::Forbidden)
         .keeps(SET, "could not be checked");
-    case([ours(SET)]).unreadable(CLAIM, Unknown::Forbidden).deletes(&[SET]);
-    case([ours(SET)]).unreadable(WIDGET, Unknown::Failed).deletes(&[SET]);
+    case([ours(SET)]).unreadable(CLAIM, UnknownFact::Forbidden).deletes(&[SET]);
+    case([ours(SET)]).unreadable(WIDGET, UnknownFact::Failed).deletes(&[SET]);
     case([ours(SET), data(), strangers("Pod/n/guest").using(&[CLAIM])]).keeps(CLAIM, "Pod/n/guest");
     let nested = |claim| case([ours(WIDGET), strangers(SET).controlled_by(WIDGET), claim]);
     assert_eq!(nested(data()).deletes(&[SET]).deleted, set(&[WIDGET, CLAIM]));
@@ -294,7 +298,9 @@ fn empty() {
     case([ours(HOME), ours(WEB), pod_of(WEB, &[]), strangers("ServiceAccount/n/default")])
         .deletes(&[HOME]);
     case([ours(HOME), strangers(CONFIG)]).keeps(HOME, "it holds ConfigMap/n/config");
-    case([ours(HOME)]).unreadable(WIDGET, Unknown::Forbidden).keeps(HOME, "could not be checked");
+    case([ours(HOME)])
+        .unreadable(WIDGET, UnknownFact::Forbidden)
+        .keeps(HOME, "could not be checked");
     let disposable = || ours(HOME).labelled(marks::DISPOSABLE, "true");
     assert_eq!(case([disposable(), strangers(CONFIG)]).deletes(&[]).deleted, set(&[HOME, CONFIG]));
     case([disposable(), strangers(CONFIG).kept()]).keeps(CONFIG, "keep mark");
@@ -323,7 +329,7 @@ fn crd_unclaimed() {
     let schema = json!({"group": "example.com", "kind": "Widget"});
     let claimant = strangers("ResourceGraphDefinition/heir").with("spec.schema", schema);
     case([crd(), claimant]).keeps(WIDGETS, "heir claims it");
-    case([crd()]).unreadable(GRAPH, Unknown::Forbidden).keeps(WIDGETS, "could not be checked");
+    case([crd()]).unreadable(GRAPH, UnknownFact::Forbidden).keeps(WIDGETS, "could not be checked");
     let generated = strangers(APPS).labelled(kro::RGD_NAME, "app");
     case([graph(json!([])), generated]).deletes(&[GRAPH, APPS]);
 }
@@ -335,7 +341,7 @@ fn kind_unused() {
     case([crd(), strangers(WIDGET)]).keeps(WIDGET, remain);
     case([graph(json!([])), strangers(APP)]).keeps(GRAPH, remain);
     case([crd(), strangers(WIDGET).owned_by(WEB), ours(WEB)]).deletes(&[WIDGETS]);
-    case([crd()]).unreadable(WIDGET, Unknown::Failed).keeps(WIDGETS, "could not be checked");
+    case([crd()]).unreadable(WIDGET, UnknownFact::Failed).keeps(WIDGETS, "could not be checked");
     let installed = strangers(WIDGETS).with("spec", crd().0["spec"].clone()).owned_by("Tenant/t");
     case([ours("Tenant/t"), installed, strangers(WIDGET)]).keeps(WIDGET, remain);
 }
@@ -354,10 +360,10 @@ fn volume() {
     with("Recycle", Build::kept).keeps(CLAIM, "keep mark");
     with("Delete", |it| it.of_stack("theirs")).keeps(CLAIM, "belongs to stack theirs");
     with("Delete", |it| it)
-        .unreadable(VOLUME, Unknown::Failed)
+        .unreadable(VOLUME, UnknownFact::Failed)
         .keeps(CLAIM, "could not be checked");
     assert_eq!(with("Retain", Build::kept).deletes(&[CLAIM]).left_behind, set(&[VOLUME]));
-    let unreadable = with("Delete", |it| it).unreadable(VOLUME, Unknown::Forbidden);
+    let unreadable = with("Delete", |it| it).unreadable(VOLUME, UnknownFact::Forbidden);
     assert_eq!(unreadable.deletes(&[CLAIM]).left_behind, set(&[VOLUME]));
     let [claim, volume] = with_volume(strangers(CLAIM).controlled_by(SET), "Delete");
     case([ours(SET), claim, volume.kept()]).keeps(CLAIM, "keep mark").and_deleted(&[SET]);

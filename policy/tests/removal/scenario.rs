@@ -5,8 +5,8 @@ use crate::model::{RENEWED, WORKLOAD};
 use crate::objects::*;
 use fastrand::Rng;
 use serde_json::json;
-use slipway_policy::bundle::{Manifest, Manifests};
-use slipway_policy::lineage::JOB_UID;
+use slipway_policy::bundle::{Manifest, ManifestMap};
+use slipway_policy::lineage::JOB_UID_LABEL;
 use slipway_policy::object::Object;
 use slipway_policy::{kro, marks};
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,7 +21,7 @@ pub struct Scenario {
     pub deletes_leftovers: bool,
     /// Each claim with its volume, which must go with it or be reported.
     pub volumes: Vec<(String, String)>,
-    pub declared: Manifests,
+    pub declared: ManifestMap,
     /// The reason why each object must stay, by its id.
     pub must_stay: BTreeMap<String, &'static str>,
     /// Pairs of ids: while the first stays, so must the second.
@@ -242,7 +242,7 @@ impl Scenario {
         self.add_made(strangers("ConfigMap/tenant/made").child_of(instance));
         self.objects.push(strangers("Job/shop/seed").child_of(instance));
         let pod = strangers("Pod/shop/seed").controlled_by("Job/shop/seed");
-        self.objects.push(pod.labelled(JOB_UID, "Job/shop/seed"));
+        self.objects.push(pod.labelled(JOB_UID_LABEL, "Job/shop/seed"));
         if self.trouble(0.1) {
             let older = json!(at(-2000));
             let adopted = strangers("ConfigMap/tenant/older").child_of(instance);

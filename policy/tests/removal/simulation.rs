@@ -5,9 +5,9 @@ use crate::driver::{self, Report};
 use crate::model::{Cluster, RENEWED};
 use crate::objects::*;
 use crate::scenario::Scenario;
-use slipway_policy::inventory::{Entry, Inventory, Origin};
+use slipway_policy::inventory::{Entry, EntryOrigin, Inventory};
 use slipway_policy::marks;
-use slipway_policy::removal::{Approved, Purpose, Request, Unknown};
+use slipway_policy::removal::{Approved, RemovalPurpose, RemovalRequest, UnknownFact};
 use std::collections::{BTreeMap, BTreeSet};
 
 const SEEDS: u64 = 10_000;
@@ -49,12 +49,15 @@ fn simulate(seed: u64) -> Vec<&'static str> {
         s.needs.retain(|(user, _)| s.must_stay.get(user) != Some(&"taken over"));
     }
     let declared = s.declared.clone();
-    let mut request = Request {
+    let mut request = RemovalRequest {
         forget: !s.is_prune && s.trouble(0.1),
         delete_leftovers: s.deletes_leftovers,
         declared: &declared,
         keep_crds: s.keeps_crds && !s.is_prune,
-        ..Request::new(us.clone(), if s.is_prune { Purpose::Prune } else { Purpose::Teardown })
+        ..RemovalRequest::new(
+            us.clone(),
+            if s.is_prune { RemovalPurpose::Prune } else { RemovalPurpose::Teardown },
+        )
     };
     let before = cluster.clone();
     let preview = driver::preview(&cluster, &request, &record);
@@ -82,7 +85,7 @@ fn simulate(seed: u64) -> Vec<&'static str> {
             GRAPH,
         ];
         let kind = key(s.rng.choice(kinds).unwrap()).kind;
-        cluster.unreadable.insert(kind, Unknown::Failed("the read failed".to_owned()));
+        cluster.unreadable.insert(kind, UnknownFact::Failed("the read failed".to_owned()));
     }
     cluster.is_operator_dead = s.trouble(0.05);
     let mut race = s.trouble(0.15).then(|| s.rng.usize(..12));
@@ -157,7 +160,7 @@ fn recorded(s: &mut Scenario, cluster: &Cluster) -> Inventory {
     for (id, _) in s.must_stay.iter().filter(|(_, why)| **why == "taken over") {
         record.insert(
             key(id),
-            Entry { uid: Some(id.clone()), ..Entry::new(key(id), Origin::Created) },
+            Entry { uid: Some(id.clone()), ..Entry::new(key(id), EntryOrigin::Created) },
         );
     }
     for entry in record.values_mut() {
@@ -165,7 +168,7 @@ fn recorded(s: &mut Scenario, cluster: &Cluster) -> Inventory {
         entry.wave = s.rng.i32(0..2);
         entry.moved_to = s.moved.contains(&id).then(|| "staging".to_owned());
         if s.adopted.contains(&id) {
-            entry.origin = Origin::Adopted;
+            entry.origin = EntryOrigin::Adopted;
         }
     }
     record

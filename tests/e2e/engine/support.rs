@@ -240,7 +240,7 @@ pub fn timer<'a>(t: &'a Case, report: &Value) -> Workflow<'a> {
 }
 
 /// The head of a record, from its Secret. Null if this is anything else.
-pub fn head_in(secret: &impl Fields) -> Value {
+pub fn head_in(secret: &impl JsonFields) -> Value {
     let stored = STANDARD.decode(secret.text_or_empty("/data/head")).unwrap_or_default();
     serde_json::from_slice(&stored).unwrap_or_default()
 }

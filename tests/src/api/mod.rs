@@ -13,7 +13,7 @@ use http::Method;
 use reqwest::blocking::{Client, ClientBuilder, RequestBuilder};
 use serde_json::{Value, json};
 use slipway_policy::manifest::Reader;
-use slipway_policy::object::{Fields, Object};
+use slipway_policy::object::{JsonFields, Object};
 use std::io::{BufRead, BufReader};
 use std::sync::{Arc, Mutex};
 

@@ -6,7 +6,7 @@ use crate::wait::OrFail;
 use jsonschema::Validator;
 use serde_json::{Value, json};
 use slipway_policy::manifest::read_data;
-use slipway_policy::object::Fields;
+use slipway_policy::object::JsonFields;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;

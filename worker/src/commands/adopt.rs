@@ -1,8 +1,8 @@
 //! `slipway adopt`: makes a stack of objects that another tool deployed.
 
-use super::Ending;
+use super::CommandResult;
 use crate::app::App;
-use crate::output::{Repeat, confirm, same_command};
+use crate::output::{TypedCommand, confirm, same_command};
 use crate::temporal::{Launch, Launcher};
 use slipway_activities::adopt::preview_adoption;
 use slipway_contract::failure::Failure;
@@ -14,7 +14,7 @@ use slipway_policy::identity::{Digest, Label};
 use slipway_policy::record::{InventoryState, Verb};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct AdoptArgs {
     /// The new stack's name: a DNS label
     stack: Label,
     /// The objects to adopt: helm:NAMESPACE/RELEASE, argo:NAMESPACE/APPLICATION,
@@ -32,14 +32,14 @@ pub struct Args {
     expect: Option<Digest>,
 }
 
-pub async fn run(app: &App, args: Args) -> Ending {
+pub async fn run(app: &App, args: AdoptArgs) -> CommandResult {
     app.announce().await?;
     let options = AdoptOptions { from: args.from, preview: true, expect: None };
     let mut input = AdoptInput { target: app.target(&args.stack), options };
     let mut preview = preview(app, &input).await?;
     let Some(plan) = preview.plan.clone().filter(|_| preview.ok) else { return Ok(preview.into()) };
     if args.preview {
-        let command = Repeat::typed().after_preview().with(&["--expect", &plan.to_string()]);
+        let command = TypedCommand::typed().after_preview().with(&["--expect", &plan.to_string()]);
         preview.next.insert(0, command);
         return Ok(preview.into());
     }
@@ -65,7 +65,7 @@ async fn launch(app: &App, mut input: AdoptInput) -> Result<Report, Failure> {
     if app.global.remote {
         return launcher.run(Launch::remote(workflow::ADOPT, &input, &input.target)?).await;
     }
-    launcher.reach().await?;
+    launcher.connect_early().await?;
     let task = app.task(Verb::Adopt, &input.target).await?;
     // The record's UID binds the workflow to this cluster.
     let stored = match task.store().read().await? {

@@ -1,26 +1,26 @@
 //! `slipway approve` and `slipway reject`: answer a waiting gate.
 
-use super::Ending;
+use super::CommandResult;
 use crate::app::App;
-use crate::calls::{context, here_in, refusal};
+use crate::calls::{call_locally_in, context, failed_call_output};
 use crate::output::report::item_lines;
-use crate::output::{Shown, Text};
-use crate::temporal::{Address, Launcher, Temporal};
+use crate::output::{CommandOutput, StyledText};
+use crate::temporal::{Launcher, Temporal, TemporalAddress};
 use futures::FutureExt;
 use slipway_activities::temporal::client::query;
 use slipway_contract::answer::{
-    AnswerInput, AnswerOptions, Answered, FindGate, HeldBack, SendAnswer, SendInput,
+    AnswerInput, AnswerOptions, Answered, FindGate, GatedWork, SendAnswer, SendInput,
 };
-use slipway_contract::call::Reply;
+use slipway_contract::call::CallReply;
 use slipway_contract::item::Item;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::workflow::APPROVE;
 use slipway_contract::{Input, parse};
 use slipway_policy::identity::Digest;
-use slipway_policy::text::{counted, some_of};
+use slipway_policy::text::{counted, short_list};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct AnswerArgs {
     /// The stack's name or, for a stage, its batch's workflow id
     #[arg(value_name = "STACK")]
     name: String,
@@ -32,8 +32,12 @@ pub struct Args {
     gate: Option<Digest>,
 }
 
-pub async fn run(app: &App, Args { name, reason, gate }: Args, update: &'static str) -> Ending {
-    let temporal = Address::required(update)?.connect(&app.connector()).await?;
+pub async fn run(
+    app: &App,
+    AnswerArgs { name, reason, gate }: AnswerArgs,
+    update: &'static str,
+) -> CommandResult {
+    let temporal = TemporalAddress::required(update)?.connect(&app.connector()).await?;
     temporal.await_codec().await?;
     // Answering a batch needs no cluster, and so no cluster's worker.
     let needs_worker = app.global.remote
@@ -44,46 +48,46 @@ pub async fn run(app: &App, Args { name, reason, gate }: Args, update: &'static 
     let answered = if needs_worker {
         let workflow = if approved { "slipway.Approve" } else { "slipway.Reject" };
         let reply = Launcher::new(app, false)?.call(workflow, input.to_json()).await;
-        parse::<Reply<Answered>>(&reply.map_err(refusal)?)?.body
+        parse::<CallReply<Answered>>(&reply.map_err(failed_call_output)?)?.body
     } else {
-        answer_here(app, temporal, input, approved).await?
+        answer_locally(app, temporal, input, approved).await?
     };
-    let text = in_words(&answered);
-    let mut reply = Reply::new(answered);
+    let text = answer_text(&answered);
+    let mut reply = CallReply::new(answered);
     if let Some(stack) = reply.body.stack.clone() {
         reply.offer(&Remedy::FollowLogs, &app.target(&stack));
     }
-    Ok(Shown::reply(&reply, text))
+    Ok(CommandOutput::reply(&reply, text))
 }
 
-async fn answer_here(
+async fn answer_locally(
     app: &App,
     temporal: Temporal,
     input: AnswerInput,
     approved: bool,
-) -> Result<Answered, Shown> {
+) -> Result<Answered, CommandOutput> {
     let mut context = context(app);
     context.temporal = Box::new(move || std::future::ready(Some(temporal.quiet.clone())).boxed());
-    let waiting = here_in::<FindGate>(&context, input.clone()).await?;
-    if matches!(waiting.held, HeldBack::Stack { .. }) {
+    let waiting = call_locally_in::<FindGate>(&context, input.clone()).await?;
+    if matches!(waiting.held, GatedWork::Stack { .. }) {
         app.announce().await?;
     }
     let options = waiting.update(&input, approved);
-    here_in::<SendAnswer>(&context, SendInput { options: options.clone() }).await?;
+    call_locally_in::<SendAnswer>(&context, SendInput { options: options.clone() }).await?;
     Ok(Answered::new(options, waiting.held))
 }
 
-fn in_words(answered: &Answered) -> Text {
+fn answer_text(answered: &Answered) -> StyledText {
     let Answered { workflow_id, approved, objects, stage, stacks, plans, .. } = answered;
     let verdict = if *approved { "approved" } else { "rejected" };
     if let Some(stage) = stage {
-        let stacks = some_of(stacks.iter().flatten());
-        return Shown::several(plans.clone().unwrap_or_default()).text
+        let stacks = short_list(stacks.iter().flatten());
+        return CommandOutput::several(plans.clone().unwrap_or_default()).text
             + format!("{verdict} stage {stage} of batch {workflow_id}: {stacks}\n");
     }
     let word = |item: &Item| if *approved { item.action.to_string() } else { "keep".to_owned() };
     let listed = objects.iter().flatten();
-    let lines: Text = listed.map(|item| item_lines(item, &word(item), "", false)).collect();
+    let lines: StyledText = listed.map(|item| item_lines(item, &word(item), "", false)).collect();
     let what = if answered.bundle.is_some() { "the plan for" } else { "the deletion of" };
     lines + format!("{verdict} {what} {}\n", counted(answered.count(), "object"))
 }

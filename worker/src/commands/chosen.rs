@@ -1,20 +1,20 @@
 //! Runs a retry, a rollback or a restore, each of which takes its work from the stack's record.
 
-use super::{Ending, teardown};
+use super::{CommandResult, teardown};
 use crate::app::App;
-use crate::calls::here;
+use crate::calls::call_locally;
 use crate::output::say;
 use crate::temporal::{Launch, Launcher};
-use slipway_activities::Task;
-use slipway_activities::calls::Served;
-use slipway_contract::call::Choice;
+use slipway_activities::StackTask;
+use slipway_activities::calls::ServedCall;
+use slipway_contract::call::ChosenOperation;
 use slipway_contract::failure::Failure;
 use slipway_contract::input::{Target, TeardownInput};
-use slipway_contract::record::Request;
+use slipway_contract::record::OperationInput;
 use slipway_contract::report::Report;
 
 /// A command whose operation is chosen from the stack's record.
-pub struct Chosen<'a> {
+pub struct RecordedCommand<'a> {
     pub app: &'a App,
     /// The workflow that makes the same choice on a worker, for `--remote`.
     pub workflow: &'static str,
@@ -23,8 +23,11 @@ pub struct Chosen<'a> {
     pub yes: bool,
 }
 
-impl Chosen<'_> {
-    pub async fn run<C: Served<Output = Choice>>(self, input: C::Input) -> Ending {
+impl RecordedCommand<'_> {
+    pub async fn run<C: ServedCall<Output = ChosenOperation>>(
+        self,
+        input: C::Input,
+    ) -> CommandResult {
         let app = self.app;
         let launcher = Launcher::new(self.app, self.detach)?;
         if app.global.remote {
@@ -34,9 +37,9 @@ impl Chosen<'_> {
                 .into());
         }
         app.announce().await?;
-        match here::<C>(app, input).await? {
-            Choice::Done(report) => Ok((*report).into()),
-            Choice::Run { request, notes, warnings } => {
+        match call_locally::<C>(app, input).await? {
+            ChosenOperation::Done(report) => Ok((*report).into()),
+            ChosenOperation::Run { request, notes, warnings } => {
                 for note in notes {
                     say(note);
                 }
@@ -44,13 +47,13 @@ impl Chosen<'_> {
                 task.journal.report(|report| report.warnings = warnings);
                 Ok(launch(&launcher, &task, request).await?.into())
             }
-            Choice::Confirm(target) => {
+            ChosenOperation::Confirm(target) => {
                 let input = TeardownInput {
                     target,
                     options: Default::default(),
                     escapes: Default::default(),
                 };
-                teardown::previewed_and_confirmed(app, Ok(launcher), input, self.yes).await
+                teardown::preview_confirm_and_run(app, Ok(launcher), input, self.yes).await
             }
         }
     }
@@ -58,11 +61,11 @@ impl Chosen<'_> {
 
 pub async fn launch(
     launcher: &Launcher<'_>,
-    task: &Task,
-    mut request: Request,
+    task: &StackTask,
+    mut request: OperationInput,
 ) -> Result<Report, Failure> {
     // An embedded server would not be there for the next try.
-    if let Request::Teardown(input) = &mut request {
+    if let OperationInput::Teardown(input) = &mut request {
         input.options.keep_trying.take_if(|_| launcher.is_embedded());
     }
     launcher.run(Launch::here(request.verb(), request.to_json(), task)).await

@@ -1,15 +1,18 @@
 //! `slipway deploy`: applies manifests as a stack, and waits until it is ready.
 
-use super::Ending;
+use super::CommandResult;
 use crate::app::{App, ci_checkout};
-use crate::flags::{Consent, Detach, Permissions, Waiting};
+use crate::flags::{DetachFlag, PermissionFlags, PlanFlags, WaitFlags};
 use crate::manifests::ManifestFlags;
-use crate::output::{Repeat, say};
+use crate::output::{TypedCommand, say};
 use crate::temporal::{Launch, Launcher};
 use jiff::Timestamp;
-use slipway_activities::Task;
-use slipway_activities::apply::{Pinned, Planning, check_expected, torn_down, unstable_rendering};
-use slipway_activities::store::Stored;
+use slipway_activities::StackTask;
+use slipway_activities::apply::{
+    DeployPlanOptions, LoadedBundle, check_expected_plan, explain_unstable_rendering,
+    torn_down_failure,
+};
+use slipway_activities::store::StoredHead;
 use slipway_activities::temporal::client::id_prefix;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{DeployInput, DeployOptions};
@@ -21,19 +24,19 @@ use slipway_contract::{Input, workflow};
 use slipway_policy::identity::{Label, StackRef};
 use slipway_policy::labels::LabelChange;
 use slipway_policy::period::Period;
-use slipway_policy::record::{Checkout, Outcome, Ticket, Verb};
+use slipway_policy::record::{OperationOutcome, SourceCommit, Ticket, Verb};
 use std::time::Instant;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DeployArgs {
     /// The stack's name: a DNS label
     stack: Label,
     #[command(flatten)]
-    permissions: Permissions,
+    permissions: PermissionFlags,
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: WaitFlags,
     #[command(flatten)]
-    consent: Consent,
+    consent: PlanFlags,
     /// A stack that cannot be torn down while this one exists; may be repeated [default: as before]
     #[arg(long, value_name = "[NAMESPACE/]STACK", num_args = 0..=1, value_delimiter = ',')]
     depends_on: Option<Vec<StackRef>>,
@@ -57,15 +60,15 @@ pub struct Args {
     #[arg(long, value_name = "SHA", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     commit: Option<String>,
     #[command(flatten)]
-    detach: Detach,
+    detach: DetachFlag,
     #[command(flatten)]
     manifests: ManifestFlags,
 }
 
-pub async fn run(app: &App, args: Args) -> Ending {
+pub async fn run(app: &App, args: DeployArgs) -> CommandResult {
     let began = Instant::now();
     // The worker takes a git source's own commit.
-    let of_ci = if args.manifests.is_git() { Checkout::default() } else { ci_checkout() };
+    let of_ci = if args.manifests.is_git() { SourceCommit::default() } else { ci_checkout() };
     let options = DeployOptions {
         commit: args.commit.clone().or(of_ci.commit),
         repository: of_ci.repository,
@@ -88,20 +91,20 @@ pub async fn run(app: &App, args: Args) -> Ending {
         target: app.target(&args.stack),
         manifests: Source::Documents(Vec::new()).into(),
         applying: args.permissions.applying(app),
-        patience: args.waiting.patience(app),
+        patience: args.waiting.wait_options(app),
         options,
     };
     let mut report = if app.global.remote {
-        remotely(&launcher, workflow::DEPLOY, &args.manifests, input).await?
+        run_remotely(&launcher, workflow::DEPLOY, &args.manifests, input).await?
     } else {
-        here(app, &args, &launcher, input, began).await?
+        deploy_locally(app, &args, &launcher, input, began).await?
     };
     offer_permissions(&mut report);
     Ok(report.into())
 }
 
 /// Runs a deploy or a plan with `--remote`. The worker reads the manifests, or gets them inline.
-pub(super) async fn remotely(
+pub(super) async fn run_remotely(
     launcher: &Launcher<'_>,
     workflow: &'static str,
     flags: &ManifestFlags,
@@ -118,23 +121,23 @@ pub(super) async fn remotely(
 /// Checks `--expect` before the workflow starts, although the worker checks again under the lock.
 /// Here a stale plan leaves even the record untouched, and the chart can be rendered again.
 async fn check_plan(
-    task: &Task,
+    task: &StackTask,
     flags: &ManifestFlags,
-    pinned: &Pinned,
+    pinned: &LoadedBundle,
     input: &DeployInput,
 ) -> Result<(), Failure> {
-    match check_expected(task, pinned, Planning::of(input)).await {
+    match check_expected_plan(task, pinned, DeployPlanOptions::of(input)).await {
         Err(stale) if stale.code == Code::StalePlan && flags.can_render_again() => {
-            Err(stale.showing(unstable_rendering(pinned, &flags.pin(task).await?)))
+            Err(stale.with_evidence(explain_unstable_rendering(pinned, &flags.pin(task).await?)))
         }
         checked => checked.map(drop),
     }
 }
 
 /// Stores the bundle in the record, and starts a workflow with only its digest.
-async fn here(
+async fn deploy_locally(
     app: &App,
-    args: &Args,
+    args: &DeployArgs,
     launcher: &Launcher<'_>,
     mut input: DeployInput,
     began: Instant,
@@ -148,7 +151,7 @@ async fn here(
         Ok::<_, Failure>((stored, namespace_uid))
     };
     let (pinned, record, reached) =
-        tokio::join!(args.manifests.pin(&task), record, launcher.reach());
+        tokio::join!(args.manifests.pin(&task), record, launcher.connect_early());
     if let (Err(failure), Ok((stored, _))) = (&pinned, &record) {
         return Ok(refused(&task, stored.as_ref(), failure.clone()));
     }
@@ -176,7 +179,7 @@ async fn here(
     }
     let mut may_start_over = true;
     loop {
-        let staged = pinned.stage_for(&task, &input, stored).await?;
+        let staged = pinned.stage_before_workflow(&task, &input, stored).await?;
         if args.detach.detach && input.options.record_namespace_uid.is_none() {
             input.options.record_namespace_uid = store.namespace_uid().await;
         }
@@ -188,8 +191,8 @@ async fn here(
         if !std::mem::take(&mut may_start_over)
             || !matches!(code, Some(Code::WrongCluster | Code::StaleBundle | Code::Superseded))
         {
-            locate(&mut report, &pinned);
-            if report.outcome == Outcome::Succeeded {
+            add_source_locations(&mut report, &pinned);
+            if report.outcome == OperationOutcome::Succeeded {
                 report.notes = pinned.notes();
             }
             return Ok(report);
@@ -198,7 +201,7 @@ async fn here(
         stored = store.read().await?;
         let is_gone = stored.as_ref().is_none_or(|now| now.uid() != pin);
         if is_gone && !may_outlive_teardown(launcher, &task, &staged, requested).await {
-            report.conclude(Err(torn_down()));
+            report.conclude(Err(torn_down_failure()));
             report.next.clear();
             return Ok(report);
         }
@@ -215,7 +218,7 @@ async fn here(
 
 /// Reports a deploy that fails before its workflow starts, and warns that the stack's timers still
 /// run.
-fn refused(task: &Task, stored: Option<&Stored>, failure: Failure) -> Report {
+fn refused(task: &StackTask, stored: Option<&StoredHead>, failure: Failure) -> Report {
     let mut report = task.journal.conclude(Err(failure));
     let countdowns = stored.into_iter().flat_map(|stored| stored.head.countdowns());
     report.warnings.extend(countdowns.map(|countdown| countdown.to_string()));
@@ -225,8 +228,8 @@ fn refused(task: &Task, stored: Option<&Stored>, failure: Failure) -> Report {
 /// Whether the teardown that removed the record was started before this deploy.
 async fn may_outlive_teardown(
     launcher: &Launcher<'_>,
-    task: &Task,
-    staged: &Stored,
+    task: &StackTask,
+    staged: &StoredHead,
     requested: Timestamp,
 ) -> bool {
     let prefix = id_prefix(task.stack.name.as_str(), Verb::Teardown, staged.uid());
@@ -238,7 +241,7 @@ async fn may_outlive_teardown(
 
 /// Adds the file and line to each refusal. The worker has only the stored bundle, which has
 /// neither.
-fn locate(report: &mut Report, pinned: &Pinned) {
+fn add_source_locations(report: &mut Report, pinned: &LoadedBundle) {
     let Some(failure) = &mut report.error else { return };
     for item in report.objects.iter().filter(|item| item.action == Action::Refused) {
         let line = failure.evidence.iter_mut().find(|line| **line == item.line());
@@ -258,8 +261,8 @@ pub(super) fn offer_permissions(report: &mut Report) {
         names.filter(|(field, _)| is_offered(field)).map(|(_, flag)| flag).collect()
     };
     let flags = offered(&Permission::CUMULATIVE);
-    let choices = offered(&Permission::ABOUT_VALUES);
-    let repeat = Repeat::typed().showing_values_of(report);
+    let choices = offered(&Permission::VALUES_CHOICES);
+    let repeat = TypedCommand::typed().showing_values_of(report);
     if !choices.is_empty() {
         report.next = choices.iter().map(|flag| repeat.with(&[flag])).collect();
     } else if !flags.is_empty() {

@@ -1,13 +1,13 @@
 //! `slipway dismiss`: takes a stack off the list of those that need a person.
 
-use super::Ending;
+use super::CommandResult;
 use crate::app::App;
 use crate::calls::call;
-use crate::output::Shown;
+use crate::output::CommandOutput;
 use slipway_contract::call::{Dismiss, StackInput};
 use slipway_policy::identity::Label;
 
-pub async fn run(app: &App, stack: Label) -> Ending {
+pub async fn run(app: &App, stack: Label) -> CommandResult {
     app.announce().await?;
     let reply = call::<Dismiss>(app, StackInput { target: app.target(&stack) }).await?;
     let state = if reply.body.dismissed {
@@ -15,5 +15,5 @@ pub async fn run(app: &App, stack: Label) -> Ending {
     } else {
         "has nothing to dismiss"
     };
-    Ok(Shown::reply(&reply, format!("stack {stack} {state}\n")))
+    Ok(CommandOutput::reply(&reply, format!("stack {stack} {state}\n")))
 }

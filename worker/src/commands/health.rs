@@ -1,21 +1,21 @@
 //! `slipway health`: judges the readiness of objects in files, without a cluster.
 
-use super::Ending;
+use super::CommandResult;
 use crate::app::App;
 use crate::output::table::table;
-use crate::output::{Shown, Text, Tone};
+use crate::output::{CommandOutput, StyledText, Tone};
 use serde_json::json;
-use slipway_activities::source::Reading;
+use slipway_activities::source::SourceDocuments;
 use slipway_activities::source::add_files;
-use slipway_activities::source::refusal;
+use slipway_activities::source::faults_failure;
 use slipway_policy::bundle::defined_kind;
-use slipway_policy::health::{Facts, Rules, StatusPromise, VolumeBinding, assess};
+use slipway_policy::health::{HealthFacts, ReadinessRules, StatusSchema, VolumeBinding, assess};
 use slipway_policy::identity::CRD;
 use slipway_policy::manifest::Reader;
-use slipway_policy::object::{Fields, Object};
+use slipway_policy::object::{JsonFields, Object};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct HealthArgs {
     /// A file or folder of objects with their status, or - for standard input; may be repeated
     #[arg(
         short = 'f',
@@ -30,18 +30,18 @@ pub struct Args {
     recursive: bool,
 }
 
-pub async fn run(app: &App, args: Args) -> Ending {
-    let mut reading = Reading::with(Reader::naming_the_nameless());
+pub async fn run(app: &App, args: HealthArgs) -> CommandResult {
+    let mut reading = SourceDocuments::with(Reader::allowing_unnamed());
     add_files(&mut reading, &args.files, &[], args.recursive).await?;
     let (documents, faults) = reading.finish();
     if !faults.is_empty() {
-        return Err(refusal(faults).into());
+        return Err(faults_failure(faults).into());
     }
     let objects: Vec<Object> =
         documents.into_iter().map(|document| document.object.parse()).collect();
     let context: Vec<&Object> =
         objects.iter().filter(|object| object.is(CRD) || object.kind() == "StorageClass").collect();
-    let rules = Rules::with(app.engine.settings.rules.clone());
+    let rules = ReadinessRules::with(app.engine.settings.rules.clone());
     let mut rows = Vec::new();
     let mut verdicts = Vec::new();
     for object in &objects {
@@ -52,12 +52,12 @@ pub async fn run(app: &App, args: Args) -> Ending {
         }));
         rows.push(vec![
             object.key().to_string().into(),
-            Text::of(verdict.state),
+            StyledText::of(verdict.state),
             Tone::from(verdict.state).paint(verdict.word),
             verdict.reason.into(),
         ]);
     }
-    Ok(Shown::new(
+    Ok(CommandOutput::new(
         json!({"objects": verdicts}),
         table(&["OBJECT", "STATE", "WORD", "REASON"], rows),
         Vec::new(),
@@ -65,14 +65,14 @@ pub async fn run(app: &App, args: Args) -> Ending {
 }
 
 /// Gathers the facts that a cluster would supply from the CRDs and StorageClasses among the files.
-fn facts(object: &Object, context: &[&Object]) -> Facts {
+fn facts(object: &Object, context: &[&Object]) -> HealthFacts {
     let crd = context.iter().find(|crd| defined_kind(crd) == Some(object.group_kind()));
     let binds_late = |class: &&Object| {
         Some(class.name()) == object.text("/spec/storageClassName")
             && class.text("/volumeBindingMode") == Some("WaitForFirstConsumer")
     };
-    Facts {
-        promise: crd.map(|crd| StatusPromise::of_crd(crd, object.version())).unwrap_or_default(),
+    HealthFacts {
+        promise: crd.map(|crd| StatusSchema::of_crd(crd, object.version())).unwrap_or_default(),
         binding: if context.iter().any(binds_late) {
             VolumeBinding::WaitForFirstConsumer
         } else {

@@ -1,24 +1,24 @@
 //! `slipway list`: lists the stacks of a record namespace, and the running batches.
 
-use super::Ending;
+use super::CommandResult;
 use crate::app::App;
-use crate::calls::{call, through_temporal};
+use crate::calls::{call, call_through_temporal};
 use crate::output::report::failure_lines;
-use crate::output::table::{or_dash, table, time, when};
-use crate::output::{Exit, Shown, Text};
-use crate::temporal::{Address, Launcher};
+use crate::output::table::{or_dash, table, table_time, time};
+use crate::output::{CommandOutput, ExitKind, StyledText};
+use crate::temporal::{Launcher, TemporalAddress};
 use futures::future::join_all;
 use jiff::Timestamp;
-use slipway_contract::call::{List, ListInput, ListOptions, Place, Reply};
+use slipway_contract::call::{CallReply, CallTarget, List, ListInput, ListOptions};
 use slipway_contract::failure::Code;
 use slipway_contract::report::Report;
-use slipway_contract::view::{BatchRow, Listing, Row};
+use slipway_contract::view::{BatchRow, StackListing, StackRow};
 use slipway_policy::period::Period;
 use slipway_policy::text::shortened;
 use std::collections::BTreeSet;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ListArgs {
     /// List only the stacks that need a person
     #[arg(long)]
     failed: bool,
@@ -27,7 +27,7 @@ pub struct Args {
     all_contexts: bool,
     /// List only the stacks whose labels match this kubectl-style selector
     #[arg(short = 'l', long)]
-    selector: Option<slipway_policy::labels::Selector>,
+    selector: Option<slipway_policy::labels::StackSelector>,
     /// Also show each stack's namespaces, source, version and labels, as -o wide does
     #[arg(long)]
     wide: bool,
@@ -38,7 +38,7 @@ pub struct Args {
 
 /// Returns a stack's notes: how long it has been stuck, its next try, and who protected or
 /// dismissed it.
-pub fn notes(row: &Row) -> Vec<String> {
+pub fn notes(row: &StackRow) -> Vec<String> {
     let notes = [
         row.stuck_since
             .map(|at| format!("stuck for {}", Period::between(at, Timestamp::now()).rounded())),
@@ -49,16 +49,16 @@ pub fn notes(row: &Row) -> Vec<String> {
     notes.into_iter().flatten().collect()
 }
 
-fn cells(row: &Row, is_wide: bool) -> Vec<Text> {
+fn cells(row: &StackRow, is_wide: bool) -> Vec<StyledText> {
     let reason = Some(shortened(&row.reason, 200)).filter(|it| !it.is_empty());
     let notes: Vec<String> = notes(row).into_iter().chain(reason).collect();
     let cells = [
         row.stack.as_str().into(),
         or_dash(row.operation),
-        Text::of(row.outcome),
+        StyledText::of(row.outcome),
         or_dash(row.revision),
-        or_dash(row.started.map(when)),
-        or_dash(row.expires.map(when)),
+        or_dash(row.started.map(table_time)),
+        or_dash(row.expires.map(table_time)),
     ];
     let joined = |words: Vec<String>| or_dash(Some(words.join(",")).filter(|it| !it.is_empty()));
     let more = [
@@ -67,38 +67,43 @@ fn cells(row: &Row, is_wide: bool) -> Vec<Text> {
         or_dash(row.version.as_ref()),
         joined(row.labels.iter().map(|(key, value)| format!("{key}={value}")).collect()),
     ];
-    let first = row.context.as_deref().map(Text::from).into_iter().chain(cells);
+    let first = row.context.as_deref().map(StyledText::from).into_iter().chain(cells);
     first.chain(more.into_iter().filter(|_| is_wide)).chain([notes.join("; ").into()]).collect()
 }
 
-fn batch_table(batches: &[BatchRow]) -> Text {
+fn batch_table(batches: &[BatchRow]) -> StyledText {
     if batches.is_empty() {
-        return Text::default();
+        return StyledText::default();
     }
     let cells = |batch: &BatchRow| {
         vec![
             batch.workflow_id.as_str().into(),
-            Text::of(batch.outcome),
+            StyledText::of(batch.outcome),
             or_dash(batch.stage.as_ref()),
             format!("{}/{}", batch.done, batch.total).into(),
             batch.phase.as_str().into(),
         ]
     };
-    Text::from("\n")
+    StyledText::from("\n")
         + table(&["BATCH", "OUTCOME", "STAGE", "DONE", "NOW"], batches.iter().map(cells))
 }
 
 /// Adds the stacks of each context that has its own task queue, by asking that queue's workers.
-async fn add_those_elsewhere(app: &App, options: &ListOptions, reply: &mut Reply<Listing>) {
+async fn add_stacks_of_other_queues(
+    app: &App,
+    options: &ListOptions,
+    reply: &mut CallReply<StackListing>,
+) {
     let ask = async |context: &String| {
-        let place = Place { context: Some(context.clone()), ..app.place() };
+        let place = CallTarget { context: Some(context.clone()), ..app.place() };
         let input = ListInput {
             place,
             options: ListOptions { all_contexts: false, ..options.clone() },
             page: Default::default(),
         };
-        let launcher = Address::required("its task queue").and_then(|_| Launcher::new(app, false));
-        through_temporal::<List>(
+        let launcher =
+            TemporalAddress::required("its task queue").and_then(|_| Launcher::new(app, false));
+        call_through_temporal::<List>(
             &launcher.map_err(|failure| Report::failed(None, failure))?,
             &input,
         )
@@ -110,11 +115,11 @@ async fn add_those_elsewhere(app: &App, options: &ListOptions, reply: &mut Reply
     reply.body.stacks.retain(|row| row.context.as_ref().is_none_or(|it| !contexts.contains(it)));
     for (context, listed) in contexts.iter().zip(join_all(contexts.iter().map(&ask)).await) {
         match listed {
-            Ok(Reply { body, next, remedies, .. }) => {
+            Ok(CallReply { body, next, remedies, .. }) => {
                 let rows = body
                     .stacks
                     .into_iter()
-                    .map(|row| Row { context: Some(context.clone()), ..row });
+                    .map(|row| StackRow { context: Some(context.clone()), ..row });
                 reply.body.stacks.extend(rows);
                 reply.next.extend(next);
                 reply.remedies.extend(remedies);
@@ -134,17 +139,17 @@ async fn add_those_elsewhere(app: &App, options: &ListOptions, reply: &mut Reply
 
 pub async fn run(
     app: &App,
-    Args { failed, all_contexts, selector, wide, exit_code }: Args,
-) -> Ending {
-    let is_wide = wide || app.global.output == crate::cli::Format::Wide;
+    ListArgs { failed, all_contexts, selector, wide, exit_code }: ListArgs,
+) -> CommandResult {
+    let is_wide = wide || app.global.output == crate::cli::OutputFormat::Wide;
     let options = ListOptions { failed, all_contexts, selector };
     let input =
         ListInput { place: app.place(), options: options.clone(), page: Default::default() };
     let mut reply = call::<List>(app, input).await?;
     if all_contexts {
-        add_those_elsewhere(app, &options, &mut reply).await;
+        add_stacks_of_other_queues(app, &options, &mut reply).await;
     }
-    let Listing { stacks, batches, error, .. } = &reply.body;
+    let StackListing { stacks, batches, error, .. } = &reply.body;
     let mut titles =
         vec!["CONTEXT", "STACK", "OPERATION", "OUTCOME", "REVISION", "STARTED", "EXPIRES"];
     titles.extend(["NAMESPACES", "SOURCE", "VERSION", "LABELS"].into_iter().filter(|_| is_wide));
@@ -163,10 +168,13 @@ pub async fn run(
     };
     let text = text + batch_table(batches);
     let exit = match error {
-        Some(_) => Exit::Failed,
-        None if exit_code && stacks.iter().any(|row| row.needs_a_person) => Exit::Look,
-        None => Exit::Done,
+        Some(_) => ExitKind::Failed,
+        None if exit_code && stacks.iter().any(|row| row.needs_a_person) => ExitKind::Look,
+        None => ExitKind::Done,
     };
-    Ok(Shown { failure: error.iter().map(failure_lines).collect(), ..Shown::reply(&reply, text) }
-        .exiting(exit))
+    Ok(CommandOutput {
+        failure: error.iter().map(failure_lines).collect(),
+        ..CommandOutput::reply(&reply, text)
+    }
+    .with_exit(exit))
 }

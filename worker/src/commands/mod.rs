@@ -32,15 +32,15 @@ pub mod worker;
 
 use crate::app::App;
 use crate::cli::Command;
-use crate::output::Shown;
+use crate::output::CommandOutput;
 use futures::future::{FutureExt, LocalBoxFuture};
 use slipway_contract::workflow::{APPROVE, REJECT};
 
 /// A command's result. `Err` is an early exit, with everything that it has to print.
-type Ending = Result<Shown, Shown>;
+type CommandResult = Result<CommandOutput, CommandOutput>;
 
-pub fn run(app: &App, command: Command) -> impl Future<Output = Shown> {
-    let work: LocalBoxFuture<Ending> = match command {
+pub fn run(app: &App, command: Command) -> impl Future<Output = CommandOutput> {
+    let work: LocalBoxFuture<CommandResult> = match command {
         Command::Deploy(args) => deploy::run(app, args).boxed_local(),
         Command::Plan(args) => plan::run(app, args).boxed_local(),
         Command::Teardown(args) => teardown::run(app, args).boxed_local(),

@@ -1,26 +1,26 @@
 //! `slipway plan`: shows what a deploy would do. It needs Temporal only with `--remote`.
 
-use super::Ending;
-use super::deploy::{offer_permissions, remotely};
+use super::CommandResult;
+use super::deploy::{offer_permissions, run_remotely};
 use crate::app::App;
-use crate::flags::Permissions;
+use crate::flags::PermissionFlags;
 use crate::manifests::ManifestFlags;
 use crate::output::report::Unchanged;
-use crate::output::{Exit, Repeat, Shown};
+use crate::output::{CommandOutput, ExitKind, TypedCommand};
 use crate::temporal::Launcher;
-use slipway_activities::apply::{Planning, plan};
-use slipway_contract::input::{DeployInput, DeployOptions, Manifests};
+use slipway_activities::apply::{DeployPlanOptions, plan};
+use slipway_contract::input::{DeployInput, DeployOptions, ManifestOptions};
 use slipway_contract::source::Source;
 use slipway_contract::workflow;
 use slipway_policy::identity::Label;
 use slipway_policy::record::Verb;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct PlanArgs {
     /// The stack's name: a DNS label
     stack: Label,
     #[command(flatten)]
-    permissions: Permissions,
+    permissions: PermissionFlags,
     /// Add or remove a stack label, as for a deploy; a label changes no object
     #[arg(long, value_name = "KEY=VALUE")]
     label: Vec<slipway_policy::labels::LabelChange>,
@@ -34,10 +34,10 @@ pub struct Args {
     manifests: ManifestFlags,
 }
 
-pub async fn run(app: &App, args: Args) -> Ending {
+pub async fn run(app: &App, args: PlanArgs) -> CommandResult {
     let input = DeployInput {
         target: app.target(&args.stack),
-        manifests: Manifests {
+        manifests: ManifestOptions {
             allow_empty: args.manifests.allow_empty,
             ..Source::Documents(Vec::new()).into()
         },
@@ -50,19 +50,19 @@ pub async fn run(app: &App, args: Args) -> Ending {
         },
     };
     let mut report = if app.global.remote {
-        remotely(&Launcher::new(app, false)?, workflow::PLAN, &args.manifests, input).await?
+        run_remotely(&Launcher::new(app, false)?, workflow::PLAN, &args.manifests, input).await?
     } else {
         let task = app.task(Verb::Plan, &input.target).await?;
         let planned = async {
             let pinned = args.manifests.pin(&task).await?;
-            plan(&task, &pinned, Planning::of(&input)).await
+            plan(&task, &pinned, DeployPlanOptions::of(&input)).await
         };
         task.journal.conclude(planned.await)
     };
     offer_permissions(&mut report);
     let has_changes = report.ok && report.has_changes();
     if has_changes {
-        let repeat = Repeat::typed().after_preview().into_deploy().showing_values_of(&report);
+        let repeat = TypedCommand::typed().after_preview().into_deploy().showing_values_of(&report);
         let deploy = |flags: &[&str]| repeat.with(flags);
         report
             .next
@@ -72,6 +72,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
             report.next.push(deploy(&[]));
         }
     }
-    let shown = Shown::report(report, if args.all { Unchanged::Listed } else { Unchanged::Hidden });
-    Ok(if has_changes && args.exit_code { shown.exiting(Exit::Look) } else { shown })
+    let shown =
+        CommandOutput::report(report, if args.all { Unchanged::Listed } else { Unchanged::Hidden });
+    Ok(if has_changes && args.exit_code { shown.with_exit(ExitKind::Look) } else { shown })
 }

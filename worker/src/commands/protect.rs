@@ -1,14 +1,14 @@
 //! `slipway protect`: makes a stack refuse any teardown.
 
-use super::Ending;
+use super::CommandResult;
 use crate::app::App;
 use crate::calls::call;
-use crate::output::Shown;
+use crate::output::CommandOutput;
 use slipway_contract::call::{Protect, ProtectInput, ProtectOptions};
 use slipway_policy::identity::Label;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ProtectArgs {
     /// The stack's name: a DNS label
     stack: Label,
     /// Remove the stack's protection
@@ -16,10 +16,10 @@ pub struct Args {
     off: bool,
 }
 
-pub async fn run(app: &App, Args { stack, off }: Args) -> Ending {
+pub async fn run(app: &App, ProtectArgs { stack, off }: ProtectArgs) -> CommandResult {
     app.announce().await?;
     let input = ProtectInput { target: app.target(&stack), options: ProtectOptions { off } };
     let reply = call::<Protect>(app, input).await?;
     let state = if reply.body.protected { "protected" } else { "no longer protected" };
-    Ok(Shown::reply(&reply, format!("stack {stack} is {state}\n")))
+    Ok(CommandOutput::reply(&reply, format!("stack {stack} is {state}\n")))
 }

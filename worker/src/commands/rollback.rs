@@ -1,40 +1,40 @@
 //! `slipway rollback`: an ordinary deploy, of a bundle that the record still has.
 
-use super::Ending;
-use super::chosen::Chosen;
+use super::CommandResult;
+use super::chosen::RecordedCommand;
 use crate::app::App;
-use crate::flags::{Consent, Detach, Permissions, Waiting};
+use crate::flags::{DetachFlag, PermissionFlags, PlanFlags, WaitFlags};
 use slipway_contract::call::ChooseRollback;
 use slipway_contract::input::{RollbackInput, RollbackOptions};
 use slipway_contract::workflow;
 use slipway_policy::identity::Label;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct RollbackArgs {
     /// The stack's name: a DNS label
     stack: Label,
     /// The revision to return to, from `slipway history` [default: the last good one that differs
     /// from the current]
     revision: Option<u32>,
     #[command(flatten)]
-    permissions: Permissions,
+    permissions: PermissionFlags,
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: WaitFlags,
     #[command(flatten)]
-    consent: Consent,
+    consent: PlanFlags,
     /// A note for the revision, which `slipway history` shows
     #[arg(short, long, value_name = "TEXT")]
     message: Option<String>,
     #[command(flatten)]
-    detach: Detach,
+    detach: DetachFlag,
 }
 
-pub async fn run(app: &App, args: Args) -> Ending {
+pub async fn run(app: &App, args: RollbackArgs) -> CommandResult {
     let target = app.target(&args.stack);
     let input = RollbackInput {
         target: target.clone(),
         applying: args.permissions.applying(app),
-        patience: args.waiting.patience(app),
+        patience: args.waiting.wait_options(app),
         options: RollbackOptions {
             revision: args.revision,
             undo: None,
@@ -47,7 +47,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
             message: args.message,
         },
     };
-    let chosen = Chosen {
+    let chosen = RecordedCommand {
         app,
         workflow: workflow::ROLLBACK,
         target,

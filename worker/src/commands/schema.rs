@@ -1,23 +1,23 @@
 //! `slipway schema`: prints the JSON Schemas of inputs, results and files.
 
-use super::Ending;
-use crate::output::Shown;
+use super::CommandResult;
+use crate::output::CommandOutput;
 use serde_json::json;
 use slipway_contract::failure::Code;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct SchemaArgs {
     /// The one schema to print, such as slipway.Deploy, result, batch or settings; `types` is for
     /// code generators
     name: Option<String>,
 }
 
-pub fn run(args: &Args) -> Ending {
+pub fn run(args: &SchemaArgs) -> CommandResult {
     let schemas = slipway_contract::schema::all();
     let Some(name) = &args.name else {
         let all = json!({"schemas": schemas});
         let text = format!("{all:#}\n");
-        return Ok(Shown::new(all, text, Vec::new()));
+        return Ok(CommandOutput::new(all, text, Vec::new()));
     };
     let schema = schemas.get(name.as_str()).ok_or_else(|| {
         let names = schemas.keys().map(String::as_str).filter(|name| !name.ends_with(".result"));
@@ -26,5 +26,5 @@ pub fn run(args: &Args) -> Ending {
             Vec::from_iter(names).join(", ")
         ))
     })?;
-    Ok(Shown::new(json!({"schemas": {name: schema}}), format!("{schema:#}\n"), Vec::new()))
+    Ok(CommandOutput::new(json!({"schemas": {name: schema}}), format!("{schema:#}\n"), Vec::new()))
 }

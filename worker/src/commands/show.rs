@@ -1,13 +1,13 @@
 //! `slipway show`: prints a revision's manifests or values, or its difference from another.
 
-use super::Ending;
+use super::CommandResult;
 use crate::app::App;
 use crate::calls::call;
 use crate::output::report::{counts, item_lines};
-use crate::output::{Shown, Text, Tone, yaml};
+use crate::output::{CommandOutput, StyledText, Tone, yaml};
 use serde_json::json;
 use slipway_activities::apply::revision;
-use slipway_activities::existing;
+use slipway_activities::read_existing_record;
 use slipway_contract::call::{self, ShowInput, ShowOptions};
 use slipway_contract::failure::Code;
 use slipway_contract::view::Show;
@@ -17,7 +17,7 @@ use slipway_policy::object::Object;
 use slipway_policy::record::Verb;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ShowArgs {
     /// The stack's name: a DNS label
     stack: Label,
     /// The revision to show, from `slipway history` [default: the latest]
@@ -32,13 +32,13 @@ pub struct Args {
 
 /// Shows a revision's chart values. It reads the record directly, since a worker's answer would be
 /// stored in Temporal's history.
-async fn show_values(app: &App, stack: &Label, number: Option<u32>) -> Ending {
-    let refuse = |why: String| Shown::from(Code::InvalidInput.because(why));
+async fn show_values(app: &App, stack: &Label, number: Option<u32>) -> CommandResult {
+    let refuse = |why: String| CommandOutput::from(Code::InvalidInput.because(why));
     if app.global.remote {
         return Err(refuse("values may hold passwords, so --remote does not show them".to_owned()));
     }
     let task = app.task(Verb::Deploy, &app.target(stack)).await?;
-    let stored = existing(&task).await?;
+    let stored = read_existing_record(&task).await?;
     let latest = stored.head.revisions().last().map(|latest| latest.number);
     let number =
         number.or(latest).ok_or_else(|| refuse(format!("stack {stack} has no revision")))?;
@@ -53,10 +53,13 @@ async fn show_values(app: &App, stack: &Label, number: Option<u32>) -> Ending {
     };
     let text = yaml::document(&Object(values.clone().into()));
     let json = json!({"ok": true, "stack": stack, "revision": number, "values": values});
-    Ok(Shown::new(json, text, Vec::new()))
+    Ok(CommandOutput::new(json, text, Vec::new()))
 }
 
-pub async fn run(app: &App, Args { stack, revision, against, values }: Args) -> Ending {
+pub async fn run(
+    app: &App,
+    ShowArgs { stack, revision, against, values }: ShowArgs,
+) -> CommandResult {
     if values {
         return show_values(app, &stack, revision).await;
     }
@@ -74,7 +77,7 @@ pub async fn run(app: &App, Args { stack, revision, against, values }: Args) -> 
                 + yaml::documents(&objects)
         }
         Show::Comparison { revision, against, objects, counts: all, .. } => {
-            let items: Text = objects
+            let items: StyledText = objects
                 .iter()
                 .map(|it| item_lines(it, &it.action.to_string(), &it.reason, true))
                 .collect();
@@ -83,5 +86,5 @@ pub async fn run(app: &App, Args { stack, revision, against, values }: Args) -> 
             items + format!("from revision {against} to revision {revision}: {summary}\n")
         }
     };
-    Ok(Shown::reply(&reply, text))
+    Ok(CommandOutput::reply(&reply, text))
 }

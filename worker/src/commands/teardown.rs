@@ -1,24 +1,24 @@
 //! `slipway teardown`: previews, confirms and runs the deletion of a stack.
 
-use super::Ending;
+use super::CommandResult;
 use crate::app::App;
-use crate::flags::Detach;
-use crate::output::{Repeat, confirm, same_command};
+use crate::flags::DetachFlag;
+use crate::output::{TypedCommand, confirm, same_command};
 use crate::temporal::{Launch, Launcher};
-use slipway_activities::removal::{confirmed, store_approval};
+use slipway_activities::removal::{confirmed_list, store_approval};
 use slipway_activities::teardown::{preview_teardown, record_for_teardown};
 use slipway_contract::batch::{SelectionOptions, TeardownSelection};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{Escapes, Release, TeardownInput, TeardownOptions};
+use slipway_contract::input::{Escapes, FinalizerRelease, TeardownInput, TeardownOptions};
 use slipway_contract::report::Report;
 use slipway_contract::{Input, workflow};
 use slipway_policy::identity::{Digest, Label, ObjectName, StackRef};
 use slipway_policy::period::Period;
-use slipway_policy::record::{ApprovalList, Outcome, Verb};
+use slipway_policy::record::{ApprovalList, OperationOutcome, Verb};
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("which").required(true).args(["stack", "selector"])))]
-pub struct Args {
+pub struct TeardownArgs {
     /// The stack's name: a DNS label
     stack: Option<Label>,
     /// Tear down every stack whose labels match, as one batch; protected ones are skipped
@@ -26,7 +26,7 @@ pub struct Args {
         "gated", "keep_trying", "hold", "release_finalizer", "delete_occupants", "delete_leftovers",
         "forget", "ignore_dependant", "let_kro_delete",
     ])]
-    selector: Option<slipway_policy::labels::Selector>,
+    selector: Option<slipway_policy::labels::StackSelector>,
     /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
@@ -53,11 +53,11 @@ pub struct Args {
     #[arg(long, value_name = "DURATION")]
     hold: Option<Period>,
     #[command(flatten)]
-    detach: Detach,
+    detach: DetachFlag,
     /// Remove a finalizer from an object that blocks the teardown, or from each that matches
     /// KIND/NAMESPACE/*
     #[arg(long, value_name = "OBJECT=NAME", help_heading = "Escapes")]
-    release_finalizer: Vec<Release>,
+    release_finalizer: Vec<FinalizerRelease>,
     /// Delete a namespace that the stack created, with the occupants that the preview lists
     #[arg(long, value_name = "NAMESPACE", help_heading = "Escapes")]
     delete_occupants: Vec<Label>,
@@ -80,9 +80,9 @@ pub struct Args {
     let_kro_delete: Vec<ObjectName>,
 }
 
-pub async fn run(app: &App, args: Args) -> Ending {
+pub async fn run(app: &App, args: TeardownArgs) -> CommandResult {
     if let Some(selector) = args.selector {
-        let Args { preview, expect, keep_crds, no_hooks, .. } = args;
+        let TeardownArgs { preview, expect, keep_crds, no_hooks, .. } = args;
         let options = SelectionOptions { selector, preview, expect, keep_crds, no_hooks };
         let selection = TeardownSelection { place: app.place(), options };
         return super::batch::tear_down_selected(app, selection, args.yes, args.detach.detach)
@@ -118,7 +118,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
         if let Some(plan) = preview.plan.as_ref().filter(|_| preview.has_changes()) {
             let consent =
                 if args.hold.is_some() { &["--yes"][..] } else { &["--expect", &plan.to_string()] };
-            preview.next.insert(0, Repeat::typed().after_preview().with(consent));
+            preview.next.insert(0, TypedCommand::typed().after_preview().with(consent));
         }
         return Ok(preview.into());
     }
@@ -134,24 +134,24 @@ pub async fn run(app: &App, args: Args) -> Ending {
         let why = "with --remote, later deletes cannot be bound to a preview; look with --preview, and then give --yes and no escape";
         return Err(Code::InvalidInput.because(why).into());
     }
-    previewed_and_confirmed(app, launcher, input, args.yes).await
+    preview_confirm_and_run(app, launcher, input, args.yes).await
 }
 
 /// Previews a teardown, asks for confirmation, and deletes only what the preview showed. An error
 /// in `launcher` matters only after the confirmation.
-pub async fn previewed_and_confirmed(
+pub async fn preview_confirm_and_run(
     app: &App,
     launcher: Result<Launcher<'_>, Failure>,
     mut input: TeardownInput,
     yes: bool,
-) -> Ending {
+) -> CommandResult {
     let preview = preview(app, &input).await?;
-    if !preview.ok || preview.outcome == Outcome::Absent {
+    if !preview.ok || preview.outcome == OperationOutcome::Absent {
         return Ok(preview.into());
     }
     // A later try also deletes what the preview retains, once the rules allow that.
     let deletes_later = input.options.keep_trying.or(input.options.hold).is_some();
-    let shown = confirmed(&preview, |_| deletes_later);
+    let shown = confirmed_list(&preview, |_| deletes_later);
     if app.global.remote {
         input.options.expect = Some(preview.plan.clone().ok_or_else(|| {
             Code::Rejected.because("the worker's preview has no digest to confirm")
@@ -191,7 +191,7 @@ pub async fn launch(
     }
     launcher.check(&input.to_json())?;
     let task = &app.task(Verb::Teardown, &input.target).await?;
-    let (stored, reached) = tokio::join!(record_for_teardown(task), launcher.reach());
+    let (stored, reached) = tokio::join!(record_for_teardown(task), launcher.connect_early());
     let Some(stored) = stored? else { return Ok(task.journal.conclude(Ok(()))) };
     reached?;
     task.journal.report(|report| report.warnings.clear());

@@ -1,13 +1,13 @@
 //! `slipway worker`: serves Slipway's workflows and activities until it is stopped.
 
-use super::Ending;
+use super::CommandResult;
 use crate::app::App;
-use crate::endpoints::Endpoints;
-use crate::output::Shown;
-use crate::temporal::{Address, Temporal, nexus, serve::serve, stop_signal};
+use crate::endpoints::HttpEndpoints;
+use crate::output::CommandOutput;
+use crate::temporal::{Temporal, TemporalAddress, nexus, serve::serve, stop_signal};
 use futures::FutureExt;
 use slipway_activities::notify;
-use slipway_activities::rounds::make_rounds;
+use slipway_activities::rounds::scan_records_forever;
 use slipway_activities::temporal::Activities;
 use slipway_contract::failure::Code;
 use slipway_contract::settings::{LogFormat, Settings};
@@ -18,36 +18,36 @@ use tokio_util::sync::CancellationToken;
 
 /// The time limit for a shutdown. Activities yield at once, so this bounds the rest, such as
 /// reporting to a Temporal that is down.
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(10);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct WorkerArgs {
     /// The address on which to serve /metrics, /livez and /readyz, such as 127.0.0.1:9464
     #[arg(long, env = "SLIPWAY_LISTEN", hide_env = true, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
     /// The format of log lines; SLIPWAY_LOG sets their level [default: text]
     #[arg(long, env = "SLIPWAY_LOG_FORMAT", hide_env = true, value_name = "FORM")]
-    log_format: Option<Format>,
+    log_format: Option<LogFormatFlag>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
+enum LogFormatFlag {
     Text,
     Json,
 }
 
-impl Args {
+impl WorkerArgs {
     pub fn override_settings(&self, settings: &mut Settings) {
         settings.worker.listen = self.listen.or(settings.worker.listen);
-        let format = self
-            .log_format
-            .map(|format| if format == Format::Json { LogFormat::Json } else { LogFormat::Text });
+        let format = self.log_format.map(|format| {
+            if format == LogFormatFlag::Json { LogFormat::Json } else { LogFormat::Text }
+        });
         settings.log_format = format.unwrap_or(settings.log_format);
     }
 }
 
-pub async fn run(app: &App) -> Ending {
-    let address = Address::required("a worker")?;
+pub async fn run(app: &App) -> CommandResult {
+    let address = TemporalAddress::required("a worker")?;
     let settings = &app.engine.settings;
     address.codec(&app.connector())?;
     for receiver in &settings.notify {
@@ -58,7 +58,8 @@ pub async fn run(app: &App) -> Ending {
     let stop = stop_signal();
     let (endpoints, metrics) = match settings.worker.listen {
         Some(listen) => {
-            Some(Endpoints::serve(listen, connected.subscribe(), draining.clone()).await?).unzip()
+            Some(HttpEndpoints::serve(listen, connected.subscribe(), draining.clone()).await?)
+                .unzip()
         }
         None => (None, None),
     };
@@ -68,7 +69,7 @@ pub async fn run(app: &App) -> Ending {
     {
         let temporal = connected.subscribe();
         let client = move || temporal.borrow().as_ref().map(|it: &Temporal| it.quiet.clone());
-        tokio::spawn(make_rounds(app.engine.clone(), client));
+        tokio::spawn(scan_records_forever(app.engine.clone(), client));
     }
     let serving = async {
         let Some(temporal) = draining.run_until_cancelled(connect(app, &address)).await else {
@@ -90,18 +91,18 @@ pub async fn run(app: &App) -> Ending {
         stop.await;
         tracing::info!("shutting down; running work is handed to other workers");
         draining.cancel();
-        tokio::time::sleep(SHUTDOWN_PATIENCE).await;
+        tokio::time::sleep(SHUTDOWN_TIMEOUT).await;
     };
     tokio::select! {
         result = serving => result?,
         () = stopping => {}
-        Some(()) = futures::future::OptionFuture::from(endpoints.as_ref().map(Endpoints::pulse)) => {}
+        Some(()) = futures::future::OptionFuture::from(endpoints.as_ref().map(HttpEndpoints::report_liveness)) => {}
     }
-    Ok(Shown::new(serde_json::json!({}), String::new(), Vec::new()))
+    Ok(CommandOutput::new(serde_json::json!({}), String::new(), Vec::new()))
 }
 
 /// Connects to Temporal, and retries for ever, since Temporal may be starting too.
-async fn connect(app: &App, address: &Address) -> Temporal {
+async fn connect(app: &App, address: &TemporalAddress) -> Temporal {
     let mut pause = Duration::from_millis(250);
     loop {
         let checked = async {

@@ -1,6 +1,6 @@
 //! Renders the changes to an object, field by field.
 
-use super::text::{Text, Tone};
+use super::text::{StyledText, Tone};
 use serde_json::Value;
 use slipway_contract::item::{Action, Item};
 use slipway_policy::apply::diff::FieldChange;
@@ -8,7 +8,7 @@ use slipway_policy::identity::CRD;
 use slipway_policy::masking::MASK;
 use slipway_policy::text::counted;
 
-pub fn change_lines(item: &Item, indent: &str) -> Text {
+pub fn change_lines(item: &Item, indent: &str) -> StyledText {
     let is_new_crd = item.action == Action::Create && item.key.is(CRD);
     let (schemas, changes): (Vec<_>, Vec<_>) =
         item.changes.iter().partition(|it| is_new_crd && it.path.starts_with(".spec.versions"));
@@ -22,7 +22,10 @@ pub fn change_lines(item: &Item, indent: &str) -> Text {
             format!("… {} left out", counted(item.omitted_changes, "more change")),
         ));
     }
-    lines.into_iter().map(|(tone, line)| Text::from(indent) + tone.paint(line) + "\n").collect()
+    lines
+        .into_iter()
+        .map(|(tone, line)| StyledText::from(indent) + tone.paint(line) + "\n")
+        .collect()
 }
 
 fn one_change(change: &FieldChange) -> Vec<(Tone, String)> {

@@ -1,24 +1,24 @@
 //! Prints progress: one live line on a terminal, and plain lines elsewhere.
 
-use super::{Stream, Text, Tone, say};
+use super::{OutputStream, StyledText, Tone, say};
 use indicatif::{ProgressBar, ProgressStyle};
 use slipway_contract::progress::Progress;
 use slipway_contract::report::Report;
-use slipway_policy::batch::Standing;
+use slipway_policy::batch::StackProgress;
 use slipway_policy::container_log::{ContainerLog, LogFollower, LogUpdate};
-use slipway_policy::record::{Event, Undo};
+use slipway_policy::record::{LogEvent, Undo};
 use slipway_policy::text::{counted, printable};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 /// How often an unchanged wait is printed again, when stderr is not a terminal.
-const REMINDER: Duration = Duration::from_secs(30);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct LiveOutput {
     bar: ProgressBar,
-    told: BTreeSet<Event>,
+    told: BTreeSet<LogEvent>,
     logs: LogFollower,
-    standings: BTreeMap<usize, (Standing, Option<Undo>)>,
+    standings: BTreeMap<usize, (StackProgress, Option<Undo>)>,
     last_line: Instant,
 }
 
@@ -38,7 +38,7 @@ impl LiveOutput {
         }
     }
 
-    pub fn line(&mut self, text: impl Into<Text>) {
+    pub fn line(&mut self, text: impl Into<StyledText>) {
         self.last_line = Instant::now();
         self.bar.suspend(|| say(text));
     }
@@ -54,7 +54,7 @@ impl LiveOutput {
         let mut events = progress.events.as_slice();
         for log in &progress.logs {
             // A log goes after the events that led up to it, and before the verdict on it.
-            let is_earlier = |event: &&Event| log.id.began.is_none_or(|began| event.at <= began);
+            let is_earlier = |event: &&LogEvent| log.id.began.is_none_or(|began| event.at <= began);
             let (earlier, later) = events.split_at(events.iter().take_while(is_earlier).count());
             self.events(earlier);
             self.log(log);
@@ -77,10 +77,10 @@ impl LiveOutput {
         }
     }
 
-    fn events(&mut self, events: &[Event]) {
+    fn events(&mut self, events: &[LogEvent]) {
         for event in events {
             if !event.is_in_result && self.told.insert(event.clone()) {
-                self.line(Text::from("  ").line(&event.text, Stream::Err));
+                self.line(StyledText::from("  ").line(&event.text, OutputStream::Err));
             }
         }
     }
@@ -99,14 +99,14 @@ impl LiveOutput {
             .stacks
             .iter()
             .enumerate()
-            .filter(|(_, stack)| stack.standing != Standing::Pending)
+            .filter(|(_, stack)| stack.standing != StackProgress::Pending)
         {
             let now = (stack.standing, stack.rollback.filter(|undo| *undo != Undo::Pending));
             if self.standings.insert(index, now) != Some(now) {
                 self.line(
-                    Text::from(format!("  {stack}: "))
+                    StyledText::from(format!("  {stack}: "))
                         + match now {
-                            (standing, None) => Text::of(standing),
+                            (standing, None) => StyledText::of(standing),
                             (_, Some(undo)) => Tone::Notable.paint(format!("rollback: {undo}")),
                         },
                 );
@@ -126,7 +126,7 @@ impl LiveOutput {
         let state = printable(&format!("{}{count}{detail}", progress.phase)).replace('\n', " ");
         if !self.bar.is_hidden() {
             self.bar.set_message(state);
-        } else if self.last_line.elapsed() > REMINDER
+        } else if self.last_line.elapsed() > REMINDER_INTERVAL
             && progress.gate.is_none()
             && !state.is_empty()
         {

@@ -12,7 +12,7 @@ use slipway_contract::report::Report;
 use slipway_policy::text::{counted, printable};
 
 /// The size limit of a comment. GitHub accepts 65,536 characters.
-const MOST_BYTES: usize = 60_000;
+const MAX_COMMENT_BYTES: usize = 60_000;
 /// The bytes reserved for a section's text around its diff.
 const FRAME_BYTES: usize = 500;
 
@@ -20,23 +20,24 @@ const FRAME_BYTES: usize = 500;
 pub fn comment(json: &Value) -> String {
     let whole = Report::deserialize(json).unwrap_or_default();
     if whole.results.is_empty() {
-        return section(&whole, MOST_BYTES - FRAME_BYTES) + &how_to_expect(&whole);
+        return section(&whole, MAX_COMMENT_BYTES - FRAME_BYTES) + &how_to_expect(&whole);
     }
     let mut text = format!("## Slipway: batch plan\n\n{}.\n\n", review::summary(&whole));
     let notes = review::dropped_table(&whole.dropped_stacks).to_string()
         + &whole.warnings.iter().map(|it| format!("! warning: {it}\n")).collect::<String>();
     if !notes.is_empty() {
-        text += &fenced(&cut(printable(notes.trim_start()), MOST_BYTES / 10));
+        text += &fenced(&cut(printable(notes.trim_start()), MAX_COMMENT_BYTES / 10));
     }
     text += &how_to_expect(&whole);
     let mut plans: Vec<&Report> =
         whole.results.iter().filter(|plan| !review::is_quiet(plan)).collect();
     plans.sort_by_key(|it| (it.ok, it.count(Action::Delete) + it.count(Action::Replace) == 0));
     let needs: Vec<usize> = plans.iter().map(|plan| lines(plan, true).len()).collect();
-    let room = fair_share(needs, MOST_BYTES.saturating_sub(text.len() + plans.len() * FRAME_BYTES));
+    let room =
+        fair_share(needs, MAX_COMMENT_BYTES.saturating_sub(text.len() + plans.len() * FRAME_BYTES));
     for (index, plan) in plans.iter().enumerate() {
         let section = section(plan, room.max(FRAME_BYTES));
-        if index > 0 && text.len() + section.len() > MOST_BYTES {
+        if index > 0 && text.len() + section.len() > MAX_COMMENT_BYTES {
             return text
                 + &format!("**{} left out.**\n", counted(plans.len() - index, "more stack"));
         }
@@ -55,7 +56,7 @@ fn fair_share(mut needs: Vec<usize>, mut room: usize) -> usize {
         }
         room -= need;
     }
-    MOST_BYTES
+    MAX_COMMENT_BYTES
 }
 
 fn how_to_expect(report: &Report) -> String {

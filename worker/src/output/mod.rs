@@ -12,19 +12,19 @@ mod text;
 pub mod yaml;
 
 pub use live::LiveOutput;
-pub use repeat::{Repeat, same_command, was_typed};
-pub use text::{Stream, Text, Tone};
+pub use repeat::{TypedCommand, same_command, was_typed};
+pub use text::{OutputStream, StyledText, Tone};
 
-use crate::cli::Format;
+use crate::cli::OutputFormat;
 use serde_json::{Value, json};
-use slipway_contract::call::Reply;
+use slipway_contract::call::CallReply;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::text::printable;
 use std::io::{ErrorKind, IsTerminal, Write};
 
 /// The process's exit code.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Exit {
+pub enum ExitKind {
     Done = 0,
     Failed = 1,
     BadInput = 2,
@@ -32,41 +32,41 @@ pub enum Exit {
     Look = 3,
 }
 
-impl From<Exit> for std::process::ExitCode {
-    fn from(exit: Exit) -> Self {
+impl From<ExitKind> for std::process::ExitCode {
+    fn from(exit: ExitKind) -> Self {
         Self::from(exit as u8)
     }
 }
 
 /// A command's final output and exit code. The commands to run next are in `json`.
-pub struct Shown {
+pub struct CommandOutput {
     pub json: Value,
-    pub text: Text,
-    pub warnings: Text,
-    pub failure: Text,
-    pub exit: Exit,
+    pub text: StyledText,
+    pub warnings: StyledText,
+    pub failure: StyledText,
+    pub exit: ExitKind,
 }
 
-impl Shown {
+impl CommandOutput {
     /// Builds a successful result. `json` is an object, which gains `ok` and `next`.
-    pub fn new(mut json: Value, text: impl Into<Text>, next: Vec<String>) -> Self {
+    pub fn new(mut json: Value, text: impl Into<StyledText>, next: Vec<String>) -> Self {
         json["ok"] = json!(true);
         json["next"] = json!(next);
         Self {
             json,
             text: text.into(),
-            warnings: Text::default(),
-            failure: Text::default(),
-            exit: Exit::Done,
+            warnings: StyledText::default(),
+            failure: StyledText::default(),
+            exit: ExitKind::Done,
         }
     }
 
-    pub fn reply(reply: &Reply<impl serde::Serialize>, text: impl Into<Text>) -> Self {
+    pub fn reply(reply: &CallReply<impl serde::Serialize>, text: impl Into<StyledText>) -> Self {
         Self::new(json!(reply), text, reply.next.clone())
     }
 
-    pub fn exiting(mut self, exit: Exit) -> Self {
-        self.json["ok"] = json!(matches!(exit, Exit::Done | Exit::Look));
+    pub fn with_exit(mut self, exit: ExitKind) -> Self {
+        self.json["ok"] = json!(matches!(exit, ExitKind::Done | ExitKind::Look));
         Self { exit, ..self }
     }
 
@@ -80,7 +80,7 @@ impl Shown {
     }
 
     /// Passes each suggested command through `aim`.
-    pub fn aimed(mut self, aim: impl Fn(&str) -> String) -> Self {
+    pub fn map_suggestions(mut self, aim: impl Fn(&str) -> String) -> Self {
         self.json["next"] = self.next().iter().map(|command| aim(command)).collect();
         let remedies = self.json.get_mut("remedies").and_then(Value::as_array_mut);
         for command in remedies.into_iter().flatten().filter_map(|it| it.get_mut("command")) {
@@ -89,15 +89,17 @@ impl Shown {
         self
     }
 
-    pub fn print(&self, format: Format) -> Exit {
+    pub fn print(&self, format: OutputFormat) -> ExitKind {
         let printed = match format {
-            Format::Json => write_out(&format!("{:#}\n", self.json)),
-            Format::Text | Format::Wide => write_out(&self.text.for_stream(Stream::Out)),
-            Format::Markdown => write_out(&markdown::comment(&self.json)),
+            OutputFormat::Json => write_out(&format!("{:#}\n", self.json)),
+            OutputFormat::Text | OutputFormat::Wide => {
+                write_out(&self.text.for_stream(OutputStream::Out))
+            }
+            OutputFormat::Markdown => write_out(&markdown::comment(&self.json)),
         };
         let complaint =
             self.warnings.clone() + self.failure.clone() + report::next_lines(&self.next());
-        let _ = std::io::stderr().write_all(complaint.for_stream(Stream::Err).as_bytes());
+        let _ = std::io::stderr().write_all(complaint.for_stream(OutputStream::Err).as_bytes());
         exit_after(printed, self.exit)
     }
 }
@@ -119,39 +121,39 @@ pub fn check_written(result: std::io::Result<()>) -> Result<(), Failure> {
 }
 
 /// Returns `exit`, or a failure if the result could not be printed, whatever that result was.
-pub fn exit_after(printed: Result<(), Failure>, exit: Exit) -> Exit {
+pub fn exit_after(printed: Result<(), Failure>, exit: ExitKind) -> ExitKind {
     match printed {
         Ok(()) => exit,
         Err(failure) => {
             say(report::failure_lines(&failure));
-            Exit::Failed
+            ExitKind::Failed
         }
     }
 }
 
-impl From<Failure> for Shown {
+impl From<Failure> for CommandOutput {
     fn from(failure: Failure) -> Self {
         let json =
             json!({"ok": false, "outcome": failure.code.outcome(), "error": failure, "next": []});
         Self {
             json,
-            text: Text::default(),
-            warnings: Text::default(),
+            text: StyledText::default(),
+            warnings: StyledText::default(),
             failure: report::failure_lines(&failure),
             exit: exit_for(&failure),
         }
     }
 }
 
-fn exit_for(failure: &Failure) -> Exit {
-    if failure.code.is_bad_input() { Exit::BadInput } else { Exit::Failed }
+fn exit_for(failure: &Failure) -> ExitKind {
+    if failure.code.is_bad_input() { ExitKind::BadInput } else { ExitKind::Failed }
 }
 
 /// Prints a line of progress to stderr.
-pub fn say(lines: impl Into<Text>) {
-    let lines: Text = lines.into();
+pub fn say(lines: impl Into<StyledText>) {
+    let lines: StyledText = lines.into();
     let end = if lines.to_string().ends_with('\n') { "" } else { "\n" };
-    let _ = write!(std::io::stderr(), "{}{end}", lines.for_stream(Stream::Err));
+    let _ = write!(std::io::stderr(), "{}{end}", lines.for_stream(OutputStream::Err));
 }
 
 pub fn has_terminal() -> bool {
@@ -171,11 +173,11 @@ pub async fn ask(question: &str) -> bool {
 /// Shows a preview and gets it confirmed: by `--yes`, or on the terminal. Otherwise the preview
 /// is the command's result, with `again` as the way to confirm it.
 pub async fn confirm(
-    mut preview: Shown,
+    mut preview: CommandOutput,
     question: &str,
     yes: bool,
     again: String,
-) -> Result<(), Shown> {
+) -> Result<(), CommandOutput> {
     if yes || has_terminal() {
         say(preview.text + preview.warnings);
         return if yes || ask(question).await {
@@ -190,5 +192,5 @@ pub async fn confirm(
     preview.failure += report::failure_lines(&failure);
     preview.json["error"] = json!(failure);
     preview.json["next"] = json!(next);
-    Err(preview.exiting(Exit::BadInput))
+    Err(preview.with_exit(ExitKind::BadInput))
 }

@@ -5,25 +5,25 @@
 
 use serde_json::Value;
 use slipway_contract::report::Report;
-use slipway_policy::text::quoted;
+use slipway_policy::text::shell_quoted;
 use std::collections::{BTreeMap, BTreeSet};
 
-pub struct Repeat {
+pub struct TypedCommand {
     words: Vec<String>,
     /// The values that the command's own result has shown, and that are therefore no secret.
     shown: BTreeSet<String>,
 }
 
 pub fn was_typed(flag: &str) -> bool {
-    Repeat::typed().words.iter().any(|word| word.split('=').next() == Some(flag))
+    TypedCommand::typed().words.iter().any(|word| word.split('=').next() == Some(flag))
 }
 
 /// Returns the command as it was typed, with these flags added if it lacks them.
 pub fn same_command(flags: &[&str]) -> String {
-    Repeat::typed().with(flags)
+    TypedCommand::typed().with(flags)
 }
 
-impl Repeat {
+impl TypedCommand {
     pub fn typed() -> Self {
         let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
         Self { words: words.collect(), shown: BTreeSet::new() }
@@ -98,7 +98,7 @@ impl Repeat {
     pub fn with(&self, flags: &[&str]) -> String {
         let mut words = vec!["slipway".to_owned()];
         let mut flag_before = "";
-        let mut variables = Variables::default();
+        let mut variables = ShellVariables::default();
         for word in &self.words {
             let joined = match word.split_once('=') {
                 Some((flag, value)) if flag.starts_with("--") => Some((flag, "=", value)),
@@ -106,25 +106,32 @@ impl Repeat {
             };
             let replaced = match joined {
                 Some((flag, joint, value)) => self
-                    .stand_in(flag, value, &mut variables)
+                    .placeholder_for(flag, value, &mut variables)
                     .map(|it| format!("{flag}{joint}{it}")),
-                None => self.stand_in(flag_before, word, &mut variables),
+                None => self.placeholder_for(flag_before, word, &mut variables),
             };
-            words.push(replaced.unwrap_or_else(|| quoted(word)));
+            words.push(replaced.unwrap_or_else(|| shell_quoted(word)));
             flag_before = word;
         }
         let added = flags.iter().filter(|flag| !self.words.iter().any(|word| word == *flag));
-        words.extend(added.map(quoted));
+        words.extend(added.map(shell_quoted));
         words.join(" ")
     }
 
     /// Returns what to write in place of a flag's value, if that must not be repeated.
-    fn stand_in(&self, flag: &str, value: &str, variables: &mut Variables) -> Option<String> {
+    fn placeholder_for(
+        &self,
+        flag: &str,
+        value: &str,
+        variables: &mut ShellVariables,
+    ) -> Option<String> {
         if ["--set", "--set-string", "--set-json"].contains(&flag) {
             return self.assignments(value, variables);
         }
         if let Some((key, file)) = value.split_once('=').filter(|_| flag == "--set-file") {
-            return self.stand_in("", file, variables).map(|it| quoted(format!("{key}=")) + &it);
+            return self
+                .placeholder_for("", file, variables)
+                .map(|it| shell_quoted(format!("{key}=")) + &it);
         }
         let pipes = ["/dev/fd/", "/dev/stdin", "/proc/self/fd/"];
         if value == "-" || pipes.iter().any(|pipe| value.starts_with(pipe)) {
@@ -136,7 +143,7 @@ impl Repeat {
         (has_login || url.query().is_some()).then(|| variables.next("URL"))
     }
 
-    fn assignments(&self, text: &str, variables: &mut Variables) -> Option<String> {
+    fn assignments(&self, text: &str, variables: &mut ShellVariables) -> Option<String> {
         let is_plain = |assignment: &str| {
             assignment.split_once('=').is_some_and(|(_, value)| {
                 matches!(value, "" | "true" | "false" | "null")
@@ -148,7 +155,7 @@ impl Repeat {
             _ if text.split(',').all(is_plain) => None,
             Some((key, value)) if !value.contains(',') => {
                 let name = key.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-                Some(quoted(format!("{key}=")) + &variables.next(&format!("SET_{name}")))
+                Some(shell_quoted(format!("{key}=")) + &variables.next(&format!("SET_{name}")))
             }
             // What follows a comma may be another key, or the rest of a password.
             _ => Some(variables.next("SET")),
@@ -158,9 +165,9 @@ impl Repeat {
 
 /// Counts the uses of each name, so that no two words share a variable.
 #[derive(Default)]
-struct Variables(BTreeMap<String, usize>);
+struct ShellVariables(BTreeMap<String, usize>);
 
-impl Variables {
+impl ShellVariables {
     fn next(&mut self, name: &str) -> String {
         let uses = self.0.entry(name.to_owned()).or_default();
         *uses += 1;
@@ -178,7 +185,7 @@ mod tests {
         let typed = "deploy db --set auth.password=a,b --set=token=x9 --set tag=v2 --set on=true \
                      --values /dev/fd/63 -f - -fhttps://me:pw@example.com/r --chart c";
         let words = typed.split(' ').map(str::to_owned).collect();
-        let command = Repeat { words, shown: ["v2".to_owned()].into() }.with(&["--yes"]);
+        let command = TypedCommand { words, shown: ["v2".to_owned()].into() }.with(&["--yes"]);
         assert_eq!(
             command,
             "slipway deploy db --set \"${SET:?}\" \

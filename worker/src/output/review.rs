@@ -2,14 +2,14 @@
 
 use super::report::{counts, warning_line};
 use super::table::{or_dash, table};
-use super::{Shown, Text, Tone};
+use super::{CommandOutput, StyledText, Tone};
 use serde_json::json;
 use slipway_contract::batch::DroppedStack;
 use slipway_contract::report::Report;
 use slipway_policy::record::Verb;
 use slipway_policy::text::counted;
 
-impl Shown {
+impl CommandOutput {
     pub fn review(mut review: Report) -> Self {
         let worth_showing = review.results.iter().filter(|plan| !is_quiet(plan)).cloned();
         let mut shown = Self::several(worth_showing.collect());
@@ -22,7 +22,7 @@ impl Shown {
             + Tone::Strong.paint("batch plan")
             + format!(": {}\n", summary(&review));
         let exit = shown.exit;
-        Self { json: json!(review), ..shown }.exiting(exit)
+        Self { json: json!(review), ..shown }.with_exit(exit)
     }
 }
 
@@ -61,7 +61,7 @@ pub fn summary(review: &Report) -> String {
     facts.join("; ")
 }
 
-pub fn dropped_table(dropped: &[DroppedStack]) -> Text {
+pub fn dropped_table(dropped: &[DroppedStack]) -> StyledText {
     let row = |stack: &DroppedStack| {
         let unmoved = "no longer in the file; --prune-stacks tears it down";
         let detail = if stack.standing.is_none() { unmoved } else { &stack.reason };
@@ -73,7 +73,8 @@ pub fn dropped_table(dropped: &[DroppedStack]) -> Text {
         ]
     };
     if dropped.is_empty() {
-        return Text::default();
+        return StyledText::default();
     }
-    Text::from("\n") + table(&["DROPPED", "CONTEXT", "TEARDOWN", "DETAIL"], dropped.iter().map(row))
+    StyledText::from("\n")
+        + table(&["DROPPED", "CONTEXT", "TEARDOWN", "DETAIL"], dropped.iter().map(row))
 }

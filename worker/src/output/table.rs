@@ -1,36 +1,39 @@
 //! Renders tables, and formats their cells.
 
-use super::text::{Stream, Text, Tone, wrapped};
+use super::text::{OutputStream, StyledText, Tone, wrapped};
 use jiff::Timestamp;
 use slipway_policy::period::Period;
 
 /// The widest column. In a pipe, a wider cell shifts only the rest of its own row.
-const WIDEST: usize = 70;
+const MAX_COLUMN_WIDTH: usize = 70;
 const GAP: usize = 2;
 /// The least room for a row's last cell. With less, that cell goes beneath the row.
-const LEAST_ROOM: usize = 24;
-const NARROWEST: usize = 12;
+const MIN_LAST_COLUMN_WIDTH: usize = 24;
+const MIN_COLUMN_WIDTH: usize = 12;
 
 /// Renders a table that fits the terminal. The last column is free text, and wraps.
-pub fn table(titles: &[&str], rows: impl IntoIterator<Item = Vec<Text>>) -> Text {
+pub fn table(titles: &[&str], rows: impl IntoIterator<Item = Vec<StyledText>>) -> StyledText {
     let heading = titles.iter().map(|title| Tone::Strong.paint(title)).collect();
-    fitted(std::iter::once(heading).chain(rows).collect(), Stream::Out.width())
+    fitted(std::iter::once(heading).chain(rows).collect(), OutputStream::Out.width())
 }
 
-fn fitted(rows: Vec<Vec<Text>>, screen: Option<usize>) -> Text {
-    let plain = |cell: &Text| cell.to_string().replace('\n', " ");
+fn fitted(rows: Vec<Vec<StyledText>>, screen: Option<usize>) -> StyledText {
+    let plain = |cell: &StyledText| cell.to_string().replace('\n', " ");
     let last = rows[0].len() - 1;
     let natural = |column: usize| {
-        rows.iter().map(|row| plain(&row[column]).chars().count().min(WIDEST)).max().unwrap_or(0)
+        rows.iter()
+            .map(|row| plain(&row[column]).chars().count().min(MAX_COLUMN_WIDTH))
+            .max()
+            .unwrap_or(0)
     };
     let mut widths: Vec<usize> = (0..last).map(natural).collect();
     let taken = |widths: &[usize]| widths.iter().map(|width| width + GAP).sum::<usize>();
     while screen.is_some_and(|screen| taken(&widths) > screen + GAP)
-        && let Some(widest) = widths.iter_mut().filter(|width| **width > NARROWEST).max()
+        && let Some(widest) = widths.iter_mut().filter(|width| **width > MIN_COLUMN_WIDTH).max()
     {
         *widest -= 1;
     }
-    let mut text = Text::default();
+    let mut text = StyledText::default();
     let taken = taken(&widths);
     for (index, row) in rows.iter().enumerate() {
         let mut padding = 0;
@@ -45,7 +48,7 @@ fn fitted(rows: Vec<Vec<Text>>, screen: Option<usize>) -> Text {
         let lines = match screen.zip(room).filter(|(_, room)| rest.chars().count() > *room) {
             _ if rest.is_empty() => String::new(),
             None => " ".repeat(padding) + &rest,
-            Some((_, room @ LEAST_ROOM..)) => {
+            Some((_, room @ MIN_LAST_COLUMN_WIDTH..)) => {
                 " ".repeat(padding)
                     + &wrapped(&rest, room, "", "").join(&format!("\n{:taken$}", ""))
             }
@@ -74,7 +77,7 @@ pub fn time(at: Timestamp) -> String {
 
 /// Formats a time for a table: relative on a terminal, and absolute in a pipe, which may be read
 /// much later.
-pub fn when(at: Timestamp) -> String {
+pub fn table_time(at: Timestamp) -> String {
     let now = Timestamp::now();
     let largest_unit = |period: Period| match period.0.as_secs() {
         seconds @ ..120 => format!("{seconds}s"),
@@ -82,14 +85,14 @@ pub fn when(at: Timestamp) -> String {
         seconds @ ..172_800 => format!("{}h", seconds / 3600),
         seconds => format!("{}d", seconds / 86_400),
     };
-    match Stream::Out.width() {
+    match OutputStream::Out.width() {
         None => time(at),
         Some(_) if at > now => format!("in {}", largest_unit(Period::between(now, at))),
         Some(_) => format!("{} ago", largest_unit(Period::between(at, now))),
     }
 }
 
-pub fn or_dash(cell: Option<impl ToString>) -> Text {
+pub fn or_dash(cell: Option<impl ToString>) -> StyledText {
     cell.map_or_else(|| Tone::Quiet.paint("-"), |cell| cell.to_string().into())
 }
 
@@ -108,7 +111,7 @@ mod tests {
             ["Pod/a", "READY", ""],
         ];
         for screen in [60, 80, 120, 200] {
-            let rows = rows.iter().map(|row| row.map(Text::from).into()).collect();
+            let rows = rows.iter().map(|row| row.map(StyledText::from).into()).collect();
             let text = fitted(rows, Some(screen)).to_string();
             assert!(text.lines().all(|line| line.chars().count() <= screen), "{text}");
             assert!(

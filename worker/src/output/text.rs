@@ -2,9 +2,9 @@
 
 use console::{Style, Term};
 use slipway_contract::item::Action;
-use slipway_policy::batch::Standing;
-use slipway_policy::health::State;
-use slipway_policy::record::Outcome;
+use slipway_policy::batch::StackProgress;
+use slipway_policy::health::HealthState;
+use slipway_policy::record::OperationOutcome;
 use slipway_policy::text::{printable, without_log_commands};
 use std::fmt::{self, Display};
 use std::ops::{Add, AddAssign};
@@ -20,7 +20,7 @@ pub enum Tone {
 }
 
 #[derive(Clone, Copy)]
-pub enum Stream {
+pub enum OutputStream {
     Out,
     Err,
 }
@@ -28,9 +28,9 @@ pub enum Stream {
 /// Text in styled spans. The style is kept apart from the words, so that text from a cluster cannot
 /// inject its own.
 #[derive(Clone, Debug, Default)]
-pub struct Text(Vec<(Tone, String)>);
+pub struct StyledText(Vec<(Tone, String)>);
 
-impl Stream {
+impl OutputStream {
     /// Returns the terminal's width, or `None` if the stream is not a terminal.
     pub fn width(self) -> Option<usize> {
         let term = match self {
@@ -49,8 +49,8 @@ impl Stream {
 }
 
 impl Tone {
-    pub fn paint(self, text: impl Display) -> Text {
-        Text(vec![(self, text.to_string())])
+    pub fn paint(self, text: impl Display) -> StyledText {
+        StyledText(vec![(self, text.to_string())])
     }
 
     fn style(self) -> Style {
@@ -77,38 +77,40 @@ impl From<Action> for Tone {
     }
 }
 
-impl From<Outcome> for Tone {
-    fn from(outcome: Outcome) -> Self {
+impl From<OperationOutcome> for Tone {
+    fn from(outcome: OperationOutcome) -> Self {
         match outcome {
-            Outcome::Succeeded | Outcome::Absent => Self::Good,
-            Outcome::Failed | Outcome::Blocked | Outcome::Interrupted => Self::Bad,
+            OperationOutcome::Succeeded | OperationOutcome::Absent => Self::Good,
+            OperationOutcome::Failed
+            | OperationOutcome::Blocked
+            | OperationOutcome::Interrupted => Self::Bad,
             _ => Self::Notable,
         }
     }
 }
 
-impl From<Standing> for Tone {
-    fn from(standing: Standing) -> Self {
+impl From<StackProgress> for Tone {
+    fn from(standing: StackProgress) -> Self {
         match standing {
-            Standing::Succeeded => Self::Good,
-            Standing::Failed => Self::Bad,
-            Standing::Running => Self::Notable,
-            Standing::Pending | Standing::Skipped => Self::Quiet,
+            StackProgress::Succeeded => Self::Good,
+            StackProgress::Failed => Self::Bad,
+            StackProgress::Running => Self::Notable,
+            StackProgress::Pending | StackProgress::Skipped => Self::Quiet,
         }
     }
 }
 
-impl From<State> for Tone {
-    fn from(state: State) -> Self {
+impl From<HealthState> for Tone {
+    fn from(state: HealthState) -> Self {
         match state {
-            State::Ready => Self::Good,
-            State::Failed => Self::Bad,
+            HealthState::Ready => Self::Good,
+            HealthState::Failed => Self::Bad,
             _ => Self::Notable,
         }
     }
 }
 
-impl Text {
+impl StyledText {
     /// Returns a status word in the colour of its meaning.
     pub fn of(word: impl Display + Into<Tone> + Copy) -> Self {
         word.into().paint(word)
@@ -123,7 +125,7 @@ impl Text {
     }
 
     /// Renders the text for a stream, without control characters or CI log commands.
-    pub fn for_stream(&self, stream: Stream) -> String {
+    pub fn for_stream(&self, stream: OutputStream) -> String {
         let span = |(tone, text): &(Tone, String)| {
             if stream.has_colour() {
                 tone.style().apply_to(printable(text)).to_string()
@@ -135,9 +137,9 @@ impl Text {
     }
 
     /// Ends the line with `rest`. Text beyond a terminal's width continues beneath, indented.
-    pub fn line(self, rest: &str, stream: Stream) -> Self {
+    pub fn line(self, rest: &str, stream: OutputStream) -> Self {
         const INDENT: &str = "    ";
-        let rest = bounded(rest);
+        let rest = split_long_line(rest);
         let taken = " ".repeat(self.to_string().chars().count());
         let Some(width) = stream.width() else { return self + rest.join("\n    ") + "\n" };
         let mut lines = Vec::new();
@@ -162,7 +164,7 @@ pub fn wrapped(text: &str, width: usize, first_indent: &str, indent: &str) -> Ve
 
 /// Splits a very long line into several, and cuts the middle out of any that is still too long. An
 /// API server may quote a whole spec before it says what is wrong.
-fn bounded(line: &str) -> Vec<String> {
+fn split_long_line(line: &str) -> Vec<String> {
     const LONGEST: usize = 500;
     const END: usize = 200;
     let cut = |part: &str| match part.len() {
@@ -176,7 +178,7 @@ fn bounded(line: &str) -> Vec<String> {
     if line.len() <= LONGEST { vec![line.to_owned()] } else { line.split("; ").map(cut).collect() }
 }
 
-impl Display for Text {
+impl Display for StyledText {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (_, text) in &self.0 {
             f.write_str(text)?;
@@ -185,25 +187,25 @@ impl Display for Text {
     }
 }
 
-impl From<String> for Text {
+impl From<String> for StyledText {
     fn from(text: String) -> Self {
         Self(vec![(Tone::Plain, text)])
     }
 }
 
-impl From<&str> for Text {
+impl From<&str> for StyledText {
     fn from(text: &str) -> Self {
         text.to_owned().into()
     }
 }
 
-impl<More: Into<Text>> AddAssign<More> for Text {
+impl<More: Into<StyledText>> AddAssign<More> for StyledText {
     fn add_assign(&mut self, more: More) {
         self.0.extend(more.into().0);
     }
 }
 
-impl<More: Into<Text>> Add<More> for Text {
+impl<More: Into<StyledText>> Add<More> for StyledText {
     type Output = Self;
 
     fn add(mut self, more: More) -> Self {
@@ -212,7 +214,7 @@ impl<More: Into<Text>> Add<More> for Text {
     }
 }
 
-impl<More: Into<Text>> Extend<More> for Text {
+impl<More: Into<StyledText>> Extend<More> for StyledText {
     fn extend<All: IntoIterator<Item = More>>(&mut self, all: All) {
         for more in all {
             *self += more;
@@ -220,7 +222,7 @@ impl<More: Into<Text>> Extend<More> for Text {
     }
 }
 
-impl<More: Into<Text>> FromIterator<More> for Text {
+impl<More: Into<StyledText>> FromIterator<More> for StyledText {
     fn from_iter<All: IntoIterator<Item = More>>(all: All) -> Self {
         all.into_iter().fold(Self::default(), Add::add)
     }
@@ -236,7 +238,7 @@ mod tests {
             "spec: Invalid value: {}: field is immutable; use a new name",
             "é".repeat(2000)
         );
-        let lines = bounded(&line);
+        let lines = split_long_line(&line);
         assert!(
             lines[0].starts_with("spec: Invalid value") && lines[0].ends_with("field is immutable")
         );

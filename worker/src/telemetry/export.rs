@@ -12,23 +12,23 @@ use tokio::sync::watch;
 
 /// The export queue's size. It has room for a large stack's spans, which end faster than they are
 /// sent.
-const QUEUE: usize = 32 * 1024;
-const DELAY: Duration = Duration::from_millis(500);
+const QUEUE_SIZE: usize = 32 * 1024;
+const BATCH_DELAY: Duration = Duration::from_millis(500);
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-type Fault = Box<dyn Error + Send + Sync>;
+type ExportError = Box<dyn Error + Send + Sync>;
 
 /// Whether the collector took the latest batch.
 pub type IsAnswering = watch::Receiver<bool>;
 
 /// An exporter that records whether its latest export succeeded.
 #[derive(Debug)]
-struct Watched {
+struct MonitoredExporter {
     exporter: OtlpExporter,
     is_answering: watch::Sender<bool>,
 }
 
-impl SpanExporter for Watched {
+impl SpanExporter for MonitoredExporter {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let result = self.exporter.export(batch).await;
         self.is_answering.send_replace(result.is_ok());
@@ -41,19 +41,20 @@ impl SpanExporter for Watched {
 }
 
 /// Builds the span processor, or returns `None` if no export is configured.
-pub fn processor() -> Result<Option<(BatchSpanProcessor, IsAnswering)>, Fault> {
-    if !is_asked_for() {
+pub fn processor() -> Result<Option<(BatchSpanProcessor, IsAnswering)>, ExportError> {
+    if !is_export_enabled() {
         return Ok(None);
     }
     let mut batches = BatchConfigBuilder::default();
     if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
-        batches = batches.with_max_queue_size(QUEUE);
+        batches = batches.with_max_queue_size(QUEUE_SIZE);
     }
     if variable("OTEL_BSP_SCHEDULE_DELAY").is_none() {
-        batches = batches.with_scheduled_delay(DELAY);
+        batches = batches.with_scheduled_delay(BATCH_DELAY);
     }
     let (is_answering, answers) = watch::channel(false);
-    let processor = BatchSpanProcessor::builder(Watched { exporter: exporter()?, is_answering });
+    let processor =
+        BatchSpanProcessor::builder(MonitoredExporter { exporter: exporter()?, is_answering });
     Ok(Some((processor.with_batch_config(batches.build()).build(), answers)))
 }
 
@@ -63,13 +64,13 @@ fn otlp(name: &str) -> Option<String> {
         .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
 }
 
-fn is_asked_for() -> bool {
+fn is_export_enabled() -> bool {
     let is_off = variable("OTEL_SDK_DISABLED").is_some_and(|it| it.eq_ignore_ascii_case("true"));
     let names_otlp = |names: String| names.split(',').any(|name| name.trim() == "otlp");
     !is_off && variable("OTEL_TRACES_EXPORTER").map_or(otlp("ENDPOINT").is_some(), names_otlp)
 }
 
-fn exporter() -> Result<OtlpExporter, Fault> {
+fn exporter() -> Result<OtlpExporter, ExportError> {
     let read = |path| std::fs::read(&path).map_err(|error| format!("{path}: {error}"));
     let authority = otlp("CERTIFICATE").map(read).transpose()?;
     match otlp("PROTOCOL").as_deref() {
@@ -81,7 +82,7 @@ fn exporter() -> Result<OtlpExporter, Fault> {
     }
 }
 
-fn over_grpc(authority: Option<Vec<u8>>) -> Result<OtlpExporter, Fault> {
+fn over_grpc(authority: Option<Vec<u8>>) -> Result<OtlpExporter, ExportError> {
     let mut exporter = OtlpExporter::builder().with_tonic();
     if otlp("ENDPOINT").is_some_and(|url| url.starts_with("https:")) {
         exporter = exporter.with_tls_config(match authority {
@@ -92,7 +93,7 @@ fn over_grpc(authority: Option<Vec<u8>>) -> Result<OtlpExporter, Fault> {
     Ok(exporter.build()?)
 }
 
-fn over_http(authority: Option<Vec<u8>>) -> Result<OtlpExporter, Fault> {
+fn over_http(authority: Option<Vec<u8>>) -> Result<OtlpExporter, ExportError> {
     let timeout = otlp("TIMEOUT").and_then(|milliseconds| milliseconds.parse().ok());
     let mut client = reqwest::blocking::Client::builder()
         .timeout(timeout.map_or(TIMEOUT, Duration::from_millis));

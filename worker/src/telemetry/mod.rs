@@ -3,7 +3,7 @@
 mod export;
 mod workflow_spans;
 
-use crate::output::{Exit, Shown, say};
+use crate::output::{CommandOutput, ExitKind, say};
 use export::IsAnswering;
 use opentelemetry::context::FutureExt;
 use opentelemetry::propagation::TextMapPropagator;
@@ -22,18 +22,18 @@ use tracing_subscriber::filter::{EnvFilter, LevelFilter, Targets};
 use tracing_subscriber::{Layer, layer::SubscriberExt, util::SubscriberInitExt};
 use workflow_spans::WorkflowSpans;
 
-const FIRST_ANSWER: Duration = Duration::from_millis(750);
-const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
+const FIRST_FLUSH_TIMEOUT: Duration = Duration::from_millis(750);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
-pub enum Role {
+pub enum ProcessRole {
     Command,
     Worker(LogFormat),
 }
 
 pub struct Telemetry {
     provider: SdkTracerProvider,
-    pub role: Role,
+    pub role: ProcessRole,
     /// Whether the collector answers. `None` if nothing is exported.
     collector: Option<IsAnswering>,
 }
@@ -58,7 +58,7 @@ fn resource() -> Resource {
 impl Telemetry {
     /// Starts tracing and logging. Trace ids are made and propagated even if nothing is exported,
     /// since logs carry them.
-    pub fn start(role: Role) -> Self {
+    pub fn start(role: ProcessRole) -> Self {
         let (processor, collector) = export::processor()
             .inspect_err(|fault| say(format!("warning: traces are not exported: {fault}")))
             .unwrap_or_default()
@@ -91,8 +91,8 @@ impl Telemetry {
             .is_some()
             .then(|| spans.with_filter(Targets::new().with_target("slipway", level)));
         let (format, default) = match self.role {
-            Role::Worker(format) => (format, "warn,slipway=info,kube_client=off"),
-            Role::Command => (LogFormat::Text, "off"),
+            ProcessRole::Worker(format) => (format, "warn,slipway=info,kube_client=off"),
+            ProcessRole::Command => (LogFormat::Text, "off"),
         };
         let logs = tracing_subscriber::fmt::layer()
             .with_writer(std::io::stderr)
@@ -120,9 +120,9 @@ impl Telemetry {
         &self,
         name: &str,
         attributes: impl FnOnce() -> Vec<KeyValue>,
-        work: impl Future<Output = Shown>,
-    ) -> Shown {
-        if matches!(self.role, Role::Worker(_)) {
+        work: impl Future<Output = CommandOutput>,
+    ) -> CommandOutput {
+        if matches!(self.role, ProcessRole::Worker(_)) {
             return work.await;
         }
         let carrier: HashMap<String, String> = ["traceparent", "tracestate"]
@@ -137,7 +137,7 @@ impl Telemetry {
         }
         let shown = work.with_context(context.clone()).await;
         context.span().set_attribute(KeyValue::new("process.exit.code", shown.exit as i64));
-        if matches!(shown.exit, Exit::Failed | Exit::BadInput) {
+        if matches!(shown.exit, ExitKind::Failed | ExitKind::BadInput) {
             context
                 .span()
                 .set_status(Status::error(shown.failure.to_string().trim_end().to_owned()));
@@ -153,13 +153,13 @@ impl Telemetry {
         let asked = variable("OTEL_BSP_EXPORT_TIMEOUT").and_then(|millis| millis.parse().ok());
         let provider = self.provider.clone();
         let asked = asked.map(Duration::from_millis);
-        let flush_timeout = asked.unwrap_or(FLUSH_PATIENCE);
+        let flush_timeout = asked.unwrap_or(FLUSH_TIMEOUT);
         let mut flushed =
             tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(flush_timeout));
-        let is_late = timeout(asked.unwrap_or(FIRST_ANSWER), &mut flushed).await.is_err();
-        let is_worth_more = *collector.borrow() || matches!(self.role, Role::Worker(_));
+        let is_late = timeout(asked.unwrap_or(FIRST_FLUSH_TIMEOUT), &mut flushed).await.is_err();
+        let is_worth_more = *collector.borrow() || matches!(self.role, ProcessRole::Worker(_));
         if is_late && is_worth_more && asked.is_none() {
-            let _ = timeout(FLUSH_PATIENCE, flushed).await;
+            let _ = timeout(FLUSH_TIMEOUT, flushed).await;
         }
     }
 }

@@ -1,14 +1,14 @@
 //! Reads a Temporal server's connection settings, and connects to it.
 
 use super::Temporal;
-use super::codec::{Party, RemoteCodec};
+use super::codec::{CodecUser, RemoteCodec};
 use super::converter::converter;
 use super::signing::Signer;
 use crate::app::App;
-use crate::telemetry::Role;
+use crate::telemetry::ProcessRole;
 use opentelemetry_sdk::trace::SdkTracer;
 use slipway_activities::cluster::{proxy_for, with_causes};
-use slipway_activities::temporal::client::PATIENCE;
+use slipway_activities::temporal::client::RPC_TIMEOUT;
 use slipway_contract::failure::{Code, Failure};
 use temporalio_client::envconfig::LoadClientConfigProfileOptions;
 use temporalio_client::{
@@ -20,7 +20,7 @@ use temporalio_sdk::opentelemetry::OpenTelemetryPlugin;
 /// The settings for connecting to a Temporal server. It has no `Debug`, which would print the API
 /// key.
 #[derive(Clone)]
-pub struct Address {
+pub struct TemporalAddress {
     options: ConnectionOptions,
     namespace: String,
     codec: Option<ClientConfigCodec>,
@@ -32,21 +32,21 @@ pub struct Address {
 #[derive(Clone)]
 pub struct Connector {
     tracer: SdkTracer,
-    party: Party,
+    party: CodecUser,
 }
 
 impl App {
     pub fn connector(&self) -> Connector {
-        let party = if matches!(self.telemetry.role, Role::Worker(_)) {
-            Party::Worker
+        let party = if matches!(self.telemetry.role, ProcessRole::Worker(_)) {
+            CodecUser::Worker
         } else {
-            Party::Command
+            CodecUser::Command
         };
         Connector { tracer: self.telemetry.tracer(), party }
     }
 }
 
-impl Address {
+impl TemporalAddress {
     /// Returns the address of an embedded server, which stores nothing and so needs no codec.
     pub fn local(url: Url, namespace: String) -> Self {
         let options = ConnectionOptions::new(url).build();
@@ -107,7 +107,7 @@ impl Address {
         let failed = |cause: String| {
             Code::Unavailable
                 .because(format!("could not reach Temporal at {address}{way}"))
-                .showing([cause])
+                .with_evidence([cause])
         };
         let mut options = self.options.clone();
         options.identity = format!(
@@ -115,7 +115,7 @@ impl Address {
             std::process::id(),
             gethostname::gethostname().to_string_lossy()
         );
-        let connection = tokio::time::timeout(PATIENCE, Connection::connect(options)).await;
+        let connection = tokio::time::timeout(RPC_TIMEOUT, Connection::connect(options)).await;
         let connection = connection.map_err(|_| failed("no answer".to_owned()))?;
         let connection = connection.map_err(|error| failed(with_causes(&error)))?;
         let client = |options| {

@@ -15,11 +15,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use temporalio_common::protos::temporal::api::common::v1::Payload;
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Party {
+pub enum CodecUser {
     Command,
     Worker,
 }
@@ -30,31 +30,31 @@ pub struct RemoteCodec {
     endpoint: String,
     /// The codec's origin, for messages. It omits the parts of the URL that may hold a credential.
     pub address: String,
-    party: Party,
+    party: CodecUser,
     is_down: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Direction {
+pub enum CodecDirection {
     Encode,
     Decode,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Body {
-    payloads: Vec<Encoded>,
+struct CodecBody {
+    payloads: Vec<JsonPayload>,
 }
 
 /// A payload in protobuf's JSON form.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Encoded {
+struct JsonPayload {
     metadata: BTreeMap<String, String>,
     data: String,
 }
 
-impl From<&Payload> for Encoded {
+impl From<&Payload> for JsonPayload {
     fn from(payload: &Payload) -> Self {
         let metadata =
             payload.metadata.iter().map(|(key, it)| (key.clone(), BASE64_STANDARD.encode(it)));
@@ -62,10 +62,10 @@ impl From<&Payload> for Encoded {
     }
 }
 
-impl TryFrom<Encoded> for Payload {
+impl TryFrom<JsonPayload> for Payload {
     type Error = base64::DecodeError;
 
-    fn try_from(Encoded { metadata, data }: Encoded) -> Result<Self, Self::Error> {
+    fn try_from(JsonPayload { metadata, data }: JsonPayload) -> Result<Self, Self::Error> {
         let metadata = metadata.into_iter().map(|(key, it)| Ok((key, BASE64_STANDARD.decode(it)?)));
         let metadata = metadata.collect::<Result<_, Self::Error>>()?;
         Ok(Self { metadata, data: BASE64_STANDARD.decode(data)?, ..Self::default() })
@@ -77,7 +77,7 @@ impl RemoteCodec {
         endpoint: &str,
         auth: Option<&str>,
         namespace: &str,
-        party: Party,
+        party: CodecUser,
     ) -> Result<Self, Failure> {
         let invalid = |why: &str| Code::InvalidInput.because(why);
         let endpoint =
@@ -104,7 +104,7 @@ impl RemoteCodec {
         let mut client = reqwest::Client::builder()
             .default_headers(headers)
             .redirect(reqwest::redirect::Policy::none())
-            .timeout(PATIENCE)
+            .timeout(REQUEST_TIMEOUT)
             .no_proxy();
         if let Some(proxy) =
             endpoint.parse().ok().and_then(|it| slipway_activities::cluster::proxy_for(&it))
@@ -129,19 +129,20 @@ impl RemoteCodec {
 
     /// Sends one request to the codec. An outage is `Unavailable`, and any other failure is
     /// permanent.
-    async fn ask(
+    async fn send(
         &self,
-        direction: Direction,
+        direction: CodecDirection,
         payloads: &[Payload],
     ) -> Result<Vec<Payload>, Failure> {
-        let verb = if direction == Direction::Encode { "encode" } else { "decode" };
+        let verb = if direction == CodecDirection::Encode { "encode" } else { "decode" };
         let failed = |code: Code, cause: String| {
             code.because(format!("the codec at {} did not {verb}: {cause}", self.address))
         };
         let outage =
             |error: reqwest::Error| failed(Code::Unavailable, with_causes(&error.without_url()));
-        let body =
-            serde_json::json!(Body { payloads: payloads.iter().map(Encoded::from).collect() });
+        let body = serde_json::json!(CodecBody {
+            payloads: payloads.iter().map(JsonPayload::from).collect()
+        });
         let response = self
             .client
             .post(format!("{}/{verb}", self.endpoint))
@@ -153,7 +154,7 @@ impl RemoteCodec {
             status if status.is_success() => None,
             StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => Some(Code::Unavailable),
             // A 500 for a payload that cannot be decoded must not stall the worker for ever.
-            StatusCode::INTERNAL_SERVER_ERROR if direction == Direction::Decode => {
+            StatusCode::INTERNAL_SERVER_ERROR if direction == CodecDirection::Decode => {
                 Some(Code::Rejected)
             }
             status if status.is_server_error() => Some(Code::Unavailable),
@@ -163,7 +164,8 @@ impl RemoteCodec {
         if let Some(code) = code {
             return Err(failed(code, format!("it answered {}", response.status())));
         }
-        let body = serde_json::from_slice::<Body>(&response.bytes().await.map_err(outage)?).ok();
+        let body =
+            serde_json::from_slice::<CodecBody>(&response.bytes().await.map_err(outage)?).ok();
         let converted =
             body.and_then(|body| body.payloads.into_iter().map(|it| it.try_into().ok()).collect());
         converted.filter(|converted: &Vec<Payload>| converted.len() == payloads.len()).ok_or_else(
@@ -177,35 +179,35 @@ impl RemoteCodec {
     }
 
     /// Retries a request until the codec answers. An outage never lets a payload out unencoded.
-    pub async fn ask_until_answered(
+    pub async fn send_with_retries(
         &self,
-        direction: Direction,
+        direction: CodecDirection,
         payloads: &[Payload],
     ) -> Result<Vec<Payload>, Failure> {
         let mut pause = Duration::from_millis(100);
         loop {
-            match self.ask(direction, payloads).await {
+            match self.send(direction, payloads).await {
                 Err(failure) if failure.code == Code::Unavailable => {
                     if !self.is_down.swap(true, Ordering::Relaxed) {
-                        self.tell(&format!("{}; waiting for it", failure.message));
+                        self.warn(&format!("{}; waiting for it", failure.message));
                     }
                 }
                 answer => {
                     if self.is_down.swap(false, Ordering::Relaxed) {
-                        self.tell(&format!("the codec at {} answers again", self.address));
+                        self.warn(&format!("the codec at {} answers again", self.address));
                     }
                     return answer;
                 }
             }
             tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            pause = (pause * 2).min(MAX_RETRY_DELAY);
         }
     }
 
-    fn tell(&self, news: &str) {
+    fn warn(&self, news: &str) {
         match self.party {
-            Party::Command => say(warning_line(news)),
-            Party::Worker => tracing::warn!("{news}"),
+            CodecUser::Command => say(warning_line(news)),
+            CodecUser::Worker => tracing::warn!("{news}"),
         }
     }
 
@@ -216,13 +218,13 @@ impl RemoteCodec {
 
     /// Waits until the codec answers.
     pub async fn wait(&self) -> Result<(), Failure> {
-        self.ask_until_answered(Direction::Encode, &[Self::probe()]).await.map(drop)
+        self.send_with_retries(CodecDirection::Encode, &[Self::probe()]).await.map(drop)
     }
 
     /// Encodes and decodes a probe. Returns the encoding, or `None` if the codec left it plain.
     pub async fn round_trip(&self) -> Result<Option<String>, Failure> {
-        let encoded = self.ask(Direction::Encode, &[Self::probe()]).await?;
-        if self.ask(Direction::Decode, &encoded).await? != [Self::probe()] {
+        let encoded = self.send(CodecDirection::Encode, &[Self::probe()]).await?;
+        if self.send(CodecDirection::Decode, &encoded).await? != [Self::probe()] {
             let why =
                 format!("the codec at {} does not decode a payload to what it was", self.address);
             return Err(Code::Rejected.because(why));

@@ -1,7 +1,7 @@
 //! The data converter, which decides which payloads go through the codec, and what happens without
 //! one.
 
-use super::codec::{Direction, Party, RemoteCodec};
+use super::codec::{CodecDirection, CodecUser, RemoteCodec};
 use super::signing::Signer;
 use futures::future::{BoxFuture, FutureExt};
 use slipway_contract::failure::Failure;
@@ -24,18 +24,18 @@ fn is_trace_header(payload: &Payload) -> bool {
 }
 
 impl RemoteCodec {
-    fn convert(&self, direction: Direction, mut payloads: Vec<Payload>) -> Converted {
+    fn convert(&self, direction: CodecDirection, mut payloads: Vec<Payload>) -> Converted {
         let codec = self.clone();
         async move {
             let is_due = |payload: &Payload| match direction {
-                Direction::Encode => !is_trace_header(payload),
-                Direction::Decode => codec_encoding(payload).is_some(),
+                CodecDirection::Encode => !is_trace_header(payload),
+                CodecDirection::Decode => codec_encoding(payload).is_some(),
             };
             let due: Vec<usize> = (0..payloads.len()).filter(|at| is_due(&payloads[*at])).collect();
             if !due.is_empty() {
                 let asked: Vec<Payload> =
                     due.iter().map(|at| std::mem::take(&mut payloads[*at])).collect();
-                let converted = codec.ask_until_answered(direction, &asked).await;
+                let converted = codec.send_with_retries(direction, &asked).await;
                 for (at, payload) in due.into_iter().zip(converted.map_err(conversion_error)?) {
                     payloads[at] = payload;
                 }
@@ -52,16 +52,16 @@ fn conversion_error(failure: Failure) -> PayloadConversionError {
 
 impl PayloadCodec for RemoteCodec {
     fn encode(&self, _: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
-        self.convert(Direction::Encode, payloads)
+        self.convert(CodecDirection::Encode, payloads)
     }
 
     fn decode(&self, _: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
-        self.convert(Direction::Decode, payloads)
+        self.convert(CodecDirection::Decode, payloads)
     }
 }
 
 /// Stands in for a missing codec, only to name the cause where the SDK would say "wrong encoding".
-struct NoCodec(Party);
+struct NoCodec(CodecUser);
 
 impl PayloadCodec for NoCodec {
     fn encode(&self, _: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
@@ -70,8 +70,8 @@ impl PayloadCodec for NoCodec {
 
     fn decode(&self, context: &SerializationContextData, payloads: Vec<Payload>) -> Converted {
         // A workflow refuses an encoded input itself. An error here would retry it for ever.
-        let is_ours =
-            self.0 == Party::Command || matches!(context, SerializationContextData::Activity(_));
+        let is_ours = self.0 == CodecUser::Command
+            || matches!(context, SerializationContextData::Activity(_));
         let is_unreadable =
             |it: &&Payload| serde_json::from_slice::<serde::de::IgnoredAny>(&it.data).is_err();
         let encoding = payloads
@@ -88,7 +88,7 @@ impl PayloadCodec for NoCodec {
 pub fn converter(
     codec: Option<RemoteCodec>,
     signer: Option<Signer>,
-    party: Party,
+    party: CodecUser,
 ) -> DataConverter {
     let payloads = PayloadConverter::default();
     let failures = DefaultFailureConverter::new(codec.is_some());

@@ -1,9 +1,9 @@
 //! Runs a Temporal dev server and a worker for the length of one command. They keep no state, since
 //! the stack's record has it all.
 
-use super::{Address, Temporal, serve::serve};
+use super::{Temporal, TemporalAddress, serve::serve};
 use crate::app::App;
-use slipway_activities::temporal::{Activities, Permit};
+use slipway_activities::temporal::{Activities, PermittedWorkflow};
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::program::Program;
 use slipway_workflows::{Answerer, TerminalAnswer};
@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
 
-const STARTUP: Duration = Duration::from_secs(60);
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
 /// How many times to try starting the server. Another process may take the free port first.
-const TRIES: usize = 3;
+const START_ATTEMPTS: usize = 3;
 /// A shell wrapper that kills the server's process group when our end of its standard input closes,
 /// however this process ends.
 const WATCHDOG: &str =
@@ -30,10 +30,10 @@ const TUNING: [&str; 3] = [
 ];
 
 /// The server and the worker of one command. Both end when this is dropped.
-pub struct Embedded {
+pub struct EmbeddedServer {
     pub temporal: Temporal,
     /// Names the one workflow whose activities the worker may run.
-    pub permit: watch::Sender<Option<Permit>>,
+    pub permit: watch::Sender<Option<PermittedWorkflow>>,
     /// The only answer that the worker's gates accept.
     pub answer: TerminalAnswer,
     _server: Child,
@@ -47,13 +47,13 @@ pub fn program() -> Result<PathBuf, Failure> {
 }
 
 fn failed(cause: impl std::fmt::Display) -> Failure {
-    Code::Unavailable.because("the embedded Temporal server did not start").showing([cause])
+    Code::Unavailable.because("the embedded Temporal server did not start").with_evidence([cause])
 }
 
-impl Embedded {
+impl EmbeddedServer {
     pub async fn start(app: &App, program: &Path) -> Result<Self, Failure> {
         let mut started = start_server(app, program).await;
-        for _ in 1..TRIES {
+        for _ in 1..START_ATTEMPTS {
             if started.is_err() {
                 started = start_server(app, program).await;
             }
@@ -116,9 +116,9 @@ async fn start_server(app: &App, program: &Path) -> Result<(Child, Temporal), Fa
     let url =
         format!("http://127.0.0.1:{port}").parse::<temporalio_client::Url>().map_err(failed)?;
     // The namespace's name is unique, so finding it proves that the server on this port is ours.
-    let address = Address::local(url, name);
+    let address = TemporalAddress::local(url, name);
     let began = Instant::now();
-    while began.elapsed() < STARTUP {
+    while began.elapsed() < STARTUP_TIMEOUT {
         if server.try_wait().map_err(failed)?.is_some() {
             let output = server.wait_with_output().await.map_err(failed)?;
             return Err(failed(

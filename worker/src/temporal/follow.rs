@@ -1,15 +1,17 @@
 //! Follows a running workflow: shows its progress and its gate, and cancels it on Ctrl-C.
 
 use super::Temporal;
-use super::gate::Gate;
-use super::launch::Subject;
-use crate::app::{App, who};
-use crate::output::{LiveOutput, Stream, Text, Tone, ask};
+use super::gate::GatePrompt;
+use super::launch::WorkflowSubject;
+use crate::app::{App, caller_name};
+use crate::output::{LiveOutput, OutputStream, StyledText, Tone, ask};
 use slipway_activities::temporal::client::send_answer;
-use slipway_activities::temporal::client::{Activity, Handle, PATIENCE, activity, query, within};
+use slipway_activities::temporal::client::{
+    NamedWorkflowHandle, RPC_TIMEOUT, WorkflowProgressState, activity, query, with_timeout,
+};
 use slipway_contract::answer::SendOptions;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::Answer;
+use slipway_contract::input::GateAnswer;
 use slipway_contract::progress::Progress;
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
@@ -20,21 +22,21 @@ use std::time::{Duration, Instant};
 use temporalio_common::protos::temporal::api::enums::v1::TaskQueueType;
 use tokio::signal::unix::{SignalKind, signal};
 
-const POLL: Duration = Duration::from_millis(300);
+const POLL_INTERVAL: Duration = Duration::from_millis(300);
 /// How long a task may wait in its queue before the user is told.
-const QUEUE_PATIENCE: Duration = Duration::from_secs(3);
+const QUEUE_WARNING_DELAY: Duration = Duration::from_secs(3);
 /// How often the user is told again, and the longest pause between progress queries.
-const REMINDER: Duration = Duration::from_secs(30);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
 /// The activity id of an operation's first step. Activity 1 reads the worker's settings.
 const FIRST_STEP: &str = "2";
-const CANCEL_PATIENCE: Duration = Duration::from_secs(20);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Follower<'a> {
     pub app: &'a App,
     pub temporal: &'a Temporal,
     pub id: &'a str,
     pub queue: &'a str,
-    pub subject: Subject<'a>,
+    pub subject: WorkflowSubject<'a>,
     /// Set for an embedded server, whose gates are answered on this command's terminal.
     pub terminal_answer: Option<&'a TerminalAnswer>,
     pub live: LiveOutput,
@@ -43,7 +45,7 @@ pub struct Follower<'a> {
 }
 
 /// The reason why no worker has begun a workflow.
-enum Untaken {
+enum UnstartedReason {
     Unpolled,
     WorkersFail,
 }
@@ -79,7 +81,7 @@ static FOLLOWING: LazyLock<Arc<()>> = LazyLock::new(|| {
 });
 
 impl Follower<'_> {
-    fn handle(&self) -> Handle {
+    fn handle(&self) -> NamedWorkflowHandle {
         self.temporal.workflow(self.id)
     }
 
@@ -103,15 +105,15 @@ impl Follower<'_> {
             ending.await
         };
         tokio::select! {
-            ended = tokio::time::timeout(CANCEL_PATIENCE, cancelled) => ended.unwrap_or_else(|_| Err(self.abandoned())),
+            ended = tokio::time::timeout(CANCEL_TIMEOUT, cancelled) => ended.unwrap_or_else(|_| Err(self.abandoned())),
             () = stop_signal() => Err(self.abandoned()),
         }
     }
 
     /// Tells the user once if the worker acts in another context. A worker uses its own default,
     /// unless the command names one.
-    pub fn tell_of_context(&mut self, acting: Option<&str>) {
-        let Subject::Here(task) = self.subject else { return };
+    pub fn report_context(&mut self, acting: Option<&str>) {
+        let WorkflowSubject::Here(task) = self.subject else { return };
         let other =
             acting.filter(|it| *it != task.cluster.context() && self.other_context.is_none());
         if let Some(context) = other {
@@ -132,52 +134,61 @@ impl Follower<'_> {
     }
 
     /// Polls the workflow and shows its progress. Returns only if no worker ever takes it.
-    async fn watch(&mut self) -> Untaken {
+    async fn watch(&mut self) -> UnstartedReason {
         let mut step = String::new();
         let mut gate = None;
         let mut trouble = String::new();
         let began = Instant::now();
-        let mut tell_queue_at = Instant::now() + QUEUE_PATIENCE;
+        let mut tell_queue_at = Instant::now() + QUEUE_WARNING_DELAY;
         let mut queried_at = 0;
         let mut next_query = began;
         let handle = self.handle();
         loop {
-            tokio::time::sleep((began.elapsed() / 100).clamp(POLL, 10 * POLL)).await;
+            tokio::time::sleep((began.elapsed() / 100).clamp(POLL_INTERVAL, 10 * POLL_INTERVAL))
+                .await;
             let seen = activity(&handle).await;
-            if !matches!(seen, Ok(Activity::Queued { .. })) {
-                tell_queue_at = Instant::now() + QUEUE_PATIENCE;
+            if !matches!(seen, Ok(WorkflowProgressState::Queued { .. })) {
+                tell_queue_at = Instant::now() + QUEUE_WARNING_DELAY;
             }
             let news = match seen {
-                Ok(Activity::Queued { is_unstarted, is_failing }) => {
+                Ok(WorkflowProgressState::Queued { is_unstarted, is_failing }) => {
                     if Instant::now() > tell_queue_at {
-                        tell_queue_at = Instant::now() + REMINDER;
-                        self.tell_of_queue(is_unstarted, is_failing).await;
+                        tell_queue_at = Instant::now() + REMINDER_INTERVAL;
+                        self.report_queue_delay(is_unstarted, is_failing).await;
                     }
                     let is_late = began.elapsed() > self.app.engine.settings.queue_timeout.0;
                     if is_unstarted && is_late && (is_failing || self.is_unpolled().await) {
-                        return if is_failing { Untaken::WorkersFail } else { Untaken::Unpolled };
+                        return if is_failing {
+                            UnstartedReason::WorkersFail
+                        } else {
+                            UnstartedReason::Unpolled
+                        };
                     }
                     continue;
                 }
-                Ok(Activity::Running { id, progress }) => {
+                Ok(WorkflowProgressState::Running { id, progress }) => {
                     // Only the workflow has the last events and log lines of the step before.
                     let is_first = step.is_empty() && id == FIRST_STEP;
                     if std::mem::replace(&mut step, id) != step && !is_first {
                         self.live.catch_up(&query(&handle).await.unwrap_or_default());
                     }
-                    self.tell_of_context(progress.context.as_deref());
+                    self.report_context(progress.context.as_deref());
                     self.live.show(&progress);
                     continue;
                 }
-                Ok(Activity::Deciding) => continue,
+                Ok(WorkflowProgressState::Deciding) => continue,
                 // Temporal Cloud bills a query, and not a description or a wait for history.
-                Ok(Activity::Between { history_length }) if history_length == queried_at => {
-                    self.temporal.history_grows(self.id, history_length).await;
+                Ok(WorkflowProgressState::Between { history_length })
+                    if history_length == queried_at =>
+                {
+                    self.temporal.wait_for_history_event(self.id, history_length).await;
                     continue;
                 }
-                Ok(Activity::Between { .. }) if Instant::now() < next_query => continue,
-                Ok(Activity::Between { history_length }) => {
-                    next_query = Instant::now() + (began.elapsed() / 20).min(REMINDER);
+                Ok(WorkflowProgressState::Between { .. }) if Instant::now() < next_query => {
+                    continue;
+                }
+                Ok(WorkflowProgressState::Between { history_length }) => {
+                    next_query = Instant::now() + (began.elapsed() / 20).min(REMINDER_INTERVAL);
                     let Some(progress) = query(&handle).await else { continue };
                     queried_at = history_length;
                     self.live.show(&progress);
@@ -188,11 +199,11 @@ impl Follower<'_> {
                     }
                     continue;
                 }
-                Ok(Activity::Paused { id }) => format!(
+                Ok(WorkflowProgressState::Paused { id }) => format!(
                     "someone has paused this step; `temporal activity unpause --workflow-id {} --activity-id {id}` lets it go on",
                     self.id
                 ),
-                Ok(Activity::Retrying { attempt, after }) => {
+                Ok(WorkflowProgressState::Retrying { attempt, after }) => {
                     format!("waiting for attempt {attempt}, after: {}", after.replace('\n', "; "))
                 }
                 Err(failure) => format!(
@@ -202,7 +213,7 @@ impl Follower<'_> {
                 ),
             };
             if std::mem::replace(&mut trouble, news) != trouble {
-                self.live.line(Text::from("  ").line(&trouble, Stream::Err));
+                self.live.line(StyledText::from("  ").line(&trouble, OutputStream::Err));
             }
         }
     }
@@ -214,7 +225,7 @@ impl Follower<'_> {
             .is_ok_and(|pollers| pollers.is_empty())
     }
 
-    async fn tell_of_queue(&mut self, is_unstarted: bool, is_failing: bool) {
+    async fn report_queue_delay(&mut self, is_unstarted: bool, is_failing: bool) {
         let queue = self.queue;
         let address = &self.temporal.address;
         let bound = if is_unstarted {
@@ -236,17 +247,19 @@ impl Follower<'_> {
                 "no worker has picked the work up from task queue {queue} at {address}; its workers are busy, or have just stopped"
             )
         };
-        self.live.line(Text::default().line(&news, Stream::Err));
+        self.live.line(StyledText::default().line(&news, OutputStream::Err));
     }
 
     /// Terminates a workflow that no worker took. Left in its queue, it would run whenever a worker
     /// came, long after anyone expected it.
-    async fn withdraw(&self, why: Untaken) -> Failure {
+    async fn withdraw(&self, why: UnstartedReason) -> Failure {
         let queue = self.queue;
         let timeout = self.app.engine.settings.queue_timeout;
         let handle = self.handle();
         let state =
-            match within(PATIENCE, "withdraw it", handle.terminate(Default::default())).await {
+            match with_timeout(RPC_TIMEOUT, "withdraw it", handle.terminate(Default::default()))
+                .await
+            {
                 Ok(()) => "so the workflow was withdrawn".to_owned(),
                 Err(failure) => format!(
                     "and workflow {} could not be withdrawn: {}",
@@ -255,25 +268,25 @@ impl Follower<'_> {
                 ),
             };
         let what = match why {
-            Untaken::WorkersFail => "could begin it on",
-            Untaken::Unpolled => "polled",
+            UnstartedReason::WorkersFail => "could begin it on",
+            UnstartedReason::Unpolled => "polled",
         };
         Code::Unavailable
             .because(format!("no worker {what} task queue {queue} within {timeout}, {state}"))
     }
 
     async fn at_gate(&mut self, digest: &Digest, progress: &Progress) {
-        let gate = Gate::of(self.subject, self.id, digest, progress).await;
+        let gate = GatePrompt::of(self.subject, self.id, digest, progress).await;
         let Some(terminal_answer) = self.terminal_answer else {
-            return self
-                .live
-                .line(gate.shown.clone() + gate.how_to_answer(|it| self.app.aimed(it)));
+            return self.live.line(
+                gate.shown.clone() + gate.how_to_answer(|it| self.app.with_global_flags(it)),
+            );
         };
         self.live.line(gate.shown);
         self.live.clear();
         let approved = ask(&gate.question).await;
         let reason = Some("on the terminal".to_owned());
-        let answer = Answer { by: Some(who()), reason, gate: Some(digest.clone()) };
+        let answer = GateAnswer { by: Some(caller_name()), reason, gate: Some(digest.clone()) };
         let update =
             SendOptions { workflow_id: self.id.to_owned(), approved, answer, update_id: None };
         terminal_answer.set(Some(approved));

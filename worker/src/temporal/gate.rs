@@ -1,8 +1,8 @@
 //! Shows the plan that waits at a gate to the person who follows the workflow.
 
-use super::launch::Subject;
+use super::launch::WorkflowSubject;
 use crate::output::report::{body, next_lines, warning_line};
-use crate::output::{Shown, Text};
+use crate::output::{CommandOutput, StyledText};
 use slipway_contract::item::Action;
 use slipway_contract::progress::Progress;
 use slipway_contract::remedy::Remedy;
@@ -11,16 +11,16 @@ use slipway_policy::identity::Digest;
 use slipway_policy::text::counted;
 
 /// The text, the question and the commands that present a gate.
-pub struct Gate {
-    pub shown: Text,
+pub struct GatePrompt {
+    pub shown: StyledText,
     pub question: String,
     /// The commands that answer the gate.
     pub answers: Vec<String>,
 }
 
-impl Gate {
+impl GatePrompt {
     pub async fn of(
-        subject: Subject<'_>,
+        subject: WorkflowSubject<'_>,
         workflow_id: &str,
         gate: &Digest,
         progress: &Progress,
@@ -30,7 +30,7 @@ impl Gate {
             let answers =
                 ["approve", "reject"].map(|verb| format!("slipway {verb} {workflow_id}")).into();
             let plans = progress.plan.iter().flat_map(|all| all.results.clone()).collect();
-            let plans = Shown::several(plans);
+            let plans = CommandOutput::several(plans);
             return Self {
                 shown: plans.warnings + plans.text,
                 question: format!("Begin stage {stage}?"),
@@ -40,10 +40,10 @@ impl Gate {
         let mut plan = progress.plan.as_deref().cloned().unwrap_or_default();
         plan.preview = true;
         // The query's answer may be cut short, and the record has it whole.
-        if let Subject::Here(task) = subject
+        if let WorkflowSubject::Here(task) = subject
             && let Ok(Some(whole)) = task.store().shown_at_gate(gate).await
         {
-            plan.fill_in(whole);
+            plan.restore_truncated(whole);
         }
         plan.objects.retain(|item| item.action != Action::Unchanged);
         let question = if plan.is_plan_of_deploy() {
@@ -53,14 +53,14 @@ impl Gate {
         };
         let answers = [Remedy::Approve, Remedy::Reject].map(|it| it.command(target)).into();
         Self {
-            shown: plan.warnings.iter().map(|it| warning_line(it)).collect::<Text>()
+            shown: plan.warnings.iter().map(|it| warning_line(it)).collect::<StyledText>()
                 + body(&Report { error: None, ..plan }),
             question,
             answers,
         }
     }
 
-    pub fn how_to_answer(&self, aim: impl Fn(&str) -> String) -> Text {
+    pub fn how_to_answer(&self, aim: impl Fn(&str) -> String) -> StyledText {
         next_lines(&self.answers.iter().map(|command| aim(command)).collect::<Vec<_>>())
     }
 }

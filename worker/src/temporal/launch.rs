@@ -1,15 +1,15 @@
 //! Starts a workflow, and follows it to its end.
 
-use super::embedded::{Embedded, program};
+use super::embedded::{EmbeddedServer, program};
 use super::follow::Follower;
-use super::{Address, Temporal};
+use super::{Temporal, TemporalAddress};
 use crate::app::{App, announce_reported};
 use crate::output::{LiveOutput, Tone, has_terminal, say};
 use serde_json::Value;
-use slipway_activities::Task;
-use slipway_activities::temporal::Permit;
+use slipway_activities::StackTask;
+use slipway_activities::temporal::PermittedWorkflow;
 use slipway_activities::temporal::client::{
-    PATIENCE, id_prefix, id_word, list, remote_id_prefix, result, within,
+    RPC_TIMEOUT, id_prefix, list, remote_id_prefix, result, type_in_id, with_timeout,
 };
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
@@ -23,14 +23,14 @@ use tokio::sync::OnceCell;
 
 /// The stack that a workflow acts on, if it acts on exactly one.
 #[derive(Clone, Copy)]
-pub enum Subject<'a> {
+pub enum WorkflowSubject<'a> {
     /// A stack in a cluster that this process reaches.
-    Here(&'a Task),
+    Here(&'a StackTask),
     Remote(&'a Target),
     NoOneStack,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> WorkflowSubject<'a> {
     pub fn target(self) -> Option<&'a Target> {
         match self {
             Self::Here(task) => Some(&task.target),
@@ -45,18 +45,18 @@ pub struct Launch<'a> {
     workflow: &'static str,
     verb: Verb,
     input: Value,
-    subject: Subject<'a>,
+    subject: WorkflowSubject<'a>,
 }
 
 impl<'a> Launch<'a> {
-    pub fn here(verb: Verb, input: Value, task: &'a Task) -> Self {
+    pub fn here(verb: Verb, input: Value, task: &'a StackTask) -> Self {
         let workflow = match verb {
             Verb::Teardown => workflow::TEARDOWN,
             Verb::Test => workflow::TEST,
             Verb::Adopt => workflow::ADOPT,
             _ => workflow::DEPLOY,
         };
-        Self { workflow, verb, input, subject: Subject::Here(task) }
+        Self { workflow, verb, input, subject: WorkflowSubject::Here(task) }
     }
 
     /// Prepares a launch for `--remote`. Fails if the input is too large for a payload.
@@ -73,16 +73,26 @@ impl<'a> Launch<'a> {
             _ => Verb::Deploy,
         };
         let input = input.to_json();
-        I::parse(&input).map(|_| Self { workflow, verb, input, subject: Subject::Remote(target) })
+        I::parse(&input).map(|_| Self {
+            workflow,
+            verb,
+            input,
+            subject: WorkflowSubject::Remote(target),
+        })
     }
 
     pub fn batch(input: Value) -> Self {
-        Self { workflow: workflow::BATCH, verb: Verb::Batch, input, subject: Subject::NoOneStack }
+        Self {
+            workflow: workflow::BATCH,
+            verb: Verb::Batch,
+            input,
+            subject: WorkflowSubject::NoOneStack,
+        }
     }
 }
 
 enum Mode {
-    Client(Box<Address>),
+    Client(Box<TemporalAddress>),
     Embedded(PathBuf),
 }
 
@@ -94,26 +104,26 @@ pub struct Launcher<'a> {
     /// A task queue that overrides the one from the settings.
     queue: Option<String>,
     remote: OnceCell<Temporal>,
-    embedded: OnceCell<Embedded>,
+    embedded: OnceCell<EmbeddedServer>,
 }
 
-fn unique(digits: usize) -> String {
+fn random_hex(digits: usize) -> String {
     uuid::Uuid::new_v4().simple().to_string()[..digits].to_owned()
 }
 
 /// Returns a new workflow id, such as `web-status-1f2e3d4c5b6a`.
 fn id_of(workflow: &str, input: &Value) -> String {
     let stack = input["stack"].as_str().map(|stack| format!("{stack}-")).unwrap_or_default();
-    format!("{stack}{}-{}", id_word(workflow), unique(12))
+    format!("{stack}{}-{}", type_in_id(workflow), random_hex(12))
 }
 
 impl<'a> Launcher<'a> {
     /// Creates a launcher. It starts nothing yet, but fails now if nothing could be started.
     pub fn new(app: &'a App, detach: bool) -> Result<Self, Failure> {
         let address = match (app.global.remote, detach) {
-            (true, _) => Some(Address::required("--remote")?),
-            (_, true) => Some(Address::required("--detach")?),
-            _ => Address::configured()?,
+            (true, _) => Some(TemporalAddress::required("--remote")?),
+            (_, true) => Some(TemporalAddress::required("--detach")?),
+            _ => TemporalAddress::configured()?,
         };
         let mode = address
             .map_or_else(|| program().map(Mode::Embedded), |it| Ok(Mode::Client(Box::new(it))))?;
@@ -143,7 +153,7 @@ impl<'a> Launcher<'a> {
             ("verify", "a stage's verify"),
         ] {
             if !input[field].is_null() {
-                Address::required(flag)?;
+                TemporalAddress::required(flag)?;
             }
         }
         if (input["gated"] == true || input["prune"] == "gated") && !has_terminal() {
@@ -157,7 +167,7 @@ impl<'a> Launcher<'a> {
     }
 
     /// Connects to a configured server, so that an outage is noticed before the record is written.
-    pub async fn reach(&self) -> Result<(), Failure> {
+    pub async fn connect_early(&self) -> Result<(), Failure> {
         if self.is_embedded() { Ok(()) } else { self.temporal().await.map(drop) }
     }
 
@@ -179,7 +189,7 @@ impl<'a> Launcher<'a> {
             }
             Mode::Embedded(program) => Ok(&self
                 .embedded
-                .get_or_try_init(|| Embedded::start(self.app, program))
+                .get_or_try_init(|| EmbeddedServer::start(self.app, program))
                 .await?
                 .temporal),
         }
@@ -190,12 +200,12 @@ impl<'a> Launcher<'a> {
         workflow: &str,
         (id, summary): (&'b str, String),
         input: Value,
-        subject: Subject<'b>,
+        subject: WorkflowSubject<'b>,
     ) -> Result<Follower<'b>, Failure> {
         let temporal = self.temporal().await?;
         let context = match subject {
             _ if self.is_embedded() => None,
-            Subject::Here(task) => Some(task.cluster.context()),
+            WorkflowSubject::Here(task) => Some(task.cluster.context()),
             _ => input["context"].as_str(),
         };
         let queue = self.queue.as_deref().unwrap_or(self.app.task_queue(context));
@@ -206,10 +216,12 @@ impl<'a> Launcher<'a> {
         let options = WorkflowStartOptions::new(queue, id).maybe_static_summary(summary).build();
         let starting =
             temporal.client.start_workflow(JsonWorkflow(workflow.to_owned()), input, options);
-        let started = within(3 * PATIENCE, "start the workflow", starting).await?;
+        let started = with_timeout(3 * RPC_TIMEOUT, "start the workflow", starting).await?;
         let run_id = started.run_id().unwrap_or_default().to_owned();
         permit.inspect(|permit| {
-            drop(permit.send_replace(Some(Permit { workflow_id: id.to_owned(), run_id })))
+            drop(
+                permit.send_replace(Some(PermittedWorkflow { workflow_id: id.to_owned(), run_id })),
+            )
         });
         Ok(Follower {
             app: self.app,
@@ -226,8 +238,9 @@ impl<'a> Launcher<'a> {
     /// Runs the workflow of a call.
     pub async fn call(&self, workflow: &str, input: Value) -> Result<Value, Box<Report>> {
         let id = id_of(workflow, &input);
-        let started =
-            self.start(workflow, (&id, workflow.to_owned()), input, Subject::NoOneStack).await;
+        let started = self
+            .start(workflow, (&id, workflow.to_owned()), input, WorkflowSubject::NoOneStack)
+            .await;
         let mut follower = started.map_err(|failure| Report::failed(None, failure))?;
         let handle = follower.temporal.quiet.get_workflow_handle::<JsonWorkflow>(&id);
         follower.until(result(&handle)).await.map(|output| output.0)
@@ -239,21 +252,21 @@ impl<'a> Launcher<'a> {
     ) -> Result<Report, Failure> {
         self.check(&input)?;
         let (id, summary, begun) = match subject {
-            Subject::Here(task) => {
+            WorkflowSubject::Here(task) => {
                 let stack = task.stack.name.as_str();
                 let pin = input["recordUid"].as_str().unwrap_or_default();
                 let summary = format!("{verb} {stack} in {}", task.cluster.context());
                 (
-                    id_prefix(stack, verb, pin) + &unique(8),
+                    id_prefix(stack, verb, pin) + &random_hex(8),
                     summary,
                     task.journal.report(|report| report.clone()),
                 )
             }
-            Subject::Remote(target @ Target { stack, .. }) => {
-                let id = remote_id_prefix(workflow, target) + &unique(8);
+            WorkflowSubject::Remote(target @ Target { stack, .. }) => {
+                let id = remote_id_prefix(workflow, target) + &random_hex(8);
                 (id, format!("{verb} {stack}"), Report::new(verb, Some(stack)))
             }
-            Subject::NoOneStack => {
+            WorkflowSubject::NoOneStack => {
                 let summary =
                     format!("batch of {} stacks", input["stacks"].as_array().map_or(0, Vec::len));
                 (id_of(workflow, &input), summary, Report::new(verb, None))
@@ -266,7 +279,7 @@ impl<'a> Launcher<'a> {
         let mut report =
             Report { ok: true, workflow_id: Some(id.clone()), trace_id, operation: verb, ..begun };
         if self.detach {
-            if let Subject::Here(task) = subject
+            if let WorkflowSubject::Here(task) = subject
                 && task.target.context.is_none()
             {
                 say(Tone::Quiet.paint("with no --context, the worker acts in its own default one"));
@@ -284,16 +297,17 @@ impl<'a> Launcher<'a> {
         let handle = follower.temporal.workflow(&id);
         let ended = follower.until(result(&handle)).await.unwrap_or_else(|report| *report);
         follower.live.conclude(&ended);
-        follower.tell_of_context(ended.context.as_deref());
+        follower.report_context(ended.context.as_deref());
         follower.live.clear();
-        if let (Some(acting), Subject::Here(task)) = (&follower.other_context, subject) {
+        if let (Some(acting), WorkflowSubject::Here(task)) = (&follower.other_context, subject) {
             report.warnings.push(format!(
                 "the worker acted in its own default context {acting}, with that context's rights, and \
                  not in this command's {}; to choose one, give --context",
                 task.cluster.context()
             ));
         }
-        let is_untold = matches!(subject, Subject::Remote(_)) || follower.other_context.is_some();
+        let is_untold =
+            matches!(subject, WorkflowSubject::Remote(_)) || follower.other_context.is_some();
         announce_reported(ended.results.iter().chain(is_untold.then_some(&ended)));
         Ok(Report {
             warnings: report.warnings.into_iter().chain(ended.warnings).collect(),

@@ -11,13 +11,13 @@ pub mod nexus;
 pub mod serve;
 mod signing;
 
-pub use address::Address;
+pub use address::TemporalAddress;
 pub use embedded::program;
 pub use follow::stop_signal;
 pub use launch::{Launch, Launcher};
 
 use codec::RemoteCodec;
-use slipway_activities::temporal::client::{Handle, PATIENCE, within};
+use slipway_activities::temporal::client::{NamedWorkflowHandle, RPC_TIMEOUT, with_timeout};
 use slipway_contract::failure::Failure;
 use temporalio_client::tonic::IntoRequest;
 use temporalio_client::{Client, NamespacedClient};
@@ -44,7 +44,7 @@ pub struct Temporal {
 }
 
 impl Temporal {
-    pub fn workflow(&self, id: &str) -> Handle {
+    pub fn workflow(&self, id: &str) -> NamedWorkflowHandle {
         self.quiet.get_workflow_handle(id)
     }
 
@@ -63,7 +63,9 @@ impl Temporal {
         let what =
             format!("find the namespace {} in Temporal at {}", request.namespace, self.address);
         let mut service = self.quiet.connection().workflow_service();
-        within(PATIENCE, &what, service.describe_namespace(request.into_request())).await.map(drop)
+        with_timeout(RPC_TIMEOUT, &what, service.describe_namespace(request.into_request()))
+            .await
+            .map(drop)
     }
 
     /// Returns the workers that have recently polled a task queue.
@@ -75,8 +77,8 @@ impl Temporal {
             ..Default::default()
         };
         let mut service = self.quiet.connection().workflow_service();
-        let described = within(
-            PATIENCE,
+        let described = with_timeout(
+            RPC_TIMEOUT,
             "describe the task queue",
             service.describe_task_queue(request.into_request()),
         )
@@ -102,7 +104,8 @@ impl Temporal {
         let mut service = self.quiet.connection().operator_service();
         loop {
             let listing = service.list_nexus_endpoints(request.clone().into_request());
-            let page = within(PATIENCE, "list the Nexus endpoints", listing).await?.into_inner();
+            let page =
+                with_timeout(RPC_TIMEOUT, "list the Nexus endpoints", listing).await?.into_inner();
             for spec in page.endpoints.into_iter().filter_map(|endpoint| endpoint.spec) {
                 if spec.target.and_then(|target| target.variant).as_ref() == Some(&own) {
                     names.push(spec.name);
@@ -116,7 +119,7 @@ impl Temporal {
     }
 
     /// Returns when the workflow's history has more than `length` events, or cannot be read.
-    async fn history_grows(&self, id: &str, length: i64) {
+    async fn wait_for_history_event(&self, id: &str, length: i64) {
         let execution = WorkflowExecution { workflow_id: id.to_owned(), ..Default::default() };
         slipway_activities::temporal::client::await_event(&self.quiet, execution, |event| {
             event.event_id > length

@@ -5,13 +5,13 @@
 
 use super::Temporal;
 use serde_json::{Value, json};
-use slipway_activities::temporal::client::{PATIENCE, id_word, remote_id_prefix};
+use slipway_activities::temporal::client::{RPC_TIMEOUT, remote_id_prefix, type_in_id};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::Target;
 use slipway_contract::nexus::{SERVICE, bind, workflow_of};
 use slipway_contract::report::Report;
-use slipway_contract::settings::{Endpoint, Settings};
-use slipway_contract::{Argument, parse};
+use slipway_contract::settings::{NexusEndpoint, Settings};
+use slipway_contract::{WorkflowArgument, parse};
 use slipway_policy::identity::Digest;
 use std::collections::HashMap;
 use std::time::Duration;
@@ -52,7 +52,7 @@ pub async fn serve(temporal: &Temporal, settings: &Settings) {
 struct Handler<'a> {
     temporal: &'a Temporal,
     settings: &'a Settings,
-    endpoint: &'a Endpoint,
+    endpoint: &'a NexusEndpoint,
 }
 
 /// Builds an error of a kind from the Nexus specification. Temporal retries only `UNAVAILABLE`.
@@ -142,7 +142,7 @@ impl Handler<'_> {
             self.service().poll_nexus_task_queue(poll).await?.into_inner();
         let Some(request) = request else { return Ok(()) };
         // By then Temporal has given up on this attempt, and will send another.
-        let Ok(handled) = tokio::time::timeout(PATIENCE, self.handle(request)).await else {
+        let Ok(handled) = tokio::time::timeout(RPC_TIMEOUT, self.handle(request)).await else {
             return Ok(());
         };
         match handled {
@@ -202,7 +202,7 @@ impl Handler<'_> {
     fn workflow_id(&self, workflow: &str, input: &Value, request_id: &str) -> String {
         let prefix = match parse::<Target>(input) {
             Ok(target) => remote_id_prefix(workflow, &target),
-            Err(_) => format!("{}-", id_word(workflow)),
+            Err(_) => format!("{}-", type_in_id(workflow)),
         };
         format!("{prefix}{}-{}", self.tag(), short_digest(request_id, 20))
     }
@@ -223,7 +223,9 @@ impl Handler<'_> {
             .map_err(|error| {
                 Code::InvalidInput.because(format!("the input cannot be read: {error}"))
             })
-            .and_then(|Argument(input)| bind(workflow, input, self.endpoint, self.settings));
+            .and_then(|WorkflowArgument(input)| {
+                bind(workflow, input, self.endpoint, self.settings)
+            });
         let input = match bound {
             Ok(input) => input,
             Err(failure) => return self.refuse(operation, failure).await,

@@ -15,16 +15,16 @@ use temporalio_sdk::{Runtime, Worker, WorkerOptions};
 /// The most concurrent activities. A wait costs a few watches and no thread, so slots are many and
 /// waits never starve applies. The limit on requests is what bounds a cluster's load.
 const ACTIVITY_SLOTS: usize = 10_000;
-const MOST_POLLERS: usize = 10;
+const MAX_POLLERS: usize = 10;
 const WORKFLOW_SLOTS: usize = 200;
 /// The longest delay of a heartbeat. It is short, since cancellation and progress travel only with
 /// heartbeats.
 const HEARTBEAT_THROTTLE: Duration = Duration::from_secs(1);
 /// How long a workflow waits for the worker that has it cached, which may have been killed.
-const STICKY_PATIENCE: Duration = Duration::from_secs(3);
+const STICKY_QUEUE_TIMEOUT: Duration = Duration::from_secs(3);
 
 fn failed(error: impl std::fmt::Display) -> Failure {
-    Code::Unavailable.because("the worker could not run").showing([format!("{error:#}")])
+    Code::Unavailable.because("the worker could not run").with_evidence([format!("{error:#}")])
 }
 
 /// Runs until `activities.draining` is cancelled. The future is not `Send`.
@@ -50,7 +50,7 @@ pub async fn serve(
         .local_activity_task_slot_supplier(FixedSizeSlotSupplier::new(WORKFLOW_SLOTS))
         .nexus_task_slot_supplier(FixedSizeSlotSupplier::new(1));
     // Each poll that a frozen worker has left open swallows one attempt, so it keeps few open.
-    let pollers = AutoscalingOptions::builder().minimum(1).initial(1).maximum(MOST_POLLERS);
+    let pollers = AutoscalingOptions::builder().minimum(1).initial(1).maximum(MAX_POLLERS);
     let options = WorkerOptions::new(&settings.task_queue)
         // By default the SDK would checksum the executable, which takes a third of a second.
         .deployment_options(WorkerDeploymentOptions::from_build_id(
@@ -58,7 +58,7 @@ pub async fn serve(
         ))
         .max_heartbeat_throttle_interval(HEARTBEAT_THROTTLE)
         .default_heartbeat_throttle_interval(HEARTBEAT_THROTTLE)
-        .sticky_queue_schedule_to_start_timeout(STICKY_PATIENCE)
+        .sticky_queue_schedule_to_start_timeout(STICKY_QUEUE_TIMEOUT)
         .activity_task_poller_behavior(PollerBehavior::Autoscaling(pollers.build()))
         .tuner(slots.build())
         .register_activities(activities);

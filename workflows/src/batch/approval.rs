@@ -3,16 +3,16 @@
 //! The plans are made again together, just before the stage's first write. Each deploy cannot check
 //! its own when its turn comes, since by then its neighbours may have made what they share.
 
-use super::Fleet;
-use crate::gate::{Ending, await_answer};
+use super::BatchRun;
+use crate::gate::{GateResult, await_answer};
 use crate::notify::announce;
 use serde_json::json;
 use slipway_contract::failure::Failure;
 use slipway_contract::notification::Notification;
 use slipway_contract::preparation::Preparation;
 use slipway_contract::report::Report;
-use slipway_contract::stage::Stage;
-use slipway_policy::batch::Standing;
+use slipway_contract::stage::BatchStage;
+use slipway_policy::batch::StackProgress;
 use slipway_policy::identity::Digest;
 use slipway_policy::record::Verb;
 use std::collections::BTreeMap;
@@ -20,12 +20,12 @@ use std::collections::BTreeMap;
 /// The digest of each plan that was shown, by its stack's position.
 pub(super) type ShownPlans = BTreeMap<usize, Option<Digest>>;
 
-impl Fleet<'_> {
+impl BatchRun<'_> {
     /// Waits for an answer, and returns what was approved.
     pub(super) async fn ask_approval(
         &mut self,
         index: usize,
-        stage: &Stage,
+        stage: &BatchStage,
     ) -> Result<ShownPlans, Failure> {
         let run = self.ctx.state(|workflow| workflow.as_ref().original_run_id.clone());
         let mut subject = vec![json!(run), json!(stage.name)];
@@ -42,8 +42,8 @@ impl Fleet<'_> {
             let time = crate::run::now(self.ctx);
             announce(self.ctx, &Notification::of_stage(id, &stage.name, &gate, stacks, time)).await;
         }
-        self.enter(format!("stage {} waits for approval", stage.name));
-        let Ending { approval, said, refusal } =
+        self.enter_phase(format!("stage {} waits for approval", stage.name));
+        let GateResult { approval, said, refusal } =
             await_answer(self.ctx, &gate, stage.gate_timeout).await;
         self.board_mut(|board| board.stages[index].approval = approval);
         if let Some(code) = refusal {
@@ -54,10 +54,10 @@ impl Fleet<'_> {
     }
 
     /// Plans the stacks that the stage will deploy, for the `progress` query.
-    async fn show_plans(&mut self, stage: &Stage) -> Result<ShownPlans, Failure> {
+    async fn show_plans(&mut self, stage: &BatchStage) -> Result<ShownPlans, Failure> {
         self.board_mut(|board| board.phase = Some(format!("planning stage {}", stage.name)));
         let mut due = self.batch.members(Some(&stage.name));
-        due.retain(|at| self.result(*at).standing == Standing::Pending);
+        due.retain(|at| self.result(*at).standing == StackProgress::Pending);
         // The earlier stages have deployed what these may have been waiting for.
         let renders_again = due.iter().any(|at| !self.batch.stacks[*at].state.rendering.is_final());
         let steps = [Preparation::Pin, Preparation::ShowPlan];
@@ -84,7 +84,7 @@ impl Fleet<'_> {
 
     /// Fails unless every plan is still the one that was shown. From then on, each deploy replaces
     /// and prunes only the objects that its plan listed.
-    pub(super) async fn hold_to(&mut self, shown: ShownPlans) -> Result<(), Failure> {
+    pub(super) async fn confirm_plans(&mut self, shown: ShownPlans) -> Result<(), Failure> {
         for (at, plan) in &shown {
             self.batch.stacks[*at].state.expected_plan.clone_from(plan);
         }

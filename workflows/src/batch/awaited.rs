@@ -1,13 +1,13 @@
 //! The set of futures that a batch waits on at once, while it walks through its stacks.
 
-use super::child::Ended;
+use super::child::ChildReport;
 use futures::future::{LocalBoxFuture, select_all};
 use slipway_policy::period::Period;
 use std::collections::BTreeMap;
 use temporalio_workflow::WorkflowCancellationToken;
 
 #[derive(PartialEq)]
-pub enum Subject {
+pub enum WalkWait {
     Start,
     /// A running child workflow, with its task queue if that is not the batch's own.
     Child {
@@ -21,13 +21,13 @@ pub enum Subject {
     Silence(String),
 }
 
-pub enum News<'a> {
+pub enum WalkEvent<'a> {
     Started {
         stack: usize,
         id: String,
-        result: LocalBoxFuture<'a, Ended>,
+        result: LocalBoxFuture<'a, ChildReport>,
     },
-    Ended(usize, Box<Ended>),
+    Ended(usize, Box<ChildReport>),
     /// Whether the queue has answered within that time.
     Asked(String, Period, bool),
     /// The queue has lost its workers.
@@ -35,29 +35,29 @@ pub enum News<'a> {
 }
 
 #[derive(Default)]
-pub struct Awaited<'a> {
-    open: Vec<(Subject, LocalBoxFuture<'a, News<'a>>)>,
+pub struct WalkFutures<'a> {
+    open: Vec<(WalkWait, LocalBoxFuture<'a, WalkEvent<'a>>)>,
     /// The token that stops the watch on each task queue.
     watches: BTreeMap<String, WorkflowCancellationToken>,
 }
 
-impl<'a> Awaited<'a> {
+impl<'a> WalkFutures<'a> {
     /// Watches a task queue for as long as it has children.
     pub fn watch(
         &mut self,
         queue: String,
         stop: WorkflowCancellationToken,
-        lost: LocalBoxFuture<'a, News<'a>>,
+        lost: LocalBoxFuture<'a, WalkEvent<'a>>,
     ) {
         self.watches.insert(queue.clone(), stop);
-        self.add(Subject::Silence(queue), lost);
+        self.add(WalkWait::Silence(queue), lost);
     }
 
-    pub fn add(&mut self, subject: Subject, news: LocalBoxFuture<'a, News<'a>>) {
+    pub fn add(&mut self, subject: WalkWait, news: LocalBoxFuture<'a, WalkEvent<'a>>) {
         self.open.push((subject, news));
     }
 
-    pub fn count(&self, subject: &Subject) -> usize {
+    pub fn count(&self, subject: &WalkWait) -> usize {
         self.open.iter().filter(|(own, _)| own == subject).count()
     }
 
@@ -65,14 +65,14 @@ impl<'a> Awaited<'a> {
     pub fn running(&self) -> usize {
         self.open
             .iter()
-            .filter(|(it, _)| matches!(it, Subject::Start | Subject::Child { .. }))
+            .filter(|(it, _)| matches!(it, WalkWait::Start | WalkWait::Child { .. }))
             .count()
     }
 
     /// Stops waiting for that queue's children, and returns each one's stack and workflow id.
     pub fn abandon(&mut self, lost: &str) -> Vec<(usize, String)> {
         let known = |(subject, _)| match subject {
-            Subject::Child { stack, id, .. } => Some((stack, id)),
+            WalkWait::Child { stack, id, .. } => Some((stack, id)),
             _ => None,
         };
         self.open
@@ -82,13 +82,13 @@ impl<'a> Awaited<'a> {
     }
 
     /// Waits for the next event. Returns `None` once there is nothing to wait for.
-    pub async fn next(&mut self) -> Option<News<'a>> {
+    pub async fn next(&mut self) -> Option<WalkEvent<'a>> {
         let is_idle =
             |queue: &String, _: &mut _| self.open.iter().all(|(it, _)| !it.is_child_on(queue));
         let idle: Vec<_> = self.watches.extract_if(.., is_idle).collect();
         for (queue, stop) in idle {
             stop.cancel();
-            let watch = Subject::Silence(queue);
+            let watch = WalkWait::Silence(queue);
             self.open.retain(|(subject, _)| *subject != watch);
         }
         if self.open.is_empty() {
@@ -101,7 +101,7 @@ impl<'a> Awaited<'a> {
     }
 }
 
-impl Subject {
+impl WalkWait {
     fn is_child_on(&self, name: &str) -> bool {
         matches!(self, Self::Child { queue: Some(queue), .. } if queue == name)
     }

@@ -4,12 +4,12 @@ use slipway_contract::batch::{BatchInput, StackResult};
 use slipway_contract::failure::Failure;
 use slipway_contract::progress::Progress;
 use slipway_contract::stage::StageResult;
-use slipway_policy::batch::{Graph, Standing};
+use slipway_policy::batch::{StackGraph, StackProgress};
 use slipway_policy::record::Undo;
 use std::collections::BTreeSet;
 
 #[derive(Default)]
-pub struct Board {
+pub struct StatusBoard {
     pub stacks: Vec<StackResult>,
     pub stages: Vec<StageResult>,
     /// The task queues that have not answered.
@@ -18,11 +18,11 @@ pub struct Board {
     pub lost_children: BTreeSet<String>,
     /// What the whole batch is doing, if that is not starting stacks.
     pub phase: Option<String>,
-    graph: Graph,
+    graph: StackGraph,
 }
 
-impl Board {
-    pub fn opening(batch: &BatchInput, graph: &Graph) -> Self {
+impl StatusBoard {
+    pub fn initial(batch: &BatchInput, graph: &StackGraph) -> Self {
         let mut board = Self { graph: graph.clone(), ..Self::default() };
         if batch.continued.len() == batch.stacks.len() {
             board.stacks.clone_from(&batch.continued);
@@ -33,14 +33,14 @@ impl Board {
             let is_done = |earlier: &&StackResult| {
                 let has_release =
                     matches!(earlier.rollback, None | Some(Undo::Unchanged | Undo::FirstDeploy));
-                earlier.standing == Standing::Succeeded && has_release && stack.is(earlier)
+                earlier.standing == StackProgress::Succeeded && has_release && stack.is(earlier)
             };
             let is_unfinished = |earlier: &&StackResult| {
                 let is_gone = matches!(earlier.rollback, Some(Undo::RolledBack | Undo::PassedOver));
                 earlier.release.is_some() && !is_gone && stack.is(earlier)
             };
             let mut result = match batch.resume.iter().find(is_done) {
-                None => stack.result(Standing::Pending),
+                None => stack.result(StackProgress::Pending),
                 Some(earlier) => StackResult {
                     reason: if earlier.reason.is_empty() {
                         "done earlier"
@@ -52,7 +52,7 @@ impl Board {
                     pass: earlier.pass.clone(),
                     bundle: earlier.bundle.clone(),
                     outputs: earlier.outputs.clone(),
-                    ..stack.result(Standing::Succeeded)
+                    ..stack.result(StackProgress::Succeeded)
                 },
             };
             if batch.deploys() {
@@ -64,7 +64,7 @@ impl Board {
         let stages = batch.stages.iter().filter(|_| batch.deploys());
         let pending = |name| StageResult {
             name,
-            standing: Standing::Pending,
+            standing: StackProgress::Pending,
             approval: None,
             reason: String::new(),
         };
@@ -81,25 +81,26 @@ impl Board {
         }
     }
 
-    pub fn standings(&self) -> Vec<Standing> {
+    pub fn standings(&self) -> Vec<StackProgress> {
         self.stacks.iter().map(|stack| stack.standing).collect()
     }
 
     pub fn done(&self) -> usize {
-        let is_open =
-            |it: &&StackResult| matches!(it.standing, Standing::Pending | Standing::Running);
+        let is_open = |it: &&StackResult| {
+            matches!(it.standing, StackProgress::Pending | StackProgress::Running)
+        };
         self.stacks.len() - self.stacks.iter().filter(is_open).count()
     }
 
     fn current_stage(&self) -> Option<&StageResult> {
-        self.stages.iter().find(|stage| stage.standing != Standing::Succeeded)
+        self.stages.iter().find(|stage| stage.standing != StackProgress::Succeeded)
     }
 
-    fn why_pending(&self, at: usize, standings: &[Standing]) -> String {
+    fn why_pending(&self, at: usize, standings: &[StackProgress]) -> String {
         let stack = &self.stacks[at];
         let ahead = self.current_stage().filter(|it| Some(&it.name) != stack.stage.as_ref());
         let queue = stack.task_queue.as_ref().filter(|queue| self.unpolled.contains(*queue));
-        match (ahead, &self.phase, self.graph.unmet(at, standings), queue) {
+        match (ahead, &self.phase, self.graph.unmet_dependency(at, standings), queue) {
             (Some(stage), ..) => format!("waits for stage {}", stage.name),
             (_, Some(phase), ..) => phase.clone(),
             (.., Some(need), _) => format!("waits for {}", self.stacks[need]),
@@ -115,12 +116,12 @@ impl Board {
         let mut stacks = self.stacks.clone();
         let standings = self.standings();
         for (at, stack) in
-            stacks.iter_mut().enumerate().filter(|(_, it)| it.standing == Standing::Pending)
+            stacks.iter_mut().enumerate().filter(|(_, it)| it.standing == StackProgress::Pending)
         {
             stack.reason = self.why_pending(at, &standings);
         }
         let is_busy = |it: &&StackResult| {
-            it.standing == Standing::Running || it.rollback == Some(Undo::Running)
+            it.standing == StackProgress::Running || it.rollback == Some(Undo::Running)
         };
         Progress {
             phase: self.phase.clone().unwrap_or_else(|| "batch".to_owned()),

@@ -12,9 +12,9 @@ use crate::operation::Batch;
 use crate::reset::already_exists;
 use crate::run::report_in;
 use serde_json::Value;
-use slipway_contract::activity::{AwaitReset, Reset};
+use slipway_contract::activity::{AwaitReset, ResetRun};
 use slipway_contract::report::Report;
-use slipway_contract::{Argument, JsonWorkflow, parse};
+use slipway_contract::{JsonWorkflow, WorkflowArgument, parse};
 use std::convert::Infallible;
 use std::time::Duration;
 use temporalio_workflow::common::error::IncomingError;
@@ -23,7 +23,7 @@ use temporalio_workflow::{
     StartedChildWorkflow, WaitConditionOptions, WorkflowCancellationToken, WorkflowContext, select,
 };
 
-pub struct Child {
+pub struct ChildWorkflowSpec {
     pub workflow: String,
     pub input: Value,
     /// The stack or the stage, and what is done to it. The workflow id begins with this.
@@ -33,9 +33,9 @@ pub struct Child {
     pub options: ChildWorkflowOptions,
 }
 
-pub struct Running {
+pub struct RunningChild {
     pub id: String,
-    child: Child,
+    child: ChildWorkflowSpec,
     handle: StartedChildWorkflow<JsonWorkflow>,
 }
 
@@ -68,7 +68,7 @@ pub fn random_part(uuid: &str) -> &str {
     uuid.rsplit('-').next().unwrap_or_default()
 }
 
-impl Child {
+impl ChildWorkflowSpec {
     /// Returns the workflow id that the child gets, unless that is taken.
     pub fn id(&self, ctx: &WorkflowContext<Batch>) -> String {
         ctx.state(|workflow| self.id_from(&workflow.as_ref().original_run_id))
@@ -78,7 +78,7 @@ impl Child {
         format!("{}-{}-{}", self.subject, random_part(uuid), self.index)
     }
 
-    pub async fn start(self, ctx: &WorkflowContext<Batch>) -> Result<Running, ChildError> {
+    pub async fn start(self, ctx: &WorkflowContext<Batch>) -> Result<RunningChild, ChildError> {
         let id = self.id(ctx);
         self.start_as(ctx, id).await
     }
@@ -87,13 +87,13 @@ impl Child {
         self,
         ctx: &WorkflowContext<Batch>,
         mut id: String,
-    ) -> Result<Running, ChildError> {
+    ) -> Result<RunningChild, ChildError> {
         loop {
             let mut options = self.options.clone();
             options.workflow_id = Some(id.clone());
             let workflow = JsonWorkflow(self.workflow.clone());
             match ctx.start_child_workflow(workflow, self.input.clone(), options).await {
-                Ok(handle) => return Ok(Running { id, child: self, handle }),
+                Ok(handle) => return Ok(RunningChild { id, child: self, handle }),
                 Err(error) if already_exists(&error) => id = self.id_from(&ctx.uuid4()),
                 Err(error) => return Err(ChildError::NotStarted(error)),
             }
@@ -101,7 +101,7 @@ impl Child {
     }
 }
 
-impl Running {
+impl RunningChild {
     pub async fn result(mut self, ctx: &WorkflowContext<Batch>) -> Result<Value, ChildError> {
         loop {
             let Self { id, child, handle } = self;
@@ -111,7 +111,7 @@ impl Running {
                 .build();
             select! {
                 result = handle.result() => {
-                    return result.map(|Argument(json)| json).map_err(ChildError::Failed);
+                    return result.map(|WorkflowArgument(json)| json).map_err(ChildError::Failed);
                 }
                 _ = ctx.wait_condition_with_options(is_lost, detached) => {}
             }
@@ -129,7 +129,7 @@ pub async fn watch_for_resets(ctx: &WorkflowContext<Batch>) -> Infallible {
             .cancellation_token(WorkflowCancellationToken::new())
             .summary("wait for a reset".to_owned());
         let reset = ctx.execute_activity(AwaitReset, known_run.clone(), options.build()).await;
-        if let Ok(Reset { run_id, closed_children }) = reset {
+        if let Ok(ResetRun { run_id, closed_children }) = reset {
             known_run = run_id;
             ctx.state_mut(|workflow| workflow.as_mut().board.lost_children.extend(closed_children));
         }
@@ -137,13 +137,13 @@ pub async fn watch_for_resets(ctx: &WorkflowContext<Batch>) -> Infallible {
 }
 
 /// The report of a stack's workflow, and its size in the history.
-pub struct Ended {
+pub struct ChildReport {
     pub report: Report,
     /// Measures the JSON that the child sent, and not the `Report` that this version makes of it.
     pub recorded_bytes: usize,
 }
 
-impl From<Result<Value, ChildError>> for Ended {
+impl From<Result<Value, ChildError>> for ChildReport {
     fn from(result: Result<Value, ChildError>) -> Self {
         let (report, recorded) = match result {
             Ok(json) => (parse(&json).unwrap_or_else(|it| Report::failed(None, it)), Some(json)),

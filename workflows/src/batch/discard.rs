@@ -1,13 +1,13 @@
 //! Removes the bundles that were stored for the stacks which a batch then skipped.
 
-use super::Fleet;
-use crate::queue::FIRST_TRY;
+use super::BatchRun;
+use crate::queue::FIRST_PROBE_TIMEOUT;
 use crate::run::report_of;
 use serde_json::json;
 use slipway_contract::activity::{Discard, StagedBundle};
 use slipway_contract::batch::{BatchStack, StackResult};
 use slipway_contract::source::Source;
-use slipway_policy::batch::Standing;
+use slipway_policy::batch::StackProgress;
 use std::collections::BTreeMap;
 use std::time::Duration;
 use temporalio_workflow::{
@@ -15,19 +15,19 @@ use temporalio_workflow::{
 };
 
 const STACKS_AT_ONCE: usize = 100;
-const PATIENCE: Duration = Duration::from_secs(120);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(120);
 const SUMMARY: &str = "remove the bundles of skipped stacks";
 
-impl Fleet<'_> {
+impl BatchRun<'_> {
     /// Removes the skipped stacks' bundles. Returns a warning for each task queue where some
     /// remain.
     pub(super) async fn discard_skipped(&self, results: &[StackResult]) -> Vec<String> {
         let mut by_queue: BTreeMap<Option<&str>, Vec<StagedBundle>> = BTreeMap::new();
         let is_unstarted = |at: usize| {
             let has_failed_to_render = !self.batch.stacks[at].state.rendering.is_final()
-                && results[at].standing == Standing::Failed
+                && results[at].standing == StackProgress::Failed
                 && results[at].workflow_id.is_none();
-            results[at].standing == Standing::Skipped || has_failed_to_render
+            results[at].standing == StackProgress::Skipped || has_failed_to_render
         };
         for at in (0..results.len()).filter(|at| is_unstarted(*at)) {
             if let Some(staged) = staged(&self.batch.stacks[at]) {
@@ -65,16 +65,16 @@ impl Fleet<'_> {
         let result = match queue {
             None => {
                 let options = LocalActivityOptions::builder()
-                    .start_to_close_timeout(PATIENCE)
+                    .start_to_close_timeout(DISCARD_TIMEOUT)
                     .retry_policy(once)
                     .cancellation_token(WorkflowCancellationToken::new())
                     .summary(SUMMARY.to_owned());
                 self.ctx.execute_local_activity(Discard, json!(staged), options.build()).await
             }
             Some(queue) => {
-                let options = ActivityOptions::with_start_to_close_timeout(PATIENCE)
+                let options = ActivityOptions::with_start_to_close_timeout(DISCARD_TIMEOUT)
                     .task_queue(queue.to_owned())
-                    .schedule_to_start_timeout(FIRST_TRY.0)
+                    .schedule_to_start_timeout(FIRST_PROBE_TIMEOUT.0)
                     .retry_policy(once)
                     .cancellation_token(WorkflowCancellationToken::new())
                     .summary(SUMMARY.to_owned());

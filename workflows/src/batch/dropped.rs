@@ -1,28 +1,28 @@
 //! The stacks that a named batch no longer lists: finding them, and tearing them down last.
 
-use super::Fleet;
-use super::child::{Child, Ended};
-use super::prepare::{Groups, all};
-use crate::call::Retries;
+use super::BatchRun;
+use super::child::{ChildReport, ChildWorkflowSpec};
+use super::prepare::{StacksByQueue, join_deterministically};
+use crate::call::CallRetries;
 use futures::FutureExt;
 use serde_json::json;
 use slipway_contract::batch::SurveyStacks;
 use slipway_contract::failure::Failure;
-use slipway_contract::preparation::{Preparation, Prepared};
+use slipway_contract::preparation::{Preparation, PreparedStack};
 use slipway_contract::workflow::BATCH;
 use slipway_policy::batch::census::RecordPlace;
-use slipway_policy::record::Outcome;
+use slipway_policy::record::OperationOutcome;
 use temporalio_workflow::ChildWorkflowOptions;
 
-impl Fleet<'_> {
+impl BatchRun<'_> {
     /// Finds the dropped stacks, unless the CLI already has.
     pub(super) async fn find_dropped(&mut self) -> Result<(), Failure> {
         let Some(mut census) = self.batch.begin_census() else { return Ok(()) };
         let survey = async |place: &RecordPlace| {
-            let calling = self.calling(
+            let calling = self.call_options(
                 "look for dropped stacks".to_owned(),
                 self.other_queue(&place.task_queue),
-                Retries::Few,
+                CallRetries::Few,
             );
             let survey =
                 calling.run::<SurveyStacks, _>(self.ctx, &self.batch.survey_of(place)).await;
@@ -31,8 +31,10 @@ impl Fleet<'_> {
         while let places = census.next_places()
             && !places.is_empty()
         {
-            let surveys =
-                all(places.iter().map(|place| survey(place).boxed_local()).collect()).await;
+            let surveys = join_deterministically(
+                places.iter().map(|place| survey(place).boxed_local()).collect(),
+            )
+            .await;
             for (place, survey) in places.into_iter().zip(surveys) {
                 census.add(place, survey);
             }
@@ -42,16 +44,16 @@ impl Fleet<'_> {
         // In a teardown, the dropped stacks have joined the batch, so the graphs are rebuilt.
         self.graph = self.batch.graph()?;
         self.deploy_order = self.batch.deploy_order()?;
-        self.open_board();
+        self.reset_board();
         self.batch.pruning.as_ref().map_or(Ok(()), |pruning| pruning.graph().map(drop))
     }
 
     pub(super) async fn prepare_pruning(
         &self,
         step: Preparation,
-    ) -> (Vec<(usize, Prepared)>, Result<(), Failure>) {
+    ) -> (Vec<(usize, PreparedStack)>, Result<(), Failure>) {
         let Some(pruning) = &self.batch.pruning else { return (Vec::new(), Ok(())) };
-        let mut groups = Groups::new();
+        let mut groups = StacksByQueue::new();
         for (at, stack) in pruning.stacks.iter().enumerate() {
             groups
                 .entry(self.other_queue(&stack.task_queue).map(str::to_owned))
@@ -86,8 +88,8 @@ impl Fleet<'_> {
         if self.is_cancelled() {
             return Err(Failure::cancelled());
         }
-        self.enter("tearing down the dropped stacks".to_owned());
-        let child = Child {
+        self.enter_phase("tearing down the dropped stacks".to_owned());
+        let child = ChildWorkflowSpec {
             workflow: BATCH.to_owned(),
             input: json!(pruning),
             subject: "batch-prune".to_owned(),
@@ -95,15 +97,15 @@ impl Fleet<'_> {
             options: ChildWorkflowOptions::default(),
         };
         let ended = async { child.start(self.ctx).await?.result(self.ctx).await };
-        let Ended { mut report, .. } = ended.await.into();
+        let ChildReport { mut report, .. } = ended.await.into();
         // The child batch sends its own notification of a failure.
         self.has_failed_child |= !report.ok;
         self.report.dropped_stacks = self.batch.dropped_stacks(&report.stacks);
         self.report.left_behind.append(&mut report.left_behind);
         self.report.warnings.append(&mut report.warnings);
         self.report.next.append(&mut report.next);
-        if report.outcome == Outcome::Retained {
-            self.report.outcome = Outcome::Retained;
+        if report.outcome == OperationOutcome::Retained {
+            self.report.outcome = OperationOutcome::Retained;
         }
         report.error.map_or(Ok(()), |failure| {
             Err(failure.about("every listed stack is deployed, but of the dropped ones"))

@@ -1,30 +1,30 @@
 //! Builds a batch's final report.
 
-use super::Fleet;
+use super::BatchRun;
 use slipway_contract::batch::StackResult;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
-use slipway_policy::batch::Standing;
-use slipway_policy::record::{Outcome, Undo};
-use slipway_policy::text::some_of;
+use slipway_policy::batch::StackProgress;
+use slipway_policy::record::{OperationOutcome, Undo};
+use slipway_policy::text::short_list;
 
-const MOST_SUGGESTED: usize = 10;
+const MAX_SUGGESTIONS: usize = 10;
 
-impl Fleet<'_> {
+impl BatchRun<'_> {
     /// Builds the report. `stopped` is why the whole batch stopped, if that was not for its stacks'
     /// failures.
     pub(super) fn conclude(&self, stopped: Option<Failure>) -> Report {
         self.skip_the_rest(stopped.as_ref());
         let (stacks, stages) = self.board(|board| (board.stacks.clone(), board.stages.clone()));
         let count = |wanted| stacks.iter().filter(|stack| stack.standing == wanted).count();
-        let result = match (stopped, count(Standing::Failed), count(Standing::Skipped)) {
+        let result = match (stopped, count(StackProgress::Failed), count(StackProgress::Skipped)) {
             (None, 0, 0) => Ok(()),
             _ if self.is_cancelled() => Err(Failure::cancelled()),
             (Some(failure), ..) => Err(failure),
             (None, failed, skipped) => Err(Code::BatchFailed.because(format!(
                 "{} succeeded, {failed} failed, {skipped} skipped",
-                count(Standing::Succeeded)
+                count(StackProgress::Succeeded)
             ))),
         };
         let events = self.ctx.state(|workflow| workflow.as_ref().progress.events.clone());
@@ -35,26 +35,28 @@ impl Fleet<'_> {
                 self.batch.dropped_stacks(if is_pruned { &stacks } else { &[] });
         }
         for dropped in report.dropped_stacks.iter_mut().filter(|_| !self.batch.plan) {
-            if dropped.standing == Some(Standing::Pending) {
-                dropped.standing = Some(Standing::Skipped);
+            if dropped.standing == Some(StackProgress::Pending) {
+                dropped.standing = Some(StackProgress::Skipped);
                 dropped.reason = "the listed stacks had to succeed first".to_owned();
             }
         }
         if stacks.iter().any(|stack| stack.kept_something) {
-            report.outcome = Outcome::Retained;
+            report.outcome = OperationOutcome::Retained;
         }
         let is_troubled = |it: &StackResult| {
             let is_stranded = matches!(it.rollback, Some(Undo::Failed | Undo::Unreachable));
-            (it.standing == Standing::Failed && !it.unreachable) || it.kept_something || is_stranded
+            (it.standing == StackProgress::Failed && !it.unreachable)
+                || it.kept_something
+                || is_stranded
         };
         let troubled =
             stacks.iter().zip(&self.batch.stacks).filter(|(result, _)| is_troubled(result));
-        for (_, stack) in troubled.filter(|_| !self.batch.plan).take(MOST_SUGGESTED) {
+        for (_, stack) in troubled.filter(|_| !self.batch.plan).take(MAX_SUGGESTIONS) {
             report.offer(&Remedy::Status, &stack.deploy.target);
         }
         report.conclude(result.map_err(|failure| {
             let causes = causes(&stacks, &failure.evidence);
-            failure.showing(causes).showing(way_back_in_words(&stacks))
+            failure.with_evidence(causes).with_evidence(describe_rollbacks(&stacks))
         }));
         Report { stacks, ..report }
     }
@@ -67,19 +69,19 @@ impl Fleet<'_> {
             let failed_stage = board
                 .stages
                 .iter()
-                .find(|it| it.standing == Standing::Failed)
+                .find(|it| it.standing == StackProgress::Failed)
                 .map(|it| it.name.clone());
             for (at, stack) in board.stacks.iter_mut().enumerate() {
                 if stack.rollback == Some(Undo::Pending) {
                     stack.rollback = Some(Undo::Failed);
                     stack.rollback_reason = "the batch was cancelled".to_owned();
                 }
-                if stack.standing != Standing::Pending {
+                if stack.standing != StackProgress::Pending {
                     continue;
                 }
-                stack.standing = Standing::Skipped;
+                stack.standing = StackProgress::Skipped;
                 stack.counts.clear();
-                stack.reason = match (self.graph.unmet(at, &standings), &failed_stage) {
+                stack.reason = match (self.graph.unmet_dependency(at, &standings), &failed_stage) {
                     (_, Some(stage)) if !is_cancelled => format!("stage {stage} did not pass"),
                     _ if stopped.is_some() && !is_cancelled => "the batch was refused".to_owned(),
                     (Some(first), _) => {
@@ -92,8 +94,9 @@ impl Fleet<'_> {
                     ),
                 };
             }
-            for stage in board.stages.iter_mut().filter(|it| it.standing == Standing::Pending) {
-                stage.standing = Standing::Skipped;
+            for stage in board.stages.iter_mut().filter(|it| it.standing == StackProgress::Pending)
+            {
+                stage.standing = StackProgress::Skipped;
             }
             board.phase = None;
         });
@@ -112,13 +115,13 @@ fn causes(stacks: &[StackResult], known: &[String]) -> Vec<String> {
     causes
 }
 
-fn way_back_in_words(stacks: &[StackResult]) -> Vec<String> {
+fn describe_rollbacks(stacks: &[StackResult]) -> Vec<String> {
     let line = |(undo, words): (Undo, &str)| {
         let is_meant = |it: &&StackResult| {
             it.rollback == Some(undo) || (undo == Undo::Unreachable && it.unreachable)
         };
         let meant: Vec<_> = stacks.iter().filter(is_meant).collect();
-        (!meant.is_empty()).then(|| format!("{words}: {}", some_of(meant)))
+        (!meant.is_empty()).then(|| format!("{words}: {}", short_list(meant)))
     };
     let lines = [
         (Undo::RolledBack, "rolled back"),

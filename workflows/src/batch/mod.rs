@@ -15,10 +15,10 @@ mod turn;
 mod walk;
 mod way_back;
 
-pub use board::Board;
+pub use board::StatusBoard;
 
-use crate::call::{Calling, Retries};
-use crate::labels::{describe_end, introduce};
+use crate::call::{CallOptions, CallRetries};
+use crate::labels::{label_workflow, trace_end};
 use crate::notify::announce;
 use crate::operation::Batch;
 use crate::queue::timeout_of;
@@ -27,35 +27,35 @@ use crate::run::{end, now, refuse};
 use futures::FutureExt;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use slipway_contract::Argument;
+use slipway_contract::WorkflowArgument;
 use slipway_contract::activity::WorkerDescription;
-use slipway_contract::batch::{BatchInput, Given, Halt, StackResult};
+use slipway_contract::batch::{BatchArguments, BatchHalt, BatchInput, StackResult};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::notification::Notification;
 use slipway_contract::report::Report;
 use slipway_contract::stage::OnFailure;
-use slipway_policy::batch::{Graph, Standing};
+use slipway_policy::batch::{StackGraph, StackProgress};
 use slipway_policy::period::Period;
-use slipway_policy::record::{Event, Verb, merge_events};
-use slipway_policy::temporal::RunLength;
+use slipway_policy::record::{LogEvent, Verb, merge_events};
+use slipway_policy::temporal::BatchRunSize;
 use std::collections::BTreeMap;
 use temporalio_workflow::{ContinueAsNewOptions, WorkflowContext, WorkflowResult, select};
 
 /// One run of a batch.
-struct Fleet<'a> {
+struct BatchRun<'a> {
     ctx: &'a WorkflowContext<Batch>,
     batch: BatchInput,
     /// The order in which this run takes the stacks.
-    graph: Graph,
+    graph: StackGraph,
     /// The order of the stacks' deploys, which a plan needs too.
-    deploy_order: Graph,
+    deploy_order: StackGraph,
     worker: WorkerDescription,
     /// Whether the run has the `batch-files` patch, which lets a stack be prepared in its turn.
     has_turns: bool,
     queue_timeout: Period,
     /// When each other task queue last answered.
     heard: BTreeMap<String, Timestamp>,
-    length: RunLength,
+    length: BatchRunSize,
     /// Whether the run predates the `whole-releases` patch, which tied a stage's pass, its approval
     /// and the rollback to a release.
     is_legacy: bool,
@@ -67,20 +67,20 @@ struct Fleet<'a> {
 }
 
 /// Why a run goes no further.
-enum Stop {
+enum BatchStop {
     /// The run's history is long enough, so it continues as new.
     Full,
-    Halted(Halt),
+    Halted(BatchHalt),
 }
 
 pub async fn batch(ctx: &WorkflowContext<Batch>, json: Value) -> WorkflowResult<Report> {
-    let worker = introduce(ctx, "batch", &json).await;
+    let worker = label_workflow(ctx, "batch", &json).await;
     let run_id = original_run_id(ctx, worker.as_ref());
     ctx.state_mut(|workflow| workflow.as_mut().original_run_id = run_id);
     let is_legacy = !ctx.patched("whole-releases");
     let has_turns = ctx.patched("batch-files");
     let described = worker.clone().unwrap_or_default();
-    let given = Given { context: described.context.clone(), ..Given::default() };
+    let given = BatchArguments { context: described.context.clone(), ..BatchArguments::default() };
     let read =
         if has_turns { BatchInput::from_file(&json, &given) } else { BatchInput::parse(&json) };
     let parsed = read.and_then(|mut batch| {
@@ -107,7 +107,7 @@ pub async fn batch(ctx: &WorkflowContext<Batch>, json: Value) -> WorkflowResult<
         ..Report::new(Verb::Batch, None)
     };
     let queue_timeout = batch.queue_timeout.unwrap_or(timeout_of(&described));
-    let fleet = Fleet {
+    let fleet = BatchRun {
         ctx,
         batch,
         graph,
@@ -115,34 +115,34 @@ pub async fn batch(ctx: &WorkflowContext<Batch>, json: Value) -> WorkflowResult<
         has_turns,
         queue_timeout,
         heard: BTreeMap::new(),
-        length: RunLength::default(),
+        length: BatchRunSize::default(),
         is_legacy,
         worker: described,
         has_failed_child: false,
         stopped_by: None,
         report,
     };
-    fleet.open_board();
+    fleet.reset_board();
     if is_legacy || fleet.batch.plan {
-        return conduct(fleet, worker).await;
+        return run_batch(fleet, worker).await;
     }
     select! {
-        ending = conduct(fleet, worker).fuse() => ending,
+        ending = run_batch(fleet, worker).fuse() => ending,
         never = child::watch_for_resets(ctx).fuse() => match never {},
     }
 }
 
 /// Takes the batch from where it stands to its end, or to its next run.
-async fn conduct(
-    mut fleet: Fleet<'_>,
+async fn run_batch(
+    mut fleet: BatchRun<'_>,
     worker: Option<WorkerDescription>,
 ) -> WorkflowResult<Report> {
     let ctx = fleet.ctx;
     let is_first_run = fleet.batch.continued.is_empty();
-    let refused = |failure| Stop::Halted(Halt::Refused(failure));
+    let refused = |failure| BatchStop::Halted(BatchHalt::Refused(failure));
     let result = match (is_first_run, worker) {
         (false, _) => match fleet.batch.continued_after.clone() {
-            Some(halt) => Err(Stop::Halted(halt)),
+            Some(halt) => Err(BatchStop::Halted(halt)),
             None => fleet.run_stages().await,
         },
         // An earlier version of Slipway began this run, and left each stack to check itself.
@@ -165,14 +165,14 @@ async fn conduct(
             fleet.complete_release().await;
             fleet.prune_dropped().await.err()
         }
-        Err(Stop::Full) => return fleet.continue_as_new(None),
-        Err(Stop::Halted(Halt::Refused(failure))) if rolls_back => {
+        Err(BatchStop::Full) => return fleet.continue_as_new(None),
+        Err(BatchStop::Halted(BatchHalt::Refused(failure))) if rolls_back => {
             fleet.warn_of_unfinished(
                 "nothing was begun, so these keep what an earlier run deployed",
             );
             Some(failure)
         }
-        Err(Stop::Halted(halt)) => {
+        Err(BatchStop::Halted(halt)) => {
             fleet.stopped_by = halt.clone().into_failure();
             if rolls_back && fleet.roll_back().await.is_err() {
                 return fleet.continue_as_new(Some(halt));
@@ -193,16 +193,16 @@ async fn conduct(
             announce(ctx, &Notification::of_failed_batch(&run, &report, now(ctx))).await;
         }
     }
-    describe_end(&report);
+    trace_end(&report);
     end(ctx, report)
 }
 
-impl Fleet<'_> {
+impl BatchRun<'_> {
     /// Hands the batch over to a new run. `halt` is given if the batch is rolling back.
-    fn continue_as_new(mut self, halt: Option<Halt>) -> WorkflowResult<Report> {
+    fn continue_as_new(mut self, halt: Option<BatchHalt>) -> WorkflowResult<Report> {
         let continued = self.board(|board| board.stacks.clone());
         for (stack, result) in self.batch.stacks.iter_mut().zip(&continued) {
-            if result.standing != Standing::Pending {
+            if result.standing != StackProgress::Pending {
                 stack.drop_deploy_fields();
             }
         }
@@ -215,24 +215,26 @@ impl Fleet<'_> {
             resume: Vec::new(),
             ..self.batch
         };
-        match self.ctx.continue_as_new(Argument(json!(next)), ContinueAsNewOptions::default())? {}
+        match self
+            .ctx
+            .continue_as_new(WorkflowArgument(json!(next)), ContinueAsNewOptions::default())? {}
     }
 
     /// Whether the run should start nothing more, with so many children `running`.
-    fn should_end(&self, running: usize) -> bool {
-        let length = RunLength {
+    fn should_continue_as_new(&self, running: usize) -> bool {
+        let length = BatchRunSize {
             events: self.ctx.history_length(),
             is_end_suggested: self.ctx.continue_as_new_suggested(),
             ..self.length
         };
-        !self.is_legacy && !self.is_cancelled() && length.should_end(running)
+        !self.is_legacy && !self.is_cancelled() && length.should_continue_as_new(running)
     }
 
-    fn board<R>(&self, look: impl FnOnce(&Board) -> R) -> R {
+    fn board<R>(&self, look: impl FnOnce(&StatusBoard) -> R) -> R {
         self.ctx.state(|workflow| look(&workflow.as_ref().board))
     }
 
-    fn board_mut<R>(&self, change: impl FnOnce(&mut Board) -> R) -> R {
+    fn board_mut<R>(&self, change: impl FnOnce(&mut StatusBoard) -> R) -> R {
         self.ctx.state_mut(|workflow| change(&mut workflow.as_mut().board))
     }
 
@@ -240,8 +242,8 @@ impl Fleet<'_> {
         self.board(|board| board.stacks[stack].clone())
     }
 
-    fn open_board(&self) {
-        self.board_mut(|board| *board = Board::opening(&self.batch, &self.graph));
+    fn reset_board(&self) {
+        self.board_mut(|board| *board = StatusBoard::initial(&self.batch, &self.graph));
     }
 
     fn is_cancelled(&self) -> bool {
@@ -261,33 +263,33 @@ impl Fleet<'_> {
         queue.as_deref().filter(|queue| *queue != self.ctx.task_queue())
     }
 
-    fn calling<'q>(
+    fn call_options<'q>(
         &self,
         summary: String,
         queue: Option<&'q str>,
-        retries: Retries,
-    ) -> Calling<'q> {
+        retries: CallRetries,
+    ) -> CallOptions<'q> {
         let profile = self.ctx.state(|workflow| workflow.as_ref().profile);
-        Calling {
+        CallOptions {
             queue: queue.map(|it| (it, self.queue_timeout)),
-            ..Calling::new(summary, profile, retries)
+            ..CallOptions::new(summary, profile, retries)
         }
     }
 }
 
 fn note(ctx: &WorkflowContext<Batch>, text: impl Into<String>) {
-    let event = Event::new(now(ctx), text);
+    let event = LogEvent::new(now(ctx), text);
     ctx.state_mut(|workflow| {
         // Events of one workflow task share its time, and are ordered by it.
         let events = &mut workflow.as_mut().progress.events;
         let after =
             events.last().map(|last| Period(std::time::Duration::from_nanos(1)).after(last.at));
-        let event = Event { at: event.at.max(after.unwrap_or_default()), ..event };
+        let event = LogEvent { at: event.at.max(after.unwrap_or_default()), ..event };
         merge_events(events, &[event]);
     });
 }
 
-fn tell_of_silence(ctx: &WorkflowContext<Batch>, queue: &str, timeout: Period) {
+fn note_unpolled_queue(ctx: &WorkflowContext<Batch>, queue: &str, timeout: Period) {
     let is_news =
         || ctx.state_mut(|workflow| workflow.as_mut().board.unpolled.insert(queue.to_owned()));
     if !ctx.cancellation_token().is_cancelled() && is_news() {

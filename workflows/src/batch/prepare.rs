@@ -1,9 +1,9 @@
 //! Checks and pins a batch's stacks before the first starts. Each task queue's workers do their
 //! own.
 
-use super::{Fleet, tell_of_silence};
-use crate::call::Retries;
-use crate::queue::{self, FIRST_TRY, is_polled};
+use super::{BatchRun, note_unpolled_queue};
+use crate::call::CallRetries;
+use crate::queue::{self, FIRST_PROBE_TIMEOUT, is_polled};
 use crate::run::{now, report_of};
 use futures::future::{FutureExt, LocalBoxFuture, select_all};
 use serde_json::json;
@@ -11,19 +11,21 @@ use slipway_contract::activity::{Resolve, ResolveInput};
 use slipway_contract::batch::BatchStack;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::parse;
-use slipway_contract::preparation::{Preparation, PrepareBatch, PrepareInput, Prepared, Work};
+use slipway_contract::preparation::{
+    Preparation, PreparationWork, PrepareBatch, PrepareInput, PreparedStack,
+};
 use slipway_contract::report::{Report, push_new};
-use slipway_policy::batch::Standing;
+use slipway_policy::batch::StackProgress;
 use std::collections::BTreeMap;
 use std::time::Duration;
 use temporalio_workflow::{ActivityOptions, RetryPolicy};
 
 /// The positions of the stacks, by task queue. `None` is the batch's own queue.
-pub(super) type Groups = BTreeMap<Option<String>, Vec<usize>>;
+pub(super) type StacksByQueue = BTreeMap<Option<String>, Vec<usize>>;
 
 /// Awaits all the futures, deterministically. `join_all` polls many futures in the order of their
 /// wakes, which a replay need not repeat.
-pub(super) async fn all<T>(futures: Vec<LocalBoxFuture<'_, T>>) -> Vec<T> {
+pub(super) async fn join_deterministically<T>(futures: Vec<LocalBoxFuture<'_, T>>) -> Vec<T> {
     let numbered = futures.into_iter().enumerate();
     let mut open: Vec<_> = numbered.map(|(at, it)| it.map(move |output| (at, output))).collect();
     let mut outputs = BTreeMap::new();
@@ -35,26 +37,27 @@ pub(super) async fn all<T>(futures: Vec<LocalBoxFuture<'_, T>>) -> Vec<T> {
     outputs.into_values().collect()
 }
 
-impl Fleet<'_> {
-    fn groups(&self) -> Groups {
+impl BatchRun<'_> {
+    fn groups(&self) -> StacksByQueue {
         self.groups_of(0..self.batch.stacks.len())
     }
 
     /// Describes the preparation of some of the batch's stacks, given their current status.
-    pub(super) fn work(&self, members: &[usize], steps: &[Preparation]) -> Work {
+    pub(super) fn work(&self, members: &[usize], steps: &[Preparation]) -> PreparationWork {
         let standings = self.board(|board| board.standings());
-        self.batch.work(members, steps, |at| self.deploy_order.unmet(at, &standings).is_some())
+        self.batch
+            .work(members, steps, |at| self.deploy_order.unmet_dependency(at, &standings).is_some())
     }
 
-    pub(super) fn take_prepared(&mut self, prepared: Vec<(usize, Prepared)>) {
+    pub(super) fn take_prepared(&mut self, prepared: Vec<(usize, PreparedStack)>) {
         self.batch.take_prepared(prepared, &self.deploy_order);
         for warning in std::mem::take(&mut self.batch.continued_warnings) {
             push_new(&mut self.report.warnings, warning);
         }
     }
 
-    pub(super) fn groups_of(&self, stacks: impl IntoIterator<Item = usize>) -> Groups {
-        let mut groups = Groups::new();
+    pub(super) fn groups_of(&self, stacks: impl IntoIterator<Item = usize>) -> StacksByQueue {
+        let mut groups = StacksByQueue::new();
         for at in stacks {
             groups.entry(self.queue_of(at).map(str::to_owned)).or_default().push(at);
         }
@@ -62,20 +65,20 @@ impl Fleet<'_> {
     }
 
     /// Keeps in `groups` only those whose queue answers in time, and returns the others.
-    async fn reach(
+    async fn split_off_unpolled(
         &mut self,
-        groups: &mut Groups,
+        groups: &mut StacksByQueue,
         within: slipway_policy::period::Period,
-    ) -> Groups {
+    ) -> StacksByQueue {
         let queues: Vec<String> = groups.keys().flatten().cloned().collect();
         let asked = queues.iter().map(|queue| is_polled(self.ctx, queue, within).boxed_local());
-        let answers = all(asked.collect()).await;
-        let mut silent = Groups::new();
+        let answers = join_deterministically(asked.collect()).await;
+        let mut silent = StacksByQueue::new();
         for (queue, has_answered) in queues.into_iter().zip(answers) {
             if has_answered {
                 self.heard.insert(queue, now(self.ctx));
             } else {
-                tell_of_silence(self.ctx, &queue, self.queue_timeout);
+                note_unpolled_queue(self.ctx, &queue, self.queue_timeout);
                 silent.extend(groups.remove_entry(&Some(queue)));
             }
         }
@@ -95,7 +98,9 @@ impl Fleet<'_> {
             let options = ActivityOptions::with_start_to_close_timeout(Duration::from_secs(600))
                 .retry_policy(RetryPolicy::builder().maximum_attempts(3).build())
                 .maybe_task_queue(queue.map(str::to_owned))
-                .maybe_schedule_to_start_timeout(queue.map(|_| self.queue_timeout.max(FIRST_TRY).0))
+                .maybe_schedule_to_start_timeout(
+                    queue.map(|_| self.queue_timeout.max(FIRST_PROBE_TIMEOUT).0),
+                )
                 .summary("resolve a shared source".to_owned());
             // A Nexus endpoint sets this on every stack of its batch, so the first will do.
             let endpoint = self.batch.stacks[0].deploy.target.endpoint.clone();
@@ -110,9 +115,9 @@ impl Fleet<'_> {
 
     pub(super) async fn run_steps(
         &self,
-        groups: &Groups,
+        groups: &StacksByQueue,
         steps: &[Preparation],
-    ) -> (Vec<(usize, Prepared)>, Result<(), Failure>) {
+    ) -> (Vec<(usize, PreparedStack)>, Result<(), Failure>) {
         self.run_work(groups, |members| self.work(members, steps)).await
     }
 
@@ -120,14 +125,17 @@ impl Fleet<'_> {
     /// failure.
     pub(super) async fn run_work(
         &self,
-        groups: &Groups,
-        work_of: impl Fn(&[usize]) -> Work,
-    ) -> (Vec<(usize, Prepared)>, Result<(), Failure>) {
+        groups: &StacksByQueue,
+        work_of: impl Fn(&[usize]) -> PreparationWork,
+    ) -> (Vec<(usize, PreparedStack)>, Result<(), Failure>) {
         let batch_size = groups.values().map(Vec::len).sum();
         let one = async |queue: &Option<String>, members: &[usize]| {
-            let input = PrepareInput { work: Work { batch_size, ..work_of(members) } };
-            let calling =
-                self.calling("check the stacks".to_owned(), queue.as_deref(), Retries::Profile);
+            let input = PrepareInput { work: PreparationWork { batch_size, ..work_of(members) } };
+            let calling = self.call_options(
+                "check the stacks".to_owned(),
+                queue.as_deref(),
+                CallRetries::Profile,
+            );
             let prepared = calling.run::<PrepareBatch, _>(self.ctx, &input).await;
             let prepared = prepared.map_err(|mut report| {
                 // Each cluster's worker may have the same name for its own context.
@@ -142,9 +150,10 @@ impl Fleet<'_> {
         };
         let mut prepared = Vec::new();
         let mut verdict = Ok(());
-        for result in
-            all(groups.iter().map(|(queue, members)| one(queue, members).boxed_local()).collect())
-                .await
+        for result in join_deterministically(
+            groups.iter().map(|(queue, members)| one(queue, members).boxed_local()).collect(),
+        )
+        .await
         {
             match result {
                 Ok(more) => prepared.extend(more),
@@ -177,11 +186,11 @@ impl Fleet<'_> {
         let step =
             if self.batch.teardown { Preparation::PreviewTeardown } else { Preparation::Plan };
         let mut groups = self.groups();
-        let mut late = self.reach(&mut groups, FIRST_TRY).await;
-        let silent = self.reach(&mut late, self.queue_timeout).await;
+        let mut late = self.split_off_unpolled(&mut groups, FIRST_PROBE_TIMEOUT).await;
+        let silent = self.split_off_unpolled(&mut late, self.queue_timeout).await;
         groups.extend(late);
         for (queue, members) in &silent {
-            self.give_up_on(queue.as_deref().unwrap_or_default(), members);
+            self.mark_unreachable(queue.as_deref().unwrap_or_default(), members);
         }
         if let Err(failure) = self.pin_sources().await {
             return (Report::default(), Err(failure));
@@ -229,26 +238,26 @@ impl Fleet<'_> {
         self.find_dropped().await?;
         if self.batch.expect.is_some() {
             let (review, verdict) = self.review().await;
-            verdict.and_then(|()| self.batch.hold_to(&review))?;
-            self.open_board();
+            verdict.and_then(|()| self.batch.bind_to_review(&review))?;
+            self.reset_board();
         }
         self.confirm_pruning().await?;
         let mut groups = self.groups();
         // What an earlier run has done is not touched, unless a stage must look at it again.
         let is_due = |at: &usize| {
-            !self.batch.stages.is_empty() || self.result(*at).standing != Standing::Succeeded
+            !self.batch.stages.is_empty() || self.result(*at).standing != StackProgress::Succeeded
         };
         for members in groups.values_mut() {
             members.retain(is_due);
         }
         groups.retain(|_, members| !members.is_empty());
-        let mut late = self.reach(&mut groups, FIRST_TRY).await;
+        let mut late = self.split_off_unpolled(&mut groups, FIRST_PROBE_TIMEOUT).await;
         // A release in stages is planned whole, or not begun.
         let is_expected = self.batch.stacks.iter().any(|stack| stack.state.expected_plan.is_some());
         if (!self.batch.stages.is_empty() || is_expected) && !self.batch.teardown {
-            let silent = self.reach(&mut late, self.queue_timeout).await;
+            let silent = self.split_off_unpolled(&mut late, self.queue_timeout).await;
             for (queue, members) in &silent {
-                self.give_up_on(queue.as_deref().unwrap_or_default(), members);
+                self.mark_unreachable(queue.as_deref().unwrap_or_default(), members);
             }
             if let Some(queue) = silent.into_keys().flatten().next() {
                 return Err(queue::unpolled(&queue, self.queue_timeout).about("no stage was begun"));
@@ -291,19 +300,19 @@ impl Fleet<'_> {
         let mut planned = BTreeMap::new();
         for steps in rounds {
             let (prepared, verdict) = self.run_steps(&groups, &steps).await;
-            for (at, Prepared { counts, .. }) in &prepared {
+            for (at, PreparedStack { counts, .. }) in &prepared {
                 planned.entry(*at).or_insert(counts.clone());
             }
             self.take_prepared(prepared);
             verdict?;
         }
         let unpolled = self.board(|board| board.unpolled.clone());
-        self.open_board();
+        self.reset_board();
         self.board_mut(|board| {
             board.unpolled = unpolled;
             for (at, counts) in planned
                 .into_iter()
-                .filter(|(at, _)| board.stacks[*at].standing == Standing::Pending)
+                .filter(|(at, _)| board.stacks[*at].standing == StackProgress::Pending)
                 .collect::<Vec<_>>()
             {
                 board.stacks[at].counts = counts;

@@ -1,24 +1,24 @@
 //! Records what outlasts one batch of a release: which stages have passed, and if it is complete.
 
-use super::Fleet;
-use super::prepare::all;
-use crate::call::Retries;
+use super::BatchRun;
+use super::prepare::join_deterministically;
+use crate::call::CallRetries;
 use crate::run::now;
 use futures::future::FutureExt;
 use slipway_contract::batch::StackResult;
 use slipway_contract::stage::{
-    CompleteInput, CompleteOptions, CompleteRelease, PassInput, PassOptions, PassStage, Released,
-    Stage,
+    BatchStage, CompleteInput, CompleteOptions, CompleteRelease, PassInput, PassOptions, PassStage,
+    ReleasedStack,
 };
-use slipway_policy::text::some_of;
+use slipway_policy::text::short_list;
 use temporalio_workflow::WorkflowCancellationToken;
 
 const STACKS_AT_ONCE: usize = 200;
 
-impl Fleet<'_> {
+impl BatchRun<'_> {
     /// Counts the stages, from the first, that an earlier run of this release has passed.
     pub(super) fn stages_passed_earlier(&self) -> usize {
-        let results = |stage: &Stage| {
+        let results = |stage: &BatchStage| {
             self.batch.members(Some(&stage.name)).into_iter().map(|at| self.result(at))
         };
         let stages = self.batch.stages.iter();
@@ -37,7 +37,7 @@ impl Fleet<'_> {
 
     /// Notes in each stack's record that its stage has passed. A failed write costs only a repeat
     /// of the stage's checks at a resume.
-    pub(super) async fn note_passed(&self, stage: &Stage, members: &[usize]) {
+    pub(super) async fn note_passed(&self, stage: &BatchStage, members: &[usize]) {
         let pass = self.batch.contents().pass(&stage.checks(), now(self.ctx));
         let one = async |at: usize| {
             self.board_mut(|board| {
@@ -51,26 +51,26 @@ impl Fleet<'_> {
                 stage: stage.name.clone(),
                 pass: Some(pass.clone()),
             };
-            let calling = self.calling(
+            let calling = self.call_options(
                 format!("note that {result} has passed"),
                 self.queue_of(at),
-                Retries::Few,
+                CallRetries::Few,
             );
             calling.run::<PassStage, _>(self.ctx, &PassInput { target, options }).await.ok()
         };
-        all(members.iter().map(|at| one(*at).boxed_local()).collect()).await;
+        join_deterministically(members.iter().map(|at| one(*at).boxed_local()).collect()).await;
     }
 
     /// Marks the release as complete in the stacks' records, so that no later resume rolls it back.
     pub(super) async fn complete_release(&mut self) {
         let released = |at: &usize| {
             let target = self.batch.stacks[*at].deploy.target.clone();
-            Some(Released { target, release: self.result(*at).release? })
+            Some(ReleasedStack { target, release: self.result(*at).release? })
         };
         let one = async |queue: Option<&str>, members: &[usize]| {
             let options = CompleteOptions { stacks: members.iter().filter_map(released).collect() };
             let mut calling =
-                self.calling("complete the release".to_owned(), queue, Retries::Profile);
+                self.call_options("complete the release".to_owned(), queue, CallRetries::Profile);
             calling.cancellation = Some(WorkflowCancellationToken::new());
             let told =
                 calling.run::<CompleteRelease, _>(self.ctx, &CompleteInput { options }).await;
@@ -86,7 +86,7 @@ impl Fleet<'_> {
                 calls.push(one(queue.as_deref(), some).boxed_local());
             }
         }
-        all(calls).await;
+        join_deterministically(calls).await;
         self.warn_of_unfinished(
             "the release is complete, but until a resume succeeds, these records may not say so",
         );
@@ -97,7 +97,7 @@ impl Fleet<'_> {
         let mut stacks: Vec<StackResult> = self.board(|board| board.stacks.clone());
         stacks.retain(|stack| stack.release.is_some());
         if !stacks.is_empty() {
-            self.report.warnings.push(format!("{why}: {}", some_of(stacks)));
+            self.report.warnings.push(format!("{why}: {}", short_list(stacks)));
         }
     }
 }

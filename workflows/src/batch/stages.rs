@@ -1,40 +1,42 @@
 //! Runs a batch's stages. Each has its gate, its stacks, its soak and its verification, in order.
 
 use super::approval::ShownPlans;
-use super::child::{Child, ChildError};
-use super::walk::{Forward, first_cause};
-use super::{Fleet, Stop};
-use crate::call::Retries;
+use super::child::{ChildError, ChildWorkflowSpec};
+use super::walk::{ForwardWalk, first_cause};
+use super::{BatchRun, BatchStop};
+use crate::call::CallRetries;
 use futures::future::{FutureExt, select_all};
 use serde_json::json;
-use slipway_contract::batch::Halt;
+use slipway_contract::batch::BatchHalt;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::stage::{
-    DEFAULT_VERIFY_TIMEOUT, Soak, SoakInput, SoakOptions, Stage, Verify, VerifyInput,
+    BatchStage, DEFAULT_VERIFY_TIMEOUT, Soak, SoakInput, SoakOptions, Verify, VerifyInput,
 };
-use slipway_policy::batch::Standing;
+use slipway_policy::batch::StackProgress;
 use slipway_policy::period::Period;
 use slipway_policy::text::{printable, shortened};
 use temporalio_workflow::ChildWorkflowOptions;
 use temporalio_workflow::common::error::IncomingError;
 
-const ONE_LOOK: Period = Period::seconds(0);
+const NO_SOAK: Period = Period::seconds(0);
 
-impl Fleet<'_> {
-    pub(super) async fn run_stages(&mut self) -> Result<(), Stop> {
+impl BatchRun<'_> {
+    pub(super) async fn run_stages(&mut self) -> Result<(), BatchStop> {
         if self.board(|board| board.stages.is_empty()) {
             return self.run_stacks(&self.batch.members(None)).await;
         }
         if self.batch.continued.is_empty() {
             for index in 0..self.stages_passed_earlier() {
-                self.set_standing(index, Standing::Succeeded, "passed earlier");
+                self.set_standing(index, StackProgress::Succeeded, "passed earlier");
             }
         }
         for (index, stage) in self.batch.stages.clone().iter().enumerate() {
             match self.board(|board| board.stages[index].standing) {
-                Standing::Succeeded => continue,
-                Standing::Pending if self.should_end(0) => return Err(Stop::Full),
-                Standing::Pending => self.begin(index, stage).await?,
+                StackProgress::Succeeded => continue,
+                StackProgress::Pending if self.should_continue_as_new(0) => {
+                    return Err(BatchStop::Full);
+                }
+                StackProgress::Pending => self.begin(index, stage).await?,
                 _ => {}
             }
             self.run_stage(index, stage, &self.batch.members(Some(&stage.name))).await?;
@@ -43,14 +45,15 @@ impl Fleet<'_> {
         Ok(())
     }
 
-    async fn run_stacks(&mut self, members: &[usize]) -> Result<(), Stop> {
-        self.walk(&Forward, members).await?;
-        let is_done = self
-            .board(|it| members.iter().all(|at| it.stacks[*at].standing == Standing::Succeeded));
-        if is_done { Ok(()) } else { Err(Stop::Halted(Halt::StacksFailed)) }
+    async fn run_stacks(&mut self, members: &[usize]) -> Result<(), BatchStop> {
+        self.walk(&ForwardWalk, members).await?;
+        let is_done = self.board(|it| {
+            members.iter().all(|at| it.stacks[*at].standing == StackProgress::Succeeded)
+        });
+        if is_done { Ok(()) } else { Err(BatchStop::Halted(BatchHalt::StacksFailed)) }
     }
 
-    fn set_standing(&self, index: usize, standing: Standing, reason: &str) {
+    fn set_standing(&self, index: usize, standing: StackProgress, reason: &str) {
         self.board_mut(|board| {
             let stage = &mut board.stages[index];
             stage.standing = standing;
@@ -59,15 +62,15 @@ impl Fleet<'_> {
         });
     }
 
-    pub(super) fn enter(&self, phase: String) {
+    pub(super) fn enter_phase(&self, phase: String) {
         self.note(&phase);
         self.ctx.set_current_details(phase.clone());
         self.board_mut(|board| board.phase = Some(phase));
     }
 
-    fn fail(&self, index: usize, failure: Failure) -> Stop {
+    fn fail(&self, index: usize, failure: Failure) -> BatchStop {
         let failure = if self.is_cancelled() { Failure::cancelled() } else { failure };
-        self.set_standing(index, Standing::Failed, &failure.message);
+        self.set_standing(index, StackProgress::Failed, &failure.message);
         let code = match failure.code {
             Code::Cancelled | Code::GateRejected | Code::GateExpired | Code::StalePlan => {
                 failure.code
@@ -77,12 +80,12 @@ impl Fleet<'_> {
         let failure =
             Failure { code, ..failure }.about(format!("stage {}", self.batch.stages[index].name));
         self.note(&failure.message);
-        Stop::Halted(Halt::StageFailed(failure))
+        BatchStop::Halted(BatchHalt::StageFailed(failure))
     }
 
     /// Passes the stage's gate, and then checks that the stage before is still ready. The check
     /// comes second, since the gate may have waited for days.
-    async fn begin(&mut self, index: usize, stage: &Stage) -> Result<(), Stop> {
+    async fn begin(&mut self, index: usize, stage: &BatchStage) -> Result<(), BatchStop> {
         let mut approved = ShownPlans::new();
         if stage.gated {
             let answer = self.ask_approval(index, stage).await;
@@ -93,16 +96,16 @@ impl Fleet<'_> {
             self.board_mut(|board| {
                 board.phase = Some(format!("checking that stage {name} is still ready"))
             });
-            let watched = self.watch(&self.batch.members(Some(name)), ONE_LOOK).await;
+            let watched = self.soak(&self.batch.members(Some(name)), NO_SOAK).await;
             watched.map_err(|failure| self.fail(before, failure))?;
         }
         if !approved.is_empty() {
             let phase = format!("checking that the plans of stage {} still hold", stage.name);
             self.board_mut(|board| board.phase = Some(phase));
-            let held = self.hold_to(approved).await;
+            let held = self.confirm_plans(approved).await;
             held.map_err(|failure| self.fail(index, failure))?;
         }
-        self.set_standing(index, Standing::Running, "");
+        self.set_standing(index, StackProgress::Running, "");
         self.note(format!("stage {} begins", stage.name));
         Ok(())
     }
@@ -110,30 +113,30 @@ impl Fleet<'_> {
     async fn run_stage(
         &mut self,
         index: usize,
-        stage: &Stage,
+        stage: &BatchStage,
         members: &[usize],
-    ) -> Result<(), Stop> {
+    ) -> Result<(), BatchStop> {
         if let Err(stop) = self.run_stacks(members).await {
             let failed = members
                 .iter()
                 .map(|at| self.result(*at))
-                .filter(|it| it.standing == Standing::Failed);
-            let failed = slipway_policy::text::some_of(failed);
+                .filter(|it| it.standing == StackProgress::Failed);
+            let failed = slipway_policy::text::short_list(failed);
             return Err(match stop {
-                Stop::Full => Stop::Full,
-                Stop::Halted(_) => {
+                BatchStop::Full => BatchStop::Full,
+                BatchStop::Halted(_) => {
                     self.fail(index, Code::BatchFailed.because(format!("{failed} failed")))
                 }
             });
         }
-        if self.should_end(0) {
-            return Err(Stop::Full);
+        if self.should_continue_as_new(0) {
+            return Err(BatchStop::Full);
         }
         if let Some(length) = stage.soak {
-            self.enter(format!("stage {} soaks for {length}", stage.name));
+            self.enter_phase(format!("stage {} soaks for {length}", stage.name));
         }
         if stage.soak.is_some() || stage.verify.is_some() {
-            let watched = self.watch(members, stage.soak.unwrap_or(ONE_LOOK)).await;
+            let watched = self.soak(members, stage.soak.unwrap_or(NO_SOAK)).await;
             watched.map_err(|failure| self.fail(index, failure))?;
         }
         if let Some(verify) = &stage.verify {
@@ -141,21 +144,24 @@ impl Fleet<'_> {
             verified.map_err(|failure| self.fail(index, failure))?;
         }
         self.note_passed(stage, members).await;
-        self.set_standing(index, Standing::Succeeded, "");
+        self.set_standing(index, StackProgress::Succeeded, "");
         self.note(format!("stage {} has passed", stage.name));
         Ok(())
     }
 
     /// Soaks the stacks for `length`. Fails as soon as one does not stay ready with this release.
-    async fn watch(&self, members: &[usize], length: Period) -> Result<(), Failure> {
+    async fn soak(&self, members: &[usize], length: Period) -> Result<(), Failure> {
         let others = self.ctx.cancellation_token().child_token();
         let one = async |at: usize| {
             let deploy = self.batch.stacks[at].deploy.clone();
             let result = self.result(at);
             let options =
                 SoakOptions { bundle: result.bundle.clone(), length, grace: deploy.patience.grace };
-            let mut calling =
-                self.calling(format!("watch {result}"), self.queue_of(at), Retries::Endless);
+            let mut calling = self.call_options(
+                format!("watch {result}"),
+                self.queue_of(at),
+                CallRetries::Endless,
+            );
             calling.cancellation = Some(others.clone());
             let soaked = calling
                 .run::<Soak, _>(self.ctx, &SoakInput { target: deploy.target, options })
@@ -164,7 +170,7 @@ impl Fleet<'_> {
             if failure.code != Code::Cancelled {
                 self.board_mut(|board| {
                     let stack = &mut board.stacks[at];
-                    stack.standing = Standing::Failed;
+                    stack.standing = StackProgress::Failed;
                     stack.reason = first_cause(&failure);
                     stack.revoke_pass();
                     board.note_failure(at, &failure);
@@ -184,7 +190,7 @@ impl Fleet<'_> {
     async fn verify(
         &self,
         index: usize,
-        stage: &Stage,
+        stage: &BatchStage,
         verify: &Verify,
         members: &[usize],
     ) -> Result<(), Failure> {
@@ -208,7 +214,7 @@ impl Fleet<'_> {
                 shortened(&printable(&why), 1000)
             ))
         };
-        let child = Child {
+        let child = ChildWorkflowSpec {
             workflow: workflow.clone(),
             input: json!(input),
             subject: format!("{}-verify", stage.name),
@@ -216,7 +222,7 @@ impl Fleet<'_> {
             options: options.build(),
         };
         let running = child.start(self.ctx).await.map_err(failed)?;
-        self.enter(format!(
+        self.enter_phase(format!(
             "stage {} waits for {workflow} on task queue {task_queue}, as workflow {}",
             stage.name, running.id
         ));

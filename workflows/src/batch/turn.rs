@@ -2,12 +2,12 @@
 //! then, once they are deployed.
 
 use super::child::random_part;
-use super::{Fleet, note};
-use crate::call::{Calling, Retries};
+use super::{BatchRun, note};
+use crate::call::{CallOptions, CallRetries};
 use crate::operation::Batch;
 use serde_json::Value;
 use slipway_contract::Input;
-use slipway_contract::batch::{BatchStack, Rendering};
+use slipway_contract::batch::{BatchStack, RenderState};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::preparation::{Preparation, PrepareBatch, PrepareInput};
 use slipway_contract::remedy::Remedy;
@@ -15,7 +15,7 @@ use slipway_contract::source::Source;
 use slipway_policy::period::Period;
 use temporalio_workflow::WorkflowContext;
 
-pub struct Turn {
+pub struct DeployTurn {
     at: usize,
     stack: BatchStack,
     /// The input of the activity that renders the stack. `None` if it needs no preparing.
@@ -26,8 +26,8 @@ pub struct Turn {
     joins_release: bool,
 }
 
-impl Fleet<'_> {
-    pub(super) fn turn(&self, at: usize) -> Turn {
+impl BatchRun<'_> {
+    pub(super) fn turn(&self, at: usize) -> DeployTurn {
         let mut stack = self.batch.stacks[at].clone();
         stack.deploy.options.membership = self.batch.membership(&stack);
         // In a history from before `batch-files`, the stacks that had started have no such step.
@@ -35,7 +35,7 @@ impl Fleet<'_> {
             stack.needs_preparing() && (self.has_turns || self.ctx.patched(&format!("turn-{at}")));
         let is_gated =
             self.batch.stages.iter().any(|it| it.gated && Some(&it.name) == stack.stage.as_ref());
-        Turn {
+        DeployTurn {
             at,
             stack,
             preparation: prepares.then(|| PrepareInput {
@@ -48,9 +48,9 @@ impl Fleet<'_> {
     }
 }
 
-impl Turn {
+impl DeployTurn {
     /// Prepares the stack if need be, and returns the input of its deploy.
-    pub async fn take(mut self, ctx: &WorkflowContext<Batch>) -> Result<Value, Failure> {
+    pub async fn into_input(mut self, ctx: &WorkflowContext<Batch>) -> Result<Value, Failure> {
         if let Some(input) = self.preparation.take() {
             self.prepare(ctx, &input).await?;
         }
@@ -74,9 +74,9 @@ impl Turn {
     ) -> Result<(), Failure> {
         let name = self.stack.name().clone();
         let profile = ctx.state(|workflow| workflow.as_ref().profile);
-        let calling = Calling {
+        let calling = CallOptions {
             queue: self.queue.as_ref().map(|(queue, timeout)| (queue.as_str(), *timeout)),
-            ..Calling::new(format!("prepare {name}"), profile, Retries::Profile)
+            ..CallOptions::new(format!("prepare {name}"), profile, CallRetries::Profile)
         };
         let prepared = calling.run::<PrepareBatch, _>(ctx, input).await;
         let mut prepared =
@@ -85,8 +85,8 @@ impl Turn {
         let pin = pin.ok_or_else(|| Code::Rejected.because("the worker has prepared nothing"))?;
         let is_as_planned = match (self.stack.state.rendering, &self.stack.deploy.manifests.source)
         {
-            (Rendering::Final, _) => true,
-            (Rendering::Provisional, Source::Bundle(planned)) => {
+            (RenderState::Final, _) => true,
+            (RenderState::Provisional, Source::Bundle(planned)) => {
                 pin.bundle.as_ref() == Some(planned)
             }
             _ => false,

@@ -1,9 +1,9 @@
 //! Runs a child workflow for each of some stacks, as their order and the concurrency allow.
 
-use super::awaited::{Awaited, News, Subject};
-use super::child::{Child, Ended};
-use super::{Fleet, Stop, tell_of_silence};
-use crate::queue::{self, FIRST_TRY, is_polled};
+use super::awaited::{WalkEvent, WalkFutures, WalkWait};
+use super::child::{ChildReport, ChildWorkflowSpec};
+use super::{BatchRun, BatchStop, note_unpolled_queue};
+use crate::queue::{self, FIRST_PROBE_TIMEOUT, is_polled};
 use crate::run::now;
 use futures::future::{FutureExt, LocalBoxFuture};
 use serde_json::{Value, json};
@@ -11,10 +11,10 @@ use slipway_contract::batch::StackResult;
 use slipway_contract::failure::Failure;
 use slipway_contract::report::Report;
 use slipway_contract::{Input, workflow};
-use slipway_policy::batch::{Graph, Standing};
+use slipway_policy::batch::{StackGraph, StackProgress};
 use slipway_policy::period::Period;
-use slipway_policy::record::Outcome;
-use slipway_policy::temporal::MOST_CHILDREN_AT_ONCE;
+use slipway_policy::record::OperationOutcome;
+use slipway_policy::temporal::MAX_CONCURRENT_CHILDREN;
 use slipway_policy::text::shortened;
 use temporalio_workflow::{ChildWorkflowOptions, ParentClosePolicy, WorkflowCancellationToken};
 
@@ -22,12 +22,12 @@ use temporalio_workflow::{ChildWorkflowOptions, ParentClosePolicy, WorkflowCance
 const LEGACY_REPORT_BYTES: usize = 2 << 20;
 /// The most children that are being started at once. The server starts each under its parent's
 /// lock. With more, most miss that lock, and are retried after ever longer pauses.
-const STARTING_AT_ONCE: usize = 8;
+const MAX_CONCURRENT_STARTS: usize = 8;
 /// How long a queue's answer to a probe is trusted. A child on a queue with no worker would wait
 /// for ever.
-const ANSWER_HOLDS_FOR: Period = Period::seconds(10);
+const PROBE_VALID_FOR: Period = Period::seconds(10);
 /// The budget for all the stacks' outputs, since their results must fit one payload.
-const OUTPUT_BYTES: usize = 256 * 1024;
+const MAX_OUTPUT_BYTES: usize = 256 * 1024;
 
 /// The input of a child, which may take an activity to prepare.
 pub(super) type ChildInput<'a> = LocalBoxFuture<'a, Result<Value, Failure>>;
@@ -37,16 +37,16 @@ pub(super) fn ready<'a>(input: &impl Input) -> ChildInput<'a> {
 }
 
 /// One direction through the stacks: forward to deploy or tear down, or back to roll back.
-pub(super) trait Leg {
+pub(super) trait WalkDirection {
     /// Whether a legacy run could continue as new on this leg.
     const ENDED_LEGACY_RUNS: bool;
-    fn graph<'a>(&'a self, fleet: &'a Fleet) -> &'a Graph;
-    fn standings(&self, fleet: &Fleet) -> Vec<Standing>;
-    fn max_failures(&self, fleet: &Fleet) -> usize;
+    fn graph<'a>(&'a self, fleet: &'a BatchRun) -> &'a StackGraph;
+    fn standings(&self, fleet: &BatchRun) -> Vec<StackProgress>;
+    fn max_failures(&self, fleet: &BatchRun) -> usize;
     /// Returns the child workflow's type, the verb for its id, and its input.
     fn child<'a>(
         &self,
-        fleet: &Fleet<'a>,
+        fleet: &BatchRun<'a>,
         stack: usize,
     ) -> (&'static str, &'static str, ChildInput<'a>);
 
@@ -56,33 +56,33 @@ pub(super) trait Leg {
     fn unreachable(&self, result: &mut StackResult, why: &Failure);
 }
 
-pub(super) struct Forward;
+pub(super) struct ForwardWalk;
 
 pub(super) fn first_cause(failure: &Failure) -> String {
     shortened(failure.evidence.first().unwrap_or(&failure.message), 200)
 }
 
 pub(super) fn note_result(stack: &mut StackResult, report: &Report) {
-    stack.standing = if report.ok { Standing::Succeeded } else { Standing::Failed };
+    stack.standing = if report.ok { StackProgress::Succeeded } else { StackProgress::Failed };
     stack.counts = report.counts.clone();
-    stack.kept_something = report.outcome == Outcome::Retained;
+    stack.kept_something = report.outcome == OperationOutcome::Retained;
     stack.reason = report.error.as_ref().map(first_cause).unwrap_or_default();
 }
 
-impl Leg for Forward {
+impl WalkDirection for ForwardWalk {
     const ENDED_LEGACY_RUNS: bool = true;
 
-    fn graph<'a>(&'a self, fleet: &'a Fleet) -> &'a Graph {
+    fn graph<'a>(&'a self, fleet: &'a BatchRun) -> &'a StackGraph {
         &fleet.graph
     }
 
-    fn standings(&self, fleet: &Fleet) -> Vec<Standing> {
+    fn standings(&self, fleet: &BatchRun) -> Vec<StackProgress> {
         fleet.board(|board| board.standings())
     }
 
     /// Returns the failure budget. A queue that nobody polls must hold up no other cluster, so its
     /// stacks spend none of it.
-    fn max_failures(&self, fleet: &Fleet) -> usize {
+    fn max_failures(&self, fleet: &BatchRun) -> usize {
         let unreachable =
             fleet.board(|board| board.stacks.iter().filter(|it| it.unreachable).count());
         if fleet.batch.plan {
@@ -94,19 +94,21 @@ impl Leg for Forward {
 
     fn child<'a>(
         &self,
-        fleet: &Fleet<'a>,
+        fleet: &BatchRun<'a>,
         stack: usize,
     ) -> (&'static str, &'static str, ChildInput<'a>) {
         let batch = &fleet.batch;
         match (batch.teardown, batch.plan) {
             (true, _) => (workflow::TEARDOWN, "teardown", ready(&batch.stacks[stack].teardown())),
             (_, true) => (workflow::PLAN, "plan", ready(&batch.stacks[stack].deploy)),
-            _ => (workflow::DEPLOY, "deploy", fleet.turn(stack).take(fleet.ctx).boxed_local()),
+            _ => {
+                (workflow::DEPLOY, "deploy", fleet.turn(stack).into_input(fleet.ctx).boxed_local())
+            }
         }
     }
 
     fn started(&self, result: &mut StackResult, workflow_id: String) {
-        result.standing = Standing::Running;
+        result.standing = StackProgress::Running;
         result.workflow_id = Some(workflow_id);
     }
 
@@ -119,24 +121,24 @@ impl Leg for Forward {
     }
 
     fn unreachable(&self, result: &mut StackResult, why: &Failure) {
-        result.standing = Standing::Failed;
+        result.standing = StackProgress::Failed;
         result.unreachable = true;
         result.reason = why.message.clone();
         result.counts.clear();
     }
 }
 
-impl<'a> Fleet<'a> {
-    pub(super) fn give_up_on(&self, queue: &str, stacks: &[usize]) {
+impl<'a> BatchRun<'a> {
+    pub(super) fn mark_unreachable(&self, queue: &str, stacks: &[usize]) {
         let why = queue::unpolled(queue, self.queue_timeout);
         self.board_mut(|board| {
             for at in stacks {
-                Forward.unreachable(&mut board.stacks[*at], &why);
+                ForwardWalk.unreachable(&mut board.stacks[*at], &why);
             }
         });
     }
 
-    fn startable(&self, leg: &impl Leg, among: &[usize], most: usize) -> Vec<usize> {
+    fn startable(&self, leg: &impl WalkDirection, among: &[usize], most: usize) -> Vec<usize> {
         let standings = leg.standings(self);
         let budget = leg.max_failures(self);
         let startable =
@@ -144,54 +146,61 @@ impl<'a> Fleet<'a> {
         startable.filter(|_| !self.is_cancelled()).take(most).collect()
     }
 
-    fn has_room<L: Leg>(&self, running: usize) -> bool {
+    fn has_room<L: WalkDirection>(&self, running: usize) -> bool {
         if !self.is_legacy {
-            return !self.should_end(running);
+            return !self.should_continue_as_new(running);
         }
         !L::ENDED_LEGACY_RUNS
-            || self.length.children < MOST_CHILDREN_AT_ONCE
+            || self.length.children < MAX_CONCURRENT_CHILDREN
             || (self.ctx.patched("runs-end-by-size")
                 && self.length.report_bytes < LEGACY_REPORT_BYTES)
     }
 
-    fn is_in_reach(&self, stack: usize) -> bool {
+    fn has_polled_queue(&self, stack: usize) -> bool {
         let is_recent =
-            |at: &jiff::Timestamp| Period::between(*at, now(self.ctx)) < ANSWER_HOLDS_FOR;
+            |at: &jiff::Timestamp| Period::between(*at, now(self.ctx)) < PROBE_VALID_FOR;
         self.queue_of(stack).is_none_or(|queue| self.heard.get(queue).is_some_and(is_recent))
     }
 
-    fn ask(&self, queue: String, within: Period) -> LocalBoxFuture<'a, News<'a>> {
+    fn probe_queue(&self, queue: String, within: Period) -> LocalBoxFuture<'a, WalkEvent<'a>> {
         let ctx = self.ctx;
         async move {
             let has_answered = is_polled(ctx, &queue, within).await;
-            News::Asked(queue, within, has_answered)
+            WalkEvent::Asked(queue, within, has_answered)
         }
         .boxed_local()
     }
 
-    /// Runs the children until none runs and none may start. Returns `Stop::Full` if the batch must
+    /// Runs the children until none runs and none may start. Returns `BatchStop::Full` if the batch must
     /// continue as new.
-    pub(super) async fn walk<L: Leg>(&mut self, leg: &L, members: &[usize]) -> Result<(), Stop> {
-        let mut awaited = Awaited::default();
+    pub(super) async fn walk<L: WalkDirection>(
+        &mut self,
+        leg: &L,
+        members: &[usize],
+    ) -> Result<(), BatchStop> {
+        let mut awaited = WalkFutures::default();
         loop {
             let (near, far): (Vec<usize>, Vec<usize>) =
-                members.iter().partition(|at| self.is_in_reach(**at));
+                members.iter().partition(|at| self.has_polled_queue(**at));
             while self.has_room::<L>(awaited.running())
-                && awaited.running() < MOST_CHILDREN_AT_ONCE
-                && awaited.count(&Subject::Start) < STARTING_AT_ONCE
+                && awaited.running() < MAX_CONCURRENT_CHILDREN
+                && awaited.count(&WalkWait::Start) < MAX_CONCURRENT_STARTS
                 && let Some(stack) = self.startable(leg, &near, 1).pop()
             {
-                awaited.add(Subject::Start, self.start(leg, stack));
+                awaited.add(WalkWait::Start, self.start(leg, stack));
                 self.length.children += 1;
             }
             for stack in self.startable(leg, &far, usize::MAX) {
                 let queue = self.queue_of(stack).unwrap_or_default().to_owned();
-                let subject = Subject::Answer(queue.clone());
+                let subject = WalkWait::Answer(queue.clone());
                 if self.has_room::<L>(awaited.running()) && awaited.count(&subject) == 0 {
                     let is_silent = self.board(|board| board.unpolled.contains(&queue));
                     awaited.add(
                         subject,
-                        self.ask(queue, if is_silent { self.queue_timeout } else { FIRST_TRY }),
+                        self.probe_queue(
+                            queue,
+                            if is_silent { self.queue_timeout } else { FIRST_PROBE_TIMEOUT },
+                        ),
                     );
                 }
             }
@@ -202,16 +211,16 @@ impl<'a> Fleet<'a> {
                 .set_current_details(format!("{done} of {total} stacks done, {running} running"));
             match awaited.next().await {
                 None if self.startable(leg, members, 1).is_empty() => return Ok(()),
-                None => return Err(Stop::Full),
-                Some(News::Started { stack, id, result }) => {
+                None => return Err(BatchStop::Full),
+                Some(WalkEvent::Started { stack, id, result }) => {
                     self.board_mut(|board| leg.started(&mut board.stacks[stack], id.clone()));
                     self.follow(&mut awaited, stack, id, result)
                 }
-                Some(News::Ended(stack, ended)) => self.take_in(leg, stack, *ended),
-                Some(News::Asked(queue, within, has_answered)) => {
-                    self.take_answer(leg, members, queue, within, has_answered)
+                Some(WalkEvent::Ended(stack, ended)) => self.record_child_end(leg, stack, *ended),
+                Some(WalkEvent::Asked(queue, within, has_answered)) => {
+                    self.record_probe(leg, members, queue, within, has_answered)
                 }
-                Some(News::Lost(queue)) => {
+                Some(WalkEvent::Lost(queue)) => {
                     let why = queue::unpolled(&queue, self.queue_timeout);
                     for (stack, id) in awaited.abandon(&queue) {
                         self.board_mut(|board| leg.unreachable(&mut board.stacks[stack], &why));
@@ -227,15 +236,15 @@ impl<'a> Fleet<'a> {
     /// gone would never end.
     fn follow(
         &self,
-        awaited: &mut Awaited<'a>,
+        awaited: &mut WalkFutures<'a>,
         stack: usize,
         id: String,
-        result: LocalBoxFuture<'a, Ended>,
+        result: LocalBoxFuture<'a, ChildReport>,
     ) {
         let queue = self.queue_of(stack).map(str::to_owned);
-        let ended = result.map(move |ended| News::Ended(stack, Box::new(ended)));
-        awaited.add(Subject::Child { stack, id, queue: queue.clone() }, ended.boxed_local());
-        let Some(queue) = queue.filter(|it| awaited.count(&Subject::Silence(it.clone())) == 0)
+        let ended = result.map(move |ended| WalkEvent::Ended(stack, Box::new(ended)));
+        awaited.add(WalkWait::Child { stack, id, queue: queue.clone() }, ended.boxed_local());
+        let Some(queue) = queue.filter(|it| awaited.count(&WalkWait::Silence(it.clone())) == 0)
         else {
             return;
         };
@@ -246,16 +255,16 @@ impl<'a> Fleet<'a> {
             let queue = queue.clone();
             let stop = stop.clone();
             async move {
-                let tell = || tell_of_silence(ctx, &queue, timeout);
-                queue::until_lost(ctx, &queue, timeout, stop, tell).await;
-                News::Lost(queue)
+                let tell = || note_unpolled_queue(ctx, &queue, timeout);
+                queue::until_unpolled(ctx, &queue, timeout, stop, tell).await;
+                WalkEvent::Lost(queue)
             }
         };
         awaited.watch(queue, stop, lost.boxed_local());
     }
 
-    fn take_in(&mut self, leg: &impl Leg, stack: usize, ended: Ended) {
-        let Ended { mut report, recorded_bytes } = ended;
+    fn record_child_end(&mut self, leg: &impl WalkDirection, stack: usize, ended: ChildReport) {
+        let ChildReport { mut report, recorded_bytes } = ended;
         self.length.report_bytes += recorded_bytes;
         self.has_failed_child |= !report.ok && self.result(stack).workflow_id.is_some();
         if !report.left_behind.is_empty() {
@@ -265,7 +274,7 @@ impl<'a> Fleet<'a> {
             self.report.omitted.left_behind += report.omitted.left_behind;
             self.report.cap();
         }
-        if json!(report.outputs).to_string().len() > OUTPUT_BYTES / self.batch.stacks.len() {
+        if json!(report.outputs).to_string().len() > MAX_OUTPUT_BYTES / self.batch.stacks.len() {
             report.outputs.clear();
             let warning = "some stacks' outputs are too large for this result; their own workflows' results have them";
             slipway_contract::report::push_new(&mut self.report.warnings, warning.to_owned());
@@ -279,9 +288,9 @@ impl<'a> Fleet<'a> {
         });
     }
 
-    fn take_answer(
+    fn record_probe(
         &mut self,
-        leg: &impl Leg,
+        leg: &impl WalkDirection,
         members: &[usize],
         queue: String,
         within: Period,
@@ -292,12 +301,12 @@ impl<'a> Fleet<'a> {
             self.board_mut(|board| board.unpolled.remove(&queue));
             self.heard.insert(queue, now(self.ctx));
         } else if !was_silent {
-            tell_of_silence(self.ctx, &queue, self.queue_timeout);
+            note_unpolled_queue(self.ctx, &queue, self.queue_timeout);
         } else if !self.is_cancelled() {
             let why = queue::unpolled(&queue, within);
             let standings = leg.standings(self);
             let waits = |at: &&usize| {
-                standings[**at] == Standing::Pending && self.queue_of(**at) == Some(&queue)
+                standings[**at] == StackProgress::Pending && self.queue_of(**at) == Some(&queue)
             };
             for at in members.iter().filter(waits) {
                 self.board_mut(|board| leg.unreachable(&mut board.stacks[*at], &why));
@@ -305,7 +314,7 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    fn start(&self, leg: &impl Leg, stack: usize) -> LocalBoxFuture<'a, News<'a>> {
+    fn start(&self, leg: &impl WalkDirection, stack: usize) -> LocalBoxFuture<'a, WalkEvent<'a>> {
         let name = self.batch.stacks[stack].name();
         let (workflow, verb, input) = leg.child(self, stack);
         let options = ChildWorkflowOptions::builder()
@@ -318,7 +327,7 @@ impl<'a> Fleet<'a> {
             .static_summary(format!("{verb} {name}"))
             .build();
         let subject = format!("{name}-{verb}");
-        let mut child = Child {
+        let mut child = ChildWorkflowSpec {
             workflow: workflow.to_owned(),
             input: Value::Null,
             subject,
@@ -335,17 +344,18 @@ impl<'a> Fleet<'a> {
                     ctx.state_mut(|workflow| {
                         workflow.as_mut().board.stacks[stack].workflow_id = None
                     });
-                    let ended = Ended { report: Report::failed(None, failure), recorded_bytes: 0 };
-                    return News::Ended(stack, Box::new(ended));
+                    let ended =
+                        ChildReport { report: Report::failed(None, failure), recorded_bytes: 0 };
+                    return WalkEvent::Ended(stack, Box::new(ended));
                 }
             };
             match child.start(ctx).await {
-                Ok(running) => News::Started {
+                Ok(running) => WalkEvent::Started {
                     stack,
                     id: running.id.clone(),
-                    result: running.result(ctx).map(Ended::from).boxed_local(),
+                    result: running.result(ctx).map(ChildReport::from).boxed_local(),
                 },
-                Err(error) => News::Ended(stack, Box::new(Err(error).into())),
+                Err(error) => WalkEvent::Ended(stack, Box::new(Err(error).into())),
             }
         }
         .boxed_local()

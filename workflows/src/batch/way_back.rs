@@ -3,43 +3,43 @@
 //! Each is a `slipway.Rollback` with `undo`, which decides from the stack's own record. So it is
 //! right even for a deploy whose result was lost, or that an earlier run of the release made.
 
-use super::walk::{ChildInput, Leg, first_cause, ready};
-use super::{Fleet, Stop};
+use super::walk::{ChildInput, WalkDirection, first_cause, ready};
+use super::{BatchRun, BatchStop};
 use slipway_contract::batch::StackResult;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{Applying, DeployInput, RollbackInput, RollbackOptions};
+use slipway_contract::input::{ApplyFlags, DeployInput, RollbackInput, RollbackOptions};
 use slipway_contract::report::Report;
 use slipway_contract::workflow;
-use slipway_policy::batch::{Graph, Standing};
-use slipway_policy::record::{Blame, Setback, Undo};
-use slipway_policy::text::{shortened, some_of};
+use slipway_policy::batch::{StackGraph, StackProgress};
+use slipway_policy::record::{FailureOrigin, RevisionFailure, Undo};
+use slipway_policy::text::{short_list, shortened};
 
-struct Back(Graph);
+struct RollbackWalk(StackGraph);
 
-impl Leg for Back {
+impl WalkDirection for RollbackWalk {
     const ENDED_LEGACY_RUNS: bool = false;
 
-    fn graph<'a>(&'a self, _: &'a Fleet) -> &'a Graph {
+    fn graph<'a>(&'a self, _: &'a BatchRun) -> &'a StackGraph {
         &self.0
     }
 
     /// Counts every finished rollback as a success, so that one's failure holds up no other.
-    fn standings(&self, fleet: &Fleet) -> Vec<Standing> {
+    fn standings(&self, fleet: &BatchRun) -> Vec<StackProgress> {
         let standing = |stack: &StackResult| match stack.rollback {
-            Some(Undo::Pending) => Standing::Pending,
-            Some(Undo::Running) => Standing::Running,
-            _ => Standing::Succeeded,
+            Some(Undo::Pending) => StackProgress::Pending,
+            Some(Undo::Running) => StackProgress::Running,
+            _ => StackProgress::Succeeded,
         };
         fleet.board(|board| board.stacks.iter().map(standing).collect())
     }
 
-    fn max_failures(&self, _: &Fleet) -> usize {
+    fn max_failures(&self, _: &BatchRun) -> usize {
         usize::MAX
     }
 
     fn child<'a>(
         &self,
-        fleet: &Fleet<'a>,
+        fleet: &BatchRun<'a>,
         stack: usize,
     ) -> (&'static str, &'static str, ChildInput<'a>) {
         let DeployInput { target, applying, patience, options, .. } =
@@ -52,13 +52,13 @@ impl Leg for Back {
         let prunes_as_given = is_stage_gated && !options.has_gate() && options.expect.is_none();
         let options = RollbackOptions {
             undo: release.or(workflow_id),
-            setback: fleet.setback_of(stack),
+            setback: fleet.rollback_cause(stack),
             prune: prunes_as_given.then_some(options.prune),
             no_wait: options.no_wait,
             message: Some(format!("batch {} failed", fleet.ctx.workflow_id())),
             ..RollbackOptions::default()
         };
-        let applying = Applying {
+        let applying = ApplyFlags {
             let_kro_delete: Vec::new(),
             rerun_failed_jobs: false,
             revert_edits: false,
@@ -86,11 +86,11 @@ impl Leg for Back {
             (Some(undo), _) => (undo, "it has the manifests that it had before".to_owned()),
             (None, None) if !report.retained.is_empty() => {
                 let stayed = report.retained.iter().map(|it| format!("{}: {}", it.key, it.reason));
-                (Undo::RolledBack, format!("it left {}", some_of(stayed)))
+                (Undo::RolledBack, format!("it left {}", short_list(stayed)))
             }
             (None, None) if report.would_prune.is_empty() => (Undo::RolledBack, String::new()),
             (None, None) => {
-                let left = some_of(report.would_prune.iter().map(|item| &item.key));
+                let left = short_list(report.would_prune.iter().map(|item| &item.key));
                 (Undo::RolledBack, format!("it does not prune, so it left in place: {left}"))
             }
             (None, Some(failure)) => match failure.code {
@@ -111,25 +111,27 @@ impl Leg for Back {
     }
 }
 
-impl Fleet<'_> {
+impl BatchRun<'_> {
     /// Says why a stack is rolled back. Returns `None` if its own record knows that better.
-    fn setback_of(&self, stack: usize) -> Option<Setback> {
+    fn rollback_cause(&self, stack: usize) -> Option<RevisionFailure> {
         let result = self.result(stack);
-        if result.standing == Standing::Failed {
-            return result.error.map(|failure| Setback::new(&failure, Blame::Stack));
+        if result.standing == StackProgress::Failed {
+            return result
+                .error
+                .map(|failure| RevisionFailure::new(&failure, FailureOrigin::Stack));
         }
         let failed = self.board(|board| {
-            some_of(board.stacks.iter().filter(|it| it.standing == Standing::Failed))
+            short_list(board.stacks.iter().filter(|it| it.standing == StackProgress::Failed))
         });
         let why =
             self.stopped_by.as_ref().map_or(format!("{failed} failed"), |it| it.message.clone());
         let failure =
             Code::BatchFailed.because(why).about(format!("batch {}", self.ctx.workflow_id()));
-        Some(Setback::new(&failure, Blame::Batch))
+        Some(RevisionFailure::new(&failure, FailureOrigin::Batch))
     }
 
-    /// Rolls the stages back, last first. Returns `Stop::Full` if the batch must continue as new.
-    pub(super) async fn roll_back(&mut self) -> Result<(), Stop> {
+    /// Rolls the stages back, last first. Returns `BatchStop::Full` if the batch must continue as new.
+    pub(super) async fn roll_back(&mut self) -> Result<(), BatchStop> {
         let is_due = self.board_mut(|board| {
             for stack in &mut board.stacks {
                 if stack.workflow_id.is_some() || stack.release.is_some() {
@@ -143,7 +145,7 @@ impl Fleet<'_> {
         }
         self.note("rolling back");
         self.board_mut(|board| board.phase = Some("rolling back".to_owned()));
-        let back = Back(self.graph.reversed());
+        let back = RollbackWalk(self.graph.reversed());
         let mut stages: Vec<_> =
             self.batch.stages.iter().map(|it| self.batch.members(Some(&it.name))).collect();
         if stages.is_empty() {

@@ -10,28 +10,28 @@ pub use check::check;
 use crate::session::Session;
 use crate::wait;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{Applying, Patience};
-use slipway_contract::record::StackEvent;
+use slipway_contract::input::{ApplyFlags, WaitOptions};
+use slipway_contract::record::StackHeadEvent;
 use slipway_policy::apply::jobs;
 use slipway_policy::bundle::Bundle;
 use slipway_policy::hook::{
-    DeletePolicy, Due, HookLog, HookRun, Moment, Next, Occasion, Point, RunState, Schedule,
-    has_completed, is_run, passive_prefix,
+    DeletePolicy, HookLog, HookOperation, HookPhase, HookPoint, HookRun, HookSchedule, Next,
+    RunState, ScheduledHook, has_completed, is_job_or_pod, passive_prefix,
 };
 use slipway_policy::identity::Digest;
 use slipway_policy::inventory::Inventory;
 use slipway_policy::live::Live;
 use slipway_policy::marks;
-use slipway_policy::news::News;
+use slipway_policy::news::ProgressMessage;
 
 /// Runs one bundle's hooks for a deploy, a test or a teardown, under the stack's lock.
-pub struct Hooks<'a> {
+pub struct HookRunner<'a> {
     pub session: &'a Session,
     pub bundle: &'a Bundle,
     pub digest: &'a Digest,
-    pub applying: &'a Applying,
-    pub patience: &'a Patience,
-    pub schedule: Schedule<'a>,
+    pub applying: &'a ApplyFlags,
+    pub patience: &'a WaitOptions,
+    pub schedule: HookSchedule<'a>,
 }
 
 fn started(live: &Live) -> RunState {
@@ -41,15 +41,15 @@ fn started(live: &Live) -> RunState {
 
 /// Turns a failure into `HookFailed`, naming the hook. One that is not the hook's fault, such as an
 /// outage or a cancellation, is returned unchanged.
-fn as_failure_of_hook(due: &Due<'_>, failure: Failure) -> Failure {
-    if !failure.code.calls_for_failure_hooks() {
+fn as_failure_of_hook(due: &ScheduledHook<'_>, failure: Failure) -> Failure {
+    if !failure.code.triggers_failure_hooks() {
         return failure;
     }
     let message = format!("the {} hook {} failed: {}", due.event, due.hook.key, failure.message);
-    Code::HookFailed.because(message).showing(failure.evidence)
+    Code::HookFailed.because(message).with_evidence(failure.evidence)
 }
 
-impl Hooks<'_> {
+impl HookRunner<'_> {
     fn operation(&self) -> &str {
         &self.session.operation.id
     }
@@ -58,40 +58,40 @@ impl Hooks<'_> {
         self.session.head().await.hook_log(self.digest, &self.schedule)
     }
 
-    pub async fn is_pending(&self, until: Point) -> bool {
+    pub async fn is_pending(&self, until: HookPoint) -> bool {
         self.schedule.is_pending(until, &self.log().await, self.operation())
     }
 
     /// Runs every hook that is due by `until` and has not succeeded. On success, `inventory` has
     /// been saved in the record.
-    pub async fn run(&self, until: Point, inventory: &mut Inventory) -> Result<(), Failure> {
+    pub async fn run(&self, until: HookPoint, inventory: &mut Inventory) -> Result<(), Failure> {
         self.report().await;
         // Check for running hooks only once: this call then follows each of its own to the end.
         let mut is_way_clear = false;
         let mut may_group = true;
-        let all: Vec<&Due> = self.schedule.until(until).collect();
+        let all: Vec<&ScheduledHook> = self.schedule.until(until).collect();
         for (position, due) in all.iter().enumerate() {
-            if due.point.moment != Moment::Before {
-                self.delete_spent(due.point, inventory).await?;
+            if due.point.moment != HookPhase::Before {
+                self.delete_finished(due.point, inventory).await?;
             }
             let log = self.log().await;
             let group = passive_prefix(&all[position..], &log, self.bundle, inventory);
             let run = async {
                 if may_group && group.len() > 1 {
                     if !std::mem::replace(&mut is_way_clear, true) {
-                        self.clear_the_way(due.point.moment, inventory).await?;
+                        self.wait_for_other_hooks(due.point.moment, inventory).await?;
                     }
                     may_group = self.create_together(group, inventory).await?;
                 }
-                self.see_through(due, &mut is_way_clear, inventory).await
+                self.run_to_completion(due, &mut is_way_clear, inventory).await
             };
             Box::pin(run).await.map_err(|failure| as_failure_of_hook(due, failure))?;
         }
-        self.delete_spent(until, inventory).await
+        self.delete_finished(until, inventory).await
     }
 
     /// Records the hook as skipped, so that this operation goes on without it.
-    pub async fn skip(&self, due: &Due<'_>) -> Result<(), Failure> {
+    pub async fn skip(&self, due: &ScheduledHook<'_>) -> Result<(), Failure> {
         let run = HookRun {
             index: due.index,
             object: due.hook.instance(self.operation(), due.point.moment).key(),
@@ -112,7 +112,7 @@ impl Hooks<'_> {
     async fn record(&self, run: &HookRun, inventory: Option<&Inventory>) -> Result<(), Failure> {
         let mut log = self.log().await;
         log.put(run.clone());
-        let advanced = [StackEvent::HooksAdvanced(log)];
+        let advanced = [StackHeadEvent::HooksAdvanced(log)];
         match inventory {
             Some(inventory) => self.session.save(inventory, advanced).await?,
             None => self.session.apply(advanced).await?,
@@ -122,9 +122,9 @@ impl Hooks<'_> {
     }
 
     /// Starts one hook or attaches to its run, waits for it to end, and records the result.
-    async fn see_through(
+    async fn run_to_completion(
         &self,
-        due: &Due<'_>,
+        due: &ScheduledHook<'_>,
         is_way_clear: &mut bool,
         inventory: &mut Inventory,
     ) -> Result<(), Failure> {
@@ -139,9 +139,9 @@ impl Hooks<'_> {
             Some(run) => run,
             None => {
                 if !std::mem::replace(is_way_clear, true) {
-                    self.clear_the_way(due.point.moment, inventory).await?;
+                    self.wait_for_other_hooks(due.point.moment, inventory).await?;
                 }
-                // Check this only now, since `clear_the_way` may have waited for this very run.
+                // Check this only now, since `wait_for_other_hooks` may have waited for this very run.
                 if let Some(run) = log.run_of(due)
                     && self.has_succeeded_after_all(run).await?
                 {
@@ -151,7 +151,7 @@ impl Hooks<'_> {
                 self.start(due, inventory).await?
             }
         };
-        let result = self.follow(due, &run).await;
+        let result = self.wait_for_run(due, &run).await;
         let state = match &result {
             Ok(()) => RunState::Succeeded,
             Err(failure) if failure.code == Code::NotReady => {
@@ -179,7 +179,7 @@ impl Hooks<'_> {
     /// be started instead, because it never was, or it failed while nobody was watching.
     async fn attach(
         &self,
-        due: &Due<'_>,
+        due: &ScheduledHook<'_>,
         run: &HookRun,
         inventory: &mut Inventory,
     ) -> Result<Option<HookRun>, Failure> {
@@ -194,7 +194,7 @@ impl Hooks<'_> {
         }
         match (&run.state, object.as_ref().map(Live::of)) {
             (RunState::Intended, Some(live))
-                if is_run(&live.key) && marks::belongs_to(&live, &task.stack) =>
+                if is_job_or_pod(&live.key) && marks::belongs_to(&live, &task.stack) =>
             {
                 objects::note_written(inventory, &live, self.applier()?.manager.as_str(), due.hook);
                 run.state = started(&live);
@@ -209,12 +209,16 @@ impl Hooks<'_> {
             }
             _ => {}
         }
-        task.journal.note(News::AttachedToHook(due.event, &run.object));
+        task.journal.note(ProgressMessage::AttachedToHook(due.event, &run.object));
         Ok(Some(run))
     }
 
     /// Deletes what the hook's earlier runs left, writes its object, and records the run.
-    async fn start(&self, due: &Due<'_>, inventory: &mut Inventory) -> Result<HookRun, Failure> {
+    async fn start(
+        &self,
+        due: &ScheduledHook<'_>,
+        inventory: &mut Inventory,
+    ) -> Result<HookRun, Failure> {
         let object = due.hook.instance(self.operation(), due.point.moment);
         let mut run = HookRun {
             index: due.index,
@@ -223,20 +227,20 @@ impl Hooks<'_> {
             state: RunState::Intended,
         };
         // Once the deploy has written an ordinary object of this name, that stands in for the hook.
-        let is_written =
-            due.point.moment != Moment::Before || self.schedule.occasion == Occasion::Delete;
+        let is_written = due.point.moment != HookPhase::Before
+            || self.schedule.occasion == HookOperation::Delete;
         if is_written && self.bundle.objects.contains_key(&run.object) {
             return Ok(run);
         }
-        self.session.task.journal.note(News::RunningHook(due.event, &run.object));
-        self.make_room(due.hook, &run.object, inventory).await?;
+        self.session.task.journal.note(ProgressMessage::RunningHook(due.event, &run.object));
+        self.delete_previous_runs(due.hook, &run.object, inventory).await?;
         run.state = started(&self.write(due.hook, &object, &run, inventory).await?);
         self.record(&run, Some(inventory)).await?;
         Ok(run)
     }
 
     /// Waits for a started hook to end, if it is one that Helm or Argo CD would wait for.
-    async fn follow(&self, due: &Due<'_>, run: &HookRun) -> Result<(), Failure> {
+    async fn wait_for_run(&self, due: &ScheduledHook<'_>, run: &HookRun) -> Result<(), Failure> {
         match &run.state {
             RunState::Started { resource_version, .. } if due.hook.is_awaited() => {
                 wait::for_hook(&self.session.task, &run.object, resource_version, self.patience)
@@ -247,9 +251,14 @@ impl Hooks<'_> {
     }
 
     /// Deletes the objects of succeeded hooks that are due for cleanup by this point.
-    async fn delete_spent(&self, by: Point, inventory: &mut Inventory) -> Result<(), Failure> {
+    async fn delete_finished(
+        &self,
+        by: HookPoint,
+        inventory: &mut Inventory,
+    ) -> Result<(), Failure> {
         let log = self.log().await;
-        let spent: Vec<_> = self.schedule.spent(by, &log).iter().map(|run| &run.object).collect();
+        let spent: Vec<_> =
+            self.schedule.runs_to_delete(by, &log).iter().map(|run| &run.object).collect();
         // Delete a custom resource on its own, since that may need an earlier hook's object.
         for together in spent.chunk_by(|a, b| a.kind.is_built_in() && b.kind.is_built_in()) {
             self.delete_or_warn(together, inventory).await?;

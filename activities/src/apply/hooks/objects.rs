@@ -1,26 +1,27 @@
 //! Writes and deletes hooks' objects, with the same preflight and delete rules as other objects.
 
-use super::Hooks;
-use crate::apply::preflight::{MOST_PASSES, Preflight, applier, contended};
-use crate::apply::write::Writer;
+use super::HookRunner;
+use crate::apply::preflight::{MAX_PASSES, Preflight, applier, contention_failure};
+use crate::apply::write::ObjectWriter;
 use crate::cluster::Api;
 use crate::concurrently::concurrently;
-use crate::hook_runs::{HookObject, await_end, hook_objects, still_at_work};
+use crate::hook_runs::{HookObject, hook_objects, still_running_failure, wait_for_hook_end};
 use crate::marking::mark;
 use crate::removal::{Replacements, until_gone};
 use slipway_contract::failure::{Code, Failure};
-use slipway_policy::apply::preflight::Past;
+use slipway_policy::apply::preflight::PriorInventory;
 use slipway_policy::apply::{Applier, Ownership};
 use slipway_policy::bundle::{Bundle, Manifest};
 use slipway_policy::hook::{
-    Clearance, DeletePolicy, Hook, HookRun, Moment, Occasion, RunStatus, is_run, was_made_as_hook,
+    DeletePolicy, Hook, HookOperation, HookPhase, HookRun, OverlapAction, RunStatus, is_job_or_pod,
+    was_made_as_hook,
 };
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::inventory::{Entry, Fingerprint, Inventory, Listing, Origin};
+use slipway_policy::inventory::{Entry, EntryOrigin, EntryRole, Fingerprint, Inventory};
 use slipway_policy::live::Live;
 use slipway_policy::object::Object;
 use slipway_policy::period::Period;
-use slipway_policy::removal::{Hold, Phase};
+use slipway_policy::removal::{KeepReason, Phase};
 use std::collections::BTreeMap;
 
 /// How long to wait for an earlier hook's pod to start, before assuming that it never will.
@@ -34,7 +35,7 @@ pub fn note_written(inventory: &mut Inventory, live: &Live, manager: &str, hook:
     }
 }
 
-impl Hooks<'_> {
+impl HookRunner<'_> {
     pub(super) fn applier(&self) -> Result<Applier, Failure> {
         applier(&self.session.task, self.applying)
     }
@@ -49,30 +50,36 @@ impl Hooks<'_> {
     pub(super) async fn read(&self, key: &ObjectKey) -> Result<Option<Object>, Failure> {
         let Some(api) = self.api(key).await? else { return Ok(None) };
         let read = self.session.task.cluster.get_key(&api, key).await;
-        read.map_err(|error| error.during(format!("read {key}")))
+        read.map_err(|error| error.into_failure(format!("read {key}")))
     }
 
     /// Adds or updates the inventory entry of a hook's object, before that is written or deleted.
-    pub(super) fn intend(&self, key: &ObjectKey, live: Option<&Live>, inventory: &mut Inventory) {
+    pub(super) fn add_intended_entry(
+        &self,
+        key: &ObjectKey,
+        live: Option<&Live>,
+        inventory: &mut Inventory,
+    ) {
         let earlier = inventory.get(key);
         let mut entry = Entry::intended(earlier, key, live, &self.session.task.stack);
         entry.wave = earlier.map_or(0, |earlier| earlier.wave);
         entry.listing = if self.bundle.objects.contains_key(key) {
-            Listing::Declared
+            EntryRole::Declared
         } else if self.bundle.tests.iter().any(|test| test.makes(key)) {
-            Listing::Test
+            EntryRole::Test
         } else {
-            Listing::Hook
+            EntryRole::Hook
         };
-        entry.phase = (self.schedule.occasion == Occasion::Delete).then_some(Phase::DeleteHooks);
+        entry.phase =
+            (self.schedule.occasion == HookOperation::Delete).then_some(Phase::DeleteHooks);
         inventory.insert(key.clone(), entry);
     }
 
     /// Waits for the stack's running hooks and deletes idle ones, so that the next hook runs alone.
     /// A hook that an earlier deploy gave up on may be halfway through a migration.
-    pub(super) async fn clear_the_way(
+    pub(super) async fn wait_for_other_hooks(
         &self,
-        moment: Moment,
+        moment: HookPhase,
         inventory: &mut Inventory,
     ) -> Result<(), Failure> {
         let task = &self.session.task;
@@ -93,24 +100,24 @@ impl Hooks<'_> {
                 } else {
                     status
                 };
-                match status.clearance(is_unresolved && !awaited.contains(&key), moment) {
-                    Clearance::GoOn => {}
-                    Clearance::AwaitStart => {
-                        await_end(&brief, &object, self.patience).await?;
+                match status.overlap_action(is_unresolved && !awaited.contains(&key), moment) {
+                    OverlapAction::GoOn => {}
+                    OverlapAction::AwaitStart => {
+                        wait_for_hook_end(&brief, &object, self.patience).await?;
                         given_time_to_start.push(key);
                         has_waited = true;
                     }
-                    Clearance::Await => {
-                        if !await_end(task, &object, self.patience).await? {
-                            return Err(still_at_work(&object));
+                    OverlapAction::Await => {
+                        if !wait_for_hook_end(task, &object, self.patience).await? {
+                            return Err(still_running_failure(&object));
                         }
                         awaited.push(key);
                         has_waited = true;
                     }
-                    Clearance::Delete => {
+                    OverlapAction::Delete => {
                         inventory
                             .entry(key.clone())
-                            .and_modify(|entry| entry.listing = Listing::Hook);
+                            .and_modify(|entry| entry.listing = EntryRole::Hook);
                         self.delete_or_warn(&[&key], inventory).await?;
                     }
                 }
@@ -123,8 +130,8 @@ impl Hooks<'_> {
     /// would otherwise leave one after each deploy.
     pub async fn delete_earlier_tests(&self, inventory: &mut Inventory) -> Result<(), Failure> {
         let is_spent = |entry: &&Entry| {
-            entry.listing == Listing::Test
-                && is_run(&entry.key)
+            entry.listing == EntryRole::Test
+                && is_job_or_pod(&entry.key)
                 && !self.bundle.tests.iter().any(|test| test.makes(&entry.key))
         };
         for key in Vec::from_iter(inventory.values().filter(is_spent).map(|it| it.key.clone())) {
@@ -135,7 +142,7 @@ impl Hooks<'_> {
 
     /// Deletes what the hook's earlier runs have left, since a Job or a Pod can run again only by
     /// being recreated. Fails if its name is taken by an object that may not be replaced.
-    pub(super) async fn make_room(
+    pub(super) async fn delete_previous_runs(
         &self,
         hook: &Hook,
         key: &ObjectKey,
@@ -155,9 +162,9 @@ impl Hooks<'_> {
             return Ok(());
         };
         let live = Live::of(&object);
-        let is_replaced = starts_afresh || is_run(key);
-        let may_adopt =
-            self.applying.take_over || self.session.head().await.revisions().began_elsewhere();
+        let is_replaced = starts_afresh || is_job_or_pod(key);
+        let may_adopt = self.applying.take_over
+            || self.session.head().await.revisions().predates_first_deploy();
         match self.applier()?.ownership(&live) {
             _ if live.is_terminating() => {
                 until_gone(task, &*task.cluster.catalog().await?, &live).await?;
@@ -174,14 +181,14 @@ impl Hooks<'_> {
                 return Err(Code::Conflict.because(why));
             }
             Ownership::Unclaimed if is_replaced => self.adopt(&object, hook, inventory).await?,
-            Ownership::Ours if is_replaced => self.intend(key, Some(&live), inventory),
-            Ownership::Foreign(other) if is_run(key) => {
+            Ownership::Ours if is_replaced => self.add_intended_entry(key, Some(&live), inventory),
+            Ownership::Foreign(other) if is_job_or_pod(key) => {
                 return Err(Code::Conflict.because(format!("it belongs to stack {}", other.name)));
             }
             _ => return Ok(()),
         }
         match self.delete(&[key], inventory).await?.remove(key) {
-            Some(hold) if is_run(key) => {
+            Some(hold) if is_job_or_pod(key) => {
                 Err(Code::Blocked.because(format!("its last run cannot be deleted, since {hold}")))
             }
             // The object is gone or, if it had to stay, will be updated in place.
@@ -200,9 +207,11 @@ impl Hooks<'_> {
         let task = &self.session.task;
         let applier = self.applier()?;
         let live = Live::of(object);
-        self.intend(&live.key, Some(&live), inventory);
+        self.add_intended_entry(&live.key, Some(&live), inventory);
         self.session.save(inventory, []).await?;
-        let marked = mark(task, &applier, &live, Origin::Adopted).await?.ok_or_else(contended)?;
+        let marked = mark(task, &applier, &live, EntryOrigin::Adopted)
+            .await?
+            .ok_or_else(contention_failure)?;
         note_written(inventory, &marked, &applier.manager, hook);
         Ok(())
     }
@@ -222,14 +231,20 @@ impl Hooks<'_> {
         let preflight = Preflight::new(task, &alone, self.applying)?;
         let applier = &preflight.applier;
         let waves = i32::MIN..=i32::MAX;
-        for _ in 0..MOST_PASSES {
-            let pass = preflight.pass(inventory, Some(&waves), &mut Past::Recorded).await?;
+        for _ in 0..MAX_PASSES {
+            let pass =
+                preflight.pass(inventory, Some(&waves), &mut PriorInventory::Recorded).await?;
             pass.verdict(&alone, false)?;
             let Some(change) = pass.changes.first() else { continue };
-            self.intend(change.key, change.live.as_ref(), inventory);
+            self.add_intended_entry(change.key, change.live.as_ref(), inventory);
             self.record(run, Some(inventory)).await?;
-            let writer =
-                Writer { task, applier, catalog: &pass.catalog, bundle: self.bundle, inventory };
+            let writer = ObjectWriter {
+                task,
+                applier,
+                catalog: &pass.catalog,
+                bundle: self.bundle,
+                inventory,
+            };
             let written = if change.is_unchanged() {
                 change.live.clone()
             } else {
@@ -241,7 +256,7 @@ impl Hooks<'_> {
                 return Ok(live);
             }
         }
-        Err(contended())
+        Err(contention_failure())
     }
 
     /// Deletes these hook objects, but never an ordinary object of the same name. Returns those
@@ -250,8 +265,8 @@ impl Hooks<'_> {
         &self,
         keys: &[&ObjectKey],
         inventory: &mut Inventory,
-    ) -> Result<BTreeMap<ObjectKey, Hold>, Failure> {
-        let is_hooks = |entry: &&Entry| matches!(entry.listing, Listing::Hook | Listing::Test);
+    ) -> Result<BTreeMap<ObjectKey, KeepReason>, Failure> {
+        let is_hooks = |entry: &&Entry| matches!(entry.listing, EntryRole::Hook | EntryRole::Test);
         let entries = keys.iter().filter_map(|key| inventory.get(key)).filter(is_hooks);
         let entries: Vec<Entry> = entries.cloned().collect();
         let reads: Vec<_> = entries.iter().map(|entry| self.read(&entry.key)).collect();

@@ -1,28 +1,28 @@
 //! Creates consecutive hooks that start nothing, such as a Job's ServiceAccount and Role, as a
 //! group. The group costs two writes of the whole record, where each hook alone would cost three.
 
-use super::Hooks;
+use super::HookRunner;
 use super::objects::note_written;
 use crate::apply::preflight::Preflight;
-use crate::apply::write::Writer;
+use crate::apply::write::ObjectWriter;
 use crate::survey::survey;
 use slipway_contract::failure::Failure;
-use slipway_contract::record::StackEvent;
+use slipway_contract::record::StackHeadEvent;
 use slipway_policy::apply::change::Change;
-use slipway_policy::apply::preflight::{Past, is_proven_absent};
+use slipway_policy::apply::preflight::{PriorInventory, is_proven_absent};
 use slipway_policy::bundle::Bundle;
-use slipway_policy::hook::{Due, HookRun, RunState};
+use slipway_policy::hook::{HookRun, RunState, ScheduledHook};
 use slipway_policy::inventory::Inventory;
-use slipway_policy::news::News;
+use slipway_policy::news::ProgressMessage;
 
-impl Hooks<'_> {
+impl HookRunner<'_> {
     /// Creates these hooks in order, and returns whether all of them have succeeded.
     ///
     /// Gives up at anything unusual, such as an existing object or a refusal. The caller then runs
     /// the rest one by one, so that the error names the hook at fault.
     pub(super) async fn create_together(
         &self,
-        group: &[&Due<'_>],
+        group: &[&ScheduledHook<'_>],
         inventory: &mut Inventory,
     ) -> Result<bool, Failure> {
         let task = &self.session.task;
@@ -35,8 +35,10 @@ impl Hooks<'_> {
             return Ok(false);
         }
         let preflight = Preflight::new(task, &bundle, self.applying)?;
-        let pass = preflight.pass(inventory, Some(&(i32::MIN..=i32::MAX)), &mut Past::None).await?;
-        let creation_of = |due: &&Due<'_>| {
+        let pass = preflight
+            .pass(inventory, Some(&(i32::MIN..=i32::MAX)), &mut PriorInventory::None)
+            .await?;
+        let creation_of = |due: &&ScheduledHook<'_>| {
             pass.changes.iter().find(|it| *it.key == due.hook.key && is_proven_absent(it))
         };
         let Some(creations) = group.iter().map(creation_of).collect::<Option<Vec<&Change>>>()
@@ -44,7 +46,7 @@ impl Hooks<'_> {
             return Ok(false);
         };
 
-        let run_of = |due: &Due<'_>, state| HookRun {
+        let run_of = |due: &ScheduledHook<'_>, state| HookRun {
             index: due.index,
             object: due.hook.key.clone(),
             operation: self.operation().to_owned(),
@@ -53,18 +55,23 @@ impl Hooks<'_> {
         let mut log = self.log().await;
         let mut intended = log.clone();
         for due in group {
-            self.intend(&due.hook.key, None, inventory);
+            self.add_intended_entry(&due.hook.key, None, inventory);
             intended.put(run_of(due, RunState::Intended));
         }
-        self.session.save(inventory, [StackEvent::HooksAdvanced(intended)]).await?;
+        self.session.save(inventory, [StackHeadEvent::HooksAdvanced(intended)]).await?;
 
         let applier = &preflight.applier;
         let mut created = 0;
         for (due, creation) in group.iter().zip(creations) {
-            let writer =
-                Writer { task, applier, catalog: &pass.catalog, bundle: self.bundle, inventory };
+            let writer = ObjectWriter {
+                task,
+                applier,
+                catalog: &pass.catalog,
+                bundle: self.bundle,
+                inventory,
+            };
             let Ok(Some(live)) = Box::pin(writer.write(creation)).await else { break };
-            task.journal.note(News::RunningHook(due.event, &due.hook.key));
+            task.journal.note(ProgressMessage::RunningHook(due.event, &due.hook.key));
             note_written(inventory, &live, &applier.manager, due.hook);
             log.put(run_of(due, RunState::Succeeded));
             created += 1;
@@ -73,7 +80,7 @@ impl Hooks<'_> {
         for unsent in group.iter().skip(created + 1) {
             inventory.remove(&unsent.hook.key);
         }
-        self.session.save(inventory, [StackEvent::HooksAdvanced(log)]).await?;
+        self.session.save(inventory, [StackHeadEvent::HooksAdvanced(log)]).await?;
         self.report().await;
         Ok(created == group.len())
     }

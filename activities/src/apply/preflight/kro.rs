@@ -1,9 +1,9 @@
 //! Refuses an apply that would make kro delete something that must stay.
 
-use super::{Audience, Preflight};
+use super::{Preflight, PreflightPurpose};
 use crate::cluster::{Api, Filter};
 use crate::concurrently::locked;
-use crate::observer::Observer;
+use crate::observer::FactReader;
 use crate::removal::report_waiver;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::catalog::Catalog;
@@ -11,7 +11,7 @@ use slipway_policy::identity::{GroupKind, RGD};
 use slipway_policy::inventory::Inventory;
 use slipway_policy::kro::{graph, write};
 use slipway_policy::object::Object;
-use slipway_policy::removal::{Hold, Purpose, Removal, Request};
+use slipway_policy::removal::{KeepReason, Removal, RemovalPurpose, RemovalRequest};
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use tokio::sync::OnceCell;
@@ -50,9 +50,11 @@ impl<'a> KroGuard<'a> {
         }
         let task = self.preflight.task;
         let removal = self.removal();
-        let mut observer = Observer::new(task, self.catalog.clone());
+        let mut observer = FactReader::new(task, self.catalog.clone());
         let losses = observer.decide(|facts| removal.kro_losses(facts, current, edited)).await?;
-        if let Some(current) = current.filter(|_| self.preflight.audience == Audience::Review) {
+        if let Some(current) =
+            current.filter(|_| self.preflight.audience == PreflightPurpose::Review)
+        {
             match observer.decide(|facts| removal.kro_would_delete(facts, current, edited)).await? {
                 Ok(items) => locked(&self.preflight.kro_deletes)
                     .extend(items.into_iter().map(|item| (item.key.clone(), item))),
@@ -75,8 +77,8 @@ impl<'a> KroGuard<'a> {
                  that one again first, since this one may make"
             }
         };
-        let line = |hold: &Hold| match hold {
-            Hold::KroCascades(child, why) => {
+        let line = |hold: &KeepReason| match hold {
+            KeepReason::KroCascades(child, why) => {
                 format!("{cause} kro delete {child} ({why}; --let-kro-delete {child} allows it)")
             }
             other => other.to_string(),
@@ -111,13 +113,13 @@ impl<'a> KroGuard<'a> {
     fn removal(&self) -> &Removal<'a> {
         self.removal.get_or_init(|| {
             let Preflight { task, bundle, let_kro_delete, .. } = self.preflight;
-            let request = Request {
+            let request = RemovalRequest {
                 declared: &bundle.objects,
                 injected: &task.settings.injected,
                 let_kro_delete,
-                ..Request::new(task.stack.clone(), Purpose::Prune)
+                ..RemovalRequest::new(task.stack.clone(), RemovalPurpose::Prune)
             };
-            Removal::of_nothing(request, self.inventory.clone())
+            Removal::keeping_everything(request, self.inventory.clone())
         })
     }
 }

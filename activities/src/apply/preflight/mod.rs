@@ -7,18 +7,18 @@ pub(super) mod read_only;
 
 pub(super) use judge::judge;
 
-use crate::recovery::{has_traces, recover};
-use crate::survey::{Survey, survey};
-use crate::task::Task;
+use crate::recovery::{has_marked_objects, recover};
+use crate::survey::{MetadataSurvey, survey};
+use crate::task::StackTask;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::{Applying, IgnoreRule};
+use slipway_contract::input::{ApplyFlags, IgnoreRule};
 use slipway_contract::item::Item;
-use slipway_contract::record::Head;
+use slipway_contract::record::StackHead;
 use slipway_policy::apply::change::Change;
-use slipway_policy::apply::claim::Claim;
-use slipway_policy::apply::preflight::{self, Past, Seen};
+use slipway_policy::apply::claim::ToolClaim;
+use slipway_policy::apply::preflight::{self, MetadataRead, PriorInventory};
 use slipway_policy::apply::{Applier, TakeOver, is_valid_manager, jobs, way_back};
-use slipway_policy::bundle::{Bundle, Definers, Place};
+use slipway_policy::bundle::{ApplyPosition, Bundle, Definers};
 use slipway_policy::catalog::Catalog;
 use slipway_policy::helm::ReleaseId;
 use slipway_policy::identity::{ObjectKey, ObjectName};
@@ -26,22 +26,22 @@ use slipway_policy::inventory::{Entry, Inventory};
 use slipway_policy::live::Live;
 use slipway_policy::masking::Redactor;
 use slipway_policy::object::Object;
-use slipway_policy::record::{Direction, InventoryState, TraceSearch};
+use slipway_policy::record::{DeployDirection, InventoryState, TraceSearch};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
 /// The largest bundle whose objects are dry-run before their namespace exists. A larger deploy
 /// creates its namespaces first, and saves a request for each object.
-const CHECKED_AHEAD: usize = 100;
+const MAX_OBJECTS_FOR_EARLY_CHECK: usize = 100;
 
 /// The limit on passes. A pass restarts when an object changes owner during it, and more restarts
 /// than this mean that another writer is competing for the objects.
-pub const MOST_PASSES: usize = 8;
+pub const MAX_PASSES: usize = 8;
 
 /// The purpose of a preflight.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Audience {
+pub enum PreflightPurpose {
     Deploy,
     /// A plan for a person, which also shows new objects' contents, the hooks, and kro's deletes.
     Review,
@@ -51,10 +51,10 @@ pub enum Audience {
 
 /// The inputs and options for checking one bundle against the cluster.
 pub struct Preflight<'a> {
-    pub task: &'a Task,
+    pub task: &'a StackTask,
     pub bundle: &'a Bundle,
     pub applier: Applier,
-    pub places: BTreeMap<&'a ObjectKey, Place>,
+    pub places: BTreeMap<&'a ObjectKey, ApplyPosition>,
     pub definers: Definers<'a>,
     pub allows_move: bool,
     /// Whether to dry-run objects whose namespace does not exist yet, to find schema errors early.
@@ -62,8 +62,8 @@ pub struct Preflight<'a> {
     pub let_kro_delete: &'a [ObjectName],
     /// The definitions that other stacks of a batch will create.
     pub expected: &'a BTreeSet<ObjectKey>,
-    pub audience: Audience,
-    pub direction: Direction,
+    pub audience: PreflightPurpose,
+    pub direction: DeployDirection,
     /// The release that the bundle's chart was rendered as.
     pub rendered_as: Option<&'a ReleaseId>,
     /// Whether the caller may read the stack's record. A read-only planner may not.
@@ -75,7 +75,7 @@ pub struct Preflight<'a> {
 }
 
 /// The result of one preflight pass.
-pub struct Pass<'a> {
+pub struct PreflightPass<'a> {
     pub changes: Vec<Change<'a>>,
     pub catalog: Arc<Catalog>,
     /// The objects that the record lists and the bundle does not, and that still exist.
@@ -86,34 +86,34 @@ pub struct Pass<'a> {
     pub stayed: Vec<(i32, Item)>,
 }
 
-pub fn contended() -> Failure {
+pub fn contention_failure() -> Failure {
     Code::Unavailable
         .because("objects of the bundle keep being made, deleted or claimed by someone else")
 }
 
 /// Determines whether the stack has a recorded inventory, has lost it, or is new. `read` is the
 /// record's inventory. `search` is none if one has just found no marked objects.
-pub async fn past(
-    task: &Task,
+pub async fn detect_lost_inventory(
+    task: &StackTask,
     bundle: &Bundle,
     read: Option<&Inventory>,
-    head: Option<&Head>,
+    head: Option<&StackHead>,
     search: Option<TraceSearch>,
-) -> Result<Past, Failure> {
+) -> Result<PriorInventory, Failure> {
     if read.is_some() {
-        return Ok(Past::Recorded);
+        return Ok(PriorInventory::Recorded);
     }
     if head.is_some_and(|head| *head.inventory() != InventoryState::Unwritten) {
-        return Ok(Past::Lost);
+        return Ok(PriorInventory::Lost);
     }
     let is_lost = match search {
-        Some(search) => has_traces(task, bundle.objects.keys(), search).await?,
+        Some(search) => has_marked_objects(task, bundle.objects.keys(), search).await?,
         None => false,
     };
-    Ok(if is_lost { Past::Lost } else { Past::None })
+    Ok(if is_lost { PriorInventory::Lost } else { PriorInventory::None })
 }
 
-pub fn pass_on_warnings(task: &Task, body: &Object, warnings: &[String]) {
+pub fn report_server_warnings(task: &StackTask, body: &Object, warnings: &[String]) {
     for warning in warnings {
         task.journal.warn(format!("{}: {}", body.key(), Redactor::strict(body).clean(warning)));
     }
@@ -121,7 +121,7 @@ pub fn pass_on_warnings(task: &Task, body: &Object, warnings: &[String]) {
 
 /// Merges the caller's ignore rules with the worker's. They are often the same, so duplicates are
 /// dropped.
-pub fn ignore_rules(task: &Task, applying: &Applying) -> Vec<IgnoreRule> {
+pub fn ignore_rules(task: &StackTask, applying: &ApplyFlags) -> Vec<IgnoreRule> {
     let mut rules = Vec::new();
     for rule in applying.ignore_fields.iter().chain(&task.settings.ignore_fields) {
         if !rules.contains(rule) {
@@ -131,7 +131,7 @@ pub fn ignore_rules(task: &Task, applying: &Applying) -> Vec<IgnoreRule> {
     rules
 }
 
-pub fn applier(task: &Task, applying: &Applying) -> Result<Applier, Failure> {
+pub fn applier(task: &StackTask, applying: &ApplyFlags) -> Result<Applier, Failure> {
     let manager = applying.field_manager.clone().unwrap_or_else(|| task.stack.manager());
     if !is_valid_manager(&task.stack, &manager) {
         return Err(Code::InvalidInput.because(
@@ -151,9 +151,9 @@ pub fn applier(task: &Task, applying: &Applying) -> Result<Applier, Failure> {
 
 impl<'a> Preflight<'a> {
     pub fn new(
-        task: &'a Task,
+        task: &'a StackTask,
         bundle: &'a Bundle,
-        applying: &'a Applying,
+        applying: &'a ApplyFlags,
     ) -> Result<Self, Failure> {
         static NONE: BTreeSet<ObjectKey> = BTreeSet::new();
         Ok(Self {
@@ -162,12 +162,12 @@ impl<'a> Preflight<'a> {
             applier: applier(task, applying)?,
             places: bundle.places(),
             definers: bundle.definers(),
-            checks_ahead: bundle.objects.len() <= CHECKED_AHEAD,
+            checks_ahead: bundle.objects.len() <= MAX_OBJECTS_FOR_EARLY_CHECK,
             allows_move: applying.allow_move,
             let_kro_delete: &applying.let_kro_delete,
             expected: &NONE,
-            audience: Audience::Deploy,
-            direction: Direction::Forward,
+            audience: PreflightPurpose::Deploy,
+            direction: DeployDirection::Forward,
             rendered_as: None,
             sees_record: true,
             replaceable: None,
@@ -176,7 +176,7 @@ impl<'a> Preflight<'a> {
     }
 
     /// Whether the claim belongs to the Helm release that the stack takes over.
-    pub fn is_predecessor(&self, claim: &Claim) -> bool {
+    pub fn is_predecessor(&self, claim: &ToolClaim) -> bool {
         claim.is_predecessor(&self.applier.stack, self.bundle, self.rendered_as)
     }
 
@@ -185,28 +185,28 @@ impl<'a> Preflight<'a> {
         &self,
         inventory: &mut Inventory,
         only: Option<&RangeInclusive<i32>>,
-        past: &mut Past,
-    ) -> Result<Pass<'a>, Failure> {
-        for _ in 0..MOST_PASSES {
+        past: &mut PriorInventory,
+    ) -> Result<PreflightPass<'a>, Failure> {
+        for _ in 0..MAX_PASSES {
             if let Some(pass) = self.try_pass(inventory, only, past).await? {
                 return Ok(pass);
             }
         }
-        Err(contended())
+        Err(contention_failure())
     }
 
     /// In a rollback, takes the objects that cannot be rolled back out of the pass, so that the
     /// others still are.
-    pub fn set_aside_what_stays(
+    pub fn skip_unrevertable(
         &self,
-        pass: &mut Pass<'a>,
+        pass: &mut PreflightPass<'a>,
         inventory: &Inventory,
         is_untouched: bool,
     ) {
         let ends_a_hold = inventory.values().any(|entry| entry.restart.is_some());
         let is_refused = is_untouched && !ends_a_hold && way_back::is_refused(&pass.changes);
-        if self.direction == Direction::Back && !is_refused {
-            pass.stayed = take_what_stays(&mut pass.changes);
+        if self.direction == DeployDirection::Back && !is_refused {
+            pass.stayed = extract_unrevertable(&mut pass.changes);
         }
     }
 
@@ -215,8 +215,8 @@ impl<'a> Preflight<'a> {
         &self,
         inventory: &mut Inventory,
         only: Option<&RangeInclusive<i32>>,
-        past: &mut Past,
-    ) -> Result<Option<Pass<'a>>, Failure> {
+        past: &mut PriorInventory,
+    ) -> Result<Option<PreflightPass<'a>>, Failure> {
         let task = self.task;
         let declared: Vec<&'a ObjectKey> = self
             .places
@@ -232,12 +232,12 @@ impl<'a> Preflight<'a> {
         task.journal.begin("checking", declared.len());
         let keys: BTreeSet<&ObjectKey> = declared.iter().copied().chain(&undeclared).collect();
         let catalog = task.cluster.catalog_for(keys.iter().map(|key| &key.kind).collect()).await?;
-        let past = std::mem::replace(past, Past::Recorded);
-        let is_guess = past == Past::None && preflight::is_likely_absent(self.bundle);
+        let past = std::mem::replace(past, PriorInventory::Recorded);
+        let is_guess = past == PriorInventory::None && preflight::is_likely_absent(self.bundle);
         let mut seen =
-            if is_guess { Survey::default() } else { survey(task, &catalog, keys).await? };
+            if is_guess { MetadataSurvey::default() } else { survey(task, &catalog, keys).await? };
         let is_unrecorded = |live: &Live| preflight::is_unrecorded(&self.applier, inventory, live);
-        if past == Past::Lost || seen.live.values().any(is_unrecorded) {
+        if past == PriorInventory::Lost || seen.live.values().any(is_unrecorded) {
             if self.sees_record {
                 task.journal.warn("the record's inventory was lost, so the stack's objects were found again by their marks");
             }
@@ -256,9 +256,11 @@ impl<'a> Preflight<'a> {
             *inventory = found;
             return Ok(None);
         }
-        let mut changes: Vec<Change> =
-            declared.into_iter().map(|key| self.first_look(key, &mut seen, inventory)).collect();
-        jobs::pass_over_expired(&mut changes, inventory, task.cluster.now());
+        let mut changes: Vec<Change> = declared
+            .into_iter()
+            .map(|key| self.initial_change(key, &mut seen, inventory))
+            .collect();
+        jobs::skip_expired(&mut changes, inventory, task.cluster.now());
         preflight::discount_terminating_contents(&mut changes, self.bundle, &self.definers);
         self.judge_all(&mut changes, &catalog, inventory).await?;
         let is_wrong_guess = is_guess && !changes.iter().all(preflight::is_proven_absent);
@@ -271,7 +273,7 @@ impl<'a> Preflight<'a> {
             .cloned()
             .collect();
         let dropped = seen.live.into_values().collect();
-        Ok(Some(Pass { changes, catalog, dropped, vanished, stayed: Vec::new() }))
+        Ok(Some(PreflightPass { changes, catalog, dropped, vanished, stayed: Vec::new() }))
     }
 
     /// Dry-runs every object that may change.
@@ -283,43 +285,51 @@ impl<'a> Preflight<'a> {
     ) -> Result<(), Failure> {
         let mut due = preflight::may_change(changes);
         while !due.is_empty() {
-            self.task.journal.count(0, due.len());
+            self.task.journal.set_progress(0, due.len());
             judge(self, catalog, inventory, changes, &due).await?;
-            due = preflight::no_longer_excused(changes, &due);
+            due = preflight::needing_recheck(changes, &due);
         }
         Ok(())
     }
 
-    fn first_look(
+    fn initial_change(
         &self,
         key: &'a ObjectKey,
-        seen: &mut Survey,
+        seen: &mut MetadataSurvey,
         inventory: &Inventory,
     ) -> Change<'a> {
-        let seen = Seen {
+        let seen = MetadataRead {
             live: seen.live.remove(key),
             doubt: seen.doubts.remove(key).map(|error| error.to_string()),
         };
         let manifest = &self.bundle.objects[key];
-        preflight::first_look(&self.applier, inventory, key, manifest, self.places[key], seen)
+        preflight::judge_by_metadata(
+            &self.applier,
+            inventory,
+            key,
+            manifest,
+            self.places[key],
+            seen,
+        )
     }
 }
 
 /// Removes the changes that a rollback cannot make, and returns each as a report item with its
 /// wave.
-pub fn take_what_stays(changes: &mut Vec<Change<'_>>) -> Vec<(i32, Item)> {
-    let left =
-        |change: Change| Some((change.place.wave, way_back::left(change.key, change.refusal()?)));
-    changes.extract_if(.., |change| way_back::stays(change)).filter_map(left).collect()
+pub fn extract_unrevertable(changes: &mut Vec<Change<'_>>) -> Vec<(i32, Item)> {
+    let left = |change: Change| {
+        Some((change.place.wave, way_back::skipped_item(change.key, change.refusal()?)))
+    };
+    changes.extract_if(.., |change| way_back::is_skipped(change)).filter_map(left).collect()
 }
 
-impl<'a> Pass<'a> {
+impl<'a> PreflightPass<'a> {
     pub fn refused(&self) -> impl Iterator<Item = &Change<'a>> {
         self.changes.iter().filter(|change| change.refusal().is_some())
     }
 
     /// Returns the objects whose pods the deploy is predicted to replace.
-    pub fn rolling(&self) -> BTreeSet<ObjectKey> {
+    pub fn workloads_to_roll(&self) -> BTreeSet<ObjectKey> {
         let rolling = self.changes.iter().filter(|change| preflight::rolls_pods(change));
         rolling.map(|change| change.key.clone()).collect()
     }

@@ -2,16 +2,16 @@
 //! locally, without the server's defaults and admission.
 
 use super::kro::KroGuard;
-use super::{Audience, Pass, Preflight};
+use super::{Preflight, PreflightPass, PreflightPurpose};
 use crate::cluster::Api;
-use crate::cluster::may;
+use crate::cluster::can_i;
 use crate::concurrently;
-use crate::task::Task;
+use crate::task::StackTask;
 use slipway_contract::failure::Failure;
 use slipway_contract::item::{Action, CauseKind};
-use slipway_policy::apply::cause::Cause;
-use slipway_policy::apply::change::{Change, Decision, Deferral, Method, Write};
-use slipway_policy::apply::edit::{Edit, Findings};
+use slipway_policy::apply::cause::RefusalCause;
+use slipway_policy::apply::change::{Change, Decision, DeferredCheck, Write, WriteMethod};
+use slipway_policy::apply::edit::{DryRunFindings, UpdateRequest};
 use slipway_policy::apply::{Ownership, diff, update};
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{ObjectKey, SECRET};
@@ -22,41 +22,43 @@ use std::collections::BTreeSet;
 use tokio::sync::OnceCell;
 
 /// A check of the caller's access, which is made at most once.
-pub struct Rights<'a> {
-    task: &'a Task,
+pub struct CallerRights<'a> {
+    task: &'a StackTask,
     are_read_only: OnceCell<bool>,
 }
 
-impl<'a> Rights<'a> {
-    pub fn new(task: &'a Task) -> Self {
+impl<'a> CallerRights<'a> {
+    pub fn new(task: &'a StackTask) -> Self {
         Self { task, are_read_only: OnceCell::new() }
     }
 
     /// Whether the caller is denied writes to the record, and so cannot be the one who deploys. For
     /// anyone else, a denied dry run is a real failure.
     pub async fn are_read_only(&self) -> bool {
-        let Task { site, stack, .. } = self.task;
+        let StackTask { site, stack, .. } = self.task;
         let home = Some(stack.record_namespace.as_str());
-        let ask = async || may(&site.cluster, "update", ("", "secrets"), home).await == Ok(false);
+        let ask = async || can_i(&site.cluster, "update", ("", "secrets"), home).await == Ok(false);
         *self.are_read_only.get_or_init(ask).await
     }
 }
 
 /// Predicts locally the changes whose dry run was denied, and returns their keys.
-pub async fn foresee_denied<'a>(
+pub async fn predict_denied_changes<'a>(
     preflight: &Preflight<'a>,
-    rights: &Rights<'_>,
-    pass: &mut Pass<'a>,
+    rights: &CallerRights<'_>,
+    pass: &mut PreflightPass<'a>,
     inventory: &Inventory,
 ) -> Result<BTreeSet<&'a ObjectKey>, Failure> {
     // A binding in the bundle may excuse a denial, but would not help a read-only user.
     let is_denied = |change: &Change| match &change.decision {
-        Decision::Unverified { why: Deferral::Excused(_), .. } => true,
+        Decision::Unverified { why: DeferredCheck::Excused(_), .. } => true,
         _ => change.refusal().is_some_and(|it| it.kind() == CauseKind::Denied),
     };
     let denied: BTreeSet<_> =
         pass.changes.iter().filter(|it| is_denied(it)).map(|it| it.key).collect();
-    if denied.is_empty() || preflight.audience != Audience::Review || !rights.are_read_only().await
+    if denied.is_empty()
+        || preflight.audience != PreflightPurpose::Review
+        || !rights.are_read_only().await
     {
         return Ok(BTreeSet::new());
     }
@@ -67,11 +69,12 @@ pub async fn foresee_denied<'a>(
     let kro = KroGuard::new(preflight, &pass.catalog, inventory);
     let changes = pass.changes.iter_mut().filter(|change| denied.contains(change.key));
     let foreseen =
-        concurrently(changes.map(|change| foresee(preflight, &pass.catalog, &kro, change))).await;
+        concurrently(changes.map(|change| predict_change(preflight, &pass.catalog, &kro, change)))
+            .await;
     foreseen.into_iter().collect::<Result<(), _>>().map(|()| denied)
 }
 
-async fn foresee(
+async fn predict_change(
     Preflight { task, applier, bundle, .. }: &Preflight<'_>,
     catalog: &Catalog,
     kro: &KroGuard<'_>,
@@ -83,28 +86,37 @@ async fn foresee(
         None => Ok(None),
     };
     change.decision = match current {
-        Err(error) if error.is_outage() => return Err(error.during(format!("read {}", change.key))),
+        Err(error) if error.is_outage() => {
+            return Err(error.into_failure(format!("read {}", change.key)));
+        }
         Ok(None) if change.doubt.is_none() => Write::plain(Action::Create, "").into(),
         Err(_) | Ok(None) => {
             Write::plain(Action::Update, "it may not be read, and may not exist").into()
         }
         Ok(Some(current)) => {
             if current.is(SECRET) {
-                task.journal.hide(Redactor::of([&current]));
+                task.journal.add_redactor(Redactor::of([&current]));
             }
-            let edit = Edit::new(applier, catalog, &manifest, &current, Findings::default());
+            let edit = UpdateRequest::new(
+                applier,
+                catalog,
+                &manifest,
+                &current,
+                DryRunFindings::default(),
+            );
             let body = edit.body();
             let live = Live::of(&current);
-            let edited = edit.handover(&body).foresee(&body, &current, None);
+            let edited = edit.handover(&body).predict_result(&body, &current, None);
             if let Some(objection) = kro.check(Some(&current), &edited).await? {
-                change.decision = Decision::Refused(Cause::KroWouldDelete(objection.message));
+                change.decision =
+                    Decision::Refused(RefusalCause::KroWouldDelete(objection.message));
                 return Ok(());
             }
             let changes = diff::summarised(diff::changes(&current, &edited), bundle.objects.len());
             if changes.is_empty() && applier.ownership(&live) == Ownership::Ours {
                 Decision::Unchanged(None)
             } else {
-                update::describe(applier, &live, changes, &[], Method::default()).into()
+                update::describe(applier, &live, changes, &[], WriteMethod::default()).into()
             }
         }
     };

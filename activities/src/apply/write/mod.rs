@@ -3,18 +3,18 @@
 mod stages;
 mod versions;
 
-pub use stages::{WaveEnding, WaveWriter};
+pub use stages::{WaveWriteOutcome, WaveWriter};
 
-use super::preflight::pass_on_warnings;
-use crate::cluster::{Api, ApplyMode, Error};
+use super::preflight::report_server_warnings;
+use crate::cluster::{Api, ApplyMode, ClusterError};
 use crate::removal::Replacement;
-use crate::task::Task;
+use crate::task::StackTask;
 use serde_json::json;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::item::Action;
-use slipway_policy::apply::cause::Cause;
-use slipway_policy::apply::change::{Change, Decision, Method};
-use slipway_policy::apply::edit::Edit;
+use slipway_policy::apply::cause::RefusalCause;
+use slipway_policy::apply::change::{Change, Decision, WriteMethod};
+use slipway_policy::apply::edit::UpdateRequest;
 use slipway_policy::apply::update::exposes_secret;
 use slipway_policy::apply::{Applier, handover};
 use slipway_policy::bundle::Bundle;
@@ -23,25 +23,25 @@ use slipway_policy::inventory::Inventory;
 use slipway_policy::live::Live;
 use slipway_policy::marks;
 use slipway_policy::object::Object;
-use slipway_policy::refusal::Contested;
-use slipway_policy::removal::Hold;
+use slipway_policy::refusal::FieldConflict;
+use slipway_policy::removal::KeepReason;
 use versions::retire_versions;
 
 /// The number of tries that send a resourceVersion. After these, an object whose status keeps
 /// changing is written with only its UID as a precondition.
-const GUARDED_TRIES: usize = 6;
-const MOST_TRIES: usize = 20;
+const TRIES_WITH_RESOURCE_VERSION: usize = 6;
+const MAX_TRIES: usize = 20;
 
 /// Creates, updates or replaces single objects, as preflight has decided.
-pub struct Writer<'a> {
-    pub task: &'a Task,
+pub struct ObjectWriter<'a> {
+    pub task: &'a StackTask,
     pub applier: &'a Applier,
     pub catalog: &'a Catalog,
     pub bundle: &'a Bundle,
     pub inventory: &'a Inventory,
 }
 
-impl Writer<'_> {
+impl ObjectWriter<'_> {
     /// Carries out one change. Returns `None`, without writing, if the object has changed since
     /// preflight.
     pub async fn write(&self, change: &Change<'_>) -> Result<Option<Live>, Failure> {
@@ -59,23 +59,23 @@ impl Writer<'_> {
             Some(live) => self.update(&api, manifest, live, &write.method).await,
         };
         match result {
-            Ok(Some(live)) => Ok(Some(self.scrub(&api, live).await)),
+            Ok(Some(live)) => Ok(Some(self.remove_last_applied(&api, live).await)),
             Ok(None) => Ok(None),
             Err(error) if error.is_stale() => Ok(None),
-            Err(Error::Refused(refusal)) => {
-                Err(Cause::of(manifest, &refusal).failed_write(change.key))
+            Err(ClusterError::Refused(refusal)) => {
+                Err(RefusalCause::of(manifest, &refusal).failed_write(change.key))
             }
-            Err(error) => Err(error.during(format!("apply {}", change.key))),
+            Err(error) => Err(error.into_failure(format!("apply {}", change.key))),
         }
     }
 
-    async fn apply(&self, api: &Api, body: &Object, force: bool) -> Result<Live, Error> {
+    async fn apply(&self, api: &Api, body: &Object, force: bool) -> Result<Live, ClusterError> {
         let reply = self
             .task
             .cluster
             .apply(api, body, &self.applier.manager, ApplyMode { force, dry_run: false })
             .await?;
-        pass_on_warnings(self.task, body, &reply.warnings);
+        report_server_warnings(self.task, body, &reply.warnings);
         reply.live(api)
     }
 
@@ -83,17 +83,17 @@ impl Writer<'_> {
         &self,
         api: &Api,
         manifest: &Object,
-        method: &Method,
-    ) -> Result<Option<Live>, Error> {
-        let mut body = method.findings.without_ignored_nulls(self.applier.creating(manifest));
+        method: &WriteMethod,
+    ) -> Result<Option<Live>, ClusterError> {
+        let mut body = method.findings.without_ignored_nulls(self.applier.create_request(manifest));
         match self.apply(api, &body, false).await {
             // When two creates race, the loser may get a conflict instead of "already exists".
             Err(error) if error.has_code(409) => Ok(None),
-            Err(Error::Refused(refusal)) if refusal.rejects_create_only() => {
+            Err(ClusterError::Refused(refusal)) if refusal.rejects_create_only() => {
                 body.remove("/metadata", "resourceVersion");
                 let created =
                     self.task.cluster.create_as(api, &body, &self.applier.manager).await?;
-                let method = Method {
+                let method = WriteMethod {
                     findings: method.findings.clone(),
                     needs_read: true,
                     retirement: None,
@@ -109,22 +109,22 @@ impl Writer<'_> {
         api: &Api,
         manifest: &Object,
         live: &Live,
-    ) -> Result<Option<Live>, Error> {
+    ) -> Result<Option<Live>, ClusterError> {
         let Self { task, bundle, inventory, .. } = *self;
         match (Replacement { task, bundle, inventory, live })
             .delete()
             .await
-            .map_err(Error::Halted)?
+            .map_err(ClusterError::Halted)?
         {
             Ok(_) => {}
             // The next pass checks the object again, and reports why it is kept.
-            Err(hold) if !matches!(hold, Hold::Refused(_)) => return Ok(None),
+            Err(hold) if !matches!(hold, KeepReason::Refused(_)) => return Ok(None),
             Err(refused) => {
                 let failure = Code::Denied.because(format!("could not replace {}", live.key));
-                return Err(Error::Halted(failure.showing([refused])));
+                return Err(ClusterError::Halted(failure.with_evidence([refused])));
             }
         }
-        self.create(api, manifest, &Method::default()).await
+        self.create(api, manifest, &WriteMethod::default()).await
     }
 
     async fn update(
@@ -132,13 +132,13 @@ impl Writer<'_> {
         api: &Api,
         manifest: &Object,
         seen: &Live,
-        method: &Method,
-    ) -> Result<Option<Live>, Error> {
+        method: &WriteMethod,
+    ) -> Result<Option<Live>, ClusterError> {
         if let Some(retirement) = &method.retirement {
             retire_versions(self.task, self.catalog, manifest, retirement).await?;
         }
         let mut findings = method.findings.clone();
-        for tries in 0..MOST_TRIES {
+        for tries in 0..MAX_TRIES {
             let result = if method.needs_read || tries > 0 {
                 let Some(current) = self.task.cluster.get_key(api, &seen.key).await? else {
                     return Ok(None);
@@ -149,20 +149,31 @@ impl Writer<'_> {
                 {
                     return Ok(None);
                 }
-                let edit =
-                    Edit::new(self.applier, self.catalog, manifest, &current, findings.clone());
-                self.edit(api, &edit, live, tries < GUARDED_TRIES).await
+                let edit = UpdateRequest::new(
+                    self.applier,
+                    self.catalog,
+                    manifest,
+                    &current,
+                    findings.clone(),
+                );
+                self.edit(api, &edit, live, tries < TRIES_WITH_RESOURCE_VERSION).await
             } else {
                 let inherited = handover::inherited_managers(self.applier, seen);
                 let may_force =
-                    |contested: &[Contested]| self.applier.may_force(contested, &inherited);
-                self.apply_over(api, self.applier.updating(manifest, seen), seen, true, may_force)
-                    .await
+                    |contested: &[FieldConflict]| self.applier.may_force(contested, &inherited);
+                self.apply_to_existing(
+                    api,
+                    self.applier.update_request(manifest, seen),
+                    seen,
+                    true,
+                    may_force,
+                )
+                .await
             };
             match result {
                 Err(error) if error.is_stale() || error.has_code(404) => {}
                 // Someone has written the object at another API version since the dry run.
-                Err(Error::Refused(refusal)) if refusal.is_about_other_version() => {
+                Err(ClusterError::Refused(refusal)) if refusal.is_about_other_version() => {
                     findings.misfits_other_version = true;
                 }
                 other => return other.map(Some),
@@ -175,10 +186,10 @@ impl Writer<'_> {
     async fn edit(
         &self,
         api: &Api,
-        edit: &Edit<'_>,
+        edit: &UpdateRequest<'_>,
         mut live: Live,
         is_early: bool,
-    ) -> Result<Live, Error> {
+    ) -> Result<Live, ClusterError> {
         let body = edit.body();
         if let Some(entries) = edit.handover(&body).entries {
             let patch = handover::patch(&live, &entries);
@@ -188,23 +199,26 @@ impl Writer<'_> {
             || !edit.is_plain(&body)
             || live.key.kind.is_definition()
             || !marks::belongs_to(&live, &self.applier.stack);
-        self.apply_over(api, body, &live, is_guarded, |contested| edit.may_force(contested)).await
+        self.apply_to_existing(api, body, &live, is_guarded, |contested| edit.may_force(contested))
+            .await
     }
 
     /// Applies to an existing object, and again with force if `may_force` accepts the conflicts.
     /// With `is_guarded`, the live resourceVersion is a precondition.
-    async fn apply_over(
+    async fn apply_to_existing(
         &self,
         api: &Api,
         bare: Object,
         live: &Live,
         is_guarded: bool,
-        may_force: impl Fn(&[Contested]) -> bool,
-    ) -> Result<Live, Error> {
+        may_force: impl Fn(&[FieldConflict]) -> bool,
+    ) -> Result<Live, ClusterError> {
         let mut guarded = bare.clone();
         guarded.set(&["metadata", "resourceVersion"], live.meta.resource_version.as_str());
         let result = self.apply(api, if is_guarded { &guarded } else { &bare }, false).await;
-        if !may_force(&result.as_ref().err().map(Error::contested).unwrap_or_default()) {
+        if !may_force(
+            &result.as_ref().err().map(ClusterError::conflicting_fields).unwrap_or_default(),
+        ) {
             return result;
         }
         // The resourceVersion ensures that only the conflicts that were seen are forced.
@@ -213,7 +227,7 @@ impl Writer<'_> {
     }
 
     /// Removes a Secret's last-applied annotation.
-    async fn scrub(&self, api: &Api, live: Live) -> Live {
+    async fn remove_last_applied(&self, api: &Api, live: Live) -> Live {
         if !exposes_secret(&live) {
             return live;
         }

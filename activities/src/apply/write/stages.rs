@@ -1,29 +1,29 @@
 //! Writes one wave, stage by stage, and dry-runs the objects that preflight could not check.
 
-use super::Writer;
-use crate::apply::preflight::{Preflight, judge, take_what_stays};
+use super::ObjectWriter;
+use crate::apply::preflight::{Preflight, extract_unrevertable, judge};
 use crate::cluster::Api;
 use crate::concurrently::concurrently;
-use crate::journal::TOLD_SINGLY;
+use crate::journal::MAX_SINGLE_EVENTS;
 use crate::memory;
 use crate::removal::until_gone;
 use crate::spans::{self, object_span};
 use crate::wait;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::Patience;
+use slipway_contract::input::WaitOptions;
 use slipway_contract::item::Item;
 use slipway_policy::apply::change::Change;
 use slipway_policy::apply::preflight::verdict;
 use slipway_policy::apply::stages::{self, Definitions};
 use slipway_policy::apply::way_back;
-use slipway_policy::bundle::Stage;
+use slipway_policy::bundle::ApplyStage;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{CRD, ObjectKey, RGD};
 use slipway_policy::inventory::{Entry, Fingerprint, Inventory};
 use slipway_policy::live::Live;
-use slipway_policy::news::News;
+use slipway_policy::news::ProgressMessage;
 use slipway_policy::period::Period;
-use slipway_policy::record::Direction;
+use slipway_policy::record::DeployDirection;
 use slipway_policy::text::counted;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -32,7 +32,7 @@ use std::time::{Duration, Instant};
 use tracing::Instrument;
 
 #[derive(PartialEq)]
-pub enum WaveEnding {
+pub enum WaveWriteOutcome {
     Complete,
     /// An object has changed owner, so preflight must run again.
     Overtaken,
@@ -40,7 +40,7 @@ pub enum WaveEnding {
 
 pub struct WaveWriter<'s, 'a> {
     pub preflight: &'s Preflight<'a>,
-    pub patience: &'s Patience,
+    pub patience: &'s WaitOptions,
     pub catalog: Arc<Catalog>,
     /// The pending changes of every wave that was checked. Each is removed when it is done.
     pub changes: Vec<Change<'a>>,
@@ -56,30 +56,30 @@ pub struct WaveWriter<'s, 'a> {
 }
 
 impl<'a> WaveWriter<'_, 'a> {
-    pub async fn run(mut self) -> Result<WaveEnding, Failure> {
+    pub async fn run(mut self) -> Result<WaveWriteOutcome, Failure> {
         let task = self.preflight.task;
         let wave = self.wave;
         self.changes.retain(|change| change.place.wave <= wave);
         let unchanged: Vec<Change> =
             self.changes.extract_if(.., |change| change.is_unchanged()).collect();
         let total = self.changes.len();
-        let stages: BTreeSet<Stage> =
+        let stages: BTreeSet<ApplyStage> =
             self.changes.iter().map(|change| change.place.stage).collect();
         for stage in stages {
             self.wait_until_deleted(stage).await?;
             self.wait_for_definitions(stage).await?;
             self.wait_for_backends(stage).await?;
             if !self.recheck(stage).await? || !self.write(stage, total).await? {
-                return Ok(WaveEnding::Overtaken);
+                return Ok(WaveWriteOutcome::Overtaken);
             }
         }
         if !self.write_remaining(total).await? {
-            return Ok(WaveEnding::Overtaken);
+            return Ok(WaveWriteOutcome::Overtaken);
         }
         for change in unchanged.iter().filter(|change| !self.written.contains(change.key)) {
             task.journal.add(change.item());
         }
-        Ok(WaveEnding::Complete)
+        Ok(WaveWriteOutcome::Complete)
     }
 
     fn definitions(&self) -> Definitions<'_, 'a> {
@@ -88,7 +88,7 @@ impl<'a> WaveWriter<'_, 'a> {
     }
 
     /// Waits for the deletion of the terminating objects that this stage will create again.
-    async fn wait_until_deleted(&mut self, stage: Stage) -> Result<(), Failure> {
+    async fn wait_until_deleted(&mut self, stage: ApplyStage) -> Result<(), Failure> {
         let task = self.preflight.task;
         let mut leaving: Vec<Live> = self
             .changes
@@ -107,18 +107,18 @@ impl<'a> WaveWriter<'_, 'a> {
             }
         }
         for live in &leaving {
-            task.journal.note(News::WaitingToRecreate(&live.key));
+            task.journal.note(ProgressMessage::WaitingToRecreate(&live.key));
             until_gone(task, &self.catalog, live).await?;
         }
         Ok(())
     }
 
-    async fn wait_for_definitions(&mut self, stage: Stage) -> Result<(), Failure> {
+    async fn wait_for_definitions(&mut self, stage: ApplyStage) -> Result<(), Failure> {
         let task = self.preflight.task;
         let needed = self.definitions().to_await(&self.changes, stage);
         if !needed.is_empty() {
             wait::for_prerequisites(task, &needed, self.patience).await?;
-            self.await_served(&needed).await?;
+            self.wait_until_served(&needed).await?;
             self.usable.extend(needed);
         }
         Ok(())
@@ -127,13 +127,13 @@ impl<'a> WaveWriter<'_, 'a> {
     /// Waits briefly for the backends of this stage's webhooks, and only warns if they are not
     /// ready. A slow or failing backend has its pods by then, and may itself be waiting for the
     /// webhook.
-    async fn wait_for_backends(&self, stage: Stage) -> Result<(), Failure> {
+    async fn wait_for_backends(&self, stage: ApplyStage) -> Result<(), Failure> {
         let backends = stages::backends_to_await(&self.changes, stage, self.preflight.bundle);
         if backends.is_empty() {
             return Ok(());
         }
         let mut task = self.preflight.task.clone();
-        task.site.timeout = Period(task.timeout.0 / 2).min(stages::BACKEND_PATIENCE);
+        task.site.timeout = Period(task.timeout.0 / 2).min(stages::WEBHOOK_BACKEND_TIMEOUT);
         match wait::for_prerequisites(&task, &backends, self.patience).await {
             Err(failure) if matches!(failure.code, Code::Timeout | Code::NotReady) => {
                 task.journal.warn("a webhook is applied although its backend is not ready");
@@ -144,7 +144,10 @@ impl<'a> WaveWriter<'_, 'a> {
     }
 
     /// Waits until discovery serves the kinds that these definitions add.
-    async fn await_served(&mut self, definitions: &BTreeSet<&'a ObjectKey>) -> Result<(), Failure> {
+    async fn wait_until_served(
+        &mut self,
+        definitions: &BTreeSet<&'a ObjectKey>,
+    ) -> Result<(), Failure> {
         let task = self.preflight.task;
         let wait = task.wait("served");
         loop {
@@ -153,7 +156,7 @@ impl<'a> WaveWriter<'_, 'a> {
                 self.definitions().first_unserved(&self.changes, definitions, &self.catalog);
             match unserved {
                 None => return Ok(()),
-                Some(change) if wait.is_over() => {
+                Some(change) if wait.has_timed_out() => {
                     return Err(Code::Timeout.because(format!(
                         "the kind of {} was not served in {} within {}",
                         change.key,
@@ -171,7 +174,7 @@ impl<'a> WaveWriter<'_, 'a> {
 
     /// Dry-runs each unverified object whose prerequisites now exist. Returns false if a new pass
     /// is needed.
-    async fn recheck(&mut self, stage: Stage) -> Result<bool, Failure> {
+    async fn recheck(&mut self, stage: ApplyStage) -> Result<bool, Failure> {
         let Preflight { task, bundle, .. } = self.preflight;
         let mut due = self.definitions().due_for_recheck(&self.changes, stage);
         let began = Instant::now();
@@ -185,9 +188,9 @@ impl<'a> WaveWriter<'_, 'a> {
                 tokio::time::sleep(Duration::from_millis(200)).await;
             }
         }
-        if self.preflight.direction == Direction::Back {
+        if self.preflight.direction == DeployDirection::Back {
             self.stayed
-                .extend(take_what_stays(&mut self.changes).into_iter().map(|(_, item)| item));
+                .extend(extract_unrevertable(&mut self.changes).into_iter().map(|(_, item)| item));
         }
         for change in self.changes.iter().filter(|change| change.refusal().is_some()) {
             task.journal.add(change.item());
@@ -197,20 +200,25 @@ impl<'a> WaveWriter<'_, 'a> {
     }
 
     /// Writes the verified objects up to this stage. Returns false if an object has changed owner.
-    async fn write(&mut self, stage: Stage, total: usize) -> Result<bool, Failure> {
+    async fn write(&mut self, stage: ApplyStage, total: usize) -> Result<bool, Failure> {
         let Preflight { task, applier, bundle, .. } = self.preflight;
         let is_due = |change: &mut Change<'a>| stages::is_due_for_write(change, stage);
         let done_before = total - self.changes.len();
         let batch: Vec<Change> = self.changes.extract_if(.., is_due).collect();
         task.journal.begin("applying", total);
         task.journal.advance(done_before);
-        let writer =
-            Writer { task, applier, catalog: &self.catalog, bundle, inventory: self.inventory };
+        let writer = ObjectWriter {
+            task,
+            applier,
+            catalog: &self.catalog,
+            bundle,
+            inventory: self.inventory,
+        };
         let has_failed = AtomicBool::new(false);
-        let is_rollback = self.preflight.direction == Direction::Back;
-        let is_tolerated = |failure: &Failure| is_rollback && way_back::leaves_object(failure.code);
+        let is_rollback = self.preflight.direction == DeployDirection::Back;
+        let is_tolerated = |failure: &Failure| is_rollback && way_back::skips_object(failure.code);
         let results = concurrently(batch.iter().map(|change| async {
-            Box::pin(write_unless(&writer, change, &has_failed, &is_tolerated)).await
+            Box::pin(write_unless_failed(&writer, change, &has_failed, &is_tolerated)).await
         }))
         .await;
         let mut outcome = Ok(true);
@@ -226,20 +234,21 @@ impl<'a> WaveWriter<'_, 'a> {
                     });
                     self.written.insert(change.key.clone());
                     task.journal.add(change.item());
-                    if batch.len() <= TOLD_SINGLY {
-                        task.journal.note(News::Changed(change.action(), change.key));
+                    if batch.len() <= MAX_SINGLE_EVENTS {
+                        task.journal.note(ProgressMessage::Changed(change.action(), change.key));
                     }
                     count += 1;
                 }
                 Ok(None) => outcome = outcome.map(|_| false),
                 Err(failure) if is_tolerated(&failure) => {
-                    self.stayed.push(way_back::left(change.key, failure.causes().join("; ")));
+                    self.stayed
+                        .push(way_back::skipped_item(change.key, failure.causes().join("; ")));
                 }
                 Err(failure) => outcome = outcome.and(Err(failure)),
             }
         }
-        if batch.len() > TOLD_SINGLY {
-            task.journal.note(News::AppliedMany(count));
+        if batch.len() > MAX_SINGLE_EVENTS {
+            task.journal.note(ProgressMessage::AppliedMany(count));
         }
         outcome
     }
@@ -251,7 +260,7 @@ impl<'a> WaveWriter<'_, 'a> {
             return Ok(());
         }
         let catalog = self.preflight.task.cluster.catalog().await?;
-        match stages::first_arrival(&self.changes, &catalog) {
+        match stages::first_newly_served(&self.changes, &catalog) {
             Some(key) => Err(Code::Unavailable.because(format!(
                 "the kind of {key} has only just been served, so the deploy must be checked again"
             ))),
@@ -266,8 +275,8 @@ impl<'a> WaveWriter<'_, 'a> {
         let wait = task.wait("admission");
         while !self.changes.is_empty() {
             let before = self.changes.len();
-            if !self.recheck(Stage::Admission).await?
-                || !self.write(Stage::Admission, total).await?
+            if !self.recheck(ApplyStage::Admission).await?
+                || !self.write(ApplyStage::Admission, total).await?
             {
                 return Ok(false);
             }
@@ -277,14 +286,14 @@ impl<'a> WaveWriter<'_, 'a> {
                 .iter()
                 .map(|change| format!("{}: {}", change.key, change.item().reason))
                 .collect();
-            if wait.is_over() && !lines.is_empty() {
+            if wait.has_timed_out() && !lines.is_empty() {
                 return Err(Code::Timeout
                     .because(format!(
                         "{} could not be applied within {}",
                         counted(lines.len(), "object"),
                         task.timeout
                     ))
-                    .showing(lines));
+                    .with_evidence(lines));
             }
             if self.changes.len() == before {
                 task.journal.waiting_for(lines);
@@ -298,8 +307,8 @@ impl<'a> WaveWriter<'_, 'a> {
 
 /// Writes one object, unless another write has failed fatally. Writes that are already in flight
 /// still finish, and are recorded.
-async fn write_unless(
-    writer: &Writer<'_>,
+async fn write_unless_failed(
+    writer: &ObjectWriter<'_>,
     change: &Change<'_>,
     has_failed: &AtomicBool,
     is_tolerated: &(impl Fn(&Failure) -> bool + Sync),

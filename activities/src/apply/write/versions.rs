@@ -1,10 +1,10 @@
 //! Prepares a CRD's objects for the removal of one of its versions.
 
-use crate::cluster::{Api, Error, Filter};
+use crate::cluster::{Api, ClusterError, Filter};
 use crate::concurrently::concurrently;
-use crate::task::Task;
+use crate::task::StackTask;
 use slipway_policy::apply::handover;
-use slipway_policy::apply::versions::Retirement;
+use slipway_policy::apply::versions::VersionRemoval;
 use slipway_policy::bundle::defined_kind;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::live::Live;
@@ -13,17 +13,20 @@ use slipway_policy::object::Object;
 /// Moves `managedFields` entries off the versions that the CRD drops. It covers every object of the
 /// kind, whoever owns it, since it is our write that would break them.
 pub async fn retire_versions(
-    task: &Task,
+    task: &StackTask,
     catalog: &Catalog,
     crd: &Object,
-    retirement: &Retirement,
-) -> Result<(), Error> {
+    retirement: &VersionRemoval,
+) -> Result<(), ClusterError> {
     let Some(api) = defined_kind(crd).and_then(|kind| Api::find(catalog, &kind)) else {
         return Ok(());
     };
     let results = match task.cluster.list_live(&api, &Filter::default()).await {
         Ok(all) => {
-            concurrently(all.into_iter().map(|it| relabel(task, &api, retirement, it))).await
+            concurrently(
+                all.into_iter().map(|it| migrate_managed_fields(task, &api, retirement, it)),
+            )
+            .await
         }
         Err(error) => vec![Err(error)],
     };
@@ -39,12 +42,12 @@ pub async fn retire_versions(
     Ok(())
 }
 
-async fn relabel(
-    task: &Task,
+async fn migrate_managed_fields(
+    task: &StackTask,
     api: &Api,
-    retirement: &Retirement,
+    retirement: &VersionRemoval,
     mut live: Live,
-) -> Result<(), Error> {
+) -> Result<(), ClusterError> {
     const TRIES: usize = 10;
     let mut result = Ok(());
     for _ in 0..TRIES {

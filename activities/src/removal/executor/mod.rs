@@ -4,8 +4,8 @@ mod real;
 mod release;
 mod simulated;
 
-pub use real::Real;
-pub use simulated::Simulated;
+pub use real::ClusterExecutor;
+pub use simulated::SimulatedExecutor;
 
 use crate::cluster::Api;
 use futures::future::BoxFuture;
@@ -14,11 +14,11 @@ use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::GroupKind;
 use slipway_policy::inventory::Inventory;
 use slipway_policy::record::Intent;
-use slipway_policy::removal::{Outcome, Step};
+use slipway_policy::removal::{RemovalStep, StepOutcome};
 
 /// Whether a step runs alone or concurrently with others, whose next steps then wait for it too.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Company {
+pub enum StepConcurrency {
     Alone,
     WithOthers,
 }
@@ -27,10 +27,10 @@ pub enum Company {
 pub trait Executor: Send + Sync {
     fn perform<'a>(
         &'a self,
-        step: &'a Step,
+        step: &'a RemovalStep,
         catalog: &'a Catalog,
-        company: Company,
-    ) -> BoxFuture<'a, Result<Outcome, Failure>>;
+        company: StepConcurrency,
+    ) -> BoxFuture<'a, Result<StepOutcome, Failure>>;
 
     /// Records the intents of some steps, before those steps are performed.
     fn announce(&self, intents: Vec<Intent>) -> BoxFuture<'_, Result<(), Failure>>;

@@ -1,55 +1,57 @@
 //! Carries out a removal's steps in the cluster.
 
 use super::release::release_finalizers;
-use super::{Company, Executor, api};
-use crate::cluster::{Deletion, Error};
+use super::{Executor, StepConcurrency, api};
+use crate::cluster::{ClusterError, DeleteResponse};
 use crate::concurrently::locked;
 use crate::explain::with_their_blockers;
-use crate::journal::Wait as Clock;
-use crate::removal::waiting::{Sentinel, still_there};
+use crate::journal::WaitClock as Clock;
+use crate::removal::waiting::{DeletionWatcher, still_there};
 use crate::session::Session;
 use crate::spans::object_span;
-use crate::task::Task;
+use crate::task::StackTask;
 use futures::future::{BoxFuture, FutureExt};
 use serde_json::json;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::Release;
-use slipway_policy::apply::handover::departure;
+use slipway_contract::input::FinalizerRelease;
+use slipway_policy::apply::handover::unmark_patch;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::inventory::Inventory;
 use slipway_policy::live::Live;
-use slipway_policy::news::{News, awaited};
+use slipway_policy::news::{ProgressMessage, describe_pending_delete};
 use slipway_policy::period::Period;
 use slipway_policy::record::Intent;
-use slipway_policy::removal::{Approved, LastStep, Outcome, Proof, Step, Wait, WaitLimit};
-use slipway_policy::text::some_of;
+use slipway_policy::removal::{
+    AccessRemoval, Approved, Proof, RemovalStep, RemovalWait, StepOutcome, WaitLimit,
+};
+use slipway_policy::text::short_list;
 use slipway_policy::{kro, marks};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use tracing::Instrument;
 
-const SHORT_PATIENCE: Duration = Duration::from_secs(30);
+const SHORT_WAIT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often a wait returns to the planner, so that what it holds up is judged again. The interval
 /// grows as the wait goes on.
-const SLICE: Duration = Duration::from_secs(3);
-const LONGEST_SLICE: Duration = Duration::from_secs(15);
+const MIN_REPLAN_INTERVAL: Duration = Duration::from_secs(3);
+const MAX_REPLAN_INTERVAL: Duration = Duration::from_secs(15);
 /// A wait that lasts this long is worth an event.
-const NOTABLE: Duration = Duration::from_secs(2);
-const KRO_FINALIZER_PATIENCE: Duration = Duration::from_secs(10);
+const REPORT_WAIT_AFTER: Duration = Duration::from_secs(2);
+const KRO_FINALIZER_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long after a delete kro may still create an instance again.
 const RECREATION_WINDOW: Duration = Duration::from_secs(2);
-const MOST_RENEWALS: usize = 10;
+const MAX_CONFLICT_RETRIES: usize = 10;
 /// A deletionTimestamp has whole seconds, so this operation's own delete can seem older than the
 /// operation by this much.
 const TIMESTAMP_PRECISION: Period = Period::seconds(1);
 
-pub struct Real<'a> {
-    task: &'a Task,
+pub struct ClusterExecutor<'a> {
+    task: &'a StackTask,
     /// The session, and the inventory as last saved. `None` if the caller keeps the record itself.
     record: Option<(&'a Session, Inventory)>,
-    releases: &'a [Release],
+    releases: &'a [FinalizerRelease],
     /// The UIDs that a confirmed preview listed.
     approved: Option<BTreeSet<String>>,
     /// The clock of each wait, by the object that it holds up. `None` is the wait for our own
@@ -57,36 +59,36 @@ pub struct Real<'a> {
     clocks: Mutex<BTreeMap<Option<ObjectKey>, Arc<Clock>>>,
 }
 
-impl<'a> Real<'a> {
-    pub fn new(session: &'a Session, saved: &Inventory, releases: &'a [Release]) -> Self {
+impl<'a> ClusterExecutor<'a> {
+    pub fn new(session: &'a Session, saved: &Inventory, releases: &'a [FinalizerRelease]) -> Self {
         Self { record: Some((session, saved.clone())), releases, ..Self::unrecorded(&session.task) }
     }
 
-    pub fn bound_to(self, approved: &Approved) -> Self {
+    pub fn limited_to(self, approved: &Approved) -> Self {
         let Approved::Only(uids) = approved else { return self };
         Self { approved: Some(uids.clone()), ..self }
     }
 
-    pub fn unrecorded(task: &'a Task) -> Self {
+    pub fn unrecorded(task: &'a StackTask) -> Self {
         Self { task, record: None, releases: &[], approved: None, clocks: Mutex::default() }
     }
 }
 
-impl Executor for Real<'_> {
+impl Executor for ClusterExecutor<'_> {
     fn perform<'a>(
         &'a self,
-        step: &'a Step,
+        step: &'a RemovalStep,
         catalog: &'a Catalog,
-        company: Company,
-    ) -> BoxFuture<'a, Result<Outcome, Failure>> {
+        company: StepConcurrency,
+    ) -> BoxFuture<'a, Result<StepOutcome, Failure>> {
         match step {
-            Step::Delete(proof, _) => {
+            RemovalStep::Delete(proof, _) => {
                 let span = object_span(self.task, "delete", &proof.object().key);
                 self.delete(proof, catalog).instrument(span).boxed()
             }
-            Step::LetGo(held) => self.remove_marks(held.live.as_ref(), catalog).boxed(),
-            Step::Wait(wait) => self.wait(wait, catalog, company).boxed(),
-            Step::ReleaseFinalizers(objects) => {
+            RemovalStep::LetGo(held) => self.remove_marks(held.live.as_ref(), catalog).boxed(),
+            RemovalStep::Wait(wait) => self.wait(wait, catalog, company).boxed(),
+            RemovalStep::ReleaseFinalizers(objects) => {
                 let freed = release_finalizers(
                     self.task,
                     catalog,
@@ -94,21 +96,21 @@ impl Executor for Real<'_> {
                     objects,
                     self.approved.as_ref(),
                 );
-                freed.map(|freed| freed.map(Outcome::Released)).boxed()
+                freed.map(|freed| freed.map(StepOutcome::Released)).boxed()
             }
-            Step::AwaitKroFinalizer(instance) => {
+            RemovalStep::AwaitKroFinalizer(instance) => {
                 self.await_kro_finalizer(instance, catalog).boxed()
             }
-            Step::AwaitRecreation(_) => {
-                tokio::time::sleep(RECREATION_WINDOW).map(|()| Ok(Outcome::Changed)).boxed()
+            RemovalStep::AwaitRecreation(_) => {
+                tokio::time::sleep(RECREATION_WINDOW).map(|()| Ok(StepOutcome::Changed)).boxed()
             }
-            Step::GiveUpAccess(last) => self.give_up_access(last, catalog).boxed(),
-            Step::Record(_)
-            | Step::Forget(..)
-            | Step::Tell(_)
-            | Step::Retain(_)
-            | Step::Block(_)
-            | Step::Follow(_) => std::future::ready(Ok(Outcome::Done)).boxed(),
+            RemovalStep::GiveUpAccess(last) => self.give_up_access(last, catalog).boxed(),
+            RemovalStep::Record(_)
+            | RemovalStep::Forget(..)
+            | RemovalStep::Tell(_)
+            | RemovalStep::Retain(_)
+            | RemovalStep::Block(_)
+            | RemovalStep::Follow(_) => std::future::ready(Ok(StepOutcome::Done)).boxed(),
         }
     }
 
@@ -138,62 +140,62 @@ impl Executor for Real<'_> {
 }
 
 /// Turns a failed write to one object into an outcome, or fails with "could not {what}".
-fn outcome_of(error: Error, what: String) -> Result<Outcome, Failure> {
+fn outcome_of(error: ClusterError, what: String) -> Result<StepOutcome, Failure> {
     match error {
-        _ if error.has_code(409) || error.has_code(404) => Ok(Outcome::Changed),
-        Error::Refused(refusal) if !refusal.is_transient() || refusal.is_webhook_down() => {
-            Ok(Outcome::Refused(refusal.message))
+        _ if error.has_code(409) || error.has_code(404) => Ok(StepOutcome::Changed),
+        ClusterError::Refused(refusal) if !refusal.is_transient() || refusal.is_webhook_down() => {
+            Ok(StepOutcome::Refused(refusal.message))
         }
-        error => Err(error.during(what)),
+        error => Err(error.into_failure(what)),
     }
 }
 
-impl Real<'_> {
-    async fn delete(&self, proof: &Proof, catalog: &Catalog) -> Result<Outcome, Failure> {
+impl ClusterExecutor<'_> {
+    async fn delete(&self, proof: &Proof, catalog: &Catalog) -> Result<StepOutcome, Failure> {
         let cluster = &self.task.cluster;
         let key = &proof.object().key;
         let api = api(catalog, &key.kind)?;
         let mut renewed = None;
-        for _ in 0..MOST_RENEWALS {
+        for _ in 0..MAX_CONFLICT_RETRIES {
             match cluster.delete(&api, renewed.as_ref().unwrap_or(proof)).await {
                 // For custom resources and definitions, only a 404 proves that they are gone.
-                Ok(Deletion::Gone) if key.kind.is_built_in() && !key.kind.is_definition() => {
-                    return Ok(Outcome::Gone);
+                Ok(DeleteResponse::Gone) if key.kind.is_built_in() && !key.kind.is_definition() => {
+                    return Ok(StepOutcome::Gone);
                 }
-                Ok(_) => return Ok(Outcome::Done),
+                Ok(_) => return Ok(StepOutcome::Done),
                 Err(error) if error.has_code(409) => {}
                 Err(error) => return outcome_of(error, format!("delete {key}")),
             }
             let now = cluster.get_live(&api, key).await;
-            let now = now.map_err(|error| error.during(format!("read {key}")))?;
+            let now = now.map_err(|error| error.into_failure(format!("read {key}")))?;
             renewed = now.and_then(|now| proof.renewed(&now));
             if renewed.is_none() {
                 break;
             }
         }
-        Ok(Outcome::Changed)
+        Ok(StepOutcome::Changed)
     }
 
     async fn remove_marks(
         &self,
         live: Option<&Live>,
         catalog: &Catalog,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<StepOutcome, Failure> {
         let stack = &self.task.stack;
         let is_marked = |live: &&Live| {
             marks::belongs_to(live, stack) || marks::labelled_stack(live).as_ref() == Some(stack)
         };
-        let Some(live) = live.filter(is_marked) else { return Ok(Outcome::Done) };
+        let Some(live) = live.filter(is_marked) else { return Ok(StepOutcome::Done) };
         let api = api(catalog, &live.key.kind)?;
-        let leaving = departure(stack, live);
+        let leaving = unmark_patch(stack, live);
         match self.task.cluster.merge(&api, &live.key, &leaving.patch, &leaving.manager).await {
-            Ok(_) => Ok(Outcome::Done),
-            Err(Error::Refused(refusal)) if refusal.is_denial() => {
+            Ok(_) => Ok(StepOutcome::Done),
+            Err(ClusterError::Refused(refusal)) if refusal.is_denial() => {
                 self.task.journal.warn(format!(
                     "{} keeps the stack's marks, until a teardown may remove them: {refusal}",
                     live.key
                 ));
-                Ok(Outcome::Done)
+                Ok(StepOutcome::Done)
             }
             Err(error) => outcome_of(error, format!("let go of {}", live.key)),
         }
@@ -201,40 +203,40 @@ impl Real<'_> {
 
     async fn wait(
         &self,
-        wait: &Wait,
+        wait: &RemovalWait,
         catalog: &Catalog,
-        company: Company,
-    ) -> Result<Outcome, Failure> {
+        company: StepConcurrency,
+    ) -> Result<StepOutcome, Failure> {
         let task = self.task;
         let subject = wait.subjects.first().map(|live| live.key.clone());
         let name = match (&subject, wait.objects.first()) {
             (Some(subject), _) => format!("clear {subject}"),
-            (None, first) => format!("gone {}", some_of(first.map(|live| &live.key.kind))),
+            (None, first) => format!("gone {}", short_list(first.map(|live| &live.key.kind))),
         };
         let start = || Arc::new(task.wait(name));
         let clock = locked(&self.clocks).entry(subject.clone()).or_insert_with(start).clone();
         let began = Instant::now();
         let mut objects = wait.objects.clone();
         let mut stuck = Vec::new();
-        let mut is_told = clock.elapsed() > SLICE;
+        let mut is_told = clock.elapsed() > MIN_REPLAN_INTERVAL;
         let mut last_release = None::<Instant>;
-        let slice = (clock.elapsed() / 2).clamp(SLICE, LONGEST_SLICE);
-        let mut sentinel = Sentinel::new(task, catalog);
+        let slice = (clock.elapsed() / 2).clamp(MIN_REPLAN_INTERVAL, MAX_REPLAN_INTERVAL);
+        let mut sentinel = DeletionWatcher::new(task, catalog);
         let mut has_news = true;
         loop {
-            let is_over = clock.is_over()
+            let is_over = clock.has_timed_out()
                 || self.is_known_to_be_stuck(&objects, clock.elapsed())
-                || (wait.patience == WaitLimit::Short && clock.elapsed() > SHORT_PATIENCE);
+                || (wait.patience == WaitLimit::Short && clock.elapsed() > SHORT_WAIT_TIMEOUT);
             if has_news || is_over {
                 objects = still_there(task, catalog, &objects).await?;
             }
             if objects.is_empty() {
                 break;
             }
-            if clock.elapsed() > NOTABLE && !std::mem::replace(&mut is_told, true) {
-                task.journal.note(News::WaitingForDeletes(&objects));
+            if clock.elapsed() > REPORT_WAIT_AFTER && !std::mem::replace(&mut is_told, true) {
+                task.journal.note(ProgressMessage::WaitingForDeletes(&objects));
             }
-            task.journal.waiting_for(objects.iter().map(awaited));
+            task.journal.waiting_for(objects.iter().map(describe_pending_delete));
             let mut has_freed = false;
             if !self.releases.is_empty() && last_release.is_none_or(|at| at.elapsed().as_secs() > 0)
             {
@@ -256,19 +258,19 @@ impl Real<'_> {
                 stuck = with_their_blockers(task, catalog, &objects).await;
                 break;
             }
-            let holds_nothing_up = company == Company::Alone && subject.is_none();
+            let holds_nothing_up = company == StepConcurrency::Alone && subject.is_none();
             if began.elapsed() > slice && !(holds_nothing_up && objects.len() == wait.objects.len())
             {
                 break;
             }
-            has_news = sentinel.has_news(&objects, &clock).await || has_freed;
+            has_news = sentinel.should_reread(&objects, &clock).await || has_freed;
         }
         if !stuck.is_empty() || (objects.is_empty() && subject.is_none()) {
             locked(&self.clocks).remove(&subject);
         }
         let left: BTreeSet<&str> = objects.iter().map(Live::uid).collect();
         let gone = wait.objects.iter().map(Live::uid).filter(|uid| !left.contains(uid));
-        Ok(Outcome::Waited { gone: gone.map(str::to_owned).collect(), stuck })
+        Ok(StepOutcome::Waited { gone: gone.map(str::to_owned).collect(), stuck })
     }
 
     /// Whether to stop waiting early. Objects that an earlier teardown timed out on get only 30 s,
@@ -284,8 +286,11 @@ impl Real<'_> {
                 && live.awaits_operator()
                 && age(live) > Some(TIMESTAMP_PRECISION)
         };
-        let patience =
-            if objects.iter().any(is_passed_over) { NOTABLE + SLICE } else { SHORT_PATIENCE };
+        let patience = if objects.iter().any(is_passed_over) {
+            REPORT_WAIT_AFTER + MIN_REPLAN_INTERVAL
+        } else {
+            SHORT_WAIT_TIMEOUT
+        };
         waited > patience
             && objects.iter().all(|it| is_passed_over(it) || age(it) > Some(self.task.timeout))
     }
@@ -294,24 +299,28 @@ impl Real<'_> {
         &self,
         instance: &Live,
         catalog: &Catalog,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<StepOutcome, Failure> {
         let task = self.task;
         let key = &instance.key;
         let began = Instant::now();
-        task.journal.note(News::WaitingForKroFinalizer(key));
-        while began.elapsed() < KRO_FINALIZER_PATIENCE.min(task.timeout.0) {
+        task.journal.note(ProgressMessage::WaitingForKroFinalizer(key));
+        while began.elapsed() < KRO_FINALIZER_TIMEOUT.min(task.timeout.0) {
             tokio::time::sleep(Duration::from_millis(100)).await;
             let now = still_there(task, catalog, std::slice::from_ref(instance)).await?;
             if now.iter().all(|live| kro::has_finalizer(live) || live.is_terminating()) {
                 break;
             }
         }
-        Ok(Outcome::Changed)
+        Ok(StepOutcome::Changed)
     }
 
     /// Deletes the teardown's own access. Dependent objects are first given an owner, so that the
     /// garbage collector deletes them once the rights are gone.
-    async fn give_up_access(&self, last: &LastStep, catalog: &Catalog) -> Result<Outcome, Failure> {
+    async fn give_up_access(
+        &self,
+        last: &AccessRemoval,
+        catalog: &Catalog,
+    ) -> Result<StepOutcome, Failure> {
         let task = self.task;
         let cluster = &self.task.cluster;
         let changed = |key: &ObjectKey| {
@@ -321,7 +330,7 @@ impl Real<'_> {
             let key = &proof.object().key;
             match cluster.dry_run_delete(&api(catalog, &key.kind)?, proof).await {
                 Err(error) if !error.has_code(409) => {
-                    return Err(error.during(format!("delete {key}")));
+                    return Err(error.into_failure(format!("delete {key}")));
                 }
                 _ => {}
             }
@@ -342,7 +351,9 @@ impl Real<'_> {
             match cluster.merge(&api, &live.key, &patch, &task.stack.manager()).await {
                 Ok(_) => {}
                 Err(error) if error.is_stale() => return Err(changed(&live.key)),
-                Err(error) => return Err(error.during(format!("set the owner of {}", live.key))),
+                Err(error) => {
+                    return Err(error.into_failure(format!("set the owner of {}", live.key)));
+                }
             }
         }
         if let Some((session, _)) = &self.record {
@@ -351,10 +362,10 @@ impl Real<'_> {
         for (deleted, proof) in last.anchors.iter().enumerate() {
             let key = &proof.object().key;
             let failure = match self.delete(proof, catalog).await? {
-                Outcome::Refused(words) => {
-                    Code::Denied.because(format!("could not delete {key}")).showing([words])
+                StepOutcome::Refused(words) => {
+                    Code::Denied.because(format!("could not delete {key}")).with_evidence([words])
                 }
-                Outcome::Changed => {
+                StepOutcome::Changed => {
                     Code::Blocked.because(format!("{key} changed as it was about to be deleted"))
                 }
                 _ => continue,
@@ -365,6 +376,6 @@ impl Real<'_> {
             // The dry run passed, so an earlier delete in this loop has removed our rights.
             task.journal.warn(format!("{key} may remain: {failure}"));
         }
-        Ok(Outcome::Done)
+        Ok(StepOutcome::Done)
     }
 }

@@ -1,38 +1,38 @@
 //! `--release-finalizer`: the only way in which a finalizer is ever taken off.
 
 use super::api;
-use crate::cluster::{Api, Error, Request};
-use crate::task::Task;
+use crate::cluster::{Api, ApiRequest, ClusterError};
+use crate::task::StackTask;
 use serde_json::json;
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::input::Release;
+use slipway_contract::input::FinalizerRelease;
 use slipway_contract::item::Action;
 use slipway_contract::remedy::Escape;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{INGRESS, NAMESPACE, PERSISTENT_VOLUME, SERVICE};
 use slipway_policy::left_behind::LeftBehind;
 use slipway_policy::live::Live;
-use slipway_policy::object::{Fields, Object};
-use slipway_policy::text::some_of;
+use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::text::short_list;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// An object as it will be once the finalizers in `by` are removed.
-struct Released<'r> {
+struct FinalizerRemoval<'r> {
     live: Live,
-    by: Vec<&'r Release>,
+    by: Vec<&'r FinalizerRelease>,
     /// The full object, for a kind whose metadata does not tell all.
     body: Option<Object>,
 }
 
 /// Finds the `blockers` that `releases` name. After a confirmed preview, a pattern matches only the
 /// `approved` UIDs.
-async fn named<'r>(
-    task: &Task,
+async fn matching_blockers<'r>(
+    task: &StackTask,
     catalog: &Catalog,
-    releases: &'r [Release],
+    releases: &'r [FinalizerRelease],
     blockers: &[Live],
     approved: Option<&BTreeSet<String>>,
-) -> Result<Vec<Released<'r>>, Failure> {
+) -> Result<Vec<FinalizerRemoval<'r>>, Failure> {
     let mut named = BTreeMap::new();
     for release in releases {
         let one = if release.object.is_pattern() {
@@ -44,7 +44,8 @@ async fn named<'r>(
             one.map_err(|fault| Code::Blocked.because(format!("--release-finalizer {fault}")))?;
         let is_meant = |live: &&Live| {
             if release.object.is_pattern() {
-                release.object.fits(&live.key) && approved.is_none_or(|it| it.contains(live.uid()))
+                release.object.matches_pattern(&live.key)
+                    && approved.is_none_or(|it| it.contains(live.uid()))
             } else {
                 Some(&live.key) == one
             }
@@ -58,7 +59,7 @@ async fn named<'r>(
             if !in_metadata && !body.as_ref().is_some_and(|it| is_in_spec(it, release)) {
                 continue;
             }
-            let released = named.entry(&live.key).or_insert_with(|| Released {
+            let released = named.entry(&live.key).or_insert_with(|| FinalizerRemoval {
                 live: live.clone(),
                 by: Vec::new(),
                 body,
@@ -72,48 +73,52 @@ async fn named<'r>(
 
 /// Reads the full object where its metadata is not enough: a Namespace has finalizers in its spec,
 /// and the other kinds stand for something outside the cluster.
-async fn body_of(task: &Task, catalog: &Catalog, live: &Live) -> Result<Option<Object>, Failure> {
+async fn body_of(
+    task: &StackTask,
+    catalog: &Catalog,
+    live: &Live,
+) -> Result<Option<Object>, Failure> {
     let key = &live.key;
     let kinds = [NAMESPACE, PERSISTENT_VOLUME, SERVICE, INGRESS];
     if !kinds.into_iter().any(|kind| key.is(kind)) {
         return Ok(None);
     }
     let read = task.cluster.get_key(&api(catalog, &key.kind)?, key).await;
-    let body = read.map_err(|error| error.during(format!("read {key}")))?;
+    let body = read.map_err(|error| error.into_failure(format!("read {key}")))?;
     Ok(body.filter(|body| body.uid() == live.uid()))
 }
 
-fn is_in_spec(object: &Object, release: &Release) -> bool {
+fn is_in_spec(object: &Object, release: &FinalizerRelease) -> bool {
     object.is(NAMESPACE)
         && object.items("/spec/finalizers").iter().any(|it| *it == release.finalizer)
 }
 
 /// Reports the released finalizers, and returns the UIDs of the objects that no operator's
 /// finalizer holds any more.
-fn report(task: &Task, released: Vec<Released>) -> BTreeSet<String> {
-    for Released { live, by, body } in &released {
-        let names = some_of(by.iter().map(|release| &release.finalizer));
+fn report(task: &StackTask, released: Vec<FinalizerRemoval>) -> BTreeSet<String> {
+    for FinalizerRemoval { live, by, body } in &released {
+        let names = short_list(by.iter().map(|release| &release.finalizer));
         let why = format!("its finalizer {names} was released, so nothing cleans up after it");
-        let left = body.as_ref().map(|body| LeftBehind::behind(body, why));
+        let left = body.as_ref().map(|body| LeftBehind::external_resource(body, why));
         if let Some(left) = left.filter(|it| it.handle.is_some() || it.address.is_some()) {
             task.journal.report(|report| report.leave_behind(left));
         }
         for release in by {
             let effect = format!("released {} on {}", release.finalizer, live.key);
-            task.journal.escaped(&Escape::ReleaseFinalizer((*release).clone()), effect);
+            task.journal.record_escape(&Escape::ReleaseFinalizer((*release).clone()), effect);
         }
     }
     let freed = released.into_iter().filter(|released| !released.live.awaits_operator());
     freed.map(|released| released.live.meta.uid).collect()
 }
 
-pub async fn foresee_releases(
-    task: &Task,
+pub async fn preview_releases(
+    task: &StackTask,
     catalog: &Catalog,
-    releases: &[Release],
+    releases: &[FinalizerRelease],
     blockers: &[Live],
 ) -> Result<BTreeSet<String>, Failure> {
-    let released = named(task, catalog, releases, blockers, None).await?;
+    let released = matching_blockers(task, catalog, releases, blockers, None).await?;
     let items = released.iter().map(|it| Action::Update.on_live(&it.live));
     task.journal.report(|report| report.released.extend(items));
     Ok(report(task, released))
@@ -121,28 +126,34 @@ pub async fn foresee_releases(
 
 /// Releases the finalizers that the user named, on those of `blockers` that have them.
 pub async fn release_finalizers(
-    task: &Task,
+    task: &StackTask,
     catalog: &Catalog,
-    releases: &[Release],
+    releases: &[FinalizerRelease],
     blockers: &[Live],
     approved: Option<&BTreeSet<String>>,
 ) -> Result<BTreeSet<String>, Failure> {
     let mut done = Vec::new();
-    for released in named(task, catalog, releases, blockers, approved).await? {
+    for released in matching_blockers(task, catalog, releases, blockers, approved).await? {
         match write(task, &api(catalog, &released.live.key.kind)?, &released).await {
             Ok(()) => done.push(released),
             Err(error) if error.has_code(409) || error.has_code(404) => {}
             Err(error) => {
-                return Err(error.during(format!("release a finalizer of {}", released.live.key)));
+                return Err(
+                    error.into_failure(format!("release a finalizer of {}", released.live.key))
+                );
             }
         }
     }
     Ok(report(task, done))
 }
 
-async fn write(task: &Task, api: &Api, released: &Released<'_>) -> Result<(), Error> {
-    let Released { live, by, body } = released;
-    let (in_spec, in_metadata): (Vec<&Release>, Vec<_>) =
+async fn write(
+    task: &StackTask,
+    api: &Api,
+    released: &FinalizerRemoval<'_>,
+) -> Result<(), ClusterError> {
+    let FinalizerRemoval { live, by, body } = released;
+    let (in_spec, in_metadata): (Vec<&FinalizerRelease>, Vec<_>) =
         by.iter().partition(|release| body.as_ref().is_some_and(|it| is_in_spec(it, release)));
     if !in_metadata.is_empty() {
         let patch = json!({"metadata": {
@@ -163,5 +174,5 @@ async fn write(task: &Task, api: &Api, released: &Released<'_>) -> Result<(), Er
     rest.retain(|name| in_spec.iter().all(|release| *name != release.finalizer));
     namespace.set(&["spec", "finalizers"], rest);
     let path = format!("{}/finalize", api.path(None, &live.key.name));
-    task.cluster.send(Request::put(path, &namespace.0)).await.map(drop)
+    task.cluster.send(ApiRequest::put(path, &namespace.0)).await.map(drop)
 }

@@ -1,31 +1,31 @@
 //! Predicts how each step of a removal would end, and writes nothing.
 
-use super::release::foresee_releases;
-use super::{Company, Executor, api};
+use super::release::preview_releases;
+use super::{Executor, StepConcurrency, api};
 use crate::cluster::{Api, Filter};
 use crate::concurrently::locked;
 use crate::explain::with_their_blockers;
-use crate::task::Task;
+use crate::task::StackTask;
 use futures::future::{BoxFuture, FutureExt, try_join_all};
 use slipway_contract::failure::Failure;
-use slipway_contract::input::Release;
-use slipway_policy::apply::admission::{ADMISSION_KINDS, judges_deletes};
+use slipway_contract::input::FinalizerRelease;
+use slipway_policy::apply::admission::{ADMISSION_KINDS, intercepts_deletes};
 use slipway_policy::bundle::is_admission_config;
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::GroupKind;
 use slipway_policy::inventory::Inventory;
 use slipway_policy::live::Live;
-use slipway_policy::object::{Fields, Object};
+use slipway_policy::object::{JsonFields, Object};
 use slipway_policy::record::Intent;
 use slipway_policy::refusal::Refusal;
-use slipway_policy::removal::{Basis, Outcome, Proof, Step, Wait};
+use slipway_policy::removal::{Proof, ProofBasis, RemovalStep, RemovalWait, StepOutcome};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use tokio::sync::OnceCell;
 
 /// The result of one dry-run delete, which stands for its whole kind in its namespace.
 #[derive(Clone)]
-enum Sample {
+enum DryRunSample {
     /// The dry run passed, for the object with this UID.
     Passed(String),
     /// RBAC forbade the delete, with this message.
@@ -34,13 +34,13 @@ enum Sample {
     Intercepted,
 }
 
-type Denial = Arc<OnceCell<Sample>>;
+type SharedDryRunSample = Arc<OnceCell<DryRunSample>>;
 
-pub struct Simulated<'a> {
-    task: &'a Task,
-    releases: &'a [Release],
+pub struct SimulatedExecutor<'a> {
+    task: &'a StackTask,
+    releases: &'a [FinalizerRelease],
     pub has_dry_runs: bool,
-    denials: Mutex<BTreeMap<(GroupKind, Option<String>), Denial>>,
+    denials: Mutex<BTreeMap<(GroupKind, Option<String>), SharedDryRunSample>>,
     /// The UIDs of the objects that have already been reported as stuck.
     hanging: Mutex<BTreeSet<String>>,
     /// The webhooks that would be gone by now.
@@ -51,8 +51,8 @@ pub struct Simulated<'a> {
     admission: OnceCell<Option<Vec<Object>>>,
 }
 
-impl<'a> Simulated<'a> {
-    pub fn new(task: &'a Task, releases: &'a [Release]) -> Self {
+impl<'a> SimulatedExecutor<'a> {
+    pub fn new(task: &'a StackTask, releases: &'a [FinalizerRelease]) -> Self {
         Self {
             task,
             releases,
@@ -66,7 +66,7 @@ impl<'a> Simulated<'a> {
     }
 
     /// Whether admission may deny the delete of one object of this kind, and allow another's.
-    async fn is_judged_singly(&self, kind: &GroupKind, catalog: &Catalog) -> bool {
+    async fn has_per_object_admission(&self, kind: &GroupKind, catalog: &Catalog) -> bool {
         let read = async || {
             let apis =
                 ADMISSION_KINDS.iter().filter_map(|kind| Api::find(catalog, &(*kind).into()));
@@ -77,14 +77,14 @@ impl<'a> Simulated<'a> {
         };
         let resource = catalog.resources().find(|resource| resource.kind == *kind);
         match self.admission.get_or_init(read).await.as_ref().zip(resource) {
-            Some((all, resource)) => all.iter().any(|it| judges_deletes(it, resource)),
+            Some((all, resource)) => all.iter().any(|it| intercepts_deletes(it, resource)),
             None => true,
         }
     }
 
     /// Simulates a delete. One dry run for each kind and namespace shows whether RBAC allows it.
     /// Where admission has a say, each object gets its own dry run.
-    async fn delete(&self, proof: &Proof, catalog: &Catalog) -> Result<Outcome, Failure> {
+    async fn delete(&self, proof: &Proof, catalog: &Catalog) -> Result<StepOutcome, Failure> {
         let live = proof.object();
         let key = &proof.object().key;
         let api = api(catalog, &key.kind)?;
@@ -97,17 +97,21 @@ impl<'a> Simulated<'a> {
             error.refusal().cloned()
         };
         let sample = async || match refusal().await {
-            Some(refusal) if refusal.forbids_deletes() => Sample::Forbidden(refusal.message),
-            Some(refusal) if refusal.is_by_admission() => Sample::Intercepted,
-            _ => Sample::Passed(live.uid().to_owned()),
+            Some(refusal) if refusal.forbids_deletes() => DryRunSample::Forbidden(refusal.message),
+            Some(refusal) if refusal.is_by_admission() => DryRunSample::Intercepted,
+            _ => DryRunSample::Passed(live.uid().to_owned()),
         };
         // A descendant is for kro or the garbage collector to delete, with rights of their own.
-        if self.has_dry_runs && proof.basis() != Basis::Descendant {
+        if self.has_dry_runs && proof.basis() != ProofBasis::Descendant {
             let words = match denial.get_or_init(sample).await {
-                Sample::Passed(uid) if uid == live.uid() => None,
-                Sample::Passed(_) if !self.is_judged_singly(&key.kind, catalog).await => None,
-                Sample::Forbidden(words) => Some(words.clone()),
-                Sample::Passed(_) | Sample::Intercepted => {
+                DryRunSample::Passed(uid) if uid == live.uid() => None,
+                DryRunSample::Passed(_)
+                    if !self.has_per_object_admission(&key.kind, catalog).await =>
+                {
+                    None
+                }
+                DryRunSample::Forbidden(words) => Some(words.clone()),
+                DryRunSample::Passed(_) | DryRunSample::Intercepted => {
                     refusal().await.filter(Refusal::is_by_admission).map(|it| it.message)
                 }
             };
@@ -120,7 +124,7 @@ impl<'a> Simulated<'a> {
                         .any(|it| words.contains(&format!("'{it}'")))
             };
             if let Some(words) = words.filter(|words| !is_outdated(words)) {
-                return Ok(Outcome::Refused(words));
+                return Ok(StepOutcome::Refused(words));
             }
         }
         if key.kind.kind.starts_with("ValidatingAdmissionPolicy") {
@@ -131,17 +135,17 @@ impl<'a> Simulated<'a> {
         {
             locked(&self.deleted_webhooks).extend(configuration.items("/webhooks").iter().cloned());
         }
-        foresee_releases(self.task, catalog, self.releases, std::slice::from_ref(live)).await?;
-        Ok(Outcome::Gone)
+        preview_releases(self.task, catalog, self.releases, std::slice::from_ref(live)).await?;
+        Ok(StepOutcome::Gone)
     }
 
     /// Simulates a wait. An object that is terminating on an operator's finalizer is reported as
     /// stuck, and then treated as gone.
-    async fn wait(&self, wait: &Wait, catalog: &Catalog) -> Result<Outcome, Failure> {
+    async fn wait(&self, wait: &RemovalWait, catalog: &Catalog) -> Result<StepOutcome, Failure> {
         let mut stuck: Vec<Live> =
             wait.objects.iter().filter(|it| it.is_terminating()).cloned().collect();
         stuck = with_their_blockers(self.task, catalog, &stuck).await;
-        let freed = foresee_releases(self.task, catalog, self.releases, &stuck).await?;
+        let freed = preview_releases(self.task, catalog, self.releases, &stuck).await?;
         let mut hanging = locked(&self.hanging);
         stuck.retain(|live| {
             live.awaits_operator()
@@ -149,23 +153,23 @@ impl<'a> Simulated<'a> {
                 && hanging.insert(live.uid().to_owned())
         });
         let gone = wait.objects.iter().chain(&stuck).map(|live| live.uid().to_owned()).collect();
-        Ok(Outcome::Waited { gone, stuck })
+        Ok(StepOutcome::Waited { gone, stuck })
     }
 }
 
-impl Executor for Simulated<'_> {
+impl Executor for SimulatedExecutor<'_> {
     fn perform<'a>(
         &'a self,
-        step: &'a Step,
+        step: &'a RemovalStep,
         catalog: &'a Catalog,
-        _: Company,
-    ) -> BoxFuture<'a, Result<Outcome, Failure>> {
+        _: StepConcurrency,
+    ) -> BoxFuture<'a, Result<StepOutcome, Failure>> {
         match step {
-            Step::Delete(proof, _) => self.delete(proof, catalog).boxed(),
-            Step::Wait(wait) => self.wait(wait, catalog).boxed(),
-            Step::ReleaseFinalizers(objects) => {
-                let freed = foresee_releases(self.task, catalog, self.releases, objects);
-                freed.map(|freed| freed.map(Outcome::Released)).boxed()
+            RemovalStep::Delete(proof, _) => self.delete(proof, catalog).boxed(),
+            RemovalStep::Wait(wait) => self.wait(wait, catalog).boxed(),
+            RemovalStep::ReleaseFinalizers(objects) => {
+                let freed = preview_releases(self.task, catalog, self.releases, objects);
+                freed.map(|freed| freed.map(StepOutcome::Released)).boxed()
             }
             _ => std::future::ready(Ok(step.simulated())).boxed(),
         }

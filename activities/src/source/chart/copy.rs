@@ -1,12 +1,12 @@
 //! Copies a chart, its dependencies and its values files into one self-contained set of files.
 
-use super::fetch::{Fetcher, Package};
-use crate::source::scratch::{Scratch, beneath};
-use crate::source::{Access, files, invalid, sops};
+use super::fetch::{ChartFetcher, ChartPackaging};
+use crate::source::scratch::{ScratchDir, safe_join};
+use crate::source::{SourceAccess, files, invalid, sops};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::source::{Chart, Values, file_assignments};
+use slipway_contract::source::{ChartSource, ValuesSource, file_assignments};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
@@ -17,16 +17,17 @@ const FOLDER: &str = "chart";
 #[serde(rename_all = "camelCase")]
 pub struct CopiedChart {
     /// The chart's options. Its values files are among `files`.
-    pub chart: Chart,
+    pub chart: ChartSource,
     /// Each file's contents, in base64.
     files: BTreeMap<PathBuf, String>,
     is_archive: bool,
 }
 
-pub async fn copy(chart: &Chart, access: Access<'_>) -> Result<CopiedChart, Failure> {
-    let scratch = &mut Scratch::new()?;
-    let fetched =
-        Fetcher { scratch, access }.fetch(&chart.reference, chart.version.as_deref(), 0).await?;
+pub async fn copy(chart: &ChartSource, access: SourceAccess<'_>) -> Result<CopiedChart, Failure> {
+    let scratch = &mut ScratchDir::new()?;
+    let fetched = ChartFetcher { scratch, access }
+        .fetch(&chart.reference, chart.version.as_deref(), 0)
+        .await?;
     let mut files = BTreeMap::new();
     for entry in WalkDir::new(&fetched.folder) {
         let entry = entry.map_err(|error| invalid("the chart", error))?;
@@ -46,13 +47,14 @@ pub async fn copy(chart: &Chart, access: Access<'_>) -> Result<CopiedChart, Fail
         copy
     };
     let read = |path: &Path| {
-        files::read_named(path, access)?.map_err(|cause| invalid(path.display(), cause))
+        files::read_values_or_patches(path, access)?.map_err(|cause| invalid(path.display(), cause))
     };
     let mut chart =
-        Chart { reference: fetched.reference, version: fetched.version, ..chart.clone() };
-    let leaves: Vec<&mut Values> = chart.values.iter_mut().flat_map(Values::leaves_mut).collect();
+        ChartSource { reference: fetched.reference, version: fetched.version, ..chart.clone() };
+    let leaves: Vec<&mut ValuesSource> =
+        chart.values.iter_mut().flat_map(ValuesSource::leaves_mut).collect();
     for leaf in leaves {
-        if let Values::File(path) = leaf {
+        if let ValuesSource::File(path) = leaf {
             let bytes = read(path)?;
             let plain = sops::decrypt(&path.display().to_string(), &bytes, access).await?;
             *path = add(path, &plain.unwrap_or(bytes));
@@ -65,15 +67,19 @@ pub async fn copy(chart: &Chart, access: Access<'_>) -> Result<CopiedChart, Fail
             chart.set_file.push(format!("{key}={}", add(path, &read(path)?).display()));
         }
     }
-    Ok(CopiedChart { chart, files, is_archive: fetched.package == Package::Archive })
+    Ok(CopiedChart { chart, files, is_archive: fetched.package == ChartPackaging::Archive })
 }
 
 impl CopiedChart {
     /// Writes the files into `folder`, and returns the chart's path relative to it.
-    pub fn lay_out(&self, scratch: &mut Scratch, folder: &Path) -> std::io::Result<&'static str> {
+    pub fn write_to(
+        &self,
+        scratch: &mut ScratchDir,
+        folder: &Path,
+    ) -> std::io::Result<&'static str> {
         for (name, text) in &self.files {
             let bytes = BASE64_STANDARD.decode(text).map_err(std::io::Error::other)?;
-            scratch.write(&beneath(folder, name)?, bytes.as_slice())?;
+            scratch.write(&safe_join(folder, name)?, bytes.as_slice())?;
         }
         if !self.is_archive {
             return Ok(FOLDER);

@@ -1,6 +1,6 @@
 //! Fetches a chart's declared dependencies into its `charts/`, as `helm dependency build` would.
 
-use super::fetch::{Fetcher, Package};
+use super::fetch::{ChartFetcher, ChartPackaging};
 use super::repository::parse;
 use super::versions::{choose_version, is_in_range};
 use crate::source::{files, invalid, program};
@@ -23,7 +23,7 @@ struct Dependency {
 
 /// A chart in `charts/`.
 #[derive(Deserialize)]
-struct Vendored {
+struct VendoredChart {
     name: String,
     version: String,
     #[serde(skip)]
@@ -31,12 +31,12 @@ struct Vendored {
 }
 
 /// Reads the dependencies that these files list. Skips an unreadable file, which helm will report.
-fn listed(folder: &Path, names: [&str; 2]) -> Vec<Dependency> {
+fn read_dependencies(folder: &Path, names: [&str; 2]) -> Vec<Dependency> {
     let read = |name| parse::<Requirements>(&std::fs::read(folder.join(name)).ok()?).ok();
     names.into_iter().filter_map(|name| read(name)?.dependencies).flatten().collect()
 }
 
-impl Fetcher<'_> {
+impl ChartFetcher<'_> {
     /// Makes `charts/` match the declared dependencies. `folder` is our copy of the chart at
     /// `real`.
     pub(super) async fn add_dependencies(
@@ -45,8 +45,8 @@ impl Fetcher<'_> {
         real: &Path,
         depth: usize,
     ) -> Result<(), Failure> {
-        let declared = listed(folder, ["Chart.yaml", "requirements.yaml"]);
-        let locked = listed(folder, ["Chart.lock", "requirements.lock"]);
+        let declared = read_dependencies(folder, ["Chart.yaml", "requirements.yaml"]);
+        let locked = read_dependencies(folder, ["Chart.lock", "requirements.lock"]);
         let mut vendored = self.vendored(folder, &declared);
         let mut used = Vec::new();
         for Dependency { name, version, repository } in &declared {
@@ -59,7 +59,8 @@ impl Fetcher<'_> {
                 choose_version(version.as_deref(), &in_lock).await?
             };
             let wanted = pinned.as_deref().or(version.as_deref()).filter(|it| !it.is_empty());
-            let namesakes: Vec<&Vendored> = vendored.iter().filter(|it| it.name == *name).collect();
+            let namesakes: Vec<&VendoredChart> =
+                vendored.iter().filter(|it| it.name == *name).collect();
             let mut fitting = None;
             for chart in &namesakes {
                 if wanted.is_none() || is_in_range(&chart.version, wanted).await? {
@@ -88,7 +89,7 @@ impl Fetcher<'_> {
         }
         // Remove the unused versions. helm would render them too, whatever their condition or
         // alias.
-        for Vendored { path, .. } in vendored.iter().filter(|it| !used.contains(&it.path)) {
+        for VendoredChart { path, .. } in vendored.iter().filter(|it| !used.contains(&it.path)) {
             let removed = if path.is_dir() {
                 std::fs::remove_dir_all(path)
             } else {
@@ -100,7 +101,7 @@ impl Fetcher<'_> {
     }
 
     /// Returns the charts in `charts/` that have the name of a dependency.
-    fn vendored(&mut self, folder: &Path, declared: &[Dependency]) -> Vec<Vendored> {
+    fn vendored(&mut self, folder: &Path, declared: &[Dependency]) -> Vec<VendoredChart> {
         let entries = folder.join("charts").read_dir().into_iter().flatten().flatten();
         let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
         paths.sort();
@@ -108,18 +109,20 @@ impl Fetcher<'_> {
         paths.retain(|path| {
             path.file_name().is_some_and(|it| !it.to_string_lossy().starts_with(['_', '.']))
         });
-        let charts =
-            paths.into_iter().filter(|_| !declared.is_empty()).filter_map(|it| self.describe(it));
+        let charts = paths
+            .into_iter()
+            .filter(|_| !declared.is_empty())
+            .filter_map(|it| self.read_vendored(it));
         charts.filter(|chart| declared.iter().any(|it| it.name == chart.name)).collect()
     }
 
-    fn describe(&mut self, path: PathBuf) -> Option<Vendored> {
+    fn read_vendored(&mut self, path: PathBuf) -> Option<VendoredChart> {
         let folder = if path.is_dir() {
             path.clone()
         } else {
             self.unpack(&files::read(&path).ok()?).ok()?
         };
-        Some(Vendored { path, ..parse(&std::fs::read(folder.join("Chart.yaml")).ok()?).ok()? })
+        Some(VendoredChart { path, ..parse(&std::fs::read(folder.join("Chart.yaml")).ok()?).ok()? })
     }
 
     /// Fetches one dependency into `charts/`. It is stored as an archive, so that the parent's
@@ -132,7 +135,7 @@ impl Fetcher<'_> {
         real: &Path,
         folder: &Path,
         depth: usize,
-    ) -> Result<Vendored, Failure> {
+    ) -> Result<VendoredChart, Failure> {
         let alias = repository.strip_prefix('@').or(repository.strip_prefix("alias:"));
         let reference = match repository.strip_prefix("file://") {
             Some(path) => real.join(path).display().to_string(),
@@ -140,25 +143,26 @@ impl Fetcher<'_> {
         };
         let fetched = Box::pin(self.fetch(&reference, version, depth + 1)).await?;
         let archive = match fetched.package {
-            Package::Archive => {
+            ChartPackaging::Archive => {
                 self.scratch.pack(&fetched.folder).map_err(|error| invalid(name, error))?
             }
-            Package::Folder => self.package(name, &fetched.folder).await?,
+            ChartPackaging::Folder => self.package(name, &fetched.folder).await?,
         };
         let number =
-            self.scratch.place().file_name().unwrap_or_default().to_string_lossy().into_owned();
+            self.scratch.new_path().file_name().unwrap_or_default().to_string_lossy().into_owned();
         let path = folder.join(format!("charts/dependency-{number}.tgz"));
         let moved = std::fs::create_dir_all(folder.join("charts"))
             .and_then(|()| std::fs::rename(archive, &path));
         moved.map_err(|error| invalid(name, error))?;
-        let described = self.describe(fetched.folder).map(|chart| Vendored { path, ..chart });
+        let described =
+            self.read_vendored(fetched.folder).map(|chart| VendoredChart { path, ..chart });
         described.ok_or_else(|| invalid(name, "its Chart.yaml lacks a name or a version"))
     }
 
     /// Packs a chart with `helm package`, which applies the chart's own `.helmignore`.
     async fn package(&mut self, name: &str, folder: &Path) -> Result<PathBuf, Failure> {
         let mut helm = program::find(Program::Helm)?;
-        let output = self.scratch.place();
+        let output = self.scratch.new_path();
         helm.arg("package").arg("--destination").arg(&output).arg(folder);
         program::text(&mut helm).await.map_err(|complaint| invalid(name, complaint))?;
         let archive = output.read_dir().into_iter().flatten().flatten().next();

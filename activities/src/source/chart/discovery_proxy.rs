@@ -5,8 +5,8 @@
 //! cluster through this server, which adds the kinds to discovery. It passes on only GET requests,
 //! and only for a caller that knows its random path.
 
-use crate::cluster::{Cluster, Request};
-use crate::concurrently::Background;
+use crate::cluster::{ApiRequest, Cluster};
+use crate::concurrently::BackgroundTask;
 use axum::http::{StatusCode, Uri, header::CONTENT_TYPE};
 use serde_json::{Value, json};
 use slipway_contract::failure::{Code, Failure};
@@ -19,7 +19,7 @@ use tokio::net::TcpListener;
 /// A running proxy, and the kubeconfig that points to it. The proxy stops when this is dropped.
 pub struct DiscoveryProxy {
     pub kubeconfig: String,
-    _server: Background,
+    _server: BackgroundTask,
 }
 
 impl DiscoveryProxy {
@@ -46,13 +46,16 @@ impl DiscoveryProxy {
             (status, [(CONTENT_TYPE, "application/json")], body.to_string())
         });
         let serving = axum::serve(listener, axum::Router::new().fallback_service(handler));
-        let _server = Background::spawn(async move { drop(serving.await) });
+        let _server = BackgroundTask::spawn(async move { drop(serving.await) });
         Ok(Self { kubeconfig: kubeconfig.to_string(), _server })
     }
 }
 
 async fn answer(cluster: &Cluster, crds: &[Object], path: &str) -> (StatusCode, Value) {
-    let real = cluster.send(Request::get(path).impatient()).await.and_then(|it| it.json::<Value>());
+    let real = cluster
+        .send(ApiRequest::get(path).with_short_retries())
+        .await
+        .and_then(|it| it.json::<Value>());
     let error = match real {
         Ok(real) => {
             return (StatusCode::OK, with_kinds_of(crds, path, Some(&real)).unwrap_or(real));

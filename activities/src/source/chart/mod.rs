@@ -13,34 +13,34 @@ mod values;
 mod versions;
 
 pub use copy::{CopiedChart, copy};
-pub use fetch::Fetcher;
+pub use fetch::ChartFetcher;
 pub use versions::choose_version;
 
-use super::scratch::Scratch;
-use super::{Access, Found, Reading, Recipe, invalid, program};
+use super::scratch::ScratchDir;
+use super::{SourceAccess, SourceDetails, SourceDocuments, StackSource, invalid, program};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use past::ReleasePast;
+use past::ReleaseHistory;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use slipway_contract::failure::Failure;
-use slipway_contract::source::Chart;
-use slipway_policy::helm::crds::Chooser;
-use slipway_policy::helm::{ChartRelease, Numbering, digest_of_values};
+use slipway_contract::source::ChartSource;
+use slipway_policy::helm::crds::CrdPolicy;
+use slipway_policy::helm::{ChartRelease, RevisionNumbering, digest_of_values};
 use slipway_policy::hook::is_test;
 use slipway_policy::identity::Digest;
 use slipway_policy::program::Program;
 use slipway_policy::record::Provenance;
-use template::{About, Rendered, Template};
+use template::{HelmTemplate, RenderedChart, RenderedChartMetadata};
 
 /// The output of one of our own templates. It is JSON in base64, since helm refuses YAML with a
 /// control character.
 #[derive(Deserialize)]
-struct Encoded {
+struct EncodedTemplateOutput {
     encoded: String,
 }
 
-impl Encoded {
+impl EncodedTemplateOutput {
     fn decode<T: DeserializeOwned>(&self) -> Result<T, String> {
         let bytes = BASE64_STANDARD.decode(&self.encoded).map_err(|error| error.to_string())?;
         serde_json::from_slice(&bytes).map_err(|error| error.to_string())
@@ -48,29 +48,29 @@ impl Encoded {
 }
 
 pub async fn render(
-    reading: &mut Reading,
-    chart: &Chart,
-    recipe: &Recipe<'_>,
-    access: Access<'_>,
-) -> Result<Found, Failure> {
+    reading: &mut SourceDocuments,
+    chart: &ChartSource,
+    recipe: &StackSource<'_>,
+    access: SourceAccess<'_>,
+) -> Result<SourceDetails, Failure> {
     let task = recipe.task;
-    let scratch = &mut Scratch::new()?;
-    let mut fetcher = Fetcher { scratch, access };
+    let scratch = &mut ScratchDir::new()?;
+    let mut fetcher = ChartFetcher { scratch, access };
     let (is_version_3, fetched, past) = tokio::try_join!(
         is_version_3(),
         fetcher.fetch(&chart.reference, chart.version.as_deref(), 0),
-        ReleasePast::read(recipe),
+        ReleaseHistory::read(recipe),
     )?;
     let values = past.values(recipe, chart, scratch, access).await?;
     let skips_schema =
-        access.allowed.is_some() && schema::any_refers_outside(&fetched.folder, scratch);
+        access.allowed.is_some() && schema::any_schema_has_external_ref(&fetched.folder, scratch);
     let flags = [
         ("--is-upgrade", past.numbering.is_upgrade),
         ("--validate", is_version_3),
         ("--skip-schema-validation", skips_schema),
     ];
     let skip_crds = recipe.manifests.skip_crds;
-    let mut template = Template {
+    let mut template = HelmTemplate {
         task,
         chart: &fetched,
         release: &past.id,
@@ -79,15 +79,21 @@ pub async fn render(
         creates_crds: !skip_crds,
         proxy: None,
     };
-    let (rendered, revision, rendering) = numbered(&mut template, &past.numbering, recipe).await?;
-    let Rendered { about: About { name, version, notes }, documents, crds, faults } = rendered;
+    let (rendered, revision, rendering) =
+        render_with_revision(&mut template, &past.numbering, recipe).await?;
+    let RenderedChart {
+        about: RenderedChartMetadata { name, version, notes },
+        documents,
+        crds,
+        faults,
+    } = rendered;
     if let Some(wanted) = &fetched.version
         && !versions::is_in_range(&version, Some(wanted)).await?
     {
         return Err(invalid(name, format!("its version is {version}, not {wanted}")));
     }
 
-    let chooser = Chooser { stack: &task.stack, helms: past.helms.as_ref(), skip_crds };
+    let chooser = CrdPolicy { stack: &task.stack, helms: past.helms.as_ref(), skip_crds };
     let mut crds = crds::choose(task, &chooser, past.revisions.last_written(), crds).await?;
     reading.reader.extend(crds.documents.into_iter().chain(documents), faults);
     if skips_schema {
@@ -105,7 +111,7 @@ pub async fn render(
     };
     let from = fetched.reference.clone();
     let release = Some(Box::new(release));
-    Ok(Found {
+    Ok(SourceDetails {
         provenance: Provenance::Chart { name, version, from, release },
         notes: notes.trim().to_owned(),
         values: values.merged,
@@ -115,11 +121,11 @@ pub async fn render(
 
 /// Renders the chart, and returns the output, its revision number and its digest. Reuses an earlier
 /// revision's number if that gives the same output as before, and else takes the next.
-async fn numbered(
-    template: &mut Template<'_>,
-    numbering: &Numbering,
-    recipe: &Recipe<'_>,
-) -> Result<(Rendered, u32, Digest), Failure> {
+async fn render_with_revision(
+    template: &mut HelmTemplate<'_>,
+    numbering: &RevisionNumbering,
+    recipe: &StackSource<'_>,
+) -> Result<(RenderedChart, u32, Digest), Failure> {
     for (revision, before) in &numbering.earlier {
         // A template may fail for an old number, and work for the new one.
         if let Ok(rendered) = template.render(*revision).await
@@ -135,7 +141,7 @@ async fn numbered(
 
 /// Hashes the rendered objects, except tests, with the patches and the image overrides. Nothing
 /// else makes two bundles of one chart differ.
-fn digest_of(rendered: &Rendered, recipe: &Recipe<'_>) -> Digest {
+fn digest_of(rendered: &RenderedChart, recipe: &StackSource<'_>) -> Digest {
     let documents = rendered.documents.iter().chain(&rendered.crds).map(|it| &it.object);
     let digests: Vec<Digest> =
         documents.filter(|it| !is_test(&it.parse().0)).map(|it| it.digest()).collect();

@@ -2,39 +2,39 @@
 
 use super::values::ValueFlags;
 use crate::helm::read_release;
-use crate::recovery::has_traces;
-use crate::source::scratch::Scratch;
-use crate::source::{Access, Recipe};
+use crate::recovery::has_marked_objects;
+use crate::source::scratch::ScratchDir;
+use crate::source::{SourceAccess, StackSource};
 use serde_json::{Map, Value};
 use slipway_contract::failure::Failure;
 use slipway_contract::remedy::{Permission, Suggestion};
-use slipway_contract::source::Chart;
+use slipway_contract::source::ChartSource;
 use slipway_policy::helm::{
-    Numbering, PreviousValues, RecordedRelease, ReleaseId, ValuesChoice, digest_of_values,
+    PreviousValues, RecordedRelease, ReleaseId, RevisionNumbering, ValuesChoice, digest_of_values,
 };
 use slipway_policy::identity::{Digest, ObjectKey, SECRET};
 use slipway_policy::record::Revisions;
 use slipway_policy::record::TraceSearch;
 
-pub struct ReleasePast {
+pub struct ReleaseHistory {
     pub id: ReleaseId,
     pub revisions: Revisions,
     /// The Helm release that the stack is about to take over, if any.
     pub helms: Option<RecordedRelease>,
-    pub numbering: Numbering,
+    pub numbering: RevisionNumbering,
     is_lost: bool,
 }
 
 /// The values of one rendering.
-pub struct Values {
+pub struct RenderValues {
     pub flags: ValueFlags,
     pub merged: Map<String, Value>,
     /// The digest of the previous values that `--reuse-values` started from.
     pub reused: Option<Digest>,
 }
 
-impl ReleasePast {
-    pub async fn read(recipe: &Recipe<'_>) -> Result<Self, Failure> {
+impl ReleaseHistory {
+    pub async fn read(recipe: &StackSource<'_>) -> Result<Self, Failure> {
         let task = recipe.task;
         let stored = task.store().read().await?;
         let revisions = stored.map(|it| it.head.revisions().clone()).unwrap_or_default();
@@ -55,20 +55,20 @@ impl ReleasePast {
         let home = [ObjectKey::of(SECRET, Some(&id.namespace), &id.name)];
         let is_lost = async {
             Ok(revisions.is_empty()
-                && has_traces(task, home.iter(), TraceSearch::LikelyKinds).await?)
+                && has_marked_objects(task, home.iter(), TraceSearch::LikelyKinds).await?)
         };
         let (helms, is_lost) = tokio::try_join!(helms, is_lost)?;
-        let numbering = Numbering::new(&revisions, &id, helms.as_ref(), is_lost);
+        let numbering = RevisionNumbering::new(&revisions, &id, helms.as_ref(), is_lost);
         Ok(Self { id, revisions, helms, numbering, is_lost })
     }
 
     pub async fn values(
         &self,
-        recipe: &Recipe<'_>,
-        chart: &Chart,
-        scratch: &mut Scratch,
-        access: Access<'_>,
-    ) -> Result<Values, Failure> {
+        recipe: &StackSource<'_>,
+        chart: &ChartSource,
+        scratch: &mut ScratchDir,
+        access: SourceAccess<'_>,
+    ) -> Result<RenderValues, Failure> {
         let task = recipe.task;
         let choice = recipe.manifests.values_choice();
         let previous = PreviousValues::of(&self.revisions, self.helms.as_ref(), self.is_lost);
@@ -86,10 +86,14 @@ impl ReleasePast {
         let merged = flags.merged(scratch).await?;
         let checked = previous.check(choice, !merged.is_empty());
         if checked.is_err() && choice == ValuesChoice::Replace {
-            let ways_on =
-                Permission::ABOUT_VALUES.map(|permission| Suggestion::adding(&[permission]));
+            let ways_on = Permission::VALUES_CHOICES
+                .map(|permission| Suggestion::with_permissions(&[permission]));
             task.journal.report(|report| report.remedies.extend(ways_on));
         }
-        checked.map(|()| Values { flags, merged, reused: reused.as_ref().map(digest_of_values) })
+        checked.map(|()| RenderValues {
+            flags,
+            merged,
+            reused: reused.as_ref().map(digest_of_values),
+        })
     }
 }

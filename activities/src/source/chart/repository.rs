@@ -1,9 +1,9 @@
 //! Reads Helm chart repositories, with the names and logins that `helm repo add` has stored.
 
 use super::versions::choose_version;
-use crate::source::access::shown;
-use crate::source::web::{self, Login};
-use crate::source::{Access, invalid, program};
+use crate::source::access::redacted_url;
+use crate::source::web::{self, BasicAuthLogin};
+use crate::source::{SourceAccess, invalid, program};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use slipway_contract::failure::Failure;
@@ -38,12 +38,12 @@ struct Index {
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum IndexEntry {
-    Valid(Offer),
+    Valid(IndexedChartVersion),
     Invalid(IgnoredAny),
 }
 
 #[derive(Deserialize)]
-pub struct Offer {
+pub struct IndexedChartVersion {
     #[serde(deserialize_with = "text_or_number")]
     pub version: String,
     pub urls: Vec<String>,
@@ -73,7 +73,7 @@ pub async fn helm_path(variable: &str) -> Result<PathBuf, Failure> {
 }
 
 impl Repositories {
-    pub async fn read(access: Access<'_>) -> Result<Self, Failure> {
+    pub async fn read(access: SourceAccess<'_>) -> Result<Self, Failure> {
         if !access.has_logins {
             return Ok(Self::default());
         }
@@ -91,14 +91,14 @@ impl Repositories {
     }
 
     /// Returns the login of the repository at `home`, to download the file at `url`.
-    fn login(&self, url: &str, home: &str) -> Option<Login> {
+    fn login(&self, url: &str, home: &str) -> Option<BasicAuthLogin> {
         let covers = |it: &&Repository| {
             !it.username.is_empty()
                 && home.starts_with(&format!("{}/", it.url.trim_end_matches('/')))
         };
         let Repository { username, password, pass_credentials_all, .. } =
             self.all().find(covers)?;
-        Some(Login {
+        Some(BasicAuthLogin {
             server: Url::parse(if *pass_credentials_all { url } else { home }).ok()?.origin(),
             user: username.clone(),
             password: password.clone(),
@@ -111,31 +111,31 @@ impl Repositories {
         &self,
         url: &str,
         home: &str,
-        access: Access<'_>,
+        access: SourceAccess<'_>,
     ) -> Result<Vec<u8>, Failure> {
         let bytes = web::download(url, self.login(url, home).as_ref(), access).await?;
-        bytes.map_err(|cause| invalid(shown(url), cause))
+        bytes.map_err(|cause| invalid(redacted_url(url), cause))
     }
 
     /// Finds the wanted version of a chart in the repository's index, and makes its URLs absolute.
-    pub async fn offer(
+    pub async fn find_version(
         &self,
         url: &str,
         name: &str,
         wanted: Option<&str>,
-        access: Access<'_>,
-    ) -> Result<Offer, Failure> {
+        access: SourceAccess<'_>,
+    ) -> Result<IndexedChartVersion, Failure> {
         let at = format!("{url}/index.yaml");
         let bytes = self.download(&at, &at, access).await?;
         let index = crate::concurrently::off_thread(move || parse::<Index>(&bytes)).await;
-        let offers = index.map_err(|cause| invalid(shown(&at), cause))?.entries.remove(name);
+        let offers = index.map_err(|cause| invalid(redacted_url(&at), cause))?.entries.remove(name);
         let offers =
-            offers.ok_or_else(|| invalid(shown(url), format!("it has no chart {name}")))?;
+            offers.ok_or_else(|| invalid(redacted_url(url), format!("it has no chart {name}")))?;
         let usable = |entry| match entry {
             IndexEntry::Valid(offer) if !offer.urls.is_empty() => Some(offer),
             _ => None,
         };
-        let offers: Vec<Offer> =
+        let offers: Vec<IndexedChartVersion> =
             offers.into_iter().flatten().flatten().filter_map(usable).collect();
         let versions: Vec<String> = offers.iter().map(|offer| offer.version.clone()).collect();
         let chosen = choose_version(wanted, &versions).await?;

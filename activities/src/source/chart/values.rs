@@ -1,11 +1,11 @@
 //! Turns a chart's values into flags for helm, and merges them for the record.
 
 use super::repository::parse;
-use crate::source::scratch::Scratch;
-use crate::source::{Access, files, invalid, program, sops};
+use crate::source::scratch::ScratchDir;
+use crate::source::{SourceAccess, files, invalid, program, sops};
 use serde_json::{Map, Value, json};
 use slipway_contract::failure::{Code, Failure};
-use slipway_contract::source::{Chart, Values, file_assignments};
+use slipway_contract::source::{ChartSource, ValuesSource, file_assignments};
 use slipway_policy::manifest::{ENCRYPTED, is_encrypted};
 use slipway_policy::masking::ChartValues;
 use slipway_policy::program::Program;
@@ -25,7 +25,7 @@ impl ValueFlags {
     pub fn add_mapping(
         &mut self,
         values: &Map<String, Value>,
-        scratch: &mut Scratch,
+        scratch: &mut ScratchDir,
     ) -> Result<(), Failure> {
         if is_encrypted(&json!(values)) {
             return Err(invalid("values", ENCRYPTED));
@@ -33,7 +33,12 @@ impl ValueFlags {
         self.add_file("values", json!(values).to_string().as_bytes(), scratch)
     }
 
-    fn add_file(&mut self, name: &str, bytes: &[u8], scratch: &mut Scratch) -> Result<(), Failure> {
+    fn add_file(
+        &mut self,
+        name: &str,
+        bytes: &[u8],
+        scratch: &mut ScratchDir,
+    ) -> Result<(), Failure> {
         self.known.add_file(bytes);
         self.arguments.extend(["--values".into(), copy(name, bytes, scratch)?.into()]);
         Ok(())
@@ -41,23 +46,24 @@ impl ValueFlags {
 
     pub async fn add_given(
         &mut self,
-        chart: &Chart,
-        scratch: &mut Scratch,
-        access: Access<'_>,
+        chart: &ChartSource,
+        scratch: &mut ScratchDir,
+        access: SourceAccess<'_>,
     ) -> Result<(), Failure> {
         let mut values = chart.values.clone();
-        let leaves: Vec<&mut Values> = values.iter_mut().flat_map(Values::leaves_mut).collect();
+        let leaves: Vec<&mut ValuesSource> =
+            values.iter_mut().flat_map(ValuesSource::leaves_mut).collect();
         for leaf in leaves {
             match leaf {
-                Values::Inline(values) => self.add_mapping(values, scratch)?,
-                Values::File(path) => {
+                ValuesSource::Inline(values) => self.add_mapping(values, scratch)?,
+                ValuesSource::File(path) => {
                     let name = path.display().to_string();
-                    let bytes =
-                        files::read_named(path, access)?.map_err(|it| invalid(&name, it))?;
+                    let bytes = files::read_values_or_patches(path, access)?
+                        .map_err(|it| invalid(&name, it))?;
                     let plain = sops::decrypt(&name, &bytes, access).await?;
                     self.add_file(&name, &plain.unwrap_or(bytes), scratch)?;
                 }
-                Values::Several(_) => {}
+                ValuesSource::Several(_) => {}
             }
         }
         for (flag, all) in
@@ -76,8 +82,8 @@ impl ValueFlags {
             for (key, path) in
                 file_assignments(assignments).map_err(|it| Code::InvalidInput.because(it))?
             {
-                let bytes =
-                    files::read_named(path, access)?.map_err(|it| invalid(path.display(), it))?;
+                let bytes = files::read_values_or_patches(path, access)?
+                    .map_err(|it| invalid(path.display(), it))?;
                 self.known.add_text(&String::from_utf8_lossy(&bytes));
                 let copy = copy("file", &bytes, scratch)?;
                 self.arguments.push(format!("--set-file={key}={}", copy.display()).into());
@@ -88,7 +94,7 @@ impl ValueFlags {
 
     /// Returns the values as helm merges them, by rendering a stub chart that only prints its
     /// values.
-    pub async fn merged(&self, scratch: &mut Scratch) -> Result<Map<String, Value>, Failure> {
+    pub async fn merged(&self, scratch: &mut ScratchDir) -> Result<Map<String, Value>, Failure> {
         #[derive(serde::Deserialize)]
         struct Printed {
             values: Option<Map<String, Value>>,
@@ -96,7 +102,7 @@ impl ValueFlags {
         if self.arguments.is_empty() {
             return Ok(Map::new());
         }
-        let folder = scratch.place();
+        let folder = scratch.new_path();
         for (file, text) in [
             ("Chart.yaml", "{apiVersion: v2, name: values, version: 0.0.0}"),
             ("templates/values.yaml", "encoded: {{ dict \"values\" .Values | toJson | b64enc }}"),
@@ -112,17 +118,19 @@ impl ValueFlags {
             .map_err(|complaint| {
                 Code::InvalidInput
                     .because("helm could not read the values; nothing was changed")
-                    .showing(complaint.lines())
+                    .with_evidence(complaint.lines())
             })?;
-        let printed = parse::<super::Encoded>(&printed).and_then(|it| it.decode::<Printed>());
+        let printed =
+            parse::<super::EncodedTemplateOutput>(&printed).and_then(|it| it.decode::<Printed>());
         Ok(printed.map_err(|cause| invalid("the values", cause))?.values.unwrap_or_default())
     }
 }
 
 /// Copies a file into the scratch folder under the same name, since helm's errors quote it.
-fn copy(name: &str, bytes: &[u8], scratch: &mut Scratch) -> Result<PathBuf, Failure> {
-    let path =
-        scratch.place().join(name.rsplit('/').next().unwrap_or_default().replace([',', '"'], "_"));
+fn copy(name: &str, bytes: &[u8], scratch: &mut ScratchDir) -> Result<PathBuf, Failure> {
+    let path = scratch
+        .new_path()
+        .join(name.rsplit('/').next().unwrap_or_default().replace([',', '"'], "_"));
     scratch.write(&path, bytes).map_err(|error| invalid(name, error))?;
     Ok(path)
 }

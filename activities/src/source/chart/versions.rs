@@ -1,11 +1,11 @@
 //! Resolves a chart's version range. helm does the matching, since no other program reads ranges
 //! quite as it does.
 
-use crate::source::scratch::Scratch;
+use crate::source::scratch::ScratchDir;
 use crate::source::{invalid, program};
 use serde_json::{Value, json};
 use slipway_contract::failure::Failure;
-use slipway_policy::object::Fields;
+use slipway_policy::object::JsonFields;
 use slipway_policy::program::Program;
 
 /// Returns the exact version that is wanted, or else the highest in that range. With no range,
@@ -19,9 +19,9 @@ pub async fn choose_version(
         return Ok(Some(wanted.to_owned()));
     }
     // Have helm search a stub repository, which has one chart in exactly these versions.
-    let mut scratch = Scratch::new()?;
-    let config = scratch.place();
-    let cache = scratch.place();
+    let mut scratch = ScratchDir::new()?;
+    let config = scratch.new_path();
+    let cache = scratch.new_path();
     let entry = |version| json!({"apiVersion": "v2", "name": "chart", "version": version});
     let index = json!({"apiVersion": "v1", "entries": {"chart": Vec::from_iter(offered.iter().map(entry))}});
     let repositories = json!({"repositories": [{"name": "offered"}]});
@@ -35,7 +35,7 @@ pub async fn choose_version(
     helm.arg("--repository-config").arg(config).arg("--repository-cache").arg(cache);
     let found = program::text(&mut helm).await.map_err(|complaint| {
         invalid(format!("{wanted:?}"), "it is neither a version nor a range")
-            .showing(complaint.lines().last())
+            .with_evidence(complaint.lines().last())
     })?;
     let found: Value =
         serde_json::from_str(&found).map_err(|error| invalid("helm search", error))?;

@@ -9,7 +9,7 @@ fn read_with(file: &Value, selector: Option<&str>) -> Result<BatchInput, Failure
     let selector = selector.map(|text| text.parse().unwrap());
     let mut file = file.clone();
     file["vars"]["tag"] = json!("1");
-    BatchInput::from_file(&file, &Given { vars, selector, context: None })
+    BatchInput::from_file(&file, &BatchArguments { vars, selector, context: None })
 }
 
 fn only(mut stack: Value) -> Result<Value, Failure> {
@@ -46,7 +46,7 @@ fn a_batch_that_was_expanded_once_is_not_expanded_again() {
     let file =
         json!({"stacks": [{"name": "web", "chart": "web", "values": {"tag": "${{ vars.tag }}"}}]});
     let once = json!(read_with(&file, None).unwrap());
-    assert_eq!(json!(BatchInput::from_file(&once, &Given::default()).unwrap()), once);
+    assert_eq!(json!(BatchInput::from_file(&once, &BatchArguments::default()).unwrap()), once);
 }
 
 #[test]
@@ -79,7 +79,10 @@ fn an_unknown_name_is_refused_by_name() {
         let message = read_with(&file, None).unwrap_err().message;
         assert!(message.contains(fault), "{message}");
     }
-    let mistyped = Given { vars: vec![("tga".to_owned(), String::new())], ..Given::default() };
+    let mistyped = BatchArguments {
+        vars: vec![("tga".to_owned(), String::new())],
+        ..BatchArguments::default()
+    };
     assert!(BatchInput::from_file(&json!({"stacks": [db]}), &mistyped).is_err());
 }
 

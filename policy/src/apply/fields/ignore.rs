@@ -4,7 +4,7 @@ use super::FieldPath;
 use crate::identity::{ObjectKey, SECRET};
 use crate::live::Live;
 use crate::marks;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -45,12 +45,12 @@ impl IgnoreRule {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Ignored {
+pub enum IgnoredFields {
     Fields(Vec<FieldPath>),
     Everything,
 }
 
-impl Ignored {
+impl IgnoredFields {
     /// Reads the ignored fields from the manifest's own annotations.
     pub fn annotated(manifest: &Object) -> Result<Self, String> {
         let listed = manifest.annotation(marks::IGNORE_FIELDS).unwrap_or_default();
@@ -82,7 +82,7 @@ impl Ignored {
             Err(_) => Vec::new(),
         };
         paths.extend(rules().flat_map(|rule| rule.paths.clone()));
-        paths.extend(awaited_certificate(manifest));
+        paths.extend(blank_certificate_keys(manifest));
         if rules().any(|rule| rule.create_only) {
             return Self::Everything;
         }
@@ -92,7 +92,7 @@ impl Ignored {
 
 /// Returns the blank certificate keys of a Secret. A TLS Secret cannot be created without its keys,
 /// so one that a controller fills has them blank.
-fn awaited_certificate(manifest: &Object) -> impl Iterator<Item = FieldPath> {
+fn blank_certificate_keys(manifest: &Object) -> impl Iterator<Item = FieldPath> {
     let keys = ["/data/tls.crt", "/data/tls.key", "/data/ca.crt"].into_iter();
     keys.filter(|key| manifest.is(SECRET) && manifest.at(key) == "")
         .filter_map(|it| it.parse().ok())

@@ -1,9 +1,9 @@
 //! Finds fields that nobody declared, and that would keep alive what the manifest has dropped.
 
 use super::FieldPath;
-use super::set::{FieldSet, Location};
+use super::set::{FieldLocation, FieldSet};
 use crate::live::FieldsEntry;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use crate::refusal::Refusal;
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ pub fn derived(
     current: &Object,
     ours: &FieldSet,
     others: &FieldSet,
-) -> Vec<Location> {
+) -> Vec<FieldLocation> {
     let pairs: Vec<(String, String)> = match body.pod_template_pointer() {
         Some(pod) => {
             let [name, alias] =
@@ -33,13 +33,13 @@ pub fn derived(
         other => other.clone(),
     };
     let changes = |source: &str| {
-        (!body.at(source).is_null() || ours.touches(&Location::of_pointer(source)))
+        (!body.at(source).is_null() || ours.touches(&FieldLocation::of_pointer(source)))
             && gist(body.at(source)) != gist(current.at(source))
     };
     let stale = pairs.iter().filter(|(source, derived)| {
         changes(source) && body.at(derived).is_null() && !current.at(derived).is_null()
     });
-    let stale = stale.map(|(_, derived)| Location::of_pointer(derived));
+    let stale = stale.map(|(_, derived)| FieldLocation::of_pointer(derived));
     stale.filter(|at| !others.touches(at)).collect()
 }
 
@@ -51,10 +51,11 @@ pub fn refused(
     current: &Object,
     ours: &FieldSet,
     others: &[FieldsEntry],
-) -> Vec<Location> {
+) -> Vec<FieldLocation> {
     let anyones = FieldSet::of(others);
     let applied = FieldSet::of(others.iter().filter(|entry| entry.operation == "Apply"));
-    let is_shared = |at: &Location| others.iter().any(|it| FieldSet::of([it]).covers(ours, at));
+    let is_shared =
+        |at: &FieldLocation| others.iter().any(|it| FieldSet::of([it]).covers(ours, at));
     let dropped = ours.absent_from(&body.0);
     let mut found = Vec::new();
     for field in refusal.fields() {
@@ -64,7 +65,7 @@ pub fn refused(
         }
         let remnants = dropped.iter().filter(|at| anyones.touches(at) && lies_within(&path, at));
         found.extend(remnants.filter(|at| !is_shared(at)).cloned());
-        let at = Location::of_names(path.names());
+        let at = FieldLocation::of_names(path.names());
         let was_filled_in = !anyones.touches(&at)
             || field.ends_with(".caBundle")
             || (refusal.forbids_field(field) && !applied.touches(&at));
@@ -81,7 +82,7 @@ pub fn refused(
 
 /// Whether the refused field is beneath `parent`. The server may use an older, longer name:
 /// `webhookClientConfig` for `webhook.clientConfig`.
-fn lies_within(refused: &FieldPath, parent: &Location) -> bool {
+fn lies_within(refused: &FieldPath, parent: &FieldLocation) -> bool {
     let mut names = refused.names();
     parent.names().all(|name| names.next().is_some_and(|own| own.starts_with(name)))
 }

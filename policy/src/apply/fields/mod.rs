@@ -6,7 +6,7 @@ pub(super) mod leftovers;
 mod path;
 pub(super) mod set;
 
-pub use ignore::{IgnoreRule, Ignored};
+pub use ignore::{IgnoreRule, IgnoredFields};
 pub use path::FieldPath;
 
 use serde_json::Value;

@@ -14,12 +14,12 @@ use std::{fmt, str::FromStr};
 #[schemars(with = "String")]
 pub struct FieldPath {
     text: String,
-    steps: Vec<Step>,
+    steps: Vec<PathSegment>,
 }
 crate::serde_as_text!(FieldPath, |path| path.text);
 
 #[derive(Clone, Debug, PartialEq)]
-enum Step {
+enum PathSegment {
     Every,
     Name(String),
     /// A selector in brackets: an index, a name, or `key=value` pairs.
@@ -33,11 +33,14 @@ impl FromStr for FieldPath {
         let steps = match text.strip_prefix('/') {
             Some(pointer) => {
                 let unescaped = |step: &str| step.replace("~1", "/").replace("~0", "~");
-                pointer.split('/').map(|step| Step::new(&unescaped(step), Step::Name)).collect()
+                pointer
+                    .split('/')
+                    .map(|step| PathSegment::new(&unescaped(step), PathSegment::Name))
+                    .collect()
             }
             None => dotted(text.strip_prefix('.').unwrap_or(text)),
         };
-        let steps: Vec<Step> = steps.ok_or_else(|| {
+        let steps: Vec<PathSegment> = steps.ok_or_else(|| {
             format!("{text:?} is not a path such as spec.replicas or spec.containers[app].image")
         })?;
         if reaches_identity(&steps) {
@@ -49,23 +52,28 @@ impl FromStr for FieldPath {
     }
 }
 
-fn reaches_identity(steps: &[Step]) -> bool {
+fn reaches_identity(steps: &[PathSegment]) -> bool {
     match steps {
-        [Step::Every, ..] => true,
-        [Step::Name(first)] | [Step::Name(first), Step::Every, ..] => first == "metadata",
+        [PathSegment::Every, ..] => true,
+        [PathSegment::Name(first)] | [PathSegment::Name(first), PathSegment::Every, ..] => {
+            first == "metadata"
+        }
         _ => false,
     }
 }
 
-fn dotted(mut rest: &str) -> Option<Vec<Step>> {
+fn dotted(mut rest: &str) -> Option<Vec<PathSegment>> {
     let mut steps = Vec::new();
     loop {
         let (name, after) = rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len()));
-        steps.push(Step::new(name, Step::Name).filter(|_| !name.contains([' ', ']', '$', '{']))?);
+        steps.push(
+            PathSegment::new(name, PathSegment::Name)
+                .filter(|_| !name.contains([' ', ']', '$', '{']))?,
+        );
         rest = after;
         while let Some(opened) = rest.strip_prefix('[') {
             let (inside, after) = opened.split_once(']').filter(|_| !opened.starts_with('?'))?;
-            steps.push(Step::new(inside, Step::Pick)?);
+            steps.push(PathSegment::new(inside, PathSegment::Pick)?);
             rest = after;
         }
         if rest.is_empty() {
@@ -79,7 +87,7 @@ fn unquoted(text: &str) -> &str {
     text.trim().trim_matches(['"', '\''])
 }
 
-impl Step {
+impl PathSegment {
     fn new(text: &str, step: fn(String) -> Self) -> Option<Self> {
         match text {
             "" => None,
@@ -106,7 +114,7 @@ impl FieldPath {
     /// Returns the path's field names, without the steps into lists.
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
         self.steps.iter().filter_map(|step| match step {
-            Step::Name(name) => Some(name.as_str()),
+            PathSegment::Name(name) => Some(name.as_str()),
             _ => None,
         })
     }
@@ -126,7 +134,7 @@ impl FieldPath {
     }
 }
 
-fn remove(steps: &[Step], value: &mut Value) {
+fn remove(steps: &[PathSegment], value: &mut Value) {
     match (steps, value) {
         ([step, rest @ ..], Value::Array(items)) => {
             for index in (0..items.len()).rev() {
@@ -152,12 +160,12 @@ fn remove(steps: &[Step], value: &mut Value) {
     }
 }
 
-fn copy(steps: &[Step], from: &Value, into: &mut Value) {
+fn copy(steps: &[PathSegment], from: &Value, into: &mut Value) {
     match (steps, into) {
         ([], into) => *into = from.clone(),
         ([step, rest @ ..], Value::Array(items)) => {
             for (index, item) in items.iter_mut().enumerate() {
-                let is_by_key = matches!(step, Step::Pick(text) if text.contains('='));
+                let is_by_key = matches!(step, PathSegment::Pick(text) if text.contains('='));
                 let picked = from
                     .as_array()
                     .filter(|_| is_by_key)
@@ -186,21 +194,21 @@ fn copy(steps: &[Step], from: &Value, into: &mut Value) {
 /// The keys of either map that the first steps name, each with the steps that are left.
 /// A key may have dots in it, as `tls.crt` does.
 fn keys<'s>(
-    steps: &'s [Step],
+    steps: &'s [PathSegment],
     map: &Map<String, Value>,
     other: &Value,
-) -> Vec<(String, &'s [Step])> {
+) -> Vec<(String, &'s [PathSegment])> {
     let all: BTreeSet<&String> =
         map.keys().chain(other.as_object().into_iter().flat_map(Map::keys)).collect();
     let mut parts = Vec::new();
     for (index, step) in steps.iter().enumerate() {
         let rest = &steps[index + 1..];
         match step {
-            Step::Every if index == 0 => {
+            PathSegment::Every if index == 0 => {
                 return all.iter().map(|it| ((*it).clone(), rest)).collect();
             }
-            Step::Every => break,
-            Step::Name(part) | Step::Pick(part) => parts.push(unquoted(part)),
+            PathSegment::Every => break,
+            PathSegment::Name(part) | PathSegment::Pick(part) => parts.push(unquoted(part)),
         }
         if all.contains(&parts.join(".")) {
             return vec![(parts.join("."), rest)];

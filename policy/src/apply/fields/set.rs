@@ -12,9 +12,9 @@ pub struct FieldSet(Value);
 
 /// The path to one node of a [`FieldSet`].
 #[derive(Clone, Debug, PartialEq)]
-pub struct Location(Vec<String>);
+pub struct FieldLocation(Vec<String>);
 
-impl Location {
+impl FieldLocation {
     pub fn of_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
         Self(names.into_iter().map(|name| format!("f:{name}")).collect())
     }
@@ -37,7 +37,7 @@ impl Location {
     }
 }
 
-impl fmt::Display for Location {
+impl fmt::Display for FieldLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|step| match step.split_once(':') {
             Some(("f", name)) => write!(f, ".{name}"),
@@ -79,7 +79,7 @@ impl FieldSet {
     pub fn of<'a>(entries: impl IntoIterator<Item = &'a FieldsEntry>) -> Self {
         let mut set = json!({});
         for entry in entries {
-            unite(&mut set, &entry.fields());
+            union_into(&mut set, &entry.fields());
         }
         Self(set)
     }
@@ -88,24 +88,25 @@ impl FieldSet {
         entry.fields_v1 = serde_json::value::to_raw_value(&self.0).ok();
     }
 
-    fn node(&self, at: &Location) -> &Value {
+    fn node(&self, at: &FieldLocation) -> &Value {
         at.0.iter().fold(&self.0, |node, step| &node[step])
     }
 
     /// Whether the set has the field, or anything beneath it.
-    pub fn touches(&self, at: &Location) -> bool {
+    pub fn touches(&self, at: &FieldLocation) -> bool {
         !self.node(at).is_null()
     }
 
     /// Returns the set's fields and items directly beneath `at`.
-    pub fn beneath(&self, at: &Location) -> Vec<Location> {
-        let below =
-            |(step, _): (&String, _)| Location([&at.0[..], std::slice::from_ref(step)].concat());
+    pub fn beneath(&self, at: &FieldLocation) -> Vec<FieldLocation> {
+        let below = |(step, _): (&String, _)| {
+            FieldLocation([&at.0[..], std::slice::from_ref(step)].concat())
+        };
         branches(self.node(at)).map(below).collect()
     }
 
     /// Whether this set has all that `other` has at and beneath `at`.
-    pub fn covers(&self, other: &Self, at: &Location) -> bool {
+    pub fn covers(&self, other: &Self, at: &FieldLocation) -> bool {
         fn covers(node: &Value, other: &Value) -> bool {
             !node.is_null() && branches(other).all(|(step, inner)| covers(&node[step], inner))
         }
@@ -113,13 +114,13 @@ impl FieldSet {
     }
 
     /// Adds the field, with what `other` has beneath it.
-    pub fn add(&mut self, at: &Location, other: &Self) {
+    pub fn add(&mut self, at: &FieldLocation, other: &Self) {
         let beneath = other.node(at).clone();
         let branch = at.0.iter().rev().fold(beneath, |inner, step| json!({step: inner}));
-        unite(&mut self.0, &branch);
+        union_into(&mut self.0, &branch);
     }
 
-    pub fn remove(&mut self, at: &Location) {
+    pub fn remove(&mut self, at: &FieldLocation) {
         /// Returns whether the node has become empty. Left in place, it would mean the node itself.
         fn remove(node: &mut Value, steps: &[String]) -> bool {
             let (Some(map), [step, rest @ ..]) = (node.as_object_mut(), steps) else { return true };
@@ -131,13 +132,13 @@ impl FieldSet {
     }
 
     /// The topmost fields of the set that `value` lacks.
-    pub fn absent_from(&self, value: &Value) -> Vec<Location> {
-        fn walk(node: &Value, value: &Value, above: &[String], found: &mut Vec<Location>) {
+    pub fn absent_from(&self, value: &Value) -> Vec<FieldLocation> {
+        fn walk(node: &Value, value: &Value, above: &[String], found: &mut Vec<FieldLocation>) {
             for (step, inner) in branches(node) {
                 let here = [above, std::slice::from_ref(step)].concat();
                 match child(value, step) {
                     Some(field) => walk(inner, field, &here, found),
-                    None => found.push(Location(here)),
+                    None => found.push(FieldLocation(here)),
                 }
             }
         }
@@ -152,7 +153,7 @@ impl FieldSet {
     }
 
     /// Removes a field from `value` as an apply does, sparing only the parts that are in `kept`.
-    pub fn drop_from(&self, value: &mut Value, at: &Location, kept: &Self) {
+    pub fn drop_from(&self, value: &mut Value, at: &FieldLocation, kept: &Self) {
         let Some((last, above)) = at.0.split_last() else { return };
         if let Some(parent) = above.iter().try_fold(value, |value, step| child_mut(value, step)) {
             drop_unkept(parent, last, self.node(at), kept.node(at));
@@ -165,10 +166,10 @@ impl FieldSet {
     }
 }
 
-fn unite(into: &mut Value, from: &Value) {
+fn union_into(into: &mut Value, from: &Value) {
     if let (Some(into), Some(from)) = (into.as_object_mut(), from.as_object()) {
         for (name, inner) in from {
-            unite(into.entry(name).or_insert_with(|| json!({})), inner);
+            union_into(into.entry(name).or_insert_with(|| json!({})), inner);
         }
     }
 }

@@ -2,16 +2,16 @@
 //! but never block.
 
 use crate::health::condition::Condition;
-use crate::health::{State, Verdict};
-use crate::object::{Fields, Object};
+use crate::health::{HealthState, HealthVerdict};
+use crate::object::{JsonFields, Object};
 
-pub fn hold(object: &Object) -> Option<Verdict> {
+pub fn complaint(object: &Object) -> Option<HealthVerdict> {
     let when = |name, truth| {
-        Condition::current(object, name, truth).map(|found| found.verdict(State::Held))
+        Condition::current(object, name, truth).map(|found| found.verdict(HealthState::Held))
     };
     match object.kind() {
         "CronJob" if object.is_true("/spec/suspend") => {
-            Some(Verdict::held("SUSPENDED", "spec.suspend is true"))
+            Some(HealthVerdict::held("SUSPENDED", "spec.suspend is true"))
         }
         "HorizontalPodAutoscaler" => {
             when("AbleToScale", false).or_else(|| when("ScalingActive", false))

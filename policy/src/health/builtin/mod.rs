@@ -9,13 +9,13 @@ mod workload;
 
 pub use job::has_ended as job_has_ended;
 
-use super::{Facts, Verdict};
+use super::{HealthFacts, HealthVerdict};
 use crate::identity::GroupKind;
 use crate::object::Object;
 
-type Judge = fn(&Object, &Facts) -> Verdict;
+type AssessFn = fn(&Object, &HealthFacts) -> HealthVerdict;
 
-fn blocking_judge(group: &str, kind: &str) -> Option<Judge> {
+fn blocking_judge(group: &str, kind: &str) -> Option<AssessFn> {
     Some(match (group, kind) {
         ("apps", "Deployment") => |object, _| workload::deployment(object),
         ("apps", "StatefulSet") => |object, _| workload::stateful_set(object),
@@ -43,9 +43,9 @@ pub fn can_block(kind: &GroupKind) -> bool {
     blocking_judge(&kind.group, &kind.kind).is_some()
 }
 
-pub fn assess(object: &Object, facts: &Facts) -> Verdict {
+pub fn assess(object: &Object, facts: &HealthFacts) -> HealthVerdict {
     match blocking_judge(object.group(), object.kind()) {
         Some(judge) => judge(object, facts),
-        None => advisory::hold(object).unwrap_or_else(Verdict::present),
+        None => advisory::complaint(object).unwrap_or_else(HealthVerdict::present),
     }
 }

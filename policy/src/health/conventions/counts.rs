@@ -1,7 +1,7 @@
 //! Infers readiness from counts of replicas and nodes.
 
-use super::vocabulary::Words;
-use crate::health::{State, Verdict};
+use super::vocabulary::StatusWords;
+use crate::health::{HealthState, HealthVerdict};
 use serde_json::Value;
 
 /// The field that says how many are wanted, then those that must reach it.
@@ -19,7 +19,7 @@ const REPLICAS: &[&str] =
 
 /// A verdict for each count in `holder`. `declared` is the spec's own number of replicas, which
 /// outranks the status's.
-pub fn signs(holder: &Value, declared: Option<i64>) -> Vec<Verdict> {
+pub fn signs(holder: &Value, declared: Option<i64>) -> Vec<HealthVerdict> {
     let mut signs = Vec::new();
     for (total, parts) in COUNTS {
         let declared = declared.filter(|_| total == "replicas");
@@ -28,7 +28,7 @@ pub fn signs(holder: &Value, declared: Option<i64>) -> Vec<Verdict> {
             let sign = holder[*part].as_i64().map(|have| reached(have, want, part));
             // Being updated is no proof of being ready.
             let is_proof = !matches!(*part, "updatedReplicas" | "updatedNumberScheduled");
-            signs.extend(sign.filter(|sign| is_proof || sign.state != State::Ready));
+            signs.extend(sign.filter(|sign| is_proof || sign.state != HealthState::Ready));
         }
     }
     signs.extend(
@@ -38,16 +38,16 @@ pub fn signs(holder: &Value, declared: Option<i64>) -> Vec<Verdict> {
 }
 
 /// Judges a count that is written for display, as in `readyTasks: 1/3`.
-fn fraction(name: &str, value: &Value) -> Option<Verdict> {
+fn fraction(name: &str, value: &Value) -> Option<HealthVerdict> {
     let (have, want) = value.as_str()?.split_once('/')?;
     let have: i64 = have.parse().ok()?;
     let want: i64 = want.parse().ok()?;
-    Words::of(name).has("ready replicas available").then(|| reached(have, want, name))
+    StatusWords::of(name).has("ready replicas available").then(|| reached(have, want, name))
 }
 
-fn reached(have: i64, want: i64, field: &str) -> Verdict {
+fn reached(have: i64, want: i64, field: &str) -> HealthVerdict {
     if have < want {
-        return Verdict::counting(have, want, &format!("in {field}"));
+        return HealthVerdict::counting(have, want, &format!("in {field}"));
     }
-    Verdict::ready("READY", format!("{have} of {want} in {field}"))
+    HealthVerdict::ready("READY", format!("{have} of {want} in {field}"))
 }

@@ -1,9 +1,9 @@
 //! Infers readiness from a status's own fields: phases, flags and errors.
 
-use super::vocabulary::{self, Words};
+use super::vocabulary::{self, StatusWords};
 use crate::health::matcher::is_empty;
-use crate::health::{State, Verdict};
-use crate::object::{Fields, Object};
+use crate::health::{HealthState, HealthVerdict};
+use crate::object::{JsonFields, Object};
 use serde_json::Value;
 
 /// The fields that speak for a whole object.
@@ -36,7 +36,7 @@ pub fn has_summary(status: &Value) -> bool {
         .any(|field| status[*field].as_str().is_some_and(|text| !text.is_empty()))
 }
 
-pub fn signs(object: &Object, holder: &Value, place: &str) -> Vec<Verdict> {
+pub fn signs(object: &Object, holder: &Value, place: &str) -> Vec<HealthVerdict> {
     let explanation =
         EXPLANATIONS.iter().find_map(|pointer| holder.text(pointer)).unwrap_or_default();
     let sign = |(name, value): (&String, &Value)| match value {
@@ -45,16 +45,16 @@ pub fn signs(object: &Object, holder: &Value, place: &str) -> Vec<Verdict> {
         Value::Bool(_) | Value::String(_) if FLAGS.contains(&name.as_str()) => {
             let is_set: bool =
                 value.as_bool().or_else(|| value.as_str()?.to_lowercase().parse().ok())?;
-            let state = if is_set { State::Ready } else { State::Progressing };
+            let state = if is_set { HealthState::Ready } else { HealthState::Progressing };
             Some(
-                Verdict::quoting(state, "", format!("{place}.{name} is {is_set}"))
+                HealthVerdict::quoting(state, "", format!("{place}.{name} is {is_set}"))
                     .adding(explanation),
             )
         }
         Value::String(text) => {
             let state = phase(object, name, text)?;
             Some(
-                Verdict::quoting(state, text, format!("{place}.{name} is {text}"))
+                HealthVerdict::quoting(state, text, format!("{place}.{name} is {text}"))
                     .adding(explanation),
             )
         }
@@ -63,28 +63,31 @@ pub fn signs(object: &Object, holder: &Value, place: &str) -> Vec<Verdict> {
     holder.as_object().into_iter().flatten().filter_map(sign).collect()
 }
 
-fn phase(object: &Object, field: &str, text: &str) -> Option<State> {
+fn phase(object: &Object, field: &str, text: &str) -> Option<HealthState> {
     let is_summary = SUMMARIES.contains(&field);
-    let is_aspect = Words::of(field).ends_with(ASPECTS) && !vocabulary::is_about_the_past(field);
-    if !is_summary && (!is_aspect || Words::of(field).has("desired target")) {
+    let is_aspect =
+        StatusWords::of(field).ends_with(ASPECTS) && !vocabulary::is_about_the_past(field);
+    if !is_summary && (!is_aspect || StatusWords::of(field).has("desired target")) {
         return None;
     }
-    let words = Words::of(text);
+    let words = StatusWords::of(text);
     match words.state() {
-        State::Ready
+        HealthState::Ready
             if vocabulary::is_one_shot(object.kind())
                 && words.has("running active created accepted") =>
         {
-            Some(State::Progressing)
+            Some(HealthState::Progressing)
         }
-        State::Unknown | State::Held if !is_summary => None,
-        State::Progressing if (!is_summary || field == "health") && words.has("unknown") => None,
+        HealthState::Unknown | HealthState::Held if !is_summary => None,
+        HealthState::Progressing if (!is_summary || field == "health") && words.has("unknown") => {
+            None
+        }
         state => Some(state),
     }
 }
 
-fn error(value: &Value, place: &str) -> Option<Verdict> {
+fn error(value: &Value, place: &str) -> Option<HealthVerdict> {
     let first = value.get(0).unwrap_or(value);
     let text = first.as_str().or(first.text("/message")).filter(|text| !text.is_empty())?;
-    Some(Verdict::failed("FAILED", place).adding(text))
+    Some(HealthVerdict::failed("FAILED", place).adding(text))
 }

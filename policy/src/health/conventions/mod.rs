@@ -13,38 +13,42 @@ pub use fields::tells_readiness;
 
 use super::condition::Condition;
 use super::matcher::is_empty;
-use super::{State, StatusPromise, Verdict, generation};
-use crate::object::{Fields, Object};
+use super::{HealthState, HealthVerdict, StatusSchema, generation};
+use crate::object::{JsonFields, Object};
 use serde_json::Value;
 
 /// How far below `status` the states of an object's parts are looked for.
-const DEEPEST_PART: usize = 3;
+const MAX_STATUS_DEPTH: usize = 3;
 
-pub fn assess(object: &Object, promise: StatusPromise) -> Verdict {
-    match gravest_sign(object, promise) {
-        sign if sign.state == State::Failed => Verdict::progressing(sign.word, sign.reason),
+pub fn assess(object: &Object, promise: StatusSchema) -> HealthVerdict {
+    match most_severe_sign(object, promise) {
+        sign if sign.state == HealthState::Failed => {
+            HealthVerdict::progressing(sign.word, sign.reason)
+        }
         sign => sign,
     }
 }
 
-fn gravest_sign(object: &Object, promise: StatusPromise) -> Verdict {
+fn most_severe_sign(object: &Object, promise: StatusSchema) -> HealthVerdict {
     let status = object.at("/status");
-    if promise == StatusPromise::NoStatus && is_empty(status) {
-        return Verdict::present();
+    if promise == StatusSchema::NoStatus && is_empty(status) {
+        return HealthVerdict::present();
     }
     if let Some(field) =
         ["paused", "suspend", "suspended"].iter().find(|field| object.at("/spec")[**field] == true)
     {
-        return Verdict::held("SUSPENDED", format!("spec.{field} is true"));
+        return HealthVerdict::held("SUSPENDED", format!("spec.{field} is true"));
     }
     let of_conditions = conditions::signs(object, status);
     if let Some(lag) = generation::status_lag(object) {
         // A condition may be of this generation while the status as a whole is not.
-        return gravest(of_conditions).filter(|sign| sign.state == State::Failed).unwrap_or(lag);
+        return most_severe(of_conditions)
+            .filter(|sign| sign.state == HealthState::Failed)
+            .unwrap_or(lag);
     }
     if conditions::summary(object, status).is_some_and(|summary| !summary.is_current()) {
         // The fields beside a stale summary are as old as it is.
-        return gravest(of_conditions).unwrap_or_else(Verdict::unobserved);
+        return most_severe(of_conditions).unwrap_or_else(HealthVerdict::unobserved);
     }
     let mut signs = of_conditions;
     signs.extend(fields::signs(object, status, "status"));
@@ -52,16 +56,16 @@ fn gravest_sign(object: &Object, promise: StatusPromise) -> Verdict {
     let has_summary = conditions::summary(object, status).is_some() || fields::has_summary(status);
     if has_summary {
         signs.retain(|sign| {
-            sign.state != State::Unknown || conditions::summary(object, status).is_none()
+            sign.state != HealthState::Unknown || conditions::summary(object, status).is_none()
         });
     } else {
-        part_signs(object, status, "status", DEEPEST_PART, &mut signs);
+        part_signs(object, status, "status", MAX_STATUS_DEPTH, &mut signs);
     }
-    match (gravest(signs), promise) {
-        (Some(sign), StatusPromise::Conditions)
-            if sign.state == State::Ready && !has_spoken(object) =>
+    match (most_severe(signs), promise) {
+        (Some(sign), StatusSchema::Conditions)
+            if sign.state == HealthState::Ready && !has_controller_reported(object) =>
         {
-            Verdict::unobserved()
+            HealthVerdict::unobserved()
         }
         (Some(sign), _) => sign,
         (None, _) => without_signs(object, promise),
@@ -70,30 +74,33 @@ fn gravest_sign(object: &Object, promise: StatusPromise) -> Verdict {
 
 /// Whether a controller has written the status. A schema's defaults can fill in fields, so not just
 /// any will do. Some controllers promise conditions and only ever write a phase.
-fn has_spoken(object: &Object) -> bool {
+fn has_controller_reported(object: &Object) -> bool {
     let status = object.at("/status");
     !is_empty(status.at("/conditions"))
         || generation::observed_by(status).is_some()
         || fields::has_summary(status)
 }
 
-fn without_signs(object: &Object, promise: StatusPromise) -> Verdict {
+fn without_signs(object: &Object, promise: StatusSchema) -> HealthVerdict {
     let status = object.at("/status");
     let has_conditions = Condition::all(object).next().is_some();
     match promise {
-        _ if has_conditions => {
-            Verdict::unknown("none of its conditions tells readiness; add a rule for its kind")
+        _ if has_conditions => HealthVerdict::unknown(
+            "none of its conditions tells readiness; add a rule for its kind",
+        ),
+        StatusSchema::NoStatus => HealthVerdict::present(),
+        StatusSchema::Conditions => HealthVerdict::unobserved(),
+        StatusSchema::Status if is_empty(status) => HealthVerdict::unobserved(),
+        StatusSchema::Status if generation::observed_by(status).is_some() => HealthVerdict::ready(
+            "READY",
+            "its controller has seen this generation and reports no fault",
+        ),
+        StatusSchema::Unknown if is_empty(status) => HealthVerdict::unknown(
+            "it has no status, and only its CRD can tell whether it will get one",
+        ),
+        _ => {
+            HealthVerdict::unknown("nothing in its status tells readiness; add a rule for its kind")
         }
-        StatusPromise::NoStatus => Verdict::present(),
-        StatusPromise::Conditions => Verdict::unobserved(),
-        StatusPromise::Status if is_empty(status) => Verdict::unobserved(),
-        StatusPromise::Status if generation::observed_by(status).is_some() => {
-            Verdict::ready("READY", "its controller has seen this generation and reports no fault")
-        }
-        StatusPromise::Unknown if is_empty(status) => {
-            Verdict::unknown("it has no status, and only its CRD can tell whether it will get one")
-        }
-        _ => Verdict::unknown("nothing in its status tells readiness; add a rule for its kind"),
     }
 }
 
@@ -103,7 +110,7 @@ fn part_signs(
     holder: &Value,
     place: &str,
     depth: usize,
-    signs: &mut Vec<Verdict>,
+    signs: &mut Vec<HealthVerdict>,
 ) {
     let Some(depth) = depth.checked_sub(1) else { return };
     for (name, value) in holder.as_object().into_iter().flatten() {
@@ -121,19 +128,19 @@ fn part_signs(
                 found
                     .into_iter()
                     .flatten()
-                    .filter(|sign| !matches!(sign.state, State::Unknown | State::Held)),
+                    .filter(|sign| !matches!(sign.state, HealthState::Unknown | HealthState::Held)),
             );
             part_signs(object, part, &place, depth, signs);
         }
     }
 }
 
-fn gravest(signs: Vec<Verdict>) -> Option<Verdict> {
+fn most_severe(signs: Vec<HealthVerdict>) -> Option<HealthVerdict> {
     signs.into_iter().min_by_key(|sign| match sign.state {
-        State::Failed => 0,
-        State::Held => 1,
-        State::Progressing => 2,
-        State::Unknown => 3,
-        State::Ready => 4,
+        HealthState::Failed => 0,
+        HealthState::Held => 1,
+        HealthState::Progressing => 2,
+        HealthState::Unknown => 3,
+        HealthState::Ready => 4,
     })
 }

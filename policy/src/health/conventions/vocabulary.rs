@@ -1,6 +1,6 @@
 //! Interprets the words in a phase, a reason or a condition's type.
 
-use crate::health::State;
+use crate::health::HealthState;
 
 const FAILURE: &str = "abort aborted already backoff broken canceled cancelled crash crashed degraded denied err error errored \
     errors exceeded exception expired fail failed failing failure failures fatal forbidden invalid misconfigured \
@@ -21,9 +21,9 @@ const ONE_SHOT: &str =
 const PAST: &str = "history last previous spec";
 
 /// The words of `CamelCase`, `snake_case` or a sentence, in lower case.
-pub struct Words(Vec<String>);
+pub struct StatusWords(Vec<String>);
 
-impl Words {
+impl StatusWords {
     pub fn of(text: &str) -> Self {
         let letters: Vec<char> = text.chars().collect();
         let mut spaced = String::new();
@@ -53,57 +53,57 @@ impl Words {
         self.0.last().is_some_and(|word| is_in(list, word))
     }
 
-    pub fn tell_failure(&self) -> bool {
+    pub fn mean_failure(&self) -> bool {
         self.has(FAILURE) && !self.has("no without")
     }
 
-    pub fn tell_work(&self) -> bool {
+    pub fn mean_progress(&self) -> bool {
         self.has(WORK)
     }
 
-    pub fn tell_success(&self) -> bool {
+    pub fn mean_success(&self) -> bool {
         self.has(GOOD) && !self.has("not non")
     }
 
     /// The state that the words mean as a phase.
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> HealthState {
         let is_going_on = |word: &String| word.ends_with("ing") && !is_in(GOOD, word);
-        if self.tell_failure() {
-            State::Failed
-        } else if self.has("not non out") || self.has(UNFINISHED) || self.tell_work() {
-            State::Progressing
+        if self.mean_failure() {
+            HealthState::Failed
+        } else if self.has("not non out") || self.has(UNFINISHED) || self.mean_progress() {
+            HealthState::Progressing
         } else if self.has(PAUSE) {
-            State::Held
+            HealthState::Held
         } else if self.ends_with(GOOD) {
-            State::Ready
+            HealthState::Ready
         } else if self.0.iter().any(is_going_on) {
-            State::Progressing
+            HealthState::Progressing
         } else if self.has(GOOD) {
-            State::Ready
+            HealthState::Ready
         } else {
-            State::Unknown
+            HealthState::Unknown
         }
     }
 
     /// The state that a condition of this type means when it is true.
-    pub fn condition_state(&self) -> State {
-        if self.tell_failure() {
-            State::Failed
+    pub fn condition_state(&self) -> HealthState {
+        if self.mean_failure() {
+            HealthState::Failed
         } else if self.0.first().is_some_and(|word| word == "no") {
-            State::Ready
+            HealthState::Ready
         } else if self.ends_with(PAUSE) {
-            State::Held
+            HealthState::Held
         } else if self.has("not")
             || self.ends_with(WORK)
             || self.ends_with("missing unavailable unready")
         {
-            State::Progressing
+            HealthState::Progressing
         } else if self.ends_with(GOOD) {
-            State::Ready
-        } else if self.tell_work() {
-            State::Progressing
+            HealthState::Ready
+        } else if self.mean_progress() {
+            HealthState::Progressing
         } else {
-            State::Unknown
+            HealthState::Unknown
         }
     }
 }
@@ -115,12 +115,12 @@ fn is_in(list: &str, word: &str) -> bool {
 /// Whether the kind's name suggests that it runs to completion, so that "running" means not
 /// finished.
 pub fn is_one_shot(kind: &str) -> bool {
-    let words = Words::of(kind);
+    let words = StatusWords::of(kind);
     words.ends_with(ONE_SHOT) && !words.has("cron scheduled")
 }
 
 pub fn is_about_the_past(field: &str) -> bool {
-    let words = Words::of(field);
+    let words = StatusWords::of(field);
     // The last operation is the one that is under way, if any is.
     words.has(PAST) && !words.has("operation")
 }

@@ -1,6 +1,6 @@
 //! The rules in force: the user's, then the shipped ones.
 
-use super::{FatalMessage, Rule};
+use super::{FatalMessage, ReadinessRule};
 use crate::diagnosis::pod_spec_digest;
 use crate::identity::{GroupKind, RGD};
 use crate::object::Object;
@@ -96,23 +96,23 @@ const FILES: &[&str] = &[
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct RuleFile {
-    rule: Vec<Rule>,
+    rule: Vec<ReadinessRule>,
 }
 
-static SHIPPED: LazyLock<Vec<Rule>> = LazyLock::new(|| {
+static SHIPPED: LazyLock<Vec<ReadinessRule>> = LazyLock::new(|| {
     let parse = |text| toml::from_str::<RuleFile>(text).expect("the shipped rules are valid");
     FILES.iter().flat_map(|text| parse(text).rule).collect()
 });
 
 /// The readiness rules in force. The default is the shipped rules alone.
 #[derive(Clone, Debug, Default)]
-pub struct Rules {
-    user: Vec<Rule>,
+pub struct ReadinessRules {
+    user: Vec<ReadinessRule>,
 }
 
-impl Rules {
+impl ReadinessRules {
     /// Adds the user's rules. They win over the shipped ones, and earlier rules over later ones.
-    pub fn with(user: Vec<Rule>) -> Self {
+    pub fn with(user: Vec<ReadinessRule>) -> Self {
         Self { user }
     }
 
@@ -121,9 +121,9 @@ impl Rules {
     }
 
     /// Drops what no verdict reads, since a wait holds all of its objects at once.
-    pub fn thinned(&self, mut object: Object) -> Object {
+    pub fn strip_unread_fields(&self, mut object: Object) -> Object {
         let kind = object.group_kind();
-        let paths = || self.for_kind(&kind).flat_map(Rule::paths);
+        let paths = || self.for_kind(&kind).flat_map(ReadinessRule::paths);
         if kind.group == "apps"
             && !paths().any(|path| path.enters(&["spec", "template", "spec"]))
             && let Some(pod_spec) = object.0.pointer_mut("/spec/template/spec")
@@ -149,7 +149,7 @@ impl Rules {
         object
     }
 
-    pub(super) fn for_kind(&self, kind: &GroupKind) -> impl Iterator<Item = &Rule> {
+    pub(super) fn for_kind(&self, kind: &GroupKind) -> impl Iterator<Item = &ReadinessRule> {
         self.user.iter().chain(SHIPPED.iter()).filter(move |rule| rule.covers(kind))
     }
 }

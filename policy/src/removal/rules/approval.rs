@@ -1,14 +1,14 @@
 //! The delete rules that check whether a person has agreed to the delete.
 
 use super::ownership::is_in_named_namespace;
-use super::{Check, Role, Subject, dependents};
+use super::{DeleteRole, DeleteSubject, RuleResult, dependents};
 use crate::kro;
 use crate::lineage;
-use crate::removal::{Approved, Hold, View};
+use crate::removal::{Approved, KeepReason, RemovalView};
 
-pub fn approved(view: &View, subject: &Subject) -> Check {
+pub fn approved(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
     let live = subject.live;
-    let is_occupant = subject.role == Role::Occupant;
+    let is_occupant = subject.role == DeleteRole::Occupant;
     let is_covered = match &view.request.approved {
         Approved::Everything => true,
         Approved::Occupants(uids) => {
@@ -21,15 +21,15 @@ pub fn approved(view: &View, subject: &Subject) -> Check {
     }
     match subject.role {
         // The approval of its owner covers it.
-        Role::Dependent if !dependents::is_shown(view, live) => Ok(()),
+        DeleteRole::Dependent if !dependents::is_shown(view, live) => Ok(()),
         // The same holds for the child of an instance that is itself a dependent.
-        Role::KroChild
-            if subject.chain().any(|it| it.role == Role::Dependent)
+        DeleteRole::KroChild
+            if subject.chain().any(|it| it.role == DeleteRole::Dependent)
                 && !dependents::is_shown(view, live) =>
         {
             Ok(())
         }
-        Role::Occupant => {
+        DeleteRole::Occupant => {
             // What a controller makes and remakes is covered by its owner's place on the list.
             let parents = lineage::parents(live);
             let home = live.key.namespace();
@@ -38,18 +38,18 @@ pub fn approved(view: &View, subject: &Subject) -> Check {
             if has_owner_here && !dependents::holds_data(live) {
                 Ok(())
             } else {
-                Err(Hold::NotListed.into())
+                Err(KeepReason::NotListed.into())
             }
         }
-        _ => Err(Hold::NotApproved.into()),
+        _ => Err(KeepReason::NotApproved.into()),
     }
 }
 
-pub fn not_moved(view: &View, subject: &Subject) -> Check {
+pub fn not_moved(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
     let entry = view.inventory.get(&subject.live.key);
-    let is_prune = view.request.purpose == crate::removal::Purpose::Prune;
+    let is_prune = view.request.purpose == crate::removal::RemovalPurpose::Prune;
     match entry.and_then(|entry| entry.moved_to.clone()).filter(|_| is_prune) {
-        Some(namespace) => Err(Hold::MovedTo(namespace).into()),
+        Some(namespace) => Err(KeepReason::MovedTo(namespace).into()),
         None => Ok(()),
     }
 }

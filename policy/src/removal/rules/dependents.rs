@@ -1,15 +1,18 @@
 //! The delete rule for dependents: what the garbage collector deletes with an object counts as our
 //! delete.
 
-use super::{Check, Objection, Role, Subject, check};
-use crate::hook::is_run;
+use super::{DeleteRole, DeleteSubject, Objection, RuleResult, check};
+use crate::hook::is_job_or_pod;
 use crate::identity::{GroupKind, PERSISTENT_VOLUME, POD, STATEFUL_SET, VOLUME_CLAIM};
 use crate::live::Live;
-use crate::object::Fields;
+use crate::object::JsonFields;
 use crate::removal::lookahead::Ancestry;
 use crate::removal::order::is_workload;
 use crate::removal::view::OwnerState;
-use crate::removal::{Fact, Held, Hold, Place, Purpose, Selector, Unknown, Unlisted, View, all};
+use crate::removal::{
+    Fact, KeepReason, KeptObject, ListQuery, ListingPlace, RemovalPurpose, RemovalView,
+    UnknownFact, Unlisted, collect_facts,
+};
 use std::collections::BTreeSet;
 
 /// An object's direct dependents, by what is to become of them.
@@ -18,7 +21,7 @@ pub struct Cascade<'a> {
     pub taken: Vec<&'a Live>,
     /// The dependents that must stay. If there are any, the delete orphans all dependents, and
     /// `taken` are deleted afterwards.
-    pub spared: Vec<Held>,
+    pub spared: Vec<KeptObject>,
     pub unlisted: Option<Unlisted>,
 }
 
@@ -29,72 +32,84 @@ impl Cascade<'_> {
 }
 
 /// The kinds that could not be listed, each with why.
-type Gaps<'a> = Vec<&'a (GroupKind, Unknown)>;
+type UnlistedKinds<'a> = Vec<&'a (GroupKind, UnknownFact)>;
 
-pub fn may_go(view: &View, subject: &Subject) -> Check {
+pub fn may_go(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
     cascade(view, subject).map(drop)
 }
 
-pub fn cascade<'a>(view: &View<'a>, subject: &Subject) -> Result<Cascade<'a>, Objection> {
+pub fn cascade<'a>(
+    view: &RemovalView<'a>,
+    subject: &DeleteSubject,
+) -> Result<Cascade<'a>, Objection> {
     let mut cascade = Cascade::default();
     // An occupant's dependents are in the same namespace, and are judged as occupants.
-    if subject.role == Role::Occupant {
+    if subject.role == DeleteRole::Occupant {
         return Ok(cascade);
     }
     let (mut dependents, gaps) = direct(view, subject.live)?;
     dependents.retain(|live| !subject.comes_from(live));
-    let verdicts: Vec<Check> =
-        dependents.iter().map(|live| check(view, &subject.taking(live, Role::Dependent))).collect();
+    let verdicts: Vec<RuleResult> = dependents
+        .iter()
+        .map(|live| check(view, &subject.taking(live, DeleteRole::Dependent)))
+        .collect();
     let mut is_approved = true;
     for (live, verdict) in dependents.into_iter().zip(verdicts) {
         match verdict.err().map(Objection::into_hold).transpose()? {
-            None | Some(Hold::NotApproved) if has_other_owner(view, subject, live)? => {}
+            None | Some(KeepReason::NotApproved) if has_other_owner(view, subject, live)? => {}
             None => cascade.taken.push(live),
-            Some(Hold::NotApproved) => is_approved = false,
-            Some(hold @ Hold::Doubt(_)) => return Err(hold.into()),
+            Some(KeepReason::NotApproved) => is_approved = false,
+            Some(hold @ KeepReason::Doubt(_)) => return Err(hold.into()),
             Some(hold) if can_orphan(view, subject, live, &hold) => {
-                cascade.spared.push(Held::new(live, hold))
+                cascade.spared.push(KeptObject::new(live, hold))
             }
-            Some(hold) => return Err(Hold::Cascades(live.key.clone(), Box::new(hold)).into()),
+            Some(hold) => return Err(KeepReason::Cascades(live.key.clone(), Box::new(hold)).into()),
         }
     }
     // When the owner is itself a dependent, the topmost owner makes this choice.
-    if !gaps.is_empty() && (subject.parent.is_none() || subject.role == Role::KroChild) {
-        cascade.unlisted = Some(way_past_gaps(view, subject, &cascade, &gaps)?);
+    if !gaps.is_empty() && (subject.parent.is_none() || subject.role == DeleteRole::KroChild) {
+        cascade.unlisted = Some(handle_unlisted_kinds(view, subject, &cascade, &gaps)?);
     }
-    if is_approved { Ok(cascade) } else { Err(Hold::NotApproved.into()) }
+    if is_approved { Ok(cascade) } else { Err(KeepReason::NotApproved.into()) }
 }
 
 /// Decides how to delete an owner when some kinds cannot be listed. A namespace's admin cannot list
 /// every kind, and other teams' kinds break. Neither may stop all deletes for good, so the owner
 /// orphans its dependents, and the checked ones are deleted afterwards. That must not leave pods
 /// running, though.
-fn way_past_gaps(view: &View, owner: &Subject, cascade: &Cascade, gaps: &Gaps) -> Fact<Unlisted> {
+fn handle_unlisted_kinds(
+    view: &RemovalView,
+    owner: &DeleteSubject,
+    cascade: &Cascade,
+    gaps: &UnlistedKinds,
+) -> Fact<Unlisted> {
     let kinds = gaps.iter().map(|(kind, _)| kind.clone()).collect();
     let key = &owner.live.key;
-    let can_ask = owner.role != Role::KroChild && !view.is_last_step() && !key.kind.is_definition();
+    let can_ask =
+        owner.role != DeleteRole::KroChild && !view.is_last_step() && !key.kind.is_definition();
     // A replacement keeps no record, so after a crash an orphaned ReplicaSet would run on
     // unnoticed.
-    let can_resume =
-        view.request.purpose != Purpose::Replace || cascade.taken.is_empty() || is_run(key);
+    let can_resume = view.request.purpose != RemovalPurpose::Replace
+        || cascade.taken.is_empty()
+        || is_job_or_pod(key);
     let sees_children = !gaps.iter().any(|(kind, _)| is_made_by(kind, &key.kind));
-    let places: BTreeSet<Selector> = cascade
+    let places: BTreeSet<ListQuery> = cascade
         .taken
         .iter()
-        .map(|it| Selector::of(it.key.kind.clone(), it.key.namespace()))
+        .map(|it| ListQuery::of(it.key.kind.clone(), it.key.namespace()))
         .collect();
     if !cascade.spared.is_empty()
         || (can_ask
             && can_resume
             && sees_children
-            && !all(places.iter().map(|it| view.may_delete(it)))?.contains(&false))
+            && !collect_facts(places.iter().map(|it| view.may_delete(it)))?.contains(&false))
     {
         return Ok(Unlisted::Orphaned(kinds));
     }
     // A list that fails may work later. A right may never come, and an aggregated API may never
     // return.
-    let may_pass = |(kind, why): &&&(GroupKind, Unknown)| {
-        !kind.kind.is_empty() && matches!(why, Unknown::Failed(_))
+    let may_pass = |(kind, why): &&&(GroupKind, UnknownFact)| {
+        !kind.kind.is_empty() && matches!(why, UnknownFact::Failed(_))
     };
     match gaps.iter().find(may_pass) {
         Some((_, why)) => Err(why.clone()),
@@ -119,19 +134,24 @@ fn is_made_by(kind: &GroupKind, owner: &GroupKind) -> bool {
     kind.is_built_in() && made.contains(&kind.kind.as_str())
 }
 
-fn can_orphan(view: &View, owner: &Subject, dependent: &Live, hold: &Hold) -> bool {
+fn can_orphan(
+    view: &RemovalView,
+    owner: &DeleteSubject,
+    dependent: &Live,
+    hold: &KeepReason,
+) -> bool {
     let manifest = view.request.declared.get(&dependent.key);
     // Only a delete that we send ourselves can ask for orphaning.
     owner.parent.is_none()
-        && owner.role != Role::KroChild
+        && owner.role != DeleteRole::KroChild
         && !view.is_last_step()
         // An orphaned ReplicaSet would run on, for the sake of one pod's claim.
-        && !matches!(hold, Hold::Cascades(..))
+        && !matches!(hold, KeepReason::Cascades(..))
         // The next deploy would put the reference back, and the collector would then act on it.
         && manifest.is_none_or(|manifest| manifest.items("/metadata/ownerReferences").is_empty())
 }
 
-fn has_other_owner(view: &View, subject: &Subject, dependent: &Live) -> Fact<bool> {
+fn has_other_owner(view: &RemovalView, subject: &DeleteSubject, dependent: &Live) -> Fact<bool> {
     let references = dependent.meta.owner_references.iter();
     for reference in references.filter(|owner| owner.uid != subject.live.uid()) {
         let stays = match view.owner(dependent, reference)? {
@@ -147,23 +167,29 @@ fn has_other_owner(view: &View, subject: &Subject, dependent: &Live) -> Fact<boo
 }
 
 /// The dependents that go with the object, at any depth.
-pub fn taken<'a>(view: &View<'a>, subject: &Subject) -> Result<Vec<&'a Live>, Objection> {
+pub fn taken<'a>(
+    view: &RemovalView<'a>,
+    subject: &DeleteSubject,
+) -> Result<Vec<&'a Live>, Objection> {
     let mut found = Vec::new();
     for live in cascade(view, subject)?.taken.into_iter().filter(|live| !live.is_terminating()) {
         found.push(live);
-        found.extend(taken(view, &subject.taking(live, Role::Dependent))?);
+        found.extend(taken(view, &subject.taking(live, DeleteRole::Dependent))?);
     }
     Ok(found)
 }
 
 /// The dependents that go with the object, and that a preview shows.
-pub fn shown<'a>(view: &View<'a>, subject: &Subject) -> Result<Vec<&'a Live>, Objection> {
+pub fn shown<'a>(
+    view: &RemovalView<'a>,
+    subject: &DeleteSubject,
+) -> Result<Vec<&'a Live>, Objection> {
     Ok(taken(view, subject)?.into_iter().filter(|live| is_shown(view, live)).collect())
 }
 
 /// Whether a preview lists this dependent. Pods, ReplicaSets and the like come and go, so their
 /// owner stands for them.
-pub fn is_shown(view: &View, dependent: &Live) -> bool {
+pub fn is_shown(view: &RemovalView, dependent: &Live) -> bool {
     holds_data(dependent)
         || dependent.key.kind.is_definition()
         || view.inventory.contains_key(&dependent.key)
@@ -180,13 +206,13 @@ pub fn holds_data(live: &Live) -> bool {
     (live.key.is(VOLUME_CLAIM) && !is_ephemeral) || live.key.is(PERSISTENT_VOLUME)
 }
 
-fn direct<'a>(view: &View<'a>, owner: &Live) -> Fact<(Vec<&'a Live>, Gaps<'a>)> {
+fn direct<'a>(view: &RemovalView<'a>, owner: &Live) -> Fact<(Vec<&'a Live>, UnlistedKinds<'a>)> {
     let places = match owner.key.namespace() {
-        Some(namespace) => vec![Place::Namespace(namespace.to_owned())],
+        Some(namespace) => vec![ListingPlace::Namespace(namespace.to_owned())],
         // A controller may own objects anywhere. Nothing is gained by reading the whole cluster
         // for each ClusterRole.
         None if !owner.key.kind.is_built_in() && !owner.key.kind.is_definition() => {
-            vec![Place::ClusterScope, Place::AllNamespaces]
+            vec![ListingPlace::ClusterScope, ListingPlace::AllNamespaces]
         }
         None => {
             let used = || view.inventory.keys().filter_map(|key| key.namespace()).collect();
@@ -195,14 +221,14 @@ fn direct<'a>(view: &View<'a>, owner: &Live) -> Fact<(Vec<&'a Live>, Gaps<'a>)> 
                 !owner.key.is(crate::identity::NAMESPACE) || **name != owner.key.name
             });
             others
-                .map(|name| Place::Namespace((*name).to_owned()))
-                .chain([Place::ClusterScope])
+                .map(|name| ListingPlace::Namespace((*name).to_owned()))
+                .chain([ListingPlace::ClusterScope])
                 .collect()
         }
     };
     let mut dependents = Vec::new();
-    let mut gaps = Gaps::new();
-    for listing in all(places.iter().map(|place| view.neighbours(place)))? {
+    let mut gaps = UnlistedKinds::new();
+    for listing in collect_facts(places.iter().map(|place| view.neighbours(place)))? {
         for (kind, why) in &listing.gaps {
             if keeps_owner(view, owner, kind, why)? {
                 return Err(why.clone());
@@ -216,8 +242,13 @@ fn direct<'a>(view: &View<'a>, owner: &Live) -> Fact<(Vec<&'a Live>, Gaps<'a>)> 
 
 /// Whether a failed list of `kind` keeps the owner. A built-in kind that fails will soon work
 /// again, and a StatefulSet's claims are data.
-fn keeps_owner(view: &View, owner: &Live, kind: &GroupKind, why: &Unknown) -> Fact<bool> {
-    if !matches!(why, Unknown::Forbidden(_)) {
+fn keeps_owner(
+    view: &RemovalView,
+    owner: &Live,
+    kind: &GroupKind,
+    why: &UnknownFact,
+) -> Fact<bool> {
+    if !matches!(why, UnknownFact::Forbidden(_)) {
         return Ok(kind.is_built_in());
     }
     if !owner.key.is(STATEFUL_SET) || !kind.is(VOLUME_CLAIM) {

@@ -1,7 +1,7 @@
 //! The rules that every delete must pass.
 //!
 //! What the garbage collector, the namespace controller or kro would delete because of our delete
-//! passes the same rules. [`Role`] says in which of these ways an object would go.
+//! passes the same rules. [`DeleteRole`] says in which of these ways an object would go.
 
 mod approval;
 mod definition;
@@ -15,22 +15,27 @@ mod volume;
 
 pub use ownership::may_delete;
 
-use super::{Fact, Held, Hold, Occupant, Unknown, View, Wait, WaitLimit};
+use super::{
+    Fact, KeepReason, KeptObject, Occupant, RemovalView, RemovalWait, UnknownFact, WaitLimit,
+};
 use crate::kro;
 use crate::live::Live;
 
-pub struct Rule {
+pub struct DeleteRule {
     pub name: &'static str,
-    check: fn(&View, &Subject) -> Check,
+    check: fn(&RemovalView, &DeleteSubject) -> RuleResult,
 }
 
-const fn rule(name: &'static str, check: fn(&View, &Subject) -> Check) -> Rule {
-    Rule { name, check }
+const fn rule(
+    name: &'static str,
+    check: fn(&RemovalView, &DeleteSubject) -> RuleResult,
+) -> DeleteRule {
+    DeleteRule { name, check }
 }
 
 /// The delete rules, in order. The first objection is the one reported, except that a missing
 /// approval comes last.
-pub const RULES: [Rule; 16] = [
+pub const RULES: [DeleteRule; 16] = [
     // The latest bundle does not declare it, by key or by UID.
     rule("not-declared", ownership::not_declared),
     // It is the stack's: in the record under this UID, with its marks and its field manager.
@@ -67,11 +72,11 @@ pub const RULES: [Rule; 16] = [
 
 /// How many of the first rules read only the object and the record. Only these apply to an object
 /// that is terminating already.
-const ABOUT_THE_OBJECT_ALONE: usize = 5;
+const OBJECT_ONLY_RULES: usize = 5;
 
 /// The way in which an object would be deleted.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Role {
+pub(crate) enum DeleteRole {
     /// It has an entry, and this is its turn.
     Recorded,
     /// It has an owner reference to something that goes, or is a leftover of that.
@@ -82,24 +87,24 @@ pub(crate) enum Role {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Subject<'s> {
+pub(crate) struct DeleteSubject<'s> {
     pub live: &'s Live,
-    pub role: Role,
+    pub role: DeleteRole,
     /// The object that this one would go with. None if Slipway itself sends the delete.
-    pub parent: Option<&'s Subject<'s>>,
+    pub parent: Option<&'s DeleteSubject<'s>>,
 }
 
-impl<'s> Subject<'s> {
-    pub fn new(live: &'s Live, role: Role) -> Self {
+impl<'s> DeleteSubject<'s> {
+    pub fn new(live: &'s Live, role: DeleteRole) -> Self {
         Self { live, role, parent: None }
     }
 
-    pub fn taking(&'s self, live: &'s Live, role: Role) -> Self {
+    pub fn taking(&'s self, live: &'s Live, role: DeleteRole) -> Self {
         Self { live, role, parent: Some(self) }
     }
 
     /// This subject, its parent, and so on upwards.
-    pub fn chain(&self) -> impl Iterator<Item = &Subject<'s>> {
+    pub fn chain(&self) -> impl Iterator<Item = &DeleteSubject<'s>> {
         std::iter::successors(Some(self), |subject| subject.parent)
     }
 
@@ -113,45 +118,47 @@ impl<'s> Subject<'s> {
 #[derive(Clone, Debug)]
 pub(crate) enum Objection {
     /// The object stays, and the removal goes on.
-    Retain(Hold),
+    Retain(KeepReason),
     /// The removal stops at these objects.
-    Block(Vec<Held>),
+    Block(Vec<KeptObject>),
     /// Another object's delete may clear this. If none does, it blocks.
-    Postpone(Hold),
-    Wait(Box<Wait>),
+    Postpone(KeepReason),
+    Wait(Box<RemovalWait>),
     ReleaseFinalizers(Vec<Live>),
 }
 
-pub(crate) type Check = Result<(), Objection>;
+pub(crate) type RuleResult = Result<(), Objection>;
 
-impl From<Hold> for Objection {
-    fn from(hold: Hold) -> Self {
+impl From<KeepReason> for Objection {
+    fn from(hold: KeepReason) -> Self {
         Self::Retain(hold)
     }
 }
 
 /// A fact that could not be read keeps the object.
-impl From<Unknown> for Objection {
-    fn from(unknown: Unknown) -> Self {
-        Self::Retain(Hold::Doubt(unknown))
+impl From<UnknownFact> for Objection {
+    fn from(unknown: UnknownFact) -> Self {
+        Self::Retain(KeepReason::Doubt(unknown))
     }
 }
 
 impl Objection {
-    fn wait_for(objects: Vec<&Live>, patience: WaitLimit, otherwise: Option<Hold>) -> Self {
+    fn wait_for(objects: Vec<&Live>, patience: WaitLimit, otherwise: Option<KeepReason>) -> Self {
         let objects = objects.into_iter().cloned().collect();
-        Self::Wait(Box::new(Wait { objects, subjects: Vec::new(), patience, otherwise }))
+        Self::Wait(Box::new(RemovalWait { objects, subjects: Vec::new(), patience, otherwise }))
     }
 
     /// Turns the objects waited for into a reason to keep their namespace, for a caller that cannot
     /// wait.
-    pub fn into_occupants(self) -> Hold {
+    pub fn into_occupants(self) -> KeepReason {
         let objects = if let Self::Wait(wait) = self { wait.objects } else { Vec::new() };
-        Hold::Occupied(objects.into_iter().map(|it| Occupant { key: it.key, hold: None }).collect())
+        KeepReason::Occupied(
+            objects.into_iter().map(|it| Occupant { key: it.key, hold: None }).collect(),
+        )
     }
 
     /// The reason to keep an object that would go with another. An error is a reason to wait.
-    pub fn into_hold(self) -> Result<Hold, Self> {
+    pub fn into_hold(self) -> Result<KeepReason, Self> {
         match self {
             Self::Retain(hold) | Self::Postpone(hold) => Ok(hold),
             Self::Block(mut held) if !held.is_empty() => Ok(held.swap_remove(0).hold),
@@ -160,11 +167,11 @@ impl Objection {
     }
 }
 
-pub(crate) fn check(view: &View, subject: &Subject) -> Check {
+pub(crate) fn check(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
     let rules = match subject.role {
         _ if !subject.live.is_terminating() => &RULES[..],
-        Role::Recorded => &RULES[..ABOUT_THE_OBJECT_ALONE],
-        Role::Occupant if subject.parent.is_some() => &RULES[..ABOUT_THE_OBJECT_ALONE],
+        DeleteRole::Recorded => &RULES[..OBJECT_ONLY_RULES],
+        DeleteRole::Occupant if subject.parent.is_some() => &RULES[..OBJECT_ONLY_RULES],
         _ => &[],
     };
     let mut verdict = Ok(());
@@ -172,16 +179,19 @@ pub(crate) fn check(view: &View, subject: &Subject) -> Check {
         match (rule.check)(view, subject).or_else(|it| kro::guard::waive(view, subject, it)) {
             Ok(()) => {}
             // What the preview retained is not approved either, and its own reason says more.
-            unapproved @ Err(Objection::Retain(Hold::NotApproved)) => verdict = unapproved,
+            unapproved @ Err(Objection::Retain(KeepReason::NotApproved)) => verdict = unapproved,
             objection => return objection,
         }
     }
     verdict
 }
 
-pub(super) fn check_alone(view: &View, subject: &Subject) -> Fact<Option<Hold>> {
-    match RULES[..ABOUT_THE_OBJECT_ALONE].iter().try_for_each(|rule| (rule.check)(view, subject)) {
-        Err(Objection::Retain(Hold::Doubt(unknown))) => Err(unknown),
+pub(super) fn check_object_only_rules(
+    view: &RemovalView,
+    subject: &DeleteSubject,
+) -> Fact<Option<KeepReason>> {
+    match RULES[..OBJECT_ONLY_RULES].iter().try_for_each(|rule| (rule.check)(view, subject)) {
+        Err(Objection::Retain(KeepReason::Doubt(unknown))) => Err(unknown),
         verdict => Ok(verdict.err().and_then(|objection| objection.into_hold().ok())),
     }
 }

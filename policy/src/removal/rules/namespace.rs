@@ -1,48 +1,59 @@
 //! The delete rule that a namespace must be empty, whether we, kro or the garbage collector would
 //! delete it.
 
-use super::{Check, Objection, Role, Subject, check};
+use super::{DeleteRole, DeleteSubject, Objection, RuleResult, check};
 use crate::identity::{NAMESPACE, ObjectKey, POD};
 use crate::inventory::Entry;
 use crate::kro;
 use crate::lineage;
 use crate::live::Live;
 use crate::marks;
-use crate::object::Fields;
-use crate::removal::occupancy::{Census, Contents, Counting, Ignored, LEASE, needs_body};
+use crate::object::JsonFields;
+use crate::removal::occupancy::{
+    IgnoredOccupants, LEASE, NamespaceContents, Occupancy, OccupancyCheck, needs_body,
+};
 use crate::removal::view::OwnerState;
-use crate::removal::{Fact, Hold, Occupant, Phase, Purpose, View, WaitLimit, all};
+use crate::removal::{
+    Fact, KeepReason, Occupant, Phase, RemovalPurpose, RemovalView, WaitLimit, collect_facts,
+};
 use std::collections::BTreeSet;
 
-pub fn empty(view: &View, subject: &Subject) -> Check {
-    if subject.live.key.is(NAMESPACE) { taken_along(view, subject).map(drop) } else { Ok(()) }
+pub fn empty(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
+    if subject.live.key.is(NAMESPACE) {
+        occupants_to_delete(view, subject).map(drop)
+    } else {
+        Ok(())
+    }
 }
 
-pub fn takes_occupants(view: &View, namespace: &Live) -> bool {
-    let may_take = view.inventory.get(&namespace.key).is_some_and(Entry::may_take_occupants);
+pub fn takes_occupants(view: &RemovalView, namespace: &Live) -> bool {
+    let may_take = view.inventory.get(&namespace.key).is_some_and(Entry::may_delete_contents);
     (may_take && namespace.label(marks::DISPOSABLE) == Some("true"))
         || view.request.delete_occupants.contains(&namespace.key.name)
 }
 
 /// The occupants that would go with the namespace.
-pub fn taken_along(view: &View, subject: &Subject) -> Result<Vec<Live>, Objection> {
-    let Census { mut occupants, departing } = census(view, subject)?;
+pub fn occupants_to_delete(
+    view: &RemovalView,
+    subject: &DeleteSubject,
+) -> Result<Vec<Live>, Objection> {
+    let Occupancy { mut occupants, departing } = census(view, subject)?;
     // A declared object keeps its namespace even if it is of a kind that does not count.
     let home = Some(subject.live.key.name.as_str());
     let mut declared = view.request.declared.keys().filter(|key| key.namespace() == home);
     let is_counted = |key: &&ObjectKey| occupants.iter().any(|live| live.key == **key);
     if let Some(key) = declared.next().filter(|key| !is_counted(key)) {
-        let occupant = Occupant { key: key.clone(), hold: Some(Hold::Declared) };
-        return Err(Hold::Occupied(vec![occupant]).into());
+        let occupant = Occupant { key: key.clone(), hold: Some(KeepReason::Declared) };
+        return Err(KeepReason::Occupied(vec![occupant]).into());
     }
     // A Deployment says more to a person than its pods do.
     occupants.sort_by_key(|live| !lineage::parents(live).is_empty());
-    if subject.role == Role::Recorded && takes_occupants(view, subject.live) {
+    if subject.role == DeleteRole::Recorded && takes_occupants(view, subject.live) {
         let anchors = objections(view, subject, &occupants, check)?;
         return if anchors.is_empty() {
             Ok(occupants)
         } else {
-            Err(Hold::Occupied(anchors).into())
+            Err(KeepReason::Occupied(anchors).into())
         };
     }
     // An instance goes with its namespace, and kro then deletes its children elsewhere.
@@ -55,10 +66,10 @@ pub fn taken_along(view: &View, subject: &Subject) -> Result<Vec<Live>, Objectio
         Vec::new()
     };
     occupants.retain(|live| anchors.iter().all(|anchor| anchor.key != live.key));
-    let occupant = |live: Live| Occupant { hold: evident_hold(view, &live), key: live.key };
+    let occupant = |live: Live| Occupant { hold: known_keep_reason(view, &live), key: live.key };
     anchors.extend(occupants.into_iter().map(occupant));
     if !anchors.is_empty() {
-        return Err(Hold::Occupied(anchors).into());
+        return Err(KeepReason::Occupied(anchors).into());
     }
     // Before the stack's own objects have gone, only a Lease can be waited out.
     let can_wait = |live: &&Live| !is_early(view, subject) || live.key.is(LEASE);
@@ -70,20 +81,22 @@ pub fn taken_along(view: &View, subject: &Subject) -> Result<Vec<Live>, Objectio
 }
 
 /// A reason that no escape would delete this occupant, if one is known without a further read.
-fn evident_hold(view: &View, occupant: &Live) -> Option<Hold> {
+fn known_keep_reason(view: &RemovalView, occupant: &Live) -> Option<KeepReason> {
     let is_recorded = view.inventory.contains_key(&occupant.key);
-    let is_in_use = is_recorded && view.request.purpose == Purpose::OneNamespace;
-    view.marked_hold(occupant).or(is_in_use.then_some(Hold::KeptByStack))
+    let is_in_use = is_recorded && view.request.purpose == RemovalPurpose::OneNamespace;
+    view.keep_reason_from_marks(occupant).or(is_in_use.then_some(KeepReason::KeptByStack))
 }
 
 fn objections(
-    view: &View,
-    namespace: &Subject,
+    view: &RemovalView,
+    namespace: &DeleteSubject,
     occupants: &[Live],
-    check: fn(&View, &Subject) -> Check,
+    check: fn(&RemovalView, &DeleteSubject) -> RuleResult,
 ) -> Result<Vec<Occupant>, Objection> {
-    let verdicts: Vec<Check> =
-        occupants.iter().map(|live| check(view, &namespace.taking(live, Role::Occupant))).collect();
+    let verdicts: Vec<RuleResult> = occupants
+        .iter()
+        .map(|live| check(view, &namespace.taking(live, DeleteRole::Occupant)))
+        .collect();
     let mut anchors = Vec::new();
     for (live, verdict) in occupants.iter().zip(verdicts) {
         if let Err(objection) = verdict {
@@ -94,28 +107,30 @@ fn objections(
 }
 
 /// Whether the namespace is judged while objects that go with it or before it are still there.
-fn is_early(view: &View, subject: &Subject) -> bool {
-    subject.role != Role::Recorded || view.is_last_step() || view.phase() < Some(Phase::Namespaces)
+fn is_early(view: &RemovalView, subject: &DeleteSubject) -> bool {
+    subject.role != DeleteRole::Recorded
+        || view.is_last_step()
+        || view.phase() < Some(Phase::Namespaces)
 }
 
-fn census(view: &View, subject: &Subject) -> Fact<Census> {
+fn census(view: &RemovalView, subject: &DeleteSubject) -> Fact<Occupancy> {
     let objects = view.contents(&subject.live.key.name)?;
     let whole = objects.iter().filter(|live| needs_body(live));
-    let bodies = all(whole.map(|live| view.body(&live.key)));
+    let bodies = collect_facts(whole.map(|live| view.body(&live.key)));
     let vanished_owners = vanished_owners(view, &objects);
-    let contents = Contents {
+    let contents = NamespaceContents {
         bodies: bodies?.into_iter().flatten().map(|body| (body.key(), body.clone())).collect(),
         vanished_owners: vanished_owners?,
         objects: objects.into_iter().cloned().collect(),
     };
     let (going, staying) = if is_early(view, subject) {
-        foresee(view, subject, &contents)?
+        predict_deletes(view, subject, &contents)?
     } else {
         Default::default()
     };
-    let mut census = Counting {
+    let mut census = OccupancyCheck {
         stack: &view.request.stack,
-        ignored: &Ignored::new(view.request.injected, view.catalog),
+        ignored: &IgnoredOccupants::new(view.request.injected, view.catalog),
         going: &going,
         seen: &view.removal.seen_versions,
         now: view.facts.now,
@@ -123,7 +138,8 @@ fn census(view: &View, subject: &Subject) -> Fact<Census> {
     .census(contents);
     // What must stay does not follow its owner, though it names that owner until then.
     let is_spared = |live: &mut Live| {
-        (staying.contains(live.uid()) || view.removal.is_held(&live.key)) && !live.is_terminating()
+        (staying.contains(live.uid()) || view.removal.is_kept_or_blocked(&live.key))
+            && !live.is_terminating()
     };
     census.occupants.extend(census.departing.extract_if(.., is_spared));
     Ok(census)
@@ -131,7 +147,7 @@ fn census(view: &View, subject: &Subject) -> Fact<Census> {
 
 /// The UIDs of these objects' owners that no longer exist. The garbage collector will delete
 /// whatever has no other owner.
-fn vanished_owners(view: &View, objects: &[&Live]) -> Fact<BTreeSet<String>> {
+fn vanished_owners(view: &RemovalView, objects: &[&Live]) -> Fact<BTreeSet<String>> {
     let present: BTreeSet<&str> = objects.iter().map(|live| live.uid()).collect();
     let mut states = Vec::new();
     for live in objects {
@@ -140,15 +156,19 @@ fn vanished_owners(view: &View, objects: &[&Live]) -> Fact<BTreeSet<String>> {
             states.push(state.map(|it| matches!(it, OwnerState::Gone).then(|| owner.uid.clone())));
         }
     }
-    Ok(all(states)?.into_iter().flatten().collect())
+    Ok(collect_facts(states)?.into_iter().flatten().collect())
 }
 
 type Uids = BTreeSet<String>;
 
 /// Predicts the UIDs that would be deleted even if the namespace stayed, and those that must stay
 /// whatever their owners do.
-fn foresee(view: &View, subject: &Subject, contents: &Contents) -> Fact<(Uids, Uids)> {
-    let mut going = view.doomed()?.clone();
+fn predict_deletes(
+    view: &RemovalView,
+    subject: &DeleteSubject,
+    contents: &NamespaceContents,
+) -> Fact<(Uids, Uids)> {
+    let mut going = view.uids_to_delete()?.clone();
     let mut staying = Uids::new();
     for parent in subject.chain().skip(1) {
         let family = kro::guard::descendants(view, parent.live)?.into_iter().chain([parent.live]);
@@ -159,9 +179,9 @@ fn foresee(view: &View, subject: &Subject, contents: &Contents) -> Fact<(Uids, U
         let must_stay = match view.inventory.get(&live.key) {
             Some(entry) => view.stays(entry)?,
             None => {
-                view.removal.is_held(&live.key)
+                view.removal.is_kept_or_blocked(&live.key)
                     || view.request.declared.contains_key(&live.key)
-                    || view.marked_hold(live).is_some()
+                    || view.keep_reason_from_marks(live).is_some()
             }
         };
         if must_stay {

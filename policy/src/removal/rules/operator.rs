@@ -1,18 +1,21 @@
 //! The delete rule that keeps an operator or a controller while it has something left to finalize.
 
-use super::{Check, Objection, Role, Subject};
+use super::{DeleteRole, DeleteSubject, Objection, RuleResult};
 use crate::identity::{GroupKind, RGD};
 use crate::kro::GRAPH_REVISION;
 use crate::live::Live;
-use crate::object::{Fields, Object};
-use crate::removal::volumes::Reclaim;
-use crate::removal::{Fact, Held, Hold, Layout, Phase, Selector, View, WaitLimit, all};
+use crate::object::{JsonFields, Object};
+use crate::removal::volumes::ReclaimPolicy;
+use crate::removal::{
+    Fact, KeepReason, KeptObject, ListQuery, Phase, RemovalLayout, RemovalView, WaitLimit,
+    collect_facts,
+};
 use std::collections::BTreeSet;
 
-pub fn nothing_to_finalize(view: &View, subject: &Subject) -> Check {
+pub fn nothing_to_finalize(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
     match view.phase() {
         Some(phase @ (Phase::Operators | Phase::DefinitionOperators))
-            if subject.role == Role::Recorded
+            if subject.role == DeleteRole::Recorded
                 || (subject.parent.is_none()
                     && view.removal.as_leftover(&subject.live.key).is_some()) =>
         {
@@ -24,7 +27,7 @@ pub fn nothing_to_finalize(view: &View, subject: &Subject) -> Check {
 }
 
 /// An object that needs one of the phase's operators.
-struct Served {
+struct OperatorDependent {
     live: Live,
     /// Whether it is a volume whose claim is gone, so that its provisioner is about to delete it.
     is_released: bool,
@@ -33,7 +36,11 @@ struct Served {
 }
 
 /// Lists the objects that need this phase's operators, for each kind that those serve.
-fn served(view: &View, layout: &Layout, phase: Phase) -> Vec<(GroupKind, Fact<Vec<Served>>)> {
+fn served(
+    view: &RemovalView,
+    layout: &RemovalLayout,
+    phase: Phase,
+) -> Vec<(GroupKind, Fact<Vec<OperatorDependent>>)> {
     let mut controllers = layout.controllers(phase);
     let mut kinds: BTreeSet<GroupKind> =
         layout.operated(phase).into_iter().map(|it| it.kind.clone()).collect();
@@ -55,20 +62,24 @@ fn served(view: &View, layout: &Layout, phase: Phase) -> Vec<(GroupKind, Fact<Ve
         let finalized = |objects: Vec<&Live>| {
             let finalized = objects.into_iter().filter(|live| live.awaits_operator());
             finalized
-                .map(|live| Served { live: live.clone(), is_released: false, claim: None })
+                .map(|live| OperatorDependent {
+                    live: live.clone(),
+                    is_released: false,
+                    claim: None,
+                })
                 .collect()
         };
-        (kind.clone(), view.list(&Selector::of(kind, None)).map(finalized))
+        (kind.clone(), view.list(&ListQuery::of(kind, None)).map(finalized))
     });
     let built_in = controllers.iter().map(|controller| {
-        let one = |object: &Object| Served {
+        let one = |object: &Object| OperatorDependent {
             live: Live::of(object),
             is_released: object.text("/status/phase") == Some("Released")
-                && Reclaim::of(object) == Reclaim::Delete,
+                && ReclaimPolicy::of(object) == ReclaimPolicy::Delete,
             claim: object.text("/spec/claimRef/uid").map(str::to_owned),
         };
         let kind = controller.duty.kind();
-        let listed = view.list_bodies(&Selector::of(kind, None));
+        let listed = view.list_bodies(&ListQuery::of(kind, None));
         let served =
             listed.map(|all| all.into_iter().filter(|it| controller.serves(it)).map(one).collect());
         (kind.into(), served)
@@ -76,23 +87,28 @@ fn served(view: &View, layout: &Layout, phase: Phase) -> Vec<(GroupKind, Fact<Ve
     custom.chain(built_in).collect()
 }
 
-fn check(view: &View, phase: Phase, first: &Live) -> Check {
+fn check(view: &RemovalView, phase: Phase, first: &Live) -> RuleResult {
     let mut served = Vec::new();
     for (kind, listed) in view.ask_layout(|layout| self::served(view, layout, phase))? {
         match listed {
             Ok(objects) => served.extend(objects),
-            Err(why) if view.request.forget => return Err(Hold::MayFinalize(kind, why).into()),
+            Err(why) if view.request.forget => {
+                return Err(KeepReason::MayFinalize(kind, why).into());
+            }
             Err(why) => {
-                return Err(Objection::Block(vec![Held::new(first, Hold::MayFinalize(kind, why))]));
+                return Err(Objection::Block(vec![KeptObject::new(
+                    first,
+                    KeepReason::MayFinalize(kind, why),
+                )]));
             }
         }
     }
-    let claim_of = |it: &Served| view.entry_with_uid(it.claim.as_deref()?);
+    let claim_of = |it: &OperatorDependent| view.entry_with_uid(it.claim.as_deref()?);
     served.retain(|it| view.removal.released.get(it.live.uid()) != Some(&true));
     let finalized: Vec<&Live> = served.iter().map(|it| &it.live).collect();
     let Some(example) = finalized.first() else { return Ok(()) };
-    let needed = Hold::Finalizes(example.key.clone());
-    if !all(served.iter().map(|it| Ok(it.is_released || view.is_departing(&it.live)?)))?
+    let needed = KeepReason::Finalizes(example.key.clone());
+    if !collect_facts(served.iter().map(|it| Ok(it.is_released || view.is_departing(&it.live)?)))?
         .contains(&false)
     {
         let otherwise = view.request.forget.then_some(needed);
@@ -103,7 +119,7 @@ fn check(view: &View, phase: Phase, first: &Live) -> Check {
             && view.request.release_finalizers.iter().any(|name| {
                 // Someone else's object that is in good health must be named outright.
                 let is_in_reach = live.is_terminating() || is_the_stacks(view, live);
-                name.fits(&live.key) && (is_in_reach || !name.is_pattern())
+                name.matches_pattern(&live.key) && (is_in_reach || !name.is_pattern())
             })
     };
     let named: Vec<Live> = finalized.iter().copied().filter(is_to_be_released).cloned().collect();
@@ -112,8 +128,8 @@ fn check(view: &View, phase: Phase, first: &Live) -> Check {
     }
     let strangers =
         served.iter().filter(|it| claim_of(it).is_none() && !is_the_stacks(view, &it.live));
-    let blockers: Vec<Held> =
-        strangers.map(|it| Held::new(&it.live, Hold::NeedsOperator)).collect();
+    let blockers: Vec<KeptObject> =
+        strangers.map(|it| KeptObject::new(&it.live, KeepReason::NeedsOperator)).collect();
     if blockers.is_empty() || view.request.forget {
         return Err(needed.into());
     }
@@ -121,7 +137,7 @@ fn check(view: &View, phase: Phase, first: &Live) -> Check {
 }
 
 /// Whether the object is in the inventory, or is owned by one that is, as an RGD's revisions are.
-fn is_the_stacks(view: &View, live: &Live) -> bool {
+fn is_the_stacks(view: &RemovalView, live: &Live) -> bool {
     view.inventory.contains_key(&live.key)
         || live.meta.owner_references.iter().any(|it| view.entry_with_uid(&it.uid).is_some())
 }

@@ -1,21 +1,21 @@
 //! The delete rules that check whether an object is the stack's to delete.
 
-use super::{Check, Role, Subject};
+use super::{DeleteRole, DeleteSubject, RuleResult};
 use crate::identity::{NAMESPACE, ObjectKey, RGD, StackId, VOLUME_CLAIM};
-use crate::inventory::{Entry, Origin};
+use crate::inventory::{Entry, EntryOrigin};
 use crate::kro;
 use crate::live::Live;
 use crate::marks;
-use crate::object::Fields;
+use crate::object::JsonFields;
 use crate::removal::lookahead::Ancestry;
 use crate::removal::view::OwnerState;
-use crate::removal::{Hold, Purpose, View};
+use crate::removal::{KeepReason, RemovalPurpose, RemovalView};
 
-fn is_replaced(view: &View, subject: &Subject) -> bool {
-    view.request.purpose == Purpose::Replace && subject.role == Role::Recorded
+fn is_replaced(view: &RemovalView, subject: &DeleteSubject) -> bool {
+    view.request.purpose == RemovalPurpose::Replace && subject.role == DeleteRole::Recorded
 }
 
-pub fn not_declared(view: &View, subject: &Subject) -> Check {
+pub fn not_declared(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
     let declared = view.request.declared;
     let live = subject.live;
     if declared.is_empty() || is_replaced(view, subject) {
@@ -23,7 +23,7 @@ pub fn not_declared(view: &View, subject: &Subject) -> Check {
     }
     let by_uid = view.entry_with_uid(live.uid());
     if declared.contains_key(&live.key) || by_uid.is_some_and(|it| declared.contains_key(&it.key)) {
-        return Err(Hold::Declared.into());
+        return Err(KeepReason::Declared.into());
     }
     // Two API groups can serve one object, and the record may not know its UID under the new one.
     let kinds =
@@ -33,31 +33,31 @@ pub fn not_declared(view: &View, subject: &Subject) -> Check {
         if declared.contains_key(&alias)
             && view.metadata(&alias)?.is_some_and(|other| other.uid() == live.uid())
         {
-            return Err(Hold::Declared.into());
+            return Err(KeepReason::Declared.into());
         }
     }
     Ok(())
 }
 
-pub fn owned(view: &View, subject: &Subject) -> Check {
+pub fn owned(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
     let stack = &view.request.stack;
     let live = subject.live;
     let entry = view.inventory.get(&live.key);
-    if subject.role == Role::Recorded {
-        return Ok(entry.map_or(Err(Hold::Recreated), |entry| is_ours(stack, entry, live))?);
+    if subject.role == DeleteRole::Recorded {
+        return Ok(entry.map_or(Err(KeepReason::Recreated), |entry| is_ours(stack, entry, live))?);
     }
     if let Some(other) = marks::other_claimant(live, stack).filter(|_| !has_copied_marks(subject)) {
-        return Err(Hold::OtherStack(other).into());
+        return Err(KeepReason::OtherStack(other).into());
     }
     match (subject.role, entry) {
-        (Role::Occupant, Some(_)) if !is_in_named_namespace(view, live) => {
-            Err(Hold::KeptByStack.into())
+        (DeleteRole::Occupant, Some(_)) if !is_in_named_namespace(view, live) => {
+            Err(KeepReason::KeptByStack.into())
         }
-        (Role::Occupant, _) => Ok(()),
-        _ if view.removal.is_held(&live.key) => Err(Hold::KeptByStack.into()),
-        (role, Some(entry)) if entry.is_same_object(live) => match view.own_hold(entry)? {
+        (DeleteRole::Occupant, _) => Ok(()),
+        _ if view.removal.is_kept_or_blocked(&live.key) => Err(KeepReason::KeptByStack.into()),
+        (role, Some(entry)) if entry.is_same_object(live) => match view.own_keep_reason(entry)? {
             // These two say that kro, and not the stack, is the one to delete it.
-            Some(Hold::KroChild(_) | Hold::Adopted) if role == Role::KroChild => {
+            Some(KeepReason::KroChild(_) | KeepReason::Adopted) if role == DeleteRole::KroChild => {
                 kro::guard::not_adopted(view, subject)
             }
             Some(hold) => Err(hold.into()),
@@ -67,29 +67,31 @@ pub fn owned(view: &View, subject: &Subject) -> Check {
     }
 }
 
-pub fn is_in_named_namespace(view: &View, live: &Live) -> bool {
+pub fn is_in_named_namespace(view: &RemovalView, live: &Live) -> bool {
     live.key.namespace().is_some_and(|name| view.request.delete_occupants.contains(name))
 }
 
-pub fn no_keep_mark(_: &View, subject: &Subject) -> Check {
+pub fn no_keep_mark(_: &RemovalView, subject: &DeleteSubject) -> RuleResult {
     match marks::keep_mark(subject.live).filter(|_| !has_copied_marks(subject)) {
-        Some(mark) => Err(Hold::KeepMark(mark).into()),
+        Some(mark) => Err(KeepReason::KeepMark(mark).into()),
         None => Ok(()),
     }
 }
 
 /// Whether the object's marks are only copies of its owner's. The control plane copies them to
 /// these kinds, and leaves them when the owner loses its own.
-fn has_copied_marks(subject: &Subject) -> bool {
+fn has_copied_marks(subject: &DeleteSubject) -> bool {
     let kind = &subject.live.key.kind;
-    subject.role == Role::Dependent
+    subject.role == DeleteRole::Dependent
         && kind.is_built_in()
         && ["ControllerRevision", "EndpointSlice", "ReplicaSet"].contains(&kind.kind.as_str())
 }
 
-pub fn not_controlled(view: &View, subject: &Subject) -> Check {
+pub fn not_controlled(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
     let live = subject.live;
-    if subject.role != Role::Recorded || is_replaced(view, subject) || live.key.kind.is_definition()
+    if subject.role != DeleteRole::Recorded
+        || is_replaced(view, subject)
+        || live.key.kind.is_definition()
     {
         return Ok(());
     }
@@ -97,7 +99,7 @@ pub fn not_controlled(view: &View, subject: &Subject) -> Check {
     if let Some(instance) = instance.filter(|entry| entry.key != live.key)
         && view.stays(instance)?
     {
-        return Err(Hold::ControlledBy(instance.key.clone()).into());
+        return Err(KeepReason::ControlledBy(instance.key.clone()).into());
     }
     let Some(reference) = live.meta.owner_references.iter().find(|owner| owner.controller) else {
         return Ok(());
@@ -111,80 +113,80 @@ pub fn not_controlled(view: &View, subject: &Subject) -> Check {
         OwnerState::There(owner)
             if !owner.is_terminating() && view.ancestry(owner)? != Ancestry::Going =>
         {
-            Err(Hold::ControlledBy(owner.key.clone()).into())
+            Err(KeepReason::ControlledBy(owner.key.clone()).into())
         }
         _ => Ok(()),
     }
 }
 
 /// Checks only the object's own ownership and keep marks. A delete must pass the other rules too.
-pub fn may_delete(stack: &StackId, entry: &Entry, live: &Live) -> Result<(), Hold> {
+pub fn may_delete(stack: &StackId, entry: &Entry, live: &Live) -> Result<(), KeepReason> {
     is_ours(stack, entry, live)?;
-    marks::keep_mark(live).map_or(Ok(()), |mark| Err(Hold::KeepMark(mark)))
+    marks::keep_mark(live).map_or(Ok(()), |mark| Err(KeepReason::KeepMark(mark)))
 }
 
-fn is_ours(stack: &StackId, entry: &Entry, live: &Live) -> Result<(), Hold> {
+fn is_ours(stack: &StackId, entry: &Entry, live: &Live) -> Result<(), KeepReason> {
     if kro::is_recreated_by_kro(live) {
         return Ok(());
     }
     if !entry.is_same_object(live) {
         return Err(if marks::belongs_to(live, stack) {
-            Hold::Unproven("it has this stack's marks but a new UID")
+            KeepReason::Unproven("it has this stack's marks but a new UID")
         } else {
-            Hold::Recreated
+            KeepReason::Recreated
         });
     }
     match &entry.origin {
-        Origin::GeneratedBy(rgd) => is_our_generated_crd(stack, rgd, live),
+        EntryOrigin::GeneratedBy(rgd) => is_our_generated_crd(stack, rgd, live),
         _ if live.key.kind.is_definition() => is_our_definition(stack, live),
         _ => is_our_member(stack, entry, live),
     }
 }
 
-fn is_our_member(stack: &StackId, entry: &Entry, live: &Live) -> Result<(), Hold> {
+fn is_our_member(stack: &StackId, entry: &Entry, live: &Live) -> Result<(), KeepReason> {
     let foreseen = entry.is_about_to_be_marked.then(|| stack.clone());
     match marks::member_of(live).or(foreseen) {
-        Some(other) if other != *stack => Err(Hold::TakenOver(other)),
-        Some(_) if live.key.is(VOLUME_CLAIM) && entry.origin == Origin::Adopted => {
-            Err(Hold::AdoptedClaim)
+        Some(other) if other != *stack => Err(KeepReason::TakenOver(other)),
+        Some(_) if live.key.is(VOLUME_CLAIM) && entry.origin == EntryOrigin::Adopted => {
+            Err(KeepReason::AdoptedClaim)
         }
         Some(_) => Ok(()),
         // The write that the entry announced never happened.
         None if entry.uid.is_none()
-            || (entry.origin == Origin::Adopted && entry.applied.is_none()) =>
+            || (entry.origin == EntryOrigin::Adopted && entry.applied.is_none()) =>
         {
-            Err(Hold::Recreated)
+            Err(KeepReason::Recreated)
         }
         None if marks::labelled_stack(live).as_ref() == Some(stack) => {
-            Err(Hold::Unproven("this stack's field manager no longer owns any of it"))
+            Err(KeepReason::Unproven("this stack's field manager no longer owns any of it"))
         }
-        None => Err(Hold::Unproven("it no longer carries this stack's labels")),
+        None => Err(KeepReason::Unproven("it no longer carries this stack's labels")),
     }
 }
 
-fn is_our_definition(stack: &StackId, live: &Live) -> Result<(), Hold> {
+fn is_our_definition(stack: &StackId, live: &Live) -> Result<(), KeepReason> {
     let others = marks::other_holders(live, stack);
     if !others.is_empty() {
-        Err(Hold::Shared(others))
-    } else if marks::custodian(live).as_ref() != Some(stack) {
-        Err(Hold::Adopted)
+        Err(KeepReason::Shared(others))
+    } else if marks::owning_stack(live).as_ref() != Some(stack) {
+        Err(KeepReason::Adopted)
     } else if !marks::belongs_to(live, stack) {
-        Err(Hold::Unproven("it no longer carries this stack's label"))
+        Err(KeepReason::Unproven("it no longer carries this stack's label"))
     } else if !marks::was_applied_as_holder(live, stack) {
-        Err(Hold::Unproven("this stack's field manager no longer owns any of it"))
+        Err(KeepReason::Unproven("this stack's field manager no longer owns any of it"))
     } else if live.key.is(NAMESPACE) && kro::is_child(live) {
-        Err(Hold::KroChild(kro::owner_in_words(live)))
+        Err(KeepReason::KroChild(kro::describe_owner(live)))
     } else {
         Ok(())
     }
 }
 
-fn is_our_generated_crd(stack: &StackId, rgd: &str, live: &Live) -> Result<(), Hold> {
+fn is_our_generated_crd(stack: &StackId, rgd: &str, live: &Live) -> Result<(), KeepReason> {
     let others = marks::other_holders(live, stack);
     match live.label(kro::RGD_NAME) {
-        _ if !others.is_empty() => Err(Hold::Shared(others)),
+        _ if !others.is_empty() => Err(KeepReason::Shared(others)),
         Some(name) if name == rgd => Ok(()),
-        Some(name) => Err(Hold::ClaimedBy(ObjectKey::of(RGD, None, name))),
-        None => Err(Hold::Adopted),
+        Some(name) => Err(KeepReason::ClaimedBy(ObjectKey::of(RGD, None, name))),
+        None => Err(KeepReason::Adopted),
     }
 }

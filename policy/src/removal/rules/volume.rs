@@ -1,22 +1,24 @@
 //! The delete rule for volumes: what a provisioner deletes with a claim counts as our delete.
 
-use super::{Check, Subject};
+use super::{DeleteSubject, RuleResult};
 use crate::identity::VOLUME_CLAIM;
 use crate::live::Live;
-use crate::removal::volumes::{Binding, Reclaim};
-use crate::removal::{Hold, View};
+use crate::removal::volumes::{ClaimBinding, ReclaimPolicy};
+use crate::removal::{KeepReason, RemovalView};
 
-pub fn may_go(view: &View, subject: &Subject) -> Check {
+pub fn may_go(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
     if !subject.live.key.is(VOLUME_CLAIM) {
         return Ok(());
     }
     let volume = match view.binding(&subject.live.into())? {
-        Binding::Bound(volume) if Reclaim::of(volume) != Reclaim::Retain => Live::of(volume),
+        ClaimBinding::Bound(volume) if ReclaimPolicy::of(volume) != ReclaimPolicy::Retain => {
+            Live::of(volume)
+        }
         _ => return Ok(()),
     };
     let hold = match view.inventory.get(&volume.key) {
-        Some(entry) => view.own_hold(entry)?,
-        None => view.marked_hold(&volume),
+        Some(entry) => view.own_keep_reason(entry)?,
+        None => view.keep_reason_from_marks(&volume),
     };
-    hold.map_or(Ok(()), |hold| Err(Hold::Reclaims(volume.key, Box::new(hold)).into()))
+    hold.map_or(Ok(()), |hold| Err(KeepReason::Reclaims(volume.key, Box::new(hold)).into()))
 }

@@ -1,38 +1,48 @@
 //! Cross-checks a custom resource's status, which may be out of date or tell only half the story.
 
-use super::Look;
-use crate::health::{self, Facts};
+use super::ReadinessPass;
+use crate::health::{self, HealthFacts};
 use crate::identity::ObjectKey;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use crate::period::Period;
-use crate::wait::answers::Question;
-use crate::wait::copies::{CopyView, Selector, Watch};
+use crate::wait::answers::WaitLookup;
+use crate::wait::copies::{CachedWatch, Watch, WatchSelector};
 use crate::wait::status::{ObjectStatus, Readiness};
 use jiff::Timestamp;
 
 /// The least time that a controller gets to react to a change, however short the grace period is.
-const LEAST_PATIENCE: Period = Period::seconds(10);
+const MIN_RECONCILE_TIMEOUT: Period = Period::seconds(10);
 
-impl<'a> Look<'a> {
+impl<'a> ReadinessPass<'a> {
     /// Checks that a ready or failed verdict is not from an outdated status, and follows the object
     /// that its rule awaits.
-    pub(super) fn doubt(&mut self, object: &'a Object, facts: &Facts, status: &mut ObjectStatus) {
+    pub(super) fn cross_check_status(
+        &mut self,
+        object: &'a Object,
+        facts: &HealthFacts,
+        status: &mut ObjectStatus,
+    ) {
         let rules = &self.memory.rules;
         let subject = rules.subject_of(object);
         let awaited = rules.awaited_by(object);
-        let patience = self.memory.limits.grace.max(LEAST_PATIENCE);
+        let patience = self.memory.limits.grace.max(MIN_RECONCILE_TIMEOUT);
         if status.parent.is_none()
             && !health::is_of_this_generation(object, rules)
-            && let Some(changed) = self.unanswered_change(object, object)
+            && let Some(changed) = self.unreconciled_change(object, object)
             && health::rests_on_status(object, rules, facts)
         {
-            self.await_answer(changed, patience, "its spec", status);
+            self.await_reconcile(changed, patience, "its spec", status);
         }
         if let Some((key, interval)) = subject
             && let Some(Some(subject)) = self.related(&key, status)
-            && let Some(changed) = self.unanswered_change(subject, object)
+            && let Some(changed) = self.unreconciled_change(subject, object)
         {
-            self.await_answer(changed, Period(interval.0 + patience.0), &key.to_string(), status);
+            self.await_reconcile(
+                changed,
+                Period(interval.0 + patience.0),
+                &key.to_string(),
+                status,
+            );
         }
         if let Some(key) = awaited.filter(|_| status.readiness == Readiness::Done) {
             match self.related(&key, status) {
@@ -46,7 +56,7 @@ impl<'a> Look<'a> {
     }
 
     /// When `changed` was applied, unless the status of `reporter` has been written since.
-    fn unanswered_change(&self, changed: &Object, reporter: &Object) -> Option<Timestamp> {
+    fn unreconciled_change(&self, changed: &Object, reporter: &Object) -> Option<Timestamp> {
         let applied = health::last_applied(changed)?;
         let reported = health::last_reported(reporter)?;
         // Within one second, only a version that is later than the apply's shows which came first.
@@ -65,7 +75,7 @@ impl<'a> Look<'a> {
 
     /// Keeps the object settling until its controller reacts or `patience` runs out. A controller
     /// writes nothing if a change needs no work, so in the end its silence is believed.
-    fn await_answer(
+    fn await_reconcile(
         &mut self,
         changed: Timestamp,
         patience: Period,
@@ -97,15 +107,16 @@ impl<'a> Look<'a> {
         status: &mut ObjectStatus,
     ) -> Option<Option<&'a Object>> {
         if self.answers.catalog().get(&key.kind).is_none() {
-            self.seen.questions.insert(Question::Kinds);
+            self.seen.questions.insert(WaitLookup::Kinds);
             return Some(None);
         }
-        let watch = Watch::new(key.kind.clone(), key.namespace(), Selector::Name(key.name.clone()));
+        let watch =
+            Watch::new(key.kind.clone(), key.namespace(), WatchSelector::Name(key.name.clone()));
         match self.read_descendants(watch) {
-            CopyView::Current(objects) => return Some(objects.get(key)),
-            CopyView::Unread => status.set_unread(),
-            CopyView::Stale(why) => status.set_stale(why),
-            CopyView::Forbidden(why) => {
+            CachedWatch::Current(objects) => return Some(objects.get(key)),
+            CachedWatch::Unread => status.set_unread(),
+            CachedWatch::Stale(why) => status.set_stale(why),
+            CachedWatch::Forbidden(why) => {
                 let warning = format!("{} was judged without {key}: {why}", status.key);
                 self.seen.warnings.insert(warning);
             }

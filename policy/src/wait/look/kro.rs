@@ -1,28 +1,28 @@
 //! Cross-checks the status that kro reports for RGDs and instances.
 
-use super::{Look, Spell};
-use crate::catalog::Scope;
-use crate::health::{self, State};
+use super::{ReadinessPass, TimedState};
+use crate::catalog::ResourceScope;
+use crate::health::{self, HealthState};
 use crate::identity::RGD;
 use crate::kro::{self, graph};
 use crate::live::Live;
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use crate::period::Period;
-use crate::wait::answers::Question;
-use crate::wait::copies::{CopyView, Selector, Watch};
+use crate::wait::answers::WaitLookup;
+use crate::wait::copies::{CachedWatch, Watch, WatchSelector};
 use crate::wait::status::{ObjectStatus, Readiness};
 
-/// How long an instance and its children must stay unchanged if its RGD changed within `RECENT`.
+/// How long an instance and its children must stay unchanged if its RGD changed within `RECENT_RGD_CHANGE`.
 /// After an RGD changes, nothing says which revision an instance has reached.
-const SETTLING: Period = Period::seconds(5);
-const RECENT: Period = Period::seconds(60);
+const INSTANCE_SETTLE_TIME: Period = Period::seconds(5);
+const RECENT_RGD_CHANGE: Period = Period::seconds(60);
 
 /// The generations that must stay the same while an instance settles.
 #[derive(Default, PartialEq)]
 pub(super) struct Generations {
     /// The UID and generation of the instance, its children and its RGD.
     objects: Vec<(String, Option<i64>)>,
-    graph: Option<State>,
+    graph: Option<HealthState>,
 }
 
 impl Generations {
@@ -31,14 +31,14 @@ impl Generations {
     }
 }
 
-impl<'a> Look<'a> {
+impl<'a> ReadinessPass<'a> {
     /// Keeps waiting on a rejected RGD if a kind that it uses has only just changed. Otherwise an
     /// unknown field is a typo.
-    pub(super) fn excuse_graph(&mut self, rgd: &Object, status: &mut ObjectStatus) {
-        let questions: Vec<Question> = graph::used_kinds(rgd)
+    pub(super) fn wait_if_schema_changed(&mut self, rgd: &Object, status: &mut ObjectStatus) {
+        let questions: Vec<WaitLookup> = graph::used_kinds(rgd)
             .into_iter()
             .filter(|kind| !kind.is_built_in())
-            .map(Question::JustChanged)
+            .map(WaitLookup::JustChanged)
             .collect();
         let answers: Option<Vec<bool>> =
             questions.iter().map(|question| self.answers.holds(question)).collect();
@@ -61,17 +61,17 @@ impl<'a> Look<'a> {
         generations.add(instance);
         for watch in self.child_watches(instance, status) {
             match self.read_descendants(watch) {
-                CopyView::Unread => status.set_unread(),
-                CopyView::Stale(why) if status.readiness == Readiness::Done => {
+                CachedWatch::Unread => status.set_unread(),
+                CachedWatch::Stale(why) if status.readiness == Readiness::Done => {
                     status.set_stale(why)
                 }
-                CopyView::Stale(_) => {}
-                CopyView::Forbidden(why) => {
+                CachedWatch::Stale(_) => {}
+                CachedWatch::Forbidden(why) => {
                     let key = &status.key;
                     let warning = format!("the children of {key} could not all be watched: {why}");
                     self.seen.warnings.insert(warning);
                 }
-                CopyView::Current(objects) => {
+                CachedWatch::Current(objects) => {
                     let is_its =
                         |one: &&Object| one.label(kro::INSTANCE_ID) == Some(instance.uid());
                     for child in objects.values().filter(is_its) {
@@ -88,13 +88,13 @@ impl<'a> Look<'a> {
 
     fn child_watches(&mut self, instance: &Object, status: &mut ObjectStatus) -> Vec<Watch> {
         let catalog = self.answers.catalog();
-        let (kinds, namespaces) = kro::whereabouts(&Live::of(instance));
+        let (kinds, namespaces) = kro::child_kinds_and_namespaces(&Live::of(instance));
         let mut watches = Vec::new();
         for kind in kinds {
-            let watch = |namespace| Watch::new(kind.clone(), namespace, Selector::KroChildren);
+            let watch = |namespace| Watch::new(kind.clone(), namespace, WatchSelector::KroChildren);
             match catalog.get(&kind) {
                 None => {
-                    self.seen.questions.insert(Question::Kinds);
+                    self.seen.questions.insert(WaitLookup::Kinds);
                     if status.readiness == Readiness::Done
                         && catalog.stale_groups.contains(&kind.group)
                     {
@@ -105,7 +105,7 @@ impl<'a> Look<'a> {
                     }
                 }
                 Some(_) if !health::has_readiness(&kind, &self.memory.rules) => {}
-                Some(resource) if resource.scope == Scope::Namespaced => {
+                Some(resource) if resource.scope == ResourceScope::Namespaced => {
                     watches.extend(namespaces.iter().map(|name| watch(Some(name.as_str()))));
                 }
                 Some(_) => watches.push(watch(None)),
@@ -118,12 +118,12 @@ impl<'a> Look<'a> {
         if self.answers.catalog().get(&RGD.into()).is_none() {
             return;
         }
-        let watch = Watch::new(RGD, None, Selector::All);
+        let watch = Watch::new(RGD, None, WatchSelector::All);
         let rgds = match self.read(watch.clone()) {
-            CopyView::Current(rgds) => rgds,
-            CopyView::Forbidden(_) => return,
-            CopyView::Unread => return status.set_unread(),
-            CopyView::Stale(why) => return status.set_stale(why),
+            CachedWatch::Current(rgds) => rgds,
+            CachedWatch::Forbidden(_) => return,
+            CachedWatch::Unread => return status.set_unread(),
+            CachedWatch::Stale(why) => return status.set_stale(why),
         };
         let defines_it =
             |rgd: &&Object| graph::generated_kind(rgd).as_ref() == Some(&status.key.kind);
@@ -131,17 +131,20 @@ impl<'a> Look<'a> {
         let writes = rgd.items("/metadata/managedFields").iter();
         let written = writes.filter_map(|entry| entry.time("/time")).max();
         if rgd.number("/metadata/generation") <= Some(1)
-            || written.is_none_or(|written| Period::between(written, self.memory.began) > RECENT)
+            || written.is_none_or(|written| {
+                Period::between(written, self.memory.began) > RECENT_RGD_CHANGE
+            })
         {
             return;
         }
         // Stillness proves something only on a copy that is current.
         self.seen.descendants.insert(watch);
-        let graph = health::assess(rgd, &self.memory.rules, &health::Facts::default()).state;
+        let graph = health::assess(rgd, &self.memory.rules, &health::HealthFacts::default()).state;
         generations.add(rgd);
         generations.graph = Some(graph);
-        let is_still = self.has_lasted(&status.key, Spell::Unchanged(generations), SETTLING);
-        if !is_still || graph == State::Progressing {
+        let is_still =
+            self.has_lasted(&status.key, TimedState::Unchanged(generations), INSTANCE_SETTLE_TIME);
+        if !is_still || graph == HealthState::Progressing {
             let reason =
                 format!("{} has just changed, so its earlier Ready proves nothing", rgd.key());
             status.set(Readiness::Settling, "SETTLING", &reason);

@@ -5,13 +5,13 @@ mod custom;
 mod kro;
 mod pods;
 
-use super::answers::{Answer, Answers, Question};
-use super::copies::{Copies, CopyView, Selector, Watch, job_has_ended};
+use super::answers::{LookupAnswer, LookupCache, WaitLookup};
+use super::copies::{CachedWatch, Watch, WatchCache, WatchSelector, job_has_ended};
 use super::status::{FailureCause, ObjectStatus, Readiness};
-use super::{Goal, GoalKind};
-use crate::catalog::{Resource, Scope};
-use crate::diagnosis::{self, Limits, LogSource, Observer, Others};
-use crate::health::{self, Certainty, Rules, State, Verdict};
+use super::{WaitGoal, WaitGoalKind};
+use crate::catalog::{ApiResource, ResourceScope};
+use crate::diagnosis::{self, DiagnosisTimeouts, LogSource, PeerProgress, WorkloadObserver};
+use crate::health::{self, Certainty, HealthState, HealthVerdict, ReadinessRules};
 use crate::hook;
 use crate::identity::{GroupKind, JOB, ObjectKey, RGD};
 use crate::object::Object;
@@ -21,29 +21,29 @@ use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The most namespaces that get a watch each. Beyond that, one across the cluster is cheaper.
-const FEW_NAMESPACES: usize = 3;
+const MAX_NAMESPACED_WATCHES: usize = 3;
 /// The most objects of one kind, with no label in common, that get a watch each.
-const FEW_NAMES: usize = 8;
+const MAX_NAMED_WATCHES: usize = 8;
 
 /// A state that counts only if it lasts.
 #[derive(PartialEq)]
-enum Spell {
+enum TimedState {
     Missing,
     Failed,
     Unchanged(kro::Generations),
 }
 
 /// The state that carries over from one look to the next.
-pub(super) struct Memory {
-    rules: Rules,
-    limits: Limits,
+pub(super) struct WaitMemory {
+    rules: ReadinessRules,
+    limits: DiagnosisTimeouts,
     began: Timestamp,
     /// Each workload's observer, by its UID.
-    observers: BTreeMap<String, Observer>,
-    /// Each object's `Spell`, with the time at which that began.
-    spells: BTreeMap<ObjectKey, (Spell, Timestamp)>,
+    observers: BTreeMap<String, WorkloadObserver>,
+    /// Each object's `TimedState`, with the time at which that began.
+    spells: BTreeMap<ObjectKey, (TimedState, Timestamp)>,
     /// The objects that may yet bring up something that a workload crashes without.
-    prospects: BTreeMap<ObjectKey, Others>,
+    prospects: BTreeMap<ObjectKey, PeerProgress>,
     /// The Jobs seen to complete. A Job's outcome stands when the Job is gone.
     pub completed: BTreeSet<ObjectKey>,
     /// Jobs that are under way, and lack nothing themselves.
@@ -56,8 +56,8 @@ pub(super) struct Memory {
     pub is_out_of_patience: bool,
 }
 
-impl Memory {
-    pub fn new(rules: Rules, limits: Limits, began: Timestamp) -> Self {
+impl WaitMemory {
+    pub fn new(rules: ReadinessRules, limits: DiagnosisTimeouts, began: Timestamp) -> Self {
         Self {
             rules,
             limits,
@@ -82,7 +82,7 @@ impl Memory {
 }
 
 #[derive(Default)]
-pub(super) struct Seen {
+pub(super) struct LookFindings {
     pub statuses: Vec<ObjectStatus>,
     pub news: Vec<String>,
     pub warnings: BTreeSet<String>,
@@ -90,34 +90,34 @@ pub(super) struct Seen {
     pub used: BTreeSet<Watch>,
     /// The watches on pods and children, which may lag behind what their parents say of them.
     pub descendants: BTreeSet<Watch>,
-    pub questions: BTreeSet<Question>,
+    pub questions: BTreeSet<WaitLookup>,
     pub logs: BTreeSet<LogSource>,
     /// How many objects are open only because their controllers have not answered a change.
     pub unanswered: usize,
 }
 
-pub(super) struct Look<'a> {
-    goal: &'a Goal,
-    copies: &'a Copies,
-    answers: &'a Answers,
-    memory: &'a mut Memory,
+pub(super) struct ReadinessPass<'a> {
+    goal: &'a WaitGoal,
+    copies: &'a WatchCache,
+    answers: &'a LookupCache,
+    memory: &'a mut WaitMemory,
     now: Timestamp,
     /// Whether an outage has only just ended, so that the pods' statuses may be out of date.
     is_recovering: bool,
-    seen: Seen,
-    prospects: BTreeMap<ObjectKey, Others>,
-    spells: BTreeMap<ObjectKey, (Spell, Timestamp)>,
+    seen: LookFindings,
+    prospects: BTreeMap<ObjectKey, PeerProgress>,
+    spells: BTreeMap<ObjectKey, (TimedState, Timestamp)>,
     visited: BTreeSet<&'a str>,
     /// The workloads whose pods are not watched yet.
     newcomers: Vec<&'a Object>,
 }
 
-impl<'a> Look<'a> {
+impl<'a> ReadinessPass<'a> {
     pub fn new(
-        goal: &'a Goal,
-        copies: &'a Copies,
-        answers: &'a Answers,
-        memory: &'a mut Memory,
+        goal: &'a WaitGoal,
+        copies: &'a WatchCache,
+        answers: &'a LookupCache,
+        memory: &'a mut WaitMemory,
         now: Timestamp,
         is_recovering: bool,
     ) -> Self {
@@ -128,7 +128,7 @@ impl<'a> Look<'a> {
             memory,
             now,
             is_recovering,
-            seen: Seen::default(),
+            seen: LookFindings::default(),
             prospects: BTreeMap::new(),
             spells: BTreeMap::new(),
             visited: BTreeSet::new(),
@@ -136,7 +136,7 @@ impl<'a> Look<'a> {
         }
     }
 
-    pub fn take(mut self) -> Seen {
+    pub fn take(mut self) -> LookFindings {
         let mut by_kind: BTreeMap<&GroupKind, Vec<&ObjectKey>> = BTreeMap::new();
         for key in &self.goal.keys {
             by_kind.entry(&key.kind).or_default().push(key);
@@ -153,14 +153,14 @@ impl<'a> Look<'a> {
                 self.find(key, watch);
             }
         }
-        self.follow_newcomers();
+        self.watch_new_workloads();
         // What cannot be seen may be progressing. A kro instance is unread for a moment whenever it
         // gains a kind of child, which must earn that child no further try.
         for ObjectStatus { key, .. } in self.seen.statuses.iter().filter(|one| one.is_unknown()) {
             if diagnosis::has_pods(&key.kind) {
-                self.prospects.insert(key.clone(), Others::Progressing);
+                self.prospects.insert(key.clone(), PeerProgress::Progressing);
             } else if !key.kind.is_built_in() {
-                self.prospects.insert(key.clone(), Others::Undecided);
+                self.prospects.insert(key.clone(), PeerProgress::Undecided);
             }
         }
         self.memory.running_jobs.retain(|job| self.prospects.contains_key(job));
@@ -170,9 +170,9 @@ impl<'a> Look<'a> {
     }
 
     fn not_served(&mut self, keys: &[&ObjectKey]) {
-        let answer = self.ask(Question::Kinds);
+        let answer = self.ask(WaitLookup::Kinds);
         self.seen.statuses.extend(keys.iter().map(|key| match answer {
-            Some(Answer::Unavailable(why)) => ObjectStatus::stale(key, why),
+            Some(LookupAnswer::Unavailable(why)) => ObjectStatus::stale(key, why),
             _ => ObjectStatus::new(key, Readiness::Waiting, "MISSING", "its kind is not served"),
         }));
     }
@@ -180,43 +180,46 @@ impl<'a> Look<'a> {
     /// One watch across the cluster, where there are many namespaces and that is allowed.
     fn shared_watch(&self, kind: &GroupKind, keys: &[&ObjectKey]) -> Option<Watch> {
         let namespaces: BTreeSet<_> = keys.iter().map(|key| key.namespace()).collect();
-        let watch = Watch::new(kind.clone(), None, Selector::Members);
-        let is_forbidden = matches!(self.copies.view(&watch), CopyView::Forbidden(_));
-        (self.goal.kind != GoalKind::Named && namespaces.len() > FEW_NAMESPACES && !is_forbidden)
+        let watch = Watch::new(kind.clone(), None, WatchSelector::Members);
+        let is_forbidden = matches!(self.copies.view(&watch), CachedWatch::Forbidden(_));
+        (self.goal.kind != WaitGoalKind::Named
+            && namespaces.len() > MAX_NAMESPACED_WATCHES
+            && !is_forbidden)
             .then_some(watch)
     }
 
-    fn own_watch(&self, resource: &Resource, key: &ObjectKey, of_its_kind: usize) -> Watch {
-        let is_member = self.goal.kind != GoalKind::Named;
-        let selector = if is_member && (of_its_kind > 1 || resource.scope == Scope::Namespaced) {
-            Selector::Members
-        } else if of_its_kind <= FEW_NAMES {
-            // By name, a watch needs no more rights than a read.
-            Selector::Name(key.name.clone())
-        } else {
-            Selector::All
-        };
+    fn own_watch(&self, resource: &ApiResource, key: &ObjectKey, of_its_kind: usize) -> Watch {
+        let is_member = self.goal.kind != WaitGoalKind::Named;
+        let selector =
+            if is_member && (of_its_kind > 1 || resource.scope == ResourceScope::Namespaced) {
+                WatchSelector::Members
+            } else if of_its_kind <= MAX_NAMED_WATCHES {
+                // By name, a watch needs no more rights than a read.
+                WatchSelector::Name(key.name.clone())
+            } else {
+                WatchSelector::All
+            };
         Watch::new(key.kind.clone(), key.namespace(), selector)
     }
 
-    fn read(&mut self, watch: Watch) -> CopyView<'a> {
+    fn read(&mut self, watch: Watch) -> CachedWatch<'a> {
         let view = self.copies.view(&watch);
         self.seen.used.insert(watch);
         view
     }
 
-    fn read_descendants(&mut self, watch: Watch) -> CopyView<'a> {
+    fn read_descendants(&mut self, watch: Watch) -> CachedWatch<'a> {
         self.seen.descendants.insert(watch.clone());
         self.read(watch)
     }
 
-    fn ask(&mut self, question: Question) -> Option<&'a Answer> {
+    fn ask(&mut self, question: WaitLookup) -> Option<&'a LookupAnswer> {
         let answer = self.answers.get(&question);
         self.seen.questions.insert(question);
         answer
     }
 
-    fn has_lasted(&mut self, key: &ObjectKey, spell: Spell, period: Period) -> bool {
+    fn has_lasted(&mut self, key: &ObjectKey, spell: TimedState, period: Period) -> bool {
         let earlier = self.memory.spells.get(key).filter(|(before, _)| *before == spell);
         let since = earlier.map_or(self.now, |(_, since)| *since);
         self.spells.insert(key.clone(), (spell, since));
@@ -225,12 +228,12 @@ impl<'a> Look<'a> {
 
     fn find(&mut self, key: &ObjectKey, watch: Watch) {
         let status = match self.read(watch) {
-            CopyView::Unread => ObjectStatus::unread(key),
-            CopyView::Stale(why) => ObjectStatus::stale(key, why),
-            CopyView::Forbidden(why) => {
+            CachedWatch::Unread => ObjectStatus::unread(key),
+            CachedWatch::Stale(why) => ObjectStatus::stale(key, why),
+            CachedWatch::Forbidden(why) => {
                 ObjectStatus::new(key, Readiness::Failed(FailureCause::Forbidden), "Forbidden", why)
             }
-            CopyView::Current(objects) => match objects.get(key) {
+            CachedWatch::Current(objects) => match objects.get(key) {
                 Some(object) => return self.examine(object, None),
                 None => return self.find_removed(key),
             },
@@ -247,8 +250,8 @@ impl<'a> Look<'a> {
             && last.is_none()
             && !self.has_completed(key)
         {
-            match self.ask(Question::LastState { job: key.clone(), version: version.clone() }) {
-                Some(Answer::LastState(job)) => last = job.as_ref(),
+            match self.ask(WaitLookup::LastState { job: key.clone(), version: version.clone() }) {
+                Some(LookupAnswer::LastState(job)) => last = job.as_ref(),
                 unanswered => return self.seen.statuses.push(unknown(key, unanswered)),
             }
         }
@@ -270,74 +273,80 @@ impl<'a> Look<'a> {
             let reason = "it completed, and has been removed";
             return ObjectStatus::new(key, Readiness::Done, "READY", reason);
         }
-        if self.goal.kind == GoalKind::Named {
+        if self.goal.kind == WaitGoalKind::Named {
             return ObjectStatus::new(key, Readiness::Waiting, "MISSING", "it does not exist yet");
         }
-        let readiness = self.fail_after_grace(key, Spell::Missing);
+        let readiness = self.fail_after_grace(key, TimedState::Missing);
         let reason = "it has been deleted, or has lost the stack's labels, since it was applied";
         ObjectStatus::new(key, readiness, "MISSING", reason)
     }
 
     fn examine(&mut self, object: &'a Object, parent: Option<&ObjectKey>) {
-        let is_waited_for = matches!(self.goal.kind, GoalKind::Prerequisites | GoalKind::Hook)
-            || health::is_waited_for(object);
+        let is_waited_for =
+            matches!(self.goal.kind, WaitGoalKind::Prerequisites | WaitGoalKind::Hook)
+                || health::is_waited_for(object);
         if !self.visited.insert(object.uid()) || !is_waited_for {
             return;
         }
         let key = object.key();
-        let answer = Question::about(object).and_then(|question| self.ask(question));
+        let answer = WaitLookup::about(object).and_then(|question| self.ask(question));
         let Some(facts) = self.answers.facts(object) else {
             return self.seen.statuses.push(unknown(&key, answer));
         };
         let verdict = health::assess(object, &self.memory.rules, &facts);
         let readiness = self.readiness(&key, &verdict, parent.is_some());
         let mut status = ObjectStatus {
-            is_held: verdict.state == State::Held,
+            is_held: verdict.state == HealthState::Held,
             parent: parent.cloned(),
             ..ObjectStatus::new(&key, readiness, &verdict.word, &verdict.reason)
         };
-        if object.is(RGD) && verdict.state == State::Failed && health::rgd_may_mend(object) {
-            self.excuse_graph(object, &mut status);
+        if object.is(RGD) && verdict.state == HealthState::Failed && health::rgd_may_recover(object)
+        {
+            self.wait_if_schema_changed(object, &mut status);
         } else if diagnosis::has_pods(&key.kind) {
             self.follow_pods(object, &mut status);
         } else if !key.kind.is_built_in()
             && crate::kro::is_instance(&crate::live::Live::of(object))
-            && verdict.state != State::Held
+            && verdict.state != HealthState::Held
         {
             self.follow_children(object, &mut status);
-        } else if verdict.state == State::Progressing
+        } else if verdict.state == HealthState::Progressing
             && !key.kind.is_built_in()
-            && diagnosis::is_at_work(object)
+            && diagnosis::has_current_status(object)
         {
             // A database is as often an operator's resource as a StatefulSet.
-            self.prospects.insert(key.clone(), Others::Progressing);
-        } else if !key.kind.is_built_in() && matches!(verdict.state, State::Ready | State::Failed) {
-            self.doubt(object, &facts, &mut status);
+            self.prospects.insert(key.clone(), PeerProgress::Progressing);
+        } else if !key.kind.is_built_in()
+            && matches!(verdict.state, HealthState::Ready | HealthState::Failed)
+        {
+            self.cross_check_status(object, &facts, &mut status);
         }
-        let must_complete = self.goal.kind == GoalKind::Hook && hook::is_run(&key);
+        let must_complete = self.goal.kind == WaitGoalKind::Hook && hook::is_job_or_pod(&key);
         if must_complete && status.readiness == Readiness::Done && !hook::has_completed(object) {
             status.is_held = false;
             let reason = format!("it has not completed: {}", verdict.reason);
             status.set(Readiness::Waiting, &verdict.word, &reason);
         }
-        if key.is(JOB) && verdict.state == State::Ready {
+        if key.is(JOB) && verdict.state == HealthState::Ready {
             self.memory.completed.insert(key);
         }
         self.seen.statuses.push(status);
     }
 
-    fn readiness(&mut self, key: &ObjectKey, verdict: &Verdict, is_child: bool) -> Readiness {
+    fn readiness(&mut self, key: &ObjectKey, verdict: &HealthVerdict, is_child: bool) -> Readiness {
         match (verdict.state, verdict.certainty) {
-            (State::Ready | State::Held, _) => Readiness::Done,
+            (HealthState::Ready | HealthState::Held, _) => Readiness::Done,
             // kro has found the child good enough, and it says nothing to the contrary.
-            (State::Unknown, _) if is_child => Readiness::Done,
-            (State::Failed, Certainty::Certain) => Readiness::Failed(FailureCause::Unhealthy),
-            (State::Failed, Certainty::IfItLasts) => self.fail_after_grace(key, Spell::Failed),
-            (State::Progressing | State::Unknown, _) => Readiness::Waiting,
+            (HealthState::Unknown, _) if is_child => Readiness::Done,
+            (HealthState::Failed, Certainty::Certain) => Readiness::Failed(FailureCause::Unhealthy),
+            (HealthState::Failed, Certainty::IfItLasts) => {
+                self.fail_after_grace(key, TimedState::Failed)
+            }
+            (HealthState::Progressing | HealthState::Unknown, _) => Readiness::Waiting,
         }
     }
 
-    fn fail_after_grace(&mut self, key: &ObjectKey, spell: Spell) -> Readiness {
+    fn fail_after_grace(&mut self, key: &ObjectKey, spell: TimedState) -> Readiness {
         if self.has_lasted(key, spell, self.memory.limits.grace) {
             Readiness::Failed(FailureCause::Unhealthy)
         } else {
@@ -347,9 +356,9 @@ impl<'a> Look<'a> {
 }
 
 /// The status of an object whose question has no answer that a verdict could use.
-fn unknown(key: &ObjectKey, answer: Option<&Answer>) -> ObjectStatus {
+fn unknown(key: &ObjectKey, answer: Option<&LookupAnswer>) -> ObjectStatus {
     match answer {
-        Some(Answer::Unavailable(why)) => ObjectStatus::stale(key, why),
+        Some(LookupAnswer::Unavailable(why)) => ObjectStatus::stale(key, why),
         _ => ObjectStatus::unread(key),
     }
 }

@@ -1,27 +1,28 @@
 //! Checks a workload's readiness against the pods of its current revision.
 
-use super::Look;
-use crate::diagnosis::{self, Need, Observation, Others, Outlook, Scene};
+use super::ReadinessPass;
+use crate::diagnosis::{self, DiagnosisInput, MissingConfig, Observation, Outlook, PeerProgress};
 use crate::identity::{EVENT, GroupKind, JOB, POD};
-use crate::object::{Fields, Object};
+use crate::object::{JsonFields, Object};
 use crate::period::Period;
 use crate::pod_selector::PodSelector;
-use crate::wait::answers::Question;
-use crate::wait::copies::{CopyView, Selector, Watch};
+use crate::wait::answers::WaitLookup;
+use crate::wait::copies::{CachedWatch, Watch, WatchSelector};
 use crate::wait::status::{FailureCause, ObjectStatus, Readiness};
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 
 /// The most event watches in a namespace, since each holds a connection. Beyond that, one watch
 /// takes all its events.
-const MOST_EVENT_WATCHES: usize = 24;
+const MAX_EVENT_WATCHES: usize = 24;
 
 fn pod_watches(workload: &Object, selector: &PodSelector) -> impl Iterator<Item = Watch> {
-    let watch = |kind| Watch::new(kind, workload.namespace(), Selector::Pods(selector.clone()));
+    let watch =
+        |kind| Watch::new(kind, workload.namespace(), WatchSelector::Pods(selector.clone()));
     diagnosis::kinds_below(workload).map(watch)
 }
 
-impl<'a> Look<'a> {
+impl<'a> ReadinessPass<'a> {
     pub(super) fn follow_pods(&mut self, workload: &'a Object, status: &mut ObjectStatus) {
         let ended_earlier = diagnosis::ended_at(workload).filter(|ended| self.is_earlier(*ended));
         let is_idle =
@@ -47,8 +48,8 @@ impl<'a> Look<'a> {
         } else {
             self.memory.running_jobs.remove(&workload.key());
         }
-        self.seen.questions.extend(needs.into_iter().map(Question::Present));
-        self.seen.logs.extend(diagnosis::streamable(workload, &nearby));
+        self.seen.questions.extend(needs.into_iter().map(WaitLookup::Present));
+        self.seen.logs.extend(diagnosis::streamable_logs(workload, &nearby));
         let observed = self.observe(workload, &nearby);
         let may_have_died_unseen =
             self.is_recovering && diagnosis::has_unprobed_container(workload, &nearby);
@@ -65,10 +66,10 @@ impl<'a> Look<'a> {
         let prospect = match (status.readiness, self.memory.prospects.get(&status.key)) {
             (Readiness::Waiting | Readiness::Settling, _) => observed.to_others,
             // It has come up on its last try, so those that need it get one more.
-            (Readiness::Done, Some(Others::Undecided)) => Others::Progressing,
-            _ => Others::Still,
+            (Readiness::Done, Some(PeerProgress::Undecided)) => PeerProgress::Progressing,
+            _ => PeerProgress::Still,
         };
-        if prospect != Others::Still {
+        if prospect != PeerProgress::Still {
             self.prospects.insert(status.key.clone(), prospect);
         }
         self.seen.news.extend(observed.news.iter().map(|news| format!("{}: {news}", status.key)));
@@ -112,14 +113,14 @@ impl<'a> Look<'a> {
         let mut nearby = Vec::new();
         for view in views {
             match view {
-                CopyView::Current(objects) => nearby.extend(objects.values()),
+                CachedWatch::Current(objects) => nearby.extend(objects.values()),
                 // Whoever may not read pods has only the workload's own word to go by.
-                CopyView::Forbidden(_) => {}
-                CopyView::Unread => {
+                CachedWatch::Forbidden(_) => {}
+                CachedWatch::Unread => {
                     status.set_unread();
                     return None;
                 }
-                CopyView::Stale(why) => {
+                CachedWatch::Stale(why) => {
                     status.set_stale(why);
                     return None;
                 }
@@ -137,27 +138,27 @@ impl<'a> Look<'a> {
     fn events(&mut self, workload: &'a Object, nearby: &[&'a Object]) -> Vec<&'a Object> {
         let namespace = workload.namespace().unwrap_or_default();
         let watch = |selector| Watch::new(EVENT, Some(namespace), selector);
-        let mut watches: BTreeSet<Watch> = diagnosis::witnesses(workload, nearby)
+        let mut watches: BTreeSet<Watch> = diagnosis::event_subjects(workload, nearby)
             .into_iter()
-            .map(|witness| watch(Selector::About(witness.uid().to_owned())))
+            .map(|witness| watch(WatchSelector::About(witness.uid().to_owned())))
             .collect();
         let is_here = |it: &&Watch| it.kind.is(EVENT) && it.namespace.as_deref() == Some(namespace);
         if self.memory.busy_namespaces.contains(namespace)
-            || self.seen.used.iter().filter(is_here).count() + watches.len() > MOST_EVENT_WATCHES
+            || self.seen.used.iter().filter(is_here).count() + watches.len() > MAX_EVENT_WATCHES
         {
             self.memory.busy_namespaces.insert(namespace.to_owned());
-            watches = BTreeSet::from([watch(Selector::All)]);
+            watches = BTreeSet::from([watch(WatchSelector::All)]);
         }
         let copies = watches.into_iter().filter_map(|watch| match self.read(watch) {
-            CopyView::Current(events) => Some(events.values()),
+            CachedWatch::Current(events) => Some(events.values()),
             _ => None,
         });
         copies.flatten().collect()
     }
 
     /// Starts the watches of the workloads that this look is the first to see.
-    pub(super) fn follow_newcomers(&mut self) {
-        self.memory.selectors.append(&mut PodSelector::for_each(&self.newcomers));
+    pub(super) fn watch_new_workloads(&mut self) {
+        self.memory.selectors.append(&mut PodSelector::for_workloads(&self.newcomers));
         for workload in &self.newcomers {
             self.seen.used.extend(pod_watches(workload, &self.memory.selectors[workload.uid()]));
         }
@@ -173,11 +174,13 @@ impl<'a> Look<'a> {
             .map(|fatal| (fatal.contains, fatal.advice))
             .collect();
         let others = memory.prospects.iter().filter(|(other, _)| **other != key);
-        let scene = Scene {
+        let scene = DiagnosisInput {
             workload,
             nearby,
             // What could not be looked up must not be taken as missing.
-            present: &|need: &Need| answers.holds(&Question::Present(need.clone())).unwrap_or(true),
+            present: &|need: &MissingConfig| {
+                answers.holds(&WaitLookup::Present(need.clone())).unwrap_or(true)
+            },
             now: self.now,
             wait_began: memory.began,
             others: others.map(|(_, prospect)| *prospect).max().unwrap_or_default(),

@@ -1,7 +1,7 @@
 //! From the server's refusal to a cause, a code and a sentence.
 
 use super::*;
-use slipway_policy::apply::cause::Cause;
+use slipway_policy::apply::cause::RefusalCause;
 use slipway_policy::failure::Code;
 use slipway_policy::item::CauseKind;
 
@@ -16,7 +16,7 @@ fn a_refusal_has_a_cause_and_fails_a_write_with_its_code() {
         (404, "namespaces \"shop\" not found", CauseKind::MissingNamespace, Code::Rejected),
         (422, "spec: Required value", CauseKind::Invalid, Code::Rejected),
     ] {
-        let cause = Cause::of(&bare(MAP), &refusal(status, said));
+        let cause = RefusalCause::of(&bare(MAP), &refusal(status, said));
         assert_eq!((cause.kind(), cause.failed_write(&key(MAP)).code), (kind, code), "{said}");
         assert!(cause.to_string().starts_with(said), "{cause}");
     }
@@ -27,7 +27,7 @@ fn a_refused_item_has_its_cause_beside_its_sentence() {
     let causes = json!([{
         "reason": "FieldManagerConflict", "message": "conflict with \"helm\"", "field": ".data.a",
     }]);
-    let cause = Cause::of(&bare(MAP), &refusal_with(409, "Apply failed", causes));
+    let cause = RefusalCause::of(&bare(MAP), &refusal_with(409, "Apply failed", causes));
     let bundle = shop();
     let item = json!(Change { decision: Decision::Refused(cause), ..change(&bundle, MAP) }.item());
     assert_eq!(item["cause"], "fieldConflict");
@@ -47,7 +47,7 @@ fn a_later_versions_cause_can_be_read() {
 fn a_cause_never_quotes_a_secret() {
     let secret = object("Secret/shop/s", json!({"stringData": {"password": "hunter2hunter2"}}));
     let bundle = crate::ordering::bundle(&[secret]);
-    let cause = Cause::of(
+    let cause = RefusalCause::of(
         &bundle.objects[&key("Secret/shop/s")],
         &refusal(422, "Invalid value: hunter2hunter2"),
     );

@@ -1,7 +1,7 @@
 //! Tests how Argo CD's claim to an object, and an installed Helm release, are recognised.
 
 use serde_json::{Value, json};
-use slipway_policy::apply::claim::Claim;
+use slipway_policy::apply::claim::ToolClaim;
 use slipway_policy::helm::is_installed;
 use slipway_policy::live::Live;
 use slipway_policy::object::Object;
@@ -19,12 +19,12 @@ fn argo_cd_claims_only_what_it_tracks() {
             json!({"labels": {"app.kubernetes.io/instance": "shop"}, "managedFields": [{"manager": manager}]}),
         )
     };
-    let of_shop = [Claim::Argo { name: "shop".to_owned() }];
+    let of_shop = [ToolClaim::Argo { name: "shop".to_owned() }];
 
-    assert_eq!(Claim::on(&tracked("team_shop:/Secret:data/db")), of_shop);
-    assert_eq!(Claim::on(&tracked("shop:external-secrets.io/ExternalSecret:data/db")), []);
-    assert_eq!(Claim::on(&labelled_by("argocd-controller")), of_shop);
-    assert_eq!(Claim::on(&labelled_by("kubectl")), []);
+    assert_eq!(ToolClaim::on(&tracked("team_shop:/Secret:data/db")), of_shop);
+    assert_eq!(ToolClaim::on(&tracked("shop:external-secrets.io/ExternalSecret:data/db")), []);
+    assert_eq!(ToolClaim::on(&labelled_by("argocd-controller")), of_shop);
+    assert_eq!(ToolClaim::on(&labelled_by("kubectl")), []);
 }
 
 #[test]

@@ -3,11 +3,11 @@
 
 use super::*;
 use crate::support::catalog;
-use slipway_policy::apply::edit::{Edit, Findings};
-use slipway_policy::apply::fields::{FieldPath, IgnoreRule, Ignored};
+use slipway_policy::apply::edit::{DryRunFindings, UpdateRequest};
+use slipway_policy::apply::fields::{FieldPath, IgnoreRule, IgnoredFields};
 use slipway_policy::apply::{admission, versions};
-use slipway_policy::object::{Fields, Object};
-use slipway_policy::refusal::Contested;
+use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::refusal::FieldConflict;
 
 #[test]
 fn a_path_reaches_what_it_names_in_each_spelling() {
@@ -53,7 +53,7 @@ fn a_path_reaches_what_it_names_in_each_spelling() {
 #[test]
 fn a_rule_covers_only_the_objects_that_it_names() {
     let ignored = |rule: Value| {
-        Ignored::of(&bare(MAP), &[serde_json::from_value::<IgnoreRule>(rule).unwrap()])
+        IgnoredFields::of(&bare(MAP), &[serde_json::from_value::<IgnoreRule>(rule).unwrap()])
     };
     let rule = |name: &str, value: &str| {
         let mut rule = json!({"kind": "ConfigMap", "createOnly": true});
@@ -62,8 +62,8 @@ fn a_rule_covers_only_the_objects_that_it_names() {
     };
     for (name, own) in [("kind", "ConfigMap"), ("group", ""), ("namespace", "shop"), ("name", "c")]
     {
-        assert_eq!(ignored(rule(name, own)), Ignored::Everything, "{name}");
-        assert_eq!(ignored(rule(name, "other")), Ignored::Fields(Vec::new()), "{name}");
+        assert_eq!(ignored(rule(name, own)), IgnoredFields::Everything, "{name}");
+        assert_eq!(ignored(rule(name, "other")), IgnoredFields::Fields(Vec::new()), "{name}");
     }
 }
 
@@ -78,7 +78,9 @@ fn a_placeholder_is_not_sent_and_any_other_blank_is() {
     ] {
         let (applier, manifest) = (applier(), object(id, json!({"spec": {field: blank}})));
         let catalog = catalog([&manifest]);
-        let body = Edit::new(&applier, &catalog, &manifest, &manifest, Findings::default()).body();
+        let body =
+            UpdateRequest::new(&applier, &catalog, &manifest, &manifest, DryRunFindings::default())
+                .body();
         assert_eq!(body.at("/spec").get(field).is_some(), is_sent, "{id} {field}");
     }
 }
@@ -90,11 +92,11 @@ fn a_crd_may_lose_only_a_version_that_nothing_is_stored_in() {
             names.iter().map(|it| json!({"name": it, "served": served})).collect();
         object(CRD, json!({"spec": {"versions": versions}, "status": {"storedVersions": ["v1"]}}))
     };
-    let stranding = |next| versions::stranding(&crd(&["v1", "v2"], true), &next);
-    let removed = versions::Stranding::StoredVersionRemoved(vec!["v1".to_owned()]);
+    let stranding = |next| versions::crd_hazard(&crd(&["v1", "v2"], true), &next);
+    let removed = versions::CrdHazard::StoredVersionRemoved(vec!["v1".to_owned()]);
     assert_eq!(stranding(crd(&["v1"], true)), None);
     assert_eq!(stranding(crd(&["v2"], true)), Some(removed));
-    assert_eq!(stranding(crd(&["v1"], false)), Some(versions::Stranding::NothingServed));
+    assert_eq!(stranding(crd(&["v1"], false)), Some(versions::CrdHazard::NothingServed));
 }
 
 #[test]
@@ -109,7 +111,7 @@ fn a_webhook_guards_the_record_only_if_it_fails_closed_and_selects_it() {
     ] {
         let rule = json!({"apiGroups": ["*"], "resources": ["*"], "operations": ["UPDATE"]});
         let hooks = Object(json!({"webhooks": [{"name": "h", "rules": [rule], field: value}]}));
-        let found = admission::guarding_record(&hooks, &stack("ours"), Default::default());
+        let found = admission::webhook_blocking_record(&hooks, &stack("ours"), Default::default());
         assert_eq!(found.is_some(), guards, "{field}");
     }
 }
@@ -127,12 +129,13 @@ fn an_ignored_field_keeps_its_own_items_value_and_excuses_no_other_conflict() {
     let fields = json!({"f:metadata": {"f:annotations": {"f:note": {}}}});
     live.set(&["metadata", "managedFields"], json!([{"manager": "other", "fieldsV1": fields}]));
     let (applier, catalog) = (applier(), catalog([&manifest]));
-    let edit = Edit::new(&applier, &catalog, &manifest, &live, Findings::default());
+    let edit = UpdateRequest::new(&applier, &catalog, &manifest, &live, DryRunFindings::default());
     let body = edit.body();
     let sent: Vec<&str> =
         body.items("/spec/rules").iter().map(|it| it.text_or_empty("/to")).collect();
     assert_eq!((sent, body.annotation("note")), (vec!["1", "theirs", "1"], None));
-    let forces =
-        |field: &str| edit.may_force(&[Contested { manager: "other".into(), field: field.into() }]);
+    let forces = |field: &str| {
+        edit.may_force(&[FieldConflict { manager: "other".into(), field: field.into() }])
+    };
     assert_eq!([".spec.rules", ".spec.other"].map(forces), [true, false]);
 }

@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::support::catalog;
-use slipway_policy::apply::cause::Cause;
-use slipway_policy::apply::judge::{Pending, Round, should_retry};
+use slipway_policy::apply::cause::RefusalCause;
+use slipway_policy::apply::judge::{DryRunRound, PendingWrites, should_retry};
 use slipway_policy::inventory::Inventory;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,17 +13,17 @@ fn decide<'a>(
     bundle: &'a Bundle,
     pending: &[&str],
     expected: &[&str],
-    ask: impl FnOnce(&Round<'_, 'a>) -> Option<Decision<'a>>,
+    ask: impl FnOnce(&DryRunRound<'_, 'a>) -> Option<Decision<'a>>,
 ) -> String {
     let pending: Vec<Change> = pending.iter().map(|id| change(bundle, id)).collect();
-    let round = Round {
+    let round = DryRunRound {
         applier: &applier(),
         bundle,
         definers: &bundle.definers(),
         expected: &expected.iter().map(|id| key(id)).collect::<BTreeSet<_>>(),
         catalog: &catalog(&[SHOP, CRD, MAP, POD].map(bare)),
         inventory: &Inventory::new(),
-        pending: Pending::among(&pending),
+        pending: PendingWrites::among(&pending),
     };
     match ask(&round) {
         None => "dry run".to_owned(),
@@ -59,7 +59,7 @@ fn each_permission_lifts_only_its_own_bar() {
         let taken = if take_over { TakeOver::ObjectsAndFields } else { TakeOver::Nothing };
         let applier = Applier { take_over: taken, force_conflicts, ..applier() };
         let may_claim =
-            |live: Live| applier.bar_to_claiming(&bundle.objects[&live.key], &live).is_none();
+            |live: Live| applier.ownership_conflict(&bundle.objects[&live.key], &live).is_none();
         assert_eq!(may_claim(member(MAP, "theirs")), take_over);
         assert_eq!(may_claim(held(CRD, "theirs")), force_conflicts);
     }
@@ -97,14 +97,15 @@ fn a_refusal_stands_unless_something_explains_it() {
         (existing(MAP), 403, "cannot patch", &[], &[], "Denied"),
     ] {
         let refusal = refusal(code, said);
-        let decided = decide(&bundle, pending, batch, |round| Some(round.weigh(&change, &refusal)));
+        let decided =
+            decide(&bundle, pending, batch, |round| Some(round.judge_refusal(&change, &refusal)));
         assert_eq!(decided, expected, "{}: {said}", change.key);
     }
 }
 
 #[test]
 fn only_a_webhook_that_is_down_is_asked_again() {
-    let refused = Decision::Refused(Cause::Unavailable(String::new()));
+    let refused = Decision::Refused(RefusalCause::Unavailable(String::new()));
     for (decision, said, expected) in [
         (&refused, "failed calling webhook", true),
         (&refused, "etcd is away", false),
@@ -130,8 +131,8 @@ fn the_servers_own_refusal_ends_at_the_timeout_and_an_outage_is_left_to_temporal
     ] {
         let mut refusal = refusal(code, "no");
         refusal.is_servers_own = is_servers_own;
-        let ends =
-            refusal.ends_retries(Duration::from_secs(failing_for), Duration::from_secs(timeout));
+        let ends = refusal
+            .should_stop_retrying(Duration::from_secs(failing_for), Duration::from_secs(timeout));
         assert_eq!(
             (ends, refusal.has_outlasted_timeout),
             expected,

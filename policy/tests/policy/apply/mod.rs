@@ -12,7 +12,7 @@ mod update;
 
 use crate::support::{bare, live, object, stack};
 use serde_json::{Value, json};
-use slipway_policy::apply::change::{Change, Decision, Deferral};
+use slipway_policy::apply::change::{Change, Decision, DeferredCheck};
 use slipway_policy::apply::{Applier, TakeOver};
 use slipway_policy::bundle::Bundle;
 use slipway_policy::identity::ObjectKey;
@@ -72,7 +72,7 @@ fn change<'a>(bundle: &'a Bundle, id: &str) -> Change<'a> {
 
 fn awaiting<'a>(bundle: &'a Bundle, id: &str, awaited: &str) -> Change<'a> {
     let awaits = vec![change(bundle, awaited).key];
-    let why = Deferral::MissingDefinitions(awaits.clone());
+    let why = DeferredCheck::MissingDefinitions(awaits.clone());
     let decision = Decision::Unverified { action: Action::Create, awaits, why };
     Change { decision, ..change(bundle, id) }
 }

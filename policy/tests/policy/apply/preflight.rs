@@ -1,12 +1,12 @@
 //! The first look at a bundle, and the verdict on it.
 
 use super::*;
-use slipway_policy::apply::cause::Cause;
+use slipway_policy::apply::cause::RefusalCause;
 use slipway_policy::apply::preflight::{
-    Seen, discount_terminating_contents, first_look, no_longer_excused, verdict,
+    MetadataRead, discount_terminating_contents, judge_by_metadata, needing_recheck, verdict,
 };
 use slipway_policy::failure::Code;
-use slipway_policy::inventory::{Entry, Fingerprint, Inventory, Origin};
+use slipway_policy::inventory::{Entry, EntryOrigin, Fingerprint, Inventory};
 use std::collections::BTreeSet;
 
 #[test]
@@ -17,7 +17,7 @@ fn metadata_alone_clears_only_an_object_that_is_as_we_left_it() {
     let entry = Entry {
         uid: Some(MAP.to_owned()),
         applied: Some(Fingerprint::of(&digest, &ours, &applier.manager)),
-        ..Entry::new(key.clone(), Origin::Created)
+        ..Entry::new(key.clone(), EntryOrigin::Created)
     };
     let inventory = Inventory::from([(key.clone(), entry)]);
     let edited = |edit: fn(&mut Live)| {
@@ -34,8 +34,8 @@ fn metadata_alone_clears_only_an_object_that_is_as_we_left_it() {
         ("taken over", Some(member(MAP, "theirs")), false, false),
         ("terminating", edited(terminate), false, true),
     ] {
-        let seen = Seen { live, doubt: None };
-        let change = first_look(&applier, &inventory, key, &manifest, place, seen);
+        let seen = MetadataRead { live, doubt: None };
+        let change = judge_by_metadata(&applier, &inventory, key, &manifest, place, seen);
         let found = (change.is_unchanged(), change.leaving.is_some());
         assert_eq!(found, (is_unchanged, is_leaving), "{case}");
     }
@@ -73,7 +73,7 @@ fn an_object_is_judged_again_when_its_excuse_proves_unchanged() {
         let account = Change { decision, ..change(&bundle, ACCOUNT) };
         let judged = BTreeSet::from_iter(was_judged.then_some(account.key));
         let changes = [account, awaiting(&bundle, POD, ACCOUNT)];
-        assert_eq!(no_longer_excused(&changes, &judged).len(), expected);
+        assert_eq!(needing_recheck(&changes, &judged).len(), expected);
     }
 }
 
@@ -81,7 +81,8 @@ fn an_object_is_judged_again_when_its_excuse_proves_unchanged() {
 fn the_verdict_takes_the_most_telling_code() {
     let bundle = shop();
     let [invalid, denied, away] =
-        [Cause::Invalid, Cause::Denied, Cause::Unavailable].map(|cause| cause("no".to_owned()));
+        [RefusalCause::Invalid, RefusalCause::Denied, RefusalCause::Unavailable]
+            .map(|cause| cause("no".to_owned()));
     let one = "ConfigMap/shop/c was refused; nothing was changed";
     let late = "ConfigMap/shop/c was refused; the deploy stopped there";
     let two = "2 objects were refused; nothing was changed";
@@ -93,7 +94,7 @@ fn the_verdict_takes_the_most_telling_code() {
         (vec![&away, &invalid], true, Some((Code::InvalidInput, two))),
         (vec![&away, &away], true, Some((Code::Unavailable, two))),
     ] {
-        let refused = |(id, cause): (&str, &Cause)| Change {
+        let refused = |(id, cause): (&str, &RefusalCause)| Change {
             decision: Decision::Refused(cause.clone()),
             ..change(&bundle, id)
         };

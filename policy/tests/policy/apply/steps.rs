@@ -2,10 +2,10 @@
 
 use crate::support::object;
 use serde_json::json;
-use slipway_policy::apply::steps::{Resume, Step, Steps, waves};
+use slipway_policy::apply::steps::{DeployStep, DeploySteps, ResumePoint, waves};
 use slipway_policy::bundle::Bundle;
-use slipway_policy::health::Rules;
-use slipway_policy::hook::{HookLog, Occasion, Schedule};
+use slipway_policy::health::ReadinessRules;
+use slipway_policy::hook::{HookLog, HookOperation, HookSchedule};
 
 /// Five waves, of which only the third has anything to wait for.
 fn bundle_with(hooks: &[(&str, &str, i32)]) -> Bundle {
@@ -23,27 +23,28 @@ fn bundle_with(hooks: &[(&str, &str, i32)]) -> Bundle {
 
 #[test]
 fn waves_with_no_wait_and_no_hook_between_them_are_one_step() {
-    let (bundle, rules) = (bundle_with(&[]), Rules::with(Vec::new()));
-    let schedule = Schedule::new(&[], Occasion::Install);
-    let steps = |rules| Steps::new(&waves(&bundle, &bundle.places(), rules), &schedule, false);
+    let (bundle, rules) = (bundle_with(&[]), ReadinessRules::with(Vec::new()));
+    let schedule = HookSchedule::new(&[], HookOperation::Install);
+    let steps =
+        |rules| DeploySteps::new(&waves(&bundle, &bundle.places(), rules), &schedule, false);
 
-    assert_eq!(steps(None).from(Resume::Start), [Step::Write(0..=4)]);
+    assert_eq!(steps(None).from(ResumePoint::Start), [DeployStep::Write(0..=4)]);
     let waiting = steps(Some(&rules));
     assert_eq!(
-        waiting.from(Resume::Start),
-        [Step::Write(0..=2), Step::Await(2), Step::Write(3..=4)]
+        waiting.from(ResumePoint::Start),
+        [DeployStep::Write(0..=2), DeployStep::Await(2), DeployStep::Write(3..=4)]
     );
-    assert_eq!(waiting.from(Resume::Wave(3)), [Step::Write(3..=4)]);
-    assert_eq!(waiting.from(Resume::PostHooks), []);
+    assert_eq!(waiting.from(ResumePoint::Wave(3)), [DeployStep::Write(3..=4)]);
+    assert_eq!(waiting.from(ResumePoint::PostHooks), []);
 }
 
 #[test]
 fn a_plan_lists_each_hook_at_its_place() {
     let hooks =
         [("Job/n/pre", "PreSync", 9), ("Job/n/mid", "Sync", 0), ("Job/n/post", "PostSync", 0)];
-    let (bundle, rules) = (bundle_with(&hooks), Rules::with(Vec::new()));
-    let schedule = Schedule::new(&bundle.hooks, Occasion::Upgrade);
-    let steps = Steps::new(&waves(&bundle, &bundle.places(), Some(&rules)), &schedule, true);
+    let (bundle, rules) = (bundle_with(&hooks), ReadinessRules::with(Vec::new()));
+    let schedule = HookSchedule::new(&bundle.hooks, HookOperation::Upgrade);
+    let steps = DeploySteps::new(&waves(&bundle, &bundle.places(), Some(&rules)), &schedule, true);
     let planned = steps.planned(&schedule, &HookLog::default());
     let expected = [
         "run Job/n/pre",

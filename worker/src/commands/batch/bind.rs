@@ -1,9 +1,9 @@
 //! Pins each stack that this process reaches to its record, as the last step before a batch starts.
 
-use super::places::split;
+use super::places::split_local_and_remote;
 use crate::app::App;
 use crate::output::say;
-use crate::temporal::{Address, Launcher};
+use crate::temporal::{Launcher, TemporalAddress};
 use serde_json::json;
 use slipway_activities::batch::{SourceReader, bind_teardowns, prepare};
 use slipway_contract::Input;
@@ -27,7 +27,7 @@ pub async fn bind(
         launcher.check(&json!({"gated": stack.deploy.options.gated}))?;
     }
     if batch.teardown {
-        launcher.reach().await?;
+        launcher.connect_early().await?;
         return bind_teardown(app, batch, confirmed).await;
     }
     for stage in &batch.stages {
@@ -38,8 +38,8 @@ pub async fn bind(
         launcher.check(&stack.deploy.to_json())?;
         stack.deploy.patience.rules.extend(app.engine.settings.rules.clone());
     }
-    launcher.reach().await?;
-    let (here, elsewhere) = split(app, batch);
+    launcher.connect_early().await?;
+    let (here, elsewhere) = split_local_and_remote(app, batch);
     let order = batch.deploy_order()?;
     let is_expected = here.iter().any(|at| batch.stacks[*at].state.expected_plan.is_some());
     let steps = [Preparation::ConfirmPlan, Preparation::Pin];
@@ -59,7 +59,7 @@ async fn bind_teardown(
     batch: &mut BatchInput,
     confirmed: &[Report],
 ) -> Result<(), Failure> {
-    let (here, _) = split(app, batch);
+    let (here, _) = split_local_and_remote(app, batch);
     let previews: Vec<Option<&Report>> = here.iter().map(|at| confirmed.get(*at)).collect();
     let bound = bind_teardowns(&app.engine, &batch.work(&here, &[], |_| false), &previews).await?;
     for (at, _) in here.iter().zip(&bound).filter(|(_, bound)| bound.record_uid.is_none()) {
@@ -71,13 +71,13 @@ async fn bind_teardown(
 
 fn check_gate(app: &App, DeployInput { target, options, .. }: &DeployInput) -> Result<(), Failure> {
     if options.has_gate() {
-        Address::required("a gate in a batch")?;
+        TemporalAddress::required("a gate in a batch")?;
         let what = if options.gated { "change" } else { "prune" };
         let approve = Remedy::Approve.command(target);
         say(format!(
             "if {} has anything to {what}, it waits for `{}`",
             target.stack,
-            app.aimed(&approve)
+            app.with_global_flags(&approve)
         ));
     }
     Ok(())

@@ -8,26 +8,26 @@ mod status;
 
 pub use status::status;
 
-use super::Ending;
+use super::CommandResult;
 use crate::app::App;
 use crate::calls::call;
-use crate::flags::Detach;
+use crate::flags::DetachFlag;
 use crate::manifests::read_data_file;
-use crate::output::{Exit, Repeat, Shown, confirm, same_command};
+use crate::output::{CommandOutput, ExitKind, TypedCommand, confirm, same_command};
 use crate::temporal::{Launch, Launcher};
 use serde_json::json;
-use slipway_contract::batch::{BatchInput, Given, SurveyStacks, TeardownSelection};
+use slipway_contract::batch::{BatchArguments, BatchInput, SurveyStacks, TeardownSelection};
 use slipway_contract::failure::Failure;
 use slipway_contract::remedy::{Remedy, batch_command};
 use slipway_contract::report::Report;
 use slipway_policy::identity::Digest;
-use slipway_policy::labels::Selector;
-use slipway_policy::record::Outcome;
+use slipway_policy::labels::StackSelector;
+use slipway_policy::record::OperationOutcome;
 use slipway_policy::text::counted;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct BatchArgs {
     /// The batch file; paths in it are relative to it
     file: PathBuf,
     /// Set the variable ${{ vars.NAME }} of the batch file; may be repeated
@@ -35,7 +35,7 @@ pub struct Args {
     var: Vec<(String, String)>,
     /// Run only the stacks whose labels match this kubectl-style selector
     #[arg(short = 'l', long)]
-    selector: Option<Selector>,
+    selector: Option<StackSelector>,
     /// Tear the stacks down, dependants first
     #[arg(long)]
     teardown: bool,
@@ -58,7 +58,7 @@ pub struct Args {
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]
-    detach: Detach,
+    detach: DetachFlag,
 }
 
 fn assignment(text: &str) -> Result<(String, String), String> {
@@ -68,7 +68,7 @@ fn assignment(text: &str) -> Result<(String, String), String> {
 
 /// The flags that control how a batch is run, as opposed to what it contains.
 #[derive(Clone, Copy)]
-struct Manner {
+struct BatchRunFlags {
     yes: bool,
     detach: bool,
     exit_code: bool,
@@ -76,9 +76,10 @@ struct Manner {
     preview_flag: &'static str,
 }
 
-pub async fn run(app: &App, args: Args) -> Ending {
+pub async fn run(app: &App, args: BatchArgs) -> CommandResult {
     let about_file = |failure: Failure| failure.about(args.file.display());
-    let given = Given { vars: args.var, selector: args.selector, context: app.context_name() };
+    let given =
+        BatchArguments { vars: args.var, selector: args.selector, context: app.context_name() };
     let data = read_data_file(&args.file)?;
     let mut batch = BatchInput::from_file(&data, &given).map_err(about_file)?;
     batch.teardown |= args.teardown;
@@ -88,7 +89,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
     batch.expect = args.expect.or(batch.expect);
     let checked = batch.check_names().and(batch.check_stacks()).and(batch.graph().map(drop));
     checked.map_err(about_file)?;
-    places::aim(app, &mut batch).await?;
+    places::fill_in_targets(app, &mut batch).await?;
     if batch.teardown {
         for stack in &mut batch.stacks {
             stack.drop_source();
@@ -98,10 +99,10 @@ pub async fn run(app: &App, args: Args) -> Ending {
             .await?;
     }
     places::find_dropped(app, &mut batch).await;
-    carry_out(
+    run_batch(
         app,
         batch,
-        Manner {
+        BatchRunFlags {
             yes: args.yes,
             detach: args.detach.detach,
             exit_code: args.exit_code,
@@ -117,23 +118,28 @@ pub async fn tear_down_selected(
     selection: TeardownSelection,
     yes: bool,
     detach: bool,
-) -> Ending {
+) -> CommandResult {
     let mut batch = selection.batch(call::<SurveyStacks>(app, selection.survey()).await?);
     if batch.stacks.is_empty() {
         return Ok(selection.nothing_found(batch).into());
     }
-    places::aim(app, &mut batch).await?;
-    carry_out(app, batch, Manner { yes, detach, exit_code: false, preview_flag: "--preview" }).await
+    places::fill_in_targets(app, &mut batch).await?;
+    run_batch(
+        app,
+        batch,
+        BatchRunFlags { yes, detach, exit_code: false, preview_flag: "--preview" },
+    )
+    .await
 }
 
-async fn carry_out(app: &App, mut batch: BatchInput, manner: Manner) -> Ending {
+async fn run_batch(app: &App, mut batch: BatchInput, manner: BatchRunFlags) -> CommandResult {
     if batch.plan {
-        return Ok(show_plan(review::of_all(app, &batch).await?, manner));
+        return Ok(show_plan(review::review_batch(app, &batch).await?, manner));
     }
     let mut confirmed = Vec::new();
     if batch.expect.is_some() {
-        let review = review::of_all(app, &batch).await?;
-        batch.hold_to(&review)?;
+        let review = review::review_batch(app, &batch).await?;
+        batch.bind_to_review(&review)?;
         confirmed = review
             .results
             .into_iter()
@@ -148,7 +154,9 @@ async fn carry_out(app: &App, mut batch: BatchInput, manner: Manner) -> Ending {
     BatchInput::parse(&input)?;
     let mut report = launcher.run(Launch::batch(input)).await?;
     if !report.ok && crate::output::was_typed("--expect") {
-        report.next.push(Repeat::typed().without_value("--expect").with(&[manner.preview_flag]));
+        report
+            .next
+            .push(TypedCommand::typed().without_value("--expect").with(&[manner.preview_flag]));
     } else if !report.ok {
         // A stack that is gone is skipped in any case.
         report.next.push(same_command(if batch.teardown { &[] } else { &["--resume"] }));
@@ -159,22 +167,27 @@ async fn carry_out(app: &App, mut batch: BatchInput, manner: Manner) -> Ending {
     } else if report.dropped_stacks.iter().any(|dropped| dropped.standing.is_none())
         && !batch.prune_stacks
     {
-        report.next.push(Repeat::typed().without_value("--expect").with(&["--prune-stacks"]));
+        report.next.push(TypedCommand::typed().without_value("--expect").with(&["--prune-stacks"]));
     }
     Ok(report.into())
 }
 
-fn show_plan(mut review: Report, manner: Manner) -> Shown {
+fn show_plan(mut review: Report, manner: BatchRunFlags) -> CommandOutput {
     let has_changes = review.ok && review.results.iter().any(Report::has_changes);
     if let Some(plan) = review.plan.as_ref().filter(|_| has_changes) {
-        review.next.push(Repeat::typed().after_preview().with(&["--expect", &plan.to_string()]));
+        review
+            .next
+            .push(TypedCommand::typed().after_preview().with(&["--expect", &plan.to_string()]));
     }
-    let shown = Shown::review(review);
-    if has_changes && manner.exit_code { shown.exiting(Exit::Look) } else { shown }
+    let shown = CommandOutput::review(review);
+    if has_changes && manner.exit_code { shown.with_exit(ExitKind::Look) } else { shown }
 }
 
 /// Previews the batch's teardowns, if any, and returns the previews once a person confirms them.
-async fn confirm_teardowns(app: &App, batch: &mut BatchInput) -> Result<Vec<Report>, Shown> {
+async fn confirm_teardowns(
+    app: &App,
+    batch: &mut BatchInput,
+) -> Result<Vec<Report>, CommandOutput> {
     let whole = batch.clone();
     let teardown = match &mut batch.pruning {
         Some(pruning) => pruning,
@@ -184,9 +197,11 @@ async fn confirm_teardowns(app: &App, batch: &mut BatchInput) -> Result<Vec<Repo
     let previews = review::previews(app, teardown).await?;
     // A worker's teardown cannot be bound to a preview that has no digest.
     let is_unbound = |(stack, preview): (_, &Report)| {
-        !places::is_here(app, stack) && preview.plan.is_none() && preview.outcome != Outcome::Absent
+        !places::is_prepared_locally(app, stack)
+            && preview.plan.is_none()
+            && preview.outcome != OperationOutcome::Absent
     };
-    let shown = Shown::review(Report { plan: None, ..whole.review(previews.clone()) });
+    let shown = CommandOutput::review(Report { plan: None, ..whole.review(previews.clone()) });
     if teardown.stacks.iter().zip(&previews).any(is_unbound) {
         return Err(shown);
     }

@@ -1,6 +1,6 @@
 //! Collects the plans and previews of a batch's stacks, from this process and from the workers.
 
-use super::places::split;
+use super::places::split_local_and_remote;
 use crate::app::App;
 use crate::temporal::{Launch, Launcher};
 use serde_json::json;
@@ -13,7 +13,7 @@ use slipway_policy::record::Verb;
 use std::collections::BTreeMap;
 
 /// Returns the whole batch's plan, including the teardown of its dropped stacks.
-pub async fn of_all(app: &App, batch: &BatchInput) -> Result<Report, Failure> {
+pub async fn review_batch(app: &App, batch: &BatchInput) -> Result<Report, Failure> {
     let mut all = previews(app, batch).await?;
     if let Some(pruning) = &batch.pruning {
         all.extend(previews(app, pruning).await?);
@@ -23,7 +23,7 @@ pub async fn of_all(app: &App, batch: &BatchInput) -> Result<Report, Failure> {
 
 /// Returns every stack's plan or preview, in order.
 pub async fn previews(app: &App, batch: &BatchInput) -> Result<Vec<Report>, Failure> {
-    let (here, elsewhere) = split(app, batch);
+    let (here, elsewhere) = split_local_and_remote(app, batch);
     let order = batch.deploy_order()?;
     let step = if batch.teardown { Preparation::PreviewTeardown } else { Preparation::Plan };
     let awaits_others = |at: usize| !order.needs(at).is_empty();

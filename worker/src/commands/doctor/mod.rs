@@ -2,22 +2,22 @@
 
 mod endpoints;
 
-use super::Ending;
+use super::CommandResult;
 use crate::app::App;
-use crate::output::{Exit, Shown, Stream, Text, Tone};
-use crate::temporal::{Address, Temporal, program};
+use crate::output::{CommandOutput, ExitKind, OutputStream, StyledText, Tone};
+use crate::temporal::{Temporal, TemporalAddress, program};
 use serde::Serialize;
 use serde_json::json;
 use slipway_activities::cluster::Cluster;
-use slipway_activities::cluster::may;
+use slipway_activities::cluster::can_i;
 use slipway_activities::concurrently;
-use slipway_activities::explain::Diagnosis;
+use slipway_activities::explain::StuckDiagnoser;
 use slipway_activities::journal::Journal;
 use slipway_activities::source;
 use slipway_activities::temporal::check_search_attributes;
 use slipway_contract::failure::Failure;
 use slipway_policy::program::Program;
-use slipway_policy::text::{quoted, some_of};
+use slipway_policy::text::{shell_quoted, short_list};
 use std::collections::BTreeSet;
 use temporalio_common::protos::temporal::api::enums::v1::TaskQueueType;
 
@@ -28,19 +28,19 @@ const CLUSTER_REMEDY: &str =
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Level {
+enum CheckLevel {
     Ok,
     /// Some features will work, and others will not.
     Warning,
     Failed,
 }
-slipway_policy::display_as_serialized!(Level);
+slipway_policy::display_as_serialized!(CheckLevel);
 
 /// The result of one check, with a remedy if it did not pass.
 #[derive(Serialize)]
-struct Check {
+struct DoctorCheck {
     name: &'static str,
-    level: Level,
+    level: CheckLevel,
     detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     remedy: Option<String>,
@@ -49,15 +49,15 @@ struct Check {
     is_command: bool,
 }
 
-impl Check {
+impl DoctorCheck {
     fn ok(name: &'static str, detail: impl Into<String>) -> Self {
-        Self { name, level: Level::Ok, detail: detail.into(), remedy: None, is_command: false }
+        Self { name, level: CheckLevel::Ok, detail: detail.into(), remedy: None, is_command: false }
     }
 
     fn warning(name: &'static str, detail: String, remedy: &str) -> Self {
         Self {
             name,
-            level: Level::Warning,
+            level: CheckLevel::Warning,
             detail,
             remedy: Some(remedy.to_owned()),
             is_command: false,
@@ -65,26 +65,26 @@ impl Check {
     }
 
     fn failed(name: &'static str, detail: String, remedy: &str) -> Self {
-        Self { level: Level::Failed, ..Self::warning(name, detail, remedy) }
+        Self { level: CheckLevel::Failed, ..Self::warning(name, detail, remedy) }
     }
 
     fn by_command(self) -> Self {
         Self { is_command: true, ..self }
     }
 
-    fn lines(&self) -> Text {
+    fn lines(&self) -> StyledText {
         let tone = match self.level {
-            Level::Ok => Tone::Good,
-            Level::Warning => Tone::Notable,
-            Level::Failed => Tone::Bad,
+            CheckLevel::Ok => Tone::Good,
+            CheckLevel::Warning => Tone::Notable,
+            CheckLevel::Failed => Tone::Bad,
         };
         let start =
             tone.paint(format!("{:8}", self.level.to_string())) + format!(" {:9} ", self.name);
-        let mut text = start.line(&self.detail, Stream::Out);
+        let mut text = start.line(&self.detail, OutputStream::Out);
         text.extend(
-            self.remedy
-                .iter()
-                .map(|it| Text::from(format!("{:19}to mend: ", "")).line(it, Stream::Out)),
+            self.remedy.iter().map(|it| {
+                StyledText::from(format!("{:19}to mend: ", "")).line(it, OutputStream::Out)
+            }),
         );
         text
     }
@@ -95,30 +95,32 @@ fn one_line(failure: Failure) -> String {
 }
 
 /// Runs every check. The command fails if a check does, but not for a warning.
-pub async fn run(app: &App) -> Ending {
+pub async fn run(app: &App) -> CommandResult {
     let (temporal, cluster) = tokio::join!(temporal(app), cluster(app));
-    let temporal = temporal
-        .unwrap_or_else(|fault| vec![Check::failed("temporal", one_line(fault), TEMPORAL_REMEDY)]);
-    let cluster = cluster
-        .unwrap_or_else(|fault| vec![Check::failed("cluster", one_line(fault), CLUSTER_REMEDY)]);
+    let temporal = temporal.unwrap_or_else(|fault| {
+        vec![DoctorCheck::failed("temporal", one_line(fault), TEMPORAL_REMEDY)]
+    });
+    let cluster = cluster.unwrap_or_else(|fault| {
+        vec![DoctorCheck::failed("cluster", one_line(fault), CLUSTER_REMEDY)]
+    });
     let tenants = endpoints::rights(app).await;
-    let checks: Vec<Check> =
+    let checks: Vec<DoctorCheck> =
         temporal.into_iter().chain(cluster).chain(tenants).chain(programs()).collect();
-    let has_failed = checks.iter().any(|check| check.level == Level::Failed);
+    let has_failed = checks.iter().any(|check| check.level == CheckLevel::Failed);
     let commands = checks.iter().filter(|check| check.is_command);
     let next = commands.filter_map(|check| check.remedy.clone()).collect();
-    let text: Text = checks.iter().map(Check::lines).collect();
-    let shown = Shown::new(json!({"checks": checks}), text, next);
-    Ok(shown.exiting(if has_failed { Exit::Failed } else { Exit::Done }))
+    let text: StyledText = checks.iter().map(DoctorCheck::lines).collect();
+    let shown = CommandOutput::new(json!({"checks": checks}), text, next);
+    Ok(shown.with_exit(if has_failed { ExitKind::Failed } else { ExitKind::Done }))
 }
 
 /// Checks the Temporal server, its workers and Nexus endpoints, the codec and search attributes.
-async fn temporal(app: &App) -> Result<Vec<Check>, Failure> {
-    let Some(address) = Address::configured()? else { return Ok(vec![embedded()]) };
+async fn temporal(app: &App) -> Result<Vec<DoctorCheck>, Failure> {
+    let Some(address) = TemporalAddress::configured()? else { return Ok(vec![embedded()]) };
     let temporal = address.connect(&app.connector()).await?;
     let settings = &app.engine.settings;
     temporal.check().await?;
-    let mut checks = vec![Check::ok("temporal", format!("{} answers", temporal.address))];
+    let mut checks = vec![DoctorCheck::ok("temporal", format!("{} answers", temporal.address))];
     let queues: BTreeSet<&str> = match &app.global.context {
         Some(context) => [app.task_queue(Some(context))].into(),
         None => settings
@@ -135,78 +137,82 @@ async fn temporal(app: &App) -> Result<Vec<Check>, Failure> {
     if let Some(codec) = &temporal.codec {
         let remedy = "check the codec server, TEMPORAL_CODEC_ENDPOINT and TEMPORAL_CODEC_AUTH";
         checks.push(match codec.round_trip().await {
-            Ok(Some(encoding)) => Check::ok(
+            Ok(Some(encoding)) => DoctorCheck::ok(
                 "codec",
                 format!("{} encodes as {encoding}, and decodes that again", codec.address),
             ),
-            Ok(None) => {
-                Check::warning("codec", format!("{} leaves a payload plain", codec.address), remedy)
-            }
-            Err(failure) => Check::failed("codec", one_line(failure), remedy),
+            Ok(None) => DoctorCheck::warning(
+                "codec",
+                format!("{} leaves a payload plain", codec.address),
+                remedy,
+            ),
+            Err(failure) => DoctorCheck::failed("codec", one_line(failure), remedy),
         });
     }
     if settings.search_attributes {
         let remedy = "register each with `temporal operator search-attribute create --type Keyword --name NAME`";
         checks.push(match check_search_attributes(&temporal.quiet).await {
-            Ok(()) => Check::ok("search", "the search attributes are registered"),
-            Err(why) => Check::warning("search", why, remedy),
+            Ok(()) => DoctorCheck::ok("search", "the search attributes are registered"),
+            Err(why) => DoctorCheck::warning("search", why, remedy),
         });
     }
     Ok(checks)
 }
 
 /// Checks that the `temporal` program is installed, which embedded mode needs.
-fn embedded() -> Check {
+fn embedded() -> DoctorCheck {
     match program() {
-        Ok(path) => Check::ok(
+        Ok(path) => DoctorCheck::ok(
             "temporal",
             format!("no address is set, so commands run embedded, with {}", path.display()),
         ),
         Err(_) => {
             let remedy = Program::Temporal.how_to_install() + ", or set TEMPORAL_ADDRESS";
-            Check::failed("temporal", Program::Temporal.absence(), &remedy)
+            DoctorCheck::failed("temporal", Program::Temporal.absence(), &remedy)
         }
     }
 }
 
 /// Checks the programs that sources need. A missing one only warns, since it may never be used.
-fn programs() -> [Check; 4] {
+fn programs() -> [DoctorCheck; 4] {
     Program::FOR_SOURCES.map(|program| match source::locate(program) {
-        Some(path) => {
-            Check::ok(program.name(), format!("{} uses {}", program.needed_by(), path.display()))
-        }
-        None => Check::warning(program.name(), program.absence(), &program.how_to_install()),
+        Some(path) => DoctorCheck::ok(
+            program.name(),
+            format!("{} uses {}", program.needed_by(), path.display()),
+        ),
+        None => DoctorCheck::warning(program.name(), program.absence(), &program.how_to_install()),
     })
 }
 
-async fn worker(temporal: &Temporal, queue: &str) -> Check {
+async fn worker(temporal: &Temporal, queue: &str) -> DoctorCheck {
     match temporal.pollers(queue, TaskQueueType::Activity).await {
-        Ok(pollers) if pollers.is_empty() => Check::failed(
+        Ok(pollers) if pollers.is_empty() => DoctorCheck::failed(
             "worker",
             format!("no worker is polling task queue {queue}"),
-            &format!("slipway worker --task-queue {}", quoted(queue)),
+            &format!("slipway worker --task-queue {}", shell_quoted(queue)),
         )
         .by_command(),
-        Ok(pollers) => {
-            Check::ok("worker", format!("task queue {queue} is polled by {}", some_of(pollers)))
-        }
-        Err(failure) => Check::failed("worker", one_line(failure), TEMPORAL_REMEDY),
+        Ok(pollers) => DoctorCheck::ok(
+            "worker",
+            format!("task queue {queue} is polled by {}", short_list(pollers)),
+        ),
+        Err(failure) => DoctorCheck::failed("worker", one_line(failure), TEMPORAL_REMEDY),
     }
 }
 
 /// Checks the API server, discovery, webhooks and permissions. The permissions are those of this
 /// command's own identity, so run it in the worker's pod to check the worker's.
-async fn cluster(app: &App) -> Result<Vec<Check>, Failure> {
+async fn cluster(app: &App) -> Result<Vec<DoctorCheck>, Failure> {
     if app.global.remote {
         return Ok(Vec::new());
     }
     let cluster = app.engine.cluster(app.global.context.as_deref()).await?;
     let catalog = cluster.catalog().await?;
     let answers = format!("context {} ({}) answers", cluster.context(), cluster.server());
-    let mut checks = vec![Check::ok("cluster", answers)];
+    let mut checks = vec![DoctorCheck::ok("cluster", answers)];
     if !catalog.stale_groups.is_empty() {
-        let groups = some_of(&catalog.stale_groups);
-        checks.push(Check::warning(
+        let groups = short_list(&catalog.stale_groups);
+        checks.push(DoctorCheck::warning(
             "discovery",
             format!("no answer from API group {groups}, so no namespace can be proved empty"),
             "mend or delete its APIService; `kubectl get apiservices` shows which",
@@ -216,20 +222,24 @@ async fn cluster(app: &App) -> Result<Vec<Check>, Failure> {
         .engine
         .site(&app.place().target(()), Journal::new(Default::default(), Default::default()))
         .await?;
-    for line in Diagnosis::new(&site, &catalog).dead_webhooks().await.lines {
-        checks.push(Check::warning("webhook", line, "start its backend, or delete what calls it"));
+    for line in StuckDiagnoser::new(&site, &catalog).dead_webhooks().await.lines {
+        checks.push(DoctorCheck::warning(
+            "webhook",
+            line,
+            "start its backend, or delete what calls it",
+        ));
     }
     checks.push(record_rights(&cluster, app.engine.settings.record_namespace.as_str()).await?);
     checks.push(object_rights(&cluster).await?);
     Ok(checks)
 }
 
-async fn record_rights(cluster: &Cluster, namespace: &str) -> Result<Check, Failure> {
+async fn record_rights(cluster: &Cluster, namespace: &str) -> Result<DoctorCheck, Failure> {
     let verbs = ["get", "list", "create", "update", "delete"];
     let secrets = format!("Secrets in namespace {namespace}");
-    Ok(match lacking(cluster, &verbs, ("", "secrets"), Some(namespace)).await? {
-        None => Check::ok("record", format!("{secrets} can be read and written")),
-        Some(verbs) => Check::failed(
+    Ok(match denied_verbs(cluster, &verbs, ("", "secrets"), Some(namespace)).await? {
+        None => DoctorCheck::ok("record", format!("{secrets} can be read and written")),
+        Some(verbs) => DoctorCheck::failed(
             "record",
             format!("no right to {verbs} {secrets}"),
             "grant that with a RoleBinding, or give --record-namespace with a namespace of your own",
@@ -237,11 +247,11 @@ async fn record_rights(cluster: &Cluster, namespace: &str) -> Result<Check, Fail
     })
 }
 
-async fn object_rights(cluster: &Cluster) -> Result<Check, Failure> {
+async fn object_rights(cluster: &Cluster) -> Result<DoctorCheck, Failure> {
     let verbs = ["get", "list", "watch", "create", "patch", "delete"];
-    Ok(match lacking(cluster, &verbs, ("*", "*"), None).await? {
-        None => Check::ok("rights", "objects of every kind can be read and written"),
-        Some(verbs) => Check::warning(
+    Ok(match denied_verbs(cluster, &verbs, ("*", "*"), None).await? {
+        None => DoctorCheck::ok("rights", "objects of every kind can be read and written"),
+        Some(verbs) => DoctorCheck::warning(
             "rights",
             format!(
                 "no right to {verbs} every kind everywhere: a stack can hold only what may be \
@@ -253,13 +263,13 @@ async fn object_rights(cluster: &Cluster) -> Result<Check, Failure> {
 }
 
 /// Returns the verbs that are denied, joined by commas, or `None` if all are allowed.
-async fn lacking(
+async fn denied_verbs(
     cluster: &Cluster,
     verbs: &[&str],
     resource: (&str, &str),
     namespace: Option<&str>,
 ) -> Result<Option<String>, Failure> {
-    let answers = concurrently(verbs.iter().map(|verb| may(cluster, verb, resource, namespace)));
+    let answers = concurrently(verbs.iter().map(|verb| can_i(cluster, verb, resource, namespace)));
     let mut denied = Vec::new();
     for (verb, is_allowed) in verbs.iter().zip(answers.await) {
         if !is_allowed? {

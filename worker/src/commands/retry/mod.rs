@@ -2,10 +2,10 @@
 
 mod all;
 
-use super::Ending;
-use super::chosen::Chosen;
+use super::CommandResult;
+use super::chosen::RecordedCommand;
 use crate::app::App;
-use crate::flags::Detach;
+use crate::flags::DetachFlag;
 use slipway_contract::call::ChooseRetry;
 use slipway_contract::input::{RetryInput, RetryOptions};
 use slipway_contract::workflow;
@@ -14,7 +14,7 @@ use slipway_policy::record::Verb;
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("which").required(true).args(["stack", "all"])))]
-pub struct Args {
+pub struct RetryArgs {
     /// The stack's name: a DNS label
     stack: Option<Label>,
     /// Retry every stack whose last operation needs a person or whose expiry is overdue, except
@@ -23,30 +23,30 @@ pub struct Args {
     all: bool,
     /// Retry only if the last operation was of this kind
     #[arg(long, value_name = "OPERATION")]
-    only: Option<Only>,
+    only: Option<RetryOnly>,
     /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]
-    detach: Detach,
+    detach: DetachFlag,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Only {
+enum RetryOnly {
     Deploy,
     Teardown,
 }
 
-impl Args {
+impl RetryArgs {
     fn only(&self) -> Option<Verb> {
         self.only.map(|only| match only {
-            Only::Deploy => Verb::Deploy,
-            Only::Teardown => Verb::Teardown,
+            RetryOnly::Deploy => Verb::Deploy,
+            RetryOnly::Teardown => Verb::Teardown,
         })
     }
 }
 
-pub async fn run(app: &App, args: Args) -> Ending {
+pub async fn run(app: &App, args: RetryArgs) -> CommandResult {
     let Some(stack) = &args.stack else { return all::run(app, &args).await };
     let target = app.target(stack);
     let yes = args.yes;
@@ -54,6 +54,7 @@ pub async fn run(app: &App, args: Args) -> Ending {
         target: target.clone(),
         options: RetryOptions { only: args.only(), yes, seen: None },
     };
-    let chosen = Chosen { app, workflow: workflow::RETRY, target, detach: args.detach.detach, yes };
+    let chosen =
+        RecordedCommand { app, workflow: workflow::RETRY, target, detach: args.detach.detach, yes };
     chosen.run::<ChooseRetry>(input).await
 }

@@ -1,31 +1,35 @@
 //! Checks for problems that a dry run does not detect, or does not explain.
 
-use super::Judge;
+use super::DryRunner;
 use crate::apply::preflight::Preflight;
-use crate::cluster::{Api, Error, Filter};
+use crate::cluster::{Api, ClusterError, Filter};
 use slipway_policy::apply::admission;
-use slipway_policy::apply::cause::Cause;
+use slipway_policy::apply::cause::RefusalCause;
 use slipway_policy::apply::change::Change;
 use slipway_policy::apply::excuse::share_an_allocation;
-use slipway_policy::apply::narrowing::{is_narrowed, lost_fields, outlasting};
-use slipway_policy::apply::versions::{self, Stranding};
-use slipway_policy::catalog::Scope;
+use slipway_policy::apply::narrowing::{is_narrowed, lost_fields, surviving_parts};
+use slipway_policy::apply::versions::{self, CrdHazard};
+use slipway_policy::catalog::ResourceScope;
 use slipway_policy::identity::{CRD, NAMESPACE, ObjectKey, SERVICE};
 use slipway_policy::live::Live;
 use slipway_policy::object::Object;
 use slipway_policy::refusal::Refusal;
 use std::collections::BTreeSet;
 
-impl Judge<'_, '_> {
+impl DryRunner<'_, '_> {
     /// Refuses an object if all its `ownerReferences` are stale, since it would be
     /// garbage-collected. That is typical of a manifest exported from another cluster.
-    pub(super) async fn stale_owner(&self, change: &Change<'_>) -> Result<Option<Cause>, Error> {
+    pub(super) async fn check_stale_owners(
+        &self,
+        change: &Change<'_>,
+    ) -> Result<Option<RefusalCause>, ClusterError> {
         let task = self.preflight.task;
         let owners = Live::of(&change.manifest).meta.owner_references;
         let mut stale = Vec::new();
         for owner in &owners {
             let Some(resource) = self.round.catalog.get(&owner.group_kind()) else { continue };
-            let namespace = change.key.namespace().filter(|_| resource.scope == Scope::Namespaced);
+            let namespace =
+                change.key.namespace().filter(|_| resource.scope == ResourceScope::Namespaced);
             let key = resource.kind.named(namespace, &owner.name);
             match task.cluster.get_live(&Api::of(resource), &key).await {
                 Ok(Some(live)) if live.uid() == owner.uid => {}
@@ -39,7 +43,7 @@ impl Judge<'_, '_> {
         }
         // The garbage collector keeps an object for as long as one of its owners exists.
         if stale.len() == owners.len() {
-            return Ok(stale.pop().map(Cause::StaleOwner));
+            return Ok(stale.pop().map(RefusalCause::StaleOwner));
         }
         for owner in stale {
             task.journal
@@ -49,26 +53,31 @@ impl Judge<'_, '_> {
     }
 
     /// Finds schema errors in an object whose namespace does not exist yet.
-    pub(super) async fn unknown_field(&self, change: &Change<'_>) -> Option<Cause> {
+    pub(super) async fn check_schema_early(&self, change: &Change<'_>) -> Option<RefusalCause> {
         if !self.preflight.checks_ahead || !self.round.lacks_only_namespace(change) {
             return None;
         }
         let api = Api::for_manifest(self.round.catalog, &change.manifest)?;
-        let body = self.preflight.applier.creating(&change.manifest);
+        let body = self.preflight.applier.create_request(&change.manifest);
         let error = self.dry_run(&api, &body, false).await.err()?;
-        error.refusal().filter(|it| it.is_about_schema()).map(|it| Cause::of(&change.manifest, it))
+        error
+            .refusal()
+            .filter(|it| it.is_about_schema())
+            .map(|it| RefusalCause::of(&change.manifest, it))
     }
 
     /// Warns of a webhook that would block writes to the record whenever it is down.
     pub(super) async fn warn_of_lockout(&self, change: &Change<'_>) {
         let task = self.preflight.task;
-        if !admission::guards_secrets(&change.manifest) {
+        if !admission::can_block_secrets(&change.manifest) {
             return;
         }
         let home = ObjectKey::of(NAMESPACE, None, task.stack.record_namespace.as_str());
         let live = task.cluster.get_live(&Api::known(NAMESPACE), &home).await.ok().flatten();
         let labels = live.map(|it| it.meta.labels).unwrap_or_default();
-        if let Some(webhook) = admission::guarding_record(&change.manifest, &task.stack, labels) {
+        if let Some(webhook) =
+            admission::webhook_blocking_record(&change.manifest, &task.stack, labels)
+        {
             task.journal.warn(format!(
                 "{}: while its webhook {webhook} is down, no record in namespace {} can be written; \
                  leave that namespace out with a namespaceSelector",
@@ -79,11 +88,11 @@ impl Judge<'_, '_> {
 
     /// Finds the Service, no longer declared, that still holds the address or port that this object
     /// asks for.
-    pub(super) async fn dropped_holder(
+    pub(super) async fn find_service_holding_allocation(
         &self,
         change: &Change<'_>,
         refusal: &Refusal,
-    ) -> Option<Cause> {
+    ) -> Option<RefusalCause> {
         let declared = &self.preflight.bundle.objects;
         for key in
             self.round.inventory.keys().filter(|it| it.is(SERVICE) && !declared.contains_key(it))
@@ -92,7 +101,7 @@ impl Judge<'_, '_> {
                 self.preflight.task.cluster.get_key(&Api::known(SERVICE), key).await
                 && share_an_allocation(&change.manifest, &old)
             {
-                return Some(Cause::HeldByDropped {
+                return Some(RefusalCause::HeldByDropped {
                     holder: key.clone(),
                     said: refusal.to_string(),
                 });
@@ -102,18 +111,18 @@ impl Judge<'_, '_> {
     }
 
     /// Checks whether a CRD's update would make existing objects unreachable, or lose their data.
-    pub(super) async fn stranding(
+    pub(super) async fn check_crd_update(
         &self,
         current: &Object,
         next: &Object,
-    ) -> Result<Option<Stranding>, Error> {
+    ) -> Result<Option<CrdHazard>, ClusterError> {
         if !current.is(CRD) {
             return Ok(None);
         }
-        let Some(stranding) = versions::stranding(current, next) else {
-            return self.narrowing(current, next).await;
+        let Some(stranding) = versions::crd_hazard(current, next) else {
+            return self.check_dropped_crd_fields(current, next).await;
         };
-        if stranding == Stranding::NothingServed {
+        if stranding == CrdHazard::NothingServed {
             let Some(api) = Api::defined_by(current) else { return Ok(None) };
             let cluster = &self.preflight.task.cluster;
             let listed = cluster.list_live_if_few(&api, &Filter::default(), 1).await;
@@ -125,32 +134,36 @@ impl Judge<'_, '_> {
     }
 
     /// Checks whether a CRD's new schema drops fields that existing objects use.
-    async fn narrowing(&self, current: &Object, next: &Object) -> Result<Option<Stranding>, Error> {
+    async fn check_dropped_crd_fields(
+        &self,
+        current: &Object,
+        next: &Object,
+    ) -> Result<Option<CrdHazard>, ClusterError> {
         let Preflight { task, bundle, applier, .. } = self.preflight;
         if !is_narrowed(current, next) {
             return Ok(None);
         }
         let Some(api) = Api::defined_by(current) else {
-            return Ok(Some(Stranding::Unchecked("it serves no version".to_owned())));
+            return Ok(Some(CrdHazard::Unchecked("it serves no version".to_owned())));
         };
         let objects = match task.cluster.list(&api, &Filter::default()).await {
             Ok(objects) => objects,
             // A CRD that was never established has no objects.
             Err(error) if error.has_code(404) => return Ok(None),
             Err(error) if error.is_outage() => return Err(error),
-            Err(error) => return Ok(Some(Stranding::Unchecked(error.to_string()))),
+            Err(error) => return Ok(Some(CrdHazard::Unchecked(error.to_string()))),
         };
         let mut users = Vec::new();
         let mut fields = BTreeSet::new();
         for stored in objects {
             let key = stored.key();
             let manifest = bundle.objects.get(&key).map(|manifest| manifest.parse());
-            let parts = outlasting(applier, stored, manifest);
+            let parts = surviving_parts(applier, stored, manifest);
             let lost: Vec<String> =
                 parts.iter().flat_map(|part| lost_fields(current, next, part)).collect();
             users.extend((!lost.is_empty()).then_some(key));
             fields.extend(lost);
         }
-        Ok((!users.is_empty()).then_some(Stranding::FieldsDropped { users, fields }))
+        Ok((!users.is_empty()).then_some(CrdHazard::FieldsDropped { users, fields }))
     }
 }

@@ -5,15 +5,15 @@ mod hazards;
 mod update;
 
 use super::kro::KroGuard;
-use super::{Preflight, pass_on_warnings};
-use crate::cluster::{Api, ApplyMode, Error};
+use super::{Preflight, report_server_warnings};
+use crate::cluster::{Api, ApplyMode, ClusterError};
 use crate::concurrently::concurrently;
 use crate::spans::{self, object_span};
 use slipway_contract::failure::Failure;
-use slipway_policy::apply::cause::Cause;
+use slipway_policy::apply::cause::RefusalCause;
 use slipway_policy::apply::change::{Change, Decision};
-use slipway_policy::apply::edit::Findings;
-use slipway_policy::apply::judge::{Pending, Round, should_retry};
+use slipway_policy::apply::edit::DryRunFindings;
+use slipway_policy::apply::judge::{DryRunRound, PendingWrites, should_retry};
 use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::inventory::Inventory;
@@ -25,24 +25,24 @@ use std::time::{Duration, Instant};
 use tracing::Instrument;
 
 /// The state that one round of concurrent dry runs shares.
-struct Judge<'j, 'a> {
+struct DryRunner<'j, 'a> {
     preflight: &'j Preflight<'a>,
-    round: Round<'j, 'a>,
+    round: DryRunRound<'j, 'a>,
     kro: KroGuard<'j>,
-    releases: claims::Releases,
+    releases: claims::ReleaseExistenceCache,
 }
 
 /// Why a dry run gave no result: the server refused the object, or the check itself failed.
-enum Setback {
+enum DryRunError {
     Refusal(Refusal),
     Failure(Failure),
 }
 
-impl From<Error> for Setback {
-    fn from(error: Error) -> Self {
+impl From<ClusterError> for DryRunError {
+    fn from(error: ClusterError) -> Self {
         match error {
-            Error::Refused(refusal) if refusal.code != 429 => Self::Refusal(refusal),
-            other => Self::Failure(other.during("check the bundle against the cluster")),
+            ClusterError::Refused(refusal) if refusal.code != 429 => Self::Refusal(refusal),
+            other => Self::Failure(other.into_failure("check the bundle against the cluster")),
         }
     }
 }
@@ -55,17 +55,17 @@ pub async fn judge<'a>(
     changes: &mut [Change<'a>],
     due: &BTreeSet<&'a ObjectKey>,
 ) -> Result<(), Failure> {
-    let round = Round {
+    let round = DryRunRound {
         applier: &preflight.applier,
         bundle: preflight.bundle,
         definers: &preflight.definers,
         expected: preflight.expected,
         catalog,
         inventory,
-        pending: Pending::among(changes),
+        pending: PendingWrites::among(changes),
     };
     let kro = KroGuard::new(preflight, catalog, inventory);
-    let judge = Judge { preflight, round, kro, releases: Default::default() };
+    let judge = DryRunner { preflight, round, kro, releases: Default::default() };
     let decisions = changes
         .iter_mut()
         .filter(|change| due.contains(change.key))
@@ -74,7 +74,7 @@ pub async fn judge<'a>(
     concurrently(decisions).await.into_iter().collect()
 }
 
-impl<'a> Judge<'_, 'a> {
+impl<'a> DryRunner<'_, 'a> {
     async fn decide(&self, change: &mut Change<'a>) -> Result<(), Failure> {
         let _room = crate::memory::for_object(&change.manifest).await;
         let span = object_span(self.preflight.task, "check", change.key);
@@ -82,13 +82,13 @@ impl<'a> Judge<'_, 'a> {
         change.decision = loop {
             let mut refusal = match Box::pin(self.check(change)).instrument(span.clone()).await {
                 Ok(decision) => break decision,
-                Err(Setback::Failure(failure)) => return Err(failure),
-                Err(Setback::Refusal(refusal)) => refusal,
+                Err(DryRunError::Failure(failure)) => return Err(failure),
+                Err(DryRunError::Refusal(refusal)) => refusal,
             };
-            if !should_retry(&self.round.weigh(change, &refusal), &refusal)
-                || refusal.ends_retries(began.elapsed(), self.preflight.task.timeout.0)
+            if !should_retry(&self.round.judge_refusal(change, &refusal), &refusal)
+                || refusal.should_stop_retrying(began.elapsed(), self.preflight.task.timeout.0)
             {
-                break self.conclude(change, &refusal).await;
+                break self.decide_on_refusal(change, &refusal).await;
             }
             tokio::time::sleep(Duration::from_millis(500)).await;
         };
@@ -101,25 +101,25 @@ impl<'a> Judge<'_, 'a> {
     }
 
     /// Turns the final refusal of a dry run into a decision.
-    async fn conclude(&self, change: &Change<'a>, refusal: &Refusal) -> Decision<'a> {
-        match self.round.weigh(change, refusal) {
-            Decision::Refused(cause) if refusal.is_already_allocated() => {
-                Decision::Refused(self.dropped_holder(change, refusal).await.unwrap_or(cause))
-            }
+    async fn decide_on_refusal(&self, change: &Change<'a>, refusal: &Refusal) -> Decision<'a> {
+        match self.round.judge_refusal(change, refusal) {
+            Decision::Refused(cause) if refusal.is_already_allocated() => Decision::Refused(
+                self.find_service_holding_allocation(change, refusal).await.unwrap_or(cause),
+            ),
             decision => decision,
         }
     }
 
-    async fn check(&self, change: &mut Change<'a>) -> Result<Decision<'a>, Setback> {
-        if let Some(cause) = self.stale_owner(change).await? {
+    async fn check(&self, change: &mut Change<'a>) -> Result<Decision<'a>, DryRunError> {
+        if let Some(cause) = self.check_stale_owners(change).await? {
             return Ok(Decision::Refused(cause));
         }
-        if let Some(cause) = self.other_release(change).await.map_err(Setback::Failure)? {
+        if let Some(cause) = self.check_other_release(change).await.map_err(DryRunError::Failure)? {
             return Ok(Decision::Refused(cause));
         }
         self.warn_of_lockout(change).await;
         if let Some(decision) = self.round.before_dry_run(change) {
-            return Ok(self.unknown_field(change).await.map_or(decision, Decision::Refused));
+            return Ok(self.check_schema_early(change).await.map_or(decision, Decision::Refused));
         }
         match Api::for_manifest(self.round.catalog, &change.manifest) {
             Some(api) if change.live.is_some() => self.dry_run_update(&api, change).await,
@@ -132,33 +132,33 @@ impl<'a> Judge<'_, 'a> {
         &self,
         api: &Api,
         change: &Change<'a>,
-    ) -> Result<Decision<'a>, Setback> {
-        let body = self.preflight.applier.creating(&change.manifest);
+    ) -> Result<Decision<'a>, DryRunError> {
+        let body = self.preflight.applier.create_request(&change.manifest);
         let created = self.dry_run(api, &body, false).await?;
         if !self.round.restores_same_graph(change)
-            && let Some(cause) = self.kro_objection(None, &created).await?
+            && let Some(cause) = self.check_kro_deletes(None, &created).await?
         {
             return Ok(Decision::Refused(cause));
         }
-        Ok(self.round.create(change, Findings::of_created(&body, &created)))
+        Ok(self.round.create(change, DryRunFindings::of_created(&body, &created)))
     }
 
-    async fn kro_objection(
+    async fn check_kro_deletes(
         &self,
         current: Option<&Object>,
         edited: &Object,
-    ) -> Result<Option<Cause>, Setback> {
-        let objection = self.kro.check(current, edited).await.map_err(Setback::Failure)?;
-        Ok(objection.map(|failure| Cause::KroWouldDelete(failure.message)))
+    ) -> Result<Option<RefusalCause>, DryRunError> {
+        let objection = self.kro.check(current, edited).await.map_err(DryRunError::Failure)?;
+        Ok(objection.map(|failure| RefusalCause::KroWouldDelete(failure.message)))
     }
 
-    async fn dry_run(&self, api: &Api, body: &Object, force: bool) -> Result<Object, Error> {
+    async fn dry_run(&self, api: &Api, body: &Object, force: bool) -> Result<Object, ClusterError> {
         let Preflight { task, applier, .. } = self.preflight;
         let reply = task
             .cluster
             .apply(api, body, &applier.manager, ApplyMode { force, dry_run: true })
             .await?;
-        pass_on_warnings(task, body, &reply.warnings);
+        report_server_warnings(task, body, &reply.warnings);
         reply.json()
     }
 }

@@ -1,39 +1,39 @@
 //! Decides what an apply would do to an object that already exists.
 
-use super::{Judge, Setback};
+use super::{DryRunError, DryRunner};
 use crate::apply::preflight::Preflight;
-use crate::cluster::{Api, Error, Request};
+use crate::cluster::{Api, ApiRequest, ClusterError};
 use crate::removal::Replacement;
-use slipway_policy::apply::cause::Cause;
-use slipway_policy::apply::change::{Change, Decision, Method, Write};
-use slipway_policy::apply::claim::Claim;
-use slipway_policy::apply::edit::{Edit, Findings};
-use slipway_policy::apply::handover::Handover;
-use slipway_policy::apply::versions::Retirement;
+use slipway_policy::apply::cause::RefusalCause;
+use slipway_policy::apply::change::{Change, Decision, Write, WriteMethod};
+use slipway_policy::apply::claim::ToolClaim;
+use slipway_policy::apply::edit::{DryRunFindings, UpdateRequest};
+use slipway_policy::apply::handover::FieldHandover;
+use slipway_policy::apply::versions::VersionRemoval;
 use slipway_policy::apply::{TakeOver, diff, jobs, replace, update};
 use slipway_policy::identity::{CRD, ObjectKey, SECRET};
 use slipway_policy::item::Action;
 use slipway_policy::live::Live;
 use slipway_policy::masking::Redactor;
-use slipway_policy::object::{Fields, Object};
-use slipway_policy::refusal::{Contested, Refusal};
-use slipway_policy::removal::Hold;
+use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::refusal::{FieldConflict, Refusal};
+use slipway_policy::removal::KeepReason;
 
-const VERSION: &str = "/metadata/resourceVersion";
+const RESOURCE_VERSION_POINTER: &str = "/metadata/resourceVersion";
 
 /// The request, the field conflicts and the response of an object's last dry run.
-struct Trial {
+struct DryRunAttempt {
     body: Object,
-    contested: Vec<Contested>,
-    answer: Result<Object, Error>,
+    contested: Vec<FieldConflict>,
+    answer: Result<Object, ClusterError>,
 }
 
-impl<'a> Judge<'_, 'a> {
+impl<'a> DryRunner<'_, 'a> {
     pub(super) async fn dry_run_update(
         &self,
         api: &Api,
         change: &mut Change<'a>,
-    ) -> Result<Decision<'a>, Setback> {
+    ) -> Result<Decision<'a>, DryRunError> {
         let Preflight { task, applier, .. } = self.preflight;
         let Some(current) = task.cluster.get_key(api, change.key).await? else {
             return Ok(Decision::Stale);
@@ -46,7 +46,7 @@ impl<'a> Judge<'_, 'a> {
         if current.is(SECRET) {
             // Mask the Secret's current values. They are still in use, and other objects' diffs may
             // quote them.
-            task.journal.hide(Redactor::of([&current]));
+            task.journal.add_redactor(Redactor::of([&current]));
         }
         let manifest: &Object = &change.manifest;
         if applier.reruns_jobs_failed_by.is_some_and(|time| jobs::had_failed_by(&current, time))
@@ -54,15 +54,17 @@ impl<'a> Judge<'_, 'a> {
         {
             return Ok(decision);
         }
-        let findings = Findings::of_current(applier, manifest, &current);
-        let mut edit = Edit::new(applier, self.round.catalog, manifest, &current, findings);
-        let Trial { body, mut contested, answer } = self.try_out(api, &mut edit).await;
-        if let Some(stranding) = self.stranding(&current, &body).await? {
-            return Ok(Decision::Refused(Cause::Stranding(stranding)));
+        let findings = DryRunFindings::of_current(applier, manifest, &current);
+        let mut edit =
+            UpdateRequest::new(applier, self.round.catalog, manifest, &current, findings);
+        let DryRunAttempt { body, mut contested, answer } =
+            self.dry_run_until_stable(api, &mut edit).await;
+        if let Some(stranding) = self.check_crd_update(&current, &body).await? {
+            return Ok(Decision::Refused(RefusalCause::Stranding(stranding)));
         }
         let handover = edit.handover(&body);
         let before = match &answer {
-            Ok(result) => self.as_of_dry_run(api, &current, result).await?,
+            Ok(result) => self.reread_at_dry_run_version(api, &current, result).await?,
             Err(_) => None,
         };
         let before = before.as_ref().unwrap_or(&current);
@@ -75,26 +77,27 @@ impl<'a> Judge<'_, 'a> {
         let result = if handover.unifies_versions {
             contested = handover.conflicts(&body, &current);
             if !contested.is_empty() && !edit.may_force(&contested) {
-                return Ok(Decision::Refused(Cause::FieldConflict(contested)));
+                return Ok(Decision::Refused(RefusalCause::FieldConflict(contested)));
             }
-            let result = self.dry_run_as_update(api, handover.foresee(&body, &current, None)).await;
+            let result =
+                self.dry_run_as_update(api, handover.predict_result(&body, &current, None)).await;
             if is_same && result.as_ref().is_ok_and(|it| diff::has_same_contents(before, it)) {
                 return Ok(update::no_op(applier, change, &live));
             }
             result
         } else {
-            self.after_handover(api, &handover, &body, &current, answer).await
+            self.predict_after_handover(api, &handover, &body, &current, answer).await
         };
         let result = match result {
-            Err(Error::Refused(refusal)) if refusal.is_immutable() => {
+            Err(ClusterError::Refused(refusal)) if refusal.is_immutable() => {
                 return self.dry_run_replace(api, change, &live, &refusal).await;
             }
             other => other?,
         };
-        if let Some(cause) = self.kro_objection(Some(before), &result).await? {
+        if let Some(cause) = self.check_kro_deletes(Some(before), &result).await? {
             return Ok(Decision::Refused(cause));
         }
-        if let Some(claim) = update::adopted_from_helm(applier, &live).map(Claim::Helm)
+        if let Some(claim) = update::adopted_from_helm(applier, &live).map(ToolClaim::Helm)
             && applier.take_over != TakeOver::Nothing
             && !self.preflight.is_predecessor(&claim)
         {
@@ -106,9 +109,9 @@ impl<'a> Judge<'_, 'a> {
         for warning in handover.warnings(&body) {
             task.journal.warn(format!("{}: {warning}", live.key));
         }
-        let method = Method {
+        let method = WriteMethod {
             needs_read: handover.entries.is_some() || !edit.is_plain(&body),
-            retirement: Retirement::between(&current, &body).filter(|_| current.is(CRD)),
+            retirement: VersionRemoval::between(&current, &body).filter(|_| current.is(CRD)),
             findings: edit.findings,
         };
         let changes =
@@ -118,11 +121,12 @@ impl<'a> Judge<'_, 'a> {
 
     /// Dry-runs the edit, and repeats that for as long as the response shows how to correct the
     /// request.
-    async fn try_out(&self, api: &Api, edit: &mut Edit<'_>) -> Trial {
+    async fn dry_run_until_stable(&self, api: &Api, edit: &mut UpdateRequest<'_>) -> DryRunAttempt {
         loop {
             let body = edit.body();
             let mut answer = self.dry_run(api, &body, false).await;
-            let contested = answer.as_ref().err().map(Error::contested).unwrap_or_default();
+            let contested =
+                answer.as_ref().err().map(ClusterError::conflicting_fields).unwrap_or_default();
             if !contested.is_empty() {
                 if edit.learn_from_conflict(&body, &contested) {
                     continue;
@@ -135,34 +139,34 @@ impl<'a> Judge<'_, 'a> {
                 }
             }
             let has_learnt = match &answer {
-                Ok(result) => edit.learn_from_answer(&body, Ok(result)),
+                Ok(result) => edit.learn_from_response(&body, Ok(result)),
                 Err(error) => {
-                    error.refusal().is_some_and(|it| edit.learn_from_answer(&body, Err(it)))
+                    error.refusal().is_some_and(|it| edit.learn_from_response(&body, Err(it)))
                 }
             };
             if !has_learnt {
-                return Trial { body, contested, answer };
+                return DryRunAttempt { body, contested, answer };
             }
         }
     }
 
     /// Predicts the object that the apply will leave once the stack has taken over its fields from
     /// other field managers.
-    async fn after_handover(
+    async fn predict_after_handover(
         &self,
         api: &Api,
-        handover: &Handover,
+        handover: &FieldHandover,
         body: &Object,
         current: &Object,
-        answer: Result<Object, Error>,
-    ) -> Result<Object, Error> {
-        let is_invalid = |error: &Error| error.refusal().is_some_and(Refusal::is_invalid);
+        answer: Result<Object, ClusterError>,
+    ) -> Result<Object, ClusterError> {
+        let is_invalid = |error: &ClusterError| error.refusal().is_some_and(Refusal::is_invalid);
         let fallback = match answer {
             _ if handover.entries.is_none() => return answer,
             Ok(result) if !handover.drops_more => {
-                return Ok(handover.foresee(body, current, Some(result)));
+                return Ok(handover.predict_result(body, current, Some(result)));
             }
-            Ok(result) => Ok(handover.foresee(body, current, Some(result))),
+            Ok(result) => Ok(handover.predict_result(body, current, Some(result))),
             // Do not check this as an update, which would silently drop a mistyped field.
             Err(error)
                 if !is_invalid(&error) || error.refusal().is_some_and(Refusal::is_about_schema) =>
@@ -172,9 +176,10 @@ impl<'a> Judge<'_, 'a> {
             // The invalid fields may be the very ones that the handover removes.
             Err(error) => Err(error),
         };
-        let foreseen =
-            fallback.as_ref().map_or_else(|_| handover.foresee(body, current, None), Object::clone);
-        match self.dry_run_overwrite(api, foreseen, &Live::of(current)).await {
+        let foreseen = fallback
+            .as_ref()
+            .map_or_else(|_| handover.predict_result(body, current, None), Object::clone);
+        match self.dry_run_put(api, foreseen, &Live::of(current)).await {
             // Without the server's defaults, the diff errs toward showing more.
             Err(error) if !error.refusal().is_some_and(Refusal::is_immutable) => fallback,
             defaulted => defaulted,
@@ -183,10 +188,10 @@ impl<'a> Judge<'_, 'a> {
 
     /// Validates an apply's predicted result with a dry-run update. This is for where the server
     /// refuses the apply's own dry run.
-    async fn dry_run_as_update(&self, api: &Api, foreseen: Object) -> Result<Object, Error> {
-        match self.dry_run_overwrite(api, foreseen.clone(), &Live::of(&foreseen)).await {
+    async fn dry_run_as_update(&self, api: &Api, foreseen: Object) -> Result<Object, ClusterError> {
+        match self.dry_run_put(api, foreseen.clone(), &Live::of(&foreseen)).await {
             // The real apply needs neither the `update` verb nor an unchanged resourceVersion.
-            Err(Error::Refused(refusal))
+            Err(ClusterError::Refused(refusal))
                 if refusal.is_rbac_denial() || refusal.is_about_resource_version() =>
             {
                 Ok(foreseen)
@@ -197,13 +202,15 @@ impl<'a> Judge<'_, 'a> {
 
     /// Reads the object again at the dry run's resourceVersion, so that the diff omits what a
     /// controller wrote in between. Returns `None` if nothing was written, or that version is gone.
-    async fn as_of_dry_run(
+    async fn reread_at_dry_run_version(
         &self,
         api: &Api,
         read: &Object,
         result: &Object,
-    ) -> Result<Option<Object>, Error> {
-        let is_same_version = |object: &Object| object.at(VERSION) == result.at(VERSION);
+    ) -> Result<Option<Object>, ClusterError> {
+        let is_same_version = |object: &Object| {
+            object.at(RESOURCE_VERSION_POINTER) == result.at(RESOURCE_VERSION_POINTER)
+        };
         if is_same_version(read) {
             return Ok(None);
         }
@@ -211,16 +218,16 @@ impl<'a> Judge<'_, 'a> {
     }
 
     /// Dry-runs a PUT of the whole object.
-    async fn dry_run_overwrite(
+    async fn dry_run_put(
         &self,
         api: &Api,
         mut body: Object,
         live: &Live,
-    ) -> Result<Object, Error> {
+    ) -> Result<Object, ClusterError> {
         let Preflight { task, applier, .. } = self.preflight;
         let path = api.path(body.namespace(), body.name());
         let put = |body: &Object| {
-            let request = Request::put(path.clone(), &body.0);
+            let request = ApiRequest::put(path.clone(), &body.0);
             task.cluster.send(request.with("fieldManager", &applier.manager).dry_run())
         };
         body.set(&["metadata", "resourceVersion"], live.meta.resource_version.as_str());
@@ -242,14 +249,14 @@ impl<'a> Judge<'_, 'a> {
         change: &Change<'a>,
         live: &Live,
         refusal: &Refusal,
-    ) -> Result<Decision<'a>, Setback> {
+    ) -> Result<Decision<'a>, DryRunError> {
         let applier = &self.preflight.applier;
         let entry = self.round.inventory.get(change.key);
-        if let Some(cause) = replace::bar(applier, &change.manifest, entry, live, refusal) {
+        if let Some(cause) = replace::blocker(applier, &change.manifest, entry, live, refusal) {
             return Ok(Decision::Refused(cause));
         }
         if self.preflight.replaceable.as_ref().is_some_and(|uids| !uids.contains(live.uid())) {
-            return Ok(replace::decide(refusal, Err(Hold::NotApproved)));
+            return Ok(replace::decide(refusal, Err(KeepReason::NotApproved)));
         }
         Ok(replace::decide(refusal, self.preview_replacement(api, change, live).await?))
     }
@@ -261,9 +268,12 @@ impl<'a> Judge<'_, 'a> {
         api: &Api,
         change: &Change<'a>,
         live: &Live,
-    ) -> Result<Option<Decision<'a>>, Setback> {
-        if !replace::is_proven(&self.preflight.applier, self.round.inventory.get(change.key), live)
-        {
+    ) -> Result<Option<Decision<'a>>, DryRunError> {
+        if !replace::is_proven_ours(
+            &self.preflight.applier,
+            self.round.inventory.get(change.key),
+            live,
+        ) {
             return Ok(None);
         }
         match self.preview_replacement(api, change, live).await? {
@@ -287,15 +297,15 @@ impl<'a> Judge<'_, 'a> {
         api: &Api,
         change: &Change<'a>,
         live: &Live,
-    ) -> Result<Result<Vec<ObjectKey>, Hold>, Setback> {
+    ) -> Result<Result<Vec<ObjectKey>, KeepReason>, DryRunError> {
         let Preflight { task, applier, bundle, .. } = self.preflight;
-        match self.dry_run(api, &replace::stand_in(applier, change), false).await {
+        match self.dry_run(api, &replace::renamed_probe(applier, change), false).await {
             Ok(_) => {}
-            Err(Error::Refused(other)) if replace::excuses_stand_in(&other) => {}
+            Err(ClusterError::Refused(other)) if replace::is_caused_by_old_object(&other) => {}
             Err(error) => return Err(error.into()),
         }
         let replacement = Replacement { task, bundle, inventory: self.round.inventory, live };
-        let delete = replacement.preview().await.map_err(Setback::Failure)?;
+        let delete = replacement.preview().await.map_err(DryRunError::Failure)?;
         Ok(delete.map(|spared| spared.into_iter().map(|it| it.key).collect()))
     }
 }
