@@ -12,15 +12,15 @@ use slipway_contract::input::WaitOptions;
 use slipway_contract::item::{Action, Item};
 use slipway_contract::record::StackHeadEvent;
 use slipway_policy::bundle::{API_SERVICE, is_admission_config, selects};
-use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{CRD, ObjectKey, POD, SERVICE};
-use slipway_policy::inventory::{Entry, Inventory};
-use slipway_policy::news::ProgressMessage;
-use slipway_policy::object::Object;
-use slipway_policy::pod_selector::PodSelector;
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::object::Object;
+use slipway_policy::kubernetes::pod_selector::PodSelector;
 use slipway_policy::record::{OperationOutcome, Timer};
 use slipway_policy::removal::called_services;
 use slipway_policy::removal::pause::{self, Pause, SCALED_OBJECT, StopProgress, may_run};
+use slipway_policy::report::progress::ProgressMessage;
+use slipway_policy::stack::inventory::{Entry, Inventory};
 use std::collections::{BTreeMap, BTreeSet};
 
 async fn read(

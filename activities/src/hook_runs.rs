@@ -8,8 +8,8 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::WaitOptions;
 use slipway_policy::hook::{HookLog, RunStatus, is_hook_run, is_job_or_pod};
 use slipway_policy::identity::{JOB, POD};
-use slipway_policy::inventory::{Entry, EntryRole, Inventory};
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kubernetes::object::{JsonFields, Object};
+use slipway_policy::stack::inventory::{Entry, EntryRole, Inventory};
 use std::collections::BTreeSet;
 
 /// A hook's Job or Pod, as it is now.

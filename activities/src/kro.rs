@@ -2,9 +2,9 @@
 
 use crate::cluster::{Api, Cluster, ClusterError, Filter, none_if_404};
 use crate::concurrently::concurrently;
-use slipway_policy::catalog::Catalog;
 use slipway_policy::kro;
-use slipway_policy::live::Live;
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::live::Live;
 use std::collections::BTreeSet;
 
 pub async fn descendants(

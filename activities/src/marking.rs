@@ -8,8 +8,8 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_policy::apply::{Applier, Ownership};
 use slipway_policy::helm;
 use slipway_policy::identity::Digest;
-use slipway_policy::inventory::{EntryOrigin, Fingerprint, Inventory};
-use slipway_policy::live::Live;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::stack::inventory::{EntryOrigin, Fingerprint, Inventory};
 
 const MAX_TRIES: usize = 20;
 

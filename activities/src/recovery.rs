@@ -5,12 +5,12 @@ use crate::concurrently::concurrently;
 use crate::survey::selector;
 use crate::task::StackTask;
 use slipway_contract::failure::Failure;
-use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{GroupKind, ObjectKey};
-use slipway_policy::inventory::{Entry, Inventory};
-use slipway_policy::live::Live;
-use slipway_policy::marks;
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::live::Live;
 use slipway_policy::record::{TraceSearch, may_hold_members};
+use slipway_policy::stack::inventory::{Entry, Inventory};
+use slipway_policy::stack::marks;
 use std::collections::BTreeSet;
 
 /// Rebuilds a stack's inventory from ownership marks alone. `hints` are namespaces to search if a

@@ -2,9 +2,9 @@
 
 use crate::task::ClusterTask;
 use opentelemetry::trace::Status;
-use slipway_policy::failure::DIAGNOSIS_BYTES;
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::masking::{Masked, Redactor};
+use slipway_policy::report::failure::DIAGNOSIS_BYTES;
 use slipway_policy::text::shortened;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 

@@ -4,10 +4,10 @@ use crate::cluster::{Api, Cluster, ClusterError, Filter};
 use crate::concurrently::concurrently;
 use crate::task::StackTask;
 use slipway_contract::failure::Failure;
-use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{CRD, GroupKind, NAMESPACE, ObjectKey, StackId};
-use slipway_policy::live::Live;
-use slipway_policy::marks;
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::stack::marks;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Up to this many objects of one kind are read one by one.

@@ -9,8 +9,8 @@ use slipway_contract::remedy::Remedy;
 use slipway_contract::report::{Report, push_new};
 use slipway_contract::settings::Settings;
 use slipway_policy::identity::{Label, StackId};
-use slipway_policy::live::Live;
-use slipway_policy::period::Period;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::text::period::Period;
 use std::{ops::Deref, path::PathBuf, sync::Arc};
 
 /// The process-wide state: the settings, and the connections to clusters.
@@ -108,7 +108,7 @@ impl ClusterTask {
     pub(crate) fn check_readable(&self, live: &Live) -> Result<(), Failure> {
         self.tenant
             .as_ref()
-            .map_or(Ok(()), |home| slipway_policy::tenancy::check_readable(live, home))
+            .map_or(Ok(()), |home| slipway_policy::temporal::tenancy::check_readable(live, home))
     }
 
     pub(crate) fn wait(&self, name: impl Into<String>) -> WaitClock {

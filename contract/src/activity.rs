@@ -151,7 +151,7 @@ pub struct WorkerDescription {
     pub context: Option<String>,
     /// The task queues of the contexts that have their own, by context.
     pub task_queues: std::collections::BTreeMap<String, String>,
-    pub queue_timeout: Option<slipway_policy::period::Period>,
+    pub queue_timeout: Option<slipway_policy::text::period::Period>,
     /// The settings ask for search attributes, and all of them are registered.
     pub is_searchable: bool,
     /// The settings name a receiver of notifications.

@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slipway_policy::identity::{Label, ObjectName};
-use slipway_policy::labels::StackSelector;
-use slipway_policy::period::Period;
+use slipway_policy::stack::labels::StackSelector;
+use slipway_policy::text::period::Period;
 
 /// The workflow name, input and output of a call.
 pub trait Call: 'static {

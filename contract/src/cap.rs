@@ -5,8 +5,8 @@ use crate::report::Report;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_policy::apply::diff::FieldChange;
-use slipway_policy::container_log::keep_tails;
 use slipway_policy::record::LogEvent;
+use slipway_policy::report::container_log::keep_tails;
 use slipway_policy::text::{counted, shortened};
 
 /// The bytes of JSON allowed for each list. With all lists full, a report stays under the size at
@@ -216,9 +216,9 @@ pub(crate) fn count_fitting(sizes: impl Iterator<Item = usize>, bytes: usize) ->
 mod tests {
     use super::*;
     use crate::failure::Code;
-    use slipway_policy::container_log::ContainerLog;
     use slipway_policy::identity::{CONFIG_MAP, ObjectKey};
     use slipway_policy::masking::OutsideText;
+    use slipway_policy::report::container_log::ContainerLog;
 
     fn rewritten(path: &str, lines: usize) -> FieldChange {
         let text = |word| (0..lines).map(|line| format!("{word} {line}\n")).collect::<String>();

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_policy::identity::Label;
-use slipway_policy::period::Period;
 use slipway_policy::record::Timer;
+use slipway_policy::text::period::Period;
 
 /// The `slipway.Extend` workflow. Unlike other calls it has two activities, and starts a timer
 /// between them.

@@ -1,3 +1,3 @@
 //! Re-exports the types that say why an operation failed.
 
-pub use slipway_policy::failure::{Code, Failure};
+pub use slipway_policy::report::failure::{Code, Failure};

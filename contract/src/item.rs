@@ -1,3 +1,3 @@
 //! Re-exports the types that describe what happened, or would happen, to one object.
 
-pub use slipway_policy::item::{Action, CauseKind, Finalizer, Item};
+pub use slipway_policy::report::item::{Action, CauseKind, Finalizer, Item};

@@ -4,11 +4,11 @@ use crate::failure::Failure;
 use crate::settings::{NexusEndpoint, Settings};
 use crate::{api, workflow};
 use serde_json::{Value, json};
-use slipway_policy::tenancy::FieldRule::{
+use slipway_policy::temporal::tenancy::FieldRule::{
     Both, Closed, Context, Each, Escape, EscapeUnlessPreview, Object, Open, RecordNamespace, Stack,
     TaskQueue,
 };
-use slipway_policy::tenancy::{FieldRule, FieldRules, Tenancy, check_no_escape};
+use slipway_policy::temporal::tenancy::{FieldRule, FieldRules, Tenancy, check_no_escape};
 
 pub const SERVICE: &str = "slipway";
 

@@ -9,10 +9,10 @@ use crate::source::Source;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use slipway_policy::batch::release::StagePass;
 use slipway_policy::batch::{StackGraph, StackProgress};
 use slipway_policy::identity::{Digest, Label, StackRef};
 use slipway_policy::record::Provenance;
-use slipway_policy::release::StagePass;
 
 calls! {
     /// Internal: prepares stacks, and returns one entry for each, in order.

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slipway_policy::period::Period;
+use slipway_policy::text::period::Period;
 
 /// The timeouts and retry policies of activities.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

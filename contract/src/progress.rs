@@ -3,10 +3,10 @@
 use crate::batch::StackResult;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use slipway_policy::container_log::ContainerLog;
 use slipway_policy::identity::Digest;
-use slipway_policy::period::Period;
 use slipway_policy::record::LogEvent;
+use slipway_policy::report::container_log::ContainerLog;
+use slipway_policy::text::period::Period;
 use std::collections::BTreeMap;
 
 /// How long each wait has lasted, by name, so that a new attempt keeps the old deadline.

@@ -7,8 +7,8 @@ use crate::source::Source;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use slipway_policy::identity::Digest;
-use slipway_policy::period::Period;
 use slipway_policy::record::{self, Verb};
+use slipway_policy::text::period::Period;
 
 pub type StackHead = record::Head<OperationInput, Report>;
 pub type StackHeadEvent = record::StackEvent<OperationInput, Report>;

@@ -13,11 +13,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slipway_policy::apply::steps::PlannedStep;
-use slipway_policy::container_log::{ContainerLog, merge_logs};
 use slipway_policy::hook::{HookEvent, HookItem};
 use slipway_policy::identity::{Digest, Label, NAMESPACE};
-use slipway_policy::left_behind::LeftBehind;
 use slipway_policy::record::{LogEvent, OperationOutcome, SourceCommit, Undo, Verb, merge_events};
+use slipway_policy::report::container_log::{ContainerLog, merge_logs};
+use slipway_policy::report::left_behind::LeftBehind;
 use std::collections::{BTreeMap, BTreeSet};
 use temporalio_workflow::common::error::ApplicationFailure;
 

@@ -5,11 +5,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_policy::health::ReadinessRule;
 use slipway_policy::identity::Label;
-use slipway_policy::period::Period;
 use slipway_policy::removal::occupancy::Injected;
+use slipway_policy::text::period::Period;
 use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroU16, path::PathBuf};
 
-pub use slipway_policy::temporal::check_task_queue;
+pub use slipway_policy::temporal::limits::check_task_queue;
 
 pub const DEFAULT_QUEUE_TIMEOUT: Period = Period::seconds(60);
 

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use slipway_policy::identity::Digest;
-use slipway_policy::patch::Patch;
 use slipway_policy::record::Provenance;
+use slipway_policy::source::patch::Patch;
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

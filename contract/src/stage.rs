@@ -8,9 +8,9 @@ use crate::report::Approval;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_policy::batch::StackProgress;
+use slipway_policy::batch::release::{StageChecks, StagePass};
 use slipway_policy::identity::{Digest, Label};
-use slipway_policy::period::Period;
-use slipway_policy::release::{StageChecks, StagePass};
+use slipway_policy::text::period::Period;
 
 pub const DEFAULT_VERIFY_TIMEOUT: Period = Period::seconds(3600);
 

@@ -140,7 +140,7 @@ pub struct TeardownOutput {
     /// The delay before the timer asks again, if the timer that started the teardown is not yet
     /// due.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub put_off: Option<slipway_policy::period::Period>,
+    pub put_off: Option<slipway_policy::text::period::Period>,
     /// The digest of the expected plan's list. Only histories from before format 3 have it, since
     /// their record lacks it.
     pub approved: Option<Digest>,

@@ -1,46 +1,34 @@
-//! Slipway's decisions, as pure functions. No I/O and no async; time is an argument.
+//! Slipway's decisions, as pure functions. There is no I/O and no async, and time is an argument.
 
-pub mod adoption;
-pub mod apply;
-pub mod batch;
-pub mod bundle;
-pub mod catalog;
-pub mod chart;
-pub mod container_log;
-pub mod diagnosis;
-pub mod failure;
-pub mod finalizers;
-pub mod health;
-pub mod helm;
-pub mod hook;
+// What everything else is built from.
 pub mod identity;
-pub mod inventory;
-pub mod item;
-pub mod kro;
-pub mod labels;
-pub mod left_behind;
-pub mod lineage;
-pub mod live;
-mod macros;
-pub mod manifest;
-pub mod marks;
-pub mod masking;
-pub mod news;
-pub mod object;
-pub mod options;
-pub mod patch;
-pub mod period;
-pub mod plan;
-pub mod pod_selector;
-pub mod program;
-pub mod proxy;
-pub mod record;
-pub mod refusal;
-pub mod release;
-pub mod removal;
-pub mod soak;
-pub mod stuck;
-pub mod temporal;
-pub mod tenancy;
+pub mod kubernetes;
+pub mod stack;
 pub mod text;
+
+// From a source to a bundle.
+pub mod bundle;
+pub mod helm;
+pub mod manifest;
+pub mod source;
+
+// Deploying a bundle, and waiting until it is ready.
+pub mod apply;
+pub mod diagnosis;
+pub mod health;
+pub mod hook;
 pub mod wait;
+
+// Deleting, and taking over what other tools have deployed.
+pub mod adoption;
+pub mod kro;
+pub mod removal;
+
+// Remembering a stack, and ordering operations.
+pub mod batch;
+pub mod record;
+pub mod temporal;
+
+// Telling what has happened.
+pub mod masking;
+pub mod report;

@@ -6,7 +6,7 @@ use crate::commands::{
 };
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use slipway_policy::identity::Label;
-use slipway_policy::period::Period;
+use slipway_policy::text::period::Period;
 use std::path::PathBuf;
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("SLIPWAY_BUILD_COMMIT"), ")");
@@ -147,6 +147,7 @@ pub enum OutputFormat {
 }
 
 fn task_queue(name: &str) -> Result<String, String> {
-    slipway_policy::temporal::check_task_queue(name).map_err(|fault| format!("it {fault}"))?;
+    slipway_policy::temporal::limits::check_task_queue(name)
+        .map_err(|fault| format!("it {fault}"))?;
     Ok(name.to_owned())
 }

@@ -3,7 +3,7 @@
 use clap::{Args, ValueEnum};
 use slipway_contract::input::{ApplyFlags, PruneMode, WaitOptions};
 use slipway_policy::identity::{Digest, ObjectName};
-use slipway_policy::period::Period;
+use slipway_policy::text::period::Period;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum PruneFlag {

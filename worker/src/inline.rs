@@ -8,10 +8,10 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{ManifestOptions, holds_secret};
 use slipway_contract::report::Report;
 use slipway_contract::source::{ChartSource, Patches, Source, ValuesSource, file_assignments};
-use slipway_policy::chart::ChartRef;
 use slipway_policy::identity::Digest;
 use slipway_policy::manifest::{Document, ManifestFault, SourceLocation, read_data};
 use slipway_policy::record::Provenance;
+use slipway_policy::source::chart::ChartRef;
 use std::fmt::Display;
 use std::path::Path;
 

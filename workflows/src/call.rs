@@ -13,8 +13,8 @@ use slipway_contract::profile::Profile;
 use slipway_contract::progress::Progress;
 use slipway_contract::report::Report;
 use slipway_contract::{Input, WorkflowArgument, parse};
-use slipway_policy::period::Period;
 use slipway_policy::record::{OperationOutcome, Verb};
+use slipway_policy::text::period::Period;
 use std::time::Duration;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_workflow::{

@@ -17,8 +17,8 @@ use slipway_contract::report::Report;
 use slipway_contract::workflow::{EXPIRE, TEARDOWN};
 use slipway_contract::{Input, parse};
 use slipway_policy::identity::Label;
-use slipway_policy::period::Period;
 use slipway_policy::record::Timer;
+use slipway_policy::text::period::Period;
 use temporalio_macros::{workflow, workflow_methods};
 use temporalio_workflow::{
     ChildWorkflowOptions, ContinueAsNewOptions, ParentClosePolicy, TimerResult,

@@ -12,8 +12,8 @@ use slipway_contract::remedy::Remedy;
 use slipway_contract::report::{Approval, Report};
 use slipway_contract::step::DeleteGate;
 use slipway_policy::identity::Digest;
-use slipway_policy::period::Period;
 use slipway_policy::record::{OperationOutcome, Verb};
+use slipway_policy::text::period::Period;
 use slipway_policy::text::{counted, printable, shortened};
 use temporalio_workflow::{CancellableFuture, TimerOptions, WorkflowContext, select};
 

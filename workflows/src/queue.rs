@@ -12,8 +12,8 @@ use slipway_contract::progress::Progress;
 use slipway_contract::report::Report;
 use slipway_contract::settings::DEFAULT_QUEUE_TIMEOUT;
 use slipway_contract::step::ASKED_AT;
-use slipway_policy::period::Period;
 use slipway_policy::record::{LogEvent, Verb};
+use slipway_policy::text::period::Period;
 use std::time::Duration;
 use temporalio_workflow::common::error::{ActivityExecutionError, IncomingError};
 use temporalio_workflow::{

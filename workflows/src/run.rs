@@ -14,10 +14,10 @@ use slipway_contract::profile::Profile;
 use slipway_contract::remedy::{Escape, Remedy};
 use slipway_contract::report::{Report, push_new};
 use slipway_contract::step::{OperationStep, RequestTime, StepCarryover};
-use slipway_policy::period::Period;
 use slipway_policy::record::{
     LogEvent, OperationOutcome, RevisionFailure, Timer, Verb, merge_events,
 };
+use slipway_policy::text::period::Period;
 use std::collections::BTreeSet;
 use std::time::Duration;
 use temporalio_workflow::common::error::{ActivityExecutionError, IncomingError};

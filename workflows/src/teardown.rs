@@ -14,9 +14,9 @@ use slipway_contract::input::{
 use slipway_contract::report::Report;
 use slipway_contract::step::RequestTime;
 use slipway_contract::step::{DeleteGate, TeardownStep};
-use slipway_policy::period::Period;
 use slipway_policy::record::{OperationOutcome, Timer, Verb, pause_before_try};
 use slipway_policy::removal::Phase;
+use slipway_policy::text::period::Period;
 use temporalio_workflow::{WorkflowContext, WorkflowResult};
 
 pub async fn teardown<W: OperationWorkflow>(

@@ -7,8 +7,8 @@ use slipway_policy::adoption::{AdoptionSource, is_reserved};
 use slipway_policy::apply::claim::ToolClaim;
 use slipway_policy::helm::{OWNER, OWNER_HELM, ReleaseId};
 use slipway_policy::identity::{NAMESPACE, SECRET};
-use slipway_policy::live::Live;
-use slipway_policy::marks;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::stack::marks;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Finds the Helm releases that have the stack's name. Searches all namespaces or, if that fails,

@@ -15,11 +15,11 @@ use slipway_policy::helm::{
     self, ChartInputs, ChartRelease, RecordedRelease, ReleaseId, digest_of_values,
 };
 use slipway_policy::identity::{Digest, NAMESPACE, ObjectKey};
-use slipway_policy::inventory::EntryRole;
-use slipway_policy::live::Live;
-use slipway_policy::marks;
+use slipway_policy::kubernetes::live::Live;
 use slipway_policy::removal::ListingPlace;
 use slipway_policy::removal::occupancy::IgnoredOccupants;
+use slipway_policy::stack::inventory::EntryRole;
+use slipway_policy::stack::marks;
 use slipway_policy::text::short_list;
 use std::collections::{BTreeMap, BTreeSet};
 

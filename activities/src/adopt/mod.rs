@@ -23,11 +23,11 @@ use slipway_contract::remedy::Remedy;
 use slipway_policy::adoption::{self, AdoptionSource};
 use slipway_policy::hook::{HookOperation, HookSchedule};
 use slipway_policy::identity::Digest;
-use slipway_policy::inventory::Inventory;
-use slipway_policy::marks;
 use slipway_policy::record::{
     ExpiryChange, InventoryState, NewRevision, Provenance, Revision, RevisionOptions, WrittenExtent,
 };
+use slipway_policy::stack::inventory::Inventory;
+use slipway_policy::stack::marks;
 use std::collections::BTreeSet;
 
 /// Reports the objects that an adoption would take, and the digest that confirms it.

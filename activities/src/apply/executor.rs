@@ -43,11 +43,11 @@ use slipway_policy::apply::steps::{self, DeployStep, ResumePoint};
 use slipway_policy::apply::{jobs, stages::is_new_foundation};
 use slipway_policy::hook::{HookOperation, HookPhase, HookPoint};
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::inventory::Inventory;
 use slipway_policy::record::{
     DeployDirection, Intent, InventoryState, OperationOutcome, TimerKind, TraceSearch,
     WrittenExtent,
 };
+use slipway_policy::stack::inventory::Inventory;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};

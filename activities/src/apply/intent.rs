@@ -16,13 +16,13 @@ use slipway_policy::apply::jobs;
 use slipway_policy::helm::ChartRelease;
 use slipway_policy::hook::HookOperation;
 use slipway_policy::identity::{ObjectKey, StackRef};
-use slipway_policy::inventory::{Entry, EntryRole, Inventory};
-use slipway_policy::live::Live;
+use slipway_policy::kubernetes::live::Live;
 use slipway_policy::record::{
     DeployDirection, ExpiryChange, Lifecycle, NewRevision, Provenance, Restoration, Revision,
     RevisionOptions, SourceCommit,
 };
 use slipway_policy::removal::{may_delete, moves};
+use slipway_policy::stack::inventory::{Entry, EntryRole, Inventory};
 use slipway_policy::text::{printable, short_list, shortened};
 use std::collections::BTreeSet;
 

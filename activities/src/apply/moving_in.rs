@@ -11,9 +11,9 @@ use slipway_contract::record::StackHead;
 use slipway_policy::apply::claim::ToolClaim;
 use slipway_policy::apply::{Ownership, TakeOver, arrival};
 use slipway_policy::helm::ReleaseId;
-use slipway_policy::inventory::{EntryOrigin, EntryRole, Inventory};
-use slipway_policy::live::Live;
+use slipway_policy::kubernetes::live::Live;
 use slipway_policy::record::DeployDirection;
+use slipway_policy::stack::inventory::{EntryOrigin, EntryRole, Inventory};
 use std::collections::BTreeSet;
 
 /// A Helm release that the stack is taking over.

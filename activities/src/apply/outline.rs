@@ -14,8 +14,8 @@ use slipway_policy::apply::preflight::PriorInventory;
 use slipway_policy::apply::steps::{DeploySteps, waves};
 use slipway_policy::helm::ReleaseId;
 use slipway_policy::hook::{HookOperation, HookSchedule, has_stale_object};
-use slipway_policy::inventory::{EntryRole, Inventory};
 use slipway_policy::record::DeployDirection;
+use slipway_policy::stack::inventory::{EntryRole, Inventory};
 
 /// The deploy options that determine its steps.
 #[derive(Clone, Copy)]

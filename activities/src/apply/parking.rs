@@ -8,7 +8,7 @@ use crate::memory;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::bundle::{Bundle, Manifest, ManifestMap};
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 use std::io::{self, Write};
 
 /// Runs `wait` with the bundle's objects compressed, and then puts them back.

@@ -14,8 +14,8 @@ use slipway_contract::input::{
 use slipway_contract::record::OperationInput;
 use slipway_contract::source::Source;
 use slipway_contract::step::DeployConsent;
-use slipway_policy::news::ProgressMessage;
 use slipway_policy::record::{InventoryState, MandateScope, MandateSource, MandateTerms};
+use slipway_policy::report::progress::ProgressMessage;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Returns the task, pinned to the record in which this operation is open. An earlier attempt may

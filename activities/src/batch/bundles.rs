@@ -11,8 +11,8 @@ use slipway_contract::batch::{BatchStack, RenderState};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::preparation::{Preparation, PreparationWork};
 use slipway_contract::report::Report;
-use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{Digest, ObjectKey};
+use slipway_policy::kubernetes::catalog::Catalog;
 use slipway_policy::text::counted;
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 

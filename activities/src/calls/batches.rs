@@ -13,7 +13,7 @@ use slipway_contract::view::StackRow;
 use slipway_contract::workflow::BATCH;
 use slipway_policy::batch::StackProgress;
 use slipway_policy::identity::Label;
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::object::JsonFields;
 use slipway_policy::record::OperationOutcome;
 use std::fmt;
 use std::time::Duration;

@@ -13,8 +13,8 @@ use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_contract::view::{DriftResult, StackDrift, is_listed};
 use slipway_policy::identity::Label;
-use slipway_policy::labels::StackSelector;
 use slipway_policy::record::Lifecycle;
+use slipway_policy::stack::labels::StackSelector;
 
 /// How many stacks are compared at once. Each holds its bundle in memory meanwhile.
 const MAX_CONCURRENT_STACKS: usize = 4;

@@ -11,9 +11,9 @@ use slipway_contract::record::{StackHead, StackHeadEvent};
 use slipway_contract::stage::{
     CompleteInput, PassInput, PassOptions, ReleasedStack, SoakInput, SoakOptions,
 };
+use slipway_policy::batch::soak::{Soak, SoakVerdict};
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::period::Period;
-use slipway_policy::soak::{Soak, SoakVerdict};
+use slipway_policy::text::period::Period;
 use std::collections::BTreeSet;
 use std::time::Duration;
 

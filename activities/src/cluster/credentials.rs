@@ -9,7 +9,7 @@ use kube::config::{Config, ExecConfig, ExecInteractiveMode};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 use slipway_contract::failure::Code;
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::object::JsonFields;
 use slipway_policy::text::shortened;
 use std::io::IsTerminal;
 use std::process::Stdio;

@@ -3,10 +3,10 @@
 use super::{Api, ApiRequest, Cluster, ClusterError};
 use serde_json::Value;
 use slipway_contract::failure::{Code, Failure};
-use slipway_policy::catalog::{ApiResource, Catalog};
 use slipway_policy::health::StatusSchema;
 use slipway_policy::identity::CRD;
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::catalog::{ApiResource, Catalog};
+use slipway_policy::kubernetes::object::JsonFields;
 use std::sync::Arc;
 use std::time::Instant;
 

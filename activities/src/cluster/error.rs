@@ -1,7 +1,7 @@
 //! The ways in which a request to an API server can fail.
 
 use slipway_contract::failure::{Code, Failure};
-use slipway_policy::refusal::{FieldConflict, Refusal};
+use slipway_policy::kubernetes::refusal::{FieldConflict, Refusal};
 use std::fmt::Display;
 
 #[derive(Clone, Debug, thiserror::Error)]

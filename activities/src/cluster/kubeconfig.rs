@@ -5,7 +5,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::config::{AuthInfo, Config, ExecAuthCluster, Kubeconfig, KubeconfigError};
 use serde_json::json;
 use slipway_contract::failure::{Code, Failure};
-use slipway_policy::proxy;
+use slipway_policy::kubernetes::proxy;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 

@@ -6,12 +6,12 @@ use http::Method;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 use slipway_policy::bundle::defined_kind;
-use slipway_policy::catalog::{ApiResource, Catalog, ResourceScope};
 use slipway_policy::identity::{GroupKind, KnownKind, ObjectKey, SECRET};
-use slipway_policy::live::{Live, Meta};
-use slipway_policy::marks;
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kubernetes::catalog::{ApiResource, Catalog, ResourceScope};
+use slipway_policy::kubernetes::live::{Live, Meta};
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 use slipway_policy::removal::{ListQuery, Proof, Propagation};
+use slipway_policy::stack::marks;
 
 const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";

@@ -6,7 +6,7 @@ use http::{Method, header};
 use kube::client::Body;
 use serde::de::DeserializeOwned;
 use slipway_policy::identity::GroupKind;
-use slipway_policy::refusal::RETRY_BUDGET;
+use slipway_policy::kubernetes::refusal::RETRY_BUDGET;
 use std::collections::BTreeSet;
 use std::time::Duration;
 

@@ -3,7 +3,7 @@
 use super::{ApiRequest, Cluster};
 use serde_json::{Value, json};
 use slipway_contract::failure::Failure;
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::object::JsonFields;
 
 /// Whether the caller may do `verb` to a resource, in a namespace or anywhere.
 pub async fn can_i(

@@ -9,7 +9,7 @@ use futures::future::{BoxFuture, FutureExt};
 use http::{HeaderMap, Method, header};
 use jiff::{SignedDuration, Timestamp};
 use kube::client::Body;
-use slipway_policy::refusal::{Refusal, RequestVerb};
+use slipway_policy::kubernetes::refusal::{Refusal, RequestVerb};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};

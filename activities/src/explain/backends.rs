@@ -6,9 +6,9 @@ use serde_json::Value;
 use slipway_policy::apply::admission::{intercepting, is_named_as_down};
 use slipway_policy::bundle::{API_SERVICE, defined_kind};
 use slipway_policy::identity::{CRD, GroupKind, KnownKind, NAMESPACE, ObjectKey, SERVICE};
-use slipway_policy::live::Live;
-use slipway_policy::object::{JsonFields, Object};
-use slipway_policy::stuck::{KubectlFix, StuckCause, why_unreachable};
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
+use slipway_policy::report::stuck::{KubectlFix, StuckCause, why_unreachable};
 
 const CONFIGURATIONS: [KnownKind; 2] = [
     ("admissionregistration.k8s.io", "MutatingWebhookConfiguration"),

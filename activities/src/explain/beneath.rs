@@ -3,11 +3,12 @@
 use crate::cluster::{Api, ClusterError, Filter};
 use crate::observer;
 use crate::task::ClusterTask;
-use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{CRD, JOB, NAMESPACE, POD, REPLICA_SET, RGD};
-use slipway_policy::live::Live;
+use slipway_policy::kro;
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::lineage;
+use slipway_policy::kubernetes::live::Live;
 use slipway_policy::removal::{ListingPlace, PlaceListing};
-use slipway_policy::{kro, lineage};
 use std::collections::BTreeSet;
 
 const MAX_EXPANDED_OBJECTS: usize = 40;

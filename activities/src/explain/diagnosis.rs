@@ -4,20 +4,22 @@ use super::beneath::beneath;
 use crate::cluster::{Api, Filter};
 use crate::task::ClusterTask;
 use slipway_contract::item::{Action, Finalizer, Item};
-use slipway_policy::catalog::Catalog;
-use slipway_policy::finalizers;
 use slipway_policy::identity::{
     DEPLOYMENT, EVENT, KnownKind, NAMESPACE, ObjectKey, PERSISTENT_VOLUME, POD, RGD, STATEFUL_SET,
     VOLUME_CLAIM,
 };
-use slipway_policy::inventory::ObjectRef;
-use slipway_policy::item::terminating_for;
 use slipway_policy::kro::hang::{self, KroFix};
 use slipway_policy::kro::{self, graph};
-use slipway_policy::live::Live;
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::finalizers;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 use slipway_policy::removal::{KeepReason, references};
-use slipway_policy::stuck::{KubectlFix, StuckCause, WorkloadState, operators, why_volume_stays};
+use slipway_policy::report::item::terminating_for;
+use slipway_policy::report::stuck::{
+    KubectlFix, StuckCause, WorkloadState, operators, why_volume_stays,
+};
+use slipway_policy::stack::inventory::ObjectRef;
 use slipway_policy::text::short_list;
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -18,12 +18,12 @@ use slipway_contract::input::Target;
 use slipway_contract::item::{Action, Item};
 use slipway_contract::remedy::Remedy;
 use slipway_contract::view::{CauseGroup, Explanation};
-use slipway_policy::catalog::{ApiResource, Catalog, ResourceScope};
 use slipway_policy::identity::{NAMESPACE, ObjectKey, ObjectName, StackId};
-use slipway_policy::live::Live;
-use slipway_policy::marks;
-use slipway_policy::period::Period;
-use slipway_policy::stuck::{KubectlFix, StuckCause};
+use slipway_policy::kubernetes::catalog::{ApiResource, Catalog, ResourceScope};
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::report::stuck::{KubectlFix, StuckCause};
+use slipway_policy::stack::marks;
+use slipway_policy::text::period::Period;
 use slipway_policy::text::short_list;
 use std::collections::{BTreeMap, BTreeSet};
 

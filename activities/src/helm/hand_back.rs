@@ -9,8 +9,8 @@ use serde_json::{Map, Value, json};
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::helm::{OWNER, OWNER_SLIPWAY, version_of};
 use slipway_policy::identity::{CONFIG_MAP, ObjectKey, SECRET};
-use slipway_policy::live::Live;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::Object;
 use std::io;
 
 /// Sets the newest record's status to `deployed`, since Helm upgrades no release that is pending or

@@ -5,8 +5,8 @@ use crate::task::StackTask;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::apply::arrival::{AdoptionExclusion, check_release_owns};
 use slipway_policy::helm::RecordedRelease;
-use slipway_policy::inventory::EntryRole;
-use slipway_policy::live::Live;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::stack::inventory::EntryRole;
 
 /// The live objects that another tool lists, split into those that may be taken over and the rest.
 #[derive(Default)]

@@ -18,8 +18,8 @@ use slipway_policy::helm::{
     OWNER, OWNER_HELM, RecordedRelease, ReleaseId, is_installed, version_of,
 };
 use slipway_policy::identity::{CONFIG_MAP, SECRET};
-use slipway_policy::live::Live;
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 
 /// The result of looking up a Helm release.
 pub enum HelmLookup<T> {

@@ -14,11 +14,12 @@ use slipway_policy::apply::jobs;
 use slipway_policy::diagnosis::{self, DiagnosisInput, Outlook, WorkloadObserver};
 use slipway_policy::health::{self, HealthState, HealthVerdict, ReadinessRules};
 use slipway_policy::identity::{ObjectKey, REPLICA_SET};
-use slipway_policy::inventory::{Entry, EntryRole};
-use slipway_policy::live::Live;
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kro;
+use slipway_policy::kubernetes::lineage;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
+use slipway_policy::stack::inventory::{Entry, EntryRole};
 use slipway_policy::wait::{LookupCache, WaitLookup};
-use slipway_policy::{kro, lineage};
 use std::collections::BTreeMap;
 
 /// Returns a node for every object of the stack, missing ones included. Without a record, the

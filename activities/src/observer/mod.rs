@@ -10,9 +10,9 @@ use crate::survey::{MAX_SINGLE_READS, by_kind, list_own, survey, why_unserved_ma
 use crate::task::StackTask;
 use serde_json::{Value, json};
 use slipway_contract::failure::Failure;
-use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{GroupKind, ObjectKey};
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 use slipway_policy::removal::{Caller, Fact, ListQuery, Queries, RemovalFacts, UnknownFact};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

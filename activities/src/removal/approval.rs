@@ -14,11 +14,11 @@ use slipway_contract::record::{StackHead, StackHeadEvent};
 use slipway_contract::remedy::Remedy;
 use slipway_contract::report::Report;
 use slipway_policy::identity::Digest;
-use slipway_policy::inventory::{Inventory, ObjectRef};
 use slipway_policy::record::{
     ApprovalLine, ApprovalList, MandateScope, OpenGate, OperationOutcome, encode_lines,
 };
 use slipway_policy::removal::{Approved, RemovalRequest};
+use slipway_policy::stack::inventory::{Inventory, ObjectRef};
 use std::collections::BTreeSet;
 
 /// Hashes what a preview would change. Objects that it would leave alone do not count.

@@ -9,8 +9,8 @@ use slipway_contract::failure::Failure;
 use slipway_policy::apply::admission::{WebhookLockout, dead_webhook};
 use slipway_policy::bundle::Bundle;
 use slipway_policy::identity::KnownKind;
-use slipway_policy::live::Live;
-use slipway_policy::marks;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::stack::marks;
 use std::time::Duration;
 
 /// How long a write may stall before a webhook is suspected. It is shorter than the least time for
@@ -84,8 +84,8 @@ async fn delete_one(
             ));
             let verdict =
                 Replacement { task, bundle: &Bundle::default(), inventory, live }.delete().await?;
-            if let Err(hold) = &verdict {
-                task.journal.warn(format!("{} was not deleted, since {hold}", live.key));
+            if let Err(keep_reason) = &verdict {
+                task.journal.warn(format!("{} was not deleted, since {keep_reason}", live.key));
             }
             tokio::time::sleep(Duration::from_millis(500)).await;
             return Ok(verdict.is_ok());

@@ -14,9 +14,9 @@ use slipway_contract::step::DeleteGate;
 use slipway_policy::bundle::Bundle;
 use slipway_policy::hook::HookLog;
 use slipway_policy::identity::{Digest, ObjectKey, ObjectName};
-use slipway_policy::inventory::{EntryRole, Inventory};
 use slipway_policy::record::{MandateScope, MandateTerms};
 use slipway_policy::removal::{Approved, RemovalPurpose, RemovalRequest};
+use slipway_policy::stack::inventory::{EntryRole, Inventory};
 use std::collections::BTreeSet;
 
 /// The words that complete "it refuses …" for a protected stack.

@@ -7,11 +7,11 @@ use crate::task::StackTask;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::bundle::Bundle;
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::inventory::Inventory;
-use slipway_policy::live::Live;
+use slipway_policy::kubernetes::live::Live;
 use slipway_policy::removal::{
     KeepReason, KeptObject, Phase, Removal, RemovalEvent, RemovalPurpose, RemovalRequest,
 };
+use slipway_policy::stack::inventory::Inventory;
 use slipway_policy::text::short_list;
 use std::collections::BTreeMap;
 
@@ -56,7 +56,7 @@ pub struct Replacements<'a> {
 #[derive(Default)]
 pub struct ReplaceLeftovers {
     /// The objects that a delete rule keeps, each with the reason.
-    pub holds: BTreeMap<ObjectKey, KeepReason>,
+    pub keep_reasons: BTreeMap<ObjectKey, KeepReason>,
     /// The dependents that stay.
     spared: Vec<KeptObject>,
     /// The objects that were not gone by the timeout.
@@ -65,7 +65,7 @@ pub struct ReplaceLeftovers {
 
 impl ReplaceLeftovers {
     fn verdict(mut self) -> ReplaceVerdict {
-        self.holds.pop_first().map_or(Ok(self.spared), |(_, hold)| Err(hold))
+        self.keep_reasons.pop_first().map_or(Ok(self.spared), |(_, keep_reason)| Err(keep_reason))
     }
 }
 
@@ -113,25 +113,27 @@ impl Replacements<'_> {
                     entry.uid = Some(live.uid().to_owned());
                     entry.phase = Some(Phase::Objects);
                 }
-                None => drop(remainder.holds.insert(live.key.clone(), KeepReason::Recreated)),
+                None => {
+                    drop(remainder.keep_reasons.insert(live.key.clone(), KeepReason::Recreated))
+                }
             }
         }
-        if remainder.holds.len() == lives.len() {
+        if remainder.keep_reasons.len() == lives.len() {
             return Ok(remainder);
         }
         let mut reporter = Reporter::new(task, RemovalPurpose::Replace, false);
         let is_real = !executor.only_simulates();
         let is_own = |key: &ObjectKey| lives.iter().any(|live| live.key == *key);
-        let mut other_hold = None;
+        let mut other_reason = None;
         let note = |event| match event {
             RemovalEvent::LeftBehind(_) | RemovalEvent::Unlisted(..) if is_real => {
                 reporter.add(event)
             }
             RemovalEvent::Retained(held) | RemovalEvent::Blocked(held) if is_own(&held.key) => {
-                remainder.holds.insert(held.key, held.hold);
+                remainder.keep_reasons.insert(held.key, held.keep_reason);
             }
             RemovalEvent::Retained(held) => remainder.spared.push(held),
-            RemovalEvent::Blocked(held) => other_hold = Some(held.hold),
+            RemovalEvent::Blocked(held) => other_reason = Some(held.keep_reason),
             RemovalEvent::Stuck(objects) => remainder.stuck.extend(objects),
             _ => {}
         };
@@ -141,9 +143,9 @@ impl Replacements<'_> {
             .await?;
         reporter.warn_of_unlisted();
         // A blocked dependent does not say which object owns it, so no object counts as gone.
-        if let Some(hold) = other_hold {
+        if let Some(keep_reason) = other_reason {
             for live in lives {
-                remainder.holds.entry(live.key.clone()).or_insert(hold.clone());
+                remainder.keep_reasons.entry(live.key.clone()).or_insert(keep_reason.clone());
             }
         }
         Ok(remainder)

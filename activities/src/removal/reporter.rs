@@ -8,15 +8,15 @@ use slipway_contract::input::FinalizerRelease;
 use slipway_contract::item::{Action, Item};
 use slipway_contract::remedy::{Escape, Remedy, Suggestion};
 use slipway_contract::report::push_new;
-use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{GroupKind, ObjectKey, PERSISTENT_VOLUME};
-use slipway_policy::inventory::ObjectRef;
-use slipway_policy::live::Live;
-use slipway_policy::news::ProgressMessage;
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::live::Live;
 use slipway_policy::removal::{
     KeepReason, KeptObject, Occupant, RemovalEvent, RemovalPurpose, Unlisted, Waiver,
 };
-use slipway_policy::stuck::StuckCause;
+use slipway_policy::report::progress::ProgressMessage;
+use slipway_policy::report::stuck::StuckCause;
+use slipway_policy::stack::inventory::ObjectRef;
 use slipway_policy::text::short_list;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -38,10 +38,10 @@ pub struct Reporter<'a> {
     collected: (BTreeSet<GroupKind>, BTreeSet<ObjectKey>),
 }
 
-pub fn report_waiver(task: &StackTask, Waiver { name, child, hold }: &Waiver) {
+pub fn report_waiver(task: &StackTask, Waiver { name, child, keep_reason }: &Waiver) {
     task.journal.record_escape(
         &Escape::LetKroDelete(name.clone()),
-        format!("kro may delete {child}, although {hold}"),
+        format!("kro may delete {child}, although {keep_reason}"),
     );
 }
 
@@ -49,8 +49,8 @@ fn item(action: Action, held: &KeptObject) -> Item {
     let uid = held.live.as_ref().map(|live| live.uid().to_owned());
     Item {
         uid,
-        denied: matches!(held.hold, KeepReason::Refused(_)),
-        ..action.on(&held.key).because(&held.hold)
+        denied: matches!(held.keep_reason, KeepReason::Refused(_)),
+        ..action.on(&held.key).because(&held.keep_reason)
     }
 }
 
@@ -85,12 +85,12 @@ impl<'a> Reporter<'a> {
             RemovalEvent::Retained(held) => self.retained(&held),
             RemovalEvent::Blocked(KeptObject {
                 live: Some(live),
-                hold: hold @ KeepReason::NeedsOperator,
+                keep_reason: keep_reason @ KeepReason::NeedsOperator,
                 ..
-            }) => self.stuck.push((live, Action::Blocked, Some(hold))),
+            }) => self.stuck.push((live, Action::Blocked, Some(keep_reason))),
             RemovalEvent::Blocked(KeptObject {
                 live: Some(live),
-                hold: KeepReason::Refused(words),
+                keep_reason: KeepReason::Refused(words),
                 ..
             }) => self.refused.push((live, words)),
             RemovalEvent::Blocked(held) => self.blocked(&held),
@@ -132,7 +132,7 @@ impl<'a> Reporter<'a> {
 
     fn retained(&self, held: &KeptObject) {
         let journal = &self.task.journal;
-        match &held.hold {
+        match &held.keep_reason {
             KeepReason::Occupied(occupants) if occupants.iter().all(Occupant::could_be_taken) => {
                 let is_made_claim = |occupant: &Occupant| {
                     journal.report(|it| it.left_behind.iter().any(|left| left.key == occupant.key))
@@ -152,12 +152,12 @@ impl<'a> Reporter<'a> {
 
     fn blocked(&mut self, held: &KeptObject) {
         let mut item = item(Action::Blocked, held);
-        if let KeepReason::KroCascades(child, _) = &held.hold {
+        if let KeepReason::KroCascades(child, _) = &held.keep_reason {
             let escape = Escape::LetKroDelete(child.into());
             item.reason += &format!("; {escape} allows it");
             self.suggest(escape);
         }
-        if held.hold.is_about_kro() {
+        if held.keep_reason.is_about_kro() {
             self.suggest(Escape::Forget);
         }
         self.obstacles.push(item.line());
@@ -235,22 +235,22 @@ impl<'a> Reporter<'a> {
                 StuckCause::default()
             };
             mends.extend(cause.mends);
-            let hold = KeepReason::Refused([vec![words], cause.lines].concat().join("; "));
-            self.blocked(&KeptObject { key: live.key.clone(), live: Some(live), hold });
+            let keep_reason = KeepReason::Refused([vec![words], cause.lines].concat().join("; "));
+            self.blocked(&KeptObject { key: live.key.clone(), live: Some(live), keep_reason });
         }
         let mut of_namespaces = Vec::new();
-        for (index, (live, action, hold)) in self.stuck.iter().enumerate() {
+        for (index, (live, action, keep_reason)) in self.stuck.iter().enumerate() {
             let cause = if index < MAX_DIAGNOSED {
                 diagnosis.cause(live).await
             } else {
                 StuckCause::default()
             };
-            let item = diagnosis.item(live, *action, hold.as_ref(), &cause);
+            let item = diagnosis.item(live, *action, keep_reason.as_ref(), &cause);
             if *action == Action::Blocked {
                 self.obstacles.push(item.line());
             }
             task.journal.add(item);
-            if live.key.is(PERSISTENT_VOLUME) && hold.is_none() {
+            if live.key.is(PERSISTENT_VOLUME) && keep_reason.is_none() {
                 self.suggest(Escape::Forget);
             }
             let in_spec = |finalizer| FinalizerRelease { object: (&live.key).into(), finalizer };

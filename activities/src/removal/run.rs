@@ -11,11 +11,11 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_policy::apply::admission::is_named_as_down;
 use slipway_policy::bundle::is_admission_config;
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::inventory::{Entry, Inventory};
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 use slipway_policy::removal::{
     Phase, Removal, RemovalEvent, RemovalRequest, RemovalStep, StepOutcome, UnknownFact,
 };
+use slipway_policy::stack::inventory::{Entry, Inventory};
 use std::collections::BTreeMap;
 use std::time::Duration;
 

@@ -8,7 +8,7 @@ use crate::task::StackTask;
 use futures::FutureExt;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::record::{StackHead, StackHeadEvent};
-use slipway_policy::live::Live;
+use slipway_policy::kubernetes::live::Live;
 use slipway_policy::record::TransitionEffects;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};

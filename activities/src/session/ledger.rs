@@ -10,8 +10,8 @@ use crate::task::StackTask;
 use slipway_contract::failure::Failure;
 use slipway_contract::item::Item;
 use slipway_contract::record::StackHeadEvent;
-use slipway_policy::news::ProgressMessage;
 use slipway_policy::record::{Intent, Ledger};
+use slipway_policy::report::progress::ProgressMessage;
 use slipway_policy::text::short_list;
 use std::collections::BTreeSet;
 

@@ -22,8 +22,8 @@ use slipway_contract::record::{OperationInput, StackHead, StackHeadEvent, Stored
 use slipway_contract::report::Report;
 use slipway_contract::step::OperationStep;
 use slipway_policy::identity::{Digest, SECRET};
-use slipway_policy::inventory::Inventory;
 use slipway_policy::record::{Intent, InventoryState, MandateSource, encode_lines_of_epoch};
+use slipway_policy::stack::inventory::Inventory;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 

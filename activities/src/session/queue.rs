@@ -7,11 +7,11 @@ use jiff::{SignedDuration, Timestamp};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::record::{StackHeadEvent, StoredOperation};
 use slipway_contract::step::RequestTime;
-use slipway_policy::news::ProgressMessage;
-use slipway_policy::period::Period;
 use slipway_policy::record::{
     AttemptOrder, LockAdmission, LockApplicant, MandateSource, Ticket, TransitionEffects,
 };
+use slipway_policy::report::progress::ProgressMessage;
+use slipway_policy::text::period::Period;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 

@@ -5,7 +5,7 @@ use super::{SourceAccess, files, invalid, program};
 use crate::concurrently::off_thread;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::source::Git;
-use slipway_policy::program::Program;
+use slipway_policy::source::program::Program;
 use std::ffi::OsStr;
 use std::path::Path;
 use std::time::Duration;

@@ -3,10 +3,10 @@
 use super::{SourceAccess, files, program};
 use serde_json::Value;
 use slipway_contract::failure::{Code, Failure};
+use slipway_policy::kubernetes::object::JsonFields;
 use slipway_policy::manifest::{Reader, read_data};
 use slipway_policy::masking::without_generator_values;
-use slipway_policy::object::JsonFields;
-use slipway_policy::program::Program;
+use slipway_policy::source::program::Program;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 

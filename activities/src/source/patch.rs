@@ -9,10 +9,10 @@ use slipway_contract::parse;
 use slipway_contract::source::Patches;
 use slipway_policy::bundle::Manifest;
 use slipway_policy::identity::ObjectKey;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 use slipway_policy::manifest::{Document, Reader, SourceLocation, read_data};
 use slipway_policy::masking::{ChartValues, Redactor};
-use slipway_policy::object::{JsonFields, Object};
-use slipway_policy::patch::{Patch, PatchTarget, TargetedPatch};
+use slipway_policy::source::patch::{Patch, PatchTarget, TargetedPatch};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 

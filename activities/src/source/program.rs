@@ -2,7 +2,7 @@
 
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::manifest::limits::RAW_BYTES;
-use slipway_policy::program::Program;
+use slipway_policy::source::program::Program;
 use slipway_policy::text::shortened;
 use std::path::PathBuf;
 use std::process::Stdio;

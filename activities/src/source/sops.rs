@@ -4,7 +4,7 @@ use super::scratch::ScratchDir;
 use super::{SourceAccess, invalid, program};
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::manifest::encrypted_text;
-use slipway_policy::program::Program;
+use slipway_policy::source::program::Program;
 
 /// Decrypts a file of manifests or values. Returns `None` if it is not encrypted.
 pub async fn decrypt(

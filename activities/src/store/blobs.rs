@@ -13,15 +13,15 @@ use slipway_contract::record::StackHead;
 use slipway_policy::bundle::Bundle;
 use slipway_policy::helm::ChartInputs;
 use slipway_policy::identity::{Digest, SECRET};
-use slipway_policy::inventory::{Entry, Inventory, ObjectRef};
-use slipway_policy::live::Live;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 use slipway_policy::manifest::limits::RAW_BYTES;
-use slipway_policy::marks;
-use slipway_policy::object::{JsonFields, Object};
-use slipway_policy::period::Period;
 use slipway_policy::record::{
     ApprovalLine, ApprovalList, Intent, InventoryState, Ledger, RecordFormatError, decode_lines,
 };
+use slipway_policy::stack::inventory::{Entry, Inventory, ObjectRef};
+use slipway_policy::stack::marks;
+use slipway_policy::text::period::Period;
 use std::collections::BTreeSet;
 use std::io::Read;
 

@@ -12,11 +12,11 @@ use serde_json::json;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::record::{StackHead, StackHeadEvent};
 use slipway_policy::identity::{Label, NAMESPACE, ObjectKey, SECRET, StackId};
-use slipway_policy::live::Live;
-use slipway_policy::marks;
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
+use slipway_policy::kubernetes::refusal::Refusal;
 use slipway_policy::record::{InventoryState, RecordFormatError, TransitionEffects};
-use slipway_policy::refusal::Refusal;
+use slipway_policy::stack::marks;
 use slipway_policy::text::did_you_mean;
 
 const PART: &str = "slipway.dev/record-part";

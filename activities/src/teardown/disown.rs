@@ -11,11 +11,11 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_contract::item::Action;
 use slipway_contract::record::StackHeadEvent;
 use slipway_policy::apply::handover::unmark_patch;
-use slipway_policy::catalog::Catalog;
 use slipway_policy::helm::{ReleaseId, is_record};
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::inventory::{Entry, EntryRole, Inventory};
-use slipway_policy::marks;
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::stack::inventory::{Entry, EntryRole, Inventory};
+use slipway_policy::stack::marks;
 
 const MAX_TRIES: usize = 20;
 

@@ -16,10 +16,10 @@ use slipway_policy::hook::{
     ScheduledHook, keys_to_read, needed_by_delete_hooks, pre_delete_targets,
 };
 use slipway_policy::identity::{Digest, NAMESPACE, ObjectKey};
-use slipway_policy::inventory::Inventory;
-use slipway_policy::marks;
 use slipway_policy::record::{Mandate, MandateTerms, Revision, WrittenExtent};
 use slipway_policy::removal::Phase;
+use slipway_policy::stack::inventory::Inventory;
+use slipway_policy::stack::marks;
 use slipway_policy::text::short_list;
 use std::collections::BTreeSet;
 

@@ -14,9 +14,9 @@ use slipway_contract::input::RemovalInput;
 use slipway_contract::item::Action;
 use slipway_contract::step::TeardownOutput;
 use slipway_policy::identity::{NAMESPACE, ObjectKey};
-use slipway_policy::inventory::Entry;
 use slipway_policy::record::InventoryState;
 use slipway_policy::removal::{KeepReason, Phase, RemovalPurpose, RemovalRequest};
+use slipway_policy::stack::inventory::Entry;
 
 /// The `slipway.TeardownNamespace` activity.
 pub async fn teardown_namespace(

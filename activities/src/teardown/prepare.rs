@@ -27,9 +27,9 @@ use slipway_contract::remedy::{Escape, Remedy};
 use slipway_contract::step::TeardownOutput;
 use slipway_policy::apply::admission::WebhookLockout;
 use slipway_policy::identity::Digest;
-use slipway_policy::inventory::Inventory;
 use slipway_policy::record::{MandateScope, MandateSource, MandateTerms, Timer};
 use slipway_policy::removal::Phase;
+use slipway_policy::stack::inventory::Inventory;
 use temporalio_client::Client;
 
 pub async fn prepare_teardown(

@@ -11,9 +11,9 @@ use slipway_contract::input::Escapes;
 use slipway_contract::record::StackHead;
 use slipway_contract::report::Report;
 use slipway_policy::identity::StackId;
-use slipway_policy::inventory::Inventory;
 use slipway_policy::record::MandateTerms;
 use slipway_policy::removal::RemovalRequest;
+use slipway_policy::stack::inventory::Inventory;
 
 pub async fn preview_teardown(
     task: &StackTask,

@@ -6,8 +6,8 @@ use crate::task::StackTask;
 use crate::temporal::pending::pending_request;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::record::StackHeadEvent;
-use slipway_policy::period::Period;
 use slipway_policy::record::TimerVerdict;
+use slipway_policy::text::period::Period;
 use temporalio_client::Client;
 
 pub enum TimerWakeup {

@@ -4,7 +4,7 @@ use super::Activities;
 use super::client::{RPC_TIMEOUT, with_timeout};
 use slipway_contract::activity::WorkerDescription;
 use slipway_contract::settings::search_attribute::ALL;
-use slipway_policy::program::Program;
+use slipway_policy::source::program::Program;
 use std::time::{Duration, Instant};
 use temporalio_client::Client;
 

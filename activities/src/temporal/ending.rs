@@ -13,7 +13,7 @@ use slipway_contract::failure::Failure;
 use slipway_contract::input::Target;
 use slipway_contract::notification::Notification;
 use slipway_contract::{parse, span_attribute};
-use slipway_policy::period::Period;
+use slipway_policy::text::period::Period;
 use temporalio_sdk::activities::ActivityContext;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 

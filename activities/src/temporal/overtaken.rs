@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use slipway_contract::failure::Failure;
 use slipway_contract::step::{ASKED_AT, RequestTime};
 use slipway_contract::workflow::{RETRY, TEARDOWN};
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::object::JsonFields;
 use temporalio_client::{Client, WorkflowExecution, WorkflowExecutionStatus};
 
 /// The workflow id of such a teardown, for a stack that has no record.

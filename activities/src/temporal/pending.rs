@@ -16,7 +16,7 @@ use slipway_contract::settings::Settings;
 use slipway_contract::workflow::{BATCH, DEPLOY, RESTORE, RETRY, ROLLBACK, TEARDOWN};
 use slipway_policy::batch::StackProgress;
 use slipway_policy::identity::Label;
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::object::JsonFields;
 use temporalio_client::errors::ClientError;
 use temporalio_client::tonic::Code::{InvalidArgument, PermissionDenied, Unimplemented};
 use temporalio_client::{Client, NamespacedClient, WorkflowExecution};

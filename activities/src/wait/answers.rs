@@ -4,12 +4,12 @@ use crate::cluster::{Api, ClusterError, Filter, WatchTarget};
 use crate::concurrently::concurrently;
 use crate::task::ClusterTask;
 use futures::StreamExt;
-use slipway_policy::catalog::Catalog;
 use slipway_policy::diagnosis::MissingConfig;
 use slipway_policy::health::StatusSchema;
 use slipway_policy::identity::{CRD, EVENT, GroupKind, ObjectKey};
-use slipway_policy::object::{JsonFields, Object};
-use slipway_policy::period::Period;
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
+use slipway_policy::text::period::Period;
 use slipway_policy::wait::{LookupAnswer, LookupCache, WaitLookup};
 use std::collections::BTreeSet;
 

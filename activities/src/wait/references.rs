@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::{DeployInput, Reference, WaitSubjects};
 use slipway_policy::bundle::Bundle;
-use slipway_policy::catalog::{Catalog, ResourceScope};
 use slipway_policy::identity::{GroupKind, ObjectKey, SECRET};
-use slipway_policy::live::Live;
+use slipway_policy::kubernetes::catalog::{Catalog, ResourceScope};
+use slipway_policy::kubernetes::live::Live;
 use slipway_policy::text::short_list;
 
 const SECRET_OUTPUT_ERROR: &str =

@@ -8,11 +8,11 @@ use crate::survey;
 use crate::task::ClusterTask;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::WaitOptions;
-use slipway_policy::catalog::Catalog;
 use slipway_policy::diagnosis::DiagnosisTimeouts;
 use slipway_policy::identity::{ObjectKey, StackId};
 use slipway_policy::kro;
-use slipway_policy::news::ProgressMessage;
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::report::progress::ProgressMessage;
 use slipway_policy::wait::{
     LookResult, LookupCache, Readiness, WaitAction, WaitGoal, Waiter, Watch, WatchSelector,
 };

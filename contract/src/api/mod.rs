@@ -39,11 +39,11 @@ pub use slipway_policy::batch::StackProgress;
 pub use slipway_policy::bundle::ImageRewrite;
 pub use slipway_policy::health::{HealthState as Readiness, Path as FieldPath, ReadinessRule};
 pub use slipway_policy::identity::{Digest, Label, ObjectKey, ObjectName, StackRef};
-pub use slipway_policy::labels::{LabelChange, Labels, StackSelector};
-pub use slipway_policy::left_behind::LeftBehind;
-pub use slipway_policy::patch::Patch;
-pub use slipway_policy::period::Period;
 pub use slipway_policy::record::{OperationOutcome, Revision, Undo, Verb};
+pub use slipway_policy::report::left_behind::LeftBehind;
+pub use slipway_policy::source::patch::Patch;
+pub use slipway_policy::stack::labels::{LabelChange, Labels, StackSelector};
+pub use slipway_policy::text::period::Period;
 
 use temporalio_workflow::common::error::IncomingError;
 

@@ -16,8 +16,8 @@ use slipway_policy::batch::census::{
     RecordPlace, RecordedStack,
 };
 use slipway_policy::identity::{Digest, Label, StackId};
-use slipway_policy::labels::StackSelector;
 use slipway_policy::record::{OperationOutcome, Verb};
+use slipway_policy::stack::labels::StackSelector;
 
 calls! {
     /// Internal: reads the stacks of one record namespace.

@@ -9,7 +9,7 @@ use crate::parse;
 use serde_json::{Map, Value, json};
 use slipway_policy::batch::expression::{Expression, Quoting, expand, fill_field};
 use slipway_policy::identity::Digest;
-use slipway_policy::labels::{Labels, StackSelector};
+use slipway_policy::stack::labels::{Labels, StackSelector};
 use slipway_policy::text::did_you_mean;
 use std::collections::BTreeMap;
 

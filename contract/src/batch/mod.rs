@@ -23,12 +23,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use slipway_policy::batch::census::{BatchMembership, ListedTeardown, places_to_name};
+use slipway_policy::batch::release::{ReleaseDigest, ReleaseStack};
 use slipway_policy::batch::{GraphMember, StackGraph};
 use slipway_policy::identity::{Digest, Label};
-use slipway_policy::labels::StackSelector;
-use slipway_policy::period::Period;
-use slipway_policy::release::{ReleaseDigest, ReleaseStack};
-use slipway_policy::temporal::{check_task_queue, check_workflow_name};
+use slipway_policy::stack::labels::StackSelector;
+use slipway_policy::temporal::limits::{check_task_queue, check_workflow_name};
+use slipway_policy::text::period::Period;
 use std::num::NonZeroUsize;
 
 /// The most stacks in a batch. With more, the input and the result could outgrow a payload.
@@ -127,7 +127,7 @@ pub struct BatchInput {
     pub continued_warnings: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(skip)]
-    pub continued_left_behind: Vec<slipway_policy::left_behind::LeftBehind>,
+    pub continued_left_behind: Vec<slipway_policy::report::left_behind::LeftBehind>,
     /// The reason for the halt, if the workflow continued as new during its rollback.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]

@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use slipway_policy::batch::StackProgress;
+use slipway_policy::batch::release::StagePass;
 use slipway_policy::identity::{Digest, Label};
 use slipway_policy::record::Undo;
-use slipway_policy::release::StagePass;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

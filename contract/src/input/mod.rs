@@ -22,14 +22,14 @@ use serde_json::Value;
 use slipway_policy::bundle::ImageRewrite;
 use slipway_policy::helm::ValuesChoice;
 use slipway_policy::identity::{Digest, Label, ObjectName, StackRef};
-use slipway_policy::labels::{LabelChange, Labels};
-use slipway_policy::object::JsonFields;
-use slipway_policy::period::Period;
+use slipway_policy::kubernetes::object::JsonFields;
 use slipway_policy::record::Provenance;
+use slipway_policy::stack::labels::{LabelChange, Labels};
+use slipway_policy::text::period::Period;
 use std::collections::BTreeMap;
 
 pub use slipway_policy::apply::fields::IgnoreRule;
-pub use slipway_policy::options::{PruneMode, WaitOptions};
+pub use slipway_policy::stack::options::{PruneMode, WaitOptions};
 
 /// The caller's name for an input that has no `by`.
 pub const ANONYMOUS_CALLER: &str = "a Temporal client";
@@ -353,7 +353,7 @@ impl DeployOptions {
     }
 
     pub fn check_labels(&self) -> Result<(), Failure> {
-        let checked = slipway_policy::labels::check(&self.labels_after(&Labels::new()));
+        let checked = slipway_policy::stack::labels::check(&self.labels_after(&Labels::new()));
         checked.map_err(|fault| Code::InvalidInput.because(fault).about("labels"))
     }
 

@@ -5,8 +5,8 @@ use crate::compose::compose;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_policy::identity::Digest;
-use slipway_policy::period::Period;
 use slipway_policy::record::Verb;
+use slipway_policy::text::period::Period;
 
 compose! {
     /// The input of `slipway.Retry`.

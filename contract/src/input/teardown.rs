@@ -7,8 +7,8 @@ use crate::step::DeleteGate;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_policy::identity::{Digest, Label, ObjectName, StackRef};
-use slipway_policy::period::Period;
 use slipway_policy::record::Timer;
+use slipway_policy::text::period::Period;
 use std::{fmt, str::FromStr};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use slipway_policy::identity::{Label, StackRef};
-use slipway_policy::labels::Labels;
 use slipway_policy::record::{
     AttentionReason, InventoryState, Lifecycle, OperationOutcome, TimerKind, Verb,
 };
+use slipway_policy::stack::labels::Labels;
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]

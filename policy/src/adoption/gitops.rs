@@ -4,12 +4,12 @@
 use super::AdoptionSource;
 use crate::apply::arrival::AdoptionExclusion;
 use crate::apply::claim::{ToolClaim, argo_application};
-use crate::catalog::{Catalog, ResourceScope};
 use crate::identity::{GroupKind, KnownKind, ObjectKey};
-use crate::lineage::flux_owners;
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
-use crate::stuck::KubectlFix;
+use crate::kubernetes::catalog::{Catalog, ResourceScope};
+use crate::kubernetes::lineage::flux_owners;
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::report::stuck::KubectlFix;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 

@@ -6,15 +6,18 @@ mod source;
 pub use gitops::{APPLICATION, Reconciler};
 pub use source::AdoptionSource;
 
+use crate::apply::arrival;
 use crate::apply::arrival::AdoptionExclusion;
 use crate::bundle::{Bundle, BundleOptions};
-use crate::catalog::Catalog;
+use crate::hook;
 use crate::identity::{NAMESPACE, SERVICE, StackId};
-use crate::inventory::{Entry, EntryOrigin, EntryRole};
-use crate::live::Live;
+use crate::kro;
+use crate::kubernetes::catalog::Catalog;
+use crate::kubernetes::live::Live;
 use crate::manifest::{Document, ManifestFault};
 use crate::removal::occupancy::{IgnoredOccupants, NamespaceContents, OccupancyCheck};
-use crate::{apply::arrival, hook, kro, marks};
+use crate::stack::inventory::{Entry, EntryOrigin, EntryRole};
+use crate::stack::marks;
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 

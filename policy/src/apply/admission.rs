@@ -1,12 +1,12 @@
 //! Finds the requests that a bundle's own admission webhooks could block.
 
 use crate::bundle::Bundle;
-use crate::catalog::ApiResource;
 use crate::identity::{KnownKind, StackId};
-use crate::inventory::Inventory;
-use crate::marks;
-use crate::object::{JsonFields, Object};
-use crate::refusal::Refusal;
+use crate::kubernetes::catalog::ApiResource;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::kubernetes::refusal::Refusal;
+use crate::stack::inventory::Inventory;
+use crate::stack::marks;
 use serde_json::Value;
 use std::collections::BTreeMap;
 

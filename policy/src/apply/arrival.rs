@@ -5,9 +5,9 @@ use super::claim::ToolClaim;
 use crate::helm::ReleaseId;
 use crate::hook::{is_test_run, was_made_as_hook};
 use crate::identity::StackId;
-use crate::inventory::{Entry, EntryOrigin, EntryRole};
-use crate::live::Live;
-use crate::marks;
+use crate::kubernetes::live::Live;
+use crate::stack::inventory::{Entry, EntryOrigin, EntryRole};
+use crate::stack::marks;
 use std::fmt;
 
 /// Why an object that a tool lists is left out.

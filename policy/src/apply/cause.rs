@@ -3,14 +3,14 @@
 
 use super::describe_conflicts;
 use super::versions::CrdHazard;
-use crate::failure::{Code, Failure};
 use crate::identity::{ObjectKey, StackId};
-use crate::item::CauseKind;
-use crate::marks;
+use crate::kubernetes::object::Object;
+use crate::kubernetes::refusal::{FieldConflict, Refusal};
 use crate::masking::Redactor;
-use crate::object::Object;
-use crate::refusal::{FieldConflict, Refusal};
 use crate::removal::KeepReason;
+use crate::report::failure::{Code, Failure};
+use crate::report::item::CauseKind;
+use crate::stack::marks;
 use crate::text::short_list;
 use std::collections::BTreeSet;
 use std::fmt;

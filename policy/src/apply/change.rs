@@ -6,9 +6,9 @@ use super::edit::DryRunFindings;
 use super::versions::VersionRemoval;
 use crate::bundle::{ApplyPosition, Manifest};
 use crate::identity::{Digest, ObjectKey};
-use crate::inventory::Fingerprint;
-use crate::item::{Action, Item};
-use crate::live::Live;
+use crate::kubernetes::live::Live;
+use crate::report::item::{Action, Item};
+use crate::stack::inventory::Fingerprint;
 use crate::text::short_list;
 use std::fmt;
 

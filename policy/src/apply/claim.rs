@@ -5,8 +5,8 @@ use crate::adoption::{APPLICATION, AdoptionSource};
 use crate::bundle::Bundle;
 use crate::helm::ReleaseId;
 use crate::identity::{NAMESPACE, ObjectKey, StackId};
-use crate::lineage::{argo_instance, flux_owners};
-use crate::live::Live;
+use crate::kubernetes::lineage::{argo_instance, flux_owners};
+use crate::kubernetes::live::Live;
 use std::fmt;
 
 /// Another tool's claim on an object, read from its marks. A claim counts only while its release

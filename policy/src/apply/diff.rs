@@ -2,10 +2,10 @@
 
 use super::line_diff::{DiffSide, unified};
 use crate::identity::{Digest, SECRET};
-use crate::live::Live;
-use crate::marks;
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{Object, parsed_size};
 use crate::masking::MASK;
-use crate::object::{Object, parsed_size};
+use crate::stack::marks;
 use crate::text::{clean_json, shortened};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -5,10 +5,10 @@ use super::fields::set::{FieldLocation, FieldSet};
 use super::fields::{FieldPath, IgnoredFields, blanks, leftovers};
 use super::handover::{self, FieldHandover};
 use super::{Applier, diff};
-use crate::catalog::Catalog;
-use crate::live::Live;
-use crate::object::Object;
-use crate::refusal::{FieldConflict, Refusal};
+use crate::kubernetes::catalog::Catalog;
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::Object;
+use crate::kubernetes::refusal::{FieldConflict, Refusal};
 
 /// The adjustments to one manifest's request that its dry runs have shown to be needed.
 #[derive(Clone, Debug, Default, PartialEq)]

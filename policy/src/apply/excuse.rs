@@ -2,8 +2,8 @@
 
 use crate::bundle::{Bundle, Manifest, is_admission_config};
 use crate::identity::{NAMESPACE, ObjectKey, SERVICE};
-use crate::object::{JsonFields, Object};
-use crate::refusal::Refusal;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::kubernetes::refusal::Refusal;
 
 /// The objects among `pending` (those not yet written) that may lift the refusal.
 pub fn may_lift_refusal<'a>(

@@ -5,13 +5,13 @@ use super::edit::DryRunFindings;
 use super::fields::leftovers;
 use super::fields::set::{FieldLocation, FieldSet};
 use super::{Applier, Ownership, TakeOver, diff, versions};
-use crate::catalog::Catalog;
 use crate::helm::{self, RELEASE_NAME, RELEASE_NAMESPACE, ReleaseId};
 use crate::identity::{NAMESPACE, StackId, VOLUME_CLAIM};
-use crate::live::{FieldsEntry, Live};
-use crate::marks;
-use crate::object::{JsonFields, Object};
-use crate::refusal::FieldConflict;
+use crate::kubernetes::catalog::Catalog;
+use crate::kubernetes::live::{FieldsEntry, Live};
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::kubernetes::refusal::FieldConflict;
+use crate::stack::marks;
 use crate::text::short_list;
 use serde_json::{Value, json};
 

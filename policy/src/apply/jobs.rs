@@ -3,10 +3,10 @@
 use super::change::{Change, Decision};
 use crate::diagnosis::ended_at;
 use crate::identity::{JOB, ObjectKey};
-use crate::inventory::{Entry, EntryRole, Inventory, JobSuccess};
-use crate::object::{JsonFields, Object};
-use crate::period::Period;
+use crate::kubernetes::object::{JsonFields, Object};
 use crate::record::Revision;
+use crate::stack::inventory::{Entry, EntryRole, Inventory, JobSuccess};
+use crate::text::period::Period;
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 
@@ -76,7 +76,7 @@ pub fn success_to_keep(change: &Change<'_>, earlier: Option<&Entry>) -> Option<J
     let is_same_run = match (&change.live, success) {
         (None, _) => change.is_unchanged(),
         (Some(live), JobSuccess::Seen(_)) => {
-            earlier?.is_same_object(live) && change.action() != crate::item::Action::Replace
+            earlier?.is_same_object(live) && change.action() != crate::report::item::Action::Replace
         }
         (Some(_), JobSuccess::Assumed(_)) => false,
     };

@@ -5,13 +5,13 @@ use super::change::{Change, Decision, DeferredCheck, Write, WriteMethod};
 use super::edit::DryRunFindings;
 use super::{Applier, Ownership, excuse};
 use crate::bundle::{ApplyPosition, Bundle, Definers};
-use crate::catalog::Catalog;
 use crate::hook::Hook;
 use crate::identity::{NAMESPACE, ObjectKey, RGD};
-use crate::inventory::{EntryOrigin, Fingerprint, Inventory};
-use crate::item::Action;
-use crate::object::JsonFields;
-use crate::refusal::Refusal;
+use crate::kubernetes::catalog::Catalog;
+use crate::kubernetes::object::JsonFields;
+use crate::kubernetes::refusal::Refusal;
+use crate::report::item::Action;
+use crate::stack::inventory::{EntryOrigin, Fingerprint, Inventory};
 use std::collections::BTreeSet;
 
 /// The inputs by which one round of dry runs is judged.

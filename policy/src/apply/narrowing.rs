@@ -5,8 +5,8 @@
 use super::fields::ignore::IgnoredFields;
 use super::fields::set::FieldSet;
 use super::{Applier, handover};
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
 use serde_json::Value;
 
 /// The fields that an object has whatever its schema says.

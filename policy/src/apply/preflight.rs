@@ -4,12 +4,12 @@ use super::cause::RefusalCause;
 use super::change::{Change, Decision};
 use super::{Applier, Ownership};
 use crate::bundle::{ApplyPosition, Bundle, Definers, Manifest};
-use crate::failure::{Code, Failure};
 use crate::identity::{NAMESPACE, ObjectKey, RGD, SECRET};
-use crate::inventory::Inventory;
-use crate::item::Action;
-use crate::live::Live;
+use crate::kubernetes::live::Live;
 use crate::removal::needs;
+use crate::report::failure::{Code, Failure};
+use crate::report::item::Action;
+use crate::stack::inventory::Inventory;
 use crate::text::counted;
 use std::collections::BTreeSet;
 

@@ -4,14 +4,15 @@ use super::cause::{RefusalCause, ReplaceBlocker, redacted};
 use super::change::{Change, Decision, Write};
 use super::{Applier, Ownership};
 use crate::identity::{ObjectKey, PERSISTENT_VOLUME, VOLUME_CLAIM};
-use crate::inventory::Entry;
-use crate::item::Action;
-use crate::live::Live;
-use crate::object::Object;
-use crate::refusal::Refusal;
+use crate::kro;
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::Object;
+use crate::kubernetes::refusal::Refusal;
 use crate::removal::KeepReason;
+use crate::report::item::Action;
+use crate::stack::inventory::Entry;
+use crate::stack::marks;
 use crate::text::short_list;
-use crate::{kro, marks};
 use std::collections::BTreeSet;
 
 /// Why the object cannot be replaced, if it cannot. `refusal` names the immutable fields.

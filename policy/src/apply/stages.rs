@@ -5,13 +5,13 @@ use super::admission;
 use super::cause::RefusalCause;
 use super::change::{Change, Decision};
 use crate::bundle::{ApplyStage, Bundle, Definers};
-use crate::catalog::Catalog;
-use crate::failure::Code;
 use crate::identity::{KnownKind, NAMESPACE, ObjectKey, RGD};
-use crate::inventory::Inventory;
-use crate::item::Action;
 use crate::kro::graph;
-use crate::period::Period;
+use crate::kubernetes::catalog::Catalog;
+use crate::report::failure::Code;
+use crate::report::item::Action;
+use crate::stack::inventory::Inventory;
+use crate::text::period::Period;
 use std::collections::BTreeSet;
 use std::time::Duration;
 

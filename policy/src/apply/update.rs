@@ -5,11 +5,11 @@ use super::diff::FieldChange;
 use super::{Applier, Ownership, describe_conflicts};
 use crate::helm::ReleaseId;
 use crate::identity::SECRET;
-use crate::inventory::Fingerprint;
-use crate::item::Action;
-use crate::live::Live;
-use crate::marks;
-use crate::refusal::FieldConflict;
+use crate::kubernetes::live::Live;
+use crate::kubernetes::refusal::FieldConflict;
+use crate::report::item::Action;
+use crate::stack::inventory::Fingerprint;
+use crate::stack::marks;
 use crate::text::short_list;
 use std::collections::BTreeSet;
 

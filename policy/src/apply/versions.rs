@@ -2,8 +2,8 @@
 
 use super::fields::set::FieldSet;
 use crate::identity::ObjectKey;
-use crate::live::{FieldsEntry, Live};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::live::{FieldsEntry, Live};
+use crate::kubernetes::object::{JsonFields, Object};
 use serde_json::Value;
 use std::collections::BTreeSet;
 

@@ -2,9 +2,9 @@
 //! is.
 
 use super::change::Change;
-use crate::failure::Code;
 use crate::identity::ObjectKey;
-use crate::item::{Action, Item};
+use crate::report::failure::Code;
+use crate::report::item::{Action, Item};
 use std::fmt::Display;
 
 /// Whether a refusal with this code skips only its object, while the rest is rolled back. An outage

@@ -5,7 +5,7 @@
 
 use super::expression::could_expand_to;
 use crate::identity::{Label, StackRef};
-use crate::labels::Labels;
+use crate::stack::labels::Labels;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;

@@ -1,7 +1,9 @@
-//! Decides about batches: their file's expressions, their order, and which stacks were dropped.
+//! Decides about batches: their file's expressions, order and stages, and dropped stacks.
 
 pub mod census;
 pub mod expression;
 mod graph;
+pub mod release;
+pub mod soak;
 
 pub use graph::{GraphMember, StackGraph, StackProgress};

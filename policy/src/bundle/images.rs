@@ -1,7 +1,7 @@
 //! Rewrites containers' images for `--image FROM=TO`, such as to point them at a mirror.
 
 use super::normalize::for_each_field;
-use crate::object::Object;
+use crate::kubernetes::object::Object;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

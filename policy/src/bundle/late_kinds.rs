@@ -5,9 +5,9 @@
 //! loses that namespace once its kind proves to have none.
 
 use super::{Bundle, Manifest};
-use crate::catalog::{Catalog, ResourceScope};
 use crate::identity::{GroupKind, ObjectKey};
-use crate::object::Object;
+use crate::kubernetes::catalog::{Catalog, ResourceScope};
+use crate::kubernetes::object::Object;
 use std::collections::{BTreeMap, BTreeSet};
 
 const SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";

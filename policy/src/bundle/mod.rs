@@ -14,14 +14,14 @@ pub use order::{ApplyPosition, ApplyStage, defined_kind, is_admission_config};
 pub(crate) use order::{selected_by, stage_of};
 pub use packed::Manifest;
 
-use crate::catalog::{Catalog, ResourceScope};
 use crate::hook::{self, Hook};
 use crate::identity::{CRD, GroupKind, KnownKind, Label, NAMESPACE, ObjectKey, RGD, SECRET};
-use crate::inventory::{Entry, EntryRole, Inventory};
+use crate::kubernetes::catalog::{Catalog, ResourceScope};
+use crate::kubernetes::object::{JsonFields, Object};
 use crate::manifest::{Document, ManifestFault, SourceLocation};
 use crate::masking::Redactor;
-use crate::object::{JsonFields, Object};
 use crate::record::{FORMAT_WITH_HOOKS, RecordFormatError, each_line, encode_lines};
+use crate::stack::inventory::{Entry, EntryRole, Inventory};
 use serde_json::json;
 use std::collections::BTreeMap;
 
@@ -84,7 +84,8 @@ impl Bundle {
             let hook = Hook::of(&object);
             let key = hook.as_ref().map_or_else(|| object.key(), |hook| hook.key.clone());
             let annotations = object.0["metadata"]["annotations"].as_object().into_iter().flatten();
-            let misspelt = annotations.filter_map(|(name, _)| crate::marks::typo_warning(name));
+            let misspelt =
+                annotations.filter_map(|(name, _)| crate::stack::marks::typo_warning(name));
             bundle.notices.extend(misspelt.map(|warning| format!("{key}: {warning}")));
             match hook {
                 // Helm installs a chart whatever is wrong with its tests.
@@ -169,7 +170,7 @@ impl Bundle {
         let key = ObjectKey::of(NAMESPACE, None, namespace.as_str());
         if let Some(manifest) = self.objects.get_mut(&key) {
             let mut object = manifest.parse();
-            object.set(&["metadata", "labels", crate::marks::DISPOSABLE], "true");
+            object.set(&["metadata", "labels", crate::stack::marks::DISPOSABLE], "true");
             *manifest = Manifest::of(&object);
         }
     }

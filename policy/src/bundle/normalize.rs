@@ -1,9 +1,9 @@
 //! Turns a manifest as people have it into one that server-side apply handles well.
 
 use crate::identity::{CONFIG_MAP, SECRET};
+use crate::kubernetes::object::{JsonFields, Object};
 use crate::manifest::{IS_LFS_POINTER, LFS_POINTER};
-use crate::marks;
-use crate::object::{JsonFields, Object};
+use crate::stack::marks;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 

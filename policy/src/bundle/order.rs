@@ -3,8 +3,8 @@
 use super::{API_SERVICE, Bundle, Manifest, ManifestMap};
 use crate::identity::{CRD, GroupKind, NAMESPACE, ObjectKey, RGD, SERVICE};
 use crate::kro::graph;
-use crate::marks;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::stack::marks;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,10 +1,10 @@
 //! One object of a bundle, held as JSON text. Parsed, it would take about twenty times the memory.
 
 use super::{defined_kind, order};
-use crate::catalog::Catalog;
 use crate::health::is_waited_for;
 use crate::identity::{Digest, GroupKind};
-use crate::object::{Object, parsed_size};
+use crate::kubernetes::catalog::Catalog;
+use crate::kubernetes::object::{Object, parsed_size};
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 

@@ -2,8 +2,8 @@
 
 use super::{Manifest, ManifestMap};
 use crate::identity::{CONFIG_MAP, Digest, KnownKind, ObjectKey, SECRET};
-use crate::marks;
-use crate::object::JsonFields;
+use crate::kubernetes::object::JsonFields;
+use crate::stack::marks;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 

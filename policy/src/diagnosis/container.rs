@@ -1,8 +1,8 @@
 //! Reads one container's status together with its spec.
 
 use super::{ContainerRun, LogSource};
-use crate::object::{JsonFields, Object};
-use crate::period::Period;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::text::period::Period;
 use jiff::Timestamp;
 use serde_json::Value;
 

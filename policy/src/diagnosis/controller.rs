@@ -6,8 +6,8 @@ use super::events::EventIndex;
 use super::finding::{FindingSeverity, WorkloadFinding};
 use super::revision::{current_replica_set, is_observed, reported_replica_set};
 use crate::identity::{DEPLOYMENT, JOB, POD, REPLICA_SET};
-use crate::object::{JsonFields, Object};
-use crate::period::Period;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::text::period::Period;
 use jiff::Timestamp;
 use serde_json::Value;
 

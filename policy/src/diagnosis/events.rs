@@ -2,7 +2,7 @@
 
 use super::revision::pods_of;
 use crate::identity::{DEPLOYMENT, EVENT};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 

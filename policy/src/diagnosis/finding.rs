@@ -2,7 +2,7 @@
 
 use super::LogSource;
 use super::container::{Container, ContainerExit};
-use crate::object::Object;
+use crate::kubernetes::object::Object;
 
 /// The severity of a finding, from least to most severe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,7 +4,7 @@ use super::container::containers;
 use super::finding::{FindingSeverity, WorkloadFinding};
 use super::revision::{current_pods, is_observed, outdated_pods};
 use crate::identity::{JOB, STATEFUL_SET};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 
 fn is_ready(pod: &Object) -> bool {
     pod.condition("Ready").is_some_and(|condition| condition["status"] == "True")

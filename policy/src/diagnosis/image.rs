@@ -4,7 +4,7 @@ use super::DiagnosisInput;
 use super::container::{Container, MAX_KUBELET_BACKOFF};
 use super::events::KubeEvent;
 use super::finding::{FindingSeverity, WorkloadFinding};
-use crate::period::Period;
+use crate::text::period::Period;
 
 /// Phrases that mark a pull error as transient. They win over `PERMANENT_PULL_ERRORS`, as registries also answer
 /// "denied" to a client that is over its quota.

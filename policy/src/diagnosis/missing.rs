@@ -5,7 +5,7 @@ use super::container::{Container, containers};
 use super::events::{EventIndex, KubeEvent};
 use super::revision::pods_of;
 use crate::identity::{CONFIG_MAP, KnownKind, ObjectKey, SECRET};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 use std::collections::BTreeSet;
 
 /// The Secrets, ConfigMaps and keys to look up before the next observation.

@@ -27,7 +27,9 @@ pub use restarts::has_unprobed_container;
 pub(crate) use revision::pod_spec_digest;
 pub use revision::{current_pods, has_pods, kinds_below};
 
-use crate::{identity::ObjectKey, object::Object, period::Period};
+use crate::identity::ObjectKey;
+use crate::kubernetes::object::Object;
+use crate::text::period::Period;
 use jiff::Timestamp;
 
 /// The inputs for one observation of a workload.

@@ -10,7 +10,8 @@ use super::revision::pods_of;
 use super::{
     DiagnosisInput, Observation, Outlook, PeerProgress, WorkloadProblem, controller, held, pod,
 };
-use crate::{object::Object, period::Period};
+use crate::kubernetes::object::Object;
+use crate::text::period::Period;
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 

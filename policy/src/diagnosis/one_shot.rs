@@ -6,8 +6,8 @@ use super::finding::{FindingSeverity, WorkloadFinding};
 use super::revision::pods_of;
 use super::{DiagnosisInput, LogSource};
 use crate::identity::{JOB, POD};
-use crate::object::{JsonFields, Object};
-use crate::period::Period;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::text::period::Period;
 use jiff::Timestamp;
 
 const START_TIMEOUT: &str = "slipway.dev/start-timeout";

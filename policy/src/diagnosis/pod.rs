@@ -4,7 +4,7 @@ use super::container::{Container, containers, has_ended};
 use super::events::KubeEvent;
 use super::finding::{FindingSeverity, WorkloadFinding};
 use super::{DiagnosisInput, PeerProgress, image, missing};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 
 /// Diagnoses one pod. `events` are the pod's own, newest first.
 pub(super) fn findings<'a>(

@@ -4,7 +4,7 @@ use super::WorkloadProblem;
 use super::events::EventIndex;
 use super::finding::{FindingSeverity, WorkloadFinding};
 use super::revision::DAEMON_SET;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 use std::{cmp::Reverse, collections::BTreeMap};
 
 const MAX_CAUSES: usize = 5;

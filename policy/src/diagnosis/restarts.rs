@@ -8,8 +8,8 @@ use super::one_shot::is_one_shot;
 use super::revision::pods_of;
 use super::{DiagnosisInput, Outlook, PeerProgress, controller};
 use crate::identity::JOB;
-use crate::object::{JsonFields, Object};
-use crate::period::Period;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::text::period::Period;
 use jiff::Timestamp;
 
 /// How long a restarted container must stay ready to count.

@@ -2,7 +2,7 @@
 //! failure must not fail its own fix.
 
 use crate::identity::{DEPLOYMENT, GroupKind, JOB, KnownKind, POD, REPLICA_SET, STATEFUL_SET};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 use serde_json::Value;
 
 pub(super) const DAEMON_SET: KnownKind = ("apps", "DaemonSet");

@@ -1,7 +1,7 @@
 //! Reads one entry of a `conditions` list.
 
 use super::{HealthState, HealthVerdict, generation};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 use serde_json::Value;
 
 #[derive(Clone, Copy)]

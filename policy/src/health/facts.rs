@@ -1,7 +1,7 @@
 //! Holds what a verdict needs to know beyond the object itself.
 
 use super::conventions;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 //! failed.
 
 use super::{HealthVerdict, ReadinessRules};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 use jiff::Timestamp;
 use serde_json::Value;
 use std::borrow::Cow;

@@ -2,8 +2,8 @@
 
 use super::condition::Condition;
 use super::{HealthState, HealthVerdict, StatusSchema, conventions};
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
 
 /// Why kro refused a graph.
 #[derive(PartialEq)]

@@ -4,7 +4,7 @@
 use super::condition::{Condition, status_text};
 use super::path::Path;
 use super::{HealthState, HealthVerdict, generation};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

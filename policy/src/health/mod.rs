@@ -24,7 +24,7 @@ pub use rules::ReadinessRules;
 pub use verdict::{Certainty, HealthState, HealthVerdict};
 
 use crate::identity::{GroupKind, JOB, RGD};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 
 /// The annotation to set to `"false"` on an object that a deploy must not wait for.
 pub const WAIT_ANNOTATION: &str = "slipway.dev/wait";

@@ -2,8 +2,8 @@
 
 use super::{Path, ReadinessRules};
 use crate::identity::{GroupKind, ObjectKey};
-use crate::object::{JsonFields, Object};
-use crate::period::Period;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::text::period::Period;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

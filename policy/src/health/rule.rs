@@ -3,7 +3,7 @@
 use super::related::{AwaitedObject, PolledObject};
 use super::{HealthState, HealthVerdict, Match, Path, generation};
 use crate::identity::GroupKind;
-use crate::object::Object;
+use crate::kubernetes::object::Object;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

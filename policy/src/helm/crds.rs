@@ -4,10 +4,10 @@
 use super::{RecordedRelease, ReleaseId};
 use crate::apply::declared_contents;
 use crate::identity::StackId;
-use crate::live::Live;
-use crate::marks;
-use crate::object::{JsonFields, Object};
-use crate::period::Period;
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::stack::marks;
+use crate::text::period::Period;
 use serde_json::Value;
 
 /// The longest time from a CRD's creation to its release's date. Helm creates the CRDs, waits up to

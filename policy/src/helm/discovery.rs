@@ -1,6 +1,6 @@
 //! Predicts the API server's discovery responses once some CRDs exist.
 
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 use serde_json::{Value, json};
 
 fn served_versions(crd: &Object) -> impl Iterator<Item = &str> {

@@ -14,7 +14,7 @@ pub use rendering::{
 };
 
 use crate::identity::ObjectKey;
-use crate::live::Live;
+use crate::kubernetes::live::Live;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;

@@ -1,12 +1,12 @@
 //! The Secrets or ConfigMaps in which Helm stores a release, one for each revision.
 
 use super::ReleaseId;
-use crate::catalog::{Catalog, ResourceScope};
 use crate::identity::{CONFIG_MAP, ObjectKey, SECRET};
-use crate::inventory::EntryRole;
-use crate::live::Live;
+use crate::kubernetes::catalog::{Catalog, ResourceScope};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::Object;
 use crate::manifest::{Document, ManifestFault, Reader};
-use crate::object::Object;
+use crate::stack::inventory::EntryRole;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use serde::Deserialize;

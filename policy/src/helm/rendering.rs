@@ -3,11 +3,11 @@
 
 use super::{RecordedRelease, ReleaseId};
 use crate::bundle::Manifest;
-use crate::failure::{Code, Failure};
 use crate::hook::Hook;
 use crate::identity::Digest;
-use crate::object::Object;
+use crate::kubernetes::object::Object;
 use crate::record::{RecordFormatError, Revision, Revisions, each_line, encode_lines};
+use crate::report::failure::{Code, Failure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};

@@ -18,9 +18,9 @@ pub use skip::{DeleteHookContext, SkipReason, keys_to_read, pre_delete_targets};
 
 use crate::bundle::{Bundle, Manifest};
 use crate::identity::{Digest, JOB, ObjectKey, PERSISTENT_VOLUME, POD, VOLUME_CLAIM};
-use crate::inventory::Inventory;
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::stack::inventory::Inventory;
 use serde_json::Value;
 
 const HELM: &str = "helm.sh/hook";

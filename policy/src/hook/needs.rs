@@ -3,9 +3,9 @@
 use super::HookOperation;
 use crate::bundle::Bundle;
 use crate::identity::{ObjectKey, SERVICE_ACCOUNT};
-use crate::inventory::Inventory;
-use crate::object::Object;
+use crate::kubernetes::object::Object;
 use crate::removal::{Caller, is_binding, references, role_of};
+use crate::stack::inventory::Inventory;
 use std::collections::BTreeSet;
 
 /// Returns the delete hooks' own objects, what their pods refer to, and their accounts' RBAC.

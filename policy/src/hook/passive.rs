@@ -3,7 +3,7 @@
 use super::{HookLog, ScheduledHook};
 use crate::bundle::Bundle;
 use crate::identity::{CONFIG_MAP, KnownKind, SECRET, SERVICE_ACCOUNT};
-use crate::inventory::Inventory;
+use crate::stack::inventory::Inventory;
 use std::collections::BTreeSet;
 
 const RBAC: &str = "rbac.authorization.k8s.io";

@@ -5,8 +5,8 @@ use super::{
     HookLog, HookPhase, HookRun, RunState, has_completed, is_job_or_pod, was_made_as_hook,
 };
 use crate::identity::{JOB, POD};
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
 
 /// The state of a hook's Job or Pod in the cluster.
 #[derive(Clone, Copy, Debug, PartialEq)]

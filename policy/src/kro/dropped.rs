@@ -6,10 +6,10 @@
 use super::graph::{self, filled_in, has_expression};
 use super::{NODE_ID, guard};
 use crate::identity::{ObjectKey, RGD};
-use crate::item::{Action, Item};
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
 use crate::removal::{Fact, ListQuery, Queries, Removal, RemovalFacts, RemovalView, collect_facts};
+use crate::report::item::{Action, Item};
 use serde_json::{Value, json};
 
 /// An RGD, and an instance of it.

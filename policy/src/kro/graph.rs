@@ -2,7 +2,7 @@
 //! Namespace.
 
 use crate::identity::{GroupKind, NAMESPACE};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 use serde_json::Value;
 use std::collections::BTreeSet;
 

@@ -3,15 +3,15 @@
 
 use super::{INSTANCE_ID, PART_OF, graph};
 use crate::identity::{CRD, GroupKind, ObjectKey, RGD};
-use crate::inventory::{Entry, EntryOrigin, EntryRole};
-use crate::live::Live;
-use crate::marks;
-use crate::object::JsonFields;
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::JsonFields;
 use crate::removal::rules::{DeleteRole, DeleteSubject, Objection, RuleResult, check, dependents};
 use crate::removal::{
     Fact, KeepReason, KeptObject, ListQuery, Phase, RemovalStep, RemovalView, UnknownFact, Waiver,
     collect_facts,
 };
+use crate::stack::inventory::{Entry, EntryOrigin, EntryRole};
+use crate::stack::marks;
 use std::collections::BTreeMap;
 
 /// The delete rule for an instance: each child must pass every rule, as if Slipway deleted it.
@@ -20,7 +20,7 @@ pub(crate) fn children_may_go(view: &RemovalView, subject: &DeleteSubject) -> Ru
     if !super::is_instance(instance) {
         return Ok(());
     }
-    let block = |hold| Objection::Block(vec![KeptObject::new(instance, hold)]);
+    let block = |keep_reason| Objection::Block(vec![KeptObject::new(instance, keep_reason)]);
     let unchecked = |unknown| block(KeepReason::KroUnchecked(unknown));
     if may_have_hidden_children(view, instance).map_err(unchecked)? {
         return Err(block(KeepReason::KroUnsupported));
@@ -30,13 +30,14 @@ pub(crate) fn children_may_go(view: &RemovalView, subject: &DeleteSubject) -> Ru
     let occupied = subject.chain().filter(|it| it.role == DeleteRole::Occupant);
     let occupied: Vec<_> = occupied.map(|it| &it.live.key.namespace).collect();
     children.retain(|it| !subject.comes_from(it) && !occupied.contains(&&it.key.namespace));
-    let mut holds = protected(view, subject, &children)?;
-    let is_any_held = !holds.is_empty();
-    holds.retain(
-        |hold| !matches!(hold, KeepReason::KroCascades(_, why) if **why == KeepReason::NotApproved),
+    let mut keep_reasons = protected(view, subject, &children)?;
+    let is_any_held = !keep_reasons.is_empty();
+    keep_reasons.retain(
+        |keep_reason| !matches!(keep_reason, KeepReason::KroCascades(_, why) if **why == KeepReason::NotApproved),
     );
-    if !holds.is_empty() {
-        let blockers = holds.into_iter().map(|hold| KeptObject::new(instance, hold));
+    if !keep_reasons.is_empty() {
+        let blockers =
+            keep_reasons.into_iter().map(|keep_reason| KeptObject::new(instance, keep_reason));
         return Err(Objection::Block(blockers.collect()));
     }
     match contested_child(view, subject).map_err(unchecked)? {
@@ -61,18 +62,20 @@ pub(super) fn protected(
         .iter()
         .map(|child| check(view, &instance.taking(child, DeleteRole::KroChild)))
         .collect();
-    let mut holds = Vec::new();
+    let mut keep_reasons = Vec::new();
     for (child, verdict) in children.iter().zip(verdicts) {
         match verdict {
             Ok(()) => {}
-            Err(Objection::Retain(hold)) => {
-                holds.push(KeepReason::KroCascades(child.key.clone(), Box::new(hold)))
+            Err(Objection::Retain(keep_reason)) => {
+                keep_reasons.push(KeepReason::KroCascades(child.key.clone(), Box::new(keep_reason)))
             }
-            Err(Objection::Block(nested)) => holds.extend(nested.into_iter().map(|it| it.hold)),
+            Err(Objection::Block(nested)) => {
+                keep_reasons.extend(nested.into_iter().map(|it| it.keep_reason))
+            }
             Err(other) => return Err(other),
         }
     }
-    Ok(holds)
+    Ok(keep_reasons)
 }
 
 /// Applies `--let-kro-delete`, which waives any reason to keep one child, except a missing
@@ -89,8 +92,12 @@ pub(crate) fn waive(
         return Err(objection);
     };
     match objection {
-        Objection::Retain(hold) if hold != KeepReason::NotApproved => {
-            view.waivers.borrow_mut().push(Waiver { name: name.clone(), child: key.clone(), hold });
+        Objection::Retain(keep_reason) if keep_reason != KeepReason::NotApproved => {
+            view.waivers.borrow_mut().push(Waiver {
+                name: name.clone(),
+                child: key.clone(),
+                keep_reason,
+            });
             Ok(())
         }
         Objection::Wait(_) => Ok(()),
@@ -273,7 +280,7 @@ pub(crate) fn record_generated_crd(view: &RemovalView, rgd: &Entry) -> Option<Re
         }
         Err(why) => {
             let may_skip = view.request.forget || matches!(why, UnknownFact::Forbidden(_));
-            let held = KeptObject { key, live: None, hold: KeepReason::Doubt(why) };
+            let held = KeptObject { key, live: None, keep_reason: KeepReason::Doubt(why) };
             Some(if may_skip { RemovalStep::Retain(held) } else { RemovalStep::Block(held) })
         }
     }

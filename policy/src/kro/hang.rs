@@ -2,9 +2,9 @@
 
 use super::{FINALIZER, graph};
 use crate::identity::{NAMESPACE, ObjectKey};
-use crate::inventory::ObjectRef;
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::stack::inventory::ObjectRef;
 
 const NOT_FINISHED: &str = "kro has not finished with it; check that kro runs, and read its log";
 

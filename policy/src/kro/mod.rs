@@ -6,13 +6,13 @@ pub(crate) mod guard;
 pub mod hang;
 pub mod write;
 
-use crate::catalog::{Catalog, ResourceScope};
 use crate::identity::{GroupKind, KnownKind, ObjectKey, RGD};
-use crate::inventory::Entry;
-use crate::live::{FieldsEntry, Live};
-use crate::object::{JsonFields, Object};
-use crate::period::Period;
+use crate::kubernetes::catalog::{Catalog, ResourceScope};
+use crate::kubernetes::live::{FieldsEntry, Live};
+use crate::kubernetes::object::{JsonFields, Object};
 use crate::removal::ListQuery;
+use crate::stack::inventory::Entry;
+use crate::text::period::Period;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use jiff::Timestamp;
 use serde_json::Value;

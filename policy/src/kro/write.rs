@@ -2,10 +2,10 @@
 //! instance that prunes what an earlier one of its name left behind.
 
 use super::{NODE_ID, PART_OF, graph, guard};
-use crate::catalog::ResourceScope;
 use crate::identity::{NAMESPACE, RGD};
-use crate::live::Live;
-use crate::object::Object;
+use crate::kubernetes::catalog::ResourceScope;
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::Object;
 use crate::removal::rules::{DeleteRole, DeleteSubject, Objection};
 use crate::removal::{
     Fact, KeepReason, ListQuery, Queries, Removal, RemovalFacts, RemovalView, UnknownFact, Waiver,
@@ -56,10 +56,11 @@ impl Removal<'_> {
 /// the Lease counts as an occupant.
 fn protected(view: &RemovalView, instance: &DeleteSubject, children: &[&Live]) -> Vec<KeepReason> {
     let of_child = |child: &&Live| match guard::protected(view, instance, &[child]) {
-        Ok(holds) => holds,
+        Ok(keep_reasons) => keep_reasons,
         Err(objection) => {
-            let hold = objection.into_hold().unwrap_or_else(Objection::into_occupants);
-            vec![KeepReason::KroCascades(child.key.clone(), Box::new(hold))]
+            let keep_reason =
+                objection.into_keep_reason().unwrap_or_else(Objection::into_occupants);
+            vec![KeepReason::KroCascades(child.key.clone(), Box::new(keep_reason))]
         }
     };
     children.iter().flat_map(of_child).collect()
@@ -117,13 +118,13 @@ fn dropped_namespaces(
 ) -> Fact<Vec<KeepReason>> {
     let (namespaces, others): (Vec<&Live>, _) =
         children.into_iter().partition(|it| it.key.is(NAMESPACE));
-    let mut holds = protected(view, instance, &namespaces);
+    let mut keep_reasons = protected(view, instance, &namespaces);
     for nested in others.into_iter().filter(|it| super::is_instance(it) && !instance.comes_from(it))
     {
         let subject = instance.taking(nested, DeleteRole::KroChild);
-        holds.extend(dropped_namespaces(view, &subject, guard::children(view, nested)?)?);
+        keep_reasons.extend(dropped_namespaces(view, &subject, guard::children(view, nested)?)?);
     }
-    Ok(holds)
+    Ok(keep_reasons)
 }
 
 fn affected_nodes(

@@ -4,7 +4,7 @@ use super::limits::Budget;
 use super::stream::DocumentStream;
 use super::{Document, LineFault, ManifestFault, Parsed, SourceLocation, encoding, json, shape};
 use crate::bundle::Manifest;
-use crate::object::Object;
+use crate::kubernetes::object::Object;
 use serde_json::Value;
 use std::fmt::Display;
 

@@ -1,7 +1,7 @@
 //! Checks that a document is a Kubernetes object, or a list of them.
 
 use crate::hook::is_hook;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 use serde_json::Value;
 
 /// How many keys one fault names.

@@ -2,7 +2,7 @@
 
 use super::{MASK, Redactor};
 use crate::identity::SECRET;
-use crate::object::Object;
+use crate::kubernetes::object::Object;
 use serde_json::Value;
 
 /// Masks all of a Secret's own values, and the redactor's values in any object.

@@ -13,7 +13,7 @@ pub use kustomize::without_generator_values;
 pub use manifest::{mask_values, masked};
 pub use redactor::{MASK, Redactor};
 
-use crate::failure::Failure;
+use crate::report::failure::Failure;
 use crate::text::printable;
 
 /// A value that may hold outside text.
@@ -79,7 +79,7 @@ impl OutsideText for Failure {
     }
 }
 
-impl OutsideText for crate::item::Item {
+impl OutsideText for crate::report::item::Item {
     fn clean_texts(&mut self, clean: &impl Fn(&str) -> String) {
         self.reason.clean_texts(clean);
         for change in &mut self.changes {

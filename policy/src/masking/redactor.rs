@@ -1,7 +1,7 @@
 //! Finds the values of Secrets in a text, in time that grows only with that text.
 
 use crate::identity::SECRET;
-use crate::object::Object;
+use crate::kubernetes::object::Object;
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;

@@ -1,7 +1,7 @@
 //! Whether a stack needs a person, and why.
 
 use super::{Head, Lifecycle, OperationOutcome, RevisionState, Verb};
-use crate::failure::Failure;
+use crate::report::failure::Failure;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

@@ -7,7 +7,7 @@ use super::{
 use crate::batch::census::BatchMembership;
 use crate::hook::HookLog;
 use crate::identity::{Digest, StackRef};
-use crate::labels::Labels;
+use crate::stack::labels::Labels;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -4,9 +4,9 @@
 //! ledger says which objects to look at, and the cluster says which of them were changed.
 
 use crate::identity::{Digest, ObjectKey, StackId};
-use crate::item::{Action, Item};
-use crate::live::Live;
-use crate::marks;
+use crate::kubernetes::live::Live;
+use crate::report::item::{Action, Item};
+use crate::stack::marks;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

@@ -5,9 +5,9 @@ use super::{
     OperationOutcome, OperationRecord, Revision, Timer, TornDown, TransitionEffects, Verb,
     WrittenExtent,
 };
-use crate::failure::{Code, Failure};
 use crate::hook::HookOperation;
-use crate::item::Action;
+use crate::report::failure::{Code, Failure};
+use crate::report::item::Action;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

@@ -20,8 +20,8 @@ use super::{
     Head, Ledger, MandateSource, OpenGate, OperationOutcome, OperationRecord, TimerVerdict,
     TornDown, TransitionEffects, Verb,
 };
-use crate::failure::{Code, Failure};
-use crate::period::Period;
+use crate::report::failure::{Code, Failure};
+use crate::text::period::Period;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

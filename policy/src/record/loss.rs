@@ -4,12 +4,12 @@
 //! those costs one list for each kind, so most first deploys look only where objects are likely.
 
 use crate::bundle::Bundle;
-use crate::catalog::ApiResource;
 use crate::identity::{
     CONFIG_MAP, DEPLOYMENT, GroupKind, KnownKind, NAMESPACE, SECRET, SERVICE, SERVICE_ACCOUNT,
     STATEFUL_SET,
 };
-use crate::options::PruneMode;
+use crate::kubernetes::catalog::ApiResource;
+use crate::stack::options::PruneMode;
 use std::collections::BTreeSet;
 
 /// Nearly every stack has an object of one of these kinds.

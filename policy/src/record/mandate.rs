@@ -5,11 +5,11 @@
 //! retry find it.
 
 use super::{Head, Lifecycle, OperationRecord};
-use crate::failure::{Code, Failure};
 use crate::hook::{HookLog, HookOperation};
 use crate::identity::Digest;
-use crate::inventory::ObjectRef;
-use crate::period::Period;
+use crate::report::failure::{Code, Failure};
+use crate::stack::inventory::ObjectRef;
+use crate::text::period::Period;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;

@@ -1,7 +1,7 @@
 //! Migrates a head that an earlier release stored, keeping the meaning that it had.
 
 use super::{HEAD_FORMAT, Lifecycle, Mandate, MandateScope, MandateTerms, TeardownProgress, Timer};
-use crate::object::JsonFields;
+use crate::kubernetes::object::JsonFields;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 

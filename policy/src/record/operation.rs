@@ -2,7 +2,7 @@
 
 use super::{Ledger, OperationMandate, OperationOutcome, Ticket, Verb, format};
 use crate::identity::Digest;
-use crate::period::Period;
+use crate::text::period::Period;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

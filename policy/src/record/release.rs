@@ -3,9 +3,9 @@
 use super::InventoryState;
 use super::{Head, Lifecycle, Revision, Verb, WrittenExtent};
 use crate::adoption::AdoptionSource;
-use crate::failure::{Code, Failure};
 use crate::hook::{HookLog, HookOperation, HookPhase, HookPoint, HookSchedule};
 use crate::identity::{Digest, ObjectKey};
+use crate::report::failure::{Code, Failure};
 use crate::text::short_list;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

@@ -3,12 +3,12 @@
 use super::{OperationOutcome, OperationRecord, Provenance, SourceCommit};
 use crate::adoption::AdoptionSource;
 use crate::apply::fields::IgnoreRule;
-use crate::failure::{Code, Failure};
+use crate::batch::release::StagePass;
 use crate::helm::ChartRelease;
 use crate::hook::HookOperation;
 use crate::identity::{Digest, Label, StackRef};
-use crate::options::{PruneMode, WaitOptions};
-use crate::release::StagePass;
+use crate::report::failure::{Code, Failure};
+use crate::stack::options::{PruneMode, WaitOptions};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -4,8 +4,8 @@
 //! can put a timer off or disarm it, even where no Temporal server is in reach.
 
 use super::{Head, LOCK_EXPIRY, Lifecycle, OperationOutcome};
-use crate::failure::{Code, Failure};
-use crate::period::Period;
+use crate::report::failure::{Code, Failure};
+use crate::text::period::Period;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::fmt;

@@ -5,10 +5,10 @@ use super::{
     OpenGate, OperationMandate, OperationOutcome, OperationRecord, Revision, RevisionFailure,
     Ticket, Timer, TimerDeferral, WrittenExtent, merge_events,
 };
-use crate::failure::Failure;
+use crate::batch::release::StagePass;
 use crate::hook::HookLog;
 use crate::identity::{Digest, Label, ObjectKey};
-use crate::release::StagePass;
+use crate::report::failure::Failure;
 use jiff::Timestamp;
 use std::fmt;
 
@@ -49,7 +49,7 @@ pub enum StackEvent<Request, Report> {
 
     RevisionBegun(Box<NewRevision>),
     /// The stack has these labels from now on.
-    Labelled(crate::labels::Labels),
+    Labelled(crate::stack::labels::Labels),
     /// The stack belongs to this named batch from now on, or to none.
     BatchChanged(Option<crate::batch::census::BatchMembership>),
     /// The latest revision has passed its pre-hooks, and this much of it is written.

@@ -6,8 +6,8 @@
 
 use super::{PlannedDelete, Proof, rbac};
 use crate::identity::NAMESPACE;
-use crate::inventory::ObjectRef;
-use crate::live::Live;
+use crate::kubernetes::live::Live;
+use crate::stack::inventory::ObjectRef;
 
 #[derive(Debug)]
 pub struct AccessRemoval {

@@ -10,10 +10,10 @@ use super::{
 };
 use crate::bundle::{API_SERVICE, selects};
 use crate::identity::{CRD, KnownKind, NAMESPACE, ObjectKey, SERVICE};
-use crate::inventory::{Entry, Inventory, ServiceCaller};
 use crate::kro;
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::stack::inventory::{Entry, Inventory, ServiceCaller};
 use std::collections::BTreeSet;
 
 const REGISTRATIONS: [KnownKind; 3] = [
@@ -143,11 +143,11 @@ impl<'a> RemovalView<'a> {
             None => Ok(self.metadata(key).is_ok_and(|live| live.is_none())
                 && self.removal.as_leftover(&caller.key()).is_some()),
             Some(_) => self.metadata(key)?.map_or(Ok(true), |live| {
-                let hold = rules::check_object_only_rules(
+                let keep_reason = rules::check_object_only_rules(
                     self,
                     &DeleteSubject::new(live, DeleteRole::Recorded),
                 )?;
-                Ok(matches!(hold, None | Some(KeepReason::NotApproved)))
+                Ok(matches!(keep_reason, None | Some(KeepReason::NotApproved)))
             }),
         };
         let has_url =

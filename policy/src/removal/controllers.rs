@@ -7,8 +7,8 @@ use super::{Caller, rbac};
 use crate::identity::{
     GroupKind, INGRESS, KnownKind, NAMESPACE, ObjectKey, PERSISTENT_VOLUME, SERVICE, VOLUME_CLAIM,
 };
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
 use std::collections::BTreeSet;
 
 const INGRESS_CLASS: KnownKind = ("networking.k8s.io", "IngressClass");

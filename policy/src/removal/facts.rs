@@ -1,10 +1,10 @@
 //! Holds the facts that a removal has read from the cluster, and the queries still to be run.
 
 use super::Caller;
-use crate::catalog::{Catalog, ResourceScope};
 use crate::identity::{GroupKind, ObjectKey};
-use crate::live::Live;
-use crate::object::Object;
+use crate::kubernetes::catalog::{Catalog, ResourceScope};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::Object;
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -9,9 +9,9 @@ use super::{
 };
 use crate::bundle::defined_kind;
 use crate::identity::{CRD, NAMESPACE, ObjectKey, RGD};
-use crate::inventory::{Entry, EntryOrigin, Inventory};
-use crate::marks;
-use crate::object::Object;
+use crate::kubernetes::object::Object;
+use crate::stack::inventory::{Entry, EntryOrigin, Inventory};
+use crate::stack::marks;
 use std::collections::{BTreeMap, BTreeSet};
 
 impl Removal<'_> {

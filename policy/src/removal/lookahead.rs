@@ -5,11 +5,11 @@ use super::rules::{self, DeleteRole, DeleteSubject, Objection};
 use super::view::OwnerState;
 use super::{Fact, KeepReason, RemovalView, collect_facts};
 use crate::identity::{GroupKind, ObjectKey};
-use crate::inventory::Entry;
 use crate::kro;
-use crate::lineage;
-use crate::live::Live;
-use crate::object::Object;
+use crate::kubernetes::lineage;
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::Object;
+use crate::stack::inventory::Entry;
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 

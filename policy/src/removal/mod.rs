@@ -26,7 +26,7 @@ mod access;
 mod callers;
 mod controllers;
 mod facts;
-mod hold;
+mod keep_reason;
 mod layout;
 mod lookahead;
 pub mod moves;
@@ -47,7 +47,7 @@ mod volumes;
 
 pub use access::AccessRemoval;
 pub use facts::{Fact, ListQuery, ListingPlace, PlaceListing, Queries, RemovalFacts, UnknownFact};
-pub use hold::{KeepReason, Occupant};
+pub use keep_reason::{KeepReason, Occupant};
 pub use order::{Phase, RemovalLayout, hides_objects, is_structural};
 pub use proof::{Proof, ProofBasis, Propagation};
 pub use rbac::Caller;

@@ -3,7 +3,7 @@
 
 use crate::bundle::ManifestMap;
 use crate::identity::{GroupKind, NAMESPACE, ObjectKey, STATEFUL_SET, VOLUME_CLAIM};
-use crate::inventory::{EntryRole, Inventory};
+use crate::stack::inventory::{EntryRole, Inventory};
 use std::collections::BTreeMap;
 
 /// Maps each namespace that this bundle moves the stack out of to the one that it moves to.

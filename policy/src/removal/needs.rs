@@ -8,8 +8,8 @@ use crate::identity::{
     CONFIG_MAP, CRD, GroupKind, KnownKind, ObjectKey, PERSISTENT_VOLUME, SECRET, SERVICE,
     SERVICE_ACCOUNT, STATEFUL_SET, VOLUME_CLAIM,
 };
-use crate::inventory::Entry;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::stack::inventory::Entry;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -168,7 +168,7 @@ impl RemovalView<'_> {
     pub(super) fn stays_ours(&self, key: &ObjectKey) -> bool {
         let entry = self.inventory.get(key).filter(|_| !self.request.declared.contains_key(key));
         entry.is_some_and(
-            |entry| !matches!(self.own_keep_reason(entry), Ok(Some(hold)) if hold.ends_ownership()),
+            |entry| !matches!(self.own_keep_reason(entry), Ok(Some(keep_reason)) if keep_reason.ends_ownership()),
         )
     }
 
@@ -181,9 +181,9 @@ impl RemovalView<'_> {
         {
             return false;
         }
-        let stays = self.own_keep_reason(entry).and_then(|hold| match hold {
+        let stays = self.own_keep_reason(entry).and_then(|keep_reason| match keep_reason {
             None | Some(KeepReason::NotApproved) if entry.key.is(CRD) => self.crd_will_stay(entry),
-            hold => Ok(hold.is_some()),
+            keep_reason => Ok(keep_reason.is_some()),
         });
         stays.unwrap_or_else(|unknown| unknown != UnknownFact::Unread)
     }

@@ -1,11 +1,12 @@
 //! Decides whether a namespace is empty, ignoring what the cluster itself puts there.
 
-use crate::catalog::{ApiResource, Catalog};
 use crate::identity::{GroupKind, KnownKind, ObjectKey, SECRET, SERVICE, StackId};
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
-use crate::period::Period;
-use crate::{lineage, marks};
+use crate::kubernetes::catalog::{ApiResource, Catalog};
+use crate::kubernetes::lineage;
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::stack::marks;
+use crate::text::period::Period;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -3,12 +3,12 @@
 use super::controllers::Controller;
 use super::rbac::{self, Caller};
 use crate::bundle::{API_SERVICE, is_admission_config};
-use crate::catalog::{ApiResource, Catalog};
 use crate::identity::{CRD, GroupKind, NAMESPACE, ObjectKey, RGD, SERVICE_ACCOUNT};
-use crate::inventory::Inventory;
 use crate::kro;
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::catalog::{ApiResource, Catalog};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::stack::inventory::Inventory;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;

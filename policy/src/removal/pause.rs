@@ -5,9 +5,9 @@ use crate::hook::is_hook_run;
 use crate::identity::{
     CRON_JOB, DEPLOYMENT, GroupKind, JOB, KnownKind, ObjectKey, STATEFUL_SET, StackId,
 };
-use crate::inventory::{Entry, Inventory};
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::stack::inventory::{Entry, Inventory};
 use crate::text::{counted, short_list};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
@@ -115,8 +115,8 @@ pub fn decide(
     if !entry.key.kind.is_built_in() && !is_scaler {
         return running("only its operator could stop what it runs");
     }
-    if let Err(hold) = may_delete(stack, entry, &Live::of(object)) {
-        return Pause::Running(hold.to_string());
+    if let Err(keep_reason) = may_delete(stack, entry, &Live::of(object)) {
+        return Pause::Running(keep_reason.to_string());
     }
     let when_scaled = object.text("/spec/persistentVolumeClaimRetentionPolicy/whenScaled");
     match object.kind() {

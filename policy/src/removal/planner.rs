@@ -12,10 +12,10 @@ use super::{
     WaitLimit, Waiver,
 };
 use crate::identity::{CRD, DEPLOYMENT, NAMESPACE, ObjectKey};
-use crate::inventory::{Entry, EntryOrigin, ObjectRef};
 use crate::kro;
-use crate::live::Live;
-use crate::object::JsonFields;
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::JsonFields;
+use crate::stack::inventory::{Entry, EntryOrigin, ObjectRef};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The most namespaces deleted at once, so that each delete soon follows the lists that proved it
@@ -54,11 +54,14 @@ impl<'a> Agenda<'a> {
 
     /// Adds a step that blocks on the object or, with `--forget`, drops it from the record.
     pub fn block(&mut self, view: &RemovalView, held: KeptObject) {
-        if view.removal.is_kept_or_blocked(&held.key) && held.hold != KeepReason::NeedsOperator {
+        if view.removal.is_kept_or_blocked(&held.key)
+            && held.keep_reason != KeepReason::NeedsOperator
+        {
             return;
         }
-        let lets_go = view.request.forget && !matches!(held.hold, KeepReason::AmbiguousEscape(_));
-        let reason = if lets_go { String::new() } else { held.hold.to_string() };
+        let lets_go =
+            view.request.forget && !matches!(held.keep_reason, KeepReason::AmbiguousEscape(_));
+        let reason = if lets_go { String::new() } else { held.keep_reason.to_string() };
         if self.blocked.insert((held.key.clone(), reason)) {
             self.steps.push(if lets_go {
                 RemovalStep::LetGo(held)
@@ -157,8 +160,9 @@ impl<'a> RemovalView<'a> {
                 }
                 Ok(None) => self.sweep(entry, &mut agenda),
                 Err(unknown) => {
-                    let hold = KeepReason::Doubt(unknown);
-                    agenda.block(self, KeptObject { key: entry.key.clone(), live: None, hold })
+                    let keep_reason = KeepReason::Doubt(unknown);
+                    agenda
+                        .block(self, KeptObject { key: entry.key.clone(), live: None, keep_reason })
                 }
             }
         }
@@ -199,18 +203,22 @@ impl<'a> RemovalView<'a> {
             match self.authorize_delete(candidate) {
                 Ok(step) => cleared.push((candidate.turn, step)),
                 // An orphan that was retained would run on, and the record would not know of it.
-                Err(Objection::Retain(hold @ KeepReason::Doubt(_)))
+                Err(Objection::Retain(keep_reason @ KeepReason::Doubt(_)))
                     if self.mention_of(candidate) == DeleteReporting::Implied =>
                 {
-                    agenda.block(self, KeptObject::new(live, hold))
+                    agenda.block(self, KeptObject::new(live, keep_reason))
                 }
-                Err(Objection::Retain(hold)) => agenda.steps.push(self.retain(candidate, hold)),
+                Err(Objection::Retain(keep_reason)) => {
+                    agenda.steps.push(self.retain(candidate, keep_reason))
+                }
                 Err(Objection::Block(all)) => {
                     for held in all {
                         agenda.block(self, held);
                     }
                 }
-                Err(Objection::Postpone(hold)) => postponed.push(KeptObject::new(live, hold)),
+                Err(Objection::Postpone(keep_reason)) => {
+                    postponed.push(KeptObject::new(live, keep_reason))
+                }
                 Err(Objection::ReleaseFinalizers(objects)) => {
                     agenda.steps.retain(|step| !matches!(step, RemovalStep::ReleaseFinalizers(_)));
                     agenda.steps.push(RemovalStep::ReleaseFinalizers(objects));
@@ -249,26 +257,26 @@ impl<'a> RemovalView<'a> {
         postponed
     }
 
-    fn retain(&self, candidate: &Candidate, hold: KeepReason) -> RemovalStep {
+    fn retain(&self, candidate: &Candidate, keep_reason: KeepReason) -> RemovalStep {
         let live = candidate.subject.live;
         let entry = self
             .inventory
             .get(&live.key)
             .filter(|_| candidate.subject.role == DeleteRole::Recorded);
-        if entry.is_some_and(|entry| self.lets_go(entry, &hold)) {
-            RemovalStep::LetGo(KeptObject::new(live, hold))
+        if entry.is_some_and(|entry| self.lets_go(entry, &keep_reason)) {
+            RemovalStep::LetGo(KeptObject::new(live, keep_reason))
         } else {
-            RemovalStep::Retain(KeptObject::new(live, hold))
+            RemovalStep::Retain(KeptObject::new(live, keep_reason))
         }
     }
 
     /// Whether a retained object leaves the record, with the stack's marks taken off it.
-    fn lets_go(&self, entry: &Entry, hold: &KeepReason) -> bool {
+    fn lets_go(&self, entry: &Entry, keep_reason: &KeepReason) -> bool {
         let home = entry.key.namespace().map(|name| ObjectKey::of(NAMESPACE, None, name));
         let home = home.and_then(|key| self.inventory.get(&key));
         let is_operators =
             |it: &Entry| matches!(it.phase, Some(Phase::Operators | Phase::DefinitionOperators));
-        match (self.request.purpose, hold) {
+        match (self.request.purpose, keep_reason) {
             (RemovalPurpose::Replace, _) | (_, KeepReason::Declared | KeepReason::NotApproved) => {
                 false
             }
@@ -282,7 +290,7 @@ impl<'a> RemovalView<'a> {
             (purpose, KeepReason::KeepMark(_) | KeepReason::Unproven(_)) => {
                 purpose == RemovalPurpose::Teardown && entry.origin == EntryOrigin::Adopted
             }
-            _ => hold.ends_ownership(),
+            _ => keep_reason.ends_ownership(),
         }
     }
 
@@ -387,10 +395,10 @@ impl<'a> RemovalView<'a> {
         for (_, step) in cleared {
             let RemovalStep::Delete(_, deletion) = step else { continue };
             used.extend(&deletion.waivers);
-            if let Some(hold) =
+            if let Some(keep_reason) =
                 kro::guard::ambiguity(&used).filter(|_| !deletion.waivers.is_empty())
             {
-                agenda.block(self, KeptObject::new(&deletion.object, hold));
+                agenda.block(self, KeptObject::new(&deletion.object, keep_reason));
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use super::order::is_workload;
 use crate::identity::{GroupKind, POD, RGD};
-use crate::live::Live;
+use crate::kubernetes::live::Live;
 use serde::Serialize;
 
 /// Evidence that one object has passed every delete rule, at this UID and resourceVersion.
@@ -10,7 +10,7 @@ use serde::Serialize;
 /// Its fields are private and it has no public constructor, so this does not compile:
 ///
 /// ```compile_fail,E0451
-/// use slipway_policy::live::Live;
+/// use slipway_policy::kubernetes::live::Live;
 /// use slipway_policy::removal::{Basis, Proof, Propagation};
 ///
 /// fn forge(object: Live) -> Proof {

@@ -1,7 +1,7 @@
 //! Reads a stack's own RBAC objects to tell which account may do what.
 
 use crate::identity::{GroupKind, ObjectKey};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 use serde_json::Value;
 
 pub const GROUP: &str = "rbac.authorization.k8s.io";

@@ -4,9 +4,9 @@ use super::planner::Candidate;
 use super::rules::{DeleteRole, DeleteSubject, Objection, dependents, namespace};
 use super::{RemovalView, collect_facts};
 use crate::identity::{NAMESPACE, STATEFUL_SET, VOLUME_CLAIM};
-use crate::inventory::{Entry, ObjectRef};
 use crate::kro;
-use crate::live::Live;
+use crate::kubernetes::live::Live;
+use crate::stack::inventory::{Entry, ObjectRef};
 use std::collections::BTreeSet;
 
 impl<'a> RemovalView<'a> {

@@ -6,9 +6,9 @@ use super::{
     RemovalWait, StepOutcome, Waiver,
 };
 use crate::identity::{NAMESPACE, ObjectKey, RGD};
-use crate::inventory::{BoundVolume, EntryOrigin, Inventory, ObjectRef};
-use crate::left_behind::LeftBehind;
-use crate::live::{Live, Meta};
+use crate::kubernetes::live::{Live, Meta};
+use crate::report::left_behind::LeftBehind;
+use crate::stack::inventory::{BoundVolume, EntryOrigin, Inventory, ObjectRef};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The state of one prune, teardown or replacement. Only the inventory is saved; after a crash, all
@@ -151,9 +151,8 @@ impl<'a> Removal<'a> {
                 self.tell(*left, &mut events)
             }
             (RemovalStep::Retain(held), _) => self.retain(held, &mut events),
-            (RemovalStep::LetGo(held), StepOutcome::Refused(words)) if !self.request.forget => {
-                self.block(KeptObject { hold: KeepReason::Refused(words), ..held }, &mut events)
-            }
+            (RemovalStep::LetGo(held), StepOutcome::Refused(words)) if !self.request.forget => self
+                .block(KeptObject { keep_reason: KeepReason::Refused(words), ..held }, &mut events),
             (RemovalStep::LetGo(held), _) => self.let_go(held, &mut events),
             (RemovalStep::Block(held), _) => {
                 self.is_stopped = true;
@@ -301,7 +300,7 @@ impl<'a> Removal<'a> {
         self.retained.insert(held.key.clone());
         match self.as_leftover(&held.key) {
             // It was never the stack's to retain.
-            Some(_) => self.tell(LeftBehind::named(held.key, held.hold.to_string()), events),
+            Some(_) => self.tell(LeftBehind::named(held.key, held.keep_reason.to_string()), events),
             None => events.push(RemovalEvent::Retained(held)),
         }
     }
@@ -321,11 +320,11 @@ impl<'a> Removal<'a> {
             if let Some(home) = home.and_then(|home| self.inventory.get_mut(&home)) {
                 home.spares_occupants = true;
             }
-            if !held.hold.ends_ownership() {
+            if !held.keep_reason.ends_ownership() {
                 events.push(RemovalEvent::Forgot(held.key.clone()));
             }
         }
-        if held.key.is(RGD) && held.hold.ends_ownership() {
+        if held.key.is(RGD) && held.keep_reason.ends_ownership() {
             let generated = EntryOrigin::GeneratedBy(held.key.name.clone());
             let crds = self.inventory.extract_if(.., |_, entry| entry.origin == generated);
             for (key, crd) in crds.collect::<Vec<_>>() {
@@ -338,7 +337,7 @@ impl<'a> Removal<'a> {
         }
         // The entry was only an intent, and this object was never the stack's.
         let was_intent = entry.is_some_and(|entry| entry.applied.is_none() && entry.uid.is_none());
-        if held.hold != KeepReason::Recreated || !was_intent {
+        if held.keep_reason != KeepReason::Recreated || !was_intent {
             self.let_go.insert(held.key.clone());
             self.retain(held, events);
         }
@@ -392,9 +391,9 @@ impl<'a> Removal<'a> {
         }
         match wait.otherwise {
             _ if stuck.is_empty() => {}
-            Some(hold) if is_over => {
+            Some(keep_reason) if is_over => {
                 for subject in &wait.subjects {
-                    let held = KeptObject::new(subject, hold.clone());
+                    let held = KeptObject::new(subject, keep_reason.clone());
                     if self.request.forget {
                         self.let_go(held, events);
                     } else {

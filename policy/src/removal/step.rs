@@ -3,11 +3,11 @@
 use super::order::DeleteOrder;
 use super::{AccessRemoval, KeepReason, Proof};
 use crate::identity::{GroupKind, ObjectKey, ObjectName};
-use crate::inventory::{Entry, Inventory, ObjectRef};
-use crate::item::{Action, Item};
-use crate::left_behind::LeftBehind;
-use crate::live::Live;
+use crate::kubernetes::live::Live;
 use crate::record::Intent;
+use crate::report::item::{Action, Item};
+use crate::report::left_behind::LeftBehind;
+use crate::stack::inventory::{Entry, Inventory, ObjectRef};
 use std::collections::BTreeSet;
 
 /// One action for an executor. The steps of one plan are independent, and may run at the same time.
@@ -43,12 +43,12 @@ pub struct KeptObject {
     pub key: ObjectKey,
     /// None if it could not be read.
     pub live: Option<Live>,
-    pub hold: KeepReason,
+    pub keep_reason: KeepReason,
 }
 
 impl KeptObject {
-    pub(crate) fn new(live: &Live, hold: KeepReason) -> Self {
-        Self { key: live.key.clone(), live: Some(live.clone()), hold }
+    pub(crate) fn new(live: &Live, keep_reason: KeepReason) -> Self {
+        Self { key: live.key.clone(), live: Some(live.clone()), keep_reason }
     }
 }
 
@@ -109,7 +109,7 @@ pub enum Unlisted {
 pub struct Waiver {
     pub name: ObjectName,
     pub child: ObjectKey,
-    pub hold: KeepReason,
+    pub keep_reason: KeepReason,
 }
 
 #[derive(Clone, Debug)]
@@ -210,10 +210,10 @@ impl RemovalStep {
                     .collect()
             }
             // A recreated object may never have been the stack's, and is then not reported.
-            Self::LetGo(KeptObject { live: Some(live), hold, .. })
-                if *hold != KeepReason::Recreated =>
+            Self::LetGo(KeptObject { live: Some(live), keep_reason, .. })
+                if *keep_reason != KeepReason::Recreated =>
             {
-                vec![removal(Action::Retained, &ObjectRef::from(live), hold.to_string())]
+                vec![removal(Action::Retained, &ObjectRef::from(live), keep_reason.to_string())]
             }
             _ => Vec::new(),
         }

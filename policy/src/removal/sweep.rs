@@ -7,11 +7,12 @@ use super::planner::{Agenda, Candidate};
 use super::rules::{DeleteRole, DeleteSubject};
 use super::{Fact, KeepReason, KeptObject, ListQuery, RemovalStep, RemovalView};
 use crate::identity::{JOB, NAMESPACE, ObjectKey, POD};
-use crate::inventory::{Entry, ObjectRef};
-use crate::left_behind::LeftBehind;
-use crate::lineage::JOB_UID_LABEL;
-use crate::live::Live;
-use crate::{kro, marks};
+use crate::kro;
+use crate::kubernetes::lineage::JOB_UID_LABEL;
+use crate::kubernetes::live::Live;
+use crate::report::left_behind::LeftBehind;
+use crate::stack::inventory::{Entry, ObjectRef};
+use crate::stack::marks;
 
 impl<'a> RemovalView<'a> {
     /// Plans the cleanup for an entry whose object is gone. The entry leaves the record after the
@@ -40,8 +41,11 @@ impl<'a> RemovalView<'a> {
                 }
                 Err(unknown) => {
                     is_done = false;
-                    let hold = KeepReason::Doubt(unknown);
-                    agenda.block(self, KeptObject { key: known.key.clone(), live: None, hold });
+                    let keep_reason = KeepReason::Doubt(unknown);
+                    agenda.block(
+                        self,
+                        KeptObject { key: known.key.clone(), live: None, keep_reason },
+                    );
                 }
             }
         }
@@ -157,7 +161,11 @@ impl<'a> RemovalView<'a> {
         is_done.unwrap_or_else(|unknown| {
             agenda.block(
                 self,
-                KeptObject { key: key.clone(), live: None, hold: KeepReason::Doubt(unknown) },
+                KeptObject {
+                    key: key.clone(),
+                    live: None,
+                    keep_reason: KeepReason::Doubt(unknown),
+                },
             );
             self.removal.retained.contains(key)
         })

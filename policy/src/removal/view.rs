@@ -6,12 +6,12 @@ use super::{
     Caller, Fact, KeepReason, ListQuery, ListingPlace, Phase, PlaceListing, Queries, Removal,
     RemovalFacts, RemovalPurpose, RemovalRequest, UnknownFact, Waiver,
 };
-use crate::catalog::{Catalog, ResourceScope};
 use crate::identity::ObjectKey;
-use crate::inventory::Inventory;
-use crate::live::{Live, OwnerReference};
-use crate::marks;
-use crate::object::Object;
+use crate::kubernetes::catalog::{Catalog, ResourceScope};
+use crate::kubernetes::live::{Live, OwnerReference};
+use crate::kubernetes::object::Object;
+use crate::stack::inventory::Inventory;
+use crate::stack::marks;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -7,10 +7,10 @@ use super::rules::{DeleteRole, DeleteSubject};
 use super::view::unless_forbidden;
 use super::{Fact, ListQuery, PlannedDelete, RemovalStep, RemovalView, UnknownFact};
 use crate::identity::{ObjectKey, PERSISTENT_VOLUME, STATEFUL_SET, VOLUME_CLAIM};
-use crate::inventory::{BoundVolume, Entry, ObjectRef};
-use crate::left_behind::{LeftBehind, handle_of};
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::report::left_behind::{LeftBehind, handle_of};
+use crate::stack::inventory::{BoundVolume, Entry, ObjectRef};
 
 /// A volume's reclaim policy: what becomes of it when its claim is gone.
 #[derive(Clone, Copy, PartialEq)]

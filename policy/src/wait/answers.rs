@@ -1,11 +1,11 @@
 //! Caches the lookups that a verdict needs beyond the watched objects. Each is read on first use.
 
-use crate::catalog::Catalog;
 use crate::diagnosis::MissingConfig;
 use crate::health::{HealthFacts, StatusSchema, VolumeBinding};
 use crate::identity::{GroupKind, ObjectKey, VOLUME_CLAIM};
-use crate::object::{JsonFields, Object};
-use crate::period::Period;
+use crate::kubernetes::catalog::Catalog;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::text::period::Period;
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,9 +1,9 @@
 //! Caches the watched objects, and tracks whether each watch's copy is current.
 
 use crate::identity::{EVENT, GroupKind, JOB, ObjectKey};
-use crate::object::Object;
-use crate::period::Period;
-use crate::pod_selector::PodSelector;
+use crate::kubernetes::object::Object;
+use crate::kubernetes::pod_selector::PodSelector;
+use crate::text::period::Period;
 use std::collections::BTreeMap;
 
 /// A list slower than this counts as an outage, unless the server is always so slow.

@@ -7,10 +7,10 @@
 //!
 //! # Guarantees
 //!
-//! - A stale copy proves nothing. What depends on it is neither ready nor failed. - A watch can be
-//! dead without saying so. So a failure, a timeout, and any readiness that rests on   pods or
-//! children are given only straight after a fresh list. - After an outage, every grace period and
-//! every probation starts again.
+//! - A stale copy proves nothing. What depends on it is neither ready nor failed.
+//! - A watch can be dead without saying so. So a failure, a timeout, and any readiness that rests
+//!   on pods or children are given only straight after a fresh list.
+//! - After an outage, every grace period and every probation starts again.
 
 mod answers;
 mod copies;
@@ -26,7 +26,7 @@ pub use waiter::{LookResult, WaitAction, WaitOutcome, Waiter};
 
 use crate::health::{ReadinessRules, has_readiness};
 use crate::identity::ObjectKey;
-use crate::inventory::{Entry, EntryRole, Inventory};
+use crate::stack::inventory::{Entry, EntryRole, Inventory};
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 

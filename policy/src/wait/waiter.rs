@@ -9,7 +9,7 @@ use super::status::{ObjectStatus, Readiness};
 use crate::diagnosis::{DiagnosisTimeouts, LogSource};
 use crate::health::ReadinessRules;
 use crate::identity::{EVENT, ObjectKey};
-use crate::period::Period;
+use crate::text::period::Period;
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 

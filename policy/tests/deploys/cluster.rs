@@ -7,7 +7,7 @@ use fastrand::Rng;
 use serde_json::json;
 use slipway_policy::hook::{HookOperation, RunStatus};
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Job {

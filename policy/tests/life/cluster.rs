@@ -3,10 +3,10 @@
 use crate::release::Part;
 use serde_json::{Value, json};
 use slipway_policy::identity::StackId;
-use slipway_policy::inventory::{Entry, EntryOrigin};
-use slipway_policy::marks;
 use slipway_policy::removal::Phase;
 use slipway_policy::removal::pause::{Pause, decide};
+use slipway_policy::stack::inventory::{Entry, EntryOrigin};
+use slipway_policy::stack::marks;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub type Uid = u32;

@@ -5,11 +5,11 @@ use crate::release::RELEASES;
 use crate::rules::Rule;
 use crate::truth::{Deadline, Second};
 use crate::world::{Event, World, second, time};
-use slipway_policy::failure::Failure;
 use slipway_policy::record::{
     AttemptOrder, Lifecycle, LockAdmission, LockApplicant, OperationEnding, OperationOutcome,
     OperationRecord, Ticket, Timer, TimerKind, Verb,
 };
+use slipway_policy::report::failure::Failure;
 
 impl World {
     pub fn command(&mut self) {

@@ -5,11 +5,11 @@ use crate::release::{Part, Release};
 use crate::rules::Rule;
 use crate::truth::{Condition, Deadline};
 use crate::world::{Event, World, second, time};
-use slipway_policy::failure::{Code, Failure};
 use slipway_policy::record::{
     DeployDirection, ExpiryChange, NewRevision, Notice, OperationOutcome, Restoration, Revision,
     RevisionOptions, RevisionState, WrittenExtent,
 };
+use slipway_policy::report::failure::{Code, Failure};
 
 impl World {
     pub fn choose_restore(&mut self, flow: &mut Flow) -> Result<Stage, Failure> {

@@ -5,12 +5,12 @@ use crate::rules::Rule;
 use crate::truth::{Consent, ConsentId, Second};
 use crate::world::{Event, World, time};
 use serde_json::Value;
-use slipway_policy::failure::{Code, Failure};
 use slipway_policy::identity::Digest;
 use slipway_policy::record::{
     AttemptOrder, LockAdmission, LockApplicant, MandateSource, MandateTerms, OpenGate,
     OperationEnding, OperationOutcome, OperationRecord, Ticket, Timer, Verb,
 };
+use slipway_policy::report::failure::{Code, Failure};
 
 const GATE_TIMEOUT: Second = 900;
 

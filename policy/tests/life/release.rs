@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use slipway_policy::bundle::Bundle;
 use slipway_policy::identity::{Digest, ObjectKey};
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::record::encode_lines;
 use std::sync::LazyLock;
 

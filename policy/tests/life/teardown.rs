@@ -7,18 +7,18 @@ use crate::release::{Part, Release};
 use crate::rules::Rule;
 use crate::truth::{Backup, Consent, Deadline, Second, Shown};
 use crate::world::{Event, World, second, time};
-use slipway_policy::failure::{Code, Failure};
 use slipway_policy::hook::{
     DeleteHookContext, HookOperation, HookPhase, HookPoint, HookRun, HookSchedule, Next, RunState,
     ScheduledHook,
 };
 use slipway_policy::identity::Digest;
-use slipway_policy::inventory::ObjectRef;
-use slipway_policy::item::Action;
 use slipway_policy::record::{
     ApprovalLine, ApprovalList, Intent, Ledger, MandateScope, MandateTerms, OperationOutcome,
     TimerVerdict,
 };
+use slipway_policy::report::failure::{Code, Failure};
+use slipway_policy::report::item::Action;
+use slipway_policy::stack::inventory::ObjectRef;
 use std::collections::BTreeSet;
 
 const A_TEARDOWN: &str = "a teardown";

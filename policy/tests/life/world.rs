@@ -7,11 +7,11 @@ use crate::rules::Violation;
 use crate::truth::{Second, Truth};
 use fastrand::Rng;
 use jiff::Timestamp;
-use slipway_policy::failure::Failure;
 use slipway_policy::identity::Digest;
 use slipway_policy::record::{
     ApprovalList, Head, InventoryState, StackEvent, Timer, TransitionEffects,
 };
+use slipway_policy::report::failure::Failure;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub type Event = StackEvent<Request, ()>;

@@ -1,6 +1,6 @@
 //! Tests the parsing of chart references and versions.
 
-use slipway_policy::chart::{ChartRef, is_exact_version};
+use slipway_policy::source::chart::{ChartRef, is_exact_version};
 
 #[test]
 fn a_reference_is_told_by_its_form() {

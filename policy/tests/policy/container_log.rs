@@ -2,7 +2,7 @@
 
 use crate::support::{at, seeded};
 use proptest::prelude::*;
-use slipway_policy::container_log::*;
+use slipway_policy::report::container_log::*;
 
 fn log(pod: &str, lines: std::ops::Range<usize>) -> ContainerLog {
     ContainerLog {

@@ -3,9 +3,9 @@
 use crate::replay::{Replay, cases_in, fixture};
 use serde_json::json;
 use slipway_policy::diagnosis::*;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::manifest::Reader;
-use slipway_policy::object::Object;
-use slipway_policy::period::Period;
+use slipway_policy::text::period::Period;
 
 /// Each case, its story, and how many pieces of news it makes.
 #[rustfmt::skip]

@@ -4,7 +4,7 @@ use crate::ordering::bundle;
 use crate::support::object;
 use serde_json::json;
 use slipway_policy::apply::excuse::may_lift_refusal;
-use slipway_policy::refusal::Refusal;
+use slipway_policy::kubernetes::refusal::Refusal;
 
 #[test]
 fn a_webhook_that_misses_an_object_of_the_bundle_is_asked_again_once_that_is_there() {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use slipway_policy::health::*;
 use slipway_policy::identity::GroupKind;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 
 /// An object of generation 2.
 fn object(api_version: &str, kind: &str, spec: Value, status: Value) -> Object {

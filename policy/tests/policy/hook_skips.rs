@@ -7,7 +7,7 @@ use slipway_policy::hook::{
     DeleteHookContext, HookOperation, HookPhase, HookPoint, HookSchedule, SkipReason, keys_to_read,
 };
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::record::WrittenExtent;
 
 const ACCOUNT: &str = "ServiceAccount/shop/backup";

@@ -6,7 +6,7 @@ use serde_json::json;
 use slipway_policy::bundle::Bundle;
 use slipway_policy::hook::*;
 use slipway_policy::identity::Digest;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::record::encode_lines;
 
 const HELM: &str = "helm.sh/hook";

@@ -3,7 +3,7 @@
 use crate::support::object;
 use serde_json::{Value, json};
 use slipway_policy::kro::graph::{nodes_affected_by_graph, nodes_affected_by_instance};
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 
 fn node(id: &str, kind: &str, name: &str, fields: Value) -> Value {
     json!({"id": id, "template": object(&format!("{kind}/{name}"), fields)})

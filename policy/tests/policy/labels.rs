@@ -1,6 +1,6 @@
 //! Selectors mean what they do to kubectl.
 
-use slipway_policy::labels::{LabelChange, Labels, StackSelector};
+use slipway_policy::stack::labels::{LabelChange, Labels, StackSelector};
 
 #[test]
 fn a_selector_matches_as_in_kubernetes() {

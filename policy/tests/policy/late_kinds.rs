@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 use slipway_policy::bundle::{Bundle, BundleOptions, Manifest};
-use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{GroupKind, ObjectKey};
-use slipway_policy::inventory::{Entry, EntryOrigin, EntryRole, Inventory};
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::manifest::{Document, SourceLocation};
-use slipway_policy::object::Object;
+use slipway_policy::stack::inventory::{Entry, EntryOrigin, EntryRole, Inventory};
 
 const SKIP: &str = "SkipDryRunOnMissingResource=true";
 

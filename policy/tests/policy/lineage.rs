@@ -3,8 +3,8 @@
 use crate::support::{at, live};
 use serde_json::{Value, json};
 use slipway_policy::kro::{INSTANCE_ID, is_older};
-use slipway_policy::lineage::parent_among;
-use slipway_policy::live::Live;
+use slipway_policy::kubernetes::lineage::parent_among;
+use slipway_policy::kubernetes::live::Live;
 
 const INSTANCE: &str = "app.kubernetes.io/instance";
 

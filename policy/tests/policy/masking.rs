@@ -4,8 +4,8 @@ use crate::support::object;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 use slipway_policy::apply::diff::manifest_changes;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 use slipway_policy::masking::{MASK, Redactor, masked};
-use slipway_policy::object::{JsonFields, Object};
 
 fn secret() -> Object {
     let data = json!({"short": "eA==", "pin": BASE64_STANDARD.encode("73519046")});

@@ -2,11 +2,12 @@
 
 use crate::support::{at, bare, catalog, object, stack};
 use serde_json::{Value, json};
-use slipway_policy::catalog::ResourceScope;
-use slipway_policy::live::Live;
-use slipway_policy::object::Object;
+use slipway_policy::kro;
+use slipway_policy::kubernetes::catalog::ResourceScope;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::removal::occupancy::*;
-use slipway_policy::{kro, marks};
+use slipway_policy::stack::marks;
 
 const GOING: &str = "Deployment/n/web";
 

@@ -2,8 +2,8 @@
 //! state.
 
 use slipway_policy::health::{HealthFacts, ReadinessRules, assess};
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::manifest::read_data;
-use slipway_policy::object::Object;
 use std::fs;
 
 #[test]

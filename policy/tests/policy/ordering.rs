@@ -5,12 +5,12 @@ use proptest::prelude::*;
 use proptest::sample::subsequence;
 use serde_json::{Value, json};
 use slipway_policy::bundle::{Bundle, BundleOptions, defined_kind};
-use slipway_policy::inventory::{Entry, EntryOrigin, Inventory};
-use slipway_policy::live::Live;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::manifest::{self, Document};
-use slipway_policy::marks;
-use slipway_policy::object::Object;
 use slipway_policy::removal::{Caller, Phase, RemovalLayout, is_structural};
+use slipway_policy::stack::inventory::{Entry, EntryOrigin, Inventory};
+use slipway_policy::stack::marks;
 use std::collections::{BTreeMap, BTreeSet};
 
 const WIDGETS: &str = "CustomResourceDefinition/widgets.example.com";

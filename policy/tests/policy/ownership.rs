@@ -4,10 +4,11 @@ use crate::support::{live, seeded, stack};
 use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Value, json};
-use slipway_policy::inventory::{Entry, EntryOrigin};
-use slipway_policy::live::Live;
+use slipway_policy::kro;
+use slipway_policy::kubernetes::live::Live;
 use slipway_policy::removal::{KeepReason, may_delete};
-use slipway_policy::{kro, marks};
+use slipway_policy::stack::inventory::{Entry, EntryOrigin};
+use slipway_policy::stack::marks;
 
 const KEEP_MARKS: [(&str, &str); 5] = [
     (marks::KEEP, "true"),

@@ -2,13 +2,13 @@
 
 use crate::support::{object, stack};
 use serde_json::{Value, json};
-use slipway_policy::inventory::{Entry, EntryOrigin, Inventory};
-use slipway_policy::marks;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::removal::Phase;
 use slipway_policy::removal::pause::{
     Pause, SCALED_OBJECT, StopProgress, decide, decide_all, stopping,
 };
+use slipway_policy::stack::inventory::{Entry, EntryOrigin, Inventory};
+use slipway_policy::stack::marks;
 use std::collections::BTreeSet;
 
 /// An object that the stack has created, with its entry.

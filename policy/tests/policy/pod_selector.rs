@@ -2,8 +2,8 @@
 
 use crate::support::object;
 use serde_json::{Value, json};
-use slipway_policy::object::Object;
-use slipway_policy::pod_selector::PodSelector;
+use slipway_policy::kubernetes::object::Object;
+use slipway_policy::kubernetes::pod_selector::PodSelector;
 
 fn selectors(workloads: impl IntoIterator<Item = (String, Value)>) -> Vec<String> {
     let workload = |(id, selector): (String, Value)| {

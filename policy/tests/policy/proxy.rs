@@ -1,6 +1,6 @@
 //! Tests that `NO_PROXY` is read as Go reads it.
 
-use slipway_policy::proxy::for_server;
+use slipway_policy::kubernetes::proxy::for_server;
 
 #[test]
 fn no_proxy_is_read_as_go_reads_it() {

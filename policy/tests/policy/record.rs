@@ -4,8 +4,8 @@ use crate::support::{at, seeded};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use slipway_policy::identity::Digest;
-use slipway_policy::period::Period;
 use slipway_policy::record::{self, *};
+use slipway_policy::text::period::Period;
 
 pub type Head = record::Head<Value, String>;
 

@@ -5,9 +5,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use proptest::prelude::*;
 use serde_json::json;
 use slipway_policy::apply::diff::changes;
-use slipway_policy::marks;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::masking::{MASK, Redactor};
-use slipway_policy::object::Object;
+use slipway_policy::stack::marks;
 use slipway_policy::text::{printable, shell_quoted, shortened, without_log_commands};
 
 /// Upper case, so that nothing else in these tests' texts can spell one.

@@ -1,7 +1,7 @@
 //! Which 404s and 409s say something about the object.
 
 use serde_json::json;
-use slipway_policy::refusal::{Refusal, RequestVerb};
+use slipway_policy::kubernetes::refusal::{Refusal, RequestVerb};
 
 fn status(code: u16, reason: &str, message: &str) -> Refusal {
     let status = json!({"kind": "Status", "reason": reason, "message": message});

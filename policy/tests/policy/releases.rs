@@ -4,15 +4,15 @@ use crate::record::operation;
 use crate::support::at;
 use serde_json::{Value, json};
 use slipway_policy::apply::diff::FieldChange;
+use slipway_policy::apply::plan::{DigestDetail, Plan, PlanPart};
+use slipway_policy::batch::soak::{Soak, SoakVerdict};
 use slipway_policy::identity::{CONFIG_MAP, Digest, Label, ObjectKey, StackId};
-use slipway_policy::item::{Action, Item};
 use slipway_policy::kro::dropped::{ChildFate, fate};
-use slipway_policy::marks::typo_warning;
-use slipway_policy::object::Object;
-use slipway_policy::period::Period;
-use slipway_policy::plan::{DigestDetail, Plan, PlanPart};
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::record::{Head, InventoryState, OperationOutcome, StackEvent, Undo, Verb};
-use slipway_policy::soak::{Soak, SoakVerdict};
+use slipway_policy::report::item::{Action, Item};
+use slipway_policy::stack::marks::typo_warning;
+use slipway_policy::text::period::Period;
 use std::time::Duration;
 
 fn key(name: &str) -> ObjectKey {

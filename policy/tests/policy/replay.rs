@@ -3,8 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use slipway_policy::diagnosis::*;
-use slipway_policy::object::{JsonFields, Object};
-use slipway_policy::period::Period;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
+use slipway_policy::text::period::Period;
 use std::collections::BTreeMap;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/kubelet");

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use serde_json::json;
+use slipway_policy::batch::release::{ReleaseDigest, ReleaseStack, StageChecks, StagePass};
 use slipway_policy::identity::Label;
-use slipway_policy::release::{ReleaseDigest, ReleaseStack, StageChecks, StagePass};
 
 fn contents(stacks: &[(&str, &str)]) -> ReleaseDigest {
     let stacks: Vec<(Label, _)> =

@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
-use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::StackId;
-use slipway_policy::live::Live;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::Object;
 
 /// The same cases on every run, so a failure needs no regression file.
 pub fn seeded() -> Config {

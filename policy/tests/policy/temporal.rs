@@ -1,6 +1,8 @@
 //! Temporal's limits.
 
-use slipway_policy::temporal::{BadName, BatchRunSize, check_task_queue, check_workflow_name};
+use slipway_policy::temporal::limits::{
+    BadName, BatchRunSize, check_task_queue, check_workflow_name,
+};
 
 #[test]
 fn a_name_that_temporal_would_refuse_is_refused() {

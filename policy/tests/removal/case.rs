@@ -4,9 +4,9 @@ use crate::driver::{self, Report};
 use crate::model::{Cluster, RENEWED};
 use crate::objects::*;
 use slipway_policy::bundle::{Manifest, ManifestMap};
-use slipway_policy::inventory::{Entry, EntryOrigin, Inventory};
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::removal::{Approved, Phase, RemovalPurpose, RemovalRequest, UnknownFact};
+use slipway_policy::stack::inventory::{Entry, EntryOrigin, Inventory};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub const CONFIG: &str = "ConfigMap/n/config";
@@ -94,8 +94,11 @@ impl Case {
     pub fn keeps(mut self, id: &str, words: &str) -> Self {
         let report = self.run();
         assert!(!self.cluster.destroyed.contains(id), "{id} was deleted: {report:#?}");
-        let mut holds = report.retained.values().chain(report.blocked.values().flatten());
-        assert!(holds.any(|hold| hold.to_string().contains(words)), "{words:?} in {report:#?}");
+        let mut keep_reasons = report.retained.values().chain(report.blocked.values().flatten());
+        assert!(
+            keep_reasons.any(|keep_reason| keep_reason.to_string().contains(words)),
+            "{words:?} in {report:#?}"
+        );
         self
     }
 

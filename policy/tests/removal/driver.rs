@@ -1,11 +1,11 @@
 //! Runs a removal against the model, as the activities run one against a cluster.
 
 use crate::model::Cluster;
-use slipway_policy::inventory::Inventory;
 use slipway_policy::removal::{
     KeepReason, Phase, Removal, RemovalEvent, RemovalFacts, RemovalPurpose, RemovalRequest,
     RemovalStep, StepOutcome, Unlisted,
 };
+use slipway_policy::stack::inventory::Inventory;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The most steps that one phase may take before it counts as an endless loop.
@@ -34,9 +34,11 @@ impl Report {
                 // What is registered again has its id and a `+` for a UID.
                 self.deleted.insert(object.uid.trim_end_matches('+').to_owned());
             }
-            RemovalEvent::Retained(held) => drop(self.retained.insert(id(&held.key), held.hold)),
+            RemovalEvent::Retained(held) => {
+                drop(self.retained.insert(id(&held.key), held.keep_reason))
+            }
             RemovalEvent::Blocked(held) => {
-                drop(self.blocked.insert(id(&held.key), Some(held.hold)))
+                drop(self.blocked.insert(id(&held.key), Some(held.keep_reason)))
             }
             RemovalEvent::Stuck(all) | RemovalEvent::Lingering(all) => {
                 self.blocked.extend(all.iter().map(|it| (id(&it.key), None)))

@@ -3,11 +3,11 @@
 use crate::case::*;
 use crate::driver;
 use crate::objects::*;
-use slipway_policy::inventory::{Entry, EntryOrigin, ObjectRef};
-use slipway_policy::live::Live;
-use slipway_policy::marks;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::removal::{Approved, KeepReason, UnknownFact};
+use slipway_policy::stack::inventory::{Entry, EntryOrigin, ObjectRef};
+use slipway_policy::stack::marks;
 
 fn known(id: &str) -> ObjectRef {
     ObjectRef { key: key(id), uid: id.to_owned() }

@@ -4,7 +4,7 @@ use crate::model::Cluster;
 use crate::objects::*;
 use serde_json::{Value, json};
 use slipway_policy::kro;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::removal::{KeepReason, Removal, RemovalFacts, RemovalPurpose, RemovalRequest};
 
 const APP: &str = "App/n/one";
@@ -28,7 +28,7 @@ fn losses(objects: Vec<Object>, current: Option<&Object>, edited: &Object) -> Ve
     );
     let losses =
         cluster.decide(&mut RemovalFacts::default(), |it| removal.kro_losses(it, current, edited));
-    let name = |hold: &KeepReason| match hold {
+    let name = |keep_reason: &KeepReason| match keep_reason {
         KeepReason::KroCascades(child, _) => child.to_string(),
         other => other.to_string(),
     };

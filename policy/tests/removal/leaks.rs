@@ -3,9 +3,9 @@
 use crate::case::*;
 use crate::model::WORKLOAD;
 use crate::objects::*;
-use slipway_policy::left_behind::{LeftBehind, summary};
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::removal::{KeepReason, UnknownFact};
+use slipway_policy::report::left_behind::{LeftBehind, summary};
 
 const MADE: &str = "PersistentVolumeClaim/n/data-db-0";
 const CONTROLLER: &str = "Deployment/n/controller";

@@ -6,14 +6,15 @@ use crate::objects::{Build, CATALOG, FINALIZER, at};
 use serde_json::{Value, json};
 use slipway_policy::bundle::defined_kind;
 use slipway_policy::identity::{CRD, GroupKind, NAMESPACE, ObjectKey, StackId};
-use slipway_policy::inventory::{Entry, Inventory};
-use slipway_policy::live::Live;
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kro;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 use slipway_policy::removal::{
     Caller, Fact, ListQuery, ListingPlace, PlaceListing, Proof, Propagation, Queries, RemovalFacts,
     RemovalStep, StepOutcome, UnknownFact,
 };
-use slipway_policy::{kro, marks};
+use slipway_policy::stack::inventory::{Entry, Inventory};
+use slipway_policy::stack::marks;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The label of a Lease that somebody keeps renewing.
@@ -66,7 +67,7 @@ impl Cluster {
         let entry = |(object, live): &(Object, Live)| {
             let mut entry = Entry::recovered(live, stack)?;
             if !live.key.kind.is_definition() {
-                entry.origin = slipway_policy::inventory::EntryOrigin::Created;
+                entry.origin = slipway_policy::stack::inventory::EntryOrigin::Created;
             }
             Some((live.key.clone(), Entry { defines: defined_kind(object), ..entry }))
         };

@@ -4,8 +4,8 @@ use crate::case::case;
 use crate::model::Cluster;
 use crate::objects::{key, ours, stack};
 use slipway_policy::bundle::Manifest;
-use slipway_policy::inventory::{Entry, EntryOrigin, EntryRole, Inventory};
 use slipway_policy::removal::moves;
+use slipway_policy::stack::inventory::{Entry, EntryOrigin, EntryRole, Inventory};
 
 #[test]
 fn a_stack_moves_when_most_of_a_namespace_or_its_data_turns_up_in_another() {

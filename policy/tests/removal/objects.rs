@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{ObjectKey, StackId};
-use slipway_policy::object::{JsonFields, Object};
-use slipway_policy::{kro, marks};
+use slipway_policy::kro;
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
+use slipway_policy::stack::marks;
 use std::sync::{Arc, LazyLock};
 
 /// Each kind with its API version, and whether it is namespaced.

@@ -4,10 +4,11 @@ use crate::case::*;
 use crate::model::RENEWED;
 use crate::objects::*;
 use serde_json::json;
-use slipway_policy::inventory::EntryOrigin;
-use slipway_policy::object::Object;
+use slipway_policy::kro;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::removal::{Approved, RULES, UnknownFact};
-use slipway_policy::{kro, marks};
+use slipway_policy::stack::inventory::EntryOrigin;
+use slipway_policy::stack::marks;
 
 #[test]
 fn every_rule_has_a_table() {

@@ -6,9 +6,10 @@ use crate::objects::*;
 use fastrand::Rng;
 use serde_json::json;
 use slipway_policy::bundle::{Manifest, ManifestMap};
-use slipway_policy::lineage::JOB_UID_LABEL;
-use slipway_policy::object::Object;
-use slipway_policy::{kro, marks};
+use slipway_policy::kro;
+use slipway_policy::kubernetes::lineage::JOB_UID_LABEL;
+use slipway_policy::kubernetes::object::Object;
+use slipway_policy::stack::marks;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Scenario {

@@ -5,9 +5,9 @@ use crate::driver::{self, Report};
 use crate::model::{Cluster, RENEWED};
 use crate::objects::*;
 use crate::scenario::Scenario;
-use slipway_policy::inventory::{Entry, EntryOrigin, Inventory};
-use slipway_policy::marks;
 use slipway_policy::removal::{Approved, RemovalPurpose, RemovalRequest, UnknownFact};
+use slipway_policy::stack::inventory::{Entry, EntryOrigin, Inventory};
+use slipway_policy::stack::marks;
 use std::collections::{BTreeMap, BTreeSet};
 
 const SEEDS: u64 = 10_000;

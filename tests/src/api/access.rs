@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::object::JsonFields;
 
 /// The name of the only context in a kubeconfig from [`Access::kubeconfig`].
 pub const CONTEXT: &str = "sandbox";

@@ -6,7 +6,7 @@ use anyhow::Result;
 use http::Method;
 use serde_json::Value;
 use slipway_policy::identity::GroupKind;
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::object::JsonFields;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
                           application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";

@@ -12,8 +12,8 @@ use anyhow::{Context, Result, bail, ensure};
 use http::Method;
 use reqwest::blocking::{Client, ClientBuilder, RequestBuilder};
 use serde_json::{Value, json};
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 use slipway_policy::manifest::Reader;
-use slipway_policy::object::{JsonFields, Object};
 use std::io::{BufRead, BufReader};
 use std::sync::{Arc, Mutex};
 

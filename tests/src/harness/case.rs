@@ -10,7 +10,7 @@ use crate::scratch::{Scratch, last_lines, read_log};
 use crate::wait::OrFail;
 use anyhow::Context;
 use serde_json::json;
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::object::JsonFields;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 

@@ -4,7 +4,7 @@ use super::Case;
 use anyhow::Result;
 use http::Method;
 use serde_json::json;
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::object::JsonFields;
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const RGDS: &str = "/apis/kro.run/v1alpha1/resourcegraphdefinitions";

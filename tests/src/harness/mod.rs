@@ -19,4 +19,4 @@ pub use names::{IMAGE, Names};
 pub use run::Run;
 pub use schemas::{assert_fits_schema, assert_printed_result_fits, schema_faults};
 pub use serde_json::{Value, json};
-pub use slipway_policy::object::{JsonFields, Object};
+pub use slipway_policy::kubernetes::object::{JsonFields, Object};

@@ -9,7 +9,7 @@ use crate::api::{Resource, objects_in};
 use crate::wait::OrFail;
 use anyhow::Context;
 use serde_json::{Value, json};
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 
 impl Case {
     /// Reads an object. Returns `None` if it is absent, or if its kind is not served.

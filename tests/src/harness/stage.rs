@@ -7,7 +7,7 @@ use crate::scratch::Scratch;
 use crate::wait::OrFail;
 use anyhow::{Result, anyhow};
 use serde_json::Value;
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::object::JsonFields;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 pub(super) const DEFAULT_QUEUE: &str = "slipway";

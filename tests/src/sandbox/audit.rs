@@ -5,7 +5,7 @@ use crate::wait::until;
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::Value;
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::object::JsonFields;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::Path;

@@ -3,7 +3,7 @@
 use crate::api::Api;
 use anyhow::Result;
 use serde_json::Value;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};

@@ -4,7 +4,7 @@ use super::controller::{Controller, is_terminating, now};
 use crate::api::Api;
 use anyhow::Result;
 use serde_json::{Value, json};
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 
 pub const NODE: &str = "stand-in";
 

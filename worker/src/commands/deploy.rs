@@ -22,9 +22,9 @@ use slipway_contract::report::Report;
 use slipway_contract::source::Source;
 use slipway_contract::{Input, workflow};
 use slipway_policy::identity::{Label, StackRef};
-use slipway_policy::labels::LabelChange;
-use slipway_policy::period::Period;
 use slipway_policy::record::{OperationOutcome, SourceCommit, Ticket, Verb};
+use slipway_policy::stack::labels::LabelChange;
+use slipway_policy::text::period::Period;
 use std::time::Instant;
 
 #[derive(clap::Args)]

@@ -12,7 +12,7 @@ use slipway_contract::view::{DriftResult, StackDrift};
 use slipway_policy::apply::diff::FieldChange;
 use slipway_policy::apply::hand_edits::AddedField;
 use slipway_policy::identity::Label;
-use slipway_policy::labels::StackSelector;
+use slipway_policy::stack::labels::StackSelector;
 use slipway_policy::text::counted;
 
 #[derive(clap::Args)]

@@ -9,7 +9,7 @@ use crate::temporal::{Launcher, TemporalAddress};
 use slipway_contract::call::StackInput;
 use slipway_contract::extension::{Extend, ExtendInput, ExtendOptions, PrepareExtension};
 use slipway_policy::identity::Label;
-use slipway_policy::period::Period;
+use slipway_policy::text::period::Period;
 
 #[derive(clap::Args)]
 pub struct ExtendArgs {

@@ -11,8 +11,8 @@ use slipway_activities::source::faults_failure;
 use slipway_policy::bundle::defined_kind;
 use slipway_policy::health::{HealthFacts, ReadinessRules, StatusSchema, VolumeBinding, assess};
 use slipway_policy::identity::CRD;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 use slipway_policy::manifest::Reader;
-use slipway_policy::object::{JsonFields, Object};
 
 #[derive(clap::Args)]
 pub struct HealthArgs {

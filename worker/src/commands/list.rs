@@ -13,7 +13,7 @@ use slipway_contract::call::{CallReply, CallTarget, List, ListInput, ListOptions
 use slipway_contract::failure::Code;
 use slipway_contract::report::Report;
 use slipway_contract::view::{BatchRow, StackListing, StackRow};
-use slipway_policy::period::Period;
+use slipway_policy::text::period::Period;
 use slipway_policy::text::shortened;
 use std::collections::BTreeSet;
 
@@ -27,7 +27,7 @@ pub struct ListArgs {
     all_contexts: bool,
     /// List only the stacks whose labels match this kubectl-style selector
     #[arg(short = 'l', long)]
-    selector: Option<slipway_policy::labels::StackSelector>,
+    selector: Option<slipway_policy::stack::labels::StackSelector>,
     /// Also show each stack's namespaces, source, version and labels, as -o wide does
     #[arg(long)]
     wide: bool,

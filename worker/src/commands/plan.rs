@@ -23,7 +23,7 @@ pub struct PlanArgs {
     permissions: PermissionFlags,
     /// Add or remove a stack label, as for a deploy; a label changes no object
     #[arg(long, value_name = "KEY=VALUE")]
-    label: Vec<slipway_policy::labels::LabelChange>,
+    label: Vec<slipway_policy::stack::labels::LabelChange>,
     /// Exit with 3 if anything would change
     #[arg(long)]
     exit_code: bool,

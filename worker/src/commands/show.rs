@@ -13,7 +13,7 @@ use slipway_contract::failure::Code;
 use slipway_contract::view::Show;
 use slipway_policy::helm::ChartRelease;
 use slipway_policy::identity::Label;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::record::Verb;
 
 #[derive(clap::Args)]

@@ -13,8 +13,8 @@ use slipway_contract::input::{Escapes, FinalizerRelease, TeardownInput, Teardown
 use slipway_contract::report::Report;
 use slipway_contract::{Input, workflow};
 use slipway_policy::identity::{Digest, Label, ObjectName, StackRef};
-use slipway_policy::period::Period;
 use slipway_policy::record::{ApprovalList, OperationOutcome, Verb};
+use slipway_policy::text::period::Period;
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("which").required(true).args(["stack", "selector"])))]
@@ -26,7 +26,7 @@ pub struct TeardownArgs {
         "gated", "keep_trying", "hold", "release_finalizer", "delete_occupants", "delete_leftovers",
         "forget", "ignore_dependant", "let_kro_delete",
     ])]
-    selector: Option<slipway_policy::labels::StackSelector>,
+    selector: Option<slipway_policy::stack::labels::StackSelector>,
     /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,

@@ -12,8 +12,8 @@ use slipway_contract::report::Report;
 use slipway_contract::stage::StageResult;
 use slipway_policy::apply::steps::PlannedStep;
 use slipway_policy::hook::HookItem;
-use slipway_policy::left_behind;
 use slipway_policy::record::{OperationOutcome, Verb};
+use slipway_policy::report::left_behind;
 use slipway_policy::text::counted;
 use std::collections::BTreeMap;
 

@@ -2,7 +2,7 @@
 
 use super::text::{OutputStream, StyledText, Tone, wrapped};
 use jiff::Timestamp;
-use slipway_policy::period::Period;
+use slipway_policy::text::period::Period;
 
 /// The widest column. In a pipe, a wider cell shifts only the rest of its own row.
 const MAX_COLUMN_WIDTH: usize = 70;

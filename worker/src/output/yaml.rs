@@ -1,7 +1,7 @@
 //! Renders manifests as YAML.
 
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::manifest::read_data;
-use slipway_policy::object::Object;
 use slipway_policy::text::printable;
 
 pub fn documents(objects: &[Object]) -> String {

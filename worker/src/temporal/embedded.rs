@@ -5,7 +5,7 @@ use super::{Temporal, TemporalAddress, serve::serve};
 use crate::app::App;
 use slipway_activities::temporal::{Activities, PermittedWorkflow};
 use slipway_contract::failure::{Code, Failure};
-use slipway_policy::program::Program;
+use slipway_policy::source::program::Program;
 use slipway_workflows::{Answerer, TerminalAnswer};
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};

@@ -2,7 +2,7 @@
 
 use super::child::ChildReport;
 use futures::future::{LocalBoxFuture, select_all};
-use slipway_policy::period::Period;
+use slipway_policy::text::period::Period;
 use std::collections::BTreeMap;
 use temporalio_workflow::WorkflowCancellationToken;
 

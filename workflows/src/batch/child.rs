@@ -6,7 +6,7 @@
 //! - It was started after that point, and still runs. Its successor takes another id, and waits its
 //!   turn on the stack.
 //! - It ended while the batch was closed, as when both were terminated. Temporal never tells the
-//! new   run, so [`watch_for_resets`] does, and the child is started again.
+//!   new run, so [`watch_for_resets`] does, and the child is started again.
 
 use crate::operation::Batch;
 use crate::reset::already_exists;

@@ -35,9 +35,9 @@ use slipway_contract::notification::Notification;
 use slipway_contract::report::Report;
 use slipway_contract::stage::OnFailure;
 use slipway_policy::batch::{StackGraph, StackProgress};
-use slipway_policy::period::Period;
 use slipway_policy::record::{LogEvent, Verb, merge_events};
-use slipway_policy::temporal::BatchRunSize;
+use slipway_policy::temporal::limits::BatchRunSize;
+use slipway_policy::text::period::Period;
 use std::collections::BTreeMap;
 use temporalio_workflow::{ContinueAsNewOptions, WorkflowContext, WorkflowResult, select};
 

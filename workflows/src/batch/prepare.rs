@@ -68,7 +68,7 @@ impl BatchRun<'_> {
     async fn split_off_unpolled(
         &mut self,
         groups: &mut StacksByQueue,
-        within: slipway_policy::period::Period,
+        within: slipway_policy::text::period::Period,
     ) -> StacksByQueue {
         let queues: Vec<String> = groups.keys().flatten().cloned().collect();
         let asked = queues.iter().map(|queue| is_polled(self.ctx, queue, within).boxed_local());
@@ -220,7 +220,7 @@ impl BatchRun<'_> {
                 && !state.rendering.is_final()
                 && source.is_chart()
         };
-        let install = slipway_policy::program::Program::Helm.how_to_install();
+        let install = slipway_policy::source::program::Program::Helm.how_to_install();
         match (0..self.batch.stacks.len()).find(needs_helm) {
             None => Ok(()),
             Some(at) => Err(Code::InvalidInput.because(format!(

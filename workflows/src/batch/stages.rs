@@ -13,7 +13,7 @@ use slipway_contract::stage::{
     BatchStage, DEFAULT_VERIFY_TIMEOUT, Soak, SoakInput, SoakOptions, Verify, VerifyInput,
 };
 use slipway_policy::batch::StackProgress;
-use slipway_policy::period::Period;
+use slipway_policy::text::period::Period;
 use slipway_policy::text::{printable, shortened};
 use temporalio_workflow::ChildWorkflowOptions;
 use temporalio_workflow::common::error::IncomingError;

@@ -12,7 +12,7 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_contract::preparation::{Preparation, PrepareBatch, PrepareInput};
 use slipway_contract::remedy::Remedy;
 use slipway_contract::source::Source;
-use slipway_policy::period::Period;
+use slipway_policy::text::period::Period;
 use temporalio_workflow::WorkflowContext;
 
 pub struct DeployTurn {

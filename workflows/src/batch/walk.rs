@@ -12,9 +12,9 @@ use slipway_contract::failure::Failure;
 use slipway_contract::report::Report;
 use slipway_contract::{Input, workflow};
 use slipway_policy::batch::{StackGraph, StackProgress};
-use slipway_policy::period::Period;
 use slipway_policy::record::OperationOutcome;
-use slipway_policy::temporal::MAX_CONCURRENT_CHILDREN;
+use slipway_policy::temporal::limits::MAX_CONCURRENT_CHILDREN;
+use slipway_policy::text::period::Period;
 use slipway_policy::text::shortened;
 use temporalio_workflow::{ChildWorkflowOptions, ParentClosePolicy, WorkflowCancellationToken};
 

@@ -5,8 +5,8 @@ use crate::cluster::{Api, ApplyMode, ClusterError};
 use crate::concurrently::concurrently;
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::apply::cause::RefusalCause;
-use slipway_policy::catalog::Catalog;
 use slipway_policy::hook::{HookPhase, HookPoint, HookSchedule, ScheduledHook};
+use slipway_policy::kubernetes::catalog::Catalog;
 
 /// Dry-runs each hook of a built-in kind, and fails if the API server finds one invalid. Other
 /// refusals are ignored, since they may end once the earlier hooks and waves exist.

@@ -19,10 +19,10 @@ use slipway_policy::hook::{
     RunState, ScheduledHook, has_completed, is_job_or_pod, passive_prefix,
 };
 use slipway_policy::identity::Digest;
-use slipway_policy::inventory::Inventory;
-use slipway_policy::live::Live;
-use slipway_policy::marks;
-use slipway_policy::news::ProgressMessage;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::report::progress::ProgressMessage;
+use slipway_policy::stack::inventory::Inventory;
+use slipway_policy::stack::marks;
 
 /// Runs one bundle's hooks for a deploy, a test or a teardown, under the stack's lock.
 pub struct HookRunner<'a> {

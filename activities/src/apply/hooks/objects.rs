@@ -17,11 +17,11 @@ use slipway_policy::hook::{
     was_made_as_hook,
 };
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::inventory::{Entry, EntryOrigin, EntryRole, Fingerprint, Inventory};
-use slipway_policy::live::Live;
-use slipway_policy::object::Object;
-use slipway_policy::period::Period;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::removal::{KeepReason, Phase};
+use slipway_policy::stack::inventory::{Entry, EntryOrigin, EntryRole, Fingerprint, Inventory};
+use slipway_policy::text::period::Period;
 use std::collections::BTreeMap;
 
 /// How long to wait for an earlier hook's pod to start, before assuming that it never will.
@@ -188,9 +188,8 @@ impl HookRunner<'_> {
             _ => return Ok(()),
         }
         match self.delete(&[key], inventory).await?.remove(key) {
-            Some(hold) if is_job_or_pod(key) => {
-                Err(Code::Blocked.because(format!("its last run cannot be deleted, since {hold}")))
-            }
+            Some(keep_reason) if is_job_or_pod(key) => Err(Code::Blocked
+                .because(format!("its last run cannot be deleted, since {keep_reason}"))),
             // The object is gone or, if it had to stay, will be updated in place.
             _ => Ok(()),
         }
@@ -277,12 +276,12 @@ impl HookRunner<'_> {
         let task = &self.session.task;
         let bundle = self.bundle;
         let replacements = Replacements { task, bundle, inventory, lives: &lives };
-        let holds = Box::pin(replacements.delete()).await?.holds;
-        let gone = entries.iter().filter(|entry| !holds.contains_key(&entry.key));
+        let keep_reasons = Box::pin(replacements.delete()).await?.keep_reasons;
+        let gone = entries.iter().filter(|entry| !keep_reasons.contains_key(&entry.key));
         if gone.filter_map(|entry| inventory.remove(&entry.key)).count() > 0 {
             self.session.save(inventory, []).await?;
         }
-        Ok(holds)
+        Ok(keep_reasons)
     }
 
     pub(super) async fn delete_or_warn(
@@ -290,8 +289,11 @@ impl HookRunner<'_> {
         keys: &[&ObjectKey],
         inventory: &mut Inventory,
     ) -> Result<(), Failure> {
-        for (key, hold) in self.delete(keys, inventory).await? {
-            self.session.task.journal.warn(format!("the hook {key} was not deleted, since {hold}"));
+        for (key, keep_reason) in self.delete(keys, inventory).await? {
+            self.session
+                .task
+                .journal
+                .warn(format!("the hook {key} was not deleted, since {keep_reason}"));
         }
         Ok(())
     }

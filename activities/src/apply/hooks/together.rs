@@ -12,8 +12,8 @@ use slipway_policy::apply::change::Change;
 use slipway_policy::apply::preflight::{PriorInventory, is_proven_absent};
 use slipway_policy::bundle::Bundle;
 use slipway_policy::hook::{HookRun, RunState, ScheduledHook};
-use slipway_policy::inventory::Inventory;
-use slipway_policy::news::ProgressMessage;
+use slipway_policy::report::progress::ProgressMessage;
+use slipway_policy::stack::inventory::Inventory;
 
 impl HookRunner<'_> {
     /// Creates these hooks in order, and returns whether all of them have succeeded.

@@ -6,12 +6,12 @@ use crate::concurrently::locked;
 use crate::observer::FactReader;
 use crate::removal::report_waiver;
 use slipway_contract::failure::{Code, Failure};
-use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{GroupKind, RGD};
-use slipway_policy::inventory::Inventory;
 use slipway_policy::kro::{graph, write};
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::object::Object;
 use slipway_policy::removal::{KeepReason, Removal, RemovalPurpose, RemovalRequest};
+use slipway_policy::stack::inventory::Inventory;
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use tokio::sync::OnceCell;
@@ -77,7 +77,7 @@ impl<'a> KroGuard<'a> {
                  that one again first, since this one may make"
             }
         };
-        let line = |hold: &KeepReason| match hold {
+        let line = |keep_reason: &KeepReason| match keep_reason {
             KeepReason::KroCascades(child, why) => {
                 format!("{cause} kro delete {child} ({why}; --let-kro-delete {child} allows it)")
             }

@@ -13,11 +13,11 @@ use slipway_policy::apply::cause::RefusalCause;
 use slipway_policy::apply::change::{Change, Decision, DeferredCheck, Write, WriteMethod};
 use slipway_policy::apply::edit::{DryRunFindings, UpdateRequest};
 use slipway_policy::apply::{Ownership, diff, update};
-use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{ObjectKey, SECRET};
-use slipway_policy::inventory::Inventory;
-use slipway_policy::live::Live;
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::live::Live;
 use slipway_policy::masking::Redactor;
+use slipway_policy::stack::inventory::Inventory;
 use std::collections::BTreeSet;
 use tokio::sync::OnceCell;
 

@@ -18,13 +18,13 @@ use slipway_policy::apply::edit::UpdateRequest;
 use slipway_policy::apply::update::exposes_secret;
 use slipway_policy::apply::{Applier, handover};
 use slipway_policy::bundle::Bundle;
-use slipway_policy::catalog::Catalog;
-use slipway_policy::inventory::Inventory;
-use slipway_policy::live::Live;
-use slipway_policy::marks;
-use slipway_policy::object::Object;
-use slipway_policy::refusal::FieldConflict;
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::Object;
+use slipway_policy::kubernetes::refusal::FieldConflict;
 use slipway_policy::removal::KeepReason;
+use slipway_policy::stack::inventory::Inventory;
+use slipway_policy::stack::marks;
 use versions::retire_versions;
 
 /// The number of tries that send a resourceVersion. After these, an object whose status keeps
@@ -118,7 +118,7 @@ impl ObjectWriter<'_> {
         {
             Ok(_) => {}
             // The next pass checks the object again, and reports why it is kept.
-            Err(hold) if !matches!(hold, KeepReason::Refused(_)) => return Ok(None),
+            Err(keep_reason) if !matches!(keep_reason, KeepReason::Refused(_)) => return Ok(None),
             Err(refused) => {
                 let failure = Code::Denied.because(format!("could not replace {}", live.key));
                 return Err(ClusterError::Halted(failure.with_evidence([refused])));

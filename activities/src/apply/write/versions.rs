@@ -6,9 +6,9 @@ use crate::task::StackTask;
 use slipway_policy::apply::handover;
 use slipway_policy::apply::versions::VersionRemoval;
 use slipway_policy::bundle::defined_kind;
-use slipway_policy::catalog::Catalog;
-use slipway_policy::live::Live;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::Object;
 
 /// Moves `managedFields` entries off the versions that the CRD drops. It covers every object of the
 /// kind, whoever owns it, since it is our write that would break them.

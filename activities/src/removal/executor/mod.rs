@@ -10,11 +10,11 @@ pub use simulated::SimulatedExecutor;
 use crate::cluster::Api;
 use futures::future::BoxFuture;
 use slipway_contract::failure::{Code, Failure};
-use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::GroupKind;
-use slipway_policy::inventory::Inventory;
+use slipway_policy::kubernetes::catalog::Catalog;
 use slipway_policy::record::Intent;
 use slipway_policy::removal::{RemovalStep, StepOutcome};
+use slipway_policy::stack::inventory::Inventory;
 
 /// Whether a step runs alone or concurrently with others, whose next steps then wait for it too.
 #[derive(Clone, Copy, PartialEq)]

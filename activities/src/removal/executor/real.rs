@@ -15,18 +15,19 @@ use serde_json::json;
 use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::FinalizerRelease;
 use slipway_policy::apply::handover::unmark_patch;
-use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::inventory::Inventory;
-use slipway_policy::live::Live;
-use slipway_policy::news::{ProgressMessage, describe_pending_delete};
-use slipway_policy::period::Period;
+use slipway_policy::kro;
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::live::Live;
 use slipway_policy::record::Intent;
 use slipway_policy::removal::{
     AccessRemoval, Approved, Proof, RemovalStep, RemovalWait, StepOutcome, WaitLimit,
 };
+use slipway_policy::report::progress::{ProgressMessage, describe_pending_delete};
+use slipway_policy::stack::inventory::Inventory;
+use slipway_policy::stack::marks;
+use slipway_policy::text::period::Period;
 use slipway_policy::text::short_list;
-use slipway_policy::{kro, marks};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};

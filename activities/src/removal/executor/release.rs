@@ -8,11 +8,11 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_contract::input::FinalizerRelease;
 use slipway_contract::item::Action;
 use slipway_contract::remedy::Escape;
-use slipway_policy::catalog::Catalog;
 use slipway_policy::identity::{INGRESS, NAMESPACE, PERSISTENT_VOLUME, SERVICE};
-use slipway_policy::left_behind::LeftBehind;
-use slipway_policy::live::Live;
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kubernetes::catalog::Catalog;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
+use slipway_policy::report::left_behind::LeftBehind;
 use slipway_policy::text::short_list;
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -6,7 +6,7 @@ use super::versions::{choose_version, is_in_range};
 use crate::source::{files, invalid, program};
 use serde::Deserialize;
 use slipway_contract::failure::Failure;
-use slipway_policy::program::Program;
+use slipway_policy::source::program::Program;
 use std::path::{Path, PathBuf};
 
 #[derive(Deserialize)]

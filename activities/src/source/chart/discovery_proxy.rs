@@ -11,7 +11,7 @@ use axum::http::{StatusCode, Uri, header::CONTENT_TYPE};
 use serde_json::{Value, json};
 use slipway_contract::failure::{Code, Failure};
 use slipway_policy::helm::discovery::with_kinds_of;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use tokio::net::TcpListener;

@@ -7,7 +7,7 @@ use crate::source::oci::OciArtifact;
 use crate::source::scratch::ScratchDir;
 use crate::source::{SourceAccess, files, invalid, web};
 use slipway_contract::failure::Failure;
-use slipway_policy::chart::ChartRef;
+use slipway_policy::source::chart::ChartRef;
 use std::path::{Path, PathBuf};
 
 const MAX_DEPENDENCY_DEPTH: usize = 8;

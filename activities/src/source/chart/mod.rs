@@ -29,8 +29,8 @@ use slipway_policy::helm::crds::CrdPolicy;
 use slipway_policy::helm::{ChartRelease, RevisionNumbering, digest_of_values};
 use slipway_policy::hook::is_test;
 use slipway_policy::identity::Digest;
-use slipway_policy::program::Program;
 use slipway_policy::record::Provenance;
+use slipway_policy::source::program::Program;
 use template::{HelmTemplate, RenderedChart, RenderedChartMetadata};
 
 /// The output of one of our own templates. It is JSON in base64, since helm refuses YAML with a

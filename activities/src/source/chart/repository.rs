@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use slipway_contract::failure::Failure;
 use slipway_policy::manifest::limits::RAW_BYTES;
-use slipway_policy::program::Program;
+use slipway_policy::source::program::Program;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use url::Url;

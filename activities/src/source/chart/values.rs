@@ -8,7 +8,7 @@ use slipway_contract::failure::{Code, Failure};
 use slipway_contract::source::{ChartSource, ValuesSource, file_assignments};
 use slipway_policy::manifest::{ENCRYPTED, is_encrypted};
 use slipway_policy::masking::ChartValues;
-use slipway_policy::program::Program;
+use slipway_policy::source::program::Program;
 use std::ffi::OsString;
 use std::path::PathBuf;
 

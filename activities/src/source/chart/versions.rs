@@ -5,8 +5,8 @@ use crate::source::scratch::ScratchDir;
 use crate::source::{invalid, program};
 use serde_json::{Value, json};
 use slipway_contract::failure::Failure;
-use slipway_policy::object::JsonFields;
-use slipway_policy::program::Program;
+use slipway_policy::kubernetes::object::JsonFields;
+use slipway_policy::source::program::Program;
 
 /// Returns the exact version that is wanted, or else the highest in that range. With no range,
 /// returns the highest that is not a pre-release.

@@ -3,7 +3,7 @@
 
 use super::counterpart;
 use crate::identity::{CRD, SERVICE, SERVICE_ACCOUNT, VOLUME_CLAIM};
-use crate::object::Object;
+use crate::kubernetes::object::Object;
 use serde_json::Value;
 
 /// The placeholders for a `caBundle`. The last is a line break in base64, which generators write to

@@ -2,9 +2,9 @@
 
 use super::FieldPath;
 use crate::identity::{ObjectKey, SECRET};
-use crate::live::Live;
-use crate::marks;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::stack::marks;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

@@ -2,9 +2,9 @@
 
 use super::FieldPath;
 use super::set::{FieldLocation, FieldSet};
-use crate::live::FieldsEntry;
-use crate::object::{JsonFields, Object};
-use crate::refusal::Refusal;
+use crate::kubernetes::live::FieldsEntry;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::kubernetes::refusal::Refusal;
 use serde_json::Value;
 
 /// Finds the fields that the server once derived from a field which now changes. It would accept

@@ -1,7 +1,7 @@
 //! Sets of fields, in the form that `managedFields` has them.
 
 use super::path::DEFAULT_PROTOCOL;
-use crate::live::FieldsEntry;
+use crate::kubernetes::live::FieldsEntry;
 use serde_json::{Map, Value, json};
 use std::fmt;
 

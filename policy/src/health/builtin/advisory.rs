@@ -3,7 +3,7 @@
 
 use crate::health::condition::Condition;
 use crate::health::{HealthState, HealthVerdict};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 
 pub fn complaint(object: &Object) -> Option<HealthVerdict> {
     let when = |name, truth| {

@@ -2,7 +2,7 @@
 
 use crate::health::condition::Condition;
 use crate::health::{HealthState, HealthVerdict};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 
 pub fn service(service: &Object) -> HealthVerdict {
     if service.text("/spec/type") != Some("LoadBalancer") {

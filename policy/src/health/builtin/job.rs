@@ -2,7 +2,7 @@
 
 use crate::health::condition::Condition;
 use crate::health::{HealthState, HealthVerdict};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 
 pub fn has_ended(job: &Object) -> bool {
     outcome(job).is_some()

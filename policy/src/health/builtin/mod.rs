@@ -11,7 +11,7 @@ pub use job::has_ended as job_has_ended;
 
 use super::{HealthFacts, HealthVerdict};
 use crate::identity::GroupKind;
-use crate::object::Object;
+use crate::kubernetes::object::Object;
 
 type AssessFn = fn(&Object, &HealthFacts) -> HealthVerdict;
 

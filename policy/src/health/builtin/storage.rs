@@ -1,7 +1,7 @@
 //! Assesses volume claims, volumes and attachments.
 
 use crate::health::{HealthVerdict, VolumeBinding};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 
 pub fn claim(claim: &Object, binding: VolumeBinding) -> HealthVerdict {
     // With a node chosen or a volume named, binding no longer waits for a pod.

@@ -3,7 +3,7 @@
 use crate::health::condition::Condition;
 use crate::health::matcher::is_empty;
 use crate::health::{HealthState, HealthVerdict, generation};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 
 /// The pod counts of a rollout, for any kind of workload.
 struct Rollout {

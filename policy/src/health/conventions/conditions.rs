@@ -3,7 +3,7 @@
 use super::vocabulary::{self, StatusWords};
 use crate::health::condition::Condition;
 use crate::health::{HealthState, HealthVerdict};
-use crate::object::Object;
+use crate::kubernetes::object::Object;
 use serde_json::Value;
 
 /// The condition types that sum up a whole object, best first.

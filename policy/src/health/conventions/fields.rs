@@ -3,7 +3,7 @@
 use super::vocabulary::{self, StatusWords};
 use crate::health::matcher::is_empty;
 use crate::health::{HealthState, HealthVerdict};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 use serde_json::Value;
 
 /// The fields that speak for a whole object.

@@ -14,7 +14,7 @@ pub use fields::tells_readiness;
 use super::condition::Condition;
 use super::matcher::is_empty;
 use super::{HealthState, HealthVerdict, StatusSchema, generation};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 use serde_json::Value;
 
 /// How far below `status` the states of an object's parts are looked for.

@@ -3,7 +3,7 @@
 use super::{FatalMessage, ReadinessRule};
 use crate::diagnosis::pod_spec_digest;
 use crate::identity::{GroupKind, RGD};
-use crate::object::Object;
+use crate::kubernetes::object::Object;
 use serde::Deserialize;
 use serde_json::Value;
 use std::sync::LazyLock;

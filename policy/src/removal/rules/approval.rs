@@ -3,7 +3,7 @@
 use super::ownership::is_in_named_namespace;
 use super::{DeleteRole, DeleteSubject, RuleResult, dependents};
 use crate::kro;
-use crate::lineage;
+use crate::kubernetes::lineage;
 use crate::removal::{Approved, KeepReason, RemovalView};
 
 pub fn approved(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {

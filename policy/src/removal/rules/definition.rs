@@ -2,13 +2,13 @@
 
 use super::{DeleteRole, DeleteSubject, Objection, RuleResult};
 use crate::identity::{CRD, GroupKind, NAMESPACE, RGD};
-use crate::inventory::Entry;
 use crate::kro::graph;
-use crate::live::Live;
+use crate::kubernetes::live::Live;
 use crate::removal::lookahead::Ancestry;
 use crate::removal::{
     Fact, KeepReason, ListQuery, Phase, RemovalView, UnknownFact, WaitLimit, collect_facts,
 };
+use crate::stack::inventory::Entry;
 
 /// Keeps an object until what must go before it is gone. RGDs and CRDs wait for the stack's
 /// namespaces. The teardown's own access waits for everything, and if any of it stays then all of

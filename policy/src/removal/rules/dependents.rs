@@ -4,8 +4,8 @@
 use super::{DeleteRole, DeleteSubject, Objection, RuleResult, check};
 use crate::hook::is_job_or_pod;
 use crate::identity::{GroupKind, PERSISTENT_VOLUME, POD, STATEFUL_SET, VOLUME_CLAIM};
-use crate::live::Live;
-use crate::object::JsonFields;
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::JsonFields;
 use crate::removal::lookahead::Ancestry;
 use crate::removal::order::is_workload;
 use crate::removal::view::OwnerState;
@@ -55,15 +55,17 @@ pub fn cascade<'a>(
         .collect();
     let mut is_approved = true;
     for (live, verdict) in dependents.into_iter().zip(verdicts) {
-        match verdict.err().map(Objection::into_hold).transpose()? {
+        match verdict.err().map(Objection::into_keep_reason).transpose()? {
             None | Some(KeepReason::NotApproved) if has_other_owner(view, subject, live)? => {}
             None => cascade.taken.push(live),
             Some(KeepReason::NotApproved) => is_approved = false,
-            Some(hold @ KeepReason::Doubt(_)) => return Err(hold.into()),
-            Some(hold) if can_orphan(view, subject, live, &hold) => {
-                cascade.spared.push(KeptObject::new(live, hold))
+            Some(keep_reason @ KeepReason::Doubt(_)) => return Err(keep_reason.into()),
+            Some(keep_reason) if can_orphan(view, subject, live, &keep_reason) => {
+                cascade.spared.push(KeptObject::new(live, keep_reason))
             }
-            Some(hold) => return Err(KeepReason::Cascades(live.key.clone(), Box::new(hold)).into()),
+            Some(keep_reason) => {
+                return Err(KeepReason::Cascades(live.key.clone(), Box::new(keep_reason)).into());
+            }
         }
     }
     // When the owner is itself a dependent, the topmost owner makes this choice.
@@ -138,7 +140,7 @@ fn can_orphan(
     view: &RemovalView,
     owner: &DeleteSubject,
     dependent: &Live,
-    hold: &KeepReason,
+    keep_reason: &KeepReason,
 ) -> bool {
     let manifest = view.request.declared.get(&dependent.key);
     // Only a delete that we send ourselves can ask for orphaning.
@@ -146,7 +148,7 @@ fn can_orphan(
         && owner.role != DeleteRole::KroChild
         && !view.is_last_step()
         // An orphaned ReplicaSet would run on, for the sake of one pod's claim.
-        && !matches!(hold, KeepReason::Cascades(..))
+        && !matches!(keep_reason, KeepReason::Cascades(..))
         // The next deploy would put the reference back, and the collector would then act on it.
         && manifest.is_none_or(|manifest| manifest.items("/metadata/ownerReferences").is_empty())
 }

@@ -2,14 +2,14 @@
 
 use super::{DeleteRole, DeleteSubject, RuleResult};
 use crate::identity::{CONFIG_MAP, ObjectKey, POD, SECRET, SERVICE_ACCOUNT, VOLUME_CLAIM};
-use crate::inventory::Entry;
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
 use crate::removal::lookahead::{Ancestry, PodsByNeed};
 use crate::removal::order::is_workload;
 use crate::removal::{
     Fact, KeepReason, ListQuery, RemovalPurpose, RemovalView, UnknownFact, collect_facts, needs,
 };
+use crate::stack::inventory::Entry;
 
 pub fn not_in_use(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
     let key = &subject.live.key;

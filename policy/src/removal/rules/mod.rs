@@ -19,7 +19,7 @@ use super::{
     Fact, KeepReason, KeptObject, Occupant, RemovalView, RemovalWait, UnknownFact, WaitLimit,
 };
 use crate::kro;
-use crate::live::Live;
+use crate::kubernetes::live::Live;
 
 pub struct DeleteRule {
     pub name: &'static str,
@@ -130,8 +130,8 @@ pub(crate) enum Objection {
 pub(crate) type RuleResult = Result<(), Objection>;
 
 impl From<KeepReason> for Objection {
-    fn from(hold: KeepReason) -> Self {
-        Self::Retain(hold)
+    fn from(keep_reason: KeepReason) -> Self {
+        Self::Retain(keep_reason)
     }
 }
 
@@ -153,15 +153,15 @@ impl Objection {
     pub fn into_occupants(self) -> KeepReason {
         let objects = if let Self::Wait(wait) = self { wait.objects } else { Vec::new() };
         KeepReason::Occupied(
-            objects.into_iter().map(|it| Occupant { key: it.key, hold: None }).collect(),
+            objects.into_iter().map(|it| Occupant { key: it.key, keep_reason: None }).collect(),
         )
     }
 
     /// The reason to keep an object that would go with another. An error is a reason to wait.
-    pub fn into_hold(self) -> Result<KeepReason, Self> {
+    pub fn into_keep_reason(self) -> Result<KeepReason, Self> {
         match self {
-            Self::Retain(hold) | Self::Postpone(hold) => Ok(hold),
-            Self::Block(mut held) if !held.is_empty() => Ok(held.swap_remove(0).hold),
+            Self::Retain(keep_reason) | Self::Postpone(keep_reason) => Ok(keep_reason),
+            Self::Block(mut held) if !held.is_empty() => Ok(held.swap_remove(0).keep_reason),
             other => Err(other),
         }
     }
@@ -192,6 +192,6 @@ pub(super) fn check_object_only_rules(
 ) -> Fact<Option<KeepReason>> {
     match RULES[..OBJECT_ONLY_RULES].iter().try_for_each(|rule| (rule.check)(view, subject)) {
         Err(Objection::Retain(KeepReason::Doubt(unknown))) => Err(unknown),
-        verdict => Ok(verdict.err().and_then(|objection| objection.into_hold().ok())),
+        verdict => Ok(verdict.err().and_then(|objection| objection.into_keep_reason().ok())),
     }
 }

@@ -3,12 +3,10 @@
 
 use super::{DeleteRole, DeleteSubject, Objection, RuleResult, check};
 use crate::identity::{NAMESPACE, ObjectKey, POD};
-use crate::inventory::Entry;
 use crate::kro;
-use crate::lineage;
-use crate::live::Live;
-use crate::marks;
-use crate::object::JsonFields;
+use crate::kubernetes::lineage;
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::JsonFields;
 use crate::removal::occupancy::{
     IgnoredOccupants, LEASE, NamespaceContents, Occupancy, OccupancyCheck, needs_body,
 };
@@ -16,6 +14,8 @@ use crate::removal::view::OwnerState;
 use crate::removal::{
     Fact, KeepReason, Occupant, Phase, RemovalPurpose, RemovalView, WaitLimit, collect_facts,
 };
+use crate::stack::inventory::Entry;
+use crate::stack::marks;
 use std::collections::BTreeSet;
 
 pub fn empty(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
@@ -43,7 +43,7 @@ pub fn occupants_to_delete(
     let mut declared = view.request.declared.keys().filter(|key| key.namespace() == home);
     let is_counted = |key: &&ObjectKey| occupants.iter().any(|live| live.key == **key);
     if let Some(key) = declared.next().filter(|key| !is_counted(key)) {
-        let occupant = Occupant { key: key.clone(), hold: Some(KeepReason::Declared) };
+        let occupant = Occupant { key: key.clone(), keep_reason: Some(KeepReason::Declared) };
         return Err(KeepReason::Occupied(vec![occupant]).into());
     }
     // A Deployment says more to a person than its pods do.
@@ -66,7 +66,8 @@ pub fn occupants_to_delete(
         Vec::new()
     };
     occupants.retain(|live| anchors.iter().all(|anchor| anchor.key != live.key));
-    let occupant = |live: Live| Occupant { hold: known_keep_reason(view, &live), key: live.key };
+    let occupant =
+        |live: Live| Occupant { keep_reason: known_keep_reason(view, &live), key: live.key };
     anchors.extend(occupants.into_iter().map(occupant));
     if !anchors.is_empty() {
         return Err(KeepReason::Occupied(anchors).into());
@@ -100,7 +101,10 @@ fn objections(
     let mut anchors = Vec::new();
     for (live, verdict) in occupants.iter().zip(verdicts) {
         if let Err(objection) = verdict {
-            anchors.push(Occupant { key: live.key.clone(), hold: Some(objection.into_hold()?) });
+            anchors.push(Occupant {
+                key: live.key.clone(),
+                keep_reason: Some(objection.into_keep_reason()?),
+            });
         }
     }
     Ok(anchors)

@@ -3,8 +3,8 @@
 use super::{DeleteRole, DeleteSubject, Objection, RuleResult};
 use crate::identity::{GroupKind, RGD};
 use crate::kro::GRAPH_REVISION;
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
 use crate::removal::volumes::ReclaimPolicy;
 use crate::removal::{
     Fact, KeepReason, KeptObject, ListQuery, Phase, RemovalLayout, RemovalView, WaitLimit,

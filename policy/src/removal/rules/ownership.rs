@@ -2,14 +2,14 @@
 
 use super::{DeleteRole, DeleteSubject, RuleResult};
 use crate::identity::{NAMESPACE, ObjectKey, RGD, StackId, VOLUME_CLAIM};
-use crate::inventory::{Entry, EntryOrigin};
 use crate::kro;
-use crate::live::Live;
-use crate::marks;
-use crate::object::JsonFields;
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::JsonFields;
 use crate::removal::lookahead::Ancestry;
 use crate::removal::view::OwnerState;
 use crate::removal::{KeepReason, RemovalPurpose, RemovalView};
+use crate::stack::inventory::{Entry, EntryOrigin};
+use crate::stack::marks;
 
 fn is_replaced(view: &RemovalView, subject: &DeleteSubject) -> bool {
     view.request.purpose == RemovalPurpose::Replace && subject.role == DeleteRole::Recorded
@@ -60,7 +60,7 @@ pub fn owned(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
             Some(KeepReason::KroChild(_) | KeepReason::Adopted) if role == DeleteRole::KroChild => {
                 kro::guard::not_adopted(view, subject)
             }
-            Some(hold) => Err(hold.into()),
+            Some(keep_reason) => Err(keep_reason.into()),
             None => kro::guard::not_adopted(view, subject),
         },
         _ => kro::guard::not_adopted(view, subject),

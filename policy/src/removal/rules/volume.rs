@@ -2,7 +2,7 @@
 
 use super::{DeleteSubject, RuleResult};
 use crate::identity::VOLUME_CLAIM;
-use crate::live::Live;
+use crate::kubernetes::live::Live;
 use crate::removal::volumes::{ClaimBinding, ReclaimPolicy};
 use crate::removal::{KeepReason, RemovalView};
 
@@ -16,9 +16,11 @@ pub fn may_go(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
         }
         _ => return Ok(()),
     };
-    let hold = match view.inventory.get(&volume.key) {
+    let keep_reason = match view.inventory.get(&volume.key) {
         Some(entry) => view.own_keep_reason(entry)?,
         None => view.keep_reason_from_marks(&volume),
     };
-    hold.map_or(Ok(()), |hold| Err(KeepReason::Reclaims(volume.key, Box::new(hold)).into()))
+    keep_reason.map_or(Ok(()), |keep_reason| {
+        Err(KeepReason::Reclaims(volume.key, Box::new(keep_reason)).into())
+    })
 }

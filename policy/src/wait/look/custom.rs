@@ -3,8 +3,8 @@
 use super::ReadinessPass;
 use crate::health::{self, HealthFacts};
 use crate::identity::ObjectKey;
-use crate::object::{JsonFields, Object};
-use crate::period::Period;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::text::period::Period;
 use crate::wait::answers::WaitLookup;
 use crate::wait::copies::{CachedWatch, Watch, WatchSelector};
 use crate::wait::status::{ObjectStatus, Readiness};

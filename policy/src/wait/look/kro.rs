@@ -1,13 +1,13 @@
 //! Cross-checks the status that kro reports for RGDs and instances.
 
 use super::{ReadinessPass, TimedState};
-use crate::catalog::ResourceScope;
 use crate::health::{self, HealthState};
 use crate::identity::RGD;
 use crate::kro::{self, graph};
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
-use crate::period::Period;
+use crate::kubernetes::catalog::ResourceScope;
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::text::period::Period;
 use crate::wait::answers::WaitLookup;
 use crate::wait::copies::{CachedWatch, Watch, WatchSelector};
 use crate::wait::status::{ObjectStatus, Readiness};

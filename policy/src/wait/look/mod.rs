@@ -9,14 +9,14 @@ use super::answers::{LookupAnswer, LookupCache, WaitLookup};
 use super::copies::{CachedWatch, Watch, WatchCache, WatchSelector, job_has_ended};
 use super::status::{FailureCause, ObjectStatus, Readiness};
 use super::{WaitGoal, WaitGoalKind};
-use crate::catalog::{ApiResource, ResourceScope};
 use crate::diagnosis::{self, DiagnosisTimeouts, LogSource, PeerProgress, WorkloadObserver};
 use crate::health::{self, Certainty, HealthState, HealthVerdict, ReadinessRules};
 use crate::hook;
 use crate::identity::{GroupKind, JOB, ObjectKey, RGD};
-use crate::object::Object;
-use crate::period::Period;
-use crate::pod_selector::PodSelector;
+use crate::kubernetes::catalog::{ApiResource, ResourceScope};
+use crate::kubernetes::object::Object;
+use crate::kubernetes::pod_selector::PodSelector;
+use crate::text::period::Period;
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -306,7 +306,7 @@ impl<'a> ReadinessPass<'a> {
         } else if diagnosis::has_pods(&key.kind) {
             self.follow_pods(object, &mut status);
         } else if !key.kind.is_built_in()
-            && crate::kro::is_instance(&crate::live::Live::of(object))
+            && crate::kro::is_instance(&crate::kubernetes::live::Live::of(object))
             && verdict.state != HealthState::Held
         {
             self.follow_children(object, &mut status);

@@ -3,9 +3,9 @@
 use super::ReadinessPass;
 use crate::diagnosis::{self, DiagnosisInput, MissingConfig, Observation, Outlook, PeerProgress};
 use crate::identity::{EVENT, GroupKind, JOB, POD};
-use crate::object::{JsonFields, Object};
-use crate::period::Period;
-use crate::pod_selector::PodSelector;
+use crate::kubernetes::object::{JsonFields, Object};
+use crate::kubernetes::pod_selector::PodSelector;
+use crate::text::period::Period;
 use crate::wait::answers::WaitLookup;
 use crate::wait::copies::{CachedWatch, Watch, WatchSelector};
 use crate::wait::status::{FailureCause, ObjectStatus, Readiness};

@@ -2,8 +2,8 @@
 
 use super::*;
 use slipway_policy::apply::cause::RefusalCause;
-use slipway_policy::failure::Code;
-use slipway_policy::item::CauseKind;
+use slipway_policy::report::failure::Code;
+use slipway_policy::report::item::CauseKind;
 
 #[test]
 fn a_refusal_has_a_cause_and_fails_a_write_with_its_code() {

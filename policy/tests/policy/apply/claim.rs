@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use slipway_policy::apply::claim::ToolClaim;
 use slipway_policy::helm::is_installed;
-use slipway_policy::live::Live;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::Object;
 
 fn secret(mut metadata: Value) -> Live {
     metadata["name"] = "db".into();

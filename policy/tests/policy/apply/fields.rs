@@ -6,8 +6,8 @@ use crate::support::catalog;
 use slipway_policy::apply::edit::{DryRunFindings, UpdateRequest};
 use slipway_policy::apply::fields::{FieldPath, IgnoreRule, IgnoredFields};
 use slipway_policy::apply::{admission, versions};
-use slipway_policy::object::{JsonFields, Object};
-use slipway_policy::refusal::FieldConflict;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
+use slipway_policy::kubernetes::refusal::FieldConflict;
 
 #[test]
 fn a_path_reaches_what_it_names_in_each_spelling() {

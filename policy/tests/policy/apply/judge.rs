@@ -4,7 +4,7 @@ use super::*;
 use crate::support::catalog;
 use slipway_policy::apply::cause::RefusalCause;
 use slipway_policy::apply::judge::{DryRunRound, PendingWrites, should_retry};
-use slipway_policy::inventory::Inventory;
+use slipway_policy::stack::inventory::Inventory;
 use std::collections::BTreeSet;
 use std::time::Duration;
 

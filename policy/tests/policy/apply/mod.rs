@@ -16,10 +16,10 @@ use slipway_policy::apply::change::{Change, Decision, DeferredCheck};
 use slipway_policy::apply::{Applier, TakeOver};
 use slipway_policy::bundle::Bundle;
 use slipway_policy::identity::ObjectKey;
-use slipway_policy::item::Action;
-use slipway_policy::live::Live;
-use slipway_policy::marks;
-use slipway_policy::refusal::Refusal;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::refusal::Refusal;
+use slipway_policy::report::item::Action;
+use slipway_policy::stack::marks;
 
 const SHOP: &str = "Namespace/shop";
 const CRD: &str = "CustomResourceDefinition/widgets.example.com";

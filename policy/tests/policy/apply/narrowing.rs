@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use slipway_policy::apply::narrowing::{is_narrowed, lost_fields};
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 
 fn crd(spec: Value) -> Object {
     let schema = json!({"openAPIV3Schema": {"properties": {"spec": spec}}});

@@ -5,8 +5,8 @@ use slipway_policy::apply::cause::RefusalCause;
 use slipway_policy::apply::preflight::{
     MetadataRead, discount_terminating_contents, judge_by_metadata, needing_recheck, verdict,
 };
-use slipway_policy::failure::Code;
-use slipway_policy::inventory::{Entry, EntryOrigin, Fingerprint, Inventory};
+use slipway_policy::report::failure::Code;
+use slipway_policy::stack::inventory::{Entry, EntryOrigin, Fingerprint, Inventory};
 use std::collections::BTreeSet;
 
 #[test]

@@ -5,9 +5,9 @@ use slipway_policy::apply::cause::{RefusalCause, ReplaceBlocker};
 use slipway_policy::apply::change::WriteMethod;
 use slipway_policy::apply::diff::FieldChange;
 use slipway_policy::apply::{replace, update};
-use slipway_policy::inventory::{Entry, EntryOrigin};
-use slipway_policy::refusal::FieldConflict;
+use slipway_policy::kubernetes::refusal::FieldConflict;
 use slipway_policy::removal::KeepReason;
+use slipway_policy::stack::inventory::{Entry, EntryOrigin};
 
 fn immutable() -> Refusal {
     refusal_with(422, "no", json!([{"field": "data", "message": "field is immutable"}]))

@@ -5,7 +5,7 @@ use anyhow::Result;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde_json::json;
 use slipway_policy::identity::Digest;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 use slipway_tests::api::Api;
 
 const GROUP: &str = "bench.test";

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::object::JsonFields;
 use slipway_tests::api::{Access, Api};
 use slipway_tests::process::{Process, memory_kib};
 use slipway_tests::product;

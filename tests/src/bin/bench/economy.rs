@@ -4,7 +4,7 @@ use crate::bed::{Bed, Route, megabytes, time};
 use crate::stack::{config_map, deployment, stream};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 use slipway_tests::crowd::{crd, in_parallel};
 use slipway_tests::proxy::{Cost, FaultProxy};
 use slipway_tests::wait::until;

@@ -4,7 +4,7 @@ use crate::bed::{Bed, Route, median, megabytes, time};
 use crate::stack::config_map;
 use anyhow::{Context, Result};
 use serde_json::json;
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::object::JsonFields;
 use slipway_tests::wait::until;
 use std::process::Command;
 use std::time::Duration;

@@ -5,7 +5,7 @@ use crate::stack::{KINDS, NAMESPACES, manifests};
 use crate::{Arguments, apply_set};
 use anyhow::{Result, ensure};
 use serde_json::json;
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::object::JsonFields;
 use slipway_tests::api::{Api, Conflicts, objects_in};
 use slipway_tests::crowd::in_parallel;
 use slipway_tests::proxy::DelayProxy;

@@ -7,7 +7,7 @@ use crate::stack::{config_map, manifests};
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::object::JsonFields;
 use slipway_tests::wait::until;
 use std::time::{Duration, Instant};
 

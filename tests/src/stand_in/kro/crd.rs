@@ -2,7 +2,7 @@
 
 use super::definition_labels;
 use serde_json::{Map, Value, json};
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 
 pub(super) fn generate(rgd: &Object) -> Object {
     let schema = rgd.at("/spec/schema");

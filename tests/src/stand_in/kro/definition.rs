@@ -6,7 +6,7 @@ use crate::api::{Api, CRDS};
 use crate::stand_in::controller::{Controller, is_terminating};
 use anyhow::{Context, Result, ensure};
 use slipway_policy::identity::GroupKind;
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 use std::collections::BTreeMap;
 
 const STAGES: [Stage; 3] =

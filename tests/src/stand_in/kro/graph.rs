@@ -3,7 +3,7 @@
 use crate::api::Api;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 
 pub(super) struct Child {
     pub node: String,

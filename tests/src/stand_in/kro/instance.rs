@@ -10,7 +10,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use slipway_policy::identity::GroupKind;
-use slipway_policy::object::Object;
+use slipway_policy::kubernetes::object::Object;
 use std::collections::BTreeSet;
 
 const STAGES: [Stage; 3] = [

@@ -19,7 +19,7 @@ use crate::api::Api;
 use crate::tools::KroVersion;
 use anyhow::Result;
 use serde_json::{Value, json};
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 
 pub const VERSION: KroVersion = KroVersion::V0_9_3;
 pub const CRDS: &str = include_str!("crds.yaml");

@@ -5,7 +5,7 @@ use crate::api::Api;
 use crate::stand_in::controller::now;
 use anyhow::Result;
 use serde_json::{Value, json};
-use slipway_policy::object::{JsonFields, Object};
+use slipway_policy::kubernetes::object::{JsonFields, Object};
 
 /// A condition, and the reason that it carries while it holds.
 pub(super) type Stage = (&'static str, &'static str);

@@ -21,8 +21,8 @@ use slipway_contract::failure::Failure;
 use slipway_contract::remedy::{Remedy, batch_command};
 use slipway_contract::report::Report;
 use slipway_policy::identity::Digest;
-use slipway_policy::labels::StackSelector;
 use slipway_policy::record::OperationOutcome;
+use slipway_policy::stack::labels::StackSelector;
 use slipway_policy::text::counted;
 use std::path::{Path, PathBuf};
 

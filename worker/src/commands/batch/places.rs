@@ -8,7 +8,7 @@ use slipway_contract::batch::{BatchInput, BatchStack, SurveyStacks};
 use slipway_contract::failure::Failure;
 use slipway_contract::settings::DEFAULT_QUEUE_TIMEOUT;
 use slipway_policy::batch::census::{RecordNamespaceSurvey, RecordPlace};
-use slipway_policy::object::JsonFields;
+use slipway_policy::kubernetes::object::JsonFields;
 use std::collections::BTreeSet;
 
 /// Whether this process prepares the stack. Any other is left to its workers.

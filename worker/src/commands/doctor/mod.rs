@@ -16,7 +16,7 @@ use slipway_activities::journal::Journal;
 use slipway_activities::source;
 use slipway_activities::temporal::check_search_attributes;
 use slipway_contract::failure::Failure;
-use slipway_policy::program::Program;
+use slipway_policy::source::program::Program;
 use slipway_policy::text::{shell_quoted, short_list};
 use std::collections::BTreeSet;
 use temporalio_common::protos::temporal::api::enums::v1::TaskQueueType;

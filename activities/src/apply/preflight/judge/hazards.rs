@@ -9,11 +9,11 @@ use slipway_policy::apply::change::Change;
 use slipway_policy::apply::excuse::share_an_allocation;
 use slipway_policy::apply::narrowing::{is_narrowed, lost_fields, surviving_parts};
 use slipway_policy::apply::versions::{self, CrdHazard};
-use slipway_policy::catalog::ResourceScope;
 use slipway_policy::identity::{CRD, NAMESPACE, ObjectKey, SERVICE};
-use slipway_policy::live::Live;
-use slipway_policy::object::Object;
-use slipway_policy::refusal::Refusal;
+use slipway_policy::kubernetes::catalog::ResourceScope;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::Object;
+use slipway_policy::kubernetes::refusal::Refusal;
 use std::collections::BTreeSet;
 
 impl DryRunner<'_, '_> {

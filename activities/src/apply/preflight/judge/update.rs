@@ -12,12 +12,12 @@ use slipway_policy::apply::handover::FieldHandover;
 use slipway_policy::apply::versions::VersionRemoval;
 use slipway_policy::apply::{TakeOver, diff, jobs, replace, update};
 use slipway_policy::identity::{CRD, ObjectKey, SECRET};
-use slipway_policy::item::Action;
-use slipway_policy::live::Live;
+use slipway_policy::kubernetes::live::Live;
+use slipway_policy::kubernetes::object::{JsonFields, Object};
+use slipway_policy::kubernetes::refusal::{FieldConflict, Refusal};
 use slipway_policy::masking::Redactor;
-use slipway_policy::object::{JsonFields, Object};
-use slipway_policy::refusal::{FieldConflict, Refusal};
 use slipway_policy::removal::KeepReason;
+use slipway_policy::report::item::Action;
 
 const RESOURCE_VERSION_POINTER: &str = "/metadata/resourceVersion";
 
@@ -280,11 +280,11 @@ impl<'a> DryRunner<'_, 'a> {
             Ok(_) => {
                 Ok(Some(Write::plain(Action::Replace, "it had failed, and runs again").into()))
             }
-            Err(hold) => {
+            Err(keep_reason) => {
                 self.preflight
                     .task
                     .journal
-                    .warn(format!("{} is not run again, since {hold}", live.key));
+                    .warn(format!("{} is not run again, since {keep_reason}", live.key));
                 Ok(None)
             }
         }

@@ -1,7 +1,7 @@
 //! The options of a deploy that its revision remembers.
 
 use crate::health::ReadinessRule;
-use crate::period::Period;
+use crate::text::period::Period;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -2,7 +2,7 @@
 
 use crate::apply::diff::FieldChange;
 use crate::identity::ObjectKey;
-use crate::live::Live;
+use crate::kubernetes::live::Live;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -153,7 +153,7 @@ impl Action {
 
 /// Returns the part of a reason that says how long an object has been terminating.
 pub fn terminating_for(since: Timestamp, now: Timestamp) -> String {
-    format!("terminating for {}", crate::period::Period::between(since, now).rounded())
+    format!("terminating for {}", crate::text::period::Period::between(since, now).rounded())
 }
 
 impl Item {

@@ -2,7 +2,7 @@
 
 use crate::bundle::Manifest;
 use crate::identity::GroupKind;
-use crate::object::JsonFields;
+use crate::kubernetes::object::JsonFields;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 

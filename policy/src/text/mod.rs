@@ -1,5 +1,8 @@
 //! Makes text safe to show: no terminal controls, no forged lines, no unbounded lists.
 
+mod macros;
+pub mod period;
+
 use serde_json::Value;
 use std::fmt::Display;
 

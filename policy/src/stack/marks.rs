@@ -1,7 +1,7 @@
 //! Slipway's marks: the labels and annotations that record an object's owner, or configure it.
 
 use crate::identity::StackId;
-use crate::live::Live;
+use crate::kubernetes::live::Live;
 
 pub const STACK: &str = "slipway.dev/stack";
 pub const RECORD_NAMESPACE: &str = "slipway.dev/record-namespace";

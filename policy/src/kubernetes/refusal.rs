@@ -1,6 +1,6 @@
 //! Classifies the API server's error responses.
 
-use crate::object::JsonFields;
+use crate::kubernetes::object::JsonFields;
 use serde_json::Value;
 use std::fmt;
 use std::time::Duration;

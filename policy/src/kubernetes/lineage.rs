@@ -1,10 +1,10 @@
 //! Finds the parents and children of objects, for readiness, status and deletion.
 
-use crate::catalog::{ApiResource, Catalog, ResourceScope};
 use crate::identity::{EVENT, GroupKind, ObjectKey};
 use crate::kro;
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::catalog::{ApiResource, Catalog, ResourceScope};
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
 use std::collections::BTreeSet;
 
 /// The label with a Job's UID. It is its pods' only link after a delete without propagation.

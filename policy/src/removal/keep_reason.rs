@@ -74,7 +74,7 @@ pub enum KeepReason {
 pub struct Occupant {
     pub key: ObjectKey,
     /// A reason that keeps the namespace even if it may be deleted with its occupants.
-    pub hold: Option<KeepReason>,
+    pub keep_reason: Option<KeepReason>,
 }
 
 impl KeepReason {
@@ -104,18 +104,18 @@ impl KeepReason {
 impl Occupant {
     /// Whether `--delete-occupants`, with a new preview, could delete this occupant.
     pub fn could_be_taken(&self) -> bool {
-        matches!(self.hold, None | Some(KeepReason::NotListed | KeepReason::NotApproved))
+        matches!(self.keep_reason, None | Some(KeepReason::NotListed | KeepReason::NotApproved))
     }
 }
 
 impl fmt::Display for Occupant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.hold {
+        match &self.keep_reason {
             None => write!(f, "{}", self.key),
             Some(KeepReason::KroCascades(child, why)) => {
                 write!(f, "{} (kro would delete {child}: {why})", self.key)
             }
-            Some(hold) => write!(f, "{} ({hold})", self.key),
+            Some(keep_reason) => write!(f, "{} ({keep_reason})", self.key),
         }
     }
 }

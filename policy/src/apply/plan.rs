@@ -5,7 +5,7 @@
 
 use crate::hook::HookItem;
 use crate::identity::{Digest, StackId};
-use crate::item::{Action, Item};
+use crate::report::item::{Action, Item};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 

@@ -1,10 +1,10 @@
 //! Finds the root cause of an object that is stuck terminating, and kubectl commands that fix it.
 
 use crate::bundle::selects;
-use crate::catalog::ApiResource;
 use crate::identity::ObjectKey;
-use crate::live::Live;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::catalog::ApiResource;
+use crate::kubernetes::live::Live;
+use crate::kubernetes::object::{JsonFields, Object};
 use crate::removal::{Caller, provisioner_of, role_of};
 use crate::text::shell_quoted;
 use serde_json::{Value, json};

@@ -3,10 +3,10 @@
 use crate::identity::{
     Digest, GroupKind, ObjectKey, PERSISTENT_VOLUME, RGD, StackId, VOLUME_CLAIM,
 };
-use crate::live::Live;
-use crate::marks;
-use crate::period::Period;
+use crate::kubernetes::live::Live;
 use crate::removal::Phase;
+use crate::stack::marks;
+use crate::text::period::Period;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

@@ -1,7 +1,7 @@
 //! kustomize's patches, as `--patch` takes them.
 
+use crate::kubernetes::object::Object;
 use crate::manifest::{Reader, read_data};
-use crate::object::Object;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

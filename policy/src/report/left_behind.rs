@@ -1,7 +1,7 @@
 //! Reports what a removal leaves behind, which may cost money or break something.
 
 use crate::identity::{ObjectKey, PERSISTENT_VOLUME, VOLUME_CLAIM};
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 use crate::text::counted;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,6 @@
 //! Decides whether a stack has stayed ready for long enough.
 
-use crate::period::Period;
+use crate::text::period::Period;
 use std::time::Duration;
 
 pub struct Soak {

@@ -1,7 +1,7 @@
 //! The metadata of a live object, as a metadata-only read returns it.
 
 use crate::identity::{GroupKind, ObjectKey};
-use crate::object::Object;
+use crate::kubernetes::object::Object;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
@@ -112,7 +112,7 @@ impl Live {
     }
 
     pub fn is_operator_finalizer(&self, finalizer: &str) -> bool {
-        !crate::finalizers::is_removed_by_control_plane(finalizer)
+        !crate::kubernetes::finalizers::is_removed_by_control_plane(finalizer)
     }
 
     /// Returns the field managers that set a finalizer.

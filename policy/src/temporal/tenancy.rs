@@ -3,10 +3,10 @@
 //! An input is checked as JSON, against an allowlist of fields. So a new field is refused until it
 //! is listed.
 
-use crate::failure::{Code, Failure};
 use crate::identity::Label;
-use crate::live::Live;
-use crate::marks;
+use crate::kubernetes::live::Live;
+use crate::report::failure::{Code, Failure};
+use crate::stack::marks;
 use crate::text::{did_you_mean, printable, shortened};
 use serde_json::{Map, Value};
 

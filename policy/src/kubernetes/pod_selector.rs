@@ -1,7 +1,7 @@
 //! Label selectors that find the pods of workloads, and few others.
 
 use crate::identity::POD;
-use crate::object::{JsonFields, Object};
+use crate::kubernetes::object::{JsonFields, Object};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 

@@ -2,10 +2,10 @@
 
 use crate::hook::HookEvent;
 use crate::identity::ObjectKey;
-use crate::item::Action;
-use crate::live::Live;
+use crate::kubernetes::live::Live;
 use crate::record::Notice;
 use crate::removal::KeptObject;
+use crate::report::item::Action;
 use crate::text::{counted, short_list};
 use std::fmt;
 
@@ -69,7 +69,7 @@ impl fmt::Display for ProgressMessage<'_> {
             Self::Changed(action, key) => write!(f, "{} {key}", action.past_tense()),
             Self::AppliedMany(count) => write!(f, "applied {}", counted(count, "object")),
             Self::DeletedMore(count) => write!(f, "deleted {}", counted(count, "more object")),
-            Self::Retained(held) => write!(f, "retained {}: {}", held.key, held.hold),
+            Self::Retained(held) => write!(f, "retained {}: {}", held.key, held.keep_reason),
             Self::Total(action, count) => {
                 let verb = action.past_tense();
                 let objects = counted(count, "object");

@@ -1,0 +1,4 @@
+//! Decisions about Temporal: its limits, and what a Nexus endpoint's callers may ask for.
+
+pub mod limits;
+pub mod tenancy;
