@@ -1,4 +1,4 @@
-//! The children that kro would delete after an edit of an RGD or of an instance, for a plan.
+//! The children that kro would delete after an edit of an RGD or of an instance.
 //!
 //! Only plain `${schema.…}` expressions are evaluated. If other CEL decides, a child "may" be
 //! deleted.
@@ -90,40 +90,59 @@ impl Removal<'_> {
         current: &Object,
         edited: &Object,
     ) -> Result<Fact<Vec<Item>>, Box<Queries>> {
+        let item = |(child, fate): (&Live, ChildFate)| {
+            let (verb, unverified) = match fate {
+                ChildFate::Stays => return None,
+                ChildFate::MayGo => ("may delete", true),
+                ChildFate::Goes => ("deletes", false),
+            };
+            let reason = format!("kro {verb} it after the edit of {}", edited.key());
+            Some(Item { unverified, ..Action::Delete.on_live(child).because(reason) })
+        };
         self.decide(facts, |view| {
-            if current.0["spec"] == edited.0["spec"] || view.catalog.get(&RGD.into()).is_none() {
-                return Ok(Vec::new());
-            }
-            if !edited.is(RGD) {
-                let rgds = view.list_bodies(&ListQuery::of(RGD, None))?;
-                let Some(rgd) = graph::defining(rgds, &edited.group_kind()) else {
-                    return Ok(Vec::new());
-                };
-                return dropped(view, edited, (rgd, current), (rgd, edited));
-            }
-            let kind = graph::generated_kind(current).filter(|it| view.catalog.get(it).is_some());
-            let Some(kind) = kind else { return Ok(Vec::new()) };
-            let instances = view.list_bodies(&ListQuery::of(kind, None))?.into_iter();
-            let lists = instances.map(|it| dropped(view, edited, (current, it), (edited, it)));
-            Ok(collect_facts(lists)?.concat())
+            let children = children_at_risk(view, current, edited, None)?;
+            Ok(children.into_iter().filter_map(item).collect())
         })
     }
 }
 
-fn dropped(
-    view: &RemovalView,
+/// Lists the children that an edit drops or may drop, each with its fate. `next_rgd` is the RGD
+/// that an edited instance will have, if that may differ from the live one.
+pub(super) fn children_at_risk<'a>(
+    view: &RemovalView<'a>,
+    current: &Object,
     edited: &Object,
+    next_rgd: Option<&Object>,
+) -> Fact<Vec<(&'a Live, ChildFate)>> {
+    if current.0["spec"] == edited.0["spec"] || view.catalog.get(&RGD.into()).is_none() {
+        return Ok(Vec::new());
+    }
+    if !edited.is(RGD) {
+        let rgds = view.list_bodies(&ListQuery::of(RGD, None))?;
+        let Some(rgd) = graph::defining(rgds, &edited.group_kind()) else {
+            return Ok(Vec::new());
+        };
+        return dropped(view, (rgd, current), (next_rgd.unwrap_or(rgd), edited));
+    }
+    let kind = graph::generated_kind(current).filter(|it| view.catalog.get(it).is_some());
+    let Some(kind) = kind else { return Ok(Vec::new()) };
+    let instances = view.list_bodies(&ListQuery::of(kind, None))?.into_iter();
+    let lists = instances.map(|it| dropped(view, (current, it), (edited, it)));
+    Ok(collect_facts(lists)?.into_iter().flatten().collect())
+}
+
+fn dropped<'a>(
+    view: &RemovalView<'a>,
     old: GraphAndInstance,
     new: GraphAndInstance,
-) -> Fact<Vec<Item>> {
-    let item = |child: &Live| {
-        let (verb, unverified) = match fate(&child.key, child.label(NODE_ID)?, old, new) {
-            ChildFate::Stays => return None,
-            ChildFate::MayGo => ("may delete", true),
-            ChildFate::Goes => ("deletes", false),
-        };
-        let reason = format!("kro {verb} it after the edit of {}", edited.key());
-        Some(Item { unverified, ..Action::Delete.on_live(child).because(reason) })
-    };
-    Ok(guard::children(view, &Live::of(old.1))?.into_iter().filter_map(item).collect())
+) -> Fact<Vec<(&'a Live, ChildFate)>> {
+    let mut at_risk = Vec::new();
+    for child in guard::children(view, &Live::of(old.1))? {
+        let Some(node_id) = child.label(NODE_ID) else { continue };
+        let predicted = fate(&child.key, node_id, old, new);
+        if predicted != ChildFate::Stays {
+            at_risk.push((child, predicted));
+        }
+    }
+    Ok(at_risk)
 }

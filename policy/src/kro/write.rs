@@ -1,11 +1,13 @@
-//! Finds what kro would delete because of an apply: an edit that drops a Namespace, or a new
-//! instance that prunes what an earlier one of its name left behind.
+//! Finds what kro would delete because of an apply: an edit that drops a Namespace or a child with
+//! a keep mark, or a new instance that prunes what an earlier one of its name left behind.
 
+use super::dropped::{ChildFate, children_at_risk};
 use super::{NODE_ID, PART_OF, graph, guard};
 use crate::identity::{NAMESPACE, RGD};
 use crate::kubernetes::catalog::ResourceScope;
 use crate::kubernetes::live::Live;
 use crate::kubernetes::object::Object;
+use crate::stack::marks;
 use crate::removal::rules::{DeleteRole, DeleteSubject, Objection};
 use crate::removal::{
     Fact, KeepReason, ListQuery, Queries, Removal, RemovalFacts, RemovalView, UnknownFact, Waiver,
@@ -45,6 +47,9 @@ impl Removal<'_> {
                 _ => check_edit(view, current, edited),
             }
             .unwrap_or_else(|unknown| vec![KeepReason::KroUnchecked(unknown)]);
+            if let Some(current) = current {
+                protected.extend(check_keep_marks(view, current, edited));
+            }
             let waived = view.waivers.take();
             protected.extend(guard::ambiguity(&waived.iter().collect::<Vec<_>>()));
             KroLosses { protected, waived }
@@ -109,6 +114,32 @@ fn check_edit(
         dropped_namespaces(view, &DeleteSubject::new(instance, DeleteRole::Recorded), children)
     };
     Ok(collect_facts(instances.iter().map(of_instance))?.concat())
+}
+
+/// Checks the keep marks of the children that an edit is certain to drop, and of their own
+/// children. A delete that cannot be verified refuses nothing. `check_edit` judges the Namespaces.
+fn check_keep_marks(view: &RemovalView, current: &Object, edited: &Object) -> Vec<KeepReason> {
+    let next_rgd = graph::defining(declared_rgds(view), &edited.group_kind());
+    let mut going: Vec<&Live> = Vec::new();
+    for (child, fate) in children_at_risk(view, current, edited, next_rgd).unwrap_or_default() {
+        if fate == ChildFate::Goes {
+            going.push(child);
+            going.extend(guard::descendants(view, child).unwrap_or_default());
+        }
+    }
+    let mut keep_reasons = Vec::new();
+    for child in going {
+        if child.key.is(NAMESPACE) || child.is_terminating() {
+            continue;
+        }
+        let Some(mark) = marks::keep_mark(child) else { continue };
+        let keep_reason = KeepReason::KeepMark(mark);
+        let subject = DeleteSubject::new(child, DeleteRole::KroChild);
+        if guard::waive(view, &subject, Objection::Retain(keep_reason.clone())).is_err() {
+            keep_reasons.push(KeepReason::KroCascades(child.key.clone(), Box::new(keep_reason)));
+        }
+    }
+    keep_reasons
 }
 
 fn dropped_namespaces(

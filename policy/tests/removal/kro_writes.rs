@@ -3,12 +3,14 @@
 use crate::model::Cluster;
 use crate::objects::*;
 use serde_json::{Value, json};
+use slipway_policy::identity::ObjectName;
 use slipway_policy::kro;
 use slipway_policy::kubernetes::object::Object;
 use slipway_policy::removal::{KeepReason, Removal, RemovalFacts, RemovalPurpose, RemovalRequest};
 
 const APP: &str = "App/n/one";
 const TENANT: &str = "Namespace/tenant";
+const RECEIPT: &str = "ConfigMap/n/receipt";
 
 fn space(name: &str) -> Value {
     let template = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
@@ -21,9 +23,19 @@ fn app(target: &str, wanted: bool) -> Object {
 
 /// The protected children that kro may delete.
 fn losses(objects: Vec<Object>, current: Option<&Object>, edited: &Object) -> Vec<String> {
+    losses_despite(&[], objects, current, edited)
+}
+
+/// The protected children that kro may delete, and that `--let-kro-delete` does not name.
+fn losses_despite(
+    let_kro_delete: &[ObjectName],
+    objects: Vec<Object>,
+    current: Option<&Object>,
+    edited: &Object,
+) -> Vec<String> {
     let (cluster, us) = (Cluster::of(objects), stack("ours"));
     let removal = Removal::keeping_everything(
-        RemovalRequest::new(us.clone(), RemovalPurpose::Prune),
+        RemovalRequest { let_kro_delete, ..RemovalRequest::new(us.clone(), RemovalPurpose::Prune) },
         cluster.inventory(&us),
     );
     let losses =
@@ -80,4 +92,41 @@ fn an_edit_may_not_drop_a_namespace_that_holds_what_must_stay() {
         let expected = &[TENANT][..usize::from(is_refused)];
         assert_eq!(losses(objects, Some(&current), &app(target, true)), expected);
     }
+}
+
+/// An RGD whose one node, `config`, is a ConfigMap of this name.
+fn config_graph(name: &str) -> Object {
+    let template = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
+    graph(json!([{"id": "config", "template": template}]))
+}
+
+fn receipt() -> Object {
+    strangers(RECEIPT).child_of(APP).labelled(kro::NODE_ID, "config")
+}
+
+#[test]
+fn an_edit_of_an_instance_may_not_surely_drop_a_child_with_a_keep_mark() {
+    let current = app("receipt", true).reconciled("ConfigMap", "");
+    for (name, child, edited, is_refused) in [
+        ("${schema.spec.target}", receipt().kept(), app("other", true), true),
+        ("${schema.spec.target}", receipt(), app("other", true), false),
+        ("${schema.spec.target}", receipt().kept(), app("receipt", false), false),
+        ("${schema.spec.target}", receipt().kept().terminating(), app("other", true), false),
+        ("${schema.spec.target + ''}", receipt().kept(), app("other", true), false),
+    ] {
+        let objects = vec![config_graph(name), current.clone(), child];
+        let expected = &[RECEIPT][..usize::from(is_refused)];
+        assert_eq!(losses(objects, Some(&current), &edited), expected, "{name}");
+    }
+}
+
+#[test]
+fn an_edit_of_an_rgd_drops_a_child_with_a_keep_mark_only_if_that_is_named() {
+    let (current, edited) = (config_graph("receipt"), graph(json!([])));
+    let instance = app("receipt", true).reconciled("ConfigMap", "");
+    let objects = vec![current.clone(), instance, receipt().kept()];
+    assert_eq!(losses(objects.clone(), Some(&current), &edited), [RECEIPT]);
+
+    let named: ObjectName = RECEIPT.parse().unwrap();
+    assert!(losses_despite(&[named], objects, Some(&current), &edited).is_empty());
 }
