@@ -119,6 +119,11 @@ impl Object {
         self.items("/status/conditions").iter().find(|condition| condition["type"] == name)
     }
 
+    /// Whether the object has this condition, with the status `True`.
+    pub fn has_true_condition(&self, name: &str) -> bool {
+        self.condition(name).is_some_and(|condition| condition["status"] == "True")
+    }
+
     /// The pod spec of a Pod, or of the template in a built-in workload.
     pub fn pod_spec(&self) -> Option<&Value> {
         self.0.pointer(self.pod_template_pointer()?)?.get("spec")

@@ -109,7 +109,7 @@ pub fn decide(
         },
     };
     let selector = |value: Value| json!({"spec": {"template": {"spec": {"nodeSelector": {UNMATCHED_NODE_LABEL: value}}}}});
-    let has_ended = ["Complete", "Failed"].iter().any(|it| object.condition(it).is_some())
+    let has_ended = ["Complete", "Failed"].iter().any(|it| object.has_true_condition(it))
         || matches!(object.text("/status/phase"), Some("Succeeded" | "Failed"));
     let is_scaler = object.is(SCALED_OBJECT) || object.is(SCALED_JOB);
     if !entry.key.kind.is_built_in() && !is_scaler {

@@ -135,5 +135,20 @@ impl WatchCache {
 }
 
 pub(super) fn job_has_ended(object: &Object) -> bool {
-    object.is(JOB) && ["Complete", "Failed"].iter().any(|name| object.condition(name).is_some())
+    object.is(JOB) && ["Complete", "Failed"].iter().any(|name| object.has_true_condition(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn only_a_true_condition_ends_a_job() {
+        for (status, expected) in [("True", true), ("False", false), ("Unknown", false)] {
+            let status = json!({"conditions": [{"type": "Failed", "status": status}]});
+            let job = Object(json!({"apiVersion": "batch/v1", "kind": "Job", "status": status}));
+            assert_eq!(job_has_ended(&job), expected, "{}", job.0);
+        }
+    }
 }

@@ -130,3 +130,13 @@ fn nobody_waits_for_a_workload_that_was_scaled_up_again_or_for_a_cron_jobs_job()
         assert!(matches!(stopping(&workload, &[]), StopProgress::Never(_)), "{}", workload.key());
     }
 }
+
+#[test]
+fn a_job_whose_failed_condition_is_false_is_still_stopped() {
+    let job = |status: &str| {
+        let conditions = json!([{"type": "Failed", "status": status}]);
+        verdict("Job", json!({"status": {"conditions": conditions}}), Phase::Objects)
+    };
+    assert_eq!(job("True"), Pause::Idle);
+    assert!(matches!(job("False"), Pause::Stop { .. }));
+}
