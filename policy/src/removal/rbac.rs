@@ -20,7 +20,10 @@ impl Caller {
         let namespace = workload.namespace()?;
         Some(Self {
             user: account_user(namespace, account),
-            groups: vec![format!("system:serviceaccounts:{namespace}")],
+            groups: vec![
+                "system:serviceaccounts".to_owned(),
+                format!("system:serviceaccounts:{namespace}"),
+            ],
         })
     }
 
@@ -112,4 +115,31 @@ pub fn is_known_read_only(role: &ObjectKey) -> bool {
     role.name == "view"
         || role.name.starts_with("system:")
         || role.name.starts_with("extension-apiserver")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_workload_is_in_both_groups_of_service_accounts() {
+        let metadata = json!({"name": "web", "namespace": "shop"});
+        let pod =
+            Object(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {}}));
+        let account = Caller::of_workload(&pod).unwrap();
+        for (group, expected) in [
+            ("system:serviceaccounts", true),
+            ("system:serviceaccounts:shop", true),
+            ("system:serviceaccounts:other", false),
+            ("system:authenticated", false),
+        ] {
+            let binding = Object(json!({
+                "apiVersion": "rbac.authorization.k8s.io/v1",
+                "kind": "ClusterRoleBinding",
+                "subjects": [{"kind": "Group", "name": group}],
+            }));
+            assert_eq!(account.is_bound_by(&binding), expected, "{group}");
+        }
+    }
 }
