@@ -109,11 +109,23 @@ impl Provenance {
 /// Shortens a name and, if it is a URL, drops the parts that may hold a credential.
 pub(super) fn without_credentials(name: &str) -> String {
     let bare = name.split_once("://").map(|(scheme, rest)| {
+        if may_have_unescaped_password(rest) {
+            return format!("{scheme}://…/");
+        }
         let rest = rest.split(['?', '#']).next().unwrap_or_default();
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
         format!("{scheme}://{}/{path}", authority.rsplit('@').next().unwrap_or_default())
     });
     shortened(&printable(bare.as_deref().unwrap_or(name)), NAME_BYTES)
+}
+
+/// Whether a URL's password may run on past a `/`, `?` or `#`, so that its end cannot be told.
+/// `rest` is what follows the scheme. An `@` after a plain host or port is a version or a digest.
+fn may_have_unescaped_password(rest: &str) -> bool {
+    let Some((authority, after)) = rest.split_once(['/', '?', '#']) else { return false };
+    let Some((_, port)) = authority.split_once(':') else { return false };
+    let is_ipv6 = authority.starts_with('[');
+    !is_ipv6 && port.parse::<u16>().is_err() && after.contains('@')
 }
 
 impl fmt::Display for Provenance {

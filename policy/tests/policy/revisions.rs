@@ -66,6 +66,22 @@ fn a_source_is_recorded_without_a_urls_credentials() {
     assert_eq!(url.sanitized().to_string(), "https://example.com/a.yaml");
 }
 
+#[test]
+fn an_unescaped_password_is_not_recorded_and_a_version_is() {
+    let recorded = |url: &str| Provenance::Url(url.to_owned()).sanitized().to_string();
+    for password in ["top/secret", "top?secret", "top#secret", "/secret", "top@se/cret"] {
+        assert_eq!(recorded(&format!("https://me:{password}@example.com/a.yaml")), "https://…/");
+    }
+    for url in [
+        "https://example.com/app@v1/a.yaml",
+        "oci://localhost:5000/app:1@sha256:abc",
+        "oci://[::1]:5000/app@sha256:abc",
+        "https://…/",
+    ] {
+        assert_eq!(recorded(url), url);
+    }
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
