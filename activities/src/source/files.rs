@@ -67,15 +67,17 @@ pub fn list_manifests(
 }
 
 /// Splits a folder as Flux reads an artifact: into the folders that have a kustomization, and the
-/// manifests that are in none of them.
+/// manifests that are in none of them. Fails if any part cannot be listed, since a prune would
+/// delete what a partial bundle lacks.
 pub fn find_kustomizations_and_manifests(
     folder: &Path,
     top: &Path,
-) -> (Vec<PathBuf>, Vec<PathBuf>) {
+) -> Result<(Vec<PathBuf>, Vec<PathBuf>), walkdir::Error> {
     let mut kustomizations = Vec::new();
     let mut manifests = Vec::new();
     let mut entries = WalkDir::new(folder).sort_by_file_name().into_iter();
-    while let Some(Ok(entry)) = entries.next() {
+    while let Some(entry) = entries.next() {
+        let entry = entry?;
         let path = entry.path();
         let is_folder = entry.file_type().is_dir();
         let named =
@@ -94,7 +96,7 @@ pub fn find_kustomizations_and_manifests(
             entries.skip_current_dir();
         }
     }
-    (kustomizations, manifests)
+    Ok((kustomizations, manifests))
 }
 
 fn has_manifest_extension(path: &Path) -> bool {
@@ -183,4 +185,17 @@ pub fn read_bounded(input: impl Read) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     input.take(RAW_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
     Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_that_cannot_be_walked_is_not_taken_for_empty() {
+        let folder = tempfile::tempdir().unwrap();
+        let top = folder.path();
+        assert!(find_kustomizations_and_manifests(top, top).is_ok());
+        assert!(find_kustomizations_and_manifests(&top.join("absent"), top).is_err());
+    }
 }

@@ -203,7 +203,8 @@ impl SourceDocuments {
         let folder = files::resolve(Path::new(path.unwrap_or(".")), terms.access.within(&top))?;
         let absent = |_| invalid(&pinned, format!("it has no {}", path.unwrap_or_default()));
         let (kustomizations, manifests) =
-            files::find_kustomizations_and_manifests(&folder.map_err(absent)?, &top);
+            files::find_kustomizations_and_manifests(&folder.map_err(absent)?, &top)
+                .map_err(|error| invalid(&pinned, error))?;
         let kustomizations = kustomizations.into_iter().map(Source::Kustomize);
         for source in kustomizations.chain([Source::Paths(manifests)]) {
             self.add_within(&top, &source, terms).await?;
