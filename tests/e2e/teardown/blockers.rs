@@ -37,6 +37,27 @@ fn a_blocker_is_named_and_only_the_named_finalizer_is_released() {
 }
 
 #[test]
+fn a_released_finalizer_is_reported_although_the_next_release_fails() {
+    let t = Case::new("half-released");
+    t.create_namespace();
+    let (proxy, _worker) = proxied_worker(&t);
+    t.deploy(&bundle(&[CONFIG, &bare("v1", "ConfigMap", "later", "")]), &[]).succeeds();
+    hold(&t, "ConfigMap/config");
+    hold(&t, "ConfigMap/later");
+    teardown(&t, &["--timeout", "1s"], 1);
+    let later = t.path("ConfigMap/later");
+    proxy.on_request(move |request| {
+        let is_release = request.path == later && request.body["metadata"]["finalizers"].is_array();
+        if is_release { Verdict::Refuse(403) } else { Verdict::Pass }
+    });
+
+    let first = ["--release-finalizer", "ConfigMap/$NS/config=example.com/hold"];
+    let second = ["--release-finalizer", "ConfigMap/$NS/later=example.com/hold"];
+    teardown(&t, &[first, second].concat(), 1)
+        .has_line("escapes", "released example.com/hold on ConfigMap/$NS/config");
+}
+
+#[test]
 fn a_release_is_previewed_before_anything_hangs_and_never_touches_a_bystander() {
     let t = Case::new("release");
     t.create_namespace();

@@ -124,7 +124,8 @@ pub async fn preview_releases(
     Ok(report(task, released))
 }
 
-/// Releases the finalizers that the user named, on those of `blockers` that have them.
+/// Releases the finalizers that the user named, on those of `blockers` that have them. Each is
+/// reported at once, since a later one may fail.
 pub async fn release_finalizers(
     task: &StackTask,
     catalog: &Catalog,
@@ -132,10 +133,10 @@ pub async fn release_finalizers(
     blockers: &[Live],
     approved: Option<&BTreeSet<String>>,
 ) -> Result<BTreeSet<String>, Failure> {
-    let mut done = Vec::new();
+    let mut freed = BTreeSet::new();
     for released in matching_blockers(task, catalog, releases, blockers, approved).await? {
         match write(task, &api(catalog, &released.live.key.kind)?, &released).await {
-            Ok(()) => done.push(released),
+            Ok(()) => freed.extend(report(task, vec![released])),
             Err(error) if error.has_code(409) || error.has_code(404) => {}
             Err(error) => {
                 return Err(
@@ -144,7 +145,7 @@ pub async fn release_finalizers(
             }
         }
     }
-    Ok(report(task, done))
+    Ok(freed)
 }
 
 async fn write(
