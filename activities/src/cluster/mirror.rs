@@ -174,8 +174,9 @@ impl Watcher {
                 // Where watches never open, the lists alone keep the copy current.
                 Err(_) => return,
             };
-            has_opened = true;
+            let mut has_delivered = false;
             while let Some(Ok((what, object))) = events.next().await {
+                has_delivered = true;
                 object.text_or_empty("/metadata/resourceVersion").clone_into(&mut version);
                 match what.as_str() {
                     "ADDED" | "MODIFIED" => {
@@ -189,6 +190,11 @@ impl Watcher {
                     _ => return,
                 }
             }
+            // The stream may always break at this version, and only a list gets past that.
+            if has_opened && !has_delivered {
+                return;
+            }
+            has_opened = true;
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }

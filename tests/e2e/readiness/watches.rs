@@ -42,6 +42,29 @@ fn one_watch_serves_a_kind_and_outlives_a_drop_and_a_410() {
 }
 
 #[test]
+fn a_watch_that_keeps_ending_with_no_event_gives_way_to_lists() {
+    let t = housed(Case::new("barren"));
+    serve(&t, "$GROUP", "Widget", true);
+    let proxy = t.proxy();
+    proxy.on_request(
+        |request| if watches_widgets(request) { Verdict::Text("") } else { Verdict::Pass },
+    );
+    let _worker = t.worker_with(|worker| worker.access(&proxy.access));
+    let deploy = start(&t, &[&widget("w", 1)], &[]);
+    let lists = || {
+        let log = proxy.log().into_iter();
+        log.filter(|one| one.request.path.ends_with("/widgets") && !one.request.is_watch()).count()
+    };
+    eventually("it watches", || proxy.log().iter().any(|one| watches_widgets(&one.request)));
+    let before = lists();
+    eventually("it lists again and again", || lists() > before + 1);
+
+    pronounce(&t, "Widget/w", 1, "True", "Fine");
+
+    deploy.wait().succeeds();
+}
+
+#[test]
 fn a_wait_outlives_a_restart_of_the_api_server() {
     let t = housed(Case::private("restart"));
     serve(&t, "$GROUP", "Widget", true);
