@@ -73,6 +73,17 @@ fn a_queue_that_nobody_polls_is_named_and_fails_alone() {
 }
 
 #[test]
+fn a_plan_stays_with_its_stack_when_another_queue_cannot_plan() {
+    let (t, factory) = (case("misplanned"), Case::new("factory"));
+    let _inside = factory.worker();
+    let stack = |name: &str| json!({"name": format!("$STACK-{name}"), "source": {"documents": [config_map(name, "1")]}});
+    let far = stack("far").with("taskQueue", factory.names.stack.clone()).with("context", "absent");
+    let input = json!({"plan": true, "stacks": [far, stack("near")]});
+    let report = Workflow::start(&t, "slipway.Batch", &input).failure("InvalidInput");
+    assert_eq!(standings(&report), ["skipped", "succeeded"], "{report:#}");
+}
+
+#[test]
 fn temporal_is_reached_through_the_https_proxy() {
     let t = case("proxied");
     let (proxy, tunnels) = fronts::tunnel(t.sandbox().temporal.address.clone());

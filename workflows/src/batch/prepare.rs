@@ -165,11 +165,8 @@ impl BatchRun<'_> {
 
     pub(super) async fn preview(&mut self) -> Result<(), Failure> {
         self.find_dropped().await?;
-        let (review, verdict) = self.review().await;
-        for (at, preview) in (0..self.batch.stacks.len())
-            .filter(|at| !self.result(*at).unreachable)
-            .zip(&review.results)
-        {
+        let (review, previewed, verdict) = self.review().await;
+        for (at, preview) in previewed.into_iter().zip(&review.results) {
             self.board_mut(|board| super::walk::note_result(&mut board.stacks[at], preview));
         }
         self.report.plan = review.plan;
@@ -181,8 +178,8 @@ impl BatchRun<'_> {
     }
 
     /// Plans every stack whose queue answers, and previews the teardown of each that is to be
-    /// pruned.
-    async fn review(&mut self) -> (Report, Result<(), Failure>) {
+    /// pruned. Also returns the positions of the stacks that the review's first results are for.
+    async fn review(&mut self) -> (Report, Vec<usize>, Result<(), Failure>) {
         let step =
             if self.batch.teardown { Preparation::PreviewTeardown } else { Preparation::Plan };
         let mut groups = self.groups();
@@ -193,7 +190,7 @@ impl BatchRun<'_> {
             self.mark_unreachable(queue.as_deref().unwrap_or_default(), members);
         }
         if let Err(failure) = self.pin_sources().await {
-            return (Report::default(), Err(failure));
+            return (Report::default(), Vec::new(), Err(failure));
         }
         // A plan covers every stack, also one that a resume would skip.
         let awaits_others = |at: usize| !self.deploy_order.needs(at).is_empty();
@@ -201,12 +198,14 @@ impl BatchRun<'_> {
             .run_work(&groups, |members| self.batch.work(members, &[step], awaits_others))
             .await;
         prepared.sort_by_key(|(at, _)| *at);
+        let previewed: Vec<usize> =
+            prepared.iter().filter(|(_, it)| it.preview.is_some()).map(|(at, _)| *at).collect();
         let (pruned, pruning_verdict) = self.prepare_pruning(Preparation::PreviewTeardown).await;
         let previews = prepared.into_iter().chain(pruned).filter_map(|(_, it)| it.preview);
         let mut review = self.batch.review(previews.collect());
         let verdict = verdict.and(pruning_verdict);
         review.plan.take_if(|_| !silent.is_empty() || verdict.is_err());
-        (review, verdict)
+        (review, previewed, verdict)
     }
 
     /// Refuses a batch whose charts this worker would have to render, and cannot.
@@ -237,7 +236,7 @@ impl BatchRun<'_> {
         self.check_helm()?;
         self.find_dropped().await?;
         if self.batch.expect.is_some() {
-            let (review, verdict) = self.review().await;
+            let (review, _, verdict) = self.review().await;
             verdict.and_then(|()| self.batch.bind_to_review(&review))?;
             self.reset_board();
         }
