@@ -55,6 +55,7 @@ fn a_gated_prune_waits_for_readiness_and_then_for_approval() {
     assert_eq!(report["counts"]["delete"], 1);
     assert!(!t.exists("ConfigMap/goes") && t.exists("ConfigMap/stays"));
     t.slipway(&["logs", "$STACK"]).succeeds().says("approved by release-desk: ticket 7");
+    t.slipway(&["logs", "$STACK", "-o", "wide"]).succeeds().says("approved by release-desk");
 
     // With nothing to delete there is no gate.
     t.deploy(&next, &["--prune=gated"]).succeeds().never_says("approv");

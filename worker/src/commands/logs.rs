@@ -35,7 +35,7 @@ pub async fn run(app: &App, args: LogsArgs) -> CommandResult {
         let lines: StyledText = fresh
             .map(|event| Tone::Quiet.paint(time(event.at)) + format!(" {}\n", event.text))
             .collect();
-        if app.global.output == OutputFormat::Text {
+        if matches!(app.global.output, OutputFormat::Text | OutputFormat::Wide) {
             write_out(&lines.for_stream(OutputStream::Out))?;
         }
         let is_open = reply.body.outcome.is_open();
