@@ -369,6 +369,11 @@ impl Report {
         // tests.
         let is_test = |hook: &HookItem| hook.event == HookEvent::Test;
         if step.hooks.iter().any(is_test) {
+            // Tests come last, so whatever was cut off after one was a test too.
+            if self.hooks.iter().any(is_test) {
+                self.omitted.hooks = 0;
+            }
+            self.omitted.hooks += step.omitted.hooks;
             self.hooks.retain(|hook| !is_test(hook));
             self.hooks.append(&mut step.hooks);
         } else if !step.hooks.is_empty() {
@@ -433,7 +438,30 @@ pub fn push_new<T: PartialEq>(lines: &mut Vec<T>, line: T) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use slipway_policy::hook::HookState;
     use slipway_policy::identity::{CONFIG_MAP, ObjectKey};
+
+    #[test]
+    fn omitted_tests_are_counted_once_beside_omitted_hooks() {
+        let step = |event: HookEvent, omitted: usize| {
+            let hook = HookItem {
+                key: ObjectKey::of(CONFIG_MAP, Some("ns"), "hook"),
+                event,
+                state: HookState::Succeeded,
+                changes: Vec::new(),
+                omitted_changes: None,
+            };
+            let omitted = Omitted { hooks: omitted, ..Omitted::default() };
+            Report { hooks: vec![hook], omitted, ..Report::default() }
+        };
+        let mut report = step(HookEvent::PreInstall, 2);
+        report.merge_step(step(HookEvent::Test, 3));
+        assert_eq!(report.omitted.hooks, 5);
+
+        let mut repeated = step(HookEvent::Test, 3);
+        repeated.merge_step(step(HookEvent::Test, 3));
+        assert_eq!(repeated.omitted.hooks, 3);
+    }
 
     #[test]
     fn no_report_outgrows_a_payload() {
