@@ -55,7 +55,7 @@ pub async fn download(
         .timeout(DOWNLOAD_TIMEOUT)
         .build()
         .map_err(unreachable)?;
-    for _ in 0..MAX_REDIRECTS {
+    for _ in 0..=MAX_REDIRECTS {
         access.check(&url)?;
         let mut request = client.get(url.clone());
         if let Some(login) = login.filter(|login| login.server == url.origin()) {

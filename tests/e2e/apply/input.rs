@@ -121,6 +121,26 @@ fn a_url_is_read_only_with_its_sha256() {
 }
 
 #[test]
+fn ten_redirects_are_followed_and_no_more() {
+    let t = in_namespace("redirects");
+    let text = bundle(&[plain("fetched")]);
+    let digest = Digest::of(text.as_bytes()).short(64).to_owned();
+    let mut site = axum::Router::new().route("/0", axum::routing::get(async move || text));
+    for hops in 1..=11 {
+        let next = axum::response::Redirect::to(&format!("/{}", hops - 1));
+        site = site.route(
+            &format!("/{hops}"),
+            axum::routing::get(move || std::future::ready(next.clone())),
+        );
+    }
+    let server =
+        LoopbackServer::start(|listener| axum::serve(listener, site).into_future()).or_fail();
+    let url = |hops: u32| format!("http://{}/{hops}#sha256={digest}", server.address);
+    plan_of(&t, &["-f", &url(10)]).succeeds();
+    plan_of(&t, &["-f", &url(11)]).exits(2).says("redirects too often");
+}
+
+#[test]
 fn a_kustomization_is_built_by_kustomize_or_by_kubectl() {
     let t = in_namespace("kustomize");
     t.file("base/c.yaml", &bundle(&[plain("c")]));
