@@ -100,8 +100,10 @@ impl PathSegment {
         let (Self::Name(text) | Self::Pick(text)) = self else { return true };
         let has = |pair: &str| {
             let (key, wanted) = pair.split_once('=').unwrap_or(("name", pair));
-            let value = item.get(key).map_or(DEFAULT_PROTOCOL.to_owned(), Value::to_string);
-            unquoted(&value) == unquoted(wanted)
+            match item.get(key) {
+                Some(value) => unquoted(&value.to_string()) == unquoted(wanted),
+                None => key == "protocol" && unquoted(wanted) == DEFAULT_PROTOCOL,
+            }
         };
         text.parse() == Ok(index) || text.split(',').all(has)
     }

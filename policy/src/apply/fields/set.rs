@@ -49,7 +49,8 @@ impl fmt::Display for FieldLocation {
 fn is_item(item: &Value, step: &str) -> bool {
     match step.split_once(':').map(|(sort, json)| (sort, serde_json::from_str(json))) {
         Some(("k", Ok(Value::Object(key)))) => key.iter().all(|(name, part)| {
-            item.get(name).map_or(*part == DEFAULT_PROTOCOL, |own| own == part)
+            item.get(name)
+                .map_or(name == "protocol" && *part == DEFAULT_PROTOCOL, |own| own == part)
         }),
         Some(("v", Ok(member))) => *item == member,
         _ => false,
@@ -229,5 +230,17 @@ fn merge(node: &Value, manifest: &Value, value: &mut Value) {
             }
         }
         (_, value) => *value = manifest.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_protocol_of_a_key_defaults_to_tcp() {
+        let port = json!({"port": 80});
+        assert!(is_item(&port, r#"k:{"port":80,"protocol":"TCP"}"#));
+        assert!(!is_item(&port, r#"k:{"name":"TCP"}"#));
     }
 }

@@ -51,6 +51,16 @@ fn a_path_reaches_what_it_names_in_each_spelling() {
 }
 
 #[test]
+fn a_path_takes_only_a_missing_protocol_for_tcp() {
+    for (path, left) in [("ports[port=80,protocol=TCP]", 0), ("ports[TCP]", 1), ("ports[a=TCP]", 1)]
+    {
+        let mut spec = json!({"ports": [{"port": 80}]});
+        path.parse::<FieldPath>().unwrap().remove(&mut spec);
+        assert_eq!(spec.items("/ports").len(), left, "{path}");
+    }
+}
+
+#[test]
 fn a_rule_covers_only_the_objects_that_it_names() {
     let ignored = |rule: Value| {
         IgnoredFields::of(&bare(MAP), &[serde_json::from_value::<IgnoreRule>(rule).unwrap()])
