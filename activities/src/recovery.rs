@@ -24,16 +24,15 @@ pub async fn recover(
     namespaces.extend([task.stack.record_namespace.as_str(), task.cluster.default_namespace()]);
     let apis: Vec<Api> =
         catalog.resources().filter(|it| may_hold_members(it)).map(Api::of).collect();
-    let search = async |apis: &[Api], manner| {
-        let lists =
-            concurrently(apis.iter().map(|api| list_marked(task, api, &namespaces, manner)));
+    let search = async |apis: &[Api], mode| {
+        let lists = concurrently(apis.iter().map(|api| list_marked(task, api, &namespaces, mode)));
         let mut found = Inventory::new();
         let mut unseen = Vec::new();
         for (api, list) in apis.iter().zip(lists.await) {
-            let (objects, is_complete) = list.map_err(search_failed)?;
+            let (objects, coverage) = list.map_err(search_failed)?;
             let entries = objects.iter().filter_map(|live| Entry::recovered(live, &task.stack));
             found.extend(entries.map(|entry| (entry.key.clone(), entry)));
-            unseen.extend((!is_complete).then(|| api.clone()));
+            unseen.extend((coverage != ListCoverage::Whole).then(|| api.clone()));
         }
         Ok::<_, Failure>((found, unseen))
     };
@@ -44,13 +43,20 @@ pub async fn recover(
         inventory.append(&mut more);
         unseen = still_unseen;
     }
-    let groups = catalog.stale_groups.iter().map(|group| format!("API group {group}"));
-    let unseen: Vec<String> = groups.chain(unseen.iter().map(|it| it.kind.to_string())).collect();
-    if !unseen.is_empty() {
-        let unseen = slipway_policy::text::short_list(unseen);
-        task.journal.warn(format!("while looking for the stack by its marks, these could not be listed everywhere: {unseen}"));
-    }
+    warn_of_gaps(task, &catalog.stale_groups, &unseen);
     Ok(inventory)
+}
+
+/// Names the API groups and the kinds that a search could not cover.
+fn warn_of_gaps(task: &StackTask, groups: &BTreeSet<String>, kinds: &[Api]) {
+    let groups = groups.iter().map(|group| format!("API group {group}"));
+    let unseen: Vec<String> = groups.chain(kinds.iter().map(|it| it.kind.to_string())).collect();
+    if !unseen.is_empty() {
+        task.journal.warn(format!(
+            "while looking for the stack by its marks, these could not be listed everywhere: {}",
+            slipway_policy::text::short_list(unseen)
+        ));
+    }
 }
 
 fn search_failed(error: ClusterError) -> Failure {
@@ -69,17 +75,26 @@ enum MarkSearchMode {
     Thorough,
 }
 
-/// Lists one kind's objects with the stack's labels, and says whether it saw the whole cluster.
+/// How much of the cluster one kind's list has covered.
+#[derive(Clone, Copy, PartialEq)]
+enum ListCoverage {
+    Whole,
+    /// The account may list the kind only in some namespaces, or not at all.
+    Forbidden,
+    Failed,
+}
+
+/// Lists one kind's objects with the stack's labels.
 async fn list_marked(
     task: &StackTask,
     api: &Api,
     namespaces: &BTreeSet<&str>,
-    manner: MarkSearchMode,
-) -> Result<(Vec<Live>, bool), ClusterError> {
+    mode: MarkSearchMode,
+) -> Result<(Vec<Live>, ListCoverage), ClusterError> {
     let list = async |namespace| {
         let filter = Filter::within(namespace).labelled(selector(&task.stack, &api.kind));
-        let as_of = (manner == MarkSearchMode::Cached).then_some(ANY_VERSION);
-        if api.kind.is_built_in() || manner == MarkSearchMode::Thorough {
+        let as_of = (mode == MarkSearchMode::Cached).then_some(ANY_VERSION);
+        if api.kind.is_built_in() || mode == MarkSearchMode::Thorough {
             task.cluster.list_live_as_of(api, &filter, as_of).await
         } else {
             task.cluster.list_live_with_short_retries(api, &filter).await
@@ -87,24 +102,22 @@ async fn list_marked(
     };
     let mut found = Vec::new();
     match list(None).await {
-        Ok(all) => return Ok((all, true)),
-        Err(error) if error.is_outage() => return Err(error),
-        Err(error @ ClusterError::Doubt(_)) if manner == MarkSearchMode::Thorough => {
-            return Err(error);
-        }
-        Err(error) if error.has_code(403) && api.is_namespaced => {
-            for namespace in namespaces {
+        Ok(all) => Ok((all, ListCoverage::Whole)),
+        Err(error) if error.is_outage() => Err(error),
+        Err(error @ ClusterError::Doubt(_)) if mode == MarkSearchMode::Thorough => Err(error),
+        Err(error) if error.has_code(403) => {
+            for namespace in namespaces.iter().filter(|_| api.is_namespaced) {
                 match list(Some(*namespace)).await {
                     Err(error) if error.is_outage() => return Err(error),
                     listed => found.extend(listed.unwrap_or_default()),
                 }
             }
+            Ok((found, ListCoverage::Forbidden))
         }
         // The kind's CRD was deleted a moment ago.
-        Err(error) if error.has_code(404) => return Ok((found, true)),
-        Err(_) => {}
+        Err(error) if error.has_code(404) => Ok((found, ListCoverage::Whole)),
+        Err(_) => Ok((found, ListCoverage::Failed)),
     }
-    Ok((found, false))
 }
 
 /// Whether a stack that has no inventory seems to have had one. `keys` are what it declares now.
@@ -134,11 +147,19 @@ pub async fn has_marked_objects<'a>(
         ))),
         store.has_stray_inventory()
     );
-    for list in lists {
-        let (found, _) = list.map_err(search_failed)?;
+    let mut failed = Vec::new();
+    for (api, list) in apis.iter().zip(lists) {
+        let (found, coverage) = list.map_err(search_failed)?;
+        if coverage == ListCoverage::Failed {
+            failed.push(api.clone());
+        }
         if found.iter().any(|live| marks::belongs_to(live, &task.stack)) {
             return Ok(true);
         }
+    }
+    // A kind that this account may not list is no gap worth a warning at each first deploy.
+    if search == TraceSearch::EveryKind {
+        warn_of_gaps(task, &catalog.stale_groups, &failed);
     }
     // Whoever may only plan need not be able to list the record's Secrets.
     Ok(has_stray_inventory.unwrap_or_default())

@@ -202,6 +202,7 @@ impl Report {
     pub fn has_changes(&self) -> bool {
         self.counts.keys().any(|action| action.changes_something())
             || !self.hooks.is_empty()
+            || self.omitted.hooks > 0
             || self.provisional
     }
 

@@ -29,7 +29,7 @@ use crate::removal::refuse_to_empty;
 use crate::session::{LockClaim, Session, mask_stack_secrets};
 use crate::store::StoredHead;
 use crate::task::StackTask;
-use crate::temporal::overtaken::newer_teardown;
+use crate::temporal::overtaken::TeardownHistory;
 use crate::wait;
 use slipway_contract::Input;
 use slipway_contract::failure::Failure;
@@ -51,7 +51,6 @@ use slipway_policy::stack::inventory::Inventory;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
-use temporalio_client::Client;
 
 /// How long a search for the stack's objects stays valid while the deploy waits for the lock. After
 /// a longer wait, other operations may have run in between.
@@ -60,7 +59,7 @@ const SEARCH_RESULT_TTL: Duration = Duration::from_secs(2);
 /// The `slipway.Apply` activity.
 pub async fn activity(
     task: &StackTask,
-    temporal: &Client,
+    teardowns: &TeardownHistory,
     claim: &LockClaim,
     input: &ApplyInput,
 ) -> Result<ApplyOutput, Failure> {
@@ -83,14 +82,14 @@ pub async fn activity(
     }
     // A teardown removes the record, and with it the order of requests, so ask Temporal instead.
     if stored.is_none()
-        && let Some(teardown) = newer_teardown(task, temporal, claim).await?
+        && let Some(teardown) = teardowns.newer_than(task, claim).await?
     {
         return Err(turn::torn_down_failure()
             .with_evidence([format!("its teardown was workflow {teardown}")]));
     }
     pinned.register_with_journal(task);
     let checked = consent::check_before_lock(task, claim, input, &pinned, stored.as_ref()).await?;
-    let (session, is_traceless) = if turn::must_queue_with_much(task, claim).await? {
+    let (session, is_traceless) = if turn::should_park(task, claim).await? {
         (Box::pin(turn::take_parked(task, claim, input, &mut pinned, stored)).await?, false)
     } else {
         lock_and_search(task, claim, input, &pinned, stored).await?

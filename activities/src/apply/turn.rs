@@ -70,15 +70,18 @@ pub async fn stage_and_lock(
 }
 
 /// Whether the deploy has a large bundle, and will have to wait for other operations on the stack.
-pub async fn must_queue_with_much(task: &StackTask, claim: &LockClaim) -> Result<bool, Failure> {
+pub async fn should_park(task: &StackTask, claim: &LockClaim) -> Result<bool, Failure> {
     if !memory::holds_much() {
         return Ok(false);
     }
     // The head is read again, since the attempt may have waited long for its memory.
-    Ok(task.store().read().await?.is_some_and(|StoredHead { head, .. }| {
-        let is_taken = head.is_locked(task.cluster.now()) || !head.queue().is_empty();
-        is_taken && !head.is_open_for(&claim.step.operation)
-    }))
+    let store = task.store();
+    let Some(stored) = store.read().await? else { return Ok(false) };
+    let is_taken = stored.head.is_locked(task.cluster.now()) || !stored.head.queue().is_empty();
+    // Getting past the stack's own dead webhook takes the bundle, so that must stay at hand.
+    Ok(is_taken
+        && !stored.head.is_open_for(&claim.step.operation)
+        && store.refusal_of_writes(&stored).await.is_none())
 }
 
 /// Takes the lock like [`stage_and_lock`], but keeps the bundle compressed while it waits.

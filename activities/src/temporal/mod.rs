@@ -65,10 +65,11 @@ impl Activities {
         ctx: ActivityContext,
         input: Value,
     ) -> Result<Report, ActivityError> {
-        let temporal = ctx.client();
+        let default_context = self.engine.default_context();
+        let teardowns = overtaken::TeardownHistory { client: ctx.client(), default_context };
         self.run(&ctx, Verb::Deploy, &input, |site, claim, input: &ApplyInput| {
             let task = site.for_stack(&input.target);
-            async move { apply::activity(&task, &temporal, claim, input).await }.boxed()
+            async move { apply::activity(&task, &teardowns, claim, input).await }.boxed()
         })
         .await
     }

@@ -42,19 +42,8 @@ const REQUEST_WORKFLOWS: [&str; 10] = [
 pub async fn pending_request(task: &StackTask, client: &Client) -> Result<Option<String>, Failure> {
     let types = REQUEST_WORKFLOWS.map(|name| format!("'{name}'")).join(", ");
     let query = format!("WorkflowType IN ({types}) AND ExecutionStatus = 'Running'");
-    let listing = client.list_workflows(query, Default::default()).try_collect::<Vec<_>>();
-    let running = match tokio::time::timeout(3 * RPC_TIMEOUT, listing).await {
-        Ok(Ok(running)) => running,
-        Ok(Err(ClientError::Rpc(status)))
-            if matches!(status.code(), InvalidArgument | PermissionDenied | Unimplemented) =>
-        {
-            let why = status.message();
-            task.journal.warn(format!("the timer could not look for waiting requests: {why}"));
-            return Ok(None);
-        }
-        Ok(Err(error)) => return Err(listing_failure().with_evidence([error])),
-        Err(_) => return Err(listing_failure()),
-    };
+    let search = "the timer could not look for waiting requests";
+    let running = list_requests(task, client, query, search).await?;
     for workflow in &running {
         if targets_stack(task, client, workflow).await? {
             return Ok(Some(workflow.id().to_owned()));
@@ -63,8 +52,30 @@ pub async fn pending_request(task: &StackTask, client: &Client) -> Result<Option
     Ok(None)
 }
 
+/// Lists the workflows that fit the query. A server that will never answer it gives none, and a
+/// warning that begins with `refusal`. Any other fault fails, since it does not mean "none".
+pub(super) async fn list_requests(
+    task: &StackTask,
+    client: &Client,
+    query: String,
+    refusal: &str,
+) -> Result<Vec<WorkflowExecution>, Failure> {
+    let listing = client.list_workflows(query, Default::default()).try_collect::<Vec<_>>();
+    match tokio::time::timeout(3 * RPC_TIMEOUT, listing).await {
+        Ok(Ok(workflows)) => Ok(workflows),
+        Ok(Err(ClientError::Rpc(status)))
+            if matches!(status.code(), InvalidArgument | PermissionDenied | Unimplemented) =>
+        {
+            task.journal.warn(format!("{refusal}: {}", status.message()));
+            Ok(Vec::new())
+        }
+        Ok(Err(error)) => Err(listing_failure().with_evidence([error])),
+        Err(_) => Err(listing_failure()),
+    }
+}
+
 fn listing_failure() -> Failure {
-    Code::Unavailable.because("could not ask Temporal for the stack's waiting requests")
+    Code::Unavailable.because("could not ask Temporal for the stack's other requests")
 }
 
 async fn targets_stack(

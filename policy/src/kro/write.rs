@@ -7,12 +7,12 @@ use crate::identity::{NAMESPACE, RGD};
 use crate::kubernetes::catalog::ResourceScope;
 use crate::kubernetes::live::Live;
 use crate::kubernetes::object::Object;
-use crate::stack::marks;
 use crate::removal::rules::{DeleteRole, DeleteSubject, Objection};
 use crate::removal::{
     Fact, KeepReason, ListQuery, Queries, Removal, RemovalFacts, RemovalView, UnknownFact, Waiver,
     collect_facts,
 };
+use crate::stack::marks;
 
 #[derive(Debug, Default)]
 pub struct KroLosses {

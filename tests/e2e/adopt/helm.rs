@@ -31,6 +31,7 @@ fn assert_only_the_strangers_is_left(t: &Case) {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn an_uninstall_that_a_failed_hook_has_stopped_is_finished() {
     let t = in_namespace("failed-hook");
     install(&t, &[manual(hook("backup", "pre-delete"))]);

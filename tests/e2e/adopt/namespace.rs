@@ -6,6 +6,7 @@ use crate::teardown::support::*;
 const SOURCE: &str = "namespace:$NS";
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_namespace_goes_with_what_was_confirmed_and_with_nothing_later() {
     let t = Case::new("forgotten");
     let web = workload("Deployment", "web", "$NS", "default");

@@ -156,7 +156,7 @@ fn a_kustomization_is_built_by_kustomize_or_by_kubectl() {
             .env("PATH", &programs)
             .run()
     };
-    plan().exits(2).says("needs the kustomize or the kubectl program");
+    plan().exits(2).says("needs the `kustomize` program");
     let kubectl = slipway_tests::tools::folder().or_fail().join("kubectl");
     std::os::unix::fs::symlink(kubectl, programs.join("kubectl")).unwrap();
     plan().succeeds().says("1 unchanged");

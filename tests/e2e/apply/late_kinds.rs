@@ -46,6 +46,7 @@ fn assert_settled(t: &Case, objects: &[Value], first: &Value, namespace: Option<
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_kind_that_its_own_wave_brings_is_waited_for_whatever_its_scope() {
     for scope in ["Namespaced", "Cluster"] {
         let t = in_namespace("late-kind");

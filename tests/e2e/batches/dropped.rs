@@ -16,6 +16,7 @@ fn dropped(t: &Case, run: Run) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_dropped_stack_is_named_and_goes_only_when_that_is_asked_and_confirmed() {
     let t = case("dropped");
     let run = |names, flags: &[&str]| batch(&t, &named(names), flags).args(&["-ojson"]).run();
@@ -70,6 +71,7 @@ fn a_stack_that_another_batch_has_taken_is_not_dropped() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_worker_finds_and_prunes_the_dropped_stacks_under_one_digest() {
     let t = case("dropped-remote");
     Workflow::start(&t, "slipway.Batch", &named(&["kept", "old"])).result();

@@ -35,6 +35,7 @@ fn a_variable_and_an_output_stay_text() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn an_output_arrives_from_a_stack_that_is_not_selected_or_is_skipped_by_a_resume() {
     let t = case("outputs");
     let file = |suffix: &str| {

@@ -38,6 +38,7 @@ fn list_and_drift_choose_by_label_and_a_later_deploy_keeps_the_labels() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_teardown_by_selector_follows_dependencies_and_passes_over_protected_stacks() {
     for way in [&[][..], &["--remote"]] {
         let t = case("by-label");

@@ -14,6 +14,7 @@ fn stacks(t: &Case, address: &str) -> [Value; 2] {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_chart_sees_what_its_dependency_has_made_and_its_early_plan_says_so() {
     let t = case("turn");
     let file = json!({"stacks": stacks(&t, "first")});
@@ -29,6 +30,7 @@ fn a_chart_sees_what_its_dependency_has_made_and_its_early_plan_says_so() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_stack_that_differs_from_its_expected_plan_is_stale_and_then_can_be_finished() {
     let t = case("turn-stale");
     let file = json!({"stacks": stacks(&t, "address")});

@@ -163,9 +163,9 @@ fn only_its_own_terminal_answers_an_embedded_gate() {
     t.deploy(&config_maps(1, "a"), &[]).succeeds();
     let t = t.embedded();
     let (typed, mut keyboard) = std::io::pipe().or_fail();
-    let teardown = crate::engine::terminal::on_terminal(&t, "teardown $STACK --gated");
+    let teardown = crate::engine::terminal::on_terminal(&t, "teardown $STACK --gated --yes");
     let teardown = teardown.without_env("TEMPORAL_ADDRESS").stdin_from(typed).spawn();
-    teardown.await_line("ConfigMap/$NS/c0");
+    teardown.await_line("workflow $STACK-teardown");
     let server = embedded_server(&teardown);
     let stranger = |arguments: &[&str]| {
         let place = ["--address", &server.address, "--namespace", &server.namespace];
@@ -174,6 +174,7 @@ fn only_its_own_terminal_answers_an_embedded_gate() {
     let id = eventually("the workflow is listed", || {
         stranger(&["list", "-ojson"]).json().text("/0/execution/workflowId").map(str::to_owned)
     });
+    eventually("the gate is open", || teardown.output().contains("[y/N]").then_some(()));
     for answer in ["approve", "reject"] {
         stranger(&["update", "execute", "--workflow-id", &id, "--name", answer])
             .exits(1)

@@ -26,6 +26,7 @@ fn a_retried_apply_does_not_write_again_what_it_applied() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn rolling_restarts_use_up_no_attempt() {
     let t = case("rolling");
     // With one attempt and this timeout, only a handover can keep the deploy going.

@@ -239,6 +239,7 @@ fn a_stack_of_a_batch_can_hold_at_a_gate_and_the_batch_can_be_cancelled() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_batch_outlives_its_worker() {
     let t = case("batch-kill");
     let file =

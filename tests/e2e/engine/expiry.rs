@@ -87,6 +87,7 @@ fn an_expiry_keeps_to_the_guards_and_a_blocked_one_is_listed() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn an_expiry_outlives_its_worker() {
     let t = case("ttl-kill");
     let (deploy, _next) = kill_worker_at(

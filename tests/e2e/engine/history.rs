@@ -131,6 +131,7 @@ fn a_failed_redeploy_of_the_same_manifests_does_not_return_to_an_older_release()
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_rollback_outlives_its_worker() {
     let t = case("undo-kill");
     t.deploy(&config_maps(&["app"], "good"), &[]).succeeds();

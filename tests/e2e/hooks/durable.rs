@@ -21,6 +21,7 @@ fn another_worker_attaches_to_the_running_job() {
 }
 
 #[test]
+#[ignore = "the simulation of deploys proves its rule, so .ci/run runs it"]
 fn a_retry_attaches_to_a_job_that_outlasted_the_timeout() {
     let t = in_namespace("hook-slow");
     let slow = manual(hook("migrate", "pre-install")).with("spec.ttlSecondsAfterFinished", 0);
@@ -59,6 +60,7 @@ fn a_stack_of_the_last_release_upgrades_without_its_install_hooks() {
 }
 
 #[test]
+#[ignore = "the simulation of deploys proves its rule, so .ci/run runs it"]
 fn another_bundle_does_not_cut_a_running_hook_short() {
     let t = in_namespace("hook-busy");
     let up = |version| {

@@ -35,6 +35,7 @@ fn after_a_failed_migration_everything_goes_by_the_live_revision() {
 }
 
 #[test]
+#[ignore = "the simulation of deploys proves its rule, so .ci/run runs it"]
 fn a_stack_that_never_became_ready_is_installed() {
     let t = in_namespace("live-password");
     let password = |word| secret("db", json!({"password": word}));
@@ -48,6 +49,7 @@ fn a_stack_that_never_became_ready_is_installed() {
 }
 
 #[test]
+#[ignore = "the simulation of deploys proves its rule, so .ci/run runs it"]
 fn a_retried_restore_runs_the_install_hooks() {
     let t = in_namespace("live-restore");
     let _worker = t.worker_with(|worker| worker.settings("keep-records = '1h'"));
@@ -68,6 +70,7 @@ fn a_retried_restore_runs_the_install_hooks() {
 }
 
 #[test]
+#[ignore = "the simulation of deploys proves its rule, so .ci/run runs it"]
 fn unchanged_is_judged_against_what_a_hook_last_wrote() {
     let t = in_namespace("live-config");
     let hooked = |version| app(version).annotated("helm.sh/hook", "pre-install,pre-upgrade");
@@ -83,6 +86,7 @@ fn unchanged_is_judged_against_what_a_hook_last_wrote() {
 }
 
 #[test]
+#[ignore = "the simulation of deploys proves its rule, so .ci/run runs it"]
 fn a_source_of_hooks_alone_does_not_prune_the_application() {
     let t = in_namespace("live-empty");
     t.on("deploy", &[app(1)], &[]).succeeds();

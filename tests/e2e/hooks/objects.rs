@@ -36,6 +36,7 @@ fn delete_policies_are_honoured_but_never_take_what_must_stay() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_prune_takes_a_dropped_hooks_job_and_leaves_what_else_hooks_have_made() {
     let t = in_namespace("hook-prune");
     t.on("deploy", &[app(1), lasting("key"), hook("migrate-1", "pre-install")], &[]).succeeds();

@@ -17,7 +17,7 @@ fn many_such_hooks_keep_their_order_and_cost_few_writes_of_the_record() {
     let t = in_namespace("hooks-many");
     let names: Vec<String> = (0..30).map(|number| format!("h{number:02}")).collect();
     let all = stream(names.iter().map(|name| settings(name)).chain([app(1)]));
-    let report = t.deploy(&all, &["-o", "json"]).succeeds().json();
+    let report = t.deploy(&all, &["-n", "$NS", "-o", "json"]).succeeds().json();
     assert_eq!(column(&report["hooks"], "state"), ["succeeded"; 30]);
 
     let mut writes = t.take_audit();
@@ -34,9 +34,9 @@ fn many_such_hooks_keep_their_order_and_cost_few_writes_of_the_record() {
 #[test]
 fn one_that_is_refused_is_named_and_those_after_it_are_not_created() {
     let t = in_namespace("hooks-refused");
-    t.apply(&stream([config("b", json!({"k": "theirs"}))]));
+    t.apply(&stream([config("b", json!({"k": "theirs"})).with("metadata.namespace", "$NS")]));
     let all = stream(["a", "b", "c"].map(settings).into_iter().chain([app(1)]));
-    t.deploy(&all, &[]).exits(1).says("hook ConfigMap/$NS/b failed");
+    t.deploy(&all, &["-n", "$NS"]).exits(1).says("hook ConfigMap/$NS/b failed");
     assert!(t.exists("ConfigMap/a") && !t.exists("ConfigMap/c") && !t.exists("ConfigMap/app"));
     assert_eq!(t.get("ConfigMap/b").text("/data/k"), Some("theirs"));
 

@@ -168,6 +168,7 @@ fn a_ghost_goes_in_spite_of_its_new_uid() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_new_instance_gets_a_bounded_moment_for_kros_finalizer() {
     let t = Case::private("too-new");
     t.create_namespace();

@@ -35,6 +35,7 @@ fn it_moves_an_expiry_or_a_hold_and_deploys_nothing() {
 }
 
 #[test]
+#[ignore = "the simulation of lives proves its rule, so .ci/run runs it"]
 fn it_leaves_a_gate_open_and_does_not_stop_a_teardown() {
     let t = in_namespace("extend-gate");
     t.on("deploy", &[app(1), backup()], &["--ttl=1h"]).succeeds();

@@ -19,6 +19,7 @@ fn a_backup_finds_the_database_running_after_a_hold() {
 }
 
 #[test]
+#[ignore = "the simulation of lives proves its rule, so .ci/run runs it"]
 fn a_restore_resumes_the_ttl_and_leaves_a_recreated_workload_alone() {
     let t = in_namespace("life-restore");
     let objects = [deployment("db"), deployment("web")];

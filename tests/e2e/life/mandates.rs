@@ -20,6 +20,7 @@ fn a_stack_that_is_protected_in_mid_hook_loses_nothing() {
 }
 
 #[test]
+#[ignore = "the simulation of lives proves its rule, so .ci/run runs it"]
 fn a_gate_asks_before_a_delete_hook_although_nothing_will_be_deleted() {
     let t = in_namespace("life-gate");
     let kept = app(1).labelled("slipway.dev/keep", "true");
@@ -34,6 +35,7 @@ fn a_gate_asks_before_a_delete_hook_although_nothing_will_be_deleted() {
 }
 
 #[test]
+#[ignore = "the simulation of lives proves its rule, so .ci/run runs it"]
 fn the_timer_of_a_hold_keeps_to_no_hooks() {
     let t = in_namespace("life-waived");
     t.on("deploy", &[app(1), hook("backup", "pre-delete")], &[]).succeeds();
@@ -43,6 +45,7 @@ fn the_timer_of_a_hold_keeps_to_no_hooks() {
 }
 
 #[test]
+#[ignore = "the simulation of lives proves its rule, so .ci/run runs it"]
 fn retry_all_keeps_to_keep_crds() {
     let t = in_namespace("life-crds");
     t.on("deploy", &[app(1), widget_crd(&["size"])], &OWN_RECORDS).succeeds();
@@ -57,6 +60,7 @@ fn retry_all_keeps_to_keep_crds() {
 }
 
 #[test]
+#[ignore = "the simulation of lives proves its rule, so .ci/run runs it"]
 fn a_backup_counts_only_under_its_own_mandate() {
     let t = in_namespace("life-backup");
     let objects = [app(1), hook("a-backup", "pre-delete"), manual(hook("drain", "pre-delete"))];
@@ -75,6 +79,7 @@ fn a_backup_counts_only_under_its_own_mandate() {
 }
 
 #[test]
+#[ignore = "the simulation of lives proves its rule, so .ci/run runs it"]
 fn a_delete_hook_of_a_stack_that_was_never_installed_is_skipped() {
     let t = in_namespace("life-skip");
     let objects = [
@@ -94,6 +99,7 @@ fn a_delete_hook_of_a_stack_that_was_never_installed_is_skipped() {
 }
 
 #[test]
+#[ignore = "the simulation of lives proves its rule, so .ci/run runs it"]
 fn what_is_torn_down_depends_on_nothing() {
     let base = in_namespace("life-base");
     let t = base.sibling("life-top");

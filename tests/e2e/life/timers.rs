@@ -4,6 +4,7 @@ use super::*;
 use crate::engine::support::Workflow;
 
 #[test]
+#[ignore = "the simulation of lives proves its rule, so .ci/run runs it"]
 fn an_operation_that_writes_nothing_leaves_a_hold_running_and_says_so() {
     let t = in_namespace("life-refused");
     t.on("deploy", &[app(1)], &[]).succeeds();
@@ -67,6 +68,7 @@ fn a_restore_that_was_sent_in_time_wins_although_the_worker_was_away() {
 }
 
 #[test]
+#[ignore = "the simulation of lives proves its rule, so .ci/run runs it"]
 fn a_hold_whose_time_passed_under_protection_needs_a_person() {
     let t = in_namespace("life-lapsed");
     t.on("deploy", &[app(1)], &[]).succeeds();
@@ -83,6 +85,7 @@ fn a_hold_whose_time_passed_under_protection_needs_a_person() {
 }
 
 #[test]
+#[ignore = "the simulation of lives proves its rule, so .ci/run runs it"]
 fn a_deploy_that_clears_a_ttl_says_so_and_disown_leaves_no_timer() {
     let t = in_namespace("life-clear");
     t.on("deploy", &[app(1)], &["--ttl=1h"]).succeeds();

@@ -95,6 +95,7 @@ fn a_worker_that_uninstalls_itself_keeps_its_settings_for_as_long_as_itself() {
 /// The shell has neither the task queue nor the record namespace, and another stack has the same
 /// name.
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn every_suggested_command_works_as_pasted_and_the_escapes_come_last() {
     let t = Case::new("pasted");
     t.create_namespace();

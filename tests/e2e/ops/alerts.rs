@@ -7,6 +7,7 @@ use slipway_tests::api::kubeconfig;
 use slipway_tests::harness::*;
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_new_worker_counts_a_retained_stack_from_its_record_until_it_is_dismissed() {
     let t = Case::new("gauge");
     t.create_namespace();

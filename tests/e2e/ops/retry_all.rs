@@ -6,6 +6,7 @@ use crate::teardown::support::{assert_standing, finalize, hold};
 use slipway_tests::harness::*;
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn what_was_cancelled_rejected_or_rolled_back_is_passed_over_and_a_gate_holds_nobody_up() {
     let cancelled = case("cancelled");
     let [rejected, rolled, gated, blocked] =

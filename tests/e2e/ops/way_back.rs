@@ -98,6 +98,7 @@ fn a_kept_record_says_who_did_it_and_brings_the_objects_back() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_kept_record_goes_when_its_time_is_up() {
     let t = Case::new("spent-record");
     t.create_namespace();
@@ -132,5 +133,5 @@ fn a_disowned_stack_runs_on_and_kubectl_can_take_over() {
     }
     let changed = t.file("page.yaml", &format!("---\n{}", page.replace("one", "two")));
     t.kubectl(&["apply", "--server-side", "-f", &changed]).succeeds();
-    t.slipway(&["teardown", "--help"]).says("Delete what can go").says("slipway disown");
+    t.slipway(&["teardown", "--help"]).says("Delete what can be deleted").says("slipway disown");
 }

@@ -96,6 +96,7 @@ fn a_plugin_is_run_again_only_when_its_token_is_refused_or_expires() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_plugin_that_fails_is_quoted_and_one_that_hangs_is_cut_off() {
     let t = Case::new("bad-plugin").embedded();
     let list = |script| t.slipway(&["list", "--kubeconfig", &with_plugin(&t, script)]).exits(1);

@@ -62,12 +62,16 @@ fn a_missing_program_is_named_with_what_needs_it_and_how_to_install_it() {
     let repository = format!("file://{}", t.folder().display());
     let doctor = t.command(&["doctor"]).env("PATH", "").run().succeeds();
     for (source, need, remedy) in [
-        (["--chart", "chart"], "a chart needs the `helm` program", "kubernetes-helm"),
-        (["--git", &repository], "a git source needs the `git` program", "apt install git"),
-        (["-k", "overlay"], "needs the `kustomize` program", "brew install kustomize"),
-        (["-f", "sealed.yaml"], "encrypted needs the `sops` program", "go-sops"),
+        (&["--chart", "chart"][..], "a chart needs the `helm` program", "kubernetes-helm"),
+        (
+            &["--git", &repository, "-f", "app"],
+            "a git source needs the `git` program",
+            "apt install git",
+        ),
+        (&["-k", "overlay"], "needs the `kustomize` program", "brew install kustomize"),
+        (&["-f", "sealed.yaml"], "encrypted needs the `sops` program", "go-sops"),
     ] {
-        let plan = t.command(&["plan", "$STACK"]).args(&source).env("PATH", "");
+        let plan = t.command(&["plan", "$STACK"]).args(source).env("PATH", "");
         plan.run().exits(2).says(need).says(remedy);
         assert!(doctor.stdout.contains(need) && doctor.stdout.contains(remedy), "{need}");
     }

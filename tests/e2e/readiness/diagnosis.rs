@@ -160,6 +160,7 @@ fn a_restarted_container_must_stay_ready_and_an_old_revision_counts_for_nothing(
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_loop_from_before_the_deploy_gets_its_next_restart() {
     let t = housed(Case::new("old-loop"));
     let web = manual("Deployment", "web");

@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_pod_that_crashes_while_pods_cannot_be_read_is_not_ready() {
     let t = housed(Case::new("stale-pods"));
     let proxy = t.proxy();

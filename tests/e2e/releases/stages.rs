@@ -20,6 +20,7 @@ pub fn deploy_by_hand(t: &Case, name: &str, value: &str) {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_stage_waits_for_its_soak_and_its_gate_and_a_resume_goes_on_from_there() {
     let t = case("stages");
     let stacks = [

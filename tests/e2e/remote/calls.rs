@@ -11,6 +11,7 @@ fn json_of(command: Invocation) -> Value {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_stack_lives_its_whole_life_with_no_kubeconfig() {
     let t = case("remote");
     let run = |words: &[&str]| json_of(remote(t.command(words)));

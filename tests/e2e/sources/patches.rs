@@ -18,6 +18,7 @@ const PATCHES: &str = r#"
 "#;
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn patches_change_objects_and_hooks_and_must_match() {
     let t = in_namespace("patch");
     write_chart(&t, "c", "1.0.0");

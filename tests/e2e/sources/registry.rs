@@ -25,6 +25,7 @@ fn push(t: &Case, reference: &str, layers: &[&str]) {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn an_artifact_is_read_as_oras_or_flux_packed_it() {
     let t = in_namespace("artifact");
     let (registry, address) = start_registry(&t);
@@ -101,6 +102,7 @@ fn tags_are_paged_as_the_registry_says() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_chart_is_pulled_by_version_or_range() {
     let t = in_namespace("oci-chart");
     let (_registry, address) = start_registry(&t);

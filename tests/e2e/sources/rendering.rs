@@ -6,6 +6,7 @@ use crate::apply::steps::*;
 use crate::hooks::{hook, take_story};
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn the_revision_moves_only_with_a_change() {
     let t = in_namespace("revision");
     write_chart(&t, "c", "1.0.0");

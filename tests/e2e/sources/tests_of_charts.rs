@@ -11,6 +11,7 @@ fn chart_with_test(t: &Case, test: Value) {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn tests_run_each_time_and_are_no_part_of_the_release() {
     let t = in_namespace("chart-test");
     chart_with_test(&t, hook("check-{{ randAlpha 5 | lower }}", "test-success"));

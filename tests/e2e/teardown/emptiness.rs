@@ -16,6 +16,7 @@ fn deployed(stem: &str, documents: &[&str]) -> Case {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn what_every_namespace_has_and_the_stacks_descendants_do_not_keep_it() {
     let web = workload("Deployment", "web", "$NS", "default");
     let t = deployed("residue", &[NAMESPACE, &web, &service("web")]);
@@ -155,6 +156,7 @@ fn settings_excuse_more_but_no_page_or_kind_goes_unread() {
 
 /// In a sandbox of its own, since these groups change what counts for everyone.
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn metrics_policy_reports_and_openshifts_accounts_do_not_keep_it() {
     let t = Case::private_with("injected", Options { without_kro: true, ..Options::default() });
     t.deploy(NAMESPACE, &[]).succeeds();

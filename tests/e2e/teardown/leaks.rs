@@ -136,6 +136,7 @@ const REGISTERED: &str = "{apiVersion: admissionregistration.k8s.io/v1, kind: Va
     rules: [{apiGroups: [''], apiVersions: [v1], resources: [pods], operations: [CREATE]}]}]}";
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_webhook_that_the_pods_registered_keeps_its_backend_or_goes_with_it() {
     let t = Case::new("registered");
     let engine = workload("Deployment", "engine", "$NS", "default");

@@ -20,6 +20,7 @@ fn deploy_operator(t: &Case, more: &[&str]) {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn an_operator_outlives_its_custom_resources() {
     let t = Case::new("operator");
     deploy_operator(&t, &[&widget("w")]);

@@ -45,6 +45,7 @@ fn the_audit_log_tells_who_wrote_what() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn restarted_servers_keep_their_state() {
     let t = Case::private("restart");
     t.create_namespace();

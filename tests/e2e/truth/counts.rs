@@ -93,6 +93,7 @@ fn a_prune_is_counted_whole_after_sigterm() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_prune_is_counted_whole_after_sigkill() {
     prune_is_counted_whole(Signal::KILL);
 }
@@ -103,6 +104,7 @@ fn a_teardown_is_counted_whole_after_sigterm() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_teardown_is_counted_whole_after_sigkill() {
     teardown_is_counted_whole(Signal::KILL);
 }

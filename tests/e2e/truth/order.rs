@@ -102,6 +102,10 @@ fn a_clients_deploy_that_knows_no_record_does_not_bring_the_stack_back_either() 
     let unpolled = ["--task-queue", "$STACK", "--input", &input.to_string()];
     t.temporal(&[&start[..], &unpolled].concat()).succeeds();
     t.teardown(&["--context", "sandbox"]).succeeds();
+    eventually("Temporal lists the teardown", || {
+        let query = "WorkflowId STARTS_WITH '$STACK-teardown'";
+        t.temporal(&["workflow", "list", "-ojson", "--query", query]).json().get(0).map(drop)
+    });
     let _worker = t.worker();
     let older = Workflow::named(&t, &t.expand("$STACK-older"));
     assert_eq!(older.report()["outcome"], "superseded");

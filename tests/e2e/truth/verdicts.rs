@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_refusal_after_an_earlier_attempt_wrote_is_no_bad_input() {
     let t = case("second-try");
     let proxy = t.proxy();
