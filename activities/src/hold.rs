@@ -65,8 +65,8 @@ pub async fn stop_workloads(
 ) -> Result<(), Failure> {
     let task = &session.task;
     let catalog = &*session.task.cluster.catalog().await?;
-    let patience = wait::recorded_wait_options(Some(&session.head().await));
-    let busy_hook = match wait_for_running_hooks(task, &inventory, &patience).await {
+    let wait_options = wait::recorded_wait_options(Some(&session.head().await));
+    let busy_hook = match wait_for_running_hooks(task, &inventory, &wait_options).await {
         Err(failure) if failure.code == Code::Blocked => Some(failure),
         other => other.map(|()| None)?,
     };
@@ -249,10 +249,10 @@ pub async fn restart_workloads(
             started.insert(&entry.key);
         }
     }
-    if let AfterRestart::AwaitReady(patience) = then
+    if let AfterRestart::AwaitReady(wait_options) = then
         && !started.is_empty()
     {
-        match wait::for_prerequisites(task, &started, patience).await {
+        match wait::for_prerequisites(task, &started, wait_options).await {
             // The stack may have been as broken before the hold. The hook shows whether that
             // matters.
             Err(failure) if matches!(failure.code, Code::NotReady | Code::Timeout) => {

@@ -67,10 +67,10 @@ async fn status_of(task: &StackTask, run: &Object) -> Result<RunStatus, Failure>
 pub async fn wait_for_hook_end(
     task: &StackTask,
     run: &Object,
-    patience: &WaitOptions,
+    wait_options: &WaitOptions,
 ) -> Result<bool, Failure> {
     let version = run.text_or_empty("/metadata/resourceVersion");
-    match wait::for_hook(task, &run.key(), version, patience).await {
+    match wait::for_hook(task, &run.key(), version, wait_options).await {
         Err(failure) if failure.code == Code::Timeout => Ok(false),
         Err(failure) if failure.code != Code::NotReady => Err(failure),
         _ => Ok(true),
@@ -86,10 +86,10 @@ pub fn still_running_failure(run: &Object) -> Failure {
 pub async fn wait_for_running_hooks(
     task: &StackTask,
     inventory: &Inventory,
-    patience: &WaitOptions,
+    wait_options: &WaitOptions,
 ) -> Result<(), Failure> {
     for HookObject { object, status } in hook_objects(task, inventory).await? {
-        if status == RunStatus::AtWork && !wait_for_hook_end(task, &object, patience).await? {
+        if status == RunStatus::AtWork && !wait_for_hook_end(task, &object, wait_options).await? {
             return Err(still_running_failure(&object));
         }
     }

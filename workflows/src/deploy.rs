@@ -198,7 +198,7 @@ async fn apply_or_gate<W: OperationWorkflow>(
         target,
         manifests: manifests.clone(),
         applying: input.applying.clone(),
-        patience: input.patience.clone(),
+        wait_options: input.wait_options.clone(),
         options: options.clone(),
         within,
     };
@@ -217,7 +217,7 @@ async fn later_waves<W: OperationWorkflow>(
             let wait = |target: Target, within| WaitInput {
                 target: target.with_stack(Some(target.stack.clone())),
                 subjects: WaitSubjects::default(),
-                patience: input.patience.clone(),
+                wait_options: input.wait_options.clone(),
                 within,
             };
             run.step(
@@ -280,7 +280,7 @@ async fn read_outputs<W: OperationWorkflow>(
             namespace: input.manifests.namespace.clone(),
             objects: Vec::new(),
         },
-        patience: Default::default(),
+        wait_options: Default::default(),
         within,
     };
     let step = WaitStep { wave: None, for_outputs: true };

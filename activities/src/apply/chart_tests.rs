@@ -63,7 +63,7 @@ pub async fn run_tests(task: &StackTask, claim: &LockClaim) -> Result<(), Failur
         bundle: &pinned.bundle,
         digest: &pinned.digest,
         applying: &ApplyFlags { field_manager, ..ApplyFlags::default() },
-        patience: &revision.options.patience,
+        wait_options: &revision.options.wait_options,
         schedule: HookSchedule::new(&all, HookOperation::Test),
     };
     hooks.delete_earlier_tests(&mut inventory).await?;

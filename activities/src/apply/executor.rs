@@ -18,16 +18,15 @@ use super::plan::{DeployPlanOptions, plan};
 use super::preflight::{
     MAX_PASSES, Preflight, PreflightPass, contention_failure, detect_lost_inventory,
 };
+use super::read_ahead::{ReadAhead, lock_and_read_ahead};
 use super::resume::resume_adopted;
 use super::write::{WaveWriteOutcome, WaveWriter};
 use super::{chart_tests, consent, turn};
 use crate::hold::{AfterRestart, restart_workloads};
 use crate::hook_runs::wait_for_running_hooks;
 use crate::marking::mark_all;
-use crate::recovery::has_marked_objects;
 use crate::removal::refuse_to_empty;
 use crate::session::{LockClaim, Session, mask_stack_secrets};
-use crate::store::StoredHead;
 use crate::task::StackTask;
 use crate::temporal::overtaken::TeardownHistory;
 use crate::wait;
@@ -36,7 +35,7 @@ use slipway_contract::failure::Failure;
 use slipway_contract::input::{ApplyInput, DeployInput, PruneMode};
 use slipway_contract::item::Item;
 use slipway_contract::record::{StackHead, StackHeadEvent};
-use slipway_contract::step::{ApplyOutput, DeployConsent};
+use slipway_contract::step::ApplyOutput;
 use slipway_policy::apply::change::Change;
 use slipway_policy::apply::preflight::PriorInventory;
 use slipway_policy::apply::steps::{self, DeployStep, ResumePoint};
@@ -44,17 +43,11 @@ use slipway_policy::apply::{jobs, stages::is_new_foundation};
 use slipway_policy::hook::{HookOperation, HookPhase, HookPoint};
 use slipway_policy::identity::ObjectKey;
 use slipway_policy::record::{
-    DeployDirection, Intent, InventoryState, OperationOutcome, TimerKind, TraceSearch,
-    WrittenExtent,
+    DeployDirection, Intent, OperationOutcome, TimerKind, TraceSearch, WrittenExtent,
 };
 use slipway_policy::stack::inventory::Inventory;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
-use std::time::{Duration, Instant};
-
-/// How long a search for the stack's objects stays valid while the deploy waits for the lock. After
-/// a longer wait, other operations may have run in between.
-const SEARCH_RESULT_TTL: Duration = Duration::from_secs(2);
 
 /// The `slipway.Apply` activity.
 pub async fn activity(
@@ -89,10 +82,13 @@ pub async fn activity(
     }
     pinned.register_with_journal(task);
     let checked = consent::check_before_lock(task, claim, input, &pinned, stored.as_ref()).await?;
-    let (session, is_traceless) = if turn::should_park(task, claim).await? {
-        (Box::pin(turn::take_parked(task, claim, input, &mut pinned, stored)).await?, false)
+    let (session, mut read_ahead) = if turn::should_park(task, claim).await? {
+        (
+            Box::pin(turn::take_parked(task, claim, input, &mut pinned, stored)).await?,
+            ReadAhead::default(),
+        )
     } else {
-        lock_and_search(task, claim, input, &pinned, stored).await?
+        lock_and_read_ahead(task, claim, input, &pinned, stored).await?
     };
     if consent::record_consent_or_open_gate(&session, claim, input, &pinned, checked).await?
         == consent::ConsentOutcome::AtTheGate
@@ -105,40 +101,13 @@ pub async fn activity(
             .map(|()| ApplyOutput::default());
     }
     loop {
-        let attempt = DeployExecutor::run(&session, claim, input, &pinned, is_traceless).await;
+        let read_ahead = std::mem::take(&mut read_ahead);
+        let attempt = DeployExecutor::run(&session, claim, input, &pinned, read_ahead).await;
         if !pinned.resolve_late_kinds_for_retry(task, &attempt).await {
             return attempt;
         }
         task.journal.begin_second_pass();
     }
-}
-
-/// Takes the lock and, for a new record, searches for objects that carry the stack's marks. The
-/// flag is true if the search ran, found none and is still valid.
-async fn lock_and_search(
-    task: &StackTask,
-    claim: &LockClaim,
-    input: &ApplyInput,
-    pinned: &LoadedBundle,
-    stored: Option<StoredHead>,
-) -> Result<(Session, bool), Failure> {
-    let is_new = stored.as_ref().is_none_or(|it| *it.head.inventory() == InventoryState::Unwritten);
-    let turn = turn::stage_and_lock(task, claim, input, pinned, stored);
-    let turn = async {
-        match input.within.details().consent {
-            Some(DeployConsent::Ask(_)) => turn.await,
-            _ => pinned.bypassing_own_webhook(task, DeployPlanOptions::of_apply(input), turn).await,
-        }
-    };
-    // The search for a lost record's objects only reads, so it need not wait for the lock. Any that
-    // it finds may belong to a deploy that went first, so it is then repeated under the lock.
-    let breadth = TraceSearch::for_deploy(&pinned.bundle, input.options.prune);
-    let search = async {
-        is_new && has_marked_objects(task, pinned.bundle.objects.keys(), breadth).await == Ok(false)
-    };
-    let began = Instant::now();
-    let (session, is_traceless) = tokio::join!(Box::pin(turn), Box::pin(search));
-    Ok((session?, is_traceless && began.elapsed() < SEARCH_RESULT_TTL))
 }
 
 /// The state of one attempt at a deploy's steps, under the stack's lock.
@@ -173,9 +142,9 @@ impl<'a> DeployExecutor<'a> {
         claim: &'a LockClaim,
         input: &'a ApplyInput,
         pinned: &'a LoadedBundle,
-        is_traceless: bool,
+        read_ahead: ReadAhead,
     ) -> Result<ApplyOutput, Failure> {
-        let mut deployment = Self::new(session, claim, input, pinned, is_traceless).await?;
+        let mut deployment = Self::new(session, claim, input, pinned, read_ahead).await?;
         let step = input.within.details();
         let resume = match (step.hooks, step.wave) {
             (Some(HookPhase::OnFailure), _) => {
@@ -214,8 +183,9 @@ impl<'a> DeployExecutor<'a> {
                 // A standalone Apply does every wait but the last, which it leaves to its caller.
                 DeployStep::Await(wave) if self.claim.is_standalone => {
                     if steps::next_wave(rest).is_some() || steps::has_hooks(rest) {
-                        let patience = &self.input.patience;
-                        wait::for_wave(self.session, &mut self.inventory, *wave, patience).await?;
+                        let wait_options = &self.input.wait_options;
+                        wait::for_wave(self.session, &mut self.inventory, *wave, wait_options)
+                            .await?;
                     }
                 }
                 DeployStep::Await(wave) => {
@@ -236,7 +206,7 @@ impl<'a> DeployExecutor<'a> {
         claim: &'a LockClaim,
         input: &'a ApplyInput,
         pinned: &'a LoadedBundle,
-        is_traceless: bool,
+        read_ahead: ReadAhead,
     ) -> Result<Self, Failure> {
         let task = &session.task;
         let head = session.head().await;
@@ -258,12 +228,15 @@ impl<'a> DeployExecutor<'a> {
         if let Some(time) = &mut preflight.applier.reruns_jobs_failed_by {
             *time = session.operation.started;
         }
-        let saved = session.inventory().await?;
+        let saved = match read_ahead.inventory {
+            Some((state, inventory)) if state == *head.inventory() => Some(inventory),
+            _ => session.inventory().await?,
+        };
         let mut inventory = saved.clone().unwrap_or_default();
         jobs::note_successes(&mut inventory, head.revisions().last());
         task.journal.report(|report| report.notes = pinned.notes());
-        let search =
-            (!is_traceless).then(|| TraceSearch::for_deploy(&pinned.bundle, input.options.prune));
+        let search = (!read_ahead.is_traceless)
+            .then(|| TraceSearch::for_deploy(&pinned.bundle, input.options.prune));
         Ok(Self {
             past: detect_lost_inventory(task, &pinned.bundle, saved.as_ref(), Some(&head), search)
                 .await?,
@@ -333,7 +306,7 @@ impl<'a> DeployExecutor<'a> {
             self.record_intents(Vec::new(), None).await?;
             let has_hooks = self.hooks().is_pending(HookPoint::end_of(HookPhase::Before)).await;
             let then = if has_hooks {
-                AfterRestart::AwaitReady(&input.patience)
+                AfterRestart::AwaitReady(&input.wait_options)
             } else {
                 AfterRestart::GoOn
             };
@@ -345,9 +318,9 @@ impl<'a> DeployExecutor<'a> {
     }
 
     fn outline(&self) -> DeployOutline<'a> {
-        let ApplyInput { applying, patience, options, .. } = self.input;
-        let patience = Some(patience).filter(|_| !options.no_wait);
-        let pacing = DeployStepOptions { applying, patience, prune: options.prune };
+        let ApplyInput { applying, wait_options, options, .. } = self.input;
+        let wait_options = Some(wait_options).filter(|_| !options.no_wait);
+        let pacing = DeployStepOptions { applying, wait_options, prune: options.prune };
         DeployOutline::new(&self.preflight, &self.inventory, self.occasion, pacing)
     }
 
@@ -443,7 +416,7 @@ impl<'a> DeployExecutor<'a> {
         let is_due = |change: &&Change| change.place.wave == wave && !change.is_unchanged();
         let due: Vec<&Change> = pass.changes.iter().filter(is_due).collect();
         if !due.is_empty() && self.written.is_empty() {
-            wait_for_running_hooks(&self.session.task, &self.inventory, &self.input.patience)
+            wait_for_running_hooks(&self.session.task, &self.inventory, &self.input.wait_options)
                 .await?;
         }
         let extent =
@@ -473,7 +446,7 @@ impl<'a> DeployExecutor<'a> {
     ) -> WaveWriter<'s, 'a> {
         WaveWriter {
             preflight: &self.preflight,
-            patience: &self.input.patience,
+            wait_options: &self.input.wait_options,
             catalog: pass.catalog,
             changes: pass.changes,
             wave,
@@ -499,13 +472,13 @@ impl<'a> DeployExecutor<'a> {
 
     fn hooks(&self) -> HookRunner<'a> {
         let LoadedBundle { bundle, digest, .. } = self.pinned;
-        let ApplyInput { applying, patience, .. } = self.input;
+        let ApplyInput { applying, wait_options, .. } = self.input;
         HookRunner {
             session: self.session,
             bundle,
             digest,
             applying,
-            patience,
+            wait_options,
             schedule: self.outline().schedule,
         }
     }
@@ -542,8 +515,12 @@ impl<'a> DeployExecutor<'a> {
             } else if created.is_empty() {
                 return Ok(());
             } else {
-                return wait::for_prerequisites(&self.session.task, &created, &self.input.patience)
-                    .await;
+                return wait::for_prerequisites(
+                    &self.session.task,
+                    &created,
+                    &self.input.wait_options,
+                )
+                .await;
             }
         }
         Err(contention_failure())

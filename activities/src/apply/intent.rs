@@ -252,7 +252,7 @@ impl RevisionStart {
                 no_wait: input.options.no_wait || claim.is_standalone,
                 no_hooks: input.applying.no_hooks,
                 allow_empty: input.manifests.allow_empty || rollback_to.is_some(),
-                patience: input.patience.clone(),
+                wait_options: input.wait_options.clone(),
             },
             ..Revision::begun_by(&session.operation, pinned.digest.clone())
         };

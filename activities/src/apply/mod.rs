@@ -26,6 +26,7 @@ mod parking;
 mod pinned;
 mod plan;
 mod preflight;
+mod read_ahead;
 mod resume;
 mod staging;
 mod turn;

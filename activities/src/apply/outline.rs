@@ -22,7 +22,7 @@ use slipway_policy::stack::inventory::{EntryRole, Inventory};
 pub struct DeployStepOptions<'a> {
     pub applying: &'a ApplyFlags,
     /// The options for readiness waits, or `None` if the deploy does not wait.
-    pub patience: Option<&'a WaitOptions>,
+    pub wait_options: Option<&'a WaitOptions>,
     pub prune: PruneMode,
 }
 
@@ -37,12 +37,12 @@ impl<'a> DeployOutline<'a> {
         preflight: &Preflight<'a>,
         inventory: &Inventory,
         occasion: HookOperation,
-        DeployStepOptions { applying, patience, prune }: DeployStepOptions<'_>,
+        DeployStepOptions { applying, wait_options, prune }: DeployStepOptions<'_>,
     ) -> Self {
         let Preflight { task, bundle, places, .. } = preflight;
         let schedule =
             HookSchedule::new(if applying.no_hooks { &[] } else { &bundle.hooks }, occasion);
-        let rules = patience.map(|patience| wait::rules(task, patience));
+        let rules = wait_options.map(|wait_options| wait::rules(task, wait_options));
         let prunes = prune != PruneMode::Never && has_dropped(inventory);
         Self {
             steps: DeploySteps::new(&waves(bundle, places, rules.as_ref()), &schedule, prunes),

@@ -50,16 +50,19 @@ impl<'a> DeployPlanOptions<'a> {
     }
 
     pub fn of(input: &'a DeployInput) -> Self {
-        let DeployInput { applying, patience, options, manifests, .. } = input;
-        let patience = Some(patience).filter(|_| !options.no_wait);
-        let pacing = DeployStepOptions { applying, patience, prune: options.prune };
+        let DeployInput { applying, wait_options, options, manifests, .. } = input;
+        let wait_options = Some(wait_options).filter(|_| !options.no_wait);
+        let pacing = DeployStepOptions { applying, wait_options, prune: options.prune };
         Self { expect: options.expect.as_ref(), ..Self::new(pacing, Some(manifests)) }
     }
 
     pub(super) fn of_apply(input: &'a ApplyInput) -> Self {
-        let ApplyInput { applying, patience, options, manifests, .. } = input;
-        let patience = Some(patience).filter(|_| !options.no_wait);
-        Self::new(DeployStepOptions { applying, patience, prune: options.prune }, Some(manifests))
+        let ApplyInput { applying, wait_options, options, manifests, .. } = input;
+        let wait_options = Some(wait_options).filter(|_| !options.no_wait);
+        Self::new(
+            DeployStepOptions { applying, wait_options, prune: options.prune },
+            Some(manifests),
+        )
     }
 
     /// Adds the definitions that other stacks of a batch will create.
@@ -93,7 +96,7 @@ pub async fn plan_drift(task: &StackTask, revision: &Revision) -> Result<(), Fai
         ..ApplyFlags::default()
     };
     let planning = DeployPlanOptions::new(
-        DeployStepOptions { applying: &applying, patience: None, prune: PruneMode::Never },
+        DeployStepOptions { applying: &applying, wait_options: None, prune: PruneMode::Never },
         None,
     );
     let mut preflight = Preflight::new(task, &pinned.bundle, &applying)?;

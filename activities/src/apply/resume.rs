@@ -29,7 +29,7 @@ pub async fn resume_adopted(
     let then = if input.options.no_wait {
         AfterRestart::GoOn
     } else {
-        AfterRestart::AwaitReady(&input.patience)
+        AfterRestart::AwaitReady(&input.wait_options)
     };
     restart_workloads(session, &mut inventory, then).await
 }

@@ -184,7 +184,7 @@ fn request_for_retry(
             ..input.manifests.source.clone().into()
         },
         applying: ApplyFlags { let_kro_delete: Vec::new(), ..input.applying.clone() },
-        patience: input.patience.clone(),
+        wait_options: input.wait_options.clone(),
         options: DeployOptions { message: input.options.message.clone(), ..Default::default() },
     };
     let mut repeated =

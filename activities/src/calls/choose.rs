@@ -235,7 +235,7 @@ pub(super) async fn rollback(
     context: &CallContext,
     input: RollbackInput,
 ) -> Result<ChosenOperation, Failure> {
-    let RollbackInput { target, mut applying, patience, options } = input;
+    let RollbackInput { target, mut applying, wait_options, options } = input;
     let task = context.task(&target).await?;
     let left = |undo| {
         let report = Report { undo: Some(undo), ..task.journal.conclude(Ok(())) };
@@ -294,7 +294,7 @@ pub(super) async fn rollback(
         target: pinned_target(&task, &stored),
         manifests: Source::Revision(number).into(),
         applying,
-        patience,
+        wait_options,
         options: DeployOptions {
             prune: options.prune.unwrap_or(inherited),
             no_wait: options.no_wait,
@@ -351,7 +351,7 @@ pub(super) async fn restore(
             no_hooks: !restoration.runs_hooks(),
             ..ApplyFlags::default()
         },
-        patience: input.patience,
+        wait_options: input.wait_options,
         options: DeployOptions {
             message: Some("restored".to_owned()),
             resumes: !is_reinstall,

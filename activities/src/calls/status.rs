@@ -6,7 +6,7 @@ use crate::inspect::{ChildSearch, tree};
 use crate::session::no_such_stack;
 use crate::task::StackTask;
 use crate::temporal::client::{
-    NamedWorkflowHandle, WorkflowProgressState, activity, query, standing,
+    NamedWorkflowHandle, WorkflowProgressState, activity, query, workflow_summary,
 };
 use crate::temporal::pending::may_touch;
 use slipway_contract::call::{self, Call, CallReply, StatusInput};
@@ -119,5 +119,5 @@ async fn progress(
 }
 
 async fn is_slipway_workflow(handle: &NamedWorkflowHandle) -> bool {
-    standing(handle).await.is_some_and(|it| it.workflow_type.starts_with("slipway."))
+    workflow_summary(handle).await.is_some_and(|it| it.workflow_type.starts_with("slipway."))
 }

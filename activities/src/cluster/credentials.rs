@@ -162,10 +162,10 @@ async fn run(plugin: &ExecConfig) -> Result<Value, String> {
     })?;
     let leader = child.id().filter(|_| !interactive);
     let mut group = ProcessGroup(leader.and_then(|id| Pid::from_raw(id.cast_signed())));
-    let patience = if interactive { INTERACTIVE_PLUGIN_TIMEOUT } else { PLUGIN_TIMEOUT };
-    let output = tokio::time::timeout(patience, child.wait_with_output())
+    let wait_options = if interactive { INTERACTIVE_PLUGIN_TIMEOUT } else { PLUGIN_TIMEOUT };
+    let output = tokio::time::timeout(wait_options, child.wait_with_output())
         .await
-        .map_err(|_| format!("gave no answer within {}s, and was stopped", patience.as_secs()))?
+        .map_err(|_| format!("gave no answer within {}s, and was stopped", wait_options.as_secs()))?
         .map_err(|error| error.to_string())?;
     // Spare the process group: the plugin may have left an agent running on purpose.
     group.0 = None;

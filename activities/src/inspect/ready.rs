@@ -131,11 +131,11 @@ async fn check(task: &StackTask, head: &StackHead, wait: &WaitClock) -> Result<(
         Some(revision).filter(|it| it.state == RevisionState::Ready),
     );
     session::mask_stack_secrets(task, head, &inventory).await?;
-    let patience = recorded_wait_options(Some(head));
+    let wait_options = recorded_wait_options(Some(head));
     let bundle = task.store().bundle(&revision.bundle).await?;
     // Discount the entries left by a later revision that never went live.
     bundle.relist(&mut inventory);
-    let mut goal = WaitGoal::declared(&inventory, None, &wait::rules(task, &patience));
+    let mut goal = WaitGoal::declared(&inventory, None, &wait::rules(task, &wait_options));
     goal.keys.retain(|key| bundle.objects.get(key).is_none_or(Manifest::is_waited_for));
     // A deploy takes the other objects as ready because it has just applied them. Here they may
     // have been deleted since, or belong to a wave that was never reached.
@@ -148,7 +148,7 @@ async fn check(task: &StackTask, head: &StackHead, wait: &WaitClock) -> Result<(
     let wait_loop = WaitLoop {
         site: task,
         stack: Some(&task.stack),
-        patience: &patience,
+        wait_options: &wait_options,
         wait,
         follows_outage: false,
     };

@@ -36,9 +36,9 @@ pub async fn tree(
     if let Some(head) = head {
         session::mask_stack_secrets(task, head, &inventory).await?;
     }
-    let patience = recorded_wait_options(head);
+    let wait_options = recorded_wait_options(head);
     let catalog = task.cluster.catalog().await?;
-    let rules = wait::rules(task, &patience);
+    let rules = wait::rules(task, &wait_options);
     let seen = survey(task, &catalog, inventory.keys().collect()).await?;
     let found = RelatedObjects::read(task, &catalog, &rules, &inventory, &seen.live, search).await;
     let children = children_by_parent(&seen.live, &found.others);

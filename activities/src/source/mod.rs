@@ -263,12 +263,12 @@ pub fn bundle(
     if manifests.disposable && !manifests.create_namespace {
         return Err(Code::InvalidInput.because("disposable needs createNamespace"));
     }
-    let shaping = BundleOptions {
+    let bundle_options = BundleOptions {
         namespace: namespace.as_str(),
         create_namespace: manifests.create_namespace.then_some(namespace),
         images: &manifests.image,
     };
-    match Bundle::build(documents, &shaping, catalog) {
+    match Bundle::build(documents, &bundle_options, catalog) {
         Ok(bundle) if faults.is_empty() && bundle.is_empty() && !manifests.allow_empty => {
             Err(Code::InvalidInput.because("the manifests hold no objects, so the bundle is empty; if that is meant, give --allow-empty"))
         }

@@ -186,9 +186,15 @@ impl DeleteHooks {
         let Self { revision: Revision { options, bundle: digest, .. }, bundle, .. } = self;
         let applying =
             &ApplyFlags { field_manager: options.field_manager.clone(), ..ApplyFlags::default() };
-        let patience = &options.patience;
-        let hooks =
-            HookRunner { session, bundle, digest, applying, patience, schedule: self.schedule() };
+        let wait_options = &options.wait_options;
+        let hooks = HookRunner {
+            session,
+            bundle,
+            digest,
+            applying,
+            wait_options,
+            schedule: self.schedule(),
+        };
         let moment = if phase < Phase::DeleteHooks { HookPhase::Before } else { HookPhase::After };
         let until = HookPoint::end_of(moment);
 
@@ -200,7 +206,7 @@ impl DeleteHooks {
         }
         // Restart the workloads that a hold has stopped, since a backup hook needs its database.
         if pending.to_run.iter().any(|due| due.point.moment == HookPhase::Before) {
-            restart_workloads(session, inventory, AfterRestart::AwaitReady(patience)).await?;
+            restart_workloads(session, inventory, AfterRestart::AwaitReady(wait_options)).await?;
         }
         Box::pin(hooks.run(until, inventory)).await
     }

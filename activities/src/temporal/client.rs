@@ -57,11 +57,11 @@ pub fn type_in_id(workflow: &str) -> String {
 
 /// Awaits a call to Temporal with a timeout. An error or a timeout becomes "could not {what}".
 pub async fn with_timeout<T, E: std::fmt::Display>(
-    patience: Duration,
+    timeout: Duration,
     what: &str,
     call: impl Future<Output = Result<T, E>>,
 ) -> Result<T, Failure> {
-    let result = tokio::time::timeout(patience, call)
+    let result = tokio::time::timeout(timeout, call)
         .await
         .map_err(|_| "no answer".to_owned())
         .and_then(|result| result.map_err(|error| error.to_string()));
@@ -178,7 +178,7 @@ pub struct WorkflowSummary {
 }
 
 /// Looks a workflow up. Returns `None` if there is no such workflow, or the server cannot answer.
-pub async fn standing(handle: &NamedWorkflowHandle) -> Option<WorkflowSummary> {
+pub async fn workflow_summary(handle: &NamedWorkflowHandle) -> Option<WorkflowSummary> {
     let execution =
         Execution { workflow_id: handle.info().workflow_id.clone(), ..Default::default() };
     let info = describe(handle.client(), execution).await.ok()?.workflow_execution_info?;

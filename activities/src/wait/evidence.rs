@@ -13,31 +13,31 @@ const TAIL_LINES: usize = 20;
 const MAX_EXPLAINED: usize = 10;
 const LOG_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Turns a wait's outcome into a result, with evidence. `open` are the objects that were not done.
+/// Turns a wait's outcome into a result, with evidence. `unready` are the objects that were not done.
 pub async fn result(
-    site: &ClusterTask,
-    ending: &WaitOutcome,
-    open: &[ObjectStatus],
+    task: &ClusterTask,
+    outcome: &WaitOutcome,
+    unready: &[ObjectStatus],
 ) -> Result<(), Failure> {
-    let (subject, verb) = match open {
+    let (subject, verb) = match unready {
         [one] => (one.key.to_string(), "was"),
-        _ => (counted(open.len(), "object"), "were"),
+        _ => (counted(unready.len(), "object"), "were"),
     };
-    let timeout = site.timeout;
-    let (failure, statuses) = match ending {
+    let timeout = task.timeout;
+    let (failure, statuses) = match outcome {
         WaitOutcome::Ready => return Ok(()),
         WaitOutcome::Failed(failed) => (failure_of(failed), failed.as_slice()),
         WaitOutcome::TimedOut => {
-            (Code::Timeout.because(format!("{subject} {verb} not ready within {timeout}")), open)
+            (Code::Timeout.because(format!("{subject} {verb} not ready within {timeout}")), unready)
         }
         WaitOutcome::Unavailable => {
             let message = format!(
                 "the cluster could not be read, so it is unknown whether {subject} became ready within {timeout}"
             );
-            (Code::Unavailable.because(message), open)
+            (Code::Unavailable.because(message), unready)
         }
     };
-    Err(explain(site, failure, statuses).await)
+    Err(explain(task, failure, statuses).await)
 }
 
 /// Builds the failure's message, which names only the first object. The evidence has them all.
@@ -50,11 +50,11 @@ fn failure_of(failed: &[ObjectStatus]) -> Failure {
 }
 
 /// Adds the evidence about each object to the failure. A read that fails only leaves its part out.
-async fn explain(site: &ClusterTask, failure: Failure, statuses: &[ObjectStatus]) -> Failure {
+async fn explain(task: &ClusterTask, failure: Failure, statuses: &[ObjectStatus]) -> Failure {
     let mut worst_first: Vec<&ObjectStatus> = statuses.iter().collect();
     worst_first.sort_by_key(|status| status.trouble.is_none());
     let parts = concurrently(
-        worst_first.iter().take(MAX_EXPLAINED).map(|status| lines_about(site, status)),
+        worst_first.iter().take(MAX_EXPLAINED).map(|status| lines_about(task, status)),
     )
     .await;
     let more = statuses
@@ -65,7 +65,7 @@ async fn explain(site: &ClusterTask, failure: Failure, statuses: &[ObjectStatus]
     failure.with_evidence(parts.into_iter().flatten().chain(more))
 }
 
-async fn lines_about(site: &ClusterTask, status: &ObjectStatus) -> Vec<String> {
+async fn lines_about(task: &ClusterTask, status: &ObjectStatus) -> Vec<String> {
     let mut lines = vec![status.to_string()];
     let Some(trouble) = &status.trouble else { return lines };
     let said = format!("{}: {}", trouble.word, trouble.summary);
@@ -78,7 +78,7 @@ async fn lines_about(site: &ClusterTask, status: &ObjectStatus) -> Vec<String> {
     );
     for source in &trouble.logs {
         let name = format!("{}/{}", source.pod.name, source.container);
-        match tokio::time::timeout(LOG_TIMEOUT, last_lines(site, source))
+        match tokio::time::timeout(LOG_TIMEOUT, last_lines(task, source))
             .await
             .unwrap_or_else(|_| Err("no answer".to_owned()))
         {
@@ -86,7 +86,7 @@ async fn lines_about(site: &ClusterTask, status: &ObjectStatus) -> Vec<String> {
             Ok(log) => {
                 lines.push(format!("  the last lines of {name}:"));
                 lines.extend(
-                    site.journal
+                    task.journal
                         .clean(&log)
                         .lines()
                         .map(|line| format!("    | {}", shortened(line, 500))),
@@ -96,8 +96,8 @@ async fn lines_about(site: &ClusterTask, status: &ObjectStatus) -> Vec<String> {
         }
         let previous = if source.run == ContainerRun::Previous { " --previous" } else { "" };
         let namespace = source.pod.namespace().unwrap_or_default();
-        let context = shell_quoted(site.cluster.context());
-        site.journal.suggest(format!(
+        let context = shell_quoted(task.cluster.context());
+        task.journal.suggest(format!(
             "kubectl --context {context} -n {} logs {} -c {}{previous}",
             shell_quoted(namespace),
             shell_quoted(&source.pod.name),
@@ -116,7 +116,7 @@ async fn lines_about(site: &ClusterTask, status: &ObjectStatus) -> Vec<String> {
 
 /// Reads the tail of a container's log. It tries the other run too, since the container may have
 /// restarted, or its last run been removed, since the wait looked.
-async fn last_lines(site: &ClusterTask, source: &LogSource) -> Result<String, String> {
+async fn last_lines(task: &ClusterTask, source: &LogSource) -> Result<String, String> {
     let other = if source.run == ContainerRun::Previous {
         ContainerRun::Current
     } else {
@@ -124,7 +124,7 @@ async fn last_lines(site: &ClusterTask, source: &LogSource) -> Result<String, St
     };
     let mut outcomes = Vec::new();
     for run in [source.run, other] {
-        let reply = site
+        let reply = task
             .cluster
             .send(
                 log_request(source, run)

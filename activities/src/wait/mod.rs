@@ -27,11 +27,11 @@ use std::collections::BTreeSet;
 /// Returns the readiness rules and timeouts that the stack was last deployed with.
 pub fn recorded_wait_options(head: Option<&StackHead>) -> WaitOptions {
     let current = head.and_then(|head| head.revisions().current());
-    current.map(|revision| revision.options.patience.clone()).unwrap_or_default()
+    current.map(|revision| revision.options.wait_options.clone()).unwrap_or_default()
 }
 
-pub fn rules(site: &ClusterTask, patience: &WaitOptions) -> ReadinessRules {
-    ReadinessRules::with(patience.rules.iter().chain(&site.settings.rules).cloned().collect())
+pub fn rules(site: &ClusterTask, wait_options: &WaitOptions) -> ReadinessRules {
+    ReadinessRules::with(wait_options.rules.iter().chain(&site.settings.rules).cloned().collect())
 }
 
 /// The `slipway.WaitForReady` activity. It writes no object, so on its own it needs no lock.
@@ -44,14 +44,14 @@ pub async fn activity(
         return for_outputs(site, claim, input).await;
     }
     let keys = references::resolve_all(&site, &input.subjects).await?;
-    let patience = &input.patience;
+    let wait_options = &input.wait_options;
     match &input.target.stack {
         _ if !keys.is_empty() => {
             until_ready(
                 &site,
                 None,
                 WaitGoal::new(keys, WaitGoalKind::Named),
-                patience,
+                wait_options,
                 Some(claim),
             )
             .await
@@ -79,11 +79,11 @@ pub async fn activity(
             let mut goal = WaitGoal::declared(
                 &inventory,
                 input.within.details().wave,
-                &rules(&task, patience),
+                &rules(&task, wait_options),
             );
             goal.operation_began = latest.map(|revision| revision.at);
             let (result, completed) =
-                until_ready(&task, Some(&task.stack), goal, patience, Some(claim)).await;
+                until_ready(&task, Some(&task.stack), goal, wait_options, Some(claim)).await;
             if let Some(session) = &session {
                 record_completed(session, &mut inventory, &completed).await?;
             }
@@ -169,12 +169,12 @@ pub async fn for_wave(
     session: &Session,
     inventory: &mut Inventory,
     wave: i32,
-    patience: &WaitOptions,
+    wait_options: &WaitOptions,
 ) -> Result<(), Failure> {
     let task = &session.task;
-    let mut goal = WaitGoal::declared(inventory, Some(wave), &rules(task, patience));
+    let mut goal = WaitGoal::declared(inventory, Some(wave), &rules(task, wait_options));
     goal.operation_began = Some(session.operation.started);
-    let (result, completed) = until_ready(task, Some(&task.stack), goal, patience, None).await;
+    let (result, completed) = until_ready(task, Some(&task.stack), goal, wait_options, None).await;
     record_completed(session, inventory, &completed).await?;
     let head = session.head().await;
     result.map_err(|failure| with_post_hook_hint(failure, &head))
@@ -197,10 +197,10 @@ fn with_post_hook_hint(failure: Failure, head: &StackHead) -> Failure {
 pub async fn for_prerequisites(
     task: &StackTask,
     keys: &BTreeSet<&ObjectKey>,
-    patience: &WaitOptions,
+    wait_options: &WaitOptions,
 ) -> Result<(), Failure> {
     let goal = WaitGoal::new(keys.iter().copied().cloned().collect(), WaitGoalKind::Prerequisites);
-    until_ready(task, Some(&task.stack), goal, patience, None).await.0
+    until_ready(task, Some(&task.stack), goal, wait_options, None).await.0
 }
 
 /// Waits for a hook. `applied_at` lets the wait learn how a Job ended if its TTL has removed it.
@@ -208,14 +208,14 @@ pub async fn for_hook(
     task: &StackTask,
     key: &ObjectKey,
     applied_at: &str,
-    patience: &WaitOptions,
+    wait_options: &WaitOptions,
 ) -> Result<(), Failure> {
     let mut goal = WaitGoal::new(vec![key.clone()], WaitGoalKind::Hook);
     goal.applied_at.insert(key.clone(), applied_at.to_owned());
     // One object may be both a pre-hook and a post-hook, and each run gets the whole timeout.
     let wait = task.wait(format!("hook {key} {applied_at}"));
     let stack = Some(&task.stack);
-    WaitLoop { site: task, stack, patience, wait: &wait, follows_outage: false }
+    WaitLoop { site: task, stack, wait_options, wait: &wait, follows_outage: false }
         .until_ready(goal)
         .await
         .0
@@ -225,7 +225,7 @@ async fn until_ready(
     site: &ClusterTask,
     stack: Option<&StackId>,
     goal: WaitGoal,
-    patience: &WaitOptions,
+    wait_options: &WaitOptions,
     claim: Option<&LockClaim>,
 ) -> (Result<(), Failure>, BTreeSet<ObjectKey>) {
     let _room = crate::memory::for_live_objects(goal.keys.len()).await;
@@ -235,5 +235,5 @@ async fn until_ready(
     // but a wait is still open after its timeout only if an outage kept it from ending.
     let follows_outage = claim
         .is_some_and(|claim| claim.attempt > 1 && (!claim.is_standalone || wait.has_timed_out()));
-    WaitLoop { site, stack, patience, wait: &wait, follows_outage }.until_ready(goal).await
+    WaitLoop { site, stack, wait_options, wait: &wait, follows_outage }.until_ready(goal).await
 }

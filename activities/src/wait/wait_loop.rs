@@ -26,7 +26,7 @@ pub struct WaitLoop<'a> {
     pub site: &'a ClusterTask,
     /// The stack whose labels the objects carry.
     pub stack: Option<&'a StackId>,
-    pub patience: &'a WaitOptions,
+    pub wait_options: &'a WaitOptions,
     pub wait: &'a WaitClock,
     pub follows_outage: bool,
 }
@@ -44,7 +44,7 @@ impl WaitLoop<'_> {
     async fn run(&self, waiter: &mut Waiter) -> Result<(), Failure> {
         let site = self.site;
         let cluster = &self.site.cluster;
-        let mut mirror = WatchSet::new(cluster, rules(site, self.patience));
+        let mut mirror = WatchSet::new(cluster, rules(site, self.wait_options));
         let mut logs = LogStreams::default();
         loop {
             let began = Instant::now();
@@ -87,17 +87,17 @@ impl WaitLoop<'_> {
 
     async fn waiter(&self, goal: WaitGoal) -> Result<Waiter, Failure> {
         let site = self.site;
-        let patience = self.patience;
+        let wait_options = self.wait_options;
         // A pod that starts while discovery is held up is still new to this wait.
         let began = site.cluster.now();
         let kinds = goal.keys.iter().map(|key| &key.kind).collect();
         let answers = LookupCache::new(site.cluster.catalog_for(kinds).await?);
         let limits = DiagnosisTimeouts {
-            grace: patience.grace.unwrap_or(site.settings.grace),
-            start: patience.start_timeout,
-            run: patience.run_timeout,
+            grace: wait_options.grace.unwrap_or(site.settings.grace),
+            start: wait_options.start_timeout,
+            run: wait_options.run_timeout,
         };
-        let mut waiter = Waiter::new(goal, rules(site, patience), limits, answers, began);
+        let mut waiter = Waiter::new(goal, rules(site, wait_options), limits, answers, began);
         if self.follows_outage {
             waiter.recover_from_outage(site.cluster.now());
         }

@@ -11,7 +11,7 @@ impl DeployInput {
             target: Target::of(stack),
             manifests: source.into(),
             applying: Default::default(),
-            patience: Default::default(),
+            wait_options: Default::default(),
             options: Default::default(),
         }
     }
@@ -23,7 +23,7 @@ impl ApplyInput {
             target: Target::of(stack),
             manifests: source.into(),
             applying: Default::default(),
-            patience: Default::default(),
+            wait_options: Default::default(),
             options: Default::default(),
             within: Default::default(),
         }
@@ -41,7 +41,7 @@ impl RollbackInput {
         Self {
             target: Target::of(stack),
             applying: Default::default(),
-            patience: Default::default(),
+            wait_options: Default::default(),
             options: Default::default(),
         }
     }
@@ -57,7 +57,7 @@ impl RestoreInput {
     pub fn new(stack: Label) -> Self {
         Self {
             target: Target::of(stack),
-            patience: Default::default(),
+            wait_options: Default::default(),
             options: Default::default(),
         }
     }
@@ -142,7 +142,7 @@ impl WaitInput {
         Self {
             target: Target::of(None),
             subjects: WaitSubjects { objects, ..Default::default() },
-            patience: Default::default(),
+            wait_options: Default::default(),
             within: Default::default(),
         }
     }

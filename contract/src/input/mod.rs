@@ -42,7 +42,7 @@ pub const DEFAULT_GATE_TIMEOUT: Period = Period::seconds(48 * 3600);
 
 compose! {
     /// The input of `slipway.Deploy` and of `slipway.Plan`.
-    DeployInput { target: Target, manifests: ManifestOptions, applying: ApplyFlags, patience: WaitOptions, options: DeployOptions }
+    DeployInput { target: Target, manifests: ManifestOptions, applying: ApplyFlags, wait_options: WaitOptions, options: DeployOptions }
 }
 compose! {
     /// The input of `slipway.Teardown`.
@@ -50,11 +50,11 @@ compose! {
 }
 compose! {
     /// The input of `slipway.Apply`.
-    ApplyInput { target: Target, manifests: ManifestOptions, applying: ApplyFlags, patience: WaitOptions, options: ApplyOptions, within: ParentStep<ApplyStep> }
+    ApplyInput { target: Target, manifests: ManifestOptions, applying: ApplyFlags, wait_options: WaitOptions, options: ApplyOptions, within: ParentStep<ApplyStep> }
 }
 compose! {
     /// The input of `slipway.WaitForReady`.
-    WaitInput { target: Target<Option<Label>>, subjects: WaitSubjects, patience: WaitOptions, within: ParentStep<WaitStep> }
+    WaitInput { target: Target<Option<Label>>, subjects: WaitSubjects, wait_options: WaitOptions, within: ParentStep<WaitStep> }
 }
 compose! {
     /// The input of `slipway.RunTests`.

@@ -14,11 +14,11 @@ compose! {
 }
 compose! {
     /// The input of `slipway.Rollback`.
-    RollbackInput { target: Target, applying: ApplyFlags, patience: WaitOptions, options: RollbackOptions }
+    RollbackInput { target: Target, applying: ApplyFlags, wait_options: WaitOptions, options: RollbackOptions }
 }
 compose! {
     /// The input of `slipway.Restore`.
-    RestoreInput { target: Target, patience: WaitOptions, options: RestoreOptions }
+    RestoreInput { target: Target, wait_options: WaitOptions, options: RestoreOptions }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -85,12 +85,12 @@ pub fn bundle_of(
     namespace: &str,
     catalog: &Catalog,
 ) -> (Bundle, Vec<ManifestFault>) {
-    let shaping = BundleOptions { namespace, create_namespace: None, images: &[] };
+    let bundle_options = BundleOptions { namespace, create_namespace: None, images: &[] };
     let mut all = Bundle::default();
     let mut faults = Vec::new();
     for document in documents {
         let is_hook = hook::is_hook(&document.object.parse().0);
-        match Bundle::build(vec![document], &shaping, catalog) {
+        match Bundle::build(vec![document], &bundle_options, catalog) {
             Ok(mut one) => {
                 all.objects.append(&mut one.objects);
                 all.hooks.append(&mut one.hooks);

@@ -66,6 +66,7 @@ pub fn is_interactive_tool(manager: &str) -> bool {
     manager == "kubectl" || manager.starts_with("kubectl-") || CONSOLES.contains(&manager.as_str())
 }
 
+/// Whether a person's tool wrote this entry of `managedFields`, to the object itself.
 fn is_by_hand(entry: &FieldsEntry) -> bool {
     entry.subresource.is_empty() && is_interactive_tool(&entry.manager)
 }

@@ -29,6 +29,7 @@ pub const API_SERVICE: KnownKind = ("apiregistration.k8s.io", "APIService");
 
 pub type ManifestMap = BTreeMap<ObjectKey, Manifest>;
 
+/// Everything that one revision of a stack declares.
 #[derive(Clone, Debug, Default)]
 pub struct Bundle {
     pub objects: ManifestMap,
@@ -38,7 +39,9 @@ pub struct Bundle {
     pub tests: Vec<Hook>,
     /// Where each object was read. Not stored: a moved file is no new bundle.
     pub origins: BTreeMap<ObjectKey, SourceLocation>,
+    /// Warnings about the manifests, for the report. Not stored.
     pub notices: Vec<String>,
+    /// The objects whose kind the cluster did not serve yet, so that their scope is still unknown.
     pub late_kinds: LateKinds,
     /// The share of a worker's memory that the bundle holds for as long as it exists.
     pub reservation: Option<std::sync::Arc<dyn std::fmt::Debug + Send + Sync>>,
@@ -57,25 +60,25 @@ impl Bundle {
     /// Builds the bundle, or lists everything that is wrong with the documents.
     pub fn build(
         documents: Vec<Document>,
-        shaping: &BundleOptions,
+        options: &BundleOptions,
         catalog: &Catalog,
     ) -> Result<Self, Vec<ManifestFault>> {
-        let brought = DefinedKinds(
+        let defined = DefinedKinds(
             documents.iter().filter_map(|document| kind_defined_by(&document.object)).collect(),
         );
         let mut bundle = Self::default();
         let mut faults = Vec::new();
-        let mut unused_rules = shaping.images.to_vec();
+        let mut unused_rules = options.images.to_vec();
         let mut hook_origins = Vec::new();
         for Document { object, origin } in documents {
             let mut object = object.parse();
-            let fitted = images::rewrite(&mut object, shaping.images);
-            unused_rules.retain(|rule| !fitted.contains(&rule));
+            let matched_rules = images::rewrite(&mut object, options.images);
+            unused_rules.retain(|rule| !matched_rules.contains(&rule));
             let mut causes = normalize::normalize(&mut object);
-            match brought.scope_of(&object, catalog) {
+            match defined.scope_of(&object, catalog) {
                 Ok(ResourceScope::Cluster) => drop(object.remove("/metadata", "namespace")),
                 Ok(ResourceScope::Namespaced) if object.namespace().is_none() => {
-                    object.set(&["metadata", "namespace"], shaping.namespace);
+                    object.set(&["metadata", "namespace"], options.namespace);
                 }
                 Ok(ResourceScope::Namespaced) => {}
                 Err(cause) => causes.push(cause),
@@ -121,7 +124,7 @@ impl Bundle {
         bundle.hooks.sort_by(|a, b| (&a.key, a.manifest.json()).cmp(&(&b.key, b.manifest.json())));
         let unused = |rule| format!("--image {} matched no image", String::from(rule));
         bundle.notices.extend(unused_rules.into_iter().map(unused));
-        if let Some(name) = shaping.create_namespace {
+        if let Some(name) = options.create_namespace {
             let namespace = Object(
                 json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
             );
@@ -133,6 +136,7 @@ impl Bundle {
         if faults.is_empty() { Ok(bundle) } else { Err(faults) }
     }
 
+    /// Adds an ordinary object, or says why it clashes with an earlier one.
     fn add(&mut self, object: &Object, origin: &SourceLocation) -> Result<(), String> {
         let key = object.key();
         let manifest = Manifest::of(object);
@@ -212,6 +216,8 @@ impl Bundle {
         all
     }
 
+    /// Returns the bytes that the record stores, and that the bundle's digest is taken of. The header
+    /// is part of that digest, so changing it would make an unchanged stack run its upgrade hooks.
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = if self.hooks.iter().any(Hook::is_unknown_to_format_1) {
             format!("{}\n", json!({"format": FORMAT_WITH_HOOKS})).into_bytes()
@@ -278,6 +284,7 @@ impl Bundle {
         namespace.into_iter().chain(definers.get(&key.kind).or_else(served_by).copied()).collect()
     }
 
+    /// Maps each kind that the bundle defines to its CRD, RGD or APIService.
     pub fn definers(&self) -> Definers<'_> {
         self.objects.iter().filter_map(|(key, it)| Some((it.defines()?.clone(), key))).collect()
     }
@@ -319,10 +326,10 @@ impl DefinedKinds {
     fn scope_of(&self, object: &Object, catalog: &Catalog) -> Result<ResourceScope, String> {
         let kind = object.group_kind();
         let version = object.version();
-        let is_brought =
+        let is_defined =
             self.0.contains_key(&kind) || self.0.contains_key(&GroupKind::new(&kind.group, ""));
         // An object of a late kind is stored with a namespace, whatever its scope proves to be.
-        if !is_brought && late_kinds::is_allowed_by(object) && Hook::of(object).is_none() {
+        if !is_defined && late_kinds::is_allowed_by(object) && Hook::of(object).is_none() {
             return Ok(ResourceScope::Namespaced);
         }
         let served = catalog.get(&kind).map(|resource| (resource.scope, &resource.versions));

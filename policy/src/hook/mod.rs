@@ -177,6 +177,7 @@ impl Hook {
         self.runs_on(HookOperation::Install) || self.runs_on(HookOperation::Upgrade)
     }
 
+    /// Whether a bundle with this hook is stored in format 2, since format 1 could not hold it.
     pub(crate) fn is_unknown_to_format_1(&self) -> bool {
         let was_left_out =
             self.dialect == HookDialect::Helm && !self.events.is_empty() && !self.runs_in_deploys();

@@ -120,7 +120,7 @@ pub struct RevisionOptions {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub allow_empty: bool,
     #[serde(flatten)]
-    pub patience: WaitOptions,
+    pub wait_options: WaitOptions,
 }
 
 impl Revision {
@@ -215,7 +215,7 @@ impl Revisions {
         // Rules can be long, and only those of the live revision and of the new one are read.
         let live = self.last_written().map(|live| live.number);
         for earlier in self.0.iter_mut().filter(|it| Some(it.number) != live) {
-            earlier.options.patience.rules.clear();
+            earlier.options.wait_options.rules.clear();
             earlier.options.ignore_fields.clear();
         }
         let number = revision.number;

@@ -21,13 +21,14 @@ const MAX_LEASE_WAIT: Period = Period::seconds(180);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Injected {
-    /// The core group is the empty string.
+    /// The API group to match. The core group is the empty string.
     #[serde(default)]
     pub group: String,
+    /// The kind to match.
     pub kind: String,
     /// A name, or the start of one followed by `*`.
     pub name: Option<String>,
-    /// `KEY` or `KEY=VALUE`.
+    /// A label that the object must have: `KEY` or `KEY=VALUE`.
     pub label: Option<String>,
 }
 

@@ -407,7 +407,7 @@ impl<'a> RemovalView<'a> {
         RemovalStep::Wait(RemovalWait {
             objects: self.removal.deleting.values().map(|it| it.object.clone()).collect(),
             subjects: Vec::new(),
-            patience: if self.phase() == Some(Phase::Crds) {
+            wait_limit: if self.phase() == Some(Phase::Crds) {
                 WaitLimit::Short
             } else {
                 WaitLimit::Full

@@ -118,7 +118,7 @@ pub struct RemovalWait {
     /// The objects that cannot be judged until `objects` are gone. Empty when we await our own
     /// deletes.
     pub subjects: Vec<Live>,
-    pub patience: WaitLimit,
+    pub wait_limit: WaitLimit,
     /// Why the subjects stay if the time runs out. With none, the objects block the removal.
     pub(crate) otherwise: Option<KeepReason>,
 }

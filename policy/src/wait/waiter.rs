@@ -121,7 +121,7 @@ impl Waiter {
         let is_recovering =
             self.outage_ended.is_some_and(|ended| now < OUTAGE_RECOVERY_TIME.after(ended));
         let memory = &mut self.memory;
-        memory.is_out_of_patience =
+        memory.has_timed_out =
             self.overdue_since.is_some_and(|it| now >= TIMEOUT_EXTENSION.after(it));
         let mut seen =
             ReadinessPass::new(&self.goal, &self.copies, &self.answers, memory, now, is_recovering)

@@ -27,8 +27,8 @@ fn widget(options: &str) -> Value {
 fn build(object: Value, catalog: &Catalog) -> Option<Bundle> {
     let origin = SourceLocation { file: "f".to_owned(), line: 1 };
     let document = Document { object: Manifest::of(&Object(object)), origin };
-    let shaping = BundleOptions { namespace: "shop", create_namespace: None, images: &[] };
-    Bundle::build(vec![document], &shaping, catalog).ok()
+    let bundle_options = BundleOptions { namespace: "shop", create_namespace: None, images: &[] };
+    Bundle::build(vec![document], &bundle_options, catalog).ok()
 }
 
 fn key(namespace: Option<&str>) -> ObjectKey {

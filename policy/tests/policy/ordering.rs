@@ -74,9 +74,10 @@ pub fn bundle(objects: &[Object]) -> Bundle {
         object: slipway_policy::bundle::Manifest::of(object),
         origin: manifest::SourceLocation { file: "f".to_owned(), line },
     };
-    let shaping = BundleOptions { namespace: "default", create_namespace: None, images: &[] };
+    let bundle_options =
+        BundleOptions { namespace: "default", create_namespace: None, images: &[] };
     let documents = objects.iter().enumerate().map(document).collect();
-    Bundle::build(documents, &shaping, &catalog(objects)).unwrap()
+    Bundle::build(documents, &bundle_options, &catalog(objects)).unwrap()
 }
 
 /// The platform in random waves, in two orders.

@@ -169,7 +169,7 @@ fn a_head_of_format_1_keeps_its_request_and_gives_its_revision_the_options() {
     assert_eq!(json!(head)["format"], HEAD_FORMAT);
     assert_eq!(head.revisions().iter().map(Revision::is_good).collect::<Vec<_>>(), [false, true]);
     assert_eq!(head.revisions()[1].options.field_manager.as_deref(), Some("mine"));
-    assert_eq!(head.revisions()[1].options.patience.grace, "5s".parse().ok());
+    assert_eq!(head.revisions()[1].options.wait_options.grace, "5s".parse().ok());
     let last = head.last().cloned().unwrap();
     assert_eq!((last.request, last.bundle), (Some(json!({"deploy": input})), Some(bundle)));
     assert_eq!(last.report, None, "a report that cannot be read costs only itself");

@@ -1,7 +1,9 @@
 //! A worker stays within the memory that the shipped manifests give it.
 
 use crate::apply::manifests::widget_crd;
-use crate::engine::support::{Workflow, case, manifest};
+use crate::engine::support::{
+    Workflow, case, config_maps, held_pod, manifest, start_pod, value_of,
+};
 use slipway_tests::harness::*;
 use slipway_tests::process::memory_kib;
 
@@ -14,6 +16,22 @@ fn dense(name: &str, value: u8) -> String {
     let metadata = json!({"name": name, "namespace": "$NS"});
     let head = format!(r#""apiVersion":"$GROUP/v1","kind":"Widget","metadata":{metadata}"#);
     format!("---\n{{{head},\"spec\":{{\"items\":[{items}]}}}}\n")
+}
+
+#[test]
+fn a_large_deploy_that_queues_writes_what_it_was_given() {
+    let t = case("parked");
+    let holder = t.with_manifest("deploy", &manifest(&[held_pod("held")]), &[]).spawn();
+    t.await_object("Pod/held", |_| true);
+    let value = "x".repeat(800_000);
+    let large = config_maps(&["a", "b"], &value);
+    let waiter = t.with_manifest("deploy", &large, &["-o", "json"]).spawn();
+    waiter.await_line("waiting for the stack's lock");
+    start_pod(&t, "held");
+    holder.wait().succeeds();
+    assert_eq!(waiter.wait().succeeds().json()["counts"]["create"], 2);
+    assert!(value_of(&t, "a") == value && value_of(&t, "b") == value);
+    t.plan(&large, &["--exit-code"]).succeeds();
 }
 
 #[test]

@@ -91,7 +91,7 @@ pub async fn run(app: &App, args: DeployArgs) -> CommandResult {
         target: app.target(&args.stack),
         manifests: Source::Documents(Vec::new()).into(),
         applying: args.permissions.applying(app),
-        patience: args.waiting.wait_options(app),
+        wait_options: args.waiting.wait_options(app),
         options,
     };
     let mut report = if app.global.remote {

@@ -60,7 +60,7 @@ pub async fn run(app: &App, DriftArgs { stack, all, selector }: DriftArgs) -> Co
     let options = DriftOptions { all, selector };
     let input = DriftInput { target: app.place().target(stack), options, page: Default::default() };
     let reply = call::<call::Drift>(app, input).await?;
-    let verdict = |is_clean| if is_clean { ExitKind::Done } else { ExitKind::Look };
+    let verdict = |is_clean| if is_clean { ExitKind::Done } else { ExitKind::NeedsAttention };
     Ok(match &reply.body {
         DriftResult::One(drift) => {
             CommandOutput::reply(&reply, drift_text(drift, "")).with_exit(verdict(drift.is_none()))

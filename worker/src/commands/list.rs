@@ -169,7 +169,9 @@ pub async fn run(
     let text = text + batch_table(batches);
     let exit = match error {
         Some(_) => ExitKind::Failed,
-        None if exit_code && stacks.iter().any(|row| row.needs_a_person) => ExitKind::Look,
+        None if exit_code && stacks.iter().any(|row| row.needs_a_person) => {
+            ExitKind::NeedsAttention
+        }
         None => ExitKind::Done,
     };
     Ok(CommandOutput {

@@ -42,7 +42,7 @@ pub async fn run(app: &App, args: PlanArgs) -> CommandResult {
             ..Source::Documents(Vec::new()).into()
         },
         applying: args.permissions.applying(app),
-        patience: Default::default(),
+        wait_options: Default::default(),
         options: DeployOptions {
             prune: args.permissions.prune().unwrap_or_default(),
             label: args.label.clone(),
@@ -74,5 +74,9 @@ pub async fn run(app: &App, args: PlanArgs) -> CommandResult {
     }
     let shown =
         CommandOutput::report(report, if args.all { Unchanged::Listed } else { Unchanged::Hidden });
-    Ok(if has_changes && args.exit_code { shown.with_exit(ExitKind::Look) } else { shown })
+    Ok(if has_changes && args.exit_code {
+        shown.with_exit(ExitKind::NeedsAttention)
+    } else {
+        shown
+    })
 }

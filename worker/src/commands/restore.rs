@@ -23,7 +23,7 @@ pub async fn run(app: &App, RestoreArgs { stack, waiting, detach }: RestoreArgs)
     let target = app.target(&stack);
     let options = RestoreOptions { no_wait: waiting.no_wait };
     let input =
-        RestoreInput { target: target.clone(), patience: waiting.wait_options(app), options };
+        RestoreInput { target: target.clone(), wait_options: waiting.wait_options(app), options };
     let chosen = RecordedCommand {
         app,
         workflow: workflow::RESTORE,

@@ -34,7 +34,7 @@ pub async fn run(app: &App, args: RollbackArgs) -> CommandResult {
     let input = RollbackInput {
         target: target.clone(),
         applying: args.permissions.applying(app),
-        patience: args.waiting.wait_options(app),
+        wait_options: args.waiting.wait_options(app),
         options: RollbackOptions {
             revision: args.revision,
             undo: None,

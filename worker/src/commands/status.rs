@@ -78,7 +78,7 @@ async fn show_stack(app: &App, stack: &Label, exit_code: bool, all_kinds: bool) 
     }
     text.extend(status.warnings.iter().map(|warning| report::warning_line(warning)));
     let exit = if exit_code && (!status.ready || status.not_live.is_some()) {
-        ExitKind::Look
+        ExitKind::NeedsAttention
     } else {
         ExitKind::Done
     };

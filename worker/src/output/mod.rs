@@ -29,7 +29,7 @@ pub enum ExitKind {
     Failed = 1,
     BadInput = 2,
     /// The command succeeded, but found something to look at, such as drift or a retained object.
-    Look = 3,
+    NeedsAttention = 3,
 }
 
 impl From<ExitKind> for std::process::ExitCode {
@@ -66,7 +66,7 @@ impl CommandOutput {
     }
 
     pub fn with_exit(mut self, exit: ExitKind) -> Self {
-        self.json["ok"] = json!(matches!(exit, ExitKind::Done | ExitKind::Look));
+        self.json["ok"] = json!(matches!(exit, ExitKind::Done | ExitKind::NeedsAttention));
         Self { exit, ..self }
     }
 

@@ -42,7 +42,7 @@ impl CommandOutput {
             .retain(|it| unchanged == Unchanged::Listed || it.action != Action::Unchanged);
         let exit = match &report.error {
             Some(failure) => exit_for(failure),
-            None if report.outcome == OperationOutcome::Retained => ExitKind::Look,
+            None if report.outcome == OperationOutcome::Retained => ExitKind::NeedsAttention,
             None => ExitKind::Done,
         };
         Self {

@@ -9,6 +9,7 @@ use slipway_policy::text::{printable, without_log_commands};
 use std::fmt::{self, Display};
 use std::ops::{Add, AddAssign};
 
+/// The meaning of a span of text, which picks its colour.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tone {
     Plain,
@@ -19,6 +20,7 @@ pub enum Tone {
     Strong,
 }
 
+/// Standard output or standard error.
 #[derive(Clone, Copy)]
 pub enum OutputStream {
     Out,
@@ -120,6 +122,7 @@ impl StyledText {
         self.0.iter().all(|(_, text)| text.is_empty())
     }
 
+    /// Returns the tone of the first span.
     pub fn tone(&self) -> Tone {
         self.0.first().map_or(Tone::Plain, |(tone, _)| *tone)
     }

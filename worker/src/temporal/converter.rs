@@ -13,7 +13,7 @@ use temporalio_common::data_converters::{
 };
 use temporalio_common::protos::temporal::api::common::v1::Payload;
 
-type Converted = BoxFuture<'static, Result<Vec<Payload>, PayloadConversionError>>;
+pub(super) type Converted = BoxFuture<'static, Result<Vec<Payload>, PayloadConversionError>>;
 
 /// Whether a payload is a trace header. The SDKs' interceptors read those without a codec.
 fn is_trace_header(payload: &Payload) -> bool {

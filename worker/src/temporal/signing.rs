@@ -3,7 +3,8 @@
 //! Any user of the machine can reach an embedded server, pose as its workflow worker, and schedule
 //! an activity. So this process signs what it sends, and its activities accept nothing else.
 
-use futures::future::{BoxFuture, FutureExt};
+use super::converter::Converted;
+use futures::future::FutureExt;
 use ring::hmac;
 use slipway_contract::failure::Code;
 use temporalio_common::data_converters::{
@@ -12,8 +13,6 @@ use temporalio_common::data_converters::{
 use temporalio_common::protos::temporal::api::common::v1::Payload;
 
 const SIGNATURE: &str = "slipway-signature";
-
-type Converted = BoxFuture<'static, Result<Vec<Payload>, PayloadConversionError>>;
 
 /// A payload codec with a key that never leaves this process.
 #[derive(Clone)]

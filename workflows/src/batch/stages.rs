@@ -155,8 +155,11 @@ impl BatchRun<'_> {
         let one = async |at: usize| {
             let deploy = self.batch.stacks[at].deploy.clone();
             let result = self.result(at);
-            let options =
-                SoakOptions { bundle: result.bundle.clone(), length, grace: deploy.patience.grace };
+            let options = SoakOptions {
+                bundle: result.bundle.clone(),
+                length,
+                grace: deploy.wait_options.grace,
+            };
             let mut calling = self.call_options(
                 format!("watch {result}"),
                 self.queue_of(at),

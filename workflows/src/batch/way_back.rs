@@ -42,7 +42,7 @@ impl WalkDirection for RollbackWalk {
         fleet: &BatchRun<'a>,
         stack: usize,
     ) -> (&'static str, &'static str, ChildInput<'a>) {
-        let DeployInput { target, applying, patience, options, .. } =
+        let DeployInput { target, applying, wait_options, options, .. } =
             fleet.batch.stacks[stack].deploy.clone();
         let StackResult { release, workflow_id, stage, .. } = fleet.result(stack);
         // A stage's approval limits the deploy's deletes, but the rollback must prune what it
@@ -67,7 +67,7 @@ impl WalkDirection for RollbackWalk {
         (
             workflow::ROLLBACK,
             "rollback",
-            ready(&RollbackInput { target, applying, patience, options }),
+            ready(&RollbackInput { target, applying, wait_options, options }),
         )
     }
 

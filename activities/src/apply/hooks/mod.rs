@@ -30,7 +30,7 @@ pub struct HookRunner<'a> {
     pub bundle: &'a Bundle,
     pub digest: &'a Digest,
     pub applying: &'a ApplyFlags,
-    pub patience: &'a WaitOptions,
+    pub wait_options: &'a WaitOptions,
     pub schedule: HookSchedule<'a>,
 }
 
@@ -243,7 +243,7 @@ impl HookRunner<'_> {
     async fn wait_for_run(&self, due: &ScheduledHook<'_>, run: &HookRun) -> Result<(), Failure> {
         match &run.state {
             RunState::Started { resource_version, .. } if due.hook.is_awaited() => {
-                wait::for_hook(&self.session.task, &run.object, resource_version, self.patience)
+                wait::for_hook(&self.session.task, &run.object, resource_version, self.wait_options)
                     .await
             }
             _ => Ok(()),

@@ -103,12 +103,12 @@ impl HookRunner<'_> {
                 match status.overlap_action(is_unresolved && !awaited.contains(&key), moment) {
                     OverlapAction::GoOn => {}
                     OverlapAction::AwaitStart => {
-                        wait_for_hook_end(&brief, &object, self.patience).await?;
+                        wait_for_hook_end(&brief, &object, self.wait_options).await?;
                         given_time_to_start.push(key);
                         has_waited = true;
                     }
                     OverlapAction::Await => {
-                        if !wait_for_hook_end(task, &object, self.patience).await? {
+                        if !wait_for_hook_end(task, &object, self.wait_options).await? {
                             return Err(still_running_failure(&object));
                         }
                         awaited.push(key);

@@ -40,7 +40,7 @@ pub enum WaveWriteOutcome {
 
 pub struct WaveWriter<'s, 'a> {
     pub preflight: &'s Preflight<'a>,
-    pub patience: &'s WaitOptions,
+    pub wait_options: &'s WaitOptions,
     pub catalog: Arc<Catalog>,
     /// The pending changes of every wave that was checked. Each is removed when it is done.
     pub changes: Vec<Change<'a>>,
@@ -117,7 +117,7 @@ impl<'a> WaveWriter<'_, 'a> {
         let task = self.preflight.task;
         let needed = self.definitions().to_await(&self.changes, stage);
         if !needed.is_empty() {
-            wait::for_prerequisites(task, &needed, self.patience).await?;
+            wait::for_prerequisites(task, &needed, self.wait_options).await?;
             self.wait_until_served(&needed).await?;
             self.usable.extend(needed);
         }
@@ -134,7 +134,7 @@ impl<'a> WaveWriter<'_, 'a> {
         }
         let mut task = self.preflight.task.clone();
         task.site.timeout = Period(task.timeout.0 / 2).min(stages::WEBHOOK_BACKEND_TIMEOUT);
-        match wait::for_prerequisites(&task, &backends, self.patience).await {
+        match wait::for_prerequisites(&task, &backends, self.wait_options).await {
             Err(failure) if matches!(failure.code, Code::Timeout | Code::NotReady) => {
                 task.journal.warn("a webhook is applied although its backend is not ready");
                 Ok(())

@@ -227,7 +227,7 @@ impl ClusterExecutor<'_> {
         loop {
             let is_over = clock.has_timed_out()
                 || self.is_known_to_be_stuck(&objects, clock.elapsed())
-                || (wait.patience == WaitLimit::Short && clock.elapsed() > SHORT_WAIT_TIMEOUT);
+                || (wait.wait_limit == WaitLimit::Short && clock.elapsed() > SHORT_WAIT_TIMEOUT);
             if has_news || is_over {
                 objects = still_there(task, catalog, &objects).await?;
             }
@@ -287,12 +287,12 @@ impl ClusterExecutor<'_> {
                 && live.awaits_operator()
                 && age(live) > Some(TIMESTAMP_PRECISION)
         };
-        let patience = if objects.iter().any(is_passed_over) {
+        let wait_limit = if objects.iter().any(is_passed_over) {
             REPORT_WAIT_AFTER + MIN_REPLAN_INTERVAL
         } else {
             SHORT_WAIT_TIMEOUT
         };
-        waited > patience
+        waited > wait_limit
             && objects.iter().all(|it| is_passed_over(it) || age(it) > Some(self.task.timeout))
     }
 

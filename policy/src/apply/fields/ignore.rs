@@ -22,11 +22,15 @@ pub struct IgnoreRule {
     /// The API group to match. Default: any. The core group is the empty string.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
+    /// The kind to match.
     pub kind: String,
+    /// The namespace to match. Default: any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
+    /// The name to match. Default: any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// The fields to ignore, such as `spec.replicas`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub paths: Vec<FieldPath>,
     /// Whether to ignore the whole object once it exists.

@@ -143,9 +143,9 @@ impl From<UnknownFact> for Objection {
 }
 
 impl Objection {
-    fn wait_for(objects: Vec<&Live>, patience: WaitLimit, otherwise: Option<KeepReason>) -> Self {
+    fn wait_for(objects: Vec<&Live>, wait_limit: WaitLimit, otherwise: Option<KeepReason>) -> Self {
         let objects = objects.into_iter().cloned().collect();
-        Self::Wait(Box::new(RemovalWait { objects, subjects: Vec::new(), patience, otherwise }))
+        Self::Wait(Box::new(RemovalWait { objects, subjects: Vec::new(), wait_limit, otherwise }))
     }
 
     /// Turns the objects waited for into a reason to keep their namespace, for a caller that cannot

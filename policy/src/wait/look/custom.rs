@@ -25,24 +25,19 @@ impl<'a> ReadinessPass<'a> {
         let rules = &self.memory.rules;
         let subject = rules.subject_of(object);
         let awaited = rules.awaited_by(object);
-        let patience = self.memory.limits.grace.max(MIN_RECONCILE_TIMEOUT);
+        let timeout = self.memory.limits.grace.max(MIN_RECONCILE_TIMEOUT);
         if status.parent.is_none()
             && !health::is_of_this_generation(object, rules)
             && let Some(changed) = self.unreconciled_change(object, object)
             && health::rests_on_status(object, rules, facts)
         {
-            self.await_reconcile(changed, patience, "its spec", status);
+            self.await_reconcile(changed, timeout, "its spec", status);
         }
         if let Some((key, interval)) = subject
             && let Some(Some(subject)) = self.related(&key, status)
             && let Some(changed) = self.unreconciled_change(subject, object)
         {
-            self.await_reconcile(
-                changed,
-                Period(interval.0 + patience.0),
-                &key.to_string(),
-                status,
-            );
+            self.await_reconcile(changed, Period(interval.0 + timeout.0), &key.to_string(), status);
         }
         if let Some(key) = awaited.filter(|_| status.readiness == Readiness::Done) {
             match self.related(&key, status) {
@@ -73,16 +68,16 @@ impl<'a> ReadinessPass<'a> {
         self.goal.operation_began.is_none_or(|began| began.as_second() <= second.as_second())
     }
 
-    /// Keeps the object settling until its controller reacts or `patience` runs out. A controller
+    /// Keeps the object settling until its controller reacts or `timeout` runs out. A controller
     /// writes nothing if a change needs no work, so in the end its silence is believed.
     fn await_reconcile(
         &mut self,
         changed: Timestamp,
-        patience: Period,
+        timeout: Period,
         what: &str,
         status: &mut ObjectStatus,
     ) {
-        if self.now < patience.after(changed) && !self.memory.is_out_of_patience {
+        if self.now < timeout.after(changed) && !self.memory.has_timed_out {
             self.seen.unanswered += usize::from(status.readiness != Readiness::Settling);
             let reason = format!("its status is from before {what} changed: {}", status.reason);
             status.set(Readiness::Settling, "SETTLING", &reason);

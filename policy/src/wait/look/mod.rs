@@ -53,7 +53,7 @@ pub(super) struct WaitMemory {
     /// The namespaces in which one watch takes all events, in place of a watch for each object.
     busy_namespaces: BTreeSet<String>,
     /// Whether the timeout is long past, so that no silent controller is waited for any more.
-    pub is_out_of_patience: bool,
+    pub has_timed_out: bool,
 }
 
 impl WaitMemory {
@@ -69,7 +69,7 @@ impl WaitMemory {
             running_jobs: BTreeSet::new(),
             selectors: BTreeMap::new(),
             busy_namespaces: BTreeSet::new(),
-            is_out_of_patience: false,
+            has_timed_out: false,
         }
     }
 

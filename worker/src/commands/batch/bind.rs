@@ -36,7 +36,7 @@ pub async fn bind(
     for stack in &mut batch.stacks {
         check_gate(app, &stack.deploy)?;
         launcher.check(&stack.deploy.to_json())?;
-        stack.deploy.patience.rules.extend(app.engine.settings.rules.clone());
+        stack.deploy.wait_options.rules.extend(app.engine.settings.rules.clone());
     }
     launcher.connect_early().await?;
     let (here, elsewhere) = split_local_and_remote(app, batch);

@@ -180,7 +180,7 @@ fn show_plan(mut review: Report, manner: BatchRunFlags) -> CommandOutput {
             .push(TypedCommand::typed().after_preview().with(&["--expect", &plan.to_string()]));
     }
     let shown = CommandOutput::review(review);
-    if has_changes && manner.exit_code { shown.with_exit(ExitKind::Look) } else { shown }
+    if has_changes && manner.exit_code { shown.with_exit(ExitKind::NeedsAttention) } else { shown }
 }
 
 /// Previews the batch's teardowns, if any, and returns the previews once a person confirms them.

@@ -4,7 +4,7 @@ use crate::app::App;
 use crate::output::{CommandOutput, ExitKind, StyledText, Tone, report};
 use crate::temporal::TemporalAddress;
 use serde_json::json;
-use slipway_activities::temporal::client::{final_report, query, standing};
+use slipway_activities::temporal::client::{final_report, query, workflow_summary};
 use slipway_contract::progress::Progress;
 use slipway_contract::remedy::batch_command;
 use slipway_contract::view::BatchRow;
@@ -14,7 +14,7 @@ use slipway_contract::workflow::BATCH;
 pub async fn status(app: &App, id: &str, exit_code: bool) -> Option<CommandOutput> {
     let temporal = TemporalAddress::configured().ok()??.connect(&app.connector()).await.ok()?;
     let handle = temporal.workflow(id);
-    let batch = standing(&handle).await.filter(|it| it.workflow_type == BATCH)?;
+    let batch = workflow_summary(&handle).await.filter(|it| it.workflow_type == BATCH)?;
     let shown = if batch.is_running {
         running(id, query(&handle).await)
     } else {
@@ -22,9 +22,14 @@ pub async fn status(app: &App, id: &str, exit_code: bool) -> Option<CommandOutpu
     };
     // The batch may have failed, but this command has not.
     let has_succeeded = !batch.is_running && shown.exit == ExitKind::Done;
-    Some(shown.with_exit(if exit_code && !has_succeeded { ExitKind::Look } else { ExitKind::Done }))
+    Some(shown.with_exit(if exit_code && !has_succeeded {
+        ExitKind::NeedsAttention
+    } else {
+        ExitKind::Done
+    }))
 }
 
+/// Shows a running batch: its phase, any plans that await approval, and a line for each stack.
 fn running(id: &str, progress: Option<Progress>) -> CommandOutput {
     let row = BatchRow::new(id, progress.as_ref());
     let Progress { stacks, gate, plan, .. } = progress.unwrap_or_default();
