@@ -29,8 +29,11 @@ impl Stage {
     /// Returns the shared stage, which the first test that asks starts. If that fails, every test
     /// that asks fails with it.
     pub(super) fn shared() -> Result<Arc<Self>> {
-        static SHARED: LazyLock<Result<Arc<Stage>>> =
-            LazyLock::new(|| Stage::new(Sandbox::attach_or_start()?, true));
+        static SHARED: LazyLock<Result<Arc<Stage>>> = LazyLock::new(|| {
+            // The build comes first, since it can take longer than any wait that it interrupts.
+            product::binary()?;
+            Stage::new(Sandbox::attach_or_start()?, true)
+        });
         SHARED.as_ref().cloned().map_err(|error| anyhow!("there is no sandbox: {error:#}"))
     }
 
