@@ -56,6 +56,7 @@ fn a_key_dropped_while_adopting_from_kubectl_really_goes() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_key_dropped_while_adopting_from_helm_really_goes() {
     for server_side in ["--server-side=true", "--server-side=false"] {
         let t = in_namespace("from-helm");

@@ -15,6 +15,7 @@ fn crd_storing(version: usize) -> Value {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn an_object_that_cannot_return_stays_and_the_rest_goes_back() {
     let t = in_namespace("back-partly");
     t.on("deploy", &[crd_storing(1), app(1)], &[]).succeeds();

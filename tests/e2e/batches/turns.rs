@@ -48,6 +48,7 @@ fn a_stack_that_differs_from_its_expected_plan_is_stale_and_then_can_be_finished
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_stack_that_differs_from_its_approved_plan_asks_again() {
     let t = case("turn-gate");
     let stacks = stacks(&t, "address").map(|stack| stack.with("stage", "only"));

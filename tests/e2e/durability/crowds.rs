@@ -83,6 +83,7 @@ fn a_new_stack_and_unchanged_waves_take_few_requests() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn an_object_that_is_slow_to_go_is_watched_and_not_polled() {
     let t = case("slow");
     t.deploy(&config_maps(1, "a"), &[]).succeeds();

@@ -243,6 +243,7 @@ fn a_kept_record_of_format_2_is_restored_as_an_install() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_teardown_of_format_2_in_its_second_hook_does_not_repeat_its_first() {
     let record = Recorded::open("mid-hook", RECENT);
     record.shows(json!({"operation": "teardown", "outcome": "interrupted", "needsAPerson": true}));
@@ -264,6 +265,7 @@ fn a_teardown_of_format_2_in_its_second_hook_does_not_repeat_its_first() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_deploy_of_format_2_in_its_hook_writes_nothing_until_that_has_succeeded() {
     let record = Recorded::open("mid-deploy-hook", RECENT);
     record.shows(json!({"operation": "deploy", "outcome": "interrupted", "revision": 2,

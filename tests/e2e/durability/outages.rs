@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_storm_of_429_and_5xx_is_ridden_out_within_one_attempt() {
     let t = case("storm");
     let (proxy, random) = (t.proxy(), Mutex::new(fastrand::Rng::with_seed(3)));

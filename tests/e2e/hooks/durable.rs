@@ -6,6 +6,7 @@ use crate::durability::QUICK_RETRIES;
 use slipway_tests::tools::{Release, released_slipway};
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn another_worker_attaches_to_the_running_job() {
     let t = in_namespace("hook-kill");
     let first = t.worker_with(|worker| worker.settings(QUICK_RETRIES));

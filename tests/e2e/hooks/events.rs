@@ -50,6 +50,7 @@ fn hooks_run_in_the_order_in_which_helm_runs_them() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_plan_lists_the_hooks_and_an_unchanged_deploy_runs_none() {
     let t = Case::new("hook-once");
     let objects = |version| {

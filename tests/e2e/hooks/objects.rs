@@ -8,6 +8,7 @@ fn lasting(name: &str) -> Value {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn delete_policies_are_honoured_but_never_take_what_must_stay() {
     let t = in_namespace("hook-policy");
     let brief = |object: Value| object.annotated(POLICY, "before-hook-creation,hook-succeeded");

@@ -10,6 +10,7 @@ fn hours_left(t: &Case) -> Option<i64> {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn it_moves_an_expiry_or_a_hold_and_deploys_nothing() {
     let t = in_namespace("extend");
     t.slipway(&["extend", "$STACK", "1h"]).exits(1);

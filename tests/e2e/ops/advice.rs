@@ -21,6 +21,7 @@ fn the_stacks_own_dead_webhook_does_not_block_its_custom_resources() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn many_stuck_objects_get_one_command_which_reaches_no_stranger() {
     let t = Case::new("twelve");
     t.create_namespace();

@@ -5,6 +5,7 @@ use crate::teardown::support::*;
 use slipway_tests::harness::*;
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_strangers_namespace_is_held_by_an_object_whose_finalizer_someone_set() {
     let t = Case::new("explain-ns");
     t.create_namespace();
@@ -73,6 +74,7 @@ fn a_dead_admission_webhook_is_followed_to_its_backend_by_explain_a_preview_and_
 
 /// The dead kind would hold up the deletion of every other test's namespace.
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_dead_conversion_webhook_is_named_with_its_crd() {
     let t = Case::private("explain-convert").embedded();
     t.create_namespace();

@@ -44,6 +44,7 @@ fn it_gives_way_to_a_newer_operation() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_disposable_environment_expires_whole() {
     let t = Case::new("disposable");
     let flags = ["-n", "$NS", "--create-namespace", "--disposable"];

@@ -61,6 +61,7 @@ fn a_new_stack_at_its_stages_gate_names_the_batch_which_has_a_status_of_its_own(
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_batch_that_rolls_back_leaves_the_cause_in_its_result_and_in_each_status() {
     let t = case("answer-back");
     for name in ["good", "bad"] {

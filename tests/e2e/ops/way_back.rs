@@ -11,6 +11,7 @@ const CRON_JOB: &str =
     {spec: {restartPolicy: Never, containers: [{name: main, image: '$IMAGE'}]}}}}}}";
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_protected_stack_refuses_every_caller_that_would_empty_it() {
     let t = Case::new("protect");
     let both = bundle(&[NAMESPACE, CONFIG]);
@@ -31,6 +32,7 @@ fn a_protected_stack_refuses_every_caller_that_would_empty_it() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_hold_stops_workloads_deletes_nothing_and_can_be_undone() {
     let t = Case::new("hold");
     let operator = workload("Deployment", "operator", "$NS", "operator");
@@ -65,6 +67,7 @@ fn a_hold_stops_workloads_deletes_nothing_and_can_be_undone() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_hold_ends_in_the_teardown() {
     let t = Case::new("hold-ends");
     t.deploy(&bundle(&[NAMESPACE, &workload("Deployment", "web", "$NS", "default")]), &[])

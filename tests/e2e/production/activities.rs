@@ -119,6 +119,7 @@ fn prune_refuses_any_bundle_but_the_latest() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn teardown_namespace_applies_both_gates() {
     let (t, adopter) = (Case::new("gates"), Case::new("adopter"));
     let teardown = |t| call(t, "TeardownNamespace", json!({"stack": "$STACK", "namespace": "$NS"}));

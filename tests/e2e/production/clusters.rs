@@ -37,6 +37,7 @@ fn read(t: &Case, name: &str) -> String {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn one_worker_serves_two_clusters_by_context() {
     let t = Case::new("contexts");
     let west = Cluster::start(Options { without_kro: true, ..Options::default() }).or_fail();
@@ -120,6 +121,7 @@ fn reach(t: &Case, tunnels: &AtomicUsize, variables: &[(&str, &str)]) -> [(bool,
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_proxy_is_used_just_when_kubectl_uses_it() {
     let t = Case::new("proxy-url");
     let upstream = t.cluster().access.server.trim_start_matches("https://");

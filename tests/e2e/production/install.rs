@@ -96,6 +96,7 @@ fn the_cluster_wide_install_deploys_and_tears_down_anywhere() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn the_single_namespace_install_works_there_and_nowhere_else() {
     let installer = Case::new("one-namespace");
     installer.create_namespace();

@@ -134,6 +134,7 @@ fn a_collector_behind_tls_is_trusted_by_its_certificate() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_dead_collector_holds_nothing_up() {
     let t = Case::new("dead-collector");
     // The kernel accepts connections for it, and nothing ever answers.
@@ -157,6 +158,7 @@ fn a_dead_collector_holds_nothing_up() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_wait_is_one_span_and_no_status_is_debug_text() {
     let (t, collector) = (Case::new("readable").embedded(), Collector::start());
     let traced = |command| collector.receiving("http/protobuf", command).env("SLIPWAY_BY", "ci");

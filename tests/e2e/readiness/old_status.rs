@@ -19,6 +19,7 @@ fn stack(size: u32, label: &str) -> String {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn it_is_believed_once_it_is_rewritten_or_the_change_is_ignored() {
     let t = case("old-status");
     let report = |phase: &str| t.patch_status("Widget.$GROUP/w", json!({"phase": phase}));

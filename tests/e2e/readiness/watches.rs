@@ -65,6 +65,7 @@ fn a_watch_that_keeps_ending_with_no_event_gives_way_to_lists() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_wait_outlives_a_restart_of_the_api_server() {
     let t = housed(Case::private("restart"));
     serve(&t, "$GROUP", "Widget", true);
@@ -80,6 +81,7 @@ fn a_wait_outlives_a_restart_of_the_api_server() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_workload_is_not_ready_on_the_word_of_a_pod_watch_that_lags() {
     let t = housed(Case::new("lagging"));
     let (proxy, (opened, is_open)) = (t.proxy(), std::sync::mpsc::channel());

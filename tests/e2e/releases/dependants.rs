@@ -42,6 +42,7 @@ fn a_stack_is_not_torn_down_from_under_one_that_depends_on_it() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_dependant_in_another_record_namespace_blocks_the_very_stack_that_it_names() {
     let t = case("needed-afar");
     for name in ["db", "web", "namesake"] {

@@ -8,6 +8,7 @@ fn digest(plan: Run) -> String {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn an_expected_plan_does_not_delete_a_hotfix_and_outlasts_what_is_not_its_business() {
     let t = case("expect");
     t.deploy(&config_maps(&["app"], "1"), &[]).succeeds();
@@ -54,6 +55,7 @@ fn a_chart_that_renders_differently_each_time_is_named_as_the_cause() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_gated_deploy_writes_nothing_until_its_whole_plan_is_approved() {
     let t = case("gated");
     t.deploy(&config_maps(&["app", "old"], "1"), &[]).succeeds();

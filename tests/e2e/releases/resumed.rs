@@ -14,6 +14,7 @@ fn answer(workflow: &Workflow, update: &str) -> Value {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn an_approval_of_one_release_does_not_count_for_the_next() {
     let t = case("belongs");
     let release = |value: &str, flags: &[&str]| {
@@ -36,6 +37,7 @@ fn an_approval_of_one_release_does_not_count_for_the_next() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_stage_does_only_what_its_gate_showed() {
     let t = case("shown");
     deploy_by_hand(&t, "web", "old");
@@ -83,6 +85,7 @@ fn an_approved_stage_prunes_on_its_way_forward_and_back() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_resumed_release_goes_back_whole_and_a_complete_one_stays() {
     let t = case("whole");
     let release = |value: &str, last: Value, flags: &[&str]| {

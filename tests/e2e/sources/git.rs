@@ -23,6 +23,7 @@ fn url(t: &Case, folder: &str) -> String {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_branch_a_tag_or_a_commit_is_deployed_and_the_revision_names_the_commit() {
     let t = in_namespace("git");
     let first = commit(&t, "repo", "one");

@@ -12,6 +12,7 @@ fn helm_records(t: &Case) -> Vec<Object> {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_running_helm_release_moves_in_whole_and_unharmed() {
     let t = in_namespace("move-in");
     write_chart(&t, "c", "1.0.0");

@@ -10,6 +10,7 @@ fn shown(t: &Case, revision: &[&str]) -> Value {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn values_are_stored_and_never_reset_in_silence() {
     let t = in_namespace("values");
     write_chart(&t, "c", "1.0.0");

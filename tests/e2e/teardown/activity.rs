@@ -16,6 +16,7 @@ fn call(t: &Case, input: &Value) -> Run {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn both_gates_apply_and_nothing_else_of_the_stack_is_touched() {
     let t = Case::new("activity");
     let named = |name: &str| NAMESPACE.replace("$NS", name);

@@ -5,6 +5,7 @@ use slipway_tests::harness::*;
 use slipway_tests::proxy::Verdict;
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_blocker_is_named_and_only_the_named_finalizer_is_released() {
     let t = Case::new("blocked");
     t.deploy(&bundle(&[NAMESPACE, CONFIG, &crd("$GROUP", "Widget"), &widget("w")]), &[]).succeeds();

@@ -45,6 +45,7 @@ fn a_crd_that_hides_its_objects_stays() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn the_wait_for_a_crd_is_best_effort_and_a_deploy_waits_out_what_is_terminating() {
     let t = Case::new("terminating");
     let stack = bundle(&[NAMESPACE, &crd("$GROUP", "Widget"), &widget("w")]);
@@ -127,6 +128,7 @@ fn of_two_that_leave_at_once_one_removes_it() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn differing_contents_conflict_until_one_stack_forces_the_upgrade() {
     let (t, joiner) = sharing("upgrade", &[&crd("$GROUP", "Widget")]);
     let newer = t.expand(&crd("$GROUP", "Widget").replace("first", "second"));

@@ -41,6 +41,7 @@ fn controller(group: &str, resource: &str, verbs: &str) -> String {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_volume_is_part_of_its_claims_delete() {
     let t = Case::new("volume");
     t.create_namespace();
@@ -84,6 +85,7 @@ fn a_provisioner_outlives_the_volume() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_retained_volume_is_listed_with_its_handle_and_size() {
     let t = Case::new("retained");
     t.deploy(&bundle(&[NAMESPACE, &claim()]), &["--no-wait"]).succeeds();

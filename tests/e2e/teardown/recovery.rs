@@ -162,6 +162,7 @@ fn a_retry_of_all_passes_over_a_stack_that_was_deployed_again_meanwhile() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_lost_record_is_noticed_although_its_objects_are_all_of_uncommon_kinds() {
     let role = bare("rbac.authorization.k8s.io/v1", "Role", "old", "");
     let quota = bare("v1", "ResourceQuota", "new", "");

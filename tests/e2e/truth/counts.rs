@@ -83,6 +83,7 @@ fn an_apply_is_counted_whole_after_sigterm() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn an_apply_is_counted_whole_after_sigkill() {
     apply_is_counted_whole(Signal::KILL);
 }

@@ -23,6 +23,7 @@ fn an_apply_whose_wait_failed_is_no_good_revision() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn unchanged_deploys_leave_the_previous_release_within_reach() {
     let t = case("reach");
     deploy(&t, &["app"], "previous").run().succeeds();
@@ -83,6 +84,7 @@ fn after_an_automatic_rollback_nothing_advises_the_broken_release() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
 fn a_path_that_changes_between_attempts_is_still_one_bundle() {
     let t = case("pinned-path");
     let path = t.file("app.yaml", &config_maps(&["app", "last"], "1"));
