@@ -84,6 +84,37 @@ fn a_plan_stays_with_its_stack_when_another_queue_cannot_plan() {
 }
 
 #[test]
+fn a_list_of_all_contexts_shows_each_batch_of_another_queue_once() {
+    let (t, access) = (case("far"), |t: &Case, name| kubeconfig(&[(name, &t.cluster().access)]));
+    let factory = t.sibling("factory");
+    let settings = format!("[contexts.factory]\ntask-queue = '{}'", factory.names.stack);
+    let _hub = t.worker_with(|worker| worker.settings(&settings).kubeconfig(&access(&t, "office")));
+    let _inside = factory.worker_with(|worker| {
+        worker.env("SLIPWAY_RECORD_NAMESPACE", t.expand("$NS")).kubeconfig(&access(&t, "factory"))
+    });
+    let stack = json!({
+        "name": "$STACK",
+        "context": "factory",
+        "recordNamespace": "$NS",
+        "taskQueue": factory.names.stack,
+        "source": {"documents": [held_pod("far")]},
+    });
+    let running = Workflow::start(&t, "slipway.Batch", &json!({"stacks": [stack]}));
+    t.await_object("Pod/far", |_| true);
+
+    // Without the flag, the two workers look in different record namespaces.
+    for flags in [&[][..], &["--record-namespace", "$NS"]] {
+        let list = remote(t.command(&["list", "--all-contexts", "-o", "json"]).args(flags));
+        let listed = list.run().succeeds().json();
+        let ids = column(&listed["batches"], "workflowId");
+        let own = ids.iter().filter(|id| id.starts_with(&t.names.stack));
+        assert_eq!(own.count(), 1, "{listed:#}");
+    }
+    start_pod(&t, "far");
+    running.result();
+}
+
+#[test]
 fn temporal_is_reached_through_the_https_proxy() {
     let t = case("proxied");
     let (proxy, tunnels) = fronts::tunnel(t.sandbox().temporal.address.clone());

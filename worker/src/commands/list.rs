@@ -88,8 +88,9 @@ fn batch_table(batches: &[BatchRow]) -> StyledText {
         + table(&["BATCH", "OUTCOME", "STAGE", "DONE", "NOW"], batches.iter().map(cells))
 }
 
-/// Adds the stacks of each context that has its own task queue, by asking that queue's workers.
-async fn add_stacks_of_other_queues(
+/// Adds the stacks and batches of each context that has its own task queue, by asking that queue's
+/// workers.
+async fn add_rows_of_other_queues(
     app: &App,
     options: &ListOptions,
     reply: &mut CallReply<StackListing>,
@@ -121,6 +122,12 @@ async fn add_stacks_of_other_queues(
                     .into_iter()
                     .map(|row| StackRow { context: Some(context.clone()), ..row });
                 reply.body.stacks.extend(rows);
+                // A batch that spans several contexts is in the reply of each.
+                for batch in body.batches {
+                    if reply.body.batches.iter().all(|it| it.workflow_id != batch.workflow_id) {
+                        reply.body.batches.push(batch);
+                    }
+                }
                 reply.next.extend(next);
                 reply.remedies.extend(remedies);
             }
@@ -147,7 +154,7 @@ pub async fn run(
         ListInput { place: app.place(), options: options.clone(), page: Default::default() };
     let mut reply = call::<List>(app, input).await?;
     if all_contexts {
-        add_stacks_of_other_queues(app, &options, &mut reply).await;
+        add_rows_of_other_queues(app, &options, &mut reply).await;
     }
     let StackListing { stacks, batches, error, .. } = &reply.body;
     let mut titles =
