@@ -22,6 +22,13 @@ pub enum ChildFate {
     Goes,
 }
 
+/// A child that an edit drops or may drop.
+pub(super) struct ChildAtRisk<'a> {
+    pub instance: Live,
+    pub child: &'a Live,
+    pub fate: ChildFate,
+}
+
 /// Returns the inputs that decide whether a node has objects, and under which names.
 fn naming_inputs(node: &Value, instance: &Object) -> (Value, Vec<Value>) {
     let template = &node["template"];
@@ -90,7 +97,7 @@ impl Removal<'_> {
         current: &Object,
         edited: &Object,
     ) -> Result<Fact<Vec<Item>>, Box<Queries>> {
-        let item = |(child, fate): (&Live, ChildFate)| {
+        let item = |ChildAtRisk { child, fate, .. }: ChildAtRisk| {
             let (verb, unverified) = match fate {
                 ChildFate::Stays => return None,
                 ChildFate::MayGo => ("may delete", true),
@@ -113,7 +120,7 @@ pub(super) fn children_at_risk<'a>(
     current: &Object,
     edited: &Object,
     next_rgd: Option<&Object>,
-) -> Fact<Vec<(&'a Live, ChildFate)>> {
+) -> Fact<Vec<ChildAtRisk<'a>>> {
     if current.0["spec"] == edited.0["spec"] || view.catalog.get(&RGD.into()).is_none() {
         return Ok(Vec::new());
     }
@@ -135,13 +142,14 @@ fn dropped<'a>(
     view: &RemovalView<'a>,
     old: GraphAndInstance,
     new: GraphAndInstance,
-) -> Fact<Vec<(&'a Live, ChildFate)>> {
+) -> Fact<Vec<ChildAtRisk<'a>>> {
     let mut at_risk = Vec::new();
-    for child in guard::children(view, &Live::of(old.1))? {
+    let instance = Live::of(old.1);
+    for child in guard::children(view, &instance)? {
         let Some(node_id) = child.label(NODE_ID) else { continue };
         let predicted = fate(&child.key, node_id, old, new);
         if predicted != ChildFate::Stays {
-            at_risk.push((child, predicted));
+            at_risk.push(ChildAtRisk { instance: instance.clone(), child, fate: predicted });
         }
     }
     Ok(at_risk)

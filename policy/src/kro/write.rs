@@ -1,5 +1,5 @@
-//! Finds what kro would delete because of an apply: an edit that drops a Namespace or a child with
-//! a keep mark, or a new instance that prunes what an earlier one of its name left behind.
+//! Finds what kro would delete because of an apply: an edit that drops a child which must stay, or
+//! a new instance that prunes what an earlier one of its name left behind.
 
 use super::dropped::{ChildFate, children_at_risk};
 use super::{NODE_ID, PART_OF, graph, guard};
@@ -7,12 +7,12 @@ use crate::identity::{NAMESPACE, RGD};
 use crate::kubernetes::catalog::ResourceScope;
 use crate::kubernetes::live::Live;
 use crate::kubernetes::object::Object;
-use crate::removal::rules::{DeleteRole, DeleteSubject, Objection};
+use crate::removal::rules::dependents::holds_data;
+use crate::removal::rules::{DeleteRole, DeleteSubject, Objection, check_object_only_rules};
 use crate::removal::{
     Fact, KeepReason, ListQuery, Queries, Removal, RemovalFacts, RemovalView, UnknownFact, Waiver,
     collect_facts,
 };
-use crate::stack::marks;
 
 #[derive(Debug, Default)]
 pub struct KroLosses {
@@ -48,7 +48,7 @@ impl Removal<'_> {
             }
             .unwrap_or_else(|unknown| vec![KeepReason::KroUnchecked(unknown)]);
             if let Some(current) = current {
-                protected.extend(check_keep_marks(view, current, edited));
+                protected.extend(check_dropped_children(view, current, edited));
             }
             let waived = view.waivers.take();
             protected.extend(guard::ambiguity(&waived.iter().collect::<Vec<_>>()));
@@ -116,30 +116,59 @@ fn check_edit(
     Ok(collect_facts(instances.iter().map(of_instance))?.concat())
 }
 
-/// Checks the keep marks of the children that an edit is certain to drop, and of their own
-/// children. A delete that cannot be verified refuses nothing. `check_edit` judges the Namespaces.
-fn check_keep_marks(view: &RemovalView, current: &Object, edited: &Object) -> Vec<KeepReason> {
+/// Checks the children that an edit is certain to drop. A delete that cannot be verified refuses
+/// nothing, since every child of a `forEach` is in doubt whenever its list grows.
+fn check_dropped_children(
+    view: &RemovalView,
+    current: &Object,
+    edited: &Object,
+) -> Vec<KeepReason> {
     let next_rgd = graph::defining(declared_rgds(view), &edited.group_kind());
-    let mut going: Vec<&Live> = Vec::new();
-    for (child, fate) in children_at_risk(view, current, edited, next_rgd).unwrap_or_default() {
-        if fate == ChildFate::Goes {
-            going.push(child);
-            going.extend(guard::descendants(view, child).unwrap_or_default());
-        }
-    }
     let mut keep_reasons = Vec::new();
-    for child in going {
-        if child.key.is(NAMESPACE) || child.is_terminating() {
-            continue;
-        }
-        let Some(mark) = marks::keep_mark(child) else { continue };
-        let keep_reason = KeepReason::KeepMark(mark);
-        let subject = DeleteSubject::new(child, DeleteRole::KroChild);
-        if guard::waive(view, &subject, Objection::Retain(keep_reason.clone())).is_err() {
-            keep_reasons.push(KeepReason::KroCascades(child.key.clone(), Box::new(keep_reason)));
+    for at_risk in children_at_risk(view, current, edited, next_rgd).unwrap_or_default() {
+        if at_risk.fate == ChildFate::Goes {
+            let instance = DeleteSubject::new(&at_risk.instance, DeleteRole::Recorded);
+            keep_reasons.extend(check_dropped_child(view, &instance, at_risk.child));
         }
     }
     keep_reasons
+}
+
+/// Checks one dropped child and, if it is an instance, its own children.
+fn check_dropped_child(
+    view: &RemovalView,
+    instance: &DeleteSubject,
+    child: &Live,
+) -> Vec<KeepReason> {
+    let subject = instance.taking(child, DeleteRole::KroChild);
+    let mut keep_reasons = Vec::new();
+    if let Some(keep_reason) = why_child_outlives_edit(view, &subject)
+        && guard::waive(view, &subject, Objection::Retain(keep_reason.clone())).is_err()
+    {
+        keep_reasons.push(KeepReason::KroCascades(child.key.clone(), Box::new(keep_reason)));
+    }
+    if super::is_instance(child) {
+        for nested in guard::children(view, child).unwrap_or_default() {
+            if !subject.comes_from(nested) {
+                keep_reasons.extend(check_dropped_child(view, &subject, nested));
+            }
+        }
+    }
+    keep_reasons
+}
+
+/// Returns why an edit must not drop this child. Being in use is no reason, since the same edit
+/// usually moves the child's users to its successor. `check_edit` judges the Namespaces.
+fn why_child_outlives_edit(view: &RemovalView, subject: &DeleteSubject) -> Option<KeepReason> {
+    let child = subject.live;
+    if child.key.is(NAMESPACE) || child.is_terminating() {
+        return None;
+    }
+    match check_object_only_rules(view, subject) {
+        Ok(None) => holds_data(child).then_some(KeepReason::HoldsData),
+        Ok(keep_reason) => keep_reason,
+        Err(unknown) => Some(KeepReason::Doubt(unknown)),
+    }
 }
 
 fn dropped_namespaces(

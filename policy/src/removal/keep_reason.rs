@@ -35,6 +35,8 @@ pub enum KeepReason {
     },
     /// A replacement never costs data.
     OutlivesReplacement,
+    /// It is a volume or a claim, and an edit would make kro delete it.
+    HoldsData,
     BackendStays(ObjectKey),
     KeepCrds,
     /// Something that must go first has stayed.
@@ -154,6 +156,7 @@ impl fmt::Display for KeepReason {
                 write!(f, "pod {pod} of {user} still needs it")
             }
             Self::OutlivesReplacement => write!(f, "a replacement never deletes a volume claim"),
+            Self::HoldsData => write!(f, "it may hold data"),
             Self::KeepCrds => write!(f, "--keep-crds was given"),
             Self::After(first) => write!(f, "{first} must go first"),
             Self::NotItsTurn => write!(f, "it goes in a later phase"),

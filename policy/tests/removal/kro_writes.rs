@@ -121,6 +121,43 @@ fn an_edit_of_an_instance_may_not_surely_drop_a_child_with_a_keep_mark() {
 }
 
 #[test]
+fn an_edit_may_not_drop_a_claim_or_what_is_not_the_instances_own() {
+    let claim = "PersistentVolumeClaim/n/data";
+    let (current, edited) = (config_graph("receipt"), graph(json!([])));
+    let instance = app("receipt", true).reconciled("ConfigMap,PersistentVolumeClaim", "");
+    let adopted = receipt().with("metadata.creationTimestamp", json!(at(-2000)));
+    for (child, is_refused) in [
+        (receipt(), false),
+        (adopted, true),
+        (receipt().of_stack("theirs"), true),
+        (receipt().of_stack("ours"), true),
+        (strangers(claim).child_of(APP).labelled(kro::NODE_ID, "data"), true),
+    ] {
+        let id = child.key().to_string();
+        let objects = vec![current.clone(), instance.clone(), child];
+        let expected = &[id.as_str()][..usize::from(is_refused)];
+        assert_eq!(losses(objects.clone(), Some(&current), &edited), expected);
+        let named: ObjectName = id.parse().unwrap();
+        assert!(losses_despite(&[named], objects, Some(&current), &edited).is_empty(), "{id}");
+    }
+}
+
+#[test]
+fn an_edit_may_not_drop_a_nested_instance_that_has_a_claim() {
+    let (inner, claim) = ("App/n/inner", "PersistentVolumeClaim/n/data");
+    let template = json!({"apiVersion": "kro.run/v1", "kind": "App", "metadata": {"name": "${schema.spec.target}"}});
+    let current = app("inner", true).reconciled("App.kro.run", "");
+    let nested = strangers(inner).child_of(APP).labelled(kro::NODE_ID, "inner");
+    let objects = vec![
+        graph(json!([{"id": "inner", "template": template}])),
+        current.clone(),
+        nested.reconciled("PersistentVolumeClaim", ""),
+        strangers(claim).child_of(inner),
+    ];
+    assert_eq!(losses(objects, Some(&current), &app("other", true)), [claim]);
+}
+
+#[test]
 fn an_edit_of_an_rgd_drops_a_child_with_a_keep_mark_only_if_that_is_named() {
     let (current, edited) = (config_graph("receipt"), graph(json!([])));
     let instance = app("receipt", true).reconciled("ConfigMap", "");

@@ -180,6 +180,30 @@ fn only_an_edit_that_would_drop_a_protected_namespace_is_refused() {
 }
 
 #[test]
+#[ignore = "is slow, so .ci/run runs it"]
+fn an_edit_that_renames_a_claim_is_refused_until_the_claim_is_named() {
+    let t = Case::new("renamed-claim");
+    t.create_namespace();
+    let mut claim = core("PersistentVolumeClaim", "${schema.spec.target}");
+    claim["spec"] =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+    let graph = rgd("App", &[node("data", claim)]);
+    let deploy = |name: &str, flags: &[&str]| {
+        let flags = [&["--no-wait"], flags].concat();
+        t.deploy(&bundle(&[&graph, &instance("App", "one", json!({"target": name}))]), &flags)
+    };
+    let old = "PersistentVolumeClaim/old";
+    deploy("old", &[]).succeeds();
+    t.await_object(old, |_| true);
+
+    deploy("new", &[]).exits(1).says("PersistentVolumeClaim/$NS/old (it may hold data");
+    assert_untouched(&t, &[old]);
+
+    deploy("new", &["--let-kro-delete", old]).succeeds();
+    t.await_gone(old);
+}
+
+#[test]
 fn two_stacks_share_an_rgd_only_with_equal_contents() {
     let t = Case::new("shared-rgd");
     let other = t.sibling("second");

@@ -186,7 +186,7 @@ pub(crate) fn check(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
     verdict
 }
 
-pub(super) fn check_object_only_rules(
+pub(crate) fn check_object_only_rules(
     view: &RemovalView,
     subject: &DeleteSubject,
 ) -> Fact<Option<KeepReason>> {
