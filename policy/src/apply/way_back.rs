@@ -1,6 +1,7 @@
 //! Lets a rollback or a restore go as far as it can: an object that cannot be reverted stays as it
 //! is.
 
+use super::cause::RefusalCause;
 use super::change::Change;
 use crate::identity::ObjectKey;
 use crate::report::failure::Code;
@@ -28,10 +29,13 @@ pub fn is_skipped(change: &Change<'_>) -> bool {
 /// Whether the whole rollback is refused. That is so only if nothing else would change, and a flag
 /// or a permission would let it through.
 pub fn is_refused(changes: &[Change<'_>]) -> bool {
-    changes.iter().all(|change| {
-        change.is_unchanged()
-            || change.refusal().is_some_and(|it| matches!(it.code(), Code::Conflict | Code::Denied))
-    })
+    let can_be_allowed = |cause: &RefusalCause| {
+        matches!(cause, RefusalCause::KroWouldDelete(_))
+            || matches!(cause.code(), Code::Conflict | Code::Denied)
+    };
+    changes
+        .iter()
+        .all(|change| change.is_unchanged() || change.refusal().is_some_and(can_be_allowed))
 }
 
 /// Returns the report's item for an object that could not be rolled back.

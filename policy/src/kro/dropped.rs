@@ -1,21 +1,21 @@
 //! The children that kro would delete after an edit of an RGD or of an instance.
 //!
-//! Only plain `${schema.…}` expressions are evaluated. If other CEL decides, a child "may" be
-//! deleted.
+//! Only plain references are evaluated, to the instance or to a sibling node's template. If other
+//! CEL decides, a child "may" be deleted.
 
-use super::graph::{self, filled_in, has_expression};
-use super::{NODE_ID, guard};
+use super::graph::{self, MAX_NESTING, evaluated, filled_in, has_expression};
+use super::{INSTANCE_ID, NODE_ID, guard};
 use crate::identity::{ObjectKey, RGD};
 use crate::kubernetes::live::Live;
 use crate::kubernetes::object::{JsonFields, Object};
 use crate::removal::{Fact, ListQuery, Queries, Removal, RemovalFacts, RemovalView, collect_facts};
 use crate::report::item::{Action, Item};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 /// An RGD, and an instance of it.
 pub type GraphAndInstance<'a> = (&'a Object, &'a Object);
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ChildFate {
     Stays,
     MayGo,
@@ -29,20 +29,23 @@ pub(super) struct ChildAtRisk<'a> {
     pub fate: ChildFate,
 }
 
+/// Returns all that these values of the RGD depend on: its own text, and the instance's fields.
+fn inputs(values: &[&Value], (rgd, instance): GraphAndInstance) -> (Vec<String>, Vec<Value>) {
+    let inputs = graph::inputs_of(rgd, values);
+    let fields = inputs.fields.iter().map(|pointer| graph::nearest(&instance.0, pointer).clone());
+    (inputs.texts, fields.collect())
+}
+
 /// Returns the inputs that decide whether a node has objects, and under which names.
-fn naming_inputs(node: &Value, instance: &Object) -> (Value, Vec<Value>) {
-    let template = &node["template"];
-    let metadata = &template["metadata"];
-    let written = json!([
-        template["kind"],
-        metadata["name"],
-        metadata["namespace"],
-        node["includeWhen"],
-        node["forEach"]
-    ]);
-    let references = graph::references(&written.to_string()).into_iter();
-    let fields = references.filter(|(root, _)| root == "schema");
-    (written, fields.map(|(_, pointer)| instance.at(&pointer).clone()).collect())
+fn naming_inputs(node: &Value, of: GraphAndInstance) -> (Vec<String>, Vec<Value>) {
+    let places = [
+        "/template/kind",
+        "/template/metadata/name",
+        "/template/metadata/namespace",
+        "/includeWhen",
+        "/forEach",
+    ];
+    inputs(&places.map(|place| node.at(place)), of)
 }
 
 /// Predicts whether kro deletes the child that this node created.
@@ -53,10 +56,10 @@ pub fn fate(
     new: GraphAndInstance,
 ) -> ChildFate {
     let before = graph::nodes(old.0).iter().find(|node| node["id"] == node_id);
-    let before = before.map(|node| naming_inputs(node, old.1));
+    let before = before.map(|node| naming_inputs(node, old));
     let by_node = |node: &Value| {
-        let name = filled_in(node.at("/template/metadata/name"), new.1);
-        let namespace = filled_in(node.at("/template/metadata/namespace"), new.1);
+        let name = evaluated(node.at("/template/metadata/name"), new.0, new.1);
+        let namespace = evaluated(node.at("/template/metadata/namespace"), new.0, new.1);
         let is_unresolved = |text: &Value| text.as_str().is_some_and(has_expression);
         let is_other = |text: &Value, own: Option<&str>| {
             text.is_string() && !is_unresolved(text) && own.is_some() && text.as_str() != own
@@ -64,7 +67,7 @@ pub fn fate(
         let is_excluded = |condition: &Value| filled_in(condition, new.1) == false;
         if graph::node_kind(node).as_ref() != Some(&child.kind) {
             ChildFate::Goes
-        } else if before.as_ref() == Some(&naming_inputs(node, new.1)) {
+        } else if before.as_ref() == Some(&naming_inputs(node, new)) {
             ChildFate::Stays
         } else if is_other(&name, Some(&child.name))
             || is_other(&namespace, child.namespace())
@@ -121,7 +124,14 @@ pub(super) fn children_at_risk<'a>(
     edited: &Object,
     next_rgd: Option<&Object>,
 ) -> Fact<Vec<ChildAtRisk<'a>>> {
-    if current.0["spec"] == edited.0["spec"] || view.catalog.get(&RGD.into()).is_none() {
+    // A template may also refer to its instance's labels and annotations.
+    let parts: &[&str] = if edited.is(RGD) {
+        &["/spec"]
+    } else {
+        &["/spec", "/metadata/labels", "/metadata/annotations"]
+    };
+    let is_same = parts.iter().all(|part| current.at(part) == edited.at(part));
+    if is_same || view.catalog.get(&RGD.into()).is_none() {
         return Ok(Vec::new());
     }
     if !edited.is(RGD) {
@@ -129,12 +139,12 @@ pub(super) fn children_at_risk<'a>(
         let Some(rgd) = graph::defining(rgds, &edited.group_kind()) else {
             return Ok(Vec::new());
         };
-        return dropped(view, (rgd, current), (next_rgd.unwrap_or(rgd), edited));
+        return dropped(view, (rgd, current), (next_rgd.unwrap_or(rgd), edited), MAX_NESTING);
     }
     let kind = graph::generated_kind(current).filter(|it| view.catalog.get(it).is_some());
     let Some(kind) = kind else { return Ok(Vec::new()) };
     let instances = view.list_bodies(&ListQuery::of(kind, None))?.into_iter();
-    let lists = instances.map(|it| dropped(view, (current, it), (edited, it)));
+    let lists = instances.map(|it| dropped(view, (current, it), (edited, it), MAX_NESTING));
     Ok(collect_facts(lists)?.into_iter().flatten().collect())
 }
 
@@ -142,15 +152,54 @@ fn dropped<'a>(
     view: &RemovalView<'a>,
     old: GraphAndInstance,
     new: GraphAndInstance,
+    depth: usize,
 ) -> Fact<Vec<ChildAtRisk<'a>>> {
     let mut at_risk = Vec::new();
     let instance = Live::of(old.1);
     for child in guard::children(view, &instance)? {
         let Some(node_id) = child.label(NODE_ID) else { continue };
-        let predicted = fate(&child.key, node_id, old, new);
-        if predicted != ChildFate::Stays {
-            at_risk.push(ChildAtRisk { instance: instance.clone(), child, fate: predicted });
+        let fate = fate(&child.key, node_id, old, new);
+        if fate != ChildFate::Stays {
+            at_risk.push(ChildAtRisk { instance: instance.clone(), child, fate });
+            let family = guard::descendants(view, child)?;
+            for descendant in &family {
+                let parent =
+                    family.iter().find(|it| descendant.label(INSTANCE_ID) == Some(it.uid()));
+                let instance = parent.copied().unwrap_or(child).clone();
+                at_risk.push(ChildAtRisk { instance, child: descendant, fate });
+            }
+        } else if super::is_instance(child) && depth > 0 {
+            at_risk.extend(dropped_by_nested(view, child, node_id, (old, new), depth - 1)?);
         }
     }
     Ok(at_risk)
+}
+
+/// Lists the children that a nested instance drops, when kro passes the edit on to its spec.
+fn dropped_by_nested<'a>(
+    view: &RemovalView<'a>,
+    nested: &Live,
+    node_id: &str,
+    (old, new): (GraphAndInstance, GraphAndInstance),
+    depth: usize,
+) -> Fact<Vec<ChildAtRisk<'a>>> {
+    let (before, after) = (template_spec(old.0, node_id), template_spec(new.0, node_id));
+    if inputs(&[before], old) == inputs(&[after], new) {
+        return Ok(Vec::new());
+    }
+    let rgds = view.list_bodies(&ListQuery::of(RGD, None))?;
+    let rgd = graph::defining(rgds, &nested.key.kind);
+    let Some((rgd, current)) = rgd.zip(view.body(&nested.key)?) else { return Ok(Vec::new()) };
+    let mut edited = current.clone();
+    for (name, field) in after.as_object().into_iter().flatten() {
+        if inputs(&[&before[name]], old) != inputs(&[field], new) {
+            edited.set(&["spec", name], evaluated(field, new.0, new.1));
+        }
+    }
+    dropped(view, (rgd, current), (rgd, &edited), depth)
+}
+
+fn template_spec<'a>(rgd: &'a Object, node_id: &str) -> &'a Value {
+    let node = graph::nodes(rgd).iter().find(|node| node["id"] == node_id);
+    node.map_or(&Value::Null, |node| node.at("/template/spec"))
 }

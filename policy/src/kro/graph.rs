@@ -9,6 +9,10 @@ use std::collections::BTreeSet;
 /// The deepest nesting of instances that is followed. Any deeper is a cycle, which kro refuses.
 pub(super) const MAX_NESTING: usize = 8;
 
+/// The longest chain of references to sibling nodes that is evaluated. It is short, since an RGD
+/// that kro has not checked yet may have a cycle.
+const MAX_SIBLING_HOPS: usize = 4;
+
 pub fn generated_kind(rgd: &Object) -> Option<GroupKind> {
     let group =
         rgd.text("/spec/schema/group").filter(|group| !group.is_empty()).unwrap_or("kro.run");
@@ -68,20 +72,20 @@ fn namespace_inputs<'a>(node: &'a Value, rgds: &[Object], depth: usize) -> Optio
 }
 
 /// The value at `pointer`, or the expression that stands in for one of its ancestors.
-fn nearest<'a>(value: &'a Value, pointer: &str) -> &'a Value {
+pub(super) fn nearest<'a>(value: &'a Value, pointer: &str) -> &'a Value {
     pointer
         .split('/')
         .skip(1)
         .fold(value, |value, step| if value.is_object() { &value[step] } else { value })
 }
 
-/// The inputs that a node's Namespaces depend on, directly or through sibling nodes.
+/// The inputs that some of an RGD's values depend on, directly or through sibling nodes.
 #[derive(Default, PartialEq)]
-struct NamespaceInputs {
+pub(super) struct ExpressionInputs {
     /// The instance's fields, as pointers.
-    fields: BTreeSet<String>,
+    pub fields: BTreeSet<String>,
     /// The parts of the RGD, as JSON text.
-    texts: Vec<String>,
+    pub texts: Vec<String>,
 }
 
 fn dependence(
@@ -89,10 +93,13 @@ fn dependence(
     node: &Value,
     rgds: &[Object],
     depth: usize,
-) -> Option<NamespaceInputs> {
-    let mut unread: Vec<String> =
-        namespace_inputs(node, rgds, depth)?.iter().map(|value| value.to_string()).collect();
-    let mut found = NamespaceInputs::default();
+) -> Option<ExpressionInputs> {
+    Some(inputs_of(rgd, &namespace_inputs(node, rgds, depth)?))
+}
+
+pub(super) fn inputs_of(rgd: &Object, values: &[&Value]) -> ExpressionInputs {
+    let mut unread: Vec<String> = values.iter().map(|value| value.to_string()).collect();
+    let mut found = ExpressionInputs::default();
     let mut followed = BTreeSet::new();
     while let Some(text) = unread.pop() {
         for (root, pointer) in references(&text) {
@@ -112,7 +119,7 @@ fn dependence(
         }
         found.texts.push(text);
     }
-    Some(found)
+    found
 }
 
 fn mentioned_fields(
@@ -174,14 +181,29 @@ pub(super) fn has_expression(text: &str) -> bool {
 
 /// The template with each plain `${schema.…}` replaced by the instance's value. Other CEL stays.
 pub(super) fn filled_in(template: &Value, instance: &Object) -> Value {
+    substituted(template, &|root| (root == "schema").then_some(&instance.0))
+}
+
+/// Like [`filled_in`], but also follows each plain reference to a sibling node's template.
+pub(super) fn evaluated(template: &Value, rgd: &Object, instance: &Object) -> Value {
+    let sibling = |id: &str| Some(&nodes(rgd).iter().find(|node| node["id"] == id)?["template"]);
+    let mut template = template.clone();
+    for _ in 0..MAX_SIBLING_HOPS {
+        template = substituted(&template, &sibling);
+    }
+    filled_in(&template, instance)
+}
+
+/// The template with each plain `${root.…}` replaced by a field of what `root_of` gives.
+fn substituted<'a>(template: &Value, root_of: &impl Fn(&str) -> Option<&'a Value>) -> Value {
     let value_of = |expression: &str| {
-        let path = expression.trim().strip_prefix("schema.")?;
-        instance.0.pointer(&format!("/{}", path.replace('.', "/")))
+        let (root, path) = expression.trim().split_once('.')?;
+        root_of(root)?.pointer(&format!("/{}", path.replace('.', "/")))
     };
     match template {
-        Value::Array(items) => items.iter().map(|item| filled_in(item, instance)).collect(),
+        Value::Array(items) => items.iter().map(|item| substituted(item, root_of)).collect(),
         Value::Object(map) => {
-            map.iter().map(|(name, field)| (name.clone(), filled_in(field, instance))).collect()
+            map.iter().map(|(name, field)| (name.clone(), substituted(field, root_of))).collect()
         }
         Value::String(text) => {
             let expressions = text.split("${").skip(1).filter_map(|rest| rest.split_once('}'));

@@ -126,32 +126,14 @@ fn check_dropped_children(
     let next_rgd = graph::defining(declared_rgds(view), &edited.group_kind());
     let mut keep_reasons = Vec::new();
     for at_risk in children_at_risk(view, current, edited, next_rgd).unwrap_or_default() {
-        if at_risk.fate == ChildFate::Goes {
-            let instance = DeleteSubject::new(&at_risk.instance, DeleteRole::Recorded);
-            keep_reasons.extend(check_dropped_child(view, &instance, at_risk.child));
-        }
-    }
-    keep_reasons
-}
-
-/// Checks one dropped child and, if it is an instance, its own children.
-fn check_dropped_child(
-    view: &RemovalView,
-    instance: &DeleteSubject,
-    child: &Live,
-) -> Vec<KeepReason> {
-    let subject = instance.taking(child, DeleteRole::KroChild);
-    let mut keep_reasons = Vec::new();
-    if let Some(keep_reason) = why_child_outlives_edit(view, &subject)
-        && guard::waive(view, &subject, Objection::Retain(keep_reason.clone())).is_err()
-    {
-        keep_reasons.push(KeepReason::KroCascades(child.key.clone(), Box::new(keep_reason)));
-    }
-    if super::is_instance(child) {
-        for nested in guard::children(view, child).unwrap_or_default() {
-            if !subject.comes_from(nested) {
-                keep_reasons.extend(check_dropped_child(view, &subject, nested));
-            }
+        let instance = DeleteSubject::new(&at_risk.instance, DeleteRole::Recorded);
+        let child = instance.taking(at_risk.child, DeleteRole::KroChild);
+        if at_risk.fate == ChildFate::Goes
+            && let Some(keep_reason) = why_child_outlives_edit(view, &child)
+            && guard::waive(view, &child, Objection::Retain(keep_reason.clone())).is_err()
+        {
+            keep_reasons
+                .push(KeepReason::KroCascades(child.live.key.clone(), Box::new(keep_reason)));
         }
     }
     keep_reasons

@@ -154,7 +154,97 @@ fn an_edit_may_not_drop_a_nested_instance_that_has_a_claim() {
         nested.reconciled("PersistentVolumeClaim", ""),
         strangers(claim).child_of(inner),
     ];
+    let shown = [inner, claim].map(|id| (key(id).to_string(), false));
+    assert_eq!(planned(objects.clone(), &current, &app("other", true)), shown);
     assert_eq!(losses(objects, Some(&current), &app("other", true)), [claim]);
+}
+
+const CLAIM: &str = "PersistentVolumeClaim/n/old";
+
+fn claim_node(name: &str) -> Value {
+    let template =
+        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}});
+    json!({"id": "data", "template": template})
+}
+
+fn claim_of(instance: &str) -> Object {
+    strangers(CLAIM).child_of(instance).labelled(kro::NODE_ID, "data")
+}
+
+/// What a plan says that kro would delete, each with whether that is unverified.
+fn planned(objects: Vec<Object>, current: &Object, edited: &Object) -> Vec<(String, bool)> {
+    let (cluster, us) = (Cluster::of(objects), stack("ours"));
+    let request = RemovalRequest::new(us.clone(), RemovalPurpose::Prune);
+    let removal = Removal::keeping_everything(request, cluster.inventory(&us));
+    let items = cluster
+        .decide(&mut RemovalFacts::default(), |it| removal.kro_would_delete(it, current, edited));
+    items.unwrap().iter().map(|item| (item.key.to_string(), item.unverified)).collect()
+}
+
+#[test]
+fn a_claim_is_guarded_whichever_way_its_name_comes_from_the_instance() {
+    let named = |name: &str| app(name, true).labelled("disk", name);
+    let current = named("old").reconciled("PersistentVolumeClaim", "");
+    let sibling = config_graph("${schema.spec.target}").0["spec"]["resources"][0].clone();
+    for (name, edited, is_unverified) in [
+        ("${config.metadata.name}", named("new"), Some(false)),
+        ("${config.metadata.name + ''}", named("new"), Some(true)),
+        ("${config.metadata.name + ''}", named("old").with("spec.wanted", false), None),
+        ("${schema.metadata.labels.disk}", named("old").labelled("disk", "new"), Some(false)),
+        ("${schema.metadata.labels.disk}", named("old").labelled("team", "new"), None),
+        ("${data.metadata.name}${schema.spec.target}", named("new"), Some(true)),
+    ] {
+        let objects =
+            vec![graph(json!([sibling, claim_node(name)])), current.clone(), claim_of(APP)];
+        let shown = Vec::from_iter(is_unverified.map(|it| (CLAIM.to_owned(), it)));
+        assert_eq!(planned(objects.clone(), &current, &edited), shown, "{name}");
+        let refused = &[CLAIM][..usize::from(is_unverified == Some(false))];
+        assert_eq!(losses(objects, Some(&current), &edited), refused, "{name}");
+    }
+}
+
+#[test]
+fn an_edit_is_followed_into_a_nested_instance_that_stays() {
+    let inner = "App/n/inner";
+    let current = app("old", true).reconciled("App.kro.run", "");
+    for (passed, edited, is_unverified) in [
+        ("${schema.spec.target}", app("new", true), Some(false)),
+        ("${schema.spec.target + ''}", app("new", true), Some(true)),
+        ("${schema.spec.target + ''}", app("old", false), None),
+    ] {
+        let spec = json!({"target": passed, "wanted": "${schema.spec.wanted}"});
+        let template = json!({"apiVersion": "kro.run/v1", "kind": "App", "metadata": {"name": "inner"}, "spec": spec});
+        let nested = strangers(inner).child_of(APP).labelled(kro::NODE_ID, "inner");
+        let objects = vec![
+            graph(
+                json!([{"id": "inner", "template": template}, claim_node("${schema.spec.target}")]),
+            ),
+            current.clone(),
+            nested.with("spec", current.0["spec"].clone()).reconciled("PersistentVolumeClaim", ""),
+            claim_of(inner),
+        ];
+        let shown = Vec::from_iter(is_unverified.map(|it| (CLAIM.to_owned(), it)));
+        assert_eq!(planned(objects.clone(), &current, &edited), shown, "{passed}");
+        let refused = &[CLAIM][..usize::from(is_unverified == Some(false))];
+        assert_eq!(losses(objects, Some(&current), &edited), refused, "{passed}");
+    }
+}
+
+#[test]
+fn labels_that_a_template_copied_from_its_instance_protect_no_child() {
+    let (current, edited) = (config_graph("receipt"), graph(json!([])));
+    let instance = strangers(APP).of_stack("theirs").reconciled("ConfigMap", "");
+    let mut copy = receipt();
+    for (name, value) in instance.0["metadata"]["labels"].as_object().unwrap() {
+        copy = copy.labelled(name, value.as_str().unwrap());
+    }
+    for (child, is_refused) in
+        [(copy.clone(), false), (copy.kept(), true), (receipt().of_stack("theirs"), true)]
+    {
+        let objects = vec![current.clone(), instance.clone(), child];
+        let expected = &[RECEIPT][..usize::from(is_refused)];
+        assert_eq!(losses(objects, Some(&current), &edited), expected);
+    }
 }
 
 #[test]

@@ -201,6 +201,13 @@ fn an_edit_that_renames_a_claim_is_refused_until_the_claim_is_named() {
 
     deploy("new", &["--let-kro-delete", old]).succeeds();
     t.await_gone(old);
+
+    let new = "PersistentVolumeClaim/new";
+    t.await_object(new, |_| true);
+    t.slipway(&["rollback", "$STACK", "--no-wait"]).exits(1).says("--let-kro-delete");
+    assert_untouched(&t, &[new]);
+    t.slipway(&["rollback", "$STACK", "--no-wait", "--let-kro-delete", new]).succeeds();
+    t.await_object(old, |_| true);
 }
 
 #[test]

@@ -122,13 +122,17 @@ async fn add_rows_of_other_queues(
                     .into_iter()
                     .map(|row| StackRow { context: Some(context.clone()), ..row });
                 reply.body.stacks.extend(rows);
-                // A batch that spans several contexts is in the reply of each.
+                // A batch that spans several contexts is in the reply of each, with its command.
                 for batch in body.batches {
                     if reply.body.batches.iter().all(|it| it.workflow_id != batch.workflow_id) {
                         reply.body.batches.push(batch);
                     }
                 }
-                reply.next.extend(next);
+                for command in next {
+                    if !reply.next.contains(&command) {
+                        reply.next.push(command);
+                    }
+                }
                 reply.remedies.extend(remedies);
             }
             Err(report) => {

@@ -46,7 +46,10 @@ pub fn owned(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
     if subject.role == DeleteRole::Recorded {
         return Ok(entry.map_or(Err(KeepReason::Recreated), |entry| is_ours(stack, entry, live))?);
     }
-    if let Some(other) = marks::other_claimant(live, stack).filter(|_| !has_copied_marks(subject)) {
+    if let Some(other) = marks::other_claimant(live, stack)
+        && !has_copied_marks(subject)
+        && !has_labels_of_its_instance(subject)
+    {
         return Err(KeepReason::OtherStack(other).into());
     }
     match (subject.role, entry) {
@@ -85,6 +88,17 @@ fn has_copied_marks(subject: &DeleteSubject) -> bool {
     subject.role == DeleteRole::Dependent
         && kind.is_built_in()
         && ["ControllerRevision", "EndpointSlice", "ReplicaSet"].contains(&kind.kind.as_str())
+}
+
+/// Whether a kro child's stack labels are only those of its instance, which a template has copied.
+fn has_labels_of_its_instance(subject: &DeleteSubject) -> bool {
+    let child = subject.live;
+    let Some(labelled) = marks::labelled_stack(child) else { return false };
+    subject.role == DeleteRole::KroChild
+        && !child.key.kind.is_definition()
+        && marks::member_of(child).is_none()
+        && subject.parent.and_then(|instance| marks::labelled_stack(instance.live))
+            == Some(labelled)
 }
 
 pub fn not_controlled(view: &RemovalView, subject: &DeleteSubject) -> RuleResult {
