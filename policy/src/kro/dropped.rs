@@ -15,7 +15,8 @@ use serde_json::Value;
 /// An RGD, and an instance of it.
 pub type GraphAndInstance<'a> = (&'a Object, &'a Object);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// The variants are in order of risk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ChildFate {
     Stays,
     MayGo,
@@ -28,6 +29,10 @@ pub(super) struct ChildAtRisk<'a> {
     pub child: &'a Live,
     pub fate: ChildFate,
 }
+
+/// What an edit puts at risk. An instance whose children cannot be read adds an error, and hides no
+/// other's children.
+pub(super) type ChildrenAtRisk<'a> = Vec<Fact<ChildAtRisk<'a>>>;
 
 /// Returns all that these values of the RGD depend on: its own text, and the instance's fields.
 fn inputs(values: &[&Value], (rgd, instance): GraphAndInstance) -> (Vec<String>, Vec<Value>) {
@@ -55,8 +60,17 @@ pub fn fate(
     old: GraphAndInstance,
     new: GraphAndInstance,
 ) -> ChildFate {
-    let before = graph::nodes(old.0).iter().find(|node| node["id"] == node_id);
-    let before = before.map(|node| naming_inputs(node, old));
+    fate_by_each_node(child, node_id, old, new).into_iter().min().unwrap_or(ChildFate::Goes)
+}
+
+/// Predicts the child's fate for each node of the new graph, as if that were its only node.
+fn fate_by_each_node(
+    child: &ObjectKey,
+    node_id: &str,
+    old: GraphAndInstance,
+    new: GraphAndInstance,
+) -> Vec<ChildFate> {
+    let before = graph::node(old.0, node_id).map(|node| naming_inputs(node, old));
     let by_node = |node: &Value| {
         let name = evaluated(node.at("/template/metadata/name"), new.0, new.1);
         let namespace = evaluated(node.at("/template/metadata/namespace"), new.0, new.1);
@@ -84,11 +98,7 @@ pub fn fate(
             ChildFate::Stays
         }
     };
-    let fates: Vec<ChildFate> = graph::nodes(new.0).iter().map(by_node).collect();
-    [ChildFate::Stays, ChildFate::MayGo]
-        .into_iter()
-        .find(|it| fates.contains(it))
-        .unwrap_or(ChildFate::Goes)
+    graph::nodes(new.0).iter().map(by_node).collect()
 }
 
 impl Removal<'_> {
@@ -111,7 +121,7 @@ impl Removal<'_> {
         };
         self.decide(facts, |view| {
             let children = children_at_risk(view, current, edited, None)?;
-            Ok(children.into_iter().filter_map(item).collect())
+            Ok(collect_facts(children)?.into_iter().filter_map(item).collect())
         })
     }
 }
@@ -123,7 +133,7 @@ pub(super) fn children_at_risk<'a>(
     current: &Object,
     edited: &Object,
     next_rgd: Option<&Object>,
-) -> Fact<Vec<ChildAtRisk<'a>>> {
+) -> Fact<ChildrenAtRisk<'a>> {
     // A template may also refer to its instance's labels and annotations.
     let parts: &[&str] = if edited.is(RGD) {
         &["/spec"]
@@ -145,7 +155,11 @@ pub(super) fn children_at_risk<'a>(
     let Some(kind) = kind else { return Ok(Vec::new()) };
     let instances = view.list_bodies(&ListQuery::of(kind, None))?.into_iter();
     let lists = instances.map(|it| dropped(view, (current, it), (edited, it), MAX_NESTING));
-    Ok(collect_facts(lists)?.into_iter().flatten().collect())
+    Ok(lists.flat_map(or_its_error).collect())
+}
+
+fn or_its_error(children: Fact<ChildrenAtRisk>) -> ChildrenAtRisk {
+    children.unwrap_or_else(|unknown| vec![Err(unknown)])
 }
 
 fn dropped<'a>(
@@ -153,26 +167,35 @@ fn dropped<'a>(
     old: GraphAndInstance,
     new: GraphAndInstance,
     depth: usize,
-) -> Fact<Vec<ChildAtRisk<'a>>> {
+) -> Fact<ChildrenAtRisk<'a>> {
     let mut at_risk = Vec::new();
     let instance = Live::of(old.1);
     for child in guard::children(view, &instance)? {
         let Some(node_id) = child.label(NODE_ID) else { continue };
         let fate = fate(&child.key, node_id, old, new);
         if fate != ChildFate::Stays {
-            at_risk.push(ChildAtRisk { instance: instance.clone(), child, fate });
-            let family = guard::descendants(view, child)?;
-            for descendant in &family {
-                let parent =
-                    family.iter().find(|it| descendant.label(INSTANCE_ID) == Some(it.uid()));
-                let instance = parent.copied().unwrap_or(child).clone();
-                at_risk.push(ChildAtRisk { instance, child: descendant, fate });
-            }
+            at_risk.push(Ok(ChildAtRisk { instance: instance.clone(), child, fate }));
+            at_risk.extend(or_its_error(dropped_with(view, child, fate)));
         } else if super::is_instance(child) && depth > 0 {
-            at_risk.extend(dropped_by_nested(view, child, node_id, (old, new), depth - 1)?);
+            let nested = dropped_by_nested(view, child, node_id, (old, new), depth - 1);
+            at_risk.extend(or_its_error(nested));
         }
     }
     Ok(at_risk)
+}
+
+/// Lists the descendants of a nested instance, which share its fate.
+fn dropped_with<'a>(
+    view: &RemovalView<'a>,
+    nested: &Live,
+    fate: ChildFate,
+) -> Fact<ChildrenAtRisk<'a>> {
+    let family = guard::descendants(view, nested)?;
+    let at_risk = |child: &&'a Live| {
+        let parent = family.iter().find(|it| child.label(INSTANCE_ID) == Some(it.uid()));
+        Ok(ChildAtRisk { instance: parent.copied().unwrap_or(nested).clone(), child, fate })
+    };
+    Ok(family.iter().map(at_risk).collect())
 }
 
 /// Lists the children that a nested instance drops, when kro passes the edit on to its spec.
@@ -182,24 +205,47 @@ fn dropped_by_nested<'a>(
     node_id: &str,
     (old, new): (GraphAndInstance, GraphAndInstance),
     depth: usize,
-) -> Fact<Vec<ChildAtRisk<'a>>> {
-    let (before, after) = (template_spec(old.0, node_id), template_spec(new.0, node_id));
+) -> Fact<ChildrenAtRisk<'a>> {
+    // The edit may have given the node another id.
+    let mut fates =
+        graph::nodes(new.0).iter().zip(fate_by_each_node(&nested.key, node_id, old, new));
+    let next_node = fates.find(|(_, fate)| *fate == ChildFate::Stays).map(|(node, _)| node);
+    let Some(nodes) = graph::node(old.0, node_id).zip(next_node) else { return Ok(Vec::new()) };
+    let (before, after) = (nodes.0.at("/template/spec"), nodes.1.at("/template/spec"));
     if inputs(&[before], old) == inputs(&[after], new) {
         return Ok(Vec::new());
     }
-    let rgds = view.list_bodies(&ListQuery::of(RGD, None))?;
-    let rgd = graph::defining(rgds, &nested.key.kind);
+    let kind = &nested.key.kind;
+    let rgd = graph::defining(view.list_bodies(&ListQuery::of(RGD, None))?, kind);
     let Some((rgd, current)) = rgd.zip(view.body(&nested.key)?) else { return Ok(Vec::new()) };
     let mut edited = current.clone();
-    for (name, field) in after.as_object().into_iter().flatten() {
-        if inputs(&[&before[name]], old) != inputs(&[field], new) {
-            edited.set(&["spec", name], evaluated(field, new.0, new.1));
-        }
-    }
-    dropped(view, (rgd, current), (rgd, &edited), depth)
+    edited.set(&["spec"], passed_on(current.at("/spec"), (before, old), (after, new)));
+    let next_rgd = graph::defining(declared_rgds(view), kind).unwrap_or(rgd);
+    dropped(view, (rgd, current), (next_rgd, &edited), depth)
 }
 
-fn template_spec<'a>(rgd: &'a Object, node_id: &str) -> &'a Value {
-    let node = graph::nodes(rgd).iter().find(|node| node["id"] == node_id);
-    node.map_or(&Value::Null, |node| node.at("/template/spec"))
+/// Predicts a nested instance's value from its template. A field whose inputs are the same keeps
+/// its live value, which may be a default or the result of CEL.
+fn passed_on(
+    live: &Value,
+    (before, old): (&Value, GraphAndInstance),
+    (after, new): (&Value, GraphAndInstance),
+) -> Value {
+    if inputs(&[before], old) == inputs(&[after], new) {
+        return live.clone();
+    }
+    let Some((mut fields, template)) = live.as_object().cloned().zip(after.as_object()) else {
+        return evaluated(after, new.0, new.1);
+    };
+    for (name, field) in template {
+        fields.insert(name.clone(), passed_on(&live[name], (&before[name], old), (field, new)));
+    }
+    fields.into()
+}
+
+pub(super) fn declared_rgds<'a>(
+    view: &RemovalView<'a>,
+) -> impl Iterator<Item = &'a Object> + use<'a> {
+    let first = ObjectKey::of(RGD, None, "");
+    view.request.declared.range(first..).take_while(|(key, _)| key.is(RGD)).map(|(_, rgd)| &**rgd)
 }

@@ -35,6 +35,10 @@ pub fn nodes(rgd: &Object) -> &[Value] {
     rgd.items("/spec/resources")
 }
 
+pub(super) fn node<'a>(rgd: &'a Object, id: &str) -> Option<&'a Value> {
+    nodes(rgd).iter().find(|node| node["id"] == id)
+}
+
 pub fn node_kind(node: &Value) -> Option<GroupKind> {
     kind_of(&node["template"])
 }
@@ -105,8 +109,7 @@ pub(super) fn inputs_of(rgd: &Object, values: &[&Value]) -> ExpressionInputs {
         for (root, pointer) in references(&text) {
             if root == "schema" {
                 found.fields.insert(pointer);
-            } else if let Some(sibling) =
-                nodes(rgd).iter().find(|other| other["id"] == root.as_str())
+            } else if let Some(sibling) = node(rgd, &root)
                 && followed.insert((root, pointer.clone()))
             {
                 let source = if sibling["template"].is_object() {
@@ -131,13 +134,26 @@ fn mentioned_fields(
     Some(dependence(rgd, node, rgds, depth)?.fields)
 }
 
+/// A text's `${…}` expressions. A string or a map may hide where one ends, so all the rest of the
+/// text then counts as its part.
+fn expressions(mut text: &str) -> Vec<&str> {
+    let mut found = Vec::new();
+    while let Some((_, rest)) = text.split_once("${") {
+        let closed = rest.split_once('}').filter(|(inside, _)| !inside.contains(['{', '"', '\'']));
+        let (expression, after) = closed.unwrap_or((rest, ""));
+        found.push(expression);
+        text = after;
+    }
+    found
+}
+
 /// The dotted names in a text's `${…}` expressions: each one's root, and the rest as a pointer.
 pub fn references(text: &str) -> Vec<(String, String)> {
     let in_name = |c: char| c.is_ascii_alphanumeric() || "_.?(".contains(c);
     // The text may be JSON, where the letter of an escape would run into the next name.
     let text = ["\\n", "\\r", "\\t"].iter().fold(text.to_owned(), |text, it| text.replace(it, " "));
-    let expressions = text.split_once("${").map_or("", |(_, rest)| rest);
-    let names = expressions.split_inclusive('(').flat_map(|piece| piece.split(|c| !in_name(c)));
+    let pieces = expressions(&text).into_iter().flat_map(|it| it.split_inclusive('('));
+    let names = pieces.flat_map(|piece| piece.split(|c| !in_name(c)));
     let reference = |name: &str| {
         let mut steps = name
             .split('.')
@@ -186,7 +202,7 @@ pub(super) fn filled_in(template: &Value, instance: &Object) -> Value {
 
 /// Like [`filled_in`], but also follows each plain reference to a sibling node's template.
 pub(super) fn evaluated(template: &Value, rgd: &Object, instance: &Object) -> Value {
-    let sibling = |id: &str| Some(&nodes(rgd).iter().find(|node| node["id"] == id)?["template"]);
+    let sibling = |id: &str| Some(&node(rgd, id)?["template"]);
     let mut template = template.clone();
     for _ in 0..MAX_SIBLING_HOPS {
         template = substituted(&template, &sibling);
@@ -206,14 +222,17 @@ fn substituted<'a>(template: &Value, root_of: &impl Fn(&str) -> Option<&'a Value
             map.iter().map(|(name, field)| (name.clone(), substituted(field, root_of))).collect()
         }
         Value::String(text) => {
-            let expressions = text.split("${").skip(1).filter_map(|rest| rest.split_once('}'));
-            let mut filled = text.clone();
-            for (expression, _) in expressions {
-                let written = format!("${{{expression}}}");
-                match value_of(expression) {
-                    Some(Value::String(value)) => filled = filled.replace(&written, value),
-                    Some(value) if *text == written => return value.clone(),
-                    _ => {}
+            let mut pieces = text.split("${");
+            let mut filled = pieces.next().unwrap_or_default().to_owned();
+            for piece in pieces {
+                let known =
+                    piece.split_once('}').and_then(|(it, rest)| Some((value_of(it)?, rest)));
+                match known {
+                    Some((Value::String(value), rest)) => filled.extend([value, rest]),
+                    Some((value, "")) if text.strip_prefix("${") == Some(piece) => {
+                        return value.clone();
+                    }
+                    _ => filled.extend(["${", piece]),
                 }
             }
             filled.into()

@@ -1,7 +1,7 @@
 //! Finds what kro would delete because of an apply: an edit that drops a child which must stay, or
 //! a new instance that prunes what an earlier one of its name left behind.
 
-use super::dropped::{ChildFate, children_at_risk};
+use super::dropped::{ChildFate, children_at_risk, declared_rgds};
 use super::{NODE_ID, PART_OF, graph, guard};
 use crate::identity::{NAMESPACE, RGD};
 use crate::kubernetes::catalog::ResourceScope;
@@ -125,7 +125,8 @@ fn check_dropped_children(
 ) -> Vec<KeepReason> {
     let next_rgd = graph::defining(declared_rgds(view), &edited.group_kind());
     let mut keep_reasons = Vec::new();
-    for at_risk in children_at_risk(view, current, edited, next_rgd).unwrap_or_default() {
+    let children = children_at_risk(view, current, edited, next_rgd).unwrap_or_default();
+    for at_risk in children.into_iter().flatten() {
         let instance = DeleteSubject::new(&at_risk.instance, DeleteRole::Recorded);
         let child = instance.taking(at_risk.child, DeleteRole::KroChild);
         if at_risk.fate == ChildFate::Goes
@@ -202,11 +203,6 @@ fn affected_nodes(
             }
         }
     })
-}
-
-fn declared_rgds<'a>(view: &RemovalView<'a>) -> impl Iterator<Item = &'a Object> + use<'a> {
-    let first = crate::identity::ObjectKey::of(RGD, None, "");
-    view.request.declared.range(first..).take_while(|(key, _)| key.is(RGD)).map(|(_, rgd)| &**rgd)
 }
 
 fn check_new_instance(view: &RemovalView, instance: &Object) -> Fact<Vec<KeepReason>> {

@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 use slipway_policy::identity::ObjectName;
 use slipway_policy::kro;
 use slipway_policy::kubernetes::object::Object;
-use slipway_policy::removal::{KeepReason, Removal, RemovalFacts, RemovalPurpose, RemovalRequest};
+use slipway_policy::removal::{
+    KeepReason, Removal, RemovalFacts, RemovalPurpose, RemovalRequest, UnknownFact,
+};
 
 const APP: &str = "App/n/one";
 const TENANT: &str = "Namespace/tenant";
@@ -192,7 +194,12 @@ fn a_claim_is_guarded_whichever_way_its_name_comes_from_the_instance() {
         ("${config.metadata.name + ''}", named("old").with("spec.wanted", false), None),
         ("${schema.metadata.labels.disk}", named("old").labelled("disk", "new"), Some(false)),
         ("${schema.metadata.labels.disk}", named("old").labelled("team", "new"), None),
-        ("${data.metadata.name}${schema.spec.target}", named("new"), Some(true)),
+        (
+            "${data.metadata.name}${data.metadata.name}${schema.spec.target}",
+            named("new"),
+            Some(true),
+        ),
+        ("${schema.spec.other.lowerAscii()}-config", named("new"), None),
     ] {
         let objects =
             vec![graph(json!([sibling, claim_node(name)])), current.clone(), claim_of(APP)];
@@ -231,6 +238,42 @@ fn an_edit_is_followed_into_a_nested_instance_that_stays() {
 }
 
 #[test]
+fn a_nested_instance_keeps_its_claim_through_an_edit_that_does_not_rename_it() {
+    let inner = "App/n/inner";
+    let node = |id: &str, name: &str, disk: Value| {
+        let (metadata, spec) = (json!({"name": name}), json!({"disk": disk}));
+        let template =
+            json!({"apiVersion": "kro.run/v1", "kind": "App", "metadata": metadata, "spec": spec});
+        json!({"id": id, "template": template})
+    };
+    let data = claim_node("${schema.spec.disk.name}");
+    let current = graph(json!([node("db", "inner", json!({"size": 1})), data]));
+    let nested = strangers(inner).child_of(APP).labelled(kro::NODE_ID, "db");
+    let nested = nested.with("spec", json!({"disk": {"size": 1, "name": "old"}}));
+    let objects = vec![
+        current.clone(),
+        app("x", true).reconciled("App.kro.run", ""),
+        nested.reconciled("PersistentVolumeClaim", ""),
+        claim_of(inner),
+    ];
+    for (nodes, is_dropped) in [
+        (json!([node("db", "inner", json!({"size": 2})), data]), false),
+        (json!([node("db", "inner", json!({"name": "new"})), data]), true),
+        (
+            json!([
+                node("db", "second", json!({"name": "new"})),
+                node("legacy", "inner", json!({"size": 1})),
+                data,
+            ]),
+            false,
+        ),
+    ] {
+        let shown = Vec::from_iter(is_dropped.then(|| (CLAIM.to_owned(), false)));
+        assert_eq!(planned(objects.clone(), &current, &graph(nodes.clone())), shown, "{nodes}");
+    }
+}
+
+#[test]
 fn labels_that_a_template_copied_from_its_instance_protect_no_child() {
     let (current, edited) = (config_graph("receipt"), graph(json!([])));
     let instance = strangers(APP).of_stack("theirs").reconciled("ConfigMap", "");
@@ -256,4 +299,25 @@ fn an_edit_of_an_rgd_drops_a_child_with_a_keep_mark_only_if_that_is_named() {
 
     let named: ObjectName = RECEIPT.parse().unwrap();
     assert!(losses_despite(&[named], objects, Some(&current), &edited).is_empty());
+}
+
+#[test]
+fn an_instance_whose_children_cannot_be_listed_hides_no_other_instances_claim() {
+    let (current, edited) = (graph(json!([claim_node("old")])), graph(json!([])));
+    let mut cluster = Cluster::of([
+        current.clone(),
+        app("x", true).reconciled("PersistentVolumeClaim", ""),
+        claim_of(APP),
+        strangers("App/n/other").reconciled("Secret", ""),
+    ]);
+    cluster.unreadable.insert(key("Secret/n/s").kind, UnknownFact::Forbidden("no".into()));
+    let us = stack("ours");
+    let request = RemovalRequest::new(us.clone(), RemovalPurpose::Prune);
+    let removal = Removal::keeping_everything(request, cluster.inventory(&us));
+    let losses = cluster
+        .decide(&mut RemovalFacts::default(), |it| removal.kro_losses(it, Some(&current), &edited));
+    assert_eq!(
+        losses.protected,
+        [KeepReason::KroCascades(key(CLAIM), KeepReason::HoldsData.into())]
+    );
 }
