@@ -3,7 +3,7 @@
 //! Only plain references are evaluated, to the instance or to a sibling node's template. If other
 //! CEL decides, a child "may" be deleted.
 
-use super::graph::{self, MAX_NESTING, evaluated, filled_in, has_expression};
+use super::graph::{self, MAX_NESTING, evaluated, filled_in, has_expression, naming_values};
 use super::{INSTANCE_ID, NODE_ID, guard};
 use crate::identity::{ObjectKey, RGD};
 use crate::kubernetes::live::Live;
@@ -41,18 +41,6 @@ fn inputs(values: &[&Value], (rgd, instance): GraphAndInstance) -> (Vec<String>,
     (inputs.texts, fields.collect())
 }
 
-/// Returns the inputs that decide whether a node has objects, and under which names.
-fn naming_inputs(node: &Value, of: GraphAndInstance) -> (Vec<String>, Vec<Value>) {
-    let places = [
-        "/template/kind",
-        "/template/metadata/name",
-        "/template/metadata/namespace",
-        "/includeWhen",
-        "/forEach",
-    ];
-    inputs(&places.map(|place| node.at(place)), of)
-}
-
 /// Predicts whether kro deletes the child that this node created.
 pub fn fate(
     child: &ObjectKey,
@@ -70,7 +58,7 @@ fn fate_by_each_node(
     old: GraphAndInstance,
     new: GraphAndInstance,
 ) -> Vec<ChildFate> {
-    let before = graph::node(old.0, node_id).map(|node| naming_inputs(node, old));
+    let before = graph::node(old.0, node_id).map(|node| inputs(&naming_values(node), old));
     let by_node = |node: &Value| {
         let name = evaluated(node.at("/template/metadata/name"), new.0, new.1);
         let namespace = evaluated(node.at("/template/metadata/namespace"), new.0, new.1);
@@ -81,7 +69,7 @@ fn fate_by_each_node(
         let is_excluded = |condition: &Value| filled_in(condition, new.1) == false;
         if graph::node_kind(node).as_ref() != Some(&child.kind) {
             ChildFate::Goes
-        } else if before.as_ref() == Some(&naming_inputs(node, new)) {
+        } else if before.as_ref() == Some(&inputs(&naming_values(node), new)) {
             ChildFate::Stays
         } else if is_other(&name, Some(&child.name))
             || is_other(&namespace, child.namespace())

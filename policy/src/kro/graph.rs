@@ -51,10 +51,8 @@ pub fn used_kinds(rgd: &Object) -> Vec<GroupKind> {
         .collect()
 }
 
-/// Returns the values that decide whether a node's Namespaces exist, and under which names. `None`
-/// if it has no Namespace, of its own or through a nested instance.
-fn namespace_inputs<'a>(node: &'a Value, rgds: &[Object], depth: usize) -> Option<Vec<&'a Value>> {
-    let kind = node_kind(node)?;
+/// Returns the values that decide whether a node has objects, and under which names.
+pub(super) fn naming_values(node: &Value) -> [&Value; 5] {
     let places = [
         "/template/kind",
         "/template/metadata/name",
@@ -62,7 +60,14 @@ fn namespace_inputs<'a>(node: &'a Value, rgds: &[Object], depth: usize) -> Optio
         "/includeWhen",
         "/forEach",
     ];
-    let mut own: Vec<&Value> = places.iter().map(|at| node.at(at)).collect();
+    places.map(|place| node.at(place))
+}
+
+/// Returns the values that decide whether a node's Namespaces exist, and under which names. `None`
+/// if it has no Namespace, of its own or through a nested instance.
+fn namespace_inputs<'a>(node: &'a Value, rgds: &[Object], depth: usize) -> Option<Vec<&'a Value>> {
+    let kind = node_kind(node)?;
+    let mut own = naming_values(node).to_vec();
     if kind.is(NAMESPACE) {
         return Some(own);
     }
