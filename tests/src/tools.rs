@@ -54,6 +54,11 @@ pub fn server(name: &str) -> Result<PathBuf> {
     Ok(folder.join(name))
 }
 
+/// Whether the chosen control plane has admission policies only in beta, as before Kubernetes 1.30.
+pub fn admission_policies_are_beta() -> bool {
+    env::var("SLIPWAY_TEST_KUBERNETES").is_ok_and(|version| version == "1.29")
+}
+
 fn from_conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
     let prefix = install_once(name, &packages.join(" "), |prefix| {
         let client = CONDA_CLIENTS.iter().find_map(|name| which::which(name).ok()).context(

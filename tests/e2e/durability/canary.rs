@@ -72,11 +72,11 @@ fn without_command(run: Run) -> String {
 /// A policy's denial quotes a Secret, to a preview and to a teardown.
 fn denied_deletes(t: &Case) -> String {
     let policy = format!(
-        "{{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {{name: p}},
+        "{{apiVersion: $POLICY_API, kind: ValidatingAdmissionPolicy, metadata: {{name: p}},
   spec: {{matchConstraints: {{resourceRules: [{{apiGroups: [''], apiVersions: [v1], operations: [DELETE], resources: [secrets]}}]}},
     validations: [{{expression: \"oldObject.metadata.name != 's'\", message: still uses {}}}]}}}}
 ---
-{{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {{name: p}},
+{{apiVersion: $POLICY_API, kind: ValidatingAdmissionPolicyBinding, metadata: {{name: p}},
   spec: {{policyName: p, validationActions: [Deny]}}}}",
         CANARIES[1]
     );

@@ -12,11 +12,11 @@ fn a_preview_shows_a_policys_denial_for_each_object_that_it_concerns() {
     let names = ["a-free", "b-locked", "c-free", "d-locked"];
     t.deploy(&crate::engine::support::config_maps(&names, "1"), &[]).succeeds();
     t.apply(
-        "{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: $STACK},
+        "{apiVersion: $POLICY_API, kind: ValidatingAdmissionPolicy, metadata: {name: $STACK},
   spec: {matchConstraints: {resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [DELETE], resources: [configmaps]}]},
     validations: [{expression: \"!oldObject.metadata.name.endsWith('-locked')\", message: it is locked}]}}
 ---
-{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: $STACK},
+{apiVersion: $POLICY_API, kind: ValidatingAdmissionPolicyBinding, metadata: {name: $STACK},
   spec: {policyName: $STACK, validationActions: [Deny],
     matchResources: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: $NS}}}}}",
     );

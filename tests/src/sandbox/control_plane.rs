@@ -5,6 +5,7 @@ use super::{AuditLog, LoopbackCertificate, Tuning};
 use crate::api::{Access, Api};
 use crate::lock;
 use crate::scratch::Scratch;
+use crate::tools::admission_policies_are_beta;
 use anyhow::{Context, Result};
 use rcgen::KeyPair;
 use serde_json::json;
@@ -166,6 +167,12 @@ fn start_etcd(scratch: &Scratch, port: u16, tuning: Tuning) -> Result<Service> {
 }
 
 fn api_server(scratch: &Scratch, port: u16, etcd_port: u16) -> Result<Service> {
+    let beta_features = if admission_policies_are_beta() {
+        "--feature-gates ValidatingAdmissionPolicy=true
+        --runtime-config admissionregistration.k8s.io/v1beta1=true"
+    } else {
+        ""
+    };
     // With aggregator routing, a webhook or APIService behind a Service with no endpoints fails
     // at once. Without it the server would dial the cluster IP, which is not on this machine.
     let arguments = format!(
@@ -176,7 +183,8 @@ fn api_server(scratch: &Scratch, port: u16, etcd_port: u16) -> Result<Service> {
         --service-account-key-file accounts.pub --service-account-signing-key-file accounts.key
         --service-account-issuer https://kubernetes.default.svc
         --service-cluster-ip-range 10.96.0.0/16 --enable-aggregator-routing
-        --audit-policy-file audit-policy.json --audit-log-path audit.log --audit-log-maxsize 100000"
+        --audit-policy-file audit-policy.json --audit-log-path audit.log --audit-log-maxsize 100000
+        {beta_features}"
     );
     Service::tool("kube-apiserver", scratch, &arguments)
 }
