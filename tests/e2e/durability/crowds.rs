@@ -40,7 +40,7 @@ fn strangers_in_the_namespace_are_not_read() {
 fn status_searches_the_likely_kinds_for_children_and_all_if_asked() {
     let t = case("kinds");
     // Status leaves kinds out only if there are many, and a bare Kubernetes 1.29 has too few.
-    let unrelated = (0..8).map(|number| crowd::crd("$STACK.example", &format!("Other{number}")));
+    let unrelated = (0..8).map(|number| crowd::crd("$GROUP", &format!("Other{number}")));
     t.apply(&bundle(&unrelated.collect::<Vec<_>>()));
     let kinds = [crowd::crd("$GROUP", "Parent"), crowd::crd("$GROUP", "Sibling")];
     t.apply(&bundle(&kinds));

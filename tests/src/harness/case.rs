@@ -17,8 +17,8 @@ use std::sync::{Arc, Mutex};
 /// One test's unique names and folder, with the means to run commands and to read and write
 /// objects.
 ///
-/// `$STACK`, `$NS`, `$GROUP` and `$IMAGE` are expanded in every manifest, argument, object
-/// reference and expected text. A test that fails prints its workers' last lines.
+/// The placeholders of [`Names::expand`], such as `$NS`, are expanded in every manifest, argument,
+/// object reference and expected text. A test that fails prints its workers' last lines.
 pub struct Case {
     pub names: Names,
     pub(super) route: Mutex<Route>,
